@@ -1,0 +1,144 @@
+/* Models, the contexts that run them, and generation.
+ *
+ * The logits at a position depend on the weights and on the sequence's tokens up to there, and on nothing else: not on
+ * the device, the thread count, the batch size, how the tokens were split between calls, or the other sequences. */
+#ifndef LOCKSTEP_MODEL_H
+#define LOCKSTEP_MODEL_H
+
+#include <lockstep/base.h>
+#include <lockstep/text.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Models ---- */
+
+/* Weights on one device. Immutable once open: threads may share it. It must outlive its contexts. */
+typedef struct ls_model ls_model;
+
+typedef struct {
+    size_t size;
+    const char *device; /* a name from ls_device_list; NULL: the fastest present */
+    const char *quant;  /* "q8_0", "q4_0" or "f16": converts float matrices while loading; NULL: as stored */
+    size_t threads;     /* for loading; 0: ls_default_threads() */
+} ls_model_options;
+#define ls_model_options_init(options) ls_model_options_init_sized(options, sizeof(ls_model_options))
+void ls_model_options_init_sized(ls_model_options *options, size_t size);
+
+/* `path` is a GGUF file, a Hugging Face folder, or "shape:NAME:TYPE" for seeded random weights. */
+ls_status ls_model_open(const char *path, const ls_model_options *options, ls_model **out, ls_error *err);
+void ls_model_close(ls_model *model);
+
+/* Owned by the library, which may add fields at the end. */
+typedef struct {
+    const char *architecture;
+    const char *device;         /* the one that holds the weights: "cpu:avx2", "cuda:0" */
+    const char *formats;        /* of the matrices as loaded, most bytes first: "q4_0, q8_0" */
+    uint64_t parameters;        /* a tied head counts once */
+    uint64_t layer_parameters;  /* in the layers' matrices: the multiply-adds for each prompt token */
+    uint64_t bytes_per_token;   /* the weights that decoding one token reads, as a file would store them */
+    uint64_t cache_token_bytes; /* KV cache for each token */
+    uint32_t layers, width, ffn_width, heads, kv_heads, head_size, vocabulary;
+    uint32_t context_length; /* the longest that it was trained for */
+} ls_model_info;
+const ls_model_info *ls_model_describe(const ls_model *model);
+
+/* ---- Contexts ---- */
+
+/* Numbered sequences of tokens with their KV cache, which grows as they do. One thread at a time may use it. */
+typedef struct ls_context ls_context;
+
+/* Sees the result of each operation of a forward pass, as [rows, width]. `index` and `name` are the same in every
+ * pass and on every device. For finding where two runs part ways: it makes a pass much slower. */
+typedef void ls_trace_fn(void *user, size_t index, const char *name, const float *values, size_t rows, size_t width);
+
+typedef struct {
+    size_t size;
+    size_t context_length; /* tokens in each sequence; 0: the model's own limit, which this may not exceed */
+    size_t batch;          /* tokens in each forward pass; 512 */
+    size_t sequences;      /* 1 */
+    size_t threads;        /* on the CPU; 0: ls_default_threads() */
+    ls_trace_fn *trace;    /* NULL */
+    void *trace_user;
+} ls_context_options;
+#define ls_context_options_init(options) ls_context_options_init_sized(options, sizeof(ls_context_options))
+void ls_context_options_init_sized(ls_context_options *options, size_t size);
+
+ls_status ls_context_open(const ls_model *model, const ls_context_options *options, ls_context **out, ls_error *err);
+void ls_context_close(ls_context *context);
+
+/* The most tokens that a sequence can hold, and how many one does. */
+size_t ls_context_capacity(const ls_context *context);
+size_t ls_context_length(const ls_context *context, size_t sequence);
+
+/* Forgets all but the first `length` tokens of a sequence. */
+void ls_context_truncate(ls_context *context, size_t sequence, size_t length);
+
+/* How to draw a token. The filters apply in the order top_k, top_p, min_p, after the temperature. */
+typedef struct {
+    size_t size;
+    uint64_t seed;     /* 0. The draw depends on (seed, choice, position) and the logits alone */
+    uint32_t choice;   /* 0. Tells apart several replies to one prompt */
+    uint32_t top_k;    /* 0: off */
+    float temperature; /* 0: the most likely token, the lowest id on a tie */
+    float top_p;       /* 1: off */
+    float min_p;       /* 0: off */
+    uint32_t reserved; /* 0 */
+} ls_sampling;
+#define ls_sampling_init(sampling) ls_sampling_init_sized(sampling, sizeof(ls_sampling))
+void ls_sampling_init_sized(ls_sampling *sampling, size_t size);
+
+/* Tokens to append to one sequence, and what is wanted back. */
+typedef struct {
+    size_t size;
+    size_t sequence;
+    const int32_t *tokens;
+    size_t count;                /* at least 1 */
+    float *logits;               /* receives [logit_rows, vocabulary] */
+    size_t logit_rows;           /* logits are wanted after each of the last logit_rows tokens; 0 */
+    const ls_sampling *sampling; /* if not NULL, the token that follows is drawn on the device... */
+    int32_t *next_token;         /* ...and written here. It is not appended */
+} ls_feed;
+#define ls_feed_init(feed) ls_feed_init_sized(feed, sizeof(ls_feed))
+void ls_feed_init_sized(ls_feed *feed, size_t size);
+
+/* Runs `count` feeds, each for a different sequence, in as few forward passes as the batch size allows.
+ * On failure every sequence keeps the length that it had. */
+ls_status ls_context_feed(ls_context *context, const ls_feed *feeds, size_t count, ls_error *err);
+
+/* ---- Generation ---- */
+
+/* Receives the reply piece by piece. Each piece is whole UTF-8, and not terminated. Return false to stop. */
+typedef bool ls_text_fn(void *user, const char *text, size_t length);
+
+typedef struct {
+    size_t size;
+    size_t sequence;             /* 0 */
+    size_t max_tokens;           /* SIZE_MAX */
+    const ls_sampling *sampling; /* NULL: the most likely token */
+    const char *const *stops;    /* the reply ends before the first of these strings */
+    size_t stop_count;
+    ls_text_fn *on_text;
+    void *user;
+} ls_generate_options;
+#define ls_generate_options_init(options) ls_generate_options_init_sized(options, sizeof(ls_generate_options))
+void ls_generate_options_init_sized(ls_generate_options *options, size_t size);
+
+typedef enum {
+    LS_FINISH_END = 0,        /* the model ended its reply */
+    LS_FINISH_STOP = 1,       /* at a stop string */
+    LS_FINISH_MAX_TOKENS = 2, /* at max_tokens */
+    LS_FINISH_CONTEXT = 3,    /* the context is full */
+    LS_FINISH_CANCELLED = 4   /* on_text returned false */
+} ls_finish;
+
+/* Appends the prompt to a sequence and streams the reply. `finish` and `generated`, the number of tokens drawn, may be
+ * NULL. The sequence then holds the prompt and every token drawn but the last. */
+ls_status ls_generate(ls_context *context, const ls_tokenizer *tokenizer, const int32_t *prompt, size_t count,
+                      const ls_generate_options *options, ls_finish *finish, size_t *generated, ls_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

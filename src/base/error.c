@@ -1,0 +1,34 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool continues_character(char c) { return ((unsigned char)c & 0xC0) == 0x80; }
+
+/* The way out stands at the end of a message, so a long one loses its middle, which is usually a path. */
+static void shorten(char *out, size_t capacity, const char *text) {
+    size_t head = capacity / 3;
+    const char *tail = text + strlen(text) - (capacity - head - sizeof "...");
+    while (head > 0 && continues_character(text[head])) head--;
+    while (continues_character(*tail)) tail++;
+    snprintf(out, capacity, "%.*s...%s", (int)head, text, tail);
+}
+
+void ls_set_error(ls_error *err, const char *format, ...) {
+    if (!err) return;
+    char text[8192];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    for (unsigned char *c = (unsigned char *)text; *c; c++) {
+        if (c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0) c[0] = c[1] = '?'; /* the C1 controls */
+        if (*c < ' ' || *c == 0x7F) *c = '?';
+    }
+    const size_t length = strlen(text);
+    if (length < sizeof err->message)
+        memcpy(err->message, text, length + 1);
+    else
+        shorten(err->message, sizeof err->message, text);
+}

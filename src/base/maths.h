@@ -1,0 +1,236 @@
+/* The scalar maths of the numerics contract (docs/numerics.md), shared by C and CUDA.
+ *
+ * Every bracket here is part of the contract. Callers run with round-to-nearest and subnormals flushed. */
+#ifndef LS_BASE_MATHS_H
+#define LS_BASE_MATHS_H
+
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#define LS_INLINE static __host__ __device__ __forceinline__
+#define LS_CONSTANT static __host__ __device__ constexpr
+#else
+#define LS_INLINE static inline __attribute__((always_inline))
+#define LS_CONSTANT LS_INLINE
+#endif
+
+enum {
+    LS_SUM_LANES = 256,  /* a row sum adds element i to lane i % 256... */
+    LS_SUM_CHUNK = 1024, /* ...within chunks of this many */
+    LS_BLOCK = 32,       /* columns that share a scale */
+    LS_SPAN = 256,       /* columns that a matmul sums before it adds them to the total */
+    LS_CHAINS = 4,       /* interleaved sums in a span of a float matmul */
+    LS_CHUNK = 64,       /* keys that attention takes at a time */
+    LS_MAX_HEAD = 256
+};
+
+/* The largest codes. 32000^2, and 64 * 4095 * 8191, are below 2^31: attention's integer dots cannot overflow. */
+#define LS_INT8_LIMIT 127.0F
+#define LS_KEY_RADIUS 32000.0F
+#define LS_VALUE_LIMIT 4095.0F
+#define LS_WEIGHT_LIMIT 8191.0F
+#define LS_MASS_ONE 0x1p22F /* attention sums its probabilities as integers of this unit */
+
+/* Adding 1.5 * 2^23 rounds a float below 2^22 to an integer, which then stands in the low bits of the sum. */
+#define LS_MAGIC 0x1.8p23F
+#define LS_MAGIC_BITS 0x4B400000
+#define LS_NAN_BITS 0x7FC00000U
+#define LS_INFINITY_BITS 0x7F800000U
+
+typedef enum { LS_SILU, LS_RELU_SQUARED } ls_activation;
+
+/* ---- Bits and storage types ---- */
+
+LS_INLINE uint32_t ls_bits(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+LS_INLINE float ls_from_bits(uint32_t bits) {
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+/* |x| as an integer. Its order is that of the magnitudes, with NaN on top, so a maximum of these has one answer. */
+LS_INLINE uint32_t ls_magnitude(float x) { return ls_bits(x) & 0x7FFFFFFFU; }
+
+LS_INLINE float ls_flush(float x) { return ls_bits(x) & LS_INFINITY_BITS ? x : ls_from_bits(ls_bits(x) & 0x80000000U); }
+
+LS_INLINE float ls_bf16_to_f32(uint16_t h) { return ls_from_bits((uint32_t)h << 16); }
+
+LS_INLINE float ls_f16_to_f32(uint16_t h) {
+    const uint32_t sign = (uint32_t)(h & 0x8000) << 16, rest = h & 0x7FFFU;
+    if (rest >= 0x7C00) return ls_from_bits(sign | LS_INFINITY_BITS | rest << 13);
+    if (rest >= 0x0400) return ls_from_bits(sign | ((rest << 13) + ((127 - 15) << 23)));
+    return ls_from_bits(sign | ls_bits((float)rest * 0x1p-24F)); /* subnormal in f16, normal in f32 */
+}
+
+LS_INLINE uint16_t ls_f32_to_f16(float x) {
+    const uint32_t sign = ls_bits(x) >> 16 & 0x8000, size = ls_magnitude(x);
+    if (size > LS_INFINITY_BITS) return (uint16_t)(sign | 0x7E00);
+    if (size >= ls_bits(65520.0F)) return (uint16_t)(sign | 0x7C00);
+    /* Beside 0.5 a float's last place is 2^-24, the step of f16's subnormals. */
+    if (size < ls_bits(0x1p-14F)) return (uint16_t)(sign | (ls_bits(ls_from_bits(size) + 0.5F) - ls_bits(0.5F)));
+    return (uint16_t)(sign | (size - ((127 - 15) << 23) + 0xFFF + (size >> 13 & 1)) >> 13);
+}
+
+/* The nearest integer, ties to even, for |x| <= 2^22. */
+LS_INLINE int32_t ls_round(float x) { return (int32_t)(ls_bits(x + LS_MAGIC) - LS_MAGIC_BITS); }
+
+/* ---- exp ---- */
+
+#define LS_EXP_FLOOR (-44.0F) /* below this exp is +0, which keeps its products clear of the subnormals */
+#define LS_LOG2_E 0x1.715476p0F
+#define LS_LN2_HIGH 0x1.62e43p-1F
+#define LS_LN2_LOW (-0x1.05c61p-29F)
+#define LS_EXP_C2 0x1.fffffcp-2F
+#define LS_EXP_C3 0x1.55549p-3F
+#define LS_EXP_C4 0x1.5558f4p-5F
+#define LS_EXP_C5 0x1.123a3cp-7F
+#define LS_EXP_C6 0x1.6a23b6p-10F
+
+/* e^x for x <= 0, and NaN for NaN: 2^n * e^r, with a minimax polynomial on |r| <= ln(2) / 2. */
+LS_INLINE float ls_exp(float x) {
+    const float shifted = fmaf(x, LS_LOG2_E, LS_MAGIC), n = shifted - LS_MAGIC;
+    const float r = fmaf(n, -LS_LN2_LOW, fmaf(n, -LS_LN2_HIGH, x));
+    float p = fmaf(LS_EXP_C6, r, LS_EXP_C5);
+    p = fmaf(p, r, LS_EXP_C4);
+    p = fmaf(p, r, LS_EXP_C3);
+    p = fmaf(p, r, LS_EXP_C2);
+    p = fmaf(p, r, 1.0F);
+    p = fmaf(p, r, 1.0F);
+    return x < LS_EXP_FLOOR ? 0.0F : p * ls_from_bits((ls_bits(shifted) << 23) + ls_bits(1.0F));
+}
+
+LS_INLINE float ls_activate(ls_activation activation, float x) {
+    if (activation == LS_RELU_SQUARED) return x < 0 ? 0.0F : x * x;
+    const float e = ls_exp(-fabsf(x));
+    return (x < 0 ? x * e : x) / (1.0F + e);
+}
+
+LS_INLINE float ls_rms_scale(float sum_of_squares, size_t n, float epsilon) {
+    return 1.0F / sqrtf(sum_of_squares / (float)n + epsilon);
+}
+
+/* ---- RoPE ---- */
+
+typedef struct {
+    float cos, sin;
+} ls_angle;
+
+/* `step` is the angle for each position in units of 2^-64 turn, so the product wraps exactly as the angle does. */
+LS_INLINE ls_angle ls_rope_angle(uint64_t step, uint32_t position) {
+    const uint32_t phase = (uint32_t)(step * position >> 32), quadrant = (phase + (1U << 29)) >> 30;
+    const float x = (float)(int32_t)(phase - (quadrant << 30)) * 0x1.921fb6p-30F, xx = x * x; /* |x| <= pi / 4 */
+    const float s = fmaf(fmaf(fmaf(-0x1.9943ccp-13F, xx, 0x1.11073ap-7F), xx, -0x1.555546p-3F) * xx, x, x);
+    const float c =
+        fmaf(fmaf(fmaf(fmaf(0x1.993422p-16F, xx, -0x1.6c087ep-10F), xx, 0x1.55553ep-5F), xx, -0x1p-1F), xx, 1.0F);
+    const float across = quadrant & 1 ? -s : c, up = quadrant & 1 ? c : s;
+    const ls_angle angle = {quadrant & 2 ? -across : across, quadrant & 2 ? -up : up};
+    return angle;
+}
+
+LS_INLINE float ls_rotate_first(float a, float b, ls_angle angle) { return fmaf(a, angle.cos, -(b * angle.sin)); }
+LS_INLINE float ls_rotate_second(float a, float b, ls_angle angle) { return fmaf(b, angle.cos, a * angle.sin); }
+
+/* ---- Quantizers: code = round(x * multiplier), and x is about code * scale ---- */
+
+typedef struct {
+    float multiplier; /* 0: every code is 0, whatever x is */
+    float scale;
+} ls_quantizer;
+
+LS_INLINE int32_t ls_quantize(ls_quantizer q, float x) { return q.multiplier == 0 ? 0 : ls_round(x * q.multiplier); }
+
+/* Maps the value whose ls_magnitude is `size` to the code `limit`. */
+LS_INLINE ls_quantizer ls_range_quantizer(uint32_t size, float limit) {
+    ls_quantizer q = {0, 0};
+    if (size >= ls_bits(0x1p110F)) {
+        q.scale = ls_from_bits(LS_NAN_BITS);
+    } else if (size >= ls_bits(0x1p-64F)) {
+        q.multiplier = limit / ls_from_bits(size);
+        q.scale = ls_from_bits(size) / limit;
+    }
+    return q;
+}
+
+/* With 22 significant bits and under 2^104, scale * LS_MAGIC is exact. A kernel may then start an integer dot at
+ * LS_MAGIC_BITS and get float(dot) * scale from one fma, with no conversion. */
+LS_INLINE ls_quantizer ls_block_quantizer(uint32_t size) {
+    ls_quantizer q = ls_range_quantizer(size, LS_INT8_LIMIT);
+    q.scale = ls_from_bits(ls_bits(q.scale) & ~3U);
+    return q;
+}
+
+/* BitNet's, with one scale for the whole row. */
+LS_INLINE ls_quantizer ls_token_quantizer(uint32_t size) {
+    ls_quantizer q = {0, ls_from_bits(LS_NAN_BITS)};
+    if (size < LS_INFINITY_BITS) {
+        q.multiplier = LS_INT8_LIMIT / (size > ls_bits(1e-5F) ? ls_from_bits(size) : 1e-5F);
+        q.scale = 1.0F / q.multiplier;
+    }
+    return q;
+}
+
+/* Queries and keys are scaled to a fixed length, not a fixed largest element. That bounds their dot at any head size,
+ * and leaves one large channel nearly all of 16 bits without starving the others. */
+LS_INLINE ls_quantizer ls_key_quantizer(float sum_of_squares) {
+    return ls_range_quantizer(sum_of_squares < 0x1p-80F ? 0 : ls_magnitude(sqrtf(sum_of_squares)), LS_KEY_RADIUS);
+}
+
+/* ---- Attention ---- */
+
+/* A query's softmax over the chunks seen so far: the largest score, and the sum of exp(score - top). */
+typedef struct {
+    float top, mass;
+} ls_softmax_state;
+
+/* What one chunk gives, from its own largest score. Its weighted values are integers in units of `unit`. */
+typedef struct {
+    float top, mass, unit;
+} ls_chunk_summary;
+
+/* sum = fma(float(chunk's integer), fresh, sum * kept) */
+typedef struct {
+    float kept, fresh;
+} ls_merge_factors;
+
+LS_INLINE ls_softmax_state ls_softmax_start(void) {
+    const ls_softmax_state state = {-INFINITY, 0};
+    return state;
+}
+
+LS_INLINE float ls_chunk_mass(uint32_t integer_mass) { return (float)(int32_t)integer_mass * (1.0F / LS_MASS_ONE); }
+
+LS_INLINE ls_merge_factors ls_softmax_merge(ls_softmax_state *state, ls_chunk_summary chunk) {
+    const float top = chunk.top > state->top ? chunk.top : state->top;
+    const float kept = ls_exp(state->top - top), fresh = ls_exp(chunk.top - top);
+    state->top = top;
+    state->mass = fmaf(chunk.mass, fresh, state->mass * kept);
+    const ls_merge_factors factors = {kept, chunk.unit * fresh};
+    return factors;
+}
+
+LS_INLINE float ls_merge_value(float sum, float integer, ls_merge_factors f) {
+    return fmaf(integer, f.fresh, sum * f.kept);
+}
+
+/* ---- Random numbers ---- */
+
+#define LS_GOLDEN 0x9E3779B97F4A7C15ULL
+
+/* Output number `counter` of the SplitMix64 stream that starts at `key`. */
+LS_INLINE uint64_t ls_random(uint64_t key, uint64_t counter) {
+    uint64_t z = key + (counter + 1) * LS_GOLDEN;
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ULL;
+    z = (z ^ z >> 27) * 0x94D049BB133111EBULL;
+    return z ^ z >> 31;
+}
+
+#endif

@@ -1,0 +1,32 @@
+/* Seeded random weights. They come from integers and exact arithmetic, so every machine draws the same ones. */
+#ifndef LS_FORMAT_DRAW_H
+#define LS_FORMAT_DRAW_H
+
+#include "base/maths.h"
+
+/* Fills `codes` with values spread evenly over lowest .. lowest + levels - 1. */
+LS_INLINE void ls_draw_codes(uint8_t *codes, size_t count, uint64_t seed, unsigned lowest, unsigned levels) {
+    const uint64_t low_bytes = 0x00FF00FF00FF00FFULL;
+    for (size_t i = 0; i < count; i += 8) {
+        /* Eight bytes at once, each as byte * levels / 256, with the even and the odd ones in separate words. */
+        const uint64_t bits = ls_random(seed, i);
+        const uint64_t even = (bits & low_bytes) * levels >> 8 & low_bytes;
+        const uint64_t odd = (bits >> 8 & low_bytes) * levels & ~low_bytes;
+        const uint64_t eight = (even | odd) + lowest * 0x0101010101010101ULL;
+        if (count - i >= 8)
+            memcpy(codes + i, &eight, 8);
+        else
+            memcpy(codes + i, &eight, count - i);
+    }
+}
+
+/* Uniform on (-1, 1), from the low 16 bits. */
+LS_INLINE float ls_draw_signed(uint64_t bits) { return ((float)(bits & 0xFFFF) - 32767.5F) * 0x1p-15F; }
+
+/* Block scales within a quarter of `typical`. */
+LS_INLINE void ls_draw_scales(uint16_t *scales, size_t count, uint64_t seed, float typical) {
+    for (size_t i = 0; i < count; i++)
+        scales[i] = ls_f32_to_f16(typical * (1.0F + 0.25F * ls_draw_signed(ls_random(~seed, i))));
+}
+
+#endif

@@ -1,0 +1,35 @@
+/* F32, F16 and BF16. */
+#include "format/draw.h"
+#include "format/format.h"
+
+#define SQRT_3 1.7320508F /* a uniform distribution reaches this many deviations */
+
+static void unpack(ls_row out, const ls_tensor *tensor, size_t row) {
+    const size_t bytes = tensor->columns * tensor->format->block_bytes;
+    memcpy(out.codes, tensor->data + row * bytes, bytes);
+}
+
+static void quantize_f16(ls_row out, const float *values, size_t count) {
+    for (size_t i = 0; i < count; i++) ((uint16_t *)out.codes)[i] = ls_f32_to_f16(values[i]);
+}
+
+static void draw(ls_row out, const ls_tensor *tensor, uint64_t seed) {
+    const ls_layout layout = tensor->format->layout;
+    const float reach = SQRT_3 * tensor->deviation, mean = tensor->mean;
+    uint64_t bits = 0;
+    for (size_t i = 0; i < tensor->columns; i++, bits >>= 16) {
+        if (i % 4 == 0) bits = ls_random(seed, i);
+        const float x = mean + reach * ls_draw_signed(bits);
+        if (layout == LS_LAYOUT_F32)
+            ((float *)out.codes)[i] = x;
+        else
+            ((uint16_t *)out.codes)[i] = layout == LS_LAYOUT_F16 ? ls_f32_to_f16(x) : (uint16_t)(ls_bits(x) >> 16);
+    }
+}
+
+#define FLOAT_FORMAT(bytes) .block_weights = 1, .block_bytes = (bytes), .unpack = unpack, .draw = draw
+
+const ls_format ls_format_f32 = {.name = "f32", .gguf_type = 0, .layout = LS_LAYOUT_F32, FLOAT_FORMAT(4)};
+const ls_format ls_format_bf16 = {.name = "bf16", .gguf_type = 30, .layout = LS_LAYOUT_BF16, FLOAT_FORMAT(2)};
+const ls_format ls_format_f16 = {
+    .name = "f16", .gguf_type = 1, .layout = LS_LAYOUT_F16, .quantize = quantize_f16, FLOAT_FORMAT(2)};

@@ -1,0 +1,60 @@
+/* Weight formats as files store them. Each is one descriptor in this folder and one row in formats.c. */
+#ifndef LS_FORMAT_FORMAT_H
+#define LS_FORMAT_FORMAT_H
+
+#include "format/layout.h"
+
+typedef struct ls_format ls_format;
+
+/* A matrix, or with one row a vector, in its file format. */
+typedef struct {
+    const char *name;
+    const ls_format *format;
+    size_t rows, columns;
+    const uint8_t *data; /* at any alignment; NULL for seeded random weights */
+    float scale;         /* the ternary formats: weight = code * scale */
+    /* Rows 2i and 2i + 1 of each head of this many rows belong at i and i + half, as in Q and K of a GGUF llama.
+     * 0: the rows are in order. */
+    size_t interleaved_head;
+    uint64_t seed;         /* if data is NULL: names the weights... */
+    float mean, deviation; /* ...and gives their spread. Only the float formats take a mean */
+} ls_tensor;
+
+/* One row in the terms of its compute layout. */
+typedef struct {
+    uint8_t *codes;   /* a byte for each weight; in the float layouts, the values themselves */
+    uint16_t *scales; /* f16, one for each block, if the layout has them */
+} ls_row;
+
+struct ls_format {
+    const char *name;
+    int32_t gguf_type;                   /* -1 if GGUF has no such type */
+    uint32_t block_weights, block_bytes; /* a tensor is a whole number of blocks... */
+    uint32_t trailer_bytes;              /* ...and then these, which begin with its f32 scale */
+    ls_layout layout;                    /* holds every value of this format exactly */
+    void (*unpack)(ls_row out, const ls_tensor *tensor, size_t row);
+    /* Rounds floats, padded with zeros to whole blocks, to this format. NULL if that makes no sense. */
+    void (*quantize)(ls_row out, const float *values, size_t count);
+    /* Draws a row of a seeded tensor. */
+    void (*draw)(ls_row out, const ls_tensor *tensor, uint64_t row_seed);
+};
+
+extern const ls_format ls_format_f32, ls_format_f16, ls_format_bf16, ls_format_q8_0, ls_format_q4_0, ls_format_i2_s;
+
+/* The ternary forms of safetensors: four rows to a byte, and master weights that are rounded as they are read.
+ * Both count `rows` as the logical matrix does. */
+extern const ls_format ls_format_ternary_rows;
+extern const ls_format ls_format_ternary_f32, ls_format_ternary_f16, ls_format_ternary_bf16;
+
+/* Turns a tensor of float master weights into the ternary one that BitNet's training makes of it. Reads it whole. */
+void ls_tensor_make_ternary(ls_tensor *tensor);
+
+/* The formats that users name and GGUF files hold, ending with NULL; and look-ups that return NULL for no match. */
+extern const ls_format *const ls_formats[];
+const ls_format *ls_format_named(const char *name);
+const ls_format *ls_format_of_gguf_type(uint32_t type);
+
+/* The bytes that a file takes for the tensor. */
+size_t ls_tensor_bytes(const ls_tensor *tensor);
+
+#endif

@@ -1,0 +1,24 @@
+#include "format/format.h"
+
+#include <strings.h>
+
+const ls_format *const ls_formats[] = {
+    &ls_format_f32, &ls_format_f16, &ls_format_bf16, &ls_format_q8_0, &ls_format_q4_0, &ls_format_i2_s, NULL,
+};
+
+const ls_format *ls_format_named(const char *name) {
+    for (const ls_format *const *format = ls_formats; *format; format++)
+        if (strcasecmp((*format)->name, name) == 0) return *format;
+    return NULL;
+}
+
+const ls_format *ls_format_of_gguf_type(uint32_t type) {
+    for (const ls_format *const *format = ls_formats; *format; format++)
+        if ((uint32_t)(*format)->gguf_type == type) return *format;
+    return NULL;
+}
+
+size_t ls_tensor_bytes(const ls_tensor *tensor) {
+    const ls_format *format = tensor->format;
+    return tensor->rows * tensor->columns / format->block_weights * format->block_bytes + format->trailer_bytes;
+}

@@ -1,0 +1,17 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+
+sources_in(support_sources tests/support)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(test_support PUBLIC LS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(test_support PUBLIC lockstep PkgConfig::CMOCKA PkgConfig::JANSSON)
+
+# Each file in unit/ is one cmocka program.
+sources_in(unit_sources tests/unit)
+foreach(source ${unit_sources})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE test_support)
+    add_test(NAME ${name} COMMAND ${name})
+endforeach()
