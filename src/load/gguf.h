@@ -1,0 +1,65 @@
+/* The GGUF container: keys and tensor records, with no knowledge of models or of tensor types. */
+#ifndef LS_LOAD_GGUF_H
+#define LS_LOAD_GGUF_H
+
+#include <lockstep/base.h>
+
+/* Immutable once open. Every string, array and record that it gives out lives until it is closed. */
+typedef struct ls_gguf ls_gguf;
+
+/* Checks the whole header, but not that the tensors' data is there. */
+ls_status ls_gguf_open(const char *path, ls_gguf **out, ls_error *err);
+void ls_gguf_close(ls_gguf *gguf);
+
+/* Bytes of the file: not terminated, and not always UTF-8. */
+typedef struct {
+    const char *data;
+    size_t length;
+} ls_gguf_string;
+
+bool ls_gguf_string_is(ls_gguf_string string, const char *text);
+
+/* A length that is safe to print with "%.*s". */
+int ls_gguf_string_shown(ls_gguf_string string);
+
+/* A cursor over an array. */
+typedef struct {
+    size_t count; /* the elements left, each of which takes at least a byte of the file */
+    const uint8_t *next;
+    uint32_t type;
+} ls_gguf_array;
+
+bool ls_gguf_has(const ls_gguf *gguf, const char *key);
+
+/* An absent key is no failure and leaves *value alone, so set the default first. A value of another type is
+ * LS_ERR_FORMAT. Any width will do, an integer also counts as a number, and a lone value as an array of one. */
+ls_status ls_gguf_get_bool(const ls_gguf *gguf, const char *key, bool *value, ls_error *err);
+ls_status ls_gguf_get_integer(const ls_gguf *gguf, const char *key, int64_t *value, ls_error *err);
+ls_status ls_gguf_get_number(const ls_gguf *gguf, const char *key, double *value, ls_error *err);
+ls_status ls_gguf_get_string(const ls_gguf *gguf, const char *key, ls_gguf_string *value, ls_error *err);
+ls_status ls_gguf_get_integers(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err);
+ls_status ls_gguf_get_numbers(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err);
+ls_status ls_gguf_get_strings(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err);
+
+/* Each takes the next element of an array from the matching look-up, whose count must not be 0.
+ * An integer above INT64_MAX reads as INT64_MAX. */
+int64_t ls_gguf_next_integer(ls_gguf_array *array);
+double ls_gguf_next_number(ls_gguf_array *array);
+ls_gguf_string ls_gguf_next_string(ls_gguf_array *array);
+
+enum { LS_GGUF_MAX_RANK = 4, LS_GGUF_NAME_SIZE = 64 };
+
+typedef struct {
+    char name[LS_GGUF_NAME_SIZE];
+    uint64_t dimensions[LS_GGUF_MAX_RANK]; /* the contiguous one first; 1 beyond the rank */
+    uint64_t offset;
+    uint32_t type;
+} ls_gguf_tensor;
+
+/* The records in file order. */
+const ls_gguf_tensor *ls_gguf_tensors(const ls_gguf *gguf, size_t *count);
+
+/* The first `bytes` of a tensor's data, or NULL if the file ends sooner. */
+const uint8_t *ls_gguf_tensor_data(const ls_gguf *gguf, const ls_gguf_tensor *tensor, size_t bytes);
+
+#endif
