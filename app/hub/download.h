@@ -1,0 +1,15 @@
+/* Brings one file into the cache: resumed, checked, and under its own name only once it is whole. */
+#ifndef LOCKSTEP_HUB_DOWNLOAD_H
+#define LOCKSTEP_HUB_DOWNLOAD_H
+
+#include "hub/http.h"
+
+typedef struct {
+    const char *repo, *commit, *name; /* where it is on the hub */
+    const char *folder;               /* the repository's, in the cache; the caller holds its lock */
+    const char *path;                 /* where it goes */
+} hub_file;
+
+bool hub_download(hub_client *client, const hub_file *file, ls_error *err);
+
+#endif
