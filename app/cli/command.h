@@ -1,0 +1,21 @@
+/* The program's commands. Each is defined in the file of its name, and listed in main.c. */
+#ifndef CLI_COMMAND_H
+#define CLI_COMMAND_H
+
+#include <stdbool.h>
+
+typedef enum { MODEL_NONE, MODEL_OPTIONAL, MODEL_REQUIRED } model_use;
+
+typedef struct {
+    const char *name;
+    const char *synopsis; /* what follows the name */
+    const char *summary;  /* one line, for the list of commands */
+    const char *details;  /* whole lines, for the command's own help */
+    model_use model;
+    bool (*run)(char **arguments); /* takes those after the name, up to a NULL. False: it has reported a failure */
+} command;
+
+extern const command run_command, logits_command, verify_command, bench_command, tokenize_command, info_command,
+    devices_command;
+
+#endif

@@ -1,0 +1,128 @@
+#include "cli/engine.h"
+
+#include "cli/report.h"
+#include "hub/hub.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+static ls_model *load(const char *path, const engine_options *options) {
+    ls_model_options settings;
+    ls_model_options_init(&settings);
+    settings.device = options->device;
+    settings.quant = options->quant;
+    settings.threads = options->threads;
+    ls_model *model;
+    ls_error err;
+    if (ls_model_open(path, &settings, &model, &err) != LS_OK) note("%s", err.message);
+    return model;
+}
+
+/* The list of devices cannot say why one is missing, but opening a model on it can, and a tiny one takes a moment. */
+bool check_device(const char *name) {
+    ls_model *probe = load("shape:tiny-llama:q4_0", &(engine_options){.device = name, .threads = 1});
+    const bool usable = probe != NULL;
+    ls_model_close(probe);
+    return usable;
+}
+
+static char *fetch(const engine_options *options, hub_need need) {
+    if (strncmp(options->model, "hf:", strlen("hf:")) != 0) {
+        const size_t size = strlen(options->model) + 1;
+        char *path = allocate(size, 1);
+        return path ? memcpy(path, options->model, size) : NULL;
+    }
+    if (options->device && !check_device(options->device)) return NULL; /* before a long download */
+    ls_error err;
+    char *path = hub_resolve(options->model, need, &err);
+    if (!path) note("%s", err.message);
+    return path;
+}
+
+char *fetch_model(const engine_options *options) { return fetch(options, HUB_EVERYTHING); }
+
+ls_tokenizer *open_tokenizer(const engine_options *options) {
+    char *path = fetch(options, HUB_TOKENIZER);
+    ls_tokenizer *tokenizer = NULL;
+    ls_error err;
+    if (path && ls_tokenizer_open(path, &tokenizer, &err) != LS_OK) note("%s", err.message);
+    free(path);
+    return tokenizer;
+}
+
+ls_model *open_model(const engine_options *options) {
+    char *path = fetch_model(options);
+    ls_model *model = path ? load(path, options) : NULL;
+    free(path);
+    return model;
+}
+
+ls_context_options context_settings(const engine_options *options) {
+    ls_context_options settings;
+    ls_context_options_init(&settings);
+    settings.context_length = options->context;
+    settings.threads = options->threads;
+    if (options->batch) settings.batch = options->batch;
+    return settings;
+}
+
+ls_context *open_context(const ls_model *model, const ls_context_options *settings) {
+    ls_context *context;
+    ls_error err;
+    if (ls_context_open(model, settings, &context, &err) != LS_OK) note("%s", err.message);
+    return context;
+}
+
+bool check_fits(const engine_options *options, const ls_model *model, const char *what, size_t count) {
+    if (options->context && count > options->context)
+        return fail("%s has %zu tokens but the context holds %" PRIu64 "; shorten it or raise --context", what, count,
+                    options->context);
+    if (!model) return true;
+    const uint32_t limit = ls_model_describe(model)->context_length;
+    if (options->context > limit)
+        return fail("--context %" PRIu64 " is more than this model's limit of %" PRIu32 " tokens; lower it",
+                    options->context, limit);
+    if (count > limit)
+        return fail("%s has %zu tokens but this model's context holds %" PRIu32 "; shorten it", what, count, limit);
+    return true;
+}
+
+ls_feed feed_of(size_t sequence, const int32_t *tokens, size_t count) {
+    ls_feed feed;
+    ls_feed_init(&feed);
+    feed.sequence = sequence;
+    feed.tokens = tokens;
+    feed.count = count;
+    return feed;
+}
+
+bool run_feeds(ls_context *context, const ls_feed *feeds, size_t count) {
+    ls_error err;
+    return ls_context_feed(context, feeds, count, &err) == LS_OK || fail("%s", err.message);
+}
+
+/* Knuth's MMIX generator, whose high bits are the good ones. The digests in pinned.c depend on it. */
+int32_t *seeded_tokens(size_t count, uint32_t vocabulary) {
+    int32_t *tokens = allocate(count, sizeof *tokens);
+    uint64_t state = 1;
+    for (size_t i = 0; tokens && i < count; i++) {
+        state = state * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+        tokens[i] = (int32_t)((state >> 32) * vocabulary >> 32);
+    }
+    return tokens;
+}
+
+ls_device_info *list_devices(size_t *count) {
+    *count = ls_device_list(NULL, 0);
+    ls_device_info *devices = allocate(*count, sizeof *devices);
+    if (devices) *count = smaller(*count, ls_device_list(devices, *count));
+    return devices;
+}
+
+double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}

@@ -1,0 +1,69 @@
+/* The library's handles, opened as the command line asks and with failures reported. */
+#ifndef CLI_ENGINE_H
+#define CLI_ENGINE_H
+
+#include <lockstep/model.h>
+
+enum { MAX_THREADS = 1024, MAX_BATCH = 1 << 16, MAX_TOKENS = 1 << 24 };
+
+/* Zero and NULL stand for the library's defaults. */
+typedef struct {
+    const char *model; /* MODEL, as given */
+    const char *device, *quant;
+    uint64_t threads, batch, context;
+} engine_options;
+
+#define QUANT_OPTION(o)                                                                                                \
+    { "--quant", NULL, "TYPE", "convert float weights while loading", .text = &(o).quant, .choices = "q8_0|q4_0|f16" }
+#define DEVICE_OPTION(o, help)                                                                                         \
+    { "--device", NULL, "NAME", help, .text = &(o).device }
+#define THREADS_OPTION(o, help)                                                                                        \
+    { "--threads", NULL, "N", help, .whole = &(o).threads, .min = 1, .max = MAX_THREADS }
+#define BATCH_OPTION(o, help)                                                                                          \
+    { "--batch", NULL, "N", help, .whole = &(o).batch, .min = 1, .max = MAX_BATCH }
+#define CONTEXT_OPTION(o)                                                                                              \
+    {                                                                                                                  \
+        "--context", NULL, "N", "most tokens in a sequence (default: the model's limit)", .whole = &(o).context,       \
+                                                                                          .min = 1, .max = MAX_TOKENS  \
+    }
+
+/* The rows that every command which runs a model has in its table. */
+#define ENGINE_OPTIONS(o)                                                                                              \
+    DEVICE_OPTION(o, "one from 'lockstep devices' (default: the fastest)"),                                            \
+        THREADS_OPTION(o, "CPU threads (default: one a processor)"),                                                   \
+        BATCH_OPTION(o, "tokens in a forward pass (default: 512)"), CONTEXT_OPTION(o), QUANT_OPTION(o)
+
+/* Fails, with the library's reason, if the device cannot be used. */
+bool check_device(const char *name);
+
+/* The local path of MODEL, downloaded if need be, for the caller to free; or NULL. */
+char *fetch_model(const engine_options *options);
+
+/* These return NULL after reporting. The first two download what they need. */
+ls_tokenizer *open_tokenizer(const engine_options *options);
+ls_model *open_model(const engine_options *options);
+ls_context *open_context(const ls_model *model, const ls_context_options *settings);
+
+ls_context_options context_settings(const engine_options *options);
+
+/* Fails if `what` ("the prompt"), of `count` tokens, does not fit in the context. Call it with a NULL model to check
+ * against --context before anything is loaded. */
+bool check_fits(const engine_options *options, const ls_model *model, const char *what, size_t count);
+
+/* A feed of `count` tokens to one sequence that asks for nothing back. */
+ls_feed feed_of(size_t sequence, const int32_t *tokens, size_t count);
+bool run_feeds(ls_context *context, const ls_feed *feeds, size_t count);
+
+/* Token ids that are the same on every machine, for the caller to free; or NULL. */
+int32_t *seeded_tokens(size_t count, uint32_t vocabulary);
+
+/* All that ls_device_list gives, for the caller to free; or NULL. */
+ls_device_info *list_devices(size_t *count);
+
+/* A steady clock. */
+double seconds_now(void);
+
+static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+static inline size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+
+#endif

@@ -1,0 +1,26 @@
+/* Text that comes either from an option or from the file that -f names. */
+#ifndef CLI_INPUT_H
+#define CLI_INPUT_H
+
+#include "cli/command.h"
+
+#include <stddef.h>
+
+typedef struct {
+    const char *text, *file; /* as given; NULL if not */
+} input_options;
+
+#define FILE_OPTION(input)                                                                                             \
+    { "--file", "-f", "FILE", "read it from FILE; - is standard input", .text = &(input).file }
+
+/* Exits with bad usage unless exactly one of the two is given. `text_option` is the first one's name. */
+void require_one_input(const command *cmd, const input_options *input, const char *text_option);
+
+/* Returns the text, terminated, for the caller to free, or NULL. A file loses its byte order mark, and is converted to
+ * UTF-8 if the mark says UTF-16. Line ends and NULs stay as they are. */
+char *read_input(const input_options *input, size_t *length);
+
+/* What to call the file in a message. */
+const char *input_file_name(const input_options *input);
+
+#endif

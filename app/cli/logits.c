@@ -1,0 +1,132 @@
+#include "cli/engine.h"
+#include "cli/input.h"
+#include "cli/options.h"
+#include "cli/output_file.h"
+#include "cli/report.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SPACES " \t\r\n\v\f"
+
+enum { NPY_HEADER_BYTES = 128, MAX_QUOTED = 24 };
+
+typedef struct {
+    int32_t *values;
+    size_t count;
+} id_list;
+
+/* `text` is terminated, and `ids` has room. Returns NULL, or the place where an id was expected but is not. */
+static const char *parse_ids(const char *text, size_t length, id_list *ids) {
+    const char *next = text + strspn(text, SPACES);
+    for (;;) {
+        const size_t digits = strcspn(next, "," SPACES);
+        uint64_t id;
+        if (!parse_whole(next, digits, &id) || id > INT32_MAX) return next;
+        ids->values[ids->count++] = (int32_t)id;
+        next += digits + strspn(next + digits, SPACES);
+        if (next == text + length) return NULL;
+        if (*next == ',') next += 1 + strspn(next + 1, SPACES);
+    }
+}
+
+static bool read_ids(const input_options *input, id_list *ids) {
+    size_t length;
+    char *text = read_input(input, &length);
+    if (text) ids->values = allocate(length / 2 + 1, sizeof *ids->values);
+    const char *bad = ids->values ? parse_ids(text, length, ids) : NULL;
+    char found[MAX_QUOTED + 1];
+    if (bad) snprintf(found, sizeof found, "%.*s", (int)smaller(strcspn(bad, "," SPACES), MAX_QUOTED), bad);
+    free(text);
+    if (!bad) return ids->values != NULL;
+    if (input->text)
+        usage_error(&logits_command, "--ids takes ids such as 1,2,3, but item %zu is '%s'", ids->count + 1, found);
+    return fail("%s: item %zu, '%s', is not a token id; give whole numbers separated by commas or white space",
+                input_file_name(input), ids->count + 1, found);
+}
+
+static bool check_ids(const id_list *ids, uint32_t vocabulary) {
+    for (size_t i = 0; i < ids->count; i++)
+        if ((uint32_t)ids->values[i] >= vocabulary)
+            return fail("token id %" PRId32 " is outside this model's vocabulary; use ids from 0 to %" PRIu32,
+                        ids->values[i], vocabulary - 1);
+    return true;
+}
+
+/* Format 1.0: the magic, the version, a 16-bit length, and a Python dict padded to a multiple of 64 bytes. */
+static bool write_npy_header(output_file *out, size_t rows, size_t columns) {
+    static const char prefix[] = {'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, NPY_HEADER_BYTES - 10, 0};
+    char dict[NPY_HEADER_BYTES - sizeof prefix];
+    const size_t used = (size_t)snprintf(
+        dict, sizeof dict, "{'descr': '<f4', 'fortran_order': False, 'shape': (%zu, %zu)}", rows, columns);
+    memset(dict + used, ' ', sizeof dict - used);
+    dict[sizeof dict - 1] = '\n';
+    return output_file_write(out, prefix, sizeof prefix) && output_file_write(out, dict, sizeof dict);
+}
+
+/* Holds one batch of logits at a time. `out` may be NULL. */
+static bool digest_logits(const ls_model *model, const ls_context_options *settings, const id_list *ids,
+                          output_file *out, uint64_t *digest) {
+    const size_t vocabulary = ls_model_describe(model)->vocabulary;
+    ls_context *context = open_context(model, settings);
+    float *logits = context ? allocate(smaller(settings->batch, ids->count), vocabulary * sizeof *logits) : NULL;
+    bool ok = logits && (!out || write_npy_header(out, ids->count, vocabulary));
+    for (size_t done = 0; ok && done < ids->count; done += settings->batch) {
+        ls_feed feed = feed_of(0, ids->values + done, smaller(settings->batch, ids->count - done));
+        feed.logits = logits;
+        feed.logit_rows = feed.count;
+        const size_t values = feed.count * vocabulary;
+        ok = run_feeds(context, &feed, 1) && (!out || output_file_write(out, logits, values * sizeof *logits));
+        *digest = ls_digest(*digest, logits, values);
+    }
+    free(logits);
+    ls_context_close(context);
+    return ok && (!out || output_file_commit(out));
+}
+
+static bool print_digest(const engine_options *engine, const id_list *ids, output_file *out) {
+    ls_model *model = open_model(engine);
+    const ls_context_options settings = context_settings(engine);
+    uint64_t digest = 0;
+    const bool ok = model && check_fits(engine, model, "the input", ids->count) &&
+                    check_ids(ids, ls_model_describe(model)->vocabulary) &&
+                    digest_logits(model, &settings, ids, out, &digest);
+    if (ok) printf("%016" PRIx64 "\n", digest);
+    ls_model_close(model);
+    return ok;
+}
+
+static bool logits(char **arguments) {
+    engine_options engine = {0};
+    input_options input = {0};
+    const char *out_path = NULL;
+    const option options[] = {
+        {"--ids", NULL, "LIST", "token ids, separated by commas or white space", .text = &input.text},
+        FILE_OPTION(input),
+        {"--out", NULL, "F.npy", "also save the logits, as f32 [positions, vocabulary]", .text = &out_path},
+        ENGINE_OPTIONS(engine),
+        END_OF_OPTIONS,
+    };
+    engine.model = parse_arguments(&logits_command, options, arguments);
+    require_one_input(&logits_command, &input, "--ids");
+
+    id_list ids = {0};
+    output_file out = {0};
+    const bool ok = read_ids(&input, &ids) && check_fits(&engine, NULL, "the input", ids.count) &&
+                    (!out_path || output_file_open(&out, out_path)) &&
+                    print_digest(&engine, &ids, out_path ? &out : NULL);
+    output_file_close(&out);
+    free(ids.values);
+    return ok;
+}
+
+const command logits_command = {
+    .name = "logits",
+    .synopsis = "MODEL (--ids 1,2,3 | -f FILE) [options]",
+    .summary = "Print a digest of the logits for some token ids",
+    .details = "The digest covers every position, and is the same for every device, thread count and batch size.\n"
+               "No tokenizer is needed, and no BOS token is added.\n",
+    .model = MODEL_REQUIRED,
+    .run = logits,
+};

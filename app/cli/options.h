@@ -1,0 +1,49 @@
+/* A command lists its options in one table, which drives both the parser and the help. */
+#ifndef CLI_OPTIONS_H
+#define CLI_OPTIONS_H
+
+#include "cli/command.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MAX_LIST_ITEMS = 64 };
+
+typedef struct {
+    const char *items[MAX_LIST_ITEMS];
+    size_t count;
+} text_list;
+
+typedef struct {
+    const char *name;  /* "--max-tokens" */
+    const char *alias; /* "-n", or NULL */
+    const char *value; /* what the help calls the value; NULL for a flag */
+    const char *help;
+
+    /* Where the value goes: exactly one is set. The help gives the number found there as the default, if it is one
+     * that the option takes; a number outside the range stands for "not given". */
+    bool *flag;
+    const char **text;
+    text_list *list; /* the option may be repeated; no item is empty */
+    uint64_t *whole;
+    float *real;
+
+    uint64_t min, max;   /* of a whole or real number, both included */
+    const char *choices; /* if not NULL, the only texts taken: "one|two" */
+} option;
+
+#define END_OF_OPTIONS                                                                                                 \
+    { .name = NULL }
+
+/* Stores the options' values and returns MODEL, or NULL if there is none. Exits after --help or bad usage. */
+const char *parse_arguments(const command *cmd, const option *options, char **arguments);
+
+/* Reports bad usage and exits. `cmd` is NULL if no command is known yet. */
+__attribute__((format(printf, 2, 3))) _Noreturn void usage_error(const command *cmd, const char *format, ...);
+
+/* Reads `length` decimal digits: no sign, no space and no overflow. */
+bool parse_whole(const char *text, size_t length, uint64_t *value);
+
+bool asks_for_help(const char *argument);
+
+#endif

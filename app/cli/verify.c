@@ -1,0 +1,271 @@
+#include "cli/options.h"
+#include "cli/pinned.h"
+#include "cli/report.h"
+#include "cli/trial.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define REFERENCE_DEVICE "cpu:portable"
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
+
+enum { LONGEST_DEFAULT = 600, SHORTEST_DEFAULT = 16, SHARED_BATCH = 24 };
+
+/* In multiply-adds for one run, of which the reference device does 0.5 to 3 billion a second on each core. */
+static const uint64_t default_work = 10000000000; /* sets the default length */
+static const uint64_t small_work = 4000000000;    /* up to here, every thread count meets every batch size */
+
+static const uint64_t thread_counts[] = {1, 2, 3, 16};
+static const uint64_t batch_sizes[] = {512, 7, 1};
+
+/* What this version can run on, where the hardware is present. */
+static const char *const device_kinds[] = {"cpu:avx2", "cpu:avx512", "cuda"};
+
+typedef struct {
+    trial given; /* what the user fixed; the rest is 0 */
+    ls_device_info *devices;
+    size_t device_count; /* the reference device comes first */
+
+    /* The model being checked. */
+    const pinned_model *pinned; /* NULL for the user's own */
+    bool thorough;
+    trial reference;
+    uint64_t reference_digest;
+
+    /* What was found. */
+    size_t runs, odd_runs;
+    trial odd, odd_reference;      /* the first run that differed from its reference */
+    const pinned_model *unmatched; /* the first model whose reference missed its pinned digest */
+    uint64_t unmatched_digest;
+} verifier;
+
+/* ---- Devices ---- */
+
+static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
+
+static bool choose_devices(verifier *v) {
+    const char *only = v->given.engine.device;
+    size_t present;
+    if (only && !check_device(only)) return false;
+    v->devices = list_devices(&present);
+    if (!v->devices) return false;
+    /* The reference takes the place of the first entry, the alias "cpu". */
+    snprintf(v->devices[0].name, sizeof v->devices[0].name, REFERENCE_DEVICE);
+    v->device_count = 1;
+    if (only) {
+        snprintf(v->devices[1].name, sizeof v->devices[1].name, "%s", only);
+        present = 2;
+    }
+    for (size_t i = 1; i < present; i++)
+        if (strcmp(v->devices[i].name, REFERENCE_DEVICE) != 0) v->devices[v->device_count++] = v->devices[i];
+    return true;
+}
+
+static void print_absent(const verifier *v) {
+    if (v->given.engine.device) {
+        puts("not checked: the devices that --device leaves out");
+        return;
+    }
+    for (size_t kind = 0; kind < LENGTH(device_kinds); kind++) {
+        bool present = false;
+        for (size_t i = 0; i < v->device_count; i++) present |= starts_with(v->devices[i].name, device_kinds[kind]);
+        if (!present) printf("not checked: no %s device is present\n", device_kinds[kind]);
+    }
+}
+
+/* ---- Runs ---- */
+
+static bool on_cpu(const char *device) { return starts_with(device, "cpu"); }
+
+static bool run_and_print(verifier *v, const trial *t, const ls_model *model, trial_result *result) {
+    if (!run_trial(t, model, result)) return false;
+    v->runs++;
+    printf("  %-13s", ls_model_describe(model)->device);
+    if (on_cpu(t->engine.device))
+        printf(" threads %-4" PRIu64, t->engine.threads);
+    else
+        printf(" %12s", "");
+    printf(" batch %-4" PRIu64 " %-6s  %016" PRIx64 "%s", t->engine.batch, t->shared ? "shared" : "", result->digest,
+           result->finite ? "" : "  NOT FINITE");
+    return true;
+}
+
+static bool end_row(void) {
+    putchar('\n');
+    return flush_stdout();
+}
+
+/* The user's --threads and --batch take the place of those asked for here. */
+static trial trial_on(const verifier *v, const char *device, uint64_t threads, uint64_t batch) {
+    trial t = v->reference;
+    t.engine.device = device;
+    t.engine.threads = v->given.engine.threads ? v->given.engine.threads : threads;
+    t.engine.batch = v->given.engine.batch ? v->given.engine.batch : batch;
+    return t;
+}
+
+static bool compare(verifier *v, const trial *t, const ls_model *model) {
+    trial_result result;
+    if (!run_and_print(v, t, model, &result)) return false;
+    if (result.digest != v->reference_digest) {
+        printf("  DIFFERS");
+        if (v->odd_runs++ == 0) {
+            v->odd = *t;
+            v->odd_reference = v->reference;
+        }
+    }
+    return end_row();
+}
+
+static bool repeats_reference(const verifier *v, const trial *t) {
+    const engine_options *a = &t->engine, *b = &v->reference.engine;
+    return strcmp(a->device, b->device) == 0 && a->threads == b->threads && a->batch == b->batch;
+}
+
+static bool check_on_device(verifier *v, const char *device, const ls_model *model) {
+    const size_t counts = on_cpu(device) && !v->given.engine.threads ? LENGTH(thread_counts) : 1;
+    const size_t sizes = v->given.engine.batch ? 1 : LENGTH(batch_sizes);
+    const size_t runs = v->thorough ? counts * sizes : larger(counts, sizes);
+    for (size_t i = 0; i < runs; i++) {
+        const size_t count = v->thorough ? i / sizes : i % counts;
+        const trial t = trial_on(v, device, thread_counts[count], batch_sizes[i % sizes]);
+        if (!repeats_reference(v, &t) && !compare(v, &t, model)) return false;
+    }
+    trial t = trial_on(v, device, ls_default_threads(), SHARED_BATCH);
+    t.shared = true;
+    return t.engine.batch < MIN_SHARED_BATCH || compare(v, &t, model);
+}
+
+static size_t choose_length(const verifier *v, const ls_model_info *about) {
+    if (v->given.tokens) return v->given.tokens;
+    if (v->pinned) return PINNED_TOKENS;
+    const size_t affordable = larger(SHORTEST_DEFAULT, smaller(default_work / about->parameters, LONGEST_DEFAULT));
+    const size_t room = v->given.engine.context ? v->given.engine.context : about->context_length;
+    return larger(TRIAL_DRAWS, smaller(affordable, room));
+}
+
+static bool run_reference(verifier *v, const ls_model *model, const char *name) {
+    const ls_model_info *about = ls_model_describe(model);
+    const size_t tokens = v->reference.tokens = choose_length(v, about);
+    if (!check_fits(&v->reference.engine, model, "the sequence to verify", tokens)) return false;
+    v->thorough = !v->pinned && about->parameters <= small_work / tokens;
+    write_escaped(stdout, name, strlen(name), "");
+    printf(": %zu tokens", tokens);
+
+    trial_result result;
+    if (!end_row() || !run_and_print(v, &v->reference, model, &result)) return false;
+    v->reference_digest = result.digest;
+    if (v->pinned && result.digest != v->pinned->digest) {
+        printf("  WANTED %016" PRIx64, v->pinned->digest);
+        if (!v->unmatched) {
+            v->unmatched = v->pinned;
+            v->unmatched_digest = result.digest;
+        }
+    }
+    if (!end_row()) return false;
+    return result.finite ||
+           fail("%s gives logits that are not finite; its weights may be damaged, so fetch it again", name);
+}
+
+/* Only one copy of the weights is open at a time. */
+static bool check_model(verifier *v, const char *path, const char *name) {
+    v->reference = v->given;
+    v->reference.engine.model = path;
+    v->reference = trial_on(v, REFERENCE_DEVICE, ls_default_threads(), batch_sizes[0]);
+    bool ok = true;
+    for (size_t i = 0; ok && i < v->device_count; i++) {
+        engine_options engine = v->reference.engine;
+        engine.device = v->devices[i].name;
+        ls_model *model = open_model(&engine);
+        ok = model && (i > 0 || run_reference(v, model, name));
+        /* The reference device is slow, so it runs again only if that is cheap or there is nothing else to compare. */
+        if (ok && (i > 0 || v->thorough || v->device_count == 1)) ok = check_on_device(v, engine.device, model);
+        ls_model_close(model);
+    }
+    return ok;
+}
+
+static bool check_pinned_models(verifier *v) {
+    if (ls_numerics_version() != pinned_numerics_version)
+        return fail("the built-in digests are for numerics version %" PRIu32 " but the library has %" PRIu32
+                    "; build the program and the library from the same source",
+                    pinned_numerics_version, ls_numerics_version());
+    for (v->pinned = pinned_models; v->pinned->model; v->pinned++)
+        if (!check_model(v, v->pinned->model, v->pinned->model)) return false;
+    return true;
+}
+
+/* ---- The verdict ---- */
+
+static bool fail_for_odd_run(const verifier *v) {
+    char place[160];
+    if (!explain_difference(&v->odd_reference, &v->odd, place, sizeof place)) return false;
+    const engine_options *odd = &v->odd.engine;
+    return fail("%zu of %zu runs differ: %s on %s (threads %" PRIu64 ", batch %" PRIu64
+                "%s) parts from " REFERENCE_DEVICE " %s; use another --device, and report this output",
+                v->odd_runs, v->runs, v->pinned ? odd->model : v->given.engine.model, odd->device, odd->threads,
+                odd->batch, v->odd.shared ? ", shared" : "", place);
+}
+
+static bool give_verdict(const verifier *v) {
+    print_absent(v);
+    if (v->given.engine.batch && v->given.engine.batch < MIN_SHARED_BATCH)
+        printf("not checked: passes shared with other sequences, which need a --batch of %d\n", MIN_SHARED_BATCH);
+    if (!flush_stdout()) return false;
+    if (v->odd_runs > 0) return fail_for_odd_run(v);
+    if (v->unmatched)
+        return fail("%s gave %016" PRIx64 " but numerics version %" PRIu32 " wants %016" PRIx64
+                    "; rebuild with the default compiler flags, and report this output if it persists",
+                    v->unmatched->model, v->unmatched_digest, pinned_numerics_version, v->unmatched->digest);
+    if (v->pinned)
+        printf("ok: all %zu runs match the digests of numerics version %" PRIu32 "\n", v->runs,
+               pinned_numerics_version);
+    else
+        printf("ok: all %zu runs give %016" PRIx64 "\n", v->runs, v->reference_digest);
+    return true;
+}
+
+static bool verify(char **arguments) {
+    verifier v = {0};
+    engine_options *engine = &v.given.engine;
+    uint64_t tokens = 0;
+    const option options[] = {
+        {"--tokens", NULL, "N", "length of the sequence (default: 600, and fewer for big models)", .whole = &tokens,
+         .min = TRIAL_DRAWS, .max = MAX_TOKENS},
+        DEVICE_OPTION(*engine, "check only this one against " REFERENCE_DEVICE " (default: all)"),
+        THREADS_OPTION(*engine, "use only this thread count (default: 1, 2, 3 and 16)"),
+        BATCH_OPTION(*engine, "use only this batch size (default: 1, 7 and 512)"),
+        CONTEXT_OPTION(*engine),
+        QUANT_OPTION(*engine),
+        END_OF_OPTIONS,
+    };
+    engine->model = parse_arguments(&verify_command, options, arguments);
+    v.given.tokens = tokens;
+    if (!engine->model && (tokens || engine->quant))
+        usage_error(&verify_command, "%s needs a MODEL, as the built-in digests are fixed",
+                    tokens ? "--tokens" : "--quant");
+
+    char *path = NULL;
+    bool ok = check_fits(engine, NULL, "the sequence to verify", tokens) && choose_devices(&v);
+    if (ok && engine->model) {
+        path = fetch_model(engine);
+        ok = path && check_model(&v, path, engine->model);
+    } else if (ok) {
+        ok = check_pinned_models(&v);
+    }
+    ok = ok && give_verdict(&v);
+    free(path);
+    free(v.devices);
+    return ok;
+}
+
+const command verify_command = {
+    .name = "verify",
+    .synopsis = "[MODEL] [options]",
+    .summary = "Check that every device, thread count and batch size gives the same bits",
+    .details = "Prints a digest for each run. If two differ, names the first operation that does and exits with 1.\n"
+               "Without MODEL, checks tiny built-in models against the digests pinned in the program.\n",
+    .model = MODEL_OPTIONAL,
+    .run = verify,
+};
