@@ -1,0 +1,59 @@
+/* The checks that every model's settings go through, wherever they came from. */
+#include "base/error.h"
+#include "base/memory.h"
+#include "load/loader.h"
+
+#include <float.h>
+#include <inttypes.h>
+
+#define DAMAGED "; download or convert the model again"
+
+ls_status ls_config_set_size(uint32_t *size, int64_t value, const char *path, const char *key, ls_error *err) {
+    if (value < 1 || value > UINT32_MAX)
+        return ls_fail(err, LS_ERR_FORMAT, "%s: %s cannot be %" PRId64 DAMAGED, path, key, value);
+    *size = (uint32_t)value;
+    return LS_OK;
+}
+
+static ls_status check_sizes(const ls_config *c, const char *path, ls_error *err) {
+    const struct {
+        const char *name;
+        uint64_t value, limit;
+    } sizes[] = {
+        {"layer count", c->layers, LS_MAX_LAYERS},
+        {"width", c->width, LS_MAX_COLUMNS},
+        {"feed-forward width", c->ffn_width, LS_MAX_COLUMNS},
+        {"head size", c->head_size, LS_MAX_HEAD},
+        {"width of all heads", (uint64_t)c->heads * c->head_size, LS_MAX_COLUMNS},
+        {"vocabulary", c->vocabulary, LS_MAX_VOCABULARY},
+        {"context length", c->context_length, LS_MAX_CONTEXT},
+    };
+    for (size_t i = 0; i < LS_COUNT(sizes); i++)
+        if (sizes[i].value < 1 || sizes[i].value > sizes[i].limit)
+            return ls_fail(err, LS_ERR_UNSUPPORTED,
+                           "%s: its %s is %" PRIu64 "; use a model where that is from 1 to %" PRIu64, path,
+                           sizes[i].name, sizes[i].value, sizes[i].limit);
+    if (c->kv_heads == 0 || c->heads % c->kv_heads != 0)
+        return ls_fail(err, LS_ERR_FORMAT, "%s: %u heads cannot share %u KV heads evenly" DAMAGED, path, c->heads,
+                       c->kv_heads);
+    if (c->head_size % 2 != 0)
+        return ls_fail(err, LS_ERR_FORMAT, "%s: RoPE cannot pair up a head size of %u" DAMAGED, path, c->head_size);
+    return LS_OK;
+}
+
+/* NaN fails both comparisons. */
+static ls_status check_number(double value, double least, const char *name, const char *path, ls_error *err) {
+    if (value >= least && value <= FLT_MAX) return LS_OK;
+    return ls_fail(err, LS_ERR_FORMAT, "%s: its %s cannot be %g" DAMAGED, path, name, value);
+}
+
+ls_status ls_config_check(const ls_config *c, const char *path, ls_error *err) {
+    LS_TRY(check_sizes(c, path, err));
+    LS_TRY(check_number(c->norm_epsilon, FLT_MIN, "norm epsilon", path, err));
+    LS_TRY(check_number(c->rope_base, 1, "RoPE base", path, err));
+    LS_TRY(check_number(c->rope_factor, FLT_MIN, "RoPE scaling factor", path, err));
+    if (c->rope_original_context == 0) return LS_OK;
+    LS_TRY(check_number(c->rope_low_factor, FLT_MIN, "RoPE low-frequency factor", path, err));
+    return check_number(c->rope_high_factor - c->rope_low_factor, FLT_MIN,
+                        "gap from the low to the high RoPE frequency factor", path, err);
+}
