@@ -1,0 +1,59 @@
+# The front door over CMake. Set any of these on the command line, as in: make run PROMPT='Why is the sky blue?'
+BUILD = build
+CMAKE_FLAGS =
+JOBS = $(shell getconf _NPROCESSORS_ONLN)
+VENV = .venv
+MODEL = hf:HuggingFaceTB/SmolLM2-135M-Instruct
+QUANT = q8_0
+PROMPT = What is the capital of France?
+
+configure = cmake -S . -B "$(BUILD)" $(CMAKE_FLAGS)
+compile = MAKEFLAGS=--no-print-directory cmake --build "$(BUILD)" --parallel $(JOBS)
+
+.PHONY: all run test test-reference lint format clean
+.NOTPARALLEL:
+
+# Builds $(BUILD)/lockstep, and installs nothing.
+all:
+	@scripts/packages.sh check build
+	$(configure)
+	$(compile) --target lockstep_cli
+
+# These two reach the program through the environment, so that neither make nor the shell interprets them.
+unexport MODEL PROMPT
+run: export RUN_MODEL := $(value MODEL)
+run: export RUN_PROMPT := $(value PROMPT)
+run:
+	@scripts/packages.sh install build download
+	$(configure)
+	$(compile) --target lockstep_cli
+	@set -x; "$(BUILD)/lockstep" run "$$RUN_MODEL" $(if $(QUANT),--quant $(QUANT)) -p "$$RUN_PROMPT"
+
+# Needs no GPU and, once the packages are there, no network.
+test:
+	@scripts/packages.sh install build test
+	$(configure) -DLOCKSTEP_TESTS=ON
+	$(compile)
+	@scripts/test.sh "$(BUILD)" $(JOBS)
+
+# Compares with transformers, on real weights too. It downloads several gigabytes the first time.
+test-reference:
+	@scripts/packages.sh install build download venv
+	@scripts/venv.sh "$(VENV)" requirements/reference.txt
+	$(configure)
+	$(compile) --target lockstep_cli
+	LOCKSTEP="$$(cd "$(BUILD)" && pwd)/lockstep" "$(VENV)/bin/python" -m pytest tests/reference
+
+lint:
+	@scripts/packages.sh install build test lint venv
+	@scripts/venv.sh "$(VENV)" requirements/lint.txt
+	$(configure) -DLOCKSTEP_TESTS=ON
+	@scripts/lint.sh check "$(VENV)" "$(BUILD)" $(JOBS)
+
+format:
+	@scripts/packages.sh install lint venv
+	@scripts/venv.sh "$(VENV)" requirements/lint.txt
+	@scripts/lint.sh format "$(VENV)"
+
+clean:
+	rm -rf "$(BUILD)"

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Checks the layout and the static analysis of every source file, or fixes the layout.
+# Usage: lint.sh check VENV BUILD JOBS | lint.sh format VENV
+set -euo pipefail
+
+action=$1 tools=$2/bin build=${3-} jobs=${4-}
+
+# Homebrew keeps clang-tidy off the PATH.
+if command -v brew >/dev/null; then PATH=$PATH:$(brew --prefix llvm)/bin; fi
+
+# over PATTERNS COMMAND...: runs the command on the files that match, committed or not.
+over() {
+    local patterns file files=()
+    read -ra patterns <<<"$1"
+    shift
+    while IFS= read -r -d '' file; do
+        if [[ -f $file ]]; then files+=("$file"); fi
+    done < <(git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}")
+    if ((${#files[@]})); then "$@" "${files[@]}"; fi
+}
+
+# Every C file that the build compiles, once for each set of flags that it is compiled with.
+tidy() {
+    sed -n 's/^ *"file": "\(.*\.c\)",\{0,1\}$/\1/p' "$build/compile_commands.json" | sort -u | tr '\n' '\0' |
+        xargs -0 -n 1 -P "$jobs" clang-tidy --quiet -p "$build" 2>&1 | sed '/^[0-9]* warnings* generated\.$/d'
+}
+
+failed=
+check() {
+    local name=$1
+    shift
+    echo "== $name"
+    "$@" || failed+=" $name"
+}
+
+git rev-parse --git-dir >/dev/null # outside a repository there would be no files, and every check would pass
+c_files='*.c *.h *.cu *.cuh'
+
+if [[ $action == format ]]; then
+    over "$c_files" clang-format -i
+    "$tools/ruff" check --quiet --select I --fix
+    "$tools/ruff" format
+    exit
+fi
+
+check clang-format over "$c_files" clang-format --dry-run --Werror
+check ruff-format "$tools/ruff" format --check
+check ruff "$tools/ruff" check
+check mypy over '*.py :!tests' "$tools/mypy"
+check shellcheck over '*.sh .ci/run' shellcheck
+check clang-tidy tidy
+
+if [[ $failed ]]; then
+    echo "Failed:$failed ('make format' fixes layout)" >&2
+    exit 1
+fi

@@ -1,0 +1,114 @@
+#!/bin/sh
+# Finds the system packages that are missing, and names or installs them. Silent when nothing is missing.
+# Usage: packages.sh check|install GROUP...      Groups: build, download, test, venv, lint
+set -eu
+
+action=$1
+shift
+groups=$*
+
+has() { command -v "$1" >/dev/null; }
+
+if has apt-get; then
+    manager=apt
+elif has brew; then
+    manager=brew
+else
+    manager=none
+fi
+
+# need APT_NAMES BREW_NAMES PROBE...
+# Asking the tool itself, not the package manager, accepts one that was installed in some other way.
+need() {
+    if [ "$manager" = brew ]; then names=$2; else names=$1; fi
+    shift 2
+    if ! "$@" >/dev/null 2>&1; then missing="$missing${names:+ $names}"; fi
+}
+
+compiles() {
+    # shellcheck disable=SC2086 # CC may hold arguments
+    printf '#include <%s>\n' "$1" | ${CC:-cc} -fsyntax-only -x c -
+}
+
+has_certificates() { [ "$manager" != apt ] || [ -s /etc/ssl/certs/ca-certificates.crt ]; }
+has_clang_tidy() { has clang-tidy || [ -x "$(brew --prefix llvm)/bin/clang-tidy" ]; }
+
+# Homebrew itself requires Apple's compiler and SDK, which bring libcurl.
+find_missing() {
+    missing=
+    for group in $groups; do
+        case $group in
+        build)
+            need 'gcc libc6-dev' '' compiles stdio.h
+            need cmake cmake has cmake
+            need pkg-config pkgconf has pkg-config
+            need libjansson-dev jansson pkg-config --exists jansson
+            need libpcre2-dev pcre2 pkg-config --exists libpcre2-8
+            need libcurl4-openssl-dev curl pkg-config --exists libcurl
+            ;;
+        download)
+            need ca-certificates '' has_certificates
+            ;;
+        test)
+            need libcmocka-dev cmocka pkg-config --exists cmocka
+            need python3-pytest pytest pytest --version
+            ;;
+        venv)
+            need python3-venv python python3 -c 'import ensurepip'
+            ;;
+        lint)
+            need git git has git
+            need clang-format clang-format has clang-format
+            need clang-tidy llvm has_clang_tidy
+            need shellcheck shellcheck has shellcheck
+            ;;
+        *) stop "packages.sh: there is no group '$group'" ;;
+        esac
+    done
+}
+
+stop() {
+    printf '%s\n' "$@" >&2
+    exit 1
+}
+
+announce() {
+    echo "+ $*" >&2
+    "$@"
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then
+        announce "$@"
+    elif has sudo; then
+        announce sudo "$@"
+    else
+        stop "That needs root, and there is no sudo. As root, run: apt-get update && apt-get install$missing"
+    fi
+}
+
+install_missing() {
+    echo "Installing missing packages:$missing" >&2
+    # shellcheck disable=SC2086 # one word a package
+    if [ "$manager" = brew ]; then
+        announce brew install $missing
+    else
+        # One unreachable source fails the update, though the packages may well come from another.
+        as_root apt-get update -qq || true
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing ||
+            stop "Could not install:$missing. Check the network connection, or install them yourself."
+    fi
+}
+
+find_missing
+[ -n "$missing" ] || exit 0
+
+case $manager:$action in
+none:*) stop "Missing packages, by their Debian names:$missing" "Install your system's equivalents, then try again." ;;
+apt:check) stop "Missing packages:$missing" "'make run' installs them, as does: sudo apt-get install$missing" ;;
+brew:check) stop "Missing packages:$missing" "'make run' installs them, as does: brew install$missing" ;;
+esac
+
+install_missing
+find_missing
+[ -z "$missing" ] || stop "Installed, but still not usable:$missing. Check PATH, PKG_CONFIG_PATH and CC."
