@@ -1,0 +1,42 @@
+/* Bytes that are borrowed, and bytes that grow. */
+#ifndef LS_TEXT_BUFFER_H
+#define LS_TEXT_BUFFER_H
+
+#include <lockstep/base.h>
+
+#include <string.h>
+
+/* Not terminated, and may hold NUL. */
+typedef struct {
+    const char *data;
+    size_t length;
+} ls_span;
+
+static inline ls_span ls_span_of(const char *text) { return (ls_span){text, strlen(text)}; }
+
+static inline ls_span ls_span_slice(ls_span text, size_t start, size_t end) {
+    return (ls_span){text.data + start, end - start};
+}
+
+static inline bool ls_span_equal(ls_span a, ls_span b) {
+    return a.length == b.length && (a.length == 0 || memcmp(a.data, b.data, a.length) == 0);
+}
+
+static inline bool ls_span_is(ls_span text, const char *word) { return ls_span_equal(text, ls_span_of(word)); }
+
+/* The arguments of "%.*s", cut to a length that suits a message. */
+#define LS_SPAN_ARGS(span) (int)((span).length < 80 ? (span).length : 80), (span).data
+
+/* Starts zeroed; `data` goes to ls_free. */
+typedef struct {
+    void *data;
+    size_t length, capacity; /* in bytes */
+} ls_buffer;
+
+/* Makes room for `extra` bytes after the buffer's length. */
+ls_status ls_buffer_reserve(ls_buffer *buffer, size_t extra, ls_error *err);
+ls_status ls_buffer_append(ls_buffer *buffer, const void *bytes, size_t length, ls_error *err);
+
+static inline ls_span ls_buffer_span(const ls_buffer *buffer) { return (ls_span){buffer->data, buffer->length}; }
+
+#endif

@@ -1,0 +1,23 @@
+/* One call's worth of encoding: the ids so far, and working memory. */
+#ifndef LS_TEXT_ENCODER_H
+#define LS_TEXT_ENCODER_H
+
+#include "text/tokenizer.h"
+
+typedef struct {
+    const ls_tokenizer *tokenizer;
+    ls_splitting splitting;
+    ls_buffer ids, scratch;
+} ls_encoder;
+
+/* Refuses what ls_encoder_text cannot take. `name` is the subject of the message: "the text". */
+ls_status ls_check_text(ls_span text, const char *name, ls_error *err);
+
+void ls_encoder_start(ls_encoder *encoder, const ls_tokenizer *tokenizer);
+ls_status ls_encoder_token(ls_encoder *encoder, int32_t id, ls_error *err);
+ls_status ls_encoder_text(ls_encoder *encoder, ls_span text, bool control, ls_error *err);
+
+/* Releases the encoder and returns `status`. The caller gets the ids if that is LS_OK, and otherwise NULL and 0. */
+ls_status ls_encoder_finish(ls_encoder *encoder, ls_status status, int32_t **tokens, size_t *count);
+
+#endif

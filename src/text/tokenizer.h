@@ -1,0 +1,29 @@
+/* What a tokenizer holds, and the two readers that fill it. */
+#ifndef LS_TEXT_TOKENIZER_H
+#define LS_TEXT_TOKENIZER_H
+
+#include "text/bpe.h"
+#include "text/chat_format.h"
+#include "text/splitter.h"
+
+#include <lockstep/text.h>
+
+struct ls_tokenizer {
+    char *path;
+    ls_vocabulary vocabulary;
+    ls_splitter splitter;
+    ls_bpe bpe;
+    int32_t bos; /* what a text starts with, or LS_NO_TOKEN */
+    ls_chat_format chat;
+};
+
+/* These read tokenizer->path. After a failure, ls_tokenizer_close releases what they built. */
+ls_status ls_tokenizer_read_gguf(ls_tokenizer *tokenizer, ls_error *err);
+ls_status ls_tokenizer_read_folder(ls_tokenizer *tokenizer, ls_error *err);
+
+ls_status ls_tokenizer_set_bos(ls_tokenizer *tokenizer, int64_t id, ls_error *err);
+
+/* Makes a token end a reply. Ignores an id outside the vocabulary, since converters write -1 for "none". */
+void ls_tokenizer_add_end(ls_tokenizer *tokenizer, int64_t id);
+
+#endif

@@ -1,0 +1,158 @@
+#include "text/vocabulary.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "text/alphabet.h"
+#include "text/utf8.h"
+
+#include <stdlib.h>
+
+#define FNV_BASIS 0xCBF29CE484222325ULL
+#define FNV_PRIME 0x100000001B3ULL
+
+ls_status ls_vocabulary_create(ls_vocabulary *vocabulary, size_t count, ls_error *err) {
+    vocabulary->tokens = ls_calloc(count, sizeof *vocabulary->tokens);
+    if (!vocabulary->tokens) return ls_out_of_memory(err);
+    vocabulary->count = count;
+    return LS_OK;
+}
+
+void ls_vocabulary_release(ls_vocabulary *vocabulary) {
+    ls_free(vocabulary->tokens);
+    ls_free(vocabulary->text.data);
+    ls_free(vocabulary->slots);
+    ls_free(vocabulary->added);
+}
+
+/* A spelling that strays from the alphabet stands for itself, as it does in the `tokenizers` package. */
+static ls_status append_piece(ls_buffer *text, ls_span spelling, ls_token_kind kind, ls_error *err) {
+    if (kind == LS_TOKEN_USER) return ls_buffer_append(text, spelling.data, spelling.length, err);
+    if (kind != LS_TOKEN_NORMAL) return LS_OK;
+    LS_TRY(ls_buffer_reserve(text, spelling.length, err));
+    char *bytes = text->data;
+    size_t end = text->length;
+    for (ls_span rest = spelling; rest.length;) {
+        const int byte = ls_alphabet_read(&rest);
+        if (byte < 0) return ls_buffer_append(text, spelling.data, spelling.length, err);
+        bytes[end++] = (char)byte;
+    }
+    text->length = end;
+    return LS_OK;
+}
+
+ls_status ls_vocabulary_set(ls_vocabulary *vocabulary, size_t id, ls_span spelling, ls_token_kind kind, ls_error *err) {
+    ls_buffer *text = &vocabulary->text;
+    const size_t offset = text->length;
+    LS_TRY(ls_buffer_append(text, spelling.data, spelling.length, err));
+    LS_TRY(append_piece(text, spelling, kind, err));
+    vocabulary->tokens[id] = (ls_token){.offset = offset,
+                                        .spelling_length = spelling.length,
+                                        .piece_length = text->length - offset - spelling.length,
+                                        .kind = kind};
+    return LS_OK;
+}
+
+ls_token_kind ls_vocabulary_kind(const ls_vocabulary *vocabulary, int64_t id) {
+    return id >= 0 && (uint64_t)id < vocabulary->count ? vocabulary->tokens[id].kind : LS_TOKEN_UNUSED;
+}
+
+static ls_span spelling_of(const ls_vocabulary *vocabulary, int32_t id) {
+    const ls_token *token = &vocabulary->tokens[id];
+    return (ls_span){(const char *)vocabulary->text.data + token->offset, token->spelling_length};
+}
+
+ls_span ls_vocabulary_piece(const ls_vocabulary *vocabulary, int32_t id) {
+    if (ls_vocabulary_kind(vocabulary, id) == LS_TOKEN_UNUSED) return ls_span_of("");
+    const ls_span spelling = spelling_of(vocabulary, id);
+    return (ls_span){spelling.data + spelling.length, vocabulary->tokens[id].piece_length};
+}
+
+/* The slot that holds the spelling, or the empty one where it belongs. */
+static int32_t *slot_of(const ls_vocabulary *vocabulary, ls_span spelling) {
+    uint64_t hash = FNV_BASIS;
+    for (size_t i = 0; i < spelling.length; i++) hash = (hash ^ (unsigned char)spelling.data[i]) * FNV_PRIME;
+    for (;; hash++) {
+        int32_t *slot = &vocabulary->slots[hash % vocabulary->slot_count];
+        if (*slot == LS_NO_TOKEN || ls_span_equal(spelling_of(vocabulary, *slot), spelling)) return slot;
+    }
+}
+
+int32_t ls_vocabulary_find(const ls_vocabulary *vocabulary, ls_span spelling) { return *slot_of(vocabulary, spelling); }
+
+int32_t ls_vocabulary_find_control(const ls_vocabulary *vocabulary, const char *spelling) {
+    const int32_t id = ls_vocabulary_find(vocabulary, ls_span_of(spelling));
+    return ls_vocabulary_kind(vocabulary, id) == LS_TOKEN_CONTROL ? id : LS_NO_TOKEN;
+}
+
+static ls_status index_spellings(ls_vocabulary *vocabulary, ls_error *err) {
+    vocabulary->slot_count = 2 * vocabulary->count + 1;
+    vocabulary->slots = ls_calloc(vocabulary->slot_count, sizeof *vocabulary->slots);
+    if (!vocabulary->slots) return ls_out_of_memory(err);
+    for (size_t i = 0; i < vocabulary->slot_count; i++) vocabulary->slots[i] = LS_NO_TOKEN;
+    for (int32_t id = 0; (size_t)id < vocabulary->count; id++) {
+        if (vocabulary->tokens[id].kind == LS_TOKEN_UNUSED) continue;
+        int32_t *slot = slot_of(vocabulary, spelling_of(vocabulary, id));
+        if (*slot == LS_NO_TOKEN) *slot = id;
+    }
+    return LS_OK;
+}
+
+/* A spelling that is not whole characters is left out: matching it would cut the input inside a character. */
+static bool is_added(const ls_vocabulary *vocabulary, int32_t id) {
+    const ls_token_kind kind = vocabulary->tokens[id].kind;
+    if (kind != LS_TOKEN_USER && kind != LS_TOKEN_CONTROL) return false;
+    const ls_span spelling = spelling_of(vocabulary, id);
+    return spelling.length && ls_utf8_valid_length(spelling.data, spelling.length) == spelling.length;
+}
+
+static int compare_added(const void *left, const void *right) {
+    const ls_added_token *a = left, *b = right;
+    const int order = memcmp(a->spelling.data, b->spelling.data, LS_MIN(a->spelling.length, b->spelling.length));
+    if (order) return order;
+    if (a->spelling.length != b->spelling.length) return a->spelling.length < b->spelling.length ? -1 : 1;
+    return a->id - b->id;
+}
+
+static ls_status index_added(ls_vocabulary *vocabulary, ls_error *err) {
+    size_t count = 0;
+    for (int32_t id = 0; (size_t)id < vocabulary->count; id++) count += is_added(vocabulary, id);
+    vocabulary->added = ls_calloc(count, sizeof *vocabulary->added);
+    if (!vocabulary->added) return ls_out_of_memory(err);
+    for (int32_t id = 0; (size_t)id < vocabulary->count; id++)
+        if (is_added(vocabulary, id))
+            vocabulary->added[vocabulary->added_count++] = (ls_added_token){spelling_of(vocabulary, id), id};
+    qsort(vocabulary->added, count, sizeof *vocabulary->added, compare_added);
+    return LS_OK;
+}
+
+ls_status ls_vocabulary_index(ls_vocabulary *vocabulary, ls_error *err) {
+    LS_TRY(index_spellings(vocabulary, err));
+    return index_added(vocabulary, err);
+}
+
+/* Among tokens that agree before `depth`, the first whose byte there is at least `byte`. */
+static const ls_added_token *lower_bound(const ls_added_token *first, const ls_added_token *end, size_t depth,
+                                         int byte) {
+    while (first < end) {
+        const ls_added_token *middle = first + (end - first) / 2;
+        if (middle->spelling.length > depth && (unsigned char)middle->spelling.data[depth] >= byte)
+            end = middle;
+        else
+            first = middle + 1;
+    }
+    return first;
+}
+
+/* The sorted list serves as a trie: each byte of the text narrows the range, and a whole match leads its range. */
+const ls_added_token *ls_vocabulary_match(const ls_vocabulary *vocabulary, ls_span text, bool control) {
+    const ls_added_token *first = vocabulary->added, *end = first + vocabulary->added_count, *longest = NULL;
+    for (size_t depth = 0; depth < text.length; depth++) {
+        const int byte = (unsigned char)text.data[depth];
+        first = lower_bound(first, end, depth, byte);
+        end = lower_bound(first, end, depth, byte + 1);
+        if (first == end) break;
+        const bool wanted = control || vocabulary->tokens[first->id].kind == LS_TOKEN_USER;
+        if (wanted && first->spelling.length == depth + 1) longest = first;
+    }
+    return longest;
+}

@@ -1,0 +1,56 @@
+/* The tokens: how each is spelled, what it stands for, and how to find one by its spelling. */
+#ifndef LS_TEXT_VOCABULARY_H
+#define LS_TEXT_VOCABULARY_H
+
+#include "text/buffer.h"
+
+enum { LS_NO_TOKEN = -1 };
+
+typedef enum {
+    LS_TOKEN_UNUSED = 0, /* padding */
+    LS_TOKEN_NORMAL,     /* spelled in the alphabet of alphabet.h, and reached by merging */
+    LS_TOKEN_USER,       /* plain text, cut out of the input before anything else */
+    LS_TOKEN_CONTROL     /* likewise, but only on request; it stands for no text */
+} ls_token_kind;
+
+typedef struct {
+    size_t offset; /* in `text`, of the spelling and then the piece */
+    size_t spelling_length, piece_length;
+    ls_token_kind kind;
+    bool ends_reply;
+} ls_token;
+
+/* A user or control token. */
+typedef struct {
+    ls_span spelling;
+    int32_t id;
+} ls_added_token;
+
+typedef struct {
+    ls_token *tokens;
+    size_t count;
+    ls_buffer text;
+    int32_t *slots; /* a hash table of ids, by spelling */
+    size_t slot_count;
+    ls_added_token *added; /* sorted by spelling */
+    size_t added_count;
+} ls_vocabulary;
+
+/* Building: create with every token unused, set tokens in any order, then index once. */
+ls_status ls_vocabulary_create(ls_vocabulary *vocabulary, size_t count, ls_error *err);
+ls_status ls_vocabulary_set(ls_vocabulary *vocabulary, size_t id, ls_span spelling, ls_token_kind kind, ls_error *err);
+ls_status ls_vocabulary_index(ls_vocabulary *vocabulary, ls_error *err);
+void ls_vocabulary_release(ls_vocabulary *vocabulary);
+
+/* An id outside the vocabulary, such as LS_NO_TOKEN, is unused and has an empty piece. */
+ls_token_kind ls_vocabulary_kind(const ls_vocabulary *vocabulary, int64_t id);
+ls_span ls_vocabulary_piece(const ls_vocabulary *vocabulary, int32_t id);
+
+/* These give LS_NO_TOKEN if there is none. */
+int32_t ls_vocabulary_find(const ls_vocabulary *vocabulary, ls_span spelling);
+int32_t ls_vocabulary_find_control(const ls_vocabulary *vocabulary, const char *spelling);
+
+/* The longest user token, or with `control` also control token, that the text starts with; or NULL. */
+const ls_added_token *ls_vocabulary_match(const ls_vocabulary *vocabulary, ls_span text, bool control);
+
+#endif
