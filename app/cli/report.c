@@ -31,7 +31,7 @@ void write_escaped(FILE *stream, const char *text, size_t length, const char *ke
         const bool c0 = bytes[i] < ' ' || bytes[i] == 0x7F;
         const bool c1 = bytes[i] == 0xC2 && i + 1 < length && bytes[i + 1] >= 0x80 && bytes[i + 1] < 0xA0;
         if (c1) i++; /* the second byte is the code point */
-        if (c1 || (c0 && !memchr(kept, bytes[i], strlen(kept))))
+        if (c1 || (c0 && (bytes[i] == 0 || !strchr(kept, bytes[i]))))
             fprintf(stream, "\\x%02x", bytes[i]);
         else
             fputc(bytes[i], stream);

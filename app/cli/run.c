@@ -69,7 +69,6 @@ static bool encode(const run_options *o, const char *text, size_t length, prompt
         if (o->system) messages[count++] = (ls_message){"system", o->system, strlen(o->system)};
         messages[count++] = (ls_message){"user", text, length};
         status = ls_tokenizer_encode_chat(p->tokenizer, messages, count, &p->tokens, &p->count, &err);
-        if (status == LS_ERR_UNSUPPORTED) return fail("%s (--raw)", err.message);
     }
     if (status != LS_OK) return fail("%s", err.message);
     return p->count > 0 || fail("the prompt is empty, and this model has no BOS token to start from; give some text");

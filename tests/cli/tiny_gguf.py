@@ -1,0 +1,128 @@
+"""Writes tiny llama GGUF files whose replies are known beforehand.
+
+The layers add nothing to the residual stream, so the next token depends on the last alone: the head's row for a token
+is the embedding of the token that it follows. Token ids below 256 are the bytes of the same value.
+"""
+
+import random
+import struct
+from dataclasses import dataclass
+from itertools import pairwise
+
+WIDTH = 64
+CONTEXT = 128
+ALIGNMENT = 32
+F32 = 0
+NORMAL, CONTROL = 1, 3
+
+BOS, IM_START, IM_END, MERGED = 256, 257, 258, 259
+VOCABULARY = 260
+
+REPLY = "Hi, you-é!"  # follows a newline, as at the end of the chat cue
+ESCAPES = "\x1b[2J\t\x07\x9b\x7f"  # follows "~"
+LOOP = "abc"  # repeats for ever
+
+CHATML = (
+    "{% for message in messages %}"
+    "{{ '<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
+)
+
+
+@dataclass
+class Tensor:
+    shape: tuple[int, ...]  # row length first
+    values: list[float]
+    kind: int = F32
+
+
+def byte_spellings():
+    """Byte-level BPE spells each byte as a printable character."""
+    printable = {*range(33, 127), *range(161, 173), *range(174, 256)}
+    others = [byte for byte in range(256) if byte not in printable]
+    return [chr(byte if byte in printable else 256 + others.index(byte)) for byte in range(256)]
+
+
+def metadata(architecture="llama"):
+    sizes = {
+        "block_count": 1,
+        "context_length": CONTEXT,
+        "embedding_length": WIDTH,
+        "feed_forward_length": WIDTH,
+        "attention.head_count": 1,
+        "attention.layer_norm_rms_epsilon": 1e-5,
+    }
+    return {
+        "general.architecture": architecture,
+        **{f"{architecture}.{key}": value for key, value in sizes.items()},
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "gpt-2",
+        "tokenizer.ggml.tokens": [*byte_spellings(), "<|begin|>", "<|im_start|>", "<|im_end|>", "zz"],
+        "tokenizer.ggml.token_type": [NORMAL] * 256 + [CONTROL] * 3 + [NORMAL],
+        "tokenizer.ggml.merges": ["z z"],
+        "tokenizer.ggml.bos_token_id": BOS,
+        "tokenizer.ggml.eos_token_id": IM_END,
+        "tokenizer.ggml.add_bos_token": True,
+        "tokenizer.chat_template": CHATML,
+    }
+
+
+def successors():
+    chains = [[*f"\n{REPLY}".encode(), IM_END], [*f"~{ESCAPES}".encode(), IM_END], (LOOP + LOOP[0]).encode()]
+    pairs = [pair for chain in chains for pair in pairwise(chain)]
+    assert len(dict(pairs)) == len(pairs), "a byte can have only one successor"
+    return pairs
+
+
+def tensors():
+    generator = random.Random(1)
+    embedding = [generator.choices((-1.0, 1.0), k=WIDTH) for _ in range(VOCABULARY)]
+    head = [[0.0] * WIDTH for _ in range(VOCABULARY)]
+    for token, successor in successors():
+        head[successor] = [a + b for a, b in zip(head[successor], embedding[token], strict=True)]
+
+    def table(rows):
+        return Tensor((WIDTH, len(rows)), [value for row in rows for value in row])
+
+    norms = ["output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"]
+    matrices = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+    return {
+        "token_embd.weight": table(embedding),
+        "output.weight": table(head),
+        **{f"{name}.weight": Tensor((WIDTH,), [1.0] * WIDTH) for name in norms},
+        **{f"blk.0.{name}.weight": table([[0.0] * WIDTH] * WIDTH) for name in matrices},
+    }
+
+
+def pack_string(text):
+    return struct.pack("<Q", len(text.encode())) + text.encode()
+
+
+def pack_value(value):
+    """The GGUF type and the bytes of a value."""
+    if isinstance(value, str):
+        return 8, pack_string(value)
+    if isinstance(value, list):
+        kind = 8 if isinstance(value[0], str) else 5
+        return 9, struct.pack("<IQ", kind, len(value)) + b"".join(pack_value(item)[1] for item in value)
+    kind, code = {int: (4, "<I"), float: (6, "<f"), bool: (7, "<?")}[type(value)]
+    return kind, struct.pack(code, value)
+
+
+def padded(data):
+    return data + bytes(-len(data) % ALIGNMENT)
+
+
+def write(path, keys, weights):
+    header = struct.pack("<4sIQQ", b"GGUF", 3, len(weights), len(keys))
+    for key, value in keys.items():
+        kind, packed = pack_value(value)
+        header += pack_string(key) + struct.pack("<I", kind) + packed
+    data = b""
+    for name, tensor in weights.items():
+        rank = len(tensor.shape)
+        header += pack_string(name) + struct.pack(f"<I{rank}QIQ", rank, *tensor.shape, tensor.kind, len(data))
+        data += padded(struct.pack(f"<{len(tensor.values)}f", *tensor.values))
+    path.write_bytes(padded(header) + data)
+    return path

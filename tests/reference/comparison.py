@@ -1,0 +1,41 @@
+"""Logits from the program and from transformers, and the error between them."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+PROGRAM = Path(os.environ.get("LOCKSTEP", Path(__file__).parents[2] / "build" / "lockstep")).resolve()
+POSITIONS = 256
+FLOAT_TOLERANCE = 0.01
+
+
+def lockstep(*arguments):
+    done = subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode()
+
+
+def our_logits(model, ids, *options):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "logits.npy"
+        lockstep("logits", model, "--ids", ",".join(map(str, ids)), "--out", path, *options)
+        return np.load(path).astype(np.float64)
+
+
+def their_logits(model, ids):
+    with torch.no_grad():
+        return model.eval()(torch.tensor([ids])).logits[0].double().numpy()
+
+
+def errors(got, want):
+    """|got - want| / |want| in the L2 norm, for each position. Take .max(), which a NaN does not pass."""
+    assert got.shape == want.shape
+    return np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
+
+
+def summary(each):
+    return f"worst error {each.max():.3%}, median {np.median(each):.3%}"
