@@ -34,6 +34,10 @@ typedef enum {
     LS_LAYOUTS
 } ls_layout;
 
+/* For code that is written once and compiled for each layout. */
+#define LS_EACH_LAYOUT(X)                                                                                              \
+    X(LS_LAYOUT_TERNARY) X(LS_LAYOUT_Q4) X(LS_LAYOUT_Q8) X(LS_LAYOUT_F16) X(LS_LAYOUT_BF16) X(LS_LAYOUT_F32)
+
 LS_CONSTANT bool ls_layout_is_float(ls_layout l) { return l >= LS_LAYOUT_F16; }
 LS_CONSTANT bool ls_layout_has_block_scales(ls_layout l) { return l == LS_LAYOUT_Q4 || l == LS_LAYOUT_Q8; }
 

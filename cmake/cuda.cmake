@@ -1,0 +1,32 @@
+# Adds the CUDA back end if nvcc is there. Its runtime is linked statically and opens the driver only when asked, so
+# the program starts on a machine without one.
+set(LOCKSTEP_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPUs to compile for; newer ones compile the PTX of the last")
+
+if(NOT LOCKSTEP_CUDA)
+    message(NOTICE "Building without CUDA, as asked.")
+    return()
+endif()
+
+find_program(NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
+if(NOT NVCC AND NOT CMAKE_CUDA_COMPILER)
+    message(NOTICE "Building without CUDA: nvcc was not found. To use an NVIDIA GPU, install the CUDA toolkit.")
+    return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_COMPILER ${NVCC})
+endif()
+set(CMAKE_CUDA_ARCHITECTURES ${LOCKSTEP_CUDA_ARCHITECTURES})
+set(CMAKE_CUDA_STANDARD 17)
+enable_language(CUDA)
+
+# The first four are the numerics contract.
+set(cuda_flags --fmad=false --ftz=true --prec-div=true --prec-sqrt=true -Xcompiler=-Wall,-Wextra,-ffp-contract=off)
+if(LOCKSTEP_WERROR)
+    list(APPEND cuda_flags --Werror=all-warnings)
+endif()
+
+sources_in(cuda_sources src/backend/cuda)
+target_sources(lockstep_kernels PRIVATE ${cuda_sources})
+target_compile_options(lockstep_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
+target_compile_definitions(lockstep_kernels PRIVATE LS_WITH_CUDA)

@@ -1,0 +1,66 @@
+/* The one table through which the layers above reach a device. */
+#ifndef LS_BACKEND_BACKEND_H
+#define LS_BACKEND_BACKEND_H
+
+#include "backend/plan.h"
+
+#include <lockstep/base.h>
+
+typedef struct ls_backend ls_backend;
+
+/* A device has no state, so this is passed by value. */
+typedef struct {
+    const ls_backend *backend;
+    unsigned index; /* among its back end's */
+} ls_device;
+
+typedef struct {
+    void *data;
+    size_t bytes;
+} ls_memory;
+
+/* A back end's state for running one plan: its threads or stream, scratch memory and page tables. */
+typedef struct ls_executor ls_executor;
+
+struct ls_backend {
+    const char *name;
+
+    /* Describes a device, best first. For the first index past the last, returns false and says in
+     * info->description why there are no more. */
+    bool (*describe)(unsigned index, ls_device_info *info);
+
+    /* Memory comes zeroed. `release` accepts memory whose data is NULL. */
+    ls_status (*allocate)(unsigned index, size_t bytes, ls_memory *out, ls_error *err);
+    void (*release)(unsigned index, ls_memory memory);
+    /* Moves memory from ls_pages_alloc to the device. The host's is gone afterward, even on failure. */
+    ls_status (*adopt)(unsigned index, ls_memory host, ls_memory *out, ls_error *err);
+    ls_status (*read)(unsigned index, void *host, const void *data, size_t bytes, ls_error *err);
+
+    /* The cache's size for LS_CHUNK tokens of one KV head. Its layout is the back end's own. */
+    size_t (*chunk_bytes)(size_t head_size);
+
+    /* The plan must outlive the executor. After a failed open, *out is still to be closed. */
+    ls_status (*open)(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err);
+    void (*close)(ls_executor *executor);
+    ls_status (*map_page)(ls_executor *executor, size_t sequence, size_t page, void *data, ls_error *err);
+    /* Runs operations [begin, end) and waits for them. The caller is in the contract's floating-point environment. */
+    ls_status (*run)(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err);
+};
+
+extern const ls_backend ls_backend_cpu, ls_backend_cuda;
+
+/* `name` is one from ls_device_list, a back end's name for its best device, or NULL for the fastest of all. */
+ls_status ls_device_find(const char *name, ls_device *out, ls_error *err);
+
+/* Allocations that are released together. Start from {device}. */
+typedef struct {
+    ls_device device;
+    ls_memory *blocks;
+    size_t count;
+} ls_arena;
+
+ls_status ls_arena_allocate(ls_arena *arena, size_t bytes, void **out, ls_error *err);
+ls_status ls_arena_adopt(ls_arena *arena, ls_memory host, void **out, ls_error *err);
+void ls_arena_release(ls_arena *arena);
+
+#endif

@@ -1,0 +1,179 @@
+/* Vectors of 16 lanes on AVX2, as two registers. simd/simd.h says what the operations mean. */
+#ifndef LS_BACKEND_CPU_AVX2_VECTOR_H
+#define LS_BACKEND_CPU_AVX2_VECTOR_H
+
+#include "base/maths.h"
+
+#include <immintrin.h>
+
+#define LS_ISA(name) name##_avx2
+
+/* Register tiles, for 16 registers. */
+enum {
+    LS_TILE_PANELS = 1,
+    LS_TILE_TOKENS = 4,
+    LS_FLOAT_TILE_TOKENS = 6,
+    LS_LONE_TOKEN_PANELS = 2,
+    LS_ATTENTION_PANELS = 1
+};
+
+typedef struct {
+    __m256 low, high;
+} ls_vf;
+typedef struct {
+    __m256i low, high;
+} ls_vi;
+
+#define HALVES1(type, op, a) ((type){op((a).low), op((a).high)})
+#define HALVES2(type, op, a, b) ((type){op((a).low, (b).low), op((a).high, (b).high)})
+
+LS_INLINE ls_vf ls_vf_splat(float x) { return (ls_vf){_mm256_set1_ps(x), _mm256_set1_ps(x)}; }
+LS_INLINE ls_vi ls_vi_splat(int32_t x) { return (ls_vi){_mm256_set1_epi32(x), _mm256_set1_epi32(x)}; }
+LS_INLINE ls_vi ls_vf_bits(ls_vf a) { return HALVES1(ls_vi, _mm256_castps_si256, a); }
+LS_INLINE ls_vf ls_vf_from_bits(ls_vi a) { return HALVES1(ls_vf, _mm256_castsi256_ps, a); }
+LS_INLINE ls_vf ls_vf_from_int(ls_vi a) { return HALVES1(ls_vf, _mm256_cvtepi32_ps, a); }
+LS_INLINE ls_vi ls_vf_round(ls_vf a) { return HALVES1(ls_vi, _mm256_cvtps_epi32, a); }
+LS_INLINE ls_vi ls_vf_truncate(ls_vf a) { return HALVES1(ls_vi, _mm256_cvttps_epi32, a); }
+
+LS_INLINE ls_vf ls_vf_add(ls_vf a, ls_vf b) { return HALVES2(ls_vf, _mm256_add_ps, a, b); }
+LS_INLINE ls_vf ls_vf_sub(ls_vf a, ls_vf b) { return HALVES2(ls_vf, _mm256_sub_ps, a, b); }
+LS_INLINE ls_vf ls_vf_mul(ls_vf a, ls_vf b) { return HALVES2(ls_vf, _mm256_mul_ps, a, b); }
+LS_INLINE ls_vf ls_vf_div(ls_vf a, ls_vf b) { return HALVES2(ls_vf, _mm256_div_ps, a, b); }
+LS_INLINE ls_vf ls_vf_max(ls_vf a, ls_vf b) { return HALVES2(ls_vf, _mm256_max_ps, a, b); }
+LS_INLINE ls_vi ls_vi_add(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_add_epi32, a, b); }
+LS_INLINE ls_vi ls_vi_and(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_and_si256, a, b); }
+LS_INLINE ls_vi ls_vi_xor(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_xor_si256, a, b); }
+LS_INLINE ls_vi ls_vi_max(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_max_epi32, a, b); }
+
+LS_INLINE ls_vf ls_vf_fma(ls_vf a, ls_vf b, ls_vf c) {
+    return (ls_vf){_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
+}
+
+LS_INLINE ls_vi ls_vi_left(ls_vi a, int n) {
+    return (ls_vi){_mm256_slli_epi32(a.low, n), _mm256_slli_epi32(a.high, n)};
+}
+LS_INLINE ls_vi ls_vi_right(ls_vi a, int n) {
+    return (ls_vi){_mm256_srli_epi32(a.low, n), _mm256_srli_epi32(a.high, n)};
+}
+
+/* ---- Masks ---- */
+
+typedef ls_vf ls_mask;
+
+LS_INLINE ls_mask ls_mask_first(size_t n) {
+    const ls_vi lanes = {_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), _mm256_setr_epi32(8, 9, 10, 11, 12, 13, 14, 15)};
+    const ls_vi count = ls_vi_splat(n < 16 ? (int32_t)n : 16);
+    return ls_vf_from_bits(HALVES2(ls_vi, _mm256_cmpgt_epi32, count, lanes));
+}
+
+LS_INLINE ls_mask ls_vf_less(ls_vf a, ls_vf b) {
+    return (ls_mask){_mm256_cmp_ps(a.low, b.low, _CMP_LT_OQ), _mm256_cmp_ps(a.high, b.high, _CMP_LT_OQ)};
+}
+
+LS_INLINE ls_vf ls_vf_select(ls_mask m, ls_vf a, ls_vf b) {
+    return (ls_vf){_mm256_blendv_ps(b.low, a.low, m.low), _mm256_blendv_ps(b.high, a.high, m.high)};
+}
+
+/* ---- Memory ---- */
+
+LS_INLINE ls_vi ls_vi_load(const void *p) {
+    return (ls_vi){_mm256_loadu_si256((const __m256i *)p), _mm256_loadu_si256((const __m256i *)p + 1)};
+}
+
+LS_INLINE ls_vi ls_vi_load_splat(const void *p) {
+    const __m256i word = _mm256_castps_si256(_mm256_broadcast_ss((const float *)p));
+    return (ls_vi){word, word};
+}
+
+LS_INLINE void ls_vi_store(void *p, ls_vi a) {
+    _mm256_storeu_si256((__m256i *)p, a.low);
+    _mm256_storeu_si256((__m256i *)p + 1, a.high);
+}
+
+LS_INLINE ls_vf ls_vf_load_part(const float *p, size_t n) {
+    const ls_vi m = ls_vf_bits(ls_mask_first(n));
+    return (ls_vf){_mm256_maskload_ps(p, m.low), _mm256_maskload_ps(p + 8, m.high)};
+}
+
+LS_INLINE void ls_vf_store_part(float *p, size_t n, ls_vf a) {
+    const ls_vi m = ls_vf_bits(ls_mask_first(n));
+    _mm256_maskstore_ps(p, m.low, a.low);
+    _mm256_maskstore_ps(p + 8, m.high, a.high);
+}
+
+LS_INLINE ls_vf ls_vf_load_f16(const void *p) {
+    const __m128i *halves = p;
+    return (ls_vf){_mm256_cvtph_ps(_mm_loadu_si128(halves)), _mm256_cvtph_ps(_mm_loadu_si128(halves + 1))};
+}
+
+LS_INLINE ls_vi ls_vi_load_u16(const void *p) {
+    const __m128i *halves = p;
+    return (ls_vi){_mm256_cvtepu16_epi32(_mm_loadu_si128(halves)), _mm256_cvtepu16_epi32(_mm_loadu_si128(halves + 1))};
+}
+
+/* The instructions that pack and shuffle work on each 128 bits apart; this puts their quarters back in order. */
+LS_INLINE __m256i in_order(__m256i a) { return _mm256_permute4x64_epi64(a, _MM_SHUFFLE(3, 1, 2, 0)); }
+
+LS_INLINE void ls_vi_store_i16(int16_t *p, ls_vi a) {
+    _mm256_storeu_si256((__m256i *)p, in_order(_mm256_packs_epi32(a.low, a.high)));
+}
+
+LS_INLINE void ls_vi_store_i8(int8_t *p, ls_vi a) {
+    const __m256i words = in_order(_mm256_packs_epi32(a.low, a.high));
+    _mm_storeu_si128((__m128i *)p, _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+}
+
+/* ---- Across lanes ---- */
+
+#define PICK(a, order) _mm256_castsi256_ps(in_order(_mm256_castps_si256(_mm256_shuffle_ps((a).low, (a).high, order))))
+LS_INLINE ls_vf ls_vf_evens(ls_vf a, ls_vf b) { return (ls_vf){PICK(a, 0x88), PICK(b, 0x88)}; }
+LS_INLINE ls_vf ls_vf_odds(ls_vf a, ls_vf b) { return (ls_vf){PICK(a, 0xDD), PICK(b, 0xDD)}; }
+
+#define FOLD(op, x)                                                                                                    \
+    (x) = op(x, _mm256_permute2x128_si256(x, x, 1));                                                                   \
+    (x) = op(x, _mm256_shuffle_epi32(x, _MM_SHUFFLE(1, 0, 3, 2)));                                                     \
+    (x) = op(x, _mm256_shuffle_epi32(x, _MM_SHUFFLE(2, 3, 0, 1)))
+
+LS_INLINE int32_t ls_vi_total(ls_vi a) {
+    __m256i x = _mm256_add_epi32(a.low, a.high);
+    FOLD(_mm256_add_epi32, x);
+    return _mm256_cvtsi256_si32(x);
+}
+
+LS_INLINE int32_t ls_vi_largest(ls_vi a) {
+    __m256i x = _mm256_max_epi32(a.low, a.high);
+    FOLD(_mm256_max_epi32, x);
+    return _mm256_cvtsi256_si32(x);
+}
+
+/* ---- Integer dots ---- */
+
+/* Integer sums may be regrouped, and a compiler that does so here runs out of registers. */
+LS_INLINE ls_vi pinned(ls_vi a) {
+    __asm__("" : "+x"(a.low), "+x"(a.high));
+    return a;
+}
+
+LS_INLINE ls_vi ls_dot_i16(ls_vi sum, ls_vi a, ls_vi b) {
+    return pinned(ls_vi_add(sum, HALVES2(ls_vi, _mm256_madd_epi16, a, b)));
+}
+
+/* Byte products are summed in 16 bits, which hold a block of 4-bit codes: 8 * 2 * 15 * 127 < 2^15. */
+enum { LS_DOT_BITS = 4 };
+
+LS_INLINE ls_vi ls_dots_begin(ls_vi sum) {
+    (void)sum;
+    return ls_vi_splat(0);
+}
+
+LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
+    const ls_vi products = HALVES2(ls_vi, _mm256_maddubs_epi16, codes, inputs);
+    return pinned(HALVES2(ls_vi, _mm256_add_epi16, dots, products));
+}
+
+LS_INLINE ls_vi ls_dots_end(ls_vi sum, ls_vi dots, int shift) {
+    const ls_vi factor = ls_vi_splat(0x00010001 << shift);
+    return ls_vi_add(sum, HALVES2(ls_vi, _mm256_madd_epi16, dots, factor));
+}
+
+#endif

@@ -1,0 +1,99 @@
+/* Vectors of 16 lanes on AVX-512 with VNNI. simd/simd.h says what the operations mean. */
+#ifndef LS_BACKEND_CPU_AVX512_VECTOR_H
+#define LS_BACKEND_CPU_AVX512_VECTOR_H
+
+#include "base/maths.h"
+
+#include <immintrin.h>
+
+#define LS_ISA(name) name##_avx512
+
+/* Register tiles, for 32 registers. */
+enum {
+    LS_TILE_PANELS = 4,
+    LS_TILE_TOKENS = 4,
+    LS_FLOAT_TILE_TOKENS = 6,
+    LS_LONE_TOKEN_PANELS = 4,
+    LS_ATTENTION_PANELS = 4
+};
+
+typedef __m512 ls_vf;
+typedef __m512i ls_vi;
+
+LS_INLINE ls_vf ls_vf_splat(float x) { return _mm512_set1_ps(x); }
+LS_INLINE ls_vi ls_vi_splat(int32_t x) { return _mm512_set1_epi32(x); }
+LS_INLINE ls_vi ls_vf_bits(ls_vf a) { return _mm512_castps_si512(a); }
+LS_INLINE ls_vf ls_vf_from_bits(ls_vi a) { return _mm512_castsi512_ps(a); }
+LS_INLINE ls_vf ls_vf_from_int(ls_vi a) { return _mm512_cvtepi32_ps(a); }
+LS_INLINE ls_vi ls_vf_round(ls_vf a) { return _mm512_cvtps_epi32(a); }
+LS_INLINE ls_vi ls_vf_truncate(ls_vf a) { return _mm512_cvttps_epi32(a); }
+
+LS_INLINE ls_vf ls_vf_add(ls_vf a, ls_vf b) { return _mm512_add_ps(a, b); }
+LS_INLINE ls_vf ls_vf_sub(ls_vf a, ls_vf b) { return _mm512_sub_ps(a, b); }
+LS_INLINE ls_vf ls_vf_mul(ls_vf a, ls_vf b) { return _mm512_mul_ps(a, b); }
+LS_INLINE ls_vf ls_vf_div(ls_vf a, ls_vf b) { return _mm512_div_ps(a, b); }
+LS_INLINE ls_vf ls_vf_max(ls_vf a, ls_vf b) { return _mm512_max_ps(a, b); }
+LS_INLINE ls_vf ls_vf_fma(ls_vf a, ls_vf b, ls_vf c) { return _mm512_fmadd_ps(a, b, c); }
+LS_INLINE ls_vi ls_vi_add(ls_vi a, ls_vi b) { return _mm512_add_epi32(a, b); }
+LS_INLINE ls_vi ls_vi_and(ls_vi a, ls_vi b) { return _mm512_and_si512(a, b); }
+LS_INLINE ls_vi ls_vi_xor(ls_vi a, ls_vi b) { return _mm512_xor_si512(a, b); }
+LS_INLINE ls_vi ls_vi_max(ls_vi a, ls_vi b) { return _mm512_max_epi32(a, b); }
+LS_INLINE ls_vi ls_vi_left(ls_vi a, int n) { return _mm512_slli_epi32(a, (unsigned)n); }
+LS_INLINE ls_vi ls_vi_right(ls_vi a, int n) { return _mm512_srli_epi32(a, (unsigned)n); }
+
+/* ---- Masks ---- */
+
+typedef __mmask16 ls_mask;
+
+LS_INLINE ls_mask ls_mask_first(size_t n) { return (ls_mask)(n < 16 ? (1U << n) - 1 : 0xFFFF); }
+LS_INLINE ls_mask ls_vf_less(ls_vf a, ls_vf b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
+LS_INLINE ls_vf ls_vf_select(ls_mask m, ls_vf a, ls_vf b) { return _mm512_mask_blend_ps(m, b, a); }
+
+/* ---- Memory ---- */
+
+LS_INLINE ls_vi ls_vi_load(const void *p) { return _mm512_loadu_si512(p); }
+LS_INLINE ls_vi ls_vi_load_splat(const void *p) { return _mm512_broadcastd_epi32(_mm_loadu_si32(p)); }
+LS_INLINE void ls_vi_store(void *p, ls_vi a) { _mm512_storeu_si512(p, a); }
+LS_INLINE ls_vf ls_vf_load_part(const float *p, size_t n) { return _mm512_maskz_loadu_ps(ls_mask_first(n), p); }
+LS_INLINE void ls_vf_store_part(float *p, size_t n, ls_vf a) { _mm512_mask_storeu_ps(p, ls_mask_first(n), a); }
+LS_INLINE ls_vf ls_vf_load_f16(const void *p) { return _mm512_cvtph_ps(_mm256_loadu_si256(p)); }
+LS_INLINE ls_vi ls_vi_load_u16(const void *p) { return _mm512_cvtepu16_epi32(_mm256_loadu_si256(p)); }
+LS_INLINE void ls_vi_store_i16(int16_t *p, ls_vi a) { _mm256_storeu_si256((__m256i *)p, _mm512_cvtepi32_epi16(a)); }
+LS_INLINE void ls_vi_store_i8(int8_t *p, ls_vi a) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8(a)); }
+
+/* ---- Across lanes ---- */
+
+LS_INLINE ls_vf ls_vf_evens(ls_vf a, ls_vf b) {
+    return _mm512_permutex2var_ps(a, _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30), b);
+}
+
+LS_INLINE ls_vf ls_vf_odds(ls_vf a, ls_vf b) {
+    return _mm512_permutex2var_ps(a, _mm512_setr_epi32(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31), b);
+}
+
+LS_INLINE int32_t ls_vi_total(ls_vi a) { return _mm512_reduce_add_epi32(a); }
+LS_INLINE int32_t ls_vi_largest(ls_vi a) { return _mm512_reduce_max_epi32(a); }
+
+/* ---- Integer dots. As assembly, because around their intrinsics GCC copies each sum to another register and back. */
+
+LS_INLINE ls_vi ls_dot_i16(ls_vi sum, ls_vi a, ls_vi b) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
+enum { LS_DOT_BITS = 8 };
+
+LS_INLINE ls_vi ls_dots_begin(ls_vi sum) { return sum; }
+
+LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(dots) : "v"(codes), "v"(inputs));
+    return dots;
+}
+
+LS_INLINE ls_vi ls_dots_end(ls_vi sum, ls_vi dots, int shift) {
+    (void)sum;
+    (void)shift;
+    return dots;
+}
+
+#endif

@@ -1,0 +1,53 @@
+#include "backend/backend.h"
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <stdio.h>
+
+#ifndef LS_WITH_CUDA
+static bool describe_no_cuda(unsigned index, ls_device_info *info) {
+    (void)index;
+    snprintf(info->description, sizeof info->description, "this build has no CUDA back end, which needs nvcc");
+    return false;
+}
+
+const ls_backend ls_backend_cuda = {.name = "cuda", .describe = describe_no_cuda};
+#endif
+
+/* Slowest first. */
+static const ls_backend *const backends[] = {&ls_backend_cpu, &ls_backend_cuda};
+
+size_t ls_device_list(ls_device_info *devices, size_t capacity) {
+    ls_device_info info, alias = {.name = "cpu"};
+    ls_backend_cpu.describe(0, &info);
+    snprintf(alias.description, sizeof alias.description, "the same as %s, with %u threads", info.name,
+             ls_default_threads());
+    if (capacity) devices[0] = alias;
+    size_t count = 1;
+    for (size_t b = 0; b < LS_COUNT(backends); b++)
+        for (unsigned i = 0; backends[b]->describe(i, &info); i++, count++)
+            if (count < capacity) devices[count] = info;
+    return count;
+}
+
+static ls_status find_in(const ls_backend *backend, const char *name, ls_device *out, ls_error *err) {
+    ls_device_info info;
+    for (*out = (ls_device){backend, 0}; backend->describe(out->index, &info); out->index++)
+        if (strcmp(name, info.name) == 0 || strcmp(name, backend->name) == 0) return LS_OK;
+    return ls_fail(err, LS_ERR_DEVICE, "device '%s' is absent: %s; choose one that `lockstep devices` lists", name,
+                   info.description);
+}
+
+ls_status ls_device_find(const char *name, ls_device *out, ls_error *err) {
+    for (size_t b = LS_COUNT(backends); b-- > 0;) {
+        const ls_backend *backend = backends[b];
+        if (!name) {
+            if (find_in(backend, backend->name, out, NULL) == LS_OK) return LS_OK;
+        } else if (strcspn(name, ":") == strlen(backend->name) &&
+                   !strncmp(name, backend->name, strlen(backend->name))) {
+            return find_in(backend, name, out, err);
+        }
+    }
+    return ls_fail(err, LS_ERR_DEVICE, "there is no device '%s'; choose one that `lockstep devices` lists",
+                   name ? name : "cpu");
+}

@@ -1,0 +1,144 @@
+/* A context's life, and one forward pass. */
+#include "engine/context.h"
+
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/options.h"
+
+enum { DEFAULT_BATCH = 512, MAX_BATCH = 16384, MAX_SEQUENCES = 4096 };
+
+static const ls_context_options defaults = {.size = sizeof defaults, .batch = DEFAULT_BATCH, .sequences = 1};
+
+void ls_context_options_init_sized(ls_context_options *options, size_t size) {
+    ls_options_init(options, size, &defaults, sizeof defaults);
+}
+
+static ls_status check_options(ls_context_options *o, const ls_config *config, ls_error *err) {
+    if (o->context_length == 0) o->context_length = config->context_length;
+    if (o->context_length > config->context_length)
+        return ls_fail(err, LS_ERR_CONTEXT,
+                       "a context of %zu tokens is longer than this model's %u; ask for at most that",
+                       o->context_length, config->context_length);
+    if (o->batch < 1 || o->batch > MAX_BATCH)
+        return ls_fail(err, LS_ERR_ARGUMENT, "a batch of %zu tokens is out of range; use 1 to %d", o->batch, MAX_BATCH);
+    if (o->sequences < 1 || o->sequences > MAX_SEQUENCES)
+        return ls_fail(err, LS_ERR_ARGUMENT, "%zu sequences are out of range; use 1 to %d", o->sequences,
+                       MAX_SEQUENCES);
+    return LS_OK;
+}
+
+static ls_status allocate_host_arrays(ls_context *c, ls_error *err) {
+    const size_t rows = c->plan.max_rows;
+    size_t widest = 0;
+    for (size_t i = 0; i < c->plan.count && c->options.trace; i++) widest = LS_MAX(widest, c->plan.ops[i].dst.width);
+    c->sequences = ls_calloc(c->options.sequences, sizeof *c->sequences);
+    c->batch.rows = ls_calloc(rows, sizeof *c->batch.rows);
+    c->batch.outputs = ls_calloc(rows, sizeof *c->batch.outputs);
+    c->batch.draws = ls_calloc(rows, sizeof *c->batch.draws);
+    c->batch.drawn = ls_calloc(rows, sizeof *c->batch.drawn);
+    c->destinations = ls_calloc(rows, sizeof *c->destinations);
+    c->traced = ls_calloc(rows * widest, sizeof *c->traced);
+    const bool all = c->sequences && c->batch.rows && c->batch.outputs && c->batch.draws && c->batch.drawn &&
+                     c->destinations && c->traced;
+    return all ? LS_OK : ls_out_of_memory(err);
+}
+
+static ls_status build(ls_context *c, const ls_context_options *given, ls_error *err) {
+    const ls_model *model = c->model;
+    const ls_device device = c->memory.device;
+    ls_context_options *o = &c->options;
+    LS_TRY(ls_options_read(o, sizeof *o, given, "ls_context_options", err));
+    LS_TRY(check_options(o, &model->config, err));
+    c->plan = (ls_plan){.max_rows = LS_MIN(o->batch, o->context_length * o->sequences),
+                        .sequences = o->sequences,
+                        .max_pages = LS_CEIL_DIV(o->context_length, LS_CHUNK)};
+    ls_pass pass = {.plan = &c->plan, .memory = &c->memory, .config = &model->config, .layer = LS_NO_LAYER, .err = err};
+    model->architecture->forward(&pass, &model->config, model->weights);
+    LS_TRY(pass.status);
+    c->logits = pass.logits;
+    LS_TRY(allocate_host_arrays(c, err));
+    LS_TRY(device.backend->open(device.index, &c->plan, o->threads, &c->executor, err));
+    return ls_cache_open(&c->cache, device, c->executor, &c->plan, pass.page_bytes, err);
+}
+
+ls_status ls_context_open(const ls_model *model, const ls_context_options *options, ls_context **out, ls_error *err) {
+    if (out) *out = NULL;
+    if (!model || !out)
+        return ls_fail(err, LS_ERR_ARGUMENT, "ls_context_open needs a model and a place for the context");
+    ls_context *context = ls_calloc(1, sizeof *context);
+    if (!context) return ls_out_of_memory(err);
+    context->model = model;
+    context->options = defaults;
+    context->memory.device = model->memory.device;
+    const ls_environment caller = ls_environment_enter();
+    const ls_status status = build(context, options, err);
+    ls_environment_leave(caller);
+    if (status == LS_OK)
+        *out = context;
+    else
+        ls_context_close(context);
+    return status;
+}
+
+void ls_context_close(ls_context *c) {
+    if (!c) return;
+    c->memory.device.backend->close(c->executor);
+    ls_cache_close(&c->cache);
+    ls_arena_release(&c->memory);
+    ls_free(c->plan.ops);
+    ls_free(c->sequences);
+    ls_free(c->batch.rows);
+    ls_free(c->batch.outputs);
+    ls_free(c->batch.draws);
+    ls_free(c->batch.drawn);
+    ls_free(c->destinations);
+    ls_free(c->traced);
+    ls_free(c);
+}
+
+size_t ls_context_capacity(const ls_context *context) { return context->options.context_length; }
+
+size_t ls_context_length(const ls_context *context, size_t sequence) {
+    return sequence < context->options.sequences ? context->sequences[sequence].length : 0;
+}
+
+void ls_context_truncate(ls_context *context, size_t sequence, size_t length) {
+    if (length < ls_context_length(context, sequence)) context->sequences[sequence].length = length;
+}
+
+static ls_status read_row(const ls_context *c, float *out, ls_rows rows, size_t row, ls_error *err) {
+    const ls_device device = c->memory.device;
+    return device.backend->read(device.index, out, rows.data + row * rows.stride, rows.width * sizeof *out, err);
+}
+
+static ls_status run_traced(ls_context *c, ls_error *err) {
+    for (size_t i = 0; i < c->plan.count; i++) {
+        const ls_op *op = &c->plan.ops[i];
+        const size_t rows = ls_op_rows(op, &c->batch), width = op->dst.width;
+        LS_TRY(c->memory.device.backend->run(c->executor, &c->batch, i, i + 1, err));
+        if (!rows || !width) continue;
+        for (size_t r = 0; r < rows; r++) LS_TRY(read_row(c, c->traced + r * width, op->dst, r, err));
+        c->options.trace(c->options.trace_user, i, op->name, c->traced, rows, width);
+    }
+    return LS_OK;
+}
+
+ls_status ls_context_run_batch(ls_context *c, ls_error *err) {
+    ls_batch *batch = &c->batch;
+    LS_TRY(c->options.trace ? run_traced(c, err)
+                            : c->memory.device.backend->run(c->executor, batch, 0, c->plan.count, err));
+    for (size_t i = 0; i < batch->output_count; i++)
+        if (c->destinations[i].logits) LS_TRY(read_row(c, c->destinations[i].logits, c->logits, i, err));
+    for (size_t i = 0; i < batch->draw_count; i++) {
+        const uint32_t output = batch->draws[i].output;
+        if (batch->drawn[i] == LS_NO_TOKEN)
+            return ls_fail(
+                err, LS_ERR_NUMERIC,
+                "the logits at position %u are not finite; the weights may be damaged, so get the model again",
+                batch->rows[batch->outputs[output]].position);
+        *c->destinations[output].token = batch->drawn[i];
+    }
+    batch->row_count = batch->output_count = batch->draw_count = 0;
+    return LS_OK;
+}

@@ -1,0 +1,56 @@
+/* Taking weights from a source: each is checked against its expected shape, packed, and moved to the device.
+ * The binder remembers its first failure and then does nothing, so an architecture's code needs no checks. */
+#ifndef LS_MODEL_BIND_H
+#define LS_MODEL_BIND_H
+
+#include "backend/backend.h"
+#include "format/pack.h"
+#include "load/source.h"
+
+enum { LS_NO_LAYER = -1, LS_MAX_FORMATS = 32 };
+
+typedef struct {
+    const char *name;
+    uint64_t bytes;
+} ls_format_share;
+
+typedef struct {
+    const char *path;
+    ls_source *source;
+    ls_arena *memory;
+    ls_pool *pool;
+    const ls_format *quant;
+    int layer; /* names are within this layer, or LS_NO_LAYER */
+    ls_status status;
+    ls_error *err;
+
+    uint64_t parameters, layer_parameters, bytes_per_token;
+    ls_format_share shares[LS_MAX_FORMATS];
+} ls_binder;
+
+/* Projections of one input. They are one matrix if their layouts agree, as they nearly always do. */
+typedef struct {
+    ls_matrix parts[LS_MAX_PARTS];
+    size_t count;
+} ls_projections;
+
+typedef struct {
+    const char *name; /* GGUF's, without "blk.N." and ".weight" */
+    size_t rows;
+} ls_part;
+
+const float *ls_bind_vector(ls_binder *binder, const char *name, size_t length);
+ls_matrix ls_bind_matrix(ls_binder *binder, const char *name, size_t rows, size_t columns);
+
+/* Projections whose outputs lie side by side. */
+ls_projections ls_bind_stacked(ls_binder *binder, const ls_part *parts, size_t count, size_t columns);
+/* A gate and the projection that it multiplies. */
+ls_projections ls_bind_gated(ls_binder *binder, const char *gate, const char *up, size_t rows, size_t columns);
+
+/* The embedding table and the output head, which may be the same matrix. */
+void ls_bind_vocabulary(ls_binder *binder, const ls_config *config, ls_matrix *embedding, ls_matrix *head);
+
+/* The step of each RoPE pair, for ls_rope_angle. */
+const uint64_t *ls_bind_rope(ls_binder *binder, const ls_config *config);
+
+#endif

@@ -1,0 +1,32 @@
+/* A model on a device, and what an architecture has to supply. */
+#ifndef LS_MODEL_MODEL_H
+#define LS_MODEL_MODEL_H
+
+#include "model/bind.h"
+#include "model/pass.h"
+
+#include <lockstep/model.h>
+
+/* An architecture is one file that defines one of these, and a row in model.c. */
+typedef struct {
+    const char *name;
+    /* Takes its tensors from the source. Returns its weights as one allocation for ls_free, or NULL if memory ran out.
+     */
+    void *(*bind)(ls_binder *binder, const ls_config *config);
+    /* Writes its forward pass, from tokens to ls_pass_logits. */
+    void (*forward)(ls_pass *pass, const ls_config *config, const void *weights);
+} ls_architecture;
+
+extern const ls_architecture ls_architecture_llama, ls_architecture_bitnet;
+
+struct ls_model {
+    const ls_architecture *architecture;
+    ls_config config;
+    void *weights;
+    ls_arena memory;
+    ls_model_info info;
+    ls_device_info device;
+    char formats[128];
+};
+
+#endif

@@ -1,0 +1,81 @@
+#include "model/pass.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <stdio.h>
+
+enum { ROW_ALIGNMENT = 16 }; /* floats: every row starts a cache line */
+
+static void append(ls_pass *pass, const char *name, ls_op op) {
+    if (pass->status != LS_OK) return;
+    ls_op *ops = ls_realloc(pass->plan->ops, pass->plan->count + 1, sizeof *ops);
+    if (!ops) {
+        pass->status = ls_out_of_memory(pass->err);
+        return;
+    }
+    if (pass->layer == LS_NO_LAYER)
+        snprintf(op.name, sizeof op.name, "%s", name);
+    else
+        snprintf(op.name, sizeof op.name, "blk.%d.%s", pass->layer, name);
+    op.selected = pass->selected;
+    ops[pass->plan->count++] = op;
+    pass->plan->ops = ops;
+}
+
+ls_rows ls_pass_rows(ls_pass *pass, size_t width) {
+    const size_t stride = LS_ROUND_UP(width, ROW_ALIGNMENT);
+    void *data = NULL;
+    if (pass->status == LS_OK)
+        pass->status = ls_arena_allocate(pass->memory, pass->plan->max_rows * stride * sizeof(float), &data, pass->err);
+    return (ls_rows){data, width, stride};
+}
+
+void ls_pass_embed(ls_pass *pass, ls_rows dst, const ls_matrix *table) {
+    append(pass, "embedding", (ls_op){.kind = LS_OP_EMBED, .dst = dst, .table = *table});
+}
+
+void ls_pass_angles(ls_pass *pass, ls_rows dst, const uint64_t *steps) {
+    append(pass, "rope_angles", (ls_op){.kind = LS_OP_ANGLES, .dst = dst, .steps = steps});
+}
+
+static void matmul(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_matrix *weights,
+                   ls_epilogue epilogue) {
+    const ls_matmul m = {*weights, x.gain, pass->config->norm_epsilon, epilogue, pass->config->activation};
+    append(pass, name, (ls_op){.kind = LS_OP_MATMUL, .dst = dst, .src = x.rows, .matmul = m});
+}
+
+void ls_pass_project(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_projections *weights) {
+    for (size_t i = 0; i < weights->count && pass->status == LS_OK; i++) {
+        dst.width = weights->parts[i].rows;
+        matmul(pass, name, dst, x, &weights->parts[i], LS_STORE);
+        dst.data += dst.width;
+    }
+}
+
+void ls_pass_gate(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_projections *weights) {
+    matmul(pass, name, dst, x, &weights->parts[0], weights->count == 1 ? LS_GATE_PAIRS : LS_STORE);
+    if (weights->count == 2) matmul(pass, name, dst, x, &weights->parts[1], LS_GATE);
+}
+
+void ls_pass_add(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_matrix *weights) {
+    matmul(pass, name, dst, x, weights, LS_ADD);
+}
+
+void ls_pass_attention(ls_pass *pass, ls_rows dst, ls_rows qkv, ls_rows angles) {
+    const ls_config *c = pass->config;
+    const ls_attention a = {angles,      pass->page_bytes, c->heads,
+                            c->kv_heads, c->head_size,     1.0F / sqrtf((float)c->head_size)};
+    append(pass, "attention", (ls_op){.kind = LS_OP_ATTENTION, .dst = dst, .src = qkv, .attention = a});
+    pass->page_bytes += c->kv_heads * pass->memory->device.backend->chunk_bytes(c->head_size);
+}
+
+void ls_pass_logits(ls_pass *pass, ls_input x, const ls_matrix *head) {
+    const ls_rows wanted = ls_pass_rows(pass, x.rows.width);
+    pass->logits = ls_pass_rows(pass, head->rows);
+    pass->layer = LS_NO_LAYER;
+    pass->selected = true;
+    append(pass, "select", (ls_op){.kind = LS_OP_SELECT, .dst = wanted, .src = x.rows});
+    matmul(pass, "logits", pass->logits, ls_normed(wanted, x.gain), head, LS_STORE);
+    append(pass, "draw", (ls_op){.kind = LS_OP_DRAW, .src = pass->logits});
+}
