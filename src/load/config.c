@@ -51,7 +51,7 @@ ls_status ls_config_check(const ls_config *c, const char *path, ls_error *err) {
     LS_TRY(check_sizes(c, path, err));
     LS_TRY(check_number(c->norm_epsilon, FLT_MIN, "norm epsilon", path, err));
     LS_TRY(check_number(c->rope_base, 1, "RoPE base", path, err));
-    LS_TRY(check_number(c->rope_factor, FLT_MIN, "RoPE scaling factor", path, err));
+    LS_TRY(check_number(c->rope_factor, 1, "RoPE scaling factor", path, err));
     if (c->rope_original_context == 0) return LS_OK;
     LS_TRY(check_number(c->rope_low_factor, FLT_MIN, "RoPE low-frequency factor", path, err));
     return check_number(c->rope_high_factor - c->rope_low_factor, FLT_MIN,
