@@ -1,0 +1,355 @@
+/* Models from Hugging Face folders. */
+#include "base/memory.h"
+#include "support/model_files.h"
+#include "support/source_checks.h"
+
+#include <stdio.h>
+
+#define WEIGHTS "model.safetensors"
+#define INDEX "model.safetensors.index.json"
+#define EMBEDDING "model.embed_tokens.weight"
+#define UP "model.layers.0.mlp.up_proj.weight"
+#define BITNET(settings) "'quantization_config': {'quant_method': 'bitnet'" settings "}"
+#define AUTO ", 'linear_class': 'autobitlinear'"
+#define ONLINE AUTO ", 'quantization_mode': 'online'"
+#define LLAMA3 "'rope_type': 'llama3', 'factor': 32.0, 'low_freq_factor': 1.0, 'high_freq_factor': 4"
+
+static const float table[] = {1, 2, 3, 4, 5, 6};
+static const ls_config llama_defaults = {"llama", 32,      4096,  11008, 32, 32, 128, 32000, 2048,
+                                         1e-6F,   LS_SILU, false, 1e4,   1,  0,  0,   0};
+
+/* JSON is written with single quotes here, to spare the backslashes. */
+static const char *quoted(const char *before, const char *text, const char *after) {
+    static char json[1024];
+    snprintf(json, sizeof json, "%s%s%s", before, text, after);
+    for (char *c = json; (c = strchr(c, '\''));) *c = '"';
+    return json;
+}
+
+/* A llama, unless the settings name another model_type: of two equal keys, the last counts. */
+static void write_config(const char *settings) {
+    model_file_write_text("config.json",
+                          quoted(*settings ? "{'model_type': 'llama', " : "{'model_type': 'llama'", settings, "}"));
+}
+
+static void write_table(const char *file, const char *name) {
+    safetensors_draft draft = {0};
+    safetensors_add(&draft, name, "F32", "[3, 2]", table, sizeof table);
+    safetensors_write(&draft, file);
+}
+
+static void assert_refused(ls_status status, const char *words) {
+    assert_source_refused(model_folder(), status, words);
+}
+
+static void assert_config(const char *settings, ls_config want) {
+    write_config(settings);
+    write_table(WEIGHTS, EMBEDDING);
+    ls_source *source = source_open(model_folder());
+    assert_source_config(source, want);
+    ls_source_close(source);
+}
+
+/* ---- config.json ---- */
+
+static void absent_and_null_settings_take_the_defaults(void **state) {
+    (void)state;
+    assert_config("", llama_defaults);
+    assert_config("'head_dim': null, 'rope_scaling': null, 'quantization_config': null", llama_defaults);
+    assert_config("'sliding_window': 8, 'use_sliding_window': false", llama_defaults);
+    ls_config bitnet = {"bitnet",        30,    2560, 6912, 20, 5, 128, 128256, 2048, 1e-5F,
+                        LS_RELU_SQUARED, false, 5e5,  1,    0,  0, 0};
+    assert_config("'model_type': 'bitnet'", bitnet);
+    bitnet.kv_heads = 20;
+    assert_config("'model_type': 'bitnet', 'num_key_value_heads': null", bitnet);
+}
+
+static void given_settings_are_read(void **state) {
+    (void)state;
+    assert_config("'num_hidden_layers': 3, 'hidden_size': 64, 'intermediate_size': 96, 'num_attention_heads': 4,"
+                  "'num_key_value_heads': 2, 'head_dim': 32, 'vocab_size': 99, 'max_position_embeddings': 512.0,"
+                  "'rms_norm_eps': 1e-05, 'hidden_act': 'relu2', 'tie_word_embeddings': true, 'rope_theta': 100000",
+                  (ls_config){"llama", 3, 64, 96, 4, 2, 32, 99, 512, 1e-5F, LS_RELU_SQUARED, true, 1e5, 1, 0, 0, 0});
+}
+
+static void rope_is_read_in_the_old_and_the_new_form(void **state) {
+    (void)state;
+    ls_config want = llama_defaults;
+    want.rope_base = 5e5;
+    assert_config("'rope_parameters': {'rope_type': 'default', 'rope_theta': 5e5}", want);
+    want.rope_factor = 32;
+    assert_config("'rope_theta': 5e5, 'rope_scaling': {'type': 'linear', 'factor': 32}", want);
+    want.rope_low_factor = 1;
+    want.rope_high_factor = 4;
+    want.rope_original_context = want.context_length;
+    assert_config("'rope_theta': 5e5, 'rope_scaling': {" LLAMA3 "}", want);
+    want.rope_original_context = 256;
+    assert_config("'rope_parameters': {'rope_theta': 5e5, 'original_max_position_embeddings': 256, " LLAMA3 "}", want);
+}
+
+static void settings_that_would_run_wrongly_are_refused(void **state) {
+    (void)state;
+    static const char *const unsupported[][2] = {
+        {"'model_type': 'gemma3'", "model_type is gemma3"},
+        {"'model_type': null", "model_type is missing"},
+        {"'hidden_act': 'gelu'", "hidden_act is gelu"},
+        {"'rope_scaling': {'rope_type': 'yarn', 'factor': 4}", "rope_type is yarn"},
+        {"'rope_scaling': {'factor': 4}", "rope_type is missing"},
+        {"'rope_parameters': {'partial_rotary_factor': 0.5}", "partial_rotary_factor"},
+        {"'rope_parameters': {'full_attention': {}}", "each type of layer"},
+        {"'sliding_window': 512", "sliding_window"},
+        {"'vocab_size': 3000000", "vocabulary is 3000000"},
+        {"'hidden_size': 8", "head size is 0"},
+        {"'quantization_config': {'quant_method': 'gptq'}", "quant_method is gptq"},
+        {BITNET(", 'use_rms_norm': true"), "use_rms_norm"},
+        {BITNET(", 'linear_class': 'other'"), "linear_class is other"},
+        {BITNET(", 'quantization_mode': 'other'"), "quantization_mode is other"},
+        {BITNET(ONLINE ", 'modules_to_not_convert': ['q_proj']"), "modules_to_not_convert"},
+    };
+    static const char *const damaged[][2] = {
+        {"'hidden_size': '64'", "hidden_size must be a whole number"},
+        {"'num_attention_heads': 0", "num_attention_heads cannot be 0"},
+        {"'tie_word_embeddings': 'yes'", "true or false"},
+        {"'rms_norm_eps': 1e300", "norm epsilon"},
+        {"'rope_scaling': 'linear'", "must be an object"},
+        {"'rope_scaling': {'type': 'linear'}", "factor must be given"},
+        {"'rope_scaling': {" LLAMA3 ", 'low_freq_factor': 4}", "frequency factor"},
+    };
+    for (size_t i = 0; i < LS_COUNT(unsupported); i++) {
+        write_config(unsupported[i][0]);
+        assert_refused(LS_ERR_UNSUPPORTED, unsupported[i][1]);
+    }
+    for (size_t i = 0; i < LS_COUNT(damaged); i++) {
+        write_config(damaged[i][0]);
+        assert_refused(LS_ERR_FORMAT, damaged[i][1]);
+    }
+}
+
+/* ---- Tensors ---- */
+
+static void tensors_get_their_gguf_names(void **state) {
+    (void)state;
+    static const char *const names[][2] = {
+        {EMBEDDING, "token_embd.weight"},
+        {"norm.weight", "output_norm.weight"},
+        {"lm_head.weight", "output.weight"},
+        {"model.layers.12.input_layernorm.weight", "blk.12.attn_norm.weight"},
+        {"model.layers.0.post_attention_layernorm.weight", "blk.0.ffn_norm.weight"},
+        {"model.layers.0.self_attn.q_proj.weight", "blk.0.attn_q.weight"},
+        {"model.layers.0.self_attn.k_proj.weight", "blk.0.attn_k.weight"},
+        {"model.layers.0.self_attn.v_proj.weight", "blk.0.attn_v.weight"},
+        {"model.layers.0.self_attn.o_proj.weight", "blk.0.attn_output.weight"},
+        {"model.layers.0.self_attn.attn_sub_norm.weight", "blk.0.attn_sub_norm.weight"},
+        {"model.layers.0.mlp.gate_proj.weight", "blk.0.ffn_gate.weight"},
+        {UP, "blk.0.ffn_up.weight"},
+        {"model.layers.0.mlp.down_proj.weight", "blk.0.ffn_down.weight"},
+        {"model.layers.0.mlp.ffn_sub_norm.weight", "blk.0.ffn_sub_norm.weight"},
+    };
+    safetensors_draft draft = {0};
+    for (size_t i = 0; i < LS_COUNT(names); i++) safetensors_add(&draft, names[i][0], "BF16", "[1]", &i, 2);
+    safetensors_add(&draft, "model.layers.0.self_attn.rotary_emb.inv_freq", "F32", "[1]", NULL, 4);
+    safetensors_add(&draft, "model.layers.0.self_attn.q_proj.bias", "F16", "[1]", NULL, 2);
+    safetensors_write(&draft, WEIGHTS);
+    write_config("'model_type': 'bitnet'");
+
+    ls_source *source = source_open(model_folder());
+    for (size_t i = 0; i < LS_COUNT(names); i++) {
+        const ls_tensor *tensor = source_take(source, names[i][1], &ls_format_bf16, 1, 1);
+        assert_true(tensor->data[0] == i && tensor->interleaved_head == 0);
+    }
+    assert_string_equal(ls_source_untaken(source)->name, "model.layers.0.self_attn.q_proj.bias");
+    source_take(source, ls_source_untaken(source)->name, &ls_format_f16, 1, 1);
+    assert_null(ls_source_untaken(source));
+    ls_source_close(source);
+}
+
+static void assert_only_the_table_loads(void) {
+    ls_source *source = source_open(model_folder());
+    assert_memory_equal(source_take(source, "token_embd.weight", &ls_format_f32, 3, 2)->data, table, sizeof table);
+    assert_null(ls_source_untaken(source));
+    ls_source_close(source);
+}
+
+static void write_table_and_head(const float *head) {
+    safetensors_draft draft = {0};
+    safetensors_add(&draft, EMBEDDING, "F32", "[3, 2]", table, sizeof table);
+    safetensors_add(&draft, "lm_head.weight", "F32", "[3, 2]", head, sizeof table);
+    safetensors_write(&draft, WEIGHTS);
+}
+
+static void a_tied_table_may_have_either_name_or_both(void **state) {
+    (void)state;
+    write_config("'tie_word_embeddings': true");
+    write_table(WEIGHTS, "lm_head.weight");
+    assert_only_the_table_loads();
+    write_table_and_head(table);
+    assert_only_the_table_loads();
+    write_table_and_head(NULL);
+    assert_refused(LS_ERR_FORMAT, "lm_head.weight differs");
+}
+
+static void write_index(const char *second_shard) {
+    model_file_write_text(INDEX,
+                          quoted("{'weight_map': {'" EMBEDDING "': 'one', 'x': 'one', '" UP "': ", second_shard, "}}"));
+}
+
+static void shards_are_read_from_the_folder_alone(void **state) {
+    (void)state;
+    write_config("");
+    write_table("one", EMBEDDING);
+    write_index("'two'");
+    assert_refused(LS_ERR_IO, "two does not exist");
+    write_table("two", EMBEDDING);
+    assert_refused(LS_ERR_FORMAT, "occurs twice");
+    write_table("two", UP);
+    ls_source *source = source_open(model_folder());
+    source_take(source, "token_embd.weight", &ls_format_f32, 3, 2);
+    assert_memory_equal(source_take(source, "blk.0.ffn_up.weight", &ls_format_f32, 3, 2)->data, table, sizeof table);
+    ls_source_close(source);
+
+    static const char *const outside[] = {"'../two'", "'/two'", "'..'", "''", "2"};
+    for (size_t i = 0; i < LS_COUNT(outside); i++) {
+        write_index(outside[i]);
+        assert_refused(LS_ERR_FORMAT, "elsewhere");
+    }
+    model_file_write_text(INDEX, "{}");
+    assert_refused(LS_ERR_FORMAT, "weight_map");
+}
+
+/* ---- Ternary weights ---- */
+
+/* Eight rows of one column, whose codes are 0, 1, 2, 2, 1, 0, 0, 2. */
+static void write_packed(const char *scale_dtype, const void *scale, size_t scale_size) {
+    safetensors_draft draft = {0};
+    safetensors_add(&draft, UP, "U8", "[2, 1]", (uint8_t[]){0x18, 0x89}, 2);
+    if (scale) safetensors_add(&draft, UP "_scale", scale_dtype, "[1]", scale, scale_size);
+    safetensors_write(&draft, WEIGHTS);
+}
+
+static void assert_packed_with_scale(const char *settings, float scale) {
+    static const uint8_t want[] = {0, 1, 2, 2, 1, 0, 0, 2};
+    write_config(settings);
+    ls_source *source = source_open(model_folder());
+    const ls_tensor *up = source_take(source, "blk.0.ffn_up.weight", &ls_format_ternary_rows, sizeof want, 1);
+    uint8_t codes[sizeof want];
+    for (size_t row = 0; row < sizeof want; row++) up->format->unpack((ls_row){codes + row, NULL}, up, row);
+    assert_memory_equal(codes, want, sizeof want);
+    assert_true(up->scale == scale);
+    assert_null(ls_source_untaken(source));
+    ls_source_close(source);
+}
+
+static void weight_scale_divides_or_multiplies(void **state) {
+    (void)state;
+    write_packed("BF16", &(uint16_t){0x4080}, 2);
+    assert_packed_with_scale(BITNET(""), 0.25F);
+    assert_packed_with_scale(BITNET(AUTO), 4);
+    write_packed("F32", &(float){0.5F}, 4);
+    assert_packed_with_scale(BITNET(", 'linear_class': 'bitlinear'"), 2);
+}
+
+static void master_weights_are_rounded_in_projections_only(void **state) {
+    (void)state;
+    static const float masters[] = {-3, 1, 1.5F, -2.5F}; /* the mean size is 2, so 1 is a tie */
+    safetensors_draft draft = {0};
+    safetensors_add(&draft, UP, "F32", "[1, 4]", masters, sizeof masters);
+    safetensors_add(&draft, "lm_head.weight", "F32", "[1, 4]", masters, sizeof masters);
+    safetensors_write(&draft, WEIGHTS);
+    write_config(BITNET(ONLINE ", 'modules_to_not_convert': ['lm_head']"));
+
+    ls_source *source = source_open(model_folder());
+    const ls_tensor *up = source_take(source, "blk.0.ffn_up.weight", &ls_format_ternary_f32, 1, 4);
+    uint8_t codes[4];
+    up->format->unpack((ls_row){codes, NULL}, up, 0);
+    assert_memory_equal(codes, ((uint8_t[]){0, 1, 2, 0}), sizeof codes);
+    assert_true(up->scale == 2);
+    source_take(source, "output.weight", &ls_format_f32, 1, 4);
+    ls_source_close(source);
+}
+
+static void ternary_weights_must_match_their_config(void **state) {
+    (void)state;
+    write_config(BITNET(""));
+    write_packed(NULL, NULL, 0);
+    assert_refused(LS_ERR_FORMAT, UP "_scale is missing");
+    write_packed("F32", &(float){0}, 4);
+    assert_refused(LS_ERR_FORMAT, "usable number");
+    write_config("");
+    assert_refused(LS_ERR_FORMAT, "packed bytes");
+    write_config(BITNET(AUTO));
+    write_table(WEIGHTS, UP);
+    assert_refused(LS_ERR_FORMAT, "holds floats");
+    write_config(BITNET(AUTO ", 'modules_to_not_convert': ['up_proj']"));
+    ls_source_close(source_open(model_folder()));
+}
+
+/* ---- Broken folders ---- */
+
+static void missing_and_foreign_files_are_named(void **state) {
+    (void)state;
+    assert_refused(LS_ERR_IO, "no config.json");
+    model_file_write_text("config.json", "<html>");
+    assert_refused(LS_ERR_FORMAT, "config.json is a web page");
+    model_file_write_text("config.json", "[]");
+    assert_refused(LS_ERR_FORMAT, "not an object");
+    write_config("");
+    assert_refused(LS_ERR_IO, "neither " WEIGHTS);
+    model_file_write_text("pytorch_model.bin", "PK");
+    assert_refused(LS_ERR_UNSUPPORTED, "PyTorch pickles");
+    model_file_write_text(WEIGHTS, "version https://git-lfs.github.com/spec/v1\n");
+    assert_refused(LS_ERR_FORMAT, WEIGHTS " is a Git LFS pointer");
+    safetensors_write_raw(WEIGHTS, "{}", NULL, 0);
+    assert_refused(LS_ERR_FORMAT, "no tensors");
+}
+
+static void assert_record_refused(const char *record, ls_status status, const char *words) {
+    const char *first = "{'a': {'dtype': 'F32', 'shape': [], 'data_offsets': [0, 4]}, 'b': {";
+    safetensors_write_raw(WEIGHTS, quoted(first, record, "}}"), table, sizeof table);
+    assert_refused(status, words);
+}
+
+static void bad_records_are_refused(void **state) {
+    (void)state;
+    static const char *const senseless[] = {
+        "",
+        "'dtype': 'F32', 'shape': [1]",
+        "'dtype': 'F32', 'data_offsets': [4, 8]",
+        "'dtype': 'F32', 'shape': [2], 'data_offsets': [4, 8]",
+        "'dtype': 'F32', 'shape': [1], 'data_offsets': [-4, 0]",
+        "'dtype': 'F32', 'shape': [-1, -1], 'data_offsets': [4, 8]",
+        "'dtype': 'F32', 'shape': [4294967296, 4294967296], 'data_offsets': [4, 4]",
+    };
+    write_config("");
+    for (size_t i = 0; i < LS_COUNT(senseless); i++) assert_record_refused(senseless[i], LS_ERR_FORMAT, "tensor b");
+    assert_record_refused("'dtype': 'F16', 'shape': [2], 'data_offsets': [2, 6]", LS_ERR_FORMAT, "a and b overlap");
+    assert_record_refused("'dtype': 'F8_E4M3'", LS_ERR_UNSUPPORTED, "type F8_E4M3");
+}
+
+static void cuts_are_refused_and_damage_is_survived(void **state) {
+    (void)state;
+    write_config(BITNET(""));
+    write_packed("F32", &(float){2}, 4);
+    assert_any_damage_survived(model_folder(), model_file_path(WEIGHTS));
+    assert_every_cut_refused(model_folder(), model_file_path(WEIGHTS));
+    write_packed("F32", &(float){2}, 4);
+    assert_every_cut_refused(model_folder(), model_file_path("config.json"));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        model_file_test(absent_and_null_settings_take_the_defaults),
+        model_file_test(given_settings_are_read),
+        model_file_test(rope_is_read_in_the_old_and_the_new_form),
+        model_file_test(settings_that_would_run_wrongly_are_refused),
+        model_file_test(tensors_get_their_gguf_names),
+        model_file_test(a_tied_table_may_have_either_name_or_both),
+        model_file_test(shards_are_read_from_the_folder_alone),
+        model_file_test(weight_scale_divides_or_multiplies),
+        model_file_test(master_weights_are_rounded_in_projections_only),
+        model_file_test(ternary_weights_must_match_their_config),
+        model_file_test(missing_and_foreign_files_are_named),
+        model_file_test(bad_records_are_refused),
+        model_file_test(cuts_are_refused_and_damage_is_survived),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

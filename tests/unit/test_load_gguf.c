@@ -1,0 +1,230 @@
+/* Models from GGUF files. */
+#include "base/memory.h"
+#include "support/model_files.h"
+#include "support/source_checks.h"
+
+#include <stdio.h>
+
+#define FILE_NAME "model.gguf"
+
+enum { WIDTH = 32, VOCABULARY = 3, HEAD = 8, Q8_BLOCK = 34, Q4_BLOCK = 18, I2_S_BLOCK = 32, I2_S_TRAILER = 32 };
+
+typedef struct {
+    const char *key; /* after the architecture */
+    double value;    /* NAN leaves it out */
+} setting;
+
+static const setting required[] = {
+    {"block_count", 1},          {"context_length", 64},      {"embedding_length", WIDTH},
+    {"feed_forward_length", 96}, {"attention.head_count", 4}, {"attention.layer_norm_rms_epsilon", 0x1p-16},
+};
+
+static const ls_config plain = {"llama",  1,       WIDTH, 96,  4, 4, HEAD, VOCABULARY, 64,
+                                0x1p-16F, LS_SILU, true,  1e4, 1, 0, 0,    0};
+
+static void add_setting(gguf_draft *draft, const char *architecture, setting s) {
+    char key[128];
+    snprintf(key, sizeof key, "%s.%s", architecture, s.key);
+    if (!isnan(s.value)) gguf_add_number(draft, key, s.value == trunc(s.value) ? GGUF_I64 : GGUF_F32, s.value);
+}
+
+/* The least that opens, with one setting changed or added. */
+static gguf_draft model_with(const char *architecture, setting change) {
+    gguf_draft draft = {0};
+    gguf_add_string(&draft, "general.architecture", architecture);
+    add_setting(&draft, architecture, change);
+    for (size_t i = 0; i < LS_COUNT(required); i++)
+        if (strcmp(required[i].key, change.key) != 0) add_setting(&draft, architecture, required[i]);
+    gguf_add_tensor(&draft, "token_embd.weight", GGML_Q8_0, VOCABULARY, WIDTH, NULL, VOCABULARY * Q8_BLOCK);
+    return draft;
+}
+
+static gguf_draft model(const char *architecture) { return model_with(architecture, (setting){"", NAN}); }
+
+static ls_source *open_draft(const gguf_draft *draft) { return source_open(gguf_write(draft, FILE_NAME)); }
+
+static void assert_refused(gguf_draft draft, ls_status status, const char *words) {
+    assert_source_refused(gguf_write(&draft, FILE_NAME), status, words);
+}
+
+static void assert_config(gguf_draft draft, ls_config want) {
+    ls_source *source = open_draft(&draft);
+    assert_source_config(source, want);
+    ls_source_close(source);
+}
+
+/* Four rows of 32 in one block. Its first byte makes column 0 hold +1, 0, -1, +1. */
+static void add_ternary(gguf_draft *draft, const char *name, float scale) {
+    uint8_t bytes[I2_S_BLOCK + I2_S_TRAILER] = {0x92};
+    memcpy(bytes + I2_S_BLOCK, &scale, sizeof scale);
+    gguf_add_tensor(draft, name, GGML_I2_S, 4, WIDTH, bytes, sizeof bytes);
+}
+
+static void absent_keys_take_their_defaults(void **state) {
+    (void)state;
+    assert_config(model("llama"), plain);
+    assert_config(model_with("llama", (setting){"rope.scaling.factor", 0}), plain);
+    assert_config(model_with("llama", (setting){"expert_count", 0}), plain);
+    assert_config(model_with("llama", (setting){"attention.sliding_window", 64}), plain);
+}
+
+static void given_keys_are_read(void **state) {
+    (void)state;
+    gguf_draft draft = model_with("llama", (setting){"rope.freq_base", 5e5});
+    gguf_add_numbers(&draft, "llama.attention.head_count_kv", GGUF_I32, (double[]){2, 2}, 2);
+    gguf_add_number(&draft, "llama.attention.key_length", GGUF_U32, 16);
+    gguf_add_number(&draft, "llama.rope.dimension_count", GGUF_U32, 16);
+    gguf_add_number(&draft, "llama.rope.scaling.factor", GGUF_F32, 4);
+    gguf_add_tensor(&draft, "output.weight", GGML_Q4_0, VOCABULARY, WIDTH, NULL, VOCABULARY * Q4_BLOCK);
+    ls_config want = plain;
+    want.rope_base = 5e5;
+    want.kv_heads = 2;
+    want.head_size = 16;
+    want.rope_factor = 4;
+    want.tied_head = false;
+    assert_config(draft, want);
+    gguf_add_string(&draft, "llama.rope.scaling.type", "none");
+    want.rope_factor = 1;
+    assert_config(draft, want);
+
+    want = plain;
+    want.rope_factor = 2.5;
+    assert_config(model_with("llama", (setting){"rope.scale_linear", 2.5}), want);
+}
+
+static void llama_interleaves_only_q_and_k(void **state) {
+    (void)state;
+    static const float divisors[HEAD / 2] = {1, 1, 2.5F, 8};
+    gguf_draft draft = model("llama");
+    gguf_add_tensor(&draft, "rope_freqs.weight", GGML_F32, 0, HEAD / 2, divisors, sizeof divisors);
+    gguf_add_tensor(&draft, "blk.0.attn_q.weight", GGML_Q4_0, 2, WIDTH, NULL, 2 * Q4_BLOCK);
+    add_ternary(&draft, "blk.0.attn_k.weight", 1);
+    gguf_add_tensor(&draft, "blk.0.attn_v.weight", GGML_F16, 2, WIDTH, NULL, 2 * WIDTH * sizeof(uint16_t));
+    ls_source *source = open_draft(&draft);
+    assert_int_equal(source_take(source, "blk.0.attn_q.weight", &ls_format_q4_0, 2, WIDTH)->interleaved_head, HEAD);
+    assert_int_equal(source_take(source, "blk.0.attn_k.weight", &ls_format_i2_s, 4, WIDTH)->interleaved_head, HEAD);
+    assert_int_equal(source_take(source, "blk.0.attn_v.weight", &ls_format_f16, 2, WIDTH)->interleaved_head, 0);
+    source_take(source, "token_embd.weight", &ls_format_q8_0, VOCABULARY, WIDTH);
+    assert_string_equal(ls_source_untaken(source)->name, "rope_freqs.weight");
+    const ls_tensor *rope = source_take(source, "rope_freqs.weight", &ls_format_f32, 1, HEAD / 2);
+    assert_memory_equal(rope->data, divisors, sizeof divisors);
+    assert_null(ls_source_untaken(source));
+    ls_source_close(source);
+}
+
+static void bitnet_squares_relu_and_keeps_its_rows(void **state) {
+    (void)state;
+    static const char *const names[] = {"bitnet-b1.58", "bitnet-25"};
+    ls_config want = plain;
+    want.architecture = "bitnet";
+    want.activation = LS_RELU_SQUARED;
+    for (size_t i = 0; i < LS_COUNT(names); i++) {
+        gguf_draft draft = model(names[i]);
+        add_ternary(&draft, "blk.0.attn_q.weight", 1.75F);
+        ls_source *source = open_draft(&draft);
+        assert_source_config(source, want);
+        const ls_tensor *q = source_take(source, "blk.0.attn_q.weight", &ls_format_i2_s, 4, WIDTH);
+        assert_true(q->scale == 1.75F && q->interleaved_head == 0 && q->data[0] == 0x92);
+        ls_source_close(source);
+    }
+}
+
+static void bad_settings_are_refused_by_name(void **state) {
+    (void)state;
+    static const struct {
+        setting change;
+        ls_status status;
+        const char *words;
+    } cases[] = {
+        {{"expert_count", 8}, LS_ERR_UNSUPPORTED, "experts"},
+        {{"rope.dimension_count", HEAD - 2}, LS_ERR_UNSUPPORTED, "partial RoPE"},
+        {{"attention.sliding_window", 63}, LS_ERR_UNSUPPORTED, "sliding window"},
+        {{"attention.value_length", 16}, LS_ERR_UNSUPPORTED, "llama.attention.value_length"},
+        {{"attention.key_length", LS_MAX_HEAD + 2}, LS_ERR_UNSUPPORTED, "head size is 258"},
+        {{"block_count", LS_MAX_LAYERS + 1}, LS_ERR_UNSUPPORTED, "layer count is 1025"},
+        {{"block_count", NAN}, LS_ERR_FORMAT, "lacks the key llama.block_count"},
+        {{"block_count", 1.5}, LS_ERR_FORMAT, "llama.block_count is not"},
+        {{"block_count", 0x1p32 + 1}, LS_ERR_FORMAT, "cannot be 4294967297"},
+        {{"attention.head_count", 0}, LS_ERR_FORMAT, "head_count cannot be 0"},
+        {{"attention.head_count_kv", 3}, LS_ERR_FORMAT, "4 heads cannot share 3"},
+        {{"attention.key_length", 7}, LS_ERR_FORMAT, "head size of 7"},
+        {{"attention.layer_norm_rms_epsilon", NAN}, LS_ERR_FORMAT, "lacks the key"},
+        {{"attention.layer_norm_rms_epsilon", 0}, LS_ERR_FORMAT, "epsilon cannot be 0"},
+        {{"rope.freq_base", -1}, LS_ERR_FORMAT, "RoPE base"},
+        {{"rope.scaling.factor", 0.5}, LS_ERR_FORMAT, "scaling factor"},
+    };
+    for (size_t i = 0; i < LS_COUNT(cases); i++)
+        assert_refused(model_with("llama", cases[i].change), cases[i].status, cases[i].words);
+}
+
+static void other_kinds_of_model_are_refused_by_name(void **state) {
+    (void)state;
+    assert_refused(model("qwen3"), LS_ERR_UNSUPPORTED, "'qwen3'");
+    assert_refused(model("bitnet"), LS_ERR_UNSUPPORTED, "activation");
+    assert_refused((gguf_draft){0}, LS_ERR_FORMAT, "general.architecture");
+
+    gguf_draft draft = {0};
+    gguf_add_string(&draft, "general.architecture", "llama");
+    assert_refused(draft, LS_ERR_FORMAT, "only a vocabulary");
+    gguf_add_number(&draft, "split.count", GGUF_U16, 2);
+    assert_refused(draft, LS_ERR_UNSUPPORTED, "split");
+
+    draft = model("llama");
+    gguf_add_number(&draft, "llama.attention.causal", GGUF_BOOL, 0);
+    assert_refused(draft, LS_ERR_UNSUPPORTED, "bidirectional");
+    gguf_add_string(&draft, "llama.rope.scaling.type", "yarn");
+    assert_refused(draft, LS_ERR_UNSUPPORTED, "'yarn'");
+    gguf_add_numbers(&draft, "llama.attention.head_count_kv", GGUF_U32, (double[]){2, 2, 4}, 3);
+    assert_refused(draft, LS_ERR_UNSUPPORTED, "differ between layers");
+}
+
+static void bad_tensors_are_refused_by_name(void **state) {
+    (void)state;
+    static const struct {
+        const char *name;
+        uint64_t rows, columns;
+        uint32_t type;
+        ls_status status;
+        const char *words;
+    } cases[] = {
+        {"t", 1, 256, GGML_Q6_K, LS_ERR_UNSUPPORTED, "t has type 14 (Q6_K)"},
+        {"t", 1, 1, UINT32_MAX, LS_ERR_UNSUPPORTED, "t has type 4294967295 (unknown)"},
+        {"t", 2, 16, GGML_Q8_0, LS_ERR_FORMAT, "t has a shape"},
+        {"t", 3, 32, GGML_I2_S, LS_ERR_FORMAT, "t has a shape"},
+        {"t", 1, 0, GGML_F32, LS_ERR_FORMAT, "t has a shape"},
+        {"t", 1ULL << 32, 1ULL << 32, GGML_F32, LS_ERR_FORMAT, "t has a shape"},
+        {"t", 1, 1ULL << 62, GGML_F32, LS_ERR_FORMAT, "t has a shape"},
+        {"t", 1, 1000, GGML_F32, LS_ERR_FORMAT, "t runs past the end"},
+        {"t", 1, 9, GGML_F32, LS_ERR_FORMAT, "t and last overlap"},
+        {"last", 1, 1, GGML_F32, LS_ERR_FORMAT, "last occurs twice"},
+    };
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        gguf_draft draft = model("llama");
+        gguf_add_tensor(&draft, cases[i].name, cases[i].type, cases[i].rows, cases[i].columns, NULL, sizeof(float));
+        add_ternary(&draft, "last", 1);
+        assert_refused(draft, cases[i].status, cases[i].words);
+    }
+    gguf_draft draft = model("llama");
+    add_ternary(&draft, "t", INFINITY);
+    assert_refused(draft, LS_ERR_FORMAT, "t has a scale");
+}
+
+static void cuts_are_refused_and_damage_is_survived(void **state) {
+    (void)state;
+    gguf_draft draft = model("bitnet-b1.58");
+    gguf_add_strings(&draft, "tokenizer.ggml.tokens", (const char *[]){"a", "b", "ab"}, VOCABULARY);
+    add_ternary(&draft, "blk.0.attn_q.weight", 1);
+    const char *path = gguf_write(&draft, FILE_NAME);
+    assert_any_damage_survived(path, path);
+    assert_every_cut_refused(path, path);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        model_file_test(absent_keys_take_their_defaults),  model_file_test(given_keys_are_read),
+        model_file_test(llama_interleaves_only_q_and_k),   model_file_test(bitnet_squares_relu_and_keeps_its_rows),
+        model_file_test(bad_settings_are_refused_by_name), model_file_test(other_kinds_of_model_are_refused_by_name),
+        model_file_test(bad_tensors_are_refused_by_name),  model_file_test(cuts_are_refused_and_damage_is_survived),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
