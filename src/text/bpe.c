@@ -16,7 +16,7 @@ struct ls_merge {
 /* The slot that holds the pair, or the empty one where it belongs. */
 static ls_merge *slot_of(const ls_bpe *bpe, int32_t left, int32_t right) {
     for (uint64_t hash = ls_random((uint64_t)left, (uint64_t)right);; hash++) {
-        ls_merge *slot = &bpe->merges[hash % bpe->slot_count];
+        ls_merge *slot = &bpe->merges[hash & bpe->slot_mask];
         if (slot->rank == NO_RANK || (slot->left == left && slot->right == right)) return slot;
     }
 }
@@ -29,7 +29,7 @@ ls_status ls_bpe_create(ls_bpe *bpe, const ls_vocabulary *vocabulary, size_t mer
     if (merges > MAX_MERGES)
         return ls_fail(err, LS_ERR_FORMAT, "%s: the tokenizer has %zu merges, more than %d; download it again", path,
                        merges, MAX_MERGES);
-    *bpe = (ls_bpe){.vocabulary = vocabulary, .path = path, .slot_count = 2 * merges + 1, .unknown = LS_NO_TOKEN};
+    *bpe = (ls_bpe){.vocabulary = vocabulary, .path = path, .slot_mask = ls_slot_mask(merges), .unknown = LS_NO_TOKEN};
     for (int value = 0; value < LS_BYTE_VALUES; value++) {
         const char byte = (char)value;
         char letter[LS_MAX_LETTER];
@@ -37,7 +37,7 @@ ls_status ls_bpe_create(ls_bpe *bpe, const ls_vocabulary *vocabulary, size_t mer
         const int32_t id = ls_vocabulary_find(vocabulary, (ls_span){letter, length});
         bpe->byte_tokens[value] = is_control(bpe, id) ? LS_NO_TOKEN : id;
     }
-    bpe->merges = ls_calloc(bpe->slot_count, sizeof *bpe->merges);
+    bpe->merges = ls_calloc(bpe->slot_mask + 1, sizeof *bpe->merges);
     return bpe->merges ? LS_OK : ls_out_of_memory(err);
 }
 

@@ -12,7 +12,7 @@ typedef struct {
     const char *path; /* for messages */
     int32_t byte_tokens[LS_BYTE_VALUES];
     ls_merge *merges; /* a hash table, by pair */
-    size_t slot_count;
+    size_t slot_mask;
     uint32_t merge_count;
     /* The loader sets these after ls_bpe_create. */
     bool whole_words;  /* a word that is itself a token is not merged: Hugging Face's ignore_merges */

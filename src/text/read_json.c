@@ -29,6 +29,7 @@ static ls_status damaged(const ls_tokenizer *tokenizer, const char *part, ls_err
  * `list` and may hold further Sequences. */
 typedef ls_status step_fn(ls_tokenizer *tokenizer, const json_t *step, ls_error *err);
 
+/* NOLINTNEXTLINE(misc-no-recursion): jansson limits the depth of a document */
 static ls_status read_steps(ls_tokenizer *tokenizer, const json_t *step, const char *list, step_fn *read,
                             ls_error *err) {
     if (!step) return LS_OK;

@@ -18,6 +18,7 @@ void ls_splitter_release(ls_splitter *splitter) {
     for (size_t i = 0; i < splitter->pass_count; i++) ls_pattern_close(splitter->passes[i]);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): one level for each pass */
 static ls_status split(ls_splitting *s, ls_span text, size_t pass, ls_error *err) {
     if (!text.length) return LS_OK;
     if (pass == s->splitter->raw_passes) {

@@ -72,7 +72,7 @@ static int32_t *slot_of(const ls_vocabulary *vocabulary, ls_span spelling) {
     uint64_t hash = FNV_BASIS;
     for (size_t i = 0; i < spelling.length; i++) hash = (hash ^ (unsigned char)spelling.data[i]) * FNV_PRIME;
     for (;; hash++) {
-        int32_t *slot = &vocabulary->slots[hash % vocabulary->slot_count];
+        int32_t *slot = &vocabulary->slots[hash & vocabulary->slot_mask];
         if (*slot == LS_NO_TOKEN || ls_span_equal(spelling_of(vocabulary, *slot), spelling)) return slot;
     }
 }
@@ -85,10 +85,10 @@ int32_t ls_vocabulary_find_control(const ls_vocabulary *vocabulary, const char *
 }
 
 static ls_status index_spellings(ls_vocabulary *vocabulary, ls_error *err) {
-    vocabulary->slot_count = 2 * vocabulary->count + 1;
-    vocabulary->slots = ls_calloc(vocabulary->slot_count, sizeof *vocabulary->slots);
+    vocabulary->slot_mask = ls_slot_mask(vocabulary->count);
+    vocabulary->slots = ls_calloc(vocabulary->slot_mask + 1, sizeof *vocabulary->slots);
     if (!vocabulary->slots) return ls_out_of_memory(err);
-    for (size_t i = 0; i < vocabulary->slot_count; i++) vocabulary->slots[i] = LS_NO_TOKEN;
+    for (size_t i = 0; i <= vocabulary->slot_mask; i++) vocabulary->slots[i] = LS_NO_TOKEN;
     for (int32_t id = 0; (size_t)id < vocabulary->count; id++) {
         if (vocabulary->tokens[id].kind == LS_TOKEN_UNUSED) continue;
         int32_t *slot = slot_of(vocabulary, spelling_of(vocabulary, id));

@@ -30,11 +30,18 @@ typedef struct {
     ls_token *tokens;
     size_t count;
     ls_buffer text;
-    int32_t *slots; /* a hash table of ids, by spelling */
-    size_t slot_count;
+    int32_t *slots;        /* a hash table of ids, by spelling */
+    size_t slot_mask;      /* its size less one */
     ls_added_token *added; /* sorted by spelling */
     size_t added_count;
 } ls_vocabulary;
+
+/* One less than the power of two that leaves a hash table of `count` entries at least half empty. */
+static inline size_t ls_slot_mask(size_t count) {
+    size_t mask = 1;
+    while (mask / 2 < count) mask = 2 * mask + 1;
+    return mask;
+}
 
 /* Building: create with every token unused, set tokens in any order, then index once. */
 ls_status ls_vocabulary_create(ls_vocabulary *vocabulary, size_t count, ls_error *err);

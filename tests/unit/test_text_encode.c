@@ -1,0 +1,240 @@
+#include "base/memory.h"
+#include "support/tiny_tokenizer.h"
+#include "text/alphabet.h"
+
+#include <stdio.h>
+
+static const char *gguf_with(const char *pre) {
+    const gguf_draft draft = tiny_tokenizer_gguf("llama", pre);
+    return gguf_write(&draft, "model.gguf");
+}
+
+static const char *folder_with_split(const char *regex) {
+    char changes[256];
+    snprintf(changes, sizeof changes,
+             "{'pre_tokenizer': {'type': 'Sequence', 'pretokenizers': [{'type': 'Split', 'behavior': 'Isolated', "
+             "'pattern': {'Regex': '%s'}}, {'type': 'ByteLevel', 'use_regex': false}]}}",
+             regex);
+    return tiny_tokenizer_folder(changes);
+}
+
+static void the_alphabet_reads_what_it_spells(void **state) {
+    (void)state;
+    for (int value = 0; value < LS_BYTE_VALUES; value++) {
+        const char byte = (char)value;
+        char letter[LS_MAX_LETTER];
+        ls_span rest = {letter, ls_alphabet_spell(letter, (ls_span){&byte, 1})};
+        assert_int_equal(ls_alphabet_read(&rest), value);
+        assert_int_equal(rest.length, 0);
+    }
+    assert_int_equal(ls_alphabet_read(&(ls_span){" ", 1}), -1);
+}
+
+static void merges_go_by_rank_and_then_from_the_left(void **state) {
+    (void)state;
+    assert_encodes(gguf_with("gpt-2"), "abc,aaa,aaaaaaa", 0, "a bc , aa a , aaaa aa a");
+    assert_encodes(tiny_tokenizer_folder("{}"), "abc,aaa,aaaaaaa", 0, "a bc , aa a , aaaa aa a");
+    assert_encodes(tiny_tokenizer_folder("{'model': {'merges': [['a', 'b'], ['b', 'c']]}}"), "abc", 0, "ab c");
+    assert_encodes(tiny_tokenizer_folder("{}"), "", 0, "");
+}
+
+static void whole_words_skip_merging(void **state) {
+    (void)state;
+    assert_encodes(tiny_tokenizer_folder("{}"), "xyz", 0, "x y z");
+    assert_encodes(tiny_tokenizer_folder("{'model': {'ignore_merges': true}}"), "xyz", 0, "xyz");
+}
+
+static void each_named_pre_tokenizer_splits_its_own_way(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {{"gpt-2", "1234 ( a 's"},       {"smollm", "1 2 3 4 ( a 's"},
+                                           {"llama-bpe", "12 3 4 (a 's"},  {"falcon", "12 3 4 ( a ' s"},
+                                           {"falcon3", "1 2 3 4 ( a ' s"}, {"falcon_e", "1 2 3 4 ( a ' s"},
+                                           {"default", "12 3 4 ( a ' s"},  {NULL, "12 3 4 ( a ' s"}};
+    for (size_t i = 0; i < LS_COUNT(cases); i++) assert_encodes(gguf_with(cases[i][0]), "1234(a's", 0, cases[i][1]);
+}
+
+static void the_mongolian_vowel_separator_is_no_space(void **state) {
+    (void)state;
+    assert_encodes(gguf_with("gpt-2"), " \xE1\xA0\x8Ex", 0, "Ġá ł İ x");
+}
+
+static void control_tokens_are_parsed_only_on_request(void **state) {
+    (void)state;
+    const char *path = gguf_with("llama-bpe");
+    assert_encodes(path, "a<|eot_id|><|eot_,STOP", LS_ENCODE_SPECIAL, "a <|eot_id|> <|eot _ , STOP");
+    assert_encodes(path, "STOP<|eot_id|>", 0, "ST OP <|eot _ i d | >");
+}
+
+static void bos_comes_once_and_only_where_the_model_wants_it(void **state) {
+    (void)state;
+    assert_encodes(gguf_with("gpt-2"), "a", LS_ENCODE_BOS, "a");
+    assert_encodes(gguf_with("llama-bpe"), "a", LS_ENCODE_BOS, "<|begin_of_text|> a");
+    assert_encodes(gguf_with("llama-bpe"), "<|begin_of_text|>a", LS_ENCODE_BOS | LS_ENCODE_SPECIAL,
+                   "<|begin_of_text|> a");
+
+    gguf_draft draft = tiny_tokenizer_gguf("llama", "llama-bpe");
+    gguf_add_number(&draft, "tokenizer.ggml.add_bos_token", GGUF_BOOL, false);
+    assert_encodes(gguf_write(&draft, "model.gguf"), "a", LS_ENCODE_BOS, "a");
+
+    const char *folder = tiny_tokenizer_folder(
+        "{'post_processor': {'type': 'Sequence', 'processors': [{'type': 'ByteLevel'}, {'type': 'TemplateProcessing', "
+        "'single': [{'SpecialToken': {'id': 'B'}}, {'Sequence': {'id': 'A'}}], 'special_tokens': {'B': {'ids': "
+        "[0]}}}]}}");
+    assert_encodes(folder, "a", LS_ENCODE_BOS, "<|begin_of_text|> a");
+}
+
+static void nul_is_text(void **state) {
+    (void)state;
+    ls_tokenizer *tokenizer = tokenizer_open(gguf_with("gpt-2"));
+    int32_t *tokens;
+    size_t count;
+    assert_int_equal(ls_tokenizer_encode(tokenizer, "a\0b", 3, LS_ENCODE_SPECIAL, &tokens, &count, NULL), LS_OK);
+    assert_spelled(tokens, count, "a Ā b");
+    ls_tokenizer_close(tokenizer);
+}
+
+static void text_is_never_dropped(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {{"ab\x04", "byte 0x04"}, {"ab\xC3", "offset 2"}, {"\xED\xA0\x80", "UTF-8"}};
+    ls_tokenizer *tokenizer = tokenizer_open(gguf_with("gpt-2"));
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        int32_t *tokens;
+        size_t count;
+        ls_error err;
+        const char *text = cases[i][0];
+        assert_int_equal(ls_tokenizer_encode(tokenizer, text, strlen(text), 0, &tokens, &count, &err), LS_ERR_ARGUMENT);
+        assert_non_null(strstr(err.message, cases[i][1]));
+        assert_null(tokens);
+    }
+    ls_tokenizer_close(tokenizer);
+    assert_encodes(tiny_tokenizer_folder("{'model': {'unk_token': 'xyz'}}"), "ab\x04\x04", 0, "ab xyz xyz");
+}
+
+static void assert_run_shrinks(const char *path, char byte, size_t bytes_per_token) {
+    static char text[100000];
+    memset(text, byte, sizeof text);
+    ls_tokenizer *tokenizer = tokenizer_open(path);
+    int32_t *tokens;
+    size_t count;
+    assert_int_equal(ls_tokenizer_encode(tokenizer, text, sizeof text, LS_ENCODE_SPECIAL, &tokens, &count, NULL),
+                     LS_OK);
+    assert_int_equal(count, sizeof text / bytes_per_token);
+    ls_free(tokens);
+    ls_tokenizer_close(tokenizer);
+}
+
+static void long_runs_exhaust_nothing(void **state) {
+    (void)state;
+    static const char *const names[] = {"smollm", "llama-bpe", "falcon"};
+    for (size_t i = 0; i < LS_COUNT(names); i++) {
+        assert_run_shrinks(gguf_with(names[i]), '\n', 2);
+        assert_run_shrinks(gguf_with(names[i]), ' ', 2);
+        assert_run_shrinks(gguf_with(names[i]), 'a', 4);
+        assert_run_shrinks(gguf_with(names[i]), '<', 1);
+    }
+    assert_run_shrinks(folder_with_split("(?:a|bc)+"), 'a', 4); /* more than the JIT's stack holds */
+}
+
+static void pieces_are_the_bytes_that_tokens_stand_for(void **state) {
+    (void)state;
+    ls_tokenizer *tokenizer = tokenizer_open(gguf_with("gpt-2"));
+    size_t length;
+    assert_memory_equal(ls_tokenizer_piece(tokenizer, TINY_USER_TOKEN, &length), "<|eot", strlen("<|eot"));
+    assert_int_equal(length, strlen("<|eot"));
+    const int32_t empty[] = {TINY_EOT, -1, INT32_MAX};
+    for (size_t i = 0; i < LS_COUNT(empty); i++) {
+        assert_non_null(ls_tokenizer_piece(tokenizer, empty[i], &length));
+        assert_int_equal(length, 0);
+    }
+    assert_false(ls_tokenizer_is_end(tokenizer, -1));
+    ls_tokenizer_close(tokenizer);
+}
+
+static void assert_stop_ends_a_reply(const char *file, const char *json, bool ends) {
+    model_file_write_text(file, json);
+    ls_tokenizer *tokenizer = tokenizer_open(tiny_tokenizer_folder("{}"));
+    assert_int_equal(ls_tokenizer_is_end(tokenizer, TINY_STOP), ends);
+    ls_tokenizer_close(tokenizer);
+}
+
+static void a_folder_names_its_end_tokens_in_three_files(void **state) {
+    (void)state;
+    assert_stop_ends_a_reply("config.json", "{\"eos_token_id\": 5}", true);
+    assert_stop_ends_a_reply("generation_config.json", "{\"eos_token_id\": [-1, 9999, 5]}", true);
+    assert_stop_ends_a_reply("generation_config.json", "{\"eos_token_id\": 1}", false);
+    assert_stop_ends_a_reply("tokenizer_config.json", "{\"eos_token\": \"STOP\"}", true);
+    assert_stop_ends_a_reply("tokenizer_config.json", "{\"eos_token\": {\"content\": \"STOP\"}}", true);
+}
+
+static void unsupported_files_are_refused_by_name(void **state) {
+    (void)state;
+    assert_tokenizer_refused("shape:bitnet-2b:i2_s", LS_ERR_UNSUPPORTED, "bench");
+    assert_tokenizer_refused(gguf_with("qwen2"), LS_ERR_UNSUPPORTED, "qwen2");
+    static const char *const families[][2] = {{"llama", "SentencePiece"}, {"bert", "bert"}, {"none", "no tokenizer"}};
+    for (size_t i = 0; i < LS_COUNT(families); i++) {
+        gguf_draft draft = {0};
+        gguf_add_string(&draft, "tokenizer.ggml.model", families[i][0]);
+        assert_tokenizer_refused(gguf_write(&draft, "model.gguf"), LS_ERR_UNSUPPORTED, families[i][1]);
+    }
+
+    assert_tokenizer_refused(model_folder(), LS_ERR_IO, "tokenizer.json");
+    model_file_write_text("tokenizer.model", "?");
+    model_file_write_text("tokenizer.json", "{\"model\": {\"vocab\": {\"\\u0000\": 0}}}");
+    assert_tokenizer_refused(model_folder(), LS_ERR_UNSUPPORTED, "SentencePiece");
+}
+
+static void unsupported_json_is_refused_by_name(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"{'model': {'byte_fallback': true}}", "SentencePiece"},
+        {"{'model': {'type': 'WordPiece'}}", "WordPiece"},
+        {"{'model': {'dropout': 0.1}}", "dropout"},
+        {"{'model': {'end_of_word_suffix': '</w>'}}", "end_of_word_suffix"},
+        {"{'normalizer': {'type': 'Sequence', 'normalizers': [{'type': 'NFC'}]}}", "NFC"},
+        {"{'pre_tokenizer': null}", "ByteLevel"},
+        {"{'pre_tokenizer': {'type': 'Metaspace'}}", "Metaspace"},
+        {"{'pre_tokenizer': {'add_prefix_space': true}}", "add_prefix_space"},
+        {"{'pre_tokenizer': {'type': 'Split', 'behavior': 'Removed'}}", "Removed"},
+        {"{'added_tokens': [{'id': 0, 'content': 'a', 'rstrip': true}]}", "rstrip"},
+        {"{'post_processor': {'type': 'RobertaProcessing'}}", "RobertaProcessing"}};
+    for (size_t i = 0; i < LS_COUNT(cases); i++)
+        assert_tokenizer_refused(tiny_tokenizer_folder(cases[i][0]), LS_ERR_UNSUPPORTED, cases[i][1]);
+
+    static const char *const patterns[] = {"\\\\h+", "a$", "[a[b]]", "[a&&b]", "a{1,3}+",
+                                           "(?m:.)", "a*", "(a",     "a\\\\"};
+    for (size_t i = 0; i < LS_COUNT(patterns); i++)
+        assert_tokenizer_refused(folder_with_split(patterns[i]), LS_ERR_UNSUPPORTED, "pattern");
+}
+
+static void damaged_json_is_refused(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {{"{'model': null}", "model"},
+                                           {"{'model': {'vocab': {'a': -1}}}", "id"},
+                                           {"{'added_tokens': [{'id': 1e12, 'content': 'a'}]}", "id"},
+                                           {"{'model': {'merges': null}}", "merges"},
+                                           {"{'model': {'merges': ['ab']}}", "pair"},
+                                           {"{'model': {'merges': ['q r']}}", "\"q r\""}};
+    for (size_t i = 0; i < LS_COUNT(cases); i++)
+        assert_tokenizer_refused(tiny_tokenizer_folder(cases[i][0]), LS_ERR_FORMAT, cases[i][1]);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_alphabet_reads_what_it_spells),
+        model_file_test(merges_go_by_rank_and_then_from_the_left),
+        model_file_test(whole_words_skip_merging),
+        model_file_test(each_named_pre_tokenizer_splits_its_own_way),
+        model_file_test(the_mongolian_vowel_separator_is_no_space),
+        model_file_test(control_tokens_are_parsed_only_on_request),
+        model_file_test(bos_comes_once_and_only_where_the_model_wants_it),
+        model_file_test(nul_is_text),
+        model_file_test(text_is_never_dropped),
+        model_file_test(long_runs_exhaust_nothing),
+        model_file_test(pieces_are_the_bytes_that_tokens_stand_for),
+        model_file_test(a_folder_names_its_end_tokens_in_three_files),
+        model_file_test(unsupported_files_are_refused_by_name),
+        model_file_test(unsupported_json_is_refused_by_name),
+        model_file_test(damaged_json_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
