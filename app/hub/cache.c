@@ -95,7 +95,7 @@ bool hub_cache_record(const char *folder, json_t *snapshot, ls_error *err) {
         if (strcmp(hub_snapshot_commit(json_array_get(snapshots, i)), hub_snapshot_commit(snapshot)) == 0)
             json_array_remove(snapshots, i);
     const bool recorded = json_array_insert(snapshots, 0, snapshot) == 0 ? write_record(folder, snapshots, err)
-                                                                         : hub_fail(err, "out of memory");
+                                                                         : hub_fail(err, HUB_NO_MEMORY);
     json_decref(snapshots);
     return recorded;
 }

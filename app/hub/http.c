@@ -91,7 +91,7 @@ static bool read_token(hub_client *client, ls_error *err) {
         !hub_path(header, NULL, "Authorization: Bearer %.*s", (int)length, token))
         return hub_fail(err, "HF_TOKEN is not a token; set it to one from %s/settings/tokens", client->endpoint);
     client->authorization = curl_slist_append(NULL, header);
-    return client->authorization || hub_fail(err, "out of memory");
+    return client->authorization || hub_fail(err, HUB_NO_MEMORY);
 }
 
 static void set_connection_options(CURL *curl) {
@@ -120,7 +120,7 @@ static bool start_curl(hub_client *client, ls_error *err) {
 hub_client *hub_client_open(const char *repo, ls_error *err) {
     hub_client *client = calloc(1, sizeof *client);
     if (!client) {
-        hub_set_error(err, "out of memory");
+        hub_set_error(err, HUB_NO_MEMORY);
         return NULL;
     }
     client->repo = repo;

@@ -160,7 +160,7 @@ static bool collect(void *context, uint64_t position, const char *data, size_t s
     if (position + size > MAX_REPLY_BYTES)
         return hub_fail(err, "the hub's list of files is too long; check HF_ENDPOINT");
     char *grown = realloc(r->bytes, position + size + 1);
-    if (!grown) return hub_fail(err, "out of memory");
+    if (!grown) return hub_fail(err, HUB_NO_MEMORY);
     memcpy(grown + position, data, size);
     *r = (reply){grown, position + size};
     return true;
@@ -200,6 +200,6 @@ char *hub_resolve(const char *model, hub_need need, ls_error *err) {
     if (!parse_model(&j, model, err) || !hub_cache_locate(j.folder, j.repo, err)) return NULL;
     if (!find_in_cache(&j) && !(may_download(&j, err) && download(&j, err))) return NULL;
     char *path = strdup(j.result);
-    if (!path) hub_set_error(err, "out of memory");
+    if (!path) hub_set_error(err, HUB_NO_MEMORY);
     return path;
 }

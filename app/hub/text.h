@@ -6,6 +6,7 @@
 
 enum { HUB_PATH_MAX = 4096 }; /* of a local path, or of a URL that we compose */
 
+#define HUB_NO_MEMORY "out of memory; close other programs"
 #define HUB_PRINTF(string, first) __attribute__((format(printf, string, first)))
 
 /* Writes one line of printable text into `err`, which may be NULL. */

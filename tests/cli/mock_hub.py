@@ -1,0 +1,156 @@
+"""A Hugging Face hub on 127.0.0.1 that serves one repository, and misbehaves on request.
+
+Like the real one, it sends small files through a relative redirect and large ones to a second host.
+"""
+
+import hashlib
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote
+
+REPO = "acme/tiny"
+
+
+def is_large(name):
+    return name.endswith((".safetensors", ".gguf"))
+
+
+@dataclass
+class Fault:
+    """What goes wrong with one GET of a file's bytes."""
+
+    status: int | None = None  # answer with this instead
+    cut: int | None = None  # close the connection after this many bytes of the body,
+    hang: bool = False  # but not before MockHub.release is set
+    body: bytes | None = None  # send this in place of the file
+    shift: int = 0  # start this far from where Range asks
+    ignore_range: bool = False
+    omit_length: bool = False
+
+
+@dataclass
+class Request:
+    host: str  # "hub" or "cdn"
+    method: str
+    path: str
+    offset: int
+    authorization: str | None
+
+
+class MockHub:
+    def __init__(self):
+        self.commits = {}  # commit -> {name: bytes}
+        self.head = None
+        self.requests = []
+        self.faults = {}  # name -> a Fault for each of its next GETs
+        self.listing = None  # replaces the description of the repository
+        self.refusal = None  # a status for every request
+        self.location = None  # replaces the target of every redirect
+        self.redirects = True  # False serves everything in place, as mirrors do
+        self.after_listing = lambda: None
+        self.hanging = threading.Event()
+        self.release = threading.Event()
+        self.servers = {host: self._serve(host) for host in ("hub", "cdn")}
+
+    def _serve(self, host):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        server.hub, server.host = self, host
+        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
+        return server
+
+    def url(self, host="hub"):
+        return f"http://127.0.0.1:{self.servers[host].server_port}"
+
+    def close(self):
+        self.release.set()
+        for server in self.servers.values():
+            server.shutdown()
+            server.server_close()
+
+    def publish(self, files):
+        self.head = f"{len(self.commits) + 1:040x}"
+        self.commits[self.head] = files
+        return self.head
+
+    def offsets(self, name):
+        """Where each GET of a large file began."""
+        return [r.offset for r in self.requests if (r.host, r.method) == ("cdn", "GET") and r.path.endswith(name)]
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def handle(self):
+        try:
+            super().handle()
+        except ConnectionError:
+            self.close_connection = True  # the client may give up, or be killed
+
+    def do_GET(self):
+        hub, path = self.server.hub, unquote(self.path)
+        offset = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").removesuffix("-"))
+        hub.requests.append(Request(self.server.host, self.command, path, offset, self.headers["Authorization"]))
+        if hub.refusal:
+            self.reply(hub.refusal, b"refused")
+        elif path == f"/api/models/{REPO}/revision/main":
+            listing = {"sha": hub.head, "siblings": [{"rfilename": name} for name in hub.commits[hub.head]]}
+            hub.after_listing()
+            self.reply(200, hub.listing or json.dumps(listing).encode())
+        elif path.startswith(f"/{REPO}/"):
+            route, commit, name = path.removeprefix(f"/{REPO}/").split("/", 2)
+            if route == "resolve" and hub.redirects:
+                self.redirect(commit, name)
+            else:
+                self.send_file(hub.commits[commit][name], name, offset)
+        else:
+            self.reply(404, b"not found")
+
+    do_HEAD = do_GET
+
+    def reply(self, status, body, headers=None, fault=None):
+        fault = fault or Fault()
+        self.send_response(status)
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
+        if not fault.omit_length:
+            self.send_header("Content-Length", len(body))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body[: fault.cut])
+        if fault.hang:
+            self.server.hub.hanging.set()
+            self.server.hub.release.wait()
+        self.close_connection = fault.cut is not None or fault.omit_length
+
+    def redirect(self, commit, name):
+        hub = self.server.hub
+        data, target = hub.commits[commit][name], quote(f"/{REPO}/blob/{commit}/{name}")
+        headers = {"X-Linked-Etag": tag(name, data), "Location": hub.location or target}
+        if is_large(name):
+            headers |= {"X-Linked-Size": len(data), "Location": hub.location or hub.url("cdn") + target}
+        self.reply(302 if is_large(name) else 307, b"moved", headers)
+
+    def send_file(self, data, name, offset):
+        pending = self.server.hub.faults.get(name) if self.command == "GET" else None
+        fault = pending.pop(0) if pending else Fault()
+        # The real CDN's tag has the form of a SHA-256, but is another hash.
+        headers = {"ETag": tag(name, data) if self.server.host == "hub" else f'"{"c" * 64}"'}
+        data = fault.body or data
+        if fault.status:
+            self.reply(fault.status, b"trouble")
+        elif offset and not fault.ignore_range:
+            start = offset + fault.shift
+            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
+            self.reply(206, data[start:], headers, fault)
+        else:
+            self.reply(200, data, headers, fault)
+
+
+def tag(name, data):
+    return f'"{(hashlib.sha256 if is_large(name) else hashlib.sha1)(data).hexdigest()}"'
