@@ -207,7 +207,7 @@ const command bench_command = {
     .name = "bench",
     .synopsis = "MODEL [options]",
     .summary = "Time prefill and decode",
-    .details = "Prefill feeds seeded random ids and draws the token that follows. Decode draws the most likely token,\n"
+    .details = "Prefill feeds seeded random ids and draws the next token. Decode draws the most likely token,\n"
                "one at a time, and starts each step once the last is known. Prints the median and the range.\n",
     .model = MODEL_REQUIRED,
     .run = bench,

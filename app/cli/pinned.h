@@ -4,11 +4,9 @@
 
 #include <stdint.h>
 
-/* Enough to fill a batch of 512 and start another. */
-enum { PINNED_TOKENS = 520 };
-
 typedef struct {
     const char *model;
+    uint32_t tokens;
     uint64_t digest;
 } pinned_model;
 

@@ -139,7 +139,7 @@ static bool check_on_device(verifier *v, const char *device, const ls_model *mod
 
 static size_t choose_length(const verifier *v, const ls_model_info *about) {
     if (v->given.tokens) return v->given.tokens;
-    if (v->pinned) return PINNED_TOKENS;
+    if (v->pinned) return v->pinned->tokens;
     const size_t affordable = larger(SHORTEST_DEFAULT, smaller(default_work / about->parameters, LONGEST_DEFAULT));
     const size_t room = v->given.engine.context ? v->given.engine.context : about->context_length;
     return larger(TRIAL_DRAWS, smaller(affordable, room));
@@ -168,6 +168,11 @@ static bool run_reference(verifier *v, const ls_model *model, const char *name) 
            fail("%s gives logits that are not finite; its weights may be damaged, so fetch it again", name);
 }
 
+/* It is slow, so it runs more than once only if that is cheap and wanted, or if there is nothing else to compare. */
+static bool checks_reference_device(const verifier *v) {
+    return v->device_count == 1 || (v->thorough && !v->given.engine.device);
+}
+
 /* Only one copy of the weights is open at a time. */
 static bool check_model(verifier *v, const char *path, const char *name) {
     v->reference = v->given;
@@ -179,8 +184,7 @@ static bool check_model(verifier *v, const char *path, const char *name) {
         engine.device = v->devices[i].name;
         ls_model *model = open_model(&engine);
         ok = model && (i > 0 || run_reference(v, model, name));
-        /* The reference device is slow, so it runs again only if that is cheap or there is nothing else to compare. */
-        if (ok && (i > 0 || v->thorough || v->device_count == 1)) ok = check_on_device(v, engine.device, model);
+        if (ok && (i > 0 || checks_reference_device(v))) ok = check_on_device(v, engine.device, model);
         ls_model_close(model);
     }
     return ok;

@@ -39,19 +39,43 @@ def verify(*arguments):
     return runs
 
 
-@pytest.mark.parametrize("shape", ["tiny-llama:q4_0", "tiny-llama:q8_0", "tiny-llama:f16", "tiny-bitnet:i2_s"])
-def test_one_digest_everywhere(shape):
-    runs = verify(f"shape:{shape}", "--tokens", 520)
-    for device in device_names()[1:]:
-        alone = {(run.threads, run.batch) for run in runs if run.device == device and not run.shared}
-        assert alone >= set(product(THREADS if device.startswith("cpu") else [0], BATCHES))
-        assert any(run.device == device and run.shared for run in runs)
+def check_coverage(runs, device, pairs):
+    """The device ran with every thread count and batch size, in every pairing if `pairs`, and in a shared pass."""
+    threads = THREADS if device.startswith("cpu") else [0]
+    alone = {(run.threads, run.batch) for run in runs if run.device == device and not run.shared}
+    assert {count for count, _ in alone} >= set(threads) and {batch for _, batch in alone} >= set(BATCHES)
+    assert not pairs or alone >= set(product(threads, BATCHES))
+    assert any(run.device == device and run.shared for run in runs)
 
 
-def test_built_in_models_match_their_pinned_digests():
+def test_every_device_gives_the_pinned_digests_past_512_tokens():
     text = output("verify")
-    assert len({run.digest for run in parse(text)}) == text.count("shape:") == 6
     assert re.search(r"^ok: all \d+ runs match the digests of numerics version \d+\n\Z", text, re.MULTILINE)
+    fast_devices = set(device_names()) - {"cpu", "cpu:portable"}
+    lengths = {}
+    for section in text.split("shape:")[1:]:
+        name, tokens = re.match(r"\S+:(\S+): (\d+) tokens", section).groups()
+        lengths[name] = int(tokens)
+        runs = parse(section)
+        assert runs[0].device == "cpu:portable" and len({run.digest for run in runs}) == 1
+        for device in fast_devices:
+            check_coverage(runs, device, pairs=False)
+    assert set(lengths) == {"q4_0", "q8_0", "f16", "bf16", "f32", "i2_s"}
+    assert all(lengths[name] > 512 for name in ("q4_0", "q8_0", "f16", "i2_s"))
+
+
+@pytest.mark.parametrize("shape", ["tiny-llama:q4_0", "tiny-llama:q8_0", "tiny-llama:f16", "tiny-bitnet:i2_s"])
+def test_a_small_model_gets_every_pairing_on_every_device(shape):
+    runs = verify(f"shape:{shape}", "--tokens", 22)
+    for device in device_names()[1:]:
+        check_coverage(runs, device, pairs=True)
+
+
+def test_one_device_gets_every_pairing_at_the_default_length():
+    last = [name for name in device_names() if name != "cpu:portable"][-1]
+    reference, *runs = verify(TINY, "--device", last)
+    assert reference.device == "cpu:portable" and len({run.device for run in runs}) == 1
+    check_coverage([reference, *runs], runs[0].device, pairs=True)
 
 
 def test_absent_devices_are_listed(model):

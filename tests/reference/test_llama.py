@@ -22,7 +22,7 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
-# Block formats also round each block of activations to int8, which transformers does not: about 0.6% a product.
+# Block formats also round activations to int8. Doing that in transformers moves this model's logits by up to 3.5%.
 BLOCK_TOLERANCE = 0.05
 
 
