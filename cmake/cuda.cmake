@@ -17,7 +17,6 @@ if(NOT CMAKE_CUDA_COMPILER)
     set(CMAKE_CUDA_COMPILER ${NVCC})
 endif()
 set(CMAKE_CUDA_ARCHITECTURES ${LOCKSTEP_CUDA_ARCHITECTURES})
-set(CMAKE_CUDA_STANDARD 17)
 enable_language(CUDA)
 
 # The first four are the numerics contract.
@@ -28,5 +27,7 @@ endif()
 
 sources_in(cuda_sources src/backend/cuda)
 target_sources(lockstep_kernels PRIVATE ${cuda_sources})
+set_target_properties(lockstep_kernels PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}" CUDA_STANDARD 17)
 target_compile_options(lockstep_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 target_compile_definitions(lockstep_kernels PRIVATE LS_WITH_CUDA)
+target_include_directories(lockstep_kernels SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

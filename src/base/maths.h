@@ -196,9 +196,9 @@ typedef struct {
     float top, mass, unit;
 } ls_chunk_summary;
 
-/* sum = fma(float(chunk's integer), fresh, sum * kept) */
+/* What the sums so far, the chunk's mass and the chunk's integers are each multiplied by. */
 typedef struct {
-    float kept, fresh;
+    float kept, mass, values;
 } ls_merge_factors;
 
 LS_INLINE ls_softmax_state ls_softmax_start(void) {
@@ -208,17 +208,14 @@ LS_INLINE ls_softmax_state ls_softmax_start(void) {
 
 LS_INLINE float ls_chunk_mass(uint32_t integer_mass) { return (float)(int32_t)integer_mass * (1.0F / LS_MASS_ONE); }
 
-LS_INLINE ls_merge_factors ls_softmax_merge(ls_softmax_state *state, ls_chunk_summary chunk) {
-    const float top = chunk.top > state->top ? chunk.top : state->top;
-    const float kept = ls_exp(state->top - top), fresh = ls_exp(chunk.top - top);
-    state->top = top;
-    state->mass = fmaf(chunk.mass, fresh, state->mass * kept);
-    const ls_merge_factors factors = {kept, chunk.unit * fresh};
-    return factors;
-}
+LS_INLINE float ls_merge_sum(float sum, float kept, float term, float factor) { return fmaf(term, factor, sum * kept); }
 
-LS_INLINE float ls_merge_value(float sum, float integer, ls_merge_factors f) {
-    return fmaf(integer, f.fresh, sum * f.kept);
+LS_INLINE ls_merge_factors ls_softmax_merge(ls_softmax_state *state, ls_chunk_summary chunk) {
+    const float top = chunk.top > state->top ? chunk.top : state->top, fresh = ls_exp(chunk.top - top);
+    const ls_merge_factors factors = {ls_exp(state->top - top), fresh, chunk.unit * fresh};
+    state->top = top;
+    state->mass = ls_merge_sum(state->mass, factors.kept, chunk.mass, factors.mass);
+    return factors;
 }
 
 /* ---- Random numbers ---- */

@@ -177,7 +177,7 @@ static void attend_one(ls_query *query, const ls_kv_chunk *chunk, size_t keys, s
     for (size_t c = 0; c < head_size; c++) {
         int32_t dot = 0;
         for (size_t k = 0; k < keys; k++) dot += codes[k] * chunk->codes[ls_value_index(k, c, padded)];
-        query->sums[c] = ls_merge_value(query->sums[c], (float)dot, factors);
+        query->sums[c] = ls_merge_sum(query->sums[c], factors.kept, (float)dot, factors.values);
     }
 }
 

@@ -93,7 +93,7 @@ LS_INLINE void attend_tile(ls_query *queries, const ls_kv_chunk *chunk, size_t f
                padded / LS_PANEL, count);
 
     for (size_t q = 0; q < count; q++) {
-        const ls_vf kept = ls_vf_splat(factors[q].kept), fresh = ls_vf_splat(factors[q].fresh);
+        const ls_vf kept = ls_vf_splat(factors[q].kept), fresh = ls_vf_splat(factors[q].values);
         for (size_t c = 0; c < padded; c += LS_LANES) {
             const ls_vf before = ls_vf_mul(ls_vf_load(queries[q].sums + c, LS_LANES), kept);
             ls_vf_store(queries[q].sums + c, LS_LANES,

@@ -1,0 +1,231 @@
+// LS_OP_ATTENTION. A first kernel rotates and quantizes Q, K and V. For a prompt, a warp then takes 16 rows of one head
+// through their chunks in turn. For new tokens every chunk gets a warp of its own, and a last kernel merges them.
+#include "backend/cuda/attention_core.cuh"
+
+constexpr unsigned BLOCK_WARPS = 4, SPLIT_HEADS = 8;
+
+// A chunk's result for one query, before merging.
+template <unsigned D> struct alignas(16) Partial {
+    float values[D];
+    ls_chunk_summary summary;
+};
+
+template <unsigned D> struct Job {
+    ls_op op;
+    const ls_batch_row *rows;
+    uint8_t *const *pages;
+    size_t max_pages;
+    Query<D> *queries;    // [row][head]
+    Partial<D> *partials; // [row][head][split_chunks]
+    unsigned split_chunks;
+
+    __device__ Chunk<D> *chunk(const ls_batch_row &row, unsigned index, unsigned kv_head) const {
+        return reinterpret_cast<Chunk<D> *>(pages[row.sequence * max_pages + index] + op.attention.cache_offset) +
+               kv_head;
+    }
+    __device__ unsigned sharing() const { return op.attention.heads / op.attention.kv_heads; }
+    __device__ size_t slot(unsigned row, unsigned head) const { return size_t(row) * op.attention.heads + head; }
+    __device__ float *output(unsigned row, unsigned head) const {
+        return op.dst.data + row * op.dst.stride + head * op.attention.head_size;
+    }
+};
+
+// `angles` is null for a head that is not rotated.
+LS_DEVICE Eight load_head(const float *x, const float *angles, unsigned n) {
+    Eight y = {};
+    LS_UNROLL
+    for (unsigned i = 0; i < PER_LANE; i++) {
+        const unsigned channel = lane_id() * PER_LANE + i, c = min(channel, n - 1), pair = c < n / 2 ? c : c - n / 2;
+        const float a = x[pair], b = x[pair + n / 2];
+        float value = c == pair ? a : b;
+        if (angles) {
+            const ls_angle angle = {angles[pair], angles[pair + n / 2]};
+            value = c == pair ? ls_rotate_first(a, b, angle) : ls_rotate_second(a, b, angle);
+        }
+        y.at[i] = channel < n ? value : 0.0F;
+    }
+    return y;
+}
+
+// A warp for each head of Q, K and V.
+template <unsigned D> static __global__ void store_kernel(const Job<D> job) {
+    const ls_attention &a = job.op.attention;
+    const unsigned r = blockIdx.x, head = blockIdx.y * BLOCK_WARPS + warp_id(), lane = lane_id();
+    if (head >= a.heads + 2 * a.kv_heads) return;
+    const bool is_query = head < a.heads, is_value = head >= a.heads + a.kv_heads;
+    const unsigned position = job.rows[r].position, key = position % LS_CHUNK;
+    Chunk<D> *chunk = job.chunk(job.rows[r], position / LS_CHUNK, is_query ? 0 : (head - a.heads) % a.kv_heads);
+    await_previous_kernel();
+
+    const float *source = job.op.src.data + r * job.op.src.stride + head * a.head_size;
+    if (is_value) {
+        const Eight x = load_head(source, nullptr, a.head_size);
+        const ls_quantizer q = ls_range_quantizer(__reduce_max_sync(ALL_LANES, largest_magnitude(x)), LS_VALUE_LIMIT);
+        if (lane == 0) chunk->value_scales[key] = q.scale;
+        LS_UNROLL
+        for (unsigned i = 0; i < PER_LANE && lane * PER_LANE < D; i++) {
+            Octet &octet = chunk->values[key / MMA_DEPTH][lane * PER_LANE + i][key % MMA_DEPTH / 8];
+            const int code = ls_quantize(q, x.at[i]);
+            reinterpret_cast<uint8_t *>(&octet.high)[key % 8] = uint8_t(code >> 8);
+            reinterpret_cast<uint8_t *>(&octet.low)[key % 8] = uint8_t(code);
+        }
+        return;
+    }
+    const Eight x = load_head(source, a.angles.data + r * a.angles.stride, a.head_size);
+    Eight squares;
+    LS_UNROLL
+    for (unsigned i = 0; i < PER_LANE; i++) squares.at[i] = x.at[i] * x.at[i];
+    const ls_quantizer q = ls_key_quantizer(warp_sum_by_pairs(squares));
+    if (lane * PER_LANE >= D) return;
+    Query<D> *query = job.queries + job.slot(r, is_query ? head : 0);
+    (is_query ? query->codes[lane / 4] : chunk->keys[lane / 4][key])[lane % 4] = quantize_octet(x, q);
+    if (lane == 0) (is_query ? query->scale : chunk->key_scales[key]) = is_query ? q.scale * a.scale : q.scale;
+}
+
+template <unsigned D>
+static __global__ void __launch_bounds__(BLOCK_WARPS *WARP) tile_kernel(const Job<D> job, const ls_cuda_tile *tiles) {
+    const ls_attention &a = job.op.attention;
+    const unsigned head = blockIdx.x * BLOCK_WARPS + warp_id();
+    if (head >= a.heads) return;
+    const ls_cuda_tile tile = tiles[gridDim.y - 1 - blockIdx.y]; // the longest first
+    const ls_batch_row first = job.rows[tile.first];
+    const unsigned offsets[2] = {min(mma_group(), tile.count - 1), min(mma_group() + 8, tile.count - 1)};
+    const Query<D> *const queries[2] = {job.queries + job.slot(tile.first + offsets[0], head),
+                                        job.queries + job.slot(tile.first + offsets[1], head)};
+    await_previous_kernel();
+
+    ls_softmax_state softmax[2] = {ls_softmax_start(), ls_softmax_start()};
+    float2 sums[2][D / 8] = {};
+    for (unsigned index = 0; index * LS_CHUNK < first.position + tile.count; index++) {
+        const Chunk<D> *chunk = job.chunk(first, index, head / job.sharing());
+        const int seen = int(first.position + 1 - index * LS_CHUNK),
+                  visible[2] = {seen + int(offsets[0]), seen + int(offsets[1])};
+        const ChunkAttention<D, 2> attention(chunk, queries, visible);
+        ls_merge_factors factors[2] = {};
+        LS_UNROLL
+        for (unsigned r = 0; r < 2; r++)
+            if (visible[r] > 0) factors[r] = ls_softmax_merge(&softmax[r], attention.summaries[r]);
+        LS_UNROLL
+        for (unsigned n = 0; n < D / 8; n++) {
+            const CodeDots dots = attention.values(chunk, n);
+            LS_UNROLL
+            for (unsigned r = 0; r < 2; r++)
+                if (visible[r] > 0)
+                    sums[r][n] = {ls_merge_sum(sums[r][n].x, factors[r].kept, dots.row(r).x, factors[r].values),
+                                  ls_merge_sum(sums[r][n].y, factors[r].kept, dots.row(r).y, factors[r].values)};
+        }
+    }
+
+    LS_UNROLL
+    for (unsigned r = 0; r < 2; r++) {
+        if (mma_group() + 8 * r >= tile.count) continue;
+        float2 *y = reinterpret_cast<float2 *>(job.output(tile.first + offsets[r], head)) + mma_member();
+        const float inverse = 1.0F / softmax[r].mass;
+        LS_UNROLL
+        for (unsigned n = 0; n < D / 8; n++)
+            if (8 * n + 2 * mma_member() < a.head_size) y[4 * n] = {sums[r][n].x * inverse, sums[r][n].y * inverse};
+    }
+}
+
+// One warp: a chunk, for up to eight heads that share it.
+template <unsigned D> static __global__ void __launch_bounds__(WARP) split_kernel(const Job<D> job) {
+    const unsigned index = blockIdx.x, r = blockIdx.z, sharing = job.sharing(),
+                   groups = LS_CEIL_DIV(sharing, SPLIT_HEADS);
+    const ls_batch_row row = job.rows[r];
+    if (index * LS_CHUNK > row.position) return;
+    const unsigned kv_head = blockIdx.y / groups, member = blockIdx.y % groups * SPLIT_HEADS + mma_group();
+    const size_t slot = job.slot(r, kv_head * sharing + min(member, sharing - 1));
+    const Chunk<D> *chunk = job.chunk(row, index, kv_head);
+    prefetch(chunk, sizeof *chunk);
+    await_previous_kernel();
+
+    const ChunkAttention<D, 1> attention(chunk, {job.queries + slot}, {int(row.position + 1 - index * LS_CHUNK)});
+    float2 sums[D / 8]; // all computed before any is stored, so that the loads can all be in flight together
+    LS_UNROLL
+    for (unsigned n = 0; n < D / 8; n++) sums[n] = attention.values(chunk, n).row(0);
+    if (member >= sharing) return;
+    Partial<D> &partial = job.partials[slot * job.split_chunks + index];
+    if (mma_member() == 0) partial.summary = attention.summaries[0];
+    LS_UNROLL
+    for (unsigned n = 0; n < D / 8; n++) reinterpret_cast<float2 *>(partial.values)[4 * n + mma_member()] = sums[n];
+}
+
+// A thread for each channel. The factors of 32 chunks come from a running maximum alone, so the lanes work them out
+// side by side, and only the additions go in turn.
+template <unsigned D> static __global__ void __launch_bounds__(D) merge_kernel(const Job<D> job) {
+    const unsigned head = blockIdx.x, r = blockIdx.y, chunks = job.rows[r].position / LS_CHUNK + 1;
+    const Partial<D> *partials = job.partials + job.slot(r, head) * job.split_chunks;
+    await_previous_kernel();
+
+    float top = -INFINITY, mass = 0, sum = 0;
+    for (unsigned first = 0; first < chunks; first += WARP) {
+        const ls_chunk_summary own = partials[min(first + lane_id(), chunks - 1)].summary;
+        float values[WARP];
+        LS_UNROLL
+        for (unsigned i = 0; i < WARP; i++)
+            values[i] = first + i < chunks ? partials[first + i].values[threadIdx.x] : 0.0F;
+
+        float running = fmaxf(top, own.top);
+        LS_UNROLL
+        for (unsigned step = 1; step < WARP; step *= 2)
+            running = fmaxf(running, __shfl_up_sync(ALL_LANES, running, step));
+        const float before = __shfl_up_sync(ALL_LANES, running, 1);
+        ls_softmax_state state = {lane_id() ? before : top, 0};
+        const ls_merge_factors factors = ls_softmax_merge(&state, own);
+        top = __shfl_sync(ALL_LANES, running, WARP - 1);
+        LS_UNROLL
+        for (unsigned i = 0; i < WARP; i++) {
+            if (first + i >= chunks) break;
+            const auto of_chunk = [i](float x) { return __shfl_sync(ALL_LANES, x, i); };
+            const float kept = of_chunk(factors.kept);
+            mass = ls_merge_sum(mass, kept, of_chunk(own.mass), of_chunk(factors.mass));
+            sum = ls_merge_sum(sum, kept, values[i], of_chunk(factors.values));
+        }
+    }
+    if (threadIdx.x < job.op.attention.head_size) job.output(r, head)[threadIdx.x] = sum * (1.0F / mass);
+}
+
+// Calls `use` with the padded head size as a constant.
+template <typename Use> static auto with_padded_head(size_t head_size, Use use) {
+    if (head_size <= 64) return use(std::integral_constant<unsigned, 64>());
+    if (head_size <= 128) return use(std::integral_constant<unsigned, 128>());
+    return use(std::integral_constant<unsigned, LS_MAX_HEAD>());
+}
+
+size_t ls_cuda_chunk_bytes(size_t head_size) {
+    return with_padded_head(head_size, [](auto d) { return sizeof(Chunk<decltype(d)::value>); });
+}
+
+size_t ls_cuda_attention_bytes(const ls_op *op, const ls_plan *plan) {
+    return with_padded_head(op->attention.head_size, [&](auto d) {
+        constexpr unsigned D = decltype(d)::value;
+        const size_t partials = LS_MIN(size_t(LS_CUDA_SPLIT_CHUNKS), plan->max_rows * plan->max_pages);
+        return op->attention.heads * (plan->max_rows * sizeof(Query<D>) + partials * sizeof(Partial<D>));
+    });
+}
+
+template <unsigned D> static void attention(ls_cuda_pass *pass, const ls_op *op, unsigned rows) {
+    const ls_attention &a = op->attention;
+    Query<D> *queries = static_cast<Query<D> *>(pass->scratch);
+    const Job<D> job = {*op,
+                        pass->rows,
+                        pass->pages,
+                        pass->max_pages,
+                        queries,
+                        reinterpret_cast<Partial<D> *>(queries + size_t(rows) * a.heads),
+                        unsigned(pass->shape.split_chunks)};
+    launch(pass, store_kernel<D>, dim3(rows, LS_CEIL_DIV(a.heads + 2 * a.kv_heads, BLOCK_WARPS)), BLOCK_WARPS * WARP, 0,
+           job);
+    if (job.split_chunks) {
+        const unsigned groups = a.kv_heads * LS_CEIL_DIV(a.heads / a.kv_heads, SPLIT_HEADS);
+        launch(pass, split_kernel<D>, dim3(job.split_chunks, groups, rows), WARP, 0, job);
+        launch(pass, merge_kernel<D>, dim3(a.heads, rows), D, 0, job);
+    } else {
+        launch(pass, tile_kernel<D>, dim3(LS_CEIL_DIV(a.heads, BLOCK_WARPS), pass->shape.tiles), BLOCK_WARPS * WARP, 0,
+               job, pass->tiles);
+    }
+}
+
+void ls_cuda_attention(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+    with_padded_head(op->attention.head_size, [&](auto d) { attention<decltype(d)::value>(pass, op, rows); });
+}

@@ -1,0 +1,131 @@
+// Attention over one chunk of keys, by one warp, on the integer tensor cores.
+//
+// A 16-bit code is a signed high byte and an unsigned low byte, so a product of codes is four products of bytes.
+// The cache holds them in the order in which the lanes load them, and nothing passes through shared memory.
+#ifndef LS_BACKEND_CUDA_ATTENTION_CORE_CUH
+#define LS_BACKEND_CUDA_ATTENTION_CORE_CUH
+
+#include "backend/cuda/common.cuh"
+
+constexpr unsigned MMA_DEPTH = 32, CHUNK_HALVES = LS_CHUNK / MMA_DEPTH;
+
+// Eight codes: a lane's share of one step of an mma.
+struct alignas(16) Octet {
+    uint2 high, low;
+};
+
+LS_DEVICE Octet quantize_octet(const Eight &x, ls_quantizer q) {
+    uint32_t pairs[4]; // low, low, high, high
+    LS_UNROLL
+    for (unsigned i = 0; i < 4; i++)
+        pairs[i] = __byte_perm(ls_quantize(q, x.at[2 * i]), ls_quantize(q, x.at[2 * i + 1]), 0x5140);
+    return {{__byte_perm(pairs[0], pairs[1], 0x7632), __byte_perm(pairs[2], pairs[3], 0x7632)},
+            {__byte_perm(pairs[0], pairs[1], 0x5410), __byte_perm(pairs[2], pairs[3], 0x5410)}};
+}
+
+// One KV head for LS_CHUNK tokens. D is the head size, padded with zeros.
+template <unsigned D> struct Chunk {
+    float key_scales[LS_CHUNK], value_scales[LS_CHUNK];
+    Octet keys[D / MMA_DEPTH][LS_CHUNK][4]; // octets of channels
+    Octet values[CHUNK_HALVES][D][4];       // octets of keys
+};
+
+template <unsigned D> struct Query {
+    Octet codes[D / MMA_DEPTH][4];
+    float scale; // of the codes, times the scale of the scores
+};
+
+// A tile of products of codes, with its three byte planes apart until the end. They may wrap; their sum does not.
+struct CodeDots {
+    int4 high = {}, middle = {}, low = {};
+
+    __device__ __forceinline__ void add(const Octet &upper, const Octet &lower, const Octet &b) {
+        const uint4 a_high = {upper.high.x, lower.high.x, upper.high.y, lower.high.y};
+        const uint4 a_low = {upper.low.x, lower.low.x, upper.low.y, lower.low.y};
+        high = mma_signed(a_high, b.high, high);
+        middle = mma_unsigned_signed(a_low, b.high, mma_signed_unsigned(a_high, b.low, middle));
+        low = mma_unsigned(a_low, b.low, low);
+    }
+
+    // Columns 2t and 2t + 1 of row g, or of row g + 8.
+    __device__ __forceinline__ float2 row(unsigned which) const {
+        const auto join = [](uint32_t h, uint32_t m, uint32_t l) { return float(int((h * 256 + m) * 256 + l)); };
+        return which ? float2{join(high.z, middle.z, low.z), join(high.w, middle.w, low.w)}
+                     : float2{join(high.x, middle.x, low.x), join(high.y, middle.y, low.y)};
+    }
+};
+
+// A lane serves query g of the tile and, if ROWS is 2, query g + 8.
+template <unsigned D, unsigned ROWS> struct ChunkAttention {
+    Octet weights[ROWS][CHUNK_HALVES];
+    ls_chunk_summary summaries[ROWS];
+
+    // `visible` counts the keys that each query may see, from the chunk's first. With none, its results mean nothing.
+    __device__ __forceinline__ ChunkAttention(const Chunk<D> *chunk, const Query<D> *const (&queries)[ROWS],
+                                              const int (&visible)[ROWS]) {
+        const unsigned g = mma_group(), t = mma_member();
+        // The keys are dealt to the mma's columns so that a lane ends up with the scores of eight adjacent ones,
+        // which as weights are just the octet that it has to supply to the second product.
+        Eight scores[ROWS][CHUNK_HALVES];
+        LS_UNROLL
+        for (unsigned n = 0; n < LS_CHUNK / 8; n++) {
+            const unsigned half = n / 4, pair = n % 4 * 2, key = half * MMA_DEPTH + g / 2 * 8 + pair + g % 2;
+            CodeDots dots;
+            LS_UNROLL
+            for (unsigned step = 0; step < D / MMA_DEPTH; step++)
+                dots.add(queries[0]->codes[step][t], queries[ROWS - 1]->codes[step][t], chunk->keys[step][key][t]);
+            LS_UNROLL
+            for (unsigned r = 0; r < ROWS; r++) {
+                scores[r][half].at[pair] = dots.row(r).x;
+                scores[r][half].at[pair + 1] = dots.row(r).y;
+            }
+        }
+        LS_UNROLL
+        for (unsigned r = 0; r < ROWS; r++)
+            summaries[r] = weigh(weights[r], scores[r], chunk, queries[r]->scale, visible[r] - 8 * int(t));
+    }
+
+    // The integer sums of weighted values, for channels 8n + 2t and the next.
+    __device__ __forceinline__ CodeDots values(const Chunk<D> *chunk, unsigned n) const {
+        CodeDots dots;
+        LS_UNROLL
+        for (unsigned half = 0; half < CHUNK_HALVES; half++)
+            dots.add(weights[0][half], weights[ROWS - 1][half], chunk->values[half][8 * n + mma_group()][mma_member()]);
+        return dots;
+    }
+
+  private:
+#define EACH_KEY(half, i)                                                                                              \
+    LS_UNROLL                                                                                                          \
+    for (int half = 0; half < int(CHUNK_HALVES); half++) LS_UNROLL                                                     \
+    for (int i = 0; i < int(PER_LANE); i++)
+
+    // `visible` counts from this lane's first key.
+    LS_DEVICE ls_chunk_summary weigh(Octet (&codes)[CHUNK_HALVES], Eight (&x)[CHUNK_HALVES], const Chunk<D> *chunk,
+                                     float query_scale, int visible) {
+        const auto own = [](const float *scales, int half) {
+            return load_eight(scales + half * MMA_DEPTH + 8 * mma_member(), 0, 8);
+        };
+        float top = -INFINITY;
+        EACH_KEY (half, i) {
+            const float score = (x[half].at[i] * own(chunk->key_scales, half).at[i]) * query_scale;
+            x[half].at[i] = half * int(MMA_DEPTH) + i < visible ? score : -INFINITY;
+            top = fmaxf(top, x[half].at[i]);
+        }
+        top = quad_max(top);
+
+        uint32_t mass = 0, size = 0;
+        EACH_KEY (half, i) {
+            const float p = ls_exp(x[half].at[i] - top);
+            mass += ls_round(p * LS_MASS_ONE); // of no meaning if p is NaN, which reaches the result through the unit
+            x[half].at[i] = half * int(MMA_DEPTH) + i < visible ? p * own(chunk->value_scales, half).at[i] : 0.0F;
+            size = max(size, ls_magnitude(x[half].at[i]));
+        }
+        const ls_quantizer q = ls_range_quantizer(quad_max(size), LS_WEIGHT_LIMIT);
+        LS_UNROLL
+        for (unsigned half = 0; half < CHUNK_HALVES; half++) codes[half] = quantize_octet(x[half], q);
+        return {top, ls_chunk_mass(quad_reduce(mass, [](uint32_t a, uint32_t b) { return a + b; })), q.scale};
+    }
+};
+
+#endif

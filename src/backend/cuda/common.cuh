@@ -1,0 +1,127 @@
+// What all the kernels share: launching, overlap, warp reductions and the integer tensor-core instruction.
+#ifndef LS_BACKEND_CUDA_COMMON_CUH
+#define LS_BACKEND_CUDA_COMMON_CUH
+
+#include "backend/cuda/launch.h"
+
+extern "C" {
+#include "base/memory.h"
+}
+
+#include <cuda_runtime.h>
+
+#define LS_DEVICE static __device__ __forceinline__
+#define LS_UNROLL _Pragma("unroll")
+
+constexpr unsigned WARP = 32, ALL_LANES = 0xFFFFFFFF;
+
+template <typename... Parameters, typename... Arguments>
+static void launch(ls_cuda_pass *pass, void (*kernel)(Parameters...), dim3 grid, unsigned threads, size_t shared,
+                   Arguments... arguments) {
+    constexpr size_t DEFAULT_SHARED_LIMIT = 47 << 10, STATIC_SHARED = 1 << 10;
+    if (pass->error == cudaSuccess && shared > DEFAULT_SHARED_LIMIT)
+        pass->error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                           int(pass->shared_limit - STATIC_SHARED));
+    cudaLaunchAttribute overlap = {};
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config = {grid, dim3(threads), shared, pass->stream, &overlap, pass->overlap ? 1U : 0U};
+    if (pass->error == cudaSuccess) pass->error = cudaLaunchKernelEx(&config, kernel, arguments...);
+    pass->overlap = pass->can_overlap;
+}
+
+// Lets the next kernel start, then waits until the one before has finished. Every kernel calls this, and until then may
+// read only the weights and the batch. Nothing that a kernel writes is ever read through a __restrict__ pointer, whose
+// loads the compiler may move above this call.
+LS_DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;\n\tgriddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+LS_DEVICE unsigned lane_id() { return threadIdx.x % WARP; }
+LS_DEVICE unsigned warp_id() { return threadIdx.x / WARP; }
+
+// A warp starts bringing memory, aligned to 16 bytes at both ends, into the second-level cache.
+LS_DEVICE void prefetch(const void *memory, unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+    if (lane_id() == 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(memory), "r"(bytes));
+#else
+    constexpr unsigned FETCH_BYTES = 64;
+    for (unsigned i = lane_id() * FETCH_BYTES; i < bytes; i += WARP * FETCH_BYTES)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char *>(memory) + i));
+#endif
+}
+
+// ---- A span in a warp: lane i holds elements 8i to 8i + 7 ----
+
+constexpr unsigned PER_LANE = LS_SPAN / WARP;
+
+struct Eight {
+    float at[PER_LANE];
+};
+
+// Elements from `first` on, of a row of n that is aligned to 16 bytes, with zeros past its end.
+LS_DEVICE Eight load_eight(const float *row, unsigned first, unsigned n) {
+    if (first + PER_LANE <= n) {
+        const float4 a = reinterpret_cast<const float4 *>(row + first)[0],
+                     b = reinterpret_cast<const float4 *>(row + first)[1];
+        return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+    }
+    Eight x;
+    LS_UNROLL
+    for (unsigned i = 0; i < PER_LANE; i++) x.at[i] = first + i < n ? row[first + i] : 0.0F;
+    return x;
+}
+
+LS_DEVICE uint32_t largest_magnitude(const Eight &x) {
+    uint32_t size = 0;
+    LS_UNROLL
+    for (float value : x.at) size = max(size, ls_magnitude(value));
+    return size;
+}
+
+// The contract's tree: neighbours first.
+LS_DEVICE float warp_sum_by_pairs(float x) {
+    LS_UNROLL
+    for (unsigned step = 1; step < WARP; step *= 2) x += __shfl_xor_sync(ALL_LANES, x, step);
+    return x;
+}
+
+LS_DEVICE float warp_sum_by_pairs(const Eight &x) {
+    return warp_sum_by_pairs(((x.at[0] + x.at[1]) + (x.at[2] + x.at[3])) + ((x.at[4] + x.at[5]) + (x.at[6] + x.at[7])));
+}
+
+// Over four adjacent lanes, which share a block of a span or a row of a tensor-core tile.
+template <typename T, typename Combine> LS_DEVICE T quad_reduce(T x, Combine combine) {
+    x = combine(x, __shfl_xor_sync(ALL_LANES, x, 1));
+    return combine(x, __shfl_xor_sync(ALL_LANES, x, 2));
+}
+
+template <typename T> LS_DEVICE T quad_max(T x) {
+    return quad_reduce(x, [](T a, T b) { return max(a, b); });
+}
+
+// ---- Tensor cores ----
+
+// d = a * b + c, for a of 16 x 32 bytes and b of 32 x 8. Lane 4g + t holds: in a.x and a.z, eight bytes of row g, and
+// in a.y and a.w of row g + 8; in b, the same eight of column g; in d, columns 2t and 2t + 1 of those two rows.
+#define DEFINE_MMA(name, types)                                                                                        \
+    LS_DEVICE int4 name(uint4 a, uint2 b, int4 c) {                                                                    \
+        int4 d;                                                                                                        \
+        asm("mma.sync.aligned.m16n8k32.row.col.s32." types ".s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "              \
+            "{%10,%11,%12,%13};"                                                                                       \
+            : "=r"(d.x), "=r"(d.y), "=r"(d.z), "=r"(d.w)                                                               \
+            : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), "r"(c.x), "r"(c.y), "r"(c.z), "r"(c.w));     \
+        return d;                                                                                                      \
+    }
+DEFINE_MMA(mma_signed, "s8.s8")
+DEFINE_MMA(mma_signed_unsigned, "s8.u8")
+DEFINE_MMA(mma_unsigned_signed, "u8.s8")
+DEFINE_MMA(mma_unsigned, "u8.u8")
+#undef DEFINE_MMA
+
+LS_DEVICE unsigned mma_group() { return lane_id() / 4; }  // g
+LS_DEVICE unsigned mma_member() { return lane_id() % 4; } // t
+
+#endif

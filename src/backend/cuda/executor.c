@@ -1,0 +1,198 @@
+/* Runs a plan on one stream. Kernels read the tokens and positions from device memory, so a decoding step is captured
+ * once as a graph and replayed; only the drawn tokens come back, written straight to pinned memory. */
+#include "backend/cuda/executor.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+enum {
+    GRAPHS = 16,
+    ALIGNMENT = 16,
+    LEAST_SPLIT_CHUNKS = 16,
+    ALWAYS_SPLIT_ROWS = 8 /* so few rows cannot fill the device tile by tile */
+};
+
+typedef struct {
+    ls_cuda_shape shape;
+    cudaGraphExec_t graph;
+} cached_graph;
+
+typedef struct {
+    const ls_plan *plan;
+    ls_arena memory;
+    ls_cuda_pass pass;
+    uint8_t *pinned, *staged; /* the batch, on the host and on the device */
+    size_t batch_bytes;
+    ls_cuda_tile *tiles;
+    cached_graph graphs[GRAPHS];
+    size_t graphs_made;
+} cuda_executor;
+
+typedef struct {
+    void (*launch)(ls_cuda_pass *pass, const ls_op *op, size_t rows);
+    size_t (*scratch_bytes)(const ls_op *op, const ls_plan *plan);
+} operation;
+
+static const operation operations[] = {
+    [LS_OP_EMBED] = {ls_cuda_fill_rows, NULL},
+    [LS_OP_ANGLES] = {ls_cuda_fill_rows, NULL},
+    [LS_OP_SELECT] = {ls_cuda_fill_rows, NULL},
+    [LS_OP_MATMUL] = {ls_cuda_matmul, ls_cuda_matmul_bytes},
+    [LS_OP_ATTENTION] = {ls_cuda_attention, ls_cuda_attention_bytes},
+    [LS_OP_DRAW] = {ls_cuda_draw, ls_cuda_draw_bytes},
+};
+
+/* ---- Opening and closing ---- */
+
+static cudaError_t read_limits(ls_cuda_pass *pass) {
+    int ordinal;
+    struct cudaDeviceProp gpu;
+    cudaError_t error = cudaGetDevice(&ordinal);
+    if (error == cudaSuccess) error = cudaGetDeviceProperties(&gpu, ordinal);
+    if (error != cudaSuccess) return error;
+    pass->processors = (unsigned)gpu.multiProcessorCount;
+    pass->shared_limit = gpu.sharedMemPerBlockOptin;
+    return ls_cuda_kernels_can_overlap(&pass->can_overlap);
+}
+
+static size_t scratch_bytes(const ls_plan *plan) {
+    size_t bytes = 0;
+    for (const ls_op *op = plan->ops; op < plan->ops + plan->count; op++)
+        if (operations[op->kind].scratch_bytes) bytes = LS_MAX(bytes, operations[op->kind].scratch_bytes(op, plan));
+    return bytes;
+}
+
+ls_status ls_cuda_open(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err) {
+    (void)threads;
+    cuda_executor *e = ls_calloc(1, sizeof *e);
+    *out = (ls_executor *)e;
+    if (!e) return ls_out_of_memory(err);
+    e->plan = plan;
+    e->memory.device = (ls_device){&ls_backend_cuda, index};
+    e->pass.max_pages = plan->max_pages;
+    e->tiles = ls_calloc(plan->max_rows, sizeof *e->tiles);
+    if (!e->tiles) return ls_out_of_memory(err);
+
+    const size_t row_bytes = sizeof(ls_batch_row) + sizeof(uint32_t) + sizeof(ls_draw) + sizeof(ls_cuda_tile);
+    const size_t most_batch_bytes = LS_ROUND_UP(plan->max_rows, ALIGNMENT) * row_bytes;
+    void *pinned = NULL, *drawn = NULL, *staged, *pages;
+    cudaError_t error = ls_cuda_use(index);
+    if (error == cudaSuccess) error = read_limits(&e->pass);
+    if (error == cudaSuccess) error = cudaStreamCreateWithFlags(&e->pass.stream, cudaStreamNonBlocking);
+    if (error == cudaSuccess) error = cudaMallocHost(&pinned, most_batch_bytes);
+    if (error == cudaSuccess) error = cudaMallocHost(&drawn, plan->max_rows * sizeof(int32_t));
+    e->pinned = pinned;
+    e->pass.drawn = drawn;
+    LS_TRY(ls_cuda_check(error, "starting", err));
+    LS_TRY(ls_arena_allocate(&e->memory, most_batch_bytes, &staged, err));
+    LS_TRY(ls_arena_allocate(&e->memory, plan->sequences * plan->max_pages * sizeof(void *), &pages, err));
+    e->staged = staged;
+    e->pass.pages = pages;
+    return ls_arena_allocate(&e->memory, scratch_bytes(plan), &e->pass.scratch, err);
+}
+
+void ls_cuda_close(ls_executor *executor) {
+    cuda_executor *e = (cuda_executor *)executor;
+    if (!e) return;
+    if (ls_cuda_use(e->memory.device.index) == cudaSuccess) {
+        for (size_t i = 0; i < LS_MIN(e->graphs_made, GRAPHS); i++) (void)cudaGraphExecDestroy(e->graphs[i].graph);
+        if (e->pass.stream) (void)cudaStreamDestroy(e->pass.stream);
+        (void)cudaFreeHost(e->pinned);
+        (void)cudaFreeHost(e->pass.drawn);
+    }
+    ls_arena_release(&e->memory);
+    ls_free(e->tiles);
+    ls_free(e);
+}
+
+ls_status ls_cuda_map_page(ls_executor *executor, size_t sequence, size_t page, void *data, ls_error *err) {
+    cuda_executor *e = (cuda_executor *)executor;
+    uint8_t **entry = e->pass.pages + sequence * e->pass.max_pages + page;
+    cudaError_t error = ls_cuda_use(e->memory.device.index);
+    /* A copy from pageable memory has read its source by the time that it returns. */
+    if (error == cudaSuccess)
+        error = cudaMemcpyAsync(entry, &data, sizeof data, cudaMemcpyHostToDevice, e->pass.stream);
+    return ls_cuda_check(error, "growing the cache", err);
+}
+
+/* ---- A pass ---- */
+
+static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch) {
+    ls_cuda_shape shape = {batch->row_count, batch->output_count, batch->draw_count, 0, 0};
+    size_t chunks = LEAST_SPLIT_CHUNKS; /* a power of two, so that a growing sequence seldom needs a new graph */
+    for (uint32_t r = 0; r < batch->row_count; r++) {
+        if (r == 0 || batch->rows[r].sequence != batch->rows[r - 1].sequence ||
+            e->tiles[shape.tiles - 1].count == LS_CUDA_TILE_ROWS)
+            e->tiles[shape.tiles++] = (ls_cuda_tile){r, 0};
+        e->tiles[shape.tiles - 1].count++;
+        while (chunks * LS_CHUNK <= batch->rows[r].position) chunks *= 2;
+    }
+    chunks = LS_MIN(chunks, e->plan->max_pages);
+    const bool tiles_are_thin = shape.rows <= ALWAYS_SPLIT_ROWS || shape.rows <= 2 * shape.tiles;
+    if (tiles_are_thin && shape.rows * chunks <= LS_CUDA_SPLIT_CHUNKS) {
+        shape.split_chunks = chunks;
+        shape.tiles = 0;
+    }
+    return shape;
+}
+
+/* Appends an array to the pinned batch, and returns where the kernels will find it. */
+static const void *stage(cuda_executor *e, const void *items, size_t bytes) {
+    const size_t offset = e->batch_bytes;
+    if (bytes) memcpy(e->pinned + offset, items, bytes);
+    e->batch_bytes += LS_ROUND_UP(bytes, ALIGNMENT);
+    return e->staged + offset;
+}
+
+static cudaError_t launch_ops(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end) {
+    e->pass.error = cudaSuccess;
+    ls_cuda_stage(&e->pass, e->staged, e->pinned, e->batch_bytes);
+    for (const ls_op *op = e->plan->ops + begin; op < e->plan->ops + end; op++)
+        if (ls_op_rows(op, batch)) operations[op->kind].launch(&e->pass, op, ls_op_rows(op, batch));
+    return e->pass.error;
+}
+
+static cudaError_t capture(cuda_executor *e, const ls_batch *batch, cudaGraphExec_t *out) {
+    cudaError_t error = cudaStreamBeginCapture(e->pass.stream, cudaStreamCaptureModeThreadLocal);
+    if (error != cudaSuccess) return error;
+    cudaGraph_t graph = NULL;
+    const cudaError_t launched = launch_ops(e, batch, 0, e->plan->count);
+    error = cudaStreamEndCapture(e->pass.stream, &graph);
+    if (launched != cudaSuccess) error = launched;
+    if (error == cudaSuccess) error = cudaGraphInstantiateWithFlags(out, graph, 0);
+    if (graph) (void)cudaGraphDestroy(graph);
+    return error;
+}
+
+static cudaError_t launch_graph(cuda_executor *e, const ls_batch *batch) {
+    for (size_t i = 0; i < LS_MIN(e->graphs_made, GRAPHS); i++)
+        if (memcmp(&e->graphs[i].shape, &e->pass.shape, sizeof e->pass.shape) == 0)
+            return cudaGraphLaunch(e->graphs[i].graph, e->pass.stream);
+    cudaGraphExec_t graph;
+    const cudaError_t error = capture(e, batch, &graph);
+    if (error != cudaSuccess) return error;
+    cached_graph *oldest = &e->graphs[e->graphs_made % GRAPHS];
+    if (e->graphs_made++ >= GRAPHS) (void)cudaGraphExecDestroy(oldest->graph);
+    *oldest = (cached_graph){e->pass.shape, graph};
+    return cudaGraphLaunch(graph, e->pass.stream);
+}
+
+ls_status ls_cuda_run(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err) {
+    cuda_executor *e = (cuda_executor *)executor;
+    ls_cuda_pass *pass = &e->pass;
+    pass->shape = shape_batch(e, batch);
+    e->batch_bytes = 0;
+    pass->rows = stage(e, batch->rows, batch->row_count * sizeof *batch->rows);
+    pass->outputs = stage(e, batch->outputs, batch->output_count * sizeof *batch->outputs);
+    pass->draws = stage(e, batch->draws, batch->draw_count * sizeof *batch->draws);
+    pass->tiles = stage(e, e->tiles, pass->shape.tiles * sizeof *e->tiles);
+
+    /* A prompt's kernels last longer than their launches, and its shape seldom comes again. */
+    const bool recurs = pass->shape.split_chunks && begin == 0 && end == e->plan->count;
+    cudaError_t error = ls_cuda_use(e->memory.device.index);
+    if (error == cudaSuccess) error = recurs ? launch_graph(e, batch) : launch_ops(e, batch, begin, end);
+    if (error == cudaSuccess) error = cudaStreamSynchronize(pass->stream);
+    if (error == cudaSuccess && batch->draw_count)
+        memcpy(batch->drawn, pass->drawn, batch->draw_count * sizeof *batch->drawn);
+    return ls_cuda_check(error, "running the model", err);
+}

@@ -1,0 +1,70 @@
+/* Between the CUDA back end's host code, which is C, and its kernels. */
+#ifndef LS_BACKEND_CUDA_LAUNCH_H
+#define LS_BACKEND_CUDA_LAUNCH_H
+
+#include "backend/plan.h"
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    LS_CUDA_TILE_ROWS = 16,     /* of one sequence, that a warp takes through attention together */
+    LS_CUDA_SPLIT_CHUNKS = 4096 /* the most (row, chunk) pairs whose attention is computed apart and then merged */
+};
+
+typedef struct {
+    uint32_t first, count;
+} ls_cuda_tile;
+
+/* All that decides which kernels a pass launches and with which arguments: passes of one shape can share a graph. */
+typedef struct {
+    size_t rows, outputs, draws;
+    size_t tiles;        /* attention goes either tile by tile... */
+    size_t split_chunks; /* ...or, if this is not 0, by up to this many chunks for each row, all at once */
+} ls_cuda_shape;
+
+typedef struct {
+    cudaStream_t stream;
+    cudaError_t error;   /* the first; later launches are skipped */
+    unsigned processors; /* multiprocessors */
+    size_t shared_limit; /* for a block */
+    /* A kernel may start while the one before it runs, and wait inside. It can then fetch weights meanwhile. */
+    bool can_overlap, overlap;
+
+    ls_cuda_shape shape;
+    const ls_batch_row *rows;
+    const uint32_t *outputs;
+    const ls_draw *draws;
+    const ls_cuda_tile *tiles;
+    int32_t *drawn;
+
+    uint8_t **pages; /* [sequence][max_pages] */
+    size_t max_pages;
+    void *scratch;
+} ls_cuda_pass;
+
+/* Whether the code that the current device runs was compiled with the instructions for overlapping. */
+cudaError_t ls_cuda_kernels_can_overlap(bool *out);
+
+/* Copies the batch from pinned memory. As a kernel it starts sooner than a copy engine would. */
+void ls_cuda_stage(ls_cuda_pass *pass, void *device, const void *pinned, size_t bytes);
+
+void ls_cuda_fill_rows(ls_cuda_pass *pass, const ls_op *op, size_t rows);
+void ls_cuda_matmul(ls_cuda_pass *pass, const ls_op *op, size_t rows);
+void ls_cuda_attention(ls_cuda_pass *pass, const ls_op *op, size_t rows);
+void ls_cuda_draw(ls_cuda_pass *pass, const ls_op *op, size_t rows);
+
+/* The scratch memory that each needs. */
+size_t ls_cuda_matmul_bytes(const ls_op *op, const ls_plan *plan);
+size_t ls_cuda_attention_bytes(const ls_op *op, const ls_plan *plan);
+size_t ls_cuda_draw_bytes(const ls_op *op, const ls_plan *plan);
+
+size_t ls_cuda_chunk_bytes(size_t head_size);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
