@@ -1,5 +1,4 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
 sources_in(support_sources tests/support)
 add_library(test_support STATIC ${support_sources})
@@ -15,3 +14,7 @@ foreach(source ${unit_sources})
     target_link_libraries(${name} PRIVATE test_support)
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+add_executable(lockstep_faulty faulty_isas.c)
+target_include_directories(lockstep_faulty PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(lockstep_faulty PRIVATE cli_objects)

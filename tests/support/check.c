@@ -1,0 +1,163 @@
+#include "support/check.h"
+
+#include "base/environment.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { MAX_BLOCKS = 4096, MAX_EXECUTORS = 16, POISON = 0xFF, ROW_ALIGNMENT = 16, THREADS = 3 };
+
+static struct {
+    ls_environment caller;
+    uint64_t counter;
+    ls_memory blocks[MAX_BLOCKS];
+    size_t block_count;
+    ls_arena gpu;
+    struct {
+        const ls_backend *backend;
+        ls_executor *executor;
+    } executors[MAX_EXECUTORS];
+    size_t executor_count;
+} held;
+
+int check_begin(void **state) {
+    (void)state;
+    held.caller = ls_environment_enter();
+    held.counter = 0;
+    return 0;
+}
+
+int check_end(void **state) {
+    (void)state;
+    check_release();
+    ls_environment_leave(held.caller);
+    return 0;
+}
+
+ls_device check_device(const char *name) {
+    ls_device device;
+    if (ls_device_find(name, &device, NULL) != LS_OK) {
+        print_message("skipped: there is no %s here\n", name);
+        skip();
+    }
+    return device;
+}
+
+void *check_memory(size_t bytes) {
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), inner = LS_ROUND_UP(bytes, page);
+    uint8_t *block = mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(block != MAP_FAILED && held.block_count < MAX_BLOCKS);
+    held.blocks[held.block_count++] = (ls_memory){block, inner + 2 * page};
+    assert_int_equal(mprotect(block + page, inner, PROT_READ | PROT_WRITE), 0);
+    memset(block + page, POISON, inner);
+    return block + page + inner - bytes;
+}
+
+void check_release(void) {
+    for (size_t i = 0; i < held.executor_count; i++) held.executors[i].backend->close(held.executors[i].executor);
+    for (size_t i = 0; i < held.block_count; i++) munmap(held.blocks[i].data, held.blocks[i].bytes);
+    ls_arena_release(&held.gpu);
+    held.executor_count = held.block_count = 0;
+}
+
+uint64_t check_random(void) { return ls_random(0, held.counter++); }
+
+static float random_float(size_t count, check_flavour flavour) {
+    static const float hostile[] = {1e-40F, -1e-45F, 1e-30F, 1e18F, -3e38F, INFINITY, -INFINITY, NAN};
+    const uint64_t bits = check_random();
+    const float x = (float)(int32_t)bits * 0x1p-31F;
+    if (flavour == ORDINARY) return x;
+    /* About one in each array, so that they do not drown each other. */
+    if (flavour == HOSTILE && check_random() % count == 0) return hostile[(bits >> 32) % LS_COUNT(hostile)];
+    return (bits >> 40) % 16 == 0 ? copysignf(0, x) : ldexpf(x, (int)((bits >> 48) % 40) - 30);
+}
+
+float *check_floats(size_t count, check_flavour flavour) {
+    float *x = check_memory(count * sizeof *x);
+    for (size_t i = 0; i < count; i++) x[i] = random_float(count, flavour);
+    return x;
+}
+
+void check_same_bits(const float *want, const float *got, size_t count, const char *what, ...) {
+    for (size_t i = 0; i < count; i++) {
+        if (ls_bits(want[i]) == ls_bits(got[i]) || (isnan(want[i]) && isnan(got[i]))) continue;
+        char name[256];
+        va_list arguments;
+        va_start(arguments, what);
+        vsnprintf(name, sizeof name, what, arguments);
+        va_end(arguments);
+        fail_msg("%s: element %zu of %zu is %a, not %a", name, i, count, got[i], want[i]);
+    }
+}
+
+void check_near(double got, double want, double bound, const char *file, int line) {
+    if (!(fabs(got - want) <= bound)) fail_msg("%s:%d: %.9g is not within %.3g of %.9g", file, line, got, bound, want);
+}
+
+void *check_upload(ls_device device, const void *host, size_t bytes) {
+    if (device.backend == &ls_backend_cpu) return memcpy(check_memory(bytes), host, bytes);
+    const ls_memory pages = {ls_pages_alloc(bytes), bytes};
+    assert_non_null(pages.data);
+    memcpy(pages.data, host, bytes);
+    void *data = NULL;
+    held.gpu.device = device;
+    assert_ok(ls_arena_adopt(&held.gpu, pages, &data, &err));
+    return data;
+}
+
+void *check_download(ls_device device, const void *data, size_t bytes) {
+    void *host = check_memory(bytes);
+    assert_ok(device.backend->read(device.index, host, data, bytes, &err));
+    return host;
+}
+
+/* The last row has no gap, so that it ends at the guard page. */
+static size_t rows_bytes(ls_rows rows, size_t count) {
+    return ((count - 1) * rows.stride + rows.width) * sizeof(float);
+}
+
+ls_rows check_upload_rows(ls_device device, const float *values, size_t count, size_t width) {
+    ls_rows rows = {NULL, width, LS_ROUND_UP(width + 1, ROW_ALIGNMENT)};
+    float *host = check_memory(rows_bytes(rows, count));
+    for (size_t r = 0; r < count && values; r++)
+        memcpy(host + r * rows.stride, values + r * width, width * sizeof *host);
+    rows.data = check_upload(device, host, rows_bytes(rows, count));
+    return rows;
+}
+
+float *check_download_rows(ls_device device, ls_rows rows, size_t count) {
+    const float *host = check_download(device, rows.data, rows_bytes(rows, count));
+    float *values = check_memory(count * rows.width * sizeof *values);
+    for (size_t r = 0; r < count; r++, host += rows.stride) {
+        memcpy(values + r * rows.width, host, rows.width * sizeof *host);
+        for (size_t i = rows.width; i < rows.stride && r + 1 < count; i++)
+            assert_int_equal(ls_bits(host[i]), UINT32_MAX);
+    }
+    return values;
+}
+
+ls_matrix check_pack(const ls_packing *packing) {
+    ls_matrix matrix = ls_packed_shape(packing);
+    uint8_t *data = memset(check_memory(ls_matrix_bytes(&matrix)), 0, ls_matrix_bytes(&matrix));
+    ls_pool *pool = NULL;
+    assert_ok(ls_pool_open(1, &pool, &err));
+    assert_ok(ls_pack(data, packing, pool, &err));
+    ls_pool_close(pool);
+    matrix.data = data;
+    return matrix;
+}
+
+ls_executor *check_executor(ls_device device, const ls_plan *plan) {
+    assert_true(held.executor_count < MAX_EXECUTORS);
+    ls_executor *executor = NULL;
+    assert_ok(device.backend->open(device.index, plan, THREADS, &executor, &err));
+    held.executors[held.executor_count].backend = device.backend;
+    return held.executors[held.executor_count++].executor = executor;
+}
+
+void check_run(ls_device device, ls_op op, const ls_batch *batch) {
+    const ls_plan plan = {&op, 1, LS_MAX(batch->row_count, batch->draw_count), LS_MAX(1, batch->draw_count), 1};
+    assert_ok(device.backend->run(check_executor(device, &plan), batch, 0, 1, &err));
+    device.backend->close(held.executors[--held.executor_count].executor);
+}

@@ -1,0 +1,186 @@
+/* The public API for running models. */
+#include "support/check.h"
+
+#include <fenv.h>
+#include <lockstep/model.h>
+
+enum { VOCABULARY = 515, LENGTH = 70, SEQUENCES = 40 };
+
+static ls_model *open_model(const char *device, const char *path) {
+    check_device(device);
+    ls_model_options options;
+    ls_model_options_init(&options);
+    options.device = device;
+    ls_model *model = NULL;
+    assert_ok(ls_model_open(path, &options, &model, &err));
+    return model;
+}
+
+static ls_context *open_context(const ls_model *model, size_t batch, size_t sequences) {
+    ls_context_options options;
+    ls_context_options_init(&options);
+    options.context_length = LENGTH;
+    options.batch = batch;
+    options.sequences = sequences;
+    ls_context *context = NULL;
+    assert_ok(ls_context_open(model, &options, &context, &err));
+    return context;
+}
+
+static int32_t *random_tokens(size_t count) {
+    int32_t *tokens = check_memory(count * sizeof *tokens);
+    for (size_t i = 0; i < count; i++) tokens[i] = (int32_t)(check_random() % VOCABULARY);
+    return tokens;
+}
+
+static ls_feed feed_of(size_t sequence, const int32_t *tokens, size_t count, size_t logit_rows) {
+    ls_feed feed;
+    ls_feed_init(&feed);
+    feed.sequence = sequence;
+    feed.tokens = tokens;
+    feed.count = count;
+    feed.logit_rows = logit_rows;
+    feed.logits = check_memory(logit_rows * VOCABULARY * sizeof(float));
+    return feed;
+}
+
+/* The logits of the last `rows` of `count` tokens, in sequence 0 from empty. */
+static const float *logits_of(ls_context *context, const int32_t *tokens, size_t count, size_t rows) {
+    const ls_feed feed = feed_of(0, tokens, count, rows);
+    ls_context_truncate(context, 0, 0);
+    assert_ok(ls_context_feed(context, &feed, 1, &err));
+    return feed.logits;
+}
+
+static void every_prompt_length_equals_decoding(void **state) {
+    ls_model *model = open_model(*state, "shape:tiny-llama:q4_0");
+    ls_context *whole = open_context(model, 512, 1), *single = open_context(model, 1, 1);
+    const int32_t *tokens = random_tokens(LENGTH);
+    const float *want = logits_of(single, tokens, LENGTH, LENGTH);
+    for (size_t n = 1; n <= LENGTH; n++)
+        check_same_bits(want + (n - 1) * VOCABULARY, logits_of(whole, tokens, n, 1), VOCABULARY, "%zu tokens", n);
+    ls_context_close(whole);
+    ls_context_close(single);
+    ls_model_close(model);
+}
+
+static void sequences_do_not_see_each_other(void **state) {
+    ls_model *model = open_model(*state, "shape:tiny-bitnet:i2_s");
+    ls_context *alone = open_context(model, 512, 1), *crowded = open_context(model, 50, SEQUENCES);
+    ls_sampling sampling;
+    ls_sampling_init(&sampling);
+    sampling.temperature = 1;
+    const int32_t *tokens = random_tokens(LENGTH + SEQUENCES);
+    int32_t drawn[SEQUENCES], want = -1;
+    ls_feed prompts[SEQUENCES], steps[SEQUENCES];
+    for (size_t s = 0; s < SEQUENCES; s++) {
+        const size_t length = 1 + s * 29 % (LENGTH - 1);
+        prompts[s] = feed_of(SEQUENCES - 1 - s, tokens + s, length, 0);
+        steps[s] = feed_of(SEQUENCES - 1 - s, tokens + s + length, 1, 1);
+        steps[s].sampling = &sampling;
+        steps[s].next_token = &drawn[s];
+    }
+    assert_ok(ls_context_feed(crowded, prompts, SEQUENCES, &err));
+    assert_ok(ls_context_feed(crowded, steps, SEQUENCES, &err));
+    for (size_t s = 0; s < SEQUENCES; s++) {
+        ls_feed feed = feed_of(0, tokens + s, prompts[s].count + 1, 1);
+        feed.sampling = &sampling;
+        feed.next_token = &want;
+        ls_context_truncate(alone, 0, 0);
+        assert_ok(ls_context_feed(alone, &feed, 1, &err));
+        check_same_bits(feed.logits, steps[s].logits, VOCABULARY, "sequence %zu", s);
+        assert_int_equal(drawn[s], want);
+        assert_int_equal(ls_context_length(crowded, steps[s].sequence), feed.count);
+    }
+    ls_context_close(alone);
+    ls_context_close(crowded);
+    ls_model_close(model);
+}
+
+static void a_truncated_sequence_forgets_its_tail(void **state) {
+    ls_model *model = open_model(*state, "shape:tiny-llama:q8_0");
+    ls_context *context = open_context(model, 512, 1);
+    int32_t *tokens = random_tokens(LENGTH), *other = memcpy(random_tokens(LENGTH), tokens, 30 * sizeof *tokens);
+    const float *want = logits_of(context, tokens, 40, 10);
+    logits_of(context, other, LENGTH, 0);
+    ls_context_truncate(context, 0, 30);
+    const ls_feed feed = feed_of(0, tokens + 30, 10, 10);
+    assert_ok(ls_context_feed(context, &feed, 1, &err));
+    check_same_bits(want, feed.logits, (size_t)10 * VOCABULARY, "after truncating");
+    ls_context_close(context);
+    ls_model_close(model);
+}
+
+static void expect_refusal(ls_context *context, ls_feed bad, ls_status status, const char *words) {
+    const ls_feed feeds[] = {feed_of(0, random_tokens(3), 3, 0), bad};
+    ls_error err;
+    assert_int_equal(ls_context_feed(context, feeds, 2, &err), status);
+    if (!strstr(err.message, words)) fail_msg("'%s' lacks '%s'", err.message, words);
+    assert_int_equal(ls_context_length(context, 0), 0);
+}
+
+static void bad_feeds_are_refused_and_change_nothing(void **state) {
+    (void)state;
+    ls_model *model = open_model("cpu", "shape:tiny-llama:q8_0");
+    ls_context *context = open_context(model, 2, 2);
+    const int32_t *tokens = random_tokens(LENGTH + 1);
+    expect_refusal(context, feed_of(1, tokens, LENGTH + 1, 0), LS_ERR_CONTEXT,
+                   "71 tokens do not fit in a context of 70");
+    expect_refusal(context, feed_of(2, tokens, 1, 0), LS_ERR_ARGUMENT, "no sequence 2");
+    expect_refusal(context, feed_of(0, tokens, 1, 0), LS_ERR_ARGUMENT, "two feeds");
+    expect_refusal(context, feed_of(1, tokens, 0, 0), LS_ERR_ARGUMENT, "no tokens");
+    expect_refusal(context, feed_of(1, tokens, 1, 2), LS_ERR_ARGUMENT, "2 rows of logits");
+    expect_refusal(context, feed_of(1, (const int32_t[]){VOCABULARY}, 1, 0), LS_ERR_ARGUMENT, "token id 515");
+    expect_refusal(context, feed_of(1, (const int32_t[]){-1}, 1, 0), LS_ERR_ARGUMENT, "token id -1");
+    expect_refusal(context, (ls_feed){0}, LS_ERR_ARGUMENT, "ls_feed_init");
+    ls_feed feed = feed_of(1, tokens, 1, 0);
+    feed.sampling = &(ls_sampling){.size = sizeof(ls_sampling), .temperature = NAN};
+    expect_refusal(context, feed, LS_ERR_ARGUMENT, "next_token");
+    feed.next_token = &(int32_t){0};
+    expect_refusal(context, feed, LS_ERR_ARGUMENT, "temperature");
+    ls_context_close(context);
+    ls_model_close(model);
+}
+
+static void an_older_programs_shorter_struct_gets_the_defaults(void **state) {
+    (void)state;
+    ls_model *model = open_model("cpu", "shape:tiny-llama:q8_0");
+    const size_t size = offsetof(ls_context_options, batch);
+    ls_context_options *options = check_memory(size);
+    ls_context_options_init_sized(options, size);
+    ls_context *context = NULL;
+    assert_ok(ls_context_open(model, options, &context, &err));
+    assert_int_equal(ls_context_capacity(context), ls_model_describe(model)->context_length);
+    ls_context_close(context);
+    ls_model_close(model);
+}
+
+static void the_callers_rounding_mode_changes_nothing_and_is_kept(void **state) {
+    const int32_t *tokens = random_tokens(9);
+    const float *logits[2];
+    for (size_t i = 0; i < 2; i++) {
+        const int mode = i ? FE_UPWARD : FE_TONEAREST;
+        assert_int_equal(fesetenv(FE_DFL_ENV) | fesetround(mode), 0);
+        ls_model *model = open_model(*state, "shape:tiny-bitnet:i2_s");
+        ls_context *context = open_context(model, 512, 1);
+        logits[i] = logits_of(context, tokens, 9, 9);
+        ls_context_close(context);
+        ls_model_close(model);
+        const volatile float subnormal = 1e-40F, one = 1;
+        assert_true(ls_bits(subnormal * 2) != 0 && (one + 1e-20F > 1) == (mode == FE_UPWARD));
+    }
+    assert_int_equal(fesetenv(FE_DFL_ENV), 0);
+    check_same_bits(logits[0], logits[1], (size_t)9 * VOCABULARY, "rounding upward");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ON_FAST_DEVICES(every_prompt_length_equals_decoding),
+        ON_FAST_DEVICES(sequences_do_not_see_each_other),
+        ON_ALL_DEVICES(a_truncated_sequence_forgets_its_tail),
+        TEST(bad_feeds_are_refused_and_change_nothing),
+        TEST(an_older_programs_shorter_struct_gets_the_defaults),
+        ON_ALL_DEVICES(the_callers_rounding_mode_changes_nothing_and_is_kept),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,119 @@
+/* LS_OP_DRAW on every device, against its definition written with a sort, and against the float64 distribution. */
+#include "engine/sampling.h"
+#include "support/check.h"
+
+#include <stdlib.h>
+
+static ls_sampling settings(float temperature, uint32_t top_k, float top_p, float min_p) {
+    return (ls_sampling){.size = sizeof(ls_sampling),
+                         .seed = check_random(),
+                         .temperature = temperature,
+                         .top_k = top_k,
+                         .top_p = top_p,
+                         .min_p = min_p};
+}
+
+/* Draws from one row of logits at `count` positions. */
+static ls_batch draw_many(ls_device device, const float *logits, size_t n, ls_sampling sampling, size_t count) {
+    const ls_batch batch = {.draws = check_memory(count * sizeof(ls_draw)),
+                            .drawn = check_memory(count * sizeof(int32_t)),
+                            .draw_count = count};
+    for (size_t i = 0; i < count; i++) assert_ok(ls_sampling_draw(&batch.draws[i], &sampling, i, &err));
+    check_run(device, (ls_op){.kind = LS_OP_DRAW, .src = check_upload_rows(device, logits, 1, n)}, &batch);
+    return batch;
+}
+
+static int falling(const void *a, const void *b) {
+    const uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
+    return (x < y) - (x > y);
+}
+
+/* Each token's weight once the filters have been applied. Returns their total. */
+static uint64_t filtered_weights(uint32_t *weights, const float *logits, size_t n, const ls_draw *draw) {
+    uint64_t *keys = check_memory(n * sizeof *keys), total = 0, passed = 0, kept = 0;
+    for (uint32_t id = 0; id < n; id++) keys[id] = ls_token_key(logits[id], id);
+    qsort(keys, n, sizeof *keys, falling);
+    for (size_t rank = 0; rank < n; rank++) {
+        const uint32_t id = ls_key_token(keys[rank]);
+        weights[id] = draw->top_k && rank >= draw->top_k
+                          ? 0
+                          : ls_token_weight(logits[id], logits[ls_key_token(keys[0])], draw->temperature);
+        total += weights[id];
+    }
+    for (size_t rank = 0; rank < n; rank++) {
+        uint32_t *weight = &weights[ls_key_token(keys[rank])];
+        const bool past_top_p = draw->top_p && passed > ls_fraction_of(total, draw->top_p);
+        passed += *weight;
+        if (past_top_p || *weight < draw->least_weight) *weight = 0;
+        kept += *weight;
+    }
+    return kept;
+}
+
+static void draws_follow_the_definition(void **state) {
+    const ls_device device = check_device(*state);
+    const size_t sizes[] = {1, 7, 1000, 50257};
+    const ls_sampling cases[] = {settings(1, 0, 1, 0),     settings(0.7F, 40, 1, 0),      settings(1.5F, 0, 0.9F, 0),
+                                 settings(1, 0, 1, 0.05F), settings(2, 500, 0.5F, 0.01F), settings(100, 1, 1, 0),
+                                 settings(1, 0, 0, 0),     settings(1e-30F, 0, 1, 1)};
+    for (size_t i = 0; i < LS_COUNT(sizes) * LS_COUNT(cases); i++, check_release()) {
+        const size_t n = sizes[i / LS_COUNT(cases)];
+        float *logits = check_floats(n, ORDINARY);
+        /* Coarse steps make ties, which the cuts must break by id. */
+        for (size_t id = 1; id < n; id++)
+            logits[id] = id % 9 == 0 ? -INFINITY : id % 13 == 0 ? NAN : roundf(logits[id] * 60) / 4;
+        const ls_batch batch = draw_many(device, logits, n, cases[i % LS_COUNT(cases)], 40);
+        uint32_t *weights = check_memory(n * sizeof *weights);
+        const uint64_t total = filtered_weights(weights, logits, n, &batch.draws[0]);
+        for (size_t d = 0; d < batch.draw_count; d++) {
+            size_t id = 0;
+            for (uint64_t target = ls_fraction_of(total, batch.draws[d].random); target >= weights[id]; id++)
+                target -= weights[id];
+            assert_int_equal(batch.drawn[d], id);
+        }
+    }
+}
+
+static void frequencies_match_the_softmax(void **state) {
+    enum { N = 12, DRAWS = 12000 };
+    const float *logits = check_floats(N, ORDINARY);
+    const ls_batch batch = draw_many(check_device(*state), logits, N, settings(0.5F, 0, 1, 0), DRAWS);
+    double counts[N] = {0}, total = 0, chi_squared = 0;
+    for (size_t d = 0; d < DRAWS; d++) counts[batch.drawn[d]]++;
+    for (size_t id = 0; id < N; id++) total += exp(logits[id] / 0.5);
+    for (size_t id = 0; id < N; id++) {
+        const double expected = DRAWS * exp(logits[id] / 0.5) / total;
+        chi_squared += pow(counts[id] - expected, 2) / expected;
+    }
+    assert_near(chi_squared, 0, 31.3); /* exceeded once in 1,000 seeds */
+}
+
+static void the_greedy_token_is_the_first_largest(void **state) {
+    const ls_device device = check_device(*state);
+    enum { N = 9001 };
+    const struct {
+        float rest, at_1500, at_9000;
+        int32_t want;
+    } cases[] = {{-1, 2, 2, 1500},
+                 {-3, -2, -1, 9000},
+                 {-1, -0.0F, 0.0F, 1500},
+                 {NAN, -5, NAN, 1500},
+                 {4, 4, 4, 0},
+                 {0, 1, INFINITY, LS_NO_TOKEN},
+                 {-INFINITY, NAN, -INFINITY, LS_NO_TOKEN}};
+    float *logits = check_memory(N * sizeof *logits);
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        for (size_t id = 0; id < N; id++)
+            logits[id] = id == 1500 ? cases[i].at_1500 : id == 9000 ? cases[i].at_9000 : cases[i].rest;
+        assert_int_equal(draw_many(device, logits, N, settings(0, 0, 1, 0), 1).drawn[0], cases[i].want);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ON_ALL_DEVICES(draws_follow_the_definition),
+        ON_ALL_DEVICES(frequencies_match_the_softmax),
+        ON_ALL_DEVICES(the_greedy_token_is_the_first_largest),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

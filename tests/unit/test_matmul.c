@@ -1,0 +1,211 @@
+/* LS_OP_MATMUL and the look-up operations: the portable back end against float64, and the others against it. */
+#include "support/check.h"
+
+typedef struct {
+    ls_matmul matmul; /* in host memory */
+    const float *x, *before;
+    size_t tokens, width;
+} problem;
+
+static ls_batch batch_of(size_t tokens) {
+    ls_batch_row *rows = check_memory(tokens * sizeof *rows);
+    for (uint32_t i = 0; i < tokens; i++) rows[i] = (ls_batch_row){0, 0, i};
+    return (ls_batch){.rows = rows, .row_count = tokens};
+}
+
+/* Random bits for the codes, which reach the extremes that no quantizer makes, and scales of either sign that go down
+ * to f16's subnormals. Columns past the last are zeros, as packing leaves them. */
+static void roughen(ls_matrix *m) {
+    if (!ls_layout_has_block_scales(m->layout)) return;
+    for (size_t row = 0; row < m->rows; row += LS_PANEL)
+        for (size_t column = 0; column + LS_BLOCK <= m->columns; column += LS_BLOCK) {
+            uint16_t *block = (uint16_t *)ls_matrix_block(m, row, column);
+            for (size_t i = 0; i < ls_block_bytes(m->layout) / 2; i++)
+                block[i] = (uint16_t)(check_random() & (i < ls_block_code_bytes(m->layout) / 2 ? 0xFFFF : 0x9FFF));
+        }
+}
+
+static ls_matrix random_matrix(const ls_format *format, size_t rows, size_t columns) {
+    const ls_tensor tensor = {
+        .format = format, .rows = rows, .columns = columns, .scale = 0.03F, .seed = check_random(), .deviation = 0.03F};
+    ls_matrix m = check_pack(&(ls_packing){.parts = {&tensor}, .count = 1});
+    roughen(&m);
+    return m;
+}
+
+static problem make_problem(ls_matrix weights, size_t tokens, ls_epilogue epilogue, bool normed,
+                            check_flavour flavour) {
+    const size_t width = epilogue == LS_GATE_PAIRS ? weights.rows / 2 : weights.rows;
+    const float *gain = normed ? check_floats(weights.columns, ORDINARY) : NULL;
+    return (problem){{weights, gain, 1e-5F, epilogue, check_random() % 2 ? LS_SILU : LS_RELU_SQUARED},
+                     check_floats(tokens * weights.columns, flavour),
+                     check_floats(tokens * width, ORDINARY),
+                     tokens,
+                     width};
+}
+
+static const float *solve(ls_device device, const problem *p) {
+    const ls_matrix *w = &p->matmul.weights;
+    ls_op op = {.kind = LS_OP_MATMUL,
+                .dst = check_upload_rows(device, p->before, p->tokens, p->width),
+                .src = check_upload_rows(device, p->x, p->tokens, w->columns),
+                .matmul = p->matmul};
+    op.matmul.weights.data = check_upload(device, w->data, ls_matrix_bytes(w));
+    if (p->matmul.gain) op.matmul.gain = check_upload(device, p->matmul.gain, w->columns * sizeof(float));
+    const ls_batch batch = batch_of(p->tokens);
+    check_run(device, op, &batch);
+    return check_download_rows(device, op.dst, p->tokens);
+}
+
+/* Whole multiples of a power of two, with 127 of them in each block: int8 holds these exactly, so only the float
+ * roundings separate the result from float64. */
+static const float *exact_inputs(size_t n, ls_layout layout) {
+    float *x = check_memory(n * sizeof *x);
+    for (size_t i = 0; i < n; i++) {
+        const int code = i % LS_BLOCK == 0 ? -127 : (int)(check_random() % 255) - 127;
+        x[i] = ldexpf((float)code, layout == LS_LAYOUT_TERNARY ? -5 : -(int)(i / LS_BLOCK % 7));
+    }
+    return x;
+}
+
+static void products_match_float64(void **state) {
+    const ls_device device = check_device(*state);
+    for (const ls_format *const *format = ls_formats; *format; format++) {
+        problem p = make_problem(random_matrix(*format, 37, 2600), 1, LS_STORE, false, ORDINARY);
+        const ls_matrix *w = &p.matmul.weights;
+        if (!ls_layout_is_float(w->layout)) p.x = exact_inputs(w->columns, w->layout);
+        const float *y = solve(device, &p);
+        for (size_t row = 0; row < w->rows; row++) {
+            double sum = 0, squares = 0;
+            for (size_t i = 0; i < w->columns; i++) {
+                const double term = (double)ls_matrix_weight(w, row, i) * p.x[i];
+                sum += term;
+                squares += term * term;
+            }
+            assert_near(y[row], sum, 1e-6 * sqrt(squares));
+        }
+    }
+}
+
+static void norms_and_epilogues_match_float64(void **state) {
+    const ls_device device = check_device(*state);
+    enum { ROWS = 10, COLUMNS = 70 };
+    for (ls_epilogue epilogue = LS_STORE; epilogue <= LS_GATE_PAIRS; epilogue++) {
+        problem p = make_problem(random_matrix(&ls_format_f32, ROWS, COLUMNS), 1, epilogue, true, ORDINARY);
+        p.matmul.activation = LS_SILU;
+        double squares = 0, y[ROWS] = {0};
+        for (size_t i = 0; i < COLUMNS; i++) squares += (double)p.x[i] * p.x[i];
+        for (size_t r = 0; r < ROWS; r++)
+            for (size_t i = 0; i < COLUMNS; i++)
+                y[r] += ls_matrix_weight(&p.matmul.weights, r, i) *
+                        (p.x[i] / sqrt(squares / COLUMNS + 1e-5) * p.matmul.gain[i]);
+        const float *got = solve(device, &p);
+        for (size_t i = 0; i < p.width; i++) {
+            const double gate = epilogue == LS_GATE_PAIRS ? y[2 * i] : p.before[i],
+                         up = y[epilogue == LS_GATE_PAIRS ? 2 * i + 1 : i];
+            assert_near(got[i],
+                        epilogue == LS_STORE ? up
+                        : epilogue == LS_ADD ? p.before[i] + up
+                                             : gate / (1 + exp(-gate)) * up,
+                        3e-7);
+        }
+    }
+}
+
+/* The largest codes times the largest inputs, at the widest row: no partial sum may saturate or wrap. */
+static void extreme_codes_do_not_overflow(void **state) {
+    const ls_device device = check_device(*state);
+    const ls_format *formats[] = {&ls_format_i2_s, &ls_format_q4_0, &ls_format_q8_0};
+    const float largest[] = {2, 7, 127}, smallest[] = {-1, -8, -128};
+    const size_t token_counts[] = {1, 5, 40};
+    for (size_t i = 0; i < 18; i++, check_release()) {
+        const size_t f = i % 3, tokens = token_counts[i / 3 % 3];
+        const bool high = i < 9;
+        problem p = make_problem(random_matrix(formats[f], 1, LS_MAX_COLUMNS), tokens, LS_STORE, false, ORDINARY);
+        const ls_matrix *w = &p.matmul.weights;
+        for (size_t column = 0; column < w->columns; column += ls_block_columns(w->layout)) {
+            uint8_t *block = (uint8_t *)ls_matrix_block(w, 0, column);
+            memset(block, high ? 0xFF : 0, ls_block_code_bytes(w->layout));
+            if (f) memcpy(block + ls_block_code_bytes(w->layout), &(uint16_t){ls_f32_to_f16(1)}, 2);
+        }
+        if (!f) *(float *)ls_panel_row_scales(w, 0) = 1;
+        for (size_t j = 0; j < tokens * w->columns; j++) ((float *)p.x)[j] = 127;
+        const float *y = solve(device, &p);
+        for (size_t t = 0; t < tokens; t++)
+            assert_near(y[t], (high ? largest[f] : smallest[f]) * 127.0 * LS_MAX_COLUMNS, 0);
+    }
+}
+
+static void compare(ls_device device, const ls_format *format, size_t rows, size_t columns, size_t tokens,
+                    unsigned variant) {
+    const ls_epilogue epilogue = variant % (rows % 2 ? LS_GATE_PAIRS : LS_GATE_PAIRS + 1);
+    const problem p = make_problem(random_matrix(format, rows, columns), tokens, epilogue, check_random() % 2,
+                                   check_random() % FLAVOURS);
+    check_same_bits(solve(check_device("cpu:portable"), &p), solve(device, &p), tokens * p.width,
+                    "%s, %zu x %zu, %zu tokens, epilogue %d", format->name, rows, columns, tokens, epilogue);
+    check_release();
+}
+
+static void matmul_equals_the_portable(void **state) {
+    const ls_device device = check_device(*state);
+    static const size_t shapes[][3] = {
+        {1, 1, 1},      {2, 31, 2},    {18, 33, 3},    {17, 255, 7},  {64, 256, 8},   {66, 257, 9},
+        {130, 576, 13}, {6, 1152, 33}, {258, 300, 70}, {30, 96, 133}, {34, 2049, 1},  {4, 14336, 1},
+        {2, 32768, 1},  {2, 32768, 2}, {9002, 40, 1},  {4500, 70, 5}, {130, 1024, 1},
+    };
+    unsigned variant = 0;
+    for (const ls_format *const *format = ls_formats; *format; format++)
+        for (size_t i = 0; i < 2 * LS_COUNT(shapes); i++)
+            compare(device, *format, shapes[i / 2][0], shapes[i / 2][1], shapes[i / 2][2], variant++);
+}
+
+/* Large enough that each block of a GPU sums its spans in several rounds. */
+static void a_tall_matmul_equals_the_portable(void **state) {
+    const ls_device device = check_device(*state);
+    compare(device, &ls_format_q4_0, 140001, 1100, 1, LS_STORE);
+    compare(device, &ls_format_i2_s, 40000, 1100, 3, LS_GATE_PAIRS);
+}
+
+static void look_ups_give_the_rows_asked_for(void **state) {
+    const ls_device device = check_device(*state);
+    enum { ROWS = 6, WIDTH = 302 };
+    ls_batch batch = batch_of(ROWS);
+    for (size_t r = 0; r < ROWS; r++) batch.rows[r].token = (int32_t)(r * 7);
+    ls_op op = {.kind = LS_OP_EMBED, .dst = check_upload_rows(device, NULL, ROWS, WIDTH)};
+    const float *got = NULL;
+    for (const ls_format *const *format = ls_formats; *format; format++) {
+        const ls_matrix table = op.table = random_matrix(*format, 36, WIDTH);
+        op.table.data = check_upload(device, table.data, ls_matrix_bytes(&table));
+        check_run(device, op, &batch);
+        got = check_download_rows(device, op.dst, ROWS);
+        for (size_t i = 0; i < (size_t)ROWS * WIDTH; i++)
+            check_same_bits(&(float){ls_matrix_weight(&table, i / WIDTH * 7, i % WIDTH)}, got + i, 1, "%s",
+                            (*format)->name);
+    }
+
+    batch.outputs = (uint32_t[]){4};
+    batch.output_count = 1;
+    const ls_op select = {
+        .kind = LS_OP_SELECT, .selected = true, .dst = check_upload_rows(device, NULL, 1, WIDTH), .src = op.dst};
+    check_run(device, select, &batch);
+    check_same_bits(got + (size_t)4 * WIDTH, check_download_rows(device, select.dst, 1), WIDTH, "select");
+
+    uint64_t steps[WIDTH / 2];
+    for (size_t i = 0; i < WIDTH / 2; i++) steps[i] = check_random();
+    check_run(device, (ls_op){.kind = LS_OP_ANGLES, .dst = op.dst, .steps = check_upload(device, steps, sizeof steps)},
+              &batch);
+    got = check_download_rows(device, op.dst, ROWS);
+    for (size_t i = 0; i < (size_t)ROWS * WIDTH; i++) {
+        const ls_angle angle = ls_rope_angle(steps[i % (WIDTH / 2)], (uint32_t)(i / WIDTH));
+        check_same_bits(i % WIDTH < WIDTH / 2 ? &angle.cos : &angle.sin, got + i, 1, "angles");
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ON_ALL_DEVICES(products_match_float64),        ON_ALL_DEVICES(norms_and_epilogues_match_float64),
+        ON_ALL_DEVICES(extreme_codes_do_not_overflow), ON_ALL_DEVICES(look_ups_give_the_rows_asked_for),
+        ON_FAST_DEVICES(matmul_equals_the_portable),   ON_DEVICE(a_tall_matmul_equals_the_portable, "cuda:0"),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
