@@ -1,0 +1,5 @@
+foreach(name limits operations)
+    add_executable(${name} ${name}.c)
+    target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_link_libraries(${name} PRIVATE lockstep_kernels)
+endforeach()
