@@ -9,34 +9,26 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { LINE = 64, REPEATS = 3, STEPS = 10000000, MOST_STREAMS = 8, STAGGER = 4096 + LINE, MOST_AHEAD = 4096 };
+enum { LINE = 64, REPEATS = 5, STEPS = 20000000, MOST_STREAMS = 16, STAGGER = 4096 + LINE, MOST_AHEAD = 4096 };
 #define BUFFER_BYTES ((size_t)1 << 30)
-
-typedef uint64_t line __attribute__((vector_size(LINE)));
 
 typedef struct {
     const char *buffer;
     size_t streams, stream_bytes, ahead;
 } read_job;
 
-#ifdef __x86_64__
-__attribute__((target_clones("avx512f", "avx2", "default")))
-#endif
-static void
-read_streams(void *argument, size_t begin, size_t end, size_t worker) {
+/* Memory delivers whole lines, so touching one word of each reads them all at the least cost to the core. */
+static void read_streams(void *argument, size_t begin, size_t end, size_t worker) {
     (void)worker;
     const read_job job = *(const read_job *)argument;
     for (size_t thread = begin; thread < end; thread++) {
         const char *start = job.buffer + thread * job.streams * job.stream_bytes;
-        line seen = {0};
         for (size_t offset = 0; offset < job.stream_bytes; offset += LINE)
             for (size_t s = 0; s < job.streams; s++) {
                 const char *at = start + s * job.stream_bytes + offset;
                 if (job.ahead) __builtin_prefetch(at + job.ahead);
-                seen ^= *(const line *)at;
+                (void)*(const volatile uint64_t *)at;
             }
-        const volatile line kept = seen;
-        (void)kept;
     }
 }
 

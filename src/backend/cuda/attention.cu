@@ -1,8 +1,22 @@
-// LS_OP_ATTENTION. A first kernel rotates and quantizes Q, K and V. For a prompt, a warp then takes 16 rows of one head
-// through their chunks in turn. For new tokens every chunk gets a warp of its own, and a last kernel merges them.
+// LS_OP_ATTENTION. A first kernel rotates and quantizes Q, K and V. For a prompt, a block then takes a tile of rows of
+// one head through their chunks in turn. For new tokens every chunk gets a block of its own, and a last kernel merges.
 #include "backend/cuda/attention_core.cuh"
 
-constexpr unsigned BLOCK_WARPS = 4, SPLIT_HEADS = 8;
+constexpr unsigned BLOCK_WARPS = 4, THREADS = BLOCK_WARPS * WARP, WARP_ROWS = LS_CUDA_TILE_ROWS / BLOCK_WARPS,
+                   SPLIT_HEADS = 8;
+
+// Chunks in shared memory at a time. Two of the largest would not fit on every GPU.
+template <unsigned D> constexpr unsigned TILE_STAGES = D < LS_MAX_HEAD ? 2 : 1;
+
+template <unsigned D> LS_DEVICE void fetch_chunk(Chunk<D> *to, const Chunk<D> *from) {
+    copy_async(to, from, sizeof *to, threadIdx.x, THREADS);
+    __pipeline_commit();
+}
+
+LS_DEVICE void await_chunk() {
+    __pipeline_wait_prior(0);
+    __syncthreads();
+}
 
 // A chunk's result for one query, before merging.
 template <unsigned D> struct alignas(16) Partial {
@@ -83,21 +97,31 @@ template <unsigned D> static __global__ void store_kernel(const Job<D> job) {
 }
 
 template <unsigned D>
-static __global__ void __launch_bounds__(BLOCK_WARPS *WARP) tile_kernel(const Job<D> job, const ls_cuda_tile *tiles) {
+static __global__ void __launch_bounds__(THREADS) tile_kernel(const Job<D> job, const ls_cuda_tile *tiles) {
+    extern __shared__ uint4 shared[];
+    Chunk<D> *stages = reinterpret_cast<Chunk<D> *>(shared);
     const ls_attention &a = job.op.attention;
-    const unsigned head = blockIdx.x * BLOCK_WARPS + warp_id();
-    if (head >= a.heads) return;
+    const unsigned head = blockIdx.x, kv_head = head / job.sharing(), own = warp_id() * WARP_ROWS + mma_group();
     const ls_cuda_tile tile = tiles[gridDim.y - 1 - blockIdx.y]; // the longest first
     const ls_batch_row first = job.rows[tile.first];
-    const unsigned offsets[2] = {min(mma_group(), tile.count - 1), min(mma_group() + 8, tile.count - 1)};
-    const Query<D> *const queries[2] = {job.queries + job.slot(tile.first + offsets[0], head),
-                                        job.queries + job.slot(tile.first + offsets[1], head)};
+    const unsigned offsets[2] = {min(own, tile.count - 1), min(own + 8, tile.count - 1)};
+    const unsigned chunks = LS_CEIL_DIV(first.position + tile.count, LS_CHUNK);
     await_previous_kernel();
+    fetch_chunk(stages, job.chunk(first, 0, kv_head));
+    const LaneQuery<D> queries[2] = {job.queries[job.slot(tile.first + offsets[0], head)].share(),
+                                     job.queries[job.slot(tile.first + offsets[1], head)].share()};
 
     ls_softmax_state softmax[2] = {ls_softmax_start(), ls_softmax_start()};
     float2 sums[2][D / 8] = {};
-    for (unsigned index = 0; index * LS_CHUNK < first.position + tile.count; index++) {
-        const Chunk<D> *chunk = job.chunk(first, index, head / job.sharing());
+    for (unsigned index = 0; index < chunks; index++) {
+        if (TILE_STAGES<D> == 1 && index > 0) {
+            __syncthreads();
+            fetch_chunk(stages, job.chunk(first, index, kv_head));
+        }
+        await_chunk();
+        if (TILE_STAGES<D> == 2 && index + 1 < chunks)
+            fetch_chunk(stages + (index + 1) % 2, job.chunk(first, index + 1, kv_head));
+        const Chunk<D> *chunk = stages + index % TILE_STAGES<D>;
         const int seen = int(first.position + 1 - index * LS_CHUNK),
                   visible[2] = {seen + int(offsets[0]), seen + int(offsets[1])};
         const ChunkAttention<D, 2> attention(chunk, queries, visible);
@@ -118,7 +142,7 @@ static __global__ void __launch_bounds__(BLOCK_WARPS *WARP) tile_kernel(const Jo
 
     LS_UNROLL
     for (unsigned r = 0; r < 2; r++) {
-        if (mma_group() + 8 * r >= tile.count) continue;
+        if (own + 8 * r >= tile.count) continue;
         float2 *y = reinterpret_cast<float2 *>(job.output(tile.first + offsets[r], head)) + mma_member();
         const float inverse = 1.0F / softmax[r].mass;
         LS_UNROLL
@@ -127,27 +151,35 @@ static __global__ void __launch_bounds__(BLOCK_WARPS *WARP) tile_kernel(const Jo
     }
 }
 
-// One warp: a chunk, for up to eight heads that share it.
-template <unsigned D> static __global__ void __launch_bounds__(WARP) split_kernel(const Job<D> job) {
+// One chunk, for up to eight heads that share it. Each warp works out the weights, and then its share of the channels.
+template <unsigned D> static __global__ void __launch_bounds__(THREADS) split_kernel(const Job<D> job) {
+    extern __shared__ uint4 shared[];
+    Chunk<D> *chunk = reinterpret_cast<Chunk<D> *>(shared);
     const unsigned index = blockIdx.x, r = blockIdx.z, sharing = job.sharing(),
                    groups = LS_CEIL_DIV(sharing, SPLIT_HEADS);
     const ls_batch_row row = job.rows[r];
     if (index * LS_CHUNK > row.position) return;
     const unsigned kv_head = blockIdx.y / groups, member = blockIdx.y % groups * SPLIT_HEADS + mma_group();
     const size_t slot = job.slot(r, kv_head * sharing + min(member, sharing - 1));
-    const Chunk<D> *chunk = job.chunk(row, index, kv_head);
-    prefetch(chunk, sizeof *chunk);
+    const Chunk<D> *cached = job.chunk(row, index, kv_head);
+    const bool settled = (index + 1) * LS_CHUNK + r <= row.position; // no row of this pass writes to it
+    if (settled)
+        fetch_chunk(chunk, cached);
+    else if (warp_id() == 0)
+        prefetch(cached, sizeof *cached);
     await_previous_kernel();
+    if (!settled) fetch_chunk(chunk, cached);
+    const LaneQuery<D> queries[1] = {job.queries[slot].share()};
+    await_chunk();
 
-    const ChunkAttention<D, 1> attention(chunk, {job.queries + slot}, {int(row.position + 1 - index * LS_CHUNK)});
-    float2 sums[D / 8]; // all computed before any is stored, so that the loads can all be in flight together
-    LS_UNROLL
-    for (unsigned n = 0; n < D / 8; n++) sums[n] = attention.values(chunk, n).row(0);
-    if (member >= sharing) return;
+    const ChunkAttention<D, 1> attention(chunk, queries, {int(row.position + 1 - index * LS_CHUNK)});
     Partial<D> &partial = job.partials[slot * job.split_chunks + index];
-    if (mma_member() == 0) partial.summary = attention.summaries[0];
+    if (member < sharing && threadIdx.x % 4 == 0 && warp_id() == 0) partial.summary = attention.summaries[0];
     LS_UNROLL
-    for (unsigned n = 0; n < D / 8; n++) reinterpret_cast<float2 *>(partial.values)[4 * n + mma_member()] = sums[n];
+    for (unsigned i = 0, n = warp_id(); i < D / 8 / BLOCK_WARPS; i++, n += BLOCK_WARPS) {
+        const float2 sums = attention.values(chunk, n).row(0);
+        if (member < sharing) reinterpret_cast<float2 *>(partial.values)[4 * n + mma_member()] = sums;
+    }
 }
 
 // A thread for each channel. The factors of 32 chunks come from a running maximum alone, so the lanes work them out
@@ -214,15 +246,14 @@ template <unsigned D> static void attention(ls_cuda_pass *pass, const ls_op *op,
                         queries,
                         reinterpret_cast<Partial<D> *>(queries + size_t(rows) * a.heads),
                         unsigned(pass->shape.split_chunks)};
-    launch(pass, store_kernel<D>, dim3(rows, LS_CEIL_DIV(a.heads + 2 * a.kv_heads, BLOCK_WARPS)), BLOCK_WARPS * WARP, 0,
-           job);
+    launch(pass, store_kernel<D>, dim3(rows, LS_CEIL_DIV(a.heads + 2 * a.kv_heads, BLOCK_WARPS)), THREADS, 0, job);
     if (job.split_chunks) {
         const unsigned groups = a.kv_heads * LS_CEIL_DIV(a.heads / a.kv_heads, SPLIT_HEADS);
-        launch(pass, split_kernel<D>, dim3(job.split_chunks, groups, rows), WARP, 0, job);
+        launch(pass, split_kernel<D>, dim3(job.split_chunks, groups, rows), THREADS, sizeof(Chunk<D>), job);
         launch(pass, merge_kernel<D>, dim3(a.heads, rows), D, 0, job);
     } else {
-        launch(pass, tile_kernel<D>, dim3(LS_CEIL_DIV(a.heads, BLOCK_WARPS), pass->shape.tiles), BLOCK_WARPS * WARP, 0,
-               job, pass->tiles);
+        launch(pass, tile_kernel<D>, dim3(a.heads, pass->shape.tiles), THREADS, TILE_STAGES<D> * sizeof(Chunk<D>), job,
+               pass->tiles);
     }
 }
 

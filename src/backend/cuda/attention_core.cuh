@@ -1,7 +1,7 @@
 // Attention over one chunk of keys, by one warp, on the integer tensor cores.
 //
 // A 16-bit code is a signed high byte and an unsigned low byte, so a product of codes is four products of bytes.
-// The cache holds them in the order in which the lanes load them, and nothing passes through shared memory.
+// The cache holds them in the order in which the lanes load them.
 #ifndef LS_BACKEND_CUDA_ATTENTION_CORE_CUH
 #define LS_BACKEND_CUDA_ATTENTION_CORE_CUH
 
@@ -14,11 +14,16 @@ struct alignas(16) Octet {
     uint2 high, low;
 };
 
+// The low 16 bits are those of ls_quantize, for a multiplier that is not 0.
+LS_DEVICE uint32_t low_code_bits(ls_quantizer q, float x) { return ls_bits(x * q.multiplier + LS_MAGIC); }
+
 LS_DEVICE Octet quantize_octet(const Eight &x, ls_quantizer q) {
     uint32_t pairs[4]; // low, low, high, high
     LS_UNROLL
     for (unsigned i = 0; i < 4; i++)
-        pairs[i] = __byte_perm(ls_quantize(q, x.at[2 * i]), ls_quantize(q, x.at[2 * i + 1]), 0x5140);
+        pairs[i] = q.multiplier == 0
+                       ? 0
+                       : __byte_perm(low_code_bits(q, x.at[2 * i]), low_code_bits(q, x.at[2 * i + 1]), 0x5140);
     return {{__byte_perm(pairs[0], pairs[1], 0x7632), __byte_perm(pairs[2], pairs[3], 0x7632)},
             {__byte_perm(pairs[0], pairs[1], 0x5410), __byte_perm(pairs[2], pairs[3], 0x5410)}};
 }
@@ -30,9 +35,22 @@ template <unsigned D> struct Chunk {
     Octet values[CHUNK_HALVES][D][4];       // octets of keys
 };
 
+template <unsigned D> struct LaneQuery {
+    Octet codes[D / MMA_DEPTH];
+    float scale;
+};
+
 template <unsigned D> struct Query {
     Octet codes[D / MMA_DEPTH][4];
     float scale; // of the codes, times the scale of the scores
+
+    __device__ __forceinline__ LaneQuery<D> share() const {
+        LaneQuery<D> own;
+        LS_UNROLL
+        for (unsigned step = 0; step < D / MMA_DEPTH; step++) own.codes[step] = codes[step][mma_member()];
+        own.scale = scale;
+        return own;
+    }
 };
 
 // A tile of products of codes, with its three byte planes apart until the end. They may wrap; their sum does not.
@@ -61,7 +79,7 @@ template <unsigned D, unsigned ROWS> struct ChunkAttention {
     ls_chunk_summary summaries[ROWS];
 
     // `visible` counts the keys that each query may see, from the chunk's first. With none, its results mean nothing.
-    __device__ __forceinline__ ChunkAttention(const Chunk<D> *chunk, const Query<D> *const (&queries)[ROWS],
+    __device__ __forceinline__ ChunkAttention(const Chunk<D> *chunk, const LaneQuery<D> (&queries)[ROWS],
                                               const int (&visible)[ROWS]) {
         const unsigned g = mma_group(), t = mma_member();
         // The keys are dealt to the mma's columns so that a lane ends up with the scores of eight adjacent ones,
@@ -73,16 +91,18 @@ template <unsigned D, unsigned ROWS> struct ChunkAttention {
             CodeDots dots;
             LS_UNROLL
             for (unsigned step = 0; step < D / MMA_DEPTH; step++)
-                dots.add(queries[0]->codes[step][t], queries[ROWS - 1]->codes[step][t], chunk->keys[step][key][t]);
+                dots.add(queries[0].codes[step], queries[ROWS - 1].codes[step], chunk->keys[step][key][t]);
             LS_UNROLL
             for (unsigned r = 0; r < ROWS; r++) {
                 scores[r][half].at[pair] = dots.row(r).x;
                 scores[r][half].at[pair + 1] = dots.row(r).y;
             }
         }
+        const bool whole = ROWS > 1 && __all_sync(ALL_LANES, visible[0] >= LS_CHUNK); // then compiled without the masks
         LS_UNROLL
         for (unsigned r = 0; r < ROWS; r++)
-            summaries[r] = weigh(weights[r], scores[r], chunk, queries[r]->scale, visible[r] - 8 * int(t));
+            summaries[r] = whole ? weigh(weights[r], scores[r], chunk, queries[r].scale, LS_CHUNK)
+                                 : weigh(weights[r], scores[r], chunk, queries[r].scale, visible[r] - 8 * int(t));
     }
 
     // The integer sums of weighted values, for channels 8n + 2t and the next.
@@ -117,7 +137,8 @@ template <unsigned D, unsigned ROWS> struct ChunkAttention {
         uint32_t mass = 0, size = 0;
         EACH_KEY (half, i) {
             const float p = ls_exp(x[half].at[i] - top);
-            mass += ls_round(p * LS_MASS_ONE); // of no meaning if p is NaN, which reaches the result through the unit
+            // ls_round(p * LS_MASS_ONE), whose product is exact. If p is NaN, that reaches the result through the unit.
+            mass += ls_bits(fmaf(p, LS_MASS_ONE, LS_MAGIC)) - LS_MAGIC_BITS;
             x[half].at[i] = half * int(MMA_DEPTH) + i < visible ? p * own(chunk->value_scales, half).at[i] : 0.0F;
             size = max(size, ls_magnitude(x[half].at[i]));
         }

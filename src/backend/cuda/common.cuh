@@ -8,6 +8,7 @@ extern "C" {
 #include "base/memory.h"
 }
 
+#include <cuda_pipeline.h>
 #include <cuda_runtime.h>
 
 #define LS_DEVICE static __device__ __forceinline__
@@ -51,6 +52,12 @@ LS_DEVICE void prefetch(const void *memory, unsigned bytes) {
     for (unsigned i = lane_id() * FETCH_BYTES; i < bytes; i += WARP * FETCH_BYTES)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char *>(memory) + i));
 #endif
+}
+
+// A team of threads starts copying to shared memory. __pipeline_commit and __pipeline_wait_prior finish the copy.
+LS_DEVICE void copy_async(void *to, const void *from, unsigned bytes, unsigned thread, unsigned threads) {
+    for (unsigned i = thread * sizeof(uint4); i < bytes; i += threads * sizeof(uint4))
+        __pipeline_memcpy_async(static_cast<char *>(to) + i, static_cast<const char *>(from) + i, sizeof(uint4));
 }
 
 // ---- A span in a warp: lane i holds elements 8i to 8i + 7 ----

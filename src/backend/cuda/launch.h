@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 enum {
-    LS_CUDA_TILE_ROWS = 16,     /* of one sequence, that a warp takes through attention together */
+    LS_CUDA_TILE_ROWS = 64,     /* of one sequence, that a block takes through attention together */
     LS_CUDA_SPLIT_CHUNKS = 4096 /* the most (row, chunk) pairs whose attention is computed apart and then merged */
 };
 

@@ -20,17 +20,15 @@ template <ls_layout L, unsigned TOKENS> static void launch_few(ls_cuda_pass *pas
     const ls_matrix *w = &op->matmul.weights;
     const size_t spans = ls_matrix_spans(w), panels = LS_CEIL_DIV(w->rows, LS_PANEL),
                  groups = LS_CEIL_DIV(tokens, TOKENS);
-    // One block to a multiprocessor leaves room for the next kernel's. A large matrix needs both places to fill the
-    // bus.
-    const size_t places = pass->processors * (ls_matrix_bytes(w) > 2 * PREFETCH_BYTES || groups > 1 ? 2 : 1);
+    const size_t places = pass->processors * FEW_BLOCKS_PER_PROCESSOR;
     const size_t blocks = LS_MIN(panels, LS_MAX(1, places / groups)), share = LS_CEIL_DIV(panels, blocks);
     const size_t panel_sums = spans * sizeof(SpanSums<TOKENS>);
     const size_t round_panels = LS_MIN(share, LS_MAX(1, (TOKENS == 1 ? 1 : 2) * SUMS_BYTES / panel_sums));
-    const size_t ahead = LS_ROUND_UP(LS_MIN(share * w->panel_bytes, PREFETCH_BYTES / blocks), FEW_WARPS * 128);
+    const size_t early_bytes = LS_ROUND_UP(PREFETCH_BYTES / blocks, PREFETCH_PIECE);
     const size_t shared = round_panels * panel_sums + (TOKENS == 1 ? spans * sizeof(InputSpan<L>) : 0);
     launch(pass, few_tokens_kernel<L, TOKENS>, dim3(blocks, groups), FEW_THREADS, shared, *op,
            static_cast<const InputSpan<L> *>(pass->scratch),
-           FewPlan{unsigned(tokens), unsigned(round_panels), unsigned(ahead)});
+           FewPlan{unsigned(tokens), unsigned(round_panels), unsigned(early_bytes)});
 }
 
 template <ls_layout L> static void matmul(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {

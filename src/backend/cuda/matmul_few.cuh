@@ -9,11 +9,12 @@
 #include "backend/cuda/matmul_core.cuh"
 
 constexpr unsigned FEW_THREADS = 512, FEW_WARPS = FEW_THREADS / WARP, PANEL_PAIRS = LS_PANEL / 2;
+constexpr unsigned FEW_BLOCKS_PER_PROCESSOR = 2, PREFETCH_PIECE = 2048;
 
 struct FewPlan {
     unsigned tokens;
     unsigned round_panels; // between two summings
-    unsigned ahead;        // bytes that a block keeps on their way
+    unsigned early_bytes;  // that a block fetches before its input is ready
 };
 
 // A span's sums for one panel. For ternary weights these floats carry the bits of integers.
@@ -102,21 +103,19 @@ LS_DEVICE float2 add_spans(const SpanSums<TOKENS> *sums, const ls_matrix &w, uns
 // With TOKENS of 1, every block prepares the row for itself, which is quicker than a kernel before it. Otherwise the
 // rows are ready in `prepared`, and blockIdx.y picks a group of them.
 template <ls_layout L, unsigned TOKENS>
-static __global__ void __launch_bounds__(FEW_THREADS, 2)
+static __global__ void __launch_bounds__(FEW_THREADS, FEW_BLOCKS_PER_PROCESSOR)
     few_tokens_kernel(const ls_op op, const InputSpan<L> *prepared, const FewPlan plan) {
     extern __shared__ uint4 shared[];
     const ls_matrix &w = op.matmul.weights;
     const unsigned spans = ls_matrix_spans(&w), panels = LS_CEIL_DIV(unsigned(w.rows), LS_PANEL);
     const unsigned begin = blockIdx.x * panels / gridDim.x, end = (blockIdx.x + 1) * panels / gridDim.x;
-    const uint8_t *const last_byte = w.data + end * w.panel_bytes;
-    const auto fetch = [&](const uint8_t *from, unsigned bytes) {
-        if (from < last_byte) prefetch(from, min(size_t(bytes), size_t(last_byte - from)));
-    };
-    fetch(w.data + begin * w.panel_bytes + warp_id() * (plan.ahead / FEW_WARPS), plan.ahead / FEW_WARPS);
+    const unsigned early = min(size_t(plan.early_bytes), (end - begin) * w.panel_bytes);
+    for (unsigned i = warp_id() * PREFETCH_PIECE; i < early; i += FEW_WARPS * PREFETCH_PIECE)
+        prefetch(w.data + begin * w.panel_bytes + i, min(PREFETCH_PIECE, early - i));
 
     SpanSums<TOKENS> *sums = reinterpret_cast<SpanSums<TOKENS> *>(shared);
     const unsigned first_token = TOKENS == 1 ? 0 : blockIdx.y * TOKENS, stride = TOKENS == 1 ? 1 : plan.tokens;
-    const unsigned tokens = min(TOKENS, stride - first_token);
+    const unsigned tokens = TOKENS == 1 ? 1 : min(TOKENS, stride - first_token);
     const InputSpan<L> *x = prepared + first_token;
     if constexpr (TOKENS == 1) {
         InputSpan<L> *own = reinterpret_cast<InputSpan<L> *>(sums + plan.round_panels * spans);
@@ -132,7 +131,6 @@ static __global__ void __launch_bounds__(FEW_THREADS, 2)
         for (unsigned i = warp_id(); i < count * spans; i += FEW_WARPS) {
             const unsigned span = i % spans, blocks = ls_matrix_span_blocks(&w, L, span);
             const uint8_t *weights = w.data + (first + i / spans) * w.panel_bytes + span * ls_span_bytes(L);
-            fetch(weights + plan.ahead, blocks * ls_block_bytes(L) + ls_trailer_bytes(L));
             if constexpr (ls_layout_is_float(L))
                 float_span_sums<L>(sums + i, weights, blocks, x + span * stride, tokens);
             else if (blocks == ls_span_blocks(L)) // the usual case, compiled without its guards

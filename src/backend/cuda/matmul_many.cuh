@@ -4,8 +4,6 @@
 
 #include "backend/cuda/matmul_core.cuh"
 
-#include <cuda_pipeline.h>
-
 constexpr unsigned MANY_THREADS = 256, TILE_PANELS = 8, TILE_ROWS = TILE_PANELS * LS_PANEL, TILE_TOKENS = 64;
 
 // Panels past the matrix's end read its last one again; their results are dropped.
@@ -20,11 +18,6 @@ template <ls_layout L> struct CodeStage {
     alignas(16) uint8_t weights[TILE_PANELS][ls_span_bytes(L)];
     CodeSpan inputs[TILE_TOKENS];
 };
-
-LS_DEVICE void copy_async(void *to, const void *from, unsigned bytes, unsigned thread, unsigned threads) {
-    for (unsigned i = thread * sizeof(uint4); i < bytes; i += threads * sizeof(uint4))
-        __pipeline_memcpy_async(static_cast<char *>(to) + i, static_cast<const char *>(from) + i, sizeof(uint4));
-}
 
 // A warp's part of the tile is 32 rows by 32 tokens.
 constexpr unsigned WARP_PANELS = 2, WARP_GROUPS = 4;

@@ -148,14 +148,16 @@ LS_INLINE int32_t ls_vi_largest(ls_vi a) {
 
 /* ---- Integer dots ---- */
 
-/* Integer sums may be regrouped, and a compiler that does so here runs out of registers. */
-LS_INLINE ls_vi pinned(ls_vi a) {
-    __asm__("" : "+x"(a.low), "+x"(a.high));
-    return a;
-}
+/* The additions are assembly because integer sums may be regrouped, and a compiler that does so runs out of registers.
+ */
+#define ACCUMULATE(instruction, sum, terms)                                                                            \
+    __asm__(instruction " %1, %0, %0" : "+x"((sum).low) : "x"((terms).low));                                           \
+    __asm__(instruction " %1, %0, %0" : "+x"((sum).high) : "x"((terms).high))
 
 LS_INLINE ls_vi ls_dot_i16(ls_vi sum, ls_vi a, ls_vi b) {
-    return pinned(ls_vi_add(sum, HALVES2(ls_vi, _mm256_madd_epi16, a, b)));
+    const ls_vi products = HALVES2(ls_vi, _mm256_madd_epi16, a, b);
+    ACCUMULATE("vpaddd", sum, products);
+    return sum;
 }
 
 /* Byte products are summed in 16 bits, which hold a block of 4-bit codes: 8 * 2 * 15 * 127 < 2^15. */
@@ -168,7 +170,8 @@ LS_INLINE ls_vi ls_dots_begin(ls_vi sum) {
 
 LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
     const ls_vi products = HALVES2(ls_vi, _mm256_maddubs_epi16, codes, inputs);
-    return pinned(HALVES2(ls_vi, _mm256_add_epi16, dots, products));
+    ACCUMULATE("vpaddw", dots, products);
+    return dots;
 }
 
 LS_INLINE ls_vi ls_dots_end(ls_vi sum, ls_vi dots, int shift) {

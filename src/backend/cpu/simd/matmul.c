@@ -79,15 +79,17 @@ LS_INLINE void block_dots(ls_vi sums[][MAX_TILE_TOKENS], const span_view *w, siz
                           tile_shape shape) {
     const ls_layout layout = shape.layout;
     const unsigned bits = ls_layout_bits(layout), vectors = ls_block_vectors(layout);
-    const unsigned plane_bits = LS_MIN(bits, LS_DOT_BITS);
+    const unsigned plane_bits = LS_MIN(bits, LS_DOT_BITS), fields = 8 / bits;
     LS_UNROLL
     for (unsigned plane = 0; plane < bits; plane += plane_bits) {
+        /* Loading the block again is cheaper than the spills that come of the compiler keeping it. */
+        if (plane) __asm__ volatile("" : : : "memory");
         ls_vi dots[LS_STRIP_PANELS][MAX_TILE_TOKENS], codes[LS_STRIP_PANELS];
         EACH_OUTPUT (p, t) dots[p][t] = ls_dots_begin(sums[p][t]);
         LS_UNROLL
         for (size_t v = 0; v < vectors; v++) {
             LS_UNROLL
-            for (unsigned field = 0; field < 8 / bits; field++) {
+            for (unsigned field = 0; field < fields; field++) {
                 const size_t group = (size_t)field * vectors + v;
                 EACH_PANEL (p) {
                     codes[p] = shape.widened ? ls_vi_load(w->bytes + widened_offset(layout, p, b, group))
