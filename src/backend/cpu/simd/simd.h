@@ -1,11 +1,12 @@
 /* The fast kernels are written once, in this folder, and compiled for each instruction set with that set's vector.h.
  *
- * A vector is 16 lanes everywhere: ls_vf of floats, ls_vi of 32-bit integers. Most operations need no comment. The
- * rest: ls_vf_max(a, b)              a > b ? a : b, so a NaN in `a` is passed over ls_vf_evens, ls_vf_odds      every
- * other one of the 32 lanes of (a, b) ls_vf_load_part(p, n)        the first n lanes and then zeros; nothing past them
- * is read ls_dot_i16(sum, a, b)        adds to each lane the dot of its two signed 16-bit halves ls_dots_begin, _add,
- * _end    likewise for a lane's four bytes: unsigned codes of at most LS_DOT_BITS by signed inputs, for up to one
- * block. _end gives sum + (dots << shift) */
+ * A vector is 16 lanes everywhere: ls_vf of floats, ls_vi of 32-bit integers. Most operations need no comment.
+ * - ls_vf_max(a, b) is a > b ? a : b, so a NaN in `a` is passed over.
+ * - ls_vf_evens(a, b) and ls_vf_odds take every other one of the 32 lanes.
+ * - ls_vf_load_part(p, n) gives the first n lanes and then zeros. Nothing past them is read.
+ * - ls_dot_i16(sum, a, b) adds to each lane the dot of its two signed 16-bit halves.
+ * - ls_dots_begin, _add and _end do likewise for a lane's four bytes: unsigned codes of at most LS_DOT_BITS by signed
+ *   inputs, for up to one block. _end gives sum + (dots << shift). */
 #ifndef LS_BACKEND_CPU_SIMD_SIMD_H
 #define LS_BACKEND_CPU_SIMD_SIMD_H
 

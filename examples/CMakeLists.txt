@@ -1,0 +1,2 @@
+add_executable(generate generate.c)
+target_link_libraries(generate PRIVATE lockstep)
