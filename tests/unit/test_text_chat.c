@@ -9,7 +9,7 @@
 #define LOOP "{% for message in messages %}"
 #define DEFAULT_SYSTEM(text)                                                                                           \
     "{% if loop.first and messages[0]['role'] != 'system' %}{{ '<|im_start|>system\n" text "<|im_end|>\n' }}{% endif " \
-                                                                                           "%}"
+    "%}"
 #define TURNS                                                                                                          \
     "{{'<|im_start|>'+message['role']+'\\n'+message['content']+'<|im_end|>'+'\\n'}}{% endfor %}"                       \
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
