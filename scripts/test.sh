@@ -10,9 +10,9 @@ cli_log=$build/pytest.log
 # A unit test prints "skipped: <reason>" for each thing that it leaves out, whether or not it then runs the rest.
 unit_skips() {
     awk '/^[0-9]+\/[0-9]+ Test: / { program = $3 }
-         /^\[ RUN +\] /           { test = $NF; explained = 0 }
+         /^\[ RUN +\] /           { test = substr($0, 14); explained = 0 }
          sub(/^skipped: /, "")    { print program, test ": " $0; explained = 1 }
-         /^\[ +SKIPPED \] / && $NF == test && !explained { print program, test ": no reason given"; explained = 1 }
+         /^\[ +SKIPPED \] / && substr($0, 14) == test && !explained { print program, test ": no reason given"; explained = 1 }
         ' "$unit_log" | sort -u
 }
 

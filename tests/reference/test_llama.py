@@ -40,13 +40,16 @@ def interleave_halves(rows, head_size):
     return rows.reshape(-1, 2, head_size // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
 
 
-def convert(model, kind, path):
-    """Writes the model as GGUF, and returns a copy of it with the weights that the file decodes to."""
+def convert(model, kind, path, others=None):
+    """Writes the model as GGUF, and returns a copy of it with the weights that the file decodes to.
+
+    `others` gives the projections that are stored in another type than `kind`.
+    """
     divisors = (make_llama(PLAIN_ROPE).model.rotary_emb.inv_freq / model.model.rotary_emb.inv_freq).numpy()
     tensors = {"rope_freqs.weight": (divisors.shape, Type.F32, divisors)}
     decoded = {}
     for name, weight in weights_of(model).items():
-        stored = kind if weight.ndim == 2 else Type.F32
+        stored = (others or {}).get(name.split(".")[-2], kind) if weight.ndim == 2 else Type.F32
         data = gguf.quantize(weight, stored)
         decoded[name] = torch.from_numpy(gguf.dequantize(data, stored).astype(np.float32))
         if "q_proj" in name or "k_proj" in name:
@@ -78,6 +81,12 @@ def test_gguf(llama, kind, tolerance, tmp_path, report):
     each = errors(our_logits(path, IDS), their_logits(rounded, IDS))
     report(f"llama from {kind} GGUF: {summary(each)}")
     assert each.max() <= tolerance
+
+
+def test_projections_of_one_input_may_differ_in_type(llama, tmp_path):
+    path = tmp_path / "llama.gguf"
+    rounded = convert(llama, Type.F16, path, {"k_proj": Type.F32, "v_proj": Type.BF16, "up_proj": Type.BF16})
+    assert errors(our_logits(path, IDS), their_logits(rounded, IDS)).max() <= FLOAT_TOLERANCE
 
 
 def test_ignoring_the_rope_scaling_would_be_caught(llama, report):
