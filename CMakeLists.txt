@@ -66,9 +66,10 @@ add_executable(lockstep_cli)
 target_link_libraries(lockstep_cli PRIVATE cli_objects)
 set_target_properties(lockstep_cli PROPERTIES OUTPUT_NAME lockstep)
 
+add_subdirectory(examples)
+
 if(LOCKSTEP_TESTS)
     enable_testing()
     add_subdirectory(tests)
     add_subdirectory(bench)
-    add_subdirectory(examples)
 endif()

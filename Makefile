@@ -13,11 +13,11 @@ compile = MAKEFLAGS=--no-print-directory cmake --build "$(BUILD)" --parallel $(J
 .PHONY: all run test test-reference lint format clean
 .NOTPARALLEL:
 
-# Builds $(BUILD)/lockstep, and installs nothing.
+# Builds $(BUILD)/lockstep and $(BUILD)/examples, and installs nothing.
 all:
 	@scripts/packages.sh check build
 	$(configure)
-	$(compile) --target lockstep_cli
+	$(compile) --target lockstep_cli examples
 
 # These two reach the program through the environment, so that neither make nor the shell interprets them.
 unexport MODEL PROMPT

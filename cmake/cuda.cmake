@@ -13,9 +13,29 @@ if(NOT NVCC AND NOT CMAKE_CUDA_COMPILER)
     return()
 endif()
 
-if(NOT CMAKE_CUDA_COMPILER)
-    set(CMAKE_CUDA_COMPILER ${NVCC})
+if(CMAKE_CUDA_COMPILER)
+    set(NVCC ${CMAKE_CUDA_COMPILER})
 endif()
+
+# An nvcc that is too old, or that cannot use the host's C++ compiler, must not stop a build for the CPU.
+if(NOT NVCC STREQUAL LOCKSTEP_WORKING_NVCC)
+    set(probe ${PROJECT_BINARY_DIR}/CMakeFiles/nvcc_probe.cu)
+    file(WRITE ${probe} "#if __CUDACC_VER_MAJOR__ < 12\n#error CUDA 12 or later is needed\n#endif\n")
+    if(CMAKE_CUDA_HOST_COMPILER OR DEFINED ENV{CUDAHOSTCXX})
+        set(host_compiler ${CMAKE_CUDA_HOST_COMPILER} $ENV{CUDAHOSTCXX})
+        list(GET host_compiler 0 host_compiler)
+        set(host_option -ccbin=${host_compiler})
+    endif()
+    execute_process(COMMAND ${NVCC} ${host_option} -c ${probe} -o ${probe}.o
+                    RESULT_VARIABLE failed OUTPUT_VARIABLE said ERROR_VARIABLE said)
+    if(failed)
+        message(NOTICE "Building without CUDA: ${NVCC} is older than CUDA 12, or has no g++ that it can use.\n${said}")
+        return()
+    endif()
+    set(LOCKSTEP_WORKING_NVCC ${NVCC} CACHE INTERNAL "")
+endif()
+
+set(CMAKE_CUDA_COMPILER ${NVCC})
 set(CMAKE_CUDA_ARCHITECTURES ${LOCKSTEP_CUDA_ARCHITECTURES})
 enable_language(CUDA)
 

@@ -1,6 +1,9 @@
 /* Streams a model's answer to a question:
  *
- *     generate MODEL.gguf "What is the capital of France?" */
+ *     build/examples/generate MODEL "What is the capital of France?"
+ *
+ * MODEL is a GGUF file or a Hugging Face folder. Those that `lockstep` downloads are in ~/.cache/huggingface/lockstep.
+ */
 #include <lockstep/model.h>
 
 #include <stdio.h>
@@ -18,7 +21,6 @@ int main(int argc, char **argv) {
     const ls_message question = {"user", argv[2], strlen(argv[2])};
     ls_generate_options options;
     ls_generate_options_init(&options);
-    options.max_tokens = 200;
     options.on_text = print;
     options.user = stdout;
 
@@ -27,16 +29,18 @@ int main(int argc, char **argv) {
     ls_context *context = NULL;
     int32_t *prompt = NULL;
     size_t count = 0;
+    ls_finish finish = LS_FINISH_END;
     ls_error err;
     ls_status status = ls_tokenizer_open(argv[1], &tokenizer, &err);
     if (status == LS_OK) status = ls_tokenizer_encode_chat(tokenizer, &question, 1, &prompt, &count, &err);
     if (status == LS_OK) status = ls_model_open(argv[1], NULL, &model, &err);
     if (status == LS_OK) status = ls_context_open(model, NULL, &context, &err);
-    if (status == LS_OK) status = ls_generate(context, tokenizer, prompt, count, &options, NULL, NULL, &err);
+    if (status == LS_OK) status = ls_generate(context, tokenizer, prompt, count, &options, &finish, NULL, &err);
     if (status == LS_OK)
         putchar('\n');
     else
         fprintf(stderr, "generate: %s\n", err.message);
+    if (finish == LS_FINISH_CONTEXT) fprintf(stderr, "generate: the answer was cut, as the context is full\n");
 
     ls_free(prompt);
     ls_context_close(context);

@@ -1,4 +1,5 @@
 #include "cli/engine.h"
+#include "cli/input.h"
 #include "cli/options.h"
 #include "cli/report.h"
 
@@ -95,16 +96,7 @@ typedef struct {
     double prefill_gop_s, decode_gb_s;
 } results;
 
-/* The length of the UTF-8 character at the front, or 0 if there is none: a path can hold any bytes, but JSON cannot. */
-static int character_length(const unsigned char *c) {
-    if (c[0] < 0x80) return 1;
-    if (c[0] < 0xC2 || c[0] > 0xF4) return 0;
-    const int length = 2 + (c[0] >= 0xE0) + (c[0] >= 0xF0);
-    for (int i = 1; i < length; i++)
-        if ((c[i] & 0xC0) != 0x80) return 0;
-    return length;
-}
-
+/* A path can hold any bytes, but JSON cannot. */
 static void json_text(const char *key, const char *value) {
     printf("  \"%s\": \"", key);
     for (const unsigned char *c = (const unsigned char *)value; *c;) {

@@ -52,10 +52,19 @@ ls_tokenizer *open_tokenizer(const engine_options *options) {
     return tokenizer;
 }
 
+/* `formats` is a list such as "q4_0, bf16". */
+static bool has_format(const char *formats, const char *name) {
+    const char *found = strstr(formats, name);
+    return found && (found == formats || found[-1] == ' ');
+}
+
 ls_model *open_model(const engine_options *options) {
     char *path = fetch_model(options);
     ls_model *model = path ? load(path, options) : NULL;
     free(path);
+    if (model && options->quant && !has_format(ls_model_describe(model)->formats, options->quant))
+        note("--quant %s converts only float weights; these stay %s", options->quant,
+             ls_model_describe(model)->formats);
     return model;
 }
 

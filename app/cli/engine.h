@@ -4,7 +4,7 @@
 
 #include <lockstep/model.h>
 
-enum { MAX_THREADS = 1024, MAX_BATCH = 1 << 16, MAX_TOKENS = 1 << 24 };
+enum { MAX_THREADS = 1024, MAX_BATCH = 1 << 14, MAX_TOKENS = 1 << 24 };
 
 /* Zero and NULL stand for the library's defaults. */
 typedef struct {

@@ -85,6 +85,27 @@ static char *from_utf16(const char *bytes, size_t *length, const char *name) {
     return text;
 }
 
+int character_length(const unsigned char *c) {
+    if (c[0] < 0x80) return 1;
+    if (c[0] < 0xC2 || c[0] > 0xF4) return 0;
+    const int length = 2 + (c[0] >= 0xE0) + (c[0] >= 0xF0);
+    for (int i = 1; i < length; i++)
+        if ((c[i] & 0xC0) != 0x80) return 0;
+    return length;
+}
+
+/* In UTF-16, every other byte of Latin text is a NUL. */
+static bool check_utf8(const char *bytes, size_t length, const char *name) {
+    size_t nuls = 0;
+    for (size_t at = 0, step; at < length; at += step) {
+        step = (size_t)character_length((const unsigned char *)bytes + at);
+        if (step == 0) return fail("%s is not UTF-8 at byte %zu; save it as UTF-8", name, at);
+        nuls += bytes[at] == '\0';
+    }
+    return nuls < 2 || nuls < length / 4 ||
+           fail("%s looks like UTF-16 with no byte order mark; save it as UTF-8", name);
+}
+
 #define STARTS_WITH(bytes, length, mark) ((length) >= sizeof(mark) - 1 && memcmp(bytes, mark, sizeof(mark) - 1) == 0)
 #define UTF8_MARK "\xEF\xBB\xBF"
 
@@ -100,6 +121,7 @@ static char *decode(char *bytes, size_t *length, const char *name) {
     } else if (STARTS_WITH(bytes, *length, "\xFF\xFE") || STARTS_WITH(bytes, *length, "\xFE\xFF")) {
         text = from_utf16(bytes, length, name);
     }
+    if (text == bytes && !check_utf8(bytes, *length, name)) text = NULL;
     if (text != bytes) free(bytes);
     return text;
 }

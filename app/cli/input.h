@@ -20,6 +20,9 @@ void require_one_input(const command *cmd, const input_options *input, const cha
  * UTF-8 if the mark says UTF-16. Line ends and NULs stay as they are. */
 char *read_input(const input_options *input, size_t *length);
 
+/* The length of the UTF-8 character at the front of a terminated text, or 0 if there is none. */
+int character_length(const unsigned char *c);
+
 /* What to call the file in a message. */
 const char *input_file_name(const input_options *input);
 

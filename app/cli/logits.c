@@ -5,6 +5,7 @@
 #include "cli/report.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,6 +73,7 @@ static bool digest_logits(const ls_model *model, const ls_context_options *setti
     ls_context *context = open_context(model, settings);
     float *logits = context ? allocate(smaller(settings->batch, ids->count), vocabulary * sizeof *logits) : NULL;
     bool ok = logits && (!out || write_npy_header(out, ids->count, vocabulary));
+    size_t not_finite = 0;
     for (size_t done = 0; ok && done < ids->count; done += settings->batch) {
         ls_feed feed = feed_of(0, ids->values + done, smaller(settings->batch, ids->count - done));
         feed.logits = logits;
@@ -79,7 +81,9 @@ static bool digest_logits(const ls_model *model, const ls_context_options *setti
         const size_t values = feed.count * vocabulary;
         ok = run_feeds(context, &feed, 1) && (!out || output_file_write(out, logits, values * sizeof *logits));
         *digest = ls_digest(*digest, logits, values);
+        for (size_t i = 0; i < values; i++) not_finite += !isfinite(logits[i]);
     }
+    if (ok && not_finite) note("%zu of the logits are not finite; the model's weights may be damaged", not_finite);
     free(logits);
     ls_context_close(context);
     return ok && (!out || output_file_commit(out));

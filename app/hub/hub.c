@@ -4,6 +4,8 @@
 #include "hub/cache.h"
 #include "hub/download.h"
 
+#include <lockstep/model.h>
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -87,8 +89,11 @@ static bool obtain_folder(job *j, ls_error *err) {
     char path[HUB_PATH_MAX];
     for (size_t i = 0; i < sizeof small_files / sizeof *small_files; i++)
         if (is_listed(j, small_files[i]) && !obtain(j, small_files[i], path, err)) return false;
-    if (j->need == HUB_EVERYTHING && !obtain_weights(j, err)) return false;
-    return hub_path(j->result, err, "%s/%s", j->folder, hub_snapshot_commit(j->snapshot));
+    if (!hub_path(j->result, err, "%s/%s", j->folder, hub_snapshot_commit(j->snapshot))) return false;
+    if (j->need == HUB_TOKENIZER) return true;
+    if (j->client && ls_model_check_folder(j->result, err) != LS_OK)
+        return false; /* before gigabytes are spent on it */
+    return obtain_weights(j, err);
 }
 
 typedef struct {

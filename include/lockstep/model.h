@@ -30,6 +30,9 @@ void ls_model_options_init_sized(ls_model_options *options, size_t size);
 ls_status ls_model_open(const char *path, const ls_model_options *options, ls_model **out, ls_error *err);
 void ls_model_close(ls_model *model);
 
+/* Checks that a Hugging Face folder's config.json describes a model that can be run. The weights need not be there. */
+ls_status ls_model_check_folder(const char *folder, ls_error *err);
+
 /* Owned by the library, which may add fields at the end. */
 typedef struct {
     const char *architecture;

@@ -15,7 +15,8 @@
 static ls_status system_failure(const char *path, ls_error *err) {
     const int cause = errno;
     if (cause == ENOENT || cause == ENOTDIR)
-        return ls_fail(err, LS_ERR_IO, "%s does not exist; check the path, or download the model first", path);
+        return ls_fail(err, LS_ERR_IO,
+                       "%s does not exist; check the path, or name a hub's model to `lockstep` as hf:owner/name", path);
     if (cause == ENOMEM) return ls_out_of_memory(err);
     return ls_fail(err, LS_ERR_IO, "%s cannot be read (%s); check the path and its permissions", path, strerror(cause));
 }

@@ -1,8 +1,11 @@
 /* A model from a Hugging Face folder: its tensors get their ternary scales, and then their GGUF names. */
 #include "load/folder.h"
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/memory.h"
+
+#include <lockstep/model.h>
 
 #include <stdio.h>
 
@@ -137,6 +140,16 @@ static ls_status tie_head(ls_source *source, const char *path, ls_error *err) {
     head->taken = true;
     ls_source_release(&head->tensor);
     return LS_OK;
+}
+
+ls_status ls_model_check_folder(const char *folder, ls_error *err) {
+    if (!folder) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_check_folder needs a path");
+    ls_config config = {0};
+    ls_storage storage;
+    const ls_environment caller = ls_environment_enter();
+    const ls_status status = ls_folder_read_config(folder, &config, &storage, err);
+    ls_environment_leave(caller);
+    return status;
 }
 
 ls_status ls_load_folder(ls_source *source, const char *path, ls_error *err) {

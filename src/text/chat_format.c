@@ -47,7 +47,7 @@ static bool is_chatml(const char *source, ls_span *default_system) {
     accept(&c, "{% if not add_generation_prompt is defined %}{% set add_generation_prompt = false %}{% endif %}");
     if (!accept(&c, "{% for message in messages %}")) return false;
     if (accept(&c, "{% if loop.first and messages[0]['role'] != 'system' %}{{ '<|im_start|>system\n")) {
-        *default_system = (ls_span){c.at, strcspn(c.at, "<'\\\r")}; /* text that Jinja takes as it stands */
+        *default_system = (ls_span){c.at, strcspn(c.at, "<'\\")}; /* text that Jinja takes as it stands */
         c.at += default_system->length;
         if (!accept(&c, "<|im_end|>\n' }}{% endif %}")) return false;
     }
@@ -78,11 +78,21 @@ static ls_status recognise(ls_chat_format *format, const char *source, bool is_b
     return LS_OK;
 }
 
+/* Drops a byte order mark, and reads every line end as a newline, as Jinja does. */
+static void normalize(char *text) {
+    static const char mark[] = "\xEF\xBB\xBF";
+    const char *in = text + (strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0);
+    for (; *in; in++)
+        if (in[0] != '\r' || in[1] != '\n') *text++ = *in == '\r' ? '\n' : *in;
+    *text = '\0';
+}
+
 ls_status ls_chat_format_recognise(ls_chat_format *format, ls_span source, bool is_bitnet, ls_error *err) {
     format->has_template = source.length > 0;
     char *text = ls_strndup(source.data, source.length);
     if (!text) return ls_out_of_memory(err);
     const bool is_text = ls_utf8_valid_length(text, strlen(text)) == source.length;
+    normalize(text);
     const ls_status status = is_text ? recognise(format, text, is_bitnet, err) : LS_OK;
     ls_free(text);
     return status;

@@ -472,3 +472,9 @@ def test_draws_a_bar_on_a_terminal(user):
     assert "\rmodel.safetensors" in shown
     assert "[--------------------] 0.0/1.1 MB" in shown
     assert "[####################] 1.1/1.1 MB" in shown
+
+
+def test_the_weights_of_an_unknown_architecture_are_not_fetched(user, hub):
+    hub.publish(WHOLE | {"config.json": as_json(CONFIG | {"model_type": "olmo"})})
+    assert "olmo" in user.fails()
+    assert WEIGHTS not in user.cached()

@@ -9,7 +9,7 @@ import time
 
 import pytest
 import tiny_gguf
-from program import PROGRAM, TINY, TINY_VOCABULARY, bad_usage, device_names, failure, output
+from program import PROGRAM, TINY, TINY_VOCABULARY, bad_usage, device_names, failure, output, succeed
 
 IDS = ",".join(str(i * 37 % TINY_VOCABULARY) for i in range(20))
 
@@ -123,3 +123,13 @@ def test_a_signal_keeps_the_old_file(old):
         process.terminate()
     assert process.returncode == -signal.SIGTERM
     assert_untouched(old)
+
+
+def test_logits_that_are_not_finite_draw_a_warning(variant):
+    weights = tiny_gguf.tensors()
+    weights["output.weight"].values[0] = float("nan")
+    assert "2 of the logits are not finite" in succeed("logits", variant(weights=weights), "--ids", "1,2").stderr
+
+
+def test_quant_says_when_it_has_nothing_to_convert():
+    assert "these stay q8_0" in succeed("logits", "shape:tiny-llama:q8_0", "--ids", 1, "--quant", "q4_0").stderr

@@ -50,7 +50,8 @@ def test_standard_input(model):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"caf\xe9", "UTF-8"),
+        (b"caf\xe9", "not UTF-8 at byte 3"),
+        ("Hello".encode("utf-16-le"), "UTF-16 with no byte order mark"),
         (b"\xff\xfea\0b", "damaged at byte 4"),
         (b"\xff\xfe\x3d\xd8", "damaged at byte 2"),
         (b"\xff\xfe\x3d\xd8a\0", "damaged at byte 2"),

@@ -50,6 +50,12 @@ static void chatml_has_a_default_system_message_only_if_its_template_does(void *
     assert_chat(path, messages, 2, LS_OK, SYSTEM_TURN("s") USER_TURN("q") CUE);
 }
 
+static void a_template_may_be_saved_with_a_mark_and_other_line_ends(void **state) {
+    (void)state;
+    const char *path = gguf_with("llama", "\xEF\xBB\xBF" LOOP DEFAULT_SYSTEM("a\r\nb") TURNS "\r\n");
+    assert_chat(path, question, 1, LS_OK, SYSTEM_TURN("a Ċ b") USER_TURN("q") CUE);
+}
+
 static void a_heading_and_its_content_are_one_stretch(void **state) {
     (void)state;
     const ls_message message = MESSAGE("user", "\n");
@@ -128,6 +134,7 @@ static void bad_messages_are_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         model_file_test(chatml_has_a_default_system_message_only_if_its_template_does),
+        model_file_test(a_template_may_be_saved_with_a_mark_and_other_line_ends),
         model_file_test(a_heading_and_its_content_are_one_stretch),
         model_file_test(a_message_cannot_forge_a_control_token),
         model_file_test(a_folder_keeps_its_template_in_one_of_two_files),

@@ -31,10 +31,10 @@ typedef struct {
 
 #define EACH_PANEL(p)                                                                                                  \
     LS_UNROLL                                                                                                          \
-    for (unsigned p = 0; p < shape.panels; p++)
+    for (unsigned(p) = 0; (p) < shape.panels; (p)++)
 #define EACH_TOKEN(t)                                                                                                  \
     LS_UNROLL                                                                                                          \
-    for (unsigned t = 0; t < shape.tokens; t++)
+    for (unsigned(t) = 0; (t) < shape.tokens; (t)++)
 #define EACH_OUTPUT(p, t)                                                                                              \
     EACH_PANEL (p)                                                                                                     \
         EACH_TOKEN (t)
