@@ -9,7 +9,6 @@
 enum {
     MAX_TILE_TOKENS = 6,
     CACHE_LINE = 64,
-    PREFETCH_BYTES = 1024, /* ahead in each panel */
     WIDEN_FROM_TOKENS = 12 /* from here on, splitting narrow codes into bytes once beats doing it in each tile */
 };
 
@@ -18,7 +17,6 @@ typedef struct {
     const uint8_t *blocks; /* of the first panel */
     size_t panel_bytes;
     unsigned count;
-    size_t ahead;         /* from a block to the one to prefetch */
     const uint8_t *bytes; /* the same codes a byte each, as [panel][group][LS_VECTOR_BYTES], if they were widened */
 } span_view;
 
@@ -43,11 +41,16 @@ LS_INLINE const uint8_t *block_at(const span_view *w, ls_layout layout, size_t p
     return w->blocks + panel * w->panel_bytes + b * ls_block_bytes(layout);
 }
 
-/* The processor's own prefetcher stops at each page and does not run far enough ahead to fill the memory bus. */
+/* The processor's own prefetcher does not run far enough ahead to fill the memory bus. This brings the same place in
+ * the next strip to the second-level cache, which can have more misses in flight than the first. */
+LS_INLINE void prefetch_line(const span_view *w, const uint8_t *place) {
+    __builtin_prefetch(place + LS_STRIP_PANELS * w->panel_bytes, 0, 1);
+}
+
 LS_INLINE void prefetch(const span_view *w, ls_layout layout, size_t panel, size_t b) {
-    const uint8_t *block = block_at(w, layout, panel, b);
     LS_UNROLL
-    for (unsigned i = 0; i < ls_block_bytes(layout); i += CACHE_LINE) __builtin_prefetch(block + w->ahead + i);
+    for (unsigned i = 0; i < ls_block_bytes(layout); i += CACHE_LINE)
+        prefetch_line(w, block_at(w, layout, panel, b) + i);
 }
 
 LS_INLINE void add_to(float *out, ls_vf x) { ls_vf_store(out, LS_LANES, ls_vf_add(ls_vf_load(out, LS_LANES), x)); }
@@ -169,7 +172,7 @@ LS_INLINE void lone_float_tile(float *out, const span_view *w, const ls_float_sp
             const size_t offset = (i + c) * LS_PANEL * ls_layout_bits(shape.layout) / 8;
             EACH_PANEL (p) {
                 if (c * LS_PANEL * ls_layout_bits(shape.layout) / 8 % CACHE_LINE == 0)
-                    __builtin_prefetch(block_at(w, shape.layout, p, 0) + offset + w->ahead);
+                    prefetch_line(w, block_at(w, shape.layout, p, 0) + offset);
                 chains[p][c] =
                     ls_vf_fma(float_column(w, shape.layout, p, i + c), ls_vf_splat(x->values[i + c]), chains[p][c]);
             }
@@ -199,19 +202,13 @@ LS_INLINE void float_tile(float *out, const span_view *w, const ls_float_span *x
 
 /* ---- The loops around the tiles ---- */
 
-/* Past the end of a panel comes one that is already being read, so the prefetches move on to the next strip. */
-LS_INLINE size_t prefetch_distance(const ls_matrix *m, ls_layout layout, size_t span) {
-    const size_t middle = span * ls_span_bytes(layout) + ls_span_bytes(layout) / 2;
-    return PREFETCH_BYTES + (middle + PREFETCH_BYTES < m->panel_bytes ? 0 : (LS_STRIP_PANELS - 1) * m->panel_bytes);
-}
-
 /* Runs as many tiles of this shape as fit in tokens [first, end), and returns the first token that is left. */
 LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t first, size_t end, tile_shape shape) {
     for (; first + shape.tokens <= end; first += shape.tokens) {
         const void *x = input + first * ls_input_span_bytes(shape.layout);
         for (size_t p = 0; p < LS_STRIP_PANELS; p += shape.panels) {
             float *corner = out + first * LS_STRIP + p * LS_PANEL;
-            const span_view part = {block_at(&w, shape.layout, p, 0), w.panel_bytes, w.count, w.ahead,
+            const span_view part = {block_at(&w, shape.layout, p, 0), w.panel_bytes, w.count,
                                     w.bytes + widened_offset(shape.layout, p, 0, 0)};
             if (shape.layout == LS_LAYOUT_TERNARY)
                 ternary_tile(corner, &part, x, shape);
@@ -236,8 +233,7 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
     memset(out, 0, tokens * LS_STRIP * sizeof *out);
     for (size_t span = 0; span < ls_matrix_spans(m); span++) {
         const span_view w = {m->data + strip * LS_STRIP_PANELS * m->panel_bytes + span * ls_span_bytes(layout),
-                             m->panel_bytes, ls_matrix_span_blocks(m, layout, span), prefetch_distance(m, layout, span),
-                             bytes};
+                             m->panel_bytes, ls_matrix_span_blocks(m, layout, span), bytes};
         const uint8_t *x = (const uint8_t *)input + span * tokens * ls_input_span_bytes(layout);
         size_t done = 0;
         if (ls_layout_bits(layout) < 8 && tokens >= WIDEN_FROM_TOKENS) {
