@@ -45,7 +45,7 @@ function(sources_in variable)
 endfunction()
 
 # The kernels need only libc and threads.
-sources_in(kernel_sources src/base src/format src/backend src/backend/cpu src/backend/cpu/portable)
+sources_in(kernel_sources src/base src/format src/backend src/backend/cpu src/backend/cpu/portable src/kernels)
 add_library(lockstep_kernels STATIC ${kernel_sources})
 target_include_directories(lockstep_kernels PUBLIC include PRIVATE src)
 target_link_libraries(lockstep_kernels PUBLIC Threads::Threads m)

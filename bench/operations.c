@@ -39,7 +39,7 @@ static void *to_device(ls_memory host) {
 static ls_rows random_rows(size_t width) {
     const ls_memory host = host_memory(MANY * width * sizeof(float));
     for (size_t i = 0; i < MANY * width; i++) ((float *)host.data)[i] = (float)(int32_t)ls_random(width, i) * 0x1p-31F;
-    return (ls_rows){to_device(host), width, width};
+    return (ls_rows){.data = to_device(host), .width = width, .stride = width};
 }
 
 /* Seconds for each of the first `ops` operations, on `rows` tokens that end at position `end`. */
@@ -81,8 +81,10 @@ static void time_matmul(const ls_format *format) {
         const ls_memory host = host_memory(ls_matrix_bytes(&weights));
         must(ls_pack(host.data, &packing, pool, &err));
         weights.data = to_device(host);
-        ops[i] = (ls_op){
-            .kind = LS_OP_MATMUL, .dst = dst, .src = src, .matmul = {weights, src.data, 1e-5F, LS_GATE_PAIRS, LS_SILU}};
+        ops[i] = (ls_op){.kind = LS_OP_MATMUL,
+                         .dst = dst,
+                         .src = src,
+                         .matmul = {.weights = weights, .gain = src.data, .epsilon = 1e-5F, .epilogue = LS_GATE_PAIRS}};
     }
     ls_executor *executor = open_plan(&plan);
     char name[64];
@@ -98,13 +100,20 @@ static void time_attention(uint32_t heads, uint32_t kv_heads, uint32_t head_size
     const ls_backend *backend = memory.device.backend;
     const size_t layer_bytes = kv_heads * backend->chunk_bytes(head_size), pages = KEYS / LS_CHUNK;
     const ls_plan plan = {ops, UNCACHED_BYTES / 2 / (layer_bytes * pages), MANY, 1, pages};
-    const ls_rows src = random_rows((size_t)(heads + 2 * kv_heads) * head_size);
+    const ls_rows src = random_rows((size_t)heads * head_size), kv = random_rows((size_t)kv_heads * head_size);
     const ls_rows dst = random_rows((size_t)heads * head_size), angles = random_rows(head_size);
     for (size_t i = 0; i < plan.count; i++)
         ops[i] = (ls_op){.kind = LS_OP_ATTENTION,
                          .dst = dst,
                          .src = src,
-                         .attention = {angles, i * layer_bytes, heads, kv_heads, head_size, 0.5F}};
+                         .attention = {.keys = kv,
+                                       .values = kv,
+                                       .angles = angles,
+                                       .cache_offset = i * layer_bytes,
+                                       .heads = heads,
+                                       .kv_heads = kv_heads,
+                                       .head_size = head_size,
+                                       .scale = 0.5F}};
     ls_executor *executor = open_plan(&plan);
     uint8_t *cache = to_device(host_memory(pages * plan.count * layer_bytes));
     ls_batch_row rows[LS_CHUNK];
@@ -123,7 +132,7 @@ static void time_attention(uint32_t heads, uint32_t kv_heads, uint32_t head_size
 
 int main(int argc, char **argv) {
     (void)ls_environment_enter();
-    must(ls_device_find(argc > 1 ? argv[1] : NULL, &memory.device, &err));
+    must(ls_target_find(argc > 1 ? argv[1] : NULL, &memory.device, &err));
     must(ls_pool_open(argc > 2 ? strtoul(argv[2], NULL, 10) : 0, &pool, &err));
     printf("| %-28s | 1 token, us | GB/s | %d tokens, us | Gop/s |\n", "Operation", MANY);
     const ls_format *formats[] = {&ls_format_i2_s, &ls_format_q4_0, &ls_format_q8_0, &ls_format_f16};

@@ -5,7 +5,7 @@
 #ifndef LOCKSTEP_MODEL_H
 #define LOCKSTEP_MODEL_H
 
-#include <lockstep/base.h>
+#include <lockstep/kernels.h>
 #include <lockstep/text.h>
 
 #ifdef __cplusplus
@@ -77,20 +77,6 @@ size_t ls_context_length(const ls_context *context, size_t sequence);
 
 /* Forgets all but the first `length` tokens of a sequence. */
 void ls_context_truncate(ls_context *context, size_t sequence, size_t length);
-
-/* How to draw a token. The filters apply in the order top_k, top_p, min_p, after the temperature. */
-typedef struct {
-    size_t size;
-    uint64_t seed;     /* 0. The draw depends on (seed, choice, position) and the logits alone */
-    uint32_t choice;   /* 0. Tells apart several replies to one prompt */
-    uint32_t top_k;    /* 0: off */
-    float temperature; /* 0: the most likely token, the lowest id on a tie */
-    float top_p;       /* 1: off */
-    float min_p;       /* 0: off */
-    uint32_t reserved; /* 0 */
-} ls_sampling;
-#define ls_sampling_init(sampling) ls_sampling_init_sized(sampling, sizeof(ls_sampling))
-void ls_sampling_init_sized(ls_sampling *sampling, size_t size);
 
 /* Tokens to append to one sequence, and what is wanted back. */
 typedef struct {

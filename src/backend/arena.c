@@ -26,6 +26,15 @@ ls_status ls_arena_adopt(ls_arena *arena, ls_memory host, void **out, ls_error *
     return keep(arena, memory, out, err);
 }
 
+void ls_arena_free(ls_arena *arena, const void *data) {
+    for (size_t i = 0; i < arena->count; i++) {
+        if (arena->blocks[i].data != data) continue;
+        arena->device.backend->release(arena->device.index, arena->blocks[i]);
+        arena->blocks[i] = arena->blocks[--arena->count];
+        return;
+    }
+}
+
 void ls_arena_release(ls_arena *arena) {
     while (arena->count) arena->device.backend->release(arena->device.index, arena->blocks[--arena->count]);
     ls_free(arena->blocks);

@@ -8,19 +8,22 @@
 
 typedef struct ls_backend ls_backend;
 
-/* A device has no state, so this is passed by value. */
+/* Which device. It has no state, so it is passed by value. */
 typedef struct {
     const ls_backend *backend;
     unsigned index; /* among its back end's */
-} ls_device;
+} ls_target;
 
 typedef struct {
     void *data;
     size_t bytes;
 } ls_memory;
 
-/* A back end's state for running one plan: its threads or stream, scratch memory and page tables. */
+/* A back end's state for running one plan, or single operations: its threads or stream, scratch memory and page tables.
+ */
 typedef struct ls_executor ls_executor;
+
+enum { LS_SCRATCH_ALIGNMENT = 64 };
 
 struct ls_backend {
     const char *name;
@@ -34,33 +37,45 @@ struct ls_backend {
     void (*release)(unsigned index, ls_memory memory);
     /* Moves memory from ls_pages_alloc to the device. The host's is gone afterward, even on failure. */
     ls_status (*adopt)(unsigned index, ls_memory host, ls_memory *out, ls_error *err);
-    ls_status (*read)(unsigned index, void *host, const void *data, size_t bytes, ls_error *err);
+    /* Queues a copy, whose ends may each be on the host or the device; and waits for all that is queued. */
+    ls_status (*copy)(unsigned index, void *stream, void *to, const void *from, size_t bytes, ls_error *err);
+    ls_status (*wait)(unsigned index, void *stream, ls_error *err);
 
     /* The cache's size for LS_CHUNK tokens of one KV head. Its layout is the back end's own. */
     size_t (*chunk_bytes)(size_t head_size);
 
-    /* The plan must outlive the executor. After a failed open, *out is still to be closed. */
+    /* The plan, if there is one, must outlive the executor. After a failed open, *out is still to be closed. */
     ls_status (*open)(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err);
     void (*close)(ls_executor *executor);
     ls_status (*map_page)(ls_executor *executor, size_t sequence, size_t page, void *data, ls_error *err);
     /* Runs operations [begin, end) and waits for them. The caller is in the contract's floating-point environment. */
     ls_status (*run)(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err);
+
+    /* Queues one operation outside any plan, with scratch memory that is aligned to LS_SCRATCH_ALIGNMENT. Threads may
+     * call it at once, each in the contract's floating-point environment. The size depends on no pointer in `op`. */
+    ls_status (*submit)(ls_executor *executor, const ls_op *op, size_t rows, void *stream, void *scratch,
+                        ls_error *err);
+    size_t (*scratch_bytes)(const ls_op *op, size_t rows);
 };
 
 extern const ls_backend ls_backend_cpu, ls_backend_cuda;
 
 /* `name` is one from ls_device_list, a back end's name for its best device, or NULL for the fastest of all. */
-ls_status ls_device_find(const char *name, ls_device *out, ls_error *err);
+ls_status ls_target_find(const char *name, ls_target *out, ls_error *err);
+
+/* Copies to the host, on no stream of a caller's, and waits. */
+ls_status ls_target_read(ls_target device, void *host, const void *data, size_t bytes, ls_error *err);
 
 /* Allocations that are released together. Start from {device}. */
 typedef struct {
-    ls_device device;
+    ls_target device;
     ls_memory *blocks;
     size_t count;
 } ls_arena;
 
 ls_status ls_arena_allocate(ls_arena *arena, size_t bytes, void **out, ls_error *err);
 ls_status ls_arena_adopt(ls_arena *arena, ls_memory host, void **out, ls_error *err);
+void ls_arena_free(ls_arena *arena, const void *data); /* one of them */
 void ls_arena_release(ls_arena *arena);
 
 #endif

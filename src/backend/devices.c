@@ -30,15 +30,15 @@ size_t ls_device_list(ls_device_info *devices, size_t capacity) {
     return count;
 }
 
-static ls_status find_in(const ls_backend *backend, const char *name, ls_device *out, ls_error *err) {
+static ls_status find_in(const ls_backend *backend, const char *name, ls_target *out, ls_error *err) {
     ls_device_info info;
-    for (*out = (ls_device){backend, 0}; backend->describe(out->index, &info); out->index++)
+    for (*out = (ls_target){backend, 0}; backend->describe(out->index, &info); out->index++)
         if (strcmp(name, info.name) == 0 || strcmp(name, backend->name) == 0) return LS_OK;
     return ls_fail(err, LS_ERR_DEVICE, "device '%s' is absent: %s; choose one that `lockstep devices` lists", name,
                    info.description);
 }
 
-ls_status ls_device_find(const char *name, ls_device *out, ls_error *err) {
+ls_status ls_target_find(const char *name, ls_target *out, ls_error *err) {
     for (size_t b = LS_COUNT(backends); b-- > 0;) {
         const ls_backend *backend = backends[b];
         if (!name) {
@@ -50,4 +50,9 @@ ls_status ls_device_find(const char *name, ls_device *out, ls_error *err) {
     }
     return ls_fail(err, LS_ERR_DEVICE, "there is no device '%s'; choose one that `lockstep devices` lists",
                    name ? name : "cpu");
+}
+
+ls_status ls_target_read(ls_target device, void *host, const void *data, size_t bytes, ls_error *err) {
+    LS_TRY(device.backend->copy(device.index, NULL, host, data, bytes, err));
+    return device.backend->wait(device.index, NULL, err);
 }

@@ -1,30 +1,38 @@
-/* A forward pass as data: a list of operations over a batch of (sequence, position, token) rows.
+/* Operations as data. A public kernel submits one; a forward pass is a list of them, over a batch of (sequence,
+ * position, token) rows.
  *
  * A model writes the list once and any back end runs it, for a prompt, for one new token, or for many sequences at
  * once. The operations are as coarse as the best fused kernels, so no back end has to find patterns in them.
- * docs/numerics.md defines their results. Pointers in a plan are into the device's memory. */
+ * docs/numerics.md defines their results. Pointers are into the device's memory. */
 #ifndef LS_BACKEND_PLAN_H
 #define LS_BACKEND_PLAN_H
 
+#include "backend/rows.h"
+#include "base/row_maths.h"
 #include "base/sampling.h"
 #include "format/layout.h"
 
-/* `width` floats for each row of the batch. */
-typedef struct {
-    float *data;
-    size_t width, stride;
-} ls_rows;
-
 typedef enum {
-    LS_OP_EMBED,     /* dst = the table's row for the token */
+    LS_OP_EMBED,     /* dst = the table's row for the id in src or, with no src, for the batch's token */
     LS_OP_ANGLES,    /* dst = the cosine of each RoPE pair at the position, then the sines */
     LS_OP_MATMUL,    /* dst = epilogue(weights * norm(src)) */
-    LS_OP_ATTENTION, /* src is Q, K and V: rotates Q and K, appends K and V to the cache, and attends */
+    LS_OP_ATTENTION, /* appends any keys and values to the cache, and attends with any queries in src */
     LS_OP_SELECT,    /* dst = those rows of src that want logits; later operations run on these alone */
-    LS_OP_DRAW       /* draws tokens from the logits in src */
+    LS_OP_DRAW,      /* draws tokens from the logits in src */
+    LS_OP_NORMALIZE, /* dst = a softmax or a norm of src */
+    LS_OP_MAP,       /* dst = ls_mapped(src, other) */
+    LS_OP_COPY,      /* dst = src, bit for bit */
+    LS_OP_ROPE,      /* dst = src, with some pairs of each head rotated */
+    LS_OP_QUANTIZE,  /* dst = the int8 codes of src */
+    LS_OP_KINDS
 } ls_op_kind;
 
-/* What a matmul does with its product y. */
+typedef struct {
+    ls_matrix table;
+    float scale;
+} ls_embed_op;
+
+/* What a matmul does with its product y. All but the first need a dst of f32. */
 typedef enum {
     LS_STORE,     /* dst = y */
     LS_ADD,       /* dst = dst + y */
@@ -34,18 +42,68 @@ typedef enum {
 
 typedef struct {
     ls_matrix weights;
-    const float *gain; /* of an RMS norm of the input; NULL for no norm */
+    const float *gain; /* of an RMS norm of the input, which is then f32 and aligned to 16 bytes; NULL for no norm */
     float epsilon;
     ls_epilogue epilogue;
     ls_activation activation;
-} ls_matmul;
+    ls_rows scales; /* of a src that is int8 already */
+} ls_matmul_op;
 
 typedef struct {
-    ls_rows angles;
+    ls_rows keys, values;
+    ls_rows angles;      /* if present, queries and keys are rotated first */
     size_t cache_offset; /* where this layer's chunks, one for each KV head, start in a page */
     uint32_t heads, kv_heads, head_size;
-    float scale; /* of the scores */
-} ls_attention;
+    uint32_t window; /* see ls_oldest_key */
+    float scale;     /* of the scores */
+    /* Outside a plan, the rows are one sequence from `position` on, and its pages are a ring. */
+    uint32_t position, ring_pages;
+    uint8_t *ring;
+} ls_attention_op;
+
+/* In a plan, the batch has the draws and receives the tokens. Outside one, each row of src has a draw, made from this,
+ * and dst receives the tokens. */
+typedef struct {
+    ls_draw settings; /* all but its random number and its row */
+    uint64_t seed;
+    uint32_t choice, position;
+    ls_rows positions;
+    bool greedy;        /* the token is the most likely, whatever the temperature */
+    ls_rows odds, sums; /* see ls_sampling_softmax */
+} ls_draw_op;
+
+typedef struct {
+    ls_row_kind kind;
+    float scale; /* of a softmax's input; 1 for a norm */
+    float epsilon;
+    ls_rows gain, bias;
+    ls_rows addend, sum; /* if present, the norm is of src + addend, which `sum` receives */
+} ls_normalize_op;
+
+/* Up to here, LS_OP_NORMALIZE needs no scratch memory. */
+enum { LS_WIDEST_WITHOUT_SCRATCH = 16384 };
+
+typedef struct {
+    ls_map_kind kind;
+    ls_activation activation;
+    ls_rows other;
+} ls_map_op;
+
+enum { LS_ROPE_PAIRS = LS_MAX_HEAD / 2 };
+
+typedef struct {
+    const uint64_t *steps;    /* in the host's memory, for these pairs */
+    size_t first_pair, pairs; /* up to LS_ROPE_PAIRS */
+    size_t head_size;
+    ls_pairing pairing;
+    uint32_t position;
+    ls_rows positions;
+} ls_rope_op;
+
+typedef struct {
+    ls_layout layout; /* of the weights whose input this would be */
+    ls_rows scales;
+} ls_quantize_op;
 
 typedef struct {
     ls_op_kind kind;
@@ -53,10 +111,15 @@ typedef struct {
     bool selected; /* comes after LS_OP_SELECT */
     ls_rows dst, src;
     union {
-        ls_matrix table;
+        ls_embed_op embed;
         const uint64_t *steps; /* see ls_rope_angle */
-        ls_matmul matmul;
-        ls_attention attention;
+        ls_matmul_op matmul;
+        ls_attention_op attention;
+        ls_draw_op draw;
+        ls_normalize_op normalize;
+        ls_map_op map;
+        ls_rope_op rope;
+        ls_quantize_op quantize;
     };
 } ls_op;
 
@@ -83,6 +146,26 @@ typedef struct {
 
 LS_INLINE size_t ls_op_rows(const ls_op *op, const ls_batch *batch) {
     return op->kind == LS_OP_DRAW ? batch->draw_count : op->selected ? batch->output_count : batch->row_count;
+}
+
+/* ---- What a row needs, from the batch's array if there is one, and otherwise from the operation ---- */
+
+LS_INLINE ls_batch_row ls_attention_row(const ls_attention_op *a, const ls_batch_row *rows, size_t r) {
+    const ls_batch_row own = {0, 0, a->position + (uint32_t)r};
+    return rows ? rows[r] : own;
+}
+
+LS_INLINE ls_draw ls_draw_of(const ls_draw_op *d, const ls_draw *draws, uint32_t r) {
+    if (draws) return draws[r];
+    const uint32_t offset = d->positions.data ? (uint32_t)ls_get_integer(d->positions, r) : 0;
+    ls_draw draw = d->settings;
+    draw.random = ls_draw_random(d->seed, d->choice + r, d->position + offset);
+    draw.output = r;
+    return draw;
+}
+
+LS_INLINE uint32_t ls_rope_position(const ls_rope_op *rope, size_t r) {
+    return rope->position + (uint32_t)(rope->positions.data ? (size_t)ls_get_integer(rope->positions, r) : r);
 }
 
 #endif

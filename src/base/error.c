@@ -32,3 +32,8 @@ void ls_set_error(ls_error *err, const char *format, ...) {
     else
         shorten(err->message, sizeof err->message, text);
 }
+
+void ls_list_append(char list[LS_LIST_SIZE], const char *name) {
+    const size_t used = strlen(list);
+    snprintf(list + used, LS_LIST_SIZE - used, "%s%s", used ? ", " : "", name);
+}

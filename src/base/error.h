@@ -11,6 +11,10 @@ void ls_set_error(ls_error *err, const char *format, ...) __attribute__((format(
 #define ls_fail(err, status, ...) (ls_set_error(err, __VA_ARGS__), (status))
 #define ls_out_of_memory(err) ls_fail(err, LS_ERR_MEMORY, "out of memory; close other programs or use a smaller model")
 
+/* Appends to a list for a message, "a, b, c", which starts as "". */
+enum { LS_LIST_SIZE = 160 };
+void ls_list_append(char list[LS_LIST_SIZE], const char *name);
+
 #define LS_TRY(call)                                                                                                   \
     do {                                                                                                               \
         const ls_status ls_tried = (call);                                                                             \

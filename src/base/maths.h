@@ -1,30 +1,23 @@
-/* The scalar maths of the numerics contract (docs/numerics.md), shared by C and CUDA.
+/* The scalar maths of the numerics contract (docs/numerics.md), shared by C and CUDA. exp is in lockstep/scalar.h.
  *
  * Every bracket here is part of the contract. Callers run with round-to-nearest and subnormals flushed. */
 #ifndef LS_BASE_MATHS_H
 #define LS_BASE_MATHS_H
 
-#include <math.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <string.h>
+#include <lockstep/kernels.h>
+#include <lockstep/scalar.h>
 
 #ifdef __CUDACC__
-#define LS_INLINE static __host__ __device__ __forceinline__
 #define LS_CONSTANT static __host__ __device__ constexpr
 #else
-#define LS_INLINE static inline __attribute__((always_inline))
 #define LS_CONSTANT LS_INLINE
 #endif
 
 enum {
-    LS_SUM_LANES = 256,  /* a row sum adds element i to lane i % 256... */
-    LS_SUM_CHUNK = 1024, /* ...within chunks of this many */
-    LS_BLOCK = 32,       /* columns that share a scale */
-    LS_SPAN = 256,       /* columns that a matmul sums before it adds them to the total */
-    LS_CHAINS = 4,       /* interleaved sums in a span of a float matmul */
-    LS_CHUNK = 64,       /* keys that attention takes at a time */
+    LS_BLOCK = 32, /* columns that share a scale */
+    LS_SPAN = 256, /* columns that a matmul sums before it adds them to the total */
+    LS_CHAINS = 4, /* interleaved sums in a span of a float matmul */
+    LS_CHUNK = 64, /* keys that attention takes at a time */
     LS_MAX_HEAD = 256
 };
 
@@ -35,27 +28,10 @@ enum {
 #define LS_WEIGHT_LIMIT 8191.0F
 #define LS_MASS_ONE 0x1p22F /* attention sums its probabilities as integers of this unit */
 
-/* Adding 1.5 * 2^23 rounds a float below 2^22 to an integer, which then stands in the low bits of the sum. */
-#define LS_MAGIC 0x1.8p23F
-#define LS_MAGIC_BITS 0x4B400000
 #define LS_NAN_BITS 0x7FC00000U
 #define LS_INFINITY_BITS 0x7F800000U
 
-typedef enum { LS_SILU, LS_RELU_SQUARED } ls_activation;
-
 /* ---- Bits and storage types ---- */
-
-LS_INLINE uint32_t ls_bits(float x) {
-    uint32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return bits;
-}
-
-LS_INLINE float ls_from_bits(uint32_t bits) {
-    float x;
-    memcpy(&x, &bits, sizeof x);
-    return x;
-}
 
 /* |x| as an integer. Its order is that of the magnitudes, with NaN on top, so a maximum of these has one answer. */
 LS_INLINE uint32_t ls_magnitude(float x) { return ls_bits(x) & 0x7FFFFFFFU; }
@@ -80,42 +56,50 @@ LS_INLINE uint16_t ls_f32_to_f16(float x) {
     return (uint16_t)(sign | (size - ((127 - 15) << 23) + 0xFFF + (size >> 13 & 1)) >> 13);
 }
 
+/* What is added carries into the upper half just when the lower is more than a half, or a half beside an odd upper. */
+LS_INLINE uint16_t ls_f32_to_bf16(float x) {
+    const uint32_t bits = ls_magnitude(x) > LS_INFINITY_BITS ? LS_NAN_BITS : ls_bits(x);
+    return (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+LS_CONSTANT unsigned ls_type_bytes(ls_type type) {
+    return type == LS_F32 || type == LS_I32 ? 4 : type == LS_I8 ? 1 : type == LS_I64 ? 8 : 2;
+}
+
+/* Element i of an array of floats. */
+LS_INLINE float ls_get_float(const void *array, ls_type type, size_t i) {
+    if (type == LS_F32) return ((const float *)array)[i];
+    const uint16_t bits = ((const uint16_t *)array)[i];
+    return type == LS_F16 ? ls_f16_to_f32(bits) : ls_bf16_to_f32(bits);
+}
+
+LS_INLINE void ls_set_float(void *array, ls_type type, size_t i, float x) {
+    if (type == LS_F32)
+        ((float *)array)[i] = x;
+    else
+        ((uint16_t *)array)[i] = type == LS_F16 ? ls_f32_to_f16(x) : ls_f32_to_bf16(x);
+}
+
 /* The nearest integer, ties to even, for |x| <= 2^22. */
 LS_INLINE int32_t ls_round(float x) { return (int32_t)(ls_bits(x + LS_MAGIC) - LS_MAGIC_BITS); }
 
-/* ---- exp ---- */
+/* ---- Elementwise ---- */
 
-#define LS_EXP_FLOOR (-44.0F) /* below this exp is +0, which keeps its products clear of the subnormals */
-#define LS_LOG2_E 0x1.715476p0F
-#define LS_LN2_HIGH 0x1.62e43p-1F
-#define LS_LN2_LOW (-0x1.05c61p-29F)
-#define LS_EXP_C2 0x1.fffffcp-2F
-#define LS_EXP_C3 0x1.55549p-3F
-#define LS_EXP_C4 0x1.5558f4p-5F
-#define LS_EXP_C5 0x1.123a3cp-7F
-#define LS_EXP_C6 0x1.6a23b6p-10F
+/* GELU's (1 + tanh(u)) / 2 is the sigmoid of 2u, which is x times a line in x^2. */
+#define LS_GELU_C1 0x1.988454p0F
+#define LS_GELU_C3 0x1.2444f2p-4F
 
-/* e^x for x <= 0, and NaN for NaN: 2^n * e^r, with a minimax polynomial on |r| <= ln(2) / 2. */
-LS_INLINE float ls_exp(float x) {
-    const float shifted = fmaf(x, LS_LOG2_E, LS_MAGIC), n = shifted - LS_MAGIC;
-    const float r = fmaf(n, -LS_LN2_LOW, fmaf(n, -LS_LN2_HIGH, x));
-    float p = fmaf(LS_EXP_C6, r, LS_EXP_C5);
-    p = fmaf(p, r, LS_EXP_C4);
-    p = fmaf(p, r, LS_EXP_C3);
-    p = fmaf(p, r, LS_EXP_C2);
-    p = fmaf(p, r, 1.0F);
-    p = fmaf(p, r, 1.0F);
-    return x < LS_EXP_FLOOR ? 0.0F : p * ls_from_bits((ls_bits(shifted) << 23) + ls_bits(1.0F));
-}
-
-LS_INLINE float ls_activate(ls_activation activation, float x) {
+LS_INLINE float ls_activated(ls_activation activation, float x) {
     if (activation == LS_RELU_SQUARED) return x < 0 ? 0.0F : x * x;
-    const float e = ls_exp(-fabsf(x));
+    const float e = ls_exp(-fabsf(activation == LS_GELU ? x * fmaf(x * x, LS_GELU_C3, LS_GELU_C1) : x));
     return (x < 0 ? x * e : x) / (1.0F + e);
 }
 
-LS_INLINE float ls_rms_scale(float sum_of_squares, size_t n, float epsilon) {
-    return 1.0F / sqrtf(sum_of_squares / (float)n + epsilon);
+typedef enum { LS_MAP_ACTIVATE, LS_MAP_GATE, LS_MAP_ADD, LS_MAP_MULTIPLY } ls_map_kind;
+
+LS_INLINE float ls_mapped(ls_map_kind kind, ls_activation activation, float x, float other) {
+    if (kind <= LS_MAP_GATE) x = ls_activated(activation, x);
+    return kind == LS_MAP_ACTIVATE ? x : kind == LS_MAP_ADD ? x + other : x * other;
 }
 
 /* ---- RoPE ---- */
@@ -162,9 +146,13 @@ LS_INLINE ls_quantizer ls_range_quantizer(uint32_t size, float limit) {
 
 /* With 22 significant bits and under 2^104, scale * LS_MAGIC is exact. A kernel may then start an integer dot at
  * LS_MAGIC_BITS and get float(dot) * scale from one fma, with no conversion. */
+LS_INLINE float ls_block_input_scale(float scale) {
+    return ls_from_bits(ls_magnitude(scale) < ls_bits(0x1p104F) ? ls_bits(scale) & ~3U : LS_NAN_BITS);
+}
+
 LS_INLINE ls_quantizer ls_block_quantizer(uint32_t size) {
     ls_quantizer q = ls_range_quantizer(size, LS_INT8_LIMIT);
-    q.scale = ls_from_bits(ls_bits(q.scale) & ~3U);
+    q.scale = ls_block_input_scale(q.scale);
     return q;
 }
 
@@ -185,6 +173,11 @@ LS_INLINE ls_quantizer ls_key_quantizer(float sum_of_squares) {
 }
 
 /* ---- Attention ---- */
+
+/* The first position that a query sees. */
+LS_INLINE uint32_t ls_oldest_key(uint32_t position, uint32_t window) {
+    return window && position >= window ? position + 1 - window : 0;
+}
 
 /* A query's softmax over the chunks seen so far: the largest score, and the sum of exp(score - top). */
 typedef struct {

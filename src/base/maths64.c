@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define LN2 0x1.62e42fefa39efp-1
+#define TWO_PI 0x1.921fb54442d18p2
 #define SQRT2 0x1.6a09e667f3bcdp0
 enum { MANTISSA_BITS = 52, EXPONENT_BIAS = 1023, TERMS = 20 };
 
@@ -33,4 +34,8 @@ double ls_log64(double x) {
     double sum = 0;
     for (int k = TERMS; k >= 0; k--) sum = sum * (z * z) + 1.0 / (2 * k + 1);
     return (double)n * LN2 + 2 * z * sum;
+}
+
+double ls_rope_turns(double log_base, size_t pair, size_t head_size) {
+    return ls_exp64(-(double)(2 * pair) / (double)head_size * log_base) / TWO_PI;
 }

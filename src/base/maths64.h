@@ -3,7 +3,14 @@
 #ifndef LS_BASE_MATHS64_H
 #define LS_BASE_MATHS64_H
 
+#include <stddef.h>
+
 double ls_exp64(double x);
 double ls_log64(double x);
+
+#define LS_LARGEST_ROPE_BASE 1e30
+
+/* The turns that a RoPE pair makes for each position, given the logarithm of a base from 1 to the largest. */
+double ls_rope_turns(double log_base, size_t pair, size_t head_size);
 
 #endif

@@ -6,7 +6,6 @@
 #include "base/maths.h"
 
 #define LS_WEIGHT_ONE 0x1p30F /* the weight of the most likely token */
-enum { LS_NO_TOKEN = -1 };    /* drawn when the largest logit is not finite */
 
 /* One token to draw. */
 typedef struct {
@@ -26,14 +25,37 @@ LS_INLINE uint64_t ls_token_key(float logit, uint32_t id) {
 
 LS_INLINE uint32_t ls_key_token(uint64_t key) { return ~(uint32_t)key; }
 
-LS_INLINE uint32_t ls_token_weight(float logit, float top, float temperature) {
+LS_INLINE float ls_key_logit(uint64_t key) {
+    const uint32_t bits = (uint32_t)(key >> 32);
+    return ls_from_bits(bits >> 31 ? bits & 0x7FFFFFFFU : ~bits);
+}
+
+/* The token with the largest key, if there is one to draw. */
+LS_INLINE int32_t ls_best_token(uint64_t key) {
+    return ls_magnitude(ls_key_logit(key)) < LS_INFINITY_BITS ? (int32_t)ls_key_token(key) : LS_NO_TOKEN;
+}
+
+/* A token's probability over that of the most likely one, for a temperature above 0. */
+LS_INLINE float ls_token_odds(float logit, float top, float temperature) {
     const float x = (logit - top) / temperature;
-    return x > LS_EXP_FLOOR ? (uint32_t)(ls_exp(x) * LS_WEIGHT_ONE) : 0;
+    return x > LS_EXP_FLOOR ? ls_exp(x) : 0.0F;
+}
+
+LS_INLINE uint32_t ls_odds_weight(float odds) { return (uint32_t)(int32_t)(odds * LS_WEIGHT_ONE); }
+
+LS_INLINE uint64_t ls_draw_random(uint64_t seed, uint32_t choice, uint32_t position) {
+    return ls_random(ls_random(seed, choice), position);
 }
 
 /* floor(total * fraction / 2^64) */
 LS_INLINE uint64_t ls_fraction_of(uint64_t total, uint64_t fraction) {
     return (uint64_t)(__extension__(unsigned __int128) total * fraction >> 64);
 }
+
+/* Checks the caller's settings, which may be NULL, and gives them in full. */
+ls_status ls_sampling_read(ls_sampling *out, const ls_sampling *given, ls_error *err);
+
+/* The integers that a back end draws the token at `position` with. */
+ls_draw ls_sampling_draw(const ls_sampling *checked, uint32_t position);
 
 #endif

@@ -5,7 +5,7 @@
 
 enum { LEAST_SLAB_PAGES = 16, GROWTH_DIVISOR = 4 };
 
-ls_status ls_cache_open(ls_cache *cache, ls_device device, ls_executor *executor, const ls_plan *plan,
+ls_status ls_cache_open(ls_cache *cache, ls_target device, ls_executor *executor, const ls_plan *plan,
                         size_t page_bytes, ls_error *err) {
     *cache = (ls_cache){.memory = {.device = device},
                         .executor = executor,

@@ -16,7 +16,7 @@ typedef struct {
     uint8_t *next_spare; /* ...which start here */
 } ls_cache;
 
-ls_status ls_cache_open(ls_cache *cache, ls_device device, ls_executor *executor, const ls_plan *plan,
+ls_status ls_cache_open(ls_cache *cache, ls_target device, ls_executor *executor, const ls_plan *plan,
                         size_t page_bytes, ls_error *err);
 void ls_cache_close(ls_cache *cache);
 

@@ -46,7 +46,7 @@ static ls_status allocate_host_arrays(ls_context *c, ls_error *err) {
 
 static ls_status build(ls_context *c, const ls_context_options *given, ls_error *err) {
     const ls_model *model = c->model;
-    const ls_device device = c->memory.device;
+    const ls_target device = c->memory.device;
     ls_context_options *o = &c->options;
     LS_TRY(ls_options_read(o, sizeof *o, given, "ls_context_options", err));
     LS_TRY(check_options(o, &model->config, err));
@@ -108,8 +108,8 @@ void ls_context_truncate(ls_context *context, size_t sequence, size_t length) {
 }
 
 static ls_status read_row(const ls_context *c, float *out, ls_rows rows, size_t row, ls_error *err) {
-    const ls_device device = c->memory.device;
-    return device.backend->read(device.index, out, rows.data + row * rows.stride, rows.width * sizeof *out, err);
+    const ls_target device = c->memory.device;
+    return ls_target_read(device, out, ls_row_at(rows, row), rows.width * sizeof *out, err);
 }
 
 static ls_status run_traced(ls_context *c, ls_error *err) {

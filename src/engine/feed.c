@@ -4,7 +4,6 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "engine/context.h"
-#include "engine/sampling.h"
 
 static const ls_feed defaults = {.size = sizeof defaults};
 
@@ -38,8 +37,8 @@ static ls_status check_feed(const ls_context *c, const ls_feed *feed, ls_error *
         if ((uint32_t)feed->tokens[i] >= c->model->config.vocabulary)
             return ls_fail(err, LS_ERR_ARGUMENT, "token id %d is not in the vocabulary; use ids from 0 to %u",
                            feed->tokens[i], c->model->config.vocabulary - 1);
-    ls_draw unused;
-    return feed->sampling ? ls_sampling_draw(&unused, feed->sampling, 0, err) : LS_OK;
+    ls_sampling unused;
+    return ls_sampling_read(&unused, feed->sampling, err);
 }
 
 /* Appends a feed's rows to the batch, running it whenever it is full. */
@@ -51,7 +50,9 @@ static ls_status append_rows(ls_context *c, const ls_feed *feed, ls_error *err) 
         if (batch->row_count == c->plan.max_rows) LS_TRY(ls_context_run_batch(c, err));
         const bool draws = feed->sampling && i + 1 == feed->count;
         if (draws) {
-            LS_TRY(ls_sampling_draw(&batch->draws[batch->draw_count], feed->sampling, start + feed->count, err));
+            ls_sampling sampling;
+            LS_TRY(ls_sampling_read(&sampling, feed->sampling, err));
+            batch->draws[batch->draw_count] = ls_sampling_draw(&sampling, (uint32_t)(start + feed->count));
             batch->draws[batch->draw_count++].output = (uint32_t)batch->output_count;
         }
         if (draws || i >= first_logits) {

@@ -2,6 +2,7 @@
 #ifndef LS_FORMAT_FORMAT_H
 #define LS_FORMAT_FORMAT_H
 
+#include "base/error.h"
 #include "format/layout.h"
 
 typedef struct ls_format ls_format;
@@ -11,8 +12,9 @@ typedef struct {
     const char *name;
     const ls_format *format;
     size_t rows, columns;
-    const uint8_t *data; /* at any alignment; NULL for seeded random weights */
-    float scale;         /* the ternary formats: weight = code * scale */
+    const uint8_t *data;     /* at any alignment; NULL for seeded random weights */
+    float scale;             /* the ternary formats: weight = code * scale */
+    const float *row_scales; /* if not NULL, in place of that */
     /* Rows 2i and 2i + 1 of each head of this many rows belong at i and i + half, as in Q and K of a GGUF llama.
      * 0: the rows are in order. */
     size_t interleaved_head;
@@ -23,7 +25,7 @@ typedef struct {
 /* One row in the terms of its compute layout. */
 typedef struct {
     uint8_t *codes;   /* a byte for each weight; in the float layouts, the values themselves */
-    uint16_t *scales; /* f16, one for each block, if the layout has them */
+    uint16_t *scales; /* f16, one for each block or span, if the layout has them */
 } ls_row;
 
 struct ls_format {
@@ -39,7 +41,8 @@ struct ls_format {
     void (*draw)(ls_row out, const ls_tensor *tensor, uint64_t row_seed);
 };
 
-extern const ls_format ls_format_f32, ls_format_f16, ls_format_bf16, ls_format_q8_0, ls_format_q4_0, ls_format_i2_s;
+extern const ls_format ls_format_f32, ls_format_f16, ls_format_bf16, ls_format_q8_0, ls_format_q4_0, ls_format_i2_s,
+    ls_format_tq2_0;
 
 /* The ternary forms of safetensors: four rows to a byte, and master weights that are rounded as they are read.
  * Both count `rows` as the logical matrix does. */
@@ -53,6 +56,7 @@ void ls_tensor_make_ternary(ls_tensor *tensor);
 extern const ls_format *const ls_formats[];
 const ls_format *ls_format_named(const char *name);
 const ls_format *ls_format_of_gguf_type(uint32_t type);
+void ls_list_formats(char list[LS_LIST_SIZE]);
 
 /* The bytes that a file takes for the tensor. */
 size_t ls_tensor_bytes(const ls_tensor *tensor);

@@ -1,9 +1,12 @@
 #include "format/format.h"
 
+#include "base/memory.h"
+
 #include <strings.h>
 
 const ls_format *const ls_formats[] = {
-    &ls_format_f32, &ls_format_f16, &ls_format_bf16, &ls_format_q8_0, &ls_format_q4_0, &ls_format_i2_s, NULL,
+    &ls_format_f32,  &ls_format_f16,  &ls_format_bf16,  &ls_format_q8_0,
+    &ls_format_q4_0, &ls_format_i2_s, &ls_format_tq2_0, NULL,
 };
 
 const ls_format *ls_format_named(const char *name) {
@@ -20,5 +23,10 @@ const ls_format *ls_format_of_gguf_type(uint32_t type) {
 
 size_t ls_tensor_bytes(const ls_tensor *tensor) {
     const ls_format *format = tensor->format;
-    return tensor->rows * tensor->columns / format->block_weights * format->block_bytes + format->trailer_bytes;
+    return LS_CEIL_DIV(tensor->rows * tensor->columns, format->block_weights) * format->block_bytes +
+           format->trailer_bytes;
+}
+
+void ls_list_formats(char list[LS_LIST_SIZE]) {
+    for (const ls_format *const *format = ls_formats; *format; format++) ls_list_append(list, (*format)->name);
 }

@@ -16,18 +16,20 @@
 #include "base/maths.h"
 
 enum {
-    LS_PANEL = 16,        /* rows */
-    LS_STRIP_PANELS = 4,  /* a matrix is padded with zero rows to whole strips */
-    LS_STRIP = 64,        /* rows */
-    LS_VECTOR_BYTES = 64, /* a word for each row of a panel */
-    LS_GROUP = 4,         /* columns in a word */
-    LS_MAX_COLUMNS = 32768
+    LS_PANEL = 16,          /* rows */
+    LS_STRIP_PANELS = 4,    /* a matrix is padded with zero rows to whole strips */
+    LS_STRIP = 64,          /* rows */
+    LS_VECTOR_BYTES = 64,   /* a word for each row of a panel */
+    LS_GROUP = 4,           /* columns in a word */
+    LS_MAX_COLUMNS = 32768, /* of a matrix whose input goes through a norm */
+    LS_MAX_SIDE = 1 << 22   /* of any: a ternary dot still fits in 32 bits */
 };
 
 typedef enum {
-    LS_LAYOUT_TERNARY, /* 2-bit codes; the trailer is an f32 scale for each row */
-    LS_LAYOUT_Q4,      /* 4-bit codes; an f16 scale for each block */
-    LS_LAYOUT_Q8,      /* 8-bit codes; likewise */
+    LS_LAYOUT_TERNARY,       /* 2-bit codes; the trailer is an f32 scale for each row */
+    LS_LAYOUT_TERNARY_SPANS, /* the same, and the trailer starts with an f16 scale for each span and row */
+    LS_LAYOUT_Q4,            /* 4-bit codes; an f16 scale for each block */
+    LS_LAYOUT_Q8,            /* 8-bit codes; likewise */
     LS_LAYOUT_F16,
     LS_LAYOUT_BF16,
     LS_LAYOUT_F32,
@@ -36,21 +38,23 @@ typedef enum {
 
 /* For code that is written once and compiled for each layout. */
 #define LS_EACH_LAYOUT(X)                                                                                              \
-    X(LS_LAYOUT_TERNARY) X(LS_LAYOUT_Q4) X(LS_LAYOUT_Q8) X(LS_LAYOUT_F16) X(LS_LAYOUT_BF16) X(LS_LAYOUT_F32)
+    X(LS_LAYOUT_TERNARY)                                                                                               \
+    X(LS_LAYOUT_TERNARY_SPANS) X(LS_LAYOUT_Q4) X(LS_LAYOUT_Q8) X(LS_LAYOUT_F16) X(LS_LAYOUT_BF16) X(LS_LAYOUT_F32)
 
 LS_CONSTANT bool ls_layout_is_float(ls_layout l) { return l >= LS_LAYOUT_F16; }
+LS_CONSTANT bool ls_layout_is_ternary(ls_layout l) { return l <= LS_LAYOUT_TERNARY_SPANS; }
 LS_CONSTANT bool ls_layout_has_block_scales(ls_layout l) { return l == LS_LAYOUT_Q4 || l == LS_LAYOUT_Q8; }
 
 LS_CONSTANT unsigned ls_layout_bits(ls_layout l) {
-    return l == LS_LAYOUT_TERNARY ? 2 : l == LS_LAYOUT_Q4 ? 4 : l == LS_LAYOUT_Q8 ? 8 : l == LS_LAYOUT_F32 ? 32 : 16;
+    return ls_layout_is_ternary(l) ? 2 : l == LS_LAYOUT_Q4 ? 4 : l == LS_LAYOUT_Q8 ? 8 : l == LS_LAYOUT_F32 ? 32 : 16;
 }
 
 /* The code that means zero. */
 LS_CONSTANT int ls_layout_offset(ls_layout l) {
-    return l == LS_LAYOUT_TERNARY ? 1 : l == LS_LAYOUT_Q4 ? 8 : l == LS_LAYOUT_Q8 ? 128 : 0;
+    return ls_layout_is_ternary(l) ? 1 : l == LS_LAYOUT_Q4 ? 8 : l == LS_LAYOUT_Q8 ? 128 : 0;
 }
 
-LS_CONSTANT unsigned ls_block_columns(ls_layout l) { return l == LS_LAYOUT_TERNARY ? 2 * LS_BLOCK : LS_BLOCK; }
+LS_CONSTANT unsigned ls_block_columns(ls_layout l) { return ls_layout_is_ternary(l) ? 2 * LS_BLOCK : LS_BLOCK; }
 LS_CONSTANT unsigned ls_block_code_bytes(ls_layout l) { return LS_PANEL * ls_block_columns(l) * ls_layout_bits(l) / 8; }
 LS_CONSTANT unsigned ls_block_vectors(ls_layout l) { return ls_block_code_bytes(l) / LS_VECTOR_BYTES; }
 
@@ -60,7 +64,15 @@ LS_CONSTANT unsigned ls_block_bytes(ls_layout l) {
 
 LS_CONSTANT unsigned ls_span_blocks(ls_layout l) { return LS_SPAN / ls_block_columns(l); }
 LS_CONSTANT unsigned ls_span_bytes(ls_layout l) { return ls_span_blocks(l) * ls_block_bytes(l); }
-LS_CONSTANT unsigned ls_trailer_bytes(ls_layout l) { return l == LS_LAYOUT_TERNARY ? LS_PANEL * 4 : 0; }
+
+LS_CONSTANT size_t ls_trailer_bytes(ls_layout l, size_t spans) {
+    return ls_layout_is_ternary(l) ? LS_PANEL * (4 + (l == LS_LAYOUT_TERNARY_SPANS ? 2 * spans : 0)) : 0;
+}
+
+/* The columns that share a scale in the int8 input of a matmul; 0 for the whole row. */
+LS_CONSTANT unsigned ls_input_block(ls_layout l) {
+    return l == LS_LAYOUT_TERNARY ? 0 : l == LS_LAYOUT_TERNARY_SPANS ? (unsigned)LS_SPAN : (unsigned)LS_BLOCK;
+}
 
 /* Weights in a compute layout. `data` is in the memory of the device that computes with them. */
 typedef struct {
@@ -73,8 +85,8 @@ typedef struct {
 
 LS_INLINE ls_matrix ls_matrix_shape(ls_layout layout, size_t rows, size_t columns) {
     const size_t blocks = (columns + ls_block_columns(layout) - 1) / ls_block_columns(layout);
-    const ls_matrix m = {NULL,  rows, columns, blocks, blocks * ls_block_bytes(layout) + ls_trailer_bytes(layout),
-                         layout};
+    const size_t trailer = ls_trailer_bytes(layout, (columns + LS_SPAN - 1) / LS_SPAN);
+    const ls_matrix m = {NULL, rows, columns, blocks, blocks * ls_block_bytes(layout) + trailer, layout};
     return m;
 }
 
@@ -98,6 +110,11 @@ LS_INLINE const float *ls_panel_row_scales(const ls_matrix *m, size_t panel) {
     return (const float *)(m->data + (panel + 1) * m->panel_bytes) - LS_PANEL;
 }
 
+LS_INLINE const uint16_t *ls_panel_span_scales(const ls_matrix *m, size_t panel, size_t span) {
+    const uint8_t *trailer = m->data + panel * m->panel_bytes + m->blocks * ls_block_bytes(LS_LAYOUT_TERNARY_SPANS);
+    return (const uint16_t *)trailer + span * LS_PANEL;
+}
+
 /* The signed integer at a row and column of a block of codes. */
 LS_INLINE int ls_block_code(const uint8_t *block, ls_layout l, unsigned row, unsigned column) {
     const unsigned group = column / LS_GROUP, vectors = ls_block_vectors(l), bits = ls_layout_bits(l);
@@ -111,9 +128,7 @@ LS_INLINE float ls_block_scale(const uint8_t *block, ls_layout l, unsigned row) 
 
 /* Element i of an aligned array in a float layout's type. */
 LS_INLINE float ls_float_at(const void *values, ls_layout l, size_t i) {
-    if (l == LS_LAYOUT_F32) return ((const float *)values)[i];
-    const uint16_t bits = ((const uint16_t *)values)[i];
-    return l == LS_LAYOUT_F16 ? ls_f16_to_f32(bits) : ls_bf16_to_f32(bits);
+    return ls_get_float(values, l == LS_LAYOUT_F32 ? LS_F32 : l == LS_LAYOUT_F16 ? LS_F16 : LS_BF16, i);
 }
 
 LS_INLINE float ls_matrix_weight(const ls_matrix *m, size_t row, size_t column) {
@@ -121,9 +136,10 @@ LS_INLINE float ls_matrix_weight(const ls_matrix *m, size_t row, size_t column) 
     const uint8_t *block = ls_matrix_block(m, row, column);
     const unsigned r = row % LS_PANEL, c = column % ls_block_columns(l);
     if (ls_layout_is_float(l)) return ls_flush(ls_float_at(block, l, c * LS_PANEL + r));
-    const float scale =
-        l == LS_LAYOUT_TERNARY ? ls_panel_row_scales(m, row / LS_PANEL)[r] : ls_block_scale(block, l, r);
-    return (float)ls_block_code(block, l, r, c) * scale;
+    float code = (float)ls_block_code(block, l, r, c);
+    if (l == LS_LAYOUT_TERNARY_SPANS)
+        code *= ls_f16_to_f32(ls_panel_span_scales(m, row / LS_PANEL, column / LS_SPAN)[r]);
+    return code * (ls_layout_is_ternary(l) ? ls_panel_row_scales(m, row / LS_PANEL)[r] : ls_block_scale(block, l, r));
 }
 
 #endif

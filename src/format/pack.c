@@ -7,18 +7,30 @@
 
 /* A worker's buffers: the 16 rows of the panel in hand, and one row on its way to another format. */
 typedef struct {
-    float rows[LS_PANEL][LS_MAX_COLUMNS + LS_PANEL]; /* the extra line keeps the rows in different cache sets */
-    uint16_t scales[LS_PANEL][LS_MAX_COLUMNS / LS_BLOCK];
-    float stored[LS_MAX_COLUMNS], widened[LS_MAX_COLUMNS];
+    float *rows[LS_PANEL], *stored, *widened;
+    uint16_t *scales[LS_PANEL];
 } staging;
+
+enum { STAGING_ROWS = LS_PANEL + 3 }; /* the last holds all the scales */
 
 typedef struct {
     const ls_packing *packing;
     ls_matrix matrix;
     uint8_t *out;
-    staging *staging; /* one for each worker */
+    float *buffers; /* [worker][STAGING_ROWS][pitch] */
+    size_t pitch;
     _Atomic(const ls_tensor *) overflowed;
 } pack_job;
+
+static staging staging_of(const pack_job *job, size_t worker) {
+    float *rows = job->buffers + worker * STAGING_ROWS * job->pitch, *rest = rows + LS_PANEL * job->pitch;
+    staging s = {.stored = rest, .widened = rest + job->pitch};
+    for (size_t r = 0; r < LS_PANEL; r++) {
+        s.rows[r] = rows + r * job->pitch;
+        s.scales[r] = (uint16_t *)(rest + 2 * job->pitch) + r * (job->pitch / LS_BLOCK);
+    }
+    return s;
+}
 
 const ls_format *ls_packed_format(const ls_tensor *tensor, const ls_format *quant) {
     return quant && ls_layout_is_float(tensor->format->layout) ? quant : tensor->format;
@@ -80,7 +92,7 @@ static bool has_infinity(const uint16_t *halves, size_t count) {
 }
 
 /* Returns false if a value or a scale is too large for the f16 that has to hold it. */
-static bool convert_row(ls_row out, staging *s, const ls_tensor *tensor, size_t row, const ls_format *format) {
+static bool convert_row(ls_row out, const staging *s, const ls_tensor *tensor, size_t row, const ls_format *format) {
     const size_t padded = LS_ROUND_UP(tensor->columns, LS_BLOCK);
     read_row((ls_row){.codes = (uint8_t *)s->stored}, tensor, row);
     widen(s->widened, s->stored, tensor->format->layout, tensor->columns);
@@ -91,7 +103,7 @@ static bool convert_row(ls_row out, staging *s, const ls_tensor *tensor, size_t 
 }
 
 /* Stages a row of the matrix, padded with zero weights, and returns its scale. */
-static float stage_row(pack_job *job, staging *s, size_t row) {
+static float stage_row(pack_job *job, const staging *s, size_t row) {
     const ls_matrix *m = &job->matrix;
     const size_t padded = m->blocks * ls_block_columns(m->layout), size = LS_CEIL_DIV(ls_layout_bits(m->layout), 8);
     const ls_row out = {(uint8_t *)s->rows[row % LS_PANEL], s->scales[row % LS_PANEL]};
@@ -105,7 +117,7 @@ static float stage_row(pack_job *job, staging *s, size_t row) {
         else if (!convert_row(out, s, tensor, row, format))
             atomic_store(&job->overflowed, tensor);
         filled = m->columns;
-        scale = tensor->scale;
+        scale = tensor->row_scales ? tensor->row_scales[row] : tensor->scale;
     } else {
         memset(out.scales, 0, m->blocks * sizeof *out.scales);
     }
@@ -139,10 +151,17 @@ LS_INLINE void lay_blocks(uint8_t *panel, const staging *s, ls_layout layout, si
     for (size_t b = 0; b < blocks; b++) lay_block(panel + b * ls_block_bytes(layout), s, layout, b);
 }
 
+static void lay_trailer(uint8_t *panel, const ls_matrix *m, const staging *s, const float *row_scales) {
+    uint16_t *span_scales = (uint16_t *)(panel + m->blocks * ls_block_bytes(m->layout));
+    for (size_t i = 0; m->layout == LS_LAYOUT_TERNARY_SPANS && i < ls_matrix_spans(m) * LS_PANEL; i++)
+        span_scales[i] = s->scales[i % LS_PANEL][i / LS_PANEL];
+    memcpy(panel + m->panel_bytes - LS_PANEL * sizeof *row_scales, row_scales, LS_PANEL * sizeof *row_scales);
+}
+
 static void pack_panels(void *argument, size_t begin, size_t end, size_t worker) {
     pack_job *job = argument;
     const ls_matrix *m = &job->matrix;
-    staging *s = &job->staging[worker];
+    const staging own = staging_of(job, worker), *s = &own;
     for (size_t p = begin; p < end; p++) {
         uint8_t *panel = job->out + p * m->panel_bytes;
         float row_scales[LS_PANEL];
@@ -154,16 +173,18 @@ static void pack_panels(void *argument, size_t begin, size_t end, size_t worker)
 #undef CASE
         default: break;
         }
-        memcpy(panel + m->panel_bytes - ls_trailer_bytes(m->layout), row_scales, ls_trailer_bytes(m->layout));
+        if (ls_layout_is_ternary(m->layout)) lay_trailer(panel, m, s, row_scales);
     }
 }
 
 ls_status ls_pack(uint8_t *out, const ls_packing *packing, ls_pool *pool, ls_error *err) {
     pack_job job = {.packing = packing, .matrix = ls_packed_shape(packing), .out = out};
-    job.staging = ls_realloc(NULL, ls_pool_threads(pool), sizeof(staging));
-    if (!job.staging) return ls_out_of_memory(err);
+    job.pitch =
+        LS_ROUND_UP(job.matrix.columns, LS_SPAN) + LS_PANEL; /* the extra line puts rows in different cache sets */
+    job.buffers = ls_realloc(NULL, ls_pool_threads(pool) * STAGING_ROWS * job.pitch, sizeof(float));
+    if (!job.buffers) return ls_out_of_memory(err);
     ls_pool_run(pool, pack_panels, &job, LS_CEIL_DIV(job.matrix.rows, LS_PANEL), 1);
-    ls_free(job.staging);
+    ls_free(job.buffers);
     const ls_tensor *overflowed = atomic_load(&job.overflowed);
     if (overflowed)
         return ls_fail(err, LS_ERR_UNSUPPORTED, "tensor %s has values too large for %s; load it without --quant",

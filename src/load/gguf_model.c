@@ -39,7 +39,7 @@ static const char *const foreign_types[] = {
     [12] = "Q4_K",    [13] = "Q5_K",  [14] = "Q6_K",   [15] = "Q8_K",  [16] = "IQ2_XXS", [17] = "IQ2_XS",
     [18] = "IQ3_XXS", [19] = "IQ1_S", [20] = "IQ4_NL", [21] = "IQ3_S", [22] = "IQ2_S",   [23] = "IQ4_XS",
     [24] = "I8",      [25] = "I16",   [26] = "I32",    [27] = "I64",   [28] = "F64",     [29] = "IQ1_M",
-    [34] = "TQ1_0",   [35] = "TQ2_0", [39] = "MXFP4",  [40] = "NVFP4", [41] = "Q1_0",
+    [34] = "TQ1_0",   [39] = "MXFP4", [40] = "NVFP4",  [41] = "Q1_0",
 };
 
 typedef struct {
@@ -213,7 +213,7 @@ static bool read_shape(ls_tensor *tensor, const ls_gguf_tensor *record) {
 }
 
 static ls_status add_tensor(const reader *r, ls_source *source, const ls_gguf_tensor *record) {
-    ls_tensor tensor = {.name = record->name, .format = ls_format_of_gguf_type(record->type)};
+    ls_tensor tensor = {.name = record->name, .format = ls_format_of_gguf_type(record->type), .scale = 1};
     if (!tensor.format) return refuse_type(r, record);
     if (!read_shape(&tensor, record)) return refuse_tensor(r, &tensor, "has a shape that its type cannot hold");
     const size_t bytes = ls_tensor_bytes(&tensor), trailer = tensor.format->trailer_bytes;

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/memory.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 enum { FIRST_CAPACITY = 64 };
@@ -71,13 +70,4 @@ bool ls_tensor_stack(ls_tensor *tensor, uint64_t dimension) {
         return false;
     tensor->rows *= dimension;
     return true;
-}
-
-void ls_list_append(char list[LS_LIST_SIZE], const char *name) {
-    const size_t used = strlen(list);
-    snprintf(list + used, LS_LIST_SIZE - used, "%s%s", used ? ", " : "", name);
-}
-
-void ls_list_formats(char list[LS_LIST_SIZE]) {
-    for (const ls_format *const *format = ls_formats; *format; format++) ls_list_append(list, (*format)->name);
 }

@@ -2,6 +2,7 @@
 #ifndef LS_LOAD_LOADER_H
 #define LS_LOAD_LOADER_H
 
+#include "base/error.h"
 #include "load/file.h"
 #include "load/gguf.h"
 #include "load/source.h"
@@ -45,10 +46,5 @@ ls_status ls_config_set_size(uint32_t *size, int64_t value, const char *path, co
 
 /* Enforces what source.h promises. */
 ls_status ls_config_check(const ls_config *config, const char *path, ls_error *err);
-
-/* Appends to a list for a message, "a, b, c", which starts as "". */
-enum { LS_LIST_SIZE = 160 };
-void ls_list_append(char list[LS_LIST_SIZE], const char *name);
-void ls_list_formats(char list[LS_LIST_SIZE]);
 
 #endif

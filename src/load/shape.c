@@ -53,7 +53,7 @@ static ls_status add(ls_source *source, const char *name, const ls_format *forma
         tensor.deviation = NORM_DEVIATION;
     } else {
         tensor.deviation = 1.0F / sqrtf((float)columns);
-        if (format->layout == LS_LAYOUT_TERNARY) tensor.scale = tensor.deviation * sqrtf(TERNARY_VARIANCE_INVERSE);
+        if (ls_layout_is_ternary(format->layout)) tensor.scale = tensor.deviation * sqrtf(TERNARY_VARIANCE_INVERSE);
     }
     return ls_source_add(source, &tensor, err);
 }
@@ -87,7 +87,7 @@ static ls_status add_layer(ls_source *source, const shape *s, unsigned layer, co
 
 /* Published models keep the embedding and the head at 8 bits or more. */
 static const ls_format *head_format(const ls_format *format) {
-    if (format->layout == LS_LAYOUT_TERNARY) return &ls_format_f16;
+    if (ls_layout_is_ternary(format->layout)) return &ls_format_f16;
     return ls_layout_is_float(format->layout) ? format : &ls_format_q8_0;
 }
 

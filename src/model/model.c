@@ -37,7 +37,7 @@ static int most_bytes_first(const void *a, const void *b) {
 
 static void describe(ls_model *model, ls_binder *b) {
     const ls_config *c = &model->config;
-    const ls_device device = model->memory.device;
+    const ls_target device = model->memory.device;
     device.backend->describe(device.index, &model->device);
     qsort(b->shares, LS_MAX_FORMATS, sizeof *b->shares, most_bytes_first);
     for (const ls_format_share *share = b->shares; share->name; share++)
@@ -63,7 +63,7 @@ static void describe(ls_model *model, ls_binder *b) {
 
 static ls_status load(ls_model *model, ls_binder *b, const ls_model_options *options, ls_error *err) {
     LS_TRY(find_quant(options->quant, &b->quant, err));
-    LS_TRY(ls_device_find(options->device, &model->memory.device, err));
+    LS_TRY(ls_target_find(options->device, &model->memory.device, err));
     LS_TRY(ls_source_open(b->path, &b->source, err));
     model->config = *ls_source_config(b->source);
     for (size_t i = 0; i < LS_COUNT(architectures); i++)

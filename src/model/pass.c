@@ -28,11 +28,11 @@ ls_rows ls_pass_rows(ls_pass *pass, size_t width) {
     void *data = NULL;
     if (pass->status == LS_OK)
         pass->status = ls_arena_allocate(pass->memory, pass->plan->max_rows * stride * sizeof(float), &data, pass->err);
-    return (ls_rows){data, width, stride};
+    return (ls_rows){.data = data, .width = width, .stride = stride};
 }
 
 void ls_pass_embed(ls_pass *pass, ls_rows dst, const ls_matrix *table) {
-    append(pass, "embedding", (ls_op){.kind = LS_OP_EMBED, .dst = dst, .table = *table});
+    append(pass, "embedding", (ls_op){.kind = LS_OP_EMBED, .dst = dst, .embed = {*table, 1}});
 }
 
 void ls_pass_angles(ls_pass *pass, ls_rows dst, const uint64_t *steps) {
@@ -41,16 +41,17 @@ void ls_pass_angles(ls_pass *pass, ls_rows dst, const uint64_t *steps) {
 
 static void matmul(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_matrix *weights,
                    ls_epilogue epilogue) {
-    const ls_matmul m = {*weights, x.gain, pass->config->norm_epsilon, epilogue, pass->config->activation};
+    const ls_matmul_op m = {.weights = *weights,
+                            .gain = x.gain,
+                            .epsilon = pass->config->norm_epsilon,
+                            .epilogue = epilogue,
+                            .activation = pass->config->activation};
     append(pass, name, (ls_op){.kind = LS_OP_MATMUL, .dst = dst, .src = x.rows, .matmul = m});
 }
 
 void ls_pass_project(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_projections *weights) {
-    for (size_t i = 0; i < weights->count && pass->status == LS_OK; i++) {
-        dst.width = weights->parts[i].rows;
-        matmul(pass, name, dst, x, &weights->parts[i], LS_STORE);
-        dst.data += dst.width;
-    }
+    for (size_t i = 0, first = 0; i < weights->count && pass->status == LS_OK; first += weights->parts[i++].rows)
+        matmul(pass, name, ls_rows_part(dst, 0, first, weights->parts[i].rows), x, &weights->parts[i], LS_STORE);
 }
 
 void ls_pass_gate(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_projections *weights) {
@@ -64,9 +65,18 @@ void ls_pass_add(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const
 
 void ls_pass_attention(ls_pass *pass, ls_rows dst, ls_rows qkv, ls_rows angles) {
     const ls_config *c = pass->config;
-    const ls_attention a = {angles,      pass->page_bytes, c->heads,
-                            c->kv_heads, c->head_size,     1.0F / sqrtf((float)c->head_size)};
-    append(pass, "attention", (ls_op){.kind = LS_OP_ATTENTION, .dst = dst, .src = qkv, .attention = a});
+    const size_t q = (size_t)c->heads * c->head_size, kv = (size_t)c->kv_heads * c->head_size;
+    if (pass->status != LS_OK) return;
+    const ls_attention_op a = {.keys = ls_rows_part(qkv, 0, q, kv),
+                               .values = ls_rows_part(qkv, 0, q + kv, kv),
+                               .angles = angles,
+                               .cache_offset = pass->page_bytes,
+                               .heads = c->heads,
+                               .kv_heads = c->kv_heads,
+                               .head_size = c->head_size,
+                               .scale = 1.0F / sqrtf((float)c->head_size)};
+    append(pass, "attention",
+           (ls_op){.kind = LS_OP_ATTENTION, .dst = dst, .src = ls_rows_part(qkv, 0, 0, q), .attention = a});
     pass->page_bytes += c->kv_heads * pass->memory->device.backend->chunk_bytes(c->head_size);
 }
 

@@ -2,9 +2,6 @@
 
 #include "base/maths64.h"
 
-#define TWO_PI 0x1.921fb54442d18p2
-#define LARGEST_BASE 1e30
-
 static double scaled(const ls_config *c, double turns) {
     if (c->rope_original_context == 0) return turns / c->rope_factor;
     const double in_context = c->rope_original_context * turns;
@@ -15,9 +12,8 @@ static double scaled(const ls_config *c, double turns) {
 }
 
 bool ls_rope_step(const ls_config *config, size_t pair, double divisor, uint64_t *step) {
-    if (!(config->rope_base >= 1 && config->rope_base <= LARGEST_BASE)) return false;
-    const double radians = ls_exp64(-(double)(2 * pair) / config->head_size * ls_log64(config->rope_base));
-    const double turns = scaled(config, radians / TWO_PI) / divisor;
+    if (!(config->rope_base >= 1 && config->rope_base <= LS_LARGEST_ROPE_BASE)) return false;
+    const double turns = scaled(config, ls_rope_turns(ls_log64(config->rope_base), pair, config->head_size)) / divisor;
     if (!(turns >= 0 && turns < 1)) return false;
     *step = (uint64_t)(turns * 0x1p64);
     return true;

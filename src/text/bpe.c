@@ -43,13 +43,13 @@ ls_status ls_bpe_create(ls_bpe *bpe, const ls_vocabulary *vocabulary, size_t mer
 
 void ls_bpe_release(ls_bpe *bpe) { ls_free(bpe->merges); }
 
-ls_status ls_bpe_add_pair(ls_bpe *bpe, ls_span left, ls_span right, ls_buffer *scratch, ls_error *err) {
+ls_status ls_bpe_add_pair(ls_bpe *bpe, ls_span left, ls_span right, ls_bytes *scratch, ls_error *err) {
     scratch->length = 0;
-    LS_TRY(ls_buffer_append(scratch, left.data, left.length, err));
-    LS_TRY(ls_buffer_append(scratch, right.data, right.length, err));
+    LS_TRY(ls_bytes_append(scratch, left.data, left.length, err));
+    LS_TRY(ls_bytes_append(scratch, right.data, right.length, err));
     const ls_merge merge = {.left = ls_vocabulary_find(bpe->vocabulary, left),
                             .right = ls_vocabulary_find(bpe->vocabulary, right),
-                            .result = ls_vocabulary_find(bpe->vocabulary, ls_buffer_span(scratch)),
+                            .result = ls_vocabulary_find(bpe->vocabulary, ls_bytes_span(scratch)),
                             .rank = ++bpe->merge_count};
     if (merge.left == LS_NO_TOKEN || merge.right == LS_NO_TOKEN || merge.result == LS_NO_TOKEN)
         return ls_fail(err, LS_ERR_FORMAT,
@@ -59,7 +59,7 @@ ls_status ls_bpe_add_pair(ls_bpe *bpe, ls_span left, ls_span right, ls_buffer *s
     return LS_OK;
 }
 
-ls_status ls_bpe_add_line(ls_bpe *bpe, ls_span line, ls_buffer *scratch, ls_error *err) {
+ls_status ls_bpe_add_line(ls_bpe *bpe, ls_span line, ls_bytes *scratch, ls_error *err) {
     const char *space = line.length ? memchr(line.data, ' ', line.length) : NULL;
     if (!space)
         return ls_fail(err, LS_ERR_FORMAT, "%s: merge %u of the tokenizer is not a pair of tokens; download it again",
@@ -151,16 +151,16 @@ static ls_status start_from_bytes(merger *m, ls_span word, ls_error *err) {
     return LS_OK;
 }
 
-ls_status ls_bpe_encode(const ls_bpe *bpe, ls_span word, ls_buffer *ids, ls_buffer *scratch, ls_error *err) {
+ls_status ls_bpe_encode(const ls_bpe *bpe, ls_span word, ls_bytes *ids, ls_bytes *scratch, ls_error *err) {
     if (!word.length) return LS_OK;
     if (bpe->whole_words) {
         const int32_t id = ls_vocabulary_find(bpe->vocabulary, word);
         if (ls_vocabulary_kind(bpe->vocabulary, id) == LS_TOKEN_NORMAL)
-            return ls_buffer_append(ids, &id, sizeof id, err);
+            return ls_bytes_append(ids, &id, sizeof id, err);
     }
 
     const size_t heap_capacity = CANDIDATES_PER_SYMBOL * word.length;
-    LS_TRY(ls_buffer_reserve(scratch, heap_capacity * sizeof(uint64_t) + word.length * sizeof(symbol), err));
+    LS_TRY(ls_bytes_reserve(scratch, heap_capacity * sizeof(uint64_t) + word.length * sizeof(symbol), err));
     merger m = {.bpe = bpe, .heap = scratch->data};
     m.symbols = (symbol *)(m.heap + heap_capacity);
 
@@ -171,6 +171,6 @@ ls_status ls_bpe_encode(const ls_bpe *bpe, ls_span word, ls_buffer *ids, ls_buff
         if (m.symbols[position].rank == candidate >> 32) merge_with_next(&m, position);
     }
     for (int32_t at = 0; at != NO_SYMBOL; at = m.symbols[at].next)
-        LS_TRY(ls_buffer_append(ids, &m.symbols[at].token, sizeof(int32_t), err));
+        LS_TRY(ls_bytes_append(ids, &m.symbols[at].token, sizeof(int32_t), err));
     return LS_OK;
 }

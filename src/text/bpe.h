@@ -26,11 +26,11 @@ ls_status ls_bpe_create(ls_bpe *bpe, const ls_vocabulary *vocabulary, size_t mer
 void ls_bpe_release(ls_bpe *bpe);
 
 /* `scratch` is the caller's, to be reused from call to call. A line is "left right". */
-ls_status ls_bpe_add_pair(ls_bpe *bpe, ls_span left, ls_span right, ls_buffer *scratch, ls_error *err);
-ls_status ls_bpe_add_line(ls_bpe *bpe, ls_span line, ls_buffer *scratch, ls_error *err);
+ls_status ls_bpe_add_pair(ls_bpe *bpe, ls_span left, ls_span right, ls_bytes *scratch, ls_error *err);
+ls_status ls_bpe_add_line(ls_bpe *bpe, ls_span line, ls_bytes *scratch, ls_error *err);
 
 /* Appends to `ids`, as int32_t, the tokens of a word that is spelled in the alphabet. None is a control token, but for
  * `unknown`. */
-ls_status ls_bpe_encode(const ls_bpe *bpe, ls_span word, ls_buffer *ids, ls_buffer *scratch, ls_error *err);
+ls_status ls_bpe_encode(const ls_bpe *bpe, ls_span word, ls_bytes *ids, ls_bytes *scratch, ls_error *err);
 
 #endif

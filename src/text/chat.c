@@ -14,15 +14,15 @@ static const char *const role_names[LS_ROLE_COUNT] = {"system", "user", "assista
 typedef struct {
     ls_encoder encoder;
     const ls_chat_style *style;
-    ls_buffer stretch;
+    ls_bytes stretch;
 } writer;
 
 static ls_status put_text(writer *w, ls_span text, ls_error *err) {
-    return ls_buffer_append(&w->stretch, text.data, text.length, err);
+    return ls_bytes_append(&w->stretch, text.data, text.length, err);
 }
 
 static ls_status end_stretch(writer *w, ls_error *err) {
-    const ls_span text = ls_buffer_span(&w->stretch);
+    const ls_span text = ls_bytes_span(&w->stretch);
     w->stretch.length = 0;
     return ls_encoder_text(&w->encoder, text, false, err);
 }

@@ -2,7 +2,7 @@
 #ifndef LS_TEXT_CHAT_FORMAT_H
 #define LS_TEXT_CHAT_FORMAT_H
 
-#include "text/buffer.h"
+#include "text/bytes.h"
 
 typedef enum { LS_SYSTEM, LS_USER, LS_ASSISTANT, LS_ROLE_COUNT } ls_role;
 

@@ -28,7 +28,7 @@ void ls_encoder_start(ls_encoder *encoder, const ls_tokenizer *tokenizer) {
 }
 
 ls_status ls_encoder_token(ls_encoder *encoder, int32_t id, ls_error *err) {
-    return ls_buffer_append(&encoder->ids, &id, sizeof id, err);
+    return ls_bytes_append(&encoder->ids, &id, sizeof id, err);
 }
 
 ls_status ls_encoder_text(ls_encoder *encoder, ls_span text, bool control, ls_error *err) {
@@ -54,7 +54,7 @@ ls_status ls_encoder_finish(ls_encoder *encoder, ls_status status, int32_t **tok
     ls_free(encoder->scratch.data);
     if (status != LS_OK) {
         ls_free(encoder->ids.data);
-        encoder->ids = (ls_buffer){0};
+        encoder->ids = (ls_bytes){0};
     }
     *tokens = encoder->ids.data;
     *count = encoder->ids.length / sizeof **tokens;

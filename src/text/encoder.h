@@ -7,7 +7,7 @@
 typedef struct {
     const ls_tokenizer *tokenizer;
     ls_splitting splitting;
-    ls_buffer ids, scratch;
+    ls_bytes ids, scratch;
 } ls_encoder;
 
 /* Refuses what ls_encoder_text cannot take. `name` is the subject of the message: "the text". */

@@ -59,7 +59,7 @@ static ls_status refuse(ls_span source, const char *cause, const char *path, ls_
 }
 
 /* `source` has a NUL after it, so that is_portable may look ahead. */
-static ls_status translate(ls_buffer *out, ls_span source, const char *path, ls_error *err) {
+static ls_status translate(ls_bytes *out, ls_span source, const char *path, ls_error *err) {
     bool in_class = false;
     for (size_t at = 0; at < source.length;) {
         ls_span item = ls_span_slice(source, at, source.length);
@@ -70,7 +70,7 @@ static ls_status translate(ls_buffer *out, ls_span source, const char *path, ls_
         if (ls_span_is(item, "]")) in_class = false;
         if (ls_span_is(item, "\\s")) item = ls_span_of(in_class ? WHITE_SPACE : "[" WHITE_SPACE "]");
         if (ls_span_is(item, "\\S")) item = ls_span_of("[^" WHITE_SPACE "]");
-        LS_TRY(ls_buffer_append(out, item.data, item.length, err));
+        LS_TRY(ls_bytes_append(out, item.data, item.length, err));
     }
     return LS_OK;
 }
@@ -103,9 +103,9 @@ ls_status ls_pattern_open(const char *source, const char *path, ls_pattern **out
     *out = NULL;
     ls_pattern *pattern = ls_calloc(1, sizeof *pattern);
     if (!pattern) return ls_out_of_memory(err);
-    ls_buffer translated = {0};
+    ls_bytes translated = {0};
     ls_status status = translate(&translated, ls_span_of(source), path, err);
-    if (status == LS_OK) status = compile(pattern, ls_buffer_span(&translated), ls_span_of(source), path, err);
+    if (status == LS_OK) status = compile(pattern, ls_bytes_span(&translated), ls_span_of(source), path, err);
     ls_free(translated.data);
     if (status == LS_OK)
         *out = pattern;

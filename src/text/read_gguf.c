@@ -99,7 +99,7 @@ static ls_status read_merges(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_er
     ls_gguf_array merges = {0};
     LS_TRY(ls_gguf_get_strings(gguf, KEY "merges", &merges, err));
     ls_status status = ls_bpe_create(&tokenizer->bpe, &tokenizer->vocabulary, merges.count, tokenizer->path, err);
-    ls_buffer scratch = {0};
+    ls_bytes scratch = {0};
     while (status == LS_OK && merges.count)
         status = ls_bpe_add_line(&tokenizer->bpe, span_of(ls_gguf_next_string(&merges)), &scratch, err);
     ls_free(scratch.data);

@@ -156,7 +156,7 @@ static ls_status read_tokens(ls_tokenizer *tokenizer, json_t *vocab, const json_
 }
 
 /* Older files spell a merge "left right", newer ones ["left", "right"]. */
-static ls_status read_merge(ls_bpe *bpe, const json_t *merge, ls_buffer *scratch, ls_error *err) {
+static ls_status read_merge(ls_bpe *bpe, const json_t *merge, ls_bytes *scratch, ls_error *err) {
     if (json_array_size(merge) != 2) return ls_bpe_add_line(bpe, span_of(merge), scratch, err);
     return ls_bpe_add_pair(bpe, span_of(json_array_get(merge, 0)), span_of(json_array_get(merge, 1)), scratch, err);
 }
@@ -171,7 +171,7 @@ static ls_status read_bpe(ls_tokenizer *tokenizer, const json_t *model, ls_error
     const ls_span unknown = ls_json_text(model, "unk_token");
     if (unknown.length) bpe->unknown = ls_vocabulary_find(&tokenizer->vocabulary, unknown);
 
-    ls_buffer scratch = {0};
+    ls_bytes scratch = {0};
     ls_status status = LS_OK;
     for (size_t i = 0; status == LS_OK && i < json_array_size(merges); i++)
         status = read_merge(bpe, json_array_get(merges, i), &scratch, err);

@@ -22,7 +22,7 @@ void ls_splitter_release(ls_splitter *splitter) {
 static ls_status split(ls_splitting *s, ls_span text, size_t pass, ls_error *err) {
     if (!text.length) return LS_OK;
     if (pass == s->splitter->raw_passes) {
-        LS_TRY(ls_buffer_reserve(&s->spelled, LS_MAX_LETTER * text.length, err));
+        LS_TRY(ls_bytes_reserve(&s->spelled, LS_MAX_LETTER * text.length, err));
         text = (ls_span){s->spelled.data, ls_alphabet_spell(s->spelled.data, text)};
     }
     if (pass == s->splitter->pass_count) return s->on_word(s->user, text, err);

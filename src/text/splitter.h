@@ -28,7 +28,7 @@ typedef struct {
     ls_word_fn *on_word; /* receives each word, spelled */
     void *user;
     ls_matcher *matcher;
-    ls_buffer spelled;
+    ls_bytes spelled;
 } ls_splitting;
 
 /* `text` is valid UTF-8. Set the first three fields and zero the rest before the first call. */

@@ -25,15 +25,15 @@ void ls_vocabulary_release(ls_vocabulary *vocabulary) {
 }
 
 /* A spelling that strays from the alphabet stands for itself, as it does in the `tokenizers` package. */
-static ls_status append_piece(ls_buffer *text, ls_span spelling, ls_token_kind kind, ls_error *err) {
-    if (kind == LS_TOKEN_USER) return ls_buffer_append(text, spelling.data, spelling.length, err);
+static ls_status append_piece(ls_bytes *text, ls_span spelling, ls_token_kind kind, ls_error *err) {
+    if (kind == LS_TOKEN_USER) return ls_bytes_append(text, spelling.data, spelling.length, err);
     if (kind != LS_TOKEN_NORMAL) return LS_OK;
-    LS_TRY(ls_buffer_reserve(text, spelling.length, err));
+    LS_TRY(ls_bytes_reserve(text, spelling.length, err));
     char *bytes = text->data;
     size_t end = text->length;
     for (ls_span rest = spelling; rest.length;) {
         const int byte = ls_alphabet_read(&rest);
-        if (byte < 0) return ls_buffer_append(text, spelling.data, spelling.length, err);
+        if (byte < 0) return ls_bytes_append(text, spelling.data, spelling.length, err);
         bytes[end++] = (char)byte;
     }
     text->length = end;
@@ -41,9 +41,9 @@ static ls_status append_piece(ls_buffer *text, ls_span spelling, ls_token_kind k
 }
 
 ls_status ls_vocabulary_set(ls_vocabulary *vocabulary, size_t id, ls_span spelling, ls_token_kind kind, ls_error *err) {
-    ls_buffer *text = &vocabulary->text;
+    ls_bytes *text = &vocabulary->text;
     const size_t offset = text->length;
-    LS_TRY(ls_buffer_append(text, spelling.data, spelling.length, err));
+    LS_TRY(ls_bytes_append(text, spelling.data, spelling.length, err));
     LS_TRY(append_piece(text, spelling, kind, err));
     vocabulary->tokens[id] = (ls_token){.offset = offset,
                                         .spelling_length = spelling.length,

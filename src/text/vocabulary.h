@@ -2,9 +2,9 @@
 #ifndef LS_TEXT_VOCABULARY_H
 #define LS_TEXT_VOCABULARY_H
 
-#include "text/buffer.h"
+#include "text/bytes.h"
 
-enum { LS_NO_TOKEN = -1 };
+#include <lockstep/kernels.h>
 
 typedef enum {
     LS_TOKEN_UNUSED = 0, /* padding */
@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     ls_token *tokens;
     size_t count;
-    ls_buffer text;
+    ls_bytes text;
     int32_t *slots;        /* a hash table of ids, by spelling */
     size_t slot_mask;      /* its size less one */
     ls_added_token *added; /* sorted by spelling */

@@ -35,9 +35,13 @@ int check_end(void **state) {
     return 0;
 }
 
-ls_device check_device(const char *name) {
-    ls_device device;
-    if (ls_device_find(name, &device, NULL) != LS_OK) {
+void check_select(int argc, char **argv) {
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
+}
+
+ls_target check_device(const char *name) {
+    ls_target device;
+    if (ls_target_find(name, &device, NULL) != LS_OK) {
         print_message("skipped: there is no %s here\n", name);
         skip();
     }
@@ -60,6 +64,8 @@ void check_release(void) {
     ls_arena_release(&held.gpu);
     held.executor_count = held.block_count = 0;
 }
+
+void check_seed(uint64_t seed) { held.counter = seed << 32; }
 
 uint64_t check_random(void) { return ls_random(0, held.counter++); }
 
@@ -95,7 +101,7 @@ void check_near(double got, double want, double bound, const char *file, int lin
     if (!(fabs(got - want) <= bound)) fail_msg("%s:%d: %.9g is not within %.3g of %.9g", file, line, got, bound, want);
 }
 
-void *check_upload(ls_device device, const void *host, size_t bytes) {
+void *check_upload(ls_target device, const void *host, size_t bytes) {
     if (device.backend == &ls_backend_cpu) return memcpy(check_memory(bytes), host, bytes);
     const ls_memory pages = {ls_pages_alloc(bytes), bytes};
     assert_non_null(pages.data);
@@ -106,9 +112,9 @@ void *check_upload(ls_device device, const void *host, size_t bytes) {
     return data;
 }
 
-void *check_download(ls_device device, const void *data, size_t bytes) {
+void *check_download(ls_target device, const void *data, size_t bytes) {
     void *host = check_memory(bytes);
-    assert_ok(device.backend->read(device.index, host, data, bytes, &err));
+    assert_ok(ls_target_read(device, host, data, bytes, &err));
     return host;
 }
 
@@ -117,8 +123,8 @@ static size_t rows_bytes(ls_rows rows, size_t count) {
     return ((count - 1) * rows.stride + rows.width) * sizeof(float);
 }
 
-ls_rows check_upload_rows(ls_device device, const float *values, size_t count, size_t width) {
-    ls_rows rows = {NULL, width, LS_ROUND_UP(width + 1, ROW_ALIGNMENT)};
+ls_rows check_upload_rows(ls_target device, const float *values, size_t count, size_t width) {
+    ls_rows rows = {.width = width, .stride = LS_ROUND_UP(width + 1, ROW_ALIGNMENT)};
     float *host = check_memory(rows_bytes(rows, count));
     for (size_t r = 0; r < count && values; r++)
         memcpy(host + r * rows.stride, values + r * width, width * sizeof *host);
@@ -126,7 +132,7 @@ ls_rows check_upload_rows(ls_device device, const float *values, size_t count, s
     return rows;
 }
 
-float *check_download_rows(ls_device device, ls_rows rows, size_t count) {
+float *check_download_rows(ls_target device, ls_rows rows, size_t count) {
     const float *host = check_download(device, rows.data, rows_bytes(rows, count));
     float *values = check_memory(count * rows.width * sizeof *values);
     for (size_t r = 0; r < count; r++, host += rows.stride) {
@@ -148,7 +154,7 @@ ls_matrix check_pack(const ls_packing *packing) {
     return matrix;
 }
 
-ls_executor *check_executor(ls_device device, const ls_plan *plan) {
+ls_executor *check_executor(ls_target device, const ls_plan *plan) {
     assert_true(held.executor_count < MAX_EXECUTORS);
     ls_executor *executor = NULL;
     assert_ok(device.backend->open(device.index, plan, THREADS, &executor, &err));
@@ -156,7 +162,7 @@ ls_executor *check_executor(ls_device device, const ls_plan *plan) {
     return held.executors[held.executor_count++].executor = executor;
 }
 
-void check_run(ls_device device, ls_op op, const ls_batch *batch) {
+void check_run(ls_target device, ls_op op, const ls_batch *batch) {
     const ls_plan plan = {&op, 1, LS_MAX(batch->row_count, batch->draw_count), LS_MAX(1, batch->draw_count), 1};
     assert_ok(device.backend->run(check_executor(device, &plan), batch, 0, 1, &err));
     device.backend->close(held.executors[--held.executor_count].executor);

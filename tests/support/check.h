@@ -30,14 +30,18 @@
 int check_begin(void **state);
 int check_end(void **state);
 
+/* A program's argument, if it has one, is a pattern such as "*cuda*" for the tests to run. */
+void check_select(int argc, char **argv);
+
 /* Skips the test if the device is absent. */
-ls_device check_device(const char *name);
+ls_target check_device(const char *name);
 
 /* Memory that lasts until check_release or the test's end. It is full of NaNs, and ends at a page that faults. */
 void *check_memory(size_t bytes);
 void check_release(void);
 
 uint64_t check_random(void);
+void check_seed(uint64_t seed); /* so that a case can be made again for another device */
 
 typedef enum {
     ORDINARY, /* within +-1 */
@@ -57,20 +61,20 @@ void check_same_bits(const float *want, const float *got, size_t count, const ch
 void check_near(double got, double want, double bound, const char *file, int line);
 
 /* A copy of host memory on a device, guarded if that is the CPU; and a copy back. */
-void *check_upload(ls_device device, const void *host, size_t bytes);
-void *check_download(ls_device device, const void *data, size_t bytes);
+void *check_upload(ls_target device, const void *host, size_t bytes);
+void *check_download(ls_target device, const void *data, size_t bytes);
 
 /* Rows with a gap of NaNs between them, and the same rows read back and packed. Any write to the gaps fails. */
-ls_rows check_upload_rows(ls_device device, const float *values, size_t rows, size_t width);
-float *check_download_rows(ls_device device, ls_rows rows, size_t count);
+ls_rows check_upload_rows(ls_target device, const float *values, size_t rows, size_t width);
+float *check_download_rows(ls_target device, ls_rows rows, size_t count);
 
 /* Packs a tensor into host memory. */
 ls_matrix check_pack(const ls_packing *packing);
 
 /* An executor with three threads for a plan, closed by check_release. */
-ls_executor *check_executor(ls_device device, const ls_plan *plan);
+ls_executor *check_executor(ls_target device, const ls_plan *plan);
 
 /* Runs one operation that needs no cache. */
-void check_run(ls_device device, ls_op op, const ls_batch *batch);
+void check_run(ls_target device, ls_op op, const ls_batch *batch);
 
 #endif

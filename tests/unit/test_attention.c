@@ -34,7 +34,7 @@ static problem make_problem(sizes s, check_flavour flavour) {
 }
 
 /* Feeds the tokens `step` at a time, into a cache that starts full of NaNs. */
-static const float *solve(ls_device device, const problem *p, size_t step) {
+static const float *solve(ls_target device, const problem *p, size_t step) {
     const sizes s = p->s;
     const ls_rows src = check_upload_rows(device, p->qkv, s.tokens, qkv_width(s));
     const ls_rows dst = check_upload_rows(device, NULL, s.tokens, out_width(s));
@@ -44,14 +44,17 @@ static const float *solve(ls_device device, const problem *p, size_t step) {
     ls_plan *plan = check_memory(sizeof *plan);
     *plan = (ls_plan){check_memory(passes * sizeof(ls_op)), passes, step, 2, LS_CEIL_DIV(s.tokens, LS_CHUNK)};
     for (size_t i = 0; i < passes; i++) {
-        ls_op *op = &plan->ops[i];
-        *op = (ls_op){.kind = LS_OP_ATTENTION,
-                      .dst = dst,
-                      .src = src,
-                      .attention = {angles, 0, s.heads, s.kv_heads, s.head_size, 1 / sqrtf((float)s.head_size)}};
-        op->dst.data += i * step * dst.stride;
-        op->src.data += i * step * src.stride;
-        op->attention.angles.data += i * step * angles.stride;
+        const size_t row = i * step, q = out_width(s), kv = (size_t)s.kv_heads * s.head_size;
+        plan->ops[i] = (ls_op){.kind = LS_OP_ATTENTION,
+                               .dst = ls_rows_part(dst, row, 0, q),
+                               .src = ls_rows_part(src, row, 0, q),
+                               .attention = {.keys = ls_rows_part(src, row, q, kv),
+                                             .values = ls_rows_part(src, row, q + kv, kv),
+                                             .angles = ls_rows_part(angles, row, 0, s.head_size),
+                                             .heads = s.heads,
+                                             .kv_heads = s.kv_heads,
+                                             .head_size = s.head_size,
+                                             .scale = 1 / sqrtf((float)s.head_size)}};
     }
     ls_executor *executor = check_executor(device, plan);
     for (size_t page = 0; page < plan->max_pages; page++)
@@ -96,7 +99,7 @@ static double error_at(const problem *p, const float *got, size_t token) {
 }
 
 static void attention_matches_float64(void **state) {
-    const ls_device device = check_device(*state);
+    const ls_target device = check_device(*state);
     const sizes cases[] = {{4, 2, 64, 700}, {2, 2, 128, 200}, {3, 1, 256, 130}, {2, 1, 34, 70}};
     for (size_t i = 0; i < LS_COUNT(cases); i++, check_release()) {
         const problem p = make_problem(cases[i], ORDINARY);
@@ -127,7 +130,7 @@ static void the_largest_dots_do_not_overflow(void **state) {
 }
 
 static void a_later_nan_does_not_leak(void **state) {
-    const ls_device device = check_device(*state);
+    const ls_target device = check_device(*state);
     enum { SPOILED = 70 };
     for (size_t head = 1; head <= 2; head++) {
         const problem p = make_problem((sizes){1, 1, 64, 140}, ORDINARY);
@@ -140,7 +143,7 @@ static void a_later_nan_does_not_leak(void **state) {
 }
 
 static void attention_equals_the_portable(void **state) {
-    const ls_device device = check_device(*state);
+    const ls_target device = check_device(*state);
     const sizes cases[] = {{1, 1, 2, 1},    {2, 1, 34, 65}, {9, 3, 64, 200}, {5, 1, 128, 129}, {2, 2, 256, 100},
                            {20, 1, 16, 70}, {70, 1, 8, 20}, {2, 1, 80, 64},  {1, 1, 6, 2200}};
     const size_t steps[] = {1, 7, 33, 512};
@@ -155,11 +158,12 @@ static void attention_equals_the_portable(void **state) {
     }
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(attention_matches_float64, "cpu:portable"), ON_DEVICE(large_key_channels_cost_little, "cpu:portable"),
         ON_ALL_DEVICES(the_largest_dots_do_not_overflow),     ON_ALL_DEVICES(a_later_nan_does_not_leak),
         ON_FAST_DEVICES(attention_equals_the_portable),
     };
+    check_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

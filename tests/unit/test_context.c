@@ -173,7 +173,7 @@ static void the_callers_rounding_mode_changes_nothing_and_is_kept(void **state) 
     check_same_bits(logits[0], logits[1], (size_t)9 * VOCABULARY, "rounding upward");
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ON_FAST_DEVICES(every_prompt_length_equals_decoding),
         ON_FAST_DEVICES(sequences_do_not_see_each_other),
@@ -182,5 +182,6 @@ int main(void) {
         TEST(an_older_programs_shorter_struct_gets_the_defaults),
         ON_ALL_DEVICES(the_callers_rounding_mode_changes_nothing_and_is_kept),
     };
+    check_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,16 +20,34 @@ static void exp_edges(void **state) {
     for (size_t i = 0; i < LS_COUNT(x); i++) check_same_bits(&want[i], &(float){ls_exp(x[i])}, 1, "exp(%g)", x[i]);
 }
 
+static void log_is_within_one_ulp(void **state) {
+    (void)state;
+    for (uint32_t bits = ls_bits(1); bits <= ls_bits(0x1p48F); bits += 499) {
+        const double want = log((double)ls_from_bits(bits));
+        assert_near(ls_log(ls_from_bits(bits)), want, ULP * want);
+    }
+}
+
+static void every_bf16_rounds_to_even(void **state) {
+    (void)state;
+    for (uint32_t h = 0; h < 0x7F80; h++) {
+        assert_int_equal(ls_f32_to_bf16(ls_from_bits(h << 16 | 0x7FFF)), h);
+        assert_int_equal(ls_f32_to_bf16(ls_from_bits(h << 16 | 0x8000)), h + h % 2);
+        assert_int_equal(ls_f32_to_bf16(ls_from_bits(h << 16 | 0x80008001)), (h + 1) | 0x8000);
+    }
+    assert_true(isnan(ls_bf16_to_f32(ls_f32_to_bf16(ls_from_bits(UINT32_MAX)))));
+}
+
 static void activations_are_accurate_and_finite(void **state) {
     (void)state;
     for (int i = -40000; i <= 40000; i++) {
         const float x = (float)i / 1000;
         const double silu = x / (1 + exp(-(double)x));
-        assert_near(ls_activate(LS_SILU, x), silu, 3 * ULP * fabs(silu));
-        assert_near(ls_activate(LS_RELU_SQUARED, x), x > 0 ? (double)x * x : 0, ULP * x * x);
+        assert_near(ls_activated(LS_SILU, x), silu, 3 * ULP * fabs(silu));
+        assert_near(ls_activated(LS_RELU_SQUARED, x), x > 0 ? (double)x * x : 0, ULP * x * x);
     }
-    assert_true(ls_activate(LS_SILU, -200) == 0 && ls_activate(LS_SILU, 3e38F) == 3e38F);
-    assert_true(isnan(ls_activate(LS_SILU, NAN)) && isnan(ls_activate(LS_RELU_SQUARED, NAN)));
+    assert_true(ls_activated(LS_SILU, -200) == 0 && ls_activated(LS_SILU, 3e38F) == 3e38F);
+    assert_true(isnan(ls_activated(LS_SILU, NAN)) && isnan(ls_activated(LS_RELU_SQUARED, NAN)));
 }
 
 static void every_f16_decodes_and_rounds_to_even(void **state) {
@@ -126,6 +144,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(exp_is_within_one_ulp),
         TEST(exp_edges),
+        TEST(log_is_within_one_ulp),
+        TEST(every_bf16_rounds_to_even),
         TEST(activations_are_accurate_and_finite),
         TEST(every_f16_decodes_and_rounds_to_even),
         TEST(rounding_ties_go_to_even),

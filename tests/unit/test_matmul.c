@@ -2,7 +2,7 @@
 #include "support/check.h"
 
 typedef struct {
-    ls_matmul matmul; /* in host memory */
+    ls_matmul_op matmul; /* in host memory */
     const float *x, *before;
     size_t tokens, width;
 } problem;
@@ -37,14 +37,18 @@ static problem make_problem(ls_matrix weights, size_t tokens, ls_epilogue epilog
                             check_flavour flavour) {
     const size_t width = epilogue == LS_GATE_PAIRS ? weights.rows / 2 : weights.rows;
     const float *gain = normed ? check_floats(weights.columns, ORDINARY) : NULL;
-    return (problem){{weights, gain, 1e-5F, epilogue, check_random() % 2 ? LS_SILU : LS_RELU_SQUARED},
+    return (problem){{.weights = weights,
+                      .gain = gain,
+                      .epsilon = 1e-5F,
+                      .epilogue = epilogue,
+                      .activation = check_random() % (LS_GELU + 1)},
                      check_floats(tokens * weights.columns, flavour),
                      check_floats(tokens * width, ORDINARY),
                      tokens,
                      width};
 }
 
-static const float *solve(ls_device device, const problem *p) {
+static const float *solve(ls_target device, const problem *p) {
     const ls_matrix *w = &p->matmul.weights;
     ls_op op = {.kind = LS_OP_MATMUL,
                 .dst = check_upload_rows(device, p->before, p->tokens, p->width),
@@ -63,13 +67,13 @@ static const float *exact_inputs(size_t n, ls_layout layout) {
     float *x = check_memory(n * sizeof *x);
     for (size_t i = 0; i < n; i++) {
         const int code = i % LS_BLOCK == 0 ? -127 : (int)(check_random() % 255) - 127;
-        x[i] = ldexpf((float)code, layout == LS_LAYOUT_TERNARY ? -5 : -(int)(i / LS_BLOCK % 7));
+        x[i] = ldexpf((float)code, ls_input_block(layout) ? -(int)(i / ls_input_block(layout) % 7) : -5);
     }
     return x;
 }
 
 static void products_match_float64(void **state) {
-    const ls_device device = check_device(*state);
+    const ls_target device = check_device(*state);
     for (const ls_format *const *format = ls_formats; *format; format++) {
         problem p = make_problem(random_matrix(*format, 37, 2600), 1, LS_STORE, false, ORDINARY);
         const ls_matrix *w = &p.matmul.weights;
@@ -88,7 +92,7 @@ static void products_match_float64(void **state) {
 }
 
 static void norms_and_epilogues_match_float64(void **state) {
-    const ls_device device = check_device(*state);
+    const ls_target device = check_device(*state);
     enum { ROWS = 10, COLUMNS = 70 };
     for (ls_epilogue epilogue = LS_STORE; epilogue <= LS_GATE_PAIRS; epilogue++) {
         problem p = make_problem(random_matrix(&ls_format_f32, ROWS, COLUMNS), 1, epilogue, true, ORDINARY);
@@ -114,7 +118,7 @@ static void norms_and_epilogues_match_float64(void **state) {
 
 /* The largest codes times the largest inputs, at the widest row: no partial sum may saturate or wrap. */
 static void extreme_codes_do_not_overflow(void **state) {
-    const ls_device device = check_device(*state);
+    const ls_target device = check_device(*state);
     const ls_format *formats[] = {&ls_format_i2_s, &ls_format_q4_0, &ls_format_q8_0};
     const float largest[] = {2, 7, 127}, smallest[] = {-1, -8, -128};
     const size_t token_counts[] = {1, 5, 40};
@@ -136,7 +140,7 @@ static void extreme_codes_do_not_overflow(void **state) {
     }
 }
 
-static void compare(ls_device device, const ls_format *format, size_t rows, size_t columns, size_t tokens,
+static void compare(ls_target device, const ls_format *format, size_t rows, size_t columns, size_t tokens,
                     unsigned variant) {
     const ls_epilogue epilogue = variant % (rows % 2 ? LS_GATE_PAIRS : LS_GATE_PAIRS + 1);
     const problem p = make_problem(random_matrix(format, rows, columns), tokens, epilogue, check_random() % 2,
@@ -147,7 +151,7 @@ static void compare(ls_device device, const ls_format *format, size_t rows, size
 }
 
 static void matmul_equals_the_portable(void **state) {
-    const ls_device device = check_device(*state);
+    const ls_target device = check_device(*state);
     static const size_t shapes[][3] = {
         {1, 1, 1},      {2, 31, 2},    {18, 33, 3},    {17, 255, 7},  {64, 256, 8},   {66, 257, 9},
         {130, 576, 13}, {6, 1152, 33}, {258, 300, 70}, {30, 96, 133}, {34, 2049, 1},  {4, 14336, 1},
@@ -161,21 +165,22 @@ static void matmul_equals_the_portable(void **state) {
 
 /* Large enough that each block of a GPU sums its spans in several rounds. */
 static void a_tall_matmul_equals_the_portable(void **state) {
-    const ls_device device = check_device(*state);
+    const ls_target device = check_device(*state);
     compare(device, &ls_format_q4_0, 140001, 1100, 1, LS_STORE);
     compare(device, &ls_format_i2_s, 40000, 1100, 3, LS_GATE_PAIRS);
 }
 
 static void look_ups_give_the_rows_asked_for(void **state) {
-    const ls_device device = check_device(*state);
+    const ls_target device = check_device(*state);
     enum { ROWS = 6, WIDTH = 302 };
     ls_batch batch = batch_of(ROWS);
     for (size_t r = 0; r < ROWS; r++) batch.rows[r].token = (int32_t)(r * 7);
     ls_op op = {.kind = LS_OP_EMBED, .dst = check_upload_rows(device, NULL, ROWS, WIDTH)};
     const float *got = NULL;
     for (const ls_format *const *format = ls_formats; *format; format++) {
-        const ls_matrix table = op.table = random_matrix(*format, 36, WIDTH);
-        op.table.data = check_upload(device, table.data, ls_matrix_bytes(&table));
+        const ls_matrix table = random_matrix(*format, 36, WIDTH);
+        op.embed = (ls_embed_op){table, 1};
+        op.embed.table.data = check_upload(device, table.data, ls_matrix_bytes(&table));
         check_run(device, op, &batch);
         got = check_download_rows(device, op.dst, ROWS);
         for (size_t i = 0; i < (size_t)ROWS * WIDTH; i++)
@@ -201,11 +206,12 @@ static void look_ups_give_the_rows_asked_for(void **state) {
     }
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ON_ALL_DEVICES(products_match_float64),        ON_ALL_DEVICES(norms_and_epilogues_match_float64),
         ON_ALL_DEVICES(extreme_codes_do_not_overflow), ON_ALL_DEVICES(look_ups_give_the_rows_asked_for),
         ON_FAST_DEVICES(matmul_equals_the_portable),   ON_DEVICE(a_tall_matmul_equals_the_portable, "cuda:0"),
     };
+    check_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

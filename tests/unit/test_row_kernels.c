@@ -1,6 +1,6 @@
-/* The CPU's row kernels: the portable ones against float64, and the fast ones against the portable, bit for bit.
- * Every array ends at a guard page. */
-#include "backend/cpu/kernels.h"
+/* The CPU's kernels that only a model reaches: the portable ones against float64, and the fast ones against the
+ * portable, bit for bit. Every array ends at a guard page. */
+#include "backend/cpu/executor.h"
 #include "support/check.h"
 
 #define ULP 0x1p-23
@@ -32,31 +32,18 @@ static void rmsnorm_is_accurate(void **state) {
         const size_t n = widths[w];
         const float *x = check_floats(n, SPREAD), *gain = check_floats(n, ORDINARY);
         float *y = check_memory(n * sizeof *y);
-        portable->rmsnorm(y, x, gain, n, 1e-5F);
+        ls_cpu_rms_norm(portable, y, x, gain, n, 1e-5F);
         const double scale = 1 / sqrt(norm(x, n) * norm(x, n) / (double)n + 1e-5F);
         for (size_t i = 0; i < n; i++)
             assert_near(y[i], x[i] * scale * gain[i], 4 * ULP * fabs(x[i] * scale * gain[i]));
-        portable->rmsnorm(y, memset(y, 0, n * sizeof *y), gain, n, 1e-5F);
+        ls_cpu_rms_norm(portable, y, memset(y, 0, n * sizeof *y), gain, n, 1e-5F);
         assert_true(largest(y, n) == 0);
     }
 }
 
-static void quantizers_round_to_the_nearest_code(void **state) {
+static void heads_round_to_the_nearest_code(void **state) {
     (void)state;
-    enum { N = 300 };
-    const float *x = check_floats(N, SPREAD);
-    ls_code_span *blocks = check_memory(2 * sizeof *blocks), *token = check_memory(2 * sizeof *token);
-    portable->quantize(blocks, 1, x, N, LS_LAYOUT_Q4);
-    portable->quantize(token, 1, x, N, LS_LAYOUT_TERNARY);
-    for (size_t i = 0; i < N; i++) {
-        const size_t first = i / LS_BLOCK * LS_BLOCK, span = i / LS_SPAN;
-        const double step = largest(x + first, LS_MIN(LS_BLOCK, N - first)) / 127, token_step = largest(x, N) / 127;
-        assert_near(blocks[span].scale[i % LS_SPAN / LS_BLOCK], step, 5 * ULP * step);
-        assert_near(blocks[span].codes[i % LS_SPAN], x[i] / step, 0.5001);
-        assert_near(token->scale[0], token_step, 2 * ULP * token_step);
-        assert_near(token[span].codes[i % LS_SPAN], x[i] / token_step, 0.5001);
-    }
-
+    const float *x = check_floats(100, SPREAD);
     int16_t key[LS_MAX_HEAD], value[LS_MAX_HEAD];
     const double key_step = norm(x, 100) / LS_KEY_RADIUS, value_step = largest(x, 100) / LS_VALUE_LIMIT;
     assert_near(portable->quantize_key(key, x, 100), key_step, 3 * ULP * key_step);
@@ -67,20 +54,6 @@ static void quantizers_round_to_the_nearest_code(void **state) {
     }
 }
 
-static void quantizer_edges(void **state) {
-    (void)state;
-    float x[2 * LS_BLOCK] = {127, 0.5F, 1.5F, -2.5F};
-    ls_code_span span;
-    portable->quantize(&span, 1, x, LS_COUNT(x), LS_LAYOUT_Q8);
-    assert_memory_equal(span.codes, ((const int8_t[]){127, 0, 2, -2}), 4);
-    assert_true(span.scale[0] == 1 && span.scale[1] == 0);
-    x[1] = INFINITY;
-    portable->quantize(&span, 1, x, LS_COUNT(x), LS_LAYOUT_Q8);
-    assert_true(isnan(span.scale[0]) && span.codes[0] == 0 && span.scale[1] == 0);
-    portable->quantize(&span, 1, x + LS_BLOCK, LS_BLOCK, LS_LAYOUT_TERNARY);
-    assert_true(span.scale[0] > 0 && isfinite(span.scale[0]) && span.codes[0] == 0);
-}
-
 static void rope_and_gates_are_accurate(void **state) {
     (void)state;
     enum { N = 34, HALF = N / 2 };
@@ -88,8 +61,8 @@ static void rope_and_gates_are_accurate(void **state) {
     float rotated[N], paired[HALF], *gated = copy(x, N), *added = copy(x, N);
     portable->rope(rotated, x, other, N);
     portable->gate_pairs(paired, x, HALF, LS_SILU);
-    portable->gate(gated, other, N, LS_SILU);
-    portable->add(added, other, N);
+    portable->map(gated, gated, other, N, LS_MAP_GATE, LS_SILU);
+    portable->map(added, added, other, N, LS_MAP_ADD, LS_SILU);
     for (size_t i = 0, j = HALF; i < HALF; i++, j++) {
         assert_near(rotated[i], (double)x[i] * other[i] - (double)x[j] * other[j], 2 * ULP);
         assert_near(rotated[j], (double)x[j] * other[i] + (double)x[i] * other[j], 2 * ULP);
@@ -104,41 +77,15 @@ static void rope_and_gates_are_accurate(void **state) {
 static void compare_elementwise(const ls_cpu_kernels *fast, size_t n, check_flavour flavour) {
     const float *x = check_floats(n, flavour), *other = check_floats(n, flavour), *pairs = check_floats(2 * n, flavour);
     float *want = copy(x, n), *got = copy(x, n);
-    portable->add(want, other, n);
-    fast->add(got, other, n);
-    check_same_bits(want, got, n, "add");
-    portable->rmsnorm(want, x, other, n, 1e-6F);
-    fast->rmsnorm(got, x, other, n, 1e-6F);
+    ls_cpu_rms_norm(portable, want, x, other, n, 1e-6F);
+    ls_cpu_rms_norm(fast, got, x, other, n, 1e-6F);
     check_same_bits(want, got, n, "rmsnorm");
-    for (ls_activation activation = LS_SILU; activation <= LS_RELU_SQUARED; activation++) {
+    for (ls_activation activation = LS_SILU; activation <= LS_GELU; activation++) {
         portable->gate_pairs(want, pairs, n, activation);
         fast->gate_pairs(got, pairs, n, activation);
         check_same_bits(want, got, n, "gate_pairs %d", activation);
-        portable->gate(want, other, n, activation);
-        fast->gate(got, other, n, activation);
-        check_same_bits(want, got, n, "gate %d", activation);
     }
-    const size_t best = portable->argmax(x, n);
-    assert_int_equal(fast->argmax(x, n), best);
-    if (!isfinite(x[best])) return;
-    portable->weigh((uint32_t *)want, x, n, x[best], 0.7F);
-    fast->weigh((uint32_t *)got, x, n, x[best], 0.7F);
-    assert_memory_equal(want, got, n * sizeof *want);
-}
-
-static void compare_quantize(const ls_cpu_kernels *fast, size_t n, check_flavour flavour) {
-    const float *x = check_floats(n, flavour);
-    const size_t spans = LS_CEIL_DIV(n, LS_SPAN);
-    for (ls_layout layout = LS_LAYOUT_TERNARY; !ls_layout_is_float(layout); layout++) {
-        ls_code_span *want = check_memory(spans * sizeof *want), *got = check_memory(spans * sizeof *got);
-        portable->quantize(want, 1, x, n, layout);
-        fast->quantize(got, 1, x, n, layout);
-        for (size_t s = 0; s < spans; s++) {
-            assert_memory_equal(&want[s], &got[s], offsetof(ls_code_span, scale));
-            check_same_bits(want[s].scale, got[s].scale, LS_SPAN_BLOCKS, "scales of %zu", n);
-            check_same_bits(want[s].bias, got[s].bias, LS_SPAN_BLOCKS, "biases of %zu", n);
-        }
-    }
+    assert_int_equal(fast->argmax(x, n), portable->argmax(x, n));
 }
 
 static void compare_head(const ls_cpu_kernels *fast, size_t n, check_flavour flavour) {
@@ -161,18 +108,17 @@ static void row_kernels_equal_the_portable(void **state) {
     const ls_cpu_kernels *fast = ls_isa_present(check_device(*state).index)->kernels;
     for (unsigned round = 0; round < 8 * FLAVOURS; round++, check_release()) {
         const check_flavour flavour = round % FLAVOURS;
-        for (size_t w = 0; w < LS_COUNT(widths); w++) {
-            compare_elementwise(fast, widths[w], flavour);
-            compare_quantize(fast, widths[w], flavour);
-        }
+        for (size_t w = 0; w < LS_COUNT(widths); w++) compare_elementwise(fast, widths[w], flavour);
         for (size_t h = 0; h < LS_COUNT(head_sizes); h++) compare_head(fast, head_sizes[h], flavour);
     }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(rmsnorm_is_accurate),         TEST(quantizers_round_to_the_nearest_code),   TEST(quantizer_edges),
-        TEST(rope_and_gates_are_accurate), ON_FAST_CPUS(row_kernels_equal_the_portable),
+        TEST(rmsnorm_is_accurate),
+        TEST(heads_round_to_the_nearest_code),
+        TEST(rope_and_gates_are_accurate),
+        ON_FAST_CPUS(row_kernels_equal_the_portable),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

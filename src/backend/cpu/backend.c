@@ -4,8 +4,6 @@
 
 #include <stdio.h>
 
-enum { ROW_GRAIN = 4 };
-
 const ls_isa *ls_isa_present(unsigned index) {
     for (const ls_isa *isa = ls_isas; isa->name; isa++)
         if ((!isa->present || isa->present()) && index-- == 0) return isa;
@@ -40,36 +38,66 @@ static ls_status adopt(unsigned index, ls_memory host, ls_memory *out, ls_error 
     return LS_OK;
 }
 
-static ls_status read_memory(unsigned index, void *host, const void *data, size_t bytes, ls_error *err) {
+static ls_status copy(unsigned index, void *stream, void *to, const void *from, size_t bytes, ls_error *err) {
     (void)index;
+    (void)stream;
     (void)err;
-    memcpy(host, data, bytes);
+    memmove(to, from, bytes);
     return LS_OK;
 }
 
-static size_t shared_bytes(const ls_plan *plan) {
+static ls_status wait_for(unsigned index, void *stream, ls_error *err) {
+    (void)index;
+    (void)stream;
+    (void)err;
+    return LS_OK;
+}
+
+typedef struct {
+    void (*run)(ls_cpu_job *job);
+    size_t (*scratch_bytes)(const ls_op *op, size_t rows);
+} operation;
+
+static const operation operations[LS_OP_KINDS] = {
+    [LS_OP_EMBED] = {ls_cpu_look_up, NULL},
+    [LS_OP_ANGLES] = {ls_cpu_look_up, NULL},
+    [LS_OP_SELECT] = {ls_cpu_look_up, NULL},
+    [LS_OP_COPY] = {ls_cpu_look_up, NULL},
+    [LS_OP_MATMUL] = {ls_cpu_matmul, ls_cpu_matmul_bytes},
+    [LS_OP_QUANTIZE] = {ls_cpu_quantize, NULL},
+    [LS_OP_ATTENTION] = {ls_cpu_attention, NULL},
+    [LS_OP_DRAW] = {ls_cpu_draw, ls_cpu_draw_bytes},
+    [LS_OP_NORMALIZE] = {ls_cpu_normalize, ls_cpu_normalize_bytes},
+    [LS_OP_MAP] = {ls_cpu_map, NULL},
+    [LS_OP_ROPE] = {ls_cpu_rope, NULL},
+};
+
+static size_t scratch_bytes(const ls_op *op, size_t rows) {
+    return operations[op->kind].scratch_bytes ? operations[op->kind].scratch_bytes(op, rows) : 0;
+}
+
+static ls_status ready_plan(ls_cpu_executor *e, const ls_plan *plan, ls_error *err) {
     size_t bytes = 0;
-    for (const ls_op *op = plan->ops; op < plan->ops + plan->count; op++) {
-        if (op->kind == LS_OP_MATMUL) bytes = LS_MAX(bytes, ls_cpu_matmul_bytes(&op->matmul.weights, plan->max_rows));
-        if (op->kind == LS_OP_DRAW) bytes = LS_MAX(bytes, ls_cpu_draw_bytes(op->src.width));
-    }
-    return bytes;
+    for (size_t i = 0; i < plan->count; i++) bytes = LS_MAX(bytes, scratch_bytes(&plan->ops[i], plan->max_rows));
+    void *pages;
+    LS_TRY(ls_arena_allocate(&e->memory, plan->sequences * plan->max_pages * sizeof *e->pages, &pages, err));
+    e->pages = pages;
+    return ls_arena_allocate(&e->memory, bytes, &e->scratch, err);
 }
 
 static ls_status open_executor(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err) {
     ls_cpu_executor *e = ls_calloc(1, sizeof *e);
     *out = (ls_executor *)e;
     if (!e) return ls_out_of_memory(err);
+    pthread_mutex_init(&e->turn, NULL);
     e->plan = plan;
     e->kernels = ls_isa_present(index)->kernels;
-    e->memory.device = (ls_device){&ls_backend_cpu, index};
+    e->memory.device = (ls_target){&ls_backend_cpu, index};
     LS_TRY(ls_pool_open(threads, &e->pool, err));
-    void *scratch, *pages;
-    LS_TRY(ls_arena_allocate(&e->memory, ls_pool_threads(e->pool) * sizeof *e->scratch, &scratch, err));
-    LS_TRY(ls_arena_allocate(&e->memory, plan->sequences * plan->max_pages * sizeof *e->pages, &pages, err));
-    e->scratch = scratch;
-    e->pages = pages;
-    return ls_arena_allocate(&e->memory, shared_bytes(plan), &e->shared, err);
+    void *workspaces;
+    LS_TRY(ls_arena_allocate(&e->memory, ls_pool_threads(e->pool) * sizeof *e->workspaces, &workspaces, err));
+    e->workspaces = workspaces;
+    return plan ? ready_plan(e, plan, err) : LS_OK;
 }
 
 static void close_executor(ls_executor *executor) {
@@ -77,6 +105,7 @@ static void close_executor(ls_executor *executor) {
     if (!e) return;
     ls_pool_close(e->pool);
     ls_arena_release(&e->memory);
+    pthread_mutex_destroy(&e->turn);
     ls_free(e);
 }
 
@@ -87,44 +116,26 @@ static ls_status map_page(ls_executor *executor, size_t sequence, size_t page, v
     return LS_OK;
 }
 
-/* The operations that only look something up for each row. */
-static void fill_rows(void *argument, size_t begin, size_t end, size_t worker) {
-    (void)worker;
-    const ls_cpu_job *job = argument;
-    const ls_op *op = job->op;
-    const size_t width = op->dst.width;
-    for (size_t r = begin; r < end; r++) {
-        float *y = op->dst.data + r * op->dst.stride;
-        if (op->kind == LS_OP_SELECT) {
-            memcpy(y, op->src.data + job->batch->outputs[r] * op->src.stride, width * sizeof *y);
-        } else if (op->kind == LS_OP_EMBED) {
-            for (size_t i = 0; i < width; i++)
-                y[i] = ls_matrix_weight(&op->table, (size_t)job->batch->rows[r].token, i);
-        } else {
-            for (size_t i = 0; i < width / 2; i++) {
-                const ls_angle angle = ls_rope_angle(op->steps[i], job->batch->rows[r].position);
-                y[i] = angle.cos;
-                y[i + width / 2] = angle.sin;
-            }
-        }
-    }
-}
-
 static ls_status run(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err) {
     (void)err;
     const ls_cpu_executor *e = (const ls_cpu_executor *)executor;
     for (const ls_op *op = e->plan->ops + begin; op < e->plan->ops + end; op++) {
-        ls_cpu_job job = {e, op, batch, ls_op_rows(op, batch)};
-        if (job.rows == 0) continue;
-        switch (op->kind) {
-        case LS_OP_EMBED:
-        case LS_OP_ANGLES:
-        case LS_OP_SELECT: ls_pool_run(e->pool, fill_rows, &job, job.rows, ROW_GRAIN); break;
-        case LS_OP_MATMUL: ls_cpu_matmul(&job); break;
-        case LS_OP_ATTENTION: ls_cpu_attention(&job); break;
-        case LS_OP_DRAW: ls_cpu_draw(&job); break;
-        }
+        ls_cpu_job job = {e, e->kernels, op, batch, ls_op_rows(op, batch), e->scratch};
+        if (job.rows) operations[op->kind].run(&job);
     }
+    return LS_OK;
+}
+
+static ls_status submit(ls_executor *executor, const ls_op *op, size_t rows, void *stream, void *scratch,
+                        ls_error *err) {
+    (void)stream;
+    (void)err;
+    ls_cpu_executor *e = (ls_cpu_executor *)executor;
+    const ls_batch none = {0};
+    ls_cpu_job job = {e, e->kernels, op, &none, rows, scratch};
+    pthread_mutex_lock(&e->turn);
+    operations[op->kind].run(&job);
+    pthread_mutex_unlock(&e->turn);
     return LS_OK;
 }
 
@@ -134,10 +145,13 @@ const ls_backend ls_backend_cpu = {
     .allocate = allocate,
     .release = release,
     .adopt = adopt,
-    .read = read_memory,
+    .copy = copy,
+    .wait = wait_for,
     .chunk_bytes = ls_cpu_chunk_bytes,
     .open = open_executor,
     .close = close_executor,
     .map_page = map_page,
     .run = run,
+    .submit = submit,
+    .scratch_bytes = scratch_bytes,
 };

@@ -1,8 +1,9 @@
-/* LS_OP_DRAW on the CPU. The filters find their cut by radix selection, so nothing is sorted. */
+/* LS_OP_DRAW on the CPU. The threads share out a row's blocks, first for the best token and then for the weights.
+ * The filters find their cut by radix selection, so nothing is sorted. */
 #include "backend/cpu/executor.h"
 #include "base/memory.h"
 
-enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };
+enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, BLOCK = LS_SAMPLING_BLOCK, BLOCK_GRAIN = LS_CPU_GRAIN / BLOCK };
 
 /* The tokens still in the running, in rising order of id. */
 typedef struct {
@@ -11,7 +12,84 @@ typedef struct {
     size_t count;
 } candidates;
 
-size_t ls_cpu_draw_bytes(size_t vocabulary) { return vocabulary * (2 * sizeof(uint64_t) + sizeof(uint32_t)); }
+typedef struct {
+    const ls_cpu_job *job;
+    ls_draw draw;
+    uint64_t best;
+    uint64_t *blocks; /* the best key of each, and later its total weight */
+    candidates c;
+} row_job;
+
+size_t ls_cpu_draw_bytes(const ls_op *op, size_t rows) {
+    (void)rows;
+    return op->src.width * (2 * sizeof(uint64_t) + sizeof(uint32_t)) +
+           LS_CEIL_DIV(op->src.width, BLOCK) * sizeof(uint64_t);
+}
+
+/* ---- Passes over a row ---- */
+
+static size_t block_length(const row_job *r, size_t b) { return LS_MIN(BLOCK, r->job->op->src.width - b * BLOCK); }
+
+static const float *read_block(const row_job *r, float *buffer, size_t b) {
+    return ls_cpu_read(r->job, buffer, r->job->op->src, r->draw.output, b * BLOCK, block_length(r, b));
+}
+
+static void find_best(void *argument, size_t begin, size_t end, size_t worker) {
+    (void)worker;
+    const row_job *r = argument;
+    float buffer[BLOCK];
+    for (size_t b = begin; b < end; b++) {
+        const float *logits = read_block(r, buffer, b);
+        const size_t best = r->job->kernels->argmax(logits, block_length(r, b));
+        r->blocks[b] = ls_token_key(logits[best], (uint32_t)(b * BLOCK + best));
+    }
+}
+
+static void block_odds(const row_job *r, float *odds, size_t b) {
+    if (r->draw.temperature > 0) {
+        r->job->kernels->odds(odds, read_block(r, odds, b), block_length(r, b), ls_key_logit(r->best),
+                              r->draw.temperature);
+        return;
+    }
+    const size_t best = (size_t)ls_best_token(r->best);
+    memset(odds, 0, BLOCK * sizeof *odds);
+    if (best / BLOCK == b) odds[best % BLOCK] = 1;
+}
+
+static void write_odds(void *argument, size_t begin, size_t end, size_t worker) {
+    (void)worker;
+    const row_job *r = argument;
+    const ls_draw_op *d = &r->job->op->draw;
+    float odds[BLOCK];
+    for (size_t b = begin; b < end; b++) {
+        block_odds(r, odds, b);
+        if (d->odds.data) ls_cpu_write(r->job, d->odds, r->draw.output, b * BLOCK, odds, block_length(r, b));
+        if (d->sums.data)
+            ((float *)ls_row_at(d->sums, r->draw.output))[b] = r->job->kernels->sum(odds, block_length(r, b));
+    }
+}
+
+static bool has_cuts(const ls_draw *draw) { return draw->top_k || draw->top_p; }
+
+/* With no cuts to find, min-p can apply at once. */
+static void weigh(void *argument, size_t begin, size_t end, size_t worker) {
+    (void)worker;
+    const row_job *r = argument;
+    const int32_t least = has_cuts(&r->draw) ? 0 : (int32_t)r->draw.least_weight;
+    float odds[BLOCK];
+    for (size_t b = begin; b < end; b++) {
+        uint32_t *weights = r->c.weights + b * BLOCK;
+        uint64_t total = 0;
+        block_odds(r, odds, b);
+        for (size_t i = 0, n = block_length(r, b); i < n; i++) {
+            const uint32_t weight = ls_odds_weight(odds[i]);
+            total += weights[i] = (int32_t)weight < least ? 0 : weight;
+        }
+        r->blocks[b] = total;
+    }
+}
+
+/* ---- Filters ---- */
 
 static uint32_t weight_of(const candidates *c, uint64_t key) { return c->weights[ls_key_token(key)]; }
 
@@ -45,31 +123,57 @@ static void keep_from(candidates *c, uint64_t least_key, uint32_t least_weight) 
     c->count = kept;
 }
 
-static int32_t draw_token(const ls_cpu_executor *e, const float *logits, size_t n, const ls_draw *draw) {
-    const size_t best = e->kernels->argmax(logits, n);
-    if (!isfinite(logits[best])) return LS_NO_TOKEN;
-    if (draw->temperature == 0) return (int32_t)best;
+/* ---- Drawing ---- */
 
-    uint64_t *keys = e->shared;
-    candidates c = {keys, keys + n, (uint32_t *)(keys + 2 * n), 0};
-    e->kernels->weigh(c.weights, logits, n, logits[best], draw->temperature);
-    for (uint32_t id = 0; id < n; id++)
-        if (c.weights[id]) c.keys[c.count++] = ls_token_key(logits[id], id);
-    if (draw->top_k && draw->top_k < c.count) keep_from(&c, find_cut(&c, draw->top_k, false), 0);
-    const uint64_t cut = draw->top_p ? find_cut(&c, ls_fraction_of(total_weight(&c), draw->top_p) + 1, true) : 0;
-    keep_from(&c, cut, draw->least_weight);
+static int32_t draw_with_cuts(row_job *r, size_t blocks) {
+    candidates *c = &r->c;
+    float buffer[BLOCK];
+    for (size_t b = 0; b < blocks; b++) {
+        if (r->blocks[b] == 0) continue;
+        const float *logits = read_block(r, buffer, b);
+        for (uint32_t i = 0, id = (uint32_t)(b * BLOCK); i < block_length(r, b); i++, id++)
+            if (c->weights[id]) c->keys[c->count++] = ls_token_key(logits[i], id);
+    }
+    if (r->draw.top_k && r->draw.top_k < c->count) keep_from(c, find_cut(c, r->draw.top_k, false), 0);
+    const uint64_t cut = r->draw.top_p ? find_cut(c, ls_fraction_of(total_weight(c), r->draw.top_p) + 1, true) : 0;
+    keep_from(c, cut, r->draw.least_weight);
 
-    uint64_t target = ls_fraction_of(total_weight(&c), draw->random);
+    uint64_t target = ls_fraction_of(total_weight(c), r->draw.random);
     size_t i = 0;
-    for (; target >= weight_of(&c, c.keys[i]); i++) target -= weight_of(&c, c.keys[i]);
-    return (int32_t)ls_key_token(c.keys[i]);
+    for (; target >= weight_of(c, c->keys[i]); i++) target -= weight_of(c, c->keys[i]);
+    return (int32_t)ls_key_token(c->keys[i]);
+}
+
+static int32_t walk_blocks(const row_job *r, size_t blocks) {
+    uint64_t total = 0;
+    for (size_t b = 0; b < blocks; b++) total += r->blocks[b];
+    uint64_t target = ls_fraction_of(total, r->draw.random);
+    size_t id = 0;
+    for (; target >= r->blocks[id / BLOCK]; id += BLOCK) target -= r->blocks[id / BLOCK];
+    for (; target >= r->c.weights[id]; id++) target -= r->c.weights[id];
+    return (int32_t)id;
+}
+
+static int32_t draw_token(const ls_cpu_job *job, ls_draw draw) {
+    const ls_draw_op *d = &job->op->draw;
+    const size_t n = job->op->src.width, blocks = LS_CEIL_DIV(n, BLOCK);
+    uint64_t *keys = job->scratch;
+    row_job r = {job, draw, 0, keys + 2 * n, {keys, keys + n, (uint32_t *)(keys + 2 * n + blocks), 0}};
+    ls_pool *pool = job->executor->pool;
+
+    ls_pool_run(pool, find_best, &r, blocks, BLOCK_GRAIN);
+    for (size_t b = 0; b < blocks; b++) r.best = LS_MAX(r.best, r.blocks[b]);
+    if (d->odds.data || d->sums.data) ls_pool_run(pool, write_odds, &r, blocks, BLOCK_GRAIN);
+    const int32_t best = ls_best_token(r.best);
+    if (d->greedy || draw.temperature == 0 || best == LS_NO_TOKEN) return best;
+    ls_pool_run(pool, weigh, &r, blocks, BLOCK_GRAIN);
+    return has_cuts(&draw) ? draw_with_cuts(&r, blocks) : walk_blocks(&r, blocks);
 }
 
 void ls_cpu_draw(ls_cpu_job *job) {
-    const ls_rows logits = job->op->src;
-    for (size_t i = 0; i < job->rows; i++) {
-        const ls_draw *draw = &job->batch->draws[i];
-        job->batch->drawn[i] =
-            draw_token(job->executor, logits.data + draw->output * logits.stride, logits.width, draw);
+    for (uint32_t i = 0; i < job->rows; i++) {
+        const int32_t token = draw_token(job, ls_draw_of(&job->op->draw, job->batch->draws, i));
+        if (job->batch->drawn) job->batch->drawn[i] = token;
+        if (job->op->dst.data) ls_set_integer(job->op->dst, i, token);
     }
 }

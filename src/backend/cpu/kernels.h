@@ -5,15 +5,18 @@
 #ifndef LS_BACKEND_CPU_KERNELS_H
 #define LS_BACKEND_CPU_KERNELS_H
 
-#include "base/sampling.h"
-#include "format/layout.h"
+#include "backend/plan.h"
 
-enum { LS_SPAN_BLOCKS = LS_SPAN / LS_BLOCK, LS_MAX_SUM_CHUNKS = LS_MAX_COLUMNS / LS_SUM_CHUNK };
+enum {
+    LS_SPAN_BLOCKS = LS_SPAN / LS_BLOCK,
+    LS_CPU_TOKEN_GROUP = 128 /* the most tokens that pass over a strip of weights together */
+};
 
 /* ---- A matmul's input. It is stored [span][token], which is the order in which a matmul reads it ---- */
 
 /* Weight codes are unsigned, so an integer dot starts from -offset * (sum of the input's codes), not from zero.
- * A row for ternary weights has one start and one scale, which stand in its first block. */
+ * For ternary weights a span has one start and one scale, which stand in its first block; and where the whole row has
+ * one scale, the first span has the start of them all. */
 typedef struct {
     int8_t codes[LS_SPAN];
     int32_t start[LS_SPAN_BLOCKS]; /* that correction; with block scales, plus LS_MAGIC_BITS */
@@ -29,15 +32,13 @@ LS_INLINE size_t ls_input_span_bytes(ls_layout l) {
     return ls_layout_is_float(l) ? sizeof(ls_float_span) : sizeof(ls_code_span);
 }
 
-/* Records the scale and the sum of the codes of the block that starts at column `first` of a row. */
-LS_INLINE void ls_finish_block(ls_code_span *row, size_t stride, size_t first, ls_layout l, float scale, int32_t sum) {
-    if (l == LS_LAYOUT_TERNARY) {
-        row->start[0] = (first ? row->start[0] : 0) - ls_layout_offset(l) * sum;
-        row->scale[0] = scale;
+/* Records the scale of block b, and the sum of its codes. */
+LS_INLINE void ls_finish_block(ls_code_span *span, size_t b, ls_layout l, float scale, int32_t sum) {
+    if (ls_layout_is_ternary(l)) {
+        span->start[0] = (b ? span->start[0] : 0) - ls_layout_offset(l) * sum;
+        span->scale[0] = scale;
         return;
     }
-    ls_code_span *span = row + first / LS_SPAN * stride;
-    const size_t b = first % LS_SPAN / LS_BLOCK;
     span->start[b] = LS_MAGIC_BITS - ls_layout_offset(l) * sum;
     span->scale[b] = scale;
     span->bias[b] = -LS_MAGIC * scale;
@@ -68,10 +69,30 @@ LS_INLINE size_t ls_value_index(size_t key, size_t channel, size_t padded) {
 typedef struct {
     float sums[LS_MAX_HEAD];
     int16_t codes[LS_MAX_HEAD];
-    float scale; /* of the codes, times the scale of the scores */
-    uint32_t position;
+    float scale;               /* of the codes, times the scale of the scores */
+    uint32_t oldest, position; /* the first and the last key that it sees */
     ls_softmax_state softmax;
 } ls_query;
+
+/* The keys that a query sees, counted from the first of a chunk that has some. */
+typedef struct {
+    size_t begin, end;
+} ls_key_range;
+
+LS_INLINE ls_key_range ls_visible_keys(const ls_query *query, size_t first) {
+    const size_t end = query->position + 1 - first;
+    return (ls_key_range){query->oldest > first ? query->oldest - first : 0, end < LS_CHUNK ? end : LS_CHUNK};
+}
+
+/* ---- Softmax and the norms. Their kernels take a tile: the same chunk of a few rows, in the row-major order ---- */
+
+/* y = fma(values - origin, factor, shift) * gain + bias, with a scaling for each row. */
+typedef struct {
+    ls_rows y, values, gain, bias;
+    const ls_scaling *scalings; /* NULL, with no gain or bias: y = values */
+    bool stream;                /* y will have left the cache before it is read, so it need not enter it */
+    ls_rows next[2];            /* inputs of the same shape that are worth fetching meanwhile */
+} ls_emission;
 
 /* ---- The kernels ---- */
 
@@ -80,29 +101,41 @@ typedef struct {
 typedef void ls_matmul_fn(float *out, const ls_matrix *weights, size_t strip, const void *input, size_t tokens);
 
 typedef struct {
-    /* y = (x * s) * gain, where s = 1 / sqrt(mean(x^2) + epsilon). n <= LS_MAX_COLUMNS. y may be x. */
-    void (*rmsnorm)(float *y, const float *x, const float *gain, size_t n, float epsilon);
+    /* Between floats of any type and f32. */
+    void (*widen)(float *y, const void *x, size_t n, ls_type type);
+    void (*narrow)(void *y, const float *x, size_t n, ls_type type);
 
-    /* Quantizes a row as weights in `layout` need it, to spans that lie `stride` apart, padded to whole blocks. */
-    void (*quantize)(ls_code_span *out, size_t stride, const float *x, size_t n, ls_layout layout);
+    /* values = x + addend or, with no addend, x * scale; as f32. */
+    void (*stage)(const ls_rows *values, const ls_rows *x, const ls_rows *addend, float scale, size_t rows);
+    /* For the softmaxes, `exps` receives each element's exp. It is f32 too, and may be `values`. */
+    void (*summarize)(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows, ls_row_kind kind);
+    void (*emit)(const ls_emission *emission, size_t rows);
+    void (*fence)(void); /* makes streamed results visible to other threads; NULL if nothing is streamed */
+    float (*sum)(const float *x, size_t n); /* of one chunk */
+
+    uint32_t (*largest_magnitude)(const float *x, size_t n);
+    /* Quantizes up to a span as weights in `layout` need it, padded to whole blocks. `row` is used if the row has one
+     * scale. */
+    void (*quantize)(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer row);
     ls_matmul_fn *matmul;
 
-    void (*add)(float *y, const float *x, size_t n);                                  /* y = y + x */
-    void (*gate)(float *y, const float *up, size_t n, ls_activation activation);      /* y = activation(y) * up */
+    /* y = ls_mapped(x, other), and may be either. */
+    void (*map)(float *y, const float *x, const float *other, size_t n, ls_map_kind kind, ls_activation activation);
     void (*gate_pairs)(float *y, const float *x, size_t n, ls_activation activation); /* from 2n of x */
 
-    /* Rotates channels i and i + n / 2 by the angles [cosines, sines]. */
+    /* Rotate channels i and i + n / 2, or 2i and 2i + 1, by the angles [cosines, sines]. y may be x. */
     void (*rope)(float *y, const float *x, const float *angles, size_t n);
+    void (*rope_adjacent)(float *y, const float *x, const float *angles, size_t n);
     /* Both write ls_padded_head(n) codes and return the scale. Queries are quantized as keys are. */
     float (*quantize_key)(int16_t *codes, const float *x, size_t n);
     float (*quantize_value)(int16_t *codes, const float *x, size_t n);
-    /* Merges into each query the keys of a chunk up to the query's position. `first` is the position of the chunk's
-     * first key; no query stands before it, and their positions do not fall. */
+    /* Merges into each query the keys of a chunk that it sees, of which there are some. `first` is the position of the
+     * chunk's first key. The queries' positions do not fall. */
     void (*attend)(ls_query *queries, size_t count, const ls_kv_chunk *chunk, size_t first, size_t head_size);
 
     /* The id with the largest ls_token_key. */
     size_t (*argmax)(const float *logits, size_t n);
-    void (*weigh)(uint32_t *weights, const float *logits, size_t n, float top, float temperature);
+    void (*odds)(float *y, const float *logits, size_t n, float top, float temperature); /* y may be logits */
 } ls_cpu_kernels;
 
 extern const ls_cpu_kernels ls_kernels_portable, ls_kernels_avx2, ls_kernels_avx512;
@@ -118,12 +151,5 @@ extern const ls_isa ls_isas[];
 
 /* The index-th of those that this processor has, or NULL. */
 const ls_isa *ls_isa_present(unsigned index);
-
-/* The last step of a row sum: adds neighbours, level by level, until one is left. An odd one out goes up as it is. */
-LS_INLINE float ls_sum_by_pairs(float *x, size_t n) {
-    for (size_t step = 1; step < n; step *= 2)
-        for (size_t i = 0; i + step < n; i += 2 * step) x[i] = x[i] + x[i + step];
-    return x[0];
-}
 
 #endif

@@ -1,12 +1,15 @@
-/* LS_OP_MATMUL on the CPU: normalize and quantize each row, then share out (token group, strip) pairs. */
+/* LS_OP_MATMUL on the CPU: normalize and quantize each row, then share out (token group, strip) pairs.
+ * LS_OP_QUANTIZE is the first half alone. */
 #include "backend/cpu/executor.h"
 #include "base/memory.h"
 
 enum { PREPARE_GRAIN = 2 };
 
-size_t ls_cpu_matmul_bytes(const ls_matrix *weights, size_t rows) {
+static size_t input_bytes(const ls_matrix *weights, size_t rows) {
     return rows * ls_matrix_spans(weights) * ls_input_span_bytes(weights->layout);
 }
+
+size_t ls_cpu_matmul_bytes(const ls_op *op, size_t rows) { return input_bytes(&op->matmul.weights, rows); }
 
 /* Rows [first, first + count), whose input lies together so that it stays in the second-level cache. */
 typedef struct {
@@ -16,63 +19,126 @@ typedef struct {
 
 static token_group group_at(const ls_cpu_job *job, size_t index) {
     const size_t first = index * LS_CPU_TOKEN_GROUP;
-    uint8_t *input = (uint8_t *)job->executor->shared + ls_cpu_matmul_bytes(&job->op->matmul.weights, first);
+    uint8_t *input = (uint8_t *)job->scratch + input_bytes(&job->op->matmul.weights, first);
     return (token_group){first, LS_MIN(LS_CPU_TOKEN_GROUP, job->rows - first), input};
 }
 
-static void copy_spans(ls_float_span *out, size_t stride, const float *x, size_t n) {
-    for (size_t i = 0; i < n; i += LS_SPAN, out += stride) {
-        const size_t count = LS_MIN(LS_SPAN, n - i);
-        memcpy(out->values, x + i, count * sizeof *x);
-        memset(out->values + count, 0, (LS_SPAN - count) * sizeof *x);
+/* ---- The input ---- */
+
+static ls_quantizer row_quantizer(const ls_cpu_job *job, ls_rows x, size_t r, ls_layout layout) {
+    float buffer[LS_SUM_CHUNK];
+    uint32_t size = 0;
+    for (size_t first = 0; layout == LS_LAYOUT_TERNARY && first < x.width; first += LS_SUM_CHUNK) {
+        const size_t n = LS_MIN(LS_SUM_CHUNK, x.width - first);
+        const uint32_t own = job->kernels->largest_magnitude(ls_cpu_read(job, buffer, x, r, first, n), n);
+        size = LS_MAX(size, own);
+    }
+    return ls_token_quantizer(size);
+}
+
+static void quantize_span(const ls_cpu_job *job, ls_code_span *out, ls_rows x, size_t r, size_t first, ls_layout layout,
+                          ls_quantizer row) {
+    float buffer[LS_SPAN];
+    const size_t n = LS_MIN(LS_SPAN, x.width - first);
+    job->kernels->quantize(out, ls_cpu_read(job, buffer, x, r, first, n), n, layout, row);
+}
+
+static void take_codes(const ls_cpu_job *job, ls_code_span *out, size_t r, size_t first) {
+    const ls_layout layout = job->op->matmul.weights.layout;
+    const size_t n = LS_MIN(LS_SPAN, job->op->src.width - first), block = ls_input_block(layout);
+    const float *scales = ls_row_at(job->op->matmul.scales, r);
+    memcpy(out->codes, (const int8_t *)ls_row_at(job->op->src, r) + first, n);
+    memset(out->codes + n, 0, LS_SPAN - n);
+    for (size_t i = 0; i < n; i += LS_BLOCK) {
+        int32_t sum = 0;
+        for (size_t j = i; j < i + LS_BLOCK; j++) sum += out->codes[j];
+        ls_finish_block(out, i / LS_BLOCK, layout, block ? ls_block_input_scale(scales[(first + i) / block]) : *scales,
+                        sum);
+    }
+}
+
+static void take_floats(const ls_cpu_job *job, ls_float_span *out, ls_rows x, size_t r, size_t first) {
+    const size_t n = LS_MIN(LS_SPAN, x.width - first);
+    job->kernels->widen(out->values, ls_rows_part(x, r, first, n).data, n, x.type);
+    memset(out->values + n, 0, (LS_SPAN - n) * sizeof *out->values);
+}
+
+static void prepare_row(const ls_cpu_job *job, ls_rows x, size_t r) {
+    const ls_layout layout = job->op->matmul.weights.layout;
+    const token_group group = group_at(job, r / LS_CPU_TOKEN_GROUP);
+    if (ls_layout_is_float(layout)) {
+        ls_float_span *out = (ls_float_span *)group.input + (r - group.first);
+        for (size_t first = 0; first < x.width; first += LS_SPAN, out += group.count)
+            take_floats(job, out, x, r, first);
+        return;
+    }
+    ls_code_span *const row = (ls_code_span *)group.input + (r - group.first), *out = row;
+    const ls_quantizer q = x.type == LS_I8 ? (ls_quantizer){0} : row_quantizer(job, x, r, layout);
+    for (size_t first = 0; first < x.width; first += LS_SPAN, out += group.count) {
+        if (x.type == LS_I8)
+            take_codes(job, out, r, first);
+        else
+            quantize_span(job, out, x, r, first, layout, q);
+        if (first && layout == LS_LAYOUT_TERNARY) row->start[0] += out->start[0];
     }
 }
 
 static void prepare_rows(void *argument, size_t begin, size_t end, size_t worker) {
     const ls_cpu_job *job = argument;
-    const ls_cpu_kernels *kernels = job->executor->kernels;
-    const ls_matmul *m = &job->op->matmul;
-    const size_t n = m->weights.columns;
+    const ls_matmul_op *m = &job->op->matmul;
+    const ls_rows x = job->op->src, normed = {.data = job->executor->workspaces[worker].row, .width = x.width};
     for (size_t r = begin; r < end; r++) {
-        const float *x = job->op->src.data + r * job->op->src.stride;
-        if (m->gain) {
-            float *normed = job->executor->scratch[worker].row;
-            kernels->rmsnorm(normed, x, m->gain, n, m->epsilon);
-            x = normed;
-        }
-        const token_group group = group_at(job, r / LS_CPU_TOKEN_GROUP);
-        void *out = group.input + (r - group.first) * ls_input_span_bytes(m->weights.layout);
-        if (ls_layout_is_float(m->weights.layout))
-            copy_spans(out, group.count, x, n);
-        else
-            kernels->quantize(out, group.count, x, n, m->weights.layout);
+        if (m->gain) ls_cpu_rms_norm(job->kernels, normed.data, ls_row_at(x, r), m->gain, x.width, m->epsilon);
+        prepare_row(job, m->gain ? normed : x, r);
     }
 }
 
+static void quantize_rows(void *argument, size_t begin, size_t end, size_t worker) {
+    (void)worker;
+    const ls_cpu_job *job = argument;
+    const ls_op *op = job->op;
+    const size_t block = ls_input_block(op->quantize.layout);
+    for (size_t r = begin; r < end; r++) {
+        const ls_quantizer q = row_quantizer(job, op->src, r, op->quantize.layout);
+        float *scales = ls_row_at(op->quantize.scales, r);
+        if (!block) *scales = q.scale;
+        for (size_t first = 0; first < op->src.width; first += LS_SPAN) {
+            const size_t n = LS_MIN(LS_SPAN, op->src.width - first);
+            ls_code_span span;
+            quantize_span(job, &span, op->src, r, first, op->quantize.layout, q);
+            memcpy((int8_t *)ls_row_at(op->dst, r) + first, span.codes, n);
+            if (block) memcpy(scales + first / block, span.scale, LS_CEIL_DIV(n, block) * sizeof *scales);
+        }
+    }
+}
+
+void ls_cpu_quantize(ls_cpu_job *job) { ls_cpu_each_row(job, quantize_rows); }
+
+/* ---- The product ---- */
+
 /* Applies the epilogue to products [first, first + n) of a row. */
-static void finish(const ls_cpu_kernels *kernels, const ls_matmul *m, float *y, const float *products, size_t first,
-                   size_t n) {
+static void finish(const ls_cpu_job *job, size_t r, const float *products, size_t first, size_t n) {
+    const ls_cpu_kernels *kernels = job->kernels;
+    const ls_matmul_op *m = &job->op->matmul;
+    float *y = m->epilogue == LS_STORE ? NULL : ls_row_at(job->op->dst, r);
     switch (m->epilogue) {
-    case LS_STORE: memcpy(y + first, products, n * sizeof *y); break;
-    case LS_ADD: kernels->add(y + first, products, n); break;
-    case LS_GATE: kernels->gate(y + first, products, n, m->activation); break;
+    case LS_STORE: ls_cpu_write(job, job->op->dst, r, first, products, n); break;
+    case LS_ADD: kernels->map(y + first, y + first, products, n, LS_MAP_ADD, m->activation); break;
+    case LS_GATE: kernels->map(y + first, y + first, products, n, LS_MAP_GATE, m->activation); break;
     case LS_GATE_PAIRS: kernels->gate_pairs(y + first / 2, products, n / 2, m->activation); break;
     }
 }
 
 static void multiply_strips(void *argument, size_t begin, size_t end, size_t worker) {
     const ls_cpu_job *job = argument;
-    const ls_cpu_kernels *kernels = job->executor->kernels;
-    const ls_matmul *m = &job->op->matmul;
-    const ls_rows dst = job->op->dst;
-    float *products = job->executor->scratch[worker].products;
+    const ls_matmul_op *m = &job->op->matmul;
+    float *products = job->executor->workspaces[worker].products;
     const size_t strips = ls_matrix_strips(&m->weights);
     for (size_t item = begin; item < end; item++) {
         const token_group group = group_at(job, item / strips);
         const size_t first = item % strips * LS_STRIP, n = LS_MIN(LS_STRIP, m->weights.rows - first);
-        kernels->matmul(products, &m->weights, item % strips, group.input, group.count);
-        for (size_t t = 0; t < group.count; t++)
-            finish(kernels, m, dst.data + (group.first + t) * dst.stride, products + t * LS_STRIP, first, n);
+        job->kernels->matmul(products, &m->weights, item % strips, group.input, group.count);
+        for (size_t t = 0; t < group.count; t++) finish(job, group.first + t, products + t * LS_STRIP, first, n);
     }
 }
 

@@ -1,5 +1,6 @@
-// LS_OP_ATTENTION. A first kernel rotates and quantizes Q, K and V. For a prompt, a block then takes a tile of rows of
-// one head through their chunks in turn. For new tokens every chunk gets a block of its own, and a last kernel merges.
+// LS_OP_ATTENTION. A first kernel quantizes Q, K and V, rotated if need be. For a prompt, a block then takes a tile of
+// rows of one head through their chunks in turn. For new tokens every chunk gets a block of its own, and a last kernel
+// merges.
 #include "backend/cuda/attention_core.cuh"
 
 constexpr unsigned BLOCK_WARPS = 4, THREADS = BLOCK_WARPS * WARP, WARP_ROWS = LS_CUDA_TILE_ROWS / BLOCK_WARPS,
@@ -26,54 +27,68 @@ template <unsigned D> struct alignas(16) Partial {
 
 template <unsigned D> struct Job {
     ls_op op;
-    const ls_batch_row *rows;
+    const ls_batch_row *rows; // these three are null outside a plan
+    const ls_cuda_tile *tiles;
     uint8_t *const *pages;
     size_t max_pages;
     Query<D> *queries;    // [row][head]
-    Partial<D> *partials; // [row][head][split_chunks]
-    unsigned split_chunks;
+    Partial<D> *partials; // [row][head][split_chunks], from the first chunk that the row sees
+    unsigned row_count, split_chunks;
 
+    __device__ ls_batch_row row(unsigned r) const { return ls_attention_row(&op.attention, rows, r); }
+    __device__ unsigned first_chunk(unsigned position) const {
+        return ls_oldest_key(position, op.attention.window) / LS_CHUNK;
+    }
+    __device__ ls_cuda_tile tile(unsigned index) const {
+        const unsigned first = index * LS_CUDA_TILE_ROWS;
+        return tiles ? tiles[index] : ls_cuda_tile{first, min(row_count - first, unsigned(LS_CUDA_TILE_ROWS))};
+    }
     __device__ Chunk<D> *chunk(const ls_batch_row &row, unsigned index, unsigned kv_head) const {
-        return reinterpret_cast<Chunk<D> *>(pages[row.sequence * max_pages + index] + op.attention.cache_offset) +
-               kv_head;
+        const ls_attention_op &a = op.attention;
+        if (a.ring) return reinterpret_cast<Chunk<D> *>(a.ring) + size_t(index % a.ring_pages) * a.kv_heads + kv_head;
+        return reinterpret_cast<Chunk<D> *>(pages[row.sequence * max_pages + index] + a.cache_offset) + kv_head;
     }
     __device__ unsigned sharing() const { return op.attention.heads / op.attention.kv_heads; }
     __device__ size_t slot(unsigned row, unsigned head) const { return size_t(row) * op.attention.heads + head; }
-    __device__ float *output(unsigned row, unsigned head) const {
-        return op.dst.data + row * op.dst.stride + head * op.attention.head_size;
+    __device__ void *output(unsigned row, unsigned head) const {
+        return ls_rows_part(op.dst, row, head * op.attention.head_size, 0).data;
     }
 };
 
-// `angles` is null for a head that is not rotated.
-LS_DEVICE Eight load_head(const float *x, const float *angles, unsigned n) {
-    Eight y = {};
+// `angles` is null for a head that is not rotated. One that is, is f32.
+LS_DEVICE Eight load_head(ls_rows heads, unsigned row, unsigned head, const float *angles, unsigned n) {
+    const ls_rows own = ls_rows_part(heads, row, head * n, n);
+    if (!angles) return load_eight(own, 0, lane_id() * PER_LANE, n);
+    const float *x = static_cast<const float *>(own.data);
+    Eight y;
     LS_UNROLL
     for (unsigned i = 0; i < PER_LANE; i++) {
         const unsigned channel = lane_id() * PER_LANE + i, c = min(channel, n - 1), pair = c < n / 2 ? c : c - n / 2;
         const float a = x[pair], b = x[pair + n / 2];
-        float value = c == pair ? a : b;
-        if (angles) {
-            const ls_angle angle = {angles[pair], angles[pair + n / 2]};
-            value = c == pair ? ls_rotate_first(a, b, angle) : ls_rotate_second(a, b, angle);
-        }
+        const ls_angle angle = {angles[pair], angles[pair + n / 2]};
+        const float value = c == pair ? ls_rotate_first(a, b, angle) : ls_rotate_second(a, b, angle);
         y.at[i] = channel < n ? value : 0.0F;
     }
     return y;
 }
 
-// A warp for each head of Q, K and V.
-template <unsigned D> static __global__ void store_kernel(const Job<D> job) {
-    const ls_attention &a = job.op.attention;
-    const unsigned r = blockIdx.x, head = blockIdx.y * BLOCK_WARPS + warp_id(), lane = lane_id();
-    if (head >= a.heads + 2 * a.kv_heads) return;
-    const bool is_query = head < a.heads, is_value = head >= a.heads + a.kv_heads;
-    const unsigned position = job.rows[r].position, key = position % LS_CHUNK;
-    Chunk<D> *chunk = job.chunk(job.rows[r], position / LS_CHUNK, is_query ? 0 : (head - a.heads) % a.kv_heads);
+// Those of Q, then K, then V. Without queries there are no heads of Q.
+LS_INLINE unsigned heads_to_store(const ls_attention_op &a) { return a.heads + (a.keys.data ? 2 * a.kv_heads : 0); }
+
+// A warp for each head.
+template <unsigned D> static __global__ void store_kernel(const __grid_constant__ Job<D> job) {
+    const ls_attention_op &a = job.op.attention;
+    const unsigned r = blockIdx.x, index = blockIdx.y * BLOCK_WARPS + warp_id(), lane = lane_id();
+    if (index >= heads_to_store(a)) return;
+    const bool is_query = index < a.heads, is_value = index >= a.heads + a.kv_heads;
+    const unsigned head = is_query ? index : index - a.heads - (is_value ? a.kv_heads : 0);
+    const ls_batch_row row = job.row(r);
+    const unsigned key = row.position % LS_CHUNK;
+    Chunk<D> *chunk = job.chunk(row, row.position / LS_CHUNK, is_query ? 0 : head);
     await_previous_kernel();
 
-    const float *source = job.op.src.data + r * job.op.src.stride + head * a.head_size;
     if (is_value) {
-        const Eight x = load_head(source, nullptr, a.head_size);
+        const Eight x = load_head(a.values, r, head, nullptr, a.head_size);
         const ls_quantizer q = ls_range_quantizer(__reduce_max_sync(ALL_LANES, largest_magnitude(x)), LS_VALUE_LIMIT);
         if (lane == 0) chunk->value_scales[key] = q.scale;
         LS_UNROLL
@@ -85,36 +100,33 @@ template <unsigned D> static __global__ void store_kernel(const Job<D> job) {
         }
         return;
     }
-    const Eight x = load_head(source, a.angles.data + r * a.angles.stride, a.head_size);
-    Eight squares;
-    LS_UNROLL
-    for (unsigned i = 0; i < PER_LANE; i++) squares.at[i] = x.at[i] * x.at[i];
-    const ls_quantizer q = ls_key_quantizer(warp_sum_by_pairs(squares));
+    const float *angles = static_cast<const float *>(ls_rows_part(a.angles, r, 0, 0).data);
+    const Eight x = load_head(is_query ? job.op.src : a.keys, r, head, angles, a.head_size);
+    const ls_quantizer q = ls_key_quantizer(row_sum_of_squares(x.at));
     if (lane * PER_LANE >= D) return;
     Query<D> *query = job.queries + job.slot(r, is_query ? head : 0);
     (is_query ? query->codes[lane / 4] : chunk->keys[lane / 4][key])[lane % 4] = quantize_octet(x, q);
     if (lane == 0) (is_query ? query->scale : chunk->key_scales[key]) = is_query ? q.scale * a.scale : q.scale;
 }
 
-template <unsigned D>
-static __global__ void __launch_bounds__(THREADS) tile_kernel(const Job<D> job, const ls_cuda_tile *tiles) {
+template <unsigned D> static __global__ void __launch_bounds__(THREADS) tile_kernel(const Job<D> job) {
     extern __shared__ uint4 shared[];
     Chunk<D> *stages = reinterpret_cast<Chunk<D> *>(shared);
-    const ls_attention &a = job.op.attention;
+    const ls_attention_op &a = job.op.attention;
     const unsigned head = blockIdx.x, kv_head = head / job.sharing(), own = warp_id() * WARP_ROWS + mma_group();
-    const ls_cuda_tile tile = tiles[gridDim.y - 1 - blockIdx.y]; // the longest first
-    const ls_batch_row first = job.rows[tile.first];
+    const ls_cuda_tile tile = job.tile(gridDim.y - 1 - blockIdx.y); // the longest first
+    const ls_batch_row first = job.row(tile.first);
     const unsigned offsets[2] = {min(own, tile.count - 1), min(own + 8, tile.count - 1)};
-    const unsigned chunks = LS_CEIL_DIV(first.position + tile.count, LS_CHUNK);
+    const unsigned begin = job.first_chunk(first.position), chunks = LS_CEIL_DIV(first.position + tile.count, LS_CHUNK);
     await_previous_kernel();
-    fetch_chunk(stages, job.chunk(first, 0, kv_head));
+    fetch_chunk(stages + begin % TILE_STAGES<D>, job.chunk(first, begin, kv_head));
     const LaneQuery<D> queries[2] = {job.queries[job.slot(tile.first + offsets[0], head)].share(),
                                      job.queries[job.slot(tile.first + offsets[1], head)].share()};
 
     ls_softmax_state softmax[2] = {ls_softmax_start(), ls_softmax_start()};
     float2 sums[2][D / 8] = {};
-    for (unsigned index = 0; index < chunks; index++) {
-        if (TILE_STAGES<D> == 1 && index > 0) {
+    for (unsigned index = begin; index < chunks; index++) {
+        if (TILE_STAGES<D> == 1 && index > begin) {
             __syncthreads();
             fetch_chunk(stages, job.chunk(first, index, kv_head));
         }
@@ -122,19 +134,19 @@ static __global__ void __launch_bounds__(THREADS) tile_kernel(const Job<D> job, 
         if (TILE_STAGES<D> == 2 && index + 1 < chunks)
             fetch_chunk(stages + (index + 1) % 2, job.chunk(first, index + 1, kv_head));
         const Chunk<D> *chunk = stages + index % TILE_STAGES<D>;
-        const int seen = int(first.position + 1 - index * LS_CHUNK),
-                  visible[2] = {seen + int(offsets[0]), seen + int(offsets[1])};
+        const KeyRange visible[2] = {{first.position + offsets[0], a.window, index},
+                                     {first.position + offsets[1], a.window, index}};
         const ChunkAttention<D, 2> attention(chunk, queries, visible);
         ls_merge_factors factors[2] = {};
         LS_UNROLL
         for (unsigned r = 0; r < 2; r++)
-            if (visible[r] > 0) factors[r] = ls_softmax_merge(&softmax[r], attention.summaries[r]);
+            if (visible[r].any()) factors[r] = ls_softmax_merge(&softmax[r], attention.summaries[r]);
         LS_UNROLL
         for (unsigned n = 0; n < D / 8; n++) {
             const CodeDots dots = attention.values(chunk, n);
             LS_UNROLL
             for (unsigned r = 0; r < 2; r++)
-                if (visible[r] > 0)
+                if (visible[r].any())
                     sums[r][n] = {ls_merge_sum(sums[r][n].x, factors[r].kept, dots.row(r).x, factors[r].values),
                                   ls_merge_sum(sums[r][n].y, factors[r].kept, dots.row(r).y, factors[r].values)};
         }
@@ -143,11 +155,12 @@ static __global__ void __launch_bounds__(THREADS) tile_kernel(const Job<D> job, 
     LS_UNROLL
     for (unsigned r = 0; r < 2; r++) {
         if (own + 8 * r >= tile.count) continue;
-        float2 *y = reinterpret_cast<float2 *>(job.output(tile.first + offsets[r], head)) + mma_member();
+        void *y = job.output(tile.first + offsets[r], head);
         const float inverse = 1.0F / softmax[r].mass;
         LS_UNROLL
         for (unsigned n = 0; n < D / 8; n++)
-            if (8 * n + 2 * mma_member() < a.head_size) y[4 * n] = {sums[r][n].x * inverse, sums[r][n].y * inverse};
+            set_pair(y, job.op.dst.type, 8 * n + 2 * mma_member(), a.head_size,
+                     {sums[r][n].x * inverse, sums[r][n].y * inverse});
     }
 }
 
@@ -155,9 +168,9 @@ static __global__ void __launch_bounds__(THREADS) tile_kernel(const Job<D> job, 
 template <unsigned D> static __global__ void __launch_bounds__(THREADS) split_kernel(const Job<D> job) {
     extern __shared__ uint4 shared[];
     Chunk<D> *chunk = reinterpret_cast<Chunk<D> *>(shared);
-    const unsigned index = blockIdx.x, r = blockIdx.z, sharing = job.sharing(),
-                   groups = LS_CEIL_DIV(sharing, SPLIT_HEADS);
-    const ls_batch_row row = job.rows[r];
+    const unsigned r = blockIdx.z, sharing = job.sharing(), groups = LS_CEIL_DIV(sharing, SPLIT_HEADS);
+    const ls_batch_row row = job.row(r);
+    const unsigned index = job.first_chunk(row.position) + blockIdx.x;
     if (index * LS_CHUNK > row.position) return;
     const unsigned kv_head = blockIdx.y / groups, member = blockIdx.y % groups * SPLIT_HEADS + mma_group();
     const size_t slot = job.slot(r, kv_head * sharing + min(member, sharing - 1));
@@ -172,8 +185,8 @@ template <unsigned D> static __global__ void __launch_bounds__(THREADS) split_ke
     const LaneQuery<D> queries[1] = {job.queries[slot].share()};
     await_chunk();
 
-    const ChunkAttention<D, 1> attention(chunk, queries, {int(row.position + 1 - index * LS_CHUNK)});
-    Partial<D> &partial = job.partials[slot * job.split_chunks + index];
+    const ChunkAttention<D, 1> attention(chunk, queries, {KeyRange(row.position, job.op.attention.window, index)});
+    Partial<D> &partial = job.partials[slot * job.split_chunks + blockIdx.x];
     if (member < sharing && threadIdx.x % 4 == 0 && warp_id() == 0) partial.summary = attention.summaries[0];
     LS_UNROLL
     for (unsigned i = 0, n = warp_id(); i < D / 8 / BLOCK_WARPS; i++, n += BLOCK_WARPS) {
@@ -185,7 +198,8 @@ template <unsigned D> static __global__ void __launch_bounds__(THREADS) split_ke
 // A thread for each channel. The factors of 32 chunks come from a running maximum alone, so the lanes work them out
 // side by side, and only the additions go in turn.
 template <unsigned D> static __global__ void __launch_bounds__(D) merge_kernel(const Job<D> job) {
-    const unsigned head = blockIdx.x, r = blockIdx.y, chunks = job.rows[r].position / LS_CHUNK + 1;
+    const unsigned head = blockIdx.x, r = blockIdx.y, position = job.row(r).position;
+    const unsigned chunks = position / LS_CHUNK + 1 - job.first_chunk(position);
     const Partial<D> *partials = job.partials + job.slot(r, head) * job.split_chunks;
     await_previous_kernel();
 
@@ -214,7 +228,8 @@ template <unsigned D> static __global__ void __launch_bounds__(D) merge_kernel(c
             sum = ls_merge_sum(sum, kept, values[i], of_chunk(factors.values));
         }
     }
-    if (threadIdx.x < job.op.attention.head_size) job.output(r, head)[threadIdx.x] = sum * (1.0F / mass);
+    if (threadIdx.x < job.op.attention.head_size)
+        set_float(job.output(r, head), job.op.dst.type, threadIdx.x, sum * (1.0F / mass));
 }
 
 // Calls `use` with the padded head size as a constant.
@@ -228,32 +243,48 @@ size_t ls_cuda_chunk_bytes(size_t head_size) {
     return with_padded_head(head_size, [](auto d) { return sizeof(Chunk<decltype(d)::value>); });
 }
 
-size_t ls_cuda_attention_bytes(const ls_op *op, const ls_plan *plan) {
+size_t ls_cuda_attention_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
+    // A window may start and end in the same page of a ring.
+    const size_t pairs =
+        plan ? rows * plan->max_pages : LS_MIN(rows, size_t(LS_CUDA_SPLIT_ROWS)) * (op->attention.ring_pages + 1);
     return with_padded_head(op->attention.head_size, [&](auto d) {
         constexpr unsigned D = decltype(d)::value;
-        const size_t partials = LS_MIN(size_t(LS_CUDA_SPLIT_CHUNKS), plan->max_rows * plan->max_pages);
-        return op->attention.heads * (plan->max_rows * sizeof(Query<D>) + partials * sizeof(Partial<D>));
+        return op->attention.heads *
+               (rows * sizeof(Query<D>) + LS_MIN(size_t(LS_CUDA_SPLIT_CHUNKS), pairs) * sizeof(Partial<D>));
     });
 }
 
+// What a plan's executor works out from its batch.
+static ls_cuda_shape lone_shape(const ls_attention_op &a, size_t rows) {
+    const size_t chunks = (a.position + rows - 1) / LS_CHUNK + 1 - ls_oldest_key(a.position, a.window) / LS_CHUNK;
+    ls_cuda_shape shape = {};
+    shape.tiles = LS_CEIL_DIV(rows, LS_CUDA_TILE_ROWS);
+    shape.split_chunks = rows <= LS_CUDA_SPLIT_ROWS && rows * chunks <= LS_CUDA_SPLIT_CHUNKS ? chunks : 0;
+    return shape;
+}
+
 template <unsigned D> static void attention(ls_cuda_pass *pass, const ls_op *op, unsigned rows) {
-    const ls_attention &a = op->attention;
+    const ls_attention_op &a = op->attention;
+    const ls_cuda_shape shape = a.ring ? lone_shape(a, rows) : pass->shape;
     Query<D> *queries = static_cast<Query<D> *>(pass->scratch);
+    Partial<D> *partials = reinterpret_cast<Partial<D> *>(queries + size_t(rows) * a.heads);
     const Job<D> job = {*op,
                         pass->rows,
+                        pass->tiles,
                         pass->pages,
                         pass->max_pages,
                         queries,
-                        reinterpret_cast<Partial<D> *>(queries + size_t(rows) * a.heads),
-                        unsigned(pass->shape.split_chunks)};
-    launch(pass, store_kernel<D>, dim3(rows, LS_CEIL_DIV(a.heads + 2 * a.kv_heads, BLOCK_WARPS)), THREADS, 0, job);
+                        partials,
+                        rows,
+                        unsigned(shape.split_chunks)};
+    launch(pass, store_kernel<D>, dim3(rows, LS_CEIL_DIV(heads_to_store(a), BLOCK_WARPS)), THREADS, 0, job);
+    if (!op->src.data) return;
     if (job.split_chunks) {
         const unsigned groups = a.kv_heads * LS_CEIL_DIV(a.heads / a.kv_heads, SPLIT_HEADS);
         launch(pass, split_kernel<D>, dim3(job.split_chunks, groups, rows), THREADS, sizeof(Chunk<D>), job);
         launch(pass, merge_kernel<D>, dim3(a.heads, rows), D, 0, job);
     } else {
-        launch(pass, tile_kernel<D>, dim3(a.heads, pass->shape.tiles), THREADS, TILE_STAGES<D> * sizeof(Chunk<D>), job,
-               pass->tiles);
+        launch(pass, tile_kernel<D>, dim3(a.heads, shape.tiles), THREADS, TILE_STAGES<D> * sizeof(Chunk<D>), job);
     }
 }
 

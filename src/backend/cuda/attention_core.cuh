@@ -5,7 +5,7 @@
 #ifndef LS_BACKEND_CUDA_ATTENTION_CORE_CUH
 #define LS_BACKEND_CUDA_ATTENTION_CORE_CUH
 
-#include "backend/cuda/common.cuh"
+#include "backend/cuda/floats.cuh"
 
 constexpr unsigned MMA_DEPTH = 32, CHUNK_HALVES = LS_CHUNK / MMA_DEPTH;
 
@@ -73,14 +73,24 @@ struct CodeDots {
     }
 };
 
+// The keys that a query sees, counted from a chunk's first. They may reach beyond it on either side.
+struct KeyRange {
+    int begin, end;
+
+    __device__ __forceinline__ KeyRange(unsigned position, unsigned window, unsigned chunk)
+        : begin(int(ls_oldest_key(position, window) - chunk * LS_CHUNK)), end(int(position + 1 - chunk * LS_CHUNK)) {}
+    __device__ __forceinline__ bool any() const { return end > 0 && begin < LS_CHUNK; }
+    __device__ __forceinline__ bool all() const { return begin <= 0 && end >= LS_CHUNK; }
+};
+
 // A lane serves query g of the tile and, if ROWS is 2, query g + 8.
 template <unsigned D, unsigned ROWS> struct ChunkAttention {
     Octet weights[ROWS][CHUNK_HALVES];
     ls_chunk_summary summaries[ROWS];
 
-    // `visible` counts the keys that each query may see, from the chunk's first. With none, its results mean nothing.
+    // The results of a query that sees none of the chunk mean nothing.
     __device__ __forceinline__ ChunkAttention(const Chunk<D> *chunk, const LaneQuery<D> (&queries)[ROWS],
-                                              const int (&visible)[ROWS]) {
+                                              const KeyRange (&visible)[ROWS]) {
         const unsigned g = mma_group(), t = mma_member();
         // The keys are dealt to the mma's columns so that a lane ends up with the scores of eight adjacent ones,
         // which as weights are just the octet that it has to supply to the second product.
@@ -98,11 +108,13 @@ template <unsigned D, unsigned ROWS> struct ChunkAttention {
                 scores[r][half].at[pair + 1] = dots.row(r).y;
             }
         }
-        const bool whole = ROWS > 1 && __all_sync(ALL_LANES, visible[0] >= LS_CHUNK); // then compiled without the masks
+        // The usual case is compiled without the masks.
+        const bool whole = ROWS > 1 && __all_sync(ALL_LANES, visible[0].all() && visible[ROWS - 1].all());
         LS_UNROLL
         for (unsigned r = 0; r < ROWS; r++)
-            summaries[r] = whole ? weigh(weights[r], scores[r], chunk, queries[r].scale, LS_CHUNK)
-                                 : weigh(weights[r], scores[r], chunk, queries[r].scale, visible[r] - 8 * int(t));
+            summaries[r] = whole ? weigh(weights[r], scores[r], chunk, queries[r].scale, 0, LS_CHUNK)
+                                 : weigh(weights[r], scores[r], chunk, queries[r].scale, visible[r].begin - 8 * int(t),
+                                         visible[r].end - 8 * int(t));
     }
 
     // The integer sums of weighted values, for channels 8n + 2t and the next.
@@ -120,16 +132,19 @@ template <unsigned D, unsigned ROWS> struct ChunkAttention {
     for (int half = 0; half < int(CHUNK_HALVES); half++) LS_UNROLL                                                     \
     for (int i = 0; i < int(PER_LANE); i++)
 
-    // `visible` counts from this lane's first key.
+    // The visible keys count from this lane's first.
     LS_DEVICE ls_chunk_summary weigh(Octet (&codes)[CHUNK_HALVES], Eight (&x)[CHUNK_HALVES], const Chunk<D> *chunk,
-                                     float query_scale, int visible) {
+                                     float query_scale, int begin, int end) {
+        const auto visible = [=](int half, int i) {
+            return unsigned(half * int(MMA_DEPTH) + i - begin) < unsigned(end - begin);
+        };
         const auto own = [](const float *scales, int half) {
             return load_eight(scales + half * MMA_DEPTH + 8 * mma_member(), 0, 8);
         };
         float top = -INFINITY;
         EACH_KEY (half, i) {
             const float score = (x[half].at[i] * own(chunk->key_scales, half).at[i]) * query_scale;
-            x[half].at[i] = half * int(MMA_DEPTH) + i < visible ? score : -INFINITY;
+            x[half].at[i] = visible(half, i) ? score : -INFINITY;
             top = fmaxf(top, x[half].at[i]);
         }
         top = quad_max(top);
@@ -139,7 +154,7 @@ template <unsigned D, unsigned ROWS> struct ChunkAttention {
             const float p = ls_exp(x[half].at[i] - top);
             // ls_round(p * LS_MASS_ONE), whose product is exact. If p is NaN, that reaches the result through the unit.
             mass += ls_bits(fmaf(p, LS_MASS_ONE, LS_MAGIC)) - LS_MAGIC_BITS;
-            x[half].at[i] = half * int(MMA_DEPTH) + i < visible ? p * own(chunk->value_scales, half).at[i] : 0.0F;
+            x[half].at[i] = visible(half, i) ? p * own(chunk->value_scales, half).at[i] : 0.0F;
             size = max(size, ls_magnitude(x[half].at[i]));
         }
         const ls_quantizer q = ls_range_quantizer(quad_max(size), LS_WEIGHT_LIMIT);

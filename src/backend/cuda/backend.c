@@ -2,6 +2,8 @@
 #include "base/error.h"
 #include "base/memory.h"
 
+#include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
 
 enum { OLDEST_MAJOR = 8, MIB = 1 << 20 };
@@ -24,10 +26,34 @@ static cudaError_t find_ordinal(unsigned index, int *ordinal) {
     return error == cudaSuccess ? cudaErrorInvalidDevice : error;
 }
 
-cudaError_t ls_cuda_use(unsigned index) {
+/* The runtime cannot tell a thread that chose the first GPU from one that chose none, and putting that choice back
+ * would start up a GPU that nobody uses. The driver can. */
+static struct {
+    int (*get)(ls_cuda_caller *context);
+    int (*set)(ls_cuda_caller context);
+} current;
+
+static void find_driver(void) {
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+    void *get = driver ? dlsym(driver, "cuCtxGetCurrent") : NULL,
+         *set = driver ? dlsym(driver, "cuCtxSetCurrent") : NULL;
+    if (!get || !set) return;
+    memcpy(&current.get, &get, sizeof get);
+    memcpy(&current.set, &set, sizeof set);
+}
+
+cudaError_t ls_cuda_enter(unsigned index, ls_cuda_caller *caller) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_driver);
     int ordinal;
     const cudaError_t error = find_ordinal(index, &ordinal);
+    if (!current.get || current.get(caller) != 0) *caller = NULL;
     return error == cudaSuccess ? cudaSetDevice(ordinal) : error;
+}
+
+ls_status ls_cuda_leave(ls_cuda_caller caller, ls_status status) {
+    if (caller) (void)current.set(caller);
+    return status;
 }
 
 static const char *why_absent(cudaError_t error) {
@@ -47,39 +73,47 @@ static bool describe(unsigned index, ls_device_info *info) {
         snprintf(info->description, sizeof info->description, "%s", why_absent(error));
         return false;
     }
-    snprintf(info->name, sizeof info->name, "cuda:%u", index);
+    snprintf(info->name, sizeof info->name, "cuda:%d", ordinal);
     snprintf(info->description, sizeof info->description, "%.128s, %zu MiB, sm_%d%d", gpu.name,
              gpu.totalGlobalMem / MIB, gpu.major, gpu.minor);
     return true;
 }
 
 static void release(unsigned index, ls_memory memory) {
+    if (!memory.data) return;
     /* There is nothing to do about a failure here, and the next call that can report one will meet it too. */
-    if (memory.data && ls_cuda_use(index) == cudaSuccess) (void)cudaFree(memory.data);
+    ls_cuda_caller caller;
+    if (ls_cuda_enter(index, &caller) == cudaSuccess) (void)cudaFree(memory.data);
+    (void)ls_cuda_leave(caller, LS_OK);
 }
 
-/* Fills the new memory from `host`, or with zeros. */
-static ls_status create(unsigned index, size_t bytes, const void *host, ls_memory *out, ls_error *err) {
-    *out = (ls_memory){NULL, bytes};
-    LS_TRY(ls_cuda_check(ls_cuda_use(index), "starting", err));
-    cudaError_t error = cudaMalloc(&out->data, LS_MAX(bytes, 1));
+/* Allocates on the current device, and fills the memory from `host`, or with zeros. */
+static ls_status fill_new(ls_memory *memory, const void *host, ls_error *err) {
+    cudaError_t error = cudaMalloc(&memory->data, LS_MAX(memory->bytes, 1));
     size_t available, total;
     if (error == cudaErrorMemoryAllocation && cudaMemGetInfo(&available, &total) == cudaSuccess) {
         (void)cudaGetLastError();
         return ls_fail(
             err, LS_ERR_MEMORY,
-            "cuda:%u is out of memory: %zu MiB more are needed and %zu of %zu are free; use a smaller model, "
+            "the GPU is out of memory: %zu MiB more are needed and %zu of %zu are free; use a smaller model, "
             "batch or context, or --device cpu",
-            index, LS_CEIL_DIV(bytes, MIB), available / MIB, total / MIB);
+            LS_CEIL_DIV(memory->bytes, MIB), available / MIB, total / MIB);
     }
-    /* Executors run on streams that do not wait for this one, so the filling has to be over when this returns. */
+    /* Kernels run on streams that do not wait for this one, so the filling has to be over when this returns. */
     cudaStream_t stream = cudaStreamPerThread;
     if (error == cudaSuccess)
-        error = host ? cudaMemcpyAsync(out->data, host, bytes, cudaMemcpyHostToDevice, stream)
-                     : cudaMemsetAsync(out->data, 0, bytes, stream);
+        error = host ? cudaMemcpyAsync(memory->data, host, memory->bytes, cudaMemcpyHostToDevice, stream)
+                     : cudaMemsetAsync(memory->data, 0, memory->bytes, stream);
     if (error == cudaSuccess) error = cudaStreamSynchronize(stream);
-    if (error != cudaSuccess) release(index, *out);
+    if (error != cudaSuccess) (void)cudaFree(memory->data);
     return ls_cuda_check(error, "allocating memory", err);
+}
+
+static ls_status create(unsigned index, size_t bytes, const void *host, ls_memory *out, ls_error *err) {
+    *out = (ls_memory){NULL, bytes};
+    ls_cuda_caller caller;
+    const ls_status status = ls_cuda_check(ls_cuda_enter(index, &caller), "starting", err);
+    return ls_cuda_leave(caller, status == LS_OK ? fill_new(out, host, err) : status);
 }
 
 static ls_status allocate(unsigned index, size_t bytes, ls_memory *out, ls_error *err) {
@@ -92,11 +126,18 @@ static ls_status adopt(unsigned index, ls_memory host, ls_memory *out, ls_error 
     return status;
 }
 
-static ls_status read_memory(unsigned index, void *host, const void *data, size_t bytes, ls_error *err) {
-    cudaError_t error = ls_cuda_use(index);
-    if (error == cudaSuccess) error = cudaMemcpyAsync(host, data, bytes, cudaMemcpyDeviceToHost, cudaStreamPerThread);
-    if (error == cudaSuccess) error = cudaStreamSynchronize(cudaStreamPerThread);
-    return ls_cuda_check(error, "returning results", err);
+static ls_status copy(unsigned index, void *stream, void *to, const void *from, size_t bytes, ls_error *err) {
+    ls_cuda_caller caller;
+    cudaError_t error = ls_cuda_enter(index, &caller);
+    if (error == cudaSuccess) error = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+    return ls_cuda_leave(caller, ls_cuda_check(error, "copying", err));
+}
+
+static ls_status wait_for(unsigned index, void *stream, ls_error *err) {
+    ls_cuda_caller caller;
+    cudaError_t error = ls_cuda_enter(index, &caller);
+    if (error == cudaSuccess) error = cudaStreamSynchronize(stream);
+    return ls_cuda_leave(caller, ls_cuda_check(error, "running kernels", err));
 }
 
 const ls_backend ls_backend_cuda = {
@@ -105,10 +146,13 @@ const ls_backend ls_backend_cuda = {
     .allocate = allocate,
     .release = release,
     .adopt = adopt,
-    .read = read_memory,
+    .copy = copy,
+    .wait = wait_for,
     .chunk_bytes = ls_cuda_chunk_bytes,
     .open = ls_cuda_open,
     .close = ls_cuda_close,
     .map_page = ls_cuda_map_page,
     .run = ls_cuda_run,
+    .submit = ls_cuda_submit,
+    .scratch_bytes = ls_cuda_scratch_bytes,
 };

@@ -8,27 +8,49 @@ extern "C" {
 #include "base/memory.h"
 }
 
+#include <lockstep/warp.cuh>
+
 #include <cuda_pipeline.h>
 #include <cuda_runtime.h>
 
-#define LS_DEVICE static __device__ __forceinline__
-#define LS_UNROLL _Pragma("unroll")
+using namespace lockstep;
 
-constexpr unsigned WARP = 32, ALL_LANES = 0xFFFFFFFF;
+constexpr unsigned MOST_GRID_ROWS = 65535, PORTABLE_CLUSTER = 8;
+constexpr size_t STATIC_SHARED = 1 << 10; // at most, in a kernel that also has dynamic shared memory
 
+// Launches clusters of `cluster` blocks along x.
 template <typename... Parameters, typename... Arguments>
-static void launch(ls_cuda_pass *pass, void (*kernel)(Parameters...), dim3 grid, unsigned threads, size_t shared,
-                   Arguments... arguments) {
-    constexpr size_t DEFAULT_SHARED_LIMIT = 47 << 10, STATIC_SHARED = 1 << 10;
+static void launch_clusters(ls_cuda_pass *pass, void (*kernel)(Parameters...), dim3 grid, unsigned cluster,
+                            dim3 threads, size_t shared, Arguments... arguments) {
+    constexpr size_t DEFAULT_SHARED_LIMIT = (48 << 10) - STATIC_SHARED;
     if (pass->error == cudaSuccess && shared > DEFAULT_SHARED_LIMIT)
         pass->error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                            int(pass->shared_limit - STATIC_SHARED));
-    cudaLaunchAttribute overlap = {};
-    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    overlap.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config = {grid, dim3(threads), shared, pass->stream, &overlap, pass->overlap ? 1U : 0U};
+    if (pass->error == cudaSuccess && cluster > PORTABLE_CLUSTER)
+        pass->error = cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+    cudaLaunchAttribute attributes[2] = {};
+    cudaLaunchConfig_t config = {grid, threads, shared, pass->stream, attributes, 0};
+    if (pass->overlap) {
+        attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (cluster > 1) {
+        attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+        attributes[config.numAttrs++].val.clusterDim = {cluster, 1, 1};
+    }
     if (pass->error == cudaSuccess) pass->error = cudaLaunchKernelEx(&config, kernel, arguments...);
     pass->overlap = pass->can_overlap;
+}
+
+template <typename... Parameters, typename... Arguments>
+static void launch(ls_cuda_pass *pass, void (*kernel)(Parameters...), dim3 grid, dim3 threads, size_t shared,
+                   Arguments... arguments) {
+    launch_clusters(pass, kernel, grid, 1, threads, shared, arguments...);
+}
+
+// For a kernel whose blocks loop over whatever a grid this large leaves.
+static inline unsigned blocks_for(size_t items, size_t per_block) {
+    return unsigned(LS_MIN(LS_CEIL_DIV(items, per_block), size_t(INT32_MAX)));
 }
 
 // Lets the next kernel start, then waits until the one before has finished. Every kernel calls this, and until then may
@@ -62,13 +84,11 @@ LS_DEVICE void copy_async(void *to, const void *from, unsigned bytes, unsigned t
 
 // ---- A span in a warp: lane i holds elements 8i to 8i + 7 ----
 
-constexpr unsigned PER_LANE = LS_SPAN / WARP;
-
 struct Eight {
     float at[PER_LANE];
 };
 
-// Elements from `first` on, of a row of n that is aligned to 16 bytes, with zeros past its end.
+// Elements from `first` on, of an f32 row of n that is aligned to 16 bytes, with zeros past its end.
 LS_DEVICE Eight load_eight(const float *row, unsigned first, unsigned n) {
     if (first + PER_LANE <= n) {
         const float4 a = reinterpret_cast<const float4 *>(row + first)[0],
@@ -88,17 +108,6 @@ LS_DEVICE uint32_t largest_magnitude(const Eight &x) {
     return size;
 }
 
-// The contract's tree: neighbours first.
-LS_DEVICE float warp_sum_by_pairs(float x) {
-    LS_UNROLL
-    for (unsigned step = 1; step < WARP; step *= 2) x += __shfl_xor_sync(ALL_LANES, x, step);
-    return x;
-}
-
-LS_DEVICE float warp_sum_by_pairs(const Eight &x) {
-    return warp_sum_by_pairs(((x.at[0] + x.at[1]) + (x.at[2] + x.at[3])) + ((x.at[4] + x.at[5]) + (x.at[6] + x.at[7])));
-}
-
 // Over four adjacent lanes, which share a block of a span or a row of a tensor-core tile.
 template <typename T, typename Combine> LS_DEVICE T quad_reduce(T x, Combine combine) {
     x = combine(x, __shfl_xor_sync(ALL_LANES, x, 1));
@@ -107,6 +116,15 @@ template <typename T, typename Combine> LS_DEVICE T quad_reduce(T x, Combine com
 
 template <typename T> LS_DEVICE T quad_max(T x) {
     return quad_reduce(x, [](T a, T b) { return max(a, b); });
+}
+
+// A whole block calls this, with a barrier between two calls.
+LS_DEVICE uint32_t block_max(uint32_t x) {
+    __shared__ uint32_t warp_maxima[WARP];
+    x = __reduce_max_sync(ALL_LANES, x);
+    if (lane_id() == 0) warp_maxima[warp_id()] = x;
+    __syncthreads();
+    return __reduce_max_sync(ALL_LANES, lane_id() < blockDim.x / WARP ? warp_maxima[lane_id()] : 0);
 }
 
 // ---- Tensor cores ----

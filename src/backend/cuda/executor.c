@@ -5,12 +5,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 
-enum {
-    GRAPHS = 16,
-    ALIGNMENT = 16,
-    LEAST_SPLIT_CHUNKS = 16,
-    ALWAYS_SPLIT_ROWS = 8 /* so few rows cannot fill the device tile by tile */
-};
+enum { GRAPHS = 16, ALIGNMENT = 16, LEAST_SPLIT_CHUNKS = 16 };
 
 typedef struct {
     ls_cuda_shape shape;
@@ -29,18 +24,36 @@ typedef struct {
 } cuda_executor;
 
 typedef struct {
-    void (*launch)(ls_cuda_pass *pass, const ls_op *op, size_t rows);
-    size_t (*scratch_bytes)(const ls_op *op, const ls_plan *plan);
+    ls_cuda_launch_fn *launch;
+    ls_cuda_bytes_fn *scratch_bytes;
 } operation;
 
-static const operation operations[] = {
-    [LS_OP_EMBED] = {ls_cuda_fill_rows, NULL},
-    [LS_OP_ANGLES] = {ls_cuda_fill_rows, NULL},
-    [LS_OP_SELECT] = {ls_cuda_fill_rows, NULL},
+/* These are three files so that they compile side by side. */
+static void normalize(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+    (ls_is_softmax(op->normalize.kind) ? ls_cuda_softmax
+     : op->src.order == LS_C4          ? ls_cuda_c4_norm
+                                       : ls_cuda_norm)(pass, op, rows);
+}
+
+static const operation operations[LS_OP_KINDS] = {
+    [LS_OP_EMBED] = {ls_cuda_look_up, NULL},
+    [LS_OP_ANGLES] = {ls_cuda_look_up, NULL},
+    [LS_OP_SELECT] = {ls_cuda_look_up, NULL},
+    [LS_OP_COPY] = {ls_cuda_copy, NULL},
     [LS_OP_MATMUL] = {ls_cuda_matmul, ls_cuda_matmul_bytes},
+    [LS_OP_QUANTIZE] = {ls_cuda_quantize, NULL},
     [LS_OP_ATTENTION] = {ls_cuda_attention, ls_cuda_attention_bytes},
     [LS_OP_DRAW] = {ls_cuda_draw, ls_cuda_draw_bytes},
+    [LS_OP_NORMALIZE] = {normalize, ls_cuda_normalize_bytes},
+    [LS_OP_MAP] = {ls_cuda_map, NULL},
+    [LS_OP_ROPE] = {ls_cuda_rope, NULL},
 };
+
+static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
+    return operations[op->kind].scratch_bytes ? operations[op->kind].scratch_bytes(op, rows, plan) : 0;
+}
+
+size_t ls_cuda_scratch_bytes(const ls_op *op, size_t rows) { return scratch_bytes(op, rows, NULL); }
 
 /* ---- Opening and closing ---- */
 
@@ -49,26 +62,16 @@ static cudaError_t read_limits(ls_cuda_pass *pass) {
     struct cudaDeviceProp gpu;
     cudaError_t error = cudaGetDevice(&ordinal);
     if (error == cudaSuccess) error = cudaGetDeviceProperties(&gpu, ordinal);
+    if (error == cudaSuccess) error = ls_cuda_kernels_can_overlap(&pass->can_overlap);
     if (error != cudaSuccess) return error;
     pass->processors = (unsigned)gpu.multiProcessorCount;
     pass->shared_limit = gpu.sharedMemPerBlockOptin;
-    return ls_cuda_kernels_can_overlap(&pass->can_overlap);
+    pass->largest_cluster = 1;
+    return pass->can_overlap && gpu.clusterLaunch ? ls_cuda_largest_cluster(pass->shared_limit, &pass->largest_cluster)
+                                                  : cudaSuccess;
 }
 
-static size_t scratch_bytes(const ls_plan *plan) {
-    size_t bytes = 0;
-    for (const ls_op *op = plan->ops; op < plan->ops + plan->count; op++)
-        if (operations[op->kind].scratch_bytes) bytes = LS_MAX(bytes, operations[op->kind].scratch_bytes(op, plan));
-    return bytes;
-}
-
-ls_status ls_cuda_open(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err) {
-    (void)threads;
-    cuda_executor *e = ls_calloc(1, sizeof *e);
-    *out = (ls_executor *)e;
-    if (!e) return ls_out_of_memory(err);
-    e->plan = plan;
-    e->memory.device = (ls_device){&ls_backend_cuda, index};
+static ls_status ready_plan(cuda_executor *e, const ls_plan *plan, ls_error *err) {
     e->pass.max_pages = plan->max_pages;
     e->tiles = ls_calloc(plan->max_rows, sizeof *e->tiles);
     if (!e->tiles) return ls_out_of_memory(err);
@@ -76,9 +79,7 @@ ls_status ls_cuda_open(unsigned index, const ls_plan *plan, size_t threads, ls_e
     const size_t row_bytes = sizeof(ls_batch_row) + sizeof(uint32_t) + sizeof(ls_draw) + sizeof(ls_cuda_tile);
     const size_t most_batch_bytes = LS_ROUND_UP(plan->max_rows, ALIGNMENT) * row_bytes;
     void *pinned = NULL, *drawn = NULL, *staged, *pages;
-    cudaError_t error = ls_cuda_use(index);
-    if (error == cudaSuccess) error = read_limits(&e->pass);
-    if (error == cudaSuccess) error = cudaStreamCreateWithFlags(&e->pass.stream, cudaStreamNonBlocking);
+    cudaError_t error = cudaStreamCreateWithFlags(&e->pass.stream, cudaStreamNonBlocking);
     if (error == cudaSuccess) error = cudaMallocHost(&pinned, most_batch_bytes);
     if (error == cudaSuccess) error = cudaMallocHost(&drawn, plan->max_rows * sizeof(int32_t));
     e->pinned = pinned;
@@ -88,18 +89,36 @@ ls_status ls_cuda_open(unsigned index, const ls_plan *plan, size_t threads, ls_e
     LS_TRY(ls_arena_allocate(&e->memory, plan->sequences * plan->max_pages * sizeof(void *), &pages, err));
     e->staged = staged;
     e->pass.pages = pages;
-    return ls_arena_allocate(&e->memory, scratch_bytes(plan), &e->pass.scratch, err);
+    size_t bytes = 0;
+    for (size_t i = 0; i < plan->count; i++) bytes = LS_MAX(bytes, scratch_bytes(&plan->ops[i], plan->max_rows, plan));
+    return ls_arena_allocate(&e->memory, bytes, &e->pass.scratch, err);
+}
+
+ls_status ls_cuda_open(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err) {
+    (void)threads;
+    cuda_executor *e = ls_calloc(1, sizeof *e);
+    *out = (ls_executor *)e;
+    if (!e) return ls_out_of_memory(err);
+    e->plan = plan;
+    e->memory.device = (ls_target){&ls_backend_cuda, index};
+    ls_cuda_caller caller;
+    cudaError_t error = ls_cuda_enter(index, &caller);
+    if (error == cudaSuccess) error = read_limits(&e->pass);
+    const ls_status status = ls_cuda_check(error, "starting", err);
+    return ls_cuda_leave(caller, status == LS_OK && plan ? ready_plan(e, plan, err) : status);
 }
 
 void ls_cuda_close(ls_executor *executor) {
     cuda_executor *e = (cuda_executor *)executor;
     if (!e) return;
-    if (ls_cuda_use(e->memory.device.index) == cudaSuccess) {
+    ls_cuda_caller caller;
+    if (ls_cuda_enter(e->memory.device.index, &caller) == cudaSuccess) {
         for (size_t i = 0; i < LS_MIN(e->graphs_made, GRAPHS); i++) (void)cudaGraphExecDestroy(e->graphs[i].graph);
         if (e->pass.stream) (void)cudaStreamDestroy(e->pass.stream);
         (void)cudaFreeHost(e->pinned);
         (void)cudaFreeHost(e->pass.drawn);
     }
+    (void)ls_cuda_leave(caller, LS_OK);
     ls_arena_release(&e->memory);
     ls_free(e->tiles);
     ls_free(e);
@@ -108,17 +127,32 @@ void ls_cuda_close(ls_executor *executor) {
 ls_status ls_cuda_map_page(ls_executor *executor, size_t sequence, size_t page, void *data, ls_error *err) {
     cuda_executor *e = (cuda_executor *)executor;
     uint8_t **entry = e->pass.pages + sequence * e->pass.max_pages + page;
-    cudaError_t error = ls_cuda_use(e->memory.device.index);
+    ls_cuda_caller caller;
+    cudaError_t error = ls_cuda_enter(e->memory.device.index, &caller);
     /* A copy from pageable memory has read its source by the time that it returns. */
     if (error == cudaSuccess)
         error = cudaMemcpyAsync(entry, &data, sizeof data, cudaMemcpyHostToDevice, e->pass.stream);
-    return ls_cuda_check(error, "growing the cache", err);
+    return ls_cuda_leave(caller, ls_cuda_check(error, "growing the cache", err));
+}
+
+/* The first kernel does not overlap the caller's last, of which nothing is known. */
+ls_status ls_cuda_submit(ls_executor *executor, const ls_op *op, size_t rows, void *stream, void *scratch,
+                         ls_error *err) {
+    const cuda_executor *e = (const cuda_executor *)executor;
+    ls_cuda_pass pass = e->pass;
+    ls_cuda_caller caller;
+    pass.stream = stream;
+    pass.scratch = scratch;
+    pass.error = ls_cuda_enter(e->memory.device.index, &caller);
+    operations[op->kind].launch(&pass, op, rows);
+    return ls_cuda_leave(caller, ls_cuda_check(pass.error, "launching a kernel", err));
 }
 
 /* ---- A pass ---- */
 
 static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch) {
-    ls_cuda_shape shape = {batch->row_count, batch->output_count, batch->draw_count, 0, 0};
+    ls_cuda_shape shape = {.rows = batch->row_count, .outputs = batch->output_count, .draws = batch->draw_count};
+    for (size_t i = 0; i < batch->draw_count; i++) shape.sampled |= batch->draws[i].temperature > 0;
     size_t chunks = LEAST_SPLIT_CHUNKS; /* a power of two, so that a growing sequence seldom needs a new graph */
     for (uint32_t r = 0; r < batch->row_count; r++) {
         if (r == 0 || batch->rows[r].sequence != batch->rows[r - 1].sequence ||
@@ -128,7 +162,7 @@ static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch) {
         while (chunks * LS_CHUNK <= batch->rows[r].position) chunks *= 2;
     }
     chunks = LS_MIN(chunks, e->plan->max_pages);
-    const bool tiles_are_thin = shape.rows <= ALWAYS_SPLIT_ROWS || shape.rows <= 2 * shape.tiles;
+    const bool tiles_are_thin = shape.rows <= LS_CUDA_SPLIT_ROWS || shape.rows <= 2 * shape.tiles;
     if (tiles_are_thin && shape.rows * chunks <= LS_CUDA_SPLIT_CHUNKS) {
         shape.split_chunks = chunks;
         shape.tiles = 0;
@@ -189,10 +223,11 @@ ls_status ls_cuda_run(ls_executor *executor, const ls_batch *batch, size_t begin
 
     /* A prompt's kernels last longer than their launches, and its shape seldom comes again. */
     const bool recurs = pass->shape.split_chunks && begin == 0 && end == e->plan->count;
-    cudaError_t error = ls_cuda_use(e->memory.device.index);
+    ls_cuda_caller caller;
+    cudaError_t error = ls_cuda_enter(e->memory.device.index, &caller);
     if (error == cudaSuccess) error = recurs ? launch_graph(e, batch) : launch_ops(e, batch, begin, end);
     if (error == cudaSuccess) error = cudaStreamSynchronize(pass->stream);
     if (error == cudaSuccess && batch->draw_count)
         memcpy(batch->drawn, pass->drawn, batch->draw_count * sizeof *batch->drawn);
-    return ls_cuda_check(error, "running the model", err);
+    return ls_cuda_leave(caller, ls_cuda_check(error, "running the model", err));
 }

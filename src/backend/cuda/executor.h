@@ -12,8 +12,14 @@ ls_status ls_cuda_open(unsigned index, const ls_plan *plan, size_t threads, ls_e
 void ls_cuda_close(ls_executor *executor);
 ls_status ls_cuda_map_page(ls_executor *executor, size_t sequence, size_t page, void *data, ls_error *err);
 ls_status ls_cuda_run(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err);
+ls_status ls_cuda_submit(ls_executor *executor, const ls_op *op, size_t rows, void *stream, void *scratch,
+                         ls_error *err);
+size_t ls_cuda_scratch_bytes(const ls_op *op, size_t rows);
 
-/* Makes a device current for this thread. `index` counts only the GPUs that are new enough. */
-cudaError_t ls_cuda_use(unsigned index);
+/* Makes a device current for this thread. `index` counts only the GPUs that are new enough. Whether or not that
+ * succeeds, ls_cuda_leave then puts back the caller's own, and passes the status on. */
+typedef struct CUctx_st *ls_cuda_caller;
+cudaError_t ls_cuda_enter(unsigned index, ls_cuda_caller *caller);
+ls_status ls_cuda_leave(ls_cuda_caller caller, ls_status status);
 
 #endif

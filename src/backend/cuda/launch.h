@@ -12,6 +12,7 @@ extern "C" {
 
 enum {
     LS_CUDA_TILE_ROWS = 64,     /* of one sequence, that a block takes through attention together */
+    LS_CUDA_SPLIT_ROWS = 8,     /* so few cannot fill the device tile by tile */
     LS_CUDA_SPLIT_CHUNKS = 4096 /* the most (row, chunk) pairs whose attention is computed apart and then merged */
 };
 
@@ -22,6 +23,7 @@ typedef struct {
 /* All that decides which kernels a pass launches and with which arguments: passes of one shape can share a graph. */
 typedef struct {
     size_t rows, outputs, draws;
+    size_t sampled;      /* 1 if any draw has a temperature */
     size_t tiles;        /* attention goes either tile by tile... */
     size_t split_chunks; /* ...or, if this is not 0, by up to this many chunks for each row, all at once */
 } ls_cuda_shape;
@@ -34,33 +36,37 @@ typedef struct {
     /* A kernel may start while the one before it runs, and wait inside. It can then fetch weights meanwhile. */
     bool can_overlap, overlap;
 
+    unsigned largest_cluster; /* 1 where there are no clusters */
+
+    /* The batch. Outside a plan, this is all zeros. */
     ls_cuda_shape shape;
     const ls_batch_row *rows;
     const uint32_t *outputs;
     const ls_draw *draws;
     const ls_cuda_tile *tiles;
     int32_t *drawn;
-
     uint8_t **pages; /* [sequence][max_pages] */
     size_t max_pages;
+
     void *scratch;
 } ls_cuda_pass;
 
 /* Whether the code that the current device runs was compiled with the instructions for overlapping. */
 cudaError_t ls_cuda_kernels_can_overlap(bool *out);
 
+/* The most blocks of a softmax or a norm that the current device, which has clusters, can run as one. */
+cudaError_t ls_cuda_largest_cluster(size_t shared_limit, unsigned *out);
+
 /* Copies the batch from pinned memory. As a kernel it starts sooner than a copy engine would. */
 void ls_cuda_stage(ls_cuda_pass *pass, void *device, const void *pinned, size_t bytes);
 
-void ls_cuda_fill_rows(ls_cuda_pass *pass, const ls_op *op, size_t rows);
-void ls_cuda_matmul(ls_cuda_pass *pass, const ls_op *op, size_t rows);
-void ls_cuda_attention(ls_cuda_pass *pass, const ls_op *op, size_t rows);
-void ls_cuda_draw(ls_cuda_pass *pass, const ls_op *op, size_t rows);
+typedef void ls_cuda_launch_fn(ls_cuda_pass *pass, const ls_op *op, size_t rows);
+ls_cuda_launch_fn ls_cuda_look_up, ls_cuda_copy, ls_cuda_matmul, ls_cuda_quantize, ls_cuda_attention, ls_cuda_draw,
+    ls_cuda_softmax, ls_cuda_norm, ls_cuda_c4_norm, ls_cuda_map, ls_cuda_rope;
 
-/* The scratch memory that each needs. */
-size_t ls_cuda_matmul_bytes(const ls_op *op, const ls_plan *plan);
-size_t ls_cuda_attention_bytes(const ls_op *op, const ls_plan *plan);
-size_t ls_cuda_draw_bytes(const ls_op *op, const ls_plan *plan);
+/* The scratch memory that each needs. The plan is NULL outside one. */
+typedef size_t ls_cuda_bytes_fn(const ls_op *op, size_t rows, const ls_plan *plan);
+ls_cuda_bytes_fn ls_cuda_matmul_bytes, ls_cuda_attention_bytes, ls_cuda_draw_bytes, ls_cuda_normalize_bytes;
 
 size_t ls_cuda_chunk_bytes(size_t head_size);
 

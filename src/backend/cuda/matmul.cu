@@ -7,13 +7,15 @@ constexpr size_t MOST_FEW_TOKENS = 32;
 constexpr size_t SUMS_BYTES = 16 << 10, MOST_OWN_INPUT_BYTES = 40 << 10;
 constexpr size_t PREFETCH_BYTES = 20 << 20; // by all blocks together; more would not stay in the cache
 
-size_t ls_cuda_matmul_bytes(const ls_op *op, const ls_plan *plan) {
+size_t ls_cuda_matmul_bytes(const ls_op *op, size_t rows, const ls_plan *) {
     const ls_matrix *w = &op->matmul.weights;
-    return plan->max_rows * ls_matrix_spans(w) * (ls_layout_is_float(w->layout) ? sizeof(FloatSpan) : sizeof(CodeSpan));
+    return rows * ls_matrix_spans(w) * (ls_layout_is_float(w->layout) ? sizeof(FloatSpan) : sizeof(CodeSpan));
 }
 
 template <ls_layout L> static __global__ void prepare_kernel(const ls_op op, InputSpan<L> *out) {
-    prepare_row<L>(out + blockIdx.x, gridDim.x, op.src.data + blockIdx.x * op.src.stride, op.matmul);
+    if constexpr (!ls_layout_is_float(L))
+        if (op.src.type == LS_I8) return take_codes<L>(out + blockIdx.x, gridDim.x, op, blockIdx.x);
+    prepare_row<L, false>(out + blockIdx.x, gridDim.x, op, blockIdx.x);
 }
 
 template <ls_layout L, unsigned TOKENS> static void launch_few(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
@@ -33,13 +35,16 @@ template <ls_layout L, unsigned TOKENS> static void launch_few(ls_cuda_pass *pas
 
 template <ls_layout L> static void matmul(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
     const ls_matrix *w = &op->matmul.weights;
-    if (tokens == 1 && ls_matrix_spans(w) * sizeof(InputSpan<L>) <= MOST_OWN_INPUT_BYTES)
+    const bool plain = op->src.type == LS_F32 && is_aligned(op->src.data);
+    if (tokens == 1 && plain && ls_matrix_spans(w) * sizeof(InputSpan<L>) <= MOST_OWN_INPUT_BYTES)
         return launch_few<L, 1>(pass, op, 1);
 
     InputSpan<L> *input = static_cast<InputSpan<L> *>(pass->scratch);
     launch(pass, prepare_kernel<L>, tokens, PREPARE_THREADS, 0, *op, input);
     const size_t shared = ls_layout_is_float(L) ? sizeof(FloatStage) : 2 * sizeof(CodeStage<L>);
-    if (tokens <= MOST_FEW_TOKENS || shared >= pass->shared_limit) return launch_few<L, MMA_TOKENS>(pass, op, tokens);
+    const bool sums_fit = (ls_matrix_spans(w) + 2) * sizeof(SpanSums<MMA_TOKENS>) < pass->shared_limit;
+    if ((tokens <= MOST_FEW_TOKENS && sums_fit) || shared >= pass->shared_limit)
+        return launch_few<L, MMA_TOKENS>(pass, op, tokens);
 
     const dim3 grid(LS_CEIL_DIV(tokens, TILE_TOKENS), LS_CEIL_DIV(w->rows, TILE_ROWS));
     if constexpr (ls_layout_is_float(L))

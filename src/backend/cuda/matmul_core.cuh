@@ -5,8 +5,6 @@
 
 #include "backend/cuda/matmul_input.cuh"
 
-#include <cuda_fp16.h>
-
 constexpr unsigned MMA_TOKENS = 8;
 
 // A lane's share of 32 columns of a panel, as memory has it.
@@ -29,7 +27,7 @@ template <ls_layout L> LS_DEVICE PackedBlock load_block(const uint8_t *span, uns
 template <ls_layout L> LS_DEVICE uint4 unpack_block(const PackedBlock &w, unsigned b) {
     constexpr uint32_t SIGNS = 0x80808080, HIGH_NIBBLES = 0xF0F0F0F0, LOW_PAIRS = 0x03030303;
     const uint32_t x = w.first.x, y = w.first.y, shift = b % 2 * 4;
-    if constexpr (L == LS_LAYOUT_TERNARY)
+    if constexpr (ls_layout_is_ternary(L))
         return {x >> shift & LOW_PAIRS, y >> shift & LOW_PAIRS, x >> (shift + 2) & LOW_PAIRS,
                 y >> (shift + 2) & LOW_PAIRS};
     else if constexpr (L == LS_LAYOUT_Q4)
@@ -39,15 +37,46 @@ template <ls_layout L> LS_DEVICE uint4 unpack_block(const PackedBlock &w, unsign
         return {x ^ SIGNS, y ^ SIGNS, w.second.x ^ SIGNS, w.second.y ^ SIGNS};
 }
 
-LS_DEVICE float2 two_halves(uint32_t bits) { return __half22float2(*reinterpret_cast<const __half2 *>(&bits)); }
+LS_DEVICE float2 two_halves(uint32_t bits) { return unpack_pair(bits, LS_F16); }
 
-// A lane's sums for two rows by two tokens, in the order of the mma's result. Ternary sums are integers.
+// A lane's sums for two rows by two tokens, in the order of the mma's result: within a span, and of whole spans.
+// They are integers for as long as one scale serves.
+template <ls_layout L> using Dots = std::conditional_t<ls_layout_is_ternary(L), int4, float4>;
 template <ls_layout L> using Sums = std::conditional_t<L == LS_LAYOUT_TERNARY, int4, float4>;
+
+// `even` and `odd` are the spans of tokens 2t and 2t + 1.
+template <ls_layout L> LS_DEVICE Dots<L> start_span(const CodeSpan &even, const CodeSpan &odd) {
+    if constexpr (ls_layout_is_ternary(L))
+        return {even.token.start, odd.token.start, even.token.start, odd.token.start};
+    else
+        return {};
+}
+
+template <ls_layout L> LS_DEVICE uint32_t load_span_scales(const ls_matrix &w, size_t panel, unsigned span) {
+    if constexpr (L == LS_LAYOUT_TERNARY_SPANS)
+        return reinterpret_cast<const uint32_t *>(ls_panel_span_scales(&w, panel, span))[mma_group()];
+    else
+        return 0;
+}
+
+template <ls_layout L>
+LS_DEVICE Sums<L> end_span(Dots<L> dots, uint32_t span_scales, const CodeSpan &even, const CodeSpan &odd) {
+    if constexpr (L == LS_LAYOUT_TERNARY_SPANS) {
+        const float2 scales = two_halves(span_scales);
+        const auto scaled = [](int dot, const CodeSpan &x, float scale) {
+            return fmaf(float(dot) * x.token.scale, scale, 0.0F);
+        };
+        return {scaled(dots.x, even, scales.x), scaled(dots.y, odd, scales.x), scaled(dots.z, even, scales.y),
+                scaled(dots.w, odd, scales.y)};
+    } else {
+        return dots;
+    }
+}
 
 // Adds a block's products. `token_scales` are those of tokens 2t and 2t + 1.
 template <ls_layout L>
-LS_DEVICE void add_block(Sums<L> &sums, uint4 weights, float2 row_scales, uint2 codes, float2 token_scales) {
-    if constexpr (L == LS_LAYOUT_TERNARY) {
+LS_DEVICE void add_block(Dots<L> &sums, uint4 weights, float2 row_scales, uint2 codes, float2 token_scales) {
+    if constexpr (ls_layout_is_ternary(L)) {
         sums = mma_signed(weights, codes, sums);
     } else {
         // A dot that starts at these bits is the float MAGIC + dot. For 4-bit codes its last place is a sixteenth.
@@ -68,26 +97,30 @@ template <ls_layout L> LS_DEVICE float2 load_float_pair(const uint8_t *span, uns
     if constexpr (L == LS_LAYOUT_F32) {
         return reinterpret_cast<const float2 *>(span)[i];
     } else {
-        const uint32_t bits = reinterpret_cast<const uint32_t *>(span)[i];
-        return L == LS_LAYOUT_F16 ? two_halves(bits)
-                                  : float2{ls_from_bits(bits << 16), ls_from_bits(bits & 0xFFFF0000)};
+        return unpack_pair(reinterpret_cast<const uint32_t *>(span)[i], L == LS_LAYOUT_F16 ? LS_F16 : LS_BF16);
     }
 }
 
-LS_DEVICE float2 ternary_row_scales(const ls_matrix &w, unsigned row) {
-    return *reinterpret_cast<const float2 *>(ls_panel_row_scales(&w, row / LS_PANEL) + row % LS_PANEL);
-}
-
-LS_DEVICE float2 scale_ternary(int2 sums, float2 row_scales, float token_scale) {
-    return {float(sums.x) * (row_scales.x * token_scale), float(sums.y) * (row_scales.y * token_scale)};
+// The products of an even row and the next, from their totals.
+template <ls_layout L, typename Total>
+LS_DEVICE float2 scale_rows(Total upper, Total lower, const ls_matrix &w, unsigned row,
+                            const InputSpan<L> &first_span) {
+    if constexpr (ls_layout_is_ternary(L)) {
+        float2 scales = *reinterpret_cast<const float2 *>(ls_panel_row_scales(&w, row / LS_PANEL) + row % LS_PANEL);
+        if constexpr (L == LS_LAYOUT_TERNARY)
+            scales = {scales.x * first_span.token.scale, scales.y * first_span.token.scale};
+        return {float(upper) * scales.x, float(lower) * scales.y};
+    } else {
+        return {upper, lower};
+    }
 }
 
 // Applies the epilogue to the products of an even row and the next.
 LS_DEVICE void finish_pair(const ls_op &op, unsigned token, unsigned row, float2 products) {
-    const ls_matmul &m = op.matmul;
-    float *y = op.dst.data + token * op.dst.stride;
+    const ls_matmul_op &m = op.matmul;
+    float *y = static_cast<float *>(ls_row_at(op.dst, token));
     if (m.epilogue == LS_GATE_PAIRS) {
-        if (row < m.weights.rows) y[row / 2] = ls_activate(m.activation, products.x) * products.y;
+        if (row < m.weights.rows) y[row / 2] = ls_activated(m.activation, products.x) * products.y;
         return;
     }
     LS_UNROLL
@@ -98,7 +131,7 @@ LS_DEVICE void finish_pair(const ls_op &op, unsigned token, unsigned row, float2
         if (m.epilogue == LS_ADD)
             atomicAdd(y + r, product);
         else
-            y[r] = m.epilogue == LS_GATE ? ls_activate(m.activation, y[r]) * product : product;
+            set_float(y, op.dst.type, r, m.epilogue == LS_GATE ? ls_activated(m.activation, y[r]) * product : product);
     }
 }
 

@@ -17,18 +17,16 @@ struct FewPlan {
     unsigned early_bytes;  // that a block fetches before its input is ready
 };
 
-// A span's sums for one panel. For ternary weights these floats carry the bits of integers.
+// A span's sums for one panel. Where a row has one scale, these floats carry the bits of integers.
 template <unsigned TOKENS> struct SpanSums { float2 pairs[TOKENS][PANEL_PAIRS]; };
 
 template <ls_layout L, unsigned TOKENS>
-LS_DEVICE void code_span_sums(SpanSums<TOKENS> *out, const uint8_t *weights, unsigned blocks, const CodeSpan *x,
-                              unsigned tokens) {
+LS_DEVICE void code_span_sums(SpanSums<TOKENS> *out, const uint8_t *weights, uint32_t span_scales, unsigned blocks,
+                              const CodeSpan *x, unsigned tokens) {
     const unsigned g = mma_group(), t = mma_member();
     const CodeSpan &column = x[min(g, tokens - 1)], &even = x[min(2 * t, tokens - 1)],
                    &odd = x[min(2 * t + 1, tokens - 1)];
-    Sums<L> sums = {};
-    if constexpr (L == LS_LAYOUT_TERNARY)
-        sums = make_int4(even.token.start, odd.token.start, even.token.start, odd.token.start);
+    Dots<L> dots = start_span<L>(even, odd);
     constexpr unsigned IN_FLIGHT = L == LS_LAYOUT_Q8 ? SPAN_BLOCKS / 2 : SPAN_BLOCKS; // as many as the registers hold
 #pragma unroll 1
     for (unsigned first = 0; first < SPAN_BLOCKS; first += IN_FLIGHT) {
@@ -39,9 +37,10 @@ LS_DEVICE void code_span_sums(SpanSums<TOKENS> *out, const uint8_t *weights, uns
         LS_UNROLL
         for (unsigned i = 0, b = first; i < IN_FLIGHT; i++, b++)
             if (b < blocks)
-                add_block<L>(sums, unpack_block<L>(packed[i], i), two_halves(packed[i].scales), column.codes[b][t],
+                add_block<L>(dots, unpack_block<L>(packed[i], i), two_halves(packed[i].scales), column.codes[b][t],
                              {even.scales[b], odd.scales[b]});
     }
+    const Sums<L> sums = end_span<L>(dots, span_scales, even, odd);
     const float4 bits = *reinterpret_cast<const float4 *>(&sums);
     if (2 * t < TOKENS) out->pairs[2 * t][g] = {bits.x, bits.z};
     if (2 * t + 1 < TOKENS) out->pairs[2 * t + 1][g] = {bits.y, bits.w};
@@ -84,19 +83,18 @@ LS_DEVICE float2 add_spans(const SpanSums<TOKENS> *sums, const ls_matrix &w, uns
                            const InputSpan<L> *x) {
     const unsigned spans = ls_matrix_spans(&w), pair = row % LS_PANEL / 2;
     if constexpr (L == LS_LAYOUT_TERNARY) {
-        const float2 row_scales = ternary_row_scales(w, row);
         int2 total = {};
         for (unsigned s = 0; s < spans; s++) {
             const float2 bits = sums[s].pairs[token][pair];
             total = {total.x + __float_as_int(bits.x), total.y + __float_as_int(bits.y)};
         }
-        return scale_ternary(total, row_scales, x[token].token.scale);
+        return scale_rows<L>(total.x, total.y, w, row, x[token]);
     } else {
         float2 total = {};
 #pragma unroll 8
         for (unsigned s = 0; s < spans; s++)
             total = {total.x + sums[s].pairs[token][pair].x, total.y + sums[s].pairs[token][pair].y};
-        return total;
+        return scale_rows<L>(total.x, total.y, w, row, x[token]);
     }
 }
 
@@ -119,7 +117,7 @@ static __global__ void __launch_bounds__(FEW_THREADS, FEW_BLOCKS_PER_PROCESSOR)
     const InputSpan<L> *x = prepared + first_token;
     if constexpr (TOKENS == 1) {
         InputSpan<L> *own = reinterpret_cast<InputSpan<L> *>(sums + plan.round_panels * spans);
-        prepare_row<L>(own, 1, op.src.data, op.matmul);
+        prepare_row<L, true>(own, 1, op, 0);
         x = own;
     } else {
         await_previous_kernel();
@@ -131,12 +129,13 @@ static __global__ void __launch_bounds__(FEW_THREADS, FEW_BLOCKS_PER_PROCESSOR)
         for (unsigned i = warp_id(); i < count * spans; i += FEW_WARPS) {
             const unsigned span = i % spans, blocks = ls_matrix_span_blocks(&w, L, span);
             const uint8_t *weights = w.data + (first + i / spans) * w.panel_bytes + span * ls_span_bytes(L);
+            [[maybe_unused]] const uint32_t scales = load_span_scales<L>(w, first + i / spans, span);
             if constexpr (ls_layout_is_float(L))
                 float_span_sums<L>(sums + i, weights, blocks, x + span * stride, tokens);
             else if (blocks == ls_span_blocks(L)) // the usual case, compiled without its guards
-                code_span_sums<L>(sums + i, weights, SPAN_BLOCKS, x + span * stride, tokens);
+                code_span_sums<L>(sums + i, weights, scales, SPAN_BLOCKS, x + span * stride, tokens);
             else
-                code_span_sums<L>(sums + i, weights, blocks * ls_block_columns(L) / LS_BLOCK, x + span * stride,
+                code_span_sums<L>(sums + i, weights, scales, blocks * ls_block_columns(L) / LS_BLOCK, x + span * stride,
                                   tokens);
         }
         __syncthreads();

@@ -2,7 +2,7 @@
 #ifndef LS_BACKEND_CUDA_MATMUL_INPUT_CUH
 #define LS_BACKEND_CUDA_MATMUL_INPUT_CUH
 
-#include "backend/cuda/common.cuh"
+#include "backend/cuda/quantize.cuh"
 
 #include <type_traits>
 
@@ -26,64 +26,69 @@ struct alignas(16) FloatSpan {
 
 template <ls_layout L> using InputSpan = std::conditional_t<ls_layout_is_float(L), FloatSpan, CodeSpan>;
 
-// These two take a whole block of threads, and the same value comes back to each.
-LS_DEVICE float row_sum_of_squares(const float *x, unsigned n) {
+// This takes a whole block of threads, and the same value comes back to each.
+LS_DEVICE float block_sum_of_squares(const float *x, unsigned n) {
     __shared__ float chunk_sums[LS_MAX_COLUMNS / LS_SUM_CHUNK];
     const unsigned chunks = LS_CEIL_DIV(n, LS_SUM_CHUNK);
     for (unsigned chunk = warp_id(); chunk < chunks; chunk += blockDim.x / WARP) {
-        Eight sums = {};
+        float values[LS_SUM_CHUNK / WARP];
         LS_UNROLL
-        for (unsigned first = 0; first < LS_SUM_CHUNK; first += LS_SUM_LANES) {
-            const Eight values = load_eight(x, chunk * LS_SUM_CHUNK + first + lane_id() * PER_LANE, n);
-            LS_UNROLL
-            for (unsigned i = 0; i < PER_LANE; i++) sums.at[i] = fmaf(values.at[i], values.at[i], sums.at[i]);
-        }
-        const float sum = warp_sum_by_pairs(sums);
+        for (unsigned i = 0; i < LS_SUM_CHUNK / WARP; i += PER_LANE)
+            *reinterpret_cast<Eight *>(values + i) = load_eight(x, chunk * LS_SUM_CHUNK + column(i), n);
+        const float sum = row_sum_of_squares(values);
         if (lane_id() == 0) chunk_sums[chunk] = sum;
     }
     __syncthreads();
-    return warp_sum_by_pairs(lane_id() < chunks ? chunk_sums[lane_id()] : 0.0F);
+    return reduce_lanes(lane_id() < chunks ? chunk_sums[lane_id()] : 0.0F, WARP,
+                        [](float a, float b) { return a + b; });
 }
 
-LS_DEVICE uint32_t block_max(uint32_t x) {
-    __shared__ uint32_t warp_maxima[WARP];
-    x = __reduce_max_sync(ALL_LANES, x);
-    if (lane_id() == 0) warp_maxima[warp_id()] = x;
-    __syncthreads();
-    return __reduce_max_sync(ALL_LANES, lane_id() < blockDim.x / WARP ? warp_maxima[lane_id()] : 0);
-}
-
-// Returns the sum of the lane's codes.
-LS_DEVICE int store_codes(CodeSpan *out, const Eight &x, ls_quantizer q) {
+// `codes` are a lane's eight, and `scale` is that of its block.
+template <ls_layout L> LS_DEVICE void store_codes(CodeSpan *out, uint2 codes, float scale) {
     uint32_t *words = reinterpret_cast<uint32_t *>(out->codes[mma_group()]);
-    int sum = 0;
-    LS_UNROLL
-    for (unsigned half = 0; half < 2; half++) {
-        const float *four = x.at + half * LS_GROUP;
-        const uint32_t low = __byte_perm(ls_quantize(q, four[0]), ls_quantize(q, four[1]), 0x40);
-        const uint32_t word =
-            __byte_perm(low, __byte_perm(ls_quantize(q, four[2]), ls_quantize(q, four[3]), 0x40), 0x5410);
-        const unsigned group = 2 * mma_member() + half;
-        words[group % 4 * 2 + group / 4] = word;
-        sum = __dp4a(int(word), 0x01010101, sum);
+    const unsigned group = 2 * mma_member(), word = group % 4 * 2 + group / 4;
+    words[word] = codes.x;
+    words[word + 2] = codes.y;
+    if constexpr (ls_layout_is_ternary(L)) {
+        constexpr int ONES = 0x01010101;
+        const int sum = __reduce_add_sync(ALL_LANES, __dp4a(int(codes.x), ONES, __dp4a(int(codes.y), ONES, 0)));
+        if (lane_id() == 0) out->token = {scale, -ls_layout_offset(L) * sum};
+    } else if (mma_member() == 0) {
+        out->scales[mma_group()] = scale;
     }
-    return sum;
 }
 
-// A block of threads prepares one row, a warp to a span. It also does the kernel's waiting, once the gain is on its
-// way.
-template <ls_layout L>
-LS_DEVICE void prepare_row(InputSpan<L> *out, size_t stride, const float *x, const ls_matmul &m) {
+// A block of threads takes over a row that is int8 already.
+template <ls_layout L> LS_DEVICE void take_codes(CodeSpan *out, size_t stride, const ls_op &op, size_t row) {
+    constexpr unsigned BLOCK = ls_input_block(L);
+    const unsigned n = op.src.width;
+    const int8_t *codes = static_cast<const int8_t *>(ls_row_at(op.src, row));
+    const float *scales = static_cast<const float *>(ls_row_at(op.matmul.scales, row));
+    await_previous_kernel();
+    for (unsigned span = warp_id(); span < LS_CEIL_DIV(n, LS_SPAN); span += blockDim.x / WARP) {
+        const unsigned first = span * LS_SPAN + lane_id() * PER_LANE;
+        float scale = *scales;
+        if constexpr (BLOCK != 0) scale = ls_block_input_scale(scales[min(first, n - 1) / BLOCK]);
+        store_codes<L>(out + span * stride, load_codes(codes + first, int(n - first)), scale);
+    }
+}
+
+// A block of threads prepares a row of floats, a warp to a span. It also does the kernel's waiting, once the gain is on
+// its way. PLAIN says that the row is f32 and aligned.
+template <ls_layout L, bool PLAIN>
+LS_DEVICE void prepare_row(InputSpan<L> *out, size_t stride, const ls_op &op, size_t row) {
+    const ls_matmul_op &m = op.matmul;
     const unsigned n = m.weights.columns, spans = LS_CEIL_DIV(n, LS_SPAN), warps = blockDim.x / WARP;
     const unsigned own = lane_id() * PER_LANE;
+    const float *x = static_cast<const float *>(op.src.data) + row * op.src.stride;
     const Eight first_gain = m.gain ? load_eight(m.gain, warp_id() * LS_SPAN + own, n) : Eight{};
     if (m.gain && warp_id() == 0) prefetch(m.gain, n / 4 * sizeof(float4));
     await_previous_kernel();
 
-    const float scale = m.gain ? ls_rms_scale(row_sum_of_squares(x, n), n, m.epsilon) : 1.0F;
+    const float scale = m.gain ? ls_rms_scale(block_sum_of_squares(x, n), float(n), m.epsilon) : 1.0F;
     const auto normed = [&](unsigned span) {
         const unsigned first = span * LS_SPAN + own;
-        Eight values = load_eight(x, first, n);
+        Eight values = PLAIN ? load_eight(x, first, n) : load_eight(op.src, row, first, n);
         if (!m.gain || first >= n) return values;
         const Eight gain = span == warp_id() ? first_gain : load_eight(m.gain, first, n);
         LS_UNROLL
@@ -105,13 +110,9 @@ LS_DEVICE void prepare_row(InputSpan<L> *out, size_t stride, const float *x, con
             LS_UNROLL
             for (unsigned c = 0; c < LS_CHAINS; c++)
                 reinterpret_cast<float2 *>(place->chains[c])[lane_id()] = {values.at[c], values.at[c + LS_CHAINS]};
-        } else if constexpr (L == LS_LAYOUT_TERNARY) {
-            const int sum = __reduce_add_sync(ALL_LANES, store_codes(place, values, q));
-            if (lane_id() == 0) place->token = {q.scale, -ls_layout_offset(L) * sum};
         } else {
-            q = ls_block_quantizer(quad_max(largest_magnitude(values)));
-            store_codes(place, values, q);
-            if (mma_member() == 0) place->scales[mma_group()] = q.scale;
+            q = lane_quantizer(values, ls_input_block(L), q);
+            store_codes<L>(place, quantize_eight(values, q), q.scale);
         }
     }
 }

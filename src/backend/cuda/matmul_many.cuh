@@ -7,9 +7,12 @@
 constexpr unsigned MANY_THREADS = 256, TILE_PANELS = 8, TILE_ROWS = TILE_PANELS * LS_PANEL, TILE_TOKENS = 64;
 
 // Panels past the matrix's end read its last one again; their results are dropped.
+LS_DEVICE size_t tile_panel(const ls_matrix &w, unsigned panel) {
+    return min(size_t(blockIdx.y * TILE_PANELS + panel), (w.rows - 1) / LS_PANEL);
+}
+
 LS_DEVICE const uint8_t *tile_span(const ls_matrix &w, ls_layout layout, unsigned panel, unsigned span) {
-    const size_t index = min(size_t(blockIdx.y * TILE_PANELS + panel), (w.rows - 1) / LS_PANEL);
-    return w.data + index * w.panel_bytes + span * ls_span_bytes(layout);
+    return w.data + tile_panel(w, panel) * w.panel_bytes + span * ls_span_bytes(layout);
 }
 
 // ---- Integer codes, on tensor cores ----
@@ -28,16 +31,11 @@ constexpr unsigned WARP_PANELS = 2, WARP_GROUPS = 4;
     for (unsigned n = 0; n < WARP_GROUPS; n++)
 
 template <ls_layout L>
-LS_DEVICE void add_code_span(Sums<L> (&totals)[WARP_PANELS][WARP_GROUPS], const uint8_t *weights, const CodeSpan *x,
-                             unsigned blocks) {
+LS_DEVICE void add_code_span(Sums<L> (&totals)[WARP_PANELS][WARP_GROUPS], const uint8_t *weights,
+                             const uint32_t (&span_scales)[WARP_PANELS], const CodeSpan *x, unsigned blocks) {
     const unsigned g = mma_group(), t = mma_member();
-    Sums<L> sums[WARP_PANELS][WARP_GROUPS] = {};
-    if constexpr (L == LS_LAYOUT_TERNARY) {
-        EACH_FRAGMENT (p, n) {
-            const int even = x[n * MMA_TOKENS + 2 * t].token.start, odd = x[n * MMA_TOKENS + 2 * t + 1].token.start;
-            sums[p][n] = make_int4(even, odd, even, odd);
-        }
-    }
+    Dots<L> sums[WARP_PANELS][WARP_GROUPS];
+    EACH_FRAGMENT (p, n) sums[p][n] = start_span<L>(x[n * MMA_TOKENS + 2 * t], x[n * MMA_TOKENS + 2 * t + 1]);
 #pragma unroll 2
     for (unsigned b = 0; b < blocks; b++) {
         EACH_FRAGMENT (p, n) { // the compiler keeps one of each load and each unpacking
@@ -48,7 +46,8 @@ LS_DEVICE void add_code_span(Sums<L> (&totals)[WARP_PANELS][WARP_GROUPS], const 
         }
     }
     EACH_FRAGMENT (p, n) {
-        const Sums<L> a = totals[p][n], b = sums[p][n];
+        const CodeSpan *even = x + n * MMA_TOKENS + 2 * t;
+        const Sums<L> a = totals[p][n], b = end_span<L>(sums[p][n], span_scales[p], even[0], even[1]);
         totals[p][n] = {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
     }
 }
@@ -81,10 +80,12 @@ static __global__ void __launch_bounds__(MANY_THREADS, 2)
         if (span + 1 < spans) fetch(span + 1);
         const CodeStage<L> &stage = stages[span % 2];
         const unsigned blocks = ls_matrix_span_blocks(&w, L, span) * ls_block_columns(L) / LS_BLOCK;
+        const uint32_t scales[WARP_PANELS] = {load_span_scales<L>(w, tile_panel(w, warp_panel), span),
+                                              load_span_scales<L>(w, tile_panel(w, warp_panel + 1), span)};
         if (blocks == SPAN_BLOCKS)
-            add_code_span<L>(totals, stage.weights[warp_panel], stage.inputs + warp_token, SPAN_BLOCKS);
+            add_code_span<L>(totals, stage.weights[warp_panel], scales, stage.inputs + warp_token, SPAN_BLOCKS);
         else
-            add_code_span<L>(totals, stage.weights[warp_panel], stage.inputs + warp_token, blocks);
+            add_code_span<L>(totals, stage.weights[warp_panel], scales, stage.inputs + warp_token, blocks);
     }
 
     EACH_FRAGMENT (p, n) {
@@ -94,12 +95,8 @@ static __global__ void __launch_bounds__(MANY_THREADS, 2)
         for (unsigned i = 0; i < 2; i++) {
             const unsigned token = first_token + warp_token + n * MMA_TOKENS + 2 * mma_member() + i;
             if (token >= tokens || row >= w.rows) continue;
-            const auto upper = i ? total.y : total.x, lower = i ? total.w : total.z;
-            if constexpr (L == LS_LAYOUT_TERNARY)
-                finish_pair(op, token, row,
-                            scale_ternary({upper, lower}, ternary_row_scales(w, row), input[token].token.scale));
-            else
-                finish_pair(op, token, row, {upper, lower});
+            finish_pair(op, token, row,
+                        scale_rows<L>(i ? total.y : total.x, i ? total.w : total.z, w, row, input[token]));
         }
     }
 }

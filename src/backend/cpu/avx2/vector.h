@@ -33,7 +33,6 @@ LS_INLINE ls_vi ls_vf_bits(ls_vf a) { return HALVES1(ls_vi, _mm256_castps_si256,
 LS_INLINE ls_vf ls_vf_from_bits(ls_vi a) { return HALVES1(ls_vf, _mm256_castsi256_ps, a); }
 LS_INLINE ls_vf ls_vf_from_int(ls_vi a) { return HALVES1(ls_vf, _mm256_cvtepi32_ps, a); }
 LS_INLINE ls_vi ls_vf_round(ls_vf a) { return HALVES1(ls_vi, _mm256_cvtps_epi32, a); }
-LS_INLINE ls_vi ls_vf_truncate(ls_vf a) { return HALVES1(ls_vi, _mm256_cvttps_epi32, a); }
 
 LS_INLINE ls_vf ls_vf_add(ls_vf a, ls_vf b) { return HALVES2(ls_vf, _mm256_add_ps, a, b); }
 LS_INLINE ls_vf ls_vf_sub(ls_vf a, ls_vf b) { return HALVES2(ls_vf, _mm256_sub_ps, a, b); }
@@ -70,11 +69,26 @@ LS_INLINE ls_mask ls_vf_less(ls_vf a, ls_vf b) {
     return (ls_mask){_mm256_cmp_ps(a.low, b.low, _CMP_LT_OQ), _mm256_cmp_ps(a.high, b.high, _CMP_LT_OQ)};
 }
 
+LS_INLINE ls_mask ls_vf_is_nan(ls_vf a) {
+    return (ls_mask){_mm256_cmp_ps(a.low, a.low, _CMP_UNORD_Q), _mm256_cmp_ps(a.high, a.high, _CMP_UNORD_Q)};
+}
+
 LS_INLINE ls_vf ls_vf_select(ls_mask m, ls_vf a, ls_vf b) {
     return (ls_vf){_mm256_blendv_ps(b.low, a.low, m.low), _mm256_blendv_ps(b.high, a.high, m.high)};
 }
 
 /* ---- Memory ---- */
+
+/* As two loads, which fold into the conversions. */
+LS_INLINE ls_vf ls_vf_load_f16(const void *p) {
+    const __m128i *halves = p;
+    return (ls_vf){_mm256_cvtph_ps(_mm_loadu_si128(halves)), _mm256_cvtph_ps(_mm_loadu_si128(halves + 1))};
+}
+
+LS_INLINE ls_vi ls_vi_load_u16(const void *p) {
+    const __m128i *halves = p;
+    return (ls_vi){_mm256_cvtepu16_epi32(_mm_loadu_si128(halves)), _mm256_cvtepu16_epi32(_mm_loadu_si128(halves + 1))};
+}
 
 LS_INLINE ls_vi ls_vi_load(const void *p) {
     return (ls_vi){_mm256_loadu_si256((const __m256i *)p), _mm256_loadu_si256((const __m256i *)p + 1)};
@@ -101,14 +115,10 @@ LS_INLINE void ls_vf_store_part(float *p, size_t n, ls_vf a) {
     _mm256_maskstore_ps(p + 8, m.high, a.high);
 }
 
-LS_INLINE ls_vf ls_vf_load_f16(const void *p) {
-    const __m128i *halves = p;
-    return (ls_vf){_mm256_cvtph_ps(_mm_loadu_si128(halves)), _mm256_cvtph_ps(_mm_loadu_si128(halves + 1))};
-}
-
-LS_INLINE ls_vi ls_vi_load_u16(const void *p) {
-    const __m128i *halves = p;
-    return (ls_vi){_mm256_cvtepu16_epi32(_mm_loadu_si128(halves)), _mm256_cvtepu16_epi32(_mm_loadu_si128(halves + 1))};
+LS_INLINE void ls_stream_fence(void) { _mm_sfence(); }
+LS_INLINE void ls_vf_stream(float *p, ls_vf a) {
+    _mm256_stream_ps(p, a.low);
+    _mm256_stream_ps(p + 8, a.high);
 }
 
 /* The instructions that pack and shuffle work on each 128 bits apart; this puts their quarters back in order. */
@@ -123,7 +133,59 @@ LS_INLINE void ls_vi_store_i8(int8_t *p, ls_vi a) {
     _mm_storeu_si128((__m128i *)p, _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
 }
 
+/* ---- 16-bit floats. Masked accesses go by 32 bits, so an odd last element goes by itself ---- */
+
+typedef __m256i ls_vh;
+
+LS_INLINE void ls_vh_stream(uint16_t *p, ls_vh a) { _mm256_stream_si256((__m256i *)p, a); }
+LS_INLINE ls_vh ls_vh_load_part(const uint16_t *p, size_t n) {
+    const __m256i pairs = _mm256_maskload_epi32((const int *)p, _mm256_castps_si256(ls_mask_first(n / 2).low));
+    const __m256i lanes = _mm256_setr_epi16(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16);
+    const __m256i is_last = _mm256_cmpeq_epi16(lanes, _mm256_set1_epi16((short)n));
+    return _mm256_or_si256(pairs, _mm256_and_si256(is_last, _mm256_set1_epi16((short)p[n - 1])));
+}
+
+LS_INLINE void ls_vh_store_part(uint16_t *p, size_t n, ls_vh a) {
+    _mm256_maskstore_epi32((int *)p, _mm256_castps_si256(ls_mask_first(n / 2).low), a);
+    if (n % 2) p[n - 1] = (uint16_t)_mm256_cvtsi256_si32(_mm256_permutevar8x32_epi32(a, _mm256_set1_epi32((int)n / 2)));
+}
+
+#define WIDEN(op, a) op(_mm256_castsi256_si128(a)), op(_mm256_extracti128_si256(a, 1))
+LS_INLINE ls_vf ls_vf_from_f16(ls_vh a) { return (ls_vf){WIDEN(_mm256_cvtph_ps, a)}; }
+LS_INLINE ls_vi ls_vi_from_u16(ls_vh a) { return (ls_vi){WIDEN(_mm256_cvtepu16_epi32, a)}; }
+
+LS_INLINE ls_vh ls_vf_to_f16(ls_vf a) {
+    return _mm256_setr_m128i(_mm256_cvtps_ph(a.low, _MM_FROUND_TO_NEAREST_INT),
+                             _mm256_cvtps_ph(a.high, _MM_FROUND_TO_NEAREST_INT));
+}
+
+LS_INLINE ls_vh ls_vi_upper_halves(ls_vi a) {
+    a = ls_vi_right(a, 16);
+    return in_order(_mm256_packus_epi32(a.low, a.high));
+}
+
 /* ---- Across lanes ---- */
+
+LS_INLINE ls_vf zip(__m256 a, __m256 b) {
+    const __m256 low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
+    return (ls_vf){_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31)};
+}
+
+LS_INLINE ls_vf ls_vf_zip_low(ls_vf a, ls_vf b) { return zip(a.low, b.low); }
+LS_INLINE ls_vf ls_vf_zip_high(ls_vf a, ls_vf b) { return zip(a.high, b.high); }
+
+LS_INLINE float ls_vf_sum_by_pairs(ls_vf a) {
+    const __m256 twos = _mm256_hadd_ps(a.low, a.high), fours = _mm256_add_ps(twos, _mm256_movehdup_ps(twos));
+    const __m128 eights = _mm_add_ps(_mm256_castps256_ps128(fours), _mm256_extractf128_ps(fours, 1));
+    return _mm_cvtss_f32(eights) + _mm_cvtss_f32(_mm_movehl_ps(eights, eights));
+}
+
+LS_INLINE float ls_vf_largest(ls_vf a) {
+    const __m256 eight = _mm256_max_ps(a.low, a.high);
+    const __m128 four = _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+    const __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two))) + 0.0F;
+}
 
 #define PICK(a, order) _mm256_castsi256_ps(in_order(_mm256_castps_si256(_mm256_shuffle_ps((a).low, (a).high, order))))
 LS_INLINE ls_vf ls_vf_evens(ls_vf a, ls_vf b) { return (ls_vf){PICK(a, 0x88), PICK(b, 0x88)}; }

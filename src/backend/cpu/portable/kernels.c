@@ -5,16 +5,75 @@
 
 /* ---- Rows ---- */
 
-static float sum_of_squares(const float *x, size_t n) {
-    float chunks[LS_MAX_SUM_CHUNKS] = {0};
-    const size_t count = LS_CEIL_DIV(n, LS_SUM_CHUNK);
-    for (size_t c = 0; c < count; c++) {
-        float lanes[LS_SUM_LANES] = {0};
-        for (size_t i = c * LS_SUM_CHUNK; i < LS_MIN(n, (c + 1) * LS_SUM_CHUNK); i++)
-            lanes[i % LS_SUM_LANES] = fmaf(x[i], x[i], lanes[i % LS_SUM_LANES]);
-        chunks[c] = ls_sum_by_pairs(lanes, LS_SUM_LANES);
+static void widen(float *y, const void *x, size_t n, ls_type type) {
+    for (size_t i = 0; i < n; i++) y[i] = ls_get_float(x, type, i);
+}
+
+static void narrow(void *y, const float *x, size_t n, ls_type type) {
+    for (size_t i = 0; i < n; i++) ls_set_float(y, type, i, x[i]);
+}
+
+static float chunk_sum(const float *x, size_t n, bool squares) {
+    float lanes[LS_SUM_LANES] = {0};
+    for (size_t i = 0; i < n; i++) {
+        float *lane = &lanes[i % LS_SUM_LANES];
+        *lane = squares ? fmaf(x[i], x[i], *lane) : *lane + x[i];
     }
-    return ls_sum_by_pairs(chunks, count);
+    for (size_t step = 1; step < LS_MIN(n, LS_SUM_LANES); step *= 2)
+        for (size_t i = 0; i < LS_MIN(n, LS_SUM_LANES); i += 2 * step) lanes[i] = lanes[i] + lanes[i + step];
+    return lanes[0] + 0.0F;
+}
+
+static float sum(const float *x, size_t n) { return chunk_sum(x, n, false); }
+static float sum_of_squares(const float *x, size_t n) { return chunk_sum(x, n, true); }
+
+static float element(const ls_rows *x, size_t r, size_t i) { return ls_get_float(ls_row_at(*x, r), x->type, i); }
+
+static void stage(const ls_rows *values, const ls_rows *x, const ls_rows *addend, float scale, size_t rows) {
+    for (size_t r = 0; r < rows; r++) {
+        float *y = ls_row_at(*values, r);
+        for (size_t i = 0; i < x->width; i++)
+            y[i] = addend->data ? element(x, r, i) + element(addend, r, i) : element(x, r, i) * scale;
+    }
+}
+
+static ls_summary softmax_summary(float *exps, const float *x, size_t n) {
+    float top = -INFINITY;
+    for (size_t i = 0; i < n; i++)
+        if (x[i] > top) top = x[i];
+    top += 0.0F;
+    for (size_t i = 0; i < n; i++) exps[i] = ls_exp(x[i] - ls_softmax_origin(top));
+    return (ls_summary){.origin = top, .sum = sum(exps, n)};
+}
+
+static ls_summary layer_norm_summary(const float *x, size_t n) {
+    float centred[LS_SUM_CHUNK] = {0};
+    for (size_t i = 0; i < n; i++) centred[i] = x[i] - x[0];
+    const float mean = fmaf(sum(centred, n), 1.0F / (float)n, x[0]);
+    for (size_t i = 0; i < n; i++) centred[i] = x[i] - mean;
+    return (ls_summary){.origin = mean, .sum = sum(centred, n), .squares = sum_of_squares(centred, n)};
+}
+
+static void summarize(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows, ls_row_kind kind) {
+    for (size_t r = 0; r < rows; r++) {
+        const float *x = ls_row_at(*values, r);
+        out[r] = ls_is_softmax(kind)     ? softmax_summary(ls_row_at(*exps, r), x, values->width)
+                 : kind == LS_LAYER_NORM ? layer_norm_summary(x, values->width)
+                                         : (ls_summary){.squares = sum_of_squares(x, values->width)};
+    }
+}
+
+static void emit(const ls_emission *e, size_t rows) {
+    for (size_t r = 0; r < rows; r++) {
+        const ls_scaling *s = e->scalings ? e->scalings + r : NULL;
+        for (size_t i = 0; i < e->y.width; i++) {
+            float y = element(&e->values, r, i);
+            if (s) y = fmaf(y - s->origin, s->factor, s->shift);
+            if (e->gain.data) y = y * element(&e->gain, 0, i);
+            if (e->bias.data) y = y + element(&e->bias, 0, i);
+            ls_set_float(ls_row_at(e->y, r), e->y.type, i, y);
+        }
+    }
 }
 
 static uint32_t largest_magnitude(const float *x, size_t n) {
@@ -23,38 +82,27 @@ static uint32_t largest_magnitude(const float *x, size_t n) {
     return size;
 }
 
-static void rmsnorm(float *y, const float *x, const float *gain, size_t n, float epsilon) {
-    const float scale = ls_rms_scale(sum_of_squares(x, n), n, epsilon);
-    for (size_t i = 0; i < n; i++) y[i] = (x[i] * scale) * gain[i];
-}
-
-static void add(float *y, const float *x, size_t n) {
-    for (size_t i = 0; i < n; i++) y[i] = y[i] + x[i];
-}
-
-static void gate(float *y, const float *up, size_t n, ls_activation activation) {
-    for (size_t i = 0; i < n; i++) y[i] = ls_activate(activation, y[i]) * up[i];
+static void map(float *y, const float *x, const float *other, size_t n, ls_map_kind kind, ls_activation activation) {
+    for (size_t i = 0; i < n; i++) y[i] = ls_mapped(kind, activation, x[i], kind == LS_MAP_ACTIVATE ? 0 : other[i]);
 }
 
 static void gate_pairs(float *y, const float *x, size_t n, ls_activation activation) {
-    for (size_t i = 0; i < n; i++) y[i] = ls_activate(activation, x[2 * i]) * x[2 * i + 1];
+    for (size_t i = 0; i < n; i++) y[i] = ls_activated(activation, x[2 * i]) * x[2 * i + 1];
 }
 
 /* ---- Matmul ---- */
 
-static void quantize(ls_code_span *out, size_t stride, const float *x, size_t n, ls_layout layout) {
-    ls_quantizer q = ls_token_quantizer(largest_magnitude(x, n));
+static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer q) {
+    const size_t block = ls_input_block(layout);
     for (size_t first = 0; first < LS_ROUND_UP(n, ls_block_columns(layout)); first += LS_BLOCK) {
-        ls_code_span *span = out + first / LS_SPAN * stride;
-        if (ls_layout_has_block_scales(layout))
-            q = ls_block_quantizer(largest_magnitude(x + first, LS_MIN(LS_BLOCK, n - first)));
-        int32_t sum = 0;
+        if (block && first % block == 0) q = ls_block_quantizer(largest_magnitude(x + first, LS_MIN(block, n - first)));
+        int32_t total = 0;
         for (size_t i = first; i < first + LS_BLOCK; i++) {
             const int32_t code = i < n ? ls_quantize(q, x[i]) : 0;
-            span->codes[i % LS_SPAN] = (int8_t)code;
-            sum += code;
+            out->codes[i] = (int8_t)code;
+            total += code;
         }
-        ls_finish_block(out, stride, first, layout, q.scale, sum);
+        ls_finish_block(out, first / LS_BLOCK, layout, q.scale, total);
     }
 }
 
@@ -79,6 +127,7 @@ static void read_span(weight_span *w, const ls_matrix *m, size_t row, size_t spa
         }
         if (ls_layout_has_block_scales(l)) w->scales[b] = ls_block_scale(block, l, r);
     }
+    if (l == LS_LAYOUT_TERNARY_SPANS) w->scales[0] = ls_f16_to_f32(ls_panel_span_scales(m, row / LS_PANEL, span)[r]);
 }
 
 static int32_t integer_dot(const int8_t *a, const int8_t *b, size_t n) {
@@ -87,13 +136,13 @@ static int32_t integer_dot(const int8_t *a, const int8_t *b, size_t n) {
     return dot;
 }
 
-static float block_scaled_span(const weight_span *w, const ls_code_span *x) {
-    float sum = 0;
-    for (size_t b = 0; b < w->columns / LS_BLOCK; b++) {
-        const int32_t dot = integer_dot(w->codes + b * LS_BLOCK, x->codes + b * LS_BLOCK, LS_BLOCK);
-        sum = fmaf((float)dot * x->scale[b], w->scales[b], sum);
+static float block_scaled_span(const weight_span *w, const ls_code_span *x, size_t block) {
+    float total = 0;
+    for (size_t b = 0, first = 0; first < w->columns; b++, first += block) {
+        const int32_t dot = integer_dot(w->codes + first, x->codes + first, LS_MIN(block, w->columns - first));
+        total = fmaf((float)dot * x->scale[b], w->scales[b], total);
     }
-    return sum;
+    return total;
 }
 
 static float float_span(const weight_span *w, const ls_float_span *x) {
@@ -103,22 +152,27 @@ static float float_span(const weight_span *w, const ls_float_span *x) {
     return ((chains[0] + chains[1]) + chains[2]) + chains[3];
 }
 
-/* out[token * LS_STRIP] for one row. A ternary total is an integer below 2^24, so its float holds it exactly. */
+/* out[token * LS_STRIP] for one row. */
 static void matmul_row(float *out, const ls_matrix *m, size_t row, const void *input, size_t tokens) {
     const ls_code_span *codes = input;
     const ls_float_span *floats = input;
+    int32_t dots[LS_CPU_TOKEN_GROUP] = {0};
     weight_span w;
     for (size_t span = 0; span < ls_matrix_spans(m); span++) {
         read_span(&w, m, row, span);
-        for (size_t t = 0, i = span * tokens; t < tokens; t++, i++)
-            out[t * LS_STRIP] += ls_layout_is_float(m->layout) ? float_span(&w, floats + i)
-                                 : m->layout == LS_LAYOUT_TERNARY
-                                     ? (float)integer_dot(w.codes, codes[i].codes, w.columns)
-                                     : block_scaled_span(&w, codes + i);
+        for (size_t t = 0, i = span * tokens; t < tokens; t++, i++) {
+            if (m->layout == LS_LAYOUT_TERNARY)
+                dots[t] += integer_dot(w.codes, codes[i].codes, w.columns);
+            else
+                out[t * LS_STRIP] += ls_layout_is_float(m->layout)
+                                         ? float_span(&w, floats + i)
+                                         : block_scaled_span(&w, codes + i, ls_input_block(m->layout));
+        }
     }
-    if (m->layout != LS_LAYOUT_TERNARY) return;
+    if (!ls_layout_is_ternary(m->layout)) return;
     const float scale = ls_panel_row_scales(m, row / LS_PANEL)[row % LS_PANEL];
-    for (size_t t = 0; t < tokens; t++) out[t * LS_STRIP] *= scale * codes[t].scale[0];
+    for (size_t t = 0; t < tokens; t++, out += LS_STRIP)
+        *out = m->layout == LS_LAYOUT_TERNARY ? (float)dots[t] * (scale * codes[t].scale[0]) : *out * scale;
 }
 
 static void matmul(float *out, const ls_matrix *m, size_t strip, const void *input, size_t tokens) {
@@ -138,6 +192,15 @@ static void rope(float *y, const float *x, const float *angles, size_t n) {
     }
 }
 
+static void rope_adjacent(float *y, const float *x, const float *angles, size_t n) {
+    for (size_t i = 0; i < n / 2; i++) {
+        const ls_angle angle = {angles[i], angles[i + n / 2]};
+        const float a = x[2 * i], b = x[2 * i + 1];
+        y[2 * i] = ls_rotate_first(a, b, angle);
+        y[2 * i + 1] = ls_rotate_second(a, b, angle);
+    }
+}
+
 static float quantize_head(int16_t *codes, const float *x, size_t n, ls_quantizer q) {
     for (size_t i = 0; i < ls_padded_head(n); i++) codes[i] = (int16_t)(i < n ? ls_quantize(q, x[i]) : 0);
     return q.scale;
@@ -151,10 +214,10 @@ static float quantize_value(int16_t *codes, const float *x, size_t n) {
     return quantize_head(codes, x, n, ls_range_quantizer(largest_magnitude(x, n), LS_VALUE_LIMIT));
 }
 
-static void attend_one(ls_query *query, const ls_kv_chunk *chunk, size_t keys, size_t head_size) {
+static void attend_one(ls_query *query, const ls_kv_chunk *chunk, ls_key_range keys, size_t head_size) {
     const size_t padded = ls_padded_head(head_size);
     float scores[LS_CHUNK], top = -INFINITY;
-    for (size_t k = 0; k < keys; k++) {
+    for (size_t k = keys.begin; k < keys.end; k++) {
         int32_t dot = 0;
         for (size_t c = 0; c < head_size; c++) dot += query->codes[c] * chunk->codes[ls_key_index(k, c, padded)];
         scores[k] = ((float)dot * chunk->key_scales[k]) * query->scale;
@@ -163,27 +226,26 @@ static void attend_one(ls_query *query, const ls_kv_chunk *chunk, size_t keys, s
 
     float weights[LS_CHUNK] = {0};
     uint32_t mass = 0;
-    for (size_t k = 0; k < keys; k++) {
+    for (size_t k = keys.begin; k < keys.end; k++) {
         const float p = ls_exp(scores[k] - top);
         if (!isnan(p)) mass += (uint32_t)ls_round(p * LS_MASS_ONE); /* a NaN reaches the result through the unit */
         weights[k] = p * chunk->value_scales[k];
     }
     int16_t codes[LS_CHUNK];
-    const float unit =
-        quantize_head(codes, weights, LS_CHUNK, ls_range_quantizer(largest_magnitude(weights, keys), LS_WEIGHT_LIMIT));
+    const float unit = quantize_head(codes, weights, LS_CHUNK,
+                                     ls_range_quantizer(largest_magnitude(weights, LS_CHUNK), LS_WEIGHT_LIMIT));
 
     const ls_merge_factors factors =
         ls_softmax_merge(&query->softmax, (ls_chunk_summary){top, ls_chunk_mass(mass), unit});
     for (size_t c = 0; c < head_size; c++) {
         int32_t dot = 0;
-        for (size_t k = 0; k < keys; k++) dot += codes[k] * chunk->codes[ls_value_index(k, c, padded)];
+        for (size_t k = keys.begin; k < keys.end; k++) dot += codes[k] * chunk->codes[ls_value_index(k, c, padded)];
         query->sums[c] = ls_merge_sum(query->sums[c], factors.kept, (float)dot, factors.values);
     }
 }
 
 static void attend(ls_query *queries, size_t count, const ls_kv_chunk *chunk, size_t first, size_t head_size) {
-    for (size_t i = 0; i < count; i++)
-        attend_one(&queries[i], chunk, LS_MIN(LS_CHUNK, queries[i].position + 1 - first), head_size);
+    for (size_t i = 0; i < count; i++) attend_one(&queries[i], chunk, ls_visible_keys(&queries[i], first), head_size);
 }
 
 /* ---- Sampling ---- */
@@ -194,21 +256,27 @@ static size_t argmax(const float *logits, size_t n) {
     return ls_key_token(best);
 }
 
-static void weigh(uint32_t *weights, const float *logits, size_t n, float top, float temperature) {
-    for (size_t i = 0; i < n; i++) weights[i] = ls_token_weight(logits[i], top, temperature);
+static void odds(float *y, const float *logits, size_t n, float top, float temperature) {
+    for (size_t i = 0; i < n; i++) y[i] = ls_token_odds(logits[i], top, temperature);
 }
 
 const ls_cpu_kernels ls_kernels_portable = {
-    .rmsnorm = rmsnorm,
+    .widen = widen,
+    .narrow = narrow,
+    .stage = stage,
+    .summarize = summarize,
+    .emit = emit,
+    .sum = sum,
+    .largest_magnitude = largest_magnitude,
     .quantize = quantize,
     .matmul = matmul,
-    .add = add,
-    .gate = gate,
+    .map = map,
     .gate_pairs = gate_pairs,
     .rope = rope,
+    .rope_adjacent = rope_adjacent,
     .quantize_key = quantize_key,
     .quantize_value = quantize_value,
     .attend = attend,
     .argmax = argmax,
-    .weigh = weigh,
+    .odds = odds,
 };

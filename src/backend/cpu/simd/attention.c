@@ -44,16 +44,22 @@ LS_INLINE void dot_panels(query_tile *tile, const int16_t *right, size_t stride,
     for (; p < panels; p++) dot_tile(tile, right, stride, depth, p, queries, 1);
 }
 
-/* Turns a query's integer dots with the first `keys` keys into integer weights, with zeros for the rest. */
+/* x in the lanes of keys k to k + 15 that are visible, and `hidden` in the rest. */
+LS_INLINE ls_vf mask_keys(ls_vf x, ls_vf hidden, size_t k, ls_key_range keys) {
+    if (keys.end - k < LS_LANES) x = ls_vf_select(ls_mask_first(keys.end - k), x, hidden);
+    return keys.begin > k ? ls_vf_select(ls_mask_first(keys.begin - k), hidden, x) : x;
+}
+
+/* Turns a query's integer dots with the visible keys into integer weights, with zeros for the rest. */
 LS_INLINE ls_chunk_summary weigh_keys(int16_t *weights, const int32_t *dots, float query_scale,
-                                      const ls_kv_chunk *chunk, size_t keys) {
+                                      const ls_kv_chunk *chunk, ls_key_range keys) {
     const ls_vf lowest = ls_vf_splat(-INFINITY), zero = ls_vf_splat(0);
-    const size_t panels = LS_CEIL_DIV(keys, LS_LANES);
+    const size_t panels = LS_CEIL_DIV(keys.end, LS_LANES);
     ls_vf x[KEY_PANELS], tops = lowest;
     for (size_t p = 0, k = 0; p < panels; p++, k += LS_LANES) {
         const ls_vf dot = ls_vf_from_int(ls_vi_load(dots + k));
         x[p] = ls_vf_mul(ls_vf_mul(dot, ls_vf_load(chunk->key_scales + k, LS_LANES)), ls_vf_splat(query_scale));
-        if (keys - k < LS_LANES) x[p] = ls_vf_select(ls_mask_first(keys - k), x[p], lowest);
+        x[p] = mask_keys(x[p], lowest, k, keys);
         tops = ls_vf_max(x[p], tops);
     }
     const float top = ls_vf_largest(tops);
@@ -63,7 +69,7 @@ LS_INLINE ls_chunk_summary weigh_keys(int16_t *weights, const int32_t *dots, flo
         const ls_vf e = ls_vf_exp(ls_vf_sub(x[p], ls_vf_splat(top)));
         mass = ls_vi_add(mass, ls_vf_round(ls_vf_mul(ls_vf_max(e, zero), ls_vf_splat(LS_MASS_ONE))));
         x[p] = ls_vf_mul(e, ls_vf_load(chunk->value_scales + k, LS_LANES));
-        if (keys - k < LS_LANES) x[p] = ls_vf_select(ls_mask_first(keys - k), x[p], zero);
+        x[p] = mask_keys(x[p], zero, k, keys);
         size = ls_vi_max(size, ls_vf_magnitude(x[p]));
     }
     const ls_quantizer q = ls_range_quantizer((uint32_t)ls_vi_largest(size), LS_WEIGHT_LIMIT);
@@ -75,16 +81,16 @@ LS_INLINE ls_chunk_summary weigh_keys(int16_t *weights, const int32_t *dots, flo
 LS_INLINE void attend_tile(ls_query *queries, const ls_kv_chunk *chunk, size_t first, size_t padded, size_t count) {
     query_tile tile;
     ls_merge_factors factors[TILE_QUERIES];
-    const size_t most_keys = LS_MIN(LS_CHUNK, queries[count - 1].position + 1 - first);
+    const size_t most_keys = ls_visible_keys(&queries[count - 1], first).end;
 
     for (size_t q = 0; q < count; q++) tile.left[q] = queries[q].codes;
     dot_panels(&tile, chunk->codes, LS_PANEL * padded, padded, LS_CEIL_DIV(most_keys, LS_PANEL), count);
 
     for (size_t q = 0; q < count; q++) {
-        const size_t keys = LS_MIN(LS_CHUNK, queries[q].position + 1 - first);
+        const ls_key_range keys = ls_visible_keys(&queries[q], first);
         const ls_chunk_summary summary =
-            keys == LS_CHUNK /* the usual case, compiled without its masks */
-                ? weigh_keys(tile.weights[q], tile.dots[q], queries[q].scale, chunk, LS_CHUNK)
+            keys.end - keys.begin == LS_CHUNK /* the usual case, compiled without its masks */
+                ? weigh_keys(tile.weights[q], tile.dots[q], queries[q].scale, chunk, (ls_key_range){0, LS_CHUNK})
                 : weigh_keys(tile.weights[q], tile.dots[q], queries[q].scale, chunk, keys);
         factors[q] = ls_softmax_merge(&queries[q].softmax, summary);
         tile.left[q] = tile.weights[q];

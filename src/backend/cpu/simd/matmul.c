@@ -17,7 +17,8 @@ typedef struct {
     const uint8_t *blocks; /* of the first panel */
     size_t panel_bytes;
     unsigned count;
-    const uint8_t *bytes; /* the same codes a byte each, as [panel][group][LS_VECTOR_BYTES], if they were widened */
+    const uint16_t *scales; /* of the first panel, if the layout has them for each span */
+    const uint8_t *bytes;   /* the same codes a byte each, as [panel][group][LS_VECTOR_BYTES], if they were widened */
 } span_view;
 
 /* Constant at each call, so that a tile compiles to straight code over registers. */
@@ -132,24 +133,40 @@ LS_INLINE void block_scaled_tile(float *out, const span_view *w, const ls_code_s
     EACH_OUTPUT (p, t) add_to(out + t * LS_STRIP + p * LS_PANEL, sums[p][t]);
 }
 
-/* Until ternary_finish, `out` holds integers. */
+/* Where a row has one scale, `out` holds integers until ternary_finish. */
 LS_INLINE void ternary_tile(float *out, const span_view *w, const ls_code_span *x, tile_shape shape) {
+    const bool by_span = shape.layout == LS_LAYOUT_TERNARY_SPANS;
     ls_vi sums[LS_STRIP_PANELS][MAX_TILE_TOKENS];
-    EACH_OUTPUT (p, t) sums[p][t] = ls_vi_load(out + t * LS_STRIP + p * LS_PANEL);
+    EACH_OUTPUT (p, t)
+        sums[p][t] = by_span ? ls_vi_load_splat(x[t].start) : ls_vi_load(out + t * LS_STRIP + p * LS_PANEL);
     for (size_t b = 0; b < w->count; b++) {
         EACH_PANEL (p)
             if (shape.tokens < LS_TILE_TOKENS) prefetch(w, shape.layout, p, b);
         block_dots(sums, w, b, x, shape);
     }
-    EACH_OUTPUT (p, t) ls_vi_store(out + t * LS_STRIP + p * LS_PANEL, sums[p][t]);
+    EACH_OUTPUT (p, t) {
+        float *place = out + t * LS_STRIP + p * LS_PANEL;
+        if (by_span) {
+            const ls_vf scales = ls_vf_load_f16((const uint8_t *)w->scales + p * w->panel_bytes);
+            const ls_vf scaled = ls_vf_mul(ls_vf_from_int(sums[p][t]), ls_vf_splat(x[t].scale[0]));
+            add_to(place, ls_vf_fma(scaled, scales, ls_vf_splat(0)));
+        } else {
+            ls_vi_store(place, sums[p][t]);
+        }
+    }
 }
 
-static void ternary_finish(float *out, const ls_matrix *m, size_t strip, const ls_code_span *x, size_t tokens) {
+LS_INLINE void ternary_finish(float *out, const ls_matrix *m, size_t strip, const ls_code_span *x, size_t tokens,
+                              ls_layout layout) {
     for (size_t t = 0; t < tokens; t++) {
         for (size_t p = 0; p < LS_STRIP_PANELS; p++, out += LS_PANEL) {
-            const ls_vf scales = ls_vf_load(ls_panel_row_scales(m, strip * LS_STRIP_PANELS + p), LS_LANES);
-            const ls_vf sums = ls_vf_from_int(ls_vi_add(ls_vi_load(out), ls_vi_splat(x[t].start[0])));
-            ls_vf_store(out, LS_LANES, ls_vf_mul(sums, ls_vf_mul(scales, ls_vf_splat(x[t].scale[0]))));
+            ls_vf scales = ls_vf_load(ls_panel_row_scales(m, strip * LS_STRIP_PANELS + p), LS_LANES);
+            ls_vf sums = ls_vf_load(out, LS_LANES);
+            if (layout == LS_LAYOUT_TERNARY) {
+                sums = ls_vf_from_int(ls_vi_add(ls_vf_bits(sums), ls_vi_splat(x[t].start[0])));
+                scales = ls_vf_mul(scales, ls_vf_splat(x[t].scale[0]));
+            }
+            ls_vf_store(out, LS_LANES, ls_vf_mul(sums, scales));
         }
     }
 }
@@ -209,8 +226,9 @@ LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t
         for (size_t p = 0; p < LS_STRIP_PANELS; p += shape.panels) {
             float *corner = out + first * LS_STRIP + p * LS_PANEL;
             const span_view part = {block_at(&w, shape.layout, p, 0), w.panel_bytes, w.count,
+                                    w.scales + p * w.panel_bytes / sizeof *w.scales,
                                     w.bytes + widened_offset(shape.layout, p, 0, 0)};
-            if (shape.layout == LS_LAYOUT_TERNARY)
+            if (ls_layout_is_ternary(shape.layout))
                 ternary_tile(corner, &part, x, shape);
             else if (!ls_layout_is_float(shape.layout))
                 block_scaled_tile(corner, &part, x, shape);
@@ -233,7 +251,8 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
     memset(out, 0, tokens * LS_STRIP * sizeof *out);
     for (size_t span = 0; span < ls_matrix_spans(m); span++) {
         const span_view w = {m->data + strip * LS_STRIP_PANELS * m->panel_bytes + span * ls_span_bytes(layout),
-                             m->panel_bytes, ls_matrix_span_blocks(m, layout, span), bytes};
+                             m->panel_bytes, ls_matrix_span_blocks(m, layout, span),
+                             ls_panel_span_scales(m, strip * LS_STRIP_PANELS, span), bytes};
         const uint8_t *x = (const uint8_t *)input + span * tokens * ls_input_span_bytes(layout);
         size_t done = 0;
         if (ls_layout_bits(layout) < 8 && tokens >= WIDEN_FROM_TOKENS) {
@@ -243,7 +262,7 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
         done = run_tiles(out, w, x, done, tokens, full);
         run_tiles(out, w, x, done, tokens, lone);
     }
-    if (layout == LS_LAYOUT_TERNARY) ternary_finish(out, m, strip, input, tokens);
+    if (ls_layout_is_ternary(layout)) ternary_finish(out, m, strip, input, tokens, layout);
 }
 
 #define DEFINE(layout)                                                                                                 \

@@ -1,8 +1,11 @@
 /* The fast kernels are written once, in this folder, and compiled for each instruction set with that set's vector.h.
  *
- * A vector is 16 lanes everywhere: ls_vf of floats, ls_vi of 32-bit integers. Most operations need no comment.
+ * A vector is 16 lanes everywhere: ls_vf of floats, ls_vi of 32-bit integers, ls_vh of 16-bit floats. Most operations
+ * need no comment.
  * - ls_vf_max(a, b) is a > b ? a : b, so a NaN in `a` is passed over.
- * - ls_vf_evens(a, b) and ls_vf_odds take every other one of the 32 lanes.
+ * - ls_vf_evens(a, b) and ls_vf_odds take every other one of the 32 lanes; ls_vf_zip_low and _high undo that.
+ * - ls_vf_sum_by_pairs adds neighbours first. ls_vf_largest takes lanes that hold no NaN, and gives a zero as +0.
+ * - ls_vf_stream and ls_vh_stream store a whole aligned vector around the cache.
  * - ls_vf_load_part(p, n) gives the first n lanes and then zeros. Nothing past them is read.
  * - ls_dot_i16(sum, a, b) adds to each lane the dot of its two signed 16-bit halves.
  * - ls_dots_begin, _add and _end do likewise for a lane's four bytes: unsigned codes of at most LS_DOT_BITS by signed
@@ -39,13 +42,71 @@ LS_INLINE ls_vf ls_vf_load_padded(const float *row, size_t i, size_t n) {
 LS_INLINE ls_vi ls_vf_magnitude(ls_vf a) { return ls_vi_and(ls_vf_bits(a), ls_vi_splat(INT32_MAX)); }
 LS_INLINE ls_vf ls_vf_negate(ls_vf a) { return ls_vf_from_bits(ls_vi_xor(ls_vf_bits(a), ls_vi_splat(INT32_MIN))); }
 
-/* The largest of lanes that hold no NaN. Flipping a negative float's other bits makes it sort as an integer. */
-LS_INLINE float ls_vf_largest(ls_vf a) {
-    a = ls_vf_add(a, ls_vf_splat(0)); /* -0 becomes +0 */
-    const ls_vf flipped = ls_vf_from_bits(ls_vi_xor(ls_vf_bits(a), ls_vi_splat(INT32_MAX)));
-    const int32_t top = ls_vi_largest(ls_vf_bits(ls_vf_select(ls_vf_less(a, ls_vf_splat(0)), flipped, a)));
-    return ls_from_bits((uint32_t)(top < 0 ? top ^ INT32_MAX : top));
+/* The same for floats of any type, from element i of an array. */
+LS_INLINE ls_vf ls_vf_load_as(const void *array, ls_type type, size_t i, size_t n) {
+    if (type == LS_F32) return ls_vf_load((const float *)array + i, n);
+    const uint16_t *p = (const uint16_t *)array + i;
+    if (type == LS_F16) return n >= LS_LANES ? ls_vf_load_f16(p) : ls_vf_from_f16(ls_vh_load_part(p, n));
+    return ls_vf_from_bits(ls_vi_left(n >= LS_LANES ? ls_vi_load_u16(p) : ls_vi_from_u16(ls_vh_load_part(p, n)), 16));
 }
+
+LS_INLINE ls_vh ls_vf_to_bf16(ls_vf a) {
+    const ls_vi bits = ls_vf_bits(a), odd = ls_vi_and(ls_vi_right(bits, 16), ls_vi_splat(1));
+    const ls_vf rounded = ls_vf_from_bits(ls_vi_add(ls_vi_add(bits, ls_vi_splat(0x7FFF)), odd));
+    return ls_vi_upper_halves(ls_vf_bits(ls_vf_select(ls_vf_is_nan(a), ls_vf_splat(NAN), rounded)));
+}
+
+/* `stream` needs a whole, aligned vector. */
+LS_INLINE void ls_vf_store_as(void *array, ls_type type, size_t i, size_t n, ls_vf a, bool stream) {
+    if (type == LS_F32) {
+        if (stream)
+            ls_vf_stream((float *)array + i, a);
+        else
+            ls_vf_store((float *)array + i, n, a);
+        return;
+    }
+    uint16_t *p = (uint16_t *)array + i;
+    const ls_vh halves = type == LS_F16 ? ls_vf_to_f16(a) : ls_vf_to_bf16(a);
+    if (stream)
+        ls_vh_stream(p, halves);
+    else if (n >= LS_LANES)
+        memcpy(p, &halves, sizeof halves);
+    else
+        ls_vh_store_part(p, n, halves);
+}
+
+/* Runs a statement for each vector of n elements, with `i` its first element and `left` its count. The statement is
+ * compiled twice, so that whole vectors have no masks. */
+#define LS_EACH_VECTOR(n, ...)                                                                                         \
+    do {                                                                                                               \
+        size_t i = 0;                                                                                                  \
+        for (const size_t left = LS_LANES; i + LS_LANES <= (n); i += LS_LANES) {                                       \
+            __VA_ARGS__;                                                                                               \
+        }                                                                                                              \
+        const size_t left = (n) % LS_LANES;                                                                            \
+        if (left) {                                                                                                    \
+            __VA_ARGS__;                                                                                               \
+        }                                                                                                              \
+    } while (0)
+
+/* Likewise compiled for each type of float, with `type` a constant. */
+#define LS_WITH_FLOAT_TYPE(value, ...)                                                                                 \
+    do {                                                                                                               \
+        switch (value) {                                                                                               \
+        case LS_F16: {                                                                                                 \
+            const ls_type type = LS_F16;                                                                               \
+            __VA_ARGS__;                                                                                               \
+        } break;                                                                                                       \
+        case LS_BF16: {                                                                                                \
+            const ls_type type = LS_BF16;                                                                              \
+            __VA_ARGS__;                                                                                               \
+        } break;                                                                                                       \
+        default: {                                                                                                     \
+            const ls_type type = LS_F32;                                                                               \
+            __VA_ARGS__;                                                                                               \
+        }                                                                                                              \
+        }                                                                                                              \
+    } while (0)
 
 /* ls_exp and ls_quantize, lane by lane. */
 LS_INLINE ls_vf ls_vf_exp(ls_vf x) {
@@ -66,6 +127,11 @@ LS_INLINE ls_vi ls_vf_quantize(ls_quantizer q, ls_vf x) {
     return q.multiplier == 0 ? ls_vi_splat(0) : ls_vf_round(ls_vf_mul(x, ls_vf_splat(q.multiplier)));
 }
 
+void LS_ISA(ls_stage)(const ls_rows *values, const ls_rows *x, const ls_rows *addend, float scale, size_t rows);
+void LS_ISA(ls_summarize)(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows, ls_row_kind kind);
+void LS_ISA(ls_emit)(const ls_emission *emission, size_t rows);
+float LS_ISA(ls_sum)(const float *x, size_t n);
+float LS_ISA(ls_sum_of_squares)(const float *x, size_t n);
 ls_matmul_fn LS_ISA(ls_matmul);
 void LS_ISA(ls_attend)(ls_query *queries, size_t count, const ls_kv_chunk *chunk, size_t first, size_t head_size);
 

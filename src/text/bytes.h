@@ -1,6 +1,6 @@
 /* Bytes that are borrowed, and bytes that grow. */
-#ifndef LS_TEXT_BUFFER_H
-#define LS_TEXT_BUFFER_H
+#ifndef LS_TEXT_BYTES_H
+#define LS_TEXT_BYTES_H
 
 #include <lockstep/base.h>
 
@@ -31,12 +31,12 @@ static inline bool ls_span_is(ls_span text, const char *word) { return ls_span_e
 typedef struct {
     void *data;
     size_t length, capacity; /* in bytes */
-} ls_buffer;
+} ls_bytes;
 
 /* Makes room for `extra` bytes after the buffer's length. */
-ls_status ls_buffer_reserve(ls_buffer *buffer, size_t extra, ls_error *err);
-ls_status ls_buffer_append(ls_buffer *buffer, const void *bytes, size_t length, ls_error *err);
+ls_status ls_bytes_reserve(ls_bytes *buffer, size_t extra, ls_error *err);
+ls_status ls_bytes_append(ls_bytes *buffer, const void *bytes, size_t length, ls_error *err);
 
-static inline ls_span ls_buffer_span(const ls_buffer *buffer) { return (ls_span){buffer->data, buffer->length}; }
+static inline ls_span ls_bytes_span(const ls_bytes *buffer) { return (ls_span){buffer->data, buffer->length}; }
 
 #endif

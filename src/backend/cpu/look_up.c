@@ -1,0 +1,41 @@
+/* The operations that only look something up for each row. */
+#include "backend/cpu/executor.h"
+#include "base/memory.h"
+
+LS_INLINE void read_weights(float *y, ls_matrix table, ls_layout layout, size_t row, size_t first, size_t n,
+                            float scale) {
+    table.layout = layout; /* as a constant, which turns the divisions into shifts */
+    for (size_t i = 0; i < n; i++) y[i] = ls_matrix_weight(&table, row, first + i) * scale;
+}
+
+static void embed(const ls_cpu_job *job, size_t r) {
+    const ls_op *op = job->op;
+    const size_t id = (size_t)(op->src.data ? ls_get_integer(op->src, r) : job->batch->rows[r].token);
+    float values[LS_SPAN] = {0};
+    for (size_t first = 0; first < op->dst.width; first += LS_SPAN) {
+        const size_t n = LS_MIN(LS_SPAN, op->dst.width - first);
+#define CASE(L)                                                                                                        \
+    if (op->embed.table.layout == (L) && id < op->embed.table.rows)                                                    \
+        read_weights(values, op->embed.table, L, id, first, n, op->embed.scale);
+        LS_EACH_LAYOUT(CASE)
+        ls_cpu_write(job, op->dst, r, first, values, n);
+    }
+}
+
+static void look_up_rows(void *argument, size_t begin, size_t end, size_t worker) {
+    (void)worker;
+    const ls_cpu_job *job = argument;
+    const ls_op *op = job->op;
+    for (size_t r = begin; r < end; r++) {
+        if (op->kind == LS_OP_EMBED) {
+            embed(job, r);
+        } else if (op->kind == LS_OP_ANGLES) {
+            ls_cpu_angles(ls_row_at(op->dst, r), op->steps, op->dst.width / 2, job->batch->rows[r].position);
+        } else {
+            const void *x = ls_row_at(op->src, op->kind == LS_OP_SELECT ? job->batch->outputs[r] : r);
+            memcpy(ls_row_at(op->dst, r), x, op->dst.width * ls_type_bytes(op->dst.type));
+        }
+    }
+}
+
+void ls_cpu_look_up(ls_cpu_job *job) { ls_cpu_each_row(job, look_up_rows); }

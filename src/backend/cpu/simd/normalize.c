@@ -1,0 +1,212 @@
+/* The three kernels under softmax and the norms. Each takes its rows phase by phase, so that the long chain of
+ * dependent steps in one short row overlaps those of its neighbours. */
+#include "backend/cpu/simd/simd.h"
+
+/* ---- The contract's sums ---- */
+
+/* Constant at each call. */
+typedef struct {
+    bool centred, sum, squares;
+} wanted;
+
+typedef struct {
+    ls_vf sum, squares;
+} vector_sums;
+
+LS_INLINE vector_sums take(vector_sums s, const float *x, size_t left, ls_vf origin, wanted w) {
+    ls_vf value = ls_vf_load(x, left);
+    if (w.centred) value = ls_vf_sub(value, origin);
+    if (w.centred && left < LS_LANES) value = ls_vf_select(ls_mask_first(left), value, ls_vf_splat(0));
+    return (vector_sums){ls_vf_add(s.sum, value), ls_vf_fma(value, value, s.squares)};
+}
+
+/* Lanes `first` to `first` + 15. Adding to -0 changes nothing, so the compiler drops the first addition. */
+LS_INLINE vector_sums lane_sums(const float *x, size_t first, size_t n, ls_vf origin, wanted w) {
+    vector_sums s = {ls_vf_splat(-0.0F), ls_vf_splat(0)};
+    size_t i = first;
+    for (; i + LS_LANES <= n && i < LS_SUM_CHUNK; i += LS_SUM_LANES) s = take(s, x + i, LS_LANES, origin, w);
+    return i < n ? take(s, x + i, n - i, origin, w) : s;
+}
+
+LS_INLINE ls_vf add_neighbours(ls_vf a, ls_vf b) { return ls_vf_add(ls_vf_evens(a, b), ls_vf_odds(a, b)); }
+
+LS_INLINE vector_sums join(vector_sums a, vector_sums b) {
+    return (vector_sums){add_neighbours(a.sum, b.sum), add_neighbours(a.squares, b.squares)};
+}
+
+/* The tree over 64 lanes, down to one vector. */
+LS_INLINE vector_sums quarter_sums(const float *x, size_t first, size_t n, ls_vf origin, wanted w) {
+#define VECTOR(v) lane_sums(x, first + (size_t)(v)*LS_LANES, n, origin, w)
+    return join(join(VECTOR(0), VECTOR(1)), join(VECTOR(2), VECTOR(3)));
+}
+
+/* Lanes past a short row's end hold zeros, so the branches of the tree that they make up are left out. */
+LS_INLINE vector_sums tree_sums(const float *x, size_t n, ls_vf origin, wanted w) {
+    enum { QUARTER = LS_SUM_LANES / 4 };
+    if (n <= LS_LANES) return lane_sums(x, 0, n, origin, w);
+    if (n <= 2 * LS_LANES) return join(lane_sums(x, 0, n, origin, w), lane_sums(x, LS_LANES, n, origin, w));
+    const vector_sums first = quarter_sums(x, 0, n, origin, w);
+    if (n <= QUARTER) return first;
+    const vector_sums half = join(first, quarter_sums(x, QUARTER, n, origin, w));
+    if (n <= 2 * QUARTER) return half;
+    return join(half, join(quarter_sums(x, 2 * QUARTER, n, origin, w), quarter_sums(x, 3 * QUARTER, n, origin, w)));
+}
+
+LS_INLINE void chunk_sums(ls_summary *s, const float *x, size_t n, wanted w) {
+    const ls_vf origin = ls_vf_splat(w.centred ? s->origin : 0);
+    const vector_sums v = n == LS_SUM_CHUNK ? tree_sums(x, LS_SUM_CHUNK, origin, w) : tree_sums(x, n, origin, w);
+    s->sum = w.sum ? ls_vf_sum_by_pairs(v.sum) + 0.0F : 0;
+    s->squares = w.squares ? ls_vf_sum_by_pairs(v.squares) : 0;
+}
+
+float LS_ISA(ls_sum)(const float *x, size_t n) {
+    ls_summary s;
+    chunk_sums(&s, x, n, (wanted){.sum = true});
+    return s.sum;
+}
+
+float LS_ISA(ls_sum_of_squares)(const float *x, size_t n) {
+    ls_summary s;
+    chunk_sums(&s, x, n, (wanted){.squares = true});
+    return s.squares;
+}
+
+/* ---- Summaries ---- */
+
+LS_INLINE const float *f32_row(const ls_rows *rows, size_t r) { return (const float *)rows->data + r * rows->stride; }
+
+LS_INLINE float largest(const float *x, size_t n) {
+    enum { CHAINS = 4 };
+    const ls_vf lowest = ls_vf_splat(-INFINITY);
+    ls_vf tops[CHAINS] = {lowest, lowest, lowest, lowest};
+    for (; n >= CHAINS * LS_LANES; n -= CHAINS * LS_LANES) {
+        LS_UNROLL
+        for (size_t c = 0; c < CHAINS; c++, x += LS_LANES) tops[c] = ls_vf_max(ls_vf_load(x, LS_LANES), tops[c]);
+    }
+    ls_vf top = ls_vf_max(ls_vf_max(tops[0], tops[1]), ls_vf_max(tops[2], tops[3]));
+    LS_EACH_VECTOR(n, top = ls_vf_max(ls_vf_select(ls_mask_first(left), ls_vf_load(x + i, left), lowest), top));
+    return ls_vf_largest(top);
+}
+
+static void softmax_summaries(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows) {
+    const size_t n = values->width;
+    for (size_t r = 0; r < rows; r++) out[r] = (ls_summary){.origin = largest(f32_row(values, r), n)};
+    for (size_t r = 0; r < rows; r++) {
+        const float *x = f32_row(values, r);
+        float *e = (float *)f32_row(exps, r);
+        const ls_vf origin = ls_vf_splat(ls_softmax_origin(out[r].origin));
+        LS_EACH_VECTOR(n, ls_vf_store(e + i, left, ls_vf_exp(ls_vf_sub(ls_vf_load(x + i, left), origin))));
+    }
+    for (size_t r = 0; r < rows; r++) out[r].sum = LS_ISA(ls_sum)(f32_row(exps, r), n);
+}
+
+static void layer_norm_summaries(ls_summary *out, const ls_rows *values, size_t rows) {
+    const size_t n = values->width;
+    const float inverse = 1.0F / (float)n;
+    for (size_t r = 0; r < rows; r++) {
+        ls_summary s = {.origin = *f32_row(values, r)};
+        chunk_sums(&s, f32_row(values, r), n, (wanted){.centred = true, .sum = true});
+        out[r].origin = fmaf(s.sum, inverse, s.origin);
+    }
+    for (size_t r = 0; r < rows; r++) chunk_sums(&out[r], f32_row(values, r), n, (wanted){true, true, true});
+}
+
+void LS_ISA(ls_summarize)(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows, ls_row_kind kind) {
+    if (ls_is_softmax(kind))
+        softmax_summaries(out, exps, values, rows);
+    else if (kind == LS_LAYER_NORM)
+        layer_norm_summaries(out, values, rows);
+    else
+        for (size_t r = 0; r < rows; r++)
+            out[r] = (ls_summary){.squares = LS_ISA(ls_sum_of_squares)(f32_row(values, r), values->width)};
+}
+
+/* ---- Reading and writing. Operands nearly always have one type, and for that these are compiled without branches ----
+ */
+
+LS_INLINE void stage(ls_rows values, ls_rows x, ls_rows addend, float scale, size_t rows, ls_type type,
+                     ls_type addend_type) {
+    for (size_t r = 0; r < rows; r++) {
+        float *y = (float *)f32_row(&values, r);
+        const void *a = ls_row_at(x, r);
+        if (addend.data) {
+            const void *b = ls_row_at(addend, r);
+            LS_EACH_VECTOR(x.width, ls_vf_store(y + i, left,
+                                                ls_vf_add(ls_vf_load_as(a, type, i, left),
+                                                          ls_vf_load_as(b, addend_type, i, left))));
+        } else {
+            LS_EACH_VECTOR(x.width,
+                           ls_vf_store(y + i, left, ls_vf_mul(ls_vf_load_as(a, type, i, left), ls_vf_splat(scale))));
+        }
+    }
+}
+
+void LS_ISA(ls_stage)(const ls_rows *values, const ls_rows *x, const ls_rows *addend, float scale, size_t rows) {
+    if (addend->data && addend->type != x->type)
+        stage(*values, *x, *addend, scale, rows, x->type, addend->type);
+    else
+        LS_WITH_FLOAT_TYPE(x->type, stage(*values, *x, *addend, scale, rows, type, type));
+}
+
+typedef struct {
+    ls_type y, gain, bias;
+    bool scaled, has_gain, has_bias;
+} emission_form;
+
+typedef struct {
+    void *y;
+    const float *values;
+    const void *gain, *bias;
+    ls_vf origin, factor, shift;
+} emitted_row;
+
+LS_INLINE void emit_vector(const emitted_row *row, size_t i, size_t left, emission_form form, bool stream) {
+    ls_vf y = ls_vf_load(row->values + i, left);
+    if (form.scaled) y = ls_vf_fma(ls_vf_sub(y, row->origin), row->factor, row->shift);
+    if (form.has_gain) y = ls_vf_mul(y, ls_vf_load_as(row->gain, form.gain, i, left));
+    if (form.has_bias) y = ls_vf_add(y, ls_vf_load_as(row->bias, form.bias, i, left));
+    ls_vf_store_as(row->y, form.y, i, left, y, stream);
+}
+
+LS_INLINE void emit(const ls_emission *emission, size_t rows, emission_form form) {
+    const ls_emission e = *emission; /* a copy, which the stores cannot alias */
+    const size_t n = e.y.width, size = ls_type_bytes(form.y);
+    for (size_t r = 0; r < rows; r++) {
+        const ls_scaling s = form.scaled ? e.scalings[r] : (ls_scaling){0};
+        const emitted_row row = {(char *)e.y.data + r * e.y.stride * size,
+                                 f32_row(&e.values, r),
+                                 e.gain.data,
+                                 e.bias.data,
+                                 ls_vf_splat(s.origin),
+                                 ls_vf_splat(s.factor),
+                                 ls_vf_splat(s.shift)};
+        if (!e.stream && !e.next[0].data) {
+            LS_EACH_VECTOR(n, emit_vector(&row, i, left, form, false));
+            continue;
+        }
+        /* Out of the cache: whole aligned vectors are streamed, and the next inputs are fetched meanwhile. */
+        const size_t head = e.stream ? LS_MIN(n, -(uintptr_t)row.y / size % LS_LANES) : 0;
+        const char *next = ls_row_at(e.next[0].data ? e.next[0] : e.values, r);
+        const char *other = e.next[1].data ? ls_row_at(e.next[1], r) : next;
+        const size_t next_size = ls_type_bytes(e.next[0].type);
+        if (head) emit_vector(&row, 0, head, form, false);
+        LS_EACH_VECTOR(n - head, {
+            __builtin_prefetch(next + i * next_size, 0, 1);
+            if (e.next[1].data) __builtin_prefetch(other + i * next_size, 0, 1);
+            emit_vector(&row, head + i, left, form, e.stream && left == LS_LANES);
+        });
+    }
+}
+
+void LS_ISA(ls_emit)(const ls_emission *e, size_t rows) {
+    const bool scaled = e->scalings, has_gain = e->gain.data, has_bias = e->bias.data;
+    const bool alike = (!has_gain || e->gain.type == e->y.type) && (!has_bias || e->bias.type == e->y.type);
+    if (alike && has_gain && has_bias)
+        LS_WITH_FLOAT_TYPE(e->y.type, emit(e, rows, (emission_form){type, type, type, true, true, true}));
+    else if (alike && has_gain)
+        LS_WITH_FLOAT_TYPE(e->y.type, emit(e, rows, (emission_form){type, type, type, true, true, false}));
+    else if (!has_gain && !has_bias)
+        LS_WITH_FLOAT_TYPE(e->y.type, emit(e, rows, (emission_form){type, type, type, scaled, false, false}));
+    else
+        emit(e, rows, (emission_form){e->y.type, e->gain.type, e->bias.type, true, has_gain, has_bias});
+}

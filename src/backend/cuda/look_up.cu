@@ -1,0 +1,46 @@
+// The operations that only look something up for each row.
+#include "backend/cuda/floats.cuh"
+
+constexpr unsigned THREADS = 256;
+
+static __global__ void stage_kernel(uint4 *device, const uint4 *pinned, unsigned count) {
+    for (unsigned i = threadIdx.x; i < count; i += THREADS) device[i] = pinned[i];
+}
+
+cudaError_t ls_cuda_kernels_can_overlap(bool *out) {
+    cudaFuncAttributes attributes = {};
+    const cudaError_t error = cudaFuncGetAttributes(&attributes, stage_kernel);
+    *out = attributes.ptxVersion >= 90;
+    return error;
+}
+
+void ls_cuda_stage(ls_cuda_pass *pass, void *device, const void *pinned, size_t bytes) {
+    pass->overlap = false;
+    launch(pass, stage_kernel, 1, THREADS, 0, static_cast<uint4 *>(device), static_cast<const uint4 *>(pinned),
+           unsigned(LS_CEIL_DIV(bytes, sizeof(uint4))));
+    pass->overlap = false; // so that every later kernel may read the batch before it waits
+}
+
+LS_DEVICE float looked_up(const ls_op &op, const ls_batch_row *rows, const uint32_t *outputs, size_t r, size_t i) {
+    if (op.kind == LS_OP_SELECT) return static_cast<const float *>(ls_row_at(op.src, outputs[r]))[i];
+    if (op.kind == LS_OP_EMBED) {
+        const size_t id = op.src.data ? ls_get_integer(op.src, r) : rows[r].token;
+        return id < op.embed.table.rows ? ls_matrix_weight(&op.embed.table, id, i) * op.embed.scale : 0.0F;
+    }
+    const size_t half = op.dst.width / 2;
+    const ls_angle angle = ls_rope_angle(op.steps[i % half], rows[r].position);
+    return i < half ? angle.cos : angle.sin;
+}
+
+static __global__ void look_up_kernel(const __grid_constant__ ls_op op, size_t count, const ls_batch_row *rows,
+                                      const uint32_t *outputs) {
+    const size_t i = blockIdx.y * THREADS + threadIdx.x;
+    await_previous_kernel();
+    for (size_t r = blockIdx.x; r < count && i < op.dst.width; r += gridDim.x)
+        set_float(ls_row_at(op.dst, r), op.dst.type, i, looked_up(op, rows, outputs, r, i));
+}
+
+void ls_cuda_look_up(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+    launch(pass, look_up_kernel, dim3(blocks_for(rows, 1), LS_CEIL_DIV(op->dst.width, THREADS)), THREADS, 0, *op, rows,
+           pass->rows, pass->outputs);
+}

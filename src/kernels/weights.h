@@ -1,0 +1,12 @@
+#ifndef LS_KERNELS_WEIGHTS_H
+#define LS_KERNELS_WEIGHTS_H
+
+#include "kernels/call.h"
+
+struct ls_weights {
+    const ls_device *device;
+    ls_arena memory;
+    ls_matrix matrix;
+};
+
+#endif
