@@ -1,4 +1,4 @@
-foreach(name limits operations)
+foreach(name limits operations sweep_maths)
     add_executable(${name} ${name}.c)
     target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(${name} PRIVATE lockstep_kernels)

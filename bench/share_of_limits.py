@@ -7,13 +7,13 @@ rounds.
 
 import argparse
 import json
-import random
 import statistics
 import subprocess
 from pathlib import Path
 
+from ratios import median_interval
+
 MODELS = ["shape:bitnet-2b:i2_s", "shape:llama-3.2-1b:q4_0"]
-RESAMPLES = 2000
 
 
 def measure(*command: str | Path) -> dict[str, float]:
@@ -22,11 +22,7 @@ def measure(*command: str | Path) -> dict[str, float]:
 
 
 def share(ratios: list[float]) -> str:
-    """The median, and its 90% bootstrap interval."""
-    chance = random.Random(0)
-    medians = [statistics.median(chance.choices(ratios, k=len(ratios))) for _ in range(RESAMPLES)]
-    low, *_, high = statistics.quantiles(medians, n=20)
-    return f"{statistics.median(ratios):.0%} ({low:.0%} to {high:.0%})"
+    return "{:.0%} ({:.0%} to {:.0%})".format(*median_interval(ratios))
 
 
 def row(build: Path, model: str, threads: str, rounds: int) -> str:

@@ -50,4 +50,9 @@ target_sources(lockstep_kernels PRIVATE ${cuda_sources})
 set_target_properties(lockstep_kernels PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}" CUDA_STANDARD 17)
 target_compile_options(lockstep_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 target_compile_definitions(lockstep_kernels PRIVATE LS_WITH_CUDA)
+set(LOCKSTEP_HAS_CUDA ON)
+
+# Spelled out, so that a program in plain C can link the library.
+find_library(CUDART cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
+target_link_libraries(lockstep_kernels PUBLIC ${CUDART} stdc++ rt ${CMAKE_DL_LIBS})
 target_include_directories(lockstep_kernels SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

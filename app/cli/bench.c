@@ -1,3 +1,4 @@
+#include "cli/bench_kernels.h"
 #include "cli/engine.h"
 #include "cli/input.h"
 #include "cli/options.h"
@@ -6,7 +7,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { MAX_SEQUENCES = 1024, MAX_REPEAT = 1000 };
+enum { MAX_SEQUENCES = 1024 };
 
 typedef struct {
     engine_options engine;
@@ -51,11 +52,6 @@ static bool decode(workload *w, size_t count) {
     return true;
 }
 
-static int compare_rates(const void *a, const void *b) {
-    const double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 static bool measure(workload *w, bool (*phase)(workload *, size_t), size_t count, size_t repeat, speed *result) {
     if (count == 0) return true;
     double rounds[1 + MAX_REPEAT];
@@ -66,8 +62,8 @@ static bool measure(workload *w, bool (*phase)(workload *, size_t), size_t count
         rounds[round] = (double)(count * w->sequences) / (seconds_now() - start);
     }
     double *rates = rounds + 1; /* the first round warms up, and grows the cache */
-    qsort(rates, repeat, sizeof *rates, compare_rates);
-    *result = (speed){(rates[(repeat - 1) / 2] + rates[repeat / 2]) / 2, rates[0], rates[repeat - 1]};
+    const double middle = sort_for_median(rates, repeat);
+    *result = (speed){middle, rates[0], rates[repeat - 1]};
     return true;
 }
 
@@ -174,6 +170,8 @@ static bool measure_and_print(const bench_options *o, const ls_model *model) {
 
 static bool bench(char **arguments) {
     bench_options o = {.prefill = 512, .decode = 128, .sequences = 1, .repeat = 5};
+    kernel_bench kernels = {0};
+    bool time_kernels = false;
     const option options[] = {
         {"--prefill", "-p", "N", "prompt tokens; 0 skips this half", .whole = &o.prefill, .max = MAX_TOKENS},
         {"--decode", "-n", "N", "tokens to decode; 0 skips this half", .whole = &o.decode, .max = MAX_TOKENS},
@@ -182,10 +180,23 @@ static bool bench(char **arguments) {
          .max = MAX_SEQUENCES},
         {"--repeat", NULL, "R", "timed rounds, after one to warm up", .whole = &o.repeat, .min = 1, .max = MAX_REPEAT},
         {"--json", NULL, NULL, "print one JSON object", .flag = &o.json},
+        {"--kernels", NULL, NULL, "time each kernel beside a plain copy, in place of a MODEL", .flag = &time_kernels},
+        {"--only", NULL, "NAME", "with --kernels: just this kernel; may be repeated", .list = &kernels.only},
+        {"--type", NULL, "TYPE", "with --kernels: the floats' type (default: bf16)", .text = &kernels.type,
+         .choices = "f32|f16|bf16"},
+        {"--columns", NULL, "N", "with --kernels: the one width for softmax and the norms", .whole = &kernels.columns,
+         .min = 1, .max = MAX_TOKENS},
+        {"--elements", NULL, "N", "with --kernels: an operand's size (default: 2^28 on a GPU, 2^26 on a CPU)",
+         .whole = &kernels.elements, .min = 1 << 16, .max = 1ULL << 34},
         ENGINE_OPTIONS(o.engine),
         END_OF_OPTIONS,
     };
     o.engine.model = parse_arguments(&bench_command, options, arguments);
+    if (time_kernels == (o.engine.model != NULL))
+        usage_error(&bench_command, "bench needs a MODEL or --kernels, but not both");
+    if (time_kernels) return bench_kernels(&kernels, &o.engine, o.repeat, o.json);
+    if (kernels.only.count || kernels.columns || kernels.elements || kernels.type)
+        usage_error(&bench_command, "--only, --type, --columns and --elements need --kernels");
     if (o.prefill == 0 && o.decode == 0) usage_error(&bench_command, "-p 0 with -n 0 leaves nothing to time");
 
     const char *what = "the sequence to time (--depth, then -p or -n)";
@@ -197,10 +208,10 @@ static bool bench(char **arguments) {
 
 const command bench_command = {
     .name = "bench",
-    .synopsis = "MODEL [options]",
-    .summary = "Time prefill and decode",
+    .synopsis = "(MODEL | --kernels) [options]",
+    .summary = "Time prefill and decode, or the kernels",
     .details = "Prefill feeds seeded random ids and draws the next token. Decode draws the most likely token,\n"
                "one at a time, and starts each step once the last is known. Prints the median and the range.\n",
-    .model = MODEL_REQUIRED,
+    .model = MODEL_OPTIONAL,
     .run = bench,
 };

@@ -20,11 +20,11 @@ static ls_model *load(const char *path, const engine_options *options) {
     return model;
 }
 
-/* The list of devices cannot say why one is missing, but opening a model on it can, and a tiny one takes a moment. */
 bool check_device(const char *name) {
-    ls_model *probe = load("shape:tiny-llama:q4_0", &(engine_options){.device = name, .threads = 1});
-    const bool usable = probe != NULL;
-    ls_model_close(probe);
+    ls_device *device;
+    ls_error err;
+    const bool usable = ls_device_open(name, 1, &device, &err) == LS_OK || fail("%s", err.message);
+    ls_device_close(device);
     return usable;
 }
 
@@ -134,4 +134,14 @@ double seconds_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static int rising(const void *a, const void *b) {
+    const double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+double sort_for_median(double *values, size_t count) {
+    qsort(values, count, sizeof *values, rising);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }

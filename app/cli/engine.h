@@ -4,7 +4,7 @@
 
 #include <lockstep/model.h>
 
-enum { MAX_THREADS = 1024, MAX_BATCH = 1 << 14, MAX_TOKENS = 1 << 24 };
+enum { MAX_THREADS = 1024, MAX_BATCH = 1 << 14, MAX_TOKENS = 1 << 24, MAX_REPEAT = 1000 };
 
 /* Zero and NULL stand for the library's defaults. */
 typedef struct {
@@ -62,6 +62,8 @@ ls_device_info *list_devices(size_t *count);
 
 /* A steady clock. */
 double seconds_now(void);
+
+double sort_for_median(double *values, size_t count);
 
 static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t larger(size_t a, size_t b) { return a > b ? a : b; }

@@ -5,11 +5,15 @@ enum { ROWS = 20, COLUMNS = 96, WEIGHTS = ROWS * COLUMNS };
 
 /* At an odd address, as a mapped file may have it. Clearing a bit of each byte keeps every float in it finite. */
 static ls_tensor random_tensor(const ls_format *format) {
-    ls_tensor tensor = {.name = "t", .format = format, .rows = ROWS, .columns = COLUMNS, .scale = 0.25F};
+    ls_tensor tensor = {.name = "t",
+                        .format = format,
+                        .rows = ROWS,
+                        .columns = LS_ROUND_UP(COLUMNS, format->trailer_bytes ? 1 : format->block_weights),
+                        .scale = 0.25F};
     uint8_t *data = check_memory(ls_tensor_bytes(&tensor) + 1);
     for (size_t i = 0; i < ls_tensor_bytes(&tensor); i++) data[i] = (uint8_t)check_random();
     for (size_t i = 0; i < ls_tensor_bytes(&tensor) && format->layout != LS_LAYOUT_TERNARY; i += format->block_bytes)
-        data[i + (format == &ls_format_f32 ? 3 : 1)] &= 0xBF;
+        data[i + (format == &ls_format_f32 || format == &ls_format_tq2_0 ? format->block_bytes - 1 : 1)] &= 0xBF;
     tensor.data = data;
     return tensor;
 }
@@ -22,6 +26,8 @@ static float specified_weight(const ls_tensor *t, size_t i) {
     if (t->format == &ls_format_q8_0) return half_at(block) * (float)(int8_t)block[2 + e];
     if (t->format == &ls_format_q4_0) return half_at(block) * (float)((block[2 + e % 16] >> e / 16 * 4 & 15) - 8);
     if (t->format == &ls_format_i2_s) return t->scale * (float)((block[e % 32] >> (6 - e / 32 * 2) & 3) - 1);
+    if (t->format == &ls_format_tq2_0)
+        return half_at(block + 64) * (float)((block[e / 128 * 32 + e % 32] >> e % 128 / 32 * 2 & 3) - 1) * t->scale;
     if (t->format == &ls_format_ternary_rows)
         return t->scale * (float)((t->data[row % (ROWS / 4) * COLUMNS + i % COLUMNS] >> row / (ROWS / 4) * 2 & 3) - 1);
     if (t->format == &ls_format_f16) return half_at(block);
@@ -35,9 +41,9 @@ static ls_matrix pack_one(const ls_tensor *tensor, const ls_format *quant) {
 }
 
 static void expect_row(const ls_matrix *m, size_t row, const ls_tensor *t, size_t source_row) {
-    for (size_t c = 0; c < COLUMNS; c++)
-        check_same_bits(&(float){specified_weight(t, source_row * COLUMNS + c)}, &(float){ls_matrix_weight(m, row, c)},
-                        1, "%s, row %zu, column %zu", t->format->name, row, c);
+    for (size_t c = 0; c < t->columns; c++)
+        check_same_bits(&(float){specified_weight(t, source_row * t->columns + c)},
+                        &(float){ls_matrix_weight(m, row, c)}, 1, "%s, row %zu, column %zu", t->format->name, row, c);
 }
 
 static void expect_lossless(const ls_format *format) {
@@ -55,7 +61,9 @@ static void every_format_packs_losslessly(void **state) {
 static void packing_adds_little(void **state) {
     (void)state;
     for (const ls_format *const *format = ls_formats; *format; format++) {
-        const ls_tensor tensor = {.format = *format, .rows = 576, .columns = 576};
+        const ls_tensor tensor = {.format = *format,
+                                  .rows = 576,
+                                  .columns = LS_ROUND_UP(576, (*format)->trailer_bytes ? 1 : (*format)->block_weights)};
         const ls_matrix m = ls_packed_shape(&(ls_packing){.parts = {&tensor}, .count = 1});
         assert_true(ls_matrix_bytes(&m) * 100 <= ls_tensor_bytes(&tensor) * 105);
     }

@@ -1,0 +1,49 @@
+"""Line charts of percentages by row width, side by side, as SVG."""
+
+from dataclasses import dataclass
+from html import escape
+
+PANEL_WIDTH, PLOT_HEIGHT, LEFT, GAP, TOP, BOTTOM = 220, 190, 40, 24, 76, 56
+COLOURS = ["#c2410c", "#475569", "#0284c7"]
+
+
+@dataclass
+class Series:
+    label: str
+    percentages: list[float]
+
+
+def text(x: float, y: float, words: str, style: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(words)}</text>'
+
+
+def panel(left: int, name: str, widths: list[int], lines: list[Series], ceiling: float) -> list[str]:
+    xs = [left + (i + 0.5) * PANEL_WIDTH / len(widths) for i in range(len(widths))]
+
+    def height(percentage: float) -> float:
+        return TOP + PLOT_HEIGHT * (1 - percentage / ceiling)
+
+    parts = [text(left + PANEL_WIDTH / 2, TOP - 8, name, 'text-anchor="middle" font-weight="bold"')]
+    for level in range(0, 101, 25):
+        parts.append(f'<path d="M{left} {height(level):.0f}h{PANEL_WIDTH}" stroke="#e2e8f0"/>')
+        if left == LEFT:
+            parts.append(text(left - 6, height(level) + 4, str(level), 'text-anchor="end"'))
+    for x, width in zip(xs, widths, strict=True):
+        y = height(0) + 12
+        parts.append(text(x, y, f"{width:,}", f'text-anchor="end" transform="rotate(-45 {x:.0f} {y:.0f})"'))
+    for line, colour in reversed(list(zip(lines, COLOURS, strict=False))):
+        points = " ".join(f"{x:.0f},{height(p):.0f}" for x, p in zip(xs, line.percentages, strict=True))
+        parts.append(f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2.5"/>')
+    return parts
+
+
+def draw(title: str, widths: list[int], panels: dict[str, list[Series]]) -> str:
+    ceiling = max(105, *(p for lines in panels.values() for line in lines for p in line.percentages))
+    size = f'width="{max(LEFT + len(panels) * (PANEL_WIDTH + GAP), 720)}" height="{TOP + PLOT_HEIGHT + BOTTOM}"'
+    parts = [f'<rect {size} fill="white"/>', text(LEFT, 22, f"{title}; by columns", 'font-size="14"')]
+    for i, line in enumerate(next(iter(panels.values()))):
+        parts.append(text(LEFT + 100 * i, 42, line.label, f'fill="{COLOURS[i]}" font-weight="bold"'))
+    for i, (name, lines) in enumerate(panels.items()):
+        parts += panel(LEFT + i * (PANEL_WIDTH + GAP), name, widths, lines, ceiling)
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    return "\n".join([opening, *parts, "</svg>\n"])

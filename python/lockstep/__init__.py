@@ -1,0 +1,45 @@
+"""Transformer inference kernels that give the same bits on every device.
+
+Each function takes NumPy arrays, or PyTorch tensors on the CPU or on CUDA, and returns the same kind. Floats are
+float32, float16 or bfloat16. On CUDA the work is queued on the current stream. The kernels are forward only.
+"""
+
+from ._attention import KVCache, attention
+from ._devices import devices, get_num_threads, set_cpu, set_num_threads
+from ._elementwise import add, gelu, mul, quantize_blocks, quantize_tokens, relu_squared, rope, silu, split
+from ._native import numerics_version
+from ._native import version as __version__
+from ._rows import add_layer_norm, add_rms_norm, layer_norm, log_softmax, rms_norm, sample, sampling_softmax, softmax
+from ._weights import Weights, embedding, linear, linear_int8
+
+__all__ = [
+    "KVCache",
+    "Weights",
+    "__version__",
+    "add",
+    "add_layer_norm",
+    "add_rms_norm",
+    "attention",
+    "devices",
+    "embedding",
+    "gelu",
+    "get_num_threads",
+    "layer_norm",
+    "linear",
+    "linear_int8",
+    "log_softmax",
+    "mul",
+    "numerics_version",
+    "quantize_blocks",
+    "quantize_tokens",
+    "relu_squared",
+    "rms_norm",
+    "rope",
+    "sample",
+    "sampling_softmax",
+    "set_cpu",
+    "set_num_threads",
+    "silu",
+    "softmax",
+    "split",
+]

@@ -1,0 +1,201 @@
+"""What differs between NumPy and PyTorch, and the one way from their arrays to a kernel."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _devices, _native
+
+if TYPE_CHECKING:
+    import torch
+
+Array = TypeVar("Array", bound="NDArray[Any] | torch.Tensor")
+Shape = Sequence[int]
+
+# From this version on, NumPy exports arrays that are read-only.
+_NUMPY_MARKS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
+
+def _steps_evenly(shape: Shape, strides: Shape, unit: int) -> bool:
+    """Whether the last axis has no gaps, and the others add up to rows that lie one stride apart."""
+    if shape[-1] > 1 and strides[-1] != unit:
+        return False
+    leading = [(size, stride) for size, stride in zip(shape[:-1], strides[:-1], strict=True) if size > 1]
+    nested = all(outer[1] == inner[0] * inner[1] for outer, inner in pairwise(leading))
+    return nested and (not leading or (leading[-1][1] >= shape[-1] * unit and leading[-1][1] % unit == 0))
+
+
+class Framework:
+    """NumPy's arrays. PyTorch's override what differs."""
+
+    place = "cpu"
+
+    def stream(self) -> int:
+        return 0
+
+    def empty(self, shape: Shape, dtype: Any) -> Any:
+        """`dtype` is the framework's own, or a name."""
+        return np.empty(shape, dtype)
+
+    def check(self, name: str, x: Any) -> None:
+        if not isinstance(x, np.ndarray) or isinstance(x, np.ma.MaskedArray):
+            raise TypeError(f"{name} is a {type(x).__name__}; give a plain NumPy array, like the first operand")
+
+    def fits(self, x: Any, dense: bool) -> bool:
+        """Whether a kernel can use the array where it lies."""
+        flags = x.flags
+        exportable = flags.aligned and x.dtype.isnative and (flags.writeable or _NUMPY_MARKS_READ_ONLY)
+        return bool(
+            exportable and (flags.c_contiguous or (not dense and _steps_evenly(x.shape, x.strides, x.itemsize)))
+        )
+
+    def packed(self, x: Any) -> Any:
+        return np.array(x, dtype=x.dtype.newbyteorder("="), order="C")
+
+    def export(self, x: Any) -> object:
+        return x.__dlpack__(max_version=(1, 0)) if _NUMPY_MARKS_READ_ONLY else x.__dlpack__()
+
+    def will_write(self, x: Any) -> None:
+        if not x.flags.writeable:
+            raise ValueError("out is read-only; give an array that can be written")
+
+    def borrow(self, x: NDArray[Any]) -> Any:
+        """A NumPy array as one of this kind, on the same memory."""
+        return x
+
+    def scratch(self, size: int) -> object:
+        return self.export(self.empty((size,), "int8"))
+
+
+class _Torch(Framework):
+    def __init__(self, device: torch.device) -> None:
+        if device.type not in ("cpu", "cuda"):
+            raise ValueError(f"tensors on {device} are not supported; use the CPU or CUDA")
+        self.torch: Any = sys.modules["torch"]
+        self.device = device
+        self.place = "cpu" if device.type == "cpu" else str(device)
+        self.to_dlpack = self.torch.utils.dlpack.to_dlpack
+
+    def stream(self) -> int:
+        return 0 if self.place == "cpu" else int(self.torch.cuda.current_stream(self.device).cuda_stream)
+
+    def empty(self, shape: Shape, dtype: Any) -> Any:
+        return self.torch.empty(
+            shape, dtype=getattr(self.torch, dtype) if isinstance(dtype, str) else dtype, device=self.device
+        )
+
+    def check(self, name: str, x: Any) -> None:
+        if not isinstance(x, self.torch.Tensor) or x.layout is not self.torch.strided:
+            raise TypeError(f"{name} is not a dense PyTorch tensor; give one, like the first operand")
+        if x.device != self.device:
+            raise ValueError(f"{name} is on {x.device} but the first operand is on {self.device}; move one of them")
+        if x.requires_grad and self.torch.is_grad_enabled():
+            raise RuntimeError(
+                f"{name} requires a gradient, but the kernels are forward only; detach() it, or use torch.no_grad()"
+            )
+
+    def fits(self, x: Any, dense: bool) -> bool:
+        return bool(not x.is_neg() and (x.is_contiguous() or (not dense and _steps_evenly(x.shape, x.stride(), 1))))
+
+    def packed(self, x: Any) -> Any:
+        return x.resolve_neg().contiguous()
+
+    def export(self, x: Any) -> object:
+        return self.to_dlpack(x.detach() if x.requires_grad else x)
+
+    def will_write(self, x: Any) -> None:
+        if not x.is_inference():
+            self.torch.autograd.graph.increment_version(x)  # or autograd would trust a saved tensor that has changed
+
+    def borrow(self, x: NDArray[Any]) -> Any:
+        return self.torch.from_numpy(x)
+
+
+NUMPY = Framework()
+_torch_devices: dict[object, Framework] = {}
+
+
+def framework_of(x: object) -> Framework:
+    if isinstance(x, np.ndarray):
+        return NUMPY
+    torch = sys.modules.get("torch")  # whoever has a tensor has imported it
+    if torch is None or not isinstance(x, torch.Tensor):
+        raise TypeError(f"a {type(x).__name__} is not an array; give a NumPy array or a PyTorch tensor")
+    device = x.device
+    if device not in _torch_devices:
+        _torch_devices[device] = _Torch(device)
+    return _torch_devices[device]
+
+
+def framework_on(device: object) -> Framework:
+    """For "cpu", "cuda", "cuda:N" or a torch.device."""
+    if str(device) == "cpu":
+        return NUMPY
+    import torch
+
+    return framework_of(torch.empty(0, device=str(device)))
+
+
+def whole(name: str, value: int, bits: int = 32) -> int:
+    value = operator.index(value)
+    if not 0 <= value < 1 << bits:
+        raise ValueError(f"{name} is {value}; use 0 to 2**{bits} - 1")
+    return value
+
+
+class Call:
+    """One call of a kernel, on the device and the current stream of its first operand."""
+
+    __slots__ = ("c4_columns", "framework", "late", "weights")
+
+    def __init__(self, first: object, weights: object = None, c4_columns: int = 0) -> None:
+        self.framework = framework_of(first)
+        self.weights = weights
+        self.c4_columns = c4_columns
+        self.late: tuple[Any, Any] | None = None
+
+    def read(self, name: str, x: Any, shape: Shape | None = None) -> Any:
+        """The input as a kernel can take it: itself, or a copy if it is not rows at an even stride."""
+        self.framework.check(name, x)
+        if shape is not None and x.shape != shape:
+            raise ValueError(f"{name} has the shape {tuple(x.shape)}; it must be {tuple(shape)}")
+        return x if self.framework.fits(x, self.c4_columns > 0) else self.framework.packed(x)
+
+    def optional(self, name: str, x: Any, shape: Shape) -> Any:
+        return None if x is None else self.read(name, x, shape)
+
+    def write(self, out: Any, shape: Shape, dtype: Any) -> Any:
+        """Where the kernel puts its main result. If that cannot be `out`, `run` then copies it there."""
+        if out is None:
+            return self.framework.empty(shape, dtype)
+        self.framework.check("out", out)
+        if out.shape != shape:
+            raise ValueError(f"out has the shape {tuple(out.shape)}; it must be {tuple(shape)}")
+        self.framework.will_write(out)
+        if self.framework.fits(out, self.c4_columns > 0):
+            return out
+        self.late = out, self.framework.packed(out)
+        return self.late[1]
+
+    def run(self, kernel: str, operands: Sequence[Any], *numbers: float) -> Any:
+        """Returns the first operand, or the `out` that it stands for."""
+        framework = self.framework
+        if math.prod(operands[0].shape):
+            capsules = tuple([None if x is None else framework.export(x) for x in operands])
+            device = _devices.handle(framework.place)
+            _native.run(
+                kernel, device, framework.stream(), capsules, numbers, framework.scratch, self.weights, self.c4_columns
+            )
+        if self.late is None:
+            return operands[0]
+        out, result = self.late
+        out[...] = result
+        return out

@@ -1,0 +1,87 @@
+"""The KV cache, and attention over it."""
+
+import math
+from typing import Any, cast
+
+from . import _devices, _native
+from ._arrays import Array, Call, framework_on, whole
+from ._elementwise import as_tokens
+
+
+class KVCache:
+    """One sequence's keys and values for one layer, with room for `capacity` tokens.
+
+    With a `window`, a query sees only that many keys, its own included, and the cache is a ring: it takes any number of
+    tokens, up to `capacity - window + 1` at a time. `device` is "cpu", "cuda:N" or a `torch.device`.
+    """
+
+    def __init__(
+        self, capacity: int, kv_heads: int, head_size: int, *, window: int = 0, device: object = "cpu"
+    ) -> None:
+        self._framework = framework_on(device)
+        self._sizes = tuple(whole("a size", size) for size in (capacity, kv_heads, head_size, window))
+        size = _native.kv_cache_bytes(_devices.handle(self._framework.place), *self._sizes)
+        if not size:
+            raise ValueError(
+                "the cache's sizes are out of range; use 1 to 2**30 tokens, and heads of 1 to 256 channels"
+            )
+        self._memory = self._framework.empty((size,), "int8")
+        self._length = self._oldest = 0
+
+    def __len__(self) -> int:
+        """The tokens appended so far."""
+        return self._length
+
+    def append(self, keys: Array, values: Array) -> None:
+        """Stores keys and values of the shape `(tokens, kv_heads, head_size)`."""
+        call = Call(keys)
+        rows = self._rows(call, "keys", keys), self._rows(call, "values", values)
+        if values.shape != keys.shape:
+            raise ValueError(
+                f"values has the shape {tuple(values.shape)}; it must be that of keys, {tuple(keys.shape)}"
+            )
+        call.run("kv_store", (*rows, self._bytes(call)), *self._sizes, self._length)
+        self._length += keys.shape[0]
+        self._oldest = max(self._oldest, self._length - self._sizes[0])
+
+    def truncate(self, length: int) -> None:
+        """Forgets all but the first `length` tokens."""
+        self._length = min(self._length, whole("length", length))
+        self._oldest = min(self._oldest, self._length)
+
+    def _rows(self, call: Call, name: str, x: Any) -> Any:
+        rows = as_tokens(call, name, x)
+        if call.framework.place != self._framework.place:
+            raise ValueError(
+                f"{name} is on {call.framework.place} but the cache is on {self._framework.place}; move it"
+            )
+        if x.ndim != 3 or x.shape[-1] != self._sizes[2]:
+            raise ValueError(f"{name} has the shape {tuple(x.shape)}; it must be (tokens, heads, {self._sizes[2]})")
+        return rows
+
+    def _bytes(self, call: Call) -> Any:
+        """On the CPU the memory is NumPy's, whatever the operands are."""
+        return self._memory if call.framework is self._framework else call.framework.borrow(self._memory)
+
+
+def attention(queries: Array, cache: KVCache, scale: float | None = None) -> Array:
+    """Causal attention for the cache's last tokens, whose queries have the shape `(tokens, heads, head_size)`.
+
+    Each KV head serves `heads / kv_heads` adjacent heads. `scale` is `1 / sqrt(head_size)` by default.
+    """
+    call = Call(queries)
+    rows = cache._rows(call, "queries", queries)
+    position, window = len(cache) - queries.shape[0], cache._sizes[3]
+    if position < 0:
+        raise ValueError(f"there are {queries.shape[0]} queries but only {len(cache)} keys; append their keys first")
+    if window and max(position + 1 - window, 0) < cache._oldest:
+        raise ValueError("some keys that these queries see have left the ring; use a cache of a larger capacity")
+    scale = 1 / math.sqrt(queries.shape[-1]) if scale is None else scale
+    y = call.run(
+        "attention",
+        (call.write(None, rows.shape, rows.dtype), rows, cache._bytes(call)),
+        *cache._sizes,
+        position,
+        scale,
+    )
+    return cast(Array, y.reshape(queries.shape))

@@ -1,0 +1,87 @@
+"""Prepared weights, and the kernels that take them."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _devices, _native
+from ._arrays import NUMPY, Array, Call, framework_of, framework_on
+
+_FLOAT_FORMATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+
+
+def _host_bytes(data: Any) -> Any:
+    if isinstance(data, bytes | bytearray | memoryview):
+        return np.frombuffer(data, np.int8)
+    framework = framework_of(data)
+    framework.check("data", data)
+    data = data if framework.fits(data, dense=True) else framework.packed(data)
+    if framework is NUMPY:
+        return data.reshape(-1).view(np.int8)
+    return data.detach().cpu().reshape(-1).view(framework.empty((0,), "int8").dtype).numpy()
+
+
+class Weights:
+    """A matrix of the shape `(outputs, inputs)`, repacked for one device.
+
+    `data` is a matrix of floats; or, with a `format` and a `shape`, the bytes that GGUF stores for "q4_0", "q8_0",
+    "tq2_0", "i2_s", "f32", "f16" or "bf16". `scales` multiply a ternary matrix: one, or one for each output.
+    `device` is "cpu", "cuda:N" or a `torch.device`; by default, that of `data`.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        format: str | None = None,
+        shape: tuple[int, int] | None = None,
+        *,
+        scales: ArrayLike | None = None,
+        device: object = None,
+    ) -> None:
+        raw = _host_bytes(data)
+        if format is None:
+            dtype = getattr(data, "dtype", "bytes")
+            format = _FLOAT_FORMATS.get(getattr(dtype, "name", str(dtype)).removeprefix("torch."))
+            shape = shape or getattr(data, "shape", None)
+        if format is None or shape is None or len(shape) != 2:
+            raise TypeError("give a matrix of float32, float16 or bfloat16, or bytes with their format and shape")
+        self.format, self.shape = format, (shape[0], shape[1])
+        self.device = framework_on(getattr(data, "device", "cpu") if device is None else device).place
+        self._owner = _devices.handle(self.device)  # which has to outlive the weights
+        floats = np.array(() if scales is None else scales, np.float32).reshape(-1)
+        capsules = (NUMPY.export(NUMPY.packed(x) if not NUMPY.fits(x, dense=True) else x) for x in (raw, floats))
+        self._handle = _native.open_weights(self._owner, format, *self.shape, *capsules)
+
+    def __repr__(self) -> str:
+        return f"Weights(format={self.format!r}, shape={self.shape}, device={self.device!r})"
+
+
+def _start(x: object, weights: Weights) -> Call:
+    if not isinstance(weights, Weights):
+        raise TypeError(f"the weights are a {type(weights).__name__}; prepare them once with lockstep.Weights")
+    return Call(x, weights._handle)
+
+
+def linear(x: Array, weights: Weights, *, out: Array | None = None) -> Array:
+    """`x @ weights.T`. For quantized weights, `x` is quantized to int8 on the way."""
+    call = _start(x, weights)
+    x = call.read("x", x, (*x.shape[:-1], weights.shape[1]))
+    return cast(Array, call.run("matmul", (call.write(out, (*x.shape[:-1], weights.shape[0]), x.dtype), x)))
+
+
+def linear_int8(codes: Array, scales: Array, weights: Weights, *, out: Array | None = None) -> Array:
+    """`linear` as float32, for what `quantize_tokens` gave (I2_S), or `quantize_blocks` (256 for TQ2_0, or else 32)."""
+    call = _start(codes, weights)
+    codes = call.read("codes", codes, (*codes.shape[:-1], weights.shape[1]))
+    y = call.write(out, (*codes.shape[:-1], weights.shape[0]), "float32")
+    return cast(Array, call.run("matmul_int8", (y, codes, call.read("scales", scales))))
+
+
+def embedding(ids: Array, weights: Weights, scale: float = 1.0, *, out: Array | None = None) -> Array:
+    """The rows of `weights` for int32 or int64 `ids`, times `scale`, as float32. An id that has none gives zeros."""
+    call = _start(ids, weights)
+    y = call.write(out, (*ids.shape, weights.shape[1]), "float32")
+    return cast(Array, call.run("embedding", (y, call.read("ids", ids[..., None])), scale))
