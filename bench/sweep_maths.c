@@ -25,8 +25,8 @@ static size_t count_differences(const float *x, const float *want) {
     const ls_isa *isa;
     for (unsigned index = 0; (isa = ls_isa_present(index))->kernels != &ls_kernels_portable; index++) {
         float got[RUN];
-        isa->kernels->odds(got, x, RUN, 0, 1); /* which gives 0 for NaN and at the floor itself */
-        for (size_t i = 0; i < RUN; i++) count += ls_bits(got[i]) != ls_bits(x[i] > LS_EXP_FLOOR ? want[i] : 0);
+        isa->kernels->odds(got, x, RUN, 0, 1); /* by way of ls_exp_or_zero */
+        for (size_t i = 0; i < RUN; i++) count += ls_bits(got[i]) != ls_bits(isnan(x[i]) ? 0 : want[i]);
     }
     return count;
 }
@@ -44,7 +44,7 @@ int main(void) {
                 note(&of_exp, x[i], y[i], exp((double)x[i]));
             else
                 wrong += isnan(x[i]) ? !isnan(y[i]) : ls_bits(y[i]) != 0;
-            wrong += y[i] > 1;
+            wrong += y[i] > 1 || ls_bits(ls_exp_or_zero(x[i])) != ls_bits(isnan(x[i]) ? 0 : y[i]);
         }
         wrong += count_differences(x, y);
     }

@@ -66,8 +66,8 @@ enum {
 #define LS_EXP_C5 0x1.123a3cp-7F
 #define LS_EXP_C6 0x1.6a23b6p-10F
 
-/* e^x for x <= 0, and NaN for NaN: 2^n * e^r, with a minimax polynomial on |r| <= ln(2) / 2. */
-LS_INLINE float ls_exp(float x) {
+/* e^x = 2^n * e^r, with a minimax polynomial on |r| <= ln(2) / 2. Returns e^r, and n in a float's exponent field. */
+LS_INLINE float ls_exp_fraction(float x, uint32_t *exponent) {
     const float shifted = ls_fma(x, LS_LOG2_E, LS_MAGIC), n = ls_minus(shifted, LS_MAGIC);
     const float r = ls_fma(n, -LS_LN2_LOW, ls_fma(n, -LS_LN2_HIGH, x));
     float p = ls_fma(LS_EXP_C6, r, LS_EXP_C5);
@@ -75,9 +75,23 @@ LS_INLINE float ls_exp(float x) {
     p = ls_fma(p, r, LS_EXP_C3);
     p = ls_fma(p, r, LS_EXP_C2);
     p = ls_fma(p, r, 1.0F);
-    p = ls_fma(p, r, 1.0F);
-    const float e = ls_times(p, ls_from_bits((ls_bits(shifted) << 23) + ls_bits(1.0F)));
+    *exponent = ls_bits(shifted) << 23;
+    return ls_fma(p, r, 1.0F);
+}
+
+/* For x <= 0, and NaN for NaN. */
+LS_INLINE float ls_exp(float x) {
+    uint32_t exponent;
+    const float fraction = ls_exp_fraction(x, &exponent),
+                e = ls_times(fraction, ls_from_bits(exponent + ls_bits(1.0F)));
     return x < LS_EXP_FLOOR ? 0.0F : e;
+}
+
+/* The same but 0 for NaN, which saves an instruction. */
+LS_INLINE float ls_exp_or_zero(float x) {
+    uint32_t exponent;
+    const float fraction = ls_exp_fraction(x, &exponent);
+    return x >= LS_EXP_FLOOR ? ls_from_bits(ls_bits(fraction) + exponent) : 0.0F;
 }
 
 /* What a softmax subtracts, given its largest element, and what it multiplies by, given its sum. Both are 0 where every

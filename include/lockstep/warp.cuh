@@ -1,6 +1,6 @@
 // Row reductions and softmax over a warp's registers, for use inside your own CUDA kernel. Lockstep's kernels are built
-// on them, and they give the same bits as ls_softmax on any device, whatever flags you compile with. There is nothing
-// to link. examples/warp_softmax.cu shows them in use.
+// on them, and they give the same bits as ls_softmax on any device, whatever flags you compile with. It needs sm_80
+// or later, and nothing to link. examples/warp_softmax.cu shows them in use.
 //
 // A row of up to 1,024 floats is spread over `lanes` adjacent lanes, a power of two, each of which holds an array of 8,
 // 16, 24 or 32. Element i of a lane's array is column `column(i, lanes)`. With fewer than 32 lanes the array has 8
@@ -56,19 +56,24 @@ template <unsigned N> LS_DEVICE float row_sum_of_squares(const float (&x)[N], un
     return row_sum<true>(x, lanes);
 }
 
-// NaNs are passed over, and a zero is +0.
+// NaN if any element is. A zero is +0.
 template <unsigned N> LS_DEVICE float row_max(const float (&x)[N], unsigned lanes = WARP) {
-    float top = -INFINITY;
+    const auto larger = [](float a, float b) {
+        asm("max.NaN.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+        return a;
+    };
+    float tops[2] = {x[0], x[N - 1]};
     LS_UNROLL
-    for (float value : x) top = fmaxf(top, value);
-    return ls_plus(reduce_lanes(top, lanes, [](float a, float b) { return fmaxf(a, b); }), 0.0F);
+    for (unsigned i = 1; i + 1 < N; i++) tops[i % 2] = larger(tops[i % 2], x[i]);
+    return ls_plus(reduce_lanes(larger(tops[0], tops[1]), lanes, larger), 0.0F);
 }
 
-// x = exp(x - top), where `top` is no less than any of x.
-template <unsigned N> LS_DEVICE void exponentiate(float (&x)[N], float top) {
+// x = exp(x - top), where `top` is the row's maximum, and returns their sum. If `top` is NaN or +infinity, that is NaN.
+template <unsigned N> LS_DEVICE float exponentiate(float (&x)[N], float top, unsigned lanes = WARP) {
     const float origin = ls_softmax_origin(top);
     LS_UNROLL
-    for (float &value : x) value = ls_exp(ls_minus(value, origin));
+    for (float &value : x) value = ls_exp_or_zero(ls_minus(value, origin));
+    return ls_plus(row_sum(x, lanes), ls_minus(origin, origin));
 }
 
 template <unsigned N> LS_DEVICE void multiply(float (&x)[N], float factor) {
@@ -78,8 +83,7 @@ template <unsigned N> LS_DEVICE void multiply(float (&x)[N], float factor) {
 
 // x = softmax(x). To match ls_softmax with a scale, `multiply` by it before padding.
 template <unsigned N> LS_DEVICE void softmax(float (&x)[N], unsigned lanes = WARP) {
-    exponentiate(x, row_max(x, lanes));
-    multiply(x, ls_softmax_factor(row_sum(x, lanes)));
+    multiply(x, ls_softmax_factor(exponentiate(x, row_max(x, lanes), lanes)));
 }
 
 } // namespace lockstep

@@ -37,8 +37,7 @@ LS_INLINE int32_t ls_best_token(uint64_t key) {
 
 /* A token's probability over that of the most likely one, for a temperature above 0. */
 LS_INLINE float ls_token_odds(float logit, float top, float temperature) {
-    const float x = (logit - top) / temperature;
-    return x > LS_EXP_FLOOR ? ls_exp(x) : 0.0F;
+    return ls_exp_or_zero((logit - top) / temperature);
 }
 
 LS_INLINE uint32_t ls_odds_weight(float odds) { return (uint32_t)(int32_t)(odds * LS_WEIGHT_ONE); }

@@ -6,6 +6,13 @@
 
 #include "backend/cuda/tile.cuh"
 
+// Starts a copy to shared memory by way of the first-level cache. The form that bypasses it is several times slower
+// when adjacent threads write far apart.
+template <typename Quad> LS_DEVICE void copy_scattered(Quad *to, const Quad *from) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from), "n"(sizeof(Quad))
+                 : "memory");
+}
+
 struct Image {
     char *bytes;
     size_t row, first;    // where it starts in the operands
@@ -24,11 +31,13 @@ struct Image {
     // The same tile, counted from the image's corner.
     template <unsigned ROWS> __device__ __forceinline__ Tile<ROWS> within(Tile<ROWS> tile) const {
         tile.row = threadIdx.z * ROWS << tile.side_bits();
-        tile.first = threadIdx.y * LS_SUM_CHUNK;
+        tile.chunk = threadIdx.y;
         return tile;
     }
 
-    template <typename Quad, bool OUT> __device__ __forceinline__ void copy(const ls_rows &operand) const {
+    // If `ahead` is not 0, the rows that much further on are sent for too.
+    template <typename Quad, bool OUT>
+    __device__ __forceinline__ void copy(const ls_rows &operand, unsigned ahead) const {
         const unsigned threads = WARP * blockDim.y * blockDim.z,
                        thread = afresh((threadIdx.z * blockDim.y + threadIdx.y) * WARP + threadIdx.x);
         Quad *corner = static_cast<Quad *>(operand.data) + first / LS_QUAD * operand.stride + row;
@@ -56,7 +65,10 @@ struct Image {
         if (aligned && OUT)
             each_quad([](Quad *to, const Quad *from) { *to = *from; });
         else if (aligned)
-            each_quad([](Quad *to, const Quad *from) { __pipeline_memcpy_async(to, from, sizeof(Quad)); });
+            each_quad([=](Quad *to, const Quad *from) {
+                copy_scattered(to, from);
+                if (ahead) asm volatile("prefetch.global.L2 [%0];" ::"l"(from + ahead));
+            });
         else
             each_quad([](Quad *to, const Quad *from) {
 #pragma unroll 1
@@ -65,27 +77,26 @@ struct Image {
             });
     }
 
-    template <bool OUT> __device__ __forceinline__ void copy(const ls_rows &operand) const {
-        operand.type == LS_F32 ? copy<uint4, OUT>(operand) : copy<uint2, OUT>(operand);
+    template <bool OUT> __device__ __forceinline__ void copy(const ls_rows &operand, unsigned ahead = 0) const {
+        operand.type == LS_F32 ? copy<uint4, OUT>(operand, ahead) : copy<uint2, OUT>(operand, ahead);
     }
 
     // The whole block calls these together.
     template <unsigned ROWS, typename Combine>
     __device__ __forceinline__ void load(typename Tile<ROWS>::Values &x, const Tile<ROWS> &tile, const ls_rows &operand,
-                                         Combine combine) const {
+                                         Combine combine, unsigned ahead) const {
         __syncthreads();
-        copy<false>(operand);
+        copy<false>(operand, ahead);
         __pipeline_commit();
         __pipeline_wait_prior(0);
         __syncthreads();
-        load_tile<SHARED>(x, within(tile), as_rows(operand.type), 0, combine);
+        load_tile<true>(x, within(tile), as_rows(operand.type), 0, combine);
     }
 
     template <unsigned ROWS>
     __device__ __forceinline__ void store(typename Tile<ROWS>::Values &x, const Tile<ROWS> &tile,
                                           const ls_rows &operand) const {
-        LS_UNROLL
-        for (auto &part : x) tile.pad(part, 0);
+        tile.pad(x, 0);
         __syncthreads();
         store_tile<true>(x, within(tile), as_rows(operand.type), nullptr);
         __syncthreads();

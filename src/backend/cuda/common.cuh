@@ -62,6 +62,11 @@ LS_DEVICE void await_previous_kernel() {
 #endif
 }
 
+// For a value that a warp's lanes share. Told so, the compiler keeps what follows from it in uniform registers, and
+// knows that a branch on it does not split the warp.
+LS_DEVICE unsigned uniform(unsigned value) { return __shfl_sync(ALL_LANES, value, 0); }
+
+LS_DEVICE unsigned shared_address(const void *place) { return unsigned(__cvta_generic_to_shared(place)); }
 LS_DEVICE unsigned lane_id() { return threadIdx.x % WARP; }
 LS_DEVICE unsigned warp_id() { return threadIdx.x / WARP; }
 

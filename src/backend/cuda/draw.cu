@@ -61,20 +61,22 @@ LS_DEVICE uint64_t best_key(const Job &job) {
 
 // The logits of a warp's block, padded with -infinity. Other rows may lie beyond, but nothing is known of them.
 LS_DEVICE Tile<1> load_block(Tile<1>::Values &x, const Job &job, unsigned row, unsigned block) {
-    const Tile<1> tile = {row, size_t(block) * BLOCK, 1, min(BLOCK, job.width - block * BLOCK), 0};
+    const Tile<1> tile = {row, block, 1, min(BLOCK, job.width - block * BLOCK), 0};
     load_tile(x, tile, job.op.src, row + 1, Assign());
-    tile.pad(x[0], -INFINITY);
+    tile.pad(x, -INFINITY);
     return tile;
 }
 
 static __global__ void best_kernel(const __grid_constant__ Job job) {
-    const unsigned block = blockIdx.x * TILE_WARPS + warp_id();
+    const unsigned block = blockIdx.x * TILE_WARPS + uniform(warp_id());
     await_previous_kernel();
     if (block >= job.blocks) return;
     Tile<1>::Values x;
     load_block(x, job, job.draw().output, block);
+    LS_UNROLL
+    for (float &logit : x[0]) logit = fmaxf(logit, -INFINITY); // NaN counts as that
     const float top = row_max(x[0]);
-    unsigned place = BLOCK - 1; // stands if every logit is NaN, and then there is no token to draw from this block
+    unsigned place = BLOCK;
     LS_UNROLL
     for (int i = Tile<1>::LENGTH - 1; i >= 0; i--)
         if (x[0][i] == top) place = column(i);
@@ -114,7 +116,7 @@ LS_DEVICE uint32_t kept_weight(float odds, const ls_draw &draw) {
 static __global__ void weigh_kernel(const __grid_constant__ Job job) {
     __shared__ uint4 buffers[TILE_WARPS][tile_buffer_units(sizeof(float))];
     const ls_draw_op &d = job.op.draw;
-    const unsigned block = blockIdx.x * TILE_WARPS + warp_id();
+    const unsigned block = blockIdx.x * TILE_WARPS + uniform(warp_id());
     await_previous_kernel();
     const ls_draw draw = job.draw();
     if (block >= job.blocks || (draw.temperature == 0 && !d.greedy)) return;

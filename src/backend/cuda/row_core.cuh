@@ -5,38 +5,63 @@
 
 #include "backend/cuda/tile.cuh"
 
-// Of one of a lane's rows. For the softmax, x becomes its exps, and for LayerNorm its distances from the origin.
+#define EACH_ROW(r)                                                                                                    \
+    LS_UNROLL                                                                                                          \
+    for (unsigned r = 0; r < ROWS; r++)
+
+// For the softmax, x becomes its exps, and for LayerNorm its distances from the origin. The rows go through each step
+// together, so that their shuffles overlap.
 template <ls_row_kind KIND, unsigned ROWS>
-LS_DEVICE ls_summary summarize(float (&x)[Tile<ROWS>::LENGTH], const Tile<ROWS> &tile, float inverse_count) {
+LS_DEVICE void summarize(ls_summary (&s)[ROWS], typename Tile<ROWS>::Values &x, const Tile<ROWS> &tile,
+                         float inverse_count) {
     constexpr unsigned LENGTH = Tile<ROWS>::LENGTH;
     const unsigned lanes = tile.lanes();
-    float other[LENGTH];
-    ls_summary s = {};
+    typename Tile<ROWS>::Values other;
+    const auto subtract_origin = [&](auto &distances) {
+        tile.pad_each(x, [&](int r) { return s[r].origin; });
+        EACH_ROW (r) {
+            LS_UNROLL
+            for (unsigned i = 0; i < LENGTH; i++) distances[r][i] = x[r][i] - s[r].origin;
+        }
+    };
     if constexpr (ls_is_softmax(KIND)) {
         tile.pad(x, -INFINITY);
-        s.origin = row_max(x, lanes);
-        float(&exps)[LENGTH] = KIND == LS_SOFTMAX ? x : other;
-        LS_UNROLL
-        for (unsigned i = 0; i < LENGTH; i++) exps[i] = x[i];
-        exponentiate(exps, s.origin);
-        s.sum = row_sum(exps, lanes);
+        EACH_ROW (r) s[r].origin = row_max(x[r], lanes);
+        if (KIND == LS_LOG_SOFTMAX) memcpy(other, x, sizeof x);
+        EACH_ROW (r) s[r].sum = exponentiate(KIND == LS_SOFTMAX ? x[r] : other[r], s[r].origin, lanes);
     } else if constexpr (KIND == LS_LAYER_NORM) {
-        const auto centre = [&](float(&distances)[LENGTH], float origin) {
-            tile.pad(x, origin);
-            LS_UNROLL
-            for (unsigned i = 0; i < LENGTH; i++) distances[i] = x[i] - origin;
-        };
-        const float first = __shfl_sync(ALL_LANES, x[0], lane_id() - tile.member(lane_id()));
-        centre(other, first);
-        s.origin = fmaf(row_sum(other, lanes), inverse_count, first);
-        centre(x, s.origin);
-        s.sum = row_sum(x, lanes);
-        s.squares = row_sum_of_squares(x, lanes);
+        EACH_ROW (r) s[r].origin = __shfl_sync(ALL_LANES, x[r][0], lane_id() - tile.member(lane_id()));
+        subtract_origin(other);
+        EACH_ROW (r) s[r].origin = fmaf(row_sum(other[r], lanes), inverse_count, s[r].origin);
+        subtract_origin(x);
+        EACH_ROW (r) s[r].sum = row_sum(x[r], lanes);
+        EACH_ROW (r) s[r].squares = row_sum_of_squares(x[r], lanes);
     } else {
         tile.pad(x, 0);
-        s.squares = row_sum_of_squares(x, lanes);
+        EACH_ROW (r) s[r].squares = row_sum_of_squares(x[r], lanes);
     }
-    return s;
+}
+
+// For rows of one chunk. Where a row has lanes enough, each works out one row's scaling and hands it to the others.
+template <ls_row_kind KIND, unsigned ROWS>
+LS_DEVICE void scale_whole_rows(ls_scaling (&out)[ROWS], const ls_summary (&s)[ROWS], unsigned lanes,
+                                ls_row_constants constants) {
+    if (ROWS < OCTETS || KIND == LS_SOFTMAX || lanes < ROWS) {
+        EACH_ROW (r) out[r] = ls_row_scaling(KIND, s[r], nullptr, constants);
+        return;
+    }
+    ls_summary own = s[0];
+    EACH_ROW (r) {
+        const bool mine =
+            afresh(lane_id()) % ROWS == r; // or the compiler makes this an index, and s an array in memory
+        own = {mine ? s[r].origin : own.origin, mine ? s[r].sum : own.sum, mine ? s[r].squares : own.squares, 0};
+    }
+    const ls_scaling scaling = ls_row_scaling(KIND, own, nullptr, constants);
+    EACH_ROW (r) {
+        const auto from_row = [r](float value) { return __shfl_sync(ALL_LANES, value, r, ROWS); };
+        out[r] = {ls_softmax_origin(s[r].origin), KIND == LS_LOG_SOFTMAX ? 1 : from_row(scaling.factor),
+                  KIND == LS_RMS_NORM ? 0 : from_row(scaling.shift)};
+    }
 }
 
 // The general form, less the steps that change nothing or that `summarize` has taken.
@@ -62,54 +87,70 @@ LS_DEVICE ls_summary load_summary(const float4 *summaries, unsigned chunk) {
 
 LS_DEVICE float4 packed(ls_summary s) { return {s.origin, s.sum, s.squares, 0}; }
 
-// The terms of up to WARP_CHUNKS chunks, as one row across the warp.
-template <typename Term> LS_DEVICE Eight chunk_terms(unsigned first, unsigned count, Term term) {
-    const unsigned per_lane = count <= 2 * WARP ? 2 : count <= 4 * WARP ? 4 : PER_LANE;
-    Eight terms = {};
-    LS_UNROLL
-    for (unsigned i = 0; i < PER_LANE; i++) {
-        if (i == per_lane) break;
-        const unsigned chunk = lane_id() * per_lane + i;
-        const float value = term(first + min(chunk, count - 1));
-        terms.at[i] = chunk < count ? value : 0.0F;
-    }
-    return terms;
-}
+struct Chunks {
+    unsigned count;
+    float last_length, inverse_width;
+};
 
-template <bool ANY_COUNT, typename Term> LS_DEVICE float sum_chunks(unsigned count, Term term) {
-    if constexpr (ANY_COUNT) {
-        ls_pair_sum sum;
-        sum.count = 0;
-        for (unsigned first = 0; first < count; first += WARP_CHUNKS)
-            ls_pair_sum_add(&sum, row_sum(chunk_terms(first, min(count - first, WARP_CHUNKS), term).at));
-        return ls_pair_sum_total(&sum);
-    } else if (count <= WARP) {
-        const float value = term(min(lane_id(), count - 1));
-        return reduce_lanes(lane_id() < count ? value : 0.0F, WARP, Add()) + 0.0F;
+// Over chunks [first, end), of which there are up to MOST: the sums of the x of each term and, if BOTH, of its y.
+template <unsigned MOST, bool BOTH, typename Term>
+LS_DEVICE float2 sum_chunks(unsigned first, unsigned end, Term term) {
+    const auto add = [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; };
+    const auto one = [&](unsigned chunk) {
+        const float2 value = term(min(chunk, end - 1));
+        return chunk < end ? value : float2{};
+    };
+    const auto two = [&](unsigned chunk) { return add(one(chunk), one(chunk + 1)); };
+    if constexpr (MOST <= WARP_CHUNKS) {
+        float2 own = {};
+        if constexpr (MOST == WARP) {
+            own = one(lane_id());
+        } else if constexpr (MOST == 2 * WARP) {
+            own = two(2 * lane_id());
+        } else {
+            // Beside a tile, the registers have room for only four whole summaries at a time.
+#pragma unroll(BOTH ? 1 : 2)
+            for (unsigned i = 0; i < PER_LANE; i += 4)
+                own = add(own, add(two(first + column(i)), two(first + column(i + 2))));
+        }
+        return {reduce_lanes(own.x, WARP, Add()) + 0.0F, BOTH ? reduce_lanes(own.y, WARP, Add()) + 0.0F : 0};
     } else {
-        return row_sum(chunk_terms(0, count, term).at);
+        ls_pair_sum x, y;
+        for (x.count = y.count = 0; first < end; first += WARP_CHUNKS) {
+            const float2 part = sum_chunks<WARP_CHUNKS, BOTH>(first, end, term);
+            ls_pair_sum_add(&x, part.x);
+            ls_pair_sum_add(&y, part.y);
+        }
+        return {ls_pair_sum_total(&x), ls_pair_sum_total(&y)};
     }
 }
 
-// `last` is the length of the last chunk.
-template <ls_row_kind KIND, bool ANY_COUNT>
-LS_DEVICE ls_summary merge(const float4 *summaries, unsigned count, float last, float inverse_width) {
+template <ls_row_kind KIND, unsigned MOST> LS_DEVICE ls_summary merge(const float4 *summaries, Chunks chunks) {
     const auto at = [=](unsigned chunk) { return load_summary(summaries, chunk); };
-    const auto sum = [=](auto term) { return sum_chunks<ANY_COUNT>(count, term); };
+    const auto sum = [=](auto term) {
+        return sum_chunks<MOST, false>(0, chunks.count, [&](unsigned chunk) { return float2{term(chunk), 0}; }).x;
+    };
     ls_summary row = {};
     if constexpr (ls_is_softmax(KIND)) {
         float top[1] = {-INFINITY};
-#pragma unroll 1
-        for (unsigned chunk = lane_id(); chunk < count; chunk += WARP) top[0] = fmaxf(top[0], at(chunk).origin);
+#pragma unroll 8
+        for (unsigned first = 0; first < (MOST <= WARP_CHUNKS ? MOST : chunks.count); first += WARP)
+            top[0] = fmaxf(top[0], at(min(first + lane_id(), chunks.count - 1)).origin);
         row.origin = row_max(top);
         row.sum = sum([&](unsigned chunk) { return at(chunk).sum * ls_softmax_share(at(chunk), row.origin); });
     } else if constexpr (KIND == LS_LAYER_NORM) {
-        const auto length = [=](unsigned chunk) { return chunk + 1 < count ? float(LS_SUM_CHUNK) : last; };
+        const auto length = [=](unsigned chunk) {
+            return chunk + 1 < chunks.count ? float(LS_SUM_CHUNK) : chunks.last_length;
+        };
         const float first = at(0).origin;
         row.origin = fmaf(sum([&](unsigned chunk) { return ls_mean_term(at(chunk), length(chunk), first); }),
-                          inverse_width, first);
-        row.sum = sum([&](unsigned chunk) { return ls_recentre(at(chunk), length(chunk), row.origin).sum; });
-        row.squares = sum([&](unsigned chunk) { return ls_recentre(at(chunk), length(chunk), row.origin).squares; });
+                          chunks.inverse_width, first);
+        const float2 sums = sum_chunks<MOST, true>(0, chunks.count, [&](unsigned chunk) {
+            const ls_summary moved = ls_recentre(at(chunk), length(chunk), row.origin);
+            return float2{moved.sum, moved.squares};
+        });
+        row.sum = sums.x;
+        row.squares = sums.y;
     } else {
         row.squares = sum([&](unsigned chunk) { return at(chunk).squares; });
     }

@@ -114,7 +114,7 @@ static size_t argmax(const float *logits, size_t n) {
 static void odds(float *y, const float *logits, size_t n, float top, float temperature) {
     for (size_t i = 0; i < n; i += LS_LANES) {
         const ls_vf x = ls_vf_div(ls_vf_sub(ls_vf_load(logits + i, n - i), ls_vf_splat(top)), ls_vf_splat(temperature));
-        ls_vf_store(y + i, n - i, ls_vf_select(ls_vf_less(ls_vf_splat(LS_EXP_FLOOR), x), ls_vf_exp(x), ls_vf_splat(0)));
+        ls_vf_store(y + i, n - i, ls_vf_max(ls_vf_exp(x), ls_vf_splat(0)));
     }
 }
 
