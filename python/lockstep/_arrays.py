@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -36,7 +35,11 @@ def _steps_evenly(shape: Shape, strides: Shape, unit: int) -> bool:
 class Framework:
     """NumPy's arrays. PyTorch's override what differs."""
 
-    place = "cpu"
+    def __init__(self) -> None:
+        self.place = "cpu"
+        self.empty_like: Callable[[Any], Any] = lambda x: np.empty(x.shape, x.dtype)
+        version = {"max_version": (1, 0)} if _NUMPY_MARKS_READ_ONLY else {}
+        self.export: Callable[[Any], object] = operator.methodcaller("__dlpack__", **version)
 
     def stream(self) -> int:
         return 0
@@ -60,8 +63,9 @@ class Framework:
     def packed(self, x: Any) -> Any:
         return np.array(x, dtype=x.dtype.newbyteorder("="), order="C")
 
-    def export(self, x: Any) -> object:
-        return x.__dlpack__(max_version=(1, 0)) if _NUMPY_MARKS_READ_ONLY else x.__dlpack__()
+    def is_plain(self, x: Any) -> bool:
+        """A quick test that the usual operand passes. It implies that `check` would pass and that `fits` holds."""
+        return type(x) is np.ndarray and x.flags.carray and x.dtype.isnative
 
     def will_write(self, x: Any) -> None:
         if not x.flags.writeable:
@@ -82,7 +86,10 @@ class _Torch(Framework):
         self.torch: Any = sys.modules["torch"]
         self.device = device
         self.place = "cpu" if device.type == "cpu" else str(device)
-        self.to_dlpack = self.torch.utils.dlpack.to_dlpack
+        self.tensor, self.strided = self.torch.Tensor, self.torch.strided
+        # Called directly, since a call's own overhead is most of the time for a small tensor.
+        self.export = self.torch.utils.dlpack.to_dlpack
+        self.empty_like = self.torch.empty_like  # keeps the order of rows that fit, and drops their gaps
 
     def stream(self) -> int:
         return 0 if self.place == "cpu" else int(self.torch.cuda.current_stream(self.device).cuda_stream)
@@ -108,8 +115,15 @@ class _Torch(Framework):
     def packed(self, x: Any) -> Any:
         return x.resolve_neg().contiguous()
 
-    def export(self, x: Any) -> object:
-        return self.to_dlpack(x.detach() if x.requires_grad else x)
+    def is_plain(self, x: Any) -> bool:
+        return (
+            type(x) is self.tensor
+            and x.layout is self.strided
+            and x.device == self.device
+            and not x.requires_grad
+            and x.is_contiguous()
+            and not x.is_neg()
+        )
 
     def will_write(self, x: Any) -> None:
         if not x.is_inference():
@@ -123,16 +137,14 @@ NUMPY = Framework()
 _torch_devices: dict[object, Framework] = {}
 
 
-def framework_of(x: object) -> Framework:
+def framework_of(x: Any) -> Framework:
     if isinstance(x, np.ndarray):
         return NUMPY
     torch = sys.modules.get("torch")  # whoever has a tensor has imported it
     if torch is None or not isinstance(x, torch.Tensor):
         raise TypeError(f"a {type(x).__name__} is not an array; give a NumPy array or a PyTorch tensor")
     device = x.device
-    if device not in _torch_devices:
-        _torch_devices[device] = _Torch(device)
-    return _torch_devices[device]
+    return _torch_devices.get(device) or _torch_devices.setdefault(device, _Torch(device))
 
 
 def framework_on(device: object) -> Framework:
@@ -164,6 +176,8 @@ class Call:
 
     def read(self, name: str, x: Any, shape: Shape | None = None) -> Any:
         """The input as a kernel can take it: itself, or a copy if it is not rows at an even stride."""
+        if self.framework.is_plain(x) and (shape is None or x.shape == shape):
+            return x
         self.framework.check(name, x)
         if shape is not None and x.shape != shape:
             raise ValueError(f"{name} has the shape {tuple(x.shape)}; it must be {tuple(shape)}")
@@ -185,10 +199,14 @@ class Call:
         self.late = out, self.framework.packed(out)
         return self.late[1]
 
+    def write_like(self, out: Any, x: Any) -> Any:
+        """The same, for a result like an input that has been read."""
+        return self.framework.empty_like(x) if out is None else self.write(out, x.shape, x.dtype)
+
     def run(self, kernel: str, operands: Sequence[Any], *numbers: float) -> Any:
         """Returns the first operand, or the `out` that it stands for."""
         framework = self.framework
-        if math.prod(operands[0].shape):
+        if 0 not in operands[0].shape:
             capsules = tuple([None if x is None else framework.export(x) for x in operands])
             device = _devices.handle(framework.place)
             _native.run(

@@ -79,7 +79,7 @@ def attention(queries: Array, cache: KVCache, scale: float | None = None) -> Arr
     scale = 1 / math.sqrt(queries.shape[-1]) if scale is None else scale
     y = call.run(
         "attention",
-        (call.write(None, rows.shape, rows.dtype), rows, cache._bytes(call)),
+        (call.write_like(None, rows), rows, cache._bytes(call)),
         *cache._sizes,
         position,
         scale,

@@ -13,7 +13,7 @@ _SILU, _RELU_SQUARED, _GELU = range(3)
 def _activate(activation: int, x: Array, up: Array | None, out: Array | None) -> Array:
     call = Call(x)
     x = call.read("x", x)
-    operands = call.write(out, x.shape, x.dtype), x, call.optional("up", up, x.shape)
+    operands = call.write_like(out, x), x, call.optional("up", up, x.shape)
     return cast(Array, call.run("activate", operands, activation))
 
 
@@ -36,7 +36,7 @@ def _combine(kernel: str, a: Array, b: Array, out: Array | None) -> Array:
     call = Call(a)
     a = call.read("a", a)
     b = call.read("b", b, a.shape[-1:] if getattr(b, "ndim", 0) == 1 else a.shape)
-    return cast(Array, call.run(kernel, (call.write(out, a.shape, a.dtype), a, b)))
+    return cast(Array, call.run(kernel, (call.write_like(out, a), a, b)))
 
 
 def add(a: Array, b: Array, *, out: Array | None = None) -> Array:
@@ -81,9 +81,7 @@ def rope(x: Array, position: int | Array = 0, *, base: float = 10000.0, interlea
     start, positions = read_positions(call, position, rows.shape[:-1])
     if positions is None and rows.ndim > 2:
         raise ValueError(f"x has the shape {tuple(x.shape)}; for a batch, give an array with each token's position")
-    y = call.run(
-        "rope", (call.write(None, rows.shape, rows.dtype), rows, positions), x.shape[-1], base, start, interleaved
-    )
+    y = call.run("rope", (call.write_like(None, rows), rows, positions), x.shape[-1], base, start, interleaved)
     return cast(Array, y.reshape(x.shape))
 
 

@@ -10,7 +10,7 @@ SAMPLING_BLOCK = 1024
 def _softmax(kernel: str, x: Array, scale: float, out: Array | None) -> Array:
     call = Call(x)
     x = call.read("x", x)
-    return cast(Array, call.run(kernel, (call.write(out, x.shape, x.dtype), x), scale))
+    return cast(Array, call.run(kernel, (call.write_like(out, x), x), scale))
 
 
 def softmax(x: Array, *, scale: float = 1.0, out: Array | None = None) -> Array:
@@ -38,7 +38,7 @@ def _start_norm(x: Any, weight: Any, bias: Any, c4_channels: int | None) -> tupl
 def _norm(kernel: str, x: Array, weight: Any, bias: Any, eps: float, out: Any, c4_channels: int | None) -> Array:
     call, weight, bias = _start_norm(x, weight, bias, c4_channels)
     x = call.read("x", x)
-    return cast(Array, call.run(kernel, (call.write(out, x.shape, x.dtype), x, weight, bias), eps))
+    return cast(Array, call.run(kernel, (call.write_like(out, x), x, weight, bias), eps))
 
 
 def _add_norm(
@@ -46,8 +46,8 @@ def _add_norm(
 ) -> tuple[Array, Array]:
     call, weight, bias = _start_norm(a, weight, bias, c4_channels)
     a, b = call.read("x", a), call.read("residual", b, a.shape)
-    total = call.framework.empty(a.shape, b.dtype)
-    return call.run(kernel, (call.write(out, a.shape, a.dtype), total, a, b, weight, bias), eps), total
+    total = call.framework.empty_like(b)
+    return call.run(kernel, (call.write_like(out, a), total, a, b, weight, bias), eps), total
 
 
 def layer_norm(

@@ -1,5 +1,6 @@
-/* A job ends when its items are done, not when every thread has reported in. A thread that is asleep or has lost its
- * core simply takes no items, so it holds nobody up. */
+/* Each thread starts on a stretch of a job's items that is its own, so that from one job to the next the same data
+ * stays in the same core's cache, and then helps the others. A job ends when its items are done, not when every thread
+ * has reported in: one that is asleep or has lost its core simply takes no items, and holds nobody up. */
 #include "base/pool.h"
 
 #include "base/environment.h"
@@ -19,17 +20,17 @@ enum {
 };
 
 typedef struct {
+    /* Storing this publishes a stretch. Whoever takes items from it may read the job until they are finished. */
+    alignas(CACHE_LINE) atomic_size_t unclaimed;
+    size_t end;
     ls_pool *pool;
     pthread_t thread;
 } worker;
 
 struct ls_pool {
-    /* Storing `unclaimed` publishes a job. Whoever takes items from it may read the job until they are finished. */
-    alignas(CACHE_LINE) atomic_size_t unclaimed;
-    atomic_size_t grain;
+    alignas(CACHE_LINE) atomic_size_t grain;
     ls_work_fn *work;
     void *job;
-    size_t count;
     alignas(CACHE_LINE) atomic_size_t unfinished;
     alignas(CACHE_LINE) atomic_size_t sleepers;
     atomic_bool closing;
@@ -48,23 +49,30 @@ static void relax(unsigned spins) {
 #endif
 }
 
-/* Shares shrink as the job runs out: long ranges suit the prefetchers, and short ones let the threads end together. */
-static bool take_share(ls_pool *pool, size_t index) {
-    size_t left = atomic_load(&pool->unclaimed), share;
+/* Shares shrink as a stretch runs out: long ranges suit the prefetchers, and short ones let the threads end together.
+ */
+static bool take_share(ls_pool *pool, worker *owner, size_t index) {
+    size_t left = atomic_load(&owner->unclaimed), share;
     do {
         if (left == 0) return false;
         const size_t grain = atomic_load_explicit(&pool->grain, memory_order_relaxed);
-        share = LS_MIN(left, LS_MAX(grain, left / (2 * pool->threads)));
-    } while (!atomic_compare_exchange_weak(&pool->unclaimed, &left, left - share));
-    pool->work(pool->job, pool->count - left, pool->count - left + share, index);
+        share = LS_MIN(left, LS_MAX(grain, left / 2));
+    } while (!atomic_compare_exchange_weak(&owner->unclaimed, &left, left - share));
+    pool->work(pool->job, owner->end - left, owner->end - left + share, index);
     atomic_fetch_sub(&pool->unfinished, share);
     return true;
 }
 
-static void sleep_until_needed(ls_pool *pool) {
+static void take_all(ls_pool *pool, size_t index) {
+    for (size_t i = 0; i < pool->threads; i++)
+        while (take_share(pool, &pool->workers[(index + i) % pool->threads], index)) continue;
+}
+
+static void sleep_until_needed(const worker *self) {
+    ls_pool *pool = self->pool;
     pthread_mutex_lock(&pool->mutex);
     atomic_fetch_add(&pool->sleepers, 1);
-    if (!atomic_load(&pool->unclaimed) && !atomic_load(&pool->closing)) pthread_cond_wait(&pool->wake, &pool->mutex);
+    if (!atomic_load(&self->unclaimed) && !atomic_load(&pool->closing)) pthread_cond_wait(&pool->wake, &pool->mutex);
     atomic_fetch_sub(&pool->sleepers, 1);
     pthread_mutex_unlock(&pool->mutex);
 }
@@ -80,12 +88,13 @@ static void *serve(void *argument) {
     ls_pool *pool = self->pool;
     (void)ls_environment_enter();
     for (unsigned spins = 0; !atomic_load(&pool->closing);) {
-        if (take_share(pool, (size_t)(self - pool->workers))) {
+        if (atomic_load(&self->unclaimed)) {
+            take_all(pool, (size_t)(self - pool->workers));
             spins = 0;
         } else if (++spins < IDLE_SPINS) {
             relax(spins);
         } else {
-            sleep_until_needed(pool);
+            sleep_until_needed(self);
             spins = 0;
         }
     }
@@ -99,12 +108,17 @@ void ls_pool_run(ls_pool *pool, ls_work_fn *work, void *job, size_t count, size_
     }
     pool->work = work;
     pool->job = job;
-    pool->count = count;
     atomic_store_explicit(&pool->grain, LS_MAX(grain, 1), memory_order_relaxed);
     atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
-    atomic_store(&pool->unclaimed, count);
+    const size_t stretches = LS_MIN(pool->threads, LS_CEIL_DIV(count, LS_MAX(grain, 1)));
+    for (size_t i = 0, begin = 0; i < stretches; begin = pool->workers[i++].end) {
+        worker *owner = &pool->workers[i];
+        owner->end = begin + count / stretches + (i < count % stretches);
+        atomic_store_explicit(&owner->unclaimed, owner->end - begin, memory_order_release);
+    }
+    atomic_thread_fence(memory_order_seq_cst); /* so that a thread on its way to sleep either sees the job or is seen */
     if (atomic_load(&pool->sleepers)) wake_all(pool);
-    while (take_share(pool, 0)) continue;
+    take_all(pool, 0);
     for (unsigned spins = 1; atomic_load(&pool->unfinished); spins++) relax(spins);
 }
 

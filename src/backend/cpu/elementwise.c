@@ -26,14 +26,6 @@ void ls_cpu_map(ls_cpu_job *job) {
                 LS_CPU_GRAIN / LS_MIN(width, PIECE));
 }
 
-void ls_cpu_angles(float *angles, const uint64_t *steps, size_t pairs, uint32_t position) {
-    for (size_t i = 0; i < pairs; i++) {
-        const ls_angle angle = ls_rope_angle(steps[i], position);
-        angles[i] = angle.cos;
-        angles[i + pairs] = angle.sin;
-    }
-}
-
 static void rotate_head(const ls_cpu_job *job, const float *angles, size_t r, size_t head) {
     const ls_op *op = job->op;
     const ls_rope_op *rope = &op->rope;
@@ -61,7 +53,7 @@ static void rotate_rows(void *argument, size_t begin, size_t end, size_t worker)
     const ls_rope_op *rope = &job->op->rope;
     float angles[2 * LS_ROPE_PAIRS];
     for (size_t r = begin; r < end; r++) {
-        ls_cpu_angles(angles, rope->steps, rope->pairs, ls_rope_position(rope, r));
+        job->kernels->angles(angles, rope->steps, rope->pairs, ls_rope_position(rope, r));
         for (size_t head = 0; head < job->op->src.width; head += rope->head_size) rotate_head(job, angles, r, head);
     }
 }

@@ -12,7 +12,7 @@
 enum {
     LS_CPU_GRAIN = 8192,     /* elements: less than this is not worth handing to another thread */
     LS_CPU_QUERY_GROUP = 64, /* queries that pass over a chunk of keys together */
-    LS_CPU_TILE_ROWS = 16,   /* the most that a softmax or a norm takes together */
+    LS_CPU_TILE_ROWS = 32,   /* the most that a softmax or a norm takes together */
     LS_CPU_TILE = LS_CPU_TILE_ROWS * (LS_SUM_CHUNK + 16),
     LS_CPU_HELD_EXPS = 1 << 18 /* a softmax up to this wide computes each exp once */
 };
@@ -73,9 +73,6 @@ size_t ls_cpu_chunk_bytes(size_t head_size);
 /* One row of up to LS_MAX_COLUMNS, on the calling thread. */
 void ls_cpu_rms_norm(const ls_cpu_kernels *kernels, float *y, const float *x, const float *gain, size_t n,
                      float epsilon);
-
-/* The cosines, and then the sines. */
-void ls_cpu_angles(float *angles, const uint64_t *steps, size_t pairs, uint32_t position);
 
 /* Shares out the job's rows. */
 LS_INLINE void ls_cpu_each_row(ls_cpu_job *job, ls_work_fn *work) {

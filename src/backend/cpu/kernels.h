@@ -84,7 +84,12 @@ LS_INLINE ls_key_range ls_visible_keys(const ls_query *query, size_t first) {
     return (ls_key_range){query->oldest > first ? query->oldest - first : 0, end < LS_CHUNK ? end : LS_CHUNK};
 }
 
-/* ---- Softmax and the norms. Their kernels take a tile: the same chunk of a few rows, in the row-major order ---- */
+/* ---- Softmax and the norms. Their kernels take a tile, each row of which is one chunk ---- */
+
+LS_INLINE size_t ls_chunk_length(size_t width, size_t chunk) {
+    const size_t left = width - chunk * LS_SUM_CHUNK;
+    return left < LS_SUM_CHUNK ? left : LS_SUM_CHUNK;
+}
 
 /* y = fma(values - origin, factor, shift) * gain + bias, with a scaling for each row. */
 typedef struct {
@@ -109,6 +114,11 @@ typedef struct {
     void (*stage)(const ls_rows *values, const ls_rows *x, const ls_rows *addend, float scale, size_t rows);
     /* For the softmaxes, `exps` receives each element's exp. It is f32 too, and may be `values`. */
     void (*summarize)(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows, ls_row_kind kind);
+    /* That of a row, from those of its chunks, which lie `stride` apart. */
+    ls_summary (*merge)(ls_row_kind kind, const ls_summary *chunks, size_t stride, size_t width);
+    /* `rows` are the summaries of the chunks' rows; NULL if each chunk is a whole row. */
+    void (*scale)(ls_scaling *out, const ls_summary *chunks, size_t count, ls_row_kind kind, const ls_summary *rows,
+                  size_t row_stride, const ls_row_constants *constants);
     void (*emit)(const ls_emission *emission, size_t rows);
     void (*fence)(void); /* makes streamed results visible to other threads; NULL if nothing is streamed */
     float (*sum)(const float *x, size_t n); /* of one chunk */
@@ -123,6 +133,7 @@ typedef struct {
     void (*map)(float *y, const float *x, const float *other, size_t n, ls_map_kind kind, ls_activation activation);
     void (*gate_pairs)(float *y, const float *x, size_t n, ls_activation activation); /* from 2n of x */
 
+    void (*angles)(float *angles, const uint64_t *steps, size_t pairs, uint32_t position);
     /* Rotate channels i and i + n / 2, or 2i and 2i + 1, by the angles [cosines, sines]. y may be x. */
     void (*rope)(float *y, const float *x, const float *angles, size_t n);
     void (*rope_adjacent)(float *y, const float *x, const float *angles, size_t n);

@@ -30,7 +30,7 @@ static void look_up_rows(void *argument, size_t begin, size_t end, size_t worker
         if (op->kind == LS_OP_EMBED) {
             embed(job, r);
         } else if (op->kind == LS_OP_ANGLES) {
-            ls_cpu_angles(ls_row_at(op->dst, r), op->steps, op->dst.width / 2, job->batch->rows[r].position);
+            job->kernels->angles(ls_row_at(op->dst, r), op->steps, op->dst.width / 2, job->batch->rows[r].position);
         } else {
             const void *x = ls_row_at(op->src, op->kind == LS_OP_SELECT ? job->batch->outputs[r] : r);
             memcpy(ls_row_at(op->dst, r), x, op->dst.width * ls_type_bytes(op->dst.type));

@@ -1,4 +1,4 @@
-/* LS_OP_NORMALIZE on the CPU. The unit of work is a tile: one chunk of a group of rows.
+/* LS_OP_NORMALIZE on the CPU. The unit of work is a tile: one chunk of a group of rows, or a few chunks of a wide row.
  *
  * A thread normally takes a group through all three steps, so that the last finds it in the cache. A few wide rows
  * would leave threads idle that way, so there each step is a job of its own, shared out by tile. */
@@ -6,8 +6,11 @@
 #include "base/memory.h"
 
 enum {
-    TILE_ELEMENTS = 2048, /* of short rows, which with their results have to stay in the first-level cache */
-    CACHE_LINE_FLOATS = 16,
+    TILE_CHUNKS = 4, /* a tile goes through several passes, so it has to stay in the first-level cache */
+    WIDEST_GROUPED = TILE_CHUNKS * LS_SUM_CHUNK,
+    CACHE_LINE = 64,
+    CACHE_LINE_FLOATS = CACHE_LINE / sizeof(float),
+    QUADS_AHEAD = 4,
     LOCAL_CHUNKS = LS_WIDEST_WITHOUT_SCRATCH / LS_SUM_CHUNK,
     STREAM_FROM_BYTES = 32 << 20,
     PREFETCH_FROM_BYTES = 2 << 20
@@ -19,8 +22,9 @@ typedef struct {
     const ls_cpu_job *job;
     const ls_normalize_op *op;
     ls_rows operands[OPERANDS];
-    size_t width, chunks, group_rows;
+    size_t width, chunks, group_rows, tiles; /* of a group */
     ls_row_constants constants;
+    bool wide; /* a group is one row, and the rows of a tile are its chunks */
     bool by_tile, stream, prefetch;
 } row_job;
 
@@ -31,37 +35,15 @@ typedef struct {
     ls_cpu_tiles *buffers;
 } group;
 
+typedef struct {
+    const row_job *j;
+    const group *g;
+    size_t chunk, rows, length;
+} tile;
+
 size_t ls_cpu_normalize_bytes(const ls_op *op, size_t rows) {
     const size_t chunks = LS_CEIL_DIV(op->src.width, LS_SUM_CHUNK);
     return chunks > LOCAL_CHUNKS ? rows * (chunks + 1) * sizeof(ls_summary) : 0;
-}
-
-static size_t chunk_length(size_t width, size_t c) { return LS_MIN(LS_SUM_CHUNK, width - c * LS_SUM_CHUNK); }
-
-/* ---- Merging a row's chunks, which lie `stride` apart ---- */
-
-static ls_summary merge(ls_row_kind kind, const ls_summary *chunks, size_t stride, size_t width) {
-    const size_t count = LS_CEIL_DIV(width, LS_SUM_CHUNK);
-    if (count == 1) return *chunks;
-    ls_pair_sum sum, squares;
-    sum.count = squares.count = 0;
-    float origin = kind == LS_RMS_NORM ? 0 : chunks->origin;
-    if (ls_is_softmax(kind)) {
-        for (size_t c = 1; c < count; c++) origin = LS_MAX(origin, chunks[c * stride].origin);
-    } else if (kind == LS_LAYER_NORM) {
-        for (size_t c = 0; c < count; c++)
-            ls_pair_sum_add(&sum, ls_mean_term(chunks[c * stride], (float)chunk_length(width, c), origin));
-        origin = fmaf(ls_pair_sum_total(&sum), 1.0F / (float)width, origin);
-        sum.count = 0;
-    }
-    for (size_t c = 0; c < count; c++) {
-        ls_summary chunk = chunks[c * stride];
-        if (ls_is_softmax(kind)) chunk.sum *= ls_softmax_share(chunk, origin);
-        if (kind == LS_LAYER_NORM) chunk = ls_recentre(chunk, (float)chunk_length(width, c), origin);
-        ls_pair_sum_add(&sum, chunk.sum);
-        ls_pair_sum_add(&squares, chunk.squares);
-    }
-    return (ls_summary){.origin = origin, .sum = ls_pair_sum_total(&sum), .squares = ls_pair_sum_total(&squares)};
 }
 
 static ls_rows vector_of(const float *x, size_t n) { return (ls_rows){.data = (float *)x, .width = n}; }
@@ -70,11 +52,11 @@ void ls_cpu_rms_norm(const ls_cpu_kernels *kernels, float *y, const float *x, co
                      float epsilon) {
     ls_summary chunks[LS_MAX_COLUMNS / LS_SUM_CHUNK] = {0};
     for (size_t c = 0; c * LS_SUM_CHUNK < n; c++) {
-        const ls_rows values = vector_of(x + c * LS_SUM_CHUNK, chunk_length(n, c));
+        const ls_rows values = vector_of(x + c * LS_SUM_CHUNK, ls_chunk_length(n, c));
         kernels->summarize(chunks + c, NULL, &values, 1, LS_RMS_NORM);
     }
-    const ls_scaling s =
-        ls_row_scaling(LS_RMS_NORM, merge(LS_RMS_NORM, chunks, 1, n), NULL, ls_row_constants_of(n, epsilon));
+    const ls_summary row = kernels->merge(LS_RMS_NORM, chunks, 1, n);
+    const ls_scaling s = ls_row_scaling(LS_RMS_NORM, row, NULL, ls_row_constants_of(n, epsilon));
     kernels->emit(
         &(ls_emission){.y = vector_of(y, n), .values = vector_of(x, n), .gain = vector_of(gain, n), .scalings = &s}, 1);
 }
@@ -85,6 +67,9 @@ LS_INLINE void move_quads(ls_rows c4, ls_rows row_major, size_t rows, size_t siz
     const size_t quad = LS_QUAD * size, pitch = row_major.stride * size;
     for (size_t q = 0; q < LS_CEIL_DIV(c4.width, LS_QUAD); q++) {
         char *packed = (char *)c4.data + q * c4.stride * quad, *spread = (char *)row_major.data + q * quad;
+        /* Each quad of columns is far from the last, which the processor cannot foresee. */
+        for (size_t i = 0; i < rows * quad; i += CACHE_LINE)
+            __builtin_prefetch(packed + QUADS_AHEAD * c4.stride * quad + i);
         for (size_t r = 0; r < rows; r++, packed += quad, spread += pitch)
             memcpy(to_c4 ? packed : spread, to_c4 ? spread : packed, quad);
     }
@@ -102,85 +87,114 @@ static void transpose(ls_rows c4, ls_rows row_major, size_t rows, bool to_c4) {
 
 /* ---- A tile ---- */
 
-/* The odd number of cache lines keeps the rows in different sets. */
-static ls_rows buffer_of(float *buffer, size_t n, ls_type type) {
-    const size_t stride = (LS_CEIL_DIV(n, CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS;
-    return (ls_rows){.data = buffer, .width = n, .stride = stride, .type = type};
+/* In a wide row, a short last chunk is a tile of its own. */
+LS_INLINE tile tile_at(const row_job *j, const group *g, size_t index) {
+    if (!j->wide) return (tile){j, g, index, g->count, ls_chunk_length(j->width, index)};
+    const size_t whole = j->width / LS_SUM_CHUNK, chunk = LS_MIN(index * TILE_CHUNKS, whole);
+    return (tile){j, g, chunk, chunk < whole ? LS_MIN(TILE_CHUNKS, whole - chunk) : 1,
+                  ls_chunk_length(j->width, chunk)};
 }
 
-static ls_rows part_of(const row_job *j, const group *g, size_t operand, size_t c) {
-    return ls_rows_part(j->operands[operand], g->first, c * LS_SUM_CHUNK, chunk_length(j->width, c));
+/* An odd number of cache lines keeps the rows in different sets. */
+LS_INLINE size_t buffer_stride(size_t n) { return (LS_CEIL_DIV(n, CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS; }
+
+LS_INLINE ls_rows buffer_of(const tile *t, float *buffer, ls_type type) {
+    return (ls_rows){.data = buffer,
+                     .width = t->length,
+                     .stride = t->j->wide ? LS_SUM_CHUNK : buffer_stride(t->length),
+                     .type = type};
+}
+
+/* Of the group that starts at `row`. */
+LS_INLINE ls_rows part_of(const tile *t, ls_rows operand, size_t row) {
+    ls_rows part = ls_rows_part(operand, row, t->chunk * LS_SUM_CHUNK, t->length);
+    if (t->j->wide) part.stride = LS_SUM_CHUNK;
+    return part;
 }
 
 /* An operand's tile in the row-major order. */
-static ls_rows open_tile(const row_job *j, const group *g, size_t operand, size_t c) {
-    const ls_rows part = part_of(j, g, operand, c);
+LS_INLINE ls_rows open_tile(const tile *t, size_t operand) {
+    const ls_rows part = part_of(t, t->j->operands[operand], t->g->first);
     if (part.order != LS_C4) return part;
-    const ls_rows copy = buffer_of(g->buffers->row_major[operand], part.width, part.type);
-    if (operand < DST) transpose(part, copy, g->count, false);
+    const ls_rows copy = buffer_of(t, t->g->buffers->row_major[operand], part.type);
+    if (operand < DST) transpose(part, copy, t->rows, false);
     return copy;
 }
 
-static void close_tile(const row_job *j, const group *g, size_t operand, size_t c, ls_rows tile) {
-    if (j->operands[operand].order == LS_C4) transpose(part_of(j, g, operand, c), tile, g->count, true);
+LS_INLINE void close_tile(const tile *t, size_t operand, const ls_rows *copy) {
+    if (t->j->operands[operand].order == LS_C4)
+        transpose(part_of(t, t->j->operands[operand], t->g->first), *copy, t->rows, true);
 }
 
 /* The tile's input as f32, scaled or summed. */
-static ls_rows stage(const row_job *j, const group *g, size_t c) {
-    const ls_rows x = open_tile(j, g, SRC, c), addend = open_tile(j, g, ADDEND, c);
-    if (x.type == LS_F32 && !addend.data && j->op->scale == 1) return x;
-    const ls_rows values = buffer_of(g->buffers->values, x.width, LS_F32);
-    j->job->kernels->stage(&values, &x, &addend, j->op->scale, g->count);
+LS_INLINE ls_rows stage(const tile *t) {
+    const ls_rows x = open_tile(t, SRC), addend = open_tile(t, ADDEND);
+    if (x.type == LS_F32 && !addend.data && t->j->op->scale == 1) return x;
+    const ls_rows values = buffer_of(t, t->g->buffers->values, LS_F32);
+    t->j->job->kernels->stage(&values, &x, &addend, t->j->op->scale, t->rows);
     return values;
 }
 
 /* Where a softmax keeps a tile's exps until the last step, if anywhere. */
-static ls_rows kept_exps(const row_job *j, const group *g, size_t c) {
-    const size_t n = chunk_length(j->width, c);
+LS_INLINE ls_rows kept_exps(const tile *t) {
+    const row_job *j = t->j;
     if (j->op->kind != LS_SOFTMAX) return (ls_rows){0};
-    if (j->operands[DST].type == LS_F32 && j->chunks > 1 && !j->stream) return part_of(j, g, DST, c);
-    const bool fits = !j->by_tile && j->width <= LS_CPU_HELD_EXPS;
-    return fits ? buffer_of(g->buffers->exps + c * LS_SUM_CHUNK, n, LS_F32) : (ls_rows){0};
+    if (j->operands[DST].type == LS_F32 && !j->stream) return open_tile(t, DST);
+    if (j->by_tile || j->width > LS_CPU_HELD_EXPS) return (ls_rows){0};
+    return buffer_of(
+        t, t->g->buffers->exps + t->chunk * (j->wide ? LS_SUM_CHUNK : t->rows * buffer_stride(LS_SUM_CHUNK)), LS_F32);
 }
+
+LS_INLINE ls_summary *summaries_of(const tile *t) { return t->g->summaries + t->chunk * t->g->count; }
 
 /* Returns what the last step scales, which lasts until the next tile. */
-static ls_rows summarize(const row_job *j, const group *g, size_t c, ls_summary *out) {
-    const ls_rows values = stage(j, g, c), kept = kept_exps(j, g, c);
-    const ls_rows exps = kept.data ? kept : buffer_of(g->buffers->exps, values.width, LS_F32);
-    j->job->kernels->summarize(out, &exps, &values, g->count, j->op->kind);
-    return j->op->kind == LS_SOFTMAX ? exps : values;
+LS_INLINE ls_rows summarize(const tile *t, ls_summary *out) {
+    const ls_row_kind kind = t->j->op->kind;
+    const ls_rows values = stage(t), kept = kept_exps(t);
+    const ls_rows exps = kept.data ? kept : buffer_of(t, t->g->buffers->exps, LS_F32);
+    t->j->job->kernels->summarize(out, &exps, &values, t->rows, kind);
+    return kind == LS_SOFTMAX ? exps : values;
 }
 
-static ls_rows recover(const row_job *j, const group *g, size_t c) {
-    const ls_rows kept = kept_exps(j, g, c);
-    ls_summary again;
-    return kept.data ? kept : j->op->kind == LS_SOFTMAX ? summarize(j, g, c, &again) : stage(j, g, c);
-}
-
-static void finish(const row_job *j, const group *g, size_t c, ls_rows values) {
+LS_INLINE void finish(const tile *t, ls_rows values) {
+    const row_job *j = t->j;
     const ls_cpu_kernels *kernels = j->job->kernels;
-    const ls_summary *own = g->summaries + c * g->count, *totals = g->summaries + j->chunks * g->count;
+    const ls_summary *totals = j->chunks > 1 ? t->g->summaries + j->chunks * t->g->count : NULL;
     ls_scaling scalings[LS_CPU_TILE_ROWS];
-    for (size_t r = 0; r < g->count; r++)
-        scalings[r] = ls_row_scaling(j->op->kind, j->chunks > 1 ? totals[r] : own[r], j->chunks > 1 ? own + r : NULL,
-                                     j->constants);
+    kernels->scale(scalings, summaries_of(t), t->rows, j->op->kind, totals, !j->wide, &j->constants);
 
-    ls_emission e = {.y = open_tile(j, g, DST, c),
-                     .values = values,
-                     .gain = ls_rows_part(j->op->gain, 0, c * LS_SUM_CHUNK, values.width),
-                     .bias = ls_rows_part(j->op->bias, 0, c * LS_SUM_CHUNK, values.width),
-                     .scalings = scalings,
-                     .stream = j->stream};
-    const group next = {.first = g->first + g->count};
-    for (size_t operand = SRC; operand < DST && j->prefetch && next.first + g->count <= j->job->rows; operand++)
-        e.next[operand] = part_of(j, &next, operand, c);
-    kernels->emit(&e, g->count);
-    close_tile(j, g, DST, c, e.y);
+    const size_t next = t->g->first + t->g->count;
+    const bool prefetch = j->prefetch && next + t->g->count <= j->job->rows;
+    ls_emission e = {open_tile(t, DST),
+                     values,
+                     part_of(t, j->op->gain, 0),
+                     part_of(t, j->op->bias, 0),
+                     scalings,
+                     j->stream,
+                     {prefetch ? part_of(t, j->operands[SRC], next) : (ls_rows){0},
+                      prefetch ? part_of(t, j->operands[ADDEND], next) : (ls_rows){0}}};
+    kernels->emit(&e, t->rows);
+    close_tile(t, DST, &e.y);
 
     if (!j->operands[SUM].data) return;
-    e = (ls_emission){.y = open_tile(j, g, SUM, c), .values = values, .stream = j->stream};
-    kernels->emit(&e, g->count);
-    close_tile(j, g, SUM, c, e.y);
+    e.y = open_tile(t, SUM);
+    e.scalings = NULL;
+    e.gain.data = e.bias.data = e.next[0].data = e.next[1].data = NULL;
+    kernels->emit(&e, t->rows);
+    close_tile(t, SUM, &e.y);
+}
+
+static void summarize_tile(const row_job *j, const group *g, size_t index) {
+    const tile t = tile_at(j, g, index);
+    const ls_rows values = summarize(&t, summaries_of(&t));
+    if (j->chunks == 1) finish(&t, values);
+}
+
+static void finish_tile(const row_job *j, const group *g, size_t index) {
+    const tile t = tile_at(j, g, index);
+    const ls_rows kept = kept_exps(&t);
+    ls_summary again[LS_CPU_TILE_ROWS];
+    finish(&t, kept.data ? kept : j->op->kind == LS_SOFTMAX ? summarize(&t, again) : stage(&t));
 }
 
 /* ---- Sharing out ---- */
@@ -194,7 +208,8 @@ static group group_at(const row_job *j, size_t index, size_t worker, ls_summary 
 
 static void merge_group(const row_job *j, const group *g) {
     for (size_t r = 0; r < g->count; r++)
-        g->summaries[j->chunks * g->count + r] = merge(j->op->kind, g->summaries + r, g->count, j->width);
+        g->summaries[j->chunks * g->count + r] =
+            j->job->kernels->merge(j->op->kind, g->summaries + r, g->count, j->width);
 }
 
 /* Streamed stores are not ordered by the pool's own atomics. */
@@ -207,13 +222,10 @@ static void do_groups(void *argument, size_t begin, size_t end, size_t worker) {
     ls_summary local[(LOCAL_CHUNKS + 1) * LS_CPU_TILE_ROWS];
     for (size_t index = begin; index < end; index++) {
         const group g = group_at(j, index, worker, local);
-        if (j->chunks == 1) {
-            finish(j, &g, 0, summarize(j, &g, 0, g.summaries));
-            continue;
-        }
-        for (size_t c = 0; c < j->chunks; c++) summarize(j, &g, c, g.summaries + c * g.count);
+        for (size_t t = 0; t < j->tiles; t++) summarize_tile(j, &g, t);
+        if (j->chunks == 1) continue;
         merge_group(j, &g);
-        for (size_t c = 0; c < j->chunks; c++) finish(j, &g, c, recover(j, &g, c));
+        for (size_t t = 0; t < j->tiles; t++) finish_tile(j, &g, t);
     }
     await_stores(j);
 }
@@ -221,16 +233,16 @@ static void do_groups(void *argument, size_t begin, size_t end, size_t worker) {
 static void summarize_tiles(void *argument, size_t begin, size_t end, size_t worker) {
     const row_job *j = argument;
     for (size_t item = begin; item < end; item++) {
-        const group g = group_at(j, item / j->chunks, worker, NULL);
-        summarize(j, &g, item % j->chunks, g.summaries + item % j->chunks * g.count);
+        const group g = group_at(j, item / j->tiles, worker, NULL);
+        summarize_tile(j, &g, item % j->tiles);
     }
 }
 
 static void finish_tiles(void *argument, size_t begin, size_t end, size_t worker) {
     const row_job *j = argument;
     for (size_t item = begin; item < end; item++) {
-        const group g = group_at(j, item / j->chunks, worker, NULL);
-        finish(j, &g, item % j->chunks, recover(j, &g, item % j->chunks));
+        const group g = group_at(j, item / j->tiles, worker, NULL);
+        finish_tile(j, &g, item % j->tiles);
     }
     await_stores(j);
 }
@@ -239,14 +251,20 @@ void ls_cpu_normalize(ls_cpu_job *job) {
     const ls_op *op = job->op;
     ls_pool *pool = job->executor->pool;
     const size_t width = op->src.width, bytes = job->rows * width * ls_type_bytes(op->dst.type);
-    const bool c4 = op->src.order == LS_C4;
+    const size_t chunks = LS_CEIL_DIV(width, LS_SUM_CHUNK),
+                 narrow_rows = LS_MIN(LS_CPU_TILE_ROWS, WIDEST_GROUPED / LS_MIN(width, LS_SUM_CHUNK));
+    const bool c4 = op->src.order == LS_C4, wide = !c4 && width > WIDEST_GROUPED;
     row_job j = {.job = job,
                  .op = &op->normalize,
                  .operands = {op->src, op->normalize.addend, op->dst, op->normalize.sum},
                  .width = width,
-                 .chunks = LS_CEIL_DIV(width, LS_SUM_CHUNK),
-                 .group_rows = c4 ? LS_CPU_TILE_ROWS : LS_MAX(1, LS_MIN(LS_CPU_TILE_ROWS, TILE_ELEMENTS / width)),
+                 .chunks = chunks,
+                 .group_rows = c4     ? LS_CPU_TILE_ROWS
+                               : wide ? 1
+                                      : narrow_rows,
+                 .tiles = wide ? LS_CEIL_DIV(width / LS_SUM_CHUNK, TILE_CHUNKS) + (width % LS_SUM_CHUNK != 0) : chunks,
                  .constants = ls_row_constants_of(width, op->normalize.epsilon),
+                 .wide = wide,
                  .stream = !c4 && bytes >= STREAM_FROM_BYTES && op->dst.data != op->src.data,
                  .prefetch = !c4 && bytes >= PREFETCH_FROM_BYTES};
     const size_t groups = LS_CEIL_DIV(job->rows, j.group_rows);
@@ -255,10 +273,10 @@ void ls_cpu_normalize(ls_cpu_job *job) {
         ls_pool_run(pool, do_groups, &j, groups, LS_CEIL_DIV(LS_CPU_GRAIN, j.group_rows * width));
         return;
     }
-    ls_pool_run(pool, summarize_tiles, &j, groups * j.chunks, LS_CPU_GRAIN / LS_SUM_CHUNK);
+    ls_pool_run(pool, summarize_tiles, &j, groups * j.tiles, LS_CPU_GRAIN / WIDEST_GROUPED);
     for (size_t index = 0; index < groups; index++) {
         const group g = group_at(&j, index, 0, NULL);
         merge_group(&j, &g);
     }
-    ls_pool_run(pool, finish_tiles, &j, groups * j.chunks, LS_CPU_GRAIN / LS_SUM_CHUNK);
+    ls_pool_run(pool, finish_tiles, &j, groups * j.tiles, LS_CPU_GRAIN / WIDEST_GROUPED);
 }

@@ -1,16 +1,12 @@
 // How softmax and the norms are spread over the device. The choice changes the speed and nothing else.
 #include "backend/cuda/normalize.cuh"
 
-#include <stdlib.h>
-static unsigned knob(const char *name, unsigned otherwise) {
-    const char *v = getenv(name);
-    return v && *v ? atoi(v) : otherwise;
-}
-
-#define LEAST_BLOCK_WARPS knob("K_WARPS", 4)
-#define CLUSTER_BLOCK_WARPS knob("K_CW", 8)
-#define C4_RUN_BYTES knob("K_RUN", 128)
-constexpr unsigned SPREAD_BLOCK_WARPS = 2;
+// These were measured on an H100.
+constexpr unsigned PROCESSOR_WARPS = MOST_BLOCK_WARPS * BLOCKS_PER_PROCESSOR, LEAST_BLOCK_WARPS = 4;
+constexpr unsigned LEAST_CLUSTER_BLOCK_WARPS = 5;            // fewer spend too much of their time on merging
+constexpr unsigned SPREAD_BLOCK_WARPS = 2, SPREAD_UP_TO = 4; // chunks for each processor, in all rows together
+constexpr unsigned C4_ROWS = 16, WIDE_C4_ROWS = 8, WIDE_C4_CHUNKS = 4; // so that a block's quads fill cache lines
+constexpr size_t PREFETCH_BYTES = 2 << 20; // ahead of 16-bit rows. Anything further is evicted before it is used
 
 size_t ls_cuda_normalize_bytes(const ls_op *op, size_t rows, const ls_plan *) {
     return op->src.width <= LS_WIDEST_WITHOUT_SCRATCH
@@ -30,21 +26,56 @@ static void shape_tiles(RowShape &s, size_t width) {
     s.sharing = width <= LS_SUM_LANES ? floor_log2(LS_SUM_LANES / LS_MAX(width, size_t(PER_LANE))) : 0;
 }
 
-// The blocks that share a row. `wanted` is how many chunks each would best take.
-static void shape_reach(RowShape &s, const ls_cuda_pass *pass, unsigned wanted, bool c4) {
-    const bool has_scratch = s.chunks.count > MOST_BLOCK_WARPS;
-    unsigned blocks = LS_MIN(LS_CEIL_DIV(s.chunks.count, wanted), pass->largest_cluster);
-    const bool fits =
-        LS_CEIL_DIV(s.chunks.count, blocks) <= (c4 && has_scratch ? MOST_BLOCK_WARPS / 4 : MOST_BLOCK_WARPS);
-    if (has_scratch && (!fits || s.rows * s.chunks.count <= knob("K_FEW", 4) * pass->processors)) {
-        s.reach = TO_SCRATCH;
-        blocks = LS_CEIL_DIV(s.chunks.count, c4 ? 1 : knob("K_SPREAD", SPREAD_BLOCK_WARPS));
-    } else {
-        s.reach = blocks > 1 ? IN_CLUSTER : s.chunks.count > 1 ? IN_BLOCK : IN_WARP;
+// The blocks to a row that keep the most warps busy, or 0 if no cluster can hold it.
+static unsigned best_cluster(unsigned chunks, unsigned largest) {
+    unsigned best = 0;
+    float most_busy = 0;
+    for (unsigned blocks = 1; blocks <= largest; blocks++) {
+        const unsigned warps = LS_CEIL_DIV(chunks, blocks);
+        const float busy = float(PROCESSOR_WARPS / warps * chunks) / float(blocks);
+        if (blocks > 1 && (warps < LEAST_CLUSTER_BLOCK_WARPS || chunks <= MOST_BLOCK_WARPS / 2)) break;
+        if (warps > MOST_BLOCK_WARPS || busy <= most_busy) continue;
+        best = blocks;
+        most_busy = busy;
     }
-    s.block.y = LS_CEIL_DIV(s.chunks.count, blocks);
-    s.grid.x = LS_CEIL_DIV(s.chunks.count, s.block.y);
-    s.slots = s.reach == IN_WARP ? 0 : summary_slots(s.reach == TO_SCRATCH ? 0 : s.grid.x * s.block.y);
+    return best;
+}
+
+// In the C4 order a block needs many rows, and so it takes few chunks of each.
+static unsigned c4_cluster(unsigned chunks, unsigned largest) {
+    const bool fits = chunks <= MOST_BLOCK_WARPS || chunks <= largest * (MOST_BLOCK_WARPS / WIDE_C4_ROWS);
+    return fits ? LS_MIN(chunks, largest) : 0;
+}
+
+static void shape_reach(RowShape &s, const ls_cuda_pass *pass, bool c4) {
+    const unsigned chunks = s.chunks.count;
+    const bool few = chunks > MOST_BLOCK_WARPS && s.rows * chunks <= SPREAD_UP_TO * pass->processors;
+    const unsigned blocks = few ? 0 : (c4 ? c4_cluster : best_cluster)(chunks, pass->largest_cluster);
+    s.reach = blocks == 0 ? TO_SCRATCH : blocks > 1 ? IN_CLUSTER : chunks > 1 ? IN_BLOCK : IN_WARP;
+    s.block.y = blocks ? LS_CEIL_DIV(chunks, blocks) : c4 ? 1 : SPREAD_BLOCK_WARPS;
+    s.grid.x = LS_CEIL_DIV(chunks, s.block.y);
+    s.slots = s.reach == IN_WARP ? 0 : summary_slots(blocks ? s.grid.x * s.block.y : 0);
+}
+
+static void shape_groups(RowShape &s, bool c4) {
+    const unsigned tile_rows = s.lane_rows << s.sharing;
+    const unsigned rows = !c4 ? 1 : s.reach == IN_CLUSTER && s.chunks.count >= WIDE_C4_CHUNKS ? WIDE_C4_ROWS : C4_ROWS;
+    const unsigned wanted = LS_MAX(rows / tile_rows, s.reach == TO_SCRATCH ? 1 : LEAST_BLOCK_WARPS / s.block.y);
+    s.block.x = WARP;
+    s.block.z = 1U << floor_log2(LS_MAX(1U, LS_MIN(wanted, MOST_BLOCK_WARPS / s.block.y)));
+    s.group_bits = floor_log2(s.block.z * tile_rows);
+    const size_t groups = LS_CEIL_DIV(s.rows, size_t(1) << s.group_bits);
+    s.grid.z = unsigned(LS_CEIL_DIV(groups, MOST_GRID_ROWS));
+    s.grid.y = unsigned(LS_CEIL_DIV(groups, s.grid.z));
+}
+
+// The registers hold too few bytes of 16-bit rows to keep the memory busy while a cluster waits for its slowest block.
+// `read` is the bytes read for each column.
+static unsigned rows_ahead(const RowShape &s, size_t width, unsigned read, bool c4) {
+    const bool thin = read == sizeof(uint16_t);
+    if (s.reach == TO_SCRATCH || (!thin && s.reach != IN_CLUSTER)) return 0;
+    return unsigned(LS_CEIL_DIV(thin || c4 ? PREFETCH_BYTES : PREFETCH_BYTES / 2, width * read << s.group_bits))
+           << s.group_bits;
 }
 
 static bool is_ragged(const ls_rows &operand) {
@@ -62,38 +93,19 @@ RowShape shape_rows(const ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     s.constants = ls_row_constants_of(op->src.width, n.epsilon);
     s.scratch = static_cast<float4 *>(pass->scratch);
     shape_tiles(s, op->src.width);
-    shape_reach(s, pass,
-                c4                                                    ? knob("K_C4C", 1)
-                : s.chunks.count <= knob("K_BLOCK", MOST_BLOCK_WARPS) ? MOST_BLOCK_WARPS
-                                                                      : CLUSTER_BLOCK_WARPS,
-                c4);
+    shape_reach(s, pass, c4);
+    shape_groups(s, c4);
+    s.ahead = rows_ahead(s, op->src.width, size_of(op->src) + size_of(n.addend), c4);
 
-    // In the C4 order, a block needs enough rows for their quads to fill whole cache lines.
-    const unsigned tile_rows = s.lane_rows << s.sharing, out_size = LS_MAX(size_of(op->dst), size_of(n.sum));
-    const unsigned size = LS_MAX(out_size, LS_MAX(size_of(op->src), size_of(n.addend)));
-    const unsigned least_tiles = c4 ? knob("K_C4ROWS", 16) / tile_rows : rows > 1 ? 1 : 0;
-    const unsigned tiles =
-        least_tiles || c4 ? LS_MIN(LS_MAX(least_tiles, LEAST_BLOCK_WARPS / s.block.y), MOST_BLOCK_WARPS / s.block.y)
-                          : 1;
-    s.block.x = WARP;
-    s.block.z = 1U << floor_log2(LS_MAX(tiles, 1U));
-    s.group_bits = floor_log2(s.block.z * tile_rows);
-    const size_t groups = LS_CEIL_DIV(rows, size_t(1) << s.group_bits);
-    s.grid.z = unsigned(LS_CEIL_DIV(groups, MOST_GRID_ROWS));
-    s.grid.y = unsigned(LS_CEIL_DIV(groups, s.grid.z));
-
-    const unsigned warps = s.block.y * s.block.z;
-    if (s.reach == IN_CLUSTER || warps >= knob("K_PFW", 16)) {
-        const size_t group_bytes = (op->src.width * (size_of(op->src) + size_of(n.addend))) << s.group_bits;
-        s.ahead = unsigned(LS_CEIL_DIV(size_t(knob("K_PF", 2048)) << 10, group_bytes)) << s.group_bits;
-    }
-
+    const unsigned out_size = LS_MAX(size_of(op->dst), size_of(n.sum));
     s.shared_bytes = s.block.z * s.slots * sizeof(float4);
     if (c4) {
-        s.shared_bytes += size_t(Image::pitch(s.block.y * LS_SUM_CHUNK / tile_rows, size)) << s.group_bits;
+        const unsigned size = LS_MAX(out_size, LS_MAX(size_of(op->src), size_of(n.addend)));
+        s.shared_bytes += size_t(Image::pitch(s.block.y * LS_SUM_CHUNK / (s.lane_rows << s.sharing), size))
+                          << s.group_bits;
     } else if (is_ragged(op->dst) || is_ragged(n.sum)) {
         s.buffer_units = tile_buffer_units(out_size);
-        s.shared_bytes += warps * s.buffer_units * UNIT;
+        s.shared_bytes += s.block.y * s.block.z * s.buffer_units * UNIT;
     }
     return s;
 }

@@ -55,6 +55,11 @@ LS_INLINE ls_vi ls_vi_right(ls_vi a, int n) {
     return (ls_vi){_mm256_srli_epi32(a.low, n), _mm256_srli_epi32(a.high, n)};
 }
 
+LS_INLINE ls_vf ls_vf_times_power(ls_vf a, ls_vf n, ls_vf shifted) {
+    (void)n;
+    return ls_vf_mul(a, ls_vf_from_bits(ls_vi_add(ls_vi_left(ls_vf_bits(shifted), 23), ls_vf_bits(ls_vf_splat(1)))));
+}
+
 /* ---- Masks ---- */
 
 typedef ls_vf ls_mask;

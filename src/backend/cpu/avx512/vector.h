@@ -40,6 +40,11 @@ LS_INLINE ls_vi ls_vi_max(ls_vi a, ls_vi b) { return _mm512_max_epi32(a, b); }
 LS_INLINE ls_vi ls_vi_left(ls_vi a, int n) { return _mm512_slli_epi32(a, (unsigned)n); }
 LS_INLINE ls_vi ls_vi_right(ls_vi a, int n) { return _mm512_srli_epi32(a, (unsigned)n); }
 
+LS_INLINE ls_vf ls_vf_times_power(ls_vf a, ls_vf n, ls_vf shifted) {
+    (void)shifted;
+    return _mm512_scalef_ps(a, n);
+}
+
 /* ---- Masks ---- */
 
 typedef __mmask16 ls_mask;

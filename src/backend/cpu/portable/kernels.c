@@ -1,7 +1,5 @@
 /* docs/numerics.md as code. Nothing here is tuned: it is what the other back ends are compared with. */
-#include "backend/cpu/kernels.h"
-
-#include "base/memory.h"
+#include "backend/cpu/scalar_kernels.h"
 
 /* ---- Rows ---- */
 
@@ -69,8 +67,8 @@ static void emit(const ls_emission *e, size_t rows) {
         for (size_t i = 0; i < e->y.width; i++) {
             float y = element(&e->values, r, i);
             if (s) y = fmaf(y - s->origin, s->factor, s->shift);
-            if (e->gain.data) y = y * element(&e->gain, 0, i);
-            if (e->bias.data) y = y + element(&e->bias, 0, i);
+            if (e->gain.data) y = y * element(&e->gain, r, i);
+            if (e->bias.data) y = y + element(&e->bias, r, i);
             ls_set_float(ls_row_at(e->y, r), e->y.type, i, y);
         }
     }
@@ -265,6 +263,8 @@ const ls_cpu_kernels ls_kernels_portable = {
     .narrow = narrow,
     .stage = stage,
     .summarize = summarize,
+    .merge = ls_merge_chunks,
+    .scale = ls_scale_chunks,
     .emit = emit,
     .sum = sum,
     .largest_magnitude = largest_magnitude,
@@ -272,6 +272,7 @@ const ls_cpu_kernels ls_kernels_portable = {
     .matmul = matmul,
     .map = map,
     .gate_pairs = gate_pairs,
+    .angles = ls_rope_angles,
     .rope = rope,
     .rope_adjacent = rope_adjacent,
     .quantize_key = quantize_key,

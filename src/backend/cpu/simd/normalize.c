@@ -2,6 +2,8 @@
  * dependent steps in one short row overlaps those of its neighbours. */
 #include "backend/cpu/simd/simd.h"
 
+enum { CACHE_LINE = 64, LONG_ROW = 512 };
+
 /* ---- The contract's sums ---- */
 
 /* Constant at each call. */
@@ -168,33 +170,47 @@ LS_INLINE void emit_vector(const emitted_row *row, size_t i, size_t left, emissi
     ls_vf_store_as(row->y, form.y, i, left, y, stream);
 }
 
-LS_INLINE void emit(const ls_emission *emission, size_t rows, emission_form form) {
-    const ls_emission e = *emission; /* a copy, which the stores cannot alias */
-    const size_t n = e.y.width, size = ls_type_bytes(form.y);
-    for (size_t r = 0; r < rows; r++) {
-        const ls_scaling s = form.scaled ? e.scalings[r] : (ls_scaling){0};
-        const emitted_row row = {(char *)e.y.data + r * e.y.stride * size,
-                                 f32_row(&e.values, r),
-                                 e.gain.data,
-                                 e.bias.data,
+LS_INLINE const char *row_of(const ls_rows *rows, ls_type type, size_t r) {
+    return (const char *)rows->data + r * rows->stride * ls_type_bytes(type);
+}
+
+LS_INLINE void emit_range(const emitted_row *row, size_t first, size_t end, emission_form form) {
+    LS_EACH_VECTOR(end - first, emit_vector(row, first + i, left, form, false));
+}
+
+/* Out of the cache: the next inputs are fetched meanwhile, and the whole cache lines of the result may be streamed.
+ * Returns where those end. */
+LS_INLINE size_t emit_uncached(const ls_emission *e, const emitted_row *row, size_t r, size_t head,
+                               emission_form form) {
+    const size_t n = e->y.width, line = CACHE_LINE / ls_type_bytes(form.y);
+    const size_t end = head + (n - head) / line * line, next_size = ls_type_bytes(e->next[0].type);
+    const char *next = e->next[0].data ? ls_row_at(e->next[0], r) : (const char *)row->values;
+    const char *other = e->next[1].data ? ls_row_at(e->next[1], r) : NULL;
+    const bool stream = e->stream;
+    for (size_t i = head; i < end; i += LS_LANES) {
+        __builtin_prefetch(next + i * next_size, 0, 1);
+        if (other) __builtin_prefetch(other + i * next_size, 0, 1);
+        emit_vector(row, i, LS_LANES, form, stream);
+    }
+    return end;
+}
+
+LS_INLINE void emit(const ls_emission *e, size_t rows, emission_form form) {
+    for (size_t r = 0, n = e->y.width; r < rows; r++) {
+        const ls_scaling s = form.scaled ? e->scalings[r] : (ls_scaling){0};
+        const emitted_row row = {(char *)row_of(&e->y, form.y, r),
+                                 f32_row(&e->values, r),
+                                 form.has_gain ? row_of(&e->gain, form.gain, r) : NULL,
+                                 form.has_bias ? row_of(&e->bias, form.bias, r) : NULL,
                                  ls_vf_splat(s.origin),
                                  ls_vf_splat(s.factor),
                                  ls_vf_splat(s.shift)};
-        if (!e.stream && !e.next[0].data) {
-            LS_EACH_VECTOR(n, emit_vector(&row, i, left, form, false));
-            continue;
-        }
-        /* Out of the cache: whole aligned vectors are streamed, and the next inputs are fetched meanwhile. */
-        const size_t head = e.stream ? LS_MIN(n, -(uintptr_t)row.y / size % LS_LANES) : 0;
-        const char *next = ls_row_at(e.next[0].data ? e.next[0] : e.values, r);
-        const char *other = e.next[1].data ? ls_row_at(e.next[1], r) : next;
-        const size_t next_size = ls_type_bytes(e.next[0].type);
-        if (head) emit_vector(&row, 0, head, form, false);
-        LS_EACH_VECTOR(n - head, {
-            __builtin_prefetch(next + i * next_size, 0, 1);
-            if (e.next[1].data) __builtin_prefetch(other + i * next_size, 0, 1);
-            emit_vector(&row, head + i, left, form, e.stream && left == LS_LANES);
-        });
+        /* A long row is worth starting at a cache line of the result. */
+        const size_t head =
+            n < LONG_ROW && !e->stream ? 0 : LS_MIN(n, -(uintptr_t)row.y % CACHE_LINE / ls_type_bytes(form.y));
+        emit_range(&row, 0, head, form);
+        const size_t done = e->stream || e->next[0].data ? emit_uncached(e, &row, r, head, form) : head;
+        emit_range(&row, done, n, form);
     }
 }
 

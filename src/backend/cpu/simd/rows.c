@@ -1,4 +1,5 @@
 /* The kernels that make one pass over a row, and the instruction set's table. */
+#include "backend/cpu/scalar_kernels.h"
 #include "backend/cpu/simd/simd.h"
 
 static void widen(float *y, const void *x, size_t n, ls_type from) {
@@ -123,6 +124,8 @@ const ls_cpu_kernels LS_ISA(ls_kernels) = {
     .narrow = narrow,
     .stage = LS_ISA(ls_stage),
     .summarize = LS_ISA(ls_summarize),
+    .merge = ls_merge_chunks,
+    .scale = ls_scale_chunks,
     .emit = LS_ISA(ls_emit),
     .fence = fence,
     .sum = LS_ISA(ls_sum),
@@ -131,6 +134,7 @@ const ls_cpu_kernels LS_ISA(ls_kernels) = {
     .matmul = LS_ISA(ls_matmul),
     .map = map,
     .gate_pairs = gate_pairs,
+    .angles = ls_rope_angles,
     .rope = rope,
     .rope_adjacent = rope_adjacent,
     .quantize_key = quantize_key,

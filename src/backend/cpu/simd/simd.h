@@ -5,6 +5,7 @@
  * - ls_vf_max(a, b) is a > b ? a : b, so a NaN in `a` is passed over.
  * - ls_vf_evens(a, b) and ls_vf_odds take every other one of the 32 lanes; ls_vf_zip_low and _high undo that.
  * - ls_vf_sum_by_pairs adds neighbours first. ls_vf_largest takes lanes that hold no NaN, and gives a zero as +0.
+ * - ls_vf_times_power(a, n, shifted) is a * 2^n, given the small integer n and also n + LS_MAGIC.
  * - ls_vf_stream and ls_vh_stream store a whole aligned vector around the cache.
  * - ls_vf_load_part(p, n) gives the first n lanes and then zeros. Nothing past them is read.
  * - ls_dot_i16(sum, a, b) adds to each lane the dot of its two signed 16-bit halves.
@@ -119,8 +120,7 @@ LS_INLINE ls_vf ls_vf_exp(ls_vf x) {
     p = ls_vf_fma(p, r, ls_vf_splat(LS_EXP_C2));
     p = ls_vf_fma(p, r, ls_vf_splat(1));
     p = ls_vf_fma(p, r, ls_vf_splat(1));
-    const ls_vf power = ls_vf_from_bits(ls_vi_add(ls_vi_left(ls_vf_bits(shifted), 23), ls_vf_bits(ls_vf_splat(1))));
-    return ls_vf_select(ls_vf_less(x, ls_vf_splat(LS_EXP_FLOOR)), ls_vf_splat(0), ls_vf_mul(p, power));
+    return ls_vf_select(ls_vf_less(x, ls_vf_splat(LS_EXP_FLOOR)), ls_vf_splat(0), ls_vf_times_power(p, n, shifted));
 }
 
 LS_INLINE ls_vi ls_vf_quantize(ls_quantizer q, ls_vf x) {
