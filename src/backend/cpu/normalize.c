@@ -247,21 +247,27 @@ static void finish_tiles(void *argument, size_t begin, size_t end, size_t worker
     await_stores(j);
 }
 
+static size_t rows_together(const ls_cpu_job *job) {
+    const size_t width = job->op->src.width, threads = ls_pool_threads(job->executor->pool);
+    if (job->op->src.order == LS_C4) return LS_CPU_TILE_ROWS;
+    if (width < LS_SUM_CHUNK) return LS_MIN(LS_CPU_TILE_ROWS, WIDEST_GROUPED / width);
+    /* Wider rows go together only to share the reading of a gain. Either way, every thread has to get some. */
+    const bool shares = width <= WIDEST_GROUPED || job->op->normalize.gain.data;
+    return shares ? LS_MIN(TILE_CHUNKS, LS_CEIL_DIV(job->rows, threads)) : 1;
+}
+
 void ls_cpu_normalize(ls_cpu_job *job) {
     const ls_op *op = job->op;
     ls_pool *pool = job->executor->pool;
     const size_t width = op->src.width, bytes = job->rows * width * ls_type_bytes(op->dst.type);
-    const size_t chunks = LS_CEIL_DIV(width, LS_SUM_CHUNK),
-                 narrow_rows = LS_MIN(LS_CPU_TILE_ROWS, WIDEST_GROUPED / LS_MIN(width, LS_SUM_CHUNK));
-    const bool c4 = op->src.order == LS_C4, wide = !c4 && width > WIDEST_GROUPED;
+    const size_t chunks = LS_CEIL_DIV(width, LS_SUM_CHUNK), group_rows = rows_together(job);
+    const bool c4 = op->src.order == LS_C4, wide = group_rows == 1;
     row_job j = {.job = job,
                  .op = &op->normalize,
                  .operands = {op->src, op->normalize.addend, op->dst, op->normalize.sum},
                  .width = width,
                  .chunks = chunks,
-                 .group_rows = c4     ? LS_CPU_TILE_ROWS
-                               : wide ? 1
-                                      : narrow_rows,
+                 .group_rows = group_rows,
                  .tiles = wide ? LS_CEIL_DIV(width / LS_SUM_CHUNK, TILE_CHUNKS) + (width % LS_SUM_CHUNK != 0) : chunks,
                  .constants = ls_row_constants_of(width, op->normalize.epsilon),
                  .wide = wide,
