@@ -10,7 +10,7 @@ PROMPT = What is the capital of France?
 configure = cmake -S . -B "$(BUILD)" $(CMAKE_FLAGS)
 compile = MAKEFLAGS=--no-print-directory cmake --build "$(BUILD)" --parallel $(JOBS)
 
-.PHONY: all run test test-reference lint format clean
+.PHONY: all run test test-python test-reference lint format clean
 .NOTPARALLEL:
 
 # Builds $(BUILD)/lockstep and $(BUILD)/examples, and installs nothing.
@@ -36,6 +36,13 @@ test:
 	$(compile)
 	@scripts/test.sh "$(BUILD)" $(JOBS)
 
+# Installs the Python package as a user would, and tests it with NumPy and PyTorch.
+test-python:
+	@scripts/packages.sh install build venv python
+	@scripts/venv.sh "$(VENV)" requirements/reference.txt
+	"$(VENV)/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps .
+	"$(VENV)/bin/python" -m pytest tests/python
+
 # Compares with transformers, on real weights too. It downloads several gigabytes the first time.
 test-reference:
 	@scripts/packages.sh install build download venv
@@ -45,9 +52,9 @@ test-reference:
 	LOCKSTEP="$$(cd "$(BUILD)" && pwd)/lockstep" "$(VENV)/bin/python" -m pytest tests/reference
 
 lint:
-	@scripts/packages.sh install build test lint venv
+	@scripts/packages.sh install build test lint venv python
 	@scripts/venv.sh "$(VENV)" requirements/lint.txt
-	$(configure) -DLOCKSTEP_TESTS=ON
+	$(configure) -DLOCKSTEP_TESTS=ON -DLOCKSTEP_PYTHON=ON
 	@scripts/lint.sh check "$(VENV)" "$(BUILD)" $(JOBS)
 
 format:

@@ -46,7 +46,7 @@ fi
 check clang-format over "$c_files" clang-format --dry-run --Werror
 check ruff-format "$tools/ruff" format --check
 check ruff "$tools/ruff" check
-check mypy over '*.py :!tests' "$tools/mypy"
+check mypy over '*.py *.pyi :!tests' "$tools/mypy"
 check shellcheck over '*.sh .ci/run' shellcheck
 check clang-tidy tidy
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Finds the system packages that are missing, and names or installs them. Silent when nothing is missing.
-# Usage: packages.sh check|install GROUP...      Groups: build, download, test, venv, lint
+# Usage: packages.sh check|install GROUP...      Groups: build, download, test, venv, python, lint
 set -eu
 
 action=$1
@@ -31,6 +31,7 @@ compiles() {
 }
 
 has_certificates() { [ "$manager" != apt ] || [ -s /etc/ssl/certs/ca-certificates.crt ]; }
+has_python_headers() { [ -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]; }
 has_clang_tidy() { has clang-tidy || [ -x "$(brew --prefix llvm)/bin/clang-tidy" ]; }
 
 # Homebrew itself requires Apple's compiler and SDK, which bring libcurl.
@@ -55,6 +56,9 @@ find_missing() {
             ;;
         venv)
             need python3-venv python python3 -c 'import ensurepip'
+            ;;
+        python)
+            need python3-dev python has_python_headers
             ;;
         lint)
             need git git has git

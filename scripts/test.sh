@@ -9,7 +9,7 @@ cli_log=$build/pytest.log
 
 # A unit test prints "skipped: <reason>" for each thing that it leaves out, whether or not it then runs the rest.
 unit_skips() {
-    awk '/^[0-9]+\/[0-9]+ Test: / { program = $3 }
+    awk '/^[0-9]+\/[0-9]+ Test: / { program = $3; test = "" }
          /^\[ RUN +\] /           { test = substr($0, 14); explained = 0 }
          sub(/^skipped: /, "")    { print program, test ": " $0; explained = 1 }
          /^\[ +SKIPPED \] / && substr($0, 14) == test && !explained { print program, test ": no reason given"; explained = 1 }
@@ -28,6 +28,7 @@ echo 'Skipped:'
 {
     unit_skips
     cli_skips
+    echo "tests/python: needs the network and PyTorch; 'make test-python' runs it"
     echo "tests/reference: needs the network and PyTorch; 'make test-reference' runs it"
 } | sed 's/^/  /'
 

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from program import TINY, describe, output
+from program import TINY, bad_usage, describe, output
 
 QUICK = ("-p", 8, "-n", 4, "--repeat", 3)
 
@@ -46,3 +46,22 @@ def test_table():
     speed = r" tokens +[\d.]+ tok/s \([\d.]+ to [\d.]+\), [\d.]+ "
     assert re.fullmatch(f"prefill +8{speed}Gop/s", prefill)
     assert re.fullmatch(f"decode +4{speed}GB/s", decode)
+
+
+@pytest.mark.parametrize("columns", [7, 70000])
+def test_every_kernel_is_timed_against_a_copy(columns):
+    got = bench("--type", "f16", "--elements", 1 << 16, "--columns", columns, "--repeat", 1, model="--kernels")
+    kernels = {kernel["name"]: kernel for kernel in got["kernels"]}
+    assert {"add_layer_norm_c4", "sample", "rope", "matmul_tq2_0", "attention", "quantize_blocks"} < set(kernels)
+    softmax = kernels["softmax"]
+    assert softmax["columns"] == columns
+    assert softmax["gb_s"] == pytest.approx(4 * softmax["rows"] * columns / softmax["us"] / 1000, rel=1e-4)
+    assert softmax["share"] == pytest.approx(softmax["gb_s"] / got["copy_gb_s"], rel=1e-3)
+
+
+def test_kernels_or_a_model():
+    table = output("bench", "--kernels", "--only", "gelu", "--elements", 1 << 16, "--repeat", 1).splitlines()
+    assert len(table) == 3 and table[2].startswith("gelu")
+    assert "not both" in bad_usage("bench", TINY, "--kernels")
+    assert "need --kernels" in bad_usage("bench", TINY, "--only", "gelu")
+    assert "abacus" in bad_usage("bench", "--kernels", "--only", "abacus")
