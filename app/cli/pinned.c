@@ -16,6 +16,6 @@ const pinned_model pinned_models[] = {
     {"shape:tiny-llama:bf16", SHORT, 0x10cb90d33aac7954},
     {"shape:tiny-llama:f32", SHORT, 0xdcf74f6c2271283a},
     {"shape:tiny-bitnet:i2_s", LONG, 0x85389505748a6780},
-    {"shape:tiny-bitnet:tq2_0", SHORT, 0},
+    {"shape:tiny-bitnet:tq2_0", SHORT, 0x77ce871156d3b23e},
     {NULL, 0, 0},
 };

@@ -93,10 +93,10 @@ LS_INLINE size_t ls_chunk_length(size_t width, size_t chunk) {
 
 /* y = fma(values - origin, factor, shift) * gain + bias, with a scaling for each row. */
 typedef struct {
-    ls_rows y, values, gain, bias;
-    const ls_scaling *scalings; /* NULL, with no gain or bias: y = values */
-    bool stream;                /* y will have left the cache before it is read, so it need not enter it */
-    ls_rows next[2];            /* inputs of the same shape that are worth fetching meanwhile */
+    ls_rows y, values, gain, bias; /* the values are f32, or of y's type */
+    const ls_scaling *scalings;    /* NULL, with no gain or bias: y = values */
+    bool stream;                   /* y will have left the cache before it is read, so it need not enter it */
+    ls_rows next[2];               /* inputs of the same shape that are worth fetching meanwhile */
 } ls_emission;
 
 /* ---- The kernels ---- */

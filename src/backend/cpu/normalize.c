@@ -13,7 +13,8 @@ enum {
     QUADS_AHEAD = 4,
     LOCAL_CHUNKS = LS_WIDEST_WITHOUT_SCRATCH / LS_SUM_CHUNK,
     STREAM_FROM_BYTES = 32 << 20,
-    PREFETCH_FROM_BYTES = 2 << 20
+    PREFETCH_FROM_BYTES = 2 << 20,
+    PREFETCH_GROUP_BYTES = 256 << 10 /* two groups have to fit in the second-level cache */
 };
 
 enum { SRC, ADDEND, DST, SUM, OPERANDS };
@@ -24,7 +25,8 @@ typedef struct {
     ls_rows operands[OPERANDS];
     size_t width, chunks, group_rows, tiles; /* of a group */
     ls_row_constants constants;
-    bool wide; /* a group is one row, and the rows of a tile are its chunks */
+    bool wide;      /* a group is one row, and the rows of a tile are its chunks */
+    bool keeps_sum; /* the first step writes it, and the last reads it back in place of two inputs */
     bool by_tile, stream, prefetch;
 } row_job;
 
@@ -130,7 +132,7 @@ LS_INLINE void close_tile(const tile *t, size_t operand, const ls_rows *copy) {
 LS_INLINE ls_rows stage(const tile *t) {
     const ls_rows x = open_tile(t, SRC), addend = open_tile(t, ADDEND);
     if (x.type == LS_F32 && !addend.data && t->j->op->scale == 1) return x;
-    const ls_rows values = buffer_of(t, t->g->buffers->values, LS_F32);
+    const ls_rows values = t->j->keeps_sum ? open_tile(t, SUM) : buffer_of(t, t->g->buffers->values, LS_F32);
     t->j->job->kernels->stage(&values, &x, &addend, t->j->op->scale, t->rows);
     return values;
 }
@@ -176,7 +178,7 @@ LS_INLINE void finish(const tile *t, ls_rows values) {
     kernels->emit(&e, t->rows);
     close_tile(t, DST, &e.y);
 
-    if (!j->operands[SUM].data) return;
+    if (!j->operands[SUM].data || j->keeps_sum) return;
     e.y = open_tile(t, SUM);
     e.scalings = NULL;
     e.gain.data = e.bias.data = e.next[0].data = e.next[1].data = NULL;
@@ -190,11 +192,20 @@ static void summarize_tile(const row_job *j, const group *g, size_t index) {
     if (j->chunks == 1) finish(&t, values);
 }
 
+/* What the last step scales, once the tile that the first step had is gone. */
+LS_INLINE ls_rows recover(const tile *t) {
+    const row_job *j = t->j;
+    ls_summary again[LS_CPU_TILE_ROWS];
+    if (j->op->kind == LS_SOFTMAX) return kept_exps(t).data ? kept_exps(t) : summarize(t, again);
+    if (j->keeps_sum) return open_tile(t, SUM);
+    const bool as_it_is =
+        j->operands[SRC].type == j->operands[DST].type && !j->operands[ADDEND].data && j->op->scale == 1;
+    return as_it_is ? open_tile(t, SRC) : stage(t);
+}
+
 static void finish_tile(const row_job *j, const group *g, size_t index) {
     const tile t = tile_at(j, g, index);
-    const ls_rows kept = kept_exps(&t);
-    ls_summary again[LS_CPU_TILE_ROWS];
-    finish(&t, kept.data ? kept : j->op->kind == LS_SOFTMAX ? summarize(&t, again) : stage(&t));
+    finish(&t, recover(&t));
 }
 
 /* ---- Sharing out ---- */
@@ -262,6 +273,7 @@ void ls_cpu_normalize(ls_cpu_job *job) {
     const size_t width = op->src.width, bytes = job->rows * width * ls_type_bytes(op->dst.type);
     const size_t chunks = LS_CEIL_DIV(width, LS_SUM_CHUNK), group_rows = rows_together(job);
     const bool c4 = op->src.order == LS_C4, wide = group_rows == 1;
+    const size_t read = ls_type_bytes(op->src.type) * (op->normalize.addend.data ? 2 : 1);
     row_job j = {.job = job,
                  .op = &op->normalize,
                  .operands = {op->src, op->normalize.addend, op->dst, op->normalize.sum},
@@ -272,7 +284,8 @@ void ls_cpu_normalize(ls_cpu_job *job) {
                  .constants = ls_row_constants_of(width, op->normalize.epsilon),
                  .wide = wide,
                  .stream = !c4 && bytes >= STREAM_FROM_BYTES && op->dst.data != op->src.data,
-                 .prefetch = !c4 && bytes >= PREFETCH_FROM_BYTES};
+                 .prefetch = !c4 && bytes >= PREFETCH_FROM_BYTES && group_rows * width * read <= PREFETCH_GROUP_BYTES};
+    j.keeps_sum = op->normalize.sum.data && op->normalize.sum.type == LS_F32 && !c4 && !j.stream;
     const size_t groups = LS_CEIL_DIV(job->rows, j.group_rows);
     j.by_tile = j.chunks > LOCAL_CHUNKS && groups < ls_pool_threads(pool);
     if (!j.by_tile) {

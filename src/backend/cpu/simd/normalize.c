@@ -2,7 +2,13 @@
  * dependent steps in one short row overlaps those of its neighbours. */
 #include "backend/cpu/simd/simd.h"
 
-enum { CACHE_LINE = 64, LONG_ROW = 512 };
+enum { CACHE_LINE = 64, LONG_ROW = 512, AHEAD = 2 * LS_SUM_CHUNK };
+
+/* A tile's rows are too short for the processor's own prefetcher, so the passes that have time to spare send for the
+ * elements that a later tile will have. */
+LS_INLINE void prefetch_ahead(const void *row, ls_type type, size_t i) {
+    __builtin_prefetch((const char *)row + (i + AHEAD) * ls_type_bytes(type), 0, 1);
+}
 
 /* ---- The contract's sums ---- */
 
@@ -17,6 +23,7 @@ typedef struct {
 
 LS_INLINE vector_sums take(vector_sums s, const float *x, size_t left, ls_vf origin, wanted w) {
     ls_vf value = ls_vf_load(x, left);
+    if (w.squares) prefetch_ahead(x, LS_F32, 0);
     if (w.centred) value = ls_vf_sub(value, origin);
     if (w.centred && left < LS_LANES) value = ls_vf_select(ls_mask_first(left), value, ls_vf_splat(0));
     return (vector_sums){ls_vf_add(s.sum, value), ls_vf_fma(value, value, s.squares)};
@@ -97,7 +104,10 @@ static void softmax_summaries(ls_summary *out, const ls_rows *exps, const ls_row
         const float *x = f32_row(values, r);
         float *e = (float *)f32_row(exps, r);
         const ls_vf origin = ls_vf_splat(ls_softmax_origin(out[r].origin));
-        LS_EACH_VECTOR(n, ls_vf_store(e + i, left, ls_vf_exp(ls_vf_sub(ls_vf_load(x + i, left), origin))));
+        LS_EACH_VECTOR(n, {
+            prefetch_ahead(x, LS_F32, i);
+            ls_vf_store(e + i, left, ls_vf_exp(ls_vf_sub(ls_vf_load(x + i, left), origin)));
+        });
     }
     for (size_t r = 0; r < rows; r++) out[r].sum = LS_ISA(ls_sum)(f32_row(exps, r), n);
 }
@@ -131,14 +141,19 @@ LS_INLINE void stage(ls_rows values, ls_rows x, ls_rows addend, float scale, siz
     for (size_t r = 0; r < rows; r++) {
         float *y = (float *)f32_row(&values, r);
         const void *a = ls_row_at(x, r);
-        if (addend.data) {
-            const void *b = ls_row_at(addend, r);
-            LS_EACH_VECTOR(x.width, ls_vf_store(y + i, left,
-                                                ls_vf_add(ls_vf_load_as(a, type, i, left),
-                                                          ls_vf_load_as(b, addend_type, i, left))));
+        const void *b = addend.data ? ls_row_at(addend, r) : NULL;
+        if (b) {
+            LS_EACH_VECTOR(x.width, {
+                prefetch_ahead(a, type, i);
+                prefetch_ahead(b, addend_type, i);
+                ls_vf_store(y + i, left,
+                            ls_vf_add(ls_vf_load_as(a, type, i, left), ls_vf_load_as(b, addend_type, i, left)));
+            });
         } else {
-            LS_EACH_VECTOR(x.width,
-                           ls_vf_store(y + i, left, ls_vf_mul(ls_vf_load_as(a, type, i, left), ls_vf_splat(scale))));
+            LS_EACH_VECTOR(x.width, {
+                prefetch_ahead(a, type, i);
+                ls_vf_store(y + i, left, ls_vf_mul(ls_vf_load_as(a, type, i, left), ls_vf_splat(scale)));
+            });
         }
     }
 }
@@ -157,13 +172,13 @@ typedef struct {
 
 typedef struct {
     void *y;
-    const float *values;
-    const void *gain, *bias;
+    const void *values, *gain, *bias;
+    bool widened; /* the values are f32 and not of the result's type */
     ls_vf origin, factor, shift;
 } emitted_row;
 
 LS_INLINE void emit_vector(const emitted_row *row, size_t i, size_t left, emission_form form, bool stream) {
-    ls_vf y = ls_vf_load(row->values + i, left);
+    ls_vf y = ls_vf_load_as(row->values, row->widened ? LS_F32 : form.y, i, left);
     if (form.scaled) y = ls_vf_fma(ls_vf_sub(y, row->origin), row->factor, row->shift);
     if (form.has_gain) y = ls_vf_mul(y, ls_vf_load_as(row->gain, form.gain, i, left));
     if (form.has_bias) y = ls_vf_add(y, ls_vf_load_as(row->bias, form.bias, i, left));
@@ -183,10 +198,13 @@ LS_INLINE void emit_range(const emitted_row *row, size_t first, size_t end, emis
 LS_INLINE size_t emit_uncached(const ls_emission *e, const emitted_row *row, size_t r, size_t head,
                                emission_form form) {
     const size_t n = e->y.width, line = CACHE_LINE / ls_type_bytes(form.y);
-    const size_t end = head + (n - head) / line * line, next_size = ls_type_bytes(e->next[0].type);
-    const char *next = e->next[0].data ? ls_row_at(e->next[0], r) : (const char *)row->values;
+    const size_t end = head + (n - head) / line * line,
+                 next_size = ls_type_bytes(e->next[0].data ? e->next[0].type : e->values.type);
+    const char *next = e->next[0].data ? ls_row_at(e->next[0], r) : (const char *)row->values + AHEAD * next_size;
     const char *other = e->next[1].data ? ls_row_at(e->next[1], r) : NULL;
     const bool stream = e->stream;
+    if (end < n)
+        __builtin_prefetch((char *)row->y + end * ls_type_bytes(form.y), 1); /* the last line is not streamed */
     for (size_t i = head; i < end; i += LS_LANES) {
         __builtin_prefetch(next + i * next_size, 0, 1);
         if (other) __builtin_prefetch(other + i * next_size, 0, 1);
@@ -199,9 +217,10 @@ LS_INLINE void emit(const ls_emission *e, size_t rows, emission_form form) {
     for (size_t r = 0, n = e->y.width; r < rows; r++) {
         const ls_scaling s = form.scaled ? e->scalings[r] : (ls_scaling){0};
         const emitted_row row = {(char *)row_of(&e->y, form.y, r),
-                                 f32_row(&e->values, r),
+                                 row_of(&e->values, e->values.type, r),
                                  form.has_gain ? row_of(&e->gain, form.gain, r) : NULL,
                                  form.has_bias ? row_of(&e->bias, form.bias, r) : NULL,
+                                 e->values.type == LS_F32,
                                  ls_vf_splat(s.origin),
                                  ls_vf_splat(s.factor),
                                  ls_vf_splat(s.shift)};
