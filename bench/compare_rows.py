@@ -119,14 +119,16 @@ def measure(name: str, rows: int, columns: int, options: argparse.Namespace) -> 
         compiled = torch.compile(kernel.theirs, dynamic=False)
         works["compiled"] = lambda: compiled(*operands)
     works["copy"] = lambda: copied.copy_(x)
-    if not x.is_cuda:  # of these two, either may be the faster
-        works["memcpy"] = lambda: lockstep.split(x.view(options.threads, -1), [x.numel() // options.threads])
+    if x.is_cuda:  # in a graph `copy_` goes to the copy engine, which a kernel outruns
+        works["other copy"] = lambda: torch.neg(x, out=copied)
+    else:
+        works["other copy"] = lambda: lockstep.split(x.view(options.threads, -1), [x.numel() // options.threads])
 
     calls = max(4, min(200, (1 << 28) // x.numel()))
     timers = {who: gpu_timer(work, calls) if x.is_cuda else cpu_timer(work) for who, work in works.items()}
     rounds = [{who: timer() for who, timer in timers.items()} for _ in range(options.rounds)]
     for r in rounds:
-        r["copy"] = min(r["copy"], r.pop("memcpy", r["copy"]))
+        r["copy"] = min(r["copy"], r.pop("other copy"))
     return Result(
         name,
         rows,

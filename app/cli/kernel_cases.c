@@ -82,7 +82,7 @@ static ls_status open_weights(workspace *w, const kernel_case *c, ls_weights_sou
     size_t f = 0;
     while (strcmp(blocks[f].name, c->format) != 0) f++;
     const size_t row_bytes = c->columns / blocks[f].weights * blocks[f].bytes;
-    const float one = 1;
+    static const float one = 1;
     ls_weights_source_init(source);
     source->format = c->format;
     source->rows = smaller(w->a.rows * w->a.columns * w->size / row_bytes, 1 << 22);
@@ -177,11 +177,11 @@ RUN(attention, ls_attention, &w->y, &w->a, &w->cache, w->cache.capacity - 1, 0.1
 #define ROW_KERNEL(name, operands)                                                                                     \
     { #name, 0, name, operands, .prepare = for_rows }
 #define C4_KERNEL(name, operands)                                                                                      \
-    { #name "_c4", 0, name, operands, for_rows, .order = LS_C4 }
+    { #name "_c4", 0, name, operands, .prepare = for_rows, .order = LS_C4 }
 #define PLAIN(name, count)                                                                                             \
     { #name, WIDTH, name, .operands = (count) }
 #define MATMUL(name)                                                                                                   \
-    { "matmul_" name, WIDTH, matmul, 0, for_matmul, .format = (name) }
+    { "matmul_" name, WIDTH, matmul, 0, .prepare = for_matmul, .format = (name) }
 
 const kernel_case kernel_cases[] = {
     {"copy", WIDTH, copy, 2, .prepare = for_copy},
@@ -206,8 +206,8 @@ const kernel_case kernel_cases[] = {
     {"split", WIDTH, copy_rows, 1, .prepare = for_split},
     PLAIN(rope, 2),
     {"quantize_tokens", WIDTH, quantize_tokens, 1, .prepare = for_quantizer},
-    {"quantize_blocks", WIDTH, quantize_blocks, 1, for_quantizer, .format = "q8_0"},
-    {"embedding_q8_0", WIDTH, embedding, 0, for_embedding, .format = "q8_0"},
+    {"quantize_blocks", WIDTH, quantize_blocks, 1, .prepare = for_quantizer, .format = "q8_0"},
+    {"embedding_q8_0", WIDTH, embedding, 0, .prepare = for_embedding, .format = "q8_0"},
     MATMUL("i2_s"),
     MATMUL("tq2_0"),
     MATMUL("q4_0"),

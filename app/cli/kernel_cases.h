@@ -22,8 +22,8 @@ typedef struct kernel_case {
     size_t columns; /* 0: each of several widths */
     ls_status (*run)(const workspace *w, ls_error *err);
     unsigned operands; /* that it reads or writes in full */
-    ls_status (*prepare)(workspace *w, const struct kernel_case *c, ls_error *err); /* may be NULL */
     ls_order order;
+    ls_status (*prepare)(workspace *w, const struct kernel_case *c, ls_error *err); /* may be NULL */
     const char *format;
 } kernel_case;
 

@@ -5,6 +5,7 @@
  * - It allocates nothing. On a GPU it only queues work on the caller's stream, so it can be captured in a graph. On a
  *   CPU it has finished when it returns.
  * - Arithmetic is f32, whatever the operands' types, which may differ. "Floats" are LS_F32, LS_F16 or LS_BF16.
+ * - Where one device gives a NaN, all do, but its sign and payload may differ. ls_digest counts all NaNs alike.
  * - Operands need only the alignment of one element. Zero rows is a no-op.
  * - Where a comment says "in place", an output may be the very same view as an input. Any other overlap is refused.
  * - If an argument is refused, no output has been touched.
@@ -86,8 +87,8 @@ static inline ls_view ls_view_of(const void *memory, ls_type type, size_t rows, 
 /* Enough for any of the six. It is 0 for rows of up to 16,384 columns. */
 size_t ls_row_scratch_bytes(const ls_device *device, size_t rows, size_t columns);
 
-/* Of x * scale. Both -infinity and -FLT_MAX mask an element. A row of only -infinity gives zeros, or from
- * ls_log_softmax -infinity. A NaN spoils only its own row. */
+/* Of x * scale, for a positive scale. -infinity masks an element, and so does -FLT_MAX beside a larger one. A row of
+ * only -infinity gives zeros, or from ls_log_softmax -infinity. A NaN spoils only its own row. */
 ls_status ls_softmax(const ls_queue *queue, const ls_view *y, const ls_view *x, float scale, ls_error *err);
 ls_status ls_log_softmax(const ls_queue *queue, const ls_view *y, const ls_view *x, float scale, ls_error *err);
 
@@ -142,7 +143,8 @@ ls_status ls_sample(const ls_queue *queue, const ls_view *tokens, const ls_view 
 
 typedef enum { LS_SILU = 0, LS_RELU_SQUARED = 1, LS_GELU = 2 /* in its tanh form */ } ls_activation;
 
-/* y = activation(x), or activation(x) * up if `up` is not NULL. Finite wherever the true result is. */
+/* y = activation(x), or that as f32 times `up` if `up` is not NULL. For a finite x, the activation is finite wherever
+ * its true value fits in f32. */
 ls_status ls_activate(const ls_queue *queue, const ls_view *y, const ls_view *x, const ls_view *up,
                       ls_activation activation, ls_error *err);
 
@@ -206,7 +208,7 @@ ls_status ls_attention(const ls_queue *queue, const ls_view *y, const ls_view *q
 
 /* ---- Quantizers: floats to LS_I8 codes and LS_F32 scales, so that x is about code * scale. Ties round to even ----
  *
- * A row or block that is not finite gets zero codes and a NaN scale. */
+ * A row or block that is not finite gets zero codes and a NaN scale, and so does a block that reaches 2^110. */
 
 /* BitNet's, with one scale for each row: 1 / (127 / max(absmax, 1e-5)). */
 ls_status ls_quantize_tokens(const ls_queue *queue, const ls_view *codes, const ls_view *scales, const ls_view *x,

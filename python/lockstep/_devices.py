@@ -41,6 +41,8 @@ def set_cpu(name: str) -> None:
     global _cpu
     if name.partition(":")[0] != "cpu":
         raise ValueError(f"'{name}' is not a CPU; a tensor's own device decides whether a GPU is used")
+    if name not in devices():
+        raise ValueError(f"there is no '{name}' here; use one of {[d for d in devices() if d.startswith('cpu')]}")
     _open["cpu"] = _native.open_device(name, _threads)
     _cpu = name
 

@@ -35,17 +35,19 @@ def relu_squared(x: Array, up: Array | None = None, *, out: Array | None = None)
 def _combine(kernel: str, a: Array, b: Array, out: Array | None) -> Array:
     call = Call(a)
     a = call.read("a", a)
-    b = call.read("b", b, a.shape[-1:] if getattr(b, "ndim", 0) == 1 else a.shape)
+    call.framework.check("b", b)
+    is_row = 0 < b.ndim <= a.ndim and all(size == 1 for size in b.shape[:-1])
+    b = call.read("b", b, (*b.shape[:-1], a.shape[-1]) if is_row else a.shape)
     return cast(Array, call.run(kernel, (call.write_like(out, a), a, b)))
 
 
 def add(a: Array, b: Array, *, out: Array | None = None) -> Array:
-    """`a + b`, where `b` has the shape of `a` or of its last axis."""
+    """`a + b`, where `b` has the shape of `a` or is one row."""
     return _combine("add", a, b, out)
 
 
 def mul(a: Array, b: Array, *, out: Array | None = None) -> Array:
-    """`a * b`, where `b` has the shape of `a` or of its last axis."""
+    """`a * b`, where `b` has the shape of `a` or is one row."""
     return _combine("multiply", a, b, out)
 
 
@@ -81,7 +83,7 @@ def rope(x: Array, position: int | Array = 0, *, base: float = 10000.0, interlea
     start, positions = read_positions(call, position, rows.shape[:-1])
     if positions is None and rows.ndim > 2:
         raise ValueError(f"x has the shape {tuple(x.shape)}; for a batch, give an array with each token's position")
-    y = call.run("rope", (call.write_like(None, rows), rows, positions), x.shape[-1], base, start, interleaved)
+    y = call.run("rope", (call.write_like(None, rows), rows, positions), x.shape[-1], base, start, bool(interleaved))
     return cast(Array, y.reshape(x.shape))
 
 

@@ -152,6 +152,6 @@ def sample(
 
 def read_positions(call: Call, position: Any, rows: Shape) -> tuple[int, Any]:
     """One number, or a column with one for each row."""
-    if getattr(position, "ndim", 0) == 0 and not hasattr(position, "is_cuda"):
+    if getattr(position, "ndim", 0) == 0 and not getattr(position, "is_cuda", False):
         return whole("position", position), None
     return 0, call.read("position", call.read("position", position, rows)[..., None])

@@ -42,18 +42,19 @@ class Weights:
         device: object = None,
     ) -> None:
         raw = _host_bytes(data)
-        if format is None:
-            dtype = getattr(data, "dtype", "bytes")
-            format = _FLOAT_FORMATS.get(getattr(dtype, "name", str(dtype)).removeprefix("torch."))
-            shape = shape or getattr(data, "shape", None)
+        dtype = getattr(data, "dtype", "bytes")
+        if own := _FLOAT_FORMATS.get(getattr(dtype, "name", str(dtype)).removeprefix("torch.")):
+            if (format or own).lower() != own or (shape and data.ndim > 1 and tuple(shape) != tuple(data.shape)):
+                raise ValueError(f"the data is {own} of the shape {tuple(data.shape)}; convert it, or give its bytes")
+            format, shape = own, shape or data.shape
         if format is None or shape is None or len(shape) != 2:
             raise TypeError("give a matrix of float32, float16 or bfloat16, or bytes with their format and shape")
         self.format, self.shape = format, (shape[0], shape[1])
         self.device = framework_on(getattr(data, "device", "cpu") if device is None else device).place
         self._owner = _devices.handle(self.device)  # which has to outlive the weights
-        floats = np.array(() if scales is None else scales, np.float32).reshape(-1)
-        capsules = (NUMPY.export(NUMPY.packed(x) if not NUMPY.fits(x, dense=True) else x) for x in (raw, floats))
-        self._handle = _native.open_weights(self._owner, format, *self.shape, *capsules)
+        numbers = np.array(() if scales is None else scales, np.float64).reshape(-1).tolist()
+        capsule = NUMPY.export(raw if NUMPY.fits(raw, dense=True) else NUMPY.packed(raw))
+        self._handle = _native.open_weights(self._owner, format, *self.shape, capsule, numbers)
 
     def __repr__(self) -> str:
         return f"Weights(format={self.format!r}, shape={self.shape}, device={self.device!r})"

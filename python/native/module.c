@@ -7,6 +7,8 @@
 #include "dlpack.h"
 #include "requests.h"
 
+#include <fenv.h>
+
 #define DEVICE "lockstep.device"
 #define WEIGHTS "lockstep.weights"
 
@@ -25,6 +27,17 @@ static bool refuse(PyObject *kind, const char *message) {
 
 /* ---- Operands ---- */
 
+/* Whatever rounding mode the caller has set. */
+static float nearest_float(double x) {
+    const int mode = fegetround();
+    if (mode == FE_TONEAREST) return (float)x;
+    fesetround(FE_TONEAREST);
+    const volatile double wide = x; /* volatile keeps the conversion between the two calls */
+    const volatile float narrow = (float)wide;
+    fesetround(mode);
+    return narrow;
+}
+
 static const dl_tensor *tensor_of(PyObject *capsule) {
     if (!PyCapsule_IsValid(capsule, "dltensor_versioned")) return PyCapsule_GetPointer(capsule, "dltensor");
     const dl_versioned *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
@@ -40,8 +53,11 @@ static bool read_type(const dl_tensor *t, ls_type *type) {
         [LS_I8] = {DL_INT, 8},     [LS_I32] = {DL_INT, 32},   [LS_I64] = {DL_INT, 64}};
     for (*type = LS_F32; *type <= LS_I64; ++*type)
         if (t->type_code == known[*type][0] && t->type_bits == known[*type][1] && t->type_lanes == 1) return true;
-    return refuse(PyExc_TypeError,
-                  "this dtype is not supported; use float32, float16 or bfloat16, or for ids int32 or int64");
+    PyErr_Format(PyExc_TypeError,
+                 "an operand's dtype, of %u-bit %s, is not supported; use float32, float16 or bfloat16, or for ids "
+                 "int32 or int64",
+                 t->type_bits, t->type_code == DL_FLOAT ? "floats" : "elements");
+    return false;
 }
 
 /* The package has made sure that the leading axes step evenly. With `c4_columns`, three axes are [quads, rows, 4]. */
@@ -73,6 +89,7 @@ static bool read_operands(request *r, ls_view *views, PyObject *capsules, PyObje
     for (Py_ssize_t i = 0; i < PyTuple_Size(numbers); i++) {
         PyObject *number = PyTuple_GetItem(numbers, i);
         r->reals[i] = PyFloat_AsDouble(number);
+        r->floats[i] = nearest_float(r->reals[i]);
         if (PyLong_Check(number)) r->wholes[i] = PyLong_AsUnsignedLongLongMask(number);
         if (PyErr_Occurred()) return false;
     }
@@ -143,28 +160,42 @@ static PyObject *disown_device(PyObject *module, PyObject *capsule) {
     return PyCapsule_SetDestructor(capsule, NULL) == 0 ? Py_NewRef(Py_None) : NULL;
 }
 
+/* For PyMem_Free; or NULL, with an exception. */
+static float *read_floats(PyObject *list) {
+    float *floats = PyMem_Calloc((size_t)PyList_Size(list) + 1, sizeof *floats);
+    if (!floats) PyErr_NoMemory();
+    for (Py_ssize_t i = 0; floats && i < PyList_Size(list); i++)
+        floats[i] = nearest_float(PyFloat_AsDouble(PyList_GetItem(list, i)));
+    if (!PyErr_Occurred()) return floats;
+    PyMem_Free(floats);
+    return NULL;
+}
+
 static PyObject *open_weights(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *device, *data, *scales;
     Py_ssize_t rows, columns;
     ls_weights_source source;
     ls_weights_source_init(&source);
-    ls_view bytes, floats;
-    if (!PyArg_ParseTuple(arguments, "OsnnOO", &device, &source.format, &rows, &columns, &data, &scales)) return NULL;
+    ls_view bytes;
+    if (!PyArg_ParseTuple(arguments, "OsnnOO!", &device, &source.format, &rows, &columns, &data, &PyList_Type, &scales))
+        return NULL;
     ls_device *own = PyCapsule_GetPointer(device, DEVICE);
-    if (!own || !read_view(&bytes, data, 0) || !read_view(&floats, scales, 0)) return NULL;
+    float *floats = own && read_view(&bytes, data, 0) ? read_floats(scales) : NULL;
+    if (!floats) return NULL;
     source.rows = (size_t)rows;
     source.columns = (size_t)columns;
     source.data = bytes.columns ? (char *)bytes.buffer.memory + bytes.buffer.offset : NULL;
     source.bytes = bytes.columns;
-    source.scales = floats.columns ? (const float *)((char *)floats.buffer.memory + floats.buffer.offset) : NULL;
-    source.scale_count = floats.columns;
+    source.scales = floats;
+    source.scale_count = (size_t)PyList_Size(scales);
 
     ls_weights *weights;
     ls_error err;
     PyThreadState *thread = PyEval_SaveThread();
     const ls_status status = ls_weights_open(own, &source, &weights, &err);
     PyEval_RestoreThread(thread);
+    PyMem_Free(floats);
     if (status != LS_OK) return raise_status(status, &err);
     PyObject *capsule = PyCapsule_New(weights, WEIGHTS, close_weights);
     if (!capsule) ls_weights_close(weights);

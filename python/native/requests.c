@@ -7,7 +7,7 @@
         const ls_view *const *v = r->views;                                                                            \
         return ls_##name(&r->queue, __VA_ARGS__, err);                                                                 \
     }
-#define REAL(i) (float)r->reals[i]
+#define REAL(i) r->floats[i]
 #define WHOLE(i) r->wholes[i]
 
 /* A cache comes as an array of bytes, and then its sizes as the first four numbers. */

@@ -11,7 +11,8 @@ typedef struct {
     ls_queue queue;
     const ls_view *views[MAX_VIEWS]; /* NULL for None */
     const ls_weights *weights;
-    double reals[MAX_NUMBERS]; /* each number as both */
+    double reals[MAX_NUMBERS]; /* each number in all three ways */
+    float floats[MAX_NUMBERS];
     uint64_t wholes[MAX_NUMBERS];
 } request;
 

@@ -1,6 +1,8 @@
 /* Softmax and the norms. */
 #include "kernels/call.h"
 
+#include <float.h>
+
 size_t ls_row_scratch_bytes(const ls_device *device, size_t rows, size_t columns) {
     return ls_scratch_bytes(device, &(ls_op){.kind = LS_OP_NORMALIZE, .src.width = columns}, rows);
 }
@@ -13,7 +15,8 @@ static ls_status softmax(const char *name, ls_row_kind kind, const ls_queue *que
     ls_op op = {.kind = LS_OP_NORMALIZE, .normalize = {.kind = kind, .scale = scale}};
     op.src = ls_call_input(&call, "x", x, LS_FLOATS, LS_ANY_SIZE, &rows);
     op.dst = ls_call_operand(&call, "y", y, LS_FLOATS | LS_WRITTEN, rows, op.src.width);
-    ls_call_require(&call, isfinite(scale), "the scale is not finite; use 1 for none");
+    ls_call_require(&call, scale >= FLT_MIN && scale <= FLT_MAX,
+                    "a scale of %g is out of range; use a positive one, or 1 for none", scale);
     ls_call_submit(&call, &op, rows);
     return ls_call_end(&call);
 }

@@ -109,3 +109,15 @@ def test_attention_on_16_bit_floats(head_size, dtype, device):
     ratios = error_ratios(lockstep.attention(q, cache), theirs(dtype), theirs(torch.float64))
     print(f"\nattention, {head_size}, {dtype}, {device}: {ratios[0]:.2f}, {ratios[1]:.2f}", end=" ")
     assert max(ratios) <= 2
+
+
+@pytest.mark.parametrize(("size", "offset"), [(1, 0), (3, 0), (10, 0), (1, 100)])
+def test_attention_keeps_its_bound_for_large_scores(size, offset, device):
+    q, k = (torch.randn(256, 2, 128, device=device) * size for _ in range(2))
+    k[..., 0] += offset
+    v = torch.randn_like(k).clamp(-1, 1)
+    cache = lockstep.KVCache(256, 2, 128, device=device)
+    cache.append(k, v)
+    want = F.scaled_dot_product_attention(*(t.double().transpose(0, 1) for t in (q, k, v)), is_causal=True)
+    reach = 128**-0.5 * q.norm(dim=-1).max() * k.norm(dim=-1).max()
+    assert (lockstep.attention(q, cache) - want.transpose(0, 1)).abs().max() <= 1e-3 + 3e-5 * reach

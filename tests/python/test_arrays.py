@@ -1,6 +1,8 @@
 """The package's side of a call: kinds of array, strides, streams, threads and refusals."""
 
+import ctypes
 import multiprocessing
+import platform
 import subprocess
 import sys
 import threading
@@ -120,7 +122,7 @@ X = np.ones((2, 8), np.float32)
         (lambda: lockstep.KVCache(8, 1, 300), ValueError, "256"),
         (lambda: lockstep.attention(X[None], lockstep.KVCache(8, 1, 8)), ValueError, "append"),
         (lambda: lockstep.KVCache(1, 1, 8).append(X[:, None], X[:, None]), ValueError, "holds 1"),
-        (lambda: lockstep.set_cpu("cpu:abacus"), RuntimeError, "abacus"),
+        (lambda: lockstep.set_cpu("cpu:abacus"), ValueError, "abacus"),
     ],
 )
 def test_refusals(call, kind, words):
@@ -234,3 +236,32 @@ def test_the_example_runs_without_torch():
         "same bits"
         in subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.PIPE, text=True).stdout
     )
+
+
+def test_numbers_are_rounded_to_nearest_in_any_mode():
+    downward = 0x400 if platform.machine() == "x86_64" else 0x800000
+    x, codes = torch.randn(4, 512).numpy(), bytes(range(128))
+
+    def results():
+        return lockstep.softmax(x, scale=0.1), lockstep.linear(x, lockstep.Weights(codes, "i2_s", (1, 512), scales=0.1))
+
+    want, set_rounding = results(), ctypes.CDLL(None).fesetround
+    assert set_rounding(downward) == 0
+    try:
+        got = results()
+    finally:
+        set_rounding(0)
+    assert all(map(same, got, want))
+
+
+def test_flags_and_scalars_may_come_from_arrays():
+    x = torch.randn(3, 2, 8)
+    assert same(lockstep.rope(x, 5, interleaved=np.True_), lockstep.rope(x, 5, interleaved=True))
+    assert same(lockstep.rope(x, torch.tensor(5)), lockstep.rope(x, 5))
+    assert same(lockstep.add(x, x[:1, :1]), x + x[:1, :1])
+
+
+@pytest.mark.parametrize("description", [("bf16", (4, 32)), (None, (32, 4))])
+def test_a_float_matrix_is_not_reinterpreted(description):
+    with pytest.raises(ValueError, match="the data is f16"):
+        lockstep.Weights(np.ones((4, 32), "float16"), *description)

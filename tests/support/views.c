@@ -31,7 +31,7 @@ void check_scratch(ls_queue *queue, size_t bytes) {
 check_form check_form_of(ls_type type) {
     static const size_t gaps[] = {0, 0, 0, 8, 0, 1, 3, 8};
     const size_t choice = check_random() % LS_COUNT(gaps), offset = check_random() % 8;
-    return (check_form){type, choice < LS_COUNT(gaps) / 2 ? 0 : offset, gaps[choice], LS_ROW_MAJOR};
+    return (check_form){type, LS_ROW_MAJOR, choice < LS_COUNT(gaps) / 2 ? 0 : offset, gaps[choice]};
 }
 
 check_form check_any_form(void) { return check_form_of((ls_type)(check_random() % (LS_BF16 + 1))); }

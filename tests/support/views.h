@@ -13,8 +13,8 @@ void check_scratch(ls_queue *queue, size_t bytes);
 
 typedef struct {
     ls_type type;
-    size_t offset, gap; /* elements before the first row, and between rows */
     ls_order order;
+    size_t offset, gap; /* elements before the first row, and between rows */
 } check_form;
 
 /* These are random: half are aligned, and the rest have odd offsets or gaps. */

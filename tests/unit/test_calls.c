@@ -44,6 +44,8 @@ static void bad_operands_are_refused_and_leave_the_output(void **state) {
     assert_refused(ls_softmax(NULL, &y, &x, 1, &refusal), "no device");
     assert_refused(ls_log_softmax(&q, &y, NULL, 1, &refusal), "ls_log_softmax: x is NULL");
     assert_refused(ls_softmax(&q, &y, &x, NAN, &refusal), "scale");
+    assert_refused(ls_softmax(&q, &y, &x, 0, &refusal), "scale");
+    assert_refused(ls_log_softmax(&q, &y, &x, -1, &refusal), "scale");
     assert_refused(ls_rms_norm(&q, &y, &x, NULL, NULL, -1, &refusal), "epsilon");
     assert_refused(ls_rms_norm(&q, &y, &c4, NULL, NULL, 1, &refusal), "order");
     assert_refused(ls_layer_norm(&q, &y, &x, &x, NULL, 1, &refusal), "gamma is 4 x 64");

@@ -212,7 +212,7 @@ static check_result random_case(ls_queue *q, kernel k, size_t rows, size_t n) {
         forms[i].order = i < 4 ? order : LS_ROW_MAJOR;
     }
     const check_flavour flavour = check_random() % FLAVOURS;
-    call c = {k, .scale = check_random() % 2 ? 1 : -7.3F};
+    call c = {k, .scale = check_random() % 2 ? 1 : 7.3F};
     c.x = check_random_view(q, rows, n, flavour, forms[0]);
     c.y = check_random() % 4 ? check_view(q, NULL, rows, n, forms[1]) : c.x;
     if (k >= ADD_LAYER_NORM) {

@@ -210,9 +210,10 @@ static void finish_tile(const row_job *j, const group *g, size_t index) {
 
 /* ---- Sharing out ---- */
 
+/* Its summaries are `local`, or in the job's scratch if that is NULL. */
 static group group_at(const row_job *j, size_t index, size_t worker, ls_summary *local) {
     const size_t first = index * j->group_rows;
-    ls_summary *summaries = j->chunks > LOCAL_CHUNKS ? (ls_summary *)j->job->scratch + first * (j->chunks + 1) : local;
+    ls_summary *summaries = local ? local : (ls_summary *)j->job->scratch + first * (j->chunks + 1);
     return (group){first, LS_MIN(j->group_rows, j->job->rows - first), summaries,
                    &j->job->executor->workspaces[worker].tiles};
 }
@@ -232,7 +233,7 @@ static void do_groups(void *argument, size_t begin, size_t end, size_t worker) {
     const row_job *j = argument;
     ls_summary local[(LOCAL_CHUNKS + 1) * LS_CPU_TILE_ROWS];
     for (size_t index = begin; index < end; index++) {
-        const group g = group_at(j, index, worker, local);
+        const group g = group_at(j, index, worker, j->chunks > LOCAL_CHUNKS ? NULL : local);
         for (size_t t = 0; t < j->tiles; t++) summarize_tile(j, &g, t);
         if (j->chunks == 1) continue;
         merge_group(j, &g);

@@ -1,7 +1,7 @@
 // Lets each warp of a cluster hand 16 bytes to every block of it, once.
 //
-// The cluster's own barrier would do, but it waits for all earlier stores to global memory and empties the first-level
-// cache. Here each block instead counts the bytes that have arrived. No block ends before it has them all, so none is
+// The cluster's own barrier would do, but its release waits for all earlier stores to global memory.
+// Here each block instead counts the bytes that have arrived. No block ends before it has them all, so none is
 // written to after it has gone.
 #ifndef LS_BACKEND_CUDA_CLUSTER_CUH
 #define LS_BACKEND_CUDA_CLUSTER_CUH

@@ -90,7 +90,8 @@ static __global__ void __launch_bounds__(ROOMY<ROWS, C4> ? 8 * WARP : MOST_BLOCK
     const unsigned sharing = ROWS == OCTETS ? shape.sharing : 0, tile_rows = ROWS << sharing,
                    skipped = warp_tile * tile_rows;
     const unsigned group_rows = unsigned(min(shape.rows - group_row, size_t(1) << shape.group_bits));
-    const bool idle = (ROWS == 1 && chunk > last_chunk) || skipped >= group_rows, last = ROWS > 1 || chunk >= last_chunk;
+    const bool idle = (ROWS == 1 && chunk > last_chunk) || skipped >= group_rows,
+               last = ROWS > 1 || chunk >= last_chunk;
     const Tile<ROWS> tile = {group_row + (skipped < group_rows ? skipped : 0), min(chunk, last_chunk),
                              idle ? 0 : min(group_rows - skipped, tile_rows),
                              last ? shape.last_count : unsigned(LS_SUM_CHUNK), sharing};
@@ -117,7 +118,9 @@ static __global__ void __launch_bounds__(ROOMY<ROWS, C4> ? 8 * WARP : MOST_BLOCK
         if constexpr (C4)
             image.store(x, tile, operand);
         else
-            store_tile(x, tile, operand, spare + (ROWS == 1 ? warp_tile * blockDim.y + warp_chunk : afresh(threadIdx.z)) * shape.buffer_units);
+            store_tile(x, tile, operand,
+                       spare + (ROWS == 1 ? warp_tile * blockDim.y + warp_chunk : afresh(threadIdx.z)) *
+                                   shape.buffer_units);
     };
 
     await_previous_kernel();
