@@ -3,6 +3,7 @@
 #include "base/environment.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -35,8 +36,11 @@ int check_end(void **state) {
     return 0;
 }
 
+size_t check_case_step = 1;
+
 void check_select(int argc, char **argv) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
+    if (argc > 2) check_case_step = LS_MAX(1, strtoul(argv[2], NULL, 10));
 }
 
 ls_target check_device(const char *name) {

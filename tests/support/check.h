@@ -30,8 +30,10 @@
 int check_begin(void **state);
 int check_end(void **state);
 
-/* A program's argument, if it has one, is a pattern such as "*cuda*" for the tests to run. */
+/* A program's first argument is a pattern such as "*cuda*" for the tests to run. With a second, N, they take only every
+ * Nth of their seeded cases, which suits a slow tool. */
 void check_select(int argc, char **argv);
+extern size_t check_case_step;
 
 /* Skips the test if the device is absent. */
 ls_target check_device(const char *name);

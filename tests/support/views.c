@@ -109,7 +109,7 @@ ls_view check_rows_of(ls_view view, size_t first, size_t count) {
 
 void check_cases_match(const char *device, check_case_fn *run, size_t count) {
     ls_queue queues[2] = {check_queue("cpu:portable"), check_queue(device)};
-    for (size_t index = 0; index < count; index++, check_release()) {
+    for (size_t index = check_case_step - 1; index < count; index += check_case_step, check_release()) {
         check_result results[2];
         for (size_t i = 0; i < 2; i++) {
             check_seed(index);
