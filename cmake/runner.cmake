@@ -2,12 +2,13 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 find_package(CURL REQUIRED)
 
-sources_in(runner_sources src/load src/model src/text src/engine)
+sources_in(runner_sources src/load src/model src/jinja src/text src/chat src/engine src/save)
 add_library(lockstep STATIC ${runner_sources})
 target_include_directories(lockstep PRIVATE src)
-target_link_libraries(lockstep PUBLIC lockstep_kernels PRIVATE PkgConfig::JANSSON PkgConfig::PCRE2)
+target_link_libraries(lockstep PUBLIC lockstep_kernels PRIVATE PkgConfig::JANSSON PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 
 # The program sees the public headers and nothing else.
 sources_in(cli_sources app/cli app/hub)

@@ -45,6 +45,7 @@ find_missing() {
             need pkg-config pkgconf has pkg-config
             need libjansson-dev jansson pkg-config --exists jansson
             need libpcre2-dev pcre2 pkg-config --exists libpcre2-8
+            need libutf8proc-dev utf8proc pkg-config --exists libutf8proc
             need libcurl4-openssl-dev curl pkg-config --exists libcurl
             ;;
         download)

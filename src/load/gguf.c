@@ -12,30 +12,28 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are copied fr
 
 #define MAGIC "GGUF"
 
-enum { U8, I8, U16, I16, U32, I32, F32, BOOL, STRING, ARRAY, U64, I64, F64, TYPES };
-
 /* For a string, the size of its length. */
-static const uint8_t type_bytes[TYPES] = {[U8] = 1,  [I8] = 1,   [U16] = 2,    [I16] = 2, [U32] = 4, [I32] = 4,
-                                          [F32] = 4, [BOOL] = 1, [STRING] = 8, [U64] = 8, [I64] = 8, [F64] = 8};
+static const uint8_t type_bytes[LS_GGUF_TYPES] = {
+    [LS_GGUF_U8] = 1,     [LS_GGUF_I8] = 1,  [LS_GGUF_U16] = 2, [LS_GGUF_I16] = 2,
+    [LS_GGUF_U32] = 4,    [LS_GGUF_I32] = 4, [LS_GGUF_F32] = 4, [LS_GGUF_BOOL] = 1,
+    [LS_GGUF_STRING] = 8, [LS_GGUF_U64] = 8, [LS_GGUF_I64] = 8, [LS_GGUF_F64] = 8};
 
 /* Sets of types. */
 enum {
-    SIGNED = 1 << I8 | 1 << I16 | 1 << I32 | 1 << I64,
-    INTEGERS = SIGNED | 1 << U8 | 1 << U16 | 1 << U32 | 1 << U64,
-    NUMBERS = INTEGERS | 1 << F32 | 1 << F64
+    SIGNED = 1 << LS_GGUF_I8 | 1 << LS_GGUF_I16 | 1 << LS_GGUF_I32 | 1 << LS_GGUF_I64,
+    INTEGERS = SIGNED | 1 << LS_GGUF_U8 | 1 << LS_GGUF_U16 | 1 << LS_GGUF_U32 | 1 << LS_GGUF_U64,
+    NUMBERS = INTEGERS | 1 << LS_GGUF_F32 | 1 << LS_GGUF_F64
 };
 
 enum {
     OLDEST_VERSION = 2,
-    NEWEST_VERSION = 3,
-    DEFAULT_ALIGNMENT = 32,
     SMALLEST_KEY = 8 + 4 + 1,        /* bytes: name, type, value */
     SMALLEST_RECORD = 8 + 4 + 4 + 8, /* name, rank, type, offset */
     LONGEST_SHOWN = 80
 };
 
 typedef struct {
-    ls_gguf_string name;
+    ls_gguf_string name, stored;
     ls_gguf_array value;
 } entry;
 
@@ -90,20 +88,22 @@ static ls_gguf_string read_string(reader *r) {
 }
 
 static void read_key(reader *r, entry *key) {
+    const uint8_t *start = r->at;
     key->name = read_string(r);
     uint32_t type = read_u32(r);
     uint64_t count = 1;
-    if (type == ARRAY) {
+    if (type == LS_GGUF_ARRAY) {
         type = read_u32(r);
         count = read_u64(r);
     }
-    if (!require(r, type < TYPES && type != ARRAY, "a key has an unknown type")) return;
+    if (!require(r, type < LS_GGUF_TYPES && type != LS_GGUF_ARRAY, "a key has an unknown type")) return;
     if (!has_room(r, count, type_bytes[type])) return;
     key->value = (ls_gguf_array){count, r->at, type};
-    if (type == STRING)
+    if (type == LS_GGUF_STRING)
         for (uint64_t i = 0; i < count; i++) read_string(r);
     else
         read_bytes(r, count * type_bytes[type]);
+    key->stored = (ls_gguf_string){(const char *)start, (size_t)(r->at - start)};
 }
 
 static void read_record(reader *r, ls_gguf_tensor *tensor) {
@@ -145,11 +145,11 @@ static ls_status check_signature(reader *r, const ls_gguf *gguf, ls_error *err) 
     if (memcmp(r->at, MAGIC, LS_MIN(r->left, strlen(MAGIC))) != 0) return refuse_foreign(gguf, err);
     read_bytes(r, strlen(MAGIC));
     const uint32_t version = read_u32(r);
-    if (r->fault || (version >= OLDEST_VERSION && version <= NEWEST_VERSION)) return LS_OK;
-    if (version != 0 && __builtin_bswap32(version) <= NEWEST_VERSION)
+    if (r->fault || (version >= OLDEST_VERSION && version <= LS_GGUF_VERSION)) return LS_OK;
+    if (version != 0 && __builtin_bswap32(version) <= LS_GGUF_VERSION)
         return ls_fail(err, LS_ERR_UNSUPPORTED, "%s is a big-endian GGUF file; use the little-endian one", gguf->path);
     return ls_fail(err, LS_ERR_UNSUPPORTED, "%s is GGUF version %u; convert the model to version %d or %d", gguf->path,
-                   version, OLDEST_VERSION, NEWEST_VERSION);
+                   version, OLDEST_VERSION, LS_GGUF_VERSION);
 }
 
 static ls_status read_header(ls_gguf *gguf, ls_error *err) {
@@ -166,7 +166,7 @@ static ls_status read_header(ls_gguf *gguf, ls_error *err) {
     for (size_t i = 0; i < gguf->tensor_count && !r.fault; i++) read_record(&r, &gguf->tensors[i]);
     if (!r.fault) sort_keys(&r, gguf);
 
-    int64_t alignment = DEFAULT_ALIGNMENT;
+    int64_t alignment = LS_GGUF_ALIGNMENT;
     if (!r.fault) LS_TRY(ls_gguf_get_integer(gguf, "general.alignment", &alignment, err));
     if (!require(&r, alignment > 0 && (alignment & (alignment - 1)) == 0, "its alignment is not a power of two"))
         return ls_fail(err, LS_ERR_FORMAT, "%s is cut or damaged: %s; download it again", gguf->path, r.fault);
@@ -220,8 +220,8 @@ int64_t ls_gguf_next_integer(ls_gguf_array *array) {
 }
 
 double ls_gguf_next_number(ls_gguf_array *array) {
-    if (array->type == F32) return ls_from_bits((uint32_t)next_bits(array));
-    if (array->type != F64) return (double)ls_gguf_next_integer(array);
+    if (array->type == LS_GGUF_F32) return ls_from_bits((uint32_t)next_bits(array));
+    if (array->type != LS_GGUF_F64) return (double)ls_gguf_next_integer(array);
     const uint64_t bits = next_bits(array);
     double number;
     memcpy(&number, &bits, sizeof number);
@@ -244,6 +244,13 @@ static const entry *find(const ls_gguf *gguf, const char *key) {
 
 bool ls_gguf_has(const ls_gguf *gguf, const char *key) { return find(gguf, key) != NULL; }
 
+bool ls_gguf_key(const ls_gguf *gguf, size_t index, ls_gguf_string *name, ls_gguf_string *stored) {
+    if (index >= gguf->key_count) return false;
+    *name = gguf->keys[index].name;
+    *stored = gguf->keys[index].stored;
+    return true;
+}
+
 typedef struct {
     const char *words;
     unsigned types;
@@ -262,7 +269,7 @@ static ls_status get(const ls_gguf *gguf, const char *key, expectation wanted, l
 
 ls_status ls_gguf_get_bool(const ls_gguf *gguf, const char *key, bool *value, ls_error *err) {
     ls_gguf_array found = {0};
-    LS_TRY(get(gguf, key, (expectation){"true or false", 1 << BOOL, true}, &found, err));
+    LS_TRY(get(gguf, key, (expectation){"true or false", 1 << LS_GGUF_BOOL, true}, &found, err));
     if (found.count) *value = next_bits(&found) != 0;
     return LS_OK;
 }
@@ -283,13 +290,13 @@ ls_status ls_gguf_get_number(const ls_gguf *gguf, const char *key, double *value
 
 ls_status ls_gguf_get_string(const ls_gguf *gguf, const char *key, ls_gguf_string *value, ls_error *err) {
     ls_gguf_array found = {0};
-    LS_TRY(get(gguf, key, (expectation){"a string", 1 << STRING, true}, &found, err));
+    LS_TRY(get(gguf, key, (expectation){"a string", 1 << LS_GGUF_STRING, true}, &found, err));
     if (found.count) *value = ls_gguf_next_string(&found);
     return LS_OK;
 }
 
 ls_status ls_gguf_get_integers(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err) {
-    return get(gguf, key, (expectation){"made of integers", INTEGERS, false}, value, err);
+    return get(gguf, key, (expectation){"made of integers", INTEGERS | 1 << LS_GGUF_BOOL, false}, value, err);
 }
 
 ls_status ls_gguf_get_numbers(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err) {
@@ -297,7 +304,7 @@ ls_status ls_gguf_get_numbers(const ls_gguf *gguf, const char *key, ls_gguf_arra
 }
 
 ls_status ls_gguf_get_strings(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err) {
-    return get(gguf, key, (expectation){"made of strings", 1 << STRING, false}, value, err);
+    return get(gguf, key, (expectation){"made of strings", 1 << LS_GGUF_STRING, false}, value, err);
 }
 
 /* ---- Tensors ---- */

@@ -4,6 +4,25 @@
 
 #include <lockstep/base.h>
 
+enum { LS_GGUF_VERSION = 3, LS_GGUF_ALIGNMENT = 32 /* unless a key says otherwise */ };
+
+typedef enum {
+    LS_GGUF_U8,
+    LS_GGUF_I8,
+    LS_GGUF_U16,
+    LS_GGUF_I16,
+    LS_GGUF_U32,
+    LS_GGUF_I32,
+    LS_GGUF_F32,
+    LS_GGUF_BOOL,
+    LS_GGUF_STRING,
+    LS_GGUF_ARRAY,
+    LS_GGUF_U64,
+    LS_GGUF_I64,
+    LS_GGUF_F64,
+    LS_GGUF_TYPES
+} ls_gguf_type;
+
 /* Immutable once open. Every string, array and record that it gives out lives until it is closed. */
 typedef struct ls_gguf ls_gguf;
 
@@ -30,6 +49,9 @@ typedef struct {
 } ls_gguf_array;
 
 bool ls_gguf_has(const ls_gguf *gguf, const char *key);
+
+/* A key's name, and all the bytes that the file has for it. False past the last. */
+bool ls_gguf_key(const ls_gguf *gguf, size_t index, ls_gguf_string *name, ls_gguf_string *stored);
 
 /* An absent key is no failure and leaves *value alone, so set the default first. A value of another type is
  * LS_ERR_FORMAT. Any width will do, an integer also counts as a number, and a lone value as an array of one. */

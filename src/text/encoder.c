@@ -31,12 +31,14 @@ ls_status ls_encoder_token(ls_encoder *encoder, int32_t id, ls_error *err) {
     return ls_bytes_append(&encoder->ids, &id, sizeof id, err);
 }
 
-ls_status ls_encoder_text(ls_encoder *encoder, ls_span text, bool control, ls_error *err) {
+static ls_status encode_parts(ls_encoder *encoder, ls_span text, bool control, const bool *literal, ls_error *err) {
     if (!text.length) return LS_OK;
     const ls_vocabulary *vocabulary = &encoder->tokenizer->vocabulary;
     size_t done = 0;
     for (size_t at = 0; at < text.length;) {
         const ls_added_token *added = ls_vocabulary_match(vocabulary, ls_span_slice(text, at, text.length), control);
+        if (added && literal && memchr(literal + at, true, added->spelling.length))
+            added = ls_vocabulary_match(vocabulary, ls_span_slice(text, at, text.length), false);
         if (!added) {
             at++;
             continue;
@@ -47,6 +49,14 @@ ls_status ls_encoder_text(ls_encoder *encoder, ls_span text, bool control, ls_er
         done = at;
     }
     return ls_splitting_run(&encoder->splitting, ls_span_slice(text, done, text.length), err);
+}
+
+ls_status ls_encoder_text(ls_encoder *encoder, ls_span text, bool control, ls_error *err) {
+    return encode_parts(encoder, text, control, NULL, err);
+}
+
+ls_status ls_encoder_mixed(ls_encoder *encoder, ls_span text, const bool *literal, ls_error *err) {
+    return encode_parts(encoder, text, true, literal, err);
 }
 
 ls_status ls_encoder_finish(ls_encoder *encoder, ls_status status, int32_t **tokens, size_t *count) {
