@@ -6,7 +6,6 @@
 #include "text/read_json.h"
 
 #define TOKENIZER_FILE "tokenizer.json"
-#define TEMPLATE_FILE "chat_template.jinja"
 
 static ls_status read_main_file(ls_tokenizer *tokenizer, ls_error *err) {
     const char *folder = tokenizer->path;
@@ -45,32 +44,6 @@ static void add_end_spelling(ls_tokenizer *tokenizer, const json_t *settings) {
     if (spelling.length) ls_tokenizer_add_end(tokenizer, ls_vocabulary_find(&tokenizer->vocabulary, spelling));
 }
 
-/* `chat_template` is one template or a list of named ones. */
-static ls_span template_in(const json_t *settings) {
-    const json_t *list = json_object_get(settings, "chat_template");
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_t *entry = json_array_get(list, i);
-        if (ls_span_is(ls_json_text(entry, "name"), "default")) return ls_json_text(entry, "template");
-    }
-    return ls_json_text(settings, "chat_template");
-}
-
-/* The template's own file wins, as it does in transformers. */
-static ls_status read_chat_format(ls_tokenizer *tokenizer, const json_t *settings, bool is_bitnet, ls_error *err) {
-    if (!ls_folder_has(tokenizer->path, TEMPLATE_FILE))
-        return ls_chat_format_recognise(&tokenizer->chat, template_in(settings), is_bitnet, err);
-    char *path = ls_path_join(tokenizer->path, TEMPLATE_FILE);
-    if (!path) return ls_out_of_memory(err);
-    ls_file file;
-    ls_status status = ls_file_map(path, &file, err);
-    if (status == LS_OK)
-        status =
-            ls_chat_format_recognise(&tokenizer->chat, (ls_span){(const char *)file.data, file.size}, is_bitnet, err);
-    ls_file_unmap(&file);
-    ls_free(path);
-    return status;
-}
-
 ls_status ls_tokenizer_read_folder(ls_tokenizer *tokenizer, ls_error *err) {
     LS_TRY(read_main_file(tokenizer, err));
     json_t *settings = NULL, *model = NULL, *generation = NULL;
@@ -80,7 +53,7 @@ ls_status ls_tokenizer_read_folder(ls_tokenizer *tokenizer, ls_error *err) {
     if (status == LS_OK) {
         add_end_spelling(tokenizer, settings);
         add_end_ids(tokenizer, generation ? generation : model);
-        status = read_chat_format(tokenizer, settings, ls_span_is(ls_json_text(model, "model_type"), "bitnet"), err);
+        status = ls_chat_read_folder(tokenizer, err);
     }
     json_decref(settings);
     json_decref(model);

@@ -126,7 +126,7 @@ static ls_status read_ends(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_erro
 
 static ls_status read_metadata(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
     LS_TRY(check_family(gguf, tokenizer->path, err));
-    ls_span architecture, chat_template;
+    ls_span architecture;
     LS_TRY(get_text(gguf, "general.architecture", &architecture, err));
     const bool is_bitnet = ls_span_is(architecture, "bitnet-b1.58") || ls_span_is(architecture, "bitnet-25");
 
@@ -141,8 +141,7 @@ static ls_status read_metadata(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_
     tokenizer->bpe.whole_words = pre->whole_words;
     LS_TRY(read_bos(tokenizer, gguf, pre->adds_bos, err));
     LS_TRY(read_ends(tokenizer, gguf, err));
-    LS_TRY(get_text(gguf, "tokenizer.chat_template", &chat_template, err));
-    return ls_chat_format_recognise(&tokenizer->chat, chat_template, is_bitnet, err);
+    return ls_chat_read_gguf(tokenizer, gguf, err);
 }
 
 ls_status ls_tokenizer_read_gguf(ls_tokenizer *tokenizer, ls_error *err) {

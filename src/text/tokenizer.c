@@ -52,7 +52,7 @@ ls_status ls_tokenizer_open(const char *path, ls_tokenizer **out, ls_error *err)
 
 void ls_tokenizer_close(ls_tokenizer *tokenizer) {
     if (!tokenizer) return;
-    ls_chat_format_release(&tokenizer->chat);
+    ls_chat_close(tokenizer->chat);
     ls_bpe_release(&tokenizer->bpe);
     ls_splitter_release(&tokenizer->splitter);
     ls_vocabulary_release(&tokenizer->vocabulary);

@@ -2,8 +2,8 @@
 #ifndef LS_TEXT_TOKENIZER_H
 #define LS_TEXT_TOKENIZER_H
 
+#include "chat/chat.h"
 #include "text/bpe.h"
-#include "text/chat_format.h"
 #include "text/splitter.h"
 
 #include <lockstep/text.h>
@@ -14,7 +14,7 @@ struct ls_tokenizer {
     ls_splitter splitter;
     ls_bpe bpe;
     int32_t bos; /* what a text starts with, or LS_NO_TOKEN */
-    ls_chat_format chat;
+    ls_chat *chat;
 };
 
 /* These read tokenizer->path. After a failure, ls_tokenizer_close releases what they built. */

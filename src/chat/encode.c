@@ -1,6 +1,7 @@
 /* Encodes a conversation in the model's chat format. */
 #include "base/error.h"
 #include "base/memory.h"
+#include "chat/chat_format.h"
 #include "text/advice.h"
 #include "text/encoder.h"
 #include "text/utf8.h"
@@ -88,7 +89,7 @@ static ls_status put_message(writer *w, const ls_message *message, size_t index,
     ls_role role;
     LS_TRY(read_role(message->role, subject, &role, err));
     LS_TRY(ls_check_text(content, subject, err));
-    const char *default_system = w->encoder.tokenizer->chat.default_system;
+    const char *default_system = w->encoder.tokenizer->chat->default_system;
     if (index == 0 && role != LS_SYSTEM && default_system)
         LS_TRY(put_turn(w, LS_SYSTEM, ls_span_of(default_system), err));
     return put_turn(w, role, content, err);
@@ -98,7 +99,7 @@ static ls_status put_conversation(writer *w, const ls_message *messages, size_t 
     const ls_tokenizer *tokenizer = w->encoder.tokenizer;
     if (!w->style)
         return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: %s; " LS_USE_RAW, tokenizer->path,
-                       tokenizer->chat.has_template ? "the chat template is neither ChatML nor BitNet's"
+                       tokenizer->chat->has_template ? "the chat template is neither ChatML nor BitNet's"
                                                     : "the model has no chat template");
     if (!count) return ls_fail(err, LS_ERR_ARGUMENT, "the conversation is empty; pass at least one message");
     LS_TRY(put_control(w, w->style->begin, err));
@@ -109,7 +110,7 @@ static ls_status put_conversation(writer *w, const ls_message *messages, size_t 
 
 ls_status ls_tokenizer_encode_chat(const ls_tokenizer *tokenizer, const ls_message *messages, size_t message_count,
                                    int32_t **tokens, size_t *count, ls_error *err) {
-    writer w = {.style = tokenizer->chat.style};
+    writer w = {.style = tokenizer->chat->style};
     ls_encoder_start(&w.encoder, tokenizer);
     const ls_status status = put_conversation(&w, messages, message_count, err);
     ls_free(w.stretch.data);

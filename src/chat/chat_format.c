@@ -1,4 +1,4 @@
-#include "text/chat_format.h"
+#include "chat/chat_format.h"
 
 #include "base/error.h"
 #include "base/memory.h"

@@ -1,6 +1,6 @@
 /* The form of a conversation, as data, and how to tell it from a model's Jinja template. */
-#ifndef LS_TEXT_CHAT_FORMAT_H
-#define LS_TEXT_CHAT_FORMAT_H
+#ifndef LS_CHAT_CHAT_FORMAT_H
+#define LS_CHAT_CHAT_FORMAT_H
 
 #include "text/bytes.h"
 
@@ -14,7 +14,7 @@ typedef struct {
     bool trims; /* content loses the white space at its ends */
 } ls_chat_style;
 
-typedef struct {
+typedef struct ls_chat {
     const ls_chat_style *style; /* NULL: not one that we know */
     char *default_system;       /* opens a conversation that has no system message; or NULL */
     bool has_template;
