@@ -27,11 +27,12 @@ typedef struct {
                                                                                           .min = 1, .max = MAX_TOKENS  \
     }
 
-/* The rows that every command which runs a model has in its table. */
-#define ENGINE_OPTIONS(o)                                                                                              \
+/* The rows that every command which runs a model has in its table, without --context and with it. */
+#define MODEL_OPTIONS(o)                                                                                               \
     DEVICE_OPTION(o, "one from 'lockstep devices' (default: the fastest)"),                                            \
         THREADS_OPTION(o, "CPU threads (default: one a processor)"),                                                   \
-        BATCH_OPTION(o, "tokens in a forward pass (default: 512)"), CONTEXT_OPTION(o), QUANT_OPTION(o)
+        BATCH_OPTION(o, "tokens in a forward pass (default: 512)"), QUANT_OPTION(o)
+#define ENGINE_OPTIONS(o) CONTEXT_OPTION(o), MODEL_OPTIONS(o)
 
 /* Fails, with the library's reason, if the device cannot be used. */
 bool check_device(const char *name);

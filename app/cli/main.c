@@ -8,13 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {&run_command,      &logits_command, &verify_command,  &bench_command,
-                                          &tokenize_command, &info_command,   &devices_command, NULL};
+static const command *const commands[] = {&run_command,    &perplexity_command, &logits_command,
+                                          &verify_command, &bench_command,      &tokenize_command,
+                                          &info_command,   &devices_command,    NULL};
 
 static void print_help(void) {
     puts("Usage: lockstep COMMAND [MODEL] [options]\n\n"
          "Runs language models, with the same bits on every device.\n\nCommands:");
-    for (const command *const *cmd = commands; *cmd; cmd++) printf("  %-10s%s\n", (*cmd)->name, (*cmd)->summary);
+    for (const command *const *cmd = commands; *cmd; cmd++) printf("  %-12s%s\n", (*cmd)->name, (*cmd)->summary);
     puts("\nOptions:\n"
          "  -h, --help     show this help, or after a command that command's\n"
          "      --version  show the versions of the program and of its numerics contract\n\n"

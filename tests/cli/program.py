@@ -1,6 +1,8 @@
 """Runs the program as a user would, and checks the form that every outcome shares."""
 
+import ast
 import os
+import struct
 import subprocess
 from pathlib import Path
 
@@ -62,3 +64,14 @@ def device_names():
 
 def describe(model, *options):
     return dict(line.split(maxsplit=1) for line in output("info", model, *options).splitlines())
+
+
+def read_npy(data):
+    magic, length = struct.unpack_from("<8sH", data)
+    start = 10 + length
+    assert magic == b"\x93NUMPY\x01\x00" and start % 64 == 0
+    header = ast.literal_eval(data[10:start].decode())
+    assert (header["descr"], header["fortran_order"]) == ("<f4", False)
+    rows = list(struct.iter_unpack(f"<{header['shape'][1]}f", data[start:]))
+    assert len(rows) == header["shape"][0]
+    return rows

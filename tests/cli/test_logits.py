@@ -1,32 +1,19 @@
-import ast
 import os
 import re
 import resource
 import signal
-import struct
 import subprocess
 import time
 
 import pytest
 import tiny_gguf
-from program import PROGRAM, TINY, TINY_VOCABULARY, bad_usage, device_names, failure, output, succeed
+from program import PROGRAM, TINY, TINY_VOCABULARY, bad_usage, device_names, failure, output, read_npy, succeed
 
 IDS = ",".join(str(i * 37 % TINY_VOCABULARY) for i in range(20))
 
 
 def digest(*options, ids=IDS):
     return output("logits", TINY, "--ids", ids, *options)
-
-
-def read_npy(data):
-    magic, length = struct.unpack_from("<8sH", data)
-    start = 10 + length
-    assert magic == b"\x93NUMPY\x01\x00" and start % 64 == 0
-    header = ast.literal_eval(data[10:start].decode())
-    assert (header["descr"], header["fortran_order"]) == ("<f4", False)
-    rows = list(struct.iter_unpack(f"<{header['shape'][1]}f", data[start:]))
-    assert len(rows) == header["shape"][0]
-    return rows
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from program import TINY, bad_usage, failure, output
 
-COMMANDS = ["run", "logits", "verify", "bench", "tokenize", "info", "devices"]
+COMMANDS = ["run", "perplexity", "logits", "verify", "bench", "tokenize", "info", "devices"]
 DOCS = Path(__file__).parents[2] / "docs" / "cli.md"
 
 
@@ -70,6 +70,8 @@ def test_two_dashes_end_the_options():
         ("run m -p a --stop=", "--stop cannot be empty"),
         ("run m -p a" + " --stop x" * 65, "at most 64"),
         ("run m -p a --top-p 0", "above 0"),
+        ("perplexity m", "needs -f"),
+        ("perplexity m -f t --context 4", "from 5 to"),
         ("tokenize m", "needs -p or -f"),
         ("logits m", "needs --ids or -f"),
         ("bench m -p 0 -n 0", "nothing to time"),

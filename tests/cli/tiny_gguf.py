@@ -95,6 +95,16 @@ def tensors():
     }
 
 
+def random_tensors():
+    """For logits that depend on every token before them."""
+    generator = random.Random(2)
+    weights = tensors()
+    for tensor in weights.values():
+        if len(tensor.shape) == 2:
+            tensor.values = [generator.gauss(0, 0.2) for _ in tensor.values]
+    return weights
+
+
 def pack_string(text):
     return struct.pack("<Q", len(text.encode())) + text.encode()
 
