@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* Immutable once open: any number of threads may share one. */
+/* Any number of threads may share one, except while ls_tokenizer_set_chat_template runs. */
 typedef struct ls_tokenizer ls_tokenizer;
 
 /* Reads the tokenizer of a GGUF file, which need not hold weights, or of a Hugging Face folder. */
@@ -30,10 +30,40 @@ typedef struct {
     size_t length;       /* of content, in bytes */
 } ls_message;
 
-/* Encodes a conversation and the cue for the assistant's reply. Release *tokens with ls_free.
- * LS_ERR_UNSUPPORTED: the model has no chat format that Lockstep knows. */
+/* Renders a conversation and the cue for the assistant's reply with the chat template, and encodes that. Release
+ * *tokens with ls_free.
+ * LS_ERR_ARGUMENT:    the conversation is malformed, or the template refuses it.
+ * LS_ERR_FORMAT:      the template is damaged.
+ * LS_ERR_UNSUPPORTED: there is no template, or it needs a part of Jinja that Lockstep lacks. */
 ls_status ls_tokenizer_encode_chat(const ls_tokenizer *tokenizer, const ls_message *messages, size_t message_count,
                                    int32_t **tokens, size_t *count, ls_error *err);
+
+/* A conversation as JSON, in the form that transformers' apply_chat_template takes. None of its text is ever read as
+ * control tokens. */
+typedef struct {
+    size_t size;
+    const char *messages;  /* an array of objects, each with a "role" */
+    const char *tools;     /* an array of tool definitions, or NULL */
+    const char *variables; /* an object of more values for the template, such as "enable_thinking"; or NULL */
+    bool cue;              /* end with the cue for the assistant's reply (add_generation_prompt); true by default */
+} ls_chat_request;
+
+void ls_chat_request_init(ls_chat_request *request);
+
+/* Like ls_tokenizer_encode_chat. */
+ls_status ls_tokenizer_encode_request(const ls_tokenizer *tokenizer, const ls_chat_request *request, int32_t **tokens,
+                                      size_t *count, ls_error *err);
+
+/* Gives what the template prints, terminated, for ls_free. It is for reading: it no longer shows which bytes were the
+ * user's, and lacks the BOS that encoding may add. */
+ls_status ls_tokenizer_render_request(const ls_tokenizer *tokenizer, const ls_chat_request *request, char **text,
+                                      size_t *length, ls_error *err);
+
+/* Replaces the model's chat templates with a copy of this Jinja source. If that does not parse, nothing changes. */
+ls_status ls_tokenizer_set_chat_template(ls_tokenizer *tokenizer, const char *source, size_t length, ls_error *err);
+
+/* True also for a damaged template, so that using it gives the cause. */
+bool ls_tokenizer_has_chat_template(const ls_tokenizer *tokenizer);
 
 /* The bytes that a token stands for, which may begin or end inside a UTF-8 character. They live as long as the
  * tokenizer and are not terminated. A control token, and an id outside the vocabulary, have none. */
