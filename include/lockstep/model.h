@@ -78,6 +78,10 @@ size_t ls_context_length(const ls_context *context, size_t sequence);
 /* Forgets all but the first `length` tokens of a sequence. */
 void ls_context_truncate(ls_context *context, size_t sequence, size_t length);
 
+/* Prepares a sequence to hold `tokens`: keeps as many of their first as it starts with already, and forgets all else.
+ * Returns how many were kept, so feed the rest. The last is never kept, since what follows it needs its logits. */
+size_t ls_context_reuse(ls_context *context, size_t sequence, const int32_t *tokens, size_t count);
+
 /* Tokens to append to one sequence, and what is wanted back. */
 typedef struct {
     size_t size;

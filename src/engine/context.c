@@ -87,6 +87,7 @@ void ls_context_close(ls_context *c) {
     ls_cache_close(&c->cache);
     ls_arena_release(&c->memory);
     ls_free(c->plan.ops);
+    for (size_t i = 0; c->sequences && i < c->options.sequences; i++) ls_free(c->sequences[i].tokens);
     ls_free(c->sequences);
     ls_free(c->batch.rows);
     ls_free(c->batch.outputs);
@@ -105,6 +106,14 @@ size_t ls_context_length(const ls_context *context, size_t sequence) {
 
 void ls_context_truncate(ls_context *context, size_t sequence, size_t length) {
     if (length < ls_context_length(context, sequence)) context->sequences[sequence].length = length;
+}
+
+size_t ls_context_reuse(ls_context *context, size_t sequence, const int32_t *tokens, size_t count) {
+    const size_t held = ls_context_length(context, sequence);
+    size_t kept = 0;
+    while (kept < held && kept + 1 < count && context->sequences[sequence].tokens[kept] == tokens[kept]) kept++;
+    ls_context_truncate(context, sequence, kept);
+    return kept;
 }
 
 static ls_status read_row(const ls_context *c, float *out, ls_rows rows, size_t row, ls_error *err) {

@@ -11,7 +11,8 @@ typedef struct {
 } ls_destination;
 
 typedef struct {
-    size_t length;
+    int32_t *tokens;
+    size_t length, room;
     bool fed; /* named by a feed of the call in progress */
 } ls_sequence;
 

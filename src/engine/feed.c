@@ -5,6 +5,8 @@
 #include "base/options.h"
 #include "engine/context.h"
 
+#include <string.h>
+
 static const ls_feed defaults = {.size = sizeof defaults};
 
 void ls_feed_init_sized(ls_feed *feed, size_t size) { ls_options_init(feed, size, &defaults, sizeof defaults); }
@@ -41,10 +43,24 @@ static ls_status check_feed(const ls_context *c, const ls_feed *feed, ls_error *
     return ls_sampling_read(&unused, feed->sampling, err);
 }
 
+/* The tokens lie past the sequence's length until the whole call has succeeded. */
+static ls_status record_tokens(ls_sequence *sequence, const ls_feed *feed, ls_error *err) {
+    const size_t needed = sequence->length + feed->count;
+    if (needed > sequence->room) {
+        int32_t *grown = ls_realloc(sequence->tokens, 2 * needed, sizeof *grown);
+        if (!grown) return ls_out_of_memory(err);
+        sequence->tokens = grown;
+        sequence->room = 2 * needed;
+    }
+    memcpy(sequence->tokens + sequence->length, feed->tokens, feed->count * sizeof *feed->tokens);
+    return LS_OK;
+}
+
 /* Appends a feed's rows to the batch, running it whenever it is full. */
 static ls_status append_rows(ls_context *c, const ls_feed *feed, ls_error *err) {
     ls_batch *batch = &c->batch;
     const size_t start = c->sequences[feed->sequence].length, first_logits = feed->count - feed->logit_rows;
+    LS_TRY(record_tokens(&c->sequences[feed->sequence], feed, err));
     LS_TRY(ls_cache_reserve(&c->cache, feed->sequence, start + feed->count, err));
     for (size_t i = 0; i < feed->count; i++) {
         if (batch->row_count == c->plan.max_rows) LS_TRY(ls_context_run_batch(c, err));

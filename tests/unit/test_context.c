@@ -111,6 +111,30 @@ static void a_truncated_sequence_forgets_its_tail(void **state) {
     ls_model_close(model);
 }
 
+static void a_shared_prefix_is_reused(void **state) {
+    (void)state;
+    enum { SHARED = 20 };
+    ls_model *model = open_model("cpu", "shape:tiny-llama:q4_0");
+    ls_context *context = open_context(model, 7, 1);
+    int32_t *tokens = random_tokens(LENGTH);
+    const float *want = logits_of(context, tokens, LENGTH, 1);
+    assert_int_equal(ls_context_reuse(context, 0, tokens, LENGTH), LENGTH - 1);
+
+    const int32_t original = tokens[SHARED];
+    tokens[SHARED] = (original + 1) % VOCABULARY;
+    assert_int_equal(ls_context_reuse(context, 0, tokens, LENGTH), SHARED);
+    tokens[SHARED] = original;
+    assert_int_equal(ls_context_reuse(context, 0, tokens, LENGTH), SHARED);
+    const ls_feed rest = feed_of(0, tokens + SHARED, LENGTH - SHARED, 1);
+    assert_ok(ls_context_feed(context, &rest, 1, &err));
+    check_same_bits(want, rest.logits, VOCABULARY, "after reuse");
+
+    assert_int_equal(ls_context_reuse(context, 0, NULL, 0), 0);
+    assert_int_equal(ls_context_length(context, 0), 0);
+    ls_context_close(context);
+    ls_model_close(model);
+}
+
 static void expect_refusal(ls_context *context, ls_feed bad, ls_status status, const char *words) {
     const ls_feed feeds[] = {feed_of(0, random_tokens(3), 3, 0), bad};
     ls_error err;
@@ -178,6 +202,7 @@ int main(int argc, char **argv) {
         ON_FAST_DEVICES(every_prompt_length_equals_decoding),
         ON_FAST_DEVICES(sequences_do_not_see_each_other),
         ON_ALL_DEVICES(a_truncated_sequence_forgets_its_tail),
+        TEST(a_shared_prefix_is_reused),
         TEST(bad_feeds_are_refused_and_change_nothing),
         TEST(an_older_programs_shorter_struct_gets_the_defaults),
         ON_ALL_DEVICES(the_callers_rounding_mode_changes_nothing_and_is_kept),
