@@ -6,6 +6,7 @@
 
 #include <lockstep/model.h>
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,8 +20,9 @@
 
 enum { MAX_REPLY_BYTES = 64 << 20, CHOICES_BYTES = 240 };
 
-static const char *const small_files[] = {"config.json", "generation_config.json", TOKENIZER, "tokenizer_config.json",
-                                          "chat_template.jinja"};
+static const char *const small_files[] = {"config.json",           "generation_config.json",  TOKENIZER,
+                                          "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+                                          "chat_template.json"};
 
 typedef struct {
     char repo[HUB_PATH_MAX]; /* owner/name */
@@ -96,8 +98,44 @@ static bool obtain_folder(job *j, ls_error *err) {
     return obtain_weights(j, err);
 }
 
+/* A GGUF model is one file, or parts that are named as in STEM-00002-of-00005.gguf. */
 typedef struct {
-    size_t count;
+    int stem_length;
+    unsigned long part, parts; /* both 0 if the name is not that of a part */
+} split_name;
+
+static split_name parse_split(const char *name) {
+    static const char form[] = "-#####-of-#####.gguf";
+    if (strlen(name) < strlen(form)) return (split_name){0};
+    const char *end = name + strlen(name) - strlen(form);
+    for (size_t i = 0; form[i]; i++)
+        if (form[i] == '#' ? !isdigit((unsigned char)end[i]) : end[i] != form[i]) return (split_name){0};
+    const split_name split = {(int)(end - name), strtoul(end + 1, NULL, 10), strtoul(strrchr(end, '-') + 1, NULL, 10)};
+    return split.part >= 1 && split.part <= split.parts ? split : (split_name){0};
+}
+
+static bool name_part(char out[HUB_PATH_MAX], const char *name, split_name split, unsigned long part, ls_error *err) {
+    return hub_path(out, err, "%.*s-%05lu-of-%05lu.gguf", split.stem_length, name, part, split.parts);
+}
+
+/* Whichever part is named, the result is the first, which holds the tokenizer and leads to the others. */
+static bool obtain_gguf(job *j, const char *name, ls_error *err) {
+    const split_name split = parse_split(name);
+    if (split.parts == 0) return obtain(j, name, j->result, err);
+    const unsigned long needed = j->need == HUB_TOKENIZER ? 1 : split.parts;
+    char part[HUB_PATH_MAX], path[HUB_PATH_MAX];
+    for (unsigned long i = 1; i <= needed; i++) {
+        if (!name_part(part, name, split, i, err)) return false;
+        if (!is_listed(j, part))
+            return hub_fail(err, "hf:%s lacks %.200s, one of the model's parts; use another model", j->repo, part);
+    }
+    for (unsigned long i = 1; i <= needed; i++)
+        if (!name_part(part, name, split, i, err) || !obtain(j, part, i == 1 ? j->result : path, err)) return false;
+    return true;
+}
+
+typedef struct {
+    size_t count; /* a split model counts once */
     const char *first;
     char some[CHOICES_BYTES]; /* as many of the names as fit */
 } gguf_choices;
@@ -106,7 +144,7 @@ static gguf_choices list_ggufs(const job *j) {
     gguf_choices choices = {0};
     for (size_t i = 0; i < file_count(j); i++) {
         const char *name = file_name(j, i);
-        if (!is_gguf(name)) continue;
+        if (!is_gguf(name) || parse_split(name).part > 1) continue;
         if (choices.count++ == 0) choices.first = name;
         const size_t used = strlen(choices.some), room = sizeof choices.some - used;
         if (strlen(name) + sizeof ", " <= room) snprintf(choices.some + used, room, "%s%s", used ? ", " : "", name);
@@ -115,14 +153,14 @@ static gguf_choices list_ggufs(const job *j) {
 }
 
 static bool obtain_model(job *j, ls_error *err) {
-    if (j->gguf && is_listed(j, j->gguf)) return obtain(j, j->gguf, j->result, err);
+    if (j->gguf && is_listed(j, j->gguf)) return obtain_gguf(j, j->gguf, err);
     const gguf_choices ggufs = list_ggufs(j);
     if (j->gguf && ggufs.count == 0) return hub_fail(err, "hf:%s has no GGUF file; name the repository alone", j->repo);
     if (j->gguf)
         return hub_fail(err, "hf:%s has no file %.200s; it has, for example: %s", j->repo, j->gguf, ggufs.some);
 
     if (is_listed(j, WEIGHTS) || is_listed(j, SHARD_INDEX)) return obtain_folder(j, err);
-    if (ggufs.count == 1) return obtain(j, ggufs.first, j->result, err);
+    if (ggufs.count == 1) return obtain_gguf(j, ggufs.first, err);
     if (j->need == HUB_TOKENIZER && is_listed(j, TOKENIZER)) return obtain_folder(j, err);
     if (ggufs.count == 0)
         return hub_fail(err, "hf:%s has neither " WEIGHTS " nor a GGUF file; use a repository that has one", j->repo);

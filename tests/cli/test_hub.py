@@ -13,7 +13,7 @@ import time
 import pytest
 from mock_hub import REPO, Fault, MockHub
 from program import HANG_SECONDS, PROGRAM
-from tiny_gguf import byte_spellings
+from tiny_gguf import CHATML, byte_spellings
 
 MODEL = f"hf:{REPO}"
 WEIGHTS = "model.safetensors"
@@ -188,9 +188,38 @@ def test_takes_the_only_gguf_file(hub, user, gguf):
     assert user.cached() == {"only.gguf": gguf}
 
 
+def test_takes_templates_but_no_other_form_of_the_weights(hub, user):
+    wanted = WHOLE | {
+        "special_tokens_map.json": b"{}",
+        "chat_template.jinja": CHATML.encode(),
+        "chat_template.json": as_json({"chat_template": CHATML}),
+    }
+    others = ["64-8bits.tflite", "flax_model.msgpack", "tf_model.h5", "rust_model.ot", "onnx/config.json", "q8.gguf"]
+    hub.publish(wanted | UNWANTED | dict.fromkeys(others, b"unread"))
+    user.succeeds()
+    assert user.cached() == wanted
+
+
+def split_name(part):
+    return f"q4/tiny-{part:05}-of-00003.gguf"
+
+
+@pytest.mark.parametrize("name", [MODEL, f"{MODEL}/{split_name(1)}", f"{MODEL}/{split_name(3)}"])
+def test_takes_every_part_of_a_split_model(hub, user, gguf, name):
+    """Only the first part is a model, so that is the one that was opened."""
+    parts = {split_name(1): gguf, split_name(2): b"second", split_name(3): b"third"}
+    hub.publish(parts | {"README.md": b"hello"})
+    user.succeeds("tokenize", name, "-p", "hi")
+    assert user.cached() == {split_name(1): gguf}
+    user.succeeds("info", name)
+    assert user.cached() == parts
+
+
 @pytest.mark.parametrize(
     ("name", "files", "expected"),
     [
+        (MODEL, [split_name(1), split_name(3)], f"lacks {split_name(2)}"),
+        (MODEL, [*map(split_name, (1, 2, 3)), "q8.gguf"], f"for example: {split_name(1)}, q8.gguf"),
         (MODEL, [f"q{i}.gguf" for i in range(200)], f"200 GGUF files; name one as {MODEL}/FILE, for example: q0.gguf"),
         (MODEL, ["config.json", "pytorch_model.bin"], "neither model.safetensors nor a GGUF file"),
         (f"{MODEL}/q5.gguf", ["q4.gguf", "q8.gguf"], "no file q5.gguf; it has, for example: q4.gguf, q8.gguf"),
