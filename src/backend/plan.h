@@ -10,7 +10,7 @@
 #include "backend/rows.h"
 #include "base/row_maths.h"
 #include "base/sampling.h"
-#include "format/layout.h"
+#include "format/weight.h"
 
 typedef enum {
     LS_OP_EMBED,     /* dst = the table's row for the id in src or, with no src, for the batch's token */
@@ -30,12 +30,14 @@ typedef enum {
 typedef struct {
     ls_matrix table;
     float scale;
+    bool by_position; /* the batch's position picks the row, not its token */
 } ls_embed_op;
 
 /* What a matmul does with its product y. All but the first need a dst of f32. */
 typedef enum {
     LS_STORE,     /* dst = y */
     LS_ADD,       /* dst = dst + y */
+    LS_ACTIVATE,  /* dst = activation(y) */
     LS_GATE,      /* dst = activation(dst) * y */
     LS_GATE_PAIRS /* dst[i] = activation(y[2i]) * y[2i + 1] */
 } ls_epilogue;
@@ -43,6 +45,8 @@ typedef enum {
 typedef struct {
     ls_matrix weights;
     const float *gain; /* of an RMS norm of the input, which is then f32 and aligned to 16 bytes; NULL for no norm */
+    const float *factor,
+        *bias; /* y = product * factor + bias, with one for each row of the weights. Either may be NULL */
     float epsilon;
     ls_epilogue epilogue;
     ls_activation activation;
@@ -51,7 +55,9 @@ typedef struct {
 
 typedef struct {
     ls_rows keys, values;
-    ls_rows angles;      /* if present, queries and keys are rotated first */
+    ls_rows angles;                     /* if present, queries and keys are rotated first */
+    const float *query_gain, *key_gain; /* unless NULL, each head of those goes through an RMS norm before that */
+    float epsilon;
     size_t cache_offset; /* where this layer's chunks, one for each KV head, start in a page */
     uint32_t heads, kv_heads, head_size;
     uint32_t window; /* see ls_oldest_key */
@@ -153,6 +159,11 @@ LS_INLINE size_t ls_op_rows(const ls_op *op, const ls_batch *batch) {
 LS_INLINE ls_batch_row ls_attention_row(const ls_attention_op *a, const ls_batch_row *rows, size_t r) {
     const ls_batch_row own = {0, 0, a->position + (uint32_t)r};
     return rows ? rows[r] : own;
+}
+
+LS_INLINE size_t ls_embedded_id(const ls_op *op, const ls_batch_row *rows, size_t r) {
+    if (op->src.data) return (size_t)ls_get_integer(op->src, r);
+    return op->embed.by_position ? rows[r].position : (size_t)rows[r].token;
 }
 
 LS_INLINE ls_draw ls_draw_of(const ls_draw_op *d, const ls_draw *draws, uint32_t r) {

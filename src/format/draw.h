@@ -2,7 +2,7 @@
 #ifndef LS_FORMAT_DRAW_H
 #define LS_FORMAT_DRAW_H
 
-#include "base/maths.h"
+#include "format/format.h"
 
 /* Fills `codes` with values spread evenly over lowest .. lowest + levels - 1. */
 LS_INLINE void ls_draw_codes(uint8_t *codes, size_t count, uint64_t seed, unsigned lowest, unsigned levels) {
@@ -28,5 +28,9 @@ LS_INLINE void ls_draw_scales(uint16_t *scales, size_t count, uint64_t seed, flo
     for (size_t i = 0; i < count; i++)
         scales[i] = ls_f32_to_f16(typical * (1.0F + 0.25F * ls_draw_signed(ls_random(~seed, i))));
 }
+
+/* For any layout with f16 scales; and for the ternary ones, whose spread comes from the tensor's own scale. */
+void ls_draw_row(ls_row out, const ls_tensor *tensor, uint64_t seed);
+void ls_draw_ternary_row(ls_row out, const ls_tensor *tensor, uint64_t seed);
 
 #endif

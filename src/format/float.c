@@ -13,6 +13,9 @@ static void quantize_f16(ls_row out, const float *values, size_t count) {
     for (size_t i = 0; i < count; i++) ((uint16_t *)out.codes)[i] = ls_f32_to_f16(values[i]);
 }
 
+static void store_16(uint8_t *out, ls_row row, size_t columns) { memcpy(out, row.codes, columns * sizeof(uint16_t)); }
+static void store_32(uint8_t *out, ls_row row, size_t columns) { memcpy(out, row.codes, columns * sizeof(float)); }
+
 static void draw(ls_row out, const ls_tensor *tensor, uint64_t seed) {
     const ls_layout layout = tensor->format->layout;
     const float reach = SQRT_3 * tensor->deviation, mean = tensor->mean;
@@ -27,9 +30,10 @@ static void draw(ls_row out, const ls_tensor *tensor, uint64_t seed) {
     }
 }
 
-#define FLOAT_FORMAT(bytes) .block_weights = 1, .block_bytes = (bytes), .unpack = unpack, .draw = draw
+#define FLOAT_FORMAT(bits)                                                                                             \
+    .block_weights = 1, .block_bytes = (bits) / 8, .unpack = unpack, .store = store_##bits, .draw = draw
 
-const ls_format ls_format_f32 = {.name = "f32", .gguf_type = 0, .layout = LS_LAYOUT_F32, FLOAT_FORMAT(4)};
-const ls_format ls_format_bf16 = {.name = "bf16", .gguf_type = 30, .layout = LS_LAYOUT_BF16, FLOAT_FORMAT(2)};
+const ls_format ls_format_f32 = {.name = "f32", .gguf_type = 0, .layout = LS_LAYOUT_F32, FLOAT_FORMAT(32)};
+const ls_format ls_format_bf16 = {.name = "bf16", .gguf_type = 30, .layout = LS_LAYOUT_BF16, FLOAT_FORMAT(16)};
 const ls_format ls_format_f16 = {
-    .name = "f16", .gguf_type = 1, .layout = LS_LAYOUT_F16, .quantize = quantize_f16, FLOAT_FORMAT(2)};
+    .name = "f16", .gguf_type = 1, .layout = LS_LAYOUT_F16, .quantize = quantize_f16, FLOAT_FORMAT(16)};

@@ -1,9 +1,9 @@
-/* Weight formats as files store them. Each is one descriptor in this folder and one row in formats.c. */
+/* Weight formats as files store them. Each is one descriptor in this folder and one entry in LS_EACH_FORMAT. */
 #ifndef LS_FORMAT_FORMAT_H
 #define LS_FORMAT_FORMAT_H
 
 #include "base/error.h"
-#include "format/layout.h"
+#include "format/weight.h"
 
 typedef struct ls_format ls_format;
 
@@ -24,8 +24,10 @@ typedef struct {
 
 /* One row in the terms of its compute layout. */
 typedef struct {
-    uint8_t *codes;   /* a byte for each weight; in the float layouts, the values themselves */
-    uint16_t *scales; /* f16, one for each block or span, if the layout has them */
+    uint8_t *codes; /* a byte for each weight; in the float layouts, the values themselves */
+    /* These are there for every layout of codes, whether or not it uses them. */
+    uint16_t *scales, *minima; /* f16, one for each block or span */
+    int8_t *factors;           /* ls_span_factors for each span */
 } ls_row;
 
 struct ls_format {
@@ -37,12 +39,20 @@ struct ls_format {
     void (*unpack)(ls_row out, const ls_tensor *tensor, size_t row);
     /* Rounds floats, padded with zeros to whole blocks, to this format. NULL if that makes no sense. */
     void (*quantize)(ls_row out, const float *values, size_t count);
+    /* The reverse of `unpack`, for a row of whole blocks, into zeroed bytes. NULL if Lockstep writes no such files. */
+    void (*store)(uint8_t *out, ls_row row, size_t columns);
     /* Draws a row of a seeded tensor. */
     void (*draw)(ls_row out, const ls_tensor *tensor, uint64_t row_seed);
 };
 
-extern const ls_format ls_format_f32, ls_format_f16, ls_format_bf16, ls_format_q8_0, ls_format_q4_0, ls_format_i2_s,
-    ls_format_tq2_0;
+/* The formats that users name and GGUF files hold. */
+/* clang-format off */
+#define LS_EACH_FORMAT(X)                                                                                              \
+    X(f32) X(f16) X(bf16) X(q8_0) X(q4_0) X(i2_s) X(tq2_0) X(tq1_0) X(q2_0) X(q4_1) X(q5_0) X(q5_1)                     \
+    X(q2_k) X(q3_k) X(q4_k) X(q5_k) X(q6_k) X(iq4_nl) X(iq4_xs)
+/* clang-format on */
+#define LS_DECLARE_FORMAT(name) extern const ls_format ls_format_##name;
+LS_EACH_FORMAT(LS_DECLARE_FORMAT)
 
 /* The ternary forms of safetensors: four rows to a byte, and master weights that are rounded as they are read.
  * Both count `rows` as the logical matrix does. */
@@ -52,7 +62,7 @@ extern const ls_format ls_format_ternary_f32, ls_format_ternary_f16, ls_format_t
 /* Turns a tensor of float master weights into the ternary one that BitNet's training makes of it. Reads it whole. */
 void ls_tensor_make_ternary(ls_tensor *tensor);
 
-/* The formats that users name and GGUF files hold, ending with NULL; and look-ups that return NULL for no match. */
+/* Those of LS_EACH_FORMAT, ending with NULL; and look-ups that return NULL for no match. */
 extern const ls_format *const ls_formats[];
 const ls_format *ls_format_named(const char *name);
 const ls_format *ls_format_of_gguf_type(uint32_t type);

@@ -4,10 +4,8 @@
 
 #include <strings.h>
 
-const ls_format *const ls_formats[] = {
-    &ls_format_f32,  &ls_format_f16,  &ls_format_bf16,  &ls_format_q8_0,
-    &ls_format_q4_0, &ls_format_i2_s, &ls_format_tq2_0, NULL,
-};
+#define ENTRY(name) &ls_format_##name,
+const ls_format *const ls_formats[] = {LS_EACH_FORMAT(ENTRY) NULL};
 
 const ls_format *ls_format_named(const char *name) {
     for (const ls_format *const *format = ls_formats; *format; format++)

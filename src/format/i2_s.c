@@ -19,8 +19,10 @@ static void unpack(ls_row out, const ls_tensor *tensor, size_t row) {
     }
 }
 
-static void draw(ls_row out, const ls_tensor *tensor, uint64_t seed) {
-    ls_draw_codes(out.codes, tensor->columns, seed, 0, 3);
+static void store(uint8_t *out, ls_row row, size_t columns) {
+    for (size_t e = 0; e < columns; e++)
+        out[e / BLOCK_WEIGHTS * BLOCK_BYTES + e % BLOCK_BYTES] |= row.codes[e]
+                                                                  << (6 - e % BLOCK_WEIGHTS / BLOCK_BYTES * 2);
 }
 
 const ls_format ls_format_i2_s = {.name = "i2_s",
@@ -30,4 +32,5 @@ const ls_format ls_format_i2_s = {.name = "i2_s",
                                   .trailer_bytes = TRAILER_BYTES,
                                   .layout = LS_LAYOUT_TERNARY,
                                   .unpack = unpack,
-                                  .draw = draw};
+                                  .store = store,
+                                  .draw = ls_draw_ternary_row};

@@ -1,15 +1,18 @@
-/* Compute layouts: the few forms that weights take in memory, the same on every back end.
+/* Compute layouts: the forms that weights take in memory, the same on every back end. A layout is a few traits, and
+ * kernels are written in terms of those.
  *
  * Rows are grouped in panels of 16 so that a vector lane, or a row of a tensor-core tile, is an output row and nothing
- * is ever summed across lanes. A panel is its blocks in rising column order, then its trailer.
+ * is ever summed across lanes. With [x] for what only some layouts have:
  *
- * A block of integer codes is a few 64-byte vectors, each with one 32-bit word for each row, then the rows' scales.
- * A word holds one group of four adjacent columns, a byte each; narrower codes put further groups in the higher bits of
- * the same bytes. Group g is in vector g % vectors, at shift bits * (g / vectors). Codes are unsigned:
- * weight = (code - offset) * scale. A block of floats is 32 columns, each of 16 values.
+ *   panel = its spans of 256 columns, [an f32 scale for each row]
+ *   span  = its blocks of 32 or 64 columns, [a plane of factors], [f16 scales, [f16 minima]]
+ *   block = a plane of codes, [a plane of their high bits], [f16 scales, [f16 minima]]
  *
- * A format with sub-scales, as the K-quants have, adds a layout whose block is a whole span. Kernels step from span to
- * span by the sizes below, and a span is 256 columns for that reason. */
+ * A plane is a few 64-byte vectors, each with one 32-bit word for each row. A word holds a group of four adjacent
+ * values, a byte each; narrower values put further groups in the higher bits of the same bytes. A block of floats is
+ * instead 32 columns, each of 16 values.
+ *
+ * weight = scale * factor * (code - offset) + minimum * its factor, where each factor serves 16 or 32 columns. */
 #ifndef LS_FORMAT_LAYOUT_H
 #define LS_FORMAT_LAYOUT_H
 
@@ -21,72 +24,157 @@ enum {
     LS_STRIP = 64,          /* rows */
     LS_VECTOR_BYTES = 64,   /* a word for each row of a panel */
     LS_GROUP = 4,           /* columns in a word */
+    LS_HALVES_BYTES = 32,   /* an f16 for each row of a panel */
     LS_MAX_COLUMNS = 32768, /* of a matrix whose input goes through a norm */
     LS_MAX_SIDE = 1 << 22   /* of any: a ternary dot still fits in 32 bits */
 };
 
+/* The traits, above a byte for the bits of a code and a byte for the offset. */
+enum {
+    LS_ROW_SCALES = 1 << 16, /* which ternary layouts have */
+    LS_BLOCK_SCALES = 1 << 17,
+    LS_SPAN_SCALES = 1 << 18,
+    LS_MINIMA = 1 << 19,
+    LS_FACTORS_16 = 1 << 20,
+    LS_FACTORS_32 = 1 << 21,
+    LS_CURVED = 1 << 22, /* a code is an index into the curve below */
+    LS_FLOATING = 1 << 23,
+    LS_BRAIN = 1 << 24
+};
+
+#define LS_CODED(bits, offset) ((bits) | (offset) << 8)
+
 typedef enum {
-    LS_LAYOUT_TERNARY,       /* 2-bit codes; the trailer is an f32 scale for each row */
-    LS_LAYOUT_TERNARY_SPANS, /* the same, and the trailer starts with an f16 scale for each span and row */
-    LS_LAYOUT_Q4,            /* 4-bit codes; an f16 scale for each block */
-    LS_LAYOUT_Q8,            /* 8-bit codes; likewise */
-    LS_LAYOUT_F16,
-    LS_LAYOUT_BF16,
-    LS_LAYOUT_F32,
-    LS_LAYOUTS
+    LS_LAYOUT_TERNARY = LS_CODED(2, 1) | LS_ROW_SCALES,
+    LS_LAYOUT_TERNARY_SPANS = LS_CODED(2, 1) | LS_ROW_SCALES | LS_SPAN_SCALES,
+    LS_LAYOUT_Q2 = LS_CODED(2, 1) | LS_BLOCK_SCALES,
+    LS_LAYOUT_Q4 = LS_CODED(4, 8) | LS_BLOCK_SCALES,
+    LS_LAYOUT_Q5 = LS_CODED(5, 16) | LS_BLOCK_SCALES,
+    LS_LAYOUT_Q8 = LS_CODED(8, 128) | LS_BLOCK_SCALES,
+    LS_LAYOUT_Q4_MINIMA = LS_CODED(4, 0) | LS_BLOCK_SCALES | LS_MINIMA,
+    LS_LAYOUT_Q5_MINIMA = LS_CODED(5, 0) | LS_BLOCK_SCALES | LS_MINIMA,
+    LS_LAYOUT_Q4_CURVED = LS_CODED(4, 128) | LS_BLOCK_SCALES | LS_CURVED,
+    LS_LAYOUT_K2 = LS_CODED(2, 0) | LS_SPAN_SCALES | LS_FACTORS_16 | LS_MINIMA,
+    LS_LAYOUT_K3 = LS_CODED(3, 4) | LS_SPAN_SCALES | LS_FACTORS_16,
+    LS_LAYOUT_K4 = LS_CODED(4, 0) | LS_SPAN_SCALES | LS_FACTORS_32 | LS_MINIMA,
+    LS_LAYOUT_K5 = LS_CODED(5, 0) | LS_SPAN_SCALES | LS_FACTORS_32 | LS_MINIMA,
+    LS_LAYOUT_K6 = LS_CODED(6, 32) | LS_SPAN_SCALES | LS_FACTORS_16,
+    LS_LAYOUT_K4_CURVED = LS_CODED(4, 128) | LS_SPAN_SCALES | LS_FACTORS_32 | LS_CURVED,
+    LS_LAYOUT_F16 = 16 | LS_FLOATING,
+    LS_LAYOUT_BF16 = 16 | LS_FLOATING | LS_BRAIN,
+    LS_LAYOUT_F32 = 32 | LS_FLOATING
 } ls_layout;
 
 /* For code that is written once and compiled for each layout. */
+/* clang-format off */
 #define LS_EACH_LAYOUT(X)                                                                                              \
-    X(LS_LAYOUT_TERNARY)                                                                                               \
-    X(LS_LAYOUT_TERNARY_SPANS) X(LS_LAYOUT_Q4) X(LS_LAYOUT_Q8) X(LS_LAYOUT_F16) X(LS_LAYOUT_BF16) X(LS_LAYOUT_F32)
+    X(LS_LAYOUT_TERNARY) X(LS_LAYOUT_TERNARY_SPANS) X(LS_LAYOUT_Q2) X(LS_LAYOUT_Q4) X(LS_LAYOUT_Q5) X(LS_LAYOUT_Q8)    \
+    X(LS_LAYOUT_Q4_MINIMA) X(LS_LAYOUT_Q5_MINIMA) X(LS_LAYOUT_Q4_CURVED) X(LS_LAYOUT_K2) X(LS_LAYOUT_K3)               \
+    X(LS_LAYOUT_K4) X(LS_LAYOUT_K5) X(LS_LAYOUT_K6) X(LS_LAYOUT_K4_CURVED)                                             \
+    X(LS_LAYOUT_F16) X(LS_LAYOUT_BF16) X(LS_LAYOUT_F32)
+/* clang-format on */
 
-LS_CONSTANT bool ls_layout_is_float(ls_layout l) { return l >= LS_LAYOUT_F16; }
-LS_CONSTANT bool ls_layout_is_ternary(ls_layout l) { return l <= LS_LAYOUT_TERNARY_SPANS; }
-LS_CONSTANT bool ls_layout_has_block_scales(ls_layout l) { return l == LS_LAYOUT_Q4 || l == LS_LAYOUT_Q8; }
+/* The sixteen levels of the IQ4 formats, plus 128, as bytes from the lowest up. */
+#define LS_CURVE_LOW 0x766A5D4F3F2D1801ULL
+#define LS_CURVE_HIGH 0xF1D9C5B5A6998D81ULL
 
-LS_CONSTANT unsigned ls_layout_bits(ls_layout l) {
-    return ls_layout_is_ternary(l) ? 2 : l == LS_LAYOUT_Q4 ? 4 : l == LS_LAYOUT_Q8 ? 8 : l == LS_LAYOUT_F32 ? 32 : 16;
+LS_CONSTANT bool ls_layout_has(ls_layout l, unsigned traits) { return (l & traits) != 0; }
+LS_CONSTANT bool ls_layout_is_float(ls_layout l) { return ls_layout_has(l, LS_FLOATING); }
+LS_CONSTANT bool ls_layout_is_ternary(ls_layout l) { return ls_layout_has(l, LS_ROW_SCALES); }
+LS_CONSTANT unsigned ls_layout_bits(ls_layout l) { return l & 0xFF; }
+LS_CONSTANT int ls_layout_offset(ls_layout l) { return l >> 8 & 0xFF; }
+
+/* The columns that a factor serves, or 0; and how many factors a span has for its scale. As many again follow for its
+ * minimum, if it has one. */
+LS_CONSTANT unsigned ls_factor_columns(ls_layout l) {
+    return ls_layout_has(l, LS_FACTORS_16) ? 16 : ls_layout_has(l, LS_FACTORS_32) ? 32 : 0;
 }
-
-/* The code that means zero. */
-LS_CONSTANT int ls_layout_offset(ls_layout l) {
-    return ls_layout_is_ternary(l) ? 1 : l == LS_LAYOUT_Q4 ? 8 : l == LS_LAYOUT_Q8 ? 128 : 0;
+LS_CONSTANT unsigned ls_scale_factors(ls_layout l) {
+    return ls_layout_has(l, LS_FACTORS_16) ? LS_SPAN / 16 : ls_layout_has(l, LS_FACTORS_32) ? LS_SPAN / 32 : 0;
 }
-
-LS_CONSTANT unsigned ls_block_columns(ls_layout l) { return ls_layout_is_ternary(l) ? 2 * LS_BLOCK : LS_BLOCK; }
-LS_CONSTANT unsigned ls_block_code_bytes(ls_layout l) { return LS_PANEL * ls_block_columns(l) * ls_layout_bits(l) / 8; }
-LS_CONSTANT unsigned ls_block_vectors(ls_layout l) { return ls_block_code_bytes(l) / LS_VECTOR_BYTES; }
-
-LS_CONSTANT unsigned ls_block_bytes(ls_layout l) {
-    return ls_block_code_bytes(l) + (ls_layout_has_block_scales(l) ? LS_PANEL * 2 : 0);
-}
-
-LS_CONSTANT unsigned ls_span_blocks(ls_layout l) { return LS_SPAN / ls_block_columns(l); }
-LS_CONSTANT unsigned ls_span_bytes(ls_layout l) { return ls_span_blocks(l) * ls_block_bytes(l); }
-
-LS_CONSTANT size_t ls_trailer_bytes(ls_layout l, size_t spans) {
-    return ls_layout_is_ternary(l) ? LS_PANEL * (4 + (l == LS_LAYOUT_TERNARY_SPANS ? 2 * spans : 0)) : 0;
-}
+LS_CONSTANT unsigned ls_span_factors(ls_layout l) { return ls_scale_factors(l) << ls_layout_has(l, LS_MINIMA); }
 
 /* The columns that share a scale in the int8 input of a matmul; 0 for the whole row. */
 LS_CONSTANT unsigned ls_input_block(ls_layout l) {
-    return l == LS_LAYOUT_TERNARY ? 0 : l == LS_LAYOUT_TERNARY_SPANS ? (unsigned)LS_SPAN : (unsigned)LS_BLOCK;
+    return l == LS_LAYOUT_TERNARY ? 0 : ls_layout_has(l, LS_SPAN_SCALES) ? (unsigned)LS_SPAN : (unsigned)LS_BLOCK;
 }
+
+/* ---- Where things lie ---- */
+
+typedef struct {
+    unsigned start; /* in bytes, within its block or span */
+    unsigned bits, vectors;
+} ls_plane;
+
+LS_CONSTANT ls_plane ls_plane_of(unsigned start, unsigned bits, unsigned values) {
+    const ls_plane plane = {start, bits, values * bits / 32};
+    return plane;
+}
+
+LS_CONSTANT unsigned ls_plane_end(ls_plane p) { return p.start + p.vectors * LS_VECTOR_BYTES; }
+LS_CONSTANT unsigned ls_group_place(ls_plane p, unsigned group) {
+    return p.start + group % p.vectors * LS_VECTOR_BYTES;
+}
+LS_CONSTANT unsigned ls_group_shift(ls_plane p, unsigned group) { return group / p.vectors * p.bits; }
+
+/* The largest power of two that the bits hold. */
+LS_CONSTANT unsigned ls_low_bits(ls_layout l) {
+    const unsigned bits = ls_layout_bits(l), highest = bits & (bits - 1);
+    return highest ? highest : bits;
+}
+
+LS_CONSTANT unsigned ls_block_columns(ls_layout l) { return ls_low_bits(l) == 2 ? 2 * LS_BLOCK : LS_BLOCK; }
+LS_CONSTANT ls_plane ls_low_plane(ls_layout l) { return ls_plane_of(0, ls_low_bits(l), ls_block_columns(l)); }
+
+LS_CONSTANT ls_plane ls_high_plane(ls_layout l) {
+    return ls_plane_of(ls_plane_end(ls_low_plane(l)), ls_layout_bits(l) - ls_low_bits(l), ls_block_columns(l));
+}
+
+/* Of the scales, and any minima, that a block or a span has: `level` is LS_BLOCK_SCALES or LS_SPAN_SCALES. */
+LS_CONSTANT unsigned ls_scales_bytes(ls_layout l, unsigned level) {
+    return ls_layout_has(l, level) ? LS_HALVES_BYTES << ls_layout_has(l, LS_MINIMA) : 0;
+}
+
+LS_CONSTANT unsigned ls_block_code_bytes(ls_layout l) { return ls_plane_end(ls_high_plane(l)); }
+LS_CONSTANT unsigned ls_block_bytes(ls_layout l) {
+    return ls_block_code_bytes(l) + ls_scales_bytes(l, LS_BLOCK_SCALES);
+}
+LS_CONSTANT unsigned ls_span_blocks(ls_layout l) { return LS_SPAN / ls_block_columns(l); }
+
+/* Factors are signed bytes or, where a span has 32 of them, unsigned nibbles. */
+LS_CONSTANT ls_plane ls_factor_plane(ls_layout l) {
+    return ls_plane_of(ls_span_blocks(l) * ls_block_bytes(l), ls_span_factors(l) == 32 ? 4 : 8, ls_span_factors(l));
+}
+
+LS_CONSTANT unsigned ls_span_code_bytes(ls_layout l) { return ls_plane_end(ls_factor_plane(l)); }
+LS_CONSTANT unsigned ls_span_bytes(ls_layout l) { return ls_span_code_bytes(l) + ls_scales_bytes(l, LS_SPAN_SCALES); }
+
+/* The columns that share an f16 scale. A row is padded to a whole number of them. */
+LS_CONSTANT unsigned ls_unit_columns(ls_layout l) {
+    return ls_layout_has(l, LS_SPAN_SCALES) ? (unsigned)LS_SPAN : ls_block_columns(l);
+}
+LS_CONSTANT unsigned ls_unit_bytes(ls_layout l) {
+    return ls_layout_has(l, LS_SPAN_SCALES) ? ls_span_bytes(l) : ls_block_bytes(l);
+}
+LS_CONSTANT unsigned ls_unit_code_bytes(ls_layout l) {
+    return ls_layout_has(l, LS_SPAN_SCALES) ? ls_span_code_bytes(l) : ls_block_code_bytes(l);
+}
+
+/* ---- Matrices ---- */
 
 /* Weights in a compute layout. `data` is in the memory of the device that computes with them. */
 typedef struct {
     const uint8_t *data;
     size_t rows, columns;
-    size_t blocks; /* in a row, whose last block is padded with zeros */
+    size_t blocks; /* in a row, with its padding */
     size_t panel_bytes;
     ls_layout layout;
 } ls_matrix;
 
-LS_INLINE ls_matrix ls_matrix_shape(ls_layout layout, size_t rows, size_t columns) {
-    const size_t blocks = (columns + ls_block_columns(layout) - 1) / ls_block_columns(layout);
-    const size_t trailer = ls_trailer_bytes(layout, (columns + LS_SPAN - 1) / LS_SPAN);
-    const ls_matrix m = {NULL, rows, columns, blocks, blocks * ls_block_bytes(layout) + trailer, layout};
+LS_INLINE ls_matrix ls_matrix_shape(ls_layout l, size_t rows, size_t columns) {
+    const size_t units = (columns + ls_unit_columns(l) - 1) / ls_unit_columns(l);
+    const size_t bytes = units * ls_unit_bytes(l) + (ls_layout_is_ternary(l) ? LS_PANEL * sizeof(float) : 0);
+    const ls_matrix m = {NULL, rows, columns, units * ls_unit_columns(l) / ls_block_columns(l), bytes, l};
     return m;
 }
 
@@ -97,49 +185,16 @@ LS_INLINE size_t ls_matrix_bytes(const ls_matrix *m) { return ls_matrix_strips(m
 /* Only a row's last span can be short. */
 LS_INLINE unsigned ls_matrix_span_blocks(const ls_matrix *m, ls_layout layout, size_t span) {
     const size_t left = m->blocks - span * ls_span_blocks(layout);
-    return left < ls_span_blocks(layout) ? (unsigned)left : ls_span_blocks(layout);
+    return !ls_layout_has(layout, LS_SPAN_SCALES) && left < ls_span_blocks(layout) ? (unsigned)left
+                                                                                   : ls_span_blocks(layout);
 }
 
-/* ---- One weight at a time, for embeddings and the portable kernels ---- */
-
-LS_INLINE const uint8_t *ls_matrix_block(const ls_matrix *m, size_t row, size_t column) {
-    return m->data + row / LS_PANEL * m->panel_bytes + column / ls_block_columns(m->layout) * ls_block_bytes(m->layout);
+LS_INLINE const uint8_t *ls_matrix_span(const ls_matrix *m, ls_layout layout, size_t panel, size_t span) {
+    return m->data + panel * m->panel_bytes + span * ls_span_bytes(layout);
 }
 
 LS_INLINE const float *ls_panel_row_scales(const ls_matrix *m, size_t panel) {
     return (const float *)(m->data + (panel + 1) * m->panel_bytes) - LS_PANEL;
-}
-
-LS_INLINE const uint16_t *ls_panel_span_scales(const ls_matrix *m, size_t panel, size_t span) {
-    const uint8_t *trailer = m->data + panel * m->panel_bytes + m->blocks * ls_block_bytes(LS_LAYOUT_TERNARY_SPANS);
-    return (const uint16_t *)trailer + span * LS_PANEL;
-}
-
-/* The signed integer at a row and column of a block of codes. */
-LS_INLINE int ls_block_code(const uint8_t *block, ls_layout l, unsigned row, unsigned column) {
-    const unsigned group = column / LS_GROUP, vectors = ls_block_vectors(l), bits = ls_layout_bits(l);
-    const unsigned byte = block[group % vectors * LS_VECTOR_BYTES + row * LS_GROUP + column % LS_GROUP];
-    return (int)(byte >> bits * (group / vectors) & ((1U << bits) - 1)) - ls_layout_offset(l);
-}
-
-LS_INLINE float ls_block_scale(const uint8_t *block, ls_layout l, unsigned row) {
-    return ls_f16_to_f32(((const uint16_t *)(block + ls_block_code_bytes(l)))[row]);
-}
-
-/* Element i of an aligned array in a float layout's type. */
-LS_INLINE float ls_float_at(const void *values, ls_layout l, size_t i) {
-    return ls_get_float(values, l == LS_LAYOUT_F32 ? LS_F32 : l == LS_LAYOUT_F16 ? LS_F16 : LS_BF16, i);
-}
-
-LS_INLINE float ls_matrix_weight(const ls_matrix *m, size_t row, size_t column) {
-    const ls_layout l = m->layout;
-    const uint8_t *block = ls_matrix_block(m, row, column);
-    const unsigned r = row % LS_PANEL, c = column % ls_block_columns(l);
-    if (ls_layout_is_float(l)) return ls_flush(ls_float_at(block, l, c * LS_PANEL + r));
-    float code = (float)ls_block_code(block, l, r, c);
-    if (l == LS_LAYOUT_TERNARY_SPANS)
-        code *= ls_f16_to_f32(ls_panel_span_scales(m, row / LS_PANEL, column / LS_SPAN)[r]);
-    return code * (ls_layout_is_ternary(l) ? ls_panel_row_scales(m, row / LS_PANEL)[r] : ls_block_scale(block, l, r));
 }
 
 #endif

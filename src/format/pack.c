@@ -5,186 +5,114 @@
 
 #include <stdatomic.h>
 
-/* A worker's buffers: the 16 rows of the panel in hand, and one row on its way to another format. */
-typedef struct {
-    float *rows[LS_PANEL], *stored, *widened;
-    uint16_t *scales[LS_PANEL];
-} staging;
-
-enum { STAGING_ROWS = LS_PANEL + 3 }; /* the last holds all the scales */
+enum { STAGING_ROWS = LS_PANEL + 1 }; /* of a worker: the panel in hand, and a row on its way to another format */
 
 typedef struct {
     const ls_packing *packing;
     ls_matrix matrix;
     uint8_t *out;
-    float *buffers; /* [worker][STAGING_ROWS][pitch] */
-    size_t pitch;
+    uint8_t *staging; /* [worker][STAGING_ROWS][ls_row_bytes] */
     _Atomic(const ls_tensor *) overflowed;
 } pack_job;
-
-static staging staging_of(const pack_job *job, size_t worker) {
-    float *rows = job->buffers + worker * STAGING_ROWS * job->pitch, *rest = rows + LS_PANEL * job->pitch;
-    staging s = {.stored = rest, .widened = rest + job->pitch};
-    for (size_t r = 0; r < LS_PANEL; r++) {
-        s.rows[r] = rows + r * job->pitch;
-        s.scales[r] = (uint16_t *)(rest + 2 * job->pitch) + r * (job->pitch / LS_BLOCK);
-    }
-    return s;
-}
-
-const ls_format *ls_packed_format(const ls_tensor *tensor, const ls_format *quant) {
-    return quant && ls_layout_is_float(tensor->format->layout) ? quant : tensor->format;
-}
 
 ls_matrix ls_packed_shape(const ls_packing *packing) {
     size_t rows = 0;
     for (size_t i = 0; i < packing->count; i++) rows += packing->parts[i]->rows;
     const ls_tensor *first = packing->parts[0];
-    return ls_matrix_shape(ls_packed_format(first, packing->quant)->layout, rows, first->columns);
+    return ls_matrix_shape(ls_converted_format(first, packing->quant)->layout, rows, first->columns);
 }
 
-static void read_row(ls_row out, const ls_tensor *tensor, size_t row) {
-    if (tensor->data)
-        tensor->format->unpack(out, tensor, row);
-    else
-        tensor->format->draw(out, tensor, ls_random(tensor->seed, row));
-}
-
-/* Runs backward, so that `out` may be `stored`. */
-static void widen(float *out, const void *stored, ls_layout layout, size_t count) {
-    for (size_t i = count; i-- > 0;) {
-        uint16_t half;
-        if (layout == LS_LAYOUT_F32) {
-            memmove(out + i, (const float *)stored + i, sizeof *out);
-        } else {
-            memcpy(&half, (const uint16_t *)stored + i, sizeof half);
-            out[i] = ls_float_at(&half, layout, 0);
-        }
-    }
-}
-
-void ls_read_vector(float *out, const ls_tensor *tensor) {
-    read_row((ls_row){.codes = (uint8_t *)out}, tensor, 0);
-    widen(out, out, tensor->format->layout, tensor->columns);
-}
-
-/* Finds the tensor that a row of the matrix comes from, and turns *row into its row there. */
-static const ls_tensor *locate(const ls_packing *packing, size_t *row) {
-    const ls_tensor *const *part = packing->parts;
+size_t ls_packed_part(const ls_packing *packing, size_t *row) {
+    size_t part = 0;
     if (packing->interleave) {
-        part += *row % packing->count;
+        part = *row % packing->count;
         *row /= packing->count;
     } else {
-        for (; *row >= (*part)->rows; part++) *row -= (*part)->rows;
+        for (; *row >= packing->parts[part]->rows; part++) *row -= packing->parts[part]->rows;
     }
-    const size_t head = (*part)->interleaved_head;
-    if (head) {
-        const size_t i = *row % head;
-        *row += i % (head / 2) * 2 + i / (head / 2) - i;
-    }
-    return *part;
+    return part;
 }
 
-static bool has_infinity(const uint16_t *halves, size_t count) {
-    unsigned found = 0;
-    for (size_t i = 0; i < count; i++) found |= (halves[i] & 0x7FFF) == 0x7C00;
-    return found;
-}
-
-/* Returns false if a value or a scale is too large for the f16 that has to hold it. */
-static bool convert_row(ls_row out, const staging *s, const ls_tensor *tensor, size_t row, const ls_format *format) {
-    const size_t padded = LS_ROUND_UP(tensor->columns, LS_BLOCK);
-    read_row((ls_row){.codes = (uint8_t *)s->stored}, tensor, row);
-    widen(s->widened, s->stored, tensor->format->layout, tensor->columns);
-    memset(s->widened + tensor->columns, 0, (padded - tensor->columns) * sizeof(float));
-    format->quantize(out, s->widened, padded);
-    return ls_layout_is_float(format->layout) ? !has_infinity((const uint16_t *)out.codes, padded)
-                                              : !has_infinity(out.scales, padded / LS_BLOCK);
-}
-
-/* Stages a row of the matrix, padded with zero weights, and returns its scale. */
-static float stage_row(pack_job *job, const staging *s, size_t row) {
+/* Stages a row of the matrix, with its padding, and returns its scale. */
+static float stage_row(pack_job *job, ls_row out, size_t row, void *spare) {
     const ls_matrix *m = &job->matrix;
-    const size_t padded = m->blocks * ls_block_columns(m->layout), size = LS_CEIL_DIV(ls_layout_bits(m->layout), 8);
-    const ls_row out = {(uint8_t *)s->rows[row % LS_PANEL], s->scales[row % LS_PANEL]};
-    size_t filled = 0;
-    float scale = 0;
-    if (row < m->rows) {
-        const ls_tensor *tensor = locate(job->packing, &row);
-        const ls_format *format = ls_packed_format(tensor, job->packing->quant);
-        if (format == tensor->format)
-            read_row(out, tensor, row);
-        else if (!convert_row(out, s, tensor, row, format))
-            atomic_store(&job->overflowed, tensor);
-        filled = m->columns;
-        scale = tensor->row_scales ? tensor->row_scales[row] : tensor->scale;
-    } else {
-        memset(out.scales, 0, m->blocks * sizeof *out.scales);
+    if (row >= m->rows) {
+        memset(out.codes, 0, ls_row_bytes(m->columns));
+        return 0;
     }
-    memset(out.codes + filled * size, ls_layout_offset(m->layout), (padded - filled) * size);
-    return scale;
+    const ls_tensor *tensor = job->packing->parts[ls_packed_part(job->packing, &row)];
+    if (!ls_read_row(out, tensor, row, job->packing->quant, spare)) atomic_store(&job->overflowed, tensor);
+    /* The padding meets inputs of zero, so any finite weight will do. */
+    const size_t size = LS_CEIL_DIV(ls_layout_bits(m->layout), 8);
+    memset(out.codes + m->columns * size, 0, (m->blocks * ls_block_columns(m->layout) - m->columns) * size);
+    return tensor->row_scales ? tensor->row_scales[row] : tensor->scale;
 }
 
-LS_INLINE void lay_block(uint8_t *restrict block, const staging *restrict s, ls_layout layout, size_t b) {
-    const size_t bits = ls_layout_bits(layout), vectors = ls_block_vectors(layout);
-    for (size_t r = 0; r < LS_PANEL; r++) {
-        const uint8_t *row = (const uint8_t *)s->rows[r] + b * ls_block_columns(layout) * LS_CEIL_DIV(bits, 8);
-        if (ls_layout_is_float(layout)) {
-            for (size_t c = 0; c < LS_BLOCK; c++)
-                memcpy(block + (c * LS_PANEL + r) * bits / 8, row + c * bits / 8, bits / 8);
-            continue;
+/* Fills a row's words of a plane with the bits of `values` from `shift` up. */
+LS_INLINE void lay_plane(uint8_t *restrict base, ls_plane p, size_t row, const uint8_t *restrict values,
+                         unsigned shift) {
+    for (unsigned v = 0; v < p.vectors; v++) {
+        uint32_t word = 0, four;
+        for (unsigned group = v; ls_group_shift(p, group) < 8; group += p.vectors) {
+            memcpy(&four, values + (size_t)group * LS_GROUP, sizeof four);
+            word |= (four >> shift & ((1U << p.bits) - 1) * 0x01010101U) << ls_group_shift(p, group);
         }
-        for (size_t v = 0; v < vectors; v++) {
-            uint32_t word = 0, group;
-            for (size_t field = 0; field < 8 / bits; field++) {
-                memcpy(&group, row + (field * vectors + v) * LS_GROUP, sizeof group);
-                word |= group << field * bits;
-            }
-            memcpy(block + v * LS_VECTOR_BYTES + r * LS_GROUP, &word, sizeof word);
-        }
-        if (ls_layout_has_block_scales(layout))
-            memcpy(block + ls_block_code_bytes(layout) + 2 * r, &s->scales[r][b], 2);
+        memcpy(base + ls_group_place(p, v) + row * LS_GROUP, &word, sizeof word);
     }
 }
 
-LS_INLINE void lay_blocks(uint8_t *panel, const staging *s, ls_layout layout, size_t blocks) {
-    for (size_t b = 0; b < blocks; b++) lay_block(panel + b * ls_block_bytes(layout), s, layout, b);
+/* A row's part of unit u. */
+LS_INLINE void lay_unit(uint8_t *restrict unit, ls_layout l, size_t r, ls_row row, size_t u) {
+    const size_t size = LS_CEIL_DIV(ls_layout_bits(l), 8);
+    const uint8_t *codes = row.codes + u * ls_unit_columns(l) * size;
+    if (ls_layout_is_float(l)) {
+        for (size_t c = 0; c < LS_BLOCK; c++) memcpy(unit + (c * LS_PANEL + r) * size, codes + c * size, size);
+        return;
+    }
+    for (size_t b = 0; b < ls_unit_columns(l) / ls_block_columns(l); b++, codes += ls_block_columns(l)) {
+        lay_plane(unit + b * ls_block_bytes(l), ls_low_plane(l), r, codes, 0);
+        lay_plane(unit + b * ls_block_bytes(l), ls_high_plane(l), r, codes, ls_low_bits(l));
+    }
+    lay_plane(unit, ls_factor_plane(l), r, (const uint8_t *)row.factors + u * ls_span_factors(l), 0);
+    uint16_t *halves = (uint16_t *)(unit + ls_unit_code_bytes(l));
+    if (l != LS_LAYOUT_TERNARY) halves[r] = row.scales[u];
+    if (ls_layout_has(l, LS_MINIMA)) halves[LS_PANEL + r] = row.minima[u];
 }
 
-static void lay_trailer(uint8_t *panel, const ls_matrix *m, const staging *s, const float *row_scales) {
-    uint16_t *span_scales = (uint16_t *)(panel + m->blocks * ls_block_bytes(m->layout));
-    for (size_t i = 0; m->layout == LS_LAYOUT_TERNARY_SPANS && i < ls_matrix_spans(m) * LS_PANEL; i++)
-        span_scales[i] = s->scales[i % LS_PANEL][i / LS_PANEL];
-    memcpy(panel + m->panel_bytes - LS_PANEL * sizeof *row_scales, row_scales, LS_PANEL * sizeof *row_scales);
+LS_INLINE void lay_panel(uint8_t *panel, const ls_row *rows, ls_layout l, size_t columns) {
+    for (size_t u = 0; u < LS_CEIL_DIV(columns, ls_unit_columns(l)); u++)
+        for (size_t r = 0; r < LS_PANEL; r++) lay_unit(panel + u * ls_unit_bytes(l), l, r, rows[r], u);
 }
 
 static void pack_panels(void *argument, size_t begin, size_t end, size_t worker) {
     pack_job *job = argument;
     const ls_matrix *m = &job->matrix;
-    const staging own = staging_of(job, worker), *s = &own;
+    const size_t pitch = ls_row_bytes(m->columns);
+    uint8_t *staging = job->staging + worker * STAGING_ROWS * pitch;
     for (size_t p = begin; p < end; p++) {
         uint8_t *panel = job->out + p * m->panel_bytes;
-        float row_scales[LS_PANEL];
-        for (size_t r = 0; r < LS_PANEL; r++) row_scales[r] = stage_row(job, s, p * LS_PANEL + r);
+        ls_row rows[LS_PANEL];
+        float scales[LS_PANEL];
+        for (size_t r = 0; r < LS_PANEL; r++) {
+            rows[r] = ls_row_in(staging + r * pitch, m->columns);
+            scales[r] = stage_row(job, rows[r], p * LS_PANEL + r, staging + LS_PANEL * pitch);
+        }
         switch (m->layout) { /* a constant layout makes each loop several times faster */
 #define CASE(layout)                                                                                                   \
-    case layout: lay_blocks(panel, s, layout, m->blocks); break;
+    case layout: lay_panel(panel, rows, layout, m->columns); break;
             LS_EACH_LAYOUT(CASE)
 #undef CASE
-        default: break;
         }
-        if (ls_layout_is_ternary(m->layout)) lay_trailer(panel, m, s, row_scales);
+        if (ls_layout_is_ternary(m->layout)) memcpy(panel + m->panel_bytes - sizeof scales, scales, sizeof scales);
     }
 }
 
 ls_status ls_pack(uint8_t *out, const ls_packing *packing, ls_pool *pool, ls_error *err) {
     pack_job job = {.packing = packing, .matrix = ls_packed_shape(packing), .out = out};
-    job.pitch =
-        LS_ROUND_UP(job.matrix.columns, LS_SPAN) + LS_PANEL; /* the extra line puts rows in different cache sets */
-    job.buffers = ls_realloc(NULL, ls_pool_threads(pool) * STAGING_ROWS * job.pitch, sizeof(float));
-    if (!job.buffers) return ls_out_of_memory(err);
+    job.staging = ls_realloc(NULL, ls_pool_threads(pool) * STAGING_ROWS, ls_row_bytes(job.matrix.columns));
+    if (!job.staging) return ls_out_of_memory(err);
     ls_pool_run(pool, pack_panels, &job, LS_CEIL_DIV(job.matrix.rows, LS_PANEL), 1);
-    ls_free(job.buffers);
+    ls_free(job.staging);
     const ls_tensor *overflowed = atomic_load(&job.overflowed);
     if (overflowed)
         return ls_fail(err, LS_ERR_UNSUPPORTED, "tensor %s has values too large for %s; load it without --quant",

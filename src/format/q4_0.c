@@ -1,21 +1,27 @@
-/* Q4_0: blocks of an f16 scale and 16 bytes. Byte j holds code j in its low half and code j + 16 in its high half. */
+/* Q4_0: 32 weights of scale * (code - 8). */
 #include "base/memory.h"
+#include "format/blocks.h"
 #include "format/draw.h"
-#include "format/format.h"
 
-enum { HALF = LS_BLOCK / 2, BLOCK_BYTES = 2 + HALF, ZERO = 8, LARGEST = 15 };
+enum { ZERO = 8, LARGEST = 15 };
 #define CODE_DEVIATION 4.32F /* of codes spread evenly over -7 .. 7 */
 
-static void unpack(ls_row out, const ls_tensor *tensor, size_t row) {
-    const size_t blocks = tensor->columns / LS_BLOCK;
-    const uint8_t *restrict block = tensor->data + row * blocks * BLOCK_BYTES;
-    uint8_t *restrict codes = out.codes;
-    for (size_t b = 0; b < blocks; b++, block += BLOCK_BYTES, codes += LS_BLOCK) {
-        memcpy(&out.scales[b], block, 2);
-        for (size_t j = 0; j < HALF; j++) {
-            codes[j] = block[2 + j] & LARGEST;
-            codes[j + HALF] = block[2 + j] >> 4;
-        }
+typedef struct {
+    ls_half_bytes scale;
+    uint8_t nibbles[16];
+} block;
+
+static void unpack_block(ls_row out, const block *b) {
+    *out.scales = ls_read_half(b->scale);
+    ls_read_nibbles(out.codes, b->nibbles);
+}
+
+static void store(uint8_t *out, ls_row row, size_t columns) {
+    block *b = (block *)out;
+    for (size_t i = 0; i < columns / LS_BLOCK; i++, b++, row.codes += LS_BLOCK) {
+        memcpy(b->scale, row.scales + i, sizeof b->scale);
+        for (size_t j = 0; j < LS_HALF_BLOCK; j++)
+            b->nibbles[j] = (uint8_t)(row.codes[j] | row.codes[j + LS_HALF_BLOCK] << 4);
     }
 }
 
@@ -39,11 +45,4 @@ static void draw(ls_row out, const ls_tensor *tensor, uint64_t seed) {
     ls_draw_scales(out.scales, LS_CEIL_DIV(tensor->columns, LS_BLOCK), seed, tensor->deviation / CODE_DEVIATION);
 }
 
-const ls_format ls_format_q4_0 = {.name = "q4_0",
-                                  .gguf_type = 2,
-                                  .block_weights = LS_BLOCK,
-                                  .block_bytes = BLOCK_BYTES,
-                                  .layout = LS_LAYOUT_Q4,
-                                  .unpack = unpack,
-                                  .quantize = quantize,
-                                  .draw = draw};
+LS_BLOCK_FORMAT(q4_0, 2, LS_BLOCK, LS_LAYOUT_Q4, .quantize = quantize, .store = store, .draw = draw);

@@ -1,18 +1,30 @@
-/* Q8_0: blocks of an f16 scale and 32 signed bytes. */
+/* Q8_0: 32 weights of scale * code. */
 #include "base/memory.h"
+#include "format/blocks.h"
 #include "format/draw.h"
-#include "format/format.h"
 
-enum { BLOCK_BYTES = 2 + LS_BLOCK, ZERO = 128 };
+enum { ZERO = 128 };
 #define CODE_DEVIATION 73.6F /* of codes spread evenly over -127 .. 127 */
 
-static void unpack(ls_row out, const ls_tensor *tensor, size_t row) {
-    const size_t blocks = tensor->columns / LS_BLOCK;
-    const uint8_t *restrict block = tensor->data + row * blocks * BLOCK_BYTES;
-    uint8_t *restrict codes = out.codes;
-    for (size_t b = 0; b < blocks; b++, block += BLOCK_BYTES, codes += LS_BLOCK) {
-        memcpy(&out.scales[b], block, 2);
-        for (size_t i = 0; i < LS_BLOCK; i++) codes[i] = block[2 + i] ^ ZERO;
+typedef struct {
+    ls_half_bytes scale;
+    uint8_t codes[LS_BLOCK]; /* signed */
+} block;
+
+static void flip_signs(uint8_t *restrict out, const uint8_t *restrict codes) {
+    for (size_t i = 0; i < LS_BLOCK; i++) out[i] = codes[i] ^ ZERO;
+}
+
+static void unpack_block(ls_row out, const block *b) {
+    *out.scales = ls_read_half(b->scale);
+    flip_signs(out.codes, b->codes);
+}
+
+static void store(uint8_t *out, ls_row row, size_t columns) {
+    block *b = (block *)out;
+    for (size_t i = 0; i < columns / LS_BLOCK; i++, b++) {
+        memcpy(b->scale, row.scales + i, sizeof b->scale);
+        flip_signs(b->codes, row.codes + i * LS_BLOCK);
     }
 }
 
@@ -31,11 +43,4 @@ static void draw(ls_row out, const ls_tensor *tensor, uint64_t seed) {
     ls_draw_scales(out.scales, LS_CEIL_DIV(tensor->columns, LS_BLOCK), seed, tensor->deviation / CODE_DEVIATION);
 }
 
-const ls_format ls_format_q8_0 = {.name = "q8_0",
-                                  .gguf_type = 8,
-                                  .block_weights = LS_BLOCK,
-                                  .block_bytes = BLOCK_BYTES,
-                                  .layout = LS_LAYOUT_Q8,
-                                  .unpack = unpack,
-                                  .quantize = quantize,
-                                  .draw = draw};
+LS_BLOCK_FORMAT(q8_0, 8, LS_BLOCK, LS_LAYOUT_Q8, .quantize = quantize, .store = store, .draw = draw);

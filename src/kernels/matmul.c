@@ -90,7 +90,7 @@ ls_status ls_embedding(const ls_queue *queue, const ls_view *y, const ls_weights
     ls_call call;
     size_t rows;
     ls_call_begin(&call, __func__, queue, false, err);
-    ls_op op = {.kind = LS_OP_EMBED, .embed = {matrix_of(&call, table), scale}};
+    ls_op op = {.kind = LS_OP_EMBED, .embed = {matrix_of(&call, table), scale, false}};
     op.src = ls_call_input(&call, "ids", ids, LS_INTEGERS, 1, &rows);
     op.dst = ls_call_operand(&call, "y", y, LS_FLOATS | LS_WRITTEN, rows, op.embed.table.columns);
     ls_call_require(&call, isfinite(scale), "the scale is not finite; use 1 for none");

@@ -47,7 +47,7 @@ static const void *move_to_device(ls_binder *b, ls_memory host) {
 
 static void read_vector(ls_binder *b, float *out, const ls_tensor *tensor) {
     if (ls_layout_is_float(tensor->format->layout))
-        ls_read_vector(out, tensor);
+        ls_read_floats(out, tensor, 0);
     else
         FAIL(b, LS_ERR_UNSUPPORTED,
              "%s: tensor %s is %s, but a vector must be f32, f16 or bf16; convert the model again", b->path,
@@ -82,7 +82,7 @@ const uint64_t *ls_bind_rope(ls_binder *b, const ls_config *config) {
 
 static void count_tensor(ls_binder *b, const ls_tensor *tensor, const ls_format *quant, bool read_whole) {
     ls_tensor loaded = *tensor;
-    loaded.format = ls_packed_format(tensor, quant);
+    loaded.format = ls_converted_format(tensor, quant);
     if (loaded.format->layout == LS_LAYOUT_TERNARY) loaded.format = &ls_format_i2_s; /* however it was stored */
     ls_format_share *share = b->shares;
     while (share->name && share->name != loaded.format->name) share++;
@@ -120,7 +120,8 @@ static ls_projections bind_together(ls_binder *b, const ls_part *parts, size_t c
     for (size_t i = 0; i < count; i++) {
         all.parts[i] = take(b, parts[i].name, parts[i].rows, columns);
         if (!all.parts[i]) return (ls_projections){0};
-        alike &= ls_packed_format(all.parts[i], b->quant)->layout == ls_packed_format(all.parts[0], b->quant)->layout;
+        alike &=
+            ls_converted_format(all.parts[i], b->quant)->layout == ls_converted_format(all.parts[0], b->quant)->layout;
     }
     if (alike) return (ls_projections){{pack(b, &all, true)}, 1};
     ls_projections apart = {.count = count};

@@ -32,7 +32,7 @@ ls_rows ls_pass_rows(ls_pass *pass, size_t width) {
 }
 
 void ls_pass_embed(ls_pass *pass, ls_rows dst, const ls_matrix *table) {
-    append(pass, "embedding", (ls_op){.kind = LS_OP_EMBED, .dst = dst, .embed = {*table, 1}});
+    append(pass, "embedding", (ls_op){.kind = LS_OP_EMBED, .dst = dst, .embed = {*table, 1, false}});
 }
 
 void ls_pass_angles(ls_pass *pass, ls_rows dst, const uint64_t *steps) {

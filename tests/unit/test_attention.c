@@ -1,6 +1,8 @@
 /* LS_OP_ATTENTION: the portable back end against float64, and the others against it, however the rows are batched. */
 #include "support/check.h"
 
+#define EPSILON 0.01F
+
 typedef struct {
     uint32_t heads, kv_heads, head_size, tokens;
 } sizes;
@@ -8,6 +10,8 @@ typedef struct {
 typedef struct {
     sizes s;
     float *qkv, *angles;
+    const float *gains; /* of the queries and then the keys, or NULL */
+    uint32_t window;
 } problem;
 
 static size_t qkv_width(sizes s) { return (size_t)(s.heads + 2 * s.kv_heads) * s.head_size; }
@@ -20,7 +24,7 @@ static float *head_of(const problem *p, size_t token, size_t head) {
 /* Q is three times the rest and K twice, for scores that spread by about 2. */
 static problem make_problem(sizes s, check_flavour flavour) {
     const problem p = {s, check_floats(s.tokens * qkv_width(s), flavour),
-                       check_floats((size_t)s.tokens * s.head_size, ORDINARY)};
+                       check_floats((size_t)s.tokens * s.head_size, ORDINARY), NULL, 0};
     for (size_t t = 0; t < s.tokens; t++) {
         for (size_t i = 0; i < (size_t)(s.heads + s.kv_heads) * s.head_size; i++)
             head_of(&p, t, 0)[i] *= i < out_width(s) ? 3 : 2;
@@ -39,6 +43,7 @@ static const float *solve(ls_target device, const problem *p, size_t step) {
     const ls_rows src = check_upload_rows(device, p->qkv, s.tokens, qkv_width(s));
     const ls_rows dst = check_upload_rows(device, NULL, s.tokens, out_width(s));
     const ls_rows angles = check_upload_rows(device, p->angles, s.tokens, s.head_size);
+    const float *gains = p->gains ? check_upload(device, p->gains, sizeof(float) * 2 * s.head_size) : NULL;
     const size_t passes = LS_CEIL_DIV(s.tokens, step),
                  page_bytes = s.kv_heads * device.backend->chunk_bytes(s.head_size);
     ls_plan *plan = check_memory(sizeof *plan);
@@ -51,6 +56,10 @@ static const float *solve(ls_target device, const problem *p, size_t step) {
                                .attention = {.keys = ls_rows_part(src, row, q, kv),
                                              .values = ls_rows_part(src, row, q + kv, kv),
                                              .angles = ls_rows_part(angles, row, 0, s.head_size),
+                                             .query_gain = gains,
+                                             .key_gain = gains ? gains + s.head_size : NULL,
+                                             .epsilon = EPSILON,
+                                             .window = p->window,
                                              .heads = s.heads,
                                              .kv_heads = s.kv_heads,
                                              .head_size = s.head_size,
@@ -96,6 +105,35 @@ static double error_at(const problem *p, const float *got, size_t token) {
         }
     }
     return sqrt(error / size);
+}
+
+static void heads_are_normalized_before_they_are_rotated(void **state) {
+    const ls_target device = check_device(*state);
+    const sizes s = {4, 2, 48, 90};
+    problem p = make_problem(s, ORDINARY);
+    p.gains = check_floats((size_t)2 * s.head_size, ORDINARY);
+    const float *got = solve(device, &p, 512);
+    for (size_t i = 0; i < (size_t)s.tokens * (s.heads + s.kv_heads); i++) {
+        const size_t head = i / s.tokens;
+        float *x = head_of(&p, i % s.tokens, head);
+        double squares = 0;
+        for (size_t c = 0; c < s.head_size; c++) squares += (double)x[c] * x[c];
+        for (size_t c = 0; c < s.head_size; c++)
+            x[c] *= (float)(p.gains[(head < s.heads ? 0 : s.head_size) + c] / sqrt(squares / s.head_size + EPSILON));
+    }
+    for (size_t token = 0; token < s.tokens; token += 7) assert_near(error_at(&p, got, token), 0, 6e-4);
+}
+
+static void norms_and_windows_equal_the_portable(void **state) {
+    const ls_target device = check_device(*state);
+    const sizes cases[] = {{4, 2, 128, 200}, {3, 1, 256, 140}, {2, 2, 34, 70}};
+    for (size_t i = 0; i < 3 * LS_COUNT(cases); i++, check_release()) {
+        problem p = make_problem(cases[i / 3], i % FLAVOURS);
+        p.gains = check_floats((size_t)2 * p.s.head_size, ORDINARY);
+        p.window = (uint32_t)i * 13;
+        check_same_bits(solve(check_device("cpu:portable"), &p, 512), solve(device, &p, i % 2 ? 1 : 67),
+                        p.s.tokens * out_width(p.s), "case %zu", i);
+    }
 }
 
 static void attention_matches_float64(void **state) {
@@ -160,8 +198,12 @@ static void attention_equals_the_portable(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        ON_DEVICE(attention_matches_float64, "cpu:portable"), ON_DEVICE(large_key_channels_cost_little, "cpu:portable"),
-        ON_ALL_DEVICES(the_largest_dots_do_not_overflow),     ON_ALL_DEVICES(a_later_nan_does_not_leak),
+        ON_DEVICE(heads_are_normalized_before_they_are_rotated, "cpu:portable"),
+        ON_FAST_DEVICES(norms_and_windows_equal_the_portable),
+        ON_DEVICE(attention_matches_float64, "cpu:portable"),
+        ON_DEVICE(large_key_channels_cost_little, "cpu:portable"),
+        ON_ALL_DEVICES(the_largest_dots_do_not_overflow),
+        ON_ALL_DEVICES(a_later_nan_does_not_leak),
         ON_FAST_DEVICES(attention_equals_the_portable),
     };
     check_select(argc, argv);

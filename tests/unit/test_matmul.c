@@ -13,15 +13,20 @@ static ls_batch batch_of(size_t tokens) {
     return (ls_batch){.rows = rows, .row_count = tokens};
 }
 
-/* Random bits for the codes, which reach the extremes that no quantizer makes, and scales of either sign that go down
- * to f16's subnormals. Columns past the last are zeros, as packing leaves them. */
+static uint8_t *unit_at(const ls_matrix *m, size_t row, size_t column) {
+    return (uint8_t *)ls_matrix_span(m, m->layout, row / LS_PANEL, 0) +
+           column / ls_unit_columns(m->layout) * ls_unit_bytes(m->layout);
+}
+
+/* Random bits for the codes and factors, which reach the extremes that no quantizer makes, and scales of either sign
+ * that go down to f16's subnormals. */
 static void roughen(ls_matrix *m) {
-    if (!ls_layout_has_block_scales(m->layout)) return;
+    if (!ls_layout_has(m->layout, LS_BLOCK_SCALES | LS_SPAN_SCALES)) return;
     for (size_t row = 0; row < m->rows; row += LS_PANEL)
-        for (size_t column = 0; column + LS_BLOCK <= m->columns; column += LS_BLOCK) {
-            uint16_t *block = (uint16_t *)ls_matrix_block(m, row, column);
-            for (size_t i = 0; i < ls_block_bytes(m->layout) / 2; i++)
-                block[i] = (uint16_t)(check_random() & (i < ls_block_code_bytes(m->layout) / 2 ? 0xFFFF : 0x9FFF));
+        for (size_t column = 0; column < m->columns; column += ls_unit_columns(m->layout)) {
+            uint16_t *unit = (uint16_t *)unit_at(m, row, column);
+            for (size_t i = 0; i < ls_unit_bytes(m->layout) / 2; i++)
+                unit[i] = (uint16_t)(check_random() & (i < ls_unit_code_bytes(m->layout) / 2 ? 0xFFFF : 0x9FFF));
         }
 }
 
@@ -39,6 +44,8 @@ static problem make_problem(ls_matrix weights, size_t tokens, ls_epilogue epilog
     const float *gain = normed ? check_floats(weights.columns, ORDINARY) : NULL;
     return (problem){{.weights = weights,
                       .gain = gain,
+                      .factor = normed && check_random() % 2 ? check_floats(weights.rows, ORDINARY) : NULL,
+                      .bias = normed && check_random() % 2 ? check_floats(weights.rows, ORDINARY) : NULL,
                       .epsilon = 1e-5F,
                       .epilogue = epilogue,
                       .activation = check_random() % (LS_GELU + 1)},
@@ -56,6 +63,8 @@ static const float *solve(ls_target device, const problem *p) {
                 .matmul = p->matmul};
     op.matmul.weights.data = check_upload(device, w->data, ls_matrix_bytes(w));
     if (p->matmul.gain) op.matmul.gain = check_upload(device, p->matmul.gain, w->columns * sizeof(float));
+    if (p->matmul.factor) op.matmul.factor = check_upload(device, p->matmul.factor, w->rows * sizeof(float));
+    if (p->matmul.bias) op.matmul.bias = check_upload(device, p->matmul.bias, w->rows * sizeof(float));
     const ls_batch batch = batch_of(p->tokens);
     check_run(device, op, &batch);
     return check_download_rows(device, op.dst, p->tokens);
@@ -97,20 +106,24 @@ static void norms_and_epilogues_match_float64(void **state) {
     for (ls_epilogue epilogue = LS_STORE; epilogue <= LS_GATE_PAIRS; epilogue++) {
         problem p = make_problem(random_matrix(&ls_format_f32, ROWS, COLUMNS), 1, epilogue, true, ORDINARY);
         p.matmul.activation = LS_SILU;
+        p.matmul.factor = check_floats(ROWS, ORDINARY);
+        p.matmul.bias = check_floats(ROWS, ORDINARY);
         double squares = 0, y[ROWS] = {0};
         for (size_t i = 0; i < COLUMNS; i++) squares += (double)p.x[i] * p.x[i];
         for (size_t r = 0; r < ROWS; r++)
             for (size_t i = 0; i < COLUMNS; i++)
                 y[r] += ls_matrix_weight(&p.matmul.weights, r, i) *
                         (p.x[i] / sqrt(squares / COLUMNS + 1e-5) * p.matmul.gain[i]);
+        for (size_t r = 0; r < ROWS; r++) y[r] = y[r] * p.matmul.factor[r] + p.matmul.bias[r];
         const float *got = solve(device, &p);
         for (size_t i = 0; i < p.width; i++) {
             const double gate = epilogue == LS_GATE_PAIRS ? y[2 * i] : p.before[i],
                          up = y[epilogue == LS_GATE_PAIRS ? 2 * i + 1 : i];
             assert_near(got[i],
-                        epilogue == LS_STORE ? up
-                        : epilogue == LS_ADD ? p.before[i] + up
-                                             : gate / (1 + exp(-gate)) * up,
+                        epilogue == LS_STORE      ? up
+                        : epilogue == LS_ADD      ? p.before[i] + up
+                        : epilogue == LS_ACTIVATE ? up / (1 + exp(-up))
+                                                  : gate / (1 + exp(-gate)) * up,
                         3e-7);
         }
     }
@@ -119,25 +132,26 @@ static void norms_and_epilogues_match_float64(void **state) {
 /* The largest codes times the largest inputs, at the widest row: no partial sum may saturate or wrap. */
 static void extreme_codes_do_not_overflow(void **state) {
     const ls_target device = check_device(*state);
-    const ls_format *formats[] = {&ls_format_i2_s, &ls_format_q4_0, &ls_format_q8_0};
-    const float largest[] = {2, 7, 127}, smallest[] = {-1, -8, -128};
     const size_t token_counts[] = {1, 5, 40};
-    for (size_t i = 0; i < 18; i++, check_release()) {
-        const size_t f = i % 3, tokens = token_counts[i / 3 % 3];
-        const bool high = i < 9;
-        problem p = make_problem(random_matrix(formats[f], 1, LS_MAX_COLUMNS), tokens, LS_STORE, false, ORDINARY);
-        const ls_matrix *w = &p.matmul.weights;
-        for (size_t column = 0; column < w->columns; column += ls_block_columns(w->layout)) {
-            uint8_t *block = (uint8_t *)ls_matrix_block(w, 0, column);
-            memset(block, high ? 0xFF : 0, ls_block_code_bytes(w->layout));
-            if (f) memcpy(block + ls_block_code_bytes(w->layout), &(uint16_t){ls_f32_to_f16(1)}, 2);
+    for (const ls_format *const *format = ls_formats; *format; format++)
+        for (size_t i = 0; i < 12 && !ls_layout_is_float((*format)->layout); i++, check_release()) {
+            const ls_layout l = (*format)->layout;
+            const size_t tokens = token_counts[i % 3], columns = l == LS_LAYOUT_TERNARY ? LS_MAX_COLUMNS : 2 * LS_SPAN;
+            const problem p = make_problem(random_matrix(*format, 1, columns), tokens, LS_STORE, false, ORDINARY);
+            const ls_matrix *w = &p.matmul.weights;
+            const size_t factor_bytes = (size_t)ls_factor_plane(l).vectors * LS_VECTOR_BYTES;
+            for (size_t column = 0; column < columns; column += ls_unit_columns(l)) {
+                uint8_t *unit = unit_at(w, 0, column), *scales = unit + ls_unit_code_bytes(l);
+                memset(unit, i % 2 ? 0xFF : 0, ls_unit_code_bytes(l));
+                memset(scales - factor_bytes, i < 6 ? 0x7F : 0x80, factor_bytes);
+                for (; scales < unit + ls_unit_bytes(l); scales += 2) memcpy(scales, &(uint16_t){ls_f32_to_f16(1)}, 2);
+            }
+            if (ls_layout_is_ternary(l)) *(float *)ls_panel_row_scales(w, 0) = 1;
+            for (size_t j = 0; j < tokens * columns; j++) ((float *)p.x)[j] = 127;
+            const float *y = solve(device, &p);
+            for (size_t t = 0; t < tokens; t++)
+                assert_near(y[t], ls_matrix_weight(w, 0, 0) * 127.0 * (double)columns, 0);
         }
-        if (!f) *(float *)ls_panel_row_scales(w, 0) = 1;
-        for (size_t j = 0; j < tokens * w->columns; j++) ((float *)p.x)[j] = 127;
-        const float *y = solve(device, &p);
-        for (size_t t = 0; t < tokens; t++)
-            assert_near(y[t], (high ? largest[f] : smallest[f]) * 127.0 * LS_MAX_COLUMNS, 0);
-    }
 }
 
 static void compare(ls_target device, const ls_format *format, size_t rows, size_t columns, size_t tokens,
@@ -167,6 +181,7 @@ static void matmul_equals_the_portable(void **state) {
 static void a_tall_matmul_equals_the_portable(void **state) {
     const ls_target device = check_device(*state);
     compare(device, &ls_format_q4_0, 140001, 1100, 1, LS_STORE);
+    compare(device, &ls_format_q4_k, 70001, 1024, 1, LS_ADD);
     compare(device, &ls_format_i2_s, 40000, 1100, 3, LS_GATE_PAIRS);
 }
 
@@ -179,7 +194,7 @@ static void look_ups_give_the_rows_asked_for(void **state) {
     const float *got = NULL;
     for (const ls_format *const *format = ls_formats; *format; format++) {
         const ls_matrix table = random_matrix(*format, 36, WIDTH);
-        op.embed = (ls_embed_op){table, 1};
+        op.embed = (ls_embed_op){table, 1, false};
         op.embed.table.data = check_upload(device, table.data, ls_matrix_bytes(&table));
         check_run(device, op, &batch);
         got = check_download_rows(device, op.dst, ROWS);

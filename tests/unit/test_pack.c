@@ -1,9 +1,10 @@
 /* File formats against their specifications, and packing as a lossless step. */
 #include "support/check.h"
+#include "support/specified.h"
 
-enum { ROWS = 20, COLUMNS = 96, WEIGHTS = ROWS * COLUMNS };
+enum { ROWS = 20, COLUMNS = 288 };
 
-/* At an odd address, as a mapped file may have it. Clearing a bit of each byte keeps every float in it finite. */
+/* At an odd address, as a mapped file may have it. Scales may be anything, infinite and NaN too. */
 static ls_tensor random_tensor(const ls_format *format) {
     ls_tensor tensor = {.name = "t",
                         .format = format,
@@ -12,28 +13,8 @@ static ls_tensor random_tensor(const ls_format *format) {
                         .scale = 0.25F};
     uint8_t *data = check_memory(ls_tensor_bytes(&tensor) + 1);
     for (size_t i = 0; i < ls_tensor_bytes(&tensor); i++) data[i] = (uint8_t)check_random();
-    for (size_t i = 0; i < ls_tensor_bytes(&tensor) && format->layout != LS_LAYOUT_TERNARY; i += format->block_bytes)
-        data[i + (format == &ls_format_f32 || format == &ls_format_tq2_0 ? format->block_bytes - 1 : 1)] &= 0xBF;
     tensor.data = data;
     return tensor;
-}
-
-static float half_at(const uint8_t *bytes) { return ls_f16_to_f32((uint16_t)(bytes[0] | bytes[1] << 8)); }
-
-static float specified_weight(const ls_tensor *t, size_t i) {
-    const uint8_t *block = t->data + i / t->format->block_weights * t->format->block_bytes;
-    const size_t e = i % t->format->block_weights, row = i / COLUMNS;
-    if (t->format == &ls_format_q8_0) return half_at(block) * (float)(int8_t)block[2 + e];
-    if (t->format == &ls_format_q4_0) return half_at(block) * (float)((block[2 + e % 16] >> e / 16 * 4 & 15) - 8);
-    if (t->format == &ls_format_i2_s) return t->scale * (float)((block[e % 32] >> (6 - e / 32 * 2) & 3) - 1);
-    if (t->format == &ls_format_tq2_0)
-        return half_at(block + 64) * (float)((block[e / 128 * 32 + e % 32] >> e % 128 / 32 * 2 & 3) - 1) * t->scale;
-    if (t->format == &ls_format_ternary_rows)
-        return t->scale * (float)((t->data[row % (ROWS / 4) * COLUMNS + i % COLUMNS] >> row / (ROWS / 4) * 2 & 3) - 1);
-    if (t->format == &ls_format_f16) return half_at(block);
-    uint32_t bits = 0;
-    memcpy((char *)&bits + 4 - t->format->block_bytes, block, t->format->block_bytes);
-    return ls_flush(ls_from_bits(bits));
 }
 
 static ls_matrix pack_one(const ls_tensor *tensor, const ls_format *quant) {
@@ -58,6 +39,22 @@ static void every_format_packs_losslessly(void **state) {
     expect_lossless(&ls_format_ternary_rows);
 }
 
+static void storing_undoes_unpacking(void **state) {
+    (void)state;
+    for (const ls_format *const *format = ls_formats; *format; format++) {
+        ls_tensor t = random_tensor(*format);
+        t.rows = 1;
+        t.columns = (size_t)2 * LS_SPAN;
+        const size_t bytes = ls_tensor_bytes(&t) - t.format->trailer_bytes;
+        uint8_t *stored = memset(check_memory(bytes), 0, bytes);
+        const ls_row row = ls_row_in(check_memory(ls_row_bytes(t.columns)), t.columns);
+        if (!t.format->store) continue;
+        t.format->unpack(row, &t, 0);
+        t.format->store(stored, row, t.columns);
+        assert_memory_equal(stored, t.data, bytes);
+    }
+}
+
 static void packing_adds_little(void **state) {
     (void)state;
     for (const ls_format *const *format = ls_formats; *format; format++) {
@@ -65,7 +62,8 @@ static void packing_adds_little(void **state) {
                                   .rows = 576,
                                   .columns = LS_ROUND_UP(576, (*format)->trailer_bytes ? 1 : (*format)->block_weights)};
         const ls_matrix m = ls_packed_shape(&(ls_packing){.parts = {&tensor}, .count = 1});
-        assert_true(ls_matrix_bytes(&m) * 100 <= ls_tensor_bytes(&tensor) * 105);
+        const size_t percent = *format == &ls_format_tq1_0 ? 125 : 105; /* its digits in base 3 become two bits each */
+        assert_true(ls_matrix_bytes(&m) * 100 <= ls_tensor_bytes(&tensor) * percent);
     }
 }
 
@@ -144,6 +142,7 @@ static void seeded_weights_have_the_spread_asked_for(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_format_packs_losslessly),
+        TEST(storing_undoes_unpacking),
         TEST(packing_adds_little),
         TEST(parts_stack_interleave_and_lose_their_permutation),
         TEST(quantizing_errs_by_under_a_step),

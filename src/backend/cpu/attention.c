@@ -28,10 +28,15 @@ static const float *read_head(const ls_cpu_job *job, float *buffer, ls_rows head
     return ls_cpu_read(job, buffer, heads, row, head * size, size);
 }
 
-static float rotate_and_quantize(const ls_cpu_job *job, int16_t *codes, ls_rows heads, size_t row, size_t head) {
+static float rotate_and_quantize(const ls_cpu_job *job, int16_t *codes, ls_rows heads, const float *gain, size_t row,
+                                 size_t head) {
     const ls_attention_op *a = &job->op->attention;
     float buffer[LS_MAX_HEAD];
     const float *x = read_head(job, buffer, heads, row, head);
+    if (gain) {
+        ls_cpu_rms_norm(job->kernels, buffer, x, gain, a->head_size, a->epsilon);
+        x = buffer;
+    }
     if (a->angles.data) {
         job->kernels->rope(buffer, x, ls_row_at(a->angles, row), a->head_size);
         x = buffer;
@@ -51,7 +56,7 @@ static void store_heads(void *argument, size_t begin, size_t end, size_t worker)
         ls_kv_chunk *chunk = chunk_at(job, row.sequence, row.position, kv_head);
         int16_t codes[LS_MAX_HEAD];
         float buffer[LS_MAX_HEAD];
-        chunk->key_scales[key] = rotate_and_quantize(job, codes, a->keys, r, kv_head);
+        chunk->key_scales[key] = rotate_and_quantize(job, codes, a->keys, a->key_gain, r, kv_head);
         for (size_t c = 0; c < padded; c += 2)
             memcpy(chunk->codes + ls_key_index(key, c, padded), codes + c, 2 * sizeof *codes);
         const float *value = read_head(job, buffer, a->values, r, kv_head);
@@ -66,9 +71,9 @@ static void attend_queries(const ls_cpu_job *job, ls_query *queries, size_t kv_h
     const size_t sharing = a->heads / a->kv_heads, count = end - begin;
     for (size_t i = begin; i < end; i++) {
         ls_query *query = &queries[i - begin];
-        query->scale =
-            rotate_and_quantize(job, query->codes, job->op->src, i / sharing, kv_head * sharing + i % sharing) *
-            a->scale;
+        query->scale = rotate_and_quantize(job, query->codes, job->op->src, a->query_gain, i / sharing,
+                                           kv_head * sharing + i % sharing) *
+                       a->scale;
         query->position = row_at(job, i / sharing).position;
         query->oldest = ls_oldest_key(query->position, a->window);
         query->softmax = ls_softmax_start();

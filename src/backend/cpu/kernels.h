@@ -15,11 +15,14 @@ enum {
 /* ---- A matmul's input. It is stored [span][token], which is the order in which a matmul reads it ---- */
 
 /* Weight codes are unsigned, so an integer dot starts from -offset * (sum of the input's codes), not from zero.
- * For ternary weights a span has one start and one scale, which stand in its first block; and where the whole row has
- * one scale, the first span has the start of them all. */
+ * Where a span or a row has one scale, that stands in the first block, and so does the start of them all. */
 typedef struct {
     int8_t codes[LS_SPAN];
-    int32_t start[LS_SPAN_BLOCKS]; /* that correction; with block scales, plus LS_MAGIC_BITS */
+    union {
+        int32_t start[LS_SPAN_BLOCKS]; /* that correction; with block scales, plus LS_MAGIC_BITS */
+        float total[LS_SPAN_BLOCKS];   /* with block minima instead: the sum of the codes, times their scale */
+        int16_t sums[4][2][2]; /* with factors instead: the sum that factor 4g + 2h + odd serves is [g][odd][h] */
+    };
     float scale[LS_SPAN_BLOCKS];
     float bias[LS_SPAN_BLOCKS]; /* -LS_MAGIC * scale */
 } ls_code_span;
@@ -32,16 +35,25 @@ LS_INLINE size_t ls_input_span_bytes(ls_layout l) {
     return ls_layout_is_float(l) ? sizeof(ls_float_span) : sizeof(ls_code_span);
 }
 
-/* Records the scale of block b, and the sum of its codes. */
-LS_INLINE void ls_finish_block(ls_code_span *span, size_t b, ls_layout l, float scale, int32_t sum) {
-    if (ls_layout_is_ternary(l)) {
-        span->start[0] = (b ? span->start[0] : 0) - ls_layout_offset(l) * sum;
-        span->scale[0] = scale;
-        return;
-    }
-    span->start[b] = LS_MAGIC_BITS - ls_layout_offset(l) * sum;
+LS_INLINE int16_t *ls_factor_sum(ls_code_span *span, size_t j) { return &span->sums[j / 4][j % 2][j % 4 / 2]; }
+
+/* Records the scale of block b, and the sums of the two halves of its codes. */
+LS_INLINE void ls_finish_block(ls_code_span *span, size_t b, ls_layout l, float scale, int32_t first, int32_t second) {
+    const int32_t sum = first + second;
     span->scale[b] = scale;
     span->bias[b] = -LS_MAGIC * scale;
+    if (ls_layout_is_ternary(l)) {
+        span->start[0] = (b ? span->start[0] : 0) - ls_layout_offset(l) * sum;
+    } else if (ls_layout_has(l, LS_FACTORS_32)) {
+        *ls_factor_sum(span, b) = (int16_t)sum;
+    } else if (ls_layout_has(l, LS_FACTORS_16)) {
+        *ls_factor_sum(span, 2 * b) = (int16_t)first;
+        *ls_factor_sum(span, 2 * b + 1) = (int16_t)second;
+    } else if (ls_layout_has(l, LS_MINIMA)) {
+        span->total[b] = (float)sum * scale;
+    } else {
+        span->start[b] = LS_MAGIC_BITS - ls_layout_offset(l) * sum;
+    }
 }
 
 /* ---- The KV cache of one head for LS_CHUNK tokens ---- */
@@ -124,7 +136,7 @@ typedef struct {
     float (*sum)(const float *x, size_t n); /* of one chunk */
 
     uint32_t (*largest_magnitude)(const float *x, size_t n);
-    /* Quantizes up to a span as weights in `layout` need it, padded to whole blocks. `row` is used if the row has one
+    /* Quantizes up to a span as weights in `layout` need it, padded as their rows are. `row` is used if the row has one
      * scale. */
     void (*quantize)(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer row);
     ls_matmul_fn *matmul;

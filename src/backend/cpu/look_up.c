@@ -10,7 +10,7 @@ LS_INLINE void read_weights(float *y, ls_matrix table, ls_layout layout, size_t 
 
 static void embed(const ls_cpu_job *job, size_t r) {
     const ls_op *op = job->op;
-    const size_t id = (size_t)(op->src.data ? ls_get_integer(op->src, r) : job->batch->rows[r].token);
+    const size_t id = ls_embedded_id(op, job->batch->rows, r);
     float values[LS_SPAN] = {0};
     for (size_t first = 0; first < op->dst.width; first += LS_SPAN) {
         const size_t n = LS_MIN(LS_SPAN, op->dst.width - first);

@@ -50,10 +50,10 @@ static void take_codes(const ls_cpu_job *job, ls_code_span *out, size_t r, size_
     memcpy(out->codes, (const int8_t *)ls_row_at(job->op->src, r) + first, n);
     memset(out->codes + n, 0, LS_SPAN - n);
     for (size_t i = 0; i < n; i += LS_BLOCK) {
-        int32_t sum = 0;
-        for (size_t j = i; j < i + LS_BLOCK; j++) sum += out->codes[j];
-        ls_finish_block(out, i / LS_BLOCK, layout, block ? ls_block_input_scale(scales[(first + i) / block]) : *scales,
-                        sum);
+        int32_t sums[2] = {0};
+        for (size_t j = 0; j < LS_BLOCK; j++) sums[2 * j / LS_BLOCK] += out->codes[i + j];
+        const float scale = block ? ls_block_input_scale(scales[(first + i) / block]) : *scales;
+        ls_finish_block(out, i / LS_BLOCK, layout, scale, sums[0], sums[1]);
     }
 }
 
@@ -117,13 +117,16 @@ void ls_cpu_quantize(ls_cpu_job *job) { ls_cpu_each_row(job, quantize_rows); }
 /* ---- The product ---- */
 
 /* Applies the epilogue to products [first, first + n) of a row. */
-static void finish(const ls_cpu_job *job, size_t r, const float *products, size_t first, size_t n) {
+static void finish(const ls_cpu_job *job, size_t r, float *products, size_t first, size_t n) {
     const ls_cpu_kernels *kernels = job->kernels;
     const ls_matmul_op *m = &job->op->matmul;
     float *y = m->epilogue == LS_STORE ? NULL : ls_row_at(job->op->dst, r);
+    if (m->factor) kernels->map(products, products, m->factor + first, n, LS_MAP_MULTIPLY, m->activation);
+    if (m->bias) kernels->map(products, products, m->bias + first, n, LS_MAP_ADD, m->activation);
     switch (m->epilogue) {
     case LS_STORE: ls_cpu_write(job, job->op->dst, r, first, products, n); break;
     case LS_ADD: kernels->map(y + first, y + first, products, n, LS_MAP_ADD, m->activation); break;
+    case LS_ACTIVATE: kernels->map(y + first, products, NULL, n, LS_MAP_ACTIVATE, m->activation); break;
     case LS_GATE: kernels->map(y + first, y + first, products, n, LS_MAP_GATE, m->activation); break;
     case LS_GATE_PAIRS: kernels->gate_pairs(y + first / 2, products, n / 2, m->activation); break;
     }

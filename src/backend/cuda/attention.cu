@@ -55,18 +55,30 @@ template <unsigned D> struct Job {
     }
 };
 
-// `angles` is null for a head that is not rotated. One that is, is f32.
-LS_DEVICE Eight load_head(ls_rows heads, unsigned row, unsigned head, const float *angles, unsigned n) {
+// `gain` is null for a head that is not normalized, and `angles` for one that is not rotated. One that is either is
+// f32.
+LS_DEVICE Eight load_head(ls_rows heads, unsigned row, unsigned head, const ls_attention_op &attention,
+                          const float *gain, const float *angles) {
+    const unsigned n = attention.head_size;
     const ls_rows own = ls_rows_part(heads, row, head * n, n);
-    if (!angles) return load_eight(own, 0, lane_id() * PER_LANE, n);
-    const float *x = static_cast<const float *>(own.data);
+    if (!angles && !gain) return load_eight(own, 0, lane_id() * PER_LANE, n);
+    const float scale = gain ? ls_rms_scale(row_sum_of_squares(load_eight(own, 0, lane_id() * PER_LANE, n).at),
+                                            float(n), attention.epsilon)
+                             : 1.0F;
+    const auto x = [&](unsigned c) {
+        const float value = static_cast<const float *>(own.data)[c];
+        return gain ? (value * scale) * gain[c] : value;
+    };
     Eight y;
     LS_UNROLL
     for (unsigned i = 0; i < PER_LANE; i++) {
         const unsigned channel = lane_id() * PER_LANE + i, c = min(channel, n - 1), pair = c < n / 2 ? c : c - n / 2;
-        const float a = x[pair], b = x[pair + n / 2];
-        const ls_angle angle = {angles[pair], angles[pair + n / 2]};
-        const float value = c == pair ? ls_rotate_first(a, b, angle) : ls_rotate_second(a, b, angle);
+        const float a = x(pair), b = x(pair + n / 2);
+        float value = c == pair ? a : b;
+        if (angles) {
+            const ls_angle angle = {angles[pair], angles[pair + n / 2]};
+            value = c == pair ? ls_rotate_first(a, b, angle) : ls_rotate_second(a, b, angle);
+        }
         y.at[i] = channel < n ? value : 0.0F;
     }
     return y;
@@ -88,7 +100,7 @@ template <unsigned D> static __global__ void store_kernel(const __grid_constant_
     await_previous_kernel();
 
     if (is_value) {
-        const Eight x = load_head(a.values, r, head, nullptr, a.head_size);
+        const Eight x = load_head(a.values, r, head, a, nullptr, nullptr);
         const ls_quantizer q = ls_range_quantizer(__reduce_max_sync(ALL_LANES, largest_magnitude(x)), LS_VALUE_LIMIT);
         if (lane == 0) chunk->value_scales[key] = q.scale;
         LS_UNROLL
@@ -101,7 +113,7 @@ template <unsigned D> static __global__ void store_kernel(const __grid_constant_
         return;
     }
     const float *angles = static_cast<const float *>(ls_rows_part(a.angles, r, 0, 0).data);
-    const Eight x = load_head(is_query ? job.op.src : a.keys, r, head, angles, a.head_size);
+    const Eight x = load_head(is_query ? job.op.src : a.keys, r, head, a, is_query ? a.query_gain : a.key_gain, angles);
     const ls_quantizer q = ls_key_quantizer(row_sum_of_squares(x.at));
     if (lane * PER_LANE >= D) return;
     Query<D> *query = job.queries + job.slot(r, is_query ? head : 0);

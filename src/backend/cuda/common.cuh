@@ -151,6 +151,15 @@ DEFINE_MMA(mma_unsigned_signed, "u8.s8")
 DEFINE_MMA(mma_unsigned, "u8.u8")
 #undef DEFINE_MMA
 
+// Half as deep: a.x is for row g, and a.y for row g + 8.
+LS_DEVICE int4 mma_signed_16(uint2 a, uint32_t b) {
+    int4 d;
+    asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%7,%7,%7,%7};"
+        : "=r"(d.x), "=r"(d.y), "=r"(d.z), "=r"(d.w)
+        : "r"(a.x), "r"(a.y), "r"(b), "r"(0));
+    return d;
+}
+
 LS_DEVICE unsigned mma_group() { return lane_id() / 4; }  // g
 LS_DEVICE unsigned mma_member() { return lane_id() % 4; } // t
 

@@ -24,7 +24,7 @@ void ls_cuda_stage(ls_cuda_pass *pass, void *device, const void *pinned, size_t 
 LS_DEVICE float looked_up(const ls_op &op, const ls_batch_row *rows, const uint32_t *outputs, size_t r, size_t i) {
     if (op.kind == LS_OP_SELECT) return static_cast<const float *>(ls_row_at(op.src, outputs[r]))[i];
     if (op.kind == LS_OP_EMBED) {
-        const size_t id = op.src.data ? ls_get_integer(op.src, r) : rows[r].token;
+        const size_t id = ls_embedded_id(&op, rows, r);
         return id < op.embed.table.rows ? ls_matrix_weight(&op.embed.table, id, i) * op.embed.scale : 0.0F;
     }
     const size_t half = op.dst.width / 2;

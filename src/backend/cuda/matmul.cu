@@ -9,7 +9,10 @@ constexpr size_t PREFETCH_BYTES = 20 << 20; // by all blocks together; more woul
 
 size_t ls_cuda_matmul_bytes(const ls_op *op, size_t rows, const ls_plan *) {
     const ls_matrix *w = &op->matmul.weights;
-    return rows * ls_matrix_spans(w) * (ls_layout_is_float(w->layout) ? sizeof(FloatSpan) : sizeof(CodeSpan));
+    return rows * ls_matrix_spans(w) *
+           (ls_layout_is_float(w->layout)         ? sizeof(FloatSpan)
+            : ls_layout_has(w->layout, LS_MINIMA) ? sizeof(SummedSpan)
+                                                  : sizeof(CodeSpan));
 }
 
 template <ls_layout L> static __global__ void prepare_kernel(const ls_op op, InputSpan<L> *out) {

@@ -21,13 +21,15 @@ struct FewPlan {
 template <unsigned TOKENS> struct SpanSums { float2 pairs[TOKENS][PANEL_PAIRS]; };
 
 template <ls_layout L, unsigned TOKENS>
-LS_DEVICE void code_span_sums(SpanSums<TOKENS> *out, const uint8_t *weights, uint32_t span_scales, unsigned blocks,
-                              const CodeSpan *x, unsigned tokens) {
+LS_DEVICE void code_span_sums(SpanSums<TOKENS> *out, const uint8_t *weights, unsigned blocks, const InputSpan<L> *x,
+                              unsigned tokens) {
     const unsigned g = mma_group(), t = mma_member();
-    const CodeSpan &column = x[min(g, tokens - 1)], &even = x[min(2 * t, tokens - 1)],
-                   &odd = x[min(2 * t + 1, tokens - 1)];
+    const InputSpan<L> &column = x[min(g, tokens - 1)], &even = x[min(2 * t, tokens - 1)],
+                       &odd = x[min(2 * t + 1, tokens - 1)];
     Dots<L> dots = start_span<L>(even, odd);
-    constexpr unsigned IN_FLIGHT = L == LS_LAYOUT_Q8 ? SPAN_BLOCKS / 2 : SPAN_BLOCKS; // as many as the registers hold
+    const SpanEnd end = load_span_end<L>(weights);
+    // As many as the registers hold.
+    constexpr unsigned IN_FLIGHT = ls_span_bytes(L) > ls_span_bytes(LS_LAYOUT_K4) ? SPAN_BLOCKS / 2 : SPAN_BLOCKS;
 #pragma unroll 1
     for (unsigned first = 0; first < SPAN_BLOCKS; first += IN_FLIGHT) {
         PackedBlock packed[IN_FLIGHT];
@@ -36,11 +38,9 @@ LS_DEVICE void code_span_sums(SpanSums<TOKENS> *out, const uint8_t *weights, uin
             if (first + i < blocks) packed[i] = load_block<L>(weights, first + i);
         LS_UNROLL
         for (unsigned i = 0, b = first; i < IN_FLIGHT; i++, b++)
-            if (b < blocks)
-                add_block<L>(dots, unpack_block<L>(packed[i], i), two_halves(packed[i].scales), column.codes[b][t],
-                             {even.scales[b], odd.scales[b]});
+            if (b < blocks) add_block<L>(dots, packed[i], b, i, column.codes[b][t], even, odd);
     }
-    const Sums<L> sums = end_span<L>(dots, span_scales, even, odd);
+    const Sums<L> sums = end_span<L>(dots, end, even, odd);
     const float4 bits = *reinterpret_cast<const float4 *>(&sums);
     if (2 * t < TOKENS) out->pairs[2 * t][g] = {bits.x, bits.z};
     if (2 * t + 1 < TOKENS) out->pairs[2 * t + 1][g] = {bits.y, bits.w};
@@ -128,14 +128,13 @@ static __global__ void __launch_bounds__(FEW_THREADS, FEW_BLOCKS_PER_PROCESSOR)
         __syncthreads();
         for (unsigned i = warp_id(); i < count * spans; i += FEW_WARPS) {
             const unsigned span = i % spans, blocks = ls_matrix_span_blocks(&w, L, span);
-            const uint8_t *weights = w.data + (first + i / spans) * w.panel_bytes + span * ls_span_bytes(L);
-            [[maybe_unused]] const uint32_t scales = load_span_scales<L>(w, first + i / spans, span);
+            const uint8_t *weights = ls_matrix_span(&w, L, first + i / spans, span);
             if constexpr (ls_layout_is_float(L))
                 float_span_sums<L>(sums + i, weights, blocks, x + span * stride, tokens);
             else if (blocks == ls_span_blocks(L)) // the usual case, compiled without its guards
-                code_span_sums<L>(sums + i, weights, scales, SPAN_BLOCKS, x + span * stride, tokens);
+                code_span_sums<L>(sums + i, weights, SPAN_BLOCKS, x + span * stride, tokens);
             else
-                code_span_sums<L>(sums + i, weights, scales, blocks * ls_block_columns(L) / LS_BLOCK, x + span * stride,
+                code_span_sums<L>(sums + i, weights, blocks * ls_block_columns(L) / LS_BLOCK, x + span * stride,
                                   tokens);
         }
         __syncthreads();

@@ -20,11 +20,21 @@ struct alignas(16) CodeSpan {
     };
 };
 
+// For weights with minima. 88 words do as well for the banks.
+struct SummedSpan : CodeSpan {
+    union {
+        float totals[2 * SPAN_BLOCKS]; // of each block's codes, times their scale
+        int16_t sums[LS_SPAN / 16];    // of the codes that each factor serves
+    };
+};
+
 struct alignas(16) FloatSpan {
     float chains[LS_CHAINS][CHAIN_LENGTH + 4]; // padded for the same reason
 };
 
-template <ls_layout L> using InputSpan = std::conditional_t<ls_layout_is_float(L), FloatSpan, CodeSpan>;
+template <ls_layout L>
+using InputSpan = std::conditional_t<ls_layout_is_float(L), FloatSpan,
+                                     std::conditional_t<ls_layout_has(L, LS_MINIMA), SummedSpan, CodeSpan>>;
 
 // This takes a whole block of threads, and the same value comes back to each.
 LS_DEVICE float block_sum_of_squares(const float *x, unsigned n) {
@@ -44,22 +54,33 @@ LS_DEVICE float block_sum_of_squares(const float *x, unsigned n) {
 }
 
 // `codes` are a lane's eight, and `scale` is that of its block.
-template <ls_layout L> LS_DEVICE void store_codes(CodeSpan *out, uint2 codes, float scale) {
+template <ls_layout L> LS_DEVICE void store_codes(InputSpan<L> *out, uint2 codes, float scale) {
     uint32_t *words = reinterpret_cast<uint32_t *>(out->codes[mma_group()]);
     const unsigned group = 2 * mma_member(), word = group % 4 * 2 + group / 4;
     words[word] = codes.x;
     words[word + 2] = codes.y;
-    if constexpr (ls_layout_is_ternary(L)) {
-        constexpr int ONES = 0x01010101;
-        const int sum = __reduce_add_sync(ALL_LANES, __dp4a(int(codes.x), ONES, __dp4a(int(codes.y), ONES, 0)));
-        if (lane_id() == 0) out->token = {scale, -ls_layout_offset(L) * sum};
-    } else if (mma_member() == 0) {
-        out->scales[mma_group()] = scale;
+    constexpr int ONES = 0x01010101;
+    [[maybe_unused]] int sum = __dp4a(int(codes.x), ONES, __dp4a(int(codes.y), ONES, 0));
+    if constexpr (ls_layout_has(L, LS_BLOCK_SCALES)) {
+        if (mma_member() == 0) out->scales[mma_group()] = scale;
+    } else {
+        const int start = ls_layout_is_ternary(L) ? -ls_layout_offset(L) * __reduce_add_sync(ALL_LANES, sum) : 0;
+        if (lane_id() == 0) out->token = {scale, start};
+    }
+    if constexpr (ls_layout_has(L, LS_MINIMA)) {
+        constexpr unsigned LANES = (ls_layout_has(L, LS_FACTORS_16) ? 16 : LS_BLOCK) / PER_LANE;
+        LS_UNROLL
+        for (unsigned step = 1; step < LANES; step *= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
+        if (lane_id() % LANES) return;
+        if (ls_layout_has(L, LS_BLOCK_SCALES))
+            out->totals[lane_id() / LANES] = float(sum) * scale;
+        else
+            out->sums[lane_id() / LANES] = int16_t(sum);
     }
 }
 
 // A block of threads takes over a row that is int8 already.
-template <ls_layout L> LS_DEVICE void take_codes(CodeSpan *out, size_t stride, const ls_op &op, size_t row) {
+template <ls_layout L> LS_DEVICE void take_codes(InputSpan<L> *out, size_t stride, const ls_op &op, size_t row) {
     constexpr unsigned BLOCK = ls_input_block(L);
     const unsigned n = op.src.width;
     const int8_t *codes = static_cast<const int8_t *>(ls_row_at(op.src, row));

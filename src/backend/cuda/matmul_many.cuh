@@ -12,14 +12,14 @@ LS_DEVICE size_t tile_panel(const ls_matrix &w, unsigned panel) {
 }
 
 LS_DEVICE const uint8_t *tile_span(const ls_matrix &w, ls_layout layout, unsigned panel, unsigned span) {
-    return w.data + tile_panel(w, panel) * w.panel_bytes + span * ls_span_bytes(layout);
+    return ls_matrix_span(&w, layout, tile_panel(w, panel), span);
 }
 
 // ---- Integer codes, on tensor cores ----
 
 template <ls_layout L> struct CodeStage {
     alignas(16) uint8_t weights[TILE_PANELS][ls_span_bytes(L)];
-    CodeSpan inputs[TILE_TOKENS];
+    InputSpan<L> inputs[TILE_TOKENS];
 };
 
 // A warp's part of the tile is 32 rows by 32 tokens.
@@ -31,8 +31,8 @@ constexpr unsigned WARP_PANELS = 2, WARP_GROUPS = 4;
     for (unsigned n = 0; n < WARP_GROUPS; n++)
 
 template <ls_layout L>
-LS_DEVICE void add_code_span(Sums<L> (&totals)[WARP_PANELS][WARP_GROUPS], const uint8_t *weights,
-                             const uint32_t (&span_scales)[WARP_PANELS], const CodeSpan *x, unsigned blocks) {
+LS_DEVICE void add_code_span(Sums<L> (&totals)[WARP_PANELS][WARP_GROUPS], const uint8_t *weights, const InputSpan<L> *x,
+                             unsigned blocks) {
     const unsigned g = mma_group(), t = mma_member();
     Dots<L> sums[WARP_PANELS][WARP_GROUPS];
     EACH_FRAGMENT (p, n) sums[p][n] = start_span<L>(x[n * MMA_TOKENS + 2 * t], x[n * MMA_TOKENS + 2 * t + 1]);
@@ -40,21 +40,21 @@ LS_DEVICE void add_code_span(Sums<L> (&totals)[WARP_PANELS][WARP_GROUPS], const 
     for (unsigned b = 0; b < blocks; b++) {
         EACH_FRAGMENT (p, n) { // the compiler keeps one of each load and each unpacking
             const PackedBlock packed = load_block<L>(weights + p * ls_span_bytes(L), b);
-            const CodeSpan *group = x + n * MMA_TOKENS;
-            add_block<L>(sums[p][n], unpack_block<L>(packed, b), two_halves(packed.scales), group[g].codes[b][t],
-                         {group[2 * t].scales[b], group[2 * t + 1].scales[b]});
+            const InputSpan<L> *group = x + n * MMA_TOKENS;
+            add_block<L>(sums[p][n], packed, b, b, group[g].codes[b][t], group[2 * t], group[2 * t + 1]);
         }
     }
     EACH_FRAGMENT (p, n) {
-        const CodeSpan *even = x + n * MMA_TOKENS + 2 * t;
-        const Sums<L> a = totals[p][n], b = end_span<L>(sums[p][n], span_scales[p], even[0], even[1]);
+        const InputSpan<L> *even = x + n * MMA_TOKENS + 2 * t;
+        const Sums<L> a = totals[p][n],
+                      b = end_span<L>(sums[p][n], load_span_end<L>(weights + p * ls_span_bytes(L)), even[0], even[1]);
         totals[p][n] = {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
     }
 }
 
 template <ls_layout L>
 static __global__ void __launch_bounds__(MANY_THREADS, 2)
-    many_codes_kernel(const ls_op op, const CodeSpan *input, unsigned tokens) {
+    many_codes_kernel(const ls_op op, const InputSpan<L> *input, unsigned tokens) {
     extern __shared__ uint4 shared[];
     CodeStage<L> *stages = reinterpret_cast<CodeStage<L> *>(shared);
     const ls_matrix &w = op.matmul.weights;
@@ -62,9 +62,10 @@ static __global__ void __launch_bounds__(MANY_THREADS, 2)
     const auto fetch = [&](unsigned span) {
         CodeStage<L> &stage = stages[span % 2];
         copy_async(stage.weights[warp_id()], tile_span(w, L, warp_id(), span),
-                   ls_matrix_span_blocks(&w, L, span) * ls_block_bytes(L), lane_id(), WARP);
+                   ls_span_bytes(L) - (ls_span_blocks(L) - ls_matrix_span_blocks(&w, L, span)) * ls_block_bytes(L),
+                   lane_id(), WARP);
         copy_async(stage.inputs, input + span * tokens + first_token,
-                   min(TILE_TOKENS, tokens - first_token) * sizeof(CodeSpan), threadIdx.x, MANY_THREADS);
+                   min(TILE_TOKENS, tokens - first_token) * sizeof *input, threadIdx.x, MANY_THREADS);
         __pipeline_commit();
     };
     await_previous_kernel();
@@ -80,12 +81,10 @@ static __global__ void __launch_bounds__(MANY_THREADS, 2)
         if (span + 1 < spans) fetch(span + 1);
         const CodeStage<L> &stage = stages[span % 2];
         const unsigned blocks = ls_matrix_span_blocks(&w, L, span) * ls_block_columns(L) / LS_BLOCK;
-        const uint32_t scales[WARP_PANELS] = {load_span_scales<L>(w, tile_panel(w, warp_panel), span),
-                                              load_span_scales<L>(w, tile_panel(w, warp_panel + 1), span)};
         if (blocks == SPAN_BLOCKS)
-            add_code_span<L>(totals, stage.weights[warp_panel], scales, stage.inputs + warp_token, SPAN_BLOCKS);
+            add_code_span<L>(totals, stage.weights[warp_panel], stage.inputs + warp_token, SPAN_BLOCKS);
         else
-            add_code_span<L>(totals, stage.weights[warp_panel], scales, stage.inputs + warp_token, blocks);
+            add_code_span<L>(totals, stage.weights[warp_panel], stage.inputs + warp_token, blocks);
     }
 
     EACH_FRAGMENT (p, n) {

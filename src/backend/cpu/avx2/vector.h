@@ -40,6 +40,7 @@ LS_INLINE ls_vf ls_vf_mul(ls_vf a, ls_vf b) { return HALVES2(ls_vf, _mm256_mul_p
 LS_INLINE ls_vf ls_vf_div(ls_vf a, ls_vf b) { return HALVES2(ls_vf, _mm256_div_ps, a, b); }
 LS_INLINE ls_vf ls_vf_max(ls_vf a, ls_vf b) { return HALVES2(ls_vf, _mm256_max_ps, a, b); }
 LS_INLINE ls_vi ls_vi_add(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_add_epi32, a, b); }
+LS_INLINE ls_vi ls_vi_sub(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_sub_epi32, a, b); }
 LS_INLINE ls_vi ls_vi_and(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_and_si256, a, b); }
 LS_INLINE ls_vi ls_vi_xor(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_xor_si256, a, b); }
 LS_INLINE ls_vi ls_vi_max(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_max_epi32, a, b); }
@@ -53,6 +54,23 @@ LS_INLINE ls_vi ls_vi_left(ls_vi a, int n) {
 }
 LS_INLINE ls_vi ls_vi_right(ls_vi a, int n) {
     return (ls_vi){_mm256_srli_epi32(a.low, n), _mm256_srli_epi32(a.high, n)};
+}
+
+LS_INLINE ls_vi left_16(ls_vi a, int n) { return (ls_vi){_mm256_slli_epi16(a.low, n), _mm256_slli_epi16(a.high, n)}; }
+
+LS_INLINE ls_vi ls_vi_signed_bytes(ls_vi a, unsigned odd) {
+    if (!odd) a = left_16(a, 8);
+    return (ls_vi){_mm256_srai_epi16(a.low, 8), _mm256_srai_epi16(a.high, 8)};
+}
+
+LS_INLINE ls_vi sixteen_bytes(uint64_t low, uint64_t high) {
+    const __m256i twice = _mm256_set_epi64x((int64_t)high, (int64_t)low, (int64_t)high, (int64_t)low);
+    return (ls_vi){twice, twice};
+}
+
+LS_INLINE ls_vi ls_vi_look_up(uint64_t low, uint64_t high, ls_vi a) {
+    const ls_vi table = sixteen_bytes(low, high);
+    return HALVES2(ls_vi, _mm256_shuffle_epi8, table, a);
 }
 
 LS_INLINE ls_vf ls_vf_times_power(ls_vf a, ls_vf n, ls_vf shifted) {
@@ -227,8 +245,8 @@ LS_INLINE ls_vi ls_dot_i16(ls_vi sum, ls_vi a, ls_vi b) {
     return sum;
 }
 
-/* Byte products are summed in 16 bits, which hold a block of 4-bit codes: 8 * 2 * 15 * 127 < 2^15. */
-enum { LS_DOT_BITS = 4 };
+/* Byte products are summed in 16 bits, two to a step: 128 * 2 * 128 = 2^15. */
+enum { LS_DOT_BITS = 6, LS_DOT_ROOM = 128 };
 
 LS_INLINE ls_vi ls_dots_begin(ls_vi sum) {
     (void)sum;
@@ -244,6 +262,17 @@ LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
 LS_INLINE ls_vi ls_dots_end(ls_vi sum, ls_vi dots, int shift) {
     const ls_vi factor = ls_vi_splat(0x00010001 << shift);
     return ls_vi_add(sum, HALVES2(ls_vi, _mm256_madd_epi16, dots, factor));
+}
+
+/* The multiplication that widens the sums applies it, so it stands in both halves of a lane. */
+LS_INLINE ls_vi ls_dots_factor(ls_vi pair, unsigned half) {
+    const uint64_t step = half * 0x0202020202020202ULL;
+    const ls_vi order = sixteen_bytes(0x0504050401000100ULL + step, 0x0D0C0D0C09080908ULL + step);
+    return HALVES2(ls_vi, _mm256_shuffle_epi8, pair, order);
+}
+
+LS_INLINE ls_vi ls_dots_end_times(ls_vi sum, ls_vi dots, ls_vi factor, int shift) {
+    return ls_dot_i16(sum, dots, shift ? left_16(factor, shift) : factor);
 }
 
 #endif

@@ -34,11 +34,20 @@ LS_INLINE ls_vf ls_vf_div(ls_vf a, ls_vf b) { return _mm512_div_ps(a, b); }
 LS_INLINE ls_vf ls_vf_max(ls_vf a, ls_vf b) { return _mm512_max_ps(a, b); }
 LS_INLINE ls_vf ls_vf_fma(ls_vf a, ls_vf b, ls_vf c) { return _mm512_fmadd_ps(a, b, c); }
 LS_INLINE ls_vi ls_vi_add(ls_vi a, ls_vi b) { return _mm512_add_epi32(a, b); }
+LS_INLINE ls_vi ls_vi_sub(ls_vi a, ls_vi b) { return _mm512_sub_epi32(a, b); }
 LS_INLINE ls_vi ls_vi_and(ls_vi a, ls_vi b) { return _mm512_and_si512(a, b); }
 LS_INLINE ls_vi ls_vi_xor(ls_vi a, ls_vi b) { return _mm512_xor_si512(a, b); }
 LS_INLINE ls_vi ls_vi_max(ls_vi a, ls_vi b) { return _mm512_max_epi32(a, b); }
 LS_INLINE ls_vi ls_vi_left(ls_vi a, int n) { return _mm512_slli_epi32(a, (unsigned)n); }
 LS_INLINE ls_vi ls_vi_right(ls_vi a, int n) { return _mm512_srli_epi32(a, (unsigned)n); }
+
+LS_INLINE ls_vi ls_vi_signed_bytes(ls_vi a, unsigned odd) {
+    return _mm512_srai_epi16(odd ? a : _mm512_slli_epi16(a, 8), 8);
+}
+
+LS_INLINE ls_vi ls_vi_look_up(uint64_t low, uint64_t high, ls_vi a) {
+    return _mm512_shuffle_epi8(_mm512_set4_epi64((int64_t)high, (int64_t)low, (int64_t)high, (int64_t)low), a);
+}
 
 LS_INLINE ls_vf ls_vf_times_power(ls_vf a, ls_vf n, ls_vf shifted) {
     (void)shifted;
@@ -123,7 +132,7 @@ LS_INLINE ls_vi ls_dot_i16(ls_vi sum, ls_vi a, ls_vi b) {
     return sum;
 }
 
-enum { LS_DOT_BITS = 8 };
+enum { LS_DOT_BITS = 8, LS_DOT_ROOM = 1 << 20 };
 
 LS_INLINE ls_vi ls_dots_begin(ls_vi sum) { return sum; }
 
@@ -136,6 +145,17 @@ LS_INLINE ls_vi ls_dots_end(ls_vi sum, ls_vi dots, int shift) {
     (void)sum;
     (void)shift;
     return dots;
+}
+
+LS_INLINE ls_vi ls_dots_factor(ls_vi pair, unsigned half) {
+    return _mm512_srai_epi32(half ? pair : ls_vi_left(pair, 16), 16);
+}
+
+LS_INLINE ls_vi ls_dots_end_times(ls_vi sum, ls_vi dots, ls_vi factor, int shift) {
+    (void)shift;
+    const ls_vi product = _mm512_mullo_epi32(dots, factor);
+    __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(product));
+    return sum;
 }
 
 #endif

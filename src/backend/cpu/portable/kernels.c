@@ -92,54 +92,64 @@ static void gate_pairs(float *y, const float *x, size_t n, ls_activation activat
 
 static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer q) {
     const size_t block = ls_input_block(layout);
-    for (size_t first = 0; first < LS_ROUND_UP(n, ls_block_columns(layout)); first += LS_BLOCK) {
-        if (block && first % block == 0) q = ls_block_quantizer(largest_magnitude(x + first, LS_MIN(block, n - first)));
-        int32_t total = 0;
+    for (size_t first = 0; first < LS_ROUND_UP(n, ls_unit_columns(layout)); first += LS_BLOCK) {
+        if (block && first % block == 0)
+            q = ls_block_quantizer(first < n ? largest_magnitude(x + first, LS_MIN(block, n - first)) : 0);
+        int32_t sums[2] = {0};
         for (size_t i = first; i < first + LS_BLOCK; i++) {
             const int32_t code = i < n ? ls_quantize(q, x[i]) : 0;
             out->codes[i] = (int8_t)code;
-            total += code;
+            sums[2 * (i - first) / LS_BLOCK] += code;
         }
-        ls_finish_block(out, first / LS_BLOCK, layout, q.scale, total);
+        ls_finish_block(out, first / LS_BLOCK, layout, q.scale, sums[0], sums[1]);
     }
 }
 
 /* One span of one row of weights, out of its layout. */
 typedef struct {
     size_t columns;
-    int8_t codes[LS_SPAN];
-    float scales[LS_SPAN_BLOCKS], values[LS_SPAN];
+    int16_t codes[2][LS_SPAN]; /* by ls_term: code * factor, and the minimum's factor */
+    float scales[2][LS_SPAN_BLOCKS], values[LS_SPAN];
 } weight_span;
 
-static void read_span(weight_span *w, const ls_matrix *m, size_t row, size_t span) {
-    const ls_layout l = m->layout;
-    const unsigned r = row % LS_PANEL, width = ls_block_columns(l), blocks = ls_matrix_span_blocks(m, l, span);
-    const uint8_t *block = ls_matrix_block(m, row, span * LS_SPAN);
-    w->columns = (size_t)blocks * width;
-    for (unsigned b = 0; b < blocks; b++, block += ls_block_bytes(l)) {
-        for (unsigned c = 0; c < width; c++) {
-            if (ls_layout_is_float(l))
-                w->values[b * width + c] = ls_float_at(block, l, c * LS_PANEL + r);
-            else
-                w->codes[b * width + c] = (int8_t)ls_block_code(block, l, r, c);
+LS_INLINE void read_span_as(weight_span *w, const ls_matrix *m, ls_layout l, size_t row, size_t index) {
+    const uint8_t *span = ls_matrix_span(m, l, row / LS_PANEL, index);
+    const unsigned r = row % LS_PANEL;
+    w->columns = (size_t)ls_matrix_span_blocks(m, l, index) * ls_block_columns(l);
+    for (unsigned c = 0; c < w->columns; c++) {
+        if (ls_layout_is_float(l)) {
+            w->values[c] = ls_float_at(span, l, c * LS_PANEL + r);
+            continue;
         }
-        if (ls_layout_has_block_scales(l)) w->scales[b] = ls_block_scale(block, l, r);
+        for (ls_term term = LS_OF_SCALE; term <= ls_layout_has(l, LS_MINIMA); term++) {
+            w->codes[term][c] =
+                (int16_t)((term ? 1 : ls_span_code(span, l, r, c)) * ls_span_factor(span, l, r, c, term));
+            if (l != LS_LAYOUT_TERNARY && c % LS_BLOCK == 0)
+                w->scales[term][c / LS_BLOCK] = ls_span_scale(span, l, r, c, term);
+        }
     }
-    if (l == LS_LAYOUT_TERNARY_SPANS) w->scales[0] = ls_f16_to_f32(ls_panel_span_scales(m, row / LS_PANEL, span)[r]);
 }
 
-static int32_t integer_dot(const int8_t *a, const int8_t *b, size_t n) {
+static void read_span(weight_span *w, const ls_matrix *m, size_t row, size_t index) {
+    w->columns = 0;
+#define CASE(L)                                                                                                        \
+    if (m->layout == (L)) read_span_as(w, m, L, row, index);
+    LS_EACH_LAYOUT(CASE)
+}
+
+static int32_t integer_dot(const int16_t *a, const int8_t *b, size_t n) {
     int32_t dot = 0;
     for (size_t i = 0; i < n; i++) dot += a[i] * b[i];
     return dot;
 }
 
-static float block_scaled_span(const weight_span *w, const ls_code_span *x, size_t block) {
+static float scaled_span(const weight_span *w, const ls_code_span *x, ls_layout l) {
     float total = 0;
-    for (size_t b = 0, first = 0; first < w->columns; b++, first += block) {
-        const int32_t dot = integer_dot(w->codes + first, x->codes + first, LS_MIN(block, w->columns - first));
-        total = fmaf((float)dot * x->scale[b], w->scales[b], total);
-    }
+    for (size_t first = 0; first < w->columns; first += ls_input_block(l))
+        for (ls_term term = LS_OF_SCALE; term <= ls_layout_has(l, LS_MINIMA); term++) {
+            const int32_t dot = integer_dot(w->codes[term] + first, x->codes + first, ls_input_block(l));
+            total = fmaf((float)dot * x->scale[first / LS_BLOCK], w->scales[term][first / LS_BLOCK], total);
+        }
     return total;
 }
 
@@ -160,11 +170,10 @@ static void matmul_row(float *out, const ls_matrix *m, size_t row, const void *i
         read_span(&w, m, row, span);
         for (size_t t = 0, i = span * tokens; t < tokens; t++, i++) {
             if (m->layout == LS_LAYOUT_TERNARY)
-                dots[t] += integer_dot(w.codes, codes[i].codes, w.columns);
+                dots[t] += integer_dot(w.codes[LS_OF_SCALE], codes[i].codes, w.columns);
             else
-                out[t * LS_STRIP] += ls_layout_is_float(m->layout)
-                                         ? float_span(&w, floats + i)
-                                         : block_scaled_span(&w, codes + i, ls_input_block(m->layout));
+                out[t * LS_STRIP] +=
+                    ls_layout_is_float(m->layout) ? float_span(&w, floats + i) : scaled_span(&w, codes + i, m->layout);
         }
     }
     if (!ls_layout_is_ternary(m->layout)) return;

@@ -17,8 +17,7 @@ typedef struct {
     const uint8_t *blocks; /* of the first panel */
     size_t panel_bytes;
     unsigned count;
-    const uint16_t *scales; /* of the first panel, if the layout has them for each span */
-    const uint8_t *bytes;   /* the same codes a byte each, as [panel][group][LS_VECTOR_BYTES], if they were widened */
+    const uint8_t *bytes; /* the same codes a byte each, as [panel][group][LS_VECTOR_BYTES], if they were widened */
 } span_view;
 
 /* Constant at each call, so that a tile compiles to straight code over registers. */
@@ -48,20 +47,42 @@ LS_INLINE void prefetch_line(const span_view *w, const uint8_t *place) {
     __builtin_prefetch(place + LS_STRIP_PANELS * w->panel_bytes, 0, 1);
 }
 
-LS_INLINE void prefetch(const span_view *w, ls_layout layout, size_t panel, size_t b) {
-    LS_UNROLL
-    for (unsigned i = 0; i < ls_block_bytes(layout); i += CACHE_LINE)
-        prefetch_line(w, block_at(w, layout, panel, b) + i);
+/* For some bytes of each panel's span. With a full tile of tokens, the arithmetic takes longer than the memory. */
+LS_INLINE void prefetch(const span_view *w, size_t first, unsigned bytes, tile_shape shape) {
+    if (shape.tokens >= LS_TILE_TOKENS) return;
+    EACH_PANEL (p) {
+        LS_UNROLL
+        for (unsigned i = 0; i < bytes; i += CACHE_LINE) prefetch_line(w, block_at(w, shape.layout, p, 0) + first + i);
+    }
+}
+
+LS_INLINE void prefetch_block(const span_view *w, size_t b, tile_shape shape) {
+    prefetch(w, b * ls_block_bytes(shape.layout), ls_block_bytes(shape.layout), shape);
 }
 
 LS_INLINE void add_to(float *out, ls_vf x) { ls_vf_store(out, LS_LANES, ls_vf_add(ls_vf_load(out, LS_LANES), x)); }
 
 /* ---- Integer codes ---- */
 
-/* Bits [shift, shift + bits) of each byte. */
-LS_INLINE ls_vi byte_field(ls_vi bytes, unsigned shift, unsigned bits) {
+typedef ls_vi tile_dots[LS_STRIP_PANELS][MAX_TILE_TOKENS];
+
+/* Bits [from, from + bits) of each byte, moved to start at bit `to`. */
+LS_INLINE ls_vi byte_field(ls_vi bytes, unsigned from, unsigned bits, unsigned to) {
     if (bits == 8) return bytes;
-    return ls_vi_and(ls_vi_right(bytes, (int)shift), ls_vi_splat((int32_t)((1U << bits) - 1) * 0x01010101));
+    const ls_vi moved = from >= to ? ls_vi_right(bytes, (int)(from - to)) : ls_vi_left(bytes, (int)(to - from));
+    return ls_vi_and(moved, ls_vi_splat((int32_t)((((1U << bits) - 1) << to) * 0x01010101U)));
+}
+
+LS_INLINE ls_vi plane_group(const uint8_t *base, ls_plane plane, unsigned group, unsigned to) {
+    return byte_field(ls_vi_load(base + ls_group_place(plane, group)), ls_group_shift(plane, group), plane.bits, to);
+}
+
+/* A group of a block's weights, as unsigned bytes that still have the offset. */
+LS_INLINE ls_vi group_codes(const uint8_t *block, ls_layout layout, unsigned group) {
+    const ls_vi low = plane_group(block, ls_low_plane(layout), group, 0);
+    if (ls_layout_has(layout, LS_CURVED)) return ls_vi_look_up(LS_CURVE_LOW, LS_CURVE_HIGH, low);
+    if (!ls_high_plane(layout).bits) return low;
+    return ls_vi_xor(low, plane_group(block, ls_high_plane(layout), group, ls_low_bits(layout)));
 }
 
 LS_INLINE size_t widened_offset(ls_layout layout, size_t panel, size_t b, size_t group) {
@@ -69,90 +90,163 @@ LS_INLINE size_t widened_offset(ls_layout layout, size_t panel, size_t b, size_t
 }
 
 LS_INLINE void widen(uint8_t *bytes, const span_view *w, ls_layout layout) {
-    const unsigned bits = ls_layout_bits(layout), vectors = ls_block_vectors(layout);
     for (unsigned p = 0; p < LS_STRIP_PANELS; p++)
         for (unsigned b = 0; b < w->count; b++) {
             LS_UNROLL
-            for (size_t g = 0; g < ls_block_columns(layout) / LS_GROUP; g++) {
-                const ls_vi packed = ls_vi_load(block_at(w, layout, p, b) + g % vectors * LS_VECTOR_BYTES);
-                ls_vi_store(bytes + widened_offset(layout, p, b, g), byte_field(packed, g / vectors * bits, bits));
-            }
+            for (unsigned g = 0; g < ls_block_columns(layout) / LS_GROUP; g++)
+                ls_vi_store(bytes + widened_offset(layout, p, b, g), group_codes(block_at(w, layout, p, b), layout, g));
         }
 }
 
-/* Adds the integer dots of block b to `sums`. Codes wider than the dot instruction takes go through it in planes. */
-LS_INLINE void block_dots(ls_vi sums[][MAX_TILE_TOKENS], const span_view *w, size_t b, const ls_code_span *x,
-                          tile_shape shape) {
+/* Some columns of a block. */
+typedef struct {
+    size_t block;
+    unsigned first, count;
+} stretch;
+
+/* Adds the stretch's integer dots to `sums`, each times its panel's factor if there are `factors`. Codes that are wider
+ * than the dot instruction takes go through it a nibble at a time, and in runs that its sums have room for. */
+LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_vi *factors, const ls_code_span *x,
+                        tile_shape shape) {
     const ls_layout layout = shape.layout;
-    const unsigned bits = ls_layout_bits(layout), vectors = ls_block_vectors(layout);
-    const unsigned plane_bits = LS_MIN(bits, LS_DOT_BITS), fields = 8 / bits;
+    const unsigned bits = ls_layout_has(layout, LS_CURVED) ? 8 : ls_layout_bits(layout),
+                   step = bits <= LS_DOT_BITS ? bits : 4;
+    const unsigned groups = s.count / LS_GROUP, run = LS_MIN(groups, (unsigned)LS_DOT_ROOM >> step);
+    const unsigned vectors = LS_MIN(run, ls_low_plane(layout).vectors), fields = run / vectors;
     LS_UNROLL
-    for (unsigned plane = 0; plane < bits; plane += plane_bits) {
+    for (unsigned pass = 0; pass < bits / step * (groups / run); pass++) {
+        const unsigned shift = pass / (groups / run) * step, first = s.first / LS_GROUP + pass % (groups / run) * run;
         /* Loading the block again is cheaper than the spills that come of the compiler keeping it. */
-        if (plane) __asm__ volatile("" : : : "memory");
-        ls_vi dots[LS_STRIP_PANELS][MAX_TILE_TOKENS], codes[LS_STRIP_PANELS];
-        EACH_OUTPUT (p, t) dots[p][t] = ls_dots_begin(sums[p][t]);
+        if (shift) __asm__ volatile("" : : : "memory");
+        tile_dots dots;
+        ls_vi codes[LS_STRIP_PANELS];
+        EACH_OUTPUT (p, t) dots[p][t] = factors ? ls_vi_splat(0) : ls_dots_begin(sums[p][t]);
         LS_UNROLL
-        for (size_t v = 0; v < vectors; v++) {
-            LS_UNROLL
-            for (unsigned field = 0; field < fields; field++) {
-                const size_t group = (size_t)field * vectors + v;
-                EACH_PANEL (p) {
-                    codes[p] = shape.widened ? ls_vi_load(w->bytes + widened_offset(layout, p, b, group))
-                                             : byte_field(ls_vi_load(block_at(w, layout, p, b) + v * LS_VECTOR_BYTES),
-                                                          field * bits + plane, plane_bits);
-                }
-                EACH_TOKEN (t) {
-                    const ls_vi inputs = ls_vi_load_splat(x[t].codes + b * ls_block_columns(layout) + group * LS_GROUP);
-                    EACH_PANEL (p) dots[p][t] = ls_dots_add(dots[p][t], codes[p], inputs);
-                }
+        for (unsigned i = 0; i < run; i++) {
+            const unsigned group = first + i % fields * vectors + i / fields; /* those of one vector in turn */
+            EACH_PANEL (p) {
+                codes[p] = shape.widened ? ls_vi_load(w->bytes + widened_offset(layout, p, s.block, group))
+                                         : group_codes(block_at(w, layout, p, s.block), layout, group);
+                if (step < bits) codes[p] = byte_field(codes[p], shift, step, 0);
+            }
+            EACH_TOKEN (t) {
+                const ls_vi inputs =
+                    ls_vi_load_splat(x[t].codes + s.block * ls_block_columns(layout) + (size_t)group * LS_GROUP);
+                EACH_PANEL (p) dots[p][t] = ls_dots_add(dots[p][t], codes[p], inputs);
             }
         }
-        EACH_OUTPUT (p, t) sums[p][t] = ls_dots_end(sums[p][t], dots[p][t], (int)plane);
+        EACH_OUTPUT (p, t)
+            sums[p][t] = factors ? ls_dots_end_times(sums[p][t], dots[p][t], factors[p], (int)shift)
+                                 : ls_dots_end(sums[p][t], dots[p][t], (int)shift);
     }
 }
 
+/* The scales or the minima of a block or a span. */
+LS_INLINE ls_vf unit_halves(const uint8_t *unit, ls_layout layout, ls_term term) {
+    return ls_vf_load_f16(unit + ls_unit_code_bytes(layout) + (size_t)term * LS_HALVES_BYTES);
+}
+
 LS_INLINE void block_scaled_tile(float *out, const span_view *w, const ls_code_span *x, tile_shape shape) {
-    ls_vf sums[LS_STRIP_PANELS][MAX_TILE_TOKENS];
+    const ls_layout layout = shape.layout;
+    const bool minima = ls_layout_has(layout, LS_MINIMA);
+    ls_vf sums[LS_STRIP_PANELS][MAX_TILE_TOKENS], scales[LS_STRIP_PANELS];
     EACH_OUTPUT (p, t) sums[p][t] = ls_vf_splat(0);
     for (size_t b = 0; b < w->count; b++) {
-        ls_vi dots[LS_STRIP_PANELS][MAX_TILE_TOKENS];
-        ls_vf scales[LS_STRIP_PANELS];
-        EACH_PANEL (p)
-            if (shape.tokens < LS_TILE_TOKENS) prefetch(w, shape.layout, p, b);
-        EACH_OUTPUT (p, t) dots[p][t] = ls_vi_load_splat(&x[t].start[b]);
-        block_dots(dots, w, b, x, shape);
-        EACH_PANEL (p) scales[p] = ls_vf_load_f16(block_at(w, shape.layout, p, b) + ls_block_code_bytes(shape.layout));
-        EACH_TOKEN (t) {
-            const ls_vf scale = ls_vf_splat(x[t].scale[b]), bias = ls_vf_splat(x[t].bias[b]);
-            /* The dots started at LS_MAGIC_BITS, so the inner fma is exactly float(dot) * scale. */
-            EACH_PANEL (p)
-                sums[p][t] = ls_vf_fma(ls_vf_fma(ls_vf_from_bits(dots[p][t]), scale, bias), scales[p], sums[p][t]);
+        prefetch_block(w, b, shape);
+        LS_UNROLL
+        for (unsigned first = 0; first < ls_block_columns(layout); first += LS_BLOCK) {
+            const size_t i = (b * ls_block_columns(layout) + first) / LS_BLOCK;
+            tile_dots dots;
+            EACH_OUTPUT (p, t) dots[p][t] = minima ? ls_vi_splat(LS_MAGIC_BITS) : ls_vi_load_splat(&x[t].start[i]);
+            add_dots(dots, w, (stretch){b, first, LS_BLOCK}, NULL, x, shape);
+            EACH_PANEL (p) scales[p] = unit_halves(block_at(w, layout, p, b), layout, LS_OF_SCALE);
+            EACH_TOKEN (t) {
+                const ls_vf scale = ls_vf_splat(x[t].scale[i]), bias = ls_vf_splat(x[t].bias[i]);
+                /* The dots started at LS_MAGIC_BITS, so the inner fma is exactly float(dot) * scale. */
+                EACH_PANEL (p) {
+                    sums[p][t] = ls_vf_fma(ls_vf_fma(ls_vf_from_bits(dots[p][t]), scale, bias), scales[p], sums[p][t]);
+                    if (minima)
+                        sums[p][t] =
+                            ls_vf_fma(ls_vf_splat(x[t].total[i]),
+                                      unit_halves(block_at(w, layout, p, b), layout, LS_OF_MINIMUM), sums[p][t]);
+                }
+            }
         }
     }
     EACH_OUTPUT (p, t) add_to(out + t * LS_STRIP + p * LS_PANEL, sums[p][t]);
 }
 
+/* sum + the span's integers, in the units of its scale or its minimum. */
+LS_INLINE ls_vf add_span_term(ls_vf sum, ls_vi dots, const ls_code_span *x, const uint8_t *span, ls_layout layout,
+                              ls_term term) {
+    return ls_vf_fma(ls_vf_mul(ls_vf_from_int(dots), ls_vf_splat(x->scale[0])), unit_halves(span, layout, term), sum);
+}
+
+/* Of a group of four factors, the even or the odd ones, as the 16-bit halves of each lane. */
+LS_INLINE ls_vi factor_pair(const uint8_t *span, ls_layout layout, ls_term term, unsigned group, unsigned odd) {
+    const unsigned place = term * ls_scale_factors(layout) / LS_GROUP + group;
+    return ls_vi_signed_bytes(plane_group(span, ls_factor_plane(layout), place, 0), odd);
+}
+
+LS_INLINE void factored_tile(float *out, const span_view *w, const ls_code_span *x, tile_shape shape) {
+    const ls_layout layout = shape.layout;
+    const unsigned columns = ls_factor_columns(layout), groups = ls_scale_factors(layout) / LS_GROUP;
+    const unsigned group_blocks = LS_GROUP * columns / ls_block_columns(layout);
+    const ls_term summed = ls_layout_has(layout, LS_MINIMA) ? LS_OF_MINIMUM : LS_OF_SCALE;
+    tile_dots dots, bases;
+    ls_vi factors[LS_STRIP_PANELS];
+    EACH_OUTPUT (p, t) dots[p][t] = bases[p][t] = ls_vi_splat(0);
+    prefetch(w, ls_factor_plane(layout).start, ls_span_bytes(layout) - ls_factor_plane(layout).start, shape);
+    _Pragma("GCC unroll 1") for (unsigned group = 0; group < groups; group++) {
+        LS_UNROLL
+        for (unsigned j = 0; j < LS_GROUP; j++) {
+            const stretch s = {group * group_blocks + j * columns / ls_block_columns(layout),
+                               j * columns % ls_block_columns(layout), columns};
+            if (s.first == 0) prefetch_block(w, s.block, shape);
+            EACH_PANEL (p)
+                factors[p] =
+                    ls_dots_factor(factor_pair(block_at(w, layout, p, 0), layout, LS_OF_SCALE, group, j % 2), j / 2);
+            add_dots(dots, w, s, factors, x, shape);
+        }
+    }
+    /* The sums of the inputs, times the factors: that is the minima's share, or else what the offset has added. */
+    _Pragma("GCC unroll 1") for (unsigned group = 0; group < groups; group++) {
+        LS_UNROLL
+        for (unsigned odd = 0; odd < 2; odd++) {
+            EACH_PANEL (p) factors[p] = factor_pair(block_at(w, layout, p, 0), layout, summed, group, odd);
+            EACH_OUTPUT (p, t)
+                bases[p][t] = ls_dot_i16(bases[p][t], factors[p], ls_vi_load_splat(x[t].sums[group][odd]));
+        }
+    }
+    EACH_OUTPUT (p, t) {
+        const uint8_t *span = block_at(w, layout, p, 0);
+        if (summed == LS_OF_SCALE)
+            dots[p][t] =
+                ls_vi_sub(dots[p][t], ls_vi_left(bases[p][t], __builtin_ctz((unsigned)ls_layout_offset(layout))));
+        ls_vf sum = add_span_term(ls_vf_splat(0), dots[p][t], x + t, span, layout, LS_OF_SCALE);
+        if (summed == LS_OF_MINIMUM) sum = add_span_term(sum, bases[p][t], x + t, span, layout, LS_OF_MINIMUM);
+        add_to(out + t * LS_STRIP + p * LS_PANEL, sum);
+    }
+}
+
 /* Where a row has one scale, `out` holds integers until ternary_finish. */
 LS_INLINE void ternary_tile(float *out, const span_view *w, const ls_code_span *x, tile_shape shape) {
     const bool by_span = shape.layout == LS_LAYOUT_TERNARY_SPANS;
-    ls_vi sums[LS_STRIP_PANELS][MAX_TILE_TOKENS];
+    tile_dots sums;
     EACH_OUTPUT (p, t)
         sums[p][t] = by_span ? ls_vi_load_splat(x[t].start) : ls_vi_load(out + t * LS_STRIP + p * LS_PANEL);
+    if (by_span) prefetch(w, ls_span_code_bytes(shape.layout), LS_HALVES_BYTES, shape);
     for (size_t b = 0; b < w->count; b++) {
-        EACH_PANEL (p)
-            if (shape.tokens < LS_TILE_TOKENS) prefetch(w, shape.layout, p, b);
-        block_dots(sums, w, b, x, shape);
+        prefetch_block(w, b, shape);
+        add_dots(sums, w, (stretch){b, 0, ls_block_columns(shape.layout)}, NULL, x, shape);
     }
     EACH_OUTPUT (p, t) {
         float *place = out + t * LS_STRIP + p * LS_PANEL;
-        if (by_span) {
-            const ls_vf scales = ls_vf_load_f16((const uint8_t *)w->scales + p * w->panel_bytes);
-            const ls_vf scaled = ls_vf_mul(ls_vf_from_int(sums[p][t]), ls_vf_splat(x[t].scale[0]));
-            add_to(place, ls_vf_fma(scaled, scales, ls_vf_splat(0)));
-        } else {
+        if (by_span)
+            add_to(place, add_span_term(ls_vf_splat(0), sums[p][t], x + t, block_at(w, shape.layout, p, 0),
+                                        shape.layout, LS_OF_SCALE));
+        else
             ls_vi_store(place, sums[p][t]);
-        }
     }
 }
 
@@ -226,10 +320,12 @@ LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t
         for (size_t p = 0; p < LS_STRIP_PANELS; p += shape.panels) {
             float *corner = out + first * LS_STRIP + p * LS_PANEL;
             const span_view part = {block_at(&w, shape.layout, p, 0), w.panel_bytes, w.count,
-                                    w.scales + p * w.panel_bytes / sizeof *w.scales,
+
                                     w.bytes + widened_offset(shape.layout, p, 0, 0)};
             if (ls_layout_is_ternary(shape.layout))
                 ternary_tile(corner, &part, x, shape);
+            else if (ls_factor_columns(shape.layout))
+                factored_tile(corner, &part, x, shape);
             else if (!ls_layout_is_float(shape.layout))
                 block_scaled_tile(corner, &part, x, shape);
             else if (shape.tokens == 1)
@@ -250,9 +346,8 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
     const tile_shape lone = {layout, floats ? LS_TILE_PANELS : LS_LONE_TOKEN_PANELS, 1, false};
     memset(out, 0, tokens * LS_STRIP * sizeof *out);
     for (size_t span = 0; span < ls_matrix_spans(m); span++) {
-        const span_view w = {m->data + strip * LS_STRIP_PANELS * m->panel_bytes + span * ls_span_bytes(layout),
-                             m->panel_bytes, ls_matrix_span_blocks(m, layout, span),
-                             ls_panel_span_scales(m, strip * LS_STRIP_PANELS, span), bytes};
+        const span_view w = {ls_matrix_span(m, layout, strip * LS_STRIP_PANELS, span), m->panel_bytes,
+                             ls_matrix_span_blocks(m, layout, span), bytes};
         const uint8_t *x = (const uint8_t *)input + span * tokens * ls_input_span_bytes(layout);
         size_t done = 0;
         if (ls_layout_bits(layout) < 8 && tokens >= WIDEN_FROM_TOKENS) {
@@ -266,13 +361,16 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
 }
 
 #define DEFINE(layout)                                                                                                 \
-    static void matmul_##layout(float *out, const ls_matrix *m, size_t strip, const void *input, size_t tokens) {      \
+    __attribute__((noinline)) static void matmul_##layout(float *out, const ls_matrix *m, size_t strip,                \
+                                                          const void *input, size_t tokens) {                          \
         matmul(out, m, strip, input, tokens, layout);                                                                  \
     }
 LS_EACH_LAYOUT(DEFINE)
 
 void LS_ISA(ls_matmul)(float *out, const ls_matrix *weights, size_t strip, const void *input, size_t tokens) {
-#define ENTRY(layout) [layout] = matmul_##layout,
-    static ls_matmul_fn *const by_layout[LS_LAYOUTS] = {LS_EACH_LAYOUT(ENTRY)};
-    by_layout[weights->layout](out, weights, strip, input, tokens);
+    switch (weights->layout) {
+#define CASE(layout)                                                                                                   \
+    case layout: matmul_##layout(out, weights, strip, input, tokens); break;
+        LS_EACH_LAYOUT(CASE)
+    }
 }

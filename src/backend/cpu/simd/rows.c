@@ -19,7 +19,7 @@ static uint32_t largest_magnitude(const float *x, size_t n) {
 }
 
 static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer q) {
-    const size_t block = ls_input_block(layout), padded = LS_ROUND_UP(n, ls_block_columns(layout));
+    const size_t block = ls_input_block(layout), padded = LS_ROUND_UP(n, ls_unit_columns(layout));
     if (block == LS_SPAN) q = ls_block_quantizer(largest_magnitude(x, n));
     for (size_t i = 0; i < padded; i += LS_BLOCK) {
         const ls_vf a = ls_vf_load_padded(x, i, n), b = ls_vf_load_padded(x, i + LS_LANES, n);
@@ -28,7 +28,8 @@ static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layo
         const ls_vi first = ls_vf_quantize(q, a), second = ls_vf_quantize(q, b);
         ls_vi_store_i8(out->codes + i, first);
         ls_vi_store_i8(out->codes + i + LS_LANES, second);
-        ls_finish_block(out, i / LS_BLOCK, layout, q.scale, ls_vi_total(ls_vi_add(first, second)));
+        const int32_t both = ls_vi_total(ls_vi_add(first, ls_vi_left(second, 16))); /* each sum fits in 16 bits */
+        ls_finish_block(out, i / LS_BLOCK, layout, q.scale, (int16_t)both, (both - (int16_t)both) / 0x10000);
     }
 }
 

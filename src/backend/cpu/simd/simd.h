@@ -10,7 +10,10 @@
  * - ls_vf_load_part(p, n) gives the first n lanes and then zeros. Nothing past them is read.
  * - ls_dot_i16(sum, a, b) adds to each lane the dot of its two signed 16-bit halves.
  * - ls_dots_begin, _add and _end do likewise for a lane's four bytes: unsigned codes of at most LS_DOT_BITS by signed
- *   inputs, for up to one block. _end gives sum + (dots << shift). */
+ *   inputs, in up to LS_DOT_ROOM >> bits steps. _end gives sum + (dots << shift). _end_times is for dots that began at
+ *   zero, and multiplies them by a factor too, which ls_dots_factor takes from one 16-bit half of each lane.
+ * - ls_vi_signed_bytes(a, odd) widens the even or the odd bytes to 16 bits.
+ * - ls_vi_look_up(low, high, a) replaces each byte, which is under 16, with that byte of the table. */
 #ifndef LS_BACKEND_CPU_SIMD_SIMD_H
 #define LS_BACKEND_CPU_SIMD_SIMD_H
 

@@ -1,0 +1,58 @@
+#include "format/rows.h"
+
+#include "base/memory.h"
+
+enum { CACHE_LINE = 64 };
+
+/* The extra line puts rows in different cache sets. */
+size_t ls_row_bytes(size_t columns) { return LS_ROUND_UP(columns, LS_SPAN) * sizeof(float) + CACHE_LINE; }
+
+ls_row ls_row_in(void *memory, size_t columns) {
+    uint8_t *bytes = memory;
+    const size_t quarter = LS_ROUND_UP(columns, LS_SPAN); /* floats take all four */
+    return (ls_row){bytes, (uint16_t *)(bytes + quarter), (uint16_t *)(bytes + 2 * quarter),
+                    (int8_t *)(bytes + 3 * quarter)};
+}
+
+const ls_format *ls_converted_format(const ls_tensor *tensor, const ls_format *quant) {
+    return quant && ls_layout_is_float(tensor->format->layout) ? quant : tensor->format;
+}
+
+static void read_as_stored(ls_row out, const ls_tensor *tensor, size_t row) {
+    row = ls_interleaved_row(row, tensor->interleaved_head);
+    if (tensor->data)
+        tensor->format->unpack(out, tensor, row);
+    else
+        tensor->format->draw(out, tensor, ls_random(tensor->seed, row));
+}
+
+void ls_read_floats(float *out, const ls_tensor *tensor, size_t row) {
+    const ls_layout layout = tensor->format->layout;
+    read_as_stored((ls_row){.codes = (uint8_t *)out}, tensor, row);
+    for (size_t i = tensor->columns; layout != LS_LAYOUT_F32 && i-- > 0;) { /* backward, to widen in place */
+        uint16_t half;
+        memcpy(&half, (const uint16_t *)out + i, sizeof half);
+        out[i] = ls_float_at(&half, layout, 0);
+    }
+}
+
+static bool has_infinity(const uint16_t *halves, size_t count) {
+    unsigned found = 0;
+    for (size_t i = 0; i < count; i++) found |= (halves[i] & 0x7FFF) == 0x7C00;
+    return found;
+}
+
+bool ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const ls_format *quant, void *spare) {
+    const ls_format *format = ls_converted_format(tensor, quant);
+    if (format == tensor->format) {
+        read_as_stored(out, tensor, row);
+        return true;
+    }
+    const size_t padded = LS_ROUND_UP(tensor->columns, LS_BLOCK);
+    float *values = spare;
+    ls_read_floats(values, tensor, row);
+    memset(values + tensor->columns, 0, (padded - tensor->columns) * sizeof *values);
+    format->quantize(out, values, padded);
+    return ls_layout_is_float(format->layout) ? !has_infinity((const uint16_t *)out.codes, padded)
+                                              : !has_infinity(out.scales, padded / LS_BLOCK);
+}

@@ -1,0 +1,28 @@
+/* Reading a tensor row by row, in the terms of a compute layout. */
+#ifndef LS_FORMAT_ROWS_H
+#define LS_FORMAT_ROWS_H
+
+#include "format/format.h"
+
+/* The memory for a row of any layout, which is a multiple of a cache line; and the row that lies in such memory. */
+size_t ls_row_bytes(size_t columns);
+ls_row ls_row_in(void *memory, size_t columns);
+
+/* The format that a tensor has once `quant`, which may be NULL, is applied. */
+const ls_format *ls_converted_format(const ls_tensor *tensor, const ls_format *quant);
+
+/* Reads a row, counted as if the tensor's heads were not interleaved, and converts it to ls_converted_format. `spare`
+ * is ls_row_bytes of memory. Returns false if a value or a scale is too large for the f16 that has to hold it. */
+bool ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const ls_format *quant, void *spare);
+
+/* The same for a tensor in a float format, as f32. */
+void ls_read_floats(float *out, const ls_tensor *tensor, size_t row);
+
+/* Where a file with interleaved heads of this size has a row. With a size of 0, the same row. */
+LS_INLINE size_t ls_interleaved_row(size_t row, size_t head) {
+    if (!head) return row;
+    const size_t i = row % head;
+    return row - i + i % (head / 2) * 2 + i / (head / 2);
+}
+
+#endif

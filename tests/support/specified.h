@@ -1,0 +1,10 @@
+/* The weight formats as their specifications give them, one weight at a time, sharing no code with the library. */
+#ifndef LS_TESTS_SPECIFIED_H
+#define LS_TESTS_SPECIFIED_H
+
+#include "format/format.h"
+
+/* Weight i of the flattened tensor. */
+float specified_weight(const ls_tensor *tensor, size_t i);
+
+#endif
