@@ -105,6 +105,12 @@ ls_status ls_context_feed(ls_context *context, const ls_feed *feeds, size_t coun
 /* Receives the reply piece by piece. Each piece is whole UTF-8, and not terminated. Return false to stop. */
 typedef bool ls_text_fn(void *user, const char *text, size_t length);
 
+enum {
+    /* The reply is a text of its own, as in a chat, and does not continue the prompt. It then loses the space that a
+     * SentencePiece tokenizer such as Llama 2's puts in front of a text. */
+    LS_GENERATE_NEW_TEXT = 1
+};
+
 typedef struct {
     size_t size;
     size_t sequence;             /* 0 */
@@ -114,6 +120,7 @@ typedef struct {
     size_t stop_count;
     ls_text_fn *on_text;
     void *user;
+    size_t flags; /* 0 */
 } ls_generate_options;
 #define ls_generate_options_init(options) ls_generate_options_init_sized(options, sizeof(ls_generate_options))
 void ls_generate_options_init_sized(ls_generate_options *options, size_t size);

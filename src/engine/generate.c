@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/options.h"
 #include "engine/stream.h"
+#include "text/tokenizer.h"
 
 #include <lockstep/model.h>
 
@@ -71,7 +72,11 @@ static ls_status generate(generation *g, const int32_t *prompt, size_t count, co
                           ls_error *err) {
     LS_TRY(ls_options_read(&g->options, sizeof g->options, options, "ls_generate_options", err));
     if (!count) return ls_fail(err, LS_ERR_ARGUMENT, "the prompt is empty; give the model some text to continue");
+    if (g->options.flags & ~(size_t)LS_GENERATE_NEW_TEXT)
+        return ls_fail(err, LS_ERR_ARGUMENT, "unknown flags 0x%zX; pass LS_GENERATE_NEW_TEXT or 0", g->options.flags);
     LS_TRY(ls_stream_start(&g->stream, &g->options, err));
+    g->stream.drops_space =
+        (g->options.flags & LS_GENERATE_NEW_TEXT) && g->tokenizer->normalizer.prefix != LS_PREFIX_NEVER;
     LS_TRY(draw_reply(g, prompt, count, err));
     ls_stream_flush(&g->stream);
     return LS_OK;

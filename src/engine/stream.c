@@ -92,7 +92,10 @@ static void put_byte(ls_stream *stream, char byte) {
 }
 
 void ls_stream_push(ls_stream *stream, const char *bytes, size_t length) {
-    for (size_t i = 0; i < length; i++) put_byte(stream, bytes[i]);
+    for (size_t i = 0; i < length; i++) {
+        if (bytes[i] != ' ' || !stream->drops_space) put_byte(stream, bytes[i]);
+        stream->drops_space = false;
+    }
     emit(stream, undecided(stream));
 }
 

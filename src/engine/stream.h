@@ -12,6 +12,7 @@ typedef enum { LS_STREAM_OPEN, LS_STREAM_STOPPED, LS_STREAM_CANCELLED } ls_strea
 typedef struct {
     const ls_generate_options *options;
     ls_stream_state state; /* once it is not open, nothing more is emitted */
+    bool drops_space;      /* if the next byte is one; the caller may set this after the start */
     size_t *stop_lengths;
     char *held; /* whole characters, not yet emitted */
     size_t held_length, held_capacity;

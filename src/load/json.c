@@ -5,7 +5,6 @@
 
 #include <string.h>
 
-#define BOM "\xEF\xBB\xBF"
 #define LARGEST_EXACT_INTEGER 0x1p53
 
 static json_t *load(const uint8_t *text, size_t size, json_error_t *why) {
@@ -16,7 +15,8 @@ static json_t *load(const uint8_t *text, size_t size, json_error_t *why) {
 
 ls_status ls_json_parse(const char *path, const uint8_t *text, size_t size, json_t **out, ls_error *err) {
     *out = NULL;
-    const size_t skip = size >= strlen(BOM) && memcmp(text, BOM, strlen(BOM)) == 0 ? strlen(BOM) : 0;
+    const size_t skip =
+        size >= strlen(LS_UTF8_BOM) && memcmp(text, LS_UTF8_BOM, strlen(LS_UTF8_BOM)) == 0 ? strlen(LS_UTF8_BOM) : 0;
     json_error_t why = {0};
     json_t *json = load(text + skip, size - skip, &why);
     if (json_is_object(json)) {

@@ -6,6 +6,8 @@
 
 #include <jansson.h>
 
+#define LS_UTF8_BOM "\xEF\xBB\xBF"
+
 /* These give an object, for json_decref, or NULL on failure. `path` names the text in messages. A UTF-8 BOM is skipped,
  * and strings other than keys may hold NUL. */
 ls_status ls_json_parse(const char *path, const uint8_t *text, size_t size, json_t **out, ls_error *err);

@@ -4,6 +4,5 @@
 
 #define LS_USE_IDS "choose another model, or give this one token ids with `lockstep logits --ids`"
 #define LS_USE_RAW "use --raw and write the prompt in the form that the model expects"
-#define LS_NO_SENTENCEPIECE "the tokenizer is SentencePiece, and Lockstep reads only byte-level BPE; " LS_USE_IDS
 
 #endif

@@ -24,6 +24,17 @@ static inline bool ls_span_equal(ls_span a, ls_span b) {
 
 static inline bool ls_span_is(ls_span text, const char *word) { return ls_span_equal(text, ls_span_of(word)); }
 
+static inline bool ls_span_starts_with(ls_span text, const char *start) {
+    return text.length >= strlen(start) && memcmp(text.data, start, strlen(start)) == 0;
+}
+
+static inline bool ls_span_ends_with(ls_span text, const char *end) {
+    return text.length >= strlen(end) && ls_span_is(ls_span_slice(text, text.length - strlen(end), text.length), end);
+}
+
+/* The value of up to 7 hexadecimal digits, or -1 if one is none. */
+int32_t ls_span_hex(ls_span digits);
+
 /* The arguments of "%.*s", cut to a length that suits a message. */
 #define LS_SPAN_ARGS(span) (int)((span).length < 80 ? (span).length : 80), (span).data
 

@@ -4,7 +4,9 @@
 #include "base/memory.h"
 #include "text/utf8.h"
 
-enum { MAX_TEXT = 1 << 30 }; /* keeps positions in a word within int32_t */
+#include <utf8proc.h>
+
+enum { MAX_TEXT = 1 << 30, NEXT_LINE = 0x85 };
 
 ls_status ls_check_text(ls_span text, const char *name, ls_error *err) {
     if (text.length > MAX_TEXT)
@@ -31,6 +33,35 @@ ls_status ls_encoder_token(ls_encoder *encoder, int32_t id, ls_error *err) {
     return ls_bytes_append(&encoder->ids, &id, sizeof id, err);
 }
 
+/* Unicode's White_Space. */
+static bool is_white(ls_character c) {
+    const utf8proc_category_t category = utf8proc_category((int32_t)c.code);
+    return (c.code >= '\t' && c.code <= '\r') || c.code == NEXT_LINE || category == UTF8PROC_CATEGORY_ZS ||
+           category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
+}
+
+/* Widens an added token's place over the white space that it strips, but not to before `done`. */
+static ls_match widen(const ls_token *token, ls_span text, size_t done, ls_match place) {
+    while (token->strips_left && place.start > done) {
+        const ls_character c = ls_utf8_last(text.data, place.start);
+        if (!is_white(c)) break;
+        place.start -= c.length;
+    }
+    while (token->strips_right && place.end < text.length) {
+        const ls_character c = ls_utf8_first(text.data + place.end, text.length - place.end);
+        if (!is_white(c)) break;
+        place.end += c.length;
+    }
+    return place;
+}
+
+static ls_status encode_stretch(ls_encoder *encoder, ls_span text, size_t start, size_t end, ls_error *err) {
+    if (start == end) return LS_OK;
+    ls_span stretch = ls_span_slice(text, start, end);
+    LS_TRY(ls_normalize(&encoder->tokenizer->normalizer, &encoder->normalizing, &stretch, start == 0, err));
+    return ls_splitting_run(&encoder->splitting, stretch, err);
+}
+
 static ls_status encode_parts(ls_encoder *encoder, ls_span text, bool control, const bool *literal, ls_error *err) {
     if (!text.length) return LS_OK;
     const ls_vocabulary *vocabulary = &encoder->tokenizer->vocabulary;
@@ -43,12 +74,13 @@ static ls_status encode_parts(ls_encoder *encoder, ls_span text, bool control, c
             at++;
             continue;
         }
-        LS_TRY(ls_splitting_run(&encoder->splitting, ls_span_slice(text, done, at), err));
+        const ls_match place =
+            widen(&vocabulary->tokens[added->id], text, done, (ls_match){at, at + added->spelling.length});
+        LS_TRY(encode_stretch(encoder, text, done, place.start, err));
         LS_TRY(ls_encoder_token(encoder, added->id, err));
-        at += added->spelling.length;
-        done = at;
+        done = at = place.end;
     }
-    return ls_splitting_run(&encoder->splitting, ls_span_slice(text, done, text.length), err);
+    return encode_stretch(encoder, text, done, text.length, err);
 }
 
 ls_status ls_encoder_text(ls_encoder *encoder, ls_span text, bool control, ls_error *err) {
@@ -60,6 +92,7 @@ ls_status ls_encoder_mixed(ls_encoder *encoder, ls_span text, const bool *litera
 }
 
 ls_status ls_encoder_finish(ls_encoder *encoder, ls_status status, int32_t **tokens, size_t *count) {
+    ls_normalizing_release(&encoder->normalizing);
     ls_splitting_release(&encoder->splitting);
     ls_free(encoder->scratch.data);
     if (status != LS_OK) {

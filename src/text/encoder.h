@@ -6,6 +6,7 @@
 
 typedef struct {
     const ls_tokenizer *tokenizer;
+    ls_normalizing normalizing;
     ls_splitting splitting;
     ls_bytes ids, scratch;
 } ls_encoder;

@@ -9,6 +9,7 @@
 
 struct ls_pattern {
     pcre2_code *code;
+    char source[];
 };
 
 struct ls_matcher {
@@ -101,8 +102,9 @@ static ls_status compile(ls_pattern *pattern, ls_span translated, ls_span source
 
 ls_status ls_pattern_open(const char *source, const char *path, ls_pattern **out, ls_error *err) {
     *out = NULL;
-    ls_pattern *pattern = ls_calloc(1, sizeof *pattern);
+    ls_pattern *pattern = ls_calloc(1, sizeof *pattern + strlen(source) + 1);
     if (!pattern) return ls_out_of_memory(err);
+    memcpy(pattern->source, source, strlen(source) + 1);
     ls_bytes translated = {0};
     ls_status status = translate(&translated, ls_span_of(source), path, err);
     if (status == LS_OK) status = compile(pattern, ls_bytes_span(&translated), ls_span_of(source), path, err);
@@ -119,6 +121,8 @@ void ls_pattern_close(ls_pattern *pattern) {
     pcre2_code_free(pattern->code);
     ls_free(pattern);
 }
+
+const char *ls_pattern_source(const ls_pattern *pattern) { return pattern->source; }
 
 ls_status ls_matcher_open(ls_matcher **out, ls_error *err) {
     *out = NULL;

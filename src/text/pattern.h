@@ -10,6 +10,7 @@ typedef struct ls_matcher ls_matcher; /* one thread's working memory, for any pa
 /* Refuses a pattern that the two engines might read differently. `path` is for messages. */
 ls_status ls_pattern_open(const char *source, const char *path, ls_pattern **out, ls_error *err);
 void ls_pattern_close(ls_pattern *pattern);
+const char *ls_pattern_source(const ls_pattern *pattern);
 
 ls_status ls_matcher_open(ls_matcher **out, ls_error *err);
 void ls_matcher_close(ls_matcher *matcher);

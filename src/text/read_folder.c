@@ -2,25 +2,25 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "load/file.h"
-#include "text/advice.h"
 #include "text/read_json.h"
 
 #define TOKENIZER_FILE "tokenizer.json"
 
 static ls_status read_main_file(ls_tokenizer *tokenizer, ls_error *err) {
     const char *folder = tokenizer->path;
-    json_t *root = NULL;
-    ls_status status;
-    if (ls_folder_has(folder, TOKENIZER_FILE))
-        status = ls_json_read(folder, TOKENIZER_FILE, &root, err);
-    else
-        status =
-            ls_fail(err, LS_ERR_IO, "%s has no " TOKENIZER_FILE "; download it from the model's repository", folder);
-    /* A SentencePiece vocabulary may have a NUL in a key, which jansson refuses. A byte-level one spells it U+0100. */
-    if (status != LS_OK && status != LS_ERR_MEMORY && ls_folder_has(folder, "tokenizer.model"))
-        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: " LS_NO_SENTENCEPIECE, folder);
-    if (status == LS_OK) status = ls_tokenizer_read_json(tokenizer, root, err);
-    json_decref(root);
+    if (!ls_folder_has(folder, TOKENIZER_FILE))
+        return ls_fail(err, LS_ERR_IO,
+                       "%s has no " TOKENIZER_FILE "; download it from the model's repository, or write it with "
+                       "save_pretrained in transformers",
+                       folder);
+    char *path = ls_path_join(folder, TOKENIZER_FILE);
+    if (!path) return ls_out_of_memory(err);
+    ls_file file;
+    ls_status status = ls_file_map(path, &file, err);
+    if (status == LS_OK)
+        status = ls_tokenizer_read_json(tokenizer, path, (ls_span){(const char *)file.data, file.size}, err);
+    ls_file_unmap(&file);
+    ls_free(path);
     return status;
 }
 
@@ -37,11 +37,27 @@ static void add_end_ids(ls_tokenizer *tokenizer, const json_t *config) {
         if (ls_json_integer(json_array_get(ends, i), &id)) ls_tokenizer_add_end(tokenizer, id);
 }
 
-/* `eos_token` is a spelling, or an object that holds one. */
-static void add_end_spelling(ls_tokenizer *tokenizer, const json_t *settings) {
-    ls_span spelling = ls_json_text(settings, "eos_token");
-    if (!spelling.length) spelling = ls_json_text(json_object_get(settings, "eos_token"), "content");
-    if (spelling.length) ls_tokenizer_add_end(tokenizer, ls_vocabulary_find(&tokenizer->vocabulary, spelling));
+/* The token of a role. The settings give a spelling, an object that holds one, or null for none. If they are silent, as
+ * GPT-2's are, the model's config may give an id or a list. */
+static int32_t find_named(const ls_vocabulary *vocabulary, const json_t *settings, const char *key, const json_t *ids) {
+    if (json_object_get(settings, key)) {
+        ls_span spelling = ls_json_text(settings, key);
+        if (!spelling.length) spelling = ls_json_text(json_object_get(settings, key), "content");
+        return spelling.length ? ls_vocabulary_find(vocabulary, spelling) : LS_NO_TOKEN;
+    }
+    int64_t id = LS_NO_TOKEN;
+    ls_json_integer(json_is_array(ids) ? json_array_get(ids, 0) : ids, &id);
+    return ls_vocabulary_id(vocabulary, id);
+}
+
+static void read_named(ls_tokenizer *tokenizer, const json_t *settings, const json_t *config) {
+    const ls_vocabulary *vocabulary = &tokenizer->vocabulary;
+    ls_named_tokens *named = &tokenizer->named;
+    named->bos = find_named(vocabulary, settings, "bos_token", json_object_get(config, "bos_token_id"));
+    named->eos = find_named(vocabulary, settings, "eos_token", json_object_get(config, "eos_token_id"));
+    named->padding = find_named(vocabulary, settings, "pad_token", json_object_get(config, "pad_token_id"));
+    named->unknown = tokenizer->bpe.unknown;
+    if (named->unknown == LS_NO_TOKEN) named->unknown = find_named(vocabulary, settings, "unk_token", NULL);
 }
 
 ls_status ls_tokenizer_read_folder(ls_tokenizer *tokenizer, ls_error *err) {
@@ -51,7 +67,7 @@ ls_status ls_tokenizer_read_folder(ls_tokenizer *tokenizer, ls_error *err) {
     if (status == LS_OK) status = read_optional(tokenizer->path, "config.json", &model, err);
     if (status == LS_OK) status = read_optional(tokenizer->path, "generation_config.json", &generation, err);
     if (status == LS_OK) {
-        add_end_spelling(tokenizer, settings);
+        read_named(tokenizer, settings, generation ? generation : model);
         add_end_ids(tokenizer, generation ? generation : model);
         status = ls_chat_read_folder(tokenizer, err);
     }

@@ -4,34 +4,11 @@
 #include "load/gguf.h"
 #include "load/source.h"
 #include "text/advice.h"
-#include "text/tokenizer.h"
+#include "text/gguf_keys.h"
+#include "text/pre_tokenizers.h"
 
-#define KEY "tokenizer.ggml."
-
-#define LLAMA3_PATTERN                                                                                                 \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|"           \
-    "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-
-/* A GGUF file gives only a name for its pre-tokenizer. */
-typedef struct {
-    const char *name;
-    const char *passes[LS_MAX_PASSES];
-    bool whole_words, adds_bos;
-} pre_tokenizer;
-
-static const pre_tokenizer pre_tokenizers[] = {
-    {.name = "gpt-2", .passes = {LS_GPT2_PATTERN}},
-    {.name = "smollm", .passes = {"\\p{N}", LS_GPT2_PATTERN}},
-    {.name = "llama-bpe", .passes = {LLAMA3_PATTERN}, .whole_words = true, .adds_bos = true},
-    {.name = "llama3", .passes = {LLAMA3_PATTERN}, .whole_words = true, .adds_bos = true},
-    {.name = "llama-v3", .passes = {LLAMA3_PATTERN}, .whole_words = true, .adds_bos = true},
-    {.name = "falcon", .passes = {LS_PUNCTUATION_CLASS "+", LS_GPT2_PATTERN, "[0-9]{3}"}},
-    {.name = "falcon3", .passes = {LS_PUNCTUATION_CLASS "+", LS_GPT2_PATTERN, "[0-9]"}},
-    {.name = "falcon_e", .passes = {LS_PUNCTUATION_CLASS "+", LS_GPT2_PATTERN, "[0-9]"}},
-    {.name = "default", .passes = {"[\\p{P}$+<=>^~|]+", LS_GPT2_PATTERN, "\\p{N}+", "[0-9]{3}"}},
-};
-
-enum { TYPE_NORMAL = 1, TYPE_UNKNOWN = 2, TYPE_CONTROL = 3, TYPE_USER = 4, TYPE_UNUSED = 5 };
+/* What a SentencePiece file means if it does not say. */
+enum { USUAL_UNKNOWN = 0, USUAL_BOS = 1, USUAL_EOS = 2 };
 
 static ls_span span_of(ls_gguf_string string) { return (ls_span){string.data, string.length}; }
 
@@ -43,61 +20,70 @@ static ls_status get_text(const ls_gguf *gguf, const char *key, ls_span *text, l
     return LS_OK;
 }
 
-static ls_status check_family(const ls_gguf *gguf, const char *path, ls_error *err) {
-    ls_span family;
-    LS_TRY(get_text(gguf, KEY "model", &family, err));
-    if (ls_span_is(family, "gpt2")) return LS_OK;
-    if (ls_span_is(family, "llama")) return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: " LS_NO_SENTENCEPIECE, path);
-    if (!family.length || ls_span_is(family, "none") || ls_span_is(family, "no_vocab"))
-        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s holds no tokenizer; " LS_USE_IDS, path);
-    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: the tokenizer is \"%.*s\", not byte-level BPE; " LS_USE_IDS, path,
-                   LS_SPAN_ARGS(family));
-}
-
-static ls_status find_pre_tokenizer(const ls_gguf *gguf, bool is_bitnet, const char *path, const pre_tokenizer **out,
-                                    ls_error *err) {
-    ls_span name;
-    LS_TRY(get_text(gguf, KEY "pre", &name, err));
-    /* BitNet's file names none, though it was trained with Llama 3's. */
-    if (!name.length || ls_span_is(name, "default")) name = ls_span_of(is_bitnet ? "llama-bpe" : "default");
-    for (size_t i = 0; i < LS_COUNT(pre_tokenizers); i++) {
-        *out = &pre_tokenizers[i];
-        if (ls_span_is(name, pre_tokenizers[i].name)) return LS_OK;
-    }
-    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: unknown pre-tokenizer \"%.*s\"; " LS_USE_IDS, path,
-                   LS_SPAN_ARGS(name));
-}
-
 static ls_token_kind kind_of(int64_t type) {
     switch (type) {
-    case TYPE_UNKNOWN:
-    case TYPE_CONTROL: return LS_TOKEN_CONTROL;
-    case TYPE_USER: return LS_TOKEN_USER;
-    case TYPE_UNUSED: return LS_TOKEN_UNUSED;
+    case LS_TYPE_UNKNOWN:
+    case LS_TYPE_CONTROL: return LS_TOKEN_CONTROL;
+    case LS_TYPE_USER: return LS_TOKEN_USER;
+    case LS_TYPE_UNUSED: return LS_TOKEN_UNUSED;
     default: return LS_TOKEN_NORMAL;
     }
 }
 
-static ls_status read_tokens(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+static ls_status read_tokens(ls_tokenizer *tokenizer, const ls_gguf *gguf, bool is_sentencepiece, ls_error *err) {
     ls_gguf_array tokens = {0}, types = {0};
-    LS_TRY(ls_gguf_get_strings(gguf, KEY "tokens", &tokens, err));
-    LS_TRY(ls_gguf_get_integers(gguf, KEY "token_type", &types, err));
+    LS_TRY(ls_gguf_get_strings(gguf, LS_KEY "tokens", &tokens, err));
+    LS_TRY(ls_gguf_get_integers(gguf, LS_KEY "token_type", &types, err));
     if (!tokens.count || tokens.count > LS_MAX_VOCABULARY || (types.count && types.count != tokens.count))
         return ls_fail(err, LS_ERR_FORMAT, "%s: the tokenizer has %zu tokens and %zu token types; download it again",
                        tokenizer->path, tokens.count, types.count);
-    LS_TRY(ls_vocabulary_create(&tokenizer->vocabulary, tokens.count, err));
+    LS_TRY(ls_vocabulary_create(&tokenizer->vocabulary, tokens.count, is_sentencepiece, err));
     for (size_t id = 0; tokens.count; id++) {
-        const ls_token_kind kind = kind_of(types.count ? ls_gguf_next_integer(&types) : TYPE_NORMAL);
+        const ls_token_kind kind = kind_of(types.count ? ls_gguf_next_integer(&types) : LS_TYPE_NORMAL);
         LS_TRY(ls_vocabulary_set(&tokenizer->vocabulary, id, span_of(ls_gguf_next_string(&tokens)), kind, err));
     }
     return ls_vocabulary_index(&tokenizer->vocabulary, err);
 }
 
+/* ---- Special tokens ---- */
+
+/* *id holds the default. */
+static ls_status read_id(const ls_tokenizer *tokenizer, const ls_gguf *gguf, const char *key, int32_t *id,
+                         ls_error *err) {
+    int64_t value = *id;
+    LS_TRY(ls_gguf_get_integer(gguf, key, &value, err));
+    *id = ls_vocabulary_id(&tokenizer->vocabulary, value);
+    return LS_OK;
+}
+
+static ls_status read_ends(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+    static const char *const keys[] = {LS_KEY "eot_token_id", LS_KEY "eom_token_id", LS_KEY_ENDS};
+    for (size_t i = 0; i < LS_COUNT(keys); i++) {
+        ls_gguf_array ids = {0};
+        LS_TRY(ls_gguf_get_integers(gguf, keys[i], &ids, err));
+        while (ids.count) ls_tokenizer_add_end(tokenizer, ls_gguf_next_integer(&ids));
+    }
+    return LS_OK;
+}
+
+static ls_status read_roles(ls_tokenizer *tokenizer, const ls_gguf *gguf, bool adds_bos, ls_error *err) {
+    ls_named_tokens *named = &tokenizer->named;
+    LS_TRY(read_id(tokenizer, gguf, LS_KEY "bos_token_id", &named->bos, err));
+    LS_TRY(read_id(tokenizer, gguf, LS_KEY "eos_token_id", &named->eos, err));
+    LS_TRY(read_id(tokenizer, gguf, LS_KEY "unknown_token_id", &named->unknown, err));
+    LS_TRY(read_id(tokenizer, gguf, LS_KEY "padding_token_id", &named->padding, err));
+    LS_TRY(ls_gguf_get_bool(gguf, LS_KEY "add_bos_token", &adds_bos, err));
+    if (adds_bos) LS_TRY(ls_tokenizer_set_bos(tokenizer, named->bos, err));
+    return read_ends(tokenizer, gguf, err);
+}
+
+/* ---- Byte-level BPE ---- */
+
 static ls_status read_merges(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
-    if (!ls_gguf_has(gguf, KEY "merges"))
+    if (!ls_gguf_has(gguf, LS_KEY "merges"))
         return ls_fail(err, LS_ERR_FORMAT, "%s: the tokenizer has no merges; convert the model again", tokenizer->path);
     ls_gguf_array merges = {0};
-    LS_TRY(ls_gguf_get_strings(gguf, KEY "merges", &merges, err));
+    LS_TRY(ls_gguf_get_strings(gguf, LS_KEY "merges", &merges, err));
     ls_status status = ls_bpe_create(&tokenizer->bpe, &tokenizer->vocabulary, merges.count, tokenizer->path, err);
     ls_bytes scratch = {0};
     while (status == LS_OK && merges.count)
@@ -106,48 +92,84 @@ static ls_status read_merges(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_er
     return status;
 }
 
-static ls_status read_bos(ls_tokenizer *tokenizer, const ls_gguf *gguf, bool adds_bos, ls_error *err) {
-    int64_t id = LS_NO_TOKEN;
-    LS_TRY(ls_gguf_get_bool(gguf, KEY "add_bos_token", &adds_bos, err));
-    if (!adds_bos) return LS_OK;
-    LS_TRY(ls_gguf_get_integer(gguf, KEY "bos_token_id", &id, err));
-    return ls_tokenizer_set_bos(tokenizer, id, err);
+static ls_status read_byte_level(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+    ls_span name, architecture;
+    LS_TRY(get_text(gguf, LS_KEY "pre", &name, err));
+    LS_TRY(get_text(gguf, "general.architecture", &architecture, err));
+    const ls_pre_tokenizer *pre = ls_pre_tokenizer_find(name, architecture);
+    if (!pre)
+        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: unknown pre-tokenizer \"%.*s\"; " LS_USE_IDS, tokenizer->path,
+                       LS_SPAN_ARGS(name));
+    for (size_t i = 0; i < LS_MAX_PASSES && pre->passes[i]; i++)
+        LS_TRY(ls_splitter_add(&tokenizer->splitter, pre->passes[i], tokenizer->path, err));
+    tokenizer->splitter.raw_passes = tokenizer->splitter.pass_count - pre->spelled_passes;
+    tokenizer->normalizer.composes = pre->composes;
+
+    LS_TRY(read_tokens(tokenizer, gguf, false, err));
+    LS_TRY(read_merges(tokenizer, gguf, err));
+    tokenizer->bpe.whole_words = pre->whole_words;
+    return read_roles(tokenizer, gguf, pre->adds_bos, err);
 }
 
-static ls_status read_ends(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
-    static const char *const keys[] = {KEY "eos_token_id", KEY "eot_token_id", KEY "eom_token_id"};
-    for (size_t i = 0; i < LS_COUNT(keys); i++) {
-        int64_t id = LS_NO_TOKEN;
-        LS_TRY(ls_gguf_get_integer(gguf, keys[i], &id, err));
-        ls_tokenizer_add_end(tokenizer, id);
-    }
+/* ---- SentencePiece ---- */
+
+static ls_status read_scores(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+    ls_gguf_array scores = {0};
+    LS_TRY(ls_gguf_get_numbers(gguf, LS_KEY "scores", &scores, err));
+    if (scores.count != tokenizer->vocabulary.count)
+        return ls_fail(err, LS_ERR_FORMAT, "%s: the tokenizer has %zu tokens and %zu scores; convert the model again",
+                       tokenizer->path, tokenizer->vocabulary.count, scores.count);
+    ls_bpe *bpe = &tokenizer->bpe;
+    LS_TRY(ls_bpe_create(bpe, &tokenizer->vocabulary, 0, tokenizer->path, err));
+    bpe->scores = ls_calloc(scores.count, sizeof *bpe->scores);
+    if (!bpe->scores) return ls_out_of_memory(err);
+    for (size_t id = 0; scores.count; id++) bpe->scores[id] = (float)ls_gguf_next_number(&scores);
+    return LS_OK;
+}
+
+static ls_status read_space_prefix(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+    ls_span architecture, scheme;
+    LS_TRY(get_text(gguf, "general.architecture", &architecture, err));
+    LS_TRY(get_text(gguf, LS_KEY_PREFIX, &scheme, err));
+    bool has_prefix = !ls_span_starts_with(architecture, "gemma");
+    LS_TRY(ls_gguf_get_bool(gguf, LS_KEY "add_space_prefix", &has_prefix, err));
+    tokenizer->normalizer.prefix = has_prefix ? LS_PREFIX_EVERY : LS_PREFIX_NEVER;
+    if (!has_prefix || !scheme.length || ls_space_prefix_find(scheme, &tokenizer->normalizer.prefix)) return LS_OK;
+    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: unknown space prefix \"%.*s\"; " LS_USE_IDS, tokenizer->path,
+                   LS_SPAN_ARGS(scheme));
+}
+
+static ls_status read_sentencepiece(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+    tokenizer->normalizer.marks_spaces = true;
+    tokenizer->splitter.raw_passes = LS_NEVER_SPELLED;
+    LS_TRY(read_space_prefix(tokenizer, gguf, err));
+    LS_TRY(read_tokens(tokenizer, gguf, true, err));
+    LS_TRY(read_scores(tokenizer, gguf, err));
+    tokenizer->named =
+        (ls_named_tokens){.bos = USUAL_BOS, .eos = USUAL_EOS, .unknown = USUAL_UNKNOWN, .padding = LS_NO_TOKEN};
+    LS_TRY(read_roles(tokenizer, gguf, true, err));
+    tokenizer->bpe.unknown = tokenizer->named.unknown;
+    tokenizer->bpe.falls_back = tokenizer->bpe.fuse_unknown = true;
     return LS_OK;
 }
 
 static ls_status read_metadata(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
-    LS_TRY(check_family(gguf, tokenizer->path, err));
-    ls_span architecture;
-    LS_TRY(get_text(gguf, "general.architecture", &architecture, err));
-    const bool is_bitnet = ls_span_is(architecture, "bitnet-b1.58") || ls_span_is(architecture, "bitnet-25");
-
-    const pre_tokenizer *pre;
-    LS_TRY(find_pre_tokenizer(gguf, is_bitnet, tokenizer->path, &pre, err));
-    for (size_t i = 0; i < LS_MAX_PASSES && pre->passes[i]; i++)
-        LS_TRY(ls_splitter_add(&tokenizer->splitter, pre->passes[i], tokenizer->path, err));
-    tokenizer->splitter.raw_passes = tokenizer->splitter.pass_count;
-
-    LS_TRY(read_tokens(tokenizer, gguf, err));
-    LS_TRY(read_merges(tokenizer, gguf, err));
-    tokenizer->bpe.whole_words = pre->whole_words;
-    LS_TRY(read_bos(tokenizer, gguf, pre->adds_bos, err));
-    LS_TRY(read_ends(tokenizer, gguf, err));
-    return ls_chat_read_gguf(tokenizer, gguf, err);
+    ls_span family;
+    LS_TRY(get_text(gguf, LS_KEY "model", &family, err));
+    if (ls_span_is(family, LS_FAMILY_BYTE_LEVEL)) return read_byte_level(tokenizer, gguf, err);
+    if (ls_span_is(family, LS_FAMILY_SENTENCEPIECE)) return read_sentencepiece(tokenizer, gguf, err);
+    if (!family.length || ls_span_is(family, "none") || ls_span_is(family, "no_vocab"))
+        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s holds no tokenizer; " LS_USE_IDS, tokenizer->path);
+    return ls_fail(err, LS_ERR_UNSUPPORTED,
+                   "%s: the tokenizer is \"%.*s\", neither byte-level BPE nor SentencePiece; " LS_USE_IDS,
+                   tokenizer->path, LS_SPAN_ARGS(family));
 }
 
 ls_status ls_tokenizer_read_gguf(ls_tokenizer *tokenizer, ls_error *err) {
     ls_gguf *gguf;
     LS_TRY(ls_gguf_open(tokenizer->path, &gguf, err));
-    const ls_status status = read_metadata(tokenizer, gguf, err);
+    ls_status status = read_metadata(tokenizer, gguf, err);
+    if (status == LS_OK) status = ls_chat_read_gguf(tokenizer, gguf, err);
     ls_gguf_close(gguf);
     return status;
 }

@@ -4,210 +4,174 @@
 #include "base/memory.h"
 #include "load/source.h"
 #include "text/advice.h"
+#include "text/json_scan.h"
 
-static ls_span span_of(const json_t *value) {
+/* jansson reads all of the file but its vocabulary and merges, which stay text and are scanned. */
+typedef struct {
+    ls_tokenizer *tokenizer;
+    ls_span vocab, merges;
+    json_t *root;
+    const json_t *model;
+    ls_bytes left, right, scratch;
+} reader;
+
+ls_span ls_json_text(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
     return json_is_string(value) ? (ls_span){json_string_value(value), json_string_length(value)} : ls_span_of("");
 }
 
-ls_span ls_json_text(const json_t *object, const char *key) { return span_of(json_object_get(object, key)); }
-
-static bool is_type(const json_t *object, const char *type) { return ls_span_is(ls_json_text(object, "type"), type); }
-
-static bool is_set(const json_t *object, const char *key) { return json_is_true(json_object_get(object, key)); }
-
-static ls_status refuse(const ls_tokenizer *tokenizer, const char *part, ls_span name, ls_error *err) {
+ls_status ls_refuse_part(const ls_tokenizer *tokenizer, const char *part, ls_span name, ls_error *err) {
     return ls_fail(err, LS_ERR_UNSUPPORTED,
                    "%s: tokenizer.json needs the %s \"%.*s\", which Lockstep lacks; " LS_USE_IDS, tokenizer->path, part,
                    LS_SPAN_ARGS(name));
 }
 
-static ls_status damaged(const ls_tokenizer *tokenizer, const char *part, ls_error *err) {
-    return ls_fail(err, LS_ERR_FORMAT, "%s: tokenizer.json has no sound %s; download it again", tokenizer->path, part);
+static ls_status damaged(const reader *r, const char *part, ls_error *err) {
+    return ls_fail(err, LS_ERR_FORMAT, "%s: tokenizer.json has no sound %s; download it again", r->tokenizer->path,
+                   part);
 }
 
-/* Normalizers, pre-tokenizers and post-processors each come as one step or as a Sequence, which lists its steps under
- * `list` and may hold further Sequences. */
-typedef ls_status step_fn(ls_tokenizer *tokenizer, const json_t *step, ls_error *err);
+/* ---- Parsing ---- */
 
-/* NOLINTNEXTLINE(misc-no-recursion): jansson limits the depth of a document */
-static ls_status read_steps(ls_tokenizer *tokenizer, const json_t *step, const char *list, step_fn *read,
-                            ls_error *err) {
-    if (!step) return LS_OK;
-    if (!is_type(step, "Sequence")) return read(tokenizer, step, err);
-    const json_t *steps = json_object_get(step, list);
-    for (size_t i = 0; i < json_array_size(steps); i++)
-        LS_TRY(read_steps(tokenizer, json_array_get(steps, i), list, read, err));
+/* Appends the text before a part of it, and null in the part's place. The text then starts after the part. */
+static ls_status leave_out(ls_bytes *out, ls_span *text, ls_span part, ls_error *err) {
+    if (!part.length) return LS_OK;
+    const size_t start = (size_t)(part.data - text->data);
+    LS_TRY(ls_bytes_append(out, text->data, start, err));
+    *text = ls_span_slice(*text, start + part.length, text->length);
+    return ls_bytes_append(out, "null", strlen("null"), err);
+}
+
+static ls_status parse(reader *r, const char *path, ls_span text, ls_error *err) {
+    if (ls_span_starts_with(text, LS_UTF8_BOM)) text = ls_span_slice(text, strlen(LS_UTF8_BOM), text.length);
+    const ls_span model = ls_json_find_member(text, "model");
+    r->vocab = ls_json_find_member(model, "vocab");
+    r->merges = ls_json_find_member(model, "merges");
+    const bool vocab_is_first = r->vocab.data < r->merges.data;
+    ls_bytes *rest = &r->scratch;
+    LS_TRY(leave_out(rest, &text, vocab_is_first ? r->vocab : r->merges, err));
+    LS_TRY(leave_out(rest, &text, vocab_is_first ? r->merges : r->vocab, err));
+    LS_TRY(ls_bytes_append(rest, text.data, text.length, err));
+    LS_TRY(ls_json_parse(path, rest->data, rest->length, &r->root, err));
+    r->model = json_object_get(r->root, "model");
     return LS_OK;
 }
 
-static ls_status refuse_normalizer(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
-    return refuse(tokenizer, "normalizer", ls_json_text(step, "type"), err);
-}
-
-/* ---- The pre-tokenizer ---- */
-
-#define BEFORE_BYTE_LEVEL SIZE_MAX /* raw_passes, until the ByteLevel step sets it */
-
-static ls_status add_pass(ls_tokenizer *tokenizer, const char *pattern, ls_error *err) {
-    return ls_splitter_add(&tokenizer->splitter, pattern, tokenizer->path, err);
-}
-
-static ls_status read_byte_level(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
-    ls_splitter *splitter = &tokenizer->splitter;
-    if (splitter->raw_passes != BEFORE_BYTE_LEVEL)
-        return refuse(tokenizer, "repeated pre-tokenizer", ls_span_of("ByteLevel"), err);
-    if (is_set(step, "add_prefix_space"))
-        return refuse(tokenizer, "ByteLevel option", ls_span_of("add_prefix_space"), err);
-    if (!json_is_false(json_object_get(step, "use_regex"))) LS_TRY(add_pass(tokenizer, LS_GPT2_PATTERN, err));
-    splitter->raw_passes = splitter->pass_count;
-    return LS_OK;
-}
-
-/* A step that keeps both its matches and the text between them gives the same pieces with `invert` as without. */
-static ls_status read_split(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
-    const ls_span behavior = ls_json_text(step, "behavior");
-    if (!ls_span_is(behavior, "Isolated")) return refuse(tokenizer, "Split behavior", behavior, err);
-    const json_t *pattern = json_object_get(step, "pattern");
-    const ls_span regex = ls_json_text(pattern, "Regex");
-    if (!regex.length) return refuse(tokenizer, "Split at the plain string", ls_json_text(pattern, "String"), err);
-    if (strlen(regex.data) < regex.length) return refuse(tokenizer, "Split at a NUL after", regex, err);
-    return add_pass(tokenizer, regex.data, err);
-}
-
-static ls_status read_punctuation(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
-    const ls_span behavior = ls_json_text(step, "behavior");
-    if (!behavior.length || ls_span_is(behavior, "Isolated")) return add_pass(tokenizer, LS_PUNCTUATION_CLASS, err);
-    if (ls_span_is(behavior, "Contiguous")) return add_pass(tokenizer, LS_PUNCTUATION_CLASS "+", err);
-    return refuse(tokenizer, "Punctuation behavior", behavior, err);
-}
-
-static ls_status read_pre_tokenizer(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
-    if (is_type(step, "ByteLevel")) return read_byte_level(tokenizer, step, err);
-    if (is_type(step, "Split")) return read_split(tokenizer, step, err);
-    if (is_type(step, "Punctuation")) return read_punctuation(tokenizer, step, err);
-    if (is_type(step, "Digits"))
-        return add_pass(tokenizer, is_set(step, "individual_digits") ? "\\p{N}" : "\\p{N}+", err);
-    return refuse(tokenizer, "pre-tokenizer", ls_json_text(step, "type"), err);
-}
-
-static ls_status read_splitter(ls_tokenizer *tokenizer, const json_t *root, ls_error *err) {
-    tokenizer->splitter.raw_passes = BEFORE_BYTE_LEVEL;
-    LS_TRY(read_steps(tokenizer, ls_json_member(root, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer, err));
-    if (tokenizer->splitter.raw_passes != BEFORE_BYTE_LEVEL) return LS_OK;
-    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: tokenizer.json has no ByteLevel pre-tokenizer; " LS_USE_IDS,
-                   tokenizer->path);
-}
-
-/* ---- The model ---- */
-
-static ls_status check_model(const ls_tokenizer *tokenizer, const json_t *model, ls_error *err) {
-    if (!json_is_object(model)) return damaged(tokenizer, "model", err);
-    if (is_set(model, "byte_fallback") || is_type(model, "Unigram"))
-        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: " LS_NO_SENTENCEPIECE, tokenizer->path);
-    const ls_span type = ls_json_text(model, "type"); /* absent from the oldest files */
-    if (type.length && !ls_span_is(type, "BPE")) return refuse(tokenizer, "model", type, err);
+static ls_status check_model(const reader *r, ls_error *err) {
+    if (!json_is_object(r->model)) return damaged(r, "model", err);
+    const ls_span type = ls_json_text(r->model, "type"); /* absent from the oldest files */
+    if (type.length && !ls_span_is(type, "BPE")) return ls_refuse_part(r->tokenizer, "model", type, err);
     static const char *const options[] = {"dropout", "continuing_subword_prefix", "end_of_word_suffix"};
-    for (size_t i = 0; i < LS_COUNT(options); i++) {
-        const json_t *value = json_object_get(model, options[i]);
-        if (json_number_value(value) != 0 || span_of(value).length)
-            return refuse(tokenizer, "BPE option", ls_span_of(options[i]), err);
-    }
+    for (size_t i = 0; i < LS_COUNT(options); i++)
+        if (json_number_value(json_object_get(r->model, options[i])) != 0 || ls_json_text(r->model, options[i]).length)
+            return ls_refuse_part(r->tokenizer, "BPE option", ls_span_of(options[i]), err);
     return LS_OK;
 }
 
-/* Ids may leave gaps, so the vocabulary's size is known only when all have been seen. */
-static bool cover_id(const json_t *value, size_t *count) {
-    int64_t id;
-    if (!ls_json_integer(value, &id) || id < 0 || id >= LS_MAX_VOCABULARY) return false;
-    *count = LS_MAX(*count, (size_t)id + 1);
+/* ---- Tokens ---- */
+
+/* Ids may leave gaps, so the vocabulary's size is known only when all have been seen: it is scanned once to raise
+ * *count, with `vocabulary` NULL, and again to set the tokens. */
+static ls_status scan_vocab(reader *r, ls_vocabulary *vocabulary, size_t *count, ls_error *err) {
+    ls_json_scan scan = {.rest = r->vocab};
+    ls_json_expect(&scan, '{');
+    for (size_t i = 0; ls_json_more(&scan, i, '}'); i++) {
+        LS_TRY(ls_json_take_string(&scan, &r->left, err));
+        ls_json_expect(&scan, ':');
+        const size_t id = ls_json_take_index(&scan, LS_MAX_VOCABULARY);
+        *count = LS_MAX(*count, id + 1);
+        if (vocabulary) LS_TRY(ls_vocabulary_set(vocabulary, id, ls_bytes_span(&r->left), LS_TOKEN_NORMAL, err));
+    }
+    return scan.failed || !*count ? damaged(r, "vocabulary of spellings and ids", err) : LS_OK;
+}
+
+static bool find_added_id(const json_t *token, size_t *id) {
+    int64_t value;
+    if (!ls_json_integer(json_object_get(token, "id"), &value) || value < 0 || value >= LS_MAX_VOCABULARY) return false;
+    *id = (size_t)value;
     return true;
 }
 
-static size_t id_of(const json_t *covered) { return (size_t)json_number_value(covered); }
-
-static ls_status read_added_token(ls_tokenizer *tokenizer, const json_t *token, ls_error *err) {
-    static const char *const options[] = {"single_word", "lstrip", "rstrip"};
-    for (size_t i = 0; i < LS_COUNT(options); i++)
-        if (is_set(token, options[i])) return refuse(tokenizer, "added-token option", ls_span_of(options[i]), err);
-    return ls_vocabulary_set(&tokenizer->vocabulary, id_of(json_object_get(token, "id")),
-                             ls_json_text(token, "content"),
-                             is_set(token, "special") ? LS_TOKEN_CONTROL : LS_TOKEN_USER, err);
-}
-
-static ls_status read_tokens(ls_tokenizer *tokenizer, json_t *vocab, const json_t *added, ls_error *err) {
-    if (!json_object_size(vocab)) return damaged(tokenizer, "vocabulary", err);
-    const char *spelling;
-    const json_t *id;
-    size_t count = 0;
-    json_object_foreach(vocab, spelling, id) {
-        if (!cover_id(id, &count)) return damaged(tokenizer, "id for one of its tokens", err);
-    }
-    for (size_t i = 0; i < json_array_size(added); i++)
-        if (!cover_id(json_object_get(json_array_get(added, i), "id"), &count))
-            return damaged(tokenizer, "id for one of its added tokens", err);
-
-    LS_TRY(ls_vocabulary_create(&tokenizer->vocabulary, count, err));
-    json_object_foreach(vocab, spelling, id) {
-        LS_TRY(ls_vocabulary_set(&tokenizer->vocabulary, id_of(id), ls_span_of(spelling), LS_TOKEN_NORMAL, err));
-    }
-    for (size_t i = 0; i < json_array_size(added); i++)
-        LS_TRY(read_added_token(tokenizer, json_array_get(added, i), err));
-    return ls_vocabulary_index(&tokenizer->vocabulary, err);
-}
-
-/* Older files spell a merge "left right", newer ones ["left", "right"]. */
-static ls_status read_merge(ls_bpe *bpe, const json_t *merge, ls_bytes *scratch, ls_error *err) {
-    if (json_array_size(merge) != 2) return ls_bpe_add_line(bpe, span_of(merge), scratch, err);
-    return ls_bpe_add_pair(bpe, span_of(json_array_get(merge, 0)), span_of(json_array_get(merge, 1)), scratch, err);
-}
-
-static ls_status read_bpe(ls_tokenizer *tokenizer, const json_t *model, ls_error *err) {
-    ls_bpe *bpe = &tokenizer->bpe;
-    const json_t *merges = json_object_get(model, "merges");
-    if (!json_is_array(merges)) return damaged(tokenizer, "list of merges", err);
-    LS_TRY(ls_bpe_create(bpe, &tokenizer->vocabulary, json_array_size(merges), tokenizer->path, err));
-    bpe->whole_words = is_set(model, "ignore_merges");
-    bpe->fuse_unknown = is_set(model, "fuse_unk");
-    const ls_span unknown = ls_json_text(model, "unk_token");
-    if (unknown.length) bpe->unknown = ls_vocabulary_find(&tokenizer->vocabulary, unknown);
-
-    ls_bytes scratch = {0};
-    ls_status status = LS_OK;
-    for (size_t i = 0; status == LS_OK && i < json_array_size(merges); i++)
-        status = read_merge(bpe, json_array_get(merges, i), &scratch, err);
-    ls_free(scratch.data);
-    return status;
-}
-
-/* ---- The post-processor ---- */
-
-/* Takes BOS from the template for a single text. What that puts after the text is left out, as it would end a prompt.
- */
-static ls_status read_post_processor(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
-    if (is_type(step, "ByteLevel")) return LS_OK; /* it changes only offsets */
-    if (!is_type(step, "TemplateProcessing"))
-        return refuse(tokenizer, "post-processor", ls_json_text(step, "type"), err);
-    const json_t *items = json_object_get(step, "single");
-    for (size_t i = 0; i < json_array_size(items); i++) {
-        const json_t *special = json_object_get(json_array_get(items, i), "SpecialToken");
-        if (!special) break;
-        const ls_span name = ls_json_text(special, "id");
-        const json_t *ids = json_object_get(json_object_get(json_object_get(step, "special_tokens"), name.data), "ids");
-        if (tokenizer->bos != LS_NO_TOKEN || json_array_size(ids) > 1)
-            return refuse(tokenizer, "second leading token", name, err);
-        int64_t id = LS_NO_TOKEN;
-        ls_json_integer(json_array_get(ids, 0), &id);
-        LS_TRY(ls_tokenizer_set_bos(tokenizer, id, err));
-    }
+static ls_status read_added_token(ls_tokenizer *tokenizer, const json_t *token, size_t id, ls_error *err) {
+    if (ls_json_flag(token, "single_word"))
+        return ls_refuse_part(tokenizer, "added-token option", ls_span_of("single_word"), err);
+    ls_vocabulary *vocabulary = &tokenizer->vocabulary;
+    const ls_token_kind kind = ls_json_flag(token, "special") ? LS_TOKEN_CONTROL : LS_TOKEN_USER;
+    LS_TRY(ls_vocabulary_set(vocabulary, id, ls_json_text(token, "content"), kind, err));
+    vocabulary->tokens[id].strips_left = ls_json_flag(token, "lstrip");
+    vocabulary->tokens[id].strips_right = ls_json_flag(token, "rstrip");
     return LS_OK;
 }
 
-ls_status ls_tokenizer_read_json(ls_tokenizer *tokenizer, const json_t *root, ls_error *err) {
-    const json_t *model = json_object_get(root, "model");
-    LS_TRY(check_model(tokenizer, model, err));
-    LS_TRY(read_steps(tokenizer, ls_json_member(root, "normalizer"), "normalizers", refuse_normalizer, err));
-    LS_TRY(read_splitter(tokenizer, root, err));
-    LS_TRY(read_tokens(tokenizer, json_object_get(model, "vocab"), json_object_get(root, "added_tokens"), err));
-    LS_TRY(read_bpe(tokenizer, model, err));
-    return read_steps(tokenizer, ls_json_member(root, "post_processor"), "processors", read_post_processor, err);
+static ls_status read_tokens(reader *r, ls_error *err) {
+    const json_t *added = json_object_get(r->root, "added_tokens");
+    size_t count = 0, id;
+    LS_TRY(scan_vocab(r, NULL, &count, err));
+    for (size_t i = 0; i < json_array_size(added); i++) {
+        if (!find_added_id(json_array_get(added, i), &id)) return damaged(r, "id for one of its added tokens", err);
+        count = LS_MAX(count, id + 1);
+    }
+
+    ls_vocabulary *vocabulary = &r->tokenizer->vocabulary;
+    LS_TRY(ls_vocabulary_create(vocabulary, count, r->tokenizer->normalizer.marks_spaces, err));
+    LS_TRY(scan_vocab(r, vocabulary, &count, err));
+    for (size_t i = 0; find_added_id(json_array_get(added, i), &id); i++)
+        LS_TRY(read_added_token(r->tokenizer, json_array_get(added, i), id, err));
+    return ls_vocabulary_index(vocabulary, err);
+}
+
+/* ---- Merges ---- */
+
+/* Older files spell a merge "left right", newer ones ["left", "right"]. */
+static ls_status scan_merge(reader *r, ls_json_scan *scan, ls_error *err) {
+    const bool is_pair = ls_json_accept(scan, '[');
+    LS_TRY(ls_json_take_string(scan, &r->left, err));
+    if (is_pair) {
+        ls_json_expect(scan, ',');
+        LS_TRY(ls_json_take_string(scan, &r->right, err));
+        ls_json_expect(scan, ']');
+    }
+    if (scan->failed) return LS_OK;
+    ls_bpe *bpe = &r->tokenizer->bpe;
+    if (!is_pair) return ls_bpe_add_line(bpe, ls_bytes_span(&r->left), &r->scratch, err);
+    return ls_bpe_add_pair(bpe, ls_bytes_span(&r->left), ls_bytes_span(&r->right), &r->scratch, err);
+}
+
+static ls_status read_merges(reader *r, ls_error *err) {
+    ls_json_scan scan = {.rest = r->merges};
+    ls_json_expect(&scan, '[');
+    size_t count = 0;
+    for (ls_json_scan ahead = scan; ls_json_more(&ahead, count, ']'); count++) ls_json_take_value(&ahead);
+    LS_TRY(ls_bpe_create(&r->tokenizer->bpe, &r->tokenizer->vocabulary, count, r->tokenizer->path, err));
+    for (size_t i = 0; i < count && ls_json_more(&scan, i, ']'); i++) LS_TRY(scan_merge(r, &scan, err));
+    ls_json_expect(&scan, ']');
+    return scan.failed ? damaged(r, "list of merges", err) : LS_OK;
+}
+
+static void read_options(ls_bpe *bpe, const json_t *model) {
+    bpe->whole_words = ls_json_flag(model, "ignore_merges");
+    bpe->falls_back = bpe->vocabulary->is_sentencepiece && ls_json_flag(model, "byte_fallback");
+    bpe->fuse_unknown = ls_json_flag(model, "fuse_unk");
+    const ls_span unknown = ls_json_text(model, "unk_token");
+    if (unknown.length) bpe->unknown = ls_vocabulary_find(bpe->vocabulary, unknown);
+}
+
+static ls_status read_file(reader *r, const char *path, ls_span text, ls_error *err) {
+    LS_TRY(parse(r, path, text, err));
+    LS_TRY(check_model(r, err));
+    LS_TRY(ls_read_text_steps(r->tokenizer, r->root, err));
+    LS_TRY(read_tokens(r, err));
+    LS_TRY(read_merges(r, err));
+    read_options(&r->tokenizer->bpe, r->model);
+    return ls_read_post_processor(r->tokenizer, r->root, err);
+}
+
+ls_status ls_tokenizer_read_json(ls_tokenizer *tokenizer, const char *path, ls_span text, ls_error *err) {
+    reader r = {.tokenizer = tokenizer};
+    const ls_status status = read_file(&r, path, text, err);
+    json_decref(r.root);
+    ls_free(r.left.data);
+    ls_free(r.right.data);
+    ls_free(r.scratch.data);
+    return status;
 }

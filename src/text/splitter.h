@@ -8,6 +8,7 @@
 #define LS_PUNCTUATION_CLASS "[\\p{P}$+<=>^~|`]" /* Unicode's, and the rest of ASCII's */
 
 enum { LS_MAX_PASSES = 8 };
+#define LS_NEVER_SPELLED SIZE_MAX /* the raw_passes of SentencePiece */
 
 /* Each pass cuts the pieces of the one before into its matches and what lies between them. After `raw_passes` of them
  * the pieces are spelled in the alphabet of alphabet.h, and any further passes see that spelling. */
@@ -25,7 +26,7 @@ typedef ls_status ls_word_fn(void *user, ls_span word, ls_error *err);
 /* One thread's use of a splitter. */
 typedef struct {
     const ls_splitter *splitter;
-    ls_word_fn *on_word; /* receives each word, spelled */
+    ls_word_fn *on_word; /* receives each word */
     void *user;
     ls_matcher *matcher;
     ls_bytes spelled;

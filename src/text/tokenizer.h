@@ -4,16 +4,24 @@
 
 #include "chat/chat.h"
 #include "text/bpe.h"
+#include "text/normalizer.h"
 #include "text/splitter.h"
 
 #include <lockstep/text.h>
 
+/* The tokens that the files give these roles, whether or not encoding uses them. Each may be LS_NO_TOKEN. */
+typedef struct {
+    int32_t bos, eos, unknown, padding;
+} ls_named_tokens;
+
 struct ls_tokenizer {
     char *path;
     ls_vocabulary vocabulary;
+    ls_normalizer normalizer;
     ls_splitter splitter;
     ls_bpe bpe;
     int32_t bos; /* what a text starts with, or LS_NO_TOKEN */
+    ls_named_tokens named;
     ls_chat *chat;
 };
 

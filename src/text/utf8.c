@@ -24,6 +24,12 @@ ls_character ls_utf8_first(const char *text, size_t length) {
     return (ls_character){LS_UTF8_WHOLE, needed, code};
 }
 
+ls_character ls_utf8_last(const char *text, size_t length) {
+    size_t start = length - 1;
+    while (start && (text[start] & 0xC0) == 0x80) start--;
+    return ls_utf8_first(text + start, length - start);
+}
+
 size_t ls_utf8_valid_length(const char *text, size_t length) {
     size_t valid = 0;
     while (valid < length) {

@@ -20,6 +20,9 @@ typedef struct {
 /* The character that a text of at least one byte starts with. */
 ls_character ls_utf8_first(const char *text, size_t length);
 
+/* The character that a valid text of at least one byte ends with. */
+ls_character ls_utf8_last(const char *text, size_t length);
+
 /* How many bytes at the start of the text are whole characters. */
 size_t ls_utf8_valid_length(const char *text, size_t length);
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "text/alphabet.h"
+#include "text/normalizer.h"
 #include "text/utf8.h"
 
 #include <stdlib.h>
@@ -10,10 +11,11 @@
 #define FNV_BASIS 0xCBF29CE484222325ULL
 #define FNV_PRIME 0x100000001B3ULL
 
-ls_status ls_vocabulary_create(ls_vocabulary *vocabulary, size_t count, ls_error *err) {
+ls_status ls_vocabulary_create(ls_vocabulary *vocabulary, size_t count, bool is_sentencepiece, ls_error *err) {
     vocabulary->tokens = ls_calloc(count, sizeof *vocabulary->tokens);
     if (!vocabulary->tokens) return ls_out_of_memory(err);
     vocabulary->count = count;
+    vocabulary->is_sentencepiece = is_sentencepiece;
     return LS_OK;
 }
 
@@ -24,10 +26,39 @@ void ls_vocabulary_release(ls_vocabulary *vocabulary) {
     ls_free(vocabulary->added);
 }
 
+/* ---- Setting a token ---- */
+
+/* Files mark these as user tokens, or even as normal ones. Either way a message could then end its own turn. */
+static bool is_marker(ls_span spelling, ls_token_kind kind) {
+    static const char *const markers[] = {"<start_of_turn>", "<end_of_turn>", "<|im_start|>",
+                                          "<|im_end|>",      "<|eot_id|>",    "<|endoftext|>"};
+    if (kind == LS_TOKEN_UNUSED || !ls_span_starts_with(spelling, "<")) return false;
+    for (size_t i = 0; i < LS_COUNT(markers); i++)
+        if (ls_span_is(spelling, markers[i])) return true;
+    return kind == LS_TOKEN_USER && ls_span_starts_with(spelling, "<|") && ls_span_ends_with(spelling, "|>");
+}
+
+/* The byte of a spelling such as <0x41>, or -1. */
+static int32_t byte_named(ls_span spelling) {
+    if (spelling.length != strlen("<0x41>") || !ls_span_starts_with(spelling, "<0x") ||
+        !ls_span_ends_with(spelling, ">"))
+        return -1;
+    return ls_span_hex(ls_span_slice(spelling, strlen("<0x"), spelling.length - 1));
+}
+
+static ls_status append_unmarked(ls_bytes *text, ls_span spelling, ls_error *err) {
+    LS_TRY(ls_bytes_reserve(text, spelling.length, err));
+    char *bytes = text->data;
+    while (spelling.length) {
+        const bool is_mark = ls_span_starts_with(spelling, LS_SPACE_MARK);
+        bytes[text->length++] = is_mark ? ' ' : spelling.data[0];
+        spelling = ls_span_slice(spelling, is_mark ? strlen(LS_SPACE_MARK) : 1, spelling.length);
+    }
+    return LS_OK;
+}
+
 /* A spelling that strays from the alphabet stands for itself, as it does in the `tokenizers` package. */
-static ls_status append_piece(ls_bytes *text, ls_span spelling, ls_token_kind kind, ls_error *err) {
-    if (kind == LS_TOKEN_USER) return ls_bytes_append(text, spelling.data, spelling.length, err);
-    if (kind != LS_TOKEN_NORMAL) return LS_OK;
+static ls_status append_unspelled(ls_bytes *text, ls_span spelling, ls_error *err) {
     LS_TRY(ls_bytes_reserve(text, spelling.length, err));
     char *bytes = text->data;
     size_t end = text->length;
@@ -40,11 +71,22 @@ static ls_status append_piece(ls_bytes *text, ls_span spelling, ls_token_kind ki
     return LS_OK;
 }
 
+static ls_status append_piece(ls_vocabulary *vocabulary, ls_span spelling, ls_token_kind kind, ls_error *err) {
+    ls_bytes *text = &vocabulary->text;
+    if (kind == LS_TOKEN_UNUSED || kind == LS_TOKEN_CONTROL) return LS_OK;
+    if (kind == LS_TOKEN_BYTE) return ls_bytes_append(text, &(uint8_t){(uint8_t)byte_named(spelling)}, 1, err);
+    if (vocabulary->is_sentencepiece) return append_unmarked(text, spelling, err);
+    if (kind == LS_TOKEN_USER) return ls_bytes_append(text, spelling.data, spelling.length, err);
+    return append_unspelled(text, spelling, err);
+}
+
 ls_status ls_vocabulary_set(ls_vocabulary *vocabulary, size_t id, ls_span spelling, ls_token_kind kind, ls_error *err) {
+    if (kind == LS_TOKEN_NORMAL && vocabulary->is_sentencepiece && byte_named(spelling) >= 0) kind = LS_TOKEN_BYTE;
+    if (is_marker(spelling, kind)) kind = LS_TOKEN_CONTROL;
     ls_bytes *text = &vocabulary->text;
     const size_t offset = text->length;
     LS_TRY(ls_bytes_append(text, spelling.data, spelling.length, err));
-    LS_TRY(append_piece(text, spelling, kind, err));
+    LS_TRY(append_piece(vocabulary, spelling, kind, err));
     vocabulary->tokens[id] = (ls_token){.offset = offset,
                                         .spelling_length = spelling.length,
                                         .piece_length = text->length - offset - spelling.length,
@@ -52,18 +94,31 @@ ls_status ls_vocabulary_set(ls_vocabulary *vocabulary, size_t id, ls_span spelli
     return LS_OK;
 }
 
+void ls_vocabulary_protect(ls_vocabulary *vocabulary, int32_t id) {
+    if (ls_vocabulary_kind(vocabulary, id) != LS_TOKEN_USER) return;
+    vocabulary->tokens[id].kind = LS_TOKEN_CONTROL;
+    vocabulary->tokens[id].piece_length = 0;
+}
+
+/* ---- Look-ups ---- */
+
 ls_token_kind ls_vocabulary_kind(const ls_vocabulary *vocabulary, int64_t id) {
     return id >= 0 && (uint64_t)id < vocabulary->count ? vocabulary->tokens[id].kind : LS_TOKEN_UNUSED;
 }
 
-static ls_span spelling_of(const ls_vocabulary *vocabulary, int32_t id) {
+int32_t ls_vocabulary_id(const ls_vocabulary *vocabulary, int64_t id) {
+    return ls_vocabulary_kind(vocabulary, id) == LS_TOKEN_UNUSED ? LS_NO_TOKEN : (int32_t)id;
+}
+
+ls_span ls_vocabulary_spelling(const ls_vocabulary *vocabulary, int32_t id) {
+    if (ls_vocabulary_kind(vocabulary, id) == LS_TOKEN_UNUSED) return ls_span_of("");
     const ls_token *token = &vocabulary->tokens[id];
     return (ls_span){(const char *)vocabulary->text.data + token->offset, token->spelling_length};
 }
 
 ls_span ls_vocabulary_piece(const ls_vocabulary *vocabulary, int32_t id) {
     if (ls_vocabulary_kind(vocabulary, id) == LS_TOKEN_UNUSED) return ls_span_of("");
-    const ls_span spelling = spelling_of(vocabulary, id);
+    const ls_span spelling = ls_vocabulary_spelling(vocabulary, id);
     return (ls_span){spelling.data + spelling.length, vocabulary->tokens[id].piece_length};
 }
 
@@ -73,7 +128,7 @@ static int32_t *slot_of(const ls_vocabulary *vocabulary, ls_span spelling) {
     for (size_t i = 0; i < spelling.length; i++) hash = (hash ^ (unsigned char)spelling.data[i]) * FNV_PRIME;
     for (;; hash++) {
         int32_t *slot = &vocabulary->slots[hash & vocabulary->slot_mask];
-        if (*slot == LS_NO_TOKEN || ls_span_equal(spelling_of(vocabulary, *slot), spelling)) return slot;
+        if (*slot == LS_NO_TOKEN || ls_span_equal(ls_vocabulary_spelling(vocabulary, *slot), spelling)) return slot;
     }
 }
 
@@ -91,7 +146,7 @@ static ls_status index_spellings(ls_vocabulary *vocabulary, ls_error *err) {
     for (size_t i = 0; i <= vocabulary->slot_mask; i++) vocabulary->slots[i] = LS_NO_TOKEN;
     for (int32_t id = 0; (size_t)id < vocabulary->count; id++) {
         if (vocabulary->tokens[id].kind == LS_TOKEN_UNUSED) continue;
-        int32_t *slot = slot_of(vocabulary, spelling_of(vocabulary, id));
+        int32_t *slot = slot_of(vocabulary, ls_vocabulary_spelling(vocabulary, id));
         if (*slot == LS_NO_TOKEN) *slot = id;
     }
     return LS_OK;
@@ -101,7 +156,7 @@ static ls_status index_spellings(ls_vocabulary *vocabulary, ls_error *err) {
 static bool is_added(const ls_vocabulary *vocabulary, int32_t id) {
     const ls_token_kind kind = vocabulary->tokens[id].kind;
     if (kind != LS_TOKEN_USER && kind != LS_TOKEN_CONTROL) return false;
-    const ls_span spelling = spelling_of(vocabulary, id);
+    const ls_span spelling = ls_vocabulary_spelling(vocabulary, id);
     return spelling.length && ls_utf8_valid_length(spelling.data, spelling.length) == spelling.length;
 }
 
@@ -120,7 +175,7 @@ static ls_status index_added(ls_vocabulary *vocabulary, ls_error *err) {
     if (!vocabulary->added) return ls_out_of_memory(err);
     for (int32_t id = 0; (size_t)id < vocabulary->count; id++)
         if (is_added(vocabulary, id))
-            vocabulary->added[vocabulary->added_count++] = (ls_added_token){spelling_of(vocabulary, id), id};
+            vocabulary->added[vocabulary->added_count++] = (ls_added_token){ls_vocabulary_spelling(vocabulary, id), id};
     qsort(vocabulary->added, count, sizeof *vocabulary->added, compare_added);
     return LS_OK;
 }

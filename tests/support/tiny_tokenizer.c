@@ -1,6 +1,8 @@
 #include "support/tiny_tokenizer.h"
 
 #include "base/memory.h"
+#include "text/gguf_keys.h"
+#include "text/tokenizer.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,7 +43,6 @@ static const char *const merges[] = {"b c", "a b",   "a a", "aa aa", "Ġ a", "Ċ
                                      "3 4", "12 34", "2 3", "' s",   "( a", "S T", "O P", "ST OP"};
 
 enum { FIRST_VISIBLE = '!', VISIBLE = '~' - '!' + 1, TOKENS = LS_COUNT(words) + VISIBLE };
-enum { TYPE_NORMAL = 1, TYPE_CONTROL = 3, TYPE_USER = 4 };
 
 static const char *spelling(size_t id) {
     static char letters[VISIBLE][2];
@@ -56,9 +57,9 @@ gguf_draft tiny_tokenizer_gguf(const char *architecture, const char *pre) {
     double types[TOKENS];
     for (size_t id = 0; id < TOKENS; id++) {
         tokens[id] = spelling(id);
-        types[id] = id < TINY_USER_TOKEN ? TYPE_CONTROL : TYPE_NORMAL;
+        types[id] = id < TINY_USER_TOKEN ? LS_TYPE_CONTROL : LS_TYPE_NORMAL;
     }
-    types[TINY_USER_TOKEN] = TYPE_USER;
+    types[TINY_USER_TOKEN] = LS_TYPE_USER;
     gguf_draft draft = {0};
     gguf_add_string(&draft, "general.architecture", architecture);
     gguf_add_string(&draft, "tokenizer.ggml.model", "gpt2");
@@ -71,6 +72,24 @@ gguf_draft tiny_tokenizer_gguf(const char *architecture, const char *pre) {
     return draft;
 }
 
+static json_t *parse(const char *quoted) {
+    char *text = strdup(quoted);
+    assert_non_null(text);
+    for (char *quote = text; (quote = strchr(quote, '\''));) *quote = '"';
+    json_t *json = json_loads(text, JSON_ALLOW_NUL, NULL);
+    free(text);
+    return json;
+}
+
+static const char *write_folder(json_t *root, const char *changes) {
+    json_t *overlay = parse(changes);
+    assert_int_equal(json_object_update_recursive(root, overlay), 0);
+    assert_int_equal(json_dump_file(root, model_file_path("tokenizer.json"), 0), 0);
+    json_decref(overlay);
+    json_decref(root);
+    return model_folder();
+}
+
 const char *tiny_tokenizer_folder(const char *changes) {
     json_t *vocab = json_object(), *added = json_array(), *lines = json_array();
     for (int id = 0; id < TOKENS; id++) json_object_set_new(vocab, spelling(id), json_integer(id));
@@ -80,17 +99,67 @@ const char *tiny_tokenizer_folder(const char *changes) {
     for (size_t i = 0; i < LS_COUNT(merges); i++) json_array_append_new(lines, json_string(merges[i]));
     json_t *root = json_pack("{so s{ss} s{ss so so}}", "added_tokens", added, "pre_tokenizer", "type", "ByteLevel",
                              "model", "type", "BPE", "vocab", vocab, "merges", lines);
+    return write_folder(root, changes);
+}
 
-    char *text = strdup(changes);
-    assert_non_null(text);
-    for (char *quote = text; (quote = strchr(quote, '\''));) *quote = '"';
-    json_t *overlay = json_loads(text, JSON_ALLOW_NUL, NULL);
-    assert_int_equal(json_object_update_recursive(root, overlay), 0);
-    assert_int_equal(json_dump_file(root, model_file_path("tokenizer.json"), 0), 0);
-    free(text);
-    json_decref(overlay);
-    json_decref(root);
-    return model_folder();
+/* The turn markers are user tokens, as in some files of Gemma. Merged tokens are listed from the most urgent. */
+static const char *const pieces[] = {"<unk>",
+                                     "<s>",
+                                     "</s>",
+                                     "<start_of_turn>",
+                                     "<end_of_turn>",
+                                     "<b>",
+                                     "<0x0A>",
+                                     "<0xF0>",
+                                     "<0x9F>",
+                                     "<0xA6>",
+                                     "<0x99>",
+                                     "bc",
+                                     "ab",
+                                     "aa",
+                                     "▁a",
+                                     "▁▁",
+                                     "a▁",
+                                     "<s",
+                                     "▁",
+                                     "a",
+                                     "b",
+                                     "c",
+                                     "s",
+                                     "<",
+                                     ">"};
+
+gguf_draft tiny_sentencepiece_gguf(const char *architecture) {
+    double types[LS_COUNT(pieces)], scores[LS_COUNT(pieces)];
+    for (size_t id = 0; id < LS_COUNT(pieces); id++) {
+        types[id] = id <= TINY_TAG ? LS_TYPE_USER : LS_TYPE_NORMAL;
+        if (id <= TINY_EOS) types[id] = LS_TYPE_CONTROL;
+        if (ls_span_starts_with(ls_span_of(pieces[id]), "<0x")) types[id] = LS_TYPE_BYTE;
+        scores[id] = 12.0 - (double)id; /* of both signs */
+    }
+    gguf_draft draft = {0};
+    gguf_add_string(&draft, "general.architecture", architecture);
+    gguf_add_string(&draft, "tokenizer.ggml.model", "llama");
+    gguf_add_strings(&draft, "tokenizer.ggml.tokens", pieces, LS_COUNT(pieces));
+    gguf_add_numbers(&draft, "tokenizer.ggml.token_type", GGUF_I32, types, LS_COUNT(pieces));
+    gguf_add_numbers(&draft, "tokenizer.ggml.scores", GGUF_F32, scores, LS_COUNT(pieces));
+    return draft;
+}
+
+const char *tiny_sentencepiece_folder(const char *changes) {
+    json_t *root = parse("{'added_tokens': [], 'normalizer': {'type': 'Sequence', 'normalizers': ["
+                         "{'type': 'Prepend', 'prepend': '▁'}, "
+                         "{'type': 'Replace', 'pattern': {'String': ' '}, 'content': '▁'}]}, "
+                         "'post_processor': {'type': 'TemplateProcessing', 'single': [{'SpecialToken': {'id': 'B'}}], "
+                         "'special_tokens': {'B': {'ids': [1]}}}, "
+                         "'model': {'type': 'BPE', 'unk_token': '<unk>', 'fuse_unk': true, 'byte_fallback': true, "
+                         "'vocab': {}, 'merges': ['b c', 'a b', 'a a', '▁ a', '▁ ▁', 'a ▁', '< s', '<s >']}}");
+    json_t *vocab = json_object_get(json_object_get(root, "model"), "vocab");
+    for (int id = 0; id < (int)LS_COUNT(pieces); id++) json_object_set_new(vocab, pieces[id], json_integer(id));
+    for (int id = 0; id <= TINY_TAG; id++)
+        json_array_append_new(json_object_get(root, "added_tokens"),
+                              json_pack("{si ss sb}", "id", id, "content", pieces[id], "special", id <= TINY_EOS));
+    return write_folder(root, changes);
 }
 
 ls_tokenizer *tokenizer_open(const char *path) {
@@ -124,6 +193,11 @@ void assert_encodes(const char *path, const char *text, uint32_t flags, const ch
     int32_t *tokens;
     size_t count;
     assert_int_equal(ls_tokenizer_encode(tokenizer, text, strlen(text), flags, &tokens, &count, NULL), LS_OK);
+    char got[1024] = "";
+    for (size_t i = 0, length = 0; i < count && length < sizeof got; i++)
+        length += (size_t)snprintf(got + length, sizeof got - length, "%s%.*s", i ? " " : "",
+                                   LS_SPAN_ARGS(ls_vocabulary_spelling(&tokenizer->vocabulary, tokens[i])));
+    ls_free(tokens);
     ls_tokenizer_close(tokenizer);
-    assert_spelled(tokens, count, want);
+    assert_string_equal(got, want);
 }

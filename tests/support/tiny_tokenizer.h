@@ -1,6 +1,7 @@
-/* A small byte-level vocabulary, written as GGUF or as a folder, and assertions about tokenizers made from it.
+/* Small vocabularies, written as GGUF or as a folder, and assertions about tokenizers made from them.
  *
- * Expected tokens are written as their spellings with spaces between. There a space is spelled Ġ, and a newline Ċ. */
+ * Expected tokens are written as their spellings with spaces between. In the byte-level vocabulary a space
+ * is spelled Ġ, and a newline Ċ. */
 #ifndef LS_TESTS_TINY_TOKENIZER_H
 #define LS_TESTS_TINY_TOKENIZER_H
 
@@ -23,12 +24,18 @@ gguf_draft tiny_tokenizer_gguf(const char *architecture, const char *pre);
  * single quotes stand for double ones. */
 const char *tiny_tokenizer_folder(const char *changes);
 
+/* The same for SentencePiece, with Llama 2's steps. Its only byte tokens are those of a newline and of TINY_EMOJI. */
+#define TINY_EMOJI "\xF0\x9F\xA6\x99"
+enum { TINY_UNKNOWN, TINY_BOS, TINY_EOS, TINY_START_OF_TURN, TINY_END_OF_TURN, TINY_TAG };
+gguf_draft tiny_sentencepiece_gguf(const char *architecture);
+const char *tiny_sentencepiece_folder(const char *changes);
+
 ls_tokenizer *tokenizer_open(const char *path);
 
 /* Opening fails with a message that names the path, holds `cause`, and gives a way out after a semicolon. */
 void assert_tokenizer_refused(const char *path, ls_status status, const char *cause);
 
-/* Frees the tokens. */
+/* Takes byte-level tokens, and frees them. */
 void assert_spelled(int32_t *tokens, size_t count, const char *want);
 void assert_encodes(const char *path, const char *text, uint32_t flags, const char *want);
 

@@ -1,15 +1,12 @@
 #include "engine/stream.h"
 
 #include "base/memory.h"
+#include "support/tiny_tokenizer.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <string.h>
 
-#include <cmocka.h>
-
 #define FFFD "\xEF\xBF\xBD"
-#define LLAMA "\xF0\x9F\xA6\x99"
+#define LLAMA TINY_EMOJI
 
 typedef struct {
     ls_generate_options options;
@@ -64,6 +61,40 @@ static void holds_back_a_split_character(void **state) {
     push(&r, "", "a");
     push(&r, "\x99!", "a" LLAMA "!");
     finish(&r, "a" LLAMA "!", LS_STREAM_OPEN);
+}
+
+static void joins_the_byte_tokens_of_sentencepiece(void **state) {
+    (void)state;
+    static const char *const so_far[] = {" a", " a", " a", " a", " a" LLAMA, " a" LLAMA "b"};
+    ls_tokenizer *tokenizer = tokenizer_open(tiny_sentencepiece_folder("{}"));
+    int32_t *tokens;
+    size_t count, length;
+    assert_int_equal(ls_tokenizer_encode(tokenizer, "a" LLAMA "b", strlen("a" LLAMA "b"), 0, &tokens, &count, NULL),
+                     LS_OK);
+    assert_int_equal(count, LS_COUNT(so_far));
+    reader r;
+    start(&r, NULL, 0);
+    for (size_t i = 0; i < LS_COUNT(so_far); i++) {
+        const char *piece = ls_tokenizer_piece(tokenizer, tokens[i], &length);
+        ls_stream_push(&r.stream, piece, length);
+        assert_string_equal(r.text, so_far[i]);
+    }
+    finish(&r, " a" LLAMA "b", LS_STREAM_OPEN);
+    ls_free(tokens);
+    ls_tokenizer_close(tokenizer);
+}
+
+static void drops_only_a_first_space(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {{" a b", "a b"}, {"  a", " a"}, {"a b", "a b"}};
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        reader r;
+        start(&r, NULL, 0);
+        r.stream.drops_space = true;
+        push(&r, "", "");
+        push(&r, cases[i][0], cases[i][1]);
+        finish(&r, cases[i][1], LS_STREAM_OPEN);
+    }
 }
 
 static void replaces_invalid_bytes(void **state) {
@@ -144,10 +175,15 @@ static void refuses_stops_that_cannot_match(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(holds_back_a_split_character),          cmocka_unit_test(replaces_invalid_bytes),
-        cmocka_unit_test(holds_back_a_stop_until_it_is_decided), cmocka_unit_test(finds_stops_however_the_tokens_fall),
-        cmocka_unit_test(takes_long_tokens_and_long_stops),      cmocka_unit_test(is_silent_once_cancelled),
+        cmocka_unit_test(holds_back_a_split_character),
+        cmocka_unit_test(replaces_invalid_bytes),
+        cmocka_unit_test(holds_back_a_stop_until_it_is_decided),
+        cmocka_unit_test(finds_stops_however_the_tokens_fall),
+        cmocka_unit_test(takes_long_tokens_and_long_stops),
+        cmocka_unit_test(is_silent_once_cancelled),
         cmocka_unit_test(refuses_stops_that_cannot_match),
+        model_file_test(joins_the_byte_tokens_of_sentencepiece),
+        cmocka_unit_test(drops_only_a_first_space),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

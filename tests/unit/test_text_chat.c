@@ -119,7 +119,8 @@ static void a_template_that_is_nearly_right_is_refused(void **state) {
         assert_chat(gguf_with("llama", templates[i]), question, 1, LS_ERR_UNSUPPORTED, "--raw");
     assert_chat(gguf_with("bitnet-b1.58", "{{ messages }}"), question, 1, LS_ERR_UNSUPPORTED, "--raw");
     model_file_write_text("chat_template.jinja", LOOP TURNS);
-    assert_chat(tiny_tokenizer_folder("{'added_tokens': []}"), question, 1, LS_ERR_UNSUPPORTED, "<|im_start|>");
+    assert_chat(tiny_tokenizer_folder("{'added_tokens': [{'id': 3, 'content': 'x'}]}"), question, 1, LS_ERR_UNSUPPORTED,
+                "<|im_start|>");
 }
 
 static void bad_messages_are_refused(void **state) {

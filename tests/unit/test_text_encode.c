@@ -1,8 +1,10 @@
 #include "base/memory.h"
 #include "support/tiny_tokenizer.h"
 #include "text/alphabet.h"
+#include "text/nfc.h"
 
 #include <stdio.h>
+#include <time.h>
 
 static const char *gguf_with(const char *pre) {
     const gguf_draft draft = tiny_tokenizer_gguf("llama", pre);
@@ -46,11 +48,52 @@ static void whole_words_skip_merging(void **state) {
 
 static void each_named_pre_tokenizer_splits_its_own_way(void **state) {
     (void)state;
-    static const char *const cases[][2] = {{"gpt-2", "1234 ( a 's"},       {"smollm", "1 2 3 4 ( a 's"},
-                                           {"llama-bpe", "12 3 4 (a 's"},  {"falcon", "12 3 4 ( a ' s"},
-                                           {"falcon3", "1 2 3 4 ( a ' s"}, {"falcon_e", "1 2 3 4 ( a ' s"},
-                                           {"default", "12 3 4 ( a ' s"},  {NULL, "12 3 4 ( a ' s"}};
+    static const char *const cases[][2] = {
+        {"gpt-2", "1234 ( a 's"},      {"smollm", "1 2 3 4 ( a 's"},   {"llama-bpe", "12 3 4 (a 's"},
+        {"falcon", "12 3 4 ( a ' s"},  {"falcon3", "1 2 3 4 ( a ' s"}, {"falcon_e", "1 2 3 4 ( a ' s"},
+        {"default", "12 3 4 ( a ' s"}, {NULL, "12 3 4 ( a ' s"},       {"qwen2", "1 2 3 4 (a 's"},
+        {"qwen35", "1 2 3 4 (a 's"},   {"gpt-4o", "12 3 4 (a 's"}};
     for (size_t i = 0; i < LS_COUNT(cases); i++) assert_encodes(gguf_with(cases[i][0]), "1234(a's", 0, cases[i][1]);
+}
+
+static void the_architecture_decides_where_no_pre_tokenizer_is_named(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {{"bitnet", "12 3 4 (a"},
+                                           {"bitnet-25", "12 3 4 (a"},
+                                           {"bitnet-b1.58", "12 3 4 (a"},
+                                           {"gpt2", "1234 ( a"},
+                                           {"qwen2", "1 2 3 4 (a"}};
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        const gguf_draft draft = tiny_tokenizer_gguf(cases[i][0], NULL);
+        assert_encodes(gguf_write(&draft, "model.gguf"), "1234(a", 0, cases[i][1]);
+    }
+}
+
+static void qwen_composes_its_text(void **state) {
+    (void)state;
+    assert_encodes(gguf_with("qwen2"), "\u212A", 0, "K"); /* the Kelvin sign */
+    assert_encodes(tiny_tokenizer_folder("{'normalizer': {'type': 'NFC'}}"), "\u212A", 0, "K");
+
+    static const char *const cases[][2] = {{"e\u0301e", "\u00E9e"},
+                                           {"s\u0307\u0323", "\u1E69"},                    /* marks are put in order, */
+                                           {"x\u0301\u0300\u0323", "x\u0323\u0301\u0300"}, /* but not within a class */
+                                           {"\u0958", "\u0915\u093C"}, /* excluded from composition */
+                                           {"\u1100\u1161\u11A8", "\uAC01"},
+                                           {"\uAC00\u11A7", "\uAC00\u11A7"}};
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        ls_bytes out = {0}, scratch = {0};
+        assert_int_equal(ls_nfc_append(&out, ls_span_of(cases[i][0]), &scratch, NULL), LS_OK);
+        assert_true(ls_span_is(ls_bytes_span(&out), cases[i][1]));
+        ls_free(out.data);
+        ls_free(scratch.data);
+    }
+}
+
+static void added_tokens_may_strip_white_space(void **state) {
+    (void)state;
+    const char *folder = tiny_tokenizer_folder("{'added_tokens': [{'id': 0, 'content': 'L', 'lstrip': true}, "
+                                               "{'id': 1, 'content': 'R', 'rstrip': true}]}");
+    assert_encodes(folder, "b\u3000\nL b R\u3000\nb R L", 0, "b L Ġ b Ġ R b Ġ R L");
 }
 
 static void the_mongolian_vowel_separator_is_no_space(void **state) {
@@ -110,29 +153,50 @@ static void text_is_never_dropped(void **state) {
     assert_encodes(tiny_tokenizer_folder("{'model': {'unk_token': 'xyz'}}"), "ab\x04\x04", 0, "ab xyz xyz");
 }
 
-static void assert_run_shrinks(const char *path, char byte, size_t bytes_per_token) {
-    static char text[100000];
-    memset(text, byte, sizeof text);
+static size_t count_tokens_of_run(const char *path, const char *unit) {
+    enum { REPEATS = 100000 };
+    ls_bytes text = {0};
+    for (size_t i = 0; i < REPEATS; i++) assert_int_equal(ls_bytes_append(&text, unit, strlen(unit), NULL), LS_OK);
     ls_tokenizer *tokenizer = tokenizer_open(path);
     int32_t *tokens;
     size_t count;
-    assert_int_equal(ls_tokenizer_encode(tokenizer, text, sizeof text, LS_ENCODE_SPECIAL, &tokens, &count, NULL),
+    const clock_t start = clock(); /* processor time, which a busy machine does not add to */
+    assert_int_equal(ls_tokenizer_encode(tokenizer, text.data, text.length, LS_ENCODE_SPECIAL, &tokens, &count, NULL),
                      LS_OK);
-    assert_int_equal(count, sizeof text / bytes_per_token);
+    assert_in_range(clock() - start, 0, CLOCKS_PER_SEC - 1);
     ls_free(tokens);
+    ls_free(text.data);
     ls_tokenizer_close(tokenizer);
+    return count;
 }
 
-static void long_runs_exhaust_nothing(void **state) {
+static void long_runs_take_under_a_second(void **state) {
     (void)state;
-    static const char *const names[] = {"smollm", "llama-bpe", "falcon"};
+    static const char *const names[] = {"smollm", "llama-bpe", "falcon", "qwen2", "qwen35", "gpt-4o"};
     for (size_t i = 0; i < LS_COUNT(names); i++) {
-        assert_run_shrinks(gguf_with(names[i]), '\n', 2);
-        assert_run_shrinks(gguf_with(names[i]), ' ', 2);
-        assert_run_shrinks(gguf_with(names[i]), 'a', 4);
-        assert_run_shrinks(gguf_with(names[i]), '<', 1);
+        assert_int_equal(count_tokens_of_run(gguf_with(names[i]), "\n"), 50000);
+        assert_int_equal(count_tokens_of_run(gguf_with(names[i]), " "), 50000);
+        assert_int_equal(count_tokens_of_run(gguf_with(names[i]), "a"), 25000);
+        assert_int_equal(count_tokens_of_run(gguf_with(names[i]), "A"), 100000);
+        assert_int_equal(count_tokens_of_run(gguf_with(names[i]), "<"), 100000);
     }
-    assert_run_shrinks(folder_with_split("(?:a|bc)+"), 'a', 4); /* more than the JIT's stack holds */
+    assert_int_equal(count_tokens_of_run(folder_with_split("(?:a|bc)+"), "a"),
+                     25000); /* more than the JIT's stack holds */
+
+    const char *composing = tiny_tokenizer_folder("{'normalizer': {'type': 'NFC'}, 'model': {'unk_token': 'xyz'}}");
+    assert_int_equal(count_tokens_of_run(composing, "\u0301\u0323"), 400000); /* marks that are out of order */
+}
+
+static void long_runs_take_sentencepiece_under_a_second(void **state) {
+    (void)state;
+    const gguf_draft draft = tiny_sentencepiece_gguf("llama");
+    for (int is_gguf = 0; is_gguf < 2; is_gguf++) {
+        const char *path = is_gguf ? gguf_write(&draft, "model.gguf") : tiny_sentencepiece_folder("{}");
+        assert_int_equal(count_tokens_of_run(path, "\n"), 100001);
+        assert_int_equal(count_tokens_of_run(path, " "), 50001);
+        assert_int_equal(count_tokens_of_run(path, "a"), 50001);
+        assert_int_equal(count_tokens_of_run(path, "\u0301\u0323"), 2);
+    }
 }
 
 static void pieces_are_the_bytes_that_tokens_stand_for(void **state) {
@@ -169,8 +233,8 @@ static void a_folder_names_its_end_tokens_in_three_files(void **state) {
 static void unsupported_files_are_refused_by_name(void **state) {
     (void)state;
     assert_tokenizer_refused("shape:bitnet-2b:i2_s", LS_ERR_UNSUPPORTED, "bench");
-    assert_tokenizer_refused(gguf_with("qwen2"), LS_ERR_UNSUPPORTED, "qwen2");
-    static const char *const families[][2] = {{"llama", "SentencePiece"}, {"bert", "bert"}, {"none", "no tokenizer"}};
+    assert_tokenizer_refused(gguf_with("tekken"), LS_ERR_UNSUPPORTED, "tekken");
+    static const char *const families[][2] = {{"bert", "bert"}, {"none", "no tokenizer"}};
     for (size_t i = 0; i < LS_COUNT(families); i++) {
         gguf_draft draft = {0};
         gguf_add_string(&draft, "tokenizer.ggml.model", families[i][0]);
@@ -178,24 +242,22 @@ static void unsupported_files_are_refused_by_name(void **state) {
     }
 
     assert_tokenizer_refused(model_folder(), LS_ERR_IO, "tokenizer.json");
-    model_file_write_text("tokenizer.model", "?");
-    model_file_write_text("tokenizer.json", "{\"model\": {\"vocab\": {\"\\u0000\": 0}}}");
-    assert_tokenizer_refused(model_folder(), LS_ERR_UNSUPPORTED, "SentencePiece");
 }
 
 static void unsupported_json_is_refused_by_name(void **state) {
     (void)state;
     static const char *const cases[][2] = {
-        {"{'model': {'byte_fallback': true}}", "SentencePiece"},
+        {"{'model': {'type': 'Unigram', 'vocab': [['a', 0]]}}", "Unigram"},
         {"{'model': {'type': 'WordPiece'}}", "WordPiece"},
         {"{'model': {'dropout': 0.1}}", "dropout"},
         {"{'model': {'end_of_word_suffix': '</w>'}}", "end_of_word_suffix"},
-        {"{'normalizer': {'type': 'Sequence', 'normalizers': [{'type': 'NFC'}]}}", "NFC"},
+        {"{'normalizer': {'type': 'Sequence', 'normalizers': [{'type': 'NFKC'}]}}", "NFKC"},
+        {"{'normalizer': {'type': 'Prepend', 'prepend': '▁'}}", "either"},
         {"{'pre_tokenizer': null}", "ByteLevel"},
         {"{'pre_tokenizer': {'type': 'Metaspace'}}", "Metaspace"},
         {"{'pre_tokenizer': {'add_prefix_space': true}}", "add_prefix_space"},
         {"{'pre_tokenizer': {'type': 'Split', 'behavior': 'Removed'}}", "Removed"},
-        {"{'added_tokens': [{'id': 0, 'content': 'a', 'rstrip': true}]}", "rstrip"},
+        {"{'added_tokens': [{'id': 0, 'content': 'a', 'single_word': true}]}", "single_word"},
         {"{'post_processor': {'type': 'RobertaProcessing'}}", "RobertaProcessing"}};
     for (size_t i = 0; i < LS_COUNT(cases); i++)
         assert_tokenizer_refused(tiny_tokenizer_folder(cases[i][0]), LS_ERR_UNSUPPORTED, cases[i][1]);
@@ -213,9 +275,48 @@ static void damaged_json_is_refused(void **state) {
                                            {"{'added_tokens': [{'id': 1e12, 'content': 'a'}]}", "id"},
                                            {"{'model': {'merges': null}}", "merges"},
                                            {"{'model': {'merges': ['ab']}}", "pair"},
+                                           {"{'model': {'merges': [['a', 'b', 'c']]}}", "merges"},
+                                           {"{'model': {'vocab': {'a': 1.5}}}", "id"},
+                                           {"{'model': {'vocab': {'a': 2097152}}}", "id"},
                                            {"{'model': {'merges': ['q r']}}", "\"q r\""}};
     for (size_t i = 0; i < LS_COUNT(cases); i++)
         assert_tokenizer_refused(tiny_tokenizer_folder(cases[i][0]), LS_ERR_FORMAT, cases[i][1]);
+}
+
+#define SMALLEST(vocab)                                                                                                \
+    "{\"model\": {\"merges\": [], \"vocab\": {" vocab "}},\r\n\t\"pre_tokenizer\": "                                   \
+    "{\"type\": \"Metaspace\", \"replacement\": \"\\u2581\"}}"
+
+static void spellings_may_hold_any_escape(void **state) {
+    (void)state;
+    model_file_write_text("tokenizer.json", "\xEF\xBB\xBF" SMALLEST("\"\\u0000\\ud83E\\uDD99\\n\\\"}\\/\\\\\" : 0"));
+    ls_tokenizer *tokenizer = tokenizer_open(model_folder());
+    static const char want[] = "\0" TINY_EMOJI "\n\"}/\\";
+    size_t length;
+    assert_memory_equal(ls_tokenizer_piece(tokenizer, 0, &length), want, sizeof want - 1);
+    assert_int_equal(length, sizeof want - 1);
+    ls_tokenizer_close(tokenizer);
+
+    static const char *const damaged[] = {SMALLEST("\"\\ud83E\": 0"),
+                                          SMALLEST("\"\\udd99\": 0"),
+                                          SMALLEST("\"\\u00\": 0"),
+                                          SMALLEST("\"\\x\": 0"),
+                                          SMALLEST("\"a\": 0,"),
+                                          SMALLEST("\"a\": 0 \"b\": 1"),
+                                          SMALLEST("")};
+    for (size_t i = 0; i < LS_COUNT(damaged); i++) {
+        model_file_write_text("tokenizer.json", damaged[i]);
+        assert_tokenizer_refused(model_folder(), LS_ERR_FORMAT, "vocabulary");
+    }
+}
+
+static void json_that_is_cut_anywhere_is_refused(void **state) {
+    (void)state;
+    static const char text[] = SMALLEST("\"\\u0041\": 0, \"b\": 1");
+    for (size_t length = 1; length < strlen(text); length++) {
+        model_file_write("tokenizer.json", text, length);
+        assert_tokenizer_refused(model_folder(), LS_ERR_FORMAT, "download it again");
+    }
 }
 
 int main(void) {
@@ -224,17 +325,23 @@ int main(void) {
         model_file_test(merges_go_by_rank_and_then_from_the_left),
         model_file_test(whole_words_skip_merging),
         model_file_test(each_named_pre_tokenizer_splits_its_own_way),
+        model_file_test(the_architecture_decides_where_no_pre_tokenizer_is_named),
+        model_file_test(qwen_composes_its_text),
+        model_file_test(added_tokens_may_strip_white_space),
         model_file_test(the_mongolian_vowel_separator_is_no_space),
         model_file_test(control_tokens_are_parsed_only_on_request),
         model_file_test(bos_comes_once_and_only_where_the_model_wants_it),
         model_file_test(nul_is_text),
         model_file_test(text_is_never_dropped),
-        model_file_test(long_runs_exhaust_nothing),
+        model_file_test(long_runs_take_under_a_second),
+        model_file_test(long_runs_take_sentencepiece_under_a_second),
         model_file_test(pieces_are_the_bytes_that_tokens_stand_for),
         model_file_test(a_folder_names_its_end_tokens_in_three_files),
         model_file_test(unsupported_files_are_refused_by_name),
         model_file_test(unsupported_json_is_refused_by_name),
         model_file_test(damaged_json_is_refused),
+        model_file_test(spellings_may_hold_any_escape),
+        model_file_test(json_that_is_cut_anywhere_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,140 @@
+#include "base/memory.h"
+#include "support/tiny_tokenizer.h"
+#include "text/tokenizer.h"
+#include "text/write_gguf.h"
+
+#define EXPORTED "exported.gguf"
+
+enum { ROWS = 200 };
+
+static const char *export_file(const ls_tokenizer *tokenizer, size_t rows) {
+    ls_gguf_writer writer = {0};
+    ls_error err;
+    if (ls_tokenizer_export(tokenizer, &writer, rows, &err) != LS_OK) fail_msg("%s", err.message);
+    assert_int_equal(ls_gguf_finish(&writer, NULL), LS_OK);
+    const char *path = model_file_write(EXPORTED, writer.data, writer.length);
+    ls_free(writer.data);
+    return path;
+}
+
+static void assert_same_ids(const ls_tokenizer *source, const ls_tokenizer *copy, const char *text, uint32_t flags) {
+    int32_t *want, *got;
+    size_t want_count, got_count;
+    assert_int_equal(ls_tokenizer_encode(source, text, strlen(text), flags, &want, &want_count, NULL), LS_OK);
+    assert_int_equal(ls_tokenizer_encode(copy, text, strlen(text), flags, &got, &got_count, NULL), LS_OK);
+    assert_int_equal(got_count, want_count);
+    assert_memory_equal(got, want, want_count * sizeof *want);
+    ls_free(want);
+    ls_free(got);
+}
+
+static void assert_survives(const char *path) {
+    const char *text = "abc aaa  xyz 1234(a's\n\n<|eot_id|>STOP<|eot,c<b>c<b> ca c<s><end_of_turn>";
+    ls_tokenizer *source = tokenizer_open(path), *copy = tokenizer_open(export_file(source, ROWS));
+    assert_same_ids(source, copy, text, 0);
+    assert_same_ids(source, copy, text, LS_ENCODE_BOS | LS_ENCODE_SPECIAL);
+    assert_int_equal(copy->vocabulary.count, ROWS);
+    for (int32_t id = 0; id < ROWS; id++) {
+        assert_int_equal(ls_tokenizer_is_end(copy, id), ls_tokenizer_is_end(source, id));
+        assert_true(
+            ls_span_equal(ls_vocabulary_piece(&copy->vocabulary, id), ls_vocabulary_piece(&source->vocabulary, id)));
+    }
+    ls_tokenizer_close(source);
+    ls_tokenizer_close(copy);
+}
+
+/* -1 if the exported file lacks the key. */
+static int64_t exported_id(const char *key) {
+    ls_gguf *gguf;
+    int64_t id = -1;
+    assert_int_equal(ls_gguf_open(model_file_path(EXPORTED), &gguf, NULL), LS_OK);
+    assert_int_equal(ls_gguf_get_integer(gguf, key, &id, NULL), LS_OK);
+    ls_gguf_close(gguf);
+    return id;
+}
+
+static void assert_exported_pre(const char *want) {
+    ls_gguf *gguf;
+    ls_gguf_string name = {0};
+    assert_int_equal(ls_gguf_open(model_file_path(EXPORTED), &gguf, NULL), LS_OK);
+    assert_int_equal(ls_gguf_get_string(gguf, "tokenizer.ggml.pre", &name, NULL), LS_OK);
+    assert_true(ls_gguf_string_is(name, want));
+    ls_gguf_close(gguf);
+}
+
+static void named_pre_tokenizers_survive(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {{"gpt-2", "gpt-2"},   {"smollm", "smollm"},    {"llama3", "llama-bpe"},
+                                           {"qwen2", "qwen2"},   {"qwen35", "qwen35"},    {"gpt-4o", "gpt-4o"},
+                                           {"falcon", "falcon"}, {"falcon_e", "falcon3"}, {NULL, "default"}};
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        const gguf_draft draft = tiny_tokenizer_gguf("llama", cases[i][0]);
+        assert_survives(gguf_write(&draft, "model.gguf"));
+        assert_exported_pre(cases[i][1]);
+    }
+}
+
+static void a_folder_keeps_its_roles_and_all_its_ends(void **state) {
+    (void)state;
+    model_file_write_text("tokenizer_config.json",
+                          "{\"bos_token\": \"<|im_start|>\", \"pad_token\": null, "
+                          "\"eos_token\": {\"content\": \"<|im_end|>\"}, \"unk_token\": \"STOP\"}");
+    model_file_write_text("generation_config.json", "{\"eos_token_id\": [0, 3, 5], \"pad_token_id\": 1}");
+    assert_survives(tiny_tokenizer_folder("{}"));
+    assert_exported_pre("gpt-2");
+    assert_int_equal(exported_id("tokenizer.ggml.bos_token_id"), TINY_IM_START);
+    assert_int_equal(exported_id("tokenizer.ggml.eos_token_id"), TINY_IM_END);
+    assert_int_equal(exported_id("tokenizer.ggml.eot_token_id"), TINY_STOP);
+    assert_int_equal(exported_id("tokenizer.ggml.unknown_token_id"), TINY_STOP);
+    assert_int_equal(exported_id("tokenizer.ggml.padding_token_id"), -1);
+}
+
+static void sentencepiece_survives(void **state) {
+    (void)state;
+    const gguf_draft draft = tiny_sentencepiece_gguf("gemma3");
+    assert_survives(gguf_write(&draft, "model.gguf"));
+    model_file_write_text("config.json", "{\"eos_token_id\": 2}");
+    assert_survives(tiny_sentencepiece_folder("{}"));
+    assert_survives(
+        tiny_sentencepiece_folder("{'model': {'merges': ['a ▁', '▁ ▁', '▁ a', 'a a', 'a b', 'b c', '< s']}}"));
+    assert_survives(tiny_sentencepiece_folder("{'normalizer': null, 'pre_tokenizer': {'type': 'Metaspace', "
+                                              "'replacement': '▁', 'prepend_scheme': 'first', 'split': false}}"));
+}
+
+/* Gemma 3 1B has no row for its image token. */
+static void an_added_token_without_a_row_is_left_out(void **state) {
+    (void)state;
+    assert_survives(tiny_tokenizer_folder("{'added_tokens': [{'id': 200, 'content': '<image>', 'special': true}]}"));
+}
+
+static void assert_not_exported(const char *path, size_t rows, ls_status status, const char *cause) {
+    ls_tokenizer *tokenizer = tokenizer_open(path);
+    ls_gguf_writer writer = {0};
+    ls_error err;
+    assert_int_equal(ls_tokenizer_export(tokenizer, &writer, rows, &err), status);
+    assert_non_null(strstr(err.message, cause));
+    ls_free(writer.data);
+    ls_tokenizer_close(tokenizer);
+}
+
+static void what_gguf_cannot_hold_is_refused(void **state) {
+    (void)state;
+    assert_not_exported(tiny_tokenizer_folder("{}"), 10, LS_ERR_FORMAT, "only 10");
+    static const char *const cases[][2] = {{"{'pre_tokenizer': {'use_regex': false}}", "no name"},
+                                           {"{'normalizer': {'type': 'NFC'}}", "no name"},
+                                           {"{'model': {'ignore_merges': true}}", "no name"},
+                                           {"{'added_tokens': [{'id': 0, 'content': 'L', 'lstrip': true}]}", "strips"}};
+    for (size_t i = 0; i < LS_COUNT(cases); i++)
+        assert_not_exported(tiny_tokenizer_folder(cases[i][0]), ROWS, LS_ERR_UNSUPPORTED, cases[i][1]);
+    assert_not_exported(tiny_sentencepiece_folder("{'pre_tokenizer': {'type': 'Digits'}}"), ROWS, LS_ERR_UNSUPPORTED,
+                        "splits");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        model_file_test(named_pre_tokenizers_survive),     model_file_test(a_folder_keeps_its_roles_and_all_its_ends),
+        model_file_test(sentencepiece_survives),           model_file_test(an_added_token_without_a_row_is_left_out),
+        model_file_test(what_gguf_cannot_hold_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,117 @@
+#include "base/memory.h"
+#include "support/tiny_tokenizer.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const char *gguf_of(const char *architecture) {
+    const gguf_draft draft = tiny_sentencepiece_gguf(architecture);
+    return gguf_write(&draft, "model.gguf");
+}
+
+static const char *metaspace(const char *options) {
+    char changes[256];
+    snprintf(changes, sizeof changes,
+             "{'normalizer': null, 'pre_tokenizer': {'type': 'Metaspace', 'replacement': '▁', %s}}", options);
+    return tiny_sentencepiece_folder(changes);
+}
+
+static void assert_both_encode(const char *text, uint32_t flags, const char *want) {
+    assert_encodes(gguf_of("llama"), text, flags, want);
+    assert_encodes(tiny_sentencepiece_folder("{}"), text, flags, want);
+}
+
+static void the_highest_score_merges_first_and_then_the_leftmost(void **state) {
+    (void)state;
+    assert_both_encode("abc", 0, "▁a bc");
+    assert_both_encode("caaa cab", 0, "▁ c aa a▁ c ab");
+    assert_both_encode("", LS_ENCODE_BOS, "<s>");
+}
+
+static void characters_without_a_token_become_bytes_or_unknown(void **state) {
+    (void)state;
+    assert_both_encode("a" TINY_EMOJI "\n", 0, "▁a <0xF0> <0x9F> <0xA6> <0x99> <0x0A>");
+    assert_both_encode("xé\nx", 0, "▁ <unk> <0x0A> <unk>");
+    assert_encodes(tiny_sentencepiece_folder("{'model': {'byte_fallback': false, 'fuse_unk': false}}"), "x\n", 0,
+                   "▁ <unk> <unk>");
+
+    ls_tokenizer *tokenizer = tokenizer_open(tiny_sentencepiece_folder("{'model': {'unk_token': null}}"));
+    int32_t *tokens;
+    size_t count;
+    ls_error err;
+    assert_int_equal(ls_tokenizer_encode(tokenizer, "é", strlen("é"), 0, &tokens, &count, &err), LS_ERR_ARGUMENT);
+    assert_non_null(strstr(err.message, "U+00E9"));
+    ls_tokenizer_close(tokenizer);
+}
+
+static void each_scheme_puts_its_own_prefixes(void **state) {
+    (void)state;
+    const char *text = "c<b>c<b> c<b>";
+    assert_both_encode(text, 0, "▁ c <b> ▁ c <b> ▁▁ c <b>");
+    assert_encodes(metaspace("'prepend_scheme': 'always', 'split': false"), text, 0, "▁ c <b> ▁ c <b> ▁ c <b>");
+    assert_encodes(metaspace("'prepend_scheme': 'first', 'split': false"), text, 0, "▁ c <b> c <b> ▁ c <b>");
+    assert_encodes(metaspace("'prepend_scheme': 'never', 'split': false"), text, 0, "c <b> c <b> ▁ c <b>");
+    assert_encodes(gguf_of("gemma3"), text, 0, "c <b> c <b> ▁ c <b>");
+
+    gguf_draft draft = tiny_sentencepiece_gguf("llama");
+    gguf_add_number(&draft, "tokenizer.ggml.add_space_prefix", GGUF_BOOL, false);
+    assert_encodes(gguf_write(&draft, "model.gguf"), "c", 0, "c");
+}
+
+static void metaspace_may_split_words(void **state) {
+    (void)state;
+    assert_encodes(metaspace("'add_prefix_space': false, 'split': false"), "ca c", 0, "c a▁ c");
+    assert_encodes(metaspace("'add_prefix_space': false"), "ca c", 0, "c a ▁ c");
+}
+
+static void plain_text_never_becomes_a_control_token(void **state) {
+    (void)state;
+    assert_both_encode("<s>", 0, "▁ <s >");
+    assert_both_encode("<start_of_turn>", 0, "▁ <s <unk> a <unk> >");
+    assert_both_encode("<s><start_of_turn><end_of_turn>", LS_ENCODE_SPECIAL | LS_ENCODE_BOS,
+                       "<s> <start_of_turn> <end_of_turn>");
+    assert_encodes(tiny_sentencepiece_folder("{'added_tokens': [{'id': 5, 'content': '<|a|>'}]}"), "<|a|>", 0,
+                   "▁ < <unk> a <unk> >");
+
+    model_file_write_text("config.json", "{\"eos_token_id\": 5}");
+    assert_encodes(tiny_sentencepiece_folder("{}"), "<b>", 0, "▁ < b >");
+}
+
+static void assert_ends(const char *path, const char *want) {
+    ls_tokenizer *tokenizer = tokenizer_open(path);
+    for (int32_t id = 0; want[id]; id++) assert_int_equal(ls_tokenizer_is_end(tokenizer, id), want[id] == 'y');
+    ls_tokenizer_close(tokenizer);
+}
+
+static void end_tokens_are_known_by_their_spelling(void **state) {
+    (void)state;
+    assert_ends(gguf_of("gemma3"), "--y-y-");
+    assert_ends(tiny_sentencepiece_folder("{}"), "--y-y-");
+    /* Gemma's </s> is a tag of HTML. */
+    assert_ends(tiny_sentencepiece_folder("{'added_tokens': [{'id': 2, 'content': '</s>'}]}"), "----y-");
+    assert_ends(tiny_sentencepiece_folder("{'added_tokens': [{'id': 3, 'content': '<|end|>'}]}"), "---y");
+    assert_ends(tiny_sentencepiece_folder(
+                    "{'added_tokens': [{'id': 3, 'content': '<|end|>'}, {'id': 5, 'content': '<|return|>'}]}"),
+                "----yy");
+}
+
+static void scores_must_be_there(void **state) {
+    (void)state;
+    gguf_draft draft = {0};
+    gguf_add_string(&draft, "tokenizer.ggml.model", "llama");
+    gguf_add_strings(&draft, "tokenizer.ggml.tokens", (const char *const[]){"a"}, 1);
+    assert_tokenizer_refused(gguf_write(&draft, "model.gguf"), LS_ERR_FORMAT, "0 scores");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        model_file_test(the_highest_score_merges_first_and_then_the_leftmost),
+        model_file_test(characters_without_a_token_become_bytes_or_unknown),
+        model_file_test(each_scheme_puts_its_own_prefixes),
+        model_file_test(metaspace_may_split_words),
+        model_file_test(plain_text_never_becomes_a_control_token),
+        model_file_test(end_tokens_are_known_by_their_spelling),
+        model_file_test(scores_must_be_there),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
