@@ -4,9 +4,18 @@
 
 #define SQRT_3 1.7320508F /* a uniform distribution reaches this many deviations */
 
+LS_INLINE void gather(uint8_t *restrict out, const uint8_t *restrict first, size_t count, size_t stride, size_t size) {
+    for (size_t i = 0; i < count; i++) memcpy(out + i * size, first + i * stride * size, size);
+}
+
 static void unpack(ls_row out, const ls_tensor *tensor, size_t row) {
-    const size_t bytes = tensor->columns * tensor->format->block_bytes;
-    memcpy(out.codes, tensor->data + row * bytes, bytes);
+    const size_t size = tensor->format->block_bytes, columns = tensor->columns;
+    if (!tensor->transposed)
+        memcpy(out.codes, tensor->data + row * columns * size, columns * size);
+    else if (size == sizeof(float))
+        gather(out.codes, tensor->data + row * size, columns, tensor->rows, sizeof(float));
+    else
+        gather(out.codes, tensor->data + row * size, columns, tensor->rows, sizeof(uint16_t));
 }
 
 static void quantize_f16(ls_row out, const float *values, size_t count) {

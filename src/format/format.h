@@ -16,8 +16,10 @@ typedef struct {
     float scale;             /* the ternary formats: weight = code * scale */
     const float *row_scales; /* if not NULL, in place of that */
     /* Rows 2i and 2i + 1 of each head of this many rows belong at i and i + half, as in Q and K of a GGUF llama.
-     * 0: the rows are in order. */
+     * 0: the rows are in order. For a vector, the same of its values. */
     size_t interleaved_head;
+    bool transposed;       /* floats only: the file has the columns one after another */
+    bool less_one;         /* float vectors only: the file has 1 less than each value */
     uint64_t seed;         /* if data is NULL: names the weights... */
     float mean, deviation; /* ...and gives their spread. Only the float formats take a mean */
 } ls_tensor;
@@ -67,6 +69,10 @@ extern const ls_format *const ls_formats[];
 const ls_format *ls_format_named(const char *name);
 const ls_format *ls_format_of_gguf_type(uint32_t type);
 void ls_list_formats(char list[LS_LIST_SIZE]);
+
+/* What the embedding and the head get in a model of this format. Their errors reach the logits undamped, so that is
+ * never fewer than 8 bits. */
+const ls_format *ls_head_format(const ls_format *format);
 
 /* The bytes that a file takes for the tensor. */
 size_t ls_tensor_bytes(const ls_tensor *tensor);

@@ -19,6 +19,11 @@ const ls_format *ls_format_of_gguf_type(uint32_t type) {
     return NULL;
 }
 
+const ls_format *ls_head_format(const ls_format *format) {
+    if (ls_layout_is_ternary(format->layout)) return &ls_format_f16;
+    return ls_layout_is_float(format->layout) ? format : &ls_format_q8_0;
+}
+
 size_t ls_tensor_bytes(const ls_tensor *tensor) {
     const ls_format *format = tensor->format;
     return LS_CEIL_DIV(tensor->rows * tensor->columns, format->block_weights) * format->block_bytes +

@@ -36,6 +36,17 @@ void ls_read_floats(float *out, const ls_tensor *tensor, size_t row) {
     }
 }
 
+void ls_read_vector(float *out, const ls_tensor *tensor) {
+    const size_t head = tensor->interleaved_head;
+    ls_read_floats(out, tensor, 0);
+    for (size_t i = 0; tensor->less_one && i < tensor->columns; i++) out[i] += 1;
+    for (size_t first = 0; head && first + head <= tensor->columns; first += head) {
+        float stored[LS_MAX_HEAD];
+        memcpy(stored, out + first, head * sizeof *out);
+        for (size_t i = 0; i < head; i++) out[first + i] = stored[ls_interleaved_row(i, head)];
+    }
+}
+
 static bool has_infinity(const uint16_t *halves, size_t count) {
     unsigned found = 0;
     for (size_t i = 0; i < count; i++) found |= (halves[i] & 0x7FFF) == 0x7C00;

@@ -18,6 +18,9 @@ bool ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const ls_forma
 /* The same for a tensor in a float format, as f32. */
 void ls_read_floats(float *out, const ls_tensor *tensor, size_t row);
 
+/* The values of a tensor of one row, in a float format, as the model means them. */
+void ls_read_vector(float *out, const ls_tensor *tensor);
+
 /* Where a file with interleaved heads of this size has a row. With a size of 0, the same row. */
 LS_INLINE size_t ls_interleaved_row(size_t row, size_t head) {
     if (!head) return row;

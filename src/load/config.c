@@ -1,7 +1,8 @@
-/* The checks that every model's settings go through, wherever they came from. */
+#include "load/config.h"
+
 #include "base/error.h"
 #include "base/memory.h"
-#include "load/loader.h"
+#include "format/layout.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -13,6 +14,35 @@ ls_status ls_config_set_size(uint32_t *size, int64_t value, const char *path, co
         return ls_fail(err, LS_ERR_FORMAT, "%s: %s cannot be %" PRId64 DAMAGED, path, key, value);
     *size = (uint32_t)value;
     return LS_OK;
+}
+
+void ls_config_set_period(ls_config *c, uint32_t period) {
+    for (uint32_t i = 0; i < LS_MAX_LAYERS; i++) c->windowed[i] = i < c->layers && i % period != period - 1;
+}
+
+static const struct {
+    const char *name;
+    ls_activation activation;
+} activations[] = {{"silu", LS_SILU},          {"swish", LS_SILU},
+                   {"relu2", LS_RELU_SQUARED}, {"gelu_pytorch_tanh", LS_GELU},
+                   {"gelu_new", LS_GELU},      {"gelu_fast", LS_GELU}};
+
+ls_status ls_config_set_activation(ls_config *c, const char *name, size_t length, const char *path, const char *key,
+                                   ls_error *err) {
+    char known[LS_LIST_SIZE] = "";
+    for (size_t i = 0; i < LS_COUNT(activations); i++) {
+        c->activation = activations[i].activation;
+        if (strlen(activations[i].name) == length && memcmp(activations[i].name, name, length) == 0) return LS_OK;
+        ls_list_append(known, activations[i].name);
+    }
+    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: %s is %.*s, which Lockstep cannot run; use a model with one of %s",
+                   path, key, (int)LS_MIN(length, 80), name, known);
+}
+
+const char *ls_activation_name(ls_activation activation) {
+    size_t i = 0;
+    while (i + 1 < LS_COUNT(activations) && activations[i].activation != activation) i++;
+    return activations[i].name;
 }
 
 static ls_status check_sizes(const ls_config *c, const char *path, ls_error *err) {
@@ -50,10 +80,12 @@ static ls_status check_number(double value, double least, const char *name, cons
 ls_status ls_config_check(const ls_config *c, const char *path, ls_error *err) {
     LS_TRY(check_sizes(c, path, err));
     LS_TRY(check_number(c->norm_epsilon, FLT_MIN, "norm epsilon", path, err));
-    LS_TRY(check_number(c->rope_base, 1, "RoPE base", path, err));
-    LS_TRY(check_number(c->rope_factor, 1, "RoPE scaling factor", path, err));
-    if (c->rope_original_context == 0) return LS_OK;
-    LS_TRY(check_number(c->rope_low_factor, FLT_MIN, "RoPE low-frequency factor", path, err));
-    return check_number(c->rope_high_factor - c->rope_low_factor, FLT_MIN,
+    LS_TRY(check_number(c->rope.base, 1, "RoPE base", path, err));
+    LS_TRY(check_number(c->rope.factor, 1, "RoPE scaling factor", path, err));
+    LS_TRY(check_number(c->attention_scale, 0, "attention scale", path, err));
+    if (c->window_rope_base != 0) LS_TRY(check_number(c->window_rope_base, 1, "RoPE base for windows", path, err));
+    if (c->rope.original_context == 0) return LS_OK;
+    LS_TRY(check_number(c->rope.low_factor, FLT_MIN, "RoPE low-frequency factor", path, err));
+    return check_number(c->rope.high_factor - c->rope.low_factor, FLT_MIN,
                         "gap from the low to the high RoPE frequency factor", path, err);
 }

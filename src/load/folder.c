@@ -11,13 +11,20 @@
 
 enum { MOST_LAYER_DIGITS = 9, NAME_SIZE = 128 };
 
-static const ls_module_name outer_modules[] = {
+static const ls_alias outer_modules[] = {
     {"embed_tokens", "token_embd"}, {"norm", "output_norm"}, {"lm_head", "output"}, {NULL, NULL}};
 
-static const ls_module_name layer_norms[] = {
-    {"input_layernorm", "attn_norm"}, {"post_attention_layernorm", "ffn_norm"}, {NULL, NULL}};
+static const ls_alias layer_norms[] = {
+    {"input_layernorm", "attn_norm"},
+    {"post_attention_layernorm", "ffn_norm"},
+    {"self_attn.q_norm", "attn_q_norm"},
+    {"self_attn.k_norm", "attn_k_norm"},
+    {"self_attn.attn_sub_norm", "attn_sub_norm"},
+    {"mlp.ffn_sub_norm", "ffn_sub_norm"},
+    {NULL, NULL},
+};
 
-static const ls_module_name projections[] = {
+static const ls_alias projections[] = {
     {"self_attn.q_proj", "attn_q"}, {"self_attn.k_proj", "attn_k"},
     {"self_attn.v_proj", "attn_v"}, {"self_attn.o_proj", "attn_output"},
     {"mlp.gate_proj", "ffn_gate"},  {"mlp.up_proj", "ffn_up"},
@@ -37,33 +44,46 @@ static const char *after(const char *text, const char *prefix) {
 }
 
 static split_name split(const char *name) {
-    if (after(name, "model.")) name = after(name, "model."); /* a model saved without its head lacks this */
-    const char *layer = after(name, "layers.");
+    /* Which of these a name has depends on the class that saved the model, and on its version. */
+    static const char *const wrappers[] = {"model.", "language_model.", "model.", "transformer."};
+    for (size_t i = 0; i < LS_COUNT(wrappers); i++)
+        if (after(name, wrappers[i])) name = after(name, wrappers[i]);
+    const char *layer = after(name, "layers.") ? after(name, "layers.") : after(name, "h.");
     const size_t digits = layer ? strspn(layer, "0123456789") : 0;
     if (digits == 0 || digits > MOST_LAYER_DIGITS || layer[digits] != '.') return (split_name){NULL, name, 0};
     return (split_name){layer, layer + digits + 1, (int)digits};
 }
 
-static const char *module_of_weight(const ls_module_name *modules, const char *name) {
-    for (; modules->module; modules++) {
-        const char *suffix = after(name, modules->module);
-        if (suffix && strcmp(suffix, ".weight") == 0) return modules->gguf_name;
+/* GGUF's name for the module that has such a parameter, or NULL. */
+static const char *find_module(const ls_alias *modules, const char *name, const char *parameter) {
+    for (; modules && modules->theirs; modules++) {
+        const char *suffix = after(name, modules->theirs);
+        if (suffix && strcmp(suffix, parameter) == 0) return modules->ours;
     }
     return NULL;
 }
 
 /* A tensor that no table knows keeps its name, so that it is reported as the user's files have it. */
-static ls_status give_gguf_name(ls_source_entry *entry, const ls_storage *storage, ls_error *err) {
-    const split_name name = split(entry->tensor.name);
-    const char *module = module_of_weight(name.digits ? storage->own_modules : outer_modules, name.rest);
-    if (!module && name.digits) module = module_of_weight(layer_norms, name.rest);
-    if (!module && name.digits) module = module_of_weight(projections, name.rest);
+static ls_status give_gguf_name(ls_source_entry *entry, const ls_family *family, ls_error *err) {
+    ls_tensor *tensor = &entry->tensor;
+    const split_name name = split(tensor->name);
+    const char *dot = strrchr(name.rest, '.'), *parameter = dot && strcmp(dot, ".bias") == 0 ? ".bias" : ".weight";
+    const char *module = find_module(family->modules, name.rest, parameter);
+    if (!module) module = find_module(name.digits ? layer_norms : outer_modules, name.rest, parameter);
+    if (!module && name.digits) module = find_module(projections, name.rest, parameter);
     if (!module) return LS_OK;
+    tensor->less_one = family->traits & LS_FOLDER_NORMS_LESS_ONE && strstr(module, "norm");
+    tensor->transposed = family->traits & LS_FOLDER_TRANSPOSES && name.digits && tensor->rows > 1;
+    if (tensor->transposed) {
+        const size_t rows = tensor->columns;
+        tensor->columns = tensor->rows;
+        tensor->rows = rows;
+    }
     char renamed[NAME_SIZE];
     if (name.digits)
-        snprintf(renamed, sizeof renamed, "blk.%.*s.%s.weight", name.digits, name.layer, module);
+        snprintf(renamed, sizeof renamed, "blk.%.*s.%s%s", name.digits, name.layer, module, parameter);
     else
-        snprintf(renamed, sizeof renamed, "%s.weight", module);
+        snprintf(renamed, sizeof renamed, "%s%s", module, parameter);
     return ls_source_rename(entry, renamed, err);
 }
 
@@ -88,6 +108,7 @@ static ls_status take_scale(ls_source *source, ls_tensor *tensor, ls_ternary_for
     float scale;
     if (stored && read_scalar(stored, &scale)) {
         tensor->scale = form == LS_TERNARY_DIVIDE ? 1.0F / scale : scale;
+        ls_source_find(source, name)->redundant = true;
         if (isfinite(tensor->scale)) return LS_OK;
     }
     return ls_fail(err, LS_ERR_FORMAT, "%s: %s is missing or is not one usable number; download the model again", path,
@@ -98,7 +119,7 @@ static ls_status settle_format(ls_source *source, ls_tensor *tensor, const ls_st
                                ls_error *err) {
     const split_name name = split(tensor->name);
     const ls_ternary_form form =
-        name.digits && module_of_weight(projections, name.rest) ? storage->ternary : LS_TERNARY_NONE;
+        name.digits && find_module(projections, name.rest, ".weight") ? storage->ternary : LS_TERNARY_NONE;
     const bool packed = tensor->format == &ls_format_ternary_rows;
     const bool should_be_packed = form == LS_TERNARY_DIVIDE || form == LS_TERNARY_MULTIPLY;
     if (packed && should_be_packed) return take_scale(source, tensor, form, path, err);
@@ -116,7 +137,13 @@ static ls_status settle_format(ls_source *source, ls_tensor *tensor, const ls_st
 
 /* ---- Tensors that say nothing new ---- */
 
-static bool is_rope_table(const char *name) { return strstr(name, "rotary_emb.inv_freq") != NULL; }
+bool ls_folder_skips(const char *name) {
+    const split_name parts = split(name);
+    const bool mask =
+        parts.digits && (strcmp(parts.rest, "attn.bias") == 0 || strcmp(parts.rest, "attn.masked_bias") == 0);
+    return mask || strstr(name, "rotary_emb.inv_freq") || after(parts.rest, "vision_tower.") ||
+           after(parts.rest, "multi_modal_projector.");
+}
 
 static bool same_weights(const ls_tensor *a, const ls_tensor *b) {
     return a->format == b->format && a->rows == b->rows && a->columns == b->columns &&
@@ -137,7 +164,7 @@ static ls_status tie_head(ls_source *source, const char *path, ls_error *err) {
                        "%s: lm_head.weight differs from the embedding that config.json ties it to; set "
                        "tie_word_embeddings to false to use it",
                        path);
-    head->taken = true;
+    head->taken = head->redundant = true;
     ls_source_release(&head->tensor);
     return LS_OK;
 }
@@ -157,12 +184,9 @@ ls_status ls_load_folder(ls_source *source, const char *path, ls_error *err) {
     LS_TRY(ls_folder_read_config(path, &source->config, &storage, err));
     LS_TRY(ls_folder_read_tensors(source, path, err));
     LS_TRY(ls_source_index(source, path, err));
-    for (size_t i = 0; i < source->count; i++) {
-        ls_source_entry *entry = &source->entries[i];
-        if (is_rope_table(entry->tensor.name)) entry->taken = true;
-        LS_TRY(settle_format(source, &entry->tensor, &storage, path, err));
-    }
-    for (size_t i = 0; i < source->count; i++) LS_TRY(give_gguf_name(&source->entries[i], &storage, err));
+    for (size_t i = 0; i < source->count; i++)
+        LS_TRY(settle_format(source, &source->entries[i].tensor, &storage, path, err));
+    for (size_t i = 0; i < source->count; i++) LS_TRY(give_gguf_name(&source->entries[i], storage.family, err));
     LS_TRY(ls_source_index(source, path, err));
     return source->config.tied_head ? tie_head(source, path, err) : LS_OK;
 }

@@ -4,11 +4,6 @@
 
 #include "load/loader.h"
 
-/* A module of a layer, as transformers and as GGUF name it. */
-typedef struct {
-    const char *module, *gguf_name;
-} ls_module_name;
-
 typedef enum {
     LS_TERNARY_NONE,
     LS_TERNARY_DIVIDE,   /* packed codes, divided by weight_scale */
@@ -18,7 +13,7 @@ typedef enum {
 
 /* What config.json says about how the weights are stored. */
 typedef struct {
-    const ls_module_name *own_modules; /* beyond, or in place of, Llama's; ends with NULLs */
+    const ls_family *family;
     ls_ternary_form ternary;
     bool some_left_float; /* not every projection is ternary */
 } ls_storage;
@@ -29,5 +24,8 @@ ls_status ls_folder_read_config(const char *folder, ls_config *config, ls_storag
 /* Maps the folder's safetensors files and adds their tensors under the names that they have there.
  * Bytes are taken for ls_format_ternary_rows, with the scale still to be found. */
 ls_status ls_folder_read_tensors(ls_source *source, const char *folder, ls_error *err);
+
+/* Whether a tensor plays no part in a model's text: a table that it could work out, or a part of its vision. */
+bool ls_folder_skips(const char *name);
 
 #endif

@@ -6,50 +6,22 @@
 
 #define CONFIG_NAME "config.json"
 
-typedef struct {
-    const char *model_type;
-    const ls_module_name *own_modules;
-    ls_config defaults; /* those of its configuration class; a size of 0 follows from the others */
-} family;
-
-static const ls_module_name no_modules[] = {{NULL, NULL}};
-static const ls_module_name sub_norms[] = {
-    {"self_attn.attn_sub_norm", "attn_sub_norm"}, {"mlp.ffn_sub_norm", "ffn_sub_norm"}, {NULL, NULL}};
-
-static const family families[] = {
-    {"llama",
-     no_modules,
-     {.architecture = "llama",
-      .layers = 32,
-      .width = 4096,
-      .ffn_width = 11008,
-      .heads = 32,
-      .vocabulary = 32000,
-      .context_length = 2048,
-      .norm_epsilon = 1e-6F,
-      .activation = LS_SILU,
-      .rope_base = 1e4}},
-    {"bitnet",
-     sub_norms,
-     {.architecture = "bitnet",
-      .layers = 30,
-      .width = 2560,
-      .ffn_width = 6912,
-      .heads = 20,
-      .kv_heads = 5,
-      .vocabulary = 128256,
-      .context_length = 2048,
-      .norm_epsilon = 1e-5F,
-      .activation = LS_RELU_SQUARED,
-      .rope_base = 5e5}},
-};
+enum { FFN_WIDTHS = 4, FIRST_WINDOWED_LAYER = 28 }; /* the defaults of GPT-2, and of Qwen */
 
 /* An object of the file, which may be absent. Reading a key that is absent or null leaves the value alone. */
 typedef struct {
     json_t *json;
     const char *path;
     ls_error *err;
+    const ls_alias *aliases;
 } section;
+
+/* The key that the file's family uses in place of Llama's. */
+static const char *alias(section s, const char *key) {
+    for (const ls_alias *a = s.aliases; a && a->ours; a++)
+        if (strcmp(a->ours, key) == 0) return a->theirs;
+    return key;
+}
 
 static ls_status expect(section s, const char *key, bool holds, const char *kind) {
     if (holds) return LS_OK;
@@ -101,29 +73,28 @@ static ls_status read_section(section s, const char *key, section *inner) {
 
 static bool is(const char *text, const char *other) { return strcmp(text, other) == 0; }
 
-static ls_status read_family(section root, ls_config *c, ls_storage *storage) {
+static ls_status read_family(section root, const ls_family **out) {
     const char *type = "missing";
     LS_TRY(read_string(root, "model_type", &type));
     char known[LS_LIST_SIZE] = "";
-    for (size_t i = 0; i < LS_COUNT(families); i++) {
-        if (is(type, families[i].model_type)) {
-            *c = families[i].defaults;
-            storage->own_modules = families[i].own_modules;
-            return LS_OK;
+    for (const ls_family *const *family = ls_families; *family; family++)
+        for (size_t i = 0; i < LS_FAMILY_NAMES && (*family)->model_types[i]; i++) {
+            *out = *family;
+            if (is(type, (*family)->model_types[i])) return LS_OK;
+            ls_list_append(known, (*family)->model_types[i]);
         }
-        ls_list_append(known, families[i].model_type);
-    }
     return ls_fail(root.err, LS_ERR_UNSUPPORTED, "%s: model_type is %s; use one of the architectures %s", root.path,
                    type, known);
 }
 
 static ls_status read_sizes(section root, ls_config *c) {
-    LS_TRY(read_size(root, "num_hidden_layers", &c->layers));
-    LS_TRY(read_size(root, "hidden_size", &c->width));
-    LS_TRY(read_size(root, "intermediate_size", &c->ffn_width));
+    LS_TRY(read_size(root, alias(root, "num_hidden_layers"), &c->layers));
+    LS_TRY(read_size(root, alias(root, "hidden_size"), &c->width));
+    LS_TRY(read_size(root, alias(root, "intermediate_size"), &c->ffn_width));
     LS_TRY(read_size(root, "vocab_size", &c->vocabulary));
-    LS_TRY(read_size(root, "max_position_embeddings", &c->context_length));
-    LS_TRY(read_size(root, "num_attention_heads", &c->heads));
+    LS_TRY(read_size(root, alias(root, "max_position_embeddings"), &c->context_length));
+    LS_TRY(read_size(root, alias(root, "num_attention_heads"), &c->heads));
+    if (c->ffn_width == 0) c->ffn_width = FFN_WIDTHS * LS_MIN(c->width, LS_MAX_COLUMNS);
     /* Here alone null is not the default: it means a KV head for every head. */
     if (c->kv_heads == 0 || json_is_null(json_object_get(root.json, "num_key_value_heads"))) c->kv_heads = c->heads;
     LS_TRY(read_size(root, "num_key_value_heads", &c->kv_heads));
@@ -132,51 +103,103 @@ static ls_status read_sizes(section root, ls_config *c) {
 }
 
 static ls_status read_activation(section root, ls_config *c) {
-    const char *name = NULL;
-    LS_TRY(read_string(root, "hidden_act", &name));
-    if (!name) return LS_OK;
-    if (is(name, "silu") || is(name, "swish"))
-        c->activation = LS_SILU;
-    else if (is(name, "relu2"))
-        c->activation = LS_RELU_SQUARED;
-    else
-        return refuse(root, "hidden_act", name, "silu or relu2");
+    const char *key = alias(root, "hidden_act"), *name = NULL;
+    LS_TRY(read_string(root, key, &name));
+    return name ? ls_config_set_activation(c, name, strlen(name), root.path, key, root.err) : LS_OK;
+}
+
+static ls_status read_layer_types(section root, ls_config *c) {
+    const json_t *types = ls_json_member(root.json, "layer_types");
+    if (!types) return LS_OK;
+    LS_TRY(expect(root, "layer_types", json_array_size(types) == c->layers, "a list with a type for each layer"));
+    for (size_t i = 0; i < c->layers; i++) {
+        const char *type = json_string_value(json_array_get(types, i));
+        c->windowed[i] = type && is(type, "sliding_attention");
+        if (!c->windowed[i] && !(type && is(type, "full_attention")))
+            return refuse(root, "one of layer_types", type ? type : "not a string", "full or sliding attention");
+    }
     return LS_OK;
 }
 
-static ls_status refuse_window(section root, const ls_config *c) {
-    double window = 0;
-    bool used = true;
-    LS_TRY(read_number(root, "sliding_window", &window));
+static ls_status read_windows(section root, const ls_family *family, ls_config *c) {
+    const bool has_windows = family->traits & LS_WINDOWS;
+    bool used = !has_windows || family->window_period;
+    double window = c->window, first = FIRST_WINDOWED_LAYER;
+    uint32_t period = family->window_period;
     LS_TRY(read_bool(root, "use_sliding_window", &used));
-    if (!used || window == 0 || window >= c->context_length) return LS_OK;
-    return refuse(root, "sliding_window", "shorter than the context", "full attention");
+    LS_TRY(read_number(root, "sliding_window", &window));
+    c->window = 0;
+    if (!used || window == 0 || json_is_null(json_object_get(root.json, "sliding_window"))) return LS_OK;
+    if (!has_windows)
+        return window >= c->context_length
+                   ? LS_OK
+                   : refuse(root, "sliding_window", "shorter than the context", "full attention");
+    c->window = family->defaults.window;
+    LS_TRY(read_size(root, "sliding_window", &c->window));
+    LS_TRY(read_size(root, "sliding_window_pattern", &period));
+    LS_TRY(read_number(root, "max_window_layers", &first));
+    for (uint32_t i = 0; i < c->layers; i++) c->windowed[i] = i >= first;
+    if (family->window_period) ls_config_set_period(c, period);
+    return read_layer_types(root, c);
+}
+
+static ls_status read_attention_scale(section root, ls_config *c) {
+    bool scaled = true;
+    double size = 0;
+    LS_TRY(read_bool(root, "scale_attn_weights", &scaled));
+    LS_TRY(read_number(root, "query_pre_attn_scalar", &size));
+    if (!scaled || size != 0) c->attention_scale = scaled ? 1 / sqrtf((float)size) : 1;
+    return LS_OK;
+}
+
+static ls_status refuse_absent_features(section root) {
+    static const char *const keys[] = {"final_logit_softcapping", "attn_logit_softcapping",
+                                       "use_bidirectional_attention", "scale_attn_by_inverse_layer_idx"};
+    for (size_t i = 0; i < LS_COUNT(keys); i++) {
+        const json_t *json = ls_json_member(root.json, keys[i]);
+        if (json && !json_is_false(json)) return refuse(root, keys[i], "set", "no such setting");
+    }
+    return LS_OK;
 }
 
 static ls_status read_rope_scaling(section rope, ls_config *c) {
     const char *type = ls_json_member(rope.json, "factor") ? "missing" : "default";
     LS_TRY(read_string(rope, "type", &type)); /* the older name */
     LS_TRY(read_string(rope, "rope_type", &type));
-    c->rope_factor = 1;
+    c->rope.factor = 1;
     if (is(type, "default")) return LS_OK;
     if (!is(type, "linear") && !is(type, "llama3")) return refuse(rope, "rope_type", type, "default, linear or llama3");
-    LS_TRY(require_number(rope, "factor", &c->rope_factor));
+    LS_TRY(require_number(rope, "factor", &c->rope.factor));
     if (is(type, "linear")) return LS_OK;
     uint32_t original = c->context_length;
     LS_TRY(read_size(rope, "original_max_position_embeddings", &original));
-    c->rope_original_context = original;
-    LS_TRY(require_number(rope, "low_freq_factor", &c->rope_low_factor));
-    return require_number(rope, "high_freq_factor", &c->rope_high_factor);
+    c->rope.original_context = original;
+    LS_TRY(require_number(rope, "low_freq_factor", &c->rope.low_factor));
+    return require_number(rope, "high_freq_factor", &c->rope.high_factor);
+}
+
+/* Gemma gives its two kinds of layer a RoPE each. `rope` becomes that of the layers with no window. */
+static ls_status read_window_rope(section root, section *rope, ls_config *c) {
+    const section both = *rope;
+    section windowed = {.path = root.path, .err = root.err};
+    const char *type = "default";
+    LS_TRY(read_section(both, "full_attention", rope));
+    LS_TRY(read_section(both, "sliding_attention", &windowed));
+    LS_TRY(read_number(root, "rope_local_base_freq", &c->window_rope_base));
+    LS_TRY(read_number(windowed, "rope_theta", &c->window_rope_base));
+    LS_TRY(read_string(windowed, "rope_type", &type));
+    return is(type, "default") ? LS_OK : refuse(windowed, "the sliding layers' rope_type", type, "the default there");
 }
 
 /* transformers 5 gathers under rope_parameters what used to be rope_scaling and keys of the root. */
 static ls_status read_rope(section root, ls_config *c) {
-    section rope = {NULL, root.path, root.err};
+    section rope = {.path = root.path, .err = root.err};
     LS_TRY(read_section(root, "rope_parameters", &rope));
-    LS_TRY(read_number(root, "rope_theta", &c->rope_base));
-    LS_TRY(read_number(rope, "rope_theta", &c->rope_base));
+    if (c->window_rope_base != 0) LS_TRY(read_window_rope(root, &rope, c));
+    LS_TRY(read_number(root, "rope_theta", &c->rope.base));
+    LS_TRY(read_number(rope, "rope_theta", &c->rope.base));
     LS_TRY(read_section(root, "rope_scaling", &rope));
-    LS_TRY(read_number(rope, "rope_theta", &c->rope_base));
+    LS_TRY(read_number(rope, "rope_theta", &c->rope.base));
     if (ls_json_member(rope.json, "full_attention"))
         return refuse(rope, "rope_parameters", "given for each type of layer", "one RoPE for all layers");
     double rotated = 1;
@@ -195,7 +218,7 @@ static bool names_more_than_head(const json_t *modules) {
 }
 
 static ls_status read_quantization(section root, ls_storage *storage) {
-    section q = {NULL, root.path, root.err};
+    section q = {.path = root.path, .err = root.err};
     LS_TRY(read_section(root, "quantization_config", &q));
     if (!q.json) return LS_OK;
     const char *method = "missing", *linear_class = "bitlinear", *mode = "offline";
@@ -221,17 +244,23 @@ static ls_status read_quantization(section root, ls_storage *storage) {
 }
 
 static ls_status read_root(section root, ls_config *c, ls_storage *storage) {
-    LS_TRY(read_family(root, c, storage));
-    LS_TRY(read_sizes(root, c));
-    LS_TRY(read_activation(root, c));
-    LS_TRY(read_rope(root, c));
+    LS_TRY(read_family(root, &storage->family));
+    *c = storage->family->defaults;
+    section text = {root.json, root.path, root.err, storage->family->settings};
+    LS_TRY(read_section(root, "text_config", &text)); /* of a model that also sees */
+    LS_TRY(read_sizes(text, c));
+    LS_TRY(read_activation(text, c));
+    LS_TRY(read_rope(text, c));
+    LS_TRY(read_attention_scale(text, c));
+    LS_TRY(read_bool(text, "tie_word_embeddings", &c->tied_head));
     LS_TRY(read_bool(root, "tie_word_embeddings", &c->tied_head));
     double epsilon = c->norm_epsilon;
-    LS_TRY(read_number(root, "rms_norm_eps", &epsilon));
+    LS_TRY(read_number(text, alias(text, "rms_norm_eps"), &epsilon));
     c->norm_epsilon = (float)epsilon;
-    LS_TRY(refuse_window(root, c));
+    LS_TRY(refuse_absent_features(text));
     LS_TRY(read_quantization(root, storage));
-    return ls_config_check(c, root.path, root.err);
+    LS_TRY(ls_config_check(c, root.path, root.err));
+    return read_windows(text, storage->family, c);
 }
 
 ls_status ls_folder_read_config(const char *folder, ls_config *config, ls_storage *storage, ls_error *err) {
@@ -245,7 +274,7 @@ ls_status ls_folder_read_config(const char *folder, ls_config *config, ls_storag
     if (!path) return ls_out_of_memory(err);
     json_t *json;
     ls_status status = ls_json_read(folder, CONFIG_NAME, &json, err);
-    if (status == LS_OK) status = read_root((section){json, path, err}, config, storage);
+    if (status == LS_OK) status = read_root((section){json, path, err, NULL}, config, storage);
     json_decref(json);
     ls_free(path);
     return status;

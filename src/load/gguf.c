@@ -174,7 +174,7 @@ static ls_status read_header(ls_gguf *gguf, ls_error *err) {
     return LS_OK;
 }
 
-ls_status ls_gguf_open(const char *path, ls_gguf **out, ls_error *err) {
+ls_status ls_gguf_open_file(const char *path, ls_gguf **out, ls_error *err) {
     *out = NULL;
     ls_gguf *gguf = ls_calloc(1, sizeof *gguf);
     if (!gguf) return ls_out_of_memory(err);
@@ -196,6 +196,8 @@ void ls_gguf_close(ls_gguf *gguf) {
     ls_free(gguf->path);
     ls_free(gguf);
 }
+
+const char *ls_gguf_path(const ls_gguf *gguf) { return gguf->path; }
 
 /* ---- Values ---- */
 
@@ -243,6 +245,11 @@ static const entry *find(const ls_gguf *gguf, const char *key) {
 }
 
 bool ls_gguf_has(const ls_gguf *gguf, const char *key) { return find(gguf, key) != NULL; }
+
+bool ls_gguf_has_bools(const ls_gguf *gguf, const char *key) {
+    const entry *found = find(gguf, key);
+    return found && found->value.type == LS_GGUF_BOOL;
+}
 
 bool ls_gguf_key(const ls_gguf *gguf, size_t index, ls_gguf_string *name, ls_gguf_string *stored) {
     if (index >= gguf->key_count) return false;

@@ -27,8 +27,16 @@ typedef enum {
 typedef struct ls_gguf ls_gguf;
 
 /* Checks the whole header, but not that the tensors' data is there. */
-ls_status ls_gguf_open(const char *path, ls_gguf **out, ls_error *err);
+ls_status ls_gguf_open_file(const char *path, ls_gguf **out, ls_error *err);
 void ls_gguf_close(ls_gguf *gguf);
+const char *ls_gguf_path(const ls_gguf *gguf);
+
+enum { LS_GGUF_MAX_PARTS = 1024 };
+
+/* The same, but for any part of a split model it opens the first. */
+ls_status ls_gguf_open(const char *path, ls_gguf **out, ls_error *err);
+ls_status ls_gguf_part_count(const ls_gguf *gguf, unsigned *count, ls_error *err);
+ls_status ls_gguf_open_part(const ls_gguf *known, unsigned index, ls_gguf **out, ls_error *err);
 
 /* Bytes of the file: not terminated, and not always UTF-8. */
 typedef struct {
@@ -62,6 +70,9 @@ ls_status ls_gguf_get_string(const ls_gguf *gguf, const char *key, ls_gguf_strin
 ls_status ls_gguf_get_integers(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err);
 ls_status ls_gguf_get_numbers(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err);
 ls_status ls_gguf_get_strings(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err);
+
+/* Whether the key holds true or false, or an array of those, which read as integers. */
+bool ls_gguf_has_bools(const ls_gguf *gguf, const char *key);
 
 /* Each takes the next element of an array from the matching look-up, whose count must not be 0.
  * An integer above INT64_MAX reads as INT64_MAX. */

@@ -12,17 +12,17 @@
 #define LS_HEAD_NAME "output.weight"
 
 typedef struct {
-    ls_tensor tensor; /* owns its name */
-    bool taken;
+    ls_tensor tensor;      /* owns its name */
+    bool taken, redundant; /* the second is for one that another tensor stands for, and implies the first */
 } ls_source_entry;
 
 struct ls_source {
     ls_config config;
     ls_source_entry *entries;
     size_t count, capacity;
-    ls_gguf *gguf;   /* the tensors' data lies here... */
+    ls_gguf **parts; /* the tensors' data lies here... */
     ls_file *shards; /* ...or here */
-    size_t shard_count;
+    size_t part_count, shard_count;
 };
 
 /* Each leaves the source indexed and its config checked. */
@@ -41,10 +41,16 @@ ls_source_entry *ls_source_find(const ls_source *source, const char *name);
 /* Multiplies a tensor's `rows` by one more dimension. False if it would have no weights, or absurdly many. */
 bool ls_tensor_stack(ls_tensor *tensor, uint64_t dimension);
 
-/* Stores the value that a file gives for `key`, if it is positive and fits. */
-ls_status ls_config_set_size(uint32_t *size, int64_t value, const char *path, const char *key, ls_error *err);
+/* Reads and checks the keys of a GGUF file whose tensors are in the source. */
+ls_status ls_gguf_read_config(const ls_source *source, const char *path, ls_config *config, ls_error *err);
 
-/* Enforces what source.h promises. */
-ls_status ls_config_check(const ls_config *config, const char *path, ls_error *err);
+/* The family that a GGUF file names. */
+ls_status ls_gguf_find_family(const ls_gguf *gguf, const char *path, const ls_family **family, ls_error *err);
+
+/* Whether a GGUF file of this family interleaves the tensor's heads. */
+bool ls_gguf_interleaves(const ls_family *family, const char *name);
+
+/* What a GGUF file's scores are scaled by if it does not say: 0, or for Gemma 3 27B, by its width over its heads. */
+float ls_gguf_usual_scale(const ls_config *config);
 
 #endif

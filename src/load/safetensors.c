@@ -43,6 +43,7 @@ static bool read_shape(ls_tensor *tensor, const json_t *shape) {
 
 static ls_status add_tensor(ls_source *source, const char *name, const json_t *record, ls_file data, const char *path,
                             ls_error *err) {
+    if (ls_folder_skips(name)) return LS_OK;
     const char *dtype = json_string_value(json_object_get(record, "dtype"));
     const json_t *offsets = json_object_get(record, "data_offsets");
     ls_tensor tensor = {.name = name, .format = dtype ? format_of(dtype) : NULL};

@@ -5,36 +5,34 @@
 
 #include <stdio.h>
 
-#define NORM_EPSILON 1e-5F
 #define NORM_DEVIATION 0.06F
 #define TERNARY_VARIANCE_INVERSE 1.5F /* of codes spread evenly over -1, 0, +1 */
 #define FNV_BASIS 0xCBF29CE484222325ULL
 #define FNV_PRIME 0x100000001B3ULL
 
 typedef struct {
-    const char *architecture;
-    ls_activation activation;
-    bool sub_norms;
-} family;
-
-static const family llama = {"llama", LS_SILU, false}, bitnet = {"bitnet", LS_RELU_SQUARED, true};
-
-typedef struct {
-    const char *name;
-    const family *family;
+    const char *name, *architecture;
     uint32_t width, ffn_width, layers, heads, kv_heads, head_size, vocabulary, context_length;
-    float rope_base;
+    float rope_base, epsilon;
+    uint32_t window;
     bool tied_head;
 } shape;
 
 /* The tiny ones are for tests, and have awkward sizes on purpose. */
 static const shape shapes[] = {
-    {"bitnet-2b", &bitnet, 2560, 6912, 30, 20, 5, 128, 128256, 4096, 5e5F, true},
-    {"llama-3.2-1b", &llama, 2048, 8192, 16, 32, 8, 64, 128256, 131072, 5e5F, true},
-    {"smollm2-135m", &llama, 576, 1536, 30, 9, 3, 64, 49152, 8192, 1e5F, true},
-    {"llama-3.1-8b", &llama, 4096, 14336, 32, 32, 8, 128, 128256, 131072, 5e5F, false},
-    {"tiny-llama", &llama, 288, 544, 2, 6, 2, 48, 515, 2048, 1e4F, false},
-    {"tiny-bitnet", &bitnet, 384, 640, 2, 3, 1, 128, 515, 2048, 5e5F, true},
+    {"bitnet-2b", "bitnet", 2560, 6912, 30, 20, 5, 128, 128256, 4096, 5e5F, 1e-5F, 0, true},
+    {"llama-3.2-1b", "llama", 2048, 8192, 16, 32, 8, 64, 128256, 131072, 5e5F, 1e-5F, 0, true},
+    {"smollm2-135m", "llama", 576, 1536, 30, 9, 3, 64, 49152, 8192, 1e5F, 1e-5F, 0, true},
+    {"llama-3.1-8b", "llama", 4096, 14336, 32, 32, 8, 128, 128256, 131072, 5e5F, 1e-5F, 0, false},
+    {"qwen3-0.6b", "qwen3", 1024, 3072, 28, 16, 8, 128, 151936, 40960, 1e6F, 1e-6F, 0, true},
+    {"gemma3-1b", "gemma3", 1152, 6912, 26, 4, 1, 256, 262144, 32768, 1e6F, 1e-6F, 512, true},
+    {"gpt2-124m", "gpt2", 768, 3072, 12, 12, 12, 64, 50257, 1024, 1e4F, 1e-5F, 0, true},
+    {"tiny-llama", "llama", 288, 544, 2, 6, 2, 48, 515, 2048, 1e4F, 1e-5F, 0, false},
+    {"tiny-bitnet", "bitnet", 384, 640, 2, 3, 1, 128, 515, 2048, 5e5F, 1e-5F, 0, true},
+    {"tiny-qwen2", "qwen2", 160, 288, 2, 4, 2, 40, 515, 2048, 1e6F, 1e-6F, 0, true},
+    {"tiny-qwen3", "qwen3", 256, 512, 2, 4, 2, 128, 515, 2048, 1e6F, 1e-6F, 0, true},
+    {"tiny-gemma3", "gemma3", 96, 160, 7, 2, 1, 80, 515, 2048, 1e6F, 1e-6F, 21, true},
+    {"tiny-gpt2", "gpt2", 96, 384, 2, 3, 3, 32, 515, 600, 1e4F, 1e-5F, 0, true},
 };
 
 static uint64_t seed_of(const char *name) {
@@ -43,13 +41,13 @@ static uint64_t seed_of(const char *name) {
     return hash;
 }
 
-/* One row makes a norm's gains, whatever the format. */
+/* One row makes a norm's gains or a bias, whatever the format. */
 static ls_status add(ls_source *source, const char *name, const ls_format *format, size_t rows, size_t columns,
                      ls_error *err) {
     ls_tensor tensor = {.name = name, .format = format, .rows = rows, .columns = columns, .seed = seed_of(name)};
     if (rows == 1) {
         tensor.format = &ls_format_f32;
-        tensor.mean = 1;
+        tensor.mean = strstr(name, ".bias") ? 0 : 1;
         tensor.deviation = NORM_DEVIATION;
     } else {
         tensor.deviation = 1.0F / sqrtf((float)columns);
@@ -58,41 +56,58 @@ static ls_status add(ls_source *source, const char *name, const ls_format *forma
     return ls_source_add(source, &tensor, err);
 }
 
-static ls_status add_layer(ls_source *source, const shape *s, unsigned layer, const ls_format *format, ls_error *err) {
-    const size_t q = (size_t)s->heads * s->head_size, kv = (size_t)s->kv_heads * s->head_size;
-    const size_t sub_norm_rows = s->family->sub_norms ? 1 : 0;
-    const struct {
-        const char *name;
-        size_t rows, columns;
-    } parts[] = {
-        {"attn_norm", 1, s->width},
-        {"attn_q", q, s->width},
-        {"attn_k", kv, s->width},
-        {"attn_v", kv, s->width},
-        {"attn_sub_norm", sub_norm_rows, q},
-        {"attn_output", s->width, q},
-        {"ffn_norm", 1, s->width},
-        {"ffn_gate", s->ffn_width, s->width},
-        {"ffn_up", s->ffn_width, s->width},
-        {"ffn_sub_norm", sub_norm_rows, s->ffn_width},
-        {"ffn_down", s->width, s->ffn_width},
-    };
-    for (size_t i = 0; i < LS_COUNT(parts); i++) {
+/* With no rows, it is absent. */
+typedef struct {
+    const char *name;
+    size_t rows, columns;
+    bool biased;
+} module;
+
+static ls_status add_modules(ls_source *source, const char *prefix, const module *modules, size_t count,
+                             const ls_format *format, ls_error *err) {
+    for (const module *m = modules; m < modules + count; m++) {
         char name[LS_GGUF_NAME_SIZE];
-        snprintf(name, sizeof name, "blk.%u.%s.weight", layer, parts[i].name);
-        if (parts[i].rows) LS_TRY(add(source, name, format, parts[i].rows, parts[i].columns, err));
+        snprintf(name, sizeof name, "%s%s.weight", prefix, m->name);
+        if (m->rows) LS_TRY(add(source, name, format, m->rows, m->columns, err));
+        snprintf(name, sizeof name, "%s%s.bias", prefix, m->name);
+        if (m->rows && m->biased) LS_TRY(add(source, name, format, 1, m->rows > 1 ? m->rows : m->columns, err));
     }
     return LS_OK;
 }
 
-/* Published models keep the embedding and the head at 8 bits or more. */
-static const ls_format *head_format(const ls_format *format) {
-    if (ls_layout_is_ternary(format->layout)) return &ls_format_f16;
-    return ls_layout_is_float(format->layout) ? format : &ls_format_q8_0;
+static ls_status add_layer(ls_source *source, const shape *s, unsigned layer, const ls_format *format, ls_error *err) {
+    const ls_family *family = ls_family_named(s->architecture);
+    const size_t q = (size_t)s->heads * s->head_size, kv = (size_t)s->kv_heads * s->head_size;
+    const bool gpt2 = family->pass == LS_PASS_GPT2, biased = family->traits & LS_QKV_BIASES;
+    const bool sub = family->traits & LS_SUB_NORMS, post = family->traits & LS_POST_NORMS,
+               heads = family->traits & LS_HEAD_NORMS;
+    const module modules[] = {
+        {"attn_norm", 1, s->width, gpt2},
+        {"attn_qkv", gpt2 ? q + 2 * kv : 0, s->width, true},
+        {"attn_q", gpt2 ? 0 : q, s->width, biased},
+        {"attn_k", gpt2 ? 0 : kv, s->width, biased},
+        {"attn_v", gpt2 ? 0 : kv, s->width, biased},
+        {"attn_q_norm", heads, s->head_size, false},
+        {"attn_k_norm", heads, s->head_size, false},
+        {"attn_sub_norm", sub, q, false},
+        {"attn_output", s->width, q, gpt2},
+        {"post_attention_norm", post, s->width, false},
+        {"ffn_norm", 1, s->width, gpt2},
+        {"ffn_gate", gpt2 ? 0 : s->ffn_width, s->width, false},
+        {"ffn_up", s->ffn_width, s->width, gpt2},
+        {"ffn_sub_norm", sub, s->ffn_width, false},
+        {"ffn_down", s->width, s->ffn_width, gpt2},
+        {"post_ffw_norm", post, s->width, false},
+    };
+    char prefix[16];
+    snprintf(prefix, sizeof prefix, "blk.%u.", layer);
+    return add_modules(source, prefix, modules, LS_COUNT(modules), format, err);
 }
 
 static ls_status build(ls_source *source, const shape *s, const ls_format *format, ls_error *err) {
-    source->config = (ls_config){.architecture = s->family->architecture,
+    const ls_family *family = ls_family_named(s->architecture);
+    const bool gpt2 = family->pass == LS_PASS_GPT2;
+    source->config = (ls_config){.architecture = s->architecture,
                                  .layers = s->layers,
                                  .width = s->width,
                                  .ffn_width = s->ffn_width,
@@ -101,15 +116,19 @@ static ls_status build(ls_source *source, const shape *s, const ls_format *forma
                                  .head_size = s->head_size,
                                  .vocabulary = s->vocabulary,
                                  .context_length = s->context_length,
-                                 .norm_epsilon = NORM_EPSILON,
-                                 .activation = s->family->activation,
+                                 .norm_epsilon = s->epsilon,
+                                 .activation = family->defaults.activation,
                                  .tied_head = s->tied_head,
-                                 .rope_base = s->rope_base,
-                                 .rope_factor = 1};
-    LS_TRY(add(source, LS_EMBEDDING_NAME, head_format(format), s->vocabulary, s->width, err));
+                                 .rope = {.base = s->rope_base, .factor = 1},
+                                 .window_rope_base = family->defaults.window_rope_base,
+                                 .window = s->window};
+    if (s->window) ls_config_set_period(&source->config, family->window_period);
     for (unsigned layer = 0; layer < s->layers; layer++) LS_TRY(add_layer(source, s, layer, format, err));
-    LS_TRY(add(source, "output_norm.weight", format, 1, s->width, err));
-    return s->tied_head ? LS_OK : add(source, LS_HEAD_NAME, head_format(format), s->vocabulary, s->width, err);
+    if (gpt2) LS_TRY(add(source, "position_embd.weight", &ls_format_f32, s->context_length, s->width, err));
+    const module outer[] = {{"token_embd", s->vocabulary, s->width, false},
+                            {"output_norm", 1, s->width, gpt2},
+                            {"output", s->tied_head ? 0 : s->vocabulary, s->width, false}};
+    return add_modules(source, "", outer, LS_COUNT(outer), ls_head_format(format), err);
 }
 
 static const shape *find_shape(const char *name, size_t length) {

@@ -29,7 +29,8 @@ void ls_source_close(ls_source *source) {
     if (!source) return;
     for (size_t i = 0; i < source->count; i++) ls_free((char *)source->entries[i].tensor.name);
     for (size_t i = 0; i < source->shard_count; i++) ls_file_unmap(&source->shards[i]);
-    ls_gguf_close(source->gguf);
+    for (size_t i = 0; i < source->part_count; i++) ls_gguf_close(source->parts[i]);
+    ls_free(source->parts);
     ls_free(source->shards);
     ls_free(source->entries);
     ls_free(source);

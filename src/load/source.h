@@ -3,25 +3,7 @@
 #define LS_LOAD_SOURCE_H
 
 #include "format/format.h"
-
-#include <lockstep/base.h>
-
-/* Every size is checked: at least 1 and within the limits below, heads a multiple of kv_heads, head_size even. */
-typedef struct {
-    const char *architecture; /* our name for the family: "llama" or "bitnet" */
-    uint32_t layers, width, ffn_width, heads, kv_heads, head_size, vocabulary, context_length;
-    float norm_epsilon;
-    ls_activation activation;
-    bool tied_head; /* the embedding table is also the output head */
-    double rope_base;
-    double rope_factor; /* divides the frequencies; 1 for none */
-    /* If rope_original_context is not 0, the factor applies as in Llama 3: not to wavelengths under
-     * original / high_factor, and in full to those over original / low_factor. */
-    double rope_original_context, rope_low_factor, rope_high_factor;
-} ls_config;
-
-/* Widths, heads * head_size among them, are limited by LS_MAX_COLUMNS, and a head by LS_MAX_HEAD. */
-enum { LS_MAX_LAYERS = 1024, LS_MAX_VOCABULARY = 1 << 21, LS_MAX_CONTEXT = 1 << 24 };
+#include "load/family.h"
 
 typedef struct ls_source ls_source;
 

@@ -8,24 +8,24 @@
 
 #define FAIL(binder, code, ...) ((binder)->status = ls_fail((binder)->err, code, __VA_ARGS__))
 
-static bool has_shape(ls_binder *b, const ls_tensor *tensor, size_t rows, size_t columns) {
-    if (tensor->rows != rows || tensor->columns != columns)
-        FAIL(b, LS_ERR_FORMAT,
-             "%s: tensor %s is %zu x %zu, but the model's sizes call for %zu x %zu; download or convert it again",
-             b->path, tensor->name, tensor->rows, tensor->columns, rows, columns);
-    return b->status == LS_OK;
-}
+enum { OPTIONAL, REQUIRED };
 
-static const ls_tensor *take(ls_binder *b, const char *name, size_t rows, size_t columns) {
+static const ls_tensor *take(ls_binder *b, const char *name, const char *suffix, bool required, size_t rows,
+                             size_t columns) {
     if (b->status != LS_OK) return NULL;
     char full[96];
     if (b->layer == LS_NO_LAYER)
-        snprintf(full, sizeof full, "%s.weight", name);
+        snprintf(full, sizeof full, "%s.%s", name, suffix);
     else
-        snprintf(full, sizeof full, "blk.%d.%s.weight", b->layer, name);
+        snprintf(full, sizeof full, "blk.%d.%s.%s", b->layer, name, suffix);
     const ls_tensor *tensor = ls_source_take(b->source, full);
-    if (!tensor) FAIL(b, LS_ERR_FORMAT, "%s: tensor %s is missing; download or convert the model again", b->path, full);
-    return tensor && has_shape(b, tensor, rows, columns) ? tensor : NULL;
+    if (!tensor && required)
+        FAIL(b, LS_ERR_FORMAT, "%s: tensor %s is missing; download or convert the model again", b->path, full);
+    if (tensor && (tensor->rows != rows || tensor->columns != columns))
+        FAIL(b, LS_ERR_FORMAT,
+             "%s: tensor %s is %zu x %zu, but the model's sizes call for %zu x %zu; download or convert it again",
+             b->path, tensor->name, tensor->rows, tensor->columns, rows, columns);
+    return b->status == LS_OK ? tensor : NULL;
 }
 
 static ls_memory stage(ls_binder *b, size_t bytes) {
@@ -36,7 +36,7 @@ static ls_memory stage(ls_binder *b, size_t bytes) {
 
 static const void *move_to_device(ls_binder *b, ls_memory host) {
     void *data = NULL;
-    if (b->status == LS_OK)
+    if (b->status == LS_OK && b->memory)
         b->status = ls_arena_adopt(b->memory, host, &data, b->err);
     else
         ls_pages_free(host.data, host.bytes);
@@ -45,36 +45,57 @@ static const void *move_to_device(ls_binder *b, ls_memory host) {
 
 /* ---- Vectors ---- */
 
-static void read_vector(ls_binder *b, float *out, const ls_tensor *tensor) {
-    if (ls_layout_is_float(tensor->format->layout))
-        ls_read_floats(out, tensor, 0);
-    else
-        FAIL(b, LS_ERR_UNSUPPORTED,
-             "%s: tensor %s is %s, but a vector must be f32, f16 or bf16; convert the model again", b->path,
-             tensor->name, tensor->format->name);
+static const ls_tensor *take_vector(ls_binder *b, const char *name, const char *suffix, bool required, size_t length) {
+    const ls_tensor *tensor = take(b, name, suffix, required, 1, length);
+    if (!tensor || ls_layout_is_float(tensor->format->layout)) return tensor;
+    FAIL(b, LS_ERR_UNSUPPORTED, "%s: tensor %s is %s, but a vector must be f32, f16 or bf16; convert the model again",
+         b->path, tensor->name, tensor->format->name);
+    return NULL;
 }
 
-const float *ls_bind_vector(ls_binder *b, const char *name, size_t length) {
-    const ls_tensor *tensor = take(b, name, 1, length);
-    const ls_memory host = stage(b, length * sizeof(float));
-    if (!tensor || !host.data) return move_to_device(b, host);
-    read_vector(b, host.data, tensor);
-    b->parameters += length;
+static void read_vector(ls_binder *b, float *out, const ls_tensor *tensor) {
+    ls_read_vector(out, tensor);
+    b->parameters += tensor->columns;
     b->bytes_per_token += ls_tensor_bytes(tensor);
+}
+
+const float *ls_bind_vector(ls_binder *b, const char *name, const char *suffix, size_t length) {
+    const ls_tensor *tensor = take_vector(b, name, suffix, REQUIRED, length);
+    const ls_memory host = stage(b, length * sizeof(float));
+    if (tensor && host.data) read_vector(b, host.data, tensor);
     return move_to_device(b, host);
 }
 
-const uint64_t *ls_bind_rope(ls_binder *b, const ls_config *config) {
-    const size_t pairs = config->head_size / 2;
-    const ls_tensor *stored = ls_source_take(b->source, "rope_freqs.weight");
+const uint64_t *ls_bind_rope(ls_binder *b, const ls_rope_config *rope, size_t head_size, const char *divisors_name) {
+    const size_t pairs = head_size / 2;
+    const ls_tensor *stored = divisors_name ? take_vector(b, divisors_name, "weight", OPTIONAL, pairs) : NULL;
     float divisors[LS_MAX_HEAD / 2] = {0};
-    if (stored && b->status == LS_OK && has_shape(b, stored, 1, pairs)) read_vector(b, divisors, stored);
+    if (stored) ls_read_vector(divisors, stored);
     const ls_memory host = stage(b, pairs * sizeof(uint64_t));
     for (size_t i = 0; i < pairs && b->status == LS_OK; i++)
-        if (!ls_rope_step(config, i, stored ? divisors[i] : 1, (uint64_t *)host.data + i))
+        if (!ls_rope_step(rope, i, head_size, stored ? divisors[i] : 1, (uint64_t *)host.data + i))
             FAIL(b, LS_ERR_FORMAT,
                  "%s: its RoPE base (%g) and scaling give no usable angles; download or convert it again", b->path,
-                 config->rope_base);
+                 rope->base);
+    return move_to_device(b, host);
+}
+
+/* A value for each row of a packed matrix, from vectors that its parts may have: with a value for each of their own
+ * rows, or one for all. NULL if none has one. */
+static const float *bind_row_values(ls_binder *b, const ls_packing *packing, const ls_tensor *const *vectors,
+                                    float neutral) {
+    const size_t rows = ls_packed_shape(packing).rows;
+    if (!vectors[0] && !vectors[1] && !vectors[2]) return NULL;
+    const ls_memory host = stage(b, rows * sizeof(float));
+    float *own = ls_calloc(rows, sizeof *own);
+    if (!own && b->status == LS_OK) b->status = ls_out_of_memory(b->err);
+    for (size_t part = 0; part < packing->count && own && host.data; part++) {
+        if (vectors[part]) read_vector(b, own, vectors[part]);
+        for (size_t i = 0, row = 0; i < rows; row = ++i)
+            if (ls_packed_part(packing, &row) == part)
+                ((float *)host.data)[i] = vectors[part] ? own[row % vectors[part]->columns] : neutral;
+    }
+    ls_free(own);
     return move_to_device(b, host);
 }
 
@@ -95,6 +116,7 @@ static void count_tensor(ls_binder *b, const ls_tensor *tensor, const ls_format 
 
 static ls_matrix pack(ls_binder *b, const ls_packing *packing, bool read_whole) {
     ls_matrix matrix = ls_packed_shape(packing);
+    if (!b->memory) return matrix;
     const ls_memory host = stage(b, ls_matrix_bytes(&matrix));
     if (host.data) b->status = ls_pack(host.data, packing, b->pool, b->err);
     for (size_t i = 0; i < packing->count; i++) {
@@ -105,43 +127,68 @@ static ls_matrix pack(ls_binder *b, const ls_packing *packing, bool read_whole) 
     return matrix;
 }
 
-static ls_matrix bind_one(ls_binder *b, ls_part part, size_t columns, const ls_format *quant, bool read_whole) {
-    const ls_packing packing = {.parts = {take(b, part.name, part.rows, columns)}, .count = 1, .quant = quant};
-    return packing.parts[0] ? pack(b, &packing, read_whole) : (ls_matrix){0};
+static ls_projection pack_projection(ls_binder *b, const ls_packing *packing, const ls_part *parts) {
+    const ls_tensor *scales[LS_MAX_PARTS] = {NULL}, *biases[LS_MAX_PARTS] = {NULL};
+    for (size_t i = 0; i < packing->count; i++) {
+        scales[i] = take_vector(b, parts[i].name, "scale", OPTIONAL, 1);
+        biases[i] = take_vector(b, parts[i].name, "bias", parts[i].biased, parts[i].rows);
+    }
+    ls_projection projection = {.weights = pack(b, packing, true)};
+    projection.factor = bind_row_values(b, packing, scales, 1);
+    projection.bias = bind_row_values(b, packing, biases, -0.0F); /* x + -0 is x, for every x */
+    return projection;
 }
 
-ls_matrix ls_bind_matrix(ls_binder *b, const char *name, size_t rows, size_t columns) {
-    return bind_one(b, (ls_part){name, rows}, columns, b->quant, true);
-}
-
-static ls_projections bind_together(ls_binder *b, const ls_part *parts, size_t count, size_t columns, bool interleave) {
-    ls_packing all = {.count = count, .interleave = interleave, .quant = b->quant};
+static ls_projections bind_together(ls_binder *b, const ls_part *parts, size_t count, size_t columns, bool interleave,
+                                    const ls_format *quant) {
+    ls_packing all = {.count = count, .interleave = interleave, .quant = quant};
     bool alike = true;
     for (size_t i = 0; i < count; i++) {
-        all.parts[i] = take(b, parts[i].name, parts[i].rows, columns);
+        all.parts[i] = take(b, parts[i].name, "weight", REQUIRED, parts[i].rows, columns);
         if (!all.parts[i]) return (ls_projections){0};
-        alike &=
-            ls_converted_format(all.parts[i], b->quant)->layout == ls_converted_format(all.parts[0], b->quant)->layout;
+        alike &= ls_converted_format(all.parts[i], quant)->layout == ls_converted_format(all.parts[0], quant)->layout;
     }
-    if (alike) return (ls_projections){{pack(b, &all, true)}, 1};
-    ls_projections apart = {.count = count};
-    for (size_t i = 0; i < count; i++)
-        apart.parts[i] = pack(b, &(ls_packing){.parts = {all.parts[i]}, .count = 1, .quant = b->quant}, true);
+    if (alike) return (ls_projections){{pack_projection(b, &all, parts)}, 1};
+    /* In a file of mixed types, V often has more bits than Q and K, which can still go together. */
+    ls_projections apart = {0};
+    for (size_t first = 0; first < count;) {
+        ls_packing run = {.quant = quant};
+        const ls_layout layout = ls_converted_format(all.parts[first], quant)->layout;
+        for (size_t i = first; i < count && ls_converted_format(all.parts[i], quant)->layout == layout; i++)
+            run.parts[run.count++] = all.parts[i];
+        apart.parts[apart.count++] = pack_projection(b, &run, parts + first);
+        first += run.count;
+    }
     return apart;
 }
 
+ls_projection ls_bind_projection(ls_binder *b, ls_part part, size_t columns) {
+    return bind_together(b, &part, 1, columns, false, b->quant).parts[0];
+}
+
 ls_projections ls_bind_stacked(ls_binder *b, const ls_part *parts, size_t count, size_t columns) {
-    return bind_together(b, parts, count, columns, false);
+    return bind_together(b, parts, count, columns, false, b->quant);
 }
 
 ls_projections ls_bind_gated(ls_binder *b, const char *gate, const char *up, size_t rows, size_t columns) {
-    return bind_together(b, (const ls_part[]){{gate, rows}, {up, rows}}, 2, columns, true);
+    return bind_together(b, (const ls_part[]){{gate, rows, false}, {up, rows, false}}, 2, columns, true, b->quant);
 }
 
-void ls_bind_vocabulary(ls_binder *b, const ls_config *config, ls_matrix *embedding, ls_matrix *head) {
-    /* The head's error reaches the logits undamped, so it never gets fewer than 8 bits. */
-    const ls_format *quant = b->quant && ls_layout_bits(b->quant->layout) < 8 ? &ls_format_q8_0 : b->quant;
-    *embedding = bind_one(b, (ls_part){"token_embd", config->vocabulary}, config->width, quant, config->tied_head);
-    *head = config->tied_head ? *embedding
-                              : bind_one(b, (ls_part){"output", config->vocabulary}, config->width, quant, true);
+static ls_matrix bind_table(ls_binder *b, const char *name, size_t rows, size_t columns, const ls_format *quant,
+                            bool read_whole) {
+    const ls_packing packing = {
+        .parts = {take(b, name, "weight", REQUIRED, rows, columns)}, .count = 1, .quant = quant};
+    return packing.parts[0] ? pack(b, &packing, read_whole) : (ls_matrix){0};
+}
+
+ls_matrix ls_bind_table(ls_binder *b, const char *name, size_t rows, size_t columns) {
+    return bind_table(b, name, rows, columns, NULL, false);
+}
+
+void ls_bind_vocabulary(ls_binder *b, const ls_config *c, ls_matrix *embedding, ls_projection *head) {
+    const ls_format *quant = b->quant ? ls_head_format(b->quant) : NULL;
+    *embedding = bind_table(b, "token_embd", c->vocabulary, c->width, quant, c->tied_head);
+    *head = c->tied_head
+                ? (ls_projection){.weights = *embedding}
+                : bind_together(b, &(ls_part){"output", c->vocabulary, false}, 1, c->width, false, quant).parts[0];
 }

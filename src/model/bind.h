@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     const char *path;
     ls_source *source;
-    ls_arena *memory;
+    ls_arena *memory; /* NULL to check the tensors and load none */
     ls_pool *pool;
     const ls_format *quant;
     int layer; /* names are within this layer, or LS_NO_LAYER */
@@ -28,29 +28,41 @@ typedef struct {
     ls_format_share shares[LS_MAX_FORMATS];
 } ls_binder;
 
-/* Projections of one input. They are one matrix if their layouts agree, as they nearly always do. */
+/* y = weights(x) * factor + bias. A file may give any projection either; they are NULL where it does not. */
 typedef struct {
-    ls_matrix parts[LS_MAX_PARTS];
+    ls_matrix weights;
+    const float *factor, *bias;
+} ls_projection;
+
+/* Projections of one input. Neighbours are one matrix if their layouts agree. */
+typedef struct {
+    ls_projection parts[LS_MAX_PARTS];
     size_t count;
 } ls_projections;
 
 typedef struct {
     const char *name; /* GGUF's, without "blk.N." and ".weight" */
     size_t rows;
+    bool biased; /* it must have a bias */
 } ls_part;
 
-const float *ls_bind_vector(ls_binder *binder, const char *name, size_t length);
-ls_matrix ls_bind_matrix(ls_binder *binder, const char *name, size_t rows, size_t columns);
+/* `suffix` is "weight" or "bias". */
+const float *ls_bind_vector(ls_binder *binder, const char *name, const char *suffix, size_t length);
+ls_projection ls_bind_projection(ls_binder *binder, ls_part part, size_t columns);
 
 /* Projections whose outputs lie side by side. */
 ls_projections ls_bind_stacked(ls_binder *binder, const ls_part *parts, size_t count, size_t columns);
 /* A gate and the projection that it multiplies. */
 ls_projections ls_bind_gated(ls_binder *binder, const char *gate, const char *up, size_t rows, size_t columns);
 
-/* The embedding table and the output head, which may be the same matrix. */
-void ls_bind_vocabulary(ls_binder *binder, const ls_config *config, ls_matrix *embedding, ls_matrix *head);
+/* A matrix whose rows are looked up, and which is never quantized. */
+ls_matrix ls_bind_table(ls_binder *binder, const char *name, size_t rows, size_t columns);
 
-/* The step of each RoPE pair, for ls_rope_angle. */
-const uint64_t *ls_bind_rope(ls_binder *binder, const ls_config *config);
+/* The embedding table and the output head, which may be the same matrix. */
+void ls_bind_vocabulary(ls_binder *binder, const ls_config *config, ls_matrix *embedding, ls_projection *head);
+
+/* The step of each RoPE pair, for ls_rope_angle. `divisors_name` is NULL, or a tensor that the file may have. */
+const uint64_t *ls_bind_rope(ls_binder *binder, const ls_rope_config *rope, size_t head_size,
+                             const char *divisors_name);
 
 #endif

@@ -1,66 +1,90 @@
-/* Llama, and BitNet b1.58, which is the same with a norm before each of the two projections into the residual. */
+/* Llama, and the families that are Llama with more norms or biases: BitNet, Qwen and Gemma. See load/family.h. */
 #include "base/memory.h"
 #include "model/model.h"
 
 typedef struct {
-    const float *attention_norm, *attention_sub_norm, *ffn_norm, *ffn_sub_norm;
+    const float *attention_norm, *query_norm, *key_norm, *attention_sub_norm, *attention_post_norm;
+    const float *ffn_norm, *ffn_sub_norm, *ffn_post_norm;
     ls_projections qkv, gate_up;
-    ls_matrix output, down;
+    ls_projection output, down;
 } layer_weights;
 
 typedef struct {
-    ls_matrix embedding, head;
+    ls_matrix embedding;
+    ls_projection head;
     const float *output_norm;
-    const uint64_t *rope;
+    const uint64_t *rope, *window_rope; /* the second only if it differs */
     layer_weights layers[];
 } model_weights;
 
-static void bind_layer(ls_binder *b, const ls_config *c, layer_weights *w, bool sub_norms) {
-    const size_t q = (size_t)c->heads * c->head_size, kv = (size_t)c->kv_heads * c->head_size;
-    const ls_part qkv[] = {{"attn_q", q}, {"attn_k", kv}, {"attn_v", kv}};
-    w->attention_norm = ls_bind_vector(b, "attn_norm", c->width);
-    w->qkv = ls_bind_stacked(b, qkv, LS_COUNT(qkv), c->width);
-    w->attention_sub_norm = sub_norms ? ls_bind_vector(b, "attn_sub_norm", q) : NULL;
-    w->output = ls_bind_matrix(b, "attn_output", c->width, q);
-    w->ffn_norm = ls_bind_vector(b, "ffn_norm", c->width);
-    w->gate_up = ls_bind_gated(b, "ffn_gate", "ffn_up", c->ffn_width, c->width);
-    w->ffn_sub_norm = sub_norms ? ls_bind_vector(b, "ffn_sub_norm", c->ffn_width) : NULL;
-    w->down = ls_bind_matrix(b, "ffn_down", c->width, c->ffn_width);
+static const float *norm_if(ls_binder *b, unsigned wanted, const char *name, size_t length) {
+    return wanted ? ls_bind_vector(b, name, "weight", length) : NULL;
 }
 
-static void *bind_model(ls_binder *b, const ls_config *c, bool sub_norms) {
+static void bind_layer(ls_binder *b, const ls_config *c, layer_weights *w, unsigned traits) {
+    const size_t q = (size_t)c->heads * c->head_size, kv = (size_t)c->kv_heads * c->head_size;
+    const bool biased = traits & LS_QKV_BIASES;
+    const ls_part qkv[] = {{"attn_q", q, biased}, {"attn_k", kv, biased}, {"attn_v", kv, biased}};
+    w->attention_norm = ls_bind_vector(b, "attn_norm", "weight", c->width);
+    w->qkv = ls_bind_stacked(b, qkv, LS_COUNT(qkv), c->width);
+    w->query_norm = norm_if(b, traits & LS_HEAD_NORMS, "attn_q_norm", c->head_size);
+    w->key_norm = norm_if(b, traits & LS_HEAD_NORMS, "attn_k_norm", c->head_size);
+    w->attention_sub_norm = norm_if(b, traits & LS_SUB_NORMS, "attn_sub_norm", q);
+    w->output = ls_bind_projection(b, (ls_part){"attn_output", c->width, false}, q);
+    w->attention_post_norm = norm_if(b, traits & LS_POST_NORMS, "post_attention_norm", c->width);
+    w->ffn_norm = ls_bind_vector(b, "ffn_norm", "weight", c->width);
+    w->gate_up = ls_bind_gated(b, "ffn_gate", "ffn_up", c->ffn_width, c->width);
+    w->ffn_sub_norm = norm_if(b, traits & LS_SUB_NORMS, "ffn_sub_norm", c->ffn_width);
+    w->down = ls_bind_projection(b, (ls_part){"ffn_down", c->width, false}, c->ffn_width);
+    w->ffn_post_norm = norm_if(b, traits & LS_POST_NORMS, "post_ffw_norm", c->width);
+}
+
+static void *bind(ls_binder *b, const ls_config *c) {
+    const unsigned traits = ls_family_named(c->architecture)->traits;
     model_weights *w = ls_calloc(1, sizeof *w + c->layers * sizeof *w->layers);
     if (!w) return NULL;
-    w->rope = ls_bind_rope(b, c);
-    w->output_norm = ls_bind_vector(b, "output_norm", c->width);
+    w->rope = ls_bind_rope(b, &c->rope, c->head_size, "rope_freqs");
+    if (c->window_rope_base != 0)
+        w->window_rope =
+            ls_bind_rope(b, &(ls_rope_config){.base = c->window_rope_base, .factor = 1}, c->head_size, NULL);
+    w->output_norm = ls_bind_vector(b, "output_norm", "weight", c->width);
     ls_bind_vocabulary(b, c, &w->embedding, &w->head);
-    for (b->layer = 0; b->layer < (int)c->layers; b->layer++) bind_layer(b, c, &w->layers[b->layer], sub_norms);
+    for (b->layer = 0; b->layer < (int)c->layers; b->layer++) bind_layer(b, c, &w->layers[b->layer], traits);
     return w;
+}
+
+/* x += weights(input), by way of `spare` and a norm if there is a gain for one. */
+static void add_branch(ls_pass *p, const char *name, ls_rows x, ls_input input, const ls_projection *weights,
+                       const float *post_gain, ls_rows spare) {
+    ls_pass_matmul(p, name, post_gain ? spare : x, input, weights, post_gain ? LS_STORE : LS_ADD);
+    if (!post_gain) return;
+    ls_pass_norm(p, "post_norm", spare, spare, post_gain, NULL);
+    ls_pass_accumulate(p, "residual", x, spare);
 }
 
 static void forward(ls_pass *p, const ls_config *c, const void *weights) {
     const model_weights *model = weights;
+    const unsigned traits = ls_family_named(c->architecture)->traits;
     const ls_rows x = ls_pass_rows(p, c->width);
-    const ls_rows angles = ls_pass_rows(p, c->head_size);
     const ls_rows qkv = ls_pass_rows(p, (size_t)(c->heads + 2 * c->kv_heads) * c->head_size);
     const ls_rows mixed = ls_pass_rows(p, (size_t)c->heads * c->head_size);
     const ls_rows hidden = ls_pass_rows(p, c->ffn_width);
+    const ls_rows branch = traits & LS_POST_NORMS ? ls_pass_rows(p, c->width) : x;
 
-    ls_pass_embed(p, x, &model->embedding);
-    ls_pass_angles(p, angles, model->rope);
+    ls_pass_embed(p, x,
+                  (ls_embed_op){model->embedding, traits & LS_SCALED_EMBEDDING ? sqrtf((float)c->width) : 1, false});
+    const ls_rows angles = ls_pass_angles(p, model->rope);
+    const ls_rows window_angles = model->window_rope ? ls_pass_angles(p, model->window_rope) : angles;
     for (p->layer = 0; p->layer < (int)c->layers; p->layer++) {
         const layer_weights *w = &model->layers[p->layer];
         ls_pass_project(p, "qkv", qkv, ls_normed(x, w->attention_norm), &w->qkv);
-        ls_pass_attention(p, mixed, qkv, angles);
-        ls_pass_add(p, "attention_output", x, ls_normed(mixed, w->attention_sub_norm), &w->output);
+        ls_pass_attention(p, mixed, qkv, c->windowed[p->layer] ? window_angles : angles, w->query_norm, w->key_norm);
+        add_branch(p, "attention_output", x, ls_normed(mixed, w->attention_sub_norm), &w->output,
+                   w->attention_post_norm, branch);
         ls_pass_gate(p, "gate_up", hidden, ls_normed(x, w->ffn_norm), &w->gate_up);
-        ls_pass_add(p, "down", x, ls_normed(hidden, w->ffn_sub_norm), &w->down);
+        add_branch(p, "down", x, ls_normed(hidden, w->ffn_sub_norm), &w->down, w->ffn_post_norm, branch);
     }
-    ls_pass_logits(p, ls_normed(x, model->output_norm), &model->head);
+    ls_pass_logits(p, ls_normed(ls_pass_select(p, x), model->output_norm), &model->head);
 }
 
-static void *bind_llama(ls_binder *b, const ls_config *c) { return bind_model(b, c, false); }
-static void *bind_bitnet(ls_binder *b, const ls_config *c) { return bind_model(b, c, true); }
-
-const ls_architecture ls_architecture_llama = {.name = "llama", .bind = bind_llama, .forward = forward};
-const ls_architecture ls_architecture_bitnet = {.name = "bitnet", .bind = bind_bitnet, .forward = forward};
+const ls_architecture ls_architecture_llama = {bind, forward};

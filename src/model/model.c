@@ -8,7 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const ls_architecture *const architectures[] = {&ls_architecture_llama, &ls_architecture_bitnet};
+static const ls_architecture *const architectures[] = {
+    [LS_PASS_LLAMA] = &ls_architecture_llama, [LS_PASS_GPT2] = &ls_architecture_gpt2};
 
 static const ls_model_options defaults = {.size = sizeof defaults};
 
@@ -43,7 +44,7 @@ static void describe(ls_model *model, ls_binder *b) {
     for (const ls_format_share *share = b->shares; share->name; share++)
         append_name(model->formats, sizeof model->formats, share->name);
     model->info = (ls_model_info){
-        .architecture = model->architecture->name,
+        .architecture = c->architecture,
         .device = model->device.name,
         .formats = model->formats,
         .parameters = b->parameters,
@@ -61,26 +62,34 @@ static void describe(ls_model *model, ls_binder *b) {
     };
 }
 
-static ls_status load(ls_model *model, ls_binder *b, const ls_model_options *options, ls_error *err) {
-    LS_TRY(find_quant(options->quant, &b->quant, err));
-    LS_TRY(ls_target_find(options->device, &model->memory.device, err));
-    LS_TRY(ls_source_open(b->path, &b->source, err));
+static ls_status bind(ls_model *model, ls_binder *b, ls_error *err) {
     model->config = *ls_source_config(b->source);
-    for (size_t i = 0; i < LS_COUNT(architectures); i++)
-        if (strcmp(architectures[i]->name, model->config.architecture) == 0) model->architecture = architectures[i];
-    if (!model->architecture)
-        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: architecture '%s' is not supported; use another model", b->path,
-                       model->config.architecture);
-
-    LS_TRY(ls_pool_open(options->threads, &b->pool, err));
+    model->architecture = architectures[ls_family_named(model->config.architecture)->pass];
     model->weights = model->architecture->bind(b, &model->config);
     if (!model->weights) return ls_out_of_memory(err);
     LS_TRY(b->status);
     const ls_tensor *extra = ls_source_untaken(b->source);
-    if (extra)
-        return ls_fail(err, LS_ERR_UNSUPPORTED,
-                       "%s: tensor %s has no place in Lockstep's %s, so the results would be wrong; use another model",
-                       b->path, extra->name, model->architecture->name);
+    if (!extra) return LS_OK;
+    return ls_fail(err, LS_ERR_UNSUPPORTED,
+                   "%s: tensor %s has no place in Lockstep's %s, so the results would be wrong; use another model",
+                   b->path, extra->name, model->config.architecture);
+}
+
+ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *err) {
+    ls_model model = {0};
+    const ls_status status =
+        bind(&model, &(ls_binder){.path = path, .source = source, .layer = LS_NO_LAYER, .err = err}, err);
+    ls_free(model.weights);
+    return status;
+}
+
+static ls_status load(ls_model *model, ls_binder *b, const ls_model_options *options, ls_error *err) {
+    LS_TRY(find_quant(options->quant, &b->quant, err));
+    LS_TRY(ls_target_find(options->device, &model->memory.device, err));
+    LS_TRY(ls_source_open(b->path, &b->source, err));
+    LS_TRY(ls_model_check_source(b->source, b->path, err)); /* before the time goes into loading */
+    LS_TRY(ls_pool_open(options->threads, &b->pool, err));
+    LS_TRY(bind(model, b, err));
     describe(model, b);
     return LS_OK;
 }

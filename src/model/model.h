@@ -7,9 +7,8 @@
 
 #include <lockstep/model.h>
 
-/* An architecture is one file that defines one of these, and a row in model.c. */
+/* A kind of forward pass is one file that defines one of these, and a row in model.c. Families share them. */
 typedef struct {
-    const char *name;
     /* Takes its tensors from the source. Returns its weights as one allocation for ls_free, or NULL if memory ran out.
      */
     void *(*bind)(ls_binder *binder, const ls_config *config);
@@ -17,7 +16,10 @@ typedef struct {
     void (*forward)(ls_pass *pass, const ls_config *config, const void *weights);
 } ls_architecture;
 
-extern const ls_architecture ls_architecture_llama, ls_architecture_bitnet;
+extern const ls_architecture ls_architecture_llama, ls_architecture_gpt2;
+
+/* Checks that the source has all the tensors that its architecture needs, and no others. */
+ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *err);
 
 struct ls_model {
     const ls_architecture *architecture;

@@ -31,17 +31,22 @@ ls_rows ls_pass_rows(ls_pass *pass, size_t width) {
     return (ls_rows){.data = data, .width = width, .stride = stride};
 }
 
-void ls_pass_embed(ls_pass *pass, ls_rows dst, const ls_matrix *table) {
-    append(pass, "embedding", (ls_op){.kind = LS_OP_EMBED, .dst = dst, .embed = {*table, 1, false}});
+void ls_pass_embed(ls_pass *pass, ls_rows dst, ls_embed_op embed) {
+    append(pass, embed.by_position ? "position" : "embedding",
+           (ls_op){.kind = LS_OP_EMBED, .dst = dst, .embed = embed});
 }
 
-void ls_pass_angles(ls_pass *pass, ls_rows dst, const uint64_t *steps) {
-    append(pass, "rope_angles", (ls_op){.kind = LS_OP_ANGLES, .dst = dst, .steps = steps});
+ls_rows ls_pass_angles(ls_pass *pass, const uint64_t *steps) {
+    const ls_rows angles = ls_pass_rows(pass, pass->config->head_size);
+    append(pass, "rope_angles", (ls_op){.kind = LS_OP_ANGLES, .dst = angles, .steps = steps});
+    return angles;
 }
 
-static void matmul(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_matrix *weights,
-                   ls_epilogue epilogue) {
-    const ls_matmul_op m = {.weights = *weights,
+void ls_pass_matmul(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_projection *weights,
+                    ls_epilogue epilogue) {
+    const ls_matmul_op m = {.weights = weights->weights,
+                            .factor = weights->factor,
+                            .bias = weights->bias,
                             .gain = x.gain,
                             .epsilon = pass->config->norm_epsilon,
                             .epilogue = epilogue,
@@ -50,42 +55,67 @@ static void matmul(ls_pass *pass, const char *name, ls_rows dst, ls_input x, con
 }
 
 void ls_pass_project(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_projections *weights) {
-    for (size_t i = 0, first = 0; i < weights->count && pass->status == LS_OK; first += weights->parts[i++].rows)
-        matmul(pass, name, ls_rows_part(dst, 0, first, weights->parts[i].rows), x, &weights->parts[i], LS_STORE);
+    for (size_t i = 0, first = 0; i < weights->count && pass->status == LS_OK;
+         first += weights->parts[i++].weights.rows)
+        ls_pass_matmul(pass, name, ls_rows_part(dst, 0, first, weights->parts[i].weights.rows), x, &weights->parts[i],
+                       LS_STORE);
 }
 
 void ls_pass_gate(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_projections *weights) {
-    matmul(pass, name, dst, x, &weights->parts[0], weights->count == 1 ? LS_GATE_PAIRS : LS_STORE);
-    if (weights->count == 2) matmul(pass, name, dst, x, &weights->parts[1], LS_GATE);
+    ls_pass_matmul(pass, name, dst, x, &weights->parts[0], weights->count == 1 ? LS_GATE_PAIRS : LS_STORE);
+    if (weights->count == 2) ls_pass_matmul(pass, name, dst, x, &weights->parts[1], LS_GATE);
 }
 
-void ls_pass_add(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_matrix *weights) {
-    matmul(pass, name, dst, x, weights, LS_ADD);
+static ls_rows vector_of(const float *values, size_t width) {
+    return (ls_rows){.data = (void *)values, .width = width};
 }
 
-void ls_pass_attention(ls_pass *pass, ls_rows dst, ls_rows qkv, ls_rows angles) {
+void ls_pass_norm(ls_pass *pass, const char *name, ls_rows dst, ls_rows x, const float *gain, const float *bias) {
+    const ls_normalize_op n = {.kind = bias ? LS_LAYER_NORM : LS_RMS_NORM,
+                               .scale = 1,
+                               .epsilon = pass->config->norm_epsilon,
+                               .gain = vector_of(gain, x.width),
+                               .bias = vector_of(bias, x.width)};
+    append(pass, name, (ls_op){.kind = LS_OP_NORMALIZE, .dst = dst, .src = x, .normalize = n});
+}
+
+void ls_pass_accumulate(ls_pass *pass, const char *name, ls_rows dst, ls_rows x) {
+    append(pass, name, (ls_op){.kind = LS_OP_MAP, .dst = dst, .src = dst, .map = {.kind = LS_MAP_ADD, .other = x}});
+}
+
+void ls_pass_attention(ls_pass *pass, ls_rows dst, ls_rows qkv, ls_rows angles, const float *query_gain,
+                       const float *key_gain) {
     const ls_config *c = pass->config;
     const size_t q = (size_t)c->heads * c->head_size, kv = (size_t)c->kv_heads * c->head_size;
     if (pass->status != LS_OK) return;
     const ls_attention_op a = {.keys = ls_rows_part(qkv, 0, q, kv),
                                .values = ls_rows_part(qkv, 0, q + kv, kv),
                                .angles = angles,
+                               .query_gain = query_gain,
+                               .key_gain = key_gain,
+                               .epsilon = c->norm_epsilon,
                                .cache_offset = pass->page_bytes,
                                .heads = c->heads,
                                .kv_heads = c->kv_heads,
                                .head_size = c->head_size,
-                               .scale = 1.0F / sqrtf((float)c->head_size)};
+                               .window = c->windowed[pass->layer] ? c->window : 0,
+                               .scale =
+                                   c->attention_scale != 0 ? c->attention_scale : 1.0F / sqrtf((float)c->head_size)};
     append(pass, "attention",
            (ls_op){.kind = LS_OP_ATTENTION, .dst = dst, .src = ls_rows_part(qkv, 0, 0, q), .attention = a});
     pass->page_bytes += c->kv_heads * pass->memory->device.backend->chunk_bytes(c->head_size);
 }
 
-void ls_pass_logits(ls_pass *pass, ls_input x, const ls_matrix *head) {
-    const ls_rows wanted = ls_pass_rows(pass, x.rows.width);
-    pass->logits = ls_pass_rows(pass, head->rows);
+ls_rows ls_pass_select(ls_pass *pass, ls_rows x) {
+    const ls_rows wanted = ls_pass_rows(pass, x.width);
     pass->layer = LS_NO_LAYER;
     pass->selected = true;
-    append(pass, "select", (ls_op){.kind = LS_OP_SELECT, .dst = wanted, .src = x.rows});
-    matmul(pass, "logits", pass->logits, ls_normed(wanted, x.gain), head, LS_STORE);
+    append(pass, "select", (ls_op){.kind = LS_OP_SELECT, .dst = wanted, .src = x});
+    return wanted;
+}
+
+void ls_pass_logits(ls_pass *pass, ls_input x, const ls_projection *head) {
+    pass->logits = ls_pass_rows(pass, head->weights.rows);
+    ls_pass_matmul(pass, "logits", pass->logits, x, head, LS_STORE);
     append(pass, "draw", (ls_op){.kind = LS_OP_DRAW, .src = pass->logits});
 }

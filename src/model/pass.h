@@ -25,24 +25,33 @@ typedef struct {
 } ls_input;
 
 static inline ls_input ls_normed(ls_rows rows, const float *gain) { return (ls_input){rows, gain}; }
+static inline ls_input ls_plain(ls_rows rows) { return (ls_input){rows, NULL}; }
 
 /* A buffer of `width` floats for each row of a batch. */
 ls_rows ls_pass_rows(ls_pass *pass, size_t width);
 
-void ls_pass_embed(ls_pass *pass, ls_rows dst, const ls_matrix *table);
-void ls_pass_angles(ls_pass *pass, ls_rows dst, const uint64_t *steps);
+void ls_pass_embed(ls_pass *pass, ls_rows dst, ls_embed_op embed);
+ls_rows ls_pass_angles(ls_pass *pass, const uint64_t *steps);
 
+void ls_pass_matmul(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_projection *weights,
+                    ls_epilogue epilogue);
 /* dst = the projections, side by side */
 void ls_pass_project(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_projections *weights);
 /* dst = activation(gate(x)) * up(x) */
 void ls_pass_gate(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_projections *weights);
-/* dst += weights(x) */
-void ls_pass_add(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_matrix *weights);
 
-/* Causal attention with RoPE, over a cache of its own. */
-void ls_pass_attention(ls_pass *pass, ls_rows dst, ls_rows qkv, ls_rows angles);
+/* LayerNorm or, with no bias, RMSNorm. dst may be x. */
+void ls_pass_norm(ls_pass *pass, const char *name, ls_rows dst, ls_rows x, const float *gain, const float *bias);
+/* dst += x */
+void ls_pass_accumulate(ls_pass *pass, const char *name, ls_rows dst, ls_rows x);
 
-/* Ends the pass: logits for the rows that want them, and the draws. */
-void ls_pass_logits(ls_pass *pass, ls_input x, const ls_matrix *head);
+/* Causal attention over a cache of its own, with the layer's window. The angles and the heads' gains may be absent. */
+void ls_pass_attention(ls_pass *pass, ls_rows dst, ls_rows qkv, ls_rows angles, const float *query_gain,
+                       const float *key_gain);
+
+/* Leaves the layers: gives the rows of x that want logits, on which all that follows runs. */
+ls_rows ls_pass_select(ls_pass *pass, ls_rows x);
+/* Ends the pass with the logits and the draws. */
+void ls_pass_logits(ls_pass *pass, ls_input x, const ls_projection *head);
 
 #endif

@@ -2,18 +2,21 @@
 
 #include "base/maths64.h"
 
-static double scaled(const ls_config *c, double turns) {
-    if (c->rope_original_context == 0) return turns / c->rope_factor;
-    const double in_context = c->rope_original_context * turns;
-    if (in_context > c->rope_high_factor) return turns;
-    if (in_context <= c->rope_low_factor) return turns / c->rope_factor;
-    const double t = (in_context - c->rope_low_factor) / (c->rope_high_factor - c->rope_low_factor);
-    return turns * ((1 - t) / c->rope_factor + t);
+static double unscaled_turns(const ls_rope_config *rope, size_t pair, size_t head_size) {
+    return ls_rope_turns(ls_log64((float)rope->base), pair, head_size);
 }
 
-bool ls_rope_step(const ls_config *config, size_t pair, double divisor, uint64_t *step) {
-    if (!(config->rope_base >= 1 && config->rope_base <= LS_LARGEST_ROPE_BASE)) return false;
-    const double turns = scaled(config, ls_rope_turns(ls_log64(config->rope_base), pair, config->head_size)) / divisor;
+float ls_rope_divisor(const ls_rope_config *rope, size_t pair, size_t head_size) {
+    const double in_context = rope->original_context * unscaled_turns(rope, pair, head_size);
+    if (rope->original_context == 0 || in_context <= rope->low_factor) return (float)rope->factor;
+    if (in_context > rope->high_factor) return 1;
+    const double t = (in_context - rope->low_factor) / (rope->high_factor - rope->low_factor);
+    return (float)(1 / ((1 - t) / rope->factor + t));
+}
+
+bool ls_rope_step(const ls_rope_config *rope, size_t pair, size_t head_size, float divisor, uint64_t *step) {
+    if (!(rope->base >= 1 && rope->base <= LS_LARGEST_ROPE_BASE)) return false;
+    const double turns = unscaled_turns(rope, pair, head_size) / ls_rope_divisor(rope, pair, head_size) / divisor;
     if (!(turns >= 0 && turns < 1)) return false;
     *step = (uint64_t)(turns * 0x1p64);
     return true;

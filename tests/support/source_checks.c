@@ -37,11 +37,15 @@ void assert_source_config(const ls_source *source, ls_config want) {
     assert_int_equal(got->activation, want.activation);
     assert_int_equal(got->tied_head, want.tied_head);
     assert_true(got->norm_epsilon == want.norm_epsilon);
-    assert_true(got->rope_base == want.rope_base);
-    assert_true(got->rope_factor == want.rope_factor);
-    assert_true(got->rope_original_context == want.rope_original_context);
-    assert_true(got->rope_low_factor == want.rope_low_factor);
-    assert_true(got->rope_high_factor == want.rope_high_factor);
+    assert_true(got->rope.base == want.rope.base);
+    assert_true(got->rope.factor == want.rope.factor);
+    assert_true(got->rope.original_context == want.rope.original_context);
+    assert_true(got->rope.low_factor == want.rope.low_factor);
+    assert_true(got->rope.high_factor == want.rope.high_factor);
+    assert_true(got->window_rope_base == want.window_rope_base);
+    assert_true(got->attention_scale == want.attention_scale);
+    assert_int_equal(got->window, want.window);
+    assert_memory_equal(got->windowed, want.windowed, sizeof want.windowed);
 }
 
 const ls_tensor *source_take(ls_source *source, const char *name, const ls_format *format, size_t rows,

@@ -52,16 +52,25 @@ static const float *logits_of(ls_context *context, const int32_t *tokens, size_t
     return feed.logits;
 }
 
-static void every_prompt_length_equals_decoding(void **state) {
-    ls_model *model = open_model(*state, "shape:tiny-llama:q4_0");
+static void check_every_prompt_length(const char *device, const char *path) {
+    ls_model *model = open_model(device, path);
     ls_context *whole = open_context(model, 512, 1), *single = open_context(model, 1, 1);
     const int32_t *tokens = random_tokens(LENGTH);
     const float *want = logits_of(single, tokens, LENGTH, LENGTH);
     for (size_t n = 1; n <= LENGTH; n++)
-        check_same_bits(want + (n - 1) * VOCABULARY, logits_of(whole, tokens, n, 1), VOCABULARY, "%zu tokens", n);
+        check_same_bits(want + (n - 1) * VOCABULARY, logits_of(whole, tokens, n, 1), VOCABULARY, "%s, %zu tokens", path,
+                        n);
     ls_context_close(whole);
     ls_context_close(single);
     ls_model_close(model);
+}
+
+static void every_prompt_length_equals_decoding(void **state) {
+    static const char *const models[] = {"shape:tiny-llama:q4_0",  "shape:tiny-qwen3:q4_k", "shape:tiny-qwen2:q5_1",
+                                         "shape:tiny-gemma3:q6_k", "shape:tiny-gpt2:f16",   "shape:tiny-bitnet:i2_s"};
+    /* The portable code treats every length alike, and is slow. */
+    for (size_t i = 0; i < (strcmp(*state, "cpu:portable") == 0 ? 1 : LS_COUNT(models)); i++)
+        check_every_prompt_length(*state, models[i]);
 }
 
 static void sequences_do_not_see_each_other(void **state) {

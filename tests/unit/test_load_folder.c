@@ -15,8 +15,8 @@
 #define LLAMA3 "'rope_type': 'llama3', 'factor': 32.0, 'low_freq_factor': 1.0, 'high_freq_factor': 4"
 
 static const float table[] = {1, 2, 3, 4, 5, 6};
-static const ls_config llama_defaults = {"llama", 32,      4096,  11008, 32, 32, 128, 32000, 2048,
-                                         1e-6F,   LS_SILU, false, 1e4,   1,  0,  0,   0};
+static const ls_config llama_defaults = {
+    "llama", 32, 4096, 11008, 32, 32, 128, 32000, 2048, 1e-6F, LS_SILU, false, .rope = {.base = 1e4, .factor = 1}};
 
 /* JSON is written with single quotes here, to spare the backslashes. */
 static const char *quoted(const char *before, const char *text, const char *after) {
@@ -57,8 +57,19 @@ static void absent_and_null_settings_take_the_defaults(void **state) {
     assert_config("", llama_defaults);
     assert_config("'head_dim': null, 'rope_scaling': null, 'quantization_config': null", llama_defaults);
     assert_config("'sliding_window': 8, 'use_sliding_window': false", llama_defaults);
-    ls_config bitnet = {"bitnet",        30,    2560, 6912, 20, 5, 128, 128256, 2048, 1e-5F,
-                        LS_RELU_SQUARED, false, 5e5,  1,    0,  0, 0};
+    ls_config bitnet = {"bitnet",
+                        30,
+                        2560,
+                        6912,
+                        20,
+                        5,
+                        128,
+                        128256,
+                        2048,
+                        1e-5F,
+                        LS_RELU_SQUARED,
+                        false,
+                        .rope = {.base = 5e5, .factor = 1}};
     assert_config("'model_type': 'bitnet'", bitnet);
     bitnet.kv_heads = 20;
     assert_config("'model_type': 'bitnet', 'num_key_value_heads': null", bitnet);
@@ -69,28 +80,52 @@ static void given_settings_are_read(void **state) {
     assert_config("'num_hidden_layers': 3, 'hidden_size': 64, 'intermediate_size': 96, 'num_attention_heads': 4,"
                   "'num_key_value_heads': 2, 'head_dim': 32, 'vocab_size': 99, 'max_position_embeddings': 512.0,"
                   "'rms_norm_eps': 1e-05, 'hidden_act': 'relu2', 'tie_word_embeddings': true, 'rope_theta': 100000",
-                  (ls_config){"llama", 3, 64, 96, 4, 2, 32, 99, 512, 1e-5F, LS_RELU_SQUARED, true, 1e5, 1, 0, 0, 0});
+                  (ls_config){"llama", 3, 64, 96, 4, 2, 32, 99, 512, 1e-5F, LS_RELU_SQUARED, true,
+                              .rope = {.base = 1e5, .factor = 1}});
 }
 
 static void rope_is_read_in_the_old_and_the_new_form(void **state) {
     (void)state;
     ls_config want = llama_defaults;
-    want.rope_base = 5e5;
+    want.rope.base = 5e5;
     assert_config("'rope_parameters': {'rope_type': 'default', 'rope_theta': 5e5}", want);
-    want.rope_factor = 32;
+    want.rope.factor = 32;
     assert_config("'rope_theta': 5e5, 'rope_scaling': {'type': 'linear', 'factor': 32}", want);
-    want.rope_low_factor = 1;
-    want.rope_high_factor = 4;
-    want.rope_original_context = want.context_length;
+    want.rope.low_factor = 1;
+    want.rope.high_factor = 4;
+    want.rope.original_context = want.context_length;
     assert_config("'rope_theta': 5e5, 'rope_scaling': {" LLAMA3 "}", want);
-    want.rope_original_context = 256;
+    want.rope.original_context = 256;
     assert_config("'rope_parameters': {'rope_theta': 5e5, 'original_max_position_embeddings': 256, " LLAMA3 "}", want);
+}
+
+static void windows_are_read_in_each_form(void **state) {
+    (void)state;
+    static const struct {
+        const char *settings, *windowed;
+    } cases[] = {
+        {"'model_type': 'qwen2', 'max_window_layers': 2", "0000000"},
+        {"'model_type': 'qwen2', 'max_window_layers': 2, 'use_sliding_window': true", "0011111"},
+        {"'model_type': 'gemma3_text'", "1111101"},
+        {"'model_type': 'gemma3', 'text_config': {'num_hidden_layers': 4, 'sliding_window_pattern': 2}", "1010000"},
+        {"'model_type': 'gemma3_text', 'num_hidden_layers': 2, 'layer_types': ['full_attention', 'sliding_attention']",
+         "0100000"},
+    };
+    write_table(WEIGHTS, EMBEDDING);
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        write_config(cases[i].settings);
+        ls_source *source = source_open(model_folder());
+        for (size_t layer = 0; cases[i].windowed[layer]; layer++)
+            assert_int_equal(ls_source_config(source)->windowed[layer], cases[i].windowed[layer] == '1');
+        ls_source_close(source);
+    }
 }
 
 static void settings_that_would_run_wrongly_are_refused(void **state) {
     (void)state;
     static const char *const unsupported[][2] = {
-        {"'model_type': 'gemma3'", "model_type is gemma3"},
+        {"'model_type': 'mamba'", "model_type is mamba"},
+        {"'model_type': 'gemma3_text', 'final_logit_softcapping': 30.0", "final_logit_softcapping"},
         {"'model_type': null", "model_type is missing"},
         {"'hidden_act': 'gelu'", "hidden_act is gelu"},
         {"'rope_scaling': {'rope_type': 'yarn', 'factor': 4}", "rope_type is yarn"},
@@ -142,13 +177,14 @@ static void tensors_get_their_gguf_names(void **state) {
         {"model.layers.0.self_attn.attn_sub_norm.weight", "blk.0.attn_sub_norm.weight"},
         {"model.layers.0.mlp.gate_proj.weight", "blk.0.ffn_gate.weight"},
         {UP, "blk.0.ffn_up.weight"},
+        {"language_model.model.layers.0.self_attn.q_proj.bias", "blk.0.attn_q.bias"},
         {"model.layers.0.mlp.down_proj.weight", "blk.0.ffn_down.weight"},
         {"model.layers.0.mlp.ffn_sub_norm.weight", "blk.0.ffn_sub_norm.weight"},
     };
     safetensors_draft draft = {0};
     for (size_t i = 0; i < LS_COUNT(names); i++) safetensors_add(&draft, names[i][0], "BF16", "[1]", &i, 2);
     safetensors_add(&draft, "model.layers.0.self_attn.rotary_emb.inv_freq", "F32", "[1]", NULL, 4);
-    safetensors_add(&draft, "model.layers.0.self_attn.q_proj.bias", "F16", "[1]", NULL, 2);
+    safetensors_add(&draft, "model.layers.0.self_attn.sinks", "F16", "[1]", NULL, 2);
     safetensors_write(&draft, WEIGHTS);
     write_config("'model_type': 'bitnet'");
 
@@ -157,7 +193,7 @@ static void tensors_get_their_gguf_names(void **state) {
         const ls_tensor *tensor = source_take(source, names[i][1], &ls_format_bf16, 1, 1);
         assert_true(tensor->data[0] == i && tensor->interleaved_head == 0);
     }
-    assert_string_equal(ls_source_untaken(source)->name, "model.layers.0.self_attn.q_proj.bias");
+    assert_string_equal(ls_source_untaken(source)->name, "model.layers.0.self_attn.sinks");
     source_take(source, ls_source_untaken(source)->name, &ls_format_f16, 1, 1);
     assert_null(ls_source_untaken(source));
     ls_source_close(source);
@@ -232,7 +268,7 @@ static void assert_packed_with_scale(const char *settings, float scale) {
     ls_source *source = source_open(model_folder());
     const ls_tensor *up = source_take(source, "blk.0.ffn_up.weight", &ls_format_ternary_rows, sizeof want, 1);
     uint8_t codes[sizeof want];
-    for (size_t row = 0; row < sizeof want; row++) up->format->unpack((ls_row){codes + row, NULL}, up, row);
+    for (size_t row = 0; row < sizeof want; row++) up->format->unpack((ls_row){.codes = codes + row}, up, row);
     assert_memory_equal(codes, want, sizeof want);
     assert_true(up->scale == scale);
     assert_null(ls_source_untaken(source));
@@ -260,7 +296,7 @@ static void master_weights_are_rounded_in_projections_only(void **state) {
     ls_source *source = source_open(model_folder());
     const ls_tensor *up = source_take(source, "blk.0.ffn_up.weight", &ls_format_ternary_f32, 1, 4);
     uint8_t codes[4];
-    up->format->unpack((ls_row){codes, NULL}, up, 0);
+    up->format->unpack((ls_row){.codes = codes}, up, 0);
     assert_memory_equal(codes, ((uint8_t[]){0, 1, 2, 0}), sizeof codes);
     assert_true(up->scale == 2);
     source_take(source, "output.weight", &ls_format_f32, 1, 4);
@@ -337,6 +373,7 @@ static void cuts_are_refused_and_damage_is_survived(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        model_file_test(windows_are_read_in_each_form),
         model_file_test(absent_and_null_settings_take_the_defaults),
         model_file_test(given_settings_are_read),
         model_file_test(rope_is_read_in_the_old_and_the_new_form),

@@ -19,8 +19,8 @@ static const setting required[] = {
     {"feed_forward_length", 96}, {"attention.head_count", 4}, {"attention.layer_norm_rms_epsilon", 0x1p-16},
 };
 
-static const ls_config plain = {"llama",  1,       WIDTH, 96,  4, 4, HEAD, VOCABULARY, 64,
-                                0x1p-16F, LS_SILU, true,  1e4, 1, 0, 0,    0};
+static const ls_config plain = {
+    "llama", 1, WIDTH, 96, 4, 4, HEAD, VOCABULARY, 64, 0x1p-16F, LS_SILU, true, .rope = {.base = 1e4, .factor = 1}};
 
 static void add_setting(gguf_draft *draft, const char *architecture, setting s) {
     char key[128];
@@ -77,18 +77,18 @@ static void given_keys_are_read(void **state) {
     gguf_add_number(&draft, "llama.rope.scaling.factor", GGUF_F32, 4);
     gguf_add_tensor(&draft, "output.weight", GGML_Q4_0, VOCABULARY, WIDTH, NULL, VOCABULARY * Q4_BLOCK);
     ls_config want = plain;
-    want.rope_base = 5e5;
+    want.rope.base = 5e5;
     want.kv_heads = 2;
     want.head_size = 16;
-    want.rope_factor = 4;
+    want.rope.factor = 4;
     want.tied_head = false;
     assert_config(draft, want);
     gguf_add_string(&draft, "llama.rope.scaling.type", "none");
-    want.rope_factor = 1;
+    want.rope.factor = 1;
     assert_config(draft, want);
 
     want = plain;
-    want.rope_factor = 2.5;
+    want.rope.factor = 2.5;
     assert_config(model_with("llama", (setting){"rope.scale_linear", 2.5}), want);
 }
 
@@ -114,7 +114,7 @@ static void llama_interleaves_only_q_and_k(void **state) {
 
 static void bitnet_squares_relu_and_keeps_its_rows(void **state) {
     (void)state;
-    static const char *const names[] = {"bitnet-b1.58", "bitnet-25"};
+    static const char *const names[] = {"bitnet-b1.58", "bitnet-25", "bitnet"};
     ls_config want = plain;
     want.architecture = "bitnet";
     want.activation = LS_RELU_SQUARED;
@@ -125,6 +125,64 @@ static void bitnet_squares_relu_and_keeps_its_rows(void **state) {
         assert_source_config(source, want);
         const ls_tensor *q = source_take(source, "blk.0.attn_q.weight", &ls_format_i2_s, 4, WIDTH);
         assert_true(q->scale == 1.75F && q->interleaved_head == 0 && q->data[0] == 0x92);
+        ls_source_close(source);
+    }
+}
+
+static void the_first_bitnets_have_silu_unless_a_key_says(void **state) {
+    (void)state;
+    gguf_draft draft = model("bitnet");
+    gguf_add_string(&draft, "tokenizer.ggml.model", "llama");
+    ls_config want = plain;
+    want.architecture = "bitnet";
+    assert_config(draft, want);
+    gguf_add_string(&draft, "bitnet.hidden_activation", "relu2");
+    want.activation = LS_RELU_SQUARED;
+    assert_config(draft, want);
+}
+
+static void gemma_gets_what_its_files_leave_out(void **state) {
+    (void)state;
+    ls_config want = plain;
+    want.architecture = "gemma3";
+    want.activation = LS_GELU;
+    want.rope.base = 1e6;
+    want.window_rope_base = 1e4;
+    want.layers = 62;
+    want.attention_scale = 1 / sqrtf(HEAD);
+    gguf_draft draft = model_with("gemma3", (setting){"block_count", 62});
+    assert_config(draft, want);
+    gguf_add_number(&draft, "gemma3.attention.sliding_window", GGUF_U32, 16);
+    want.window = 16;
+    for (size_t i = 0; i < want.layers; i++) want.windowed[i] = i % 6 != 5;
+    assert_config(draft, want);
+}
+
+static void write_part(gguf_draft draft, int number, const char *name) {
+    gguf_add_number(&draft, "split.no", GGUF_U16, number);
+    gguf_add_number(&draft, "split.count", GGUF_U16, 2);
+    gguf_write(&draft, name);
+}
+
+static void a_split_model_opens_from_any_part(void **state) {
+    (void)state;
+    static const char *const names[] = {"m-00001-of-00002.gguf", "m-00002-of-00002.gguf"};
+    ls_source *source;
+    ls_error err;
+    gguf_draft second = {0};
+    add_ternary(&second, "blk.0.attn_q.weight", 1);
+    write_part(model("llama"), 0, "renamed.gguf");
+    assert_source_refused(model_file_path("renamed.gguf"), LS_ERR_IO, "-00001-of-00002.gguf");
+    write_part(model("llama"), 0, names[0]);
+    assert_int_equal(ls_source_open(model_file_path(names[0]), &source, &err), LS_ERR_IO);
+    assert_non_null(strstr(err.message, names[1]));
+    write_part(second, 0, names[1]);
+    assert_int_equal(ls_source_open(model_file_path(names[0]), &source, &err), LS_ERR_FORMAT);
+    write_part(second, 1, names[1]);
+    for (size_t i = 0; i < LS_COUNT(names); i++) {
+        source = source_open(model_file_path(names[i]));
+        assert_source_config(source, plain);
+        assert_int_equal(source_take(source, "blk.0.attn_q.weight", &ls_format_i2_s, 4, WIDTH)->interleaved_head, HEAD);
         ls_source_close(source);
     }
 }
@@ -159,15 +217,13 @@ static void bad_settings_are_refused_by_name(void **state) {
 
 static void other_kinds_of_model_are_refused_by_name(void **state) {
     (void)state;
-    assert_refused(model("qwen3"), LS_ERR_UNSUPPORTED, "'qwen3'");
-    assert_refused(model("bitnet"), LS_ERR_UNSUPPORTED, "activation");
+    assert_refused(model("mamba"), LS_ERR_UNSUPPORTED, "'mamba'");
+    assert_refused(model_with("qwen2", (setting){"attention.sliding_window", 8}), LS_ERR_UNSUPPORTED, "does not name");
     assert_refused((gguf_draft){0}, LS_ERR_FORMAT, "general.architecture");
 
     gguf_draft draft = {0};
     gguf_add_string(&draft, "general.architecture", "llama");
     assert_refused(draft, LS_ERR_FORMAT, "only a vocabulary");
-    gguf_add_number(&draft, "split.count", GGUF_U16, 2);
-    assert_refused(draft, LS_ERR_UNSUPPORTED, "split");
 
     draft = model("llama");
     gguf_add_number(&draft, "llama.attention.causal", GGUF_BOOL, 0);
@@ -187,7 +243,7 @@ static void bad_tensors_are_refused_by_name(void **state) {
         ls_status status;
         const char *words;
     } cases[] = {
-        {"t", 1, 256, GGML_Q6_K, LS_ERR_UNSUPPORTED, "t has type 14 (Q6_K)"},
+        {"t", 1, 256, GGML_IQ3_S, LS_ERR_UNSUPPORTED, "t has type 21 (IQ3_S)"},
         {"t", 1, 1, UINT32_MAX, LS_ERR_UNSUPPORTED, "t has type 4294967295 (unknown)"},
         {"t", 2, 16, GGML_Q8_0, LS_ERR_FORMAT, "t has a shape"},
         {"t", 3, 32, GGML_I2_S, LS_ERR_FORMAT, "t has a shape"},
@@ -221,10 +277,17 @@ static void cuts_are_refused_and_damage_is_survived(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        model_file_test(absent_keys_take_their_defaults),  model_file_test(given_keys_are_read),
-        model_file_test(llama_interleaves_only_q_and_k),   model_file_test(bitnet_squares_relu_and_keeps_its_rows),
-        model_file_test(bad_settings_are_refused_by_name), model_file_test(other_kinds_of_model_are_refused_by_name),
-        model_file_test(bad_tensors_are_refused_by_name),  model_file_test(cuts_are_refused_and_damage_is_survived),
+        model_file_test(the_first_bitnets_have_silu_unless_a_key_says),
+        model_file_test(gemma_gets_what_its_files_leave_out),
+        model_file_test(a_split_model_opens_from_any_part),
+        model_file_test(absent_keys_take_their_defaults),
+        model_file_test(given_keys_are_read),
+        model_file_test(llama_interleaves_only_q_and_k),
+        model_file_test(bitnet_squares_relu_and_keeps_its_rows),
+        model_file_test(bad_settings_are_refused_by_name),
+        model_file_test(other_kinds_of_model_are_refused_by_name),
+        model_file_test(bad_tensors_are_refused_by_name),
+        model_file_test(cuts_are_refused_and_damage_is_survived),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

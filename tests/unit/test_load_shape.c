@@ -7,8 +7,8 @@
 static void tiny_llama_has_its_sizes_and_spreads(void **state) {
     (void)state;
     ls_source *source = source_open("shape:tiny-llama:q4_0");
-    assert_source_config(
-        source, (ls_config){"llama", 2, 288, 544, 6, 2, 48, 515, 2048, 1e-5F, LS_SILU, false, 1e4, 1, 0, 0, 0});
+    assert_source_config(source, (ls_config){"llama", 2, 288, 544, 6, 2, 48, 515, 2048, 1e-5F, LS_SILU, false,
+                                             .rope = {.base = 1e4, .factor = 1}});
     const ls_tensor *down = source_take(source, "blk.1.ffn_down.weight", &ls_format_q4_0, 288, 544);
     assert_null(down->data);
     assert_true(down->mean == 0 && down->deviation == 1 / sqrtf(544) && down->interleaved_head == 0);
@@ -29,7 +29,7 @@ static void tiny_bitnet_is_ternary_in_any_rounding_mode(void **state) {
     assert_int_equal(fegetround(), FE_UPWARD);
     fesetround(FE_TONEAREST);
     assert_source_config(source, (ls_config){"bitnet", 2, 384, 640, 3, 1, 128, 515, 2048, 1e-5F, LS_RELU_SQUARED, true,
-                                             5e5, 1, 0, 0, 0});
+                                             .rope = {.base = 5e5, .factor = 1}});
     const ls_tensor *up = source_take(source, "blk.0.ffn_up.weight", &ls_format_i2_s, 640, 384);
     assert_true(up->scale == 1 / sqrtf(384) * sqrtf(1.5F));
     source_take(source, "blk.1.attn_sub_norm.weight", &ls_format_f32, 1, 384);
@@ -58,9 +58,9 @@ static void real_shapes_have_the_published_parameter_counts(void **state) {
         const char *path;
         size_t parameters;
     } cases[] = {
-        {"shape:bitnet-2b:i2_s", 2412820480},
-        {"shape:llama-3.2-1b:q4_0", 1235814400},
-        {"shape:smollm2-135m:q8_0", 134515008},
+        {"shape:bitnet-2b:i2_s", 2412820480},   {"shape:llama-3.2-1b:q4_0", 1235814400},
+        {"shape:qwen3-0.6b:q4_0", 596049920},   {"shape:gemma3-1b:q4_0", 999885952},
+        {"shape:gpt2-124m:f32", 124439808},     {"shape:smollm2-135m:q8_0", 134515008},
         {"shape:llama-3.1-8b:f16", 8030261248},
     };
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
