@@ -18,3 +18,7 @@ endforeach()
 add_executable(lockstep_faulty faulty_isas.c)
 target_include_directories(lockstep_faulty PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(lockstep_faulty PRIVATE cli_objects)
+
+# For reference/test_templates.py.
+add_executable(render_chat render_chat.c)
+target_link_libraries(render_chat PRIVATE lockstep PkgConfig::JANSSON)

@@ -1,118 +1,112 @@
-/* Encodes a conversation in the model's chat format. */
+/* Renders a conversation with the chat template, and encodes the result. */
 #include "base/error.h"
 #include "base/memory.h"
-#include "chat/chat_format.h"
+#include "chat/conversation.h"
+#include "chat/templates.h"
+#include "jinja/jinja.h"
 #include "text/advice.h"
 #include "text/encoder.h"
-#include "text/utf8.h"
 
-#include <stdio.h>
-
-static const char *const role_names[LS_ROLE_COUNT] = {"system", "user", "assistant"};
-
-/* The text between two control tokens is gathered and encoded as one stretch, since a word may span a heading and the
- * content after it. Control tokens are placed by id and never parsed, so no message can forge one. */
-typedef struct {
-    ls_encoder encoder;
-    const ls_chat_style *style;
-    ls_bytes stretch;
-} writer;
-
-static ls_status put_text(writer *w, ls_span text, ls_error *err) {
-    return ls_bytes_append(&w->stretch, text.data, text.length, err);
-}
-
-static ls_status end_stretch(writer *w, ls_error *err) {
-    const ls_span text = ls_bytes_span(&w->stretch);
-    w->stretch.length = 0;
-    return ls_encoder_text(&w->encoder, text, false, err);
-}
-
-static ls_status put_control(writer *w, const char *spelling, ls_error *err) {
-    if (!spelling) return LS_OK;
-    const ls_tokenizer *tokenizer = w->encoder.tokenizer;
-    const int32_t id = ls_vocabulary_find_control(&tokenizer->vocabulary, spelling);
-    if (id == LS_NO_TOKEN)
-        return ls_fail(err, LS_ERR_UNSUPPORTED,
-                       "%s: the chat format needs the control token %s, which the vocabulary lacks; " LS_USE_RAW,
-                       tokenizer->path, spelling);
-    LS_TRY(end_stretch(w, err));
-    return ls_encoder_token(&w->encoder, id, err);
-}
-
-/* What Jinja's `trim` removes, which is Python's idea of white space. */
-static bool is_trimmed(uint32_t code) {
-    static const uint32_t ranges[][2] = {{0x09, 0x0D},     {0x1C, 0x20},     {0x85, 0x85},     {0xA0, 0xA0},
-                                         {0x1680, 0x1680}, {0x2000, 0x200A}, {0x2028, 0x2029}, {0x202F, 0x202F},
-                                         {0x205F, 0x205F}, {0x3000, 0x3000}};
-    for (size_t i = 0; i < LS_COUNT(ranges); i++)
-        if (code >= ranges[i][0] && code <= ranges[i][1]) return true;
+/* Phi's and Zephyr's templates spell a control token as '<|' + role + '|>', so the known roles count as their own. */
+static bool is_known_role(ls_span key, ls_span text) {
+    static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
+    for (size_t i = 0; i < LS_COUNT(roles) && ls_span_is(key, "role"); i++)
+        if (ls_span_is(text, roles[i])) return true;
     return false;
 }
 
-static ls_span trim(ls_span text) {
-    size_t start = 0, end = 0;
-    for (size_t at = 0; at < text.length;) {
-        const ls_character c = ls_utf8_first(text.data + at, text.length - at);
-        if (!is_trimmed(c.code)) {
-            if (!end) start = at;
-            end = at + c.length;
-        }
-        at += c.length;
+/* The values that do not come from the user. NULL if memory ran out. */
+static json_t *make_constants(const ls_chat *chat, bool cue) {
+    json_t *constants = json_pack("{sb sn}", "add_generation_prompt", cue, "documents");
+    for (size_t token = 0; constants && token < LS_SPECIAL_COUNT; token++) {
+        const ls_span spelling = ls_bytes_span(&chat->spellings[token]);
+        if (!spelling.length || ls_check_text(spelling, "a token", NULL) != LS_OK) continue;
+        json_t *value = json_stringn(spelling.data, spelling.length);
+        if (json_object_set_new(constants, ls_special_tokens[token].variable, value) == 0) continue;
+        json_decref(constants);
+        return NULL;
     }
-    return end ? ls_span_slice(text, start, end) : ls_span_of("");
+    return constants;
 }
 
-static ls_status open_turn(writer *w, ls_role role, ls_error *err) {
-    LS_TRY(put_control(w, w->style->open, err));
-    return put_text(w, ls_span_of(w->style->headings[role]), err);
+static ls_status explain(const char *path, ls_status status, const ls_error *cause, ls_error *err) {
+    if (status == LS_ERR_MEMORY) return ls_out_of_memory(err);
+    if (status == LS_ERR_ARGUMENT)
+        return ls_fail(err, status, "%s: the chat template refuses this conversation at %s; change the messages", path,
+                       cause->message);
+    return ls_fail(err, status, "%s: chat template, %s; give another with --chat-template FILE, or " LS_USE_RAW, path,
+                   cause->message);
 }
 
-static ls_status put_turn(writer *w, ls_role role, ls_span content, ls_error *err) {
-    LS_TRY(open_turn(w, role, err));
-    LS_TRY(put_text(w, w->style->trims ? trim(content) : content, err));
-    LS_TRY(put_control(w, w->style->close, err));
-    return put_text(w, ls_span_of(w->style->gap), err);
+static ls_status render(const ls_tokenizer *tokenizer, const ls_conversation *conversation, ls_jinja_output *output,
+                        ls_error *err) {
+    ls_jinja_input input = {.variables = conversation->variables,
+                            .is_keyword = is_known_role,
+                            .now = time(NULL),
+                            .limits = LS_JINJA_DEFAULT_LIMITS};
+    const bool has_tools = ls_json_member(conversation->variables, "tools") != NULL;
+    LS_TRY(ls_chat_choose_source(tokenizer, has_tools, &input.source, err));
+    input.constants = make_constants(tokenizer->chat, conversation->cue);
+    if (!input.constants) return ls_out_of_memory(err);
+    ls_error cause;
+    const ls_status status = ls_jinja_render(&input, output, &cause);
+    json_decref(input.constants);
+    return status == LS_OK ? LS_OK : explain(tokenizer->path, status, &cause, err);
 }
 
-static ls_status read_role(const char *name, const char *subject, ls_role *role, ls_error *err) {
-    for (*role = 0; name && *role < LS_ROLE_COUNT; ++*role)
-        if (strcmp(name, role_names[*role]) == 0) return LS_OK;
-    return ls_fail(err, LS_ERR_ARGUMENT, "%s has the role \"%s\"; use system, user or assistant", subject,
-                   name ? name : "");
+/* A model that starts every text with BOS gets one here, unless its template has printed one. */
+static ls_status supply_bos(ls_encoder *encoder, ls_error *err) {
+    const int32_t bos = encoder->tokenizer->bos;
+    if (bos == LS_NO_TOKEN) return LS_OK;
+    const size_t count = encoder->ids.length / sizeof bos;
+    for (size_t i = 0; i < count; i++)
+        if (((const int32_t *)encoder->ids.data)[i] == bos) return LS_OK;
+    LS_TRY(ls_encoder_token(encoder, bos, err));
+    int32_t *ids = encoder->ids.data;
+    memmove(ids + 1, ids, count * sizeof *ids);
+    ids[0] = bos;
+    return LS_OK;
 }
 
-static ls_status put_message(writer *w, const ls_message *message, size_t index, ls_error *err) {
-    char subject[32];
-    snprintf(subject, sizeof subject, "message %zu", index + 1);
-    const ls_span content = {message->content, message->length};
-    ls_role role;
-    LS_TRY(read_role(message->role, subject, &role, err));
-    LS_TRY(ls_check_text(content, subject, err));
-    const char *default_system = w->encoder.tokenizer->chat->default_system;
-    if (index == 0 && role != LS_SYSTEM && default_system)
-        LS_TRY(put_turn(w, LS_SYSTEM, ls_span_of(default_system), err));
-    return put_turn(w, role, content, err);
-}
-
-static ls_status put_conversation(writer *w, const ls_message *messages, size_t count, ls_error *err) {
-    const ls_tokenizer *tokenizer = w->encoder.tokenizer;
-    if (!w->style)
-        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: %s; " LS_USE_RAW, tokenizer->path,
-                       tokenizer->chat->has_template ? "the chat template is neither ChatML nor BitNet's"
-                                                    : "the model has no chat template");
-    if (!count) return ls_fail(err, LS_ERR_ARGUMENT, "the conversation is empty; pass at least one message");
-    LS_TRY(put_control(w, w->style->begin, err));
-    for (size_t i = 0; i < count; i++) LS_TRY(put_message(w, &messages[i], i, err));
-    LS_TRY(open_turn(w, LS_ASSISTANT, err));
-    return end_stretch(w, err);
+/* `status` is that of reading the conversation, which this releases. */
+static ls_status encode(const ls_tokenizer *tokenizer, ls_conversation *conversation, ls_status status,
+                        int32_t **tokens, size_t *count, ls_error *err) {
+    ls_jinja_output output = {0};
+    if (status == LS_OK) status = render(tokenizer, conversation, &output, err);
+    json_decref(conversation->variables);
+    ls_encoder encoder;
+    ls_encoder_start(&encoder, tokenizer);
+    if (status == LS_OK)
+        status = ls_encoder_mixed(&encoder, (ls_span){output.text, output.length}, output.literal, err);
+    if (status == LS_OK) status = supply_bos(&encoder, err);
+    ls_free(output.text);
+    ls_free(output.literal);
+    return ls_encoder_finish(&encoder, status, tokens, count);
 }
 
 ls_status ls_tokenizer_encode_chat(const ls_tokenizer *tokenizer, const ls_message *messages, size_t message_count,
                                    int32_t **tokens, size_t *count, ls_error *err) {
-    writer w = {.style = tokenizer->chat->style};
-    ls_encoder_start(&w.encoder, tokenizer);
-    const ls_status status = put_conversation(&w, messages, message_count, err);
-    ls_free(w.stretch.data);
-    return ls_encoder_finish(&w.encoder, status, tokens, count);
+    ls_conversation conversation = {0};
+    const ls_status status = ls_conversation_from_messages(&conversation, messages, message_count, err);
+    return encode(tokenizer, &conversation, status, tokens, count, err);
+}
+
+ls_status ls_tokenizer_encode_request(const ls_tokenizer *tokenizer, const ls_chat_request *request, int32_t **tokens,
+                                      size_t *count, ls_error *err) {
+    ls_conversation conversation = {0};
+    const ls_status status = ls_conversation_from_request(&conversation, request, err);
+    return encode(tokenizer, &conversation, status, tokens, count, err);
+}
+
+ls_status ls_tokenizer_render_request(const ls_tokenizer *tokenizer, const ls_chat_request *request, char **text,
+                                      size_t *length, ls_error *err) {
+    ls_conversation conversation = {0};
+    ls_jinja_output output = {0};
+    ls_status status = ls_conversation_from_request(&conversation, request, err);
+    if (status == LS_OK) status = render(tokenizer, &conversation, &output, err);
+    json_decref(conversation.variables);
+    ls_free(output.literal);
+    *text = output.text;
+    *length = output.length;
+    return status;
 }

@@ -1,0 +1,38 @@
+/* What a tokenizer keeps for chat: Jinja source, and the spellings of the special tokens that it may print. */
+#ifndef LS_CHAT_TEMPLATES_H
+#define LS_CHAT_TEMPLATES_H
+
+#include "load/json.h"
+#include "text/tokenizer.h"
+
+typedef enum { LS_TEMPLATE_DEFAULT, LS_TEMPLATE_TOOL_USE, LS_TEMPLATE_COUNT } ls_template_use;
+
+typedef struct {
+    const char *name; /* in a list of named templates */
+    const char *gguf_key, *file;
+} ls_template_place;
+
+extern const ls_template_place ls_template_places[LS_TEMPLATE_COUNT];
+
+typedef struct {
+    const char *variable, *gguf_key;
+} ls_special_token;
+
+enum { LS_SPECIAL_BOS, LS_SPECIAL_COUNT = 7 };
+extern const ls_special_token ls_special_tokens[LS_SPECIAL_COUNT];
+
+/* A template is parsed each time that it is used, which costs less than encoding what it prints. */
+struct ls_chat {
+    ls_bytes sources[LS_TEMPLATE_COUNT];  /* empty if there is none */
+    ls_bytes spellings[LS_SPECIAL_COUNT]; /* likewise */
+    ls_status fault;                      /* of reading them */
+    ls_error fault_cause;
+};
+
+/* After a failure, the old source stays. */
+ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_span source, ls_error *err);
+
+/* The source for a conversation, or the reason that there is none. */
+ls_status ls_chat_choose_source(const ls_tokenizer *tokenizer, bool has_tools, ls_span *source, ls_error *err);
+
+#endif
