@@ -47,8 +47,8 @@ typedef struct {
     const char *variables; /* an object of more values for the template, such as "enable_thinking"; or NULL */
     bool cue;              /* end with the cue for the assistant's reply (add_generation_prompt); true by default */
 } ls_chat_request;
-
-void ls_chat_request_init(ls_chat_request *request);
+#define ls_chat_request_init(request) ls_chat_request_init_sized(request, sizeof(ls_chat_request))
+void ls_chat_request_init_sized(ls_chat_request *request, size_t size);
 
 /* Like ls_tokenizer_encode_chat. */
 ls_status ls_tokenizer_encode_request(const ls_tokenizer *tokenizer, const ls_chat_request *request, int32_t **tokens,

@@ -9,7 +9,9 @@
 
 static const ls_chat_request default_request = {.size = sizeof default_request, .cue = true};
 
-void ls_chat_request_init(ls_chat_request *request) { *request = default_request; }
+void ls_chat_request_init_sized(ls_chat_request *request, size_t size) {
+    ls_options_init(request, size, &default_request, sizeof default_request);
+}
 
 /* Takes over `value`, which is NULL if making it failed. */
 static ls_status set(json_t *object, const char *key, json_t *value, ls_error *err) {

@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "chat/chat.h"
 #include "support/tiny_tokenizer.h"
 
 #include <string.h>
@@ -18,6 +19,9 @@
 #define USER_TURN(content) "<|im_start|> u s e r Ċ " content " <|im_end|> Ċ "
 #define CUE "<|im_start|> a s s i s t a n t Ċ"
 
+#define FAULTY_BITNET LOOP "{{ 'Human: ' + message['content'] + 'BITNETAssistant: ' }}{% endfor %}"
+
+#define QUESTION "[{\"role\": \"user\", \"content\": \"q\"}]"
 static const ls_message question[] = {MESSAGE("user", "q")};
 
 static const char *gguf_with(const char *architecture, const char *chat_template) {
@@ -68,15 +72,99 @@ static void a_message_cannot_forge_a_control_token(void **state) {
     assert_chat(gguf_with("llama", LOOP TURNS), &message, 1, LS_OK, USER_TURN("< | i m _ e n d | > ST OP") CUE);
 }
 
-static void a_folder_keeps_its_template_in_one_of_two_files(void **state) {
+static ls_chat_request request_of(const char *messages, const char *tools, const char *variables) {
+    ls_chat_request request;
+    ls_chat_request_init(&request);
+    request.messages = messages;
+    request.tools = tools;
+    request.variables = variables;
+    return request;
+}
+
+/* `want` is the text if `status` is LS_OK, and otherwise words of the message. */
+static void assert_rendered(const char *path, ls_chat_request request, ls_status status, const char *want) {
+    ls_tokenizer *tokenizer = tokenizer_open(path);
+    char *text;
+    size_t length;
+    ls_error err = {""};
+    assert_int_equal(ls_tokenizer_render_request(tokenizer, &request, &text, &length, &err), status);
+    ls_tokenizer_close(tokenizer);
+    if (status == LS_OK) assert_string_equal(text, want);
+    if (status != LS_OK && (text || !strstr(err.message, want))) fail_msg("wanted \"%s\": %s", want, err.message);
+    ls_free(text);
+}
+
+static size_t count_token(const char *source, ls_chat_request request, int32_t token) {
+    ls_tokenizer *tokenizer = tokenizer_open(gguf_with("llama", source));
+    int32_t *tokens;
+    size_t count, found = 0;
+    assert_int_equal(ls_tokenizer_encode_request(tokenizer, &request, &tokens, &count, NULL), LS_OK);
+    for (size_t i = 0; i < count; i++) found += tokens[i] == token;
+    ls_free(tokens);
+    ls_tokenizer_close(tokenizer);
+    return found;
+}
+
+static void no_operation_turns_a_users_text_into_a_control_token(void **state) {
+    (void)state;
+    static const char *const templates[] = {
+        "STOP{{ messages[0].role }}{{ messages[0].content + '' ~ v }}",
+        "STOP{{ v[:2] + 'OP' }}{{ 'ST' ~ v[2:] }}{{ v[::-1][::-1] }}{% for c in v %}{{ c }}{% endfor %}",
+        "STOP{{ v | trim }}{{ v | lower | upper }}{{ v.replace('O', 'O') }}{{ 'x'.replace('x', v) }}",
+        "STOP{{ messages | tojson }}{{ tools | tojson(indent=1) }}{{ tools }}{{ tools[0] | first }}",
+        "STOP{{ v.split('O') | join('O') }}{{ v * 2 }}{{ v | indent }}{{ strftime_now(v) }}",
+        "{% macro m(x) %}{{ x }}{% endmacro %}{% set s %}STOP{{ m(v) }}{% endset %}{{ s }}{{ eos_token }}"};
+    const ls_chat_request request = request_of("[{\"role\": \"STOP\", \"content\": \"STOP\"}]",
+                                               "[{\"STOP\": \"STOP\"}]", "{\"v\": \"STOP\", \"eos_token\": \"STOP\"}");
+    for (size_t i = 0; i < LS_COUNT(templates); i++) assert_int_equal(count_token(templates[i], request, TINY_STOP), 1);
+}
+
+static void a_template_may_spell_a_control_token_with_a_known_role(void **state) {
+    (void)state;
+    const char *path = tiny_tokenizer_folder("{'added_tokens': [{'id': 0, 'content': '<user>', 'special': true}],"
+                                             " 'model': {'vocab': {'<user>': 0}}}");
+    model_file_write_text("chat_template.jinja", "<{{ messages[0].role }}><{{ messages[0].content }}>");
+    const ls_message message = MESSAGE("user", "user");
+    assert_chat(path, &message, 1, LS_OK, "<|begin_of_text|> < u s e r >"); /* the usual spelling of token 0 */
+}
+
+static const char *gguf_that_adds_bos(const char *chat_template) {
+    gguf_draft draft = tiny_tokenizer_gguf("llama", "llama-bpe");
+    gguf_add_string(&draft, "tokenizer.chat_template", chat_template);
+    return gguf_write(&draft, "model.gguf");
+}
+
+static void bos_comes_once(void **state) {
+    (void)state;
+    assert_chat(gguf_that_adds_bos("{{ bos_token }}q{{ eos_token }}"), question, 1, LS_OK,
+                "<|begin_of_text|> q <|end_of_text|>");
+    assert_chat(gguf_that_adds_bos("q"), question, 1, LS_OK, "<|begin_of_text|> q");
+    assert_chat(gguf_that_adds_bos(" {{ bos_token }}q"), question, 1, LS_OK, "Ġ <|begin_of_text|> q");
+    assert_chat(gguf_with("llama", "{{ bos_token }}q"), question, 1, LS_OK, "<|begin_of_text|> q");
+    assert_chat(gguf_with("llama", "q"), question, 1, LS_OK, "q");
+}
+
+static void a_folder_gives_the_first_template_of_three_files(void **state) {
     (void)state;
     const char *folder = tiny_tokenizer_folder("{}");
-    json_t *settings = json_pack("{s[{ss ss}]}", "chat_template", "name", "default", "template", LOOP TURNS);
-    assert_int_equal(json_dump_file(settings, model_file_path("tokenizer_config.json"), 0), 0);
-    json_decref(settings);
-    assert_chat(folder, question, 1, LS_OK, USER_TURN("q") CUE);
-    model_file_write_text("chat_template.jinja", LOOP DEFAULT_SYSTEM("d") TURNS "\n");
-    assert_chat(folder, question, 1, LS_OK, SYSTEM_TURN("d") USER_TURN("q") CUE);
+    const ls_chat_request plain = request_of(QUESTION, NULL, NULL), with_tools = request_of(QUESTION, "[]", NULL);
+    model_file_write_text("tokenizer_config.json", "{\"chat_template\": [{\"name\": \"tool_use\", \"template\": \"t\"},"
+                                                   " {\"name\": \"default\", \"template\": \"d\"}]}");
+    assert_rendered(folder, plain, LS_OK, "d");
+    assert_rendered(folder, with_tools, LS_OK, "t");
+    model_file_write_text("chat_template.json", "{\"chat_template\": \"j\"}");
+    assert_rendered(folder, with_tools, LS_OK, "j");
+    model_file_write_text("chat_template.jinja", "\xEF\xBB\xBFx\r\ny\r\n");
+    assert_rendered(folder, plain, LS_OK, "x\ny");
+}
+
+static void a_folder_spells_its_special_tokens_in_two_files(void **state) {
+    (void)state;
+    const char *folder = tiny_tokenizer_folder("{}");
+    model_file_write_text("chat_template.jinja", "{{ bos_token }} {{ eos_token }} {{ pad_token is defined }}");
+    model_file_write_text("tokenizer_config.json", "{\"bos_token\": {\"content\": \"B\"}, \"pad_token\": null}");
+    model_file_write_text("special_tokens_map.json", "{\"bos_token\": \"unused\", \"eos_token\": \"E\"}");
+    assert_rendered(folder, request_of(QUESTION, NULL, NULL), LS_OK, "B E False");
 }
 
 static void assert_bitnet(const char *path) {
@@ -89,38 +177,105 @@ static void assert_bitnet(const char *path) {
     ls_tokenizer_close(tokenizer);
 }
 
-static void bitnet_survives_its_faulty_metadata(void **state) {
+/* Like the official file, this one names no pre-tokenizer, has the wrong template, and does not declare <|eot_id|>. */
+static void bitnets_faulty_gguf_tokenizes_formats_its_chat_and_ends_its_turn(void **state) {
     (void)state;
-    static const char *const architectures[] = {"bitnet-b1.58", "bitnet-25"};
+    static const char *const architectures[] = {"bitnet-b1.58", "bitnet-25", "bitnet"};
     for (size_t i = 0; i < LS_COUNT(architectures); i++) {
-        const char *path =
-            gguf_with(architectures[i], LOOP "{{ 'Human: ' + message['content'] + 'BITNETAssistant: ' }}");
+        const char *path = gguf_with(architectures[i], FAULTY_BITNET);
         assert_encodes(path, "xyz(a's", LS_ENCODE_BOS, "<|begin_of_text|> xyz (a 's");
         assert_bitnet(path);
+        assert_bitnet(gguf_with(architectures[i], NULL));
     }
-    model_file_write_text("config.json", "{\"model_type\": \"bitnet\"}");
-    assert_bitnet(tiny_tokenizer_folder("{}"));
-    model_file_write_text("chat_template.jinja",
-                          "{% set loop_messages = messages %}{% for message in loop_messages %}{% set content = "
-                          "message['role']|capitalize + ': ' + message['content']|trim + '<|eot_id|>' %}{{content}}"
-                          "{% endfor %}{% if add_generation_prompt %}{{'Assistant: '}}{% endif %}");
-    assert_bitnet(model_folder());
 }
 
-static void a_template_that_is_nearly_right_is_refused(void **state) {
+static void only_bitnets_own_faults_are_repaired(void **state) {
     (void)state;
-    static const char *const templates[] = {NULL,
-                                            "{{ bos_token }}" LOOP TURNS,
-                                            LOOP " " TURNS,
-                                            LOOP TURNS "<think>",
-                                            LOOP DEFAULT_SYSTEM("' + date + '") TURNS,
-                                            LOOP DEFAULT_SYSTEM("a\\tb") TURNS};
-    for (size_t i = 0; i < LS_COUNT(templates); i++)
-        assert_chat(gguf_with("llama", templates[i]), question, 1, LS_ERR_UNSUPPORTED, "--raw");
-    assert_chat(gguf_with("bitnet-b1.58", "{{ messages }}"), question, 1, LS_ERR_UNSUPPORTED, "--raw");
-    model_file_write_text("chat_template.jinja", LOOP TURNS);
-    assert_chat(tiny_tokenizer_folder("{'added_tokens': [{'id': 3, 'content': 'x'}]}"), question, 1, LS_ERR_UNSUPPORTED,
-                "<|im_start|>");
+    const ls_chat_request request = request_of(QUESTION, NULL, NULL);
+    assert_rendered(gguf_with("bitnet-b1.58", "tuned"), request, LS_OK, "tuned");
+    assert_rendered(gguf_with("llama", FAULTY_BITNET), request, LS_OK, "Human: qBITNETAssistant: ");
+    model_file_write_text("config.json", "{\"model_type\": \"bitnet\"}");
+    assert_bitnet(tiny_tokenizer_folder("{}"));
+    assert_rendered(tiny_tokenizer_folder("{'added_tokens': []}"), request, LS_ERR_UNSUPPORTED, "no chat template");
+}
+
+static void assert_key_holds(const ls_gguf *gguf, const char *key, const char *words) {
+    ls_gguf_string value = {"", 0};
+    assert_int_equal(ls_gguf_get_string(gguf, key, &value, NULL), LS_OK);
+    assert_non_null(memmem(value.data, value.length, words, strlen(words)));
+}
+
+static void the_templates_in_force_are_exported(void **state) {
+    (void)state;
+    gguf_draft draft = tiny_tokenizer_gguf("bitnet-b1.58", NULL);
+    gguf_add_string(&draft, "tokenizer.chat_template", FAULTY_BITNET);
+    gguf_add_string(&draft, "tokenizer.chat_template.tool_use", "for tools");
+    ls_tokenizer *tokenizer = tokenizer_open(gguf_write(&draft, "model.gguf"));
+    ls_gguf_writer writer = {0};
+    ls_chat_export(tokenizer, &writer);
+    assert_int_equal(ls_gguf_finish(&writer, NULL), LS_OK);
+    ls_gguf *gguf;
+    assert_int_equal(ls_gguf_open(model_file_write("copy.gguf", writer.data, writer.length), &gguf, NULL), LS_OK);
+    assert_key_holds(gguf, "tokenizer.chat_template", "<|eot_id|>");
+    assert_key_holds(gguf, "tokenizer.chat_template.tool_use", "for tools");
+    ls_gguf_close(gguf);
+    ls_free(writer.data);
+    ls_tokenizer_close(tokenizer);
+}
+
+static void a_bad_template_stops_only_chat(void **state) {
+    (void)state;
+    const char *path = gguf_with("llama", "\n{% include 'other' %}");
+    assert_encodes(path, "ab", 0, "ab");
+    assert_chat(path, question, 1, LS_ERR_UNSUPPORTED, "line 2: the tag `include` is not supported");
+    assert_chat(gguf_with("llama", "{{ a"), question, 1, LS_ERR_FORMAT, "--chat-template");
+    assert_chat(gguf_with("llama", NULL), question, 1, LS_ERR_UNSUPPORTED, "--raw");
+    assert_chat(gguf_with("llama", "{{ raise_exception('No.') }}"), question, 1, LS_ERR_ARGUMENT, "line 1: \"No.\"");
+    model_file_write_text("chat_template.json", "{");
+    assert_chat(tiny_tokenizer_folder("{}"), question, 1, LS_ERR_FORMAT, "chat_template.json");
+}
+
+static void a_template_can_be_replaced(void **state) {
+    (void)state;
+    ls_tokenizer *tokenizer = tokenizer_open(gguf_with("llama", NULL));
+    assert_false(ls_tokenizer_has_chat_template(tokenizer));
+    assert_int_equal(ls_tokenizer_set_chat_template(tokenizer, "STOP and more", strlen("STOP"), NULL), LS_OK);
+    assert_true(ls_tokenizer_has_chat_template(tokenizer));
+    assert_int_equal(ls_tokenizer_set_chat_template(tokenizer, "{% if", strlen("{% if"), NULL), LS_ERR_FORMAT);
+    assert_int_equal(ls_tokenizer_set_chat_template(tokenizer, NULL, 0, NULL), LS_ERR_ARGUMENT);
+    int32_t *tokens;
+    size_t count;
+    assert_int_equal(ls_tokenizer_encode_chat(tokenizer, question, 1, &tokens, &count, NULL), LS_OK);
+    assert_spelled(tokens, count, "STOP");
+    ls_tokenizer_close(tokenizer);
+}
+
+static void a_request_reaches_the_template_as_it_does_in_transformers(void **state) {
+    (void)state;
+    const char *path = gguf_with("llama", "{{ messages[0].reasoning_content }}{{ messages[0].thinking }} {{ tools }} "
+                                          "{{ 'content' in messages[0] }} {{ add_generation_prompt }} {{ extra }}");
+    ls_chat_request request =
+        request_of("[{\"role\": \"assistant\", \"content\": null, \"reasoning\": \"r\"}]", NULL, "{\"extra\": 1.5}");
+    assert_rendered(path, request, LS_OK, "rr None False True 1.5");
+    request.cue = false;
+    request.tools = "[1]";
+    assert_rendered(path, request, LS_OK, "rr [1] False False 1.5");
+}
+
+static void bad_requests_are_refused(void **state) {
+    (void)state;
+    static const char *const cases[][4] = {{NULL, NULL, NULL, "empty"},
+                                           {"[]", NULL, NULL, "empty"},
+                                           {"[{\"role\"", NULL, NULL, "the messages cannot be read (line 1"},
+                                           {"[\"\xE9\"]", NULL, NULL, "the messages cannot be read"},
+                                           {"[{\"content\": \"q\"}]", NULL, NULL, "message 1 has no role"},
+                                           {QUESTION, "{}", NULL, "the tools are JSON of another type"},
+                                           {QUESTION, NULL, "[]", "pass a JSON object"},
+                                           {QUESTION, NULL, "{\"add_generation_prompt\": true}", "`cue`"}};
+    const char *path = gguf_with("llama", LOOP TURNS);
+    for (size_t i = 0; i < LS_COUNT(cases); i++)
+        assert_rendered(path, request_of(cases[i][0], cases[i][1], cases[i][2]), LS_ERR_ARGUMENT, cases[i][3]);
+    assert_rendered(path, (ls_chat_request){.messages = QUESTION}, LS_ERR_ARGUMENT, "ls_chat_request_init");
 }
 
 static void bad_messages_are_refused(void **state) {
@@ -138,9 +293,18 @@ int main(void) {
         model_file_test(a_template_may_be_saved_with_a_mark_and_other_line_ends),
         model_file_test(a_heading_and_its_content_are_one_stretch),
         model_file_test(a_message_cannot_forge_a_control_token),
-        model_file_test(a_folder_keeps_its_template_in_one_of_two_files),
-        model_file_test(bitnet_survives_its_faulty_metadata),
-        model_file_test(a_template_that_is_nearly_right_is_refused),
+        model_file_test(no_operation_turns_a_users_text_into_a_control_token),
+        model_file_test(a_template_may_spell_a_control_token_with_a_known_role),
+        model_file_test(bos_comes_once),
+        model_file_test(a_folder_gives_the_first_template_of_three_files),
+        model_file_test(a_folder_spells_its_special_tokens_in_two_files),
+        model_file_test(bitnets_faulty_gguf_tokenizes_formats_its_chat_and_ends_its_turn),
+        model_file_test(only_bitnets_own_faults_are_repaired),
+        model_file_test(the_templates_in_force_are_exported),
+        model_file_test(a_bad_template_stops_only_chat),
+        model_file_test(a_template_can_be_replaced),
+        model_file_test(a_request_reaches_the_template_as_it_does_in_transformers),
+        model_file_test(bad_requests_are_refused),
         model_file_test(bad_messages_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
