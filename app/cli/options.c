@@ -43,7 +43,8 @@ static _Noreturn void show_help(const command *cmd, const option *options) {
         puts("\nMODEL is a GGUF file, a Hugging Face folder, hf:owner/name[/file.gguf] to download one,\n"
              "or shape:NAME:TYPE for seeded random weights, such as shape:bitnet-2b:i2_s.");
     puts("\nOptions:");
-    for (const option *o = options; o->name; o++) print_option(o);
+    for (const option *o = options; o->name; o++)
+        if (*o->name == '-') print_option(o);
     print_option(&(option){.name = "--help", .alias = "-h", .help = "show this help"});
     exit(flush_stdout() ? EXIT_SUCCESS : EXIT_FAILURE);
 }
@@ -132,8 +133,9 @@ const char *parse_arguments(const command *cmd, const option *options, char **ar
     bool options_ended = false;
     while (*arguments) {
         if (options_ended || **arguments != '-') {
-            if (model || cmd->model == MODEL_NONE) usage_error(cmd, "unexpected argument '%s'", *arguments);
-            model = *arguments++;
+            const char **place = model && options->name && *options->name != '-' ? options->text : &model;
+            if (*place || cmd->model == MODEL_NONE) usage_error(cmd, "unexpected argument '%s'", *arguments);
+            *place = *arguments++;
         } else if (strcmp(*arguments, "--") == 0) {
             options_ended = true;
             arguments++;

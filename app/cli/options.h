@@ -15,7 +15,7 @@ typedef struct {
 } text_list;
 
 typedef struct {
-    const char *name;  /* "--max-tokens" */
+    const char *name;  /* "--max-tokens". With no dashes, the first of a table is an argument that follows MODEL */
     const char *alias; /* "-n", or NULL */
     const char *value; /* what the help calls the value; NULL for a flag */
     const char *help;

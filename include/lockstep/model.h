@@ -47,6 +47,25 @@ typedef struct {
 } ls_model_info;
 const ls_model_info *ls_model_describe(const ls_model *model);
 
+/* ---- Writing a model as GGUF ---- */
+
+typedef struct {
+    size_t size;
+    const char *quant; /* of the layers' matrices: "q8_0", "q4_0", "f16", or for a ternary model "tq2_0" or "i2_s" */
+    const char *head;  /* of the output head: "q8_0", "q4_0" or "f16"; NULL: what suits `quant` */
+    size_t threads;    /* 0: ls_default_threads() */
+} ls_quantize_options;
+#define ls_quantize_options_init(options) ls_quantize_options_init_sized(options, sizeof(ls_quantize_options))
+void ls_quantize_options_init_sized(ls_quantize_options *options, size_t size);
+
+/* Receives a file piece by piece; `total` is the size of the whole. Return false to fail with LS_ERR_IO. */
+typedef bool ls_write_fn(void *user, const void *bytes, size_t count, uint64_t total);
+
+/* Converts what ls_model_open takes, with its tokenizer and chat template, a few megabytes at a time. The bytes are the
+ * same on every machine. After a failure, discard those that were written. */
+ls_status ls_model_quantize(const char *path, const ls_quantize_options *options, ls_write_fn *write, void *user,
+                            ls_error *err);
+
 /* ---- Contexts ---- */
 
 /* Numbered sequences of tokens with their KV cache, which grows as they do. One thread at a time may use it. */

@@ -26,7 +26,7 @@ static void read_as_stored(ls_row out, const ls_tensor *tensor, size_t row) {
         tensor->format->draw(out, tensor, ls_random(tensor->seed, row));
 }
 
-void ls_read_floats(float *out, const ls_tensor *tensor, size_t row) {
+static void read_floats(float *out, const ls_tensor *tensor, size_t row) {
     const ls_layout layout = tensor->format->layout;
     read_as_stored((ls_row){.codes = (uint8_t *)out}, tensor, row);
     for (size_t i = tensor->columns; layout != LS_LAYOUT_F32 && i-- > 0;) { /* backward, to widen in place */
@@ -36,9 +36,29 @@ void ls_read_floats(float *out, const ls_tensor *tensor, size_t row) {
     }
 }
 
+void ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spare) {
+    enum { RUN = 16 }; /* weights that share all their scales */
+    const ls_layout l = tensor->format->layout;
+    if (ls_layout_is_float(l)) {
+        read_floats(out, tensor, row);
+        return;
+    }
+    read_as_stored(spare, tensor, row);
+    for (size_t first = 0; first < tensor->columns; first += RUN) {
+        const size_t unit = first / ls_unit_columns(l), count = ls_scale_factors(l);
+        const int8_t *factor = spare.factors + unit * ls_span_factors(l) + first % LS_SPAN * count / LS_SPAN;
+        float scale = l == LS_LAYOUT_TERNARY ? 1 : ls_f16_to_f32(spare.scales[unit]) * (float)(count ? *factor : 1);
+        if (ls_layout_is_ternary(l)) scale *= tensor->scale;
+        const float minimum =
+            ls_layout_has(l, LS_MINIMA) ? ls_f16_to_f32(spare.minima[unit]) * (float)(count ? factor[count] : 1) : 0;
+        for (size_t i = first; i < LS_MIN(first + RUN, tensor->columns); i++)
+            out[i] = scale * (float)ls_code_level(l, spare.codes[i]) + minimum;
+    }
+}
+
 void ls_read_vector(float *out, const ls_tensor *tensor) {
     const size_t head = tensor->interleaved_head;
-    ls_read_floats(out, tensor, 0);
+    read_floats(out, tensor, 0);
     for (size_t i = 0; tensor->less_one && i < tensor->columns; i++) out[i] += 1;
     for (size_t first = 0; head && first + head <= tensor->columns; first += head) {
         float stored[LS_MAX_HEAD];
@@ -53,6 +73,12 @@ static bool has_infinity(const uint16_t *halves, size_t count) {
     return found;
 }
 
+bool ls_quantize_row(ls_row out, const ls_format *format, const float *values, size_t count) {
+    format->quantize(out, values, count);
+    return ls_layout_is_float(format->layout) ? !has_infinity((const uint16_t *)out.codes, count)
+                                              : !has_infinity(out.scales, count / LS_BLOCK);
+}
+
 bool ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const ls_format *quant, void *spare) {
     const ls_format *format = ls_converted_format(tensor, quant);
     if (format == tensor->format) {
@@ -61,9 +87,7 @@ bool ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const ls_forma
     }
     const size_t padded = LS_ROUND_UP(tensor->columns, LS_BLOCK);
     float *values = spare;
-    ls_read_floats(values, tensor, row);
+    read_floats(values, tensor, row);
     memset(values + tensor->columns, 0, (padded - tensor->columns) * sizeof *values);
-    format->quantize(out, values, padded);
-    return ls_layout_is_float(format->layout) ? !has_infinity((const uint16_t *)out.codes, padded)
-                                              : !has_infinity(out.scales, padded / LS_BLOCK);
+    return ls_quantize_row(out, format, values, padded);
 }

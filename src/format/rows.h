@@ -15,8 +15,11 @@ const ls_format *ls_converted_format(const ls_tensor *tensor, const ls_format *q
  * is ls_row_bytes of memory. Returns false if a value or a scale is too large for the f16 that has to hold it. */
 bool ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const ls_format *quant, void *spare);
 
-/* The same for a tensor in a float format, as f32. */
-void ls_read_floats(float *out, const ls_tensor *tensor, size_t row);
+/* A row of a tensor in any format as f32, by way of `spare`. */
+void ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spare);
+
+/* The format's `quantize`, with the result of ls_read_row. */
+bool ls_quantize_row(ls_row out, const ls_format *format, const float *values, size_t count);
 
 /* The values of a tensor of one row, in a float format, as the model means them. */
 void ls_read_vector(float *out, const ls_tensor *tensor);

@@ -12,13 +12,16 @@ LS_INLINE unsigned ls_plane_value(const uint8_t *base, ls_plane p, unsigned row,
 }
 
 /* The signed integer that a code stands for. */
+LS_INLINE int ls_code_level(ls_layout l, unsigned code) {
+    if (ls_layout_has(l, LS_CURVED)) code = (uint8_t)((code < 8 ? LS_CURVE_LOW : LS_CURVE_HIGH) >> code % 8 * 8);
+    return (int)code - ls_layout_offset(l);
+}
+
 LS_INLINE int ls_span_code(const uint8_t *span, ls_layout l, unsigned row, unsigned column) {
     const uint8_t *block = span + (size_t)column / ls_block_columns(l) * ls_block_bytes(l);
     const unsigned c = column % ls_block_columns(l);
-    unsigned code = ls_plane_value(block, ls_low_plane(l), row, c) | ls_plane_value(block, ls_high_plane(l), row, c)
-                                                                         << ls_low_bits(l);
-    if (ls_layout_has(l, LS_CURVED)) code = (uint8_t)((code < 8 ? LS_CURVE_LOW : LS_CURVE_HIGH) >> code % 8 * 8);
-    return (int)code - ls_layout_offset(l);
+    const unsigned high = ls_plane_value(block, ls_high_plane(l), row, c);
+    return ls_code_level(l, ls_plane_value(block, ls_low_plane(l), row, c) | high << ls_low_bits(l));
 }
 
 typedef enum { LS_OF_SCALE, LS_OF_MINIMUM } ls_term;

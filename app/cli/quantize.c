@@ -1,0 +1,78 @@
+#include "cli/engine.h"
+#include "cli/options.h"
+#include "cli/output_file.h"
+#include "cli/report.h"
+#include "hub/progress.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    output_file file;
+    hub_progress progress;
+    uint64_t done;
+    bool failed; /* and reported */
+} destination;
+
+static bool write_bytes(void *user, const void *bytes, size_t count, uint64_t total) {
+    destination *d = user;
+    if (d->done == 0 && isatty(STDERR_FILENO)) d->progress = hub_progress_start(d->file.name, 0, total);
+    d->failed = !output_file_write(&d->file, bytes, count);
+    d->done += count;
+    hub_progress_update(&d->progress, d->done);
+    return !d->failed;
+}
+
+static bool write_model(destination *d, const char *path, const ls_quantize_options *settings) {
+    ls_error err;
+    const ls_status status = ls_model_quantize(path, settings, write_bytes, d, &err);
+    hub_progress_end(&d->progress);
+    if (status != LS_OK) return !d->failed && fail("%s", err.message);
+    return output_file_commit(&d->file);
+}
+
+static bool same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static bool quantize(char **arguments) {
+    engine_options engine = {0};
+    ls_quantize_options settings;
+    ls_quantize_options_init(&settings);
+    const char *out = NULL;
+    const option options[] = {
+        {.name = "OUT.gguf", .text = &out},
+        {"--quant", NULL, "TYPE", "of the layers' matrices", .text = &settings.quant,
+         .choices = "q8_0|q4_0|f16|tq2_0|i2_s"},
+        {"--head", NULL, "TYPE", "of the output head", .text = &settings.head, .choices = "q8_0|q4_0|f16"},
+        THREADS_OPTION(engine, "CPU threads (default: one a processor)"),
+        END_OF_OPTIONS,
+    };
+    engine.model = parse_arguments(&quantize_command, options, arguments);
+    if (!out) usage_error(&quantize_command, "name the file to write, after MODEL");
+    if (!settings.quant) usage_error(&quantize_command, "choose a type with --quant");
+    settings.threads = engine.threads;
+
+    if (same_file(engine.model, out))
+        return fail("%s is the model itself, which would be lost; choose another name", out);
+    destination d = {0};
+    char *path = output_file_open(&d.file, out) ? fetch_model(&engine) : NULL;
+    const bool ok = path && write_model(&d, path, &settings);
+    output_file_close(&d.file);
+    free(path);
+    return ok;
+}
+
+const command quantize_command = {
+    .name = "quantize",
+    .synopsis = "MODEL OUT.gguf --quant TYPE [options]",
+    .summary = "Write a model as one GGUF file, in another type",
+    .details =
+        "tq2_0 and i2_s are for models that were trained ternary. Without --head, the head is q8_0 for q4_0 and\n"
+        "f16 for the ternary types, unless it is quantized already. A tied embedding follows the head.\n",
+    .model = MODEL_REQUIRED,
+    .run = quantize,
+};

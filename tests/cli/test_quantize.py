@@ -1,0 +1,97 @@
+"""`quantize`: what it writes runs as its source does, and a failure loses nothing."""
+
+import resource
+
+import pytest
+import tiny_gguf
+from program import bad_usage, describe, failure, output, read_npy, succeed
+
+IDS = ",".join(str(7 * i % 250) for i in range(40))
+
+
+def digest(model, *options):
+    return output("logits", model, "--ids", IDS, *options)
+
+
+def quantize(model, path, quant, *options):
+    assert output("quantize", model, path, "--quant", quant, *options) == ""
+    return path
+
+
+def error(model, reference, tmp_path):
+    """Of the logits, in the L2 norm at the worst position."""
+    rows = []
+    for path in (model, reference):
+        digest(path, "--out", tmp_path / "logits.npy")
+        rows.append(read_npy((tmp_path / "logits.npy").read_bytes()))
+    return max(
+        (sum((a - b) ** 2 for a, b in zip(got, want, strict=True)) / sum(b * b for b in want)) ** 0.5
+        for got, want in zip(*rows, strict=True)
+    )
+
+
+@pytest.mark.parametrize("quant", ["q8_0", "q4_0", "f16"])
+@pytest.mark.parametrize("family", ["llama", "bitnet", "qwen2", "qwen3", "gemma3", "gpt2"])
+def test_a_file_has_the_bits_of_quantizing_at_load(family, quant, tmp_path):
+    source = f"shape:tiny-{family}:bf16"
+    assert digest(quantize(source, tmp_path / "out.gguf", quant)) == digest(source, "--quant", quant)
+
+
+def test_the_bytes_do_not_depend_on_the_threads(tmp_path):
+    files = [quantize("shape:tiny-llama:f32", tmp_path / f"{n}.gguf", "q4_0", "--threads", n) for n in (1, 3)]
+    assert files[0].read_bytes() == files[1].read_bytes()
+
+
+def test_a_gguf_keeps_its_tokenizer_template_and_row_order(model, variant, tmp_path):
+    small = quantize(model, tmp_path / "small.gguf", "q8_0")
+    assert succeed("run", small, "-p", "Hello").stdout == tiny_gguf.REPLY + "\n"
+    source = variant(weights=tiny_gguf.random_tensors())
+    assert digest(quantize(source, small, "q4_0")) == digest(source, "--quant", "q4_0")
+
+
+def test_ternary_weights_pass_between_formats(tmp_path):
+    source = "shape:tiny-qwen3:i2_s"
+    i2_s = quantize(source, tmp_path / "i2_s.gguf", "i2_s")
+    assert digest(i2_s) == digest(source)
+    # TQ2_0 rounds the scale to f16. From there on nothing more is lost.
+    tq2_0 = quantize(i2_s, tmp_path / "tq2_0.gguf", "tq2_0")
+    assert describe(tq2_0)["formats"] == "tq2_0, f16"
+    assert error(tq2_0, source, tmp_path) < 0.05
+    floats = quantize(tq2_0, tmp_path / "f16.gguf", "f16")
+    again = quantize(quantize(floats, i2_s, "i2_s"), tmp_path / "again.gguf", "tq2_0")
+    assert again.read_bytes() == tq2_0.read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["q4_1", "q5_0", "q2_0", "q2_k", "q3_k", "q4_k", "q6_k", "iq4_xs", "tq1_0"])
+def test_quantized_weights_can_be_widened(kind, tmp_path):
+    source = f"shape:tiny-qwen3:{kind}"
+    assert error(quantize(source, tmp_path / "f16.gguf", "f16"), source, tmp_path) < 0.05
+
+
+def test_the_head_has_its_own_type(tmp_path):
+    tied = quantize("shape:tiny-bitnet:i2_s", tmp_path / "tied.gguf", "i2_s", "--head", "q8_0")
+    assert describe(tied)["formats"] == "i2_s, q8_0"
+    apart = quantize("shape:tiny-llama:f32", tmp_path / "apart.gguf", "q8_0", "--head", "f16")
+    assert describe(apart)["formats"] == "q8_0, f16"
+
+
+def test_a_failure_leaves_the_old_file(tmp_path):
+    out = tmp_path / "out.gguf"
+    out.write_bytes(b"old")
+    assert "not ternary" in failure("quantize", "shape:tiny-qwen3:f16", out, "--quant", "i2_s")
+    assert "choose i2_s" in failure("quantize", "shape:tiny-bitnet:i2_s", out, "--quant", "tq2_0")
+    assert "does not exist" in failure("quantize", tmp_path / "absent.gguf", out, "--quant", "f16")
+    assert "model itself" in failure("quantize", out, out, "--quant", "f16")
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    line = failure("quantize", "shape:tiny-llama:f32", out, "--quant", "f16", preexec_fn=fill_the_disk)
+    assert "cannot write" in line
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_bad_usage():
+    assert "file to write" in bad_usage("quantize", "a.gguf", "--quant", "f16")
+    assert "--quant" in bad_usage("quantize", "a.gguf", "b.gguf")
+    assert "c.gguf" in bad_usage("quantize", "a.gguf", "b.gguf", "c.gguf", "--quant", "f16")
