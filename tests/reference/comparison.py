@@ -11,6 +11,10 @@ import torch
 PROGRAM = Path(os.environ.get("LOCKSTEP", Path(__file__).parents[2] / "build" / "lockstep")).resolve()
 POSITIONS = 256
 FLOAT_TOLERANCE = 0.01
+# Block formats also round activations to int8. Doing that in transformers moves a random Llama's logits by up to 3.5%.
+BLOCK_TOLERANCE = 0.05
+# A ternary model rounds them in both programs, which turns any last-bit difference into a few percent.
+TERNARY_TOLERANCE = 0.10
 
 
 def lockstep(*arguments):

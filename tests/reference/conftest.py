@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from comparison import errors, our_logits, summary
 
 os.environ["TORCHDYNAMO_DISABLE"] = "1"  # transformers' BitNet layers would otherwise need a C++ compiler
 
@@ -14,3 +15,15 @@ def report(capsys):
             print(f"\n  {text} ", end="")
 
     return show
+
+
+@pytest.fixture
+def check(report):
+    """Runs a random model from `path`, and compares its logits with `want`, by default those of its own weights."""
+
+    def compare(model, path, how, want=None, tolerance=None):
+        each = errors(our_logits(path, model.ids), model.logits if want is None else want)
+        report(f"{model.name}, {how}: {summary(each)}")
+        assert each.max() <= (tolerance or model.row.tolerance)
+
+    return compare

@@ -1,81 +1,131 @@
-"""Small seeded transformers models, and their weights written as GGUF."""
+"""Seeded random weights for a row of `architectures`, as a folder, as GGUF and in transformers."""
+
+import copy
+import functools
+import json
+import tempfile
+from pathlib import Path
 
 import gguf
 import numpy as np
 import torch
-from comparison import POSITIONS
+from architectures import ARCHITECTURES
+from comparison import their_logits
+from conversion import as_f16, convert, write_gguf
+from safetensors.numpy import save_file
+from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.integrations.bitnet import pack_weights
 
-SIZES = {
-    "vocab_size": 384,
-    "hidden_size": 256,
-    "intermediate_size": 640,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 512,
-    "rms_norm_eps": 1e-5,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-}
-IDS = np.random.default_rng(0).integers(SIZES["vocab_size"], size=POSITIONS).tolist()
-
-GGUF_NAMES = {
-    "embed_tokens": "token_embd",
-    "norm": "output_norm",
-    "lm_head": "output",
-    "input_layernorm": "attn_norm",
-    "post_attention_layernorm": "ffn_norm",
-    "attn_sub_norm": "attn_sub_norm",
-    "ffn_sub_norm": "ffn_sub_norm",
-    "q_proj": "attn_q",
-    "k_proj": "attn_k",
-    "v_proj": "attn_v",
-    "o_proj": "attn_output",
-    "gate_proj": "ffn_gate",
-    "up_proj": "ffn_up",
-    "down_proj": "ffn_down",
-}
+I2_S = 36
 
 
-def randomize(model):
-    """transformers starts norms at 1 and matrices so small that attention is flat, which would hide most mistakes."""
-    generator = torch.Generator().manual_seed(0)
-    with torch.no_grad():
-        for weight in model.parameters():
-            if weight.ndim == 1:
-                weight.uniform_(0.5, 1.5, generator=generator)
-            else:
-                weight.normal_(0, weight.shape[1] ** -0.5, generator=generator)
+def random_weights(config):
+    """transformers' own would hide mistakes: norms of 1, biases of 0, and matrices so small that attention is flat."""
+    with torch.device("meta"):
+        skeleton = AutoModelForCausalLM.from_config(config)
+    rng = np.random.default_rng(0)
+    weights = {}
+    for name, weight in skeleton.named_parameters():  # in which a tied head appears once
+        shape = tuple(weight.shape)
+        if name.endswith(".bias"):
+            values = rng.normal(0, 0.3, shape)
+        elif weight.ndim == 1:
+            values = rng.uniform(0.5, 1.5, shape) - (config.model_type == "gemma3_text")
+        else:
+            inputs = shape[0] if ".c_" in name else shape[1]
+            values = rng.standard_normal(shape, np.float32) * inputs**-0.5
+        weights[name] = values.astype(np.float32)
+    return weights
+
+
+def ternary(weight):
+    """Values of -1, 0 and 1, and the scale that multiplies them."""
+    scale = np.abs(weight).mean()
+    return np.clip(np.round(weight / scale), -1, 1), scale
+
+
+def pack_i2_s(values, scale):
+    """Blocks of 128 codes in 32 bytes, high bits first, and then the scale padded to 32 bytes."""
+    codes = (values + 1).astype(np.uint8).reshape(-1, 4, 32)
+    packed = codes[:, 0] << 6 | codes[:, 1] << 4 | codes[:, 2] << 2 | codes[:, 3]
+    return np.concatenate([packed.ravel(), np.array([scale] + [0] * 7, np.float32).view(np.uint8)])
+
+
+def as_ternary(kind="I2_S"):
+    """An encoder for `convert` that makes the layers' matrices ternary."""
+
+    def encode(name, matrix):
+        if not name.startswith("blk."):
+            return as_f16(name, matrix)
+        values, scale = ternary(matrix)
+        if kind == "I2_S":
+            return I2_S, pack_i2_s(values, scale), values * scale
+        stored = gguf.GGMLQuantizationType[kind]
+        return stored, gguf.quantize(values * scale, stored), values * scale
+
+    return encode
+
+
+def packed(weights, quantization):
+    """The tensors of a safetensors file with this `quantization_config`."""
+    if not quantization or quantization.get("quantization_mode") == "online":
+        return weights
+    divides = quantization.get("linear_class", "bitlinear") == "bitlinear"
+    tensors = dict(weights)
+    for name in [name for name in weights if name.endswith("_proj.weight")]:
+        values, scale = ternary(weights[name])
+        tensors[name] = pack_weights(torch.from_numpy(values.astype(np.int8))).numpy()
+        tensors[f"{name}_scale"] = np.array([1 / scale if divides else scale], np.float32)
+    return tensors
+
+
+def write_folder(folder, settings, weights):
+    (folder / "config.json").write_text(json.dumps(settings))
+    tensors = packed(weights, settings.get("quantization_config"))
+    contiguous = {name: np.ascontiguousarray(values) for name, values in tensors.items()}
+    save_file(contiguous, folder / "model.safetensors", metadata={"format": "pt"})
+    return folder
+
+
+def load(folder):
+    model, info = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    assert not info["missing_keys"]
     return model
 
 
-def weights_of(model):
-    """A tied head appears once."""
-    return {name: weight.detach().numpy().copy() for name, weight in model.named_parameters()}
+class RandomModel:
+    def __init__(self, name):
+        self.name, self.row = name, ARCHITECTURES[name]
+        self.settings = self.row.config
+        floats = {key: value for key, value in copy.deepcopy(self.settings).items() if key != "quantization_config"}
+        self.config = AutoConfig.for_model(**floats)
+        self.weights = random_weights(self.config)
+        if self.row.adjust:
+            self.weights = self.changed(self.row.adjust)
+        self.ids = np.random.default_rng(0).integers(self.config.vocab_size, size=self.row.positions).tolist()
+
+    def changed(self, change):
+        return {name: change(name, values) for name, values in self.weights.items()}
+
+    def folder(self, path):
+        return write_folder(path, self.settings, self.weights)
+
+    def tensors(self, encode=None):
+        """As `convert` returns them; by default in F16, or I2_S for a ternary model."""
+        return convert(self.config, self.weights, encode or (as_ternary() if self.row.ternary else as_f16))
+
+    def gguf(self, folder, tensors, architecture=None, **options):
+        return write_gguf(folder / "model.gguf", architecture or self.row.gguf, self.config, tensors, **options)
+
+    def reference(self, weights=None, settings=None):
+        """transformers' logits, if need be with other weights or with some settings replaced."""
+        merged = {key: value for key, value in (self.settings | (settings or {})).items() if value is not None}
+        with tempfile.TemporaryDirectory() as folder:
+            return their_logits(load(write_folder(Path(folder), merged, weights or self.weights)), self.ids)
+
+    @functools.cached_property
+    def logits(self):
+        return self.reference()
 
 
-def gguf_name(name):
-    *path, module, _ = name.split(".")
-    return (f"blk.{path[2]}." if "layers" in path else "") + GGUF_NAMES[module] + ".weight"
-
-
-def write_gguf(path, architecture, config, tensors):
-    """`tensors` maps a GGUF name to its logical shape, its ggml type and its bytes as an array."""
-    writer = gguf.GGUFWriter(path, architecture)
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    for name, (shape, kind, data) in tensors.items():
-        # Given as uint8, the shape would be taken for one of bytes and looked up in a table that lacks I2_S.
-        writer.add_tensor(name, data.view(np.int8), raw_shape=shape, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+random_model = functools.cache(RandomModel)

@@ -1,5 +1,6 @@
-"""A real model against transformers in f32. Both programs download it the first time."""
+"""Real models against transformers in f32. Both programs download them the first time."""
 
+import functools
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -8,34 +9,34 @@ import torch
 from comparison import FLOAT_TOLERANCE, POSITIONS, errors, lockstep, our_logits, summary, their_logits
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MODEL = f"hf:{NAME}"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
 QUESTION = "What is the capital of France?"
 PERPLEXITY_TOLERANCE = 0.002
 REPLY_TOKENS = 48
 
 
-@pytest.fixture(scope="module")
-def tokenizer():
-    return AutoTokenizer.from_pretrained(NAME)
+@functools.cache
+def pretrained(name):
+    return AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+
+
+@pytest.fixture(scope="module", params=[SMOLLM2, GPT2])
+def name(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def reference():
-    return AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
-
-
-@pytest.fixture(scope="module")
-def ids(tokenizer):
+def ids(name):
     """Prose from Python's own help on exceptions."""
-    encoded = tokenizer.encode(" ".join(topics["exceptions"].split()))
+    encoded = pretrained(name)[0].encode(" ".join(topics["exceptions"].split()))
     assert len(encoded) >= POSITIONS
     return encoded[:POSITIONS]
 
 
 @pytest.fixture(scope="module")
-def logits(reference, ids):
-    return our_logits(MODEL, ids), their_logits(reference, ids)
+def logits(name, ids):
+    return our_logits(f"hf:{name}", ids), their_logits(pretrained(name)[1], ids)
 
 
 def perplexity(rows, ids):
@@ -43,31 +44,39 @@ def perplexity(rows, ids):
 
 
 def test_answers_a_question_at_q8_0(report):
-    reply = lockstep("run", MODEL, "--quant", "q8_0", "-p", QUESTION, "-n", REPLY_TOKENS)
+    reply = lockstep("run", f"hf:{SMOLLM2}", "--quant", "q8_0", "-p", QUESTION, "-n", REPLY_TOKENS)
     report(f"SmolLM2 at q8_0: {reply.strip()!r}")
     assert "Paris" in reply
 
 
-def test_logits(logits, report):
+def test_logits(name, logits, report):
     each = errors(*logits)
-    report(f"SmolLM2 logits: {summary(each)}")
+    report(f"{name} logits: {summary(each)}")
     assert each.max() <= FLOAT_TOLERANCE
 
 
-def test_perplexity(logits, ids, report):
+def test_logits_less_their_mean(name, logits, report):
+    """GPT-2's logits share an offset of about -100, which would hide errors in what tells the tokens apart."""
+    each = errors(*(rows - rows.mean(axis=1, keepdims=True) for rows in logits))
+    report(f"{name} centred logits: {summary(each)}")
+    assert each.max() <= FLOAT_TOLERANCE
+
+
+def test_perplexity(name, logits, ids, report):
     got, want = (perplexity(rows, ids) for rows in logits)
-    report(f"SmolLM2 perplexity: {got:.4f} against {want:.4f}, {got / want - 1:+.4%}")
+    report(f"{name} perplexity: {got:.4f} against {want:.4f}, {got / want - 1:+.4%}")
     assert got == pytest.approx(want, rel=PERPLEXITY_TOLERANCE)
 
 
 @pytest.mark.parametrize(
     ("system", "question"), [(None, QUESTION), ("You are a patient teacher.", "Why is the sky blue?")]
 )
-def test_greedy_reply(reference, tokenizer, system, question):
+def test_greedy_reply(system, question):
+    tokenizer, reference = pretrained(SMOLLM2)
     messages = [{"role": "system", "content": system}] if system else []
     messages.append({"role": "user", "content": question})
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True, return_tensors="pt")
     tokens = reference.generate(**prompt, do_sample=False, max_new_tokens=REPLY_TOKENS)
     want = tokenizer.decode(tokens[0, prompt["input_ids"].shape[1] :], skip_special_tokens=True)
     options = ("--system", system) if system else ()
-    assert lockstep("run", MODEL, "-p", question, "-n", REPLY_TOKENS, *options) == want + "\n"
+    assert lockstep("run", f"hf:{SMOLLM2}", "-p", question, "-n", REPLY_TOKENS, *options) == want + "\n"

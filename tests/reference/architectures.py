@@ -1,0 +1,286 @@
+"""The small models that are compared, each a config.json in the style of the published ones and its known traps.
+
+A mistake is either settings that replace some in config.json, or a function of a tensor's name and values that gives
+the values a faulty loader would use.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from comparison import FLOAT_TOLERANCE, POSITIONS, TERNARY_TOLERANCE
+from conversion import interleaving
+
+
+@dataclass(frozen=True)
+class Architecture:
+    gguf: str | None  # general.architecture; None if the converter's keys cannot express the model
+    config: dict
+    mistakes: dict = field(default_factory=dict)
+    adjust: Callable | None = None  # changes the random weights, as a mistake does
+    positions: int = POSITIONS
+
+    @property
+    def ternary(self):
+        return "quantization_config" in self.config
+
+    @property
+    def tolerance(self):
+        return TERNARY_TOLERANCE if self.ternary else FLOAT_TOLERANCE
+
+
+def changing(parts, change):
+    """Changes the tensors whose name holds any of the space-separated `parts`."""
+    return lambda name, values: change(values) if any(part in name for part in parts.split()) else values
+
+
+def without(config, *keys):
+    return {key: value for key, value in config.items() if key not in keys}
+
+
+def interleaved(parts="q_proj k_proj"):
+    return changing(parts, lambda values: values[interleaving(len(values), 64)])
+
+
+def dropped_biases(*parts):
+    return {f"no {part} bias": changing(f"{part}.bias", np.zeros_like) for part in parts}
+
+
+def dropped_gains(*parts, neutral=np.ones_like):
+    return {f"no {part} gain": changing(f"{part}.weight", neutral) for part in parts}
+
+
+SIZES = {
+    "vocab_size": 384,
+    "hidden_size": 256,
+    "intermediate_size": 768,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+# As large as a quarter of an embedding's mean square. The usual 1e-5 could be misread with no visible effect.
+EPSILON = 1e-3
+
+LLAMA = {**SIZES, "model_type": "llama", "rms_norm_eps": 1e-5}
+# The short original context puts wavelengths in all three bands, and makes the scaling matter within 256 positions.
+LLAMA3_SCALING = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+QWEN2 = {
+    **SIZES,
+    "model_type": "qwen2",
+    "intermediate_size": 640,
+    "rope_theta": 1e6,
+    "rms_norm_eps": EPSILON,
+    "tie_word_embeddings": True,
+    "use_sliding_window": False,
+    "sliding_window": 24,
+    "max_window_layers": 1,
+}
+GEMMA = {
+    **SIZES,
+    "model_type": "gemma3_text",
+    "num_hidden_layers": 7,
+    "intermediate_size": 256,
+    "num_key_value_heads": 1,
+    "head_dim": 32,
+    "query_pre_attn_scalar": 32,
+    "rms_norm_eps": EPSILON,
+    "sliding_window": 24,
+    "sliding_window_pattern": 6,
+    "rope_theta": 1e6,
+    "rope_local_base_freq": 1e4,
+    "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+}
+SCALED_LOCAL_ROPE = {"rope_type": "linear", "rope_theta": 1e4, "factor": 8.0}
+GEMMA_NORMS = [
+    "q_norm",
+    "k_norm",
+    "post_attention_layernorm",
+    "pre_feedforward_layernorm",
+    "post_feedforward_layernorm",
+]
+GPT2 = {
+    "model_type": "gpt2",
+    "vocab_size": 387,
+    "n_embd": 256,
+    "n_head": 4,
+    "n_layer": 2,
+    "n_positions": POSITIONS,
+    "layer_norm_epsilon": EPSILON,
+    "bos_token_id": 2,
+    "eos_token_id": 2,
+}
+ONLINE = {"quant_method": "bitnet", "linear_class": "autobitlinear", "quantization_mode": "online"}
+MULTIPLYING = {**ONLINE, "quantization_mode": "offline"}
+DIVIDING = {"quant_method": "bitnet"}
+BITNET = {
+    **LLAMA,
+    "model_type": "bitnet",
+    "hidden_act": "relu2",
+    "rope_theta": 500000.0,
+    "tie_word_embeddings": True,
+    "quantization_config": MULTIPLYING,
+}
+
+
+def enlarge_residual(name, values):
+    """Everything that is added to Gemma's residual stream, 20,000 times as large."""
+    if "embed_tokens" in name:
+        return values * 20_000
+    return (1 + values) * 20_000 - 1 if ".post_" in name else values
+
+
+ARCHITECTURES = {
+    "Llama 2": Architecture(
+        "llama",
+        {**without(LLAMA, "num_key_value_heads"), "intermediate_size": 688, "rms_norm_eps": EPSILON},
+        {
+            "interleaved Q and K": interleaved(),
+            "default epsilon": {"rms_norm_eps": 1e-6},
+            **dropped_gains("input_layernorm", "post_attention_layernorm", "model.norm"),
+        },
+    ),
+    "Llama 3": Architecture(
+        "llama",
+        {**LLAMA, "rope_theta": 20000.0, "rope_scaling": LLAMA3_SCALING},
+        {
+            "no scaling": {"rope_scaling": None},
+            "no middle band": {"rope_scaling": {**LLAMA3_SCALING, "high_freq_factor": 1.001}},
+            "default base": {"rope_theta": 10000.0},
+        },
+    ),
+    "Llama with linear scaling": Architecture(
+        "llama",
+        {**LLAMA, "rope_scaling": {"type": "linear", "factor": 4.0}, "tie_word_embeddings": True, "head_dim": 96},
+        {"no scaling": {"rope_scaling": None}},
+    ),
+    "Llama with biases": Architecture(
+        "llama",
+        {**LLAMA, "attention_bias": True, "mlp_bias": True},
+        {
+            "interleaved biases": interleaved("q_proj.bias k_proj.bias"),
+            **dropped_biases("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"),
+        },
+    ),
+    "Qwen2": Architecture(
+        "qwen2",
+        QWEN2,
+        {
+            "interleaved Q and K": interleaved(),
+            "a window that is switched off": {"use_sliding_window": True},
+            **dropped_biases("q_proj", "k_proj", "v_proj"),
+        },
+    ),
+    "Qwen2 with a window": Architecture(
+        None,
+        {**QWEN2, "use_sliding_window": True, "num_hidden_layers": 3},
+        {
+            "no window": {"use_sliding_window": False},
+            "a window one too wide": {"sliding_window": 25},
+            "a window in every layer": {"max_window_layers": 0},
+            "a window in too few layers": {"max_window_layers": 2},
+        },
+    ),
+    "Qwen3": Architecture(
+        "qwen3",
+        {**SIZES, "model_type": "qwen3", "head_dim": 128, "rope_theta": 1e6, "rms_norm_eps": EPSILON},
+        dropped_gains("q_norm", "k_norm"),
+    ),
+    "Gemma 3": Architecture(
+        "gemma3",
+        GEMMA,
+        {
+            "no window": {"sliding_window": 512},
+            "a window one too wide": {"sliding_window": 25},
+            "a window in every layer": {"sliding_window_pattern": 8},
+            "the wrong global layer": {"sliding_window_pattern": 7},
+            "no scaling": {"rope_scaling": None},
+            "the global base in local layers": {"rope_local_base_freq": 1e6},
+            "the local base in global layers": {"rope_theta": 1e4},
+            "scaling in local layers": {
+                "rope_parameters": {"sliding_attention": SCALED_LOCAL_ROPE, "full_attention": {}}
+            },
+            "SiLU": {"hidden_activation": "silu"},
+            "norms without the 1": changing("norm", lambda values: values - 1),
+            "norms with the 1 twice": changing("norm", lambda values: values + 1),
+            **dropped_gains(*GEMMA_NORMS, neutral=np.zeros_like),
+        },
+    ),
+    "Gemma 3 with other settings": Architecture(
+        None,
+        {**GEMMA, "num_hidden_layers": 4, "sliding_window_pattern": 2, "query_pre_attn_scalar": 20}
+        | {"rope_local_base_freq": 500.0, "tie_word_embeddings": False},
+        {
+            "scores scaled by the head size": {"query_pre_attn_scalar": 32},
+            "default pattern": {"sliding_window_pattern": 6},
+            "default local base": {"rope_local_base_freq": 1e4},
+        },
+    ),
+    "Gemma 3 with listed layers": Architecture(
+        None,
+        {**GEMMA, "num_hidden_layers": 3, "layer_types": ["full_attention", "sliding_attention", "full_attention"]},
+        {"the pattern instead of the list": {"layer_types": None}},
+    ),
+    "Gemma 3 with no local layers": Architecture(
+        "gemma3", {**GEMMA, "num_hidden_layers": 2, "sliding_window_pattern": 1}
+    ),
+    # The published 4B names no more than this.
+    "Gemma 3 with defaults": Architecture(
+        "gemma3",
+        {key: GEMMA[key] for key in ("model_type", "num_hidden_layers", "rope_scaling")}
+        | {"hidden_size": 32, "intermediate_size": 64, "sliding_window": 8},
+        positions=20,
+    ),
+    # The 27B scales scores by width / heads, which only its number of layers shows in a GGUF.
+    "Gemma 3 with 62 layers": Architecture(
+        "gemma3",
+        {**GEMMA, "num_hidden_layers": 62, "hidden_size": 128, "intermediate_size": 32, "num_attention_heads": 2}
+        | {"query_pre_attn_scalar": 64},
+        {"scores scaled by the head size": {"query_pre_attn_scalar": 32}},
+        positions=40,
+    ),
+    "Gemma 3 beyond f16": Architecture("gemma3", GEMMA, adjust=enlarge_residual),
+    "GPT-2": Architecture(
+        "gpt2",
+        GPT2,
+        {
+            "an untransposed projection": changing("attn.c_proj.weight", np.transpose),
+            "positions one off": changing("wpe", lambda values: np.roll(values, 1, axis=0)),
+            "SiLU": {"activation_function": "silu"},
+            "default epsilon": {"layer_norm_epsilon": 1e-5},
+            **dropped_biases("c_attn", "attn.c_proj", "c_fc", "mlp.c_proj", "ln_1", "ln_2", "ln_f"),
+        },
+    ),
+    "GPT-2 with a narrow FFN": Architecture("gpt2", {**GPT2, "n_inner": 320}),
+    "BitNet": Architecture(
+        "bitnet-b1.58",
+        BITNET,
+        {
+            "SiLU": {"hidden_act": "silu"},
+            "default base": {"rope_theta": 10000.0},
+            "interleaved Q and K": interleaved(),
+            **dropped_gains("attn_sub_norm", "ffn_sub_norm"),
+        },
+    ),
+    "BitNet with a separate head": Architecture("bitnet-25", {**BITNET, "tie_word_embeddings": False}),
+    "BitNet with SiLU": Architecture(None, {**BITNET, "hidden_act": "silu"}, {"ReLU squared": {"hidden_act": "relu2"}}),
+    "BitNet from master weights": Architecture(
+        None, {**BITNET, "quantization_config": ONLINE}, {"weights left as floats": {"quantization_config": None}}
+    ),
+    "BitNet with dividing scales": Architecture(
+        None, {**BITNET, "quantization_config": {**MULTIPLYING, "linear_class": "bitlinear"}}
+    ),
+    "Falcon-E": Architecture(
+        "llama",
+        {**LLAMA, "intermediate_size": 640, "rope_theta": 1e6, "quantization_config": DIVIDING},
+        {"interleaved Q and K": interleaved(), "ReLU squared": {"hidden_act": "relu2"}},
+    ),
+}

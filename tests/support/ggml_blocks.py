@@ -1,0 +1,72 @@
+"""Random blocks of GGUF's weight formats, and what they decode to according to the `gguf` package."""
+
+import gguf
+import numpy as np
+
+# Where a block keeps its f16 numbers: the scale and then, in some formats, the one for the minimum.
+SCALE_OFFSETS = {
+    "q4_0": (0,),
+    "q4_1": (0, 2),
+    "q5_0": (0,),
+    "q5_1": (0, 2),
+    "q8_0": (0,),
+    "q2_k": (80, 82),
+    "q3_k": (108,),
+    "q4_k": (0, 2),
+    "q5_k": (0, 2),
+    "q6_k": (208,),
+    "iq4_nl": (0,),
+    "iq4_xs": (0,),
+    "tq1_0": (52,),
+    "tq2_0": (64,),
+    "q2_0": (0,),
+}
+FORMATS = list(SCALE_OFFSETS)
+Q2_0 = 42  # which the package lacks
+
+
+def type_of(name):
+    return Q2_0 if name == "q2_0" else gguf.GGMLQuantizationType[name.upper()]
+
+
+def block_of(name):
+    """Its weights and its bytes."""
+    return (64, 18) if name == "q2_0" else gguf.GGML_QUANT_SIZES[type_of(name)]
+
+
+def decode(name, blocks):
+    """A row of float32 for each block."""
+    if name != "q2_0":
+        return gguf.dequantize(blocks, type_of(name))
+    codes = blocks[:, 2:, None] >> np.array([0, 2, 4, 6], np.uint8) & 3
+    return (codes.reshape(-1, 64).astype(np.float32) - 1) * blocks[:, :2].copy().view(np.float16)
+
+
+def with_scales(name, blocks, scales):
+    """A copy in which each block has its row of `scales`, or the only row."""
+    blocks = blocks.copy()
+    for offset, column in zip(SCALE_OFFSETS[name], np.atleast_2d(scales).T, strict=True):
+        blocks[:, offset : offset + 2] = column.astype(np.float16)[:, None].view(np.uint8)
+    return blocks
+
+
+def random_blocks(name, shape, rng):
+    """Any bytes at all, except that the scales are finite."""
+    weights, size = block_of(name)
+    blocks = rng.integers(256, size=(shape[0] * shape[1] // weights, size), dtype=np.uint8)
+    bits = rng.integers(0x7C00, size=(len(blocks), len(SCALE_OFFSETS[name])), dtype=np.uint16)
+    bits |= rng.integers(2, size=bits.shape, dtype=np.uint16) << 15
+    return with_scales(name, blocks, bits.view(np.float16))
+
+
+def plausible_blocks(name, shape, rng, length=1):
+    """Random codes, scaled like a model's weights: centred on zero, with rows of about this length."""
+    blocks = random_blocks(name, shape, rng)
+    parts = np.stack([decode(name, with_scales(name, blocks, unit)) for unit in np.eye(len(SCALE_OFFSETS[name]))], -1)
+    mix = np.ones((len(blocks), parts.shape[-1]))
+    if parts.shape[-1] == 2:
+        means = parts.mean(axis=1)
+        mix[:, 1] = -means[:, 0] / means[:, 1]
+    lengths = np.sqrt(((parts * mix[:, None]).sum(-1) ** 2).mean(axis=1) * shape[1])
+    factors = rng.uniform(0.5, 1.5, len(blocks)) * rng.choice([-1, 1], len(blocks)) * length / lengths
+    return with_scales(name, blocks, mix * factors[:, None])
