@@ -45,10 +45,10 @@ test-python:
 
 # Compares with transformers, on real weights too. It downloads several gigabytes the first time.
 test-reference:
-	@scripts/packages.sh install build download venv
+	@scripts/packages.sh install build test download venv
 	@scripts/venv.sh "$(VENV)" requirements/reference.txt
-	$(configure)
-	$(compile) --target lockstep_cli
+	$(configure) -DLOCKSTEP_TESTS=ON
+	$(compile) --target lockstep_cli render_chat
 	LOCKSTEP="$$(cd "$(BUILD)" && pwd)/lockstep" "$(VENV)/bin/python" -m pytest tests/reference
 
 lint:

@@ -38,7 +38,7 @@ static jinja_node *parse_name(jinja_parser *p) {
 
 static jinja_node *parse_container(jinja_parser *p, jinja_node_kind kind, const char *closer) {
     jinja_node *node = ls_jinja_new_node(p, kind, NULL);
-    for (jinja_node **end = &node->list; ls_jinja_next_item(p, !node->list, closer);) {
+    for (jinja_node **end = &node->list; ls_jinja_next_item(p, end == &node->list, closer);) {
         end = jinja_chain(end, ls_jinja_parse_expression(p));
         if (kind != NODE_DICT) continue;
         ls_jinja_expect(p, ":");
@@ -73,7 +73,7 @@ static jinja_node *parse_argument(jinja_parser *p) {
 /* Does nothing unless a parenthesis comes next. */
 static jinja_node *with_arguments(jinja_parser *p, jinja_node *node) {
     if (!ls_jinja_accept(p, "(")) return node;
-    for (jinja_node **end = &node->list; ls_jinja_next_item(p, !node->list, ")");)
+    for (jinja_node **end = &node->list; ls_jinja_next_item(p, end == &node->list, ")");)
         end = jinja_chain(end, parse_argument(p));
     return node;
 }

@@ -116,7 +116,7 @@ static void parse_generation(jinja_parser *p, jinja_node *node) {
 static void parse_macro(jinja_parser *p, jinja_node *node) {
     node->name = ls_jinja_expect_name(p);
     ls_jinja_expect(p, "(");
-    for (jinja_node **end = &node->list; ls_jinja_next_item(p, !node->list, ")");) {
+    for (jinja_node **end = &node->list; ls_jinja_next_item(p, end == &node->list, ")");) {
         jinja_node *parameter = ls_jinja_new_node(p, NODE_KEYWORD, NULL);
         parameter->name = ls_jinja_expect_name(p);
         if (ls_jinja_accept(p, "=")) parameter->left = ls_jinja_parse_expression(p);

@@ -1,5 +1,5 @@
-/* Values as text. The strings inside a value keep their marks. Its numbers and punctuation are marked literal, since
- * the variables may have chosen them. */
+/* Values as text. The strings inside a value keep their marks. Its numbers, quotes and brackets are marked literal,
+ * since the variables may have chosen them. */
 #ifndef LS_JINJA_PRINT_H
 #define LS_JINJA_PRINT_H
 

@@ -58,10 +58,10 @@ jinja_list *ls_jinja_new_list(jinja_run *run) { return ls_jinja_allocate(run, 1,
 
 void ls_jinja_append(jinja_run *run, jinja_list *list, jinja_value item) {
     ls_jinja_spend(run, 1);
-    if (list->count == list->capacity) {
+    if (!list->at || list->count == list->capacity) {
         list->capacity = LS_MAX(2 * list->count, 2);
         jinja_value *larger = ls_jinja_allocate(run, list->capacity, sizeof *larger);
-        if (list->count) memcpy(larger, list->at, list->count * sizeof *larger);
+        if (list->at) memcpy(larger, list->at, list->count * sizeof *larger);
         list->at = larger;
     }
     list->at[list->count++] = item;
