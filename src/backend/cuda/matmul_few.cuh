@@ -20,7 +20,11 @@ struct FewPlan {
 // A span's sums for one panel. Where a row has one scale, these floats carry the bits of integers.
 template <unsigned TOKENS> struct SpanSums { float2 pairs[TOKENS][PANEL_PAIRS]; };
 
-template <ls_layout L, unsigned TOKENS>
+// As many blocks of a whole span as the registers hold.
+template <ls_layout L>
+constexpr unsigned MOST_IN_FLIGHT = SPAN_BLOCKS / (ls_span_bytes(L) > ls_span_bytes(LS_LAYOUT_K4) ? 2 : 1);
+
+template <ls_layout L, unsigned IN_FLIGHT, unsigned TOKENS>
 LS_DEVICE void code_span_sums(SpanSums<TOKENS> *out, const uint8_t *weights, unsigned blocks, const InputSpan<L> *x,
                               unsigned tokens) {
     const unsigned g = mma_group(), t = mma_member();
@@ -28,10 +32,8 @@ LS_DEVICE void code_span_sums(SpanSums<TOKENS> *out, const uint8_t *weights, uns
                        &odd = x[min(2 * t + 1, tokens - 1)];
     Dots<L> dots = start_span<L>(even, odd);
     const SpanEnd end = load_span_end<L>(weights);
-    // As many as the registers hold.
-    constexpr unsigned IN_FLIGHT = ls_span_bytes(L) > ls_span_bytes(LS_LAYOUT_K4) ? SPAN_BLOCKS / 2 : SPAN_BLOCKS;
 #pragma unroll 1
-    for (unsigned first = 0; first < SPAN_BLOCKS; first += IN_FLIGHT) {
+    for (unsigned first = 0; first < blocks; first += IN_FLIGHT) {
         PackedBlock packed[IN_FLIGHT];
         LS_UNROLL
         for (unsigned i = 0; i < IN_FLIGHT; i++)
@@ -132,10 +134,10 @@ static __global__ void __launch_bounds__(FEW_THREADS, FEW_BLOCKS_PER_PROCESSOR)
             if constexpr (ls_layout_is_float(L))
                 float_span_sums<L>(sums + i, weights, blocks, x + span * stride, tokens);
             else if (blocks == ls_span_blocks(L)) // the usual case, compiled without its guards
-                code_span_sums<L>(sums + i, weights, SPAN_BLOCKS, x + span * stride, tokens);
+                code_span_sums<L, MOST_IN_FLIGHT<L>>(sums + i, weights, SPAN_BLOCKS, x + span * stride, tokens);
             else
-                code_span_sums<L>(sums + i, weights, blocks * ls_block_columns(L) / LS_BLOCK, x + span * stride,
-                                  tokens);
+                code_span_sums<L, SPAN_BLOCKS / 2>(sums + i, weights, blocks * ls_block_columns(L) / LS_BLOCK,
+                                                   x + span * stride, tokens);
         }
         __syncthreads();
         for (unsigned i = threadIdx.x; i < count * tokens * PANEL_PAIRS; i += FEW_THREADS) {

@@ -81,10 +81,7 @@ static __global__ void __launch_bounds__(MANY_THREADS, 2)
         if (span + 1 < spans) fetch(span + 1);
         const CodeStage<L> &stage = stages[span % 2];
         const unsigned blocks = ls_matrix_span_blocks(&w, L, span) * ls_block_columns(L) / LS_BLOCK;
-        if (blocks == SPAN_BLOCKS)
-            add_code_span<L>(totals, stage.weights[warp_panel], stage.inputs + warp_token, SPAN_BLOCKS);
-        else
-            add_code_span<L>(totals, stage.weights[warp_panel], stage.inputs + warp_token, blocks);
+        add_code_span<L>(totals, stage.weights[warp_panel], stage.inputs + warp_token, blocks);
     }
 
     EACH_FRAGMENT (p, n) {
