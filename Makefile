@@ -10,7 +10,7 @@ PROMPT = What is the capital of France?
 configure = cmake -S . -B "$(BUILD)" $(CMAKE_FLAGS)
 compile = MAKEFLAGS=--no-print-directory cmake --build "$(BUILD)" --parallel $(JOBS)
 
-.PHONY: all run test test-python test-reference lint format clean
+.PHONY: all run bench test test-python test-reference lint format clean
 .NOTPARALLEL:
 
 # Builds $(BUILD)/lockstep and $(BUILD)/examples, and installs nothing.
@@ -29,12 +29,24 @@ run:
 	$(compile) --target lockstep_cli
 	@set -x; "$(BUILD)/lockstep" run "$$RUN_MODEL" $(if $(QUANT),--quant $(QUANT)) -p "$$RUN_PROMPT"
 
+# CUDA takes longer to compile than all the tests take to run, so where no GPU could run it they have a build without it.
+ifeq ($(shell nvidia-smi -L >/dev/null 2>&1 && echo present),)
+test test-reference: override BUILD := $(BUILD)-cpu
+test test-reference: override CMAKE_FLAGS := -DLOCKSTEP_CUDA=OFF $(CMAKE_FLAGS)
+endif
+
 # Needs no GPU and, once the packages are there, no network.
 test:
 	@scripts/packages.sh install build test
 	$(configure) -DLOCKSTEP_TESTS=ON
 	$(compile)
 	@scripts/test.sh "$(BUILD)" $(JOBS)
+
+# Builds the programs that docs/performance.md uses, in $(BUILD)/bench.
+bench:
+	@scripts/packages.sh install build test
+	$(configure) -DLOCKSTEP_TESTS=ON
+	$(compile) --target lockstep_cli limits operations sweep_maths
 
 # Installs the Python package as a user would, and tests it with NumPy and PyTorch.
 test-python:
@@ -63,4 +75,4 @@ format:
 	@scripts/lint.sh format "$(VENV)"
 
 clean:
-	rm -rf "$(BUILD)"
+	rm -rf "$(BUILD)" "$(BUILD)-cpu"

@@ -1,6 +1,6 @@
 /* Times the operations whose order of summing the contract fixes, for one token and for many.
  *
- *     operations [DEVICE [THREADS]]
+ *     operations [DEVICE [THREADS [FORMAT...]]]
  *
  * One-token figures run over copies that together exceed any cache. */
 #include "backend/backend.h"
@@ -130,15 +130,20 @@ static void time_attention(uint32_t heads, uint32_t kv_heads, uint32_t head_size
     ls_arena_release(&memory);
 }
 
+static bool is_listed(char **names, const char *name) {
+    while (*names && strcmp(*names, name) != 0) names++;
+    return *names;
+}
+
 int main(int argc, char **argv) {
     (void)ls_environment_enter();
     must(ls_target_find(argc > 1 ? argv[1] : NULL, &memory.device, &err));
     must(ls_pool_open(argc > 2 ? strtoul(argv[2], NULL, 10) : 0, &pool, &err));
     printf("| %-28s | 1 token, us | GB/s | %d tokens, us | Gop/s |\n", "Operation", MANY);
-    const ls_format *formats[] = {&ls_format_i2_s, &ls_format_q4_0, &ls_format_q8_0, &ls_format_f16};
-    for (size_t i = 0; i < LS_COUNT(formats); i++) time_matmul(formats[i]);
-    time_attention(32, 8, 64);
-    time_attention(20, 5, 128);
+    for (const ls_format *const *format = ls_formats; *format; format++)
+        if (argc <= 3 || is_listed(argv + 3, (*format)->name)) time_matmul(*format);
+    if (argc <= 3) time_attention(32, 8, 64);
+    if (argc <= 3) time_attention(20, 5, 128);
     ls_pool_close(pool);
     return 0;
 }

@@ -52,7 +52,7 @@ def row(build: Path, model: str, threads: str, rounds: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--build", type=Path, default=Path("build"), help="as `make test` leaves it")
+    parser.add_argument("--build", type=Path, default=Path("build"), help="as `make bench` leaves it")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=11)
     options = parser.parse_args()

@@ -225,12 +225,13 @@ typedef struct ls_weights ls_weights;
 
 typedef struct {
     size_t size;
-    const char *format;   /* "f32", "f16", "bf16", "q8_0", "q4_0", "tq2_0" or "i2_s" */
+    const char *format;   /* GGUF's name, such as "f16", "q4_k" or "i2_s": docs/models.md lists them */
     size_t rows, columns; /* outputs and inputs, each from 1 to 2^22 */
     const void *data;     /* in the host's memory, as GGUF stores the format */
     size_t bytes;
     /* For the ternary formats: what multiplies the whole matrix (a count of 1) or each row. With a count of 0 it is
-     * the scale that follows I2_S's codes, or for TQ2_0, 1. Given scales, I2_S's own is ignored and may be absent. */
+     * the scale that follows I2_S's codes, or for TQ1_0 and TQ2_0, 1. Given scales, I2_S's own is ignored and may be
+     * absent. */
     const float *scales;
     size_t scale_count;
 } ls_weights_source;
@@ -244,7 +245,8 @@ void ls_weights_close(ls_weights *weights);
 size_t ls_matmul_scratch_bytes(const ls_weights *weights, size_t tokens);
 
 /* y[token][row] = the dot of x[token] and that row of the weights, for floats. Quantized weights take x as int8: I2_S
- * by ls_quantize_tokens, TQ2_0 in blocks of 256, and Q4_0 and Q8_0 in blocks of 32. This does that on the way. */
+ * by ls_quantize_tokens, those with blocks of 256 in blocks of 256, and the rest in blocks of 32. This does that on the
+ * way. */
 ls_status ls_matmul(const ls_queue *queue, const ls_view *y, const ls_weights *weights, const ls_view *x,
                     ls_error *err);
 

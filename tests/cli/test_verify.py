@@ -60,7 +60,9 @@ def test_every_device_gives_the_pinned_digests_past_512_tokens():
         assert runs[0].device == "cpu:portable" and len({run.digest for run in runs}) == 1
         for device in fast_devices:
             check_coverage(runs, device, pairs=False)
-    assert set(lengths) == {"q4_0", "q8_0", "f16", "bf16", "f32", "i2_s", "tq2_0"}
+    formats = failure("info", "shape:tiny-llama:none").rpartition(" one of ")[2].split(", ")
+    assert set(lengths) == set(formats) and len(formats) >= 19
+    assert set(re.findall(r"shape:tiny-(\w+)", text)) == {"llama", "bitnet", "qwen2", "qwen3", "gemma3", "gpt2"}
     assert all(lengths[name] > 512 for name in ("q4_0", "q8_0", "f16", "i2_s"))
 
 
