@@ -53,10 +53,19 @@ static jinja_value call_macro(jinja_run *run, jinja_value macro, const jinja_arg
     return jinja_string(ls_jinja_capture(run, scope, definition->body));
 }
 
+/* A method that exists for another type points to a fault in the values, and not to a gap in the subset. */
+static _Noreturn void refuse_call(jinja_run *run, ls_span name, bool is_method) {
+    const bool of_strings = ls_jinja_find_method(JINJA_STRING, name);
+    if (is_method && (of_strings || ls_jinja_find_method(JINJA_DICT, name)))
+        ls_jinja_fail(run, LS_ERR_ARGUMENT, "`%.*s` is called on something that is not a %s", LS_SPAN_ARGS(name),
+                      of_strings ? "string" : "dict");
+    ls_jinja_fail(run, LS_ERR_UNSUPPORTED, "the %s `%.*s` is not supported", is_method ? "method" : "function",
+                  LS_SPAN_ARGS(name));
+}
+
 static jinja_value call(jinja_run *run, const jinja_scope *scope, const jinja_node *node, jinja_value callee) {
     if (callee.kind == JINJA_UNDEFINED && callee.missing.length)
-        ls_jinja_fail(run, LS_ERR_UNSUPPORTED, "the %s `%.*s` is not supported",
-                      node->left->kind == NODE_NAME ? "function" : "method", LS_SPAN_ARGS(callee.missing));
+        refuse_call(run, callee.missing, node->left->kind != NODE_NAME);
     const jinja_arguments arguments = evaluate_arguments(run, scope, node->list);
     if (callee.kind == JINJA_MACRO) return call_macro(run, callee, &arguments);
     if (callee.kind != JINJA_FUNCTION) ls_jinja_wrong_type(run, callee, "something to call");

@@ -122,6 +122,7 @@ static void mistakes_are_explained(void **state) {
     assert_fails("{{ 'a }}", LS_ERR_FORMAT, "never closed");
     assert_fails("\n\xE9", LS_ERR_FORMAT, "line 2: the text is not valid UTF-8");
     assert_fails("{{ 'a' + content }}", LS_ERR_ARGUMENT, "expected a string, but `content` is undefined");
+    assert_fails("{{ [].strip() }}", LS_ERR_ARGUMENT, "`strip` is called on something that is not a string");
     assert_fails("{{ 1 // 0 }}", LS_ERR_ARGUMENT, "division by zero");
     assert_fails("{% set a, b = [1] %}", LS_ERR_ARGUMENT, "too few");
 }
