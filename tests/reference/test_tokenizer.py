@@ -1,62 +1,28 @@
 """Compares `lockstep tokenize` with the `tokenizers` package."""
 
+import json
 import os
-import random
 import subprocess
 from pathlib import Path
 
+import pipelines
 import pytest
-from tokenizers import Regex, Tokenizer
+from gguf import GGUFWriter, TokenType
+from huggingface_hub import try_to_load_from_cache
+from pipelines import END, STAND_INS, STEPS, mixed_strings
+from tokenizers import AddedToken, Tokenizer
 from tokenizers import pre_tokenizers as pre
-from tokenizers.processors import TemplateProcessing
 
 LOCKSTEP = os.environ.get("LOCKSTEP", "build/lockstep")
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL = f"hf:{REPOSITORY}"
-SEPARATOR = "<|endoftext|>"
-
-# Runs are drawn from one alphabet at a time, so that words, numbers and stretches of white space all occur.
-ALPHABETS = [
-    "etaoinshrdluETAOIN",
-    "0123456789",
-    "!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~",
-    " ",
-    " \t\r\n",
-    "\v\f\x1c\x85\xa0\u1680\u180e\u2003\u2028\u2029\u200b\u202f\u3000\ufeff",
-    "\x00\x01\x1b\x7f\xad",
-    "éèüñßøłſİǅe\u0301\u0308",
-    "приветМИРαβγΩ",
-    "你好世界こんにちはカタカナ한국어",
-    "مرحباשלוםनमस्तेสวัสดี",
-    "²½Ⅷ٣७５",
-    "«»—…¿、。€©→",
-    "😀🦙👩🏽\u200d\ufe0f𝒜𠀀",
-    ["'s", "'T", "'re", "'VE", "'m", "'ll", "'d", "'ſ", " the", " token", "izer", " Hello"],
-    ["<|im_start|>", "<|im_end|>", "<|im_", "<repo_name>", "<|", "|>"],
-]
-
-LLAMA3_PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|"
-    r"\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-BYTE_LEVEL = pre.ByteLevel(add_prefix_space=False)
-SPELL_ONLY = pre.ByteLevel(add_prefix_space=False, use_regex=False)
-PRE_TOKENIZERS = {
-    "gpt-2": [BYTE_LEVEL],
-    "llama-3": [pre.Split(Regex(LLAMA3_PATTERN), "isolated"), SPELL_ONLY],
-    "falcon": [pre.Punctuation("contiguous"), BYTE_LEVEL, pre.Digits(), pre.Split(Regex("[0-9]{3}"), "isolated")],
-    "isolating": [pre.Punctuation(), pre.Digits(individual_digits=True), SPELL_ONLY],
-}
+VOCABULARIES = Path(__file__).parents[3] / "shared/data/vocab"
 
 
-def mixed_text(seed, strings):
+def mixed_text(reference, seed, strings):
     """Many strings, with a control token between them that makes each one a text of its own."""
-    rng = random.Random(seed)
-
-    def run():
-        return "".join(rng.choices(rng.choice(ALPHABETS), k=rng.randint(1, 5)))
-
-    return SEPARATOR.join("".join(run() for _ in range(rng.randint(0, 12))) for _ in range(strings))
+    controls = (token.content for token in reference.get_added_tokens_decoder().values() if token.special)
+    return next(controls).join(mixed_strings(seed, strings))
 
 
 @pytest.fixture
@@ -88,13 +54,67 @@ def assert_same(result, reference, want):
     assert len(got) == len(want)
 
 
-def test_mixed_scripts(reference, tokenize):
-    text = mixed_text(seed=1, strings=10_000)
-    assert_same(tokenize(MODEL, text), reference, reference.encode(text).ids)
+@pytest.fixture
+def compare(tokenize):
+    def call(reference, *models, strings=10_000, without=""):
+        text = mixed_text(reference, seed=1, strings=strings).translate(dict.fromkeys(map(ord, without)))
+        want = reference.encode(text).ids
+        for model in models:
+            assert_same(tokenize(model, text), reference, want)
+
+    return call
+
+
+def save_as_gguf(reference, name, path: Path):
+    """Writes a byte-level tokenizer with only the name of its steps."""
+    added = reference.get_added_tokens_decoder()
+    types = {index: TokenType.CONTROL if token.special else TokenType.USER_DEFINED for index, token in added.items()}
+    ids = range(reference.get_vocab_size())
+    writer = GGUFWriter(path, "llama")
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(name)
+    writer.add_token_list([reference.id_to_token(index) for index in ids])
+    writer.add_token_types([types.get(index, TokenType.NORMAL) for index in ids])
+    writer.add_token_merges([" ".join(pair) for pair in json.loads(reference.to_str())["model"]["merges"]])
+    writer.add_bos_token_id(reference.token_to_id("<|im_start|>"))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    return path
+
+
+@pytest.mark.parametrize("repository", [REPOSITORY, "openai-community/gpt2"])
+def test_published_tokenizers(compare, repository):
+    compare(Tokenizer.from_pretrained(repository), f"hf:{repository}")
+
+
+@pytest.mark.parametrize("repository", ["Qwen/Qwen3-0.6B", "tiiuae/Falcon-E-1B-Instruct"])
+def test_tokenizers_in_the_cache(compare, repository):
+    file = try_to_load_from_cache(repository, "tokenizer.json")
+    if not isinstance(file, str):
+        pytest.skip(f"{repository} has not been downloaded")
+    compare(Tokenizer.from_file(file), Path(file).parent)
+
+
+@pytest.mark.parametrize(("name", "convert"), [("llama-spm", pipelines.llama2_from), ("falcon", pipelines.falcon_from)])
+def test_real_vocabularies_in_both_forms(compare, tmp_path, name, convert):
+    gguf = VOCABULARIES / f"ggml-vocab-{name}.gguf"
+    if not gguf.exists():
+        pytest.skip(f"{gguf} is absent")
+    reference = convert(gguf)
+    dropped = [chr(byte) for byte in range(128) if not reference.encode(chr(byte)).ids]  # Falcon lacks a few
+    compare(reference, gguf, save(reference, tmp_path), without=dropped)
+
+
+@pytest.mark.parametrize("name", STAND_INS)
+def test_stand_ins(compare, tmp_path, name):
+    reference = STAND_INS[name]()
+    ggufs = [save_as_gguf(reference, name, tmp_path / "vocabulary.gguf")] if name in STEPS else []
+    compare(reference, save(reference, tmp_path), *ggufs, strings=3_000)
 
 
 def test_control_tokens_can_stay_text(reference, tokenize):
-    text = mixed_text(seed=2, strings=1_000)
+    text = mixed_text(reference, seed=2, strings=1_000)
     reference.encode_special_tokens = True
     assert_same(tokenize(MODEL, text, "--no-special"), reference, reference.encode(text).ids)
 
@@ -114,23 +134,27 @@ def test_a_byte_without_a_token_is_refused(reference, tokenize):
 
 @pytest.mark.parametrize("fuse", [False, True])
 def test_a_declared_unknown_token_stands_in(reference, tokenize, tmp_path, fuse):
-    reference.model.unk_token = SEPARATOR
+    reference.model.unk_token = END
     reference.model.fuse_unk = fuse
     text = "a\x04\x06!\x04 b"
     assert_same(tokenize(save(reference, tmp_path), text), reference, reference.encode(text).ids)
 
 
-@pytest.mark.parametrize("name", PRE_TOKENIZERS)
-def test_other_pre_tokenizers(reference, tokenize, tmp_path, name):
-    reference.pre_tokenizer = pre.Sequence(PRE_TOKENIZERS[name])
-    reference.model.ignore_merges = name == "llama-3"
+def test_isolating_steps_and_added_tokens(reference, compare, tmp_path):
+    reference.pre_tokenizer = pre.Sequence(
+        [pre.Punctuation(), pre.Digits(individual_digits=True), pipelines.SPELL_ONLY]
+    )
     reference.add_tokens(["\t\t", "\t\t\t", "こん"])
-    text = mixed_text(seed=3, strings=2_000)
-    assert_same(tokenize(save(reference, tmp_path), text), reference, reference.encode(text).ids)
+    compare(reference, save(reference, tmp_path), strings=2_000)
 
 
-def test_bos_comes_from_the_post_processor(reference, tokenize, tmp_path):
-    reference.post_processor = TemplateProcessing(single="<|im_start|> $A", special_tokens=[("<|im_start|>", 1)])
-    folder = save(reference, tmp_path)
-    assert_same(tokenize(folder, "Hello"), reference, reference.encode("Hello").ids)
-    assert_same(tokenize(folder, "Hello", "--no-bos"), reference, reference.encode("Hello").ids[1:])
+def test_added_tokens_that_strip(compare, tmp_path):
+    reference = pipelines.llama2()
+    sides = {"<think>": (True, False), "<|im_end|>": (False, True), "<repo_name>": (True, True)}
+    reference.add_special_tokens([AddedToken(text, lstrip=left, rstrip=right) for text, (left, right) in sides.items()])
+    compare(reference, save(reference, tmp_path), strings=2_000)
+
+
+def test_bos_can_be_left_out(tokenize, tmp_path):
+    reference = pipelines.llama2()
+    assert_same(tokenize(save(reference, tmp_path), "Hello", "--no-bos"), reference, reference.encode("Hello").ids[1:])
