@@ -83,7 +83,7 @@ static bool is_surrogate(int32_t unit, int32_t first) { return unit >= first && 
 /* Takes the escape that the text starts with and gives its character, or -1. */
 static int32_t take_escape(ls_span *text) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-    const char *letter = memchr(letters, text->data[1], strlen(letters));
+    const char *letter = memchr(letters, text->data[1], sizeof letters - 1);
     if (letter) {
         advance(text, 2);
         return meanings[letter - letters];

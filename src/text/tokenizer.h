@@ -31,7 +31,8 @@ ls_status ls_tokenizer_read_folder(ls_tokenizer *tokenizer, ls_error *err);
 
 ls_status ls_tokenizer_set_bos(ls_tokenizer *tokenizer, int64_t id, ls_error *err);
 
-/* Makes a token end a reply. Ignores an id outside the vocabulary, since converters write -1 for "none". */
+/* Makes a token end a reply, and a user token a control token. Ignores an id outside the vocabulary, since converters
+ * write -1 for "none". */
 void ls_tokenizer_add_end(ls_tokenizer *tokenizer, int64_t id);
 
 #endif

@@ -74,6 +74,17 @@ static void named_pre_tokenizers_survive(void **state) {
     }
 }
 
+static void falcon3_takes_the_name_that_llama_cpp_reads_rightly(void **state) {
+    (void)state;
+    /* No normal token is left that joins digits. */
+    assert_survives(tiny_tokenizer_folder(
+        "{'pre_tokenizer': {'type': 'Sequence', 'pretokenizers': [{'type': 'Punctuation', 'behavior': 'Contiguous'}, "
+        "{'type': 'ByteLevel'}, {'type': 'Digits', 'individual_digits': true}]}, 'added_tokens': [{'id': 21, "
+        "'content': '12'}, "
+        "{'id': 22, 'content': '34'}, {'id': 23, 'content': '1234'}, {'id': 24, 'content': '23'}]}"));
+    assert_exported_pre("falcon");
+}
+
 static void a_folder_keeps_its_roles_and_all_its_ends(void **state) {
     (void)state;
     model_file_write_text("tokenizer_config.json",
@@ -132,8 +143,11 @@ static void what_gguf_cannot_hold_is_refused(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        model_file_test(named_pre_tokenizers_survive),     model_file_test(a_folder_keeps_its_roles_and_all_its_ends),
-        model_file_test(sentencepiece_survives),           model_file_test(an_added_token_without_a_row_is_left_out),
+        model_file_test(named_pre_tokenizers_survive),
+        model_file_test(falcon3_takes_the_name_that_llama_cpp_reads_rightly),
+        model_file_test(a_folder_keeps_its_roles_and_all_its_ends),
+        model_file_test(sentencepiece_survives),
+        model_file_test(an_added_token_without_a_row_is_left_out),
         model_file_test(what_gguf_cannot_hold_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,8 @@
 #include "base/memory.h"
 #include "support/tiny_tokenizer.h"
 
+#include <lockstep/model.h>
+
 #include <stdio.h>
 #include <string.h>
 
@@ -95,6 +97,53 @@ static void end_tokens_are_known_by_their_spelling(void **state) {
                 "----yy");
 }
 
+enum { TINY_LLAMA_VOCABULARY = 515, REPLY_SIZE = 64 };
+
+/* Whichever token a random model draws, it is a space and a number. */
+static const char *folder_of_numbers(void) {
+    char changes[TINY_LLAMA_VOCABULARY * sizeof ", '▁514': 514"] =
+        "{'added_tokens': [], 'model': {'merges': [], 'vocab': {";
+    size_t length = strlen(changes);
+    for (int id = 0; id < TINY_LLAMA_VOCABULARY; id++)
+        length += (size_t)snprintf(changes + length, sizeof changes - length, "%s'▁%d': %d", id ? ", " : "", id, id);
+    snprintf(changes + length, sizeof changes - length, "}}}");
+    return tiny_sentencepiece_folder(changes);
+}
+
+static bool append_text(void *user, const char *text, size_t length) {
+    strncat(user, text, length);
+    return true;
+}
+
+static ls_status draw_reply(char reply[REPLY_SIZE], size_t flags) {
+    ls_tokenizer *tokenizer = tokenizer_open(folder_of_numbers());
+    ls_model *model;
+    ls_context *context;
+    assert_int_equal(ls_model_open("shape:tiny-llama:q8_0", NULL, &model, NULL), LS_OK);
+    assert_int_equal(ls_context_open(model, NULL, &context, NULL), LS_OK);
+    ls_generate_options options;
+    ls_generate_options_init(&options);
+    options.max_tokens = 3;
+    options.on_text = append_text;
+    options.user = reply;
+    options.flags = flags;
+    const ls_status status = ls_generate(context, tokenizer, &(int32_t){TINY_BOS}, 1, &options, NULL, NULL, NULL);
+    ls_context_close(context);
+    ls_model_close(model);
+    ls_tokenizer_close(tokenizer);
+    return status;
+}
+
+static void only_a_new_text_loses_its_prefix(void **state) {
+    (void)state;
+    char continued[REPLY_SIZE] = "", fresh[REPLY_SIZE] = "";
+    assert_int_equal(draw_reply(continued, 0), LS_OK);
+    assert_int_equal(draw_reply(fresh, LS_GENERATE_NEW_TEXT), LS_OK);
+    assert_int_equal(continued[0], ' ');
+    assert_string_equal(fresh, continued + 1);
+    assert_int_equal(draw_reply(fresh, LS_GENERATE_NEW_TEXT << 1), LS_ERR_ARGUMENT);
+}
+
 static void scores_must_be_there(void **state) {
     (void)state;
     gguf_draft draft = {0};
@@ -111,6 +160,7 @@ int main(void) {
         model_file_test(metaspace_may_split_words),
         model_file_test(plain_text_never_becomes_a_control_token),
         model_file_test(end_tokens_are_known_by_their_spelling),
+        model_file_test(only_a_new_text_loses_its_prefix),
         model_file_test(scores_must_be_there),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
