@@ -1,20 +1,52 @@
-# The library that loads and runs models, and the program.
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
-pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
-find_package(CURL REQUIRED)
+# The library that loads and runs models, the downloader, and the program.
+# With LOCKSTEP_RUNNER=AUTO, each is left out if a library that it needs is missing.
+if(LOCKSTEP_RUNNER STREQUAL "AUTO")
+    set(need)
+else()
+    set(need REQUIRED)
+endif()
+
+find_package(PkgConfig ${need})
+if(PKG_CONFIG_FOUND)
+    pkg_check_modules(JANSSON ${need} IMPORTED_TARGET jansson)
+    pkg_check_modules(PCRE2 ${need} IMPORTED_TARGET libpcre2-8)
+    pkg_check_modules(UTF8PROC ${need} IMPORTED_TARGET libutf8proc)
+endif()
+if(NOT (JANSSON_FOUND AND PCRE2_FOUND AND UTF8PROC_FOUND))
+    message("Building only the kernels: the runner needs pkg-config, jansson, PCRE2 and utf8proc.")
+    return()
+endif()
 
 sources_in(runner_sources src/load src/model src/jinja src/text src/chat src/engine src/save)
 add_library(lockstep STATIC ${runner_sources})
 target_include_directories(lockstep PRIVATE src)
 target_link_libraries(lockstep PUBLIC lockstep_kernels PRIVATE PkgConfig::JANSSON PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 
-# The program sees the public headers and nothing else.
-sources_in(cli_sources app/cli app/hub)
+find_package(CURL ${need})
+if(NOT CURL_FOUND)
+    message("Building without downloads and the program, which need libcurl.")
+    return()
+endif()
+
+# These see the public headers and nothing else.
+sources_in(hub_sources app/hub)
+add_library(lockstep_hub STATIC ${hub_sources})
+target_include_directories(lockstep_hub PUBLIC app)
+target_link_libraries(lockstep_hub PUBLIC lockstep PRIVATE CURL::libcurl PkgConfig::JANSSON)
+
+sources_in(cli_sources app/cli)
 add_library(cli_objects OBJECT ${cli_sources})
-target_include_directories(cli_objects PRIVATE app)
-target_link_libraries(cli_objects PUBLIC lockstep CURL::libcurl PkgConfig::JANSSON)
+target_link_libraries(cli_objects PUBLIC lockstep_hub PkgConfig::JANSSON)
 add_executable(lockstep_cli)
 target_link_libraries(lockstep_cli PRIVATE cli_objects)
 set_target_properties(lockstep_cli PROPERTIES OUTPUT_NAME lockstep)
+
+if(LOCKSTEP_LIBEDIT)
+    pkg_check_modules(LIBEDIT IMPORTED_TARGET libedit)
+endif()
+if(LOCKSTEP_LIBEDIT AND LIBEDIT_FOUND)
+    set_source_files_properties(app/cli/editor.c PROPERTIES COMPILE_DEFINITIONS CLI_HAS_LIBEDIT)
+    target_link_libraries(cli_objects PUBLIC PkgConfig::LIBEDIT)
+else()
+    message("Building without libedit: 'lockstep chat' will have no line editing or history.")
+endif()

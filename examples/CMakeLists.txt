@@ -7,7 +7,7 @@ function(add_example source library)
     add_dependencies(examples ${name})
 endfunction()
 
-if(LOCKSTEP_RUNNER)
+if(TARGET lockstep)
     add_example(generate.c lockstep)
 endif()
 

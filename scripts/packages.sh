@@ -92,7 +92,9 @@ as_root() {
     fi
 }
 
+# The program builds without libedit, so its absence alone stops nothing. It comes along with any other package.
 install_missing() {
+    need libedit-dev '' pkg-config --exists libedit
     echo "Installing missing packages:$missing" >&2
     # shellcheck disable=SC2086 # one word a package
     if [ "$manager" = brew ]; then

@@ -27,12 +27,12 @@ typedef struct {
                                                                                           .min = 1, .max = MAX_TOKENS  \
     }
 
-/* The rows that every command which runs a model has in its table, without --context and with it. */
+/* The rows that every command which runs a model has in its table: those for loading it, and all. */
 #define MODEL_OPTIONS(o)                                                                                               \
     DEVICE_OPTION(o, "one from 'lockstep devices' (default: the fastest)"),                                            \
-        THREADS_OPTION(o, "CPU threads (default: one a processor)"),                                                   \
-        BATCH_OPTION(o, "tokens in a forward pass (default: 512)"), QUANT_OPTION(o)
-#define ENGINE_OPTIONS(o) CONTEXT_OPTION(o), MODEL_OPTIONS(o)
+        THREADS_OPTION(o, "CPU threads (default: one a processor)"), QUANT_OPTION(o)
+#define BATCH_HELP "tokens in a forward pass (default: 512)"
+#define ENGINE_OPTIONS(o) CONTEXT_OPTION(o), BATCH_OPTION(o, BATCH_HELP), MODEL_OPTIONS(o)
 
 /* Fails, with the library's reason, if the device cannot be used. */
 bool check_device(const char *name);
@@ -50,6 +50,10 @@ ls_context_options context_settings(const engine_options *options);
 /* Fails if `what` ("the prompt"), of `count` tokens, does not fit in the context. Call it with a NULL model to check
  * against --context before anything is loaded. */
 bool check_fits(const engine_options *options, const ls_model *model, const char *what, size_t count);
+
+/* ls_tokenizer_encode_chat, with at least one token as its result. */
+bool encode_messages(const ls_tokenizer *tokenizer, const ls_message *messages, size_t message_count, int32_t **tokens,
+                     size_t *count);
 
 /* A feed of `count` tokens to one sequence that asks for nothing back. */
 ls_feed feed_of(size_t sequence, const int32_t *tokens, size_t count);

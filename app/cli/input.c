@@ -20,7 +20,7 @@ static bool is_stdin(const input_options *input) { return strcmp(input->file, "-
 
 const char *input_file_name(const input_options *input) { return is_stdin(input) ? "standard input" : input->file; }
 
-static char *read_stream(FILE *stream, const char *name, size_t *length) {
+static char *read_stream(FILE *stream, const char *name, const char *option_name, size_t *length) {
     char *text = NULL;
     *length = 0;
     for (size_t capacity = FIRST_CAPACITY; capacity <= (size_t)MAX_INPUT_MIB << 20; capacity *= 2) {
@@ -30,7 +30,7 @@ static char *read_stream(FILE *stream, const char *name, size_t *length) {
             *length += fread(text + *length, 1, capacity - *length, stream);
         }
         if (!grown || ferror(stream)) {
-            note("cannot read %s: %s; give -f a text file", name, strerror(errno));
+            note("cannot read %s: %s; give %s a text file", name, strerror(errno), option_name);
             free(text);
             return NULL;
         }
@@ -39,7 +39,7 @@ static char *read_stream(FILE *stream, const char *name, size_t *length) {
             return text;
         }
     }
-    note("%s holds %d MiB or more; give -f a shorter text", name, MAX_INPUT_MIB);
+    note("%s holds %d MiB or more; give %s a shorter text", name, MAX_INPUT_MIB, option_name);
     free(text);
     return NULL;
 }
@@ -107,7 +107,6 @@ static bool check_utf8(const char *bytes, size_t length, const char *name) {
 }
 
 #define STARTS_WITH(bytes, length, mark) ((length) >= sizeof(mark) - 1 && memcmp(bytes, mark, sizeof(mark) - 1) == 0)
-#define UTF8_MARK "\xEF\xBB\xBF"
 
 /* Takes over `bytes`. */
 static char *decode(char *bytes, size_t *length, const char *name) {
@@ -126,19 +125,24 @@ static char *decode(char *bytes, size_t *length, const char *name) {
     return text;
 }
 
+char *read_text_file(const char *path, const char *option_name, size_t *length) {
+    FILE *stream = fopen(path, "rb");
+    if (!stream) {
+        note("cannot open %s: %s; check the path given to %s", path, strerror(errno), option_name);
+        return NULL;
+    }
+    char *bytes = read_stream(stream, path, option_name, length);
+    fclose(stream);
+    return bytes ? decode(bytes, length, path) : NULL;
+}
+
 char *read_input(const input_options *input, size_t *length) {
     if (input->text) {
         *length = strlen(input->text);
         char *copy = allocate(*length + 1, 1);
         return copy ? memcpy(copy, input->text, *length + 1) : NULL;
     }
-    const char *name = input_file_name(input);
-    FILE *stream = is_stdin(input) ? stdin : fopen(input->file, "rb");
-    if (!stream) {
-        note("cannot open %s: %s; check the path given to -f", name, strerror(errno));
-        return NULL;
-    }
-    char *bytes = read_stream(stream, name, length);
-    if (!is_stdin(input)) fclose(stream);
-    return bytes ? decode(bytes, length, name) : NULL;
+    if (!is_stdin(input)) return read_text_file(input->file, "-f", length);
+    char *bytes = read_stream(stdin, input_file_name(input), "-f", length);
+    return bytes ? decode(bytes, length, input_file_name(input)) : NULL;
 }

@@ -6,6 +6,8 @@
 
 #include <stddef.h>
 
+#define UTF8_MARK "\xEF\xBB\xBF"
+
 typedef struct {
     const char *text, *file; /* as given; NULL if not */
 } input_options;
@@ -19,6 +21,9 @@ void require_one_input(const command *cmd, const input_options *input, const cha
 /* Returns the text, terminated, for the caller to free, or NULL. A file loses its byte order mark, and is converted to
  * UTF-8 if the mark says UTF-16. Line ends and NULs stay as they are. */
 char *read_input(const input_options *input, size_t *length);
+
+/* The same for a file that another option names. */
+char *read_text_file(const char *path, const char *option_name, size_t *length);
 
 /* The length of the UTF-8 character at the front of a terminated text, or 0 if there is none. */
 int character_length(const unsigned char *c);

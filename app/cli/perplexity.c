@@ -200,6 +200,7 @@ static bool perplexity(char **arguments) {
          .whole = &o.engine.context, .min = MIN_CHUNK, .max = MAX_TOKENS},
         {"--chunks", NULL, "N", "score only the first N chunks", .whole = &o.chunks, .min = 1, .max = MAX_TOKENS},
         {"--json", NULL, NULL, "print one JSON object", .flag = &o.json},
+        BATCH_OPTION(o.engine, BATCH_HELP),
         MODEL_OPTIONS(o.engine),
         END_OF_OPTIONS,
     };

@@ -11,7 +11,7 @@ void note(const char *format, ...) {
     va_start(arguments, format);
     if (vasprintf(&text, format, arguments) < 0) text = NULL;
     va_end(arguments);
-    const char *line = text ? text : "out of memory; close other programs";
+    const char *line = text ? text : NO_MEMORY;
     fputs("lockstep: ", stderr);
     write_escaped(stderr, line, strlen(line), "");
     fputc('\n', stderr);
@@ -23,6 +23,11 @@ void *allocate(size_t count, size_t size) {
     if (!memory)
         note("out of memory for %zu items of %zu bytes; try a smaller --batch or a shorter input", count, size);
     return memory;
+}
+
+bool close_memory_stream(FILE *stream) {
+    const bool whole = !ferror(stream);
+    return (fclose(stream) == 0 && whole) || fail(NO_MEMORY);
 }
 
 void write_escaped(FILE *stream, const char *text, size_t length, const char *kept) {

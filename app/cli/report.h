@@ -10,6 +10,8 @@
 
 enum { EXIT_USAGE = 2 };
 
+#define NO_MEMORY "out of memory; close other programs"
+
 /* Prints one line on standard error, whatever the arguments hold. */
 __attribute__((format(printf, 1, 2))) void note(const char *format, ...);
 
@@ -18,6 +20,9 @@ __attribute__((format(printf, 1, 2))) void note(const char *format, ...);
 
 /* Zeroed memory, or NULL after reporting. */
 void *allocate(size_t count, size_t size);
+
+/* Closes a stream from open_memstream, and fails if anything written to it was lost. */
+bool close_memory_stream(FILE *stream);
 
 /* Writes UTF-8 with its control codes spelled as \xNN, except those in `kept`, so that it cannot drive a terminal. */
 void write_escaped(FILE *stream, const char *text, size_t length, const char *kept);

@@ -40,10 +40,40 @@ def test_control_tokens_are_parsed_only_with_raw(model):
     assert prompt_length(model, "-p", "<|im_start|>") == prompt_length(model, "-p", "x" * len("<|im_start|>"))
 
 
-def test_no_chat_format_points_to_raw(variant):
+def test_a_base_model_continues_the_text(variant):
     keys = tiny_gguf.metadata()
     del keys["tokenizer.chat_template"]
-    assert "--raw" in failure("run", variant(keys), "-p", "a")
+    model = variant(keys)
+    done = succeed("run", model, "-p", "Hi, y")
+    assert done.stdout == REPLY.removeprefix("Hi, y") + "\n"
+    assert "no chat template, so it continues the text" in done.stderr
+    assert prompt_length(model, "-p", "<|im_start|>") == 1 + len("<|im_start|>")
+    assert "--chat-template" in failure("run", model, "-p", "a", "--system", "Be brief.")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_prompt_and_a_template_saved_on_windows(model, tmp_path, encoding):
+    """A prompt keeps its line ends, while Jinja reads a template's as newlines and drops the last."""
+    prompt, template = tmp_path / "prompt.txt", tmp_path / "template.jinja"
+    prompt.write_bytes("\ufeffé\r\n".encode(encoding))
+    template.write_bytes("\ufeff{{ messages[0].content }}€\r\ny\r\n".encode(encoding))
+    done = succeed("run", model, "-f", prompt, "--chat-template", template)
+    assert done.stdout == REPLY.partition("y")[2] + "\n"
+    assert int(SPEED_LINE.search(done.stderr)[1]) == 1 + len("é\r\n€\ny".encode())
+
+
+def test_only_a_continuation_keeps_a_sentencepiece_space(variant):
+    model = variant(tiny_gguf.sentencepiece_metadata())
+    assert succeed("run", model, "--raw", "-p", "Hi,").stdout == " you-é!\n"
+    assert succeed("run", model, "-p", "Hi,").stdout == succeed("chat", model, stdin=b"Hi,").stdout == "you-é!\n"
+
+
+def test_a_bad_template_file_is_named(model, tmp_path):
+    template = tmp_path / "template.jinja"
+    arguments = ("run", model, "-p", "a", "--chat-template", template)
+    assert "check the path given to --chat-template" in failure(*arguments)
+    template.write_text("{{ unclosed")
+    assert str(template) in failure(*arguments)
 
 
 def test_empty_prompt_needs_a_bos_token(model, variant):

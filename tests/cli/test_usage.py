@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from program import TINY, bad_usage, failure, output
 
-COMMANDS = ["run", "perplexity", "logits", "verify", "bench", "tokenize", "quantize", "info", "devices"]
+COMMANDS = ["run", "chat", "perplexity", "logits", "verify", "bench", "tokenize", "quantize", "info", "devices"]
 DOCS = Path(__file__).parents[2] / "docs" / "cli.md"
 
 

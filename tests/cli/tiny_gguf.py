@@ -13,7 +13,7 @@ WIDTH = 64
 CONTEXT = 128
 ALIGNMENT = 32
 F32 = 0
-NORMAL, CONTROL = 1, 3
+NORMAL, CONTROL, BYTE = 1, 3, 6
 
 BOS, IM_START, IM_END, MERGED = 256, 257, 258, 259
 VOCABULARY = 260
@@ -68,6 +68,20 @@ def metadata(architecture="llama"):
     }
 
 
+def sentencepiece_metadata():
+    """The same ids from a tokenizer that starts each text with a space. Its template prints the first message."""
+    keys = metadata()
+    keys["tokenizer.ggml.tokens"][:256] = [f"<0x{byte:02X}>" for byte in range(256)]
+    keys["tokenizer.ggml.token_type"][:256] = [BYTE] * 256
+    keys["tokenizer.ggml.tokens"][ord(" ")], keys["tokenizer.ggml.token_type"][ord(" ")] = "▁", NORMAL
+    del keys["tokenizer.ggml.merges"], keys["tokenizer.ggml.pre"]
+    return keys | {
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.scores": [0.0] * VOCABULARY,
+        "tokenizer.chat_template": "{{ messages[0].content }}",
+    }
+
+
 def successors():
     chains = [[*f"\n{REPLY}".encode(), IM_END], [*f"~{ESCAPES}".encode(), IM_END], (LOOP + LOOP[0]).encode()]
     pairs = [pair for chain in chains for pair in pairwise(chain)]
@@ -114,7 +128,7 @@ def pack_value(value):
     if isinstance(value, str):
         return 8, pack_string(value)
     if isinstance(value, list):
-        kind = 8 if isinstance(value[0], str) else 5
+        kind = {str: 8, int: 5, float: 6}[type(value[0])]
         return 9, struct.pack("<IQ", kind, len(value)) + b"".join(pack_value(item)[1] for item in value)
     kind, code = {int: (4, "<I"), float: (6, "<f"), bool: (7, "<?")}[type(value)]
     return kind, struct.pack(code, value)

@@ -1,0 +1,182 @@
+#include "cli/console.h"
+#include "cli/conversation.h"
+#include "cli/interrupt.h"
+#include "cli/reply.h"
+#include "cli/report.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define KEYS_HELP                                                                                                      \
+    "  /reset   forget the conversation\n"                                                                             \
+    "  /help    show this\n"                                                                                           \
+    "  /exit    leave, as Ctrl-D does\n"                                                                               \
+    "  " MESSAGE_QUOTES "      start and end a message of several lines\n"                                             \
+    "  Ctrl-C   stop the reply, or discard what you are typing\n"
+
+/* Ctrl-C takes effect between forward passes, and a CPU can spend many seconds on a full batch. */
+enum { CPU_BATCH = 64 };
+
+typedef struct {
+    engine_options engine;
+    reply_options options;
+    bool show_stats;
+    ls_tokenizer *tokenizer;
+    ls_model *model;
+    ls_context *context;
+    size_t batch;
+    conversation conversation;
+    bool leaving, refused; /* the user asked to; a message was */
+} session;
+
+/* ---- A turn ---- */
+
+/* Feeds tokens[from] up to the last but one, unless the user interrupts. */
+static bool prefill(const session *s, const int32_t *tokens, size_t from, size_t count) {
+    for (size_t at = from; at + 1 < count && !interrupted(); at += s->batch) {
+        const ls_feed feed = feed_of(0, tokens + at, smaller(s->batch, count - 1 - at));
+        if (!run_feeds(s->context, &feed, 1)) return false;
+    }
+    return true;
+}
+
+/* What was said before an interruption stays in the conversation, as it does on the screen. */
+static bool add_reply(session *s, int32_t last, reply *r) {
+    char *text = NULL;
+    size_t length = 0;
+    r->copy = open_memstream(&text, &length);
+    if (!r->copy) return fail(NO_MEMORY);
+    const bool streamed = stream_reply(&s->options, s->context, s->tokenizer, last, r);
+    if (close_memory_stream(r->copy) && streamed) return conversation_add(&s->conversation, "assistant", text, length);
+    free(text);
+    return false;
+}
+
+static bool answer(session *s, const int32_t *tokens, size_t count) {
+    const size_t cached = ls_context_reuse(s->context, 0, tokens, count);
+    if (!prefill(s, tokens, cached, count)) return false;
+    if (interrupted()) {
+        conversation_cut(&s->conversation, s->conversation.count - 1);
+        note("stopped before the reply began, so that message is left out");
+        return true;
+    }
+    reply r = {0};
+    const double start = seconds_now();
+    if (!add_reply(s, tokens[count - 1], &r)) return false;
+    if (r.finish == LS_FINISH_CONTEXT)
+        note("the reply was cut because the context of %zu tokens is full; go on, and the oldest messages will be "
+             "forgotten, or /reset",
+             ls_context_capacity(s->context));
+    if (s->show_stats)
+        fprintf(stderr, "[prompt %zu tokens, %zu of them cached; reply %zu tokens, %.1f tok/s]\n", count, cached,
+                r.generated, (double)r.generated / (seconds_now() - start));
+    return true;
+}
+
+/* A message that the template or the context cannot take is left out, and the chat goes on. */
+static bool take_turn(session *s, typed_message message) {
+    set_interrupt_effect(INTERRUPT_IS_NOTED);
+    conversation *c = &s->conversation;
+    if (!conversation_add(c, "user", message.text, message.length)) return false;
+    int32_t *tokens;
+    size_t count;
+    bool ok = true;
+    if (conversation_encode(c, s->tokenizer, ls_context_capacity(s->context), &tokens, &count)) {
+        ok = answer(s, tokens, count);
+    } else {
+        conversation_cut(c, c->count - 1);
+        s->refused = true;
+    }
+    ls_free(tokens);
+    return ok;
+}
+
+/* ---- The session ---- */
+
+/* Only a lone word counts, so that a message may start with a path. */
+static bool is_slash_command(typed_message message) {
+    if (message.quoted || message.text[0] != '/') return false;
+    const char *end = message.text + 1 + strspn(message.text + 1, "abcdefghijklmnopqrstuvwxyz?");
+    return end + strspn(end, " ") == message.text + message.length;
+}
+
+static void obey(session *s, char *name) {
+    name[strcspn(name, " ")] = '\0';
+    if (strcmp(name, "/exit") == 0) {
+        s->leaving = true;
+    } else if (strcmp(name, "/reset") == 0) {
+        conversation_cut(&s->conversation, s->conversation.first_turn);
+        note("the conversation is forgotten");
+    } else {
+        if (strcmp(name, "/help") != 0) note("there is no command %s; use one of these", name);
+        fputs(KEYS_HELP, stderr);
+    }
+}
+
+static bool converse(session *s) {
+    console input = console_open();
+    if (input.interactive)
+        fprintf(stderr, "[%s, a context of %zu tokens. /help lists the commands; Ctrl-D leaves]\n",
+                ls_model_describe(s->model)->device, ls_context_capacity(s->context));
+    bool ok = true;
+    while (ok && !s->leaving) {
+        typed_message message;
+        ok = console_read(&input, &message);
+        if (!message.text) break;
+        if (is_slash_command(message)) {
+            obey(s, message.text);
+            free(message.text);
+        } else {
+            ok = take_turn(s, message);
+        }
+    }
+    console_close(&input);
+    /* A person saw the refusal and went on. A script has only the status to tell it that a reply is missing. */
+    return ok && (input.interactive || !s->refused);
+}
+
+static bool open_session(session *s) {
+    s->tokenizer = open_chat_tokenizer(&s->engine, &s->options);
+    if (!s->tokenizer) return false;
+    if (!ls_tokenizer_has_chat_template(s->tokenizer))
+        return fail("this model has no chat template; give one with --chat-template, or continue a text with "
+                    "'lockstep run'");
+    s->model = open_model(&s->engine);
+    if (!s->model || !check_fits(&s->engine, s->model, "the conversation", 0)) return false;
+    ls_context_options settings = context_settings(&s->engine);
+    const bool on_cpu = strncmp(ls_model_describe(s->model)->device, "cpu", strlen("cpu")) == 0;
+    if (on_cpu && !s->engine.batch) settings.batch = CPU_BATCH;
+    s->batch = settings.batch;
+    s->context = open_context(s->model, &settings);
+    return s->context && conversation_start(&s->conversation, s->options.system);
+}
+
+static bool chat(char **arguments) {
+    session s = {.options = default_reply_options()};
+    const option options[] = {
+        REPLY_OPTIONS(s.options),
+        {"--stats", NULL, NULL, "show the token counts and the speed after each reply", .flag = &s.show_stats},
+        CONTEXT_OPTION(s.engine),
+        BATCH_OPTION(s.engine, "tokens in a forward pass (default: 512, or on a CPU 64)"),
+        MODEL_OPTIONS(s.engine),
+        END_OF_OPTIONS,
+    };
+    s.engine.model = parse_arguments(&chat_command, options, arguments);
+    check_reply_options(&chat_command, &s.options);
+
+    const bool ok = open_session(&s) && converse(&s);
+    conversation_release(&s.conversation);
+    ls_context_close(s.context);
+    ls_model_close(s.model);
+    ls_tokenizer_close(s.tokenizer);
+    return ok;
+}
+
+const command chat_command = {
+    .name = "chat",
+    .synopsis = "MODEL [options]",
+    .summary = "Hold a conversation with a model",
+    .details = "Each line of standard input is a message, except for these:\n" KEYS_HELP,
+    .model = MODEL_REQUIRED,
+    .run = chat,
+};

@@ -1,0 +1,110 @@
+#include "cli/console.h"
+
+#include "cli/input.h"
+#include "cli/interrupt.h"
+#include "cli/report.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define FIRST_PROMPT "> "
+#define NEXT_PROMPT ". "
+
+typedef struct {
+    const char *text; /* NULL: no line came */
+    size_t length;
+} span;
+
+static bool drop_prefix(span *s, const char *prefix) {
+    const size_t length = strlen(prefix);
+    if (s->length < length || memcmp(s->text, prefix, length) != 0) return false;
+    *s = (span){s->text + length, s->length - length};
+    return true;
+}
+
+static bool drop_suffix(span *s, const char *suffix) {
+    const size_t length = strlen(suffix);
+    if (s->length < length || memcmp(s->text + s->length - length, suffix, length) != 0) return false;
+    s->length -= length;
+    return true;
+}
+
+console console_open(void) {
+    const bool interactive = isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
+    return (console){.interactive = interactive, .editor = interactive ? editor_open() : NULL};
+}
+
+void console_close(console *c) {
+    editor_close(c->editor);
+    free(c->line);
+}
+
+static span read_raw_line(console *c, const char *prompt) {
+    if (c->editor) {
+        const char *line = editor_read(c->editor, prompt);
+        return (span){line, line ? strlen(line) : 0};
+    }
+    if (c->interactive) fputs(prompt, stderr);
+    const ssize_t length = getline(&c->line, &c->line_room, stdin);
+    if (!interrupted()) return length < 0 ? (span){0} : (span){c->line, (size_t)length};
+    clearerr(stdin);
+    return (span){0};
+}
+
+static span read_line(console *c, const char *prompt) {
+    set_interrupt_effect(c->interactive ? INTERRUPT_BREAKS_READ : INTERRUPT_ENDS_PROGRAM);
+    span line = read_raw_line(c, prompt);
+    if (!line.text) {
+        if (c->interactive) fputc('\n', stderr);
+        return line;
+    }
+    if (!c->started) drop_prefix(&line, UTF8_MARK);
+    c->started = true;
+    drop_suffix(&line, "\n");
+    drop_suffix(&line, "\r");
+    return line;
+}
+
+/* `line` is what followed the opening quotes. A line that holds only quotes adds no empty line to the message. */
+static void copy_quoted(console *c, span line, FILE *text) {
+    const char *separator = "";
+    for (bool first = true; line.text; first = false) {
+        const bool last = drop_suffix(&line, MESSAGE_QUOTES);
+        if (line.length > 0 || !(first || last)) {
+            fputs(separator, text);
+            fwrite(line.text, 1, line.length, text);
+            separator = "\n";
+        }
+        if (last) return;
+        line = read_line(c, NEXT_PROMPT);
+    }
+}
+
+/* Sets *ended if the input ran out, or Ctrl-C came, before the message began. */
+static bool read_once(console *c, typed_message *out, bool *ended) {
+    FILE *text = open_memstream(&out->text, &out->length);
+    if (!text) return fail(NO_MEMORY);
+    span line = read_line(c, FIRST_PROMPT);
+    *ended = !line.text;
+    out->quoted = line.text && drop_prefix(&line, MESSAGE_QUOTES);
+    if (out->quoted)
+        copy_quoted(c, line, text);
+    else if (line.text)
+        fwrite(line.text, 1, line.length, text);
+    if (!close_memory_stream(text)) return false;
+    return !ferror(stdin) || fail("cannot read standard input: %s; check where it comes from", strerror(errno));
+}
+
+bool console_read(console *c, typed_message *out) {
+    for (;;) {
+        *out = (typed_message){0};
+        bool ended = false;
+        const bool ok = read_once(c, out, &ended);
+        if (ok && out->length > 0 && !interrupted()) return true;
+        free(out->text);
+        out->text = NULL;
+        if (!ok || (ended && !interrupted())) return ok;
+    }
+}
