@@ -53,7 +53,9 @@ test-python:
 	@scripts/packages.sh install build venv python
 	@scripts/venv.sh "$(VENV)" requirements/reference.txt
 	"$(VENV)/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps .
-	"$(VENV)/bin/python" -m pytest tests/python
+	$(configure)
+	$(compile) --target lockstep_cli
+	LOCKSTEP="$$(cd "$(BUILD)" && pwd)/lockstep" "$(VENV)/bin/python" -m pytest tests/python
 
 # Compares with transformers, on real weights too. It downloads several gigabytes the first time.
 test-reference:

@@ -1,19 +1,25 @@
-"""Transformer inference kernels that give the same bits on every device.
+"""Transformer inference kernels, and a runner for language models, that give the same bits on every device.
 
-Each function takes NumPy arrays, or PyTorch tensors on the CPU or on CUDA, and returns the same kind. Floats are
-float32, float16 or bfloat16. On CUDA the work is queued on the current stream. The kernels are forward only.
+`Model` is the runner. Each kernel takes NumPy arrays, or PyTorch tensors on the CPU or on CUDA, and returns the same
+kind. Floats are float32, float16 or bfloat16. On CUDA the work is queued on the current stream. They are forward only.
 """
 
 from ._attention import KVCache, attention
 from ._devices import devices, get_num_threads, set_cpu, set_num_threads
 from ._elementwise import add, gelu, mul, quantize_blocks, quantize_tokens, relu_squared, rope, silu, split
+from ._model import Model, ReplyOptions
 from ._native import numerics_version
 from ._native import version as __version__
+from ._reply import Outcome, Reply
 from ._rows import add_layer_norm, add_rms_norm, layer_norm, log_softmax, rms_norm, sample, sampling_softmax, softmax
 from ._weights import Weights, embedding, linear, linear_int8
 
 __all__ = [
     "KVCache",
+    "Model",
+    "Outcome",
+    "Reply",
+    "ReplyOptions",
     "Weights",
     "__version__",
     "add",

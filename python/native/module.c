@@ -5,20 +5,13 @@
 #include <Python.h>
 
 #include "dlpack.h"
+#include "errors.h"
 #include "requests.h"
 
 #include <fenv.h>
 
 #define DEVICE "lockstep.device"
 #define WEIGHTS "lockstep.weights"
-
-static PyObject *raise_status(ls_status status, const ls_error *err) {
-    PyErr_SetString(status == LS_ERR_ARGUMENT ? PyExc_ValueError
-                    : status == LS_ERR_MEMORY ? PyExc_MemoryError
-                                              : PyExc_RuntimeError,
-                    err->message);
-    return NULL;
-}
 
 static bool refuse(PyObject *kind, const char *message) {
     PyErr_SetString(kind, message);

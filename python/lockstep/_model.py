@@ -1,0 +1,275 @@
+"""Language models: text to tokens, tokens to logits, and streamed replies."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import operator
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._reply import Emit, Outcome, Reply, thread_for
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+_missing_runner: ImportError | None = None
+try:
+    import lockstep._runner as _runner
+except ImportError as error:
+    _missing_runner = error
+
+# A call can be interrupted only between forward passes, and a CPU can spend many seconds on a large one.
+CPU_BATCH, GPU_BATCH = 64, 512
+MAX_THREADS = 1024
+
+Tokens = NDArray[np.int32]
+Settings = tuple[int, tuple[str, ...], float, int, float, float, int]
+
+_one_download = threading.Lock()
+
+
+class ReplyOptions(TypedDict, total=False):
+    """The keywords of `Model.generate` and `Model.chat`. They mean what the options of `lockstep run` do."""
+
+    max_tokens: int | None
+    stop: str | Iterable[str] | None
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+    seed: int
+
+
+def _whole(name: str, value: int, least: int, most: int) -> int:
+    if not least <= operator.index(value) <= most:
+        raise ValueError(f"{name}={value} is out of range; use {least} to {most}")
+    return operator.index(value)
+
+
+def _settings(options: ReplyOptions) -> Settings:
+    for name in options.keys() - ReplyOptions.__optional_keys__:
+        raise TypeError(f"there is no option '{name}'; use one of {', '.join(ReplyOptions.__annotations__)}")
+    limit, stop = options.get("max_tokens"), options.get("stop")
+    return (
+        sys.maxsize if limit is None else _whole("max_tokens", limit, 0, sys.maxsize),
+        (stop,) if isinstance(stop, str) else tuple(stop or ()),
+        options.get("temperature", 0),
+        _whole("top_k", options.get("top_k", 0), 0, 2**32 - 1),
+        options.get("top_p", 1),
+        options.get("min_p", 0),
+        _whole("seed", options.get("seed", 0), 0, 2**64 - 1),
+    )
+
+
+def _template_source(template: str | os.PathLike[str] | None) -> str | None:
+    if isinstance(template, os.PathLike):
+        data = Path(template).read_bytes()
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    if template is not None and "{{" not in template:
+        raise ValueError("chat_template prints no value, so it is no template; name a file with a pathlib.Path")
+    return template
+
+
+def _download(name: bytes) -> bytes:
+    """On another thread, so that this one can take a KeyboardInterrupt."""
+
+    def fetch() -> bytes:
+        with _one_download:
+            return _runner.download(name)
+
+    path: Future[bytes] = Future()
+    thread_for(fetch, path).start()
+    return path.result()
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+class _Engine:
+    """The open handles. A call in progress holds on to this, so closing a model takes nothing from under it."""
+
+    def __init__(self, model: object, length: int, batch: int, threads: int) -> None:
+        self.batch = batch
+        self.tokenizer: object = None
+        self._context_arguments = model, length, batch, threads
+        self._idle: deque[tuple[int, object]] = deque(maxlen=1)  # the last context used, and by which process
+
+    @contextmanager
+    def context(self) -> Iterator[object]:
+        """Calls that overlap each get a context of their own, so none waits for another."""
+        try:
+            process, context = self._idle.pop()
+        except IndexError:
+            process = None
+        if process != os.getpid():
+            context = _runner.open_context(*self._context_arguments)
+        try:
+            yield context
+        finally:
+            self._idle.append((os.getpid(), context))
+
+    def reply(self, prompt: Tokens, settings: Settings, new_text: bool, emit: Emit) -> Outcome:
+        with self.context() as context:
+            cached = _runner.reuse(context, prompt.tobytes())
+            for start in range(cached, len(prompt) - 1, self.batch):
+                _runner.feed(context, prompt[:-1][start : start + self.batch].tobytes(), False)
+                if not emit(""):
+                    return Outcome("cancelled", len(prompt), cached, 0)
+            finish, drawn = _runner.generate(context, self.tokenizer, prompt[-1:].tobytes(), settings, new_text, emit)
+        return Outcome(finish, len(prompt), cached, drawn)
+
+
+class Model:
+    """A language model on one device. Its results are those of the `lockstep` program, bit for bit.
+
+    `path` is a GGUF file, a Hugging Face folder, "hf:owner/name[/file.gguf]" or "shape:NAME:TYPE". `device` is a name
+    from `devices()`; by default the fastest. `quant` converts float weights while loading, to a type such as "q8_0".
+    `context` lowers the most tokens in a sequence from the model's own limit. `chat_template` replaces the model's: it
+    is Jinja source, or a `pathlib.Path` to a file of that.
+
+    Threads may share a model.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        device: str | None = None,
+        quant: str | None = None,
+        threads: int | None = None,
+        context: int | None = None,
+        chat_template: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if _missing_runner:
+            raise ImportError(
+                "lockstep.Model needs jansson, PCRE2 and utf8proc; install them (on Debian: apt install pkg-config "
+                "libjansson-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev), and then lockstep again"
+            ) from _missing_runner
+        threads = 0 if threads is None else _whole("threads", threads, 1, MAX_THREADS)
+        template = _template_source(chat_template)
+        local = os.fsencode(path)
+        if local.startswith(b"hf:"):
+            local = _download(local)
+
+        model, self.device, self.vocabulary, limit = _runner.open_model(local, device, quant, threads)
+        self.context = limit if context is None else _whole("context", context, 1, limit)
+        engine = _Engine(model, self.context, CPU_BATCH if self.device.startswith("cpu") else GPU_BATCH, threads)
+        self._no_tokenizer = ""
+        try:
+            engine.tokenizer = _runner.open_tokenizer(local, template)
+        except (OSError, RuntimeError, ValueError) as error:
+            if template is not None:
+                raise
+            self._no_tokenizer = str(error)  # the logits of token ids need none
+        self._engine: _Engine | None = engine
+
+    def close(self) -> None:
+        """Releases the weights and the cache, as soon as any calls and replies in progress have ended."""
+        self._engine = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def tokenize(self, text: str, *, bos: bool = True, special: bool = True) -> list[int]:
+        """The ids of a text. `bos` starts them with the BOS token, if this model's text does.
+
+        With `special`, a control token spelled in the text becomes that token, so turn it off for text from a user.
+        """
+        return memoryview(_runner.encode(self._tokenizer(), text, bos, special)).cast("i").tolist()
+
+    def detokenize(self, tokens: Iterable[int]) -> str:
+        """The text of some ids. Control tokens have none, and bytes that are not UTF-8 become U+FFFD."""
+        text = self._spell(tokens)
+        # SentencePiece starts every text with a space of its own.
+        if self._spell(self.tokenize("a", bos=False)) == b" a":
+            text = text.removeprefix(b" ")
+        return text.decode(errors="replace")
+
+    def logits(self, tokens: str | Iterable[int]) -> NDArray[np.float32]:
+        """The logits after each token, as (tokens, vocabulary). A text is first given to `tokenize`."""
+        engine, ids = self._open(), self._prompt(tokens)
+        logits = np.empty((len(ids), self.vocabulary), np.float32)
+        with engine.context() as context:
+            _runner.reuse(context, b"")
+            for start in range(0, len(ids), engine.batch):
+                rows = slice(start, start + engine.batch)
+                values = _runner.feed(context, ids[rows].tobytes(), True)
+                logits[rows] = np.frombuffer(values, np.float32).reshape(-1, self.vocabulary)
+        return logits
+
+    def generate(self, prompt: str | Iterable[int], **options: Unpack[ReplyOptions]) -> Reply:
+        """Continues token ids, or a text that is first given to `tokenize`. No chat template is used.
+
+        The reply ends after `max_tokens`, or before a `stop` string. At the default `temperature` of 0, each token is
+        the most likely; above that, `top_k`, `top_p`, `min_p` and `seed` apply.
+        """
+        return self._reply(prompt, options, new_text=False)
+
+    def chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        **options: Unpack[ReplyOptions],
+    ) -> Reply:
+        """The assistant's reply to messages such as {"role": "user", "content": "Hello"}, with `generate`'s options.
+
+        The chat template also sees `tools`, as JSON schemas, and `variables`, such as {"enable_thinking": False}.
+        No text in any of these becomes a control token.
+        """
+        if isinstance(messages, str | Mapping):
+            raise TypeError('messages must be a list; write [{"role": "user", "content": ...}]')
+        ids = _runner.encode_chat(
+            self._tokenizer(),
+            _as_json([dict(message) for message in messages]),
+            None if tools is None else _as_json([dict(tool) for tool in tools]),
+            None if variables is None else _as_json(dict(variables)),
+        )
+        return self._reply(memoryview(ids).cast("i"), options, new_text=True)
+
+    def _reply(self, prompt: str | Iterable[int], options: ReplyOptions, *, new_text: bool) -> Reply:
+        engine, ids, settings = self._open(), self._prompt(prompt), _settings(options)
+        self._tokenizer()  # raises if there is none
+        return Reply(lambda emit: engine.reply(ids, settings, new_text, emit))
+
+    def _open(self) -> _Engine:
+        if (engine := self._engine) is None:
+            raise ValueError("the model is closed; open it again")
+        return engine
+
+    def _tokenizer(self) -> object:
+        if (tokenizer := self._open().tokenizer) is None:
+            raise ValueError(self._no_tokenizer)
+        return tokenizer
+
+    def _checked(self, tokens: Iterable[int]) -> list[int]:
+        return [_whole("token", token, 0, self.vocabulary - 1) for token in tokens]
+
+    def _spell(self, tokens: Iterable[int]) -> bytes:
+        tokenizer = self._tokenizer()
+        return b"".join(_runner.piece(tokenizer, token) for token in self._checked(tokens))
+
+    def _prompt(self, prompt: str | Iterable[int]) -> Tokens:
+        if isinstance(prompt, bytes):
+            raise TypeError("bytes could be a text or token ids; give a str, or a list of ids")
+        ids = self._checked(self.tokenize(prompt) if isinstance(prompt, str) else prompt)
+        if not ids:
+            raise ValueError("the prompt is empty; give at least one token")
+        if len(ids) > self.context:
+            raise ValueError(f"the prompt has {len(ids)} tokens but the context holds {self.context}; shorten it")
+        return np.array(ids, np.int32)
