@@ -94,11 +94,11 @@ static void f64_exp_and_log_match_the_system(void **state) {
 
 static void rope_angles_hold_at_long_range(void **state) {
     (void)state;
-    const ls_config config = {.head_size = 128, .rope_base = 5e5, .rope_factor = 1};
+    const ls_rope_config rope = {.base = 5e5, .factor = 1};
     const uint32_t positions[] = {0, 1, 2, 63, 4095, 131071, LS_MAX_CONTEXT - 1};
     for (size_t pair = 0; pair < 64; pair++) {
         uint64_t step;
-        assert_true(ls_rope_step(&config, pair, 1, &step));
+        assert_true(ls_rope_step(&rope, pair, 128, 1, &step));
         for (size_t i = 0; i < LS_COUNT(positions); i++) {
             const double want = positions[i] * pow(5e5, -(double)pair / 64);
             assert_near(ls_rope_angle(step, positions[i]).cos, cos(want), 2e-7);
@@ -109,21 +109,18 @@ static void rope_angles_hold_at_long_range(void **state) {
 
 static void llama3_scaling_follows_its_formula(void **state) {
     (void)state;
-    const ls_config config = {.head_size = 64,
-                              .rope_base = 5e5,
-                              .rope_factor = 32,
-                              .rope_original_context = 8192,
-                              .rope_low_factor = 1,
-                              .rope_high_factor = 4};
+    const ls_rope_config rope = {
+        .base = 5e5, .factor = 32, .original_context = 8192, .low_factor = 1, .high_factor = 4};
     for (size_t pair = 0; pair < 32; pair++) {
         const double wavelength = 2 * PI * pow(5e5, (double)pair / 32),
                      t = fmin(1, fmax(0, (8192 / wavelength - 1) / 3));
-        const double want = ((1 - t) / 32 + t) / wavelength;
+        const float divisor = (float)(1 / ((1 - t) / 32 + t)); /* as a GGUF file holds it */
+        const double want = 1 / (wavelength * divisor);
         uint64_t step;
-        assert_true(ls_rope_step(&config, pair, 1, &step));
+        assert_true(ls_rope_step(&rope, pair, 64, 1, &step));
         assert_near((double)step * 0x1p-64, want, 1e-10 * want);
     }
-    assert_false(ls_rope_step(&config, 0, 0, &(uint64_t){0}));
+    assert_false(ls_rope_step(&rope, 0, 64, 0, &(uint64_t){0}));
 }
 
 static void digests_see_every_bit_but_not_which_nan(void **state) {
