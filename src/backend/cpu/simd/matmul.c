@@ -9,15 +9,21 @@
 enum {
     MAX_TILE_TOKENS = 6,
     CACHE_LINE = 64,
-    WIDEN_FROM_TOKENS = 12 /* from here on, splitting narrow codes into bytes once beats doing it in each tile */
+    WIDEN_FROM_TOKENS = 12 /* from here on, splitting even plain codes into bytes once beats doing it in each tile */
 };
+
+/* A panel's span, with a byte for each code, and its factors as ls_dots_end_times takes them. */
+typedef struct {
+    alignas(CACHE_LINE) uint8_t codes[LS_SPAN / LS_GROUP][LS_VECTOR_BYTES];
+    uint8_t factors[LS_SPAN / 16][LS_VECTOR_BYTES];
+} widened_panel;
 
 /* One span of a strip. */
 typedef struct {
     const uint8_t *blocks; /* of the first panel */
     size_t panel_bytes;
     unsigned count;
-    const uint8_t *bytes; /* the same codes a byte each, as [panel][group][LS_VECTOR_BYTES], if they were widened */
+    const widened_panel *widened; /* likewise, if the tile's shape says so */
 } span_view;
 
 /* Constant at each call, so that a tile compiles to straight code over registers. */
@@ -85,23 +91,37 @@ LS_INLINE ls_vi group_codes(const uint8_t *block, ls_layout layout, unsigned gro
     return ls_vi_xor(low, plane_group(block, ls_high_plane(layout), group, ls_low_bits(layout)));
 }
 
-LS_INLINE size_t widened_offset(ls_layout layout, size_t panel, size_t b, size_t group) {
-    return (panel * LS_SPAN + b * ls_block_columns(layout) + group * LS_GROUP) * LS_PANEL;
+/* Of a group of four factors, the even or the odd ones, as the 16-bit halves of each lane. */
+LS_INLINE ls_vi factor_pair(const uint8_t *span, ls_layout layout, ls_term term, unsigned group, unsigned odd) {
+    const unsigned place = term * ls_scale_factors(layout) / LS_GROUP + group;
+    return ls_vi_signed_bytes(plane_group(span, ls_factor_plane(layout), place, 0), odd);
 }
 
-LS_INLINE void widen(uint8_t *bytes, const span_view *w, ls_layout layout) {
-    for (unsigned p = 0; p < LS_STRIP_PANELS; p++)
+/* Factor j of a group, for the scale. */
+LS_INLINE ls_vi scale_factor(const uint8_t *span, ls_layout layout, unsigned group, unsigned j) {
+    return ls_dots_factor(factor_pair(span, layout, LS_OF_SCALE, group, j % 2), j / 2);
+}
+
+LS_INLINE void widen(widened_panel *out, const span_view *w, ls_layout layout) {
+    const unsigned groups = ls_block_columns(layout) / LS_GROUP;
+    LS_ROLLED
+    for (unsigned p = 0; p < LS_STRIP_PANELS; p++) {
+        LS_ROLLED
         for (unsigned b = 0; b < w->count; b++) {
             LS_UNROLL
-            for (unsigned g = 0; g < ls_block_columns(layout) / LS_GROUP; g++)
-                ls_vi_store(bytes + widened_offset(layout, p, b, g), group_codes(block_at(w, layout, p, b), layout, g));
+            for (unsigned g = 0; g < groups; g++)
+                ls_vi_store(out[p].codes[b * groups + g], group_codes(block_at(w, layout, p, b), layout, g));
         }
+        LS_UNROLL
+        for (unsigned j = 0; j < ls_scale_factors(layout); j++)
+            ls_vi_store(out[p].factors[j], scale_factor(block_at(w, layout, p, 0), layout, j / LS_GROUP, j % LS_GROUP));
+    }
 }
 
 /* Some columns of a block. */
 typedef struct {
-    size_t block;
-    unsigned first, count;
+    size_t block, first; /* in widened codes, `first` may lead beyond the block */
+    unsigned count;
 } stretch;
 
 /* Adds the stretch's integer dots to `sums`, each times its panel's factor if there are `factors`. Codes that are wider
@@ -113,9 +133,11 @@ LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_
                    step = bits <= LS_DOT_BITS ? bits : 4;
     const unsigned groups = s.count / LS_GROUP, run = LS_MIN(groups, (unsigned)LS_DOT_ROOM >> step);
     const unsigned vectors = LS_MIN(run, ls_low_plane(layout).vectors), fields = run / vectors;
+    const size_t skipped = s.block * (ls_block_columns(layout) / LS_GROUP);
     LS_UNROLL
     for (unsigned pass = 0; pass < bits / step * (groups / run); pass++) {
-        const unsigned shift = pass / (groups / run) * step, first = s.first / LS_GROUP + pass % (groups / run) * run;
+        const unsigned shift = pass / (groups / run) * step;
+        const size_t first = s.first / LS_GROUP + (size_t)(pass % (groups / run)) * run;
         /* Loading the block again is cheaper than the spills that come of the compiler keeping it. */
         if (shift) __asm__ volatile("" : : : "memory");
         tile_dots dots;
@@ -123,15 +145,14 @@ LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_
         EACH_OUTPUT (p, t) dots[p][t] = factors ? ls_vi_splat(0) : ls_dots_begin(sums[p][t]);
         LS_UNROLL
         for (unsigned i = 0; i < run; i++) {
-            const unsigned group = first + i % fields * vectors + i / fields; /* those of one vector in turn */
+            const size_t group = first + (i % fields * vectors + i / fields); /* those of one vector in turn */
             EACH_PANEL (p) {
-                codes[p] = shape.widened ? ls_vi_load(w->bytes + widened_offset(layout, p, s.block, group))
-                                         : group_codes(block_at(w, layout, p, s.block), layout, group);
+                codes[p] = shape.widened ? ls_vi_load(w->widened[p].codes[skipped + group])
+                                         : group_codes(block_at(w, layout, p, s.block), layout, (unsigned)group);
                 if (step < bits) codes[p] = byte_field(codes[p], shift, step, 0);
             }
             EACH_TOKEN (t) {
-                const ls_vi inputs =
-                    ls_vi_load_splat(x[t].codes + s.block * ls_block_columns(layout) + (size_t)group * LS_GROUP);
+                const ls_vi inputs = ls_vi_load_splat(x[t].codes + (skipped + group) * LS_GROUP);
                 EACH_PANEL (p) dots[p][t] = ls_dots_add(dots[p][t], codes[p], inputs);
             }
         }
@@ -151,6 +172,7 @@ LS_INLINE void block_scaled_tile(float *out, const span_view *w, const ls_code_s
     const bool minima = ls_layout_has(layout, LS_MINIMA);
     ls_vf sums[LS_STRIP_PANELS][MAX_TILE_TOKENS], scales[LS_STRIP_PANELS];
     EACH_OUTPUT (p, t) sums[p][t] = ls_vf_splat(0);
+    LS_ROLLED
     for (size_t b = 0; b < w->count; b++) {
         prefetch_block(w, b, shape);
         LS_UNROLL
@@ -182,35 +204,46 @@ LS_INLINE ls_vf add_span_term(ls_vf sum, ls_vi dots, const ls_code_span *x, cons
     return ls_vf_fma(ls_vf_mul(ls_vf_from_int(dots), ls_vf_splat(x->scale[0])), unit_halves(span, layout, term), sum);
 }
 
-/* Of a group of four factors, the even or the odd ones, as the 16-bit halves of each lane. */
-LS_INLINE ls_vi factor_pair(const uint8_t *span, ls_layout layout, ls_term term, unsigned group, unsigned odd) {
-    const unsigned place = term * ls_scale_factors(layout) / LS_GROUP + group;
-    return ls_vi_signed_bytes(plane_group(span, ls_factor_plane(layout), place, 0), odd);
+/* Adds the dots of a span, each stretch times its factor. Packed codes need constant shifts, so there the loop is
+ * unrolled over a group of factors. */
+LS_INLINE void add_factored_dots(tile_dots dots, const span_view *w, const ls_code_span *x, tile_shape shape) {
+    const ls_layout layout = shape.layout;
+    const unsigned columns = ls_factor_columns(layout), block = ls_block_columns(layout),
+                   count = ls_scale_factors(layout);
+    const unsigned groups = count / LS_GROUP, group_blocks = LS_GROUP * columns / block;
+    ls_vi factors[LS_STRIP_PANELS];
+    if (shape.widened) {
+        LS_ROLLED
+        for (size_t j = 0; j < count; j++) {
+            EACH_PANEL (p) factors[p] = ls_vi_load(w->widened[p].factors[j]);
+            add_dots(dots, w, (stretch){0, j * columns, columns}, factors, x, shape);
+        }
+        return;
+    }
+    prefetch(w, ls_factor_plane(layout).start, ls_span_bytes(layout) - ls_factor_plane(layout).start, shape);
+    LS_ROLLED
+    for (unsigned group = 0; group < groups; group++) {
+        LS_UNROLL
+        for (unsigned j = 0; j < LS_GROUP; j++) {
+            const stretch s = {group * group_blocks + j * columns / block, j * columns % block, columns};
+            if (s.first == 0) prefetch_block(w, s.block, shape);
+            EACH_PANEL (p) factors[p] = scale_factor(block_at(w, layout, p, 0), layout, group, j);
+            add_dots(dots, w, s, factors, x, shape);
+        }
+    }
 }
 
 LS_INLINE void factored_tile(float *out, const span_view *w, const ls_code_span *x, tile_shape shape) {
     const ls_layout layout = shape.layout;
-    const unsigned columns = ls_factor_columns(layout), groups = ls_scale_factors(layout) / LS_GROUP;
-    const unsigned group_blocks = LS_GROUP * columns / ls_block_columns(layout);
+    const unsigned groups = ls_scale_factors(layout) / LS_GROUP;
     const ls_term summed = ls_layout_has(layout, LS_MINIMA) ? LS_OF_MINIMUM : LS_OF_SCALE;
     tile_dots dots, bases;
     ls_vi factors[LS_STRIP_PANELS];
     EACH_OUTPUT (p, t) dots[p][t] = bases[p][t] = ls_vi_splat(0);
-    prefetch(w, ls_factor_plane(layout).start, ls_span_bytes(layout) - ls_factor_plane(layout).start, shape);
-    _Pragma("GCC unroll 1") for (unsigned group = 0; group < groups; group++) {
-        LS_UNROLL
-        for (unsigned j = 0; j < LS_GROUP; j++) {
-            const stretch s = {group * group_blocks + j * columns / ls_block_columns(layout),
-                               j * columns % ls_block_columns(layout), columns};
-            if (s.first == 0) prefetch_block(w, s.block, shape);
-            EACH_PANEL (p)
-                factors[p] =
-                    ls_dots_factor(factor_pair(block_at(w, layout, p, 0), layout, LS_OF_SCALE, group, j % 2), j / 2);
-            add_dots(dots, w, s, factors, x, shape);
-        }
-    }
+    add_factored_dots(dots, w, x, shape);
     /* The sums of the inputs, times the factors: that is the minima's share, or else what the offset has added. */
-    _Pragma("GCC unroll 1") for (unsigned group = 0; group < groups; group++) {
+    LS_ROLLED
+    for (unsigned group = 0; group < groups; group++) {
         LS_UNROLL
         for (unsigned odd = 0; odd < 2; odd++) {
             EACH_PANEL (p) factors[p] = factor_pair(block_at(w, layout, p, 0), layout, summed, group, odd);
@@ -236,6 +269,7 @@ LS_INLINE void ternary_tile(float *out, const span_view *w, const ls_code_span *
     EACH_OUTPUT (p, t)
         sums[p][t] = by_span ? ls_vi_load_splat(x[t].start) : ls_vi_load(out + t * LS_STRIP + p * LS_PANEL);
     if (by_span) prefetch(w, ls_span_code_bytes(shape.layout), LS_HALVES_BYTES, shape);
+    LS_ROLLED
     for (size_t b = 0; b < w->count; b++) {
         prefetch_block(w, b, shape);
         add_dots(sums, w, (stretch){b, 0, ls_block_columns(shape.layout)}, NULL, x, shape);
@@ -317,11 +351,12 @@ LS_INLINE void float_tile(float *out, const span_view *w, const ls_float_span *x
 LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t first, size_t end, tile_shape shape) {
     for (; first + shape.tokens <= end; first += shape.tokens) {
         const void *x = input + first * ls_input_span_bytes(shape.layout);
+        LS_ROLLED
         for (size_t p = 0; p < LS_STRIP_PANELS; p += shape.panels) {
             float *corner = out + first * LS_STRIP + p * LS_PANEL;
             const span_view part = {block_at(&w, shape.layout, p, 0), w.panel_bytes, w.count,
 
-                                    w.bytes + widened_offset(shape.layout, p, 0, 0)};
+                                    w.widened + p};
             if (ls_layout_is_ternary(shape.layout))
                 ternary_tile(corner, &part, x, shape);
             else if (ls_factor_columns(shape.layout))
@@ -339,22 +374,24 @@ LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t
 
 LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *input, size_t tokens,
                       ls_layout layout) {
-    alignas(CACHE_LINE) uint8_t bytes[LS_STRIP * LS_SPAN];
+    widened_panel panels[LS_STRIP_PANELS];
     const bool floats = ls_layout_is_float(layout);
+    const bool plain = floats || ls_layout_is_ternary(layout) || layout == LS_LAYOUT_Q4 || layout == LS_LAYOUT_Q8;
     const tile_shape full = {layout, LS_TILE_PANELS, floats ? LS_FLOAT_TILE_TOKENS : LS_TILE_TOKENS, false};
     const tile_shape widened = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, true};
     const tile_shape lone = {layout, floats ? LS_TILE_PANELS : LS_LONE_TOKEN_PANELS, 1, false};
     memset(out, 0, tokens * LS_STRIP * sizeof *out);
     for (size_t span = 0; span < ls_matrix_spans(m); span++) {
         const span_view w = {ls_matrix_span(m, layout, strip * LS_STRIP_PANELS, span), m->panel_bytes,
-                             ls_matrix_span_blocks(m, layout, span), bytes};
+                             ls_matrix_span_blocks(m, layout, span), panels};
         const uint8_t *x = (const uint8_t *)input + span * tokens * ls_input_span_bytes(layout);
         size_t done = 0;
-        if (ls_layout_bits(layout) < 8 && tokens >= WIDEN_FROM_TOKENS) {
-            widen(bytes, &w, layout);
+        if (ls_layout_bits(layout) < 8 && tokens >= (plain ? WIDEN_FROM_TOKENS : LS_TILE_TOKENS)) {
+            widen(panels, &w, layout);
             done = run_tiles(out, w, x, done, tokens, widened);
+        } else if (plain) {
+            done = run_tiles(out, w, x, done, tokens, full);
         }
-        done = run_tiles(out, w, x, done, tokens, full);
         run_tiles(out, w, x, done, tokens, lone);
     }
     if (ls_layout_is_ternary(layout)) ternary_finish(out, m, strip, input, tokens, layout);

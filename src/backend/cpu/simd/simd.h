@@ -23,8 +23,15 @@
 
 enum { LS_LANES = 16 };
 
-/* For loops over a register tile, whose arrays are registers only once every index is a constant. */
+/* For loops over a register tile, whose arrays are registers only once every index is a constant. With
+ * AddressSanitizer's checks in them, the unrolled tiles would take many minutes to compile. */
+#ifdef __SANITIZE_ADDRESS__
+#define LS_UNROLL
+#define LS_ROLLED
+#else
 #define LS_UNROLL _Pragma("GCC unroll 16")
+#define LS_ROLLED _Pragma("GCC unroll 1")
+#endif
 
 /* `n` is the number of elements that remain, which may be more than a vector. */
 LS_INLINE ls_vf ls_vf_load(const float *p, size_t n) {
