@@ -70,9 +70,9 @@ const command quantize_command = {
     .name = "quantize",
     .synopsis = "MODEL OUT.gguf --quant TYPE [options]",
     .summary = "Write a model as one GGUF file, in another type",
-    .details =
-        "tq2_0 and i2_s are for models that were trained ternary. Without --head, the head is q8_0 for q4_0 and\n"
-        "f16 for the ternary types, unless it is quantized already. A tied embedding follows the head.\n",
+    .details = "tq2_0 and i2_s are for models that were trained ternary.\n"
+               "Without --head, the head is q8_0 for q4_0, and f16 for the ternary types, unless it is\n"
+               "quantized already. A tied embedding follows the head.\n",
     .model = MODEL_REQUIRED,
     .run = quantize,
 };
