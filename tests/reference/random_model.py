@@ -66,6 +66,17 @@ def as_ternary(kind="I2_S"):
     return encode
 
 
+def rounding_to(kind, **others):
+    """An encoder for the types that the package can write. `others` gives some matrices another type."""
+
+    def encode(name, matrix):
+        stored = gguf.GGMLQuantizationType[others.get(name.split(".")[-2], kind)]
+        data = gguf.quantize(matrix, stored)
+        return stored, data, gguf.dequantize(data, stored).astype(np.float32)
+
+    return encode
+
+
 def packed(weights, quantization):
     """The tensors of a safetensors file with this `quantization_config`."""
     if not quantization or quantization.get("quantization_mode") == "online":

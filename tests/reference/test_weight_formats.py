@@ -2,23 +2,11 @@
 
 import itertools
 
-import gguf
 import numpy as np
 import pytest
 from comparison import BLOCK_TOLERANCE, FLOAT_TOLERANCE, errors
 from ggml_blocks import FORMATS, decode, plausible_blocks, type_of
-from random_model import random_model
-
-
-def rounding_to(kind, **others):
-    """An encoder for the types that the package can write. `others` gives some matrices another type."""
-
-    def encode(name, matrix):
-        stored = gguf.GGMLQuantizationType[others.get(name.split(".")[-2], kind)]
-        data = gguf.quantize(matrix, stored)
-        return stored, data, gguf.dequantize(data, stored).astype(np.float32)
-
-    return encode
+from random_model import random_model, rounding_to
 
 
 def drawing_from(formats):
