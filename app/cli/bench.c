@@ -52,11 +52,17 @@ static bool decode(workload *w, size_t count) {
     return true;
 }
 
+/* Going back may make the next feed run earlier tokens again, so that feed is not one that is timed. */
+static bool return_to_depth(workload *w) {
+    for (size_t s = 0; s < w->sequences; s++) ls_context_truncate(w->context, s, w->depth ? w->depth - 1 : 0);
+    return !w->depth || decode(w, 1);
+}
+
 static bool measure(workload *w, bool (*phase)(workload *, size_t), size_t count, size_t repeat, speed *result) {
     if (count == 0) return true;
     double rounds[1 + MAX_REPEAT];
     for (size_t round = 0; round <= repeat; round++) {
-        for (size_t s = 0; s < w->sequences; s++) ls_context_truncate(w->context, s, w->depth);
+        if (!return_to_depth(w)) return false;
         const double start = seconds_now();
         if (!phase(w, count)) return false;
         rounds[round] = (double)(count * w->sequences) / (seconds_now() - start);

@@ -19,5 +19,5 @@ const pinned_model pinned_models[] = {
     {"shape:tiny-qwen3:q3_k", SHORT, 0x54712699a6ff3015},   {"shape:tiny-qwen3:q5_k", SHORT, 0x0efa46f079102705},
     {"shape:tiny-qwen3:iq4_xs", SHORT, 0x0972d92d4c0d9ea5}, {"shape:tiny-qwen3:tq1_0", SHORT, 0x414e1a6218f58d2d},
     {"shape:tiny-gemma3:q6_k", SHORT, 0x3dc9031850b888f8},  {"shape:tiny-gemma3:iq4_nl", SHORT, 0x37e96ed2b7abc46c},
-    {"shape:tiny-gpt2:q5_1", SHORT, 0x6b0b791361793f1e},    {NULL, 0, 0},
+    {"shape:tiny-gpt2:q5_1", SHORT, 0xbcbef04f9ae52d9d},    {NULL, 0, 0},
 };

@@ -94,7 +94,8 @@ void ls_context_close(ls_context *context);
 size_t ls_context_capacity(const ls_context *context);
 size_t ls_context_length(const ls_context *context, size_t sequence);
 
-/* Forgets all but the first `length` tokens of a sequence. */
+/* Forgets all but the first `length` tokens of a sequence. Layers with a sliding window keep little more than that, so
+ * after going back by more than a batch, the next feed may first run the remaining tokens again. */
 void ls_context_truncate(ls_context *context, size_t sequence, size_t length);
 
 /* Prepares a sequence to hold `tokens`: keeps as many of their first as it starts with already, and forgets all else.

@@ -47,7 +47,7 @@ struct ls_backend {
     /* The plan, if there is one, must outlive the executor. After a failed open, *out is still to be closed. */
     ls_status (*open)(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err);
     void (*close)(ls_executor *executor);
-    ls_status (*map_page)(ls_executor *executor, size_t sequence, size_t page, void *data, ls_error *err);
+    ls_status (*map_page)(ls_executor *executor, size_t table, size_t page, void *data, ls_error *err);
     /* Runs operations [begin, end) and waits for them. The caller is in the contract's floating-point environment. */
     ls_status (*run)(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err);
 

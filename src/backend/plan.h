@@ -17,13 +17,13 @@ typedef enum {
     LS_OP_ANGLES,    /* dst = the cosine of each RoPE pair at the position, then the sines */
     LS_OP_MATMUL,    /* dst = epilogue(weights * norm(src)) */
     LS_OP_ATTENTION, /* appends any keys and values to the cache, and attends with any queries in src */
-    LS_OP_SELECT,    /* dst = those rows of src that want logits; later operations run on these alone */
+    LS_OP_SELECT,    /* dst = those rows of src that want logits; later ones of other kinds run on these alone */
     LS_OP_DRAW,      /* draws tokens from the logits in src */
     LS_OP_NORMALIZE, /* dst = a softmax or a norm of src */
     LS_OP_MAP,       /* dst = ls_mapped(src, other) */
     LS_OP_COPY,      /* dst = src, bit for bit */
     LS_OP_ROPE,      /* dst = src, with some pairs of each head rotated */
-    LS_OP_QUANTIZE,  /* dst = the int8 codes of src */
+    LS_OP_QUANTIZE,  /* dst = the int8 codes of src or, if dst is f32, what they leave out of it */
     LS_OP_KINDS
 } ls_op_kind;
 
@@ -58,7 +58,8 @@ typedef struct {
     ls_rows angles;                     /* if present, queries and keys are rotated first */
     const float *query_gain, *key_gain; /* unless NULL, each head of those goes through an RMS norm before that */
     float epsilon;
-    size_t cache_offset; /* where this layer's chunks, one for each KV head, start in a page */
+    size_t cache_offset;  /* where this layer's chunks, one for each KV head, start in a page */
+    uint32_t first_table; /* sequence s has its pages in table first_table + s */
     uint32_t heads, kv_heads, head_size;
     uint32_t window; /* see ls_oldest_key */
     float scale;     /* of the scores */
@@ -108,7 +109,7 @@ typedef struct {
 
 typedef struct {
     ls_layout layout; /* of the weights whose input this would be */
-    ls_rows scales;
+    ls_rows scales;   /* of the codes. What they leave out has none, and needs a layout with blocks */
 } ls_quantize_op;
 
 typedef struct {
@@ -133,8 +134,16 @@ typedef struct {
     ls_op *ops;
     size_t count;
     size_t max_rows, sequences;
-    size_t max_pages; /* of each sequence. A page is the cache of all layers for LS_CHUNK tokens */
+    size_t max_pages; /* in a table. A page is the cache of all layers of one kind, for LS_CHUNK tokens */
 } ls_plan;
+
+/* Each sequence has a table of pages for each kind of layer. */
+typedef enum { LS_FULL_LAYERS, LS_WINDOWED_LAYERS, LS_LAYER_KINDS } ls_layer_kind;
+
+LS_INLINE size_t ls_first_table(const ls_plan *plan, ls_layer_kind kind) { return kind * plan->sequences; }
+LS_INLINE size_t ls_table_entries(const ls_plan *plan) {
+    return ls_first_table(plan, LS_LAYER_KINDS) * plan->max_pages;
+}
 
 typedef struct {
     int32_t token;

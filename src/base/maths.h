@@ -132,6 +132,9 @@ typedef struct {
 
 LS_INLINE int32_t ls_quantize(ls_quantizer q, float x) { return q.multiplier == 0 ? 0 : ls_round(x * q.multiplier); }
 
+/* What its code leaves out of x. */
+LS_INLINE float ls_remainder(float x, int8_t code, float scale) { return fmaf(-(float)code, scale, x); }
+
 /* Maps the value whose ls_magnitude is `size` to the code `limit`. */
 LS_INLINE ls_quantizer ls_range_quantizer(uint32_t size, float limit) {
     ls_quantizer q = {0, 0};

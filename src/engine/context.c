@@ -59,7 +59,7 @@ static ls_status build(ls_context *c, const ls_context_options *given, ls_error 
     c->logits = pass.logits;
     LS_TRY(allocate_host_arrays(c, err));
     LS_TRY(device.backend->open(device.index, &c->plan, o->threads, &c->executor, err));
-    return ls_cache_open(&c->cache, device, c->executor, &c->plan, pass.page_bytes, err);
+    return ls_cache_open(&c->cache, device, c->executor, &c->plan, pass.page_bytes, model->config.window, err);
 }
 
 ls_status ls_context_open(const ls_model *model, const ls_context_options *options, ls_context **out, ls_error *err) {

@@ -56,12 +56,24 @@ static ls_status record_tokens(ls_sequence *sequence, const ls_feed *feed, ls_er
     return LS_OK;
 }
 
+/* Runs a sequence's tokens again, to fill windows that have moved on since. That gives the bits that they had. */
+static ls_status append_replay(ls_context *c, size_t sequence, ls_error *err) {
+    const ls_sequence *s = &c->sequences[sequence];
+    for (size_t i = 0; i < s->length; i++) {
+        if (c->batch.row_count == c->plan.max_rows) LS_TRY(ls_context_run_batch(c, err));
+        c->batch.rows[c->batch.row_count++] = (ls_batch_row){s->tokens[i], (uint32_t)sequence, (uint32_t)i};
+    }
+    return LS_OK;
+}
+
 /* Appends a feed's rows to the batch, running it whenever it is full. */
 static ls_status append_rows(ls_context *c, const ls_feed *feed, ls_error *err) {
     ls_batch *batch = &c->batch;
     const size_t start = c->sequences[feed->sequence].length, first_logits = feed->count - feed->logit_rows;
     LS_TRY(record_tokens(&c->sequences[feed->sequence], feed, err));
-    LS_TRY(ls_cache_reserve(&c->cache, feed->sequence, start + feed->count, err));
+    const bool intact = ls_cache_can_continue(&c->cache, feed->sequence, start);
+    LS_TRY(ls_cache_reserve(&c->cache, feed->sequence, intact ? start : 0, start + feed->count, err));
+    if (!intact) LS_TRY(append_replay(c, feed->sequence, err));
     for (size_t i = 0; i < feed->count; i++) {
         if (batch->row_count == c->plan.max_rows) LS_TRY(ls_context_run_batch(c, err));
         const bool draws = feed->sampling && i + 1 == feed->count;
@@ -99,6 +111,7 @@ static ls_status feed_all(ls_context *c, const ls_feed *feeds, size_t count, ls_
     for (size_t i = 0; i < count; i++) {
         LS_TRY(read_feed(&feed, feeds, i, err));
         c->sequences[feed.sequence].length += feed.count;
+        ls_cache_commit(&c->cache, feed.sequence);
     }
     return LS_OK;
 }

@@ -50,9 +50,8 @@ static ls_input layer_norm(ls_pass *p, const char *name, ls_rows dst, ls_rows x,
 
 static void forward(ls_pass *p, const ls_config *c, const void *weights) {
     const model_weights *model = weights;
-    const ls_rows x = ls_pass_rows(p, c->width), h = ls_pass_rows(p, c->width);
-    const ls_rows qkv = ls_pass_rows(p, qkv_width(c));
-    const ls_rows mixed = ls_pass_rows(p, (size_t)c->heads * c->head_size);
+    ls_rows x = ls_pass_rows(p, c->width), mixed = ls_pass_rows(p, (size_t)c->heads * c->head_size);
+    const ls_rows h = ls_pass_rows(p, c->width), qkv = ls_pass_rows(p, qkv_width(c));
     const ls_rows hidden = ls_pass_rows(p, c->ffn_width);
 
     ls_pass_embed(p, x, (ls_embed_op){model->embedding, 1, false});
@@ -62,11 +61,18 @@ static void forward(ls_pass *p, const ls_config *c, const void *weights) {
         const layer_weights *w = &model->layers[p->layer];
         ls_pass_matmul(p, "qkv", qkv, layer_norm(p, "attention_norm", h, x, w->attention_norm), &w->qkv, LS_STORE);
         ls_pass_attention(p, mixed, qkv, (ls_rows){0}, NULL, NULL);
+        if (p->layer + 1 == (int)c->layers) {
+            x = ls_pass_select(p, x);
+            mixed = ls_pass_select(p, mixed);
+        }
         ls_pass_matmul(p, "attention_output", x, ls_plain(mixed), &w->output, LS_ADD);
         ls_pass_matmul(p, "up", hidden, layer_norm(p, "ffn_norm", h, x, w->ffn_norm), &w->up, LS_ACTIVATE);
         ls_pass_matmul(p, "down", x, ls_plain(hidden), &w->down, LS_ADD);
     }
-    ls_pass_logits(p, layer_norm(p, "output_norm", h, ls_pass_select(p, x), model->output_norm), &model->head);
+    p->layer = LS_NO_LAYER;
+    ls_input last = layer_norm(p, "output_norm", h, x, model->output_norm);
+    last.outliers = true; /* the largest column is some 700 times the median */
+    ls_pass_logits(p, last, &model->head);
 }
 
 const ls_architecture ls_architecture_gpt2 = {bind, forward};

@@ -65,9 +65,8 @@ static void add_branch(ls_pass *p, const char *name, ls_rows x, ls_input input, 
 static void forward(ls_pass *p, const ls_config *c, const void *weights) {
     const model_weights *model = weights;
     const unsigned traits = ls_family_named(c->architecture)->traits;
-    const ls_rows x = ls_pass_rows(p, c->width);
+    ls_rows x = ls_pass_rows(p, c->width), mixed = ls_pass_rows(p, (size_t)c->heads * c->head_size);
     const ls_rows qkv = ls_pass_rows(p, (size_t)(c->heads + 2 * c->kv_heads) * c->head_size);
-    const ls_rows mixed = ls_pass_rows(p, (size_t)c->heads * c->head_size);
     const ls_rows hidden = ls_pass_rows(p, c->ffn_width);
     const ls_rows branch = traits & LS_POST_NORMS ? ls_pass_rows(p, c->width) : x;
 
@@ -79,12 +78,17 @@ static void forward(ls_pass *p, const ls_config *c, const void *weights) {
         const layer_weights *w = &model->layers[p->layer];
         ls_pass_project(p, "qkv", qkv, ls_normed(x, w->attention_norm), &w->qkv);
         ls_pass_attention(p, mixed, qkv, c->windowed[p->layer] ? window_angles : angles, w->query_norm, w->key_norm);
+        if (p->layer + 1 == (int)c->layers) {
+            x = ls_pass_select(p, x);
+            mixed = ls_pass_select(p, mixed);
+        }
         add_branch(p, "attention_output", x, ls_normed(mixed, w->attention_sub_norm), &w->output,
                    w->attention_post_norm, branch);
         ls_pass_gate(p, "gate_up", hidden, ls_normed(x, w->ffn_norm), &w->gate_up);
         add_branch(p, "down", x, ls_normed(hidden, w->ffn_sub_norm), &w->down, w->ffn_post_norm, branch);
     }
-    ls_pass_logits(p, ls_normed(ls_pass_select(p, x), model->output_norm), &model->head);
+    p->layer = LS_NO_LAYER;
+    ls_pass_logits(p, ls_normed(x, model->output_norm), &model->head);
 }
 
 const ls_architecture ls_architecture_llama = {bind, forward};

@@ -88,13 +88,15 @@ void ls_pass_attention(ls_pass *pass, ls_rows dst, ls_rows qkv, ls_rows angles, 
     const ls_config *c = pass->config;
     const size_t q = (size_t)c->heads * c->head_size, kv = (size_t)c->kv_heads * c->head_size;
     if (pass->status != LS_OK) return;
+    const ls_layer_kind kind = c->windowed[pass->layer] ? LS_WINDOWED_LAYERS : LS_FULL_LAYERS;
     const ls_attention_op a = {.keys = ls_rows_part(qkv, 0, q, kv),
                                .values = ls_rows_part(qkv, 0, q + kv, kv),
                                .angles = angles,
                                .query_gain = query_gain,
                                .key_gain = key_gain,
                                .epsilon = c->norm_epsilon,
-                               .cache_offset = pass->page_bytes,
+                               .cache_offset = pass->page_bytes[kind],
+                               .first_table = (uint32_t)ls_first_table(pass->plan, kind),
                                .heads = c->heads,
                                .kv_heads = c->kv_heads,
                                .head_size = c->head_size,
@@ -103,19 +105,30 @@ void ls_pass_attention(ls_pass *pass, ls_rows dst, ls_rows qkv, ls_rows angles, 
                                    c->attention_scale != 0 ? c->attention_scale : 1.0F / sqrtf((float)c->head_size)};
     append(pass, "attention",
            (ls_op){.kind = LS_OP_ATTENTION, .dst = dst, .src = ls_rows_part(qkv, 0, 0, q), .attention = a});
-    pass->page_bytes += c->kv_heads * pass->memory->device.backend->chunk_bytes(c->head_size);
+    pass->page_bytes[kind] += c->kv_heads * pass->memory->device.backend->chunk_bytes(c->head_size);
 }
 
 ls_rows ls_pass_select(ls_pass *pass, ls_rows x) {
     const ls_rows wanted = ls_pass_rows(pass, x.width);
-    pass->layer = LS_NO_LAYER;
     pass->selected = true;
     append(pass, "select", (ls_op){.kind = LS_OP_SELECT, .dst = wanted, .src = x});
     return wanted;
 }
 
+/* Adds the product of what quantizing left out of x. */
+static void add_remainder(ls_pass *pass, ls_rows dst, ls_rows x, const ls_projection *weights) {
+    const ls_rows remainder = ls_pass_rows(pass, x.width);
+    const ls_projection unbiased = {.weights = weights->weights, .factor = weights->factor};
+    const ls_quantize_op q = {.layout = weights->weights.layout};
+    append(pass, "remainder", (ls_op){.kind = LS_OP_QUANTIZE, .dst = remainder, .src = x, .quantize = q});
+    ls_pass_matmul(pass, "refined_logits", dst, ls_plain(remainder), &unbiased, LS_ADD);
+}
+
 void ls_pass_logits(ls_pass *pass, ls_input x, const ls_projection *head) {
     pass->logits = ls_pass_rows(pass, head->weights.rows);
     ls_pass_matmul(pass, "logits", pass->logits, x, head, LS_STORE);
+    const ls_layout layout = head->weights.layout;
+    if (x.outliers && !ls_layout_is_float(layout) && ls_input_block(layout))
+        add_remainder(pass, pass->logits, x.rows, head);
     append(pass, "draw", (ls_op){.kind = LS_OP_DRAW, .src = pass->logits});
 }

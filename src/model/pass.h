@@ -14,7 +14,7 @@ typedef struct {
     ls_error *err;
 
     bool selected;
-    size_t page_bytes; /* of cache, for the attention written so far */
+    size_t page_bytes[LS_LAYER_KINDS]; /* of cache, for the attention written so far */
     ls_rows logits;
 } ls_pass;
 
@@ -22,10 +22,11 @@ typedef struct {
 typedef struct {
     ls_rows rows;
     const float *gain;
+    bool outliers; /* of a head's plain input: some columns are so large that int8 would lose the others */
 } ls_input;
 
-static inline ls_input ls_normed(ls_rows rows, const float *gain) { return (ls_input){rows, gain}; }
-static inline ls_input ls_plain(ls_rows rows) { return (ls_input){rows, NULL}; }
+static inline ls_input ls_normed(ls_rows rows, const float *gain) { return (ls_input){rows, gain, false}; }
+static inline ls_input ls_plain(ls_rows rows) { return ls_normed(rows, NULL); }
 
 /* A buffer of `width` floats for each row of a batch. */
 ls_rows ls_pass_rows(ls_pass *pass, size_t width);
@@ -49,7 +50,7 @@ void ls_pass_accumulate(ls_pass *pass, const char *name, ls_rows dst, ls_rows x)
 void ls_pass_attention(ls_pass *pass, ls_rows dst, ls_rows qkv, ls_rows angles, const float *query_gain,
                        const float *key_gain);
 
-/* Leaves the layers: gives the rows of x that want logits, on which all that follows runs. */
+/* Gives the rows of x that want logits, on which all that follows runs. After the last attention, no others matter. */
 ls_rows ls_pass_select(ls_pass *pass, ls_rows x);
 /* Ends the pass with the logits and the draws. */
 void ls_pass_logits(ls_pass *pass, ls_input x, const ls_projection *head);

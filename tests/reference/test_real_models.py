@@ -68,6 +68,13 @@ def test_perplexity(name, logits, ids, report):
     assert got == pytest.approx(want, rel=PERPLEXITY_TOLERANCE)
 
 
+def test_perplexity_at_q8_0(name, logits, ids, report):
+    """GPT-2 loses several percent if its head takes the input as int8 alone."""
+    got, want = perplexity(our_logits(f"hf:{name}", ids, "--quant", "q8_0"), ids), perplexity(logits[1], ids)
+    report(f"{name} perplexity at q8_0: {got:.4f} against {want:.4f}, {got / want - 1:+.4%}")
+    assert got == pytest.approx(want, rel=FLOAT_TOLERANCE)
+
+
 @pytest.mark.parametrize(
     ("system", "question"), [(None, QUESTION), ("You are a patient teacher.", "Why is the sky blue?")]
 )

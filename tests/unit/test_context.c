@@ -1,4 +1,5 @@
 /* The public API for running models. */
+#include "engine/context.h"
 #include "support/check.h"
 
 #include <fenv.h>
@@ -16,15 +17,19 @@ static ls_model *open_model(const char *device, const char *path) {
     return model;
 }
 
-static ls_context *open_context(const ls_model *model, size_t batch, size_t sequences) {
+static ls_context *open_long_context(const ls_model *model, size_t batch, size_t sequences, size_t length) {
     ls_context_options options;
     ls_context_options_init(&options);
-    options.context_length = LENGTH;
+    options.context_length = length;
     options.batch = batch;
     options.sequences = sequences;
     ls_context *context = NULL;
     assert_ok(ls_context_open(model, &options, &context, &err));
     return context;
+}
+
+static ls_context *open_context(const ls_model *model, size_t batch, size_t sequences) {
+    return open_long_context(model, batch, sequences, LENGTH);
 }
 
 static int32_t *random_tokens(size_t count) {
@@ -120,6 +125,33 @@ static void a_truncated_sequence_forgets_its_tail(void **state) {
     ls_model_close(model);
 }
 
+static void windows_reuse_their_pages_and_can_be_cut_back(void **state) {
+    enum { LONG = 700, ROWS = 9 };
+    static const size_t batches[] = {1, 50, 200}, cuts[] = {LONG - ROWS, 600, 400, 321, 192, 64, 5, 0};
+    ls_model *model = open_model(*state, "shape:tiny-gemma3:q4_0");
+    ls_context *whole = open_long_context(model, LONG, 1, LONG);
+    const int32_t *tokens = random_tokens(LONG);
+    const float *want = logits_of(whole, tokens, LONG, LONG);
+    for (size_t b = 0; b < LS_COUNT(batches); b++) {
+        ls_context *context = open_long_context(model, batches[b], 2, LONG);
+        const ls_feed both[] = {feed_of(1, tokens + 1, LONG / 2, 0), feed_of(0, tokens, LONG, LONG)};
+        assert_ok(ls_context_feed(context, both, 2, &err));
+        check_same_bits(want, both[1].logits, (size_t)LONG * VOCABULARY, "batches of %zu", batches[b]);
+        for (size_t i = 0; i < LS_COUNT(cuts); i++) {
+            const ls_feed feed = feed_of(0, tokens + cuts[i], ROWS, ROWS);
+            ls_context_truncate(context, 0, cuts[i]);
+            assert_ok(ls_context_feed(context, &feed, 1, &err));
+            check_same_bits(want + cuts[i] * VOCABULARY, feed.logits, (size_t)ROWS * VOCABULARY, "cut to %zu", cuts[i]);
+        }
+        const ls_page_supply *supplies = context->cache.supplies;
+        assert_true(supplies[LS_WINDOWED_LAYERS].total <= 2 * (batches[b] / LS_CHUNK + 4));
+        assert_true(supplies[LS_FULL_LAYERS].total > 2 * (batches[b] / LS_CHUNK + 4));
+        ls_context_close(context);
+    }
+    ls_context_close(whole);
+    ls_model_close(model);
+}
+
 static void a_shared_prefix_is_reused(void **state) {
     (void)state;
     enum { SHARED = 20 };
@@ -211,6 +243,7 @@ int main(int argc, char **argv) {
         ON_FAST_DEVICES(every_prompt_length_equals_decoding),
         ON_FAST_DEVICES(sequences_do_not_see_each_other),
         ON_ALL_DEVICES(a_truncated_sequence_forgets_its_tail),
+        ON_FAST_DEVICES(windows_reuse_their_pages_and_can_be_cut_back),
         TEST(a_shared_prefix_is_reused),
         TEST(bad_feeds_are_refused_and_change_nothing),
         TEST(an_older_programs_shorter_struct_gets_the_defaults),

@@ -19,7 +19,7 @@ static ls_kv_chunk *chunk_at(const ls_cpu_job *job, size_t sequence, size_t posi
     const ls_attention_op *a = &job->op->attention;
     const size_t index = position / LS_CHUNK, chunk_bytes = ls_cpu_chunk_bytes(a->head_size);
     uint8_t *page = a->ring ? a->ring + index % a->ring_pages * a->kv_heads * chunk_bytes
-                            : e->pages[sequence * e->plan->max_pages + index];
+                            : e->pages[(a->first_table + sequence) * e->plan->max_pages + index];
     return (ls_kv_chunk *)(page + a->cache_offset + kv_head * chunk_bytes);
 }
 

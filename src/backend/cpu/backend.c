@@ -80,7 +80,7 @@ static ls_status ready_plan(ls_cpu_executor *e, const ls_plan *plan, ls_error *e
     size_t bytes = 0;
     for (size_t i = 0; i < plan->count; i++) bytes = LS_MAX(bytes, scratch_bytes(&plan->ops[i], plan->max_rows));
     void *pages;
-    LS_TRY(ls_arena_allocate(&e->memory, plan->sequences * plan->max_pages * sizeof *e->pages, &pages, err));
+    LS_TRY(ls_arena_allocate(&e->memory, ls_table_entries(plan) * sizeof *e->pages, &pages, err));
     e->pages = pages;
     return ls_arena_allocate(&e->memory, bytes, &e->scratch, err);
 }
@@ -109,10 +109,10 @@ static void close_executor(ls_executor *executor) {
     ls_free(e);
 }
 
-static ls_status map_page(ls_executor *executor, size_t sequence, size_t page, void *data, ls_error *err) {
+static ls_status map_page(ls_executor *executor, size_t table, size_t page, void *data, ls_error *err) {
     (void)err;
     ls_cpu_executor *e = (ls_cpu_executor *)executor;
-    e->pages[sequence * e->plan->max_pages + page] = data;
+    e->pages[table * e->plan->max_pages + page] = data;
     return LS_OK;
 }
 

@@ -46,7 +46,8 @@ template <unsigned D> struct Job {
     __device__ Chunk<D> *chunk(const ls_batch_row &row, unsigned index, unsigned kv_head) const {
         const ls_attention_op &a = op.attention;
         if (a.ring) return reinterpret_cast<Chunk<D> *>(a.ring) + size_t(index % a.ring_pages) * a.kv_heads + kv_head;
-        return reinterpret_cast<Chunk<D> *>(pages[row.sequence * max_pages + index] + a.cache_offset) + kv_head;
+        uint8_t *page = pages[(a.first_table + row.sequence) * max_pages + index];
+        return reinterpret_cast<Chunk<D> *>(page + a.cache_offset) + kv_head;
     }
     __device__ unsigned sharing() const { return op.attention.heads / op.attention.kv_heads; }
     __device__ size_t slot(unsigned row, unsigned head) const { return size_t(row) * op.attention.heads + head; }

@@ -132,8 +132,14 @@ static __global__ void __launch_bounds__(MOST_THREADS) quantize_kernel(const __g
             __syncthreads();
         }
         for (size_t first = start; first < padded; first += step) {
-            const Eight x = load_eight(op.src, row, first, width);
+            Eight x = load_eight(op.src, row, first, width);
             q = lane_quantizer(x, block, q);
+            if (op.dst.type != LS_I8) {
+                LS_UNROLL
+                for (float &value : x.at) value = ls_remainder(value, int8_t(ls_quantize(q, value)), q.scale);
+                if (first < width) store_eight(op.dst, row, first, width, x);
+                continue;
+            }
             save_codes(static_cast<int8_t *>(ls_row_at(op.dst, row)) + first, int64_t(width - first),
                        quantize_eight(x, q));
             if (block && first < width && (first & (block - 1)) == 0)

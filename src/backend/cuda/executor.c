@@ -86,7 +86,7 @@ static ls_status ready_plan(cuda_executor *e, const ls_plan *plan, ls_error *err
     e->pass.drawn = drawn;
     LS_TRY(ls_cuda_check(error, "starting", err));
     LS_TRY(ls_arena_allocate(&e->memory, most_batch_bytes, &staged, err));
-    LS_TRY(ls_arena_allocate(&e->memory, plan->sequences * plan->max_pages * sizeof(void *), &pages, err));
+    LS_TRY(ls_arena_allocate(&e->memory, ls_table_entries(plan) * sizeof(void *), &pages, err));
     e->staged = staged;
     e->pass.pages = pages;
     size_t bytes = 0;
@@ -124,9 +124,9 @@ void ls_cuda_close(ls_executor *executor) {
     ls_free(e);
 }
 
-ls_status ls_cuda_map_page(ls_executor *executor, size_t sequence, size_t page, void *data, ls_error *err) {
+ls_status ls_cuda_map_page(ls_executor *executor, size_t table, size_t page, void *data, ls_error *err) {
     cuda_executor *e = (cuda_executor *)executor;
-    uint8_t **entry = e->pass.pages + sequence * e->pass.max_pages + page;
+    uint8_t **entry = e->pass.pages + table * e->pass.max_pages + page;
     ls_cuda_caller caller;
     cudaError_t error = ls_cuda_enter(e->memory.device.index, &caller);
     /* A copy from pageable memory has read its source by the time that it returns. */
