@@ -1,7 +1,8 @@
 // Lets each warp of a cluster hand 16 bytes to every block of it, once.
 //
-// A cluster barrier that orders memory would do, but it waits for all earlier stores to global memory. Here each block
-// instead counts the bytes that have arrived, and two relaxed barriers only keep the blocks alive for each other.
+// The cluster's own barrier would do, but its release waits for all earlier stores to global memory.
+// Here each block instead counts the bytes that have arrived. No block ends before it has them all, so none is
+// written to after it has gone.
 #ifndef LS_BACKEND_CUDA_CLUSTER_CUH
 #define LS_BACKEND_CUDA_CLUSTER_CUH
 
@@ -12,7 +13,7 @@
 struct Mailbox {
     uint64_t counter;
 
-    // Every thread calls this, and later `send`, `close` and `await_others`.
+    // Every thread calls this, and later `send`.
     __device__ __forceinline__ void open() {
         if (threadIdx.x + threadIdx.y + threadIdx.z == 0) {
             const unsigned bytes = gridDim.x * blockDim.y * blockDim.z * sizeof(float4);
@@ -50,10 +51,6 @@ struct Mailbox {
                          : "r"(shared_address(&counter))
                          : "memory");
     }
-
-    // Once the own block has received. By the kernel's end the others have too, so the wait costs nothing.
-    __device__ __forceinline__ void close() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
-    __device__ __forceinline__ void await_others() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 };
 #else
 // Older GPUs are never given a cluster.
@@ -61,8 +58,6 @@ struct Mailbox {
     __device__ void open() {}
     __device__ void send(float4 *, float4) {}
     __device__ void receive() {}
-    __device__ void close() {}
-    __device__ void await_others() {}
 };
 #endif
 

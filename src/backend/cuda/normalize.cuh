@@ -66,7 +66,6 @@ LS_DEVICE ls_summary share_summary(const RowShape &shape, float4 *summaries, Mai
         if (lane_id() == 0) *total = packed(sum);
     }
     __syncthreads();
-    if (shape.reach == IN_CLUSTER) mailbox.close();
     return load_summary(total, 0);
 }
 
@@ -157,7 +156,6 @@ static __global__ void __launch_bounds__(ROOMY<ROWS, C4> ? 8 * WARP : MOST_BLOCK
         if (n.bias.data) load_tile(x, tile, n.bias, 0, Add());
     }
     store(op.dst);
-    if (reach == IN_CLUSTER) mailbox.await_others();
 }
 
 // For rows of so many chunks that they are better merged once than by each warp.
