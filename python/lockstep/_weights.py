@@ -27,8 +27,8 @@ def _host_bytes(data: Any) -> Any:
 class Weights:
     """A matrix of the shape `(outputs, inputs)`, repacked for one device.
 
-    `data` is a matrix of floats; or, with a `format` and a `shape`, the bytes that GGUF stores for "q4_0", "q8_0",
-    "tq2_0", "i2_s", "f32", "f16" or "bf16". `scales` multiply a ternary matrix: one, or one for each output.
+    `data` is a matrix of floats; or, with a `format` and a `shape`, the bytes that GGUF stores for a format such as
+    "q4_0", "q4_k" or "i2_s". `scales` multiply a ternary matrix: one, or one for each output.
     `device` is "cpu", "cuda:N" or a `torch.device`; by default, that of `data`.
     """
 

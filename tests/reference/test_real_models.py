@@ -1,8 +1,10 @@
 """Real models against transformers in f32. Both programs download them the first time."""
 
+import copy
 import functools
 from pydoc_data.topics import topics
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -26,12 +28,16 @@ def name(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def ids(name):
-    """Prose from Python's own help on exceptions."""
-    encoded = pretrained(name)[0].encode(" ".join(topics["exceptions"].split()))
+def prose(tokenizer):
+    """From Python's own help on exceptions."""
+    encoded = tokenizer.encode(" ".join(topics["exceptions"].split()))
     assert len(encoded) >= POSITIONS
     return encoded[:POSITIONS]
+
+
+@pytest.fixture(scope="module")
+def ids(name):
+    return prose(pretrained(name)[0])
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +47,11 @@ def logits(name, ids):
 
 def perplexity(rows, ids):
     return np.exp(torch.nn.functional.cross_entropy(torch.from_numpy(rows[:-1]), torch.tensor(ids[1:])).item())
+
+
+def centred_errors(*logits):
+    """GPT-2's logits share an offset of about -100, which would hide errors in what tells the tokens apart."""
+    return errors(*(rows - rows.mean(axis=1, keepdims=True) for rows in logits))
 
 
 def test_answers_a_question_at_q8_0(report):
@@ -56,8 +67,7 @@ def test_logits(name, logits, report):
 
 
 def test_logits_less_their_mean(name, logits, report):
-    """GPT-2's logits share an offset of about -100, which would hide errors in what tells the tokens apart."""
-    each = errors(*(rows - rows.mean(axis=1, keepdims=True) for rows in logits))
+    each = centred_errors(*logits)
     report(f"{name} centred logits: {summary(each)}")
     assert each.max() <= FLOAT_TOLERANCE
 
@@ -68,11 +78,17 @@ def test_perplexity(name, logits, ids, report):
     assert got == pytest.approx(want, rel=PERPLEXITY_TOLERANCE)
 
 
-def test_perplexity_at_q8_0(name, logits, ids, report):
-    """GPT-2 loses several percent if its head takes the input as int8 alone."""
-    got, want = perplexity(our_logits(f"hf:{name}", ids, "--quant", "q8_0"), ids), perplexity(logits[1], ids)
-    report(f"{name} perplexity at q8_0: {got:.4f} against {want:.4f}, {got / want - 1:+.4%}")
-    assert got == pytest.approx(want, rel=FLOAT_TOLERANCE)
+def test_gpt2_keeps_its_accuracy_with_a_quantized_head(tmp_path, report):
+    """Against the same weights, so that only the rounding of the head's input counts."""
+    path = tmp_path / "gpt2.gguf"
+    lockstep("quantize", f"hf:{GPT2}", path, "--quant", "f16", "--head", "q8_0")
+    table = next(t for t in gguf.GGUFReader(path).tensors if t.name == "token_embd.weight")
+    tokenizer, reference = pretrained(GPT2)[0], copy.deepcopy(pretrained(GPT2)[1])
+    reference.lm_head.weight.data.copy_(torch.from_numpy(gguf.dequantize(table.data, table.tensor_type)))
+    ids = prose(tokenizer)
+    each = centred_errors(our_logits(path, ids), their_logits(reference, ids))
+    report(f"GPT-2 with a q8_0 head, centred logits: {summary(each)}")
+    assert each.max() <= FLOAT_TOLERANCE
 
 
 @pytest.mark.parametrize(
