@@ -31,6 +31,8 @@ static bool drop_suffix(span *s, const char *suffix) {
     return true;
 }
 
+static bool is_utf16(span s) { return drop_prefix(&s, "\xFF\xFE") || drop_prefix(&s, "\xFE\xFF"); }
+
 console console_open(void) {
     const bool interactive = isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
     return (console){.interactive = interactive, .editor = interactive ? editor_open() : NULL};
@@ -61,6 +63,11 @@ static span read_line(console *c, const char *prompt) {
         return line;
     }
     if (!c->started) drop_prefix(&line, UTF8_MARK);
+    /* In UTF-16 the lines would not even end where they seem to, so none after it can be trusted. */
+    if (!c->interactive && (memchr(line.text, '\0', line.length) || (!c->started && is_utf16(line)))) {
+        c->fault = "standard input is UTF-16, or holds NULs; convert it to UTF-8";
+        return (span){0};
+    }
     c->started = true;
     drop_suffix(&line, "\n");
     drop_suffix(&line, "\r");
@@ -80,6 +87,8 @@ static void copy_quoted(console *c, span line, FILE *text) {
         if (last) return;
         line = read_line(c, NEXT_PROMPT);
     }
+    if (!c->interactive && !c->fault)
+        c->fault = "the input ends inside a message that starts with " MESSAGE_QUOTES "; end a line with them too";
 }
 
 /* Sets *ended if the input ran out, or Ctrl-C came, before the message began. */
@@ -94,6 +103,7 @@ static bool read_once(console *c, typed_message *out, bool *ended) {
     else if (line.text)
         fwrite(line.text, 1, line.length, text);
     if (!close_memory_stream(text)) return false;
+    if (c->fault) return fail("%s", c->fault);
     return !ferror(stdin) || fail("cannot read standard input: %s; check where it comes from", strerror(errno));
 }
 

@@ -12,7 +12,8 @@
 typedef struct {
     bool interactive; /* a person is typing, and sees standard error */
     bool started;
-    editor *editor; /* NULL: lines are read as they come */
+    const char *fault; /* of piped input, which ends it */
+    editor *editor;    /* NULL: lines are read as they come */
     char *line;
     size_t line_room;
 } console;

@@ -2,8 +2,8 @@
 
 #include <stddef.h>
 
-/* The long sequence fills a batch of 512 and starts another. Floats are slow on the reference device, and their formats
- * differ only in how a weight is read, so one of them is enough at that length. */
+/* The long sequence fills a batch of 512 and starts another, and a window's pages are reused. Floats are slow on the
+ * reference device, and their formats differ only in how a weight is read, so one of them is enough at that length. */
 enum { LONG = 520, SHORT = 40 };
 
 /* A digest may change only together with the version. `lockstep verify` prints the new ones. */
@@ -18,6 +18,6 @@ const pinned_model pinned_models[] = {
     {"shape:tiny-qwen3:q4_k", SHORT, 0xa2f23f4d52ca22d9},   {"shape:tiny-qwen3:q2_k", SHORT, 0xd2b8f7affb22a412},
     {"shape:tiny-qwen3:q3_k", SHORT, 0x54712699a6ff3015},   {"shape:tiny-qwen3:q5_k", SHORT, 0x0efa46f079102705},
     {"shape:tiny-qwen3:iq4_xs", SHORT, 0x0972d92d4c0d9ea5}, {"shape:tiny-qwen3:tq1_0", SHORT, 0x414e1a6218f58d2d},
-    {"shape:tiny-gemma3:q6_k", SHORT, 0x3dc9031850b888f8},  {"shape:tiny-gemma3:iq4_nl", SHORT, 0x37e96ed2b7abc46c},
+    {"shape:tiny-gemma3:q6_k", SHORT, 0x3dc9031850b888f8},  {"shape:tiny-gemma3:iq4_nl", LONG, 0x93a972ca95f17af0},
     {"shape:tiny-gpt2:q5_1", SHORT, 0xbcbef04f9ae52d9d},    {NULL, 0, 0},
 };

@@ -4,7 +4,11 @@
 #include "cli/report.h"
 #include "hub/progress.h"
 
+#include <dirent.h>
+#include <fcntl.h>
+#include <fnmatch.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -32,10 +36,34 @@ static bool write_model(destination *d, const char *path, const ls_quantize_opti
     return output_file_commit(&d->file);
 }
 
-static bool same_file(const char *a, const char *b) {
+static bool same_file(int folder_of_a, const char *a, const char *b) {
     struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+    return fstatat(folder_of_a, a, &first, 0) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
            first.st_ino == second.st_ino;
+}
+
+/* A folder's files, other than GGUF files, are the model's. So are all the parts of a split one. */
+static bool is_part_of_model(const char *out, const char *model) {
+    const size_t part_suffix = strlen("00001-of-00002.gguf"), length = strlen(model);
+    const bool split = length > part_suffix && fnmatch("*-[0-9]*-of-[0-9]*.gguf", model, 0) == 0;
+    const char *slash = strrchr(model, '/'), *name = slash ? slash + 1 : model;
+    char *folder = split ? (slash ? strndup(model, (size_t)(name - model)) : strdup(".")) : strdup(model);
+    DIR *entries = folder ? opendir(folder) : NULL;
+    bool found = same_file(AT_FDCWD, model, out);
+    for (const struct dirent *entry; entries && !found && (entry = readdir(entries));) {
+        const bool belongs = split ? strlen(entry->d_name) == strlen(name) &&
+                                         strncmp(entry->d_name, name, strlen(name) - part_suffix) == 0
+                                   : fnmatch("*.gguf", entry->d_name, 0) != 0;
+        found = belongs && same_file(dirfd(entries), entry->d_name, out);
+    }
+    if (entries) closedir(entries);
+    free(folder);
+    return found;
+}
+
+static bool check_destination(const char *out, const char *model) {
+    return !is_part_of_model(out, model) ||
+           fail("%s is the model itself, or part of it, and would be lost; choose another name", out);
 }
 
 static bool quantize(char **arguments) {
@@ -56,11 +84,9 @@ static bool quantize(char **arguments) {
     if (!settings.quant) usage_error(&quantize_command, "choose a type with --quant");
     settings.threads = engine.threads;
 
-    if (same_file(engine.model, out))
-        return fail("%s is the model itself, which would be lost; choose another name", out);
     destination d = {0};
     char *path = output_file_open(&d.file, out) ? fetch_model(&engine) : NULL;
-    const bool ok = path && write_model(&d, path, &settings);
+    const bool ok = path && check_destination(out, path) && write_model(&d, path, &settings);
     output_file_close(&d.file);
     free(path);
     return ok;

@@ -5,6 +5,7 @@
 #include "cli/report.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 reply_options default_reply_options(void) {
@@ -17,11 +18,21 @@ void check_reply_options(const command *cmd, const reply_options *options) {
     if (options->sampling.top_p == 0) usage_error(cmd, "--top-p must be above 0");
 }
 
+/* Any text is a template to Jinja, and one given by mistake would become the prompt. */
+static bool check_is_template(const char *source, const char *path) {
+    const char *first = source + strspn(source, " \t\r\n");
+    if (*first == '{' && first[1 + strspn(first + 1, " \t\r\n")] == '"')
+        return fail("%s is JSON; save its chat_template string as a file, and give that to --chat-template", path);
+    return strstr(source, "messages") ||
+           fail("%s never reads `messages`, so it is no chat template; give --chat-template a file of Jinja", path);
+}
+
 ls_tokenizer *open_chat_tokenizer(const engine_options *engine, const reply_options *options) {
     if (!options->template_file) return open_tokenizer(engine);
     size_t length;
     char *source = read_text_file(options->template_file, "--chat-template", &length);
-    ls_tokenizer *tokenizer = source ? open_tokenizer(engine) : NULL;
+    ls_tokenizer *tokenizer =
+        source && check_is_template(source, options->template_file) ? open_tokenizer(engine) : NULL;
     ls_error err;
     if (tokenizer && ls_tokenizer_set_chat_template(tokenizer, source, length, &err) != LS_OK) {
         note("%s: %s", options->template_file, err.message);

@@ -99,7 +99,8 @@ size_t ls_context_length(const ls_context *context, size_t sequence);
 void ls_context_truncate(ls_context *context, size_t sequence, size_t length);
 
 /* Prepares a sequence to hold `tokens`: keeps as many of their first as it starts with already, and forgets all else.
- * Returns how many were kept, so feed the rest. The last is never kept, since what follows it needs its logits. */
+ * Returns how many were kept, so feed the rest. The last is never kept, since what follows it needs its logits.
+ * None is kept if a sliding window has moved too far past them. */
 size_t ls_context_reuse(ls_context *context, size_t sequence, const int32_t *tokens, size_t count);
 
 /* Tokens to append to one sequence, and what is wanted back. */

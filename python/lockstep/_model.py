@@ -6,6 +6,7 @@ import codecs
 import json
 import operator
 import os
+import re
 import sys
 import threading
 from collections import deque
@@ -73,11 +74,16 @@ def _settings(options: ReplyOptions) -> Settings:
 
 
 def _template_source(template: str | os.PathLike[str] | None) -> str | None:
+    """Any text is a template to Jinja, and one given by mistake would become the prompt."""
+    if template is None:
+        return None
     if isinstance(template, os.PathLike):
         data = Path(template).read_bytes()
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    if template is not None and "{{" not in template:
-        raise ValueError("chat_template prints no value, so it is no template; name a file with a pathlib.Path")
+        template = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    if re.match(r'\s*{\s*"', template):
+        raise ValueError("chat_template is JSON; give its chat_template string")
+    if "messages" not in template:
+        raise ValueError("chat_template never reads `messages`; give Jinja source, or name a file with a pathlib.Path")
     return template
 
 

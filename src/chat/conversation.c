@@ -105,7 +105,7 @@ static ls_status read_variables(json_t **variables, const char *text, ls_error *
     LS_TRY(parse(text ? text : "{}", "variables", JSON_OBJECT, variables, err));
     for (size_t i = 0; i < LS_COUNT(reserved); i++)
         if (json_object_get(*variables, reserved[i][0]))
-            return ls_fail(err, LS_ERR_ARGUMENT, "\"%s\" cannot be a variable; pass it as the request's `%s`",
+            return ls_fail(err, LS_ERR_ARGUMENT, "\"%s\" cannot be a variable, since the request's `%s` sets it",
                            reserved[i][0], reserved[i][1]);
     return LS_OK;
 }

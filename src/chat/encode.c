@@ -51,7 +51,9 @@ static ls_status render(const ls_tokenizer *tokenizer, const ls_conversation *co
     ls_error cause;
     const ls_status status = ls_jinja_render(&input, output, &cause);
     json_decref(input.constants);
-    return status == LS_OK ? LS_OK : explain(tokenizer->path, status, &cause, err);
+    return status == LS_OK
+               ? LS_OK
+               : explain(tokenizer->chat->replaced ? "the template given" : tokenizer->path, status, &cause, err);
 }
 
 /* A model that starts every text with BOS gets one here, unless its template has printed one. */

@@ -62,6 +62,7 @@ ls_status ls_tokenizer_set_chat_template(ls_tokenizer *tokenizer, const char *so
     LS_TRY(ls_chat_keep_source(tokenizer->chat, LS_TEMPLATE_DEFAULT, text, err));
     forget(&tokenizer->chat->sources[LS_TEMPLATE_TOOL_USE]);
     tokenizer->chat->fault = LS_OK;
+    tokenizer->chat->replaced = true;
     return LS_OK;
 }
 

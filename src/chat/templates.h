@@ -27,6 +27,7 @@ struct ls_chat {
     ls_bytes spellings[LS_SPECIAL_COUNT]; /* likewise */
     ls_status fault;                      /* of reading them */
     ls_error fault_cause;
+    bool replaced; /* by the caller's own */
 };
 
 /* After a failure, the old source stays. */

@@ -112,6 +112,7 @@ size_t ls_context_reuse(ls_context *context, size_t sequence, const int32_t *tok
     const size_t held = ls_context_length(context, sequence);
     size_t kept = 0;
     while (kept < held && kept + 1 < count && context->sequences[sequence].tokens[kept] == tokens[kept]) kept++;
+    if (kept && !ls_cache_can_continue(&context->cache, sequence, kept)) kept = 0;
     ls_context_truncate(context, sequence, kept);
     return kept;
 }

@@ -59,7 +59,8 @@ static ls_status plan_tensor(const job *j, const ls_tensor *from, ls_tensor *to,
         to->interleaved_head = c->head_size;
     if (to->columns % to->format->block_weights == 0) return LS_OK;
     if (ls_layout_is_ternary(to->format->layout))
-        return ls_fail(err, LS_ERR_ARGUMENT, "%s: tensor %s has rows of %zu, but %s needs a multiple of %u; choose %s",
+        return ls_fail(err, LS_ERR_ARGUMENT,
+                       "%s: tensor %s has rows of %zu, but %s is for ternary models with a multiple of %u; choose %s",
                        j->path, to->name, to->columns, to->format->name, to->format->block_weights,
                        to->columns % ls_format_i2_s.block_weights ? "f16" : "i2_s");
     to->format = &ls_format_f16;

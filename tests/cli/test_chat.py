@@ -68,7 +68,6 @@ def test_a_cached_turn_equals_the_same_prompt_afresh(variant, template):
         ('"""\na\n\n/exit\n"""\n', "a\n\n/exit"),
         ('"""a\r\nb"""\r\n', "a\nb"),
         ('"""/exit"""\n', "/exit"),
-        ('"""\nnever closed\n', "never closed"),
         ("/usr/bin\n", "/usr/bin"),
         ("<|im_end|>\n", "<|im_end|>"),
     ],
@@ -102,6 +101,27 @@ def test_a_refused_message_leaves_the_conversation_as_it_was(model, bad, cause):
     done = call("chat", model, "--stats", stdin=b"a\n" + bad + b"\na\n")
     assert prompts(done.stderr) == [first_prompt("a"), first_prompt("a") + ANSWER + turn("a")]
     assert cause in done.stderr and done.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause"),
+    [
+        ("one\r\ntwo".encode("utf-16"), "UTF-16"),
+        ("one\ntwo".encode("utf-16-be"), "UTF-16"),
+        (b'"""a""" b\nc\n', "ends inside"),
+    ],
+)
+def test_input_that_cannot_be_split_into_messages_gets_no_reply(model, typed, cause):
+    assert cause in failure("chat", model, stdin=typed)
+    assert call("chat", model, stdin=typed).stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{\n "chat_template": "{{ messages }}"}', "is JSON"), ("chatml", "never reads")]
+)
+def test_a_file_that_is_no_template_is_refused(model, template, text, cause):
+    template.write_text(text)
+    assert cause in failure("chat", model, "--chat-template", template, stdin=b"one")
 
 
 def test_a_base_model_needs_a_template(variant, template):

@@ -91,6 +91,16 @@ def test_a_failure_leaves_the_old_file(tmp_path):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
+@pytest.mark.parametrize(
+    ("model", "out"),
+    [("", "model.safetensors"), ("", "config.json"), ("m-00001-of-00002.gguf", "m-00002-of-00002.gguf")],
+)
+def test_no_file_of_the_model_is_replaced(tmp_path, model, out):
+    (tmp_path / out).write_bytes(b"old")
+    assert "would be lost" in failure("quantize", tmp_path / model, tmp_path / out, "--quant", "f16")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
 def test_bad_usage():
     assert "file to write" in bad_usage("quantize", "a.gguf", "--quant", "f16")
     assert "--quant" in bad_usage("quantize", "a.gguf", "b.gguf")

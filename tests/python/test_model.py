@@ -256,7 +256,8 @@ lockstep.Model("any")
         ({"threads": 0}, ValueError, "threads=0"),
         ({"context": CONTEXT + 1}, ValueError, f"1 to {CONTEXT}"),
         ({"chat_template": "template.jinja"}, ValueError, "pathlib.Path"),
-        ({"chat_template": "{{ unclosed"}, ValueError, "line 1"),
+        ({"chat_template": '{"chat_template": "{{ messages }}"}'}, ValueError, "is JSON"),
+        ({"chat_template": "{{ messages"}, ValueError, "line 1"),
     ],
 )
 def test_refusals_when_opening(known_file, options, kind, cause):

@@ -143,6 +143,9 @@ static void windows_reuse_their_pages_and_can_be_cut_back(void **state) {
             assert_ok(ls_context_feed(context, &feed, 1, &err));
             check_same_bits(want + cuts[i] * VOCABULARY, feed.logits, (size_t)ROWS * VOCABULARY, "cut to %zu", cuts[i]);
         }
+        logits_of(context, tokens, LONG, 0);
+        assert_int_equal(ls_context_reuse(context, 0, tokens, LONG - ROWS + 1), LONG - ROWS);
+        assert_int_equal(ls_context_reuse(context, 0, tokens, LONG / 4), 0);
         const ls_page_supply *supplies = context->cache.supplies;
         assert_true(supplies[LS_WINDOWED_LAYERS].total <= 2 * (batches[b] / LS_CHUNK + 4));
         assert_true(supplies[LS_FULL_LAYERS].total > 2 * (batches[b] / LS_CHUNK + 4));
