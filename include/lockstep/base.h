@@ -52,7 +52,8 @@ typedef struct {
  * name for the best of the "cpu:" devices that follow it. */
 size_t ls_device_list(ls_device_info *devices, size_t capacity);
 
-/* The number of threads that a `threads` option of 0 stands for: the processors that this process may run on. */
+/* The number of threads that a `threads` option of 0 stands for: the processors that this process may run on, or its
+ * container's CPU quota, rounded up, if that is less. */
 uint32_t ls_default_threads(void);
 
 /* Folds values into a running digest, which starts at 0. The result does not depend on how the values are split

@@ -11,10 +11,10 @@
 #include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 enum {
     CACHE_LINE = 128,
+    SHARES = 4, /* a thread takes this fraction of what is left, so even one at a quarter of the speed ends in time */
     SPINS_PER_YIELD = 256, /* a few microseconds */
     IDLE_SPINS = 1 << 16   /* a millisecond or two: longer than the gap between two tokens */
 };
@@ -56,7 +56,7 @@ static bool take_share(ls_pool *pool, worker *owner, size_t index) {
     do {
         if (left == 0) return false;
         const size_t grain = atomic_load_explicit(&pool->grain, memory_order_relaxed);
-        share = LS_MIN(left, LS_MAX(grain, left / 2));
+        share = LS_MIN(left, LS_MAX(grain, left / SHARES));
     } while (!atomic_compare_exchange_weak(&owner->unclaimed, &left, left - share));
     pool->work(pool->job, owner->end - left, owner->end - left + share, index);
     atomic_fetch_sub(&pool->unfinished, share);
@@ -120,15 +120,6 @@ void ls_pool_run(ls_pool *pool, ls_work_fn *work, void *job, size_t count, size_
     if (atomic_load(&pool->sleepers)) wake_all(pool);
     take_all(pool, 0);
     for (unsigned spins = 1; atomic_load(&pool->unfinished); spins++) relax(spins);
-}
-
-uint32_t ls_default_threads(void) {
-    long count = sysconf(_SC_NPROCESSORS_ONLN);
-#ifdef __linux__
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = CPU_COUNT(&allowed);
-#endif
-    return (uint32_t)LS_MIN(LS_MAX(count, 1), LS_MAX_THREADS);
 }
 
 ls_status ls_pool_open(size_t threads, ls_pool **out, ls_error *err) {

@@ -1,7 +1,13 @@
 #include "base/pool.h"
+#include "base/processors.h"
 #include "support/check.h"
 
+#include <ftw.h>
+#include <limits.h>
+#include <sched.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 enum { MOST_ITEMS = 300, MOST_THREADS = 16 };
 
@@ -35,6 +41,78 @@ static void every_item_is_done_once_in_the_contracts_environment(void **state) {
     }
 }
 
+static void write_file(const char *root, const char *name, const char *text) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", root, name);
+    for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(path, S_IRWXU);
+    }
+    FILE *file = fopen(path, "w");
+    assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
+static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *place) {
+    (void)about, (void)kind, (void)place;
+    return remove(path);
+}
+
+static void the_tightest_container_quota_counts(void **state) {
+    (void)state;
+    char root[] = "/tmp/lockstep-quota-XXXXXX";
+    assert_non_null(mkdtemp(root));
+    assert_int_equal(ls_processor_quota(root), 0);
+    write_file(root, "proc/self/cgroup", "0::/pods/one\n");
+    write_file(root, "sys/fs/cgroup/pods/one/cpu.max", "max 100000\n");
+    assert_int_equal(ls_processor_quota(root), 0);
+    write_file(root, "sys/fs/cgroup/pods/one/cpu.max", "800000 100000\n");
+    assert_int_equal(ls_processor_quota(root), 8);
+    write_file(root, "sys/fs/cgroup/pods/cpu.max", "250000 100000\n");
+    assert_int_equal(ls_processor_quota(root), 3);
+
+    /* Version 1, in a container that has its own group at the top of the mount. */
+    write_file(root, "proc/self/cgroup", "5:memory:/docker/two\n3:cpu,cpuacct:/docker/two\n");
+    write_file(root, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+    write_file(root, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
+    assert_int_equal(ls_processor_quota(root), 0);
+    write_file(root, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
+    assert_int_equal(ls_processor_quota(root), 1);
+    assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH), 0);
+}
+
+static void the_default_follows_the_affinity_mask(void **state) {
+    (void)state;
+#ifdef __linux__
+    cpu_set_t all, one;
+    assert_int_equal(sched_getaffinity(0, sizeof all, &all), 0);
+    CPU_ZERO(&one);
+    CPU_SET((size_t)sched_getcpu(), &one);
+    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    const uint32_t threads = ls_default_threads();
+    assert_int_equal(sched_setaffinity(0, sizeof all, &all), 0);
+    assert_int_equal(threads, 1);
+#else
+    skip();
+#endif
+}
+
+/* The first call on the other thread stands still until the caller has done all that is left. */
+static void stall_once(void *job, size_t begin, size_t end, size_t worker) {
+    atomic_size_t *counts = job; /* items taken by the caller, and by the other thread */
+    counts[worker] += end - begin;
+    while (worker ? counts[0] + counts[1] < MOST_ITEMS : counts[1] == 0) sched_yield();
+}
+
+static void a_stalled_thread_keeps_only_a_small_share(void **state) {
+    (void)state;
+    ls_pool *pool = NULL;
+    assert_ok(ls_pool_open(2, &pool, &err));
+    atomic_size_t counts[2] = {0};
+    ls_pool_run(pool, stall_once, counts, MOST_ITEMS, 1);
+    assert_in_range(counts[1], 1, MOST_ITEMS / 8);
+    ls_pool_close(pool);
+}
+
 static void too_many_threads_are_refused(void **state) {
     (void)state;
     ls_pool *pool;
@@ -43,7 +121,9 @@ static void too_many_threads_are_refused(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(every_item_is_done_once_in_the_contracts_environment),
-                                       TEST(too_many_threads_are_refused)};
+    const struct CMUnitTest tests[] = {
+        TEST(every_item_is_done_once_in_the_contracts_environment), TEST(the_tightest_container_quota_counts),
+        TEST(the_default_follows_the_affinity_mask), TEST(a_stalled_thread_keeps_only_a_small_share),
+        TEST(too_many_threads_are_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
