@@ -6,12 +6,14 @@
 #include <stdatomic.h>
 
 enum { STAGING_ROWS = LS_PANEL + 1 }; /* of a worker: the panel in hand, and a row on its way to another format */
+enum { SLICE_WEIGHTS = 1 << 24 };     /* between releases, so that a large tensor is never in memory twice */
 
 typedef struct {
     const ls_packing *packing;
     ls_matrix matrix;
     uint8_t *out;
-    uint8_t *staging; /* [worker][STAGING_ROWS][ls_row_bytes] */
+    size_t first_panel; /* of the slice in hand */
+    uint8_t *staging;   /* [worker][STAGING_ROWS][ls_row_bytes] */
     _Atomic(const ls_tensor *) overflowed;
 } pack_job;
 
@@ -89,7 +91,7 @@ static void pack_panels(void *argument, size_t begin, size_t end, size_t worker)
     const ls_matrix *m = &job->matrix;
     const size_t pitch = ls_row_bytes(m->columns);
     uint8_t *staging = job->staging + worker * STAGING_ROWS * pitch;
-    for (size_t p = begin; p < end; p++) {
+    for (size_t p = job->first_panel + begin; p < job->first_panel + end; p++) {
         uint8_t *panel = job->out + p * m->panel_bytes;
         ls_row rows[LS_PANEL];
         float scales[LS_PANEL];
@@ -111,7 +113,12 @@ ls_status ls_pack(uint8_t *out, const ls_packing *packing, ls_pool *pool, ls_err
     pack_job job = {.packing = packing, .matrix = ls_packed_shape(packing), .out = out};
     job.staging = ls_realloc(NULL, ls_pool_threads(pool) * STAGING_ROWS, ls_row_bytes(job.matrix.columns));
     if (!job.staging) return ls_out_of_memory(err);
-    ls_pool_run(pool, pack_panels, &job, LS_CEIL_DIV(job.matrix.rows, LS_PANEL), 1);
+    const size_t panels = LS_CEIL_DIV(job.matrix.rows, LS_PANEL);
+    const size_t slice = LS_MAX(SLICE_WEIGHTS / LS_PANEL / job.matrix.columns, ls_pool_threads(pool));
+    for (; job.first_panel < panels; job.first_panel += slice) {
+        ls_pool_run(pool, pack_panels, &job, LS_MIN(slice, panels - job.first_panel), 1);
+        for (size_t i = 0; packing->release && i < packing->count; i++) packing->release(packing->parts[i]);
+    }
     ls_free(job.staging);
     const ls_tensor *overflowed = atomic_load(&job.overflowed);
     if (overflowed)

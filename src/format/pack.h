@@ -11,8 +11,9 @@ enum { LS_MAX_PARTS = 3 };
 typedef struct {
     const ls_tensor *parts[LS_MAX_PARTS];
     size_t count;
-    bool interleave;        /* take a row from each part in turn, not one part after the other */
-    const ls_format *quant; /* what float parts are converted to, or NULL */
+    bool interleave;                          /* take a row from each part in turn, not one part after the other */
+    const ls_format *quant;                   /* what float parts are converted to, or NULL */
+    void (*release)(const ls_tensor *tensor); /* if not NULL, told now and then that what was read may be dropped */
 } ls_packing;
 
 /* Finds the part that a row of the matrix comes from, and turns *row into its row there. */

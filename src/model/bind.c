@@ -9,6 +9,7 @@
 #define FAIL(binder, code, ...) ((binder)->status = ls_fail((binder)->err, code, __VA_ARGS__))
 
 enum { OPTIONAL, REQUIRED };
+enum { LARGEST_SLAB = 256 << 20 }; /* its unused end costs only addresses */
 
 static const ls_tensor *take(ls_binder *b, const char *name, const char *suffix, bool required, size_t rows,
                              size_t columns) {
@@ -114,16 +115,32 @@ static void count_tensor(ls_binder *b, const ls_tensor *tensor, const ls_format 
     if (read_whole) b->bytes_per_token += ls_tensor_bytes(&loaded);
 }
 
+/* Matrices share slabs, in the order in which a pass reads them. Small ones then get huge pages too, and a prefetch
+ * past the end of one finds the next. */
+static uint8_t *take_from_slab(ls_binder *b, size_t bytes) {
+    bytes = LS_ROUND_UP(bytes, LS_VECTOR_BYTES);
+    if (b->status == LS_OK && bytes > b->slab.bytes) {
+        b->slab.bytes = LS_MAX(bytes, LS_MIN(b->packed_bytes, LARGEST_SLAB));
+        b->status = ls_arena_allocate(b->memory, b->slab.bytes, &b->slab.data, b->err);
+    }
+    if (b->status != LS_OK) return NULL;
+    uint8_t *place = b->slab.data;
+    b->slab = (ls_memory){place + bytes, b->slab.bytes - bytes};
+    b->packed_bytes += bytes;
+    return place;
+}
+
 static ls_matrix pack(ls_binder *b, const ls_packing *packing, bool read_whole) {
     ls_matrix matrix = ls_packed_shape(packing);
     if (!b->memory) return matrix;
-    const ls_memory host = stage(b, ls_matrix_bytes(&matrix));
-    if (host.data) b->status = ls_pack(host.data, packing, b->pool, b->err);
-    for (size_t i = 0; i < packing->count; i++) {
-        count_tensor(b, packing->parts[i], packing->quant, read_whole);
-        ls_source_release(packing->parts[i]);
-    }
-    matrix.data = move_to_device(b, host);
+    const size_t bytes = ls_matrix_bytes(&matrix);
+    const bool in_place = b->memory->device.backend == &ls_backend_cpu;
+    const ls_memory host = in_place ? (ls_memory){take_from_slab(b, bytes), bytes} : stage(b, bytes);
+    ls_packing releasing = *packing;
+    releasing.release = ls_source_release;
+    if (host.data) b->status = ls_pack(host.data, &releasing, b->pool, b->err);
+    for (size_t i = 0; i < packing->count; i++) count_tensor(b, packing->parts[i], packing->quant, read_whole);
+    matrix.data = in_place ? host.data : move_to_device(b, host);
     return matrix;
 }
 

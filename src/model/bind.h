@@ -26,6 +26,8 @@ typedef struct {
 
     uint64_t parameters, layer_parameters, bytes_per_token;
     ls_format_share shares[LS_MAX_FORMATS];
+    ls_memory slab; /* what is left of it */
+    size_t packed_bytes;
 } ls_binder;
 
 /* y = weights(x) * factor + bias. A file may give any projection either; they are NULL where it does not. */
