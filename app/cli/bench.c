@@ -6,8 +6,11 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { MAX_SEQUENCES = 1024 };
+
+enum { CPU_WARM_UP = 8 };
 
 typedef struct {
     engine_options engine;
@@ -22,6 +25,7 @@ typedef struct {
     ls_sampling greedy;
     ls_feed feeds[MAX_SEQUENCES];
     int32_t current[MAX_SEQUENCES], drawn[MAX_SEQUENCES];
+    size_t warm_up; /* tokens that the first round decodes */
 } workload;
 
 /* Tokens a second, over all sequences. */
@@ -64,7 +68,7 @@ static bool measure(workload *w, bool (*phase)(workload *, size_t), size_t count
     for (size_t round = 0; round <= repeat; round++) {
         if (!return_to_depth(w)) return false;
         const double start = seconds_now();
-        if (!phase(w, count)) return false;
+        if (!phase(w, round || phase != decode ? count : smaller(count, w->warm_up))) return false;
         rounds[round] = (double)(count * w->sequences) / (seconds_now() - start);
     }
     double *rates = rounds + 1; /* the first round warms up, and grows the cache */
@@ -78,7 +82,12 @@ static size_t longest_sequence(const bench_options *o) { return o->depth + large
 static bool measure_both(const bench_options *o, const ls_model *model, speed *prefill_speed, speed *decode_speed) {
     ls_context_options settings = context_settings(&o->engine);
     settings.sequences = o->sequences;
-    workload w = {.depth = o->depth, .sequences = o->sequences, .context = open_context(model, &settings)};
+    /* A GPU records a graph for each length of step, but a CPU is warm after a few tokens. */
+    const bool on_cpu = strncmp(ls_model_describe(model)->device, "cpu", strlen("cpu")) == 0;
+    workload w = {.warm_up = on_cpu ? CPU_WARM_UP : SIZE_MAX,
+                  .depth = o->depth,
+                  .sequences = o->sequences,
+                  .context = open_context(model, &settings)};
     ls_sampling_init(&w.greedy);
     if (w.context) w.tokens = seeded_tokens(longest_sequence(o) + o->sequences, ls_model_describe(model)->vocabulary);
     const bool ok = w.tokens && (w.depth == 0 || step(&w, w.tokens, w.depth)) &&

@@ -1,0 +1,130 @@
+#!/usr/bin/env python3
+"""Time models on the CPU beside a peer's llama-bench and the machine's limits, and print the ratios as Markdown.
+
+A shared machine's speed drifts, so the programs alternate in short rounds, and every ratio is taken within a round.
+"""
+
+import argparse
+import json
+import shlex
+import statistics
+import subprocess
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ratios import median_interval
+
+PREFILL, DECODE = 512, 128
+HEADINGS = [
+    "Model",
+    *("Prefill", "Peer", "Ratio", "Share of int8 peak"),
+    *("Decode", "Peer", "Ratio", "Share of read limit"),
+]
+
+
+@dataclass
+class Round:
+    """Tokens a second, and our shares of the limits. What was not measured is 0."""
+
+    prefill: float
+    peer_prefill: float
+    prefill_share: float
+    decode: float
+    peer_decode: float
+    decode_share: float
+
+
+def run_json(*command: object) -> Any:
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
+    lines = done.stdout.splitlines()
+    starts = [i for i, line in enumerate(lines) if line.startswith(("[", "{"))]  # a peer may log to standard output
+    if done.returncode or not starts:
+        sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stderr[-2000:]}")
+    return json.loads("\n".join(line for line in lines[starts[0] :] if not line.startswith("=")))
+
+
+def time_ours(options: argparse.Namespace, model: str) -> dict[str, float]:
+    figures: dict[str, float] = run_json(
+        *(options.build / "lockstep", "bench", model, "--device", options.device, "--threads", options.threads),
+        *("--prefill", 0 if options.depth else PREFILL, "--decode", DECODE, "--depth", options.depth),
+        *("--repeat", 1, "--json"),
+    )
+    return figures
+
+
+def time_peer(options: argparse.Namespace, model: str) -> tuple[float, float]:
+    """Prefill and decode. ik_llama.cpp asks for a depth with -gp, and llama.cpp with -d."""
+    if not options.peer:
+        return 0, 0
+    if not options.depth:
+        work = f"-p {PREFILL} -n {DECODE}"
+    elif "-gp" in subprocess.run([options.peer, "--help"], capture_output=True, text=True, check=False).stdout:
+        work = f"-p 0 -n 0 -gp {options.depth},{DECODE}"
+    else:
+        work = f"-p 0 -n {DECODE} -d {options.depth}"
+    flags = shlex.split(f"{work} -t {options.threads} -r 1 -o json {options.peer_flags}")
+    rates = {bool(test["n_gen"]): test["avg_ts"] for test in run_json(options.peer, "-m", model, *flags)}
+    return rates.get(False, 0), rates[True]
+
+
+def time_round(options: argparse.Namespace, model: str, peer_model: str, peer_first: bool) -> Round:
+    if peer_first:
+        peer = time_peer(options, peer_model)
+    limits = run_json(options.build / "bench/limits", options.threads)
+    ours = time_ours(options, model)
+    if not peer_first:
+        peer = time_peer(options, peer_model)
+    peak = limits["int8_gop_s"]
+    return Round(
+        *(ours.get("prefill_tok_s", 0), peer[0], ours.get("prefill_gop_s", 0) / peak if peak else 0),
+        *(ours["decode_tok_s"], peer[1], ours["decode_gb_s"] / limits["read_gb_s"]),
+    )
+
+
+def cells(ours: list[float], peers: list[float], shares: list[float]) -> list[str]:
+    def rate(rates: list[float]) -> str:
+        middle = statistics.median(rates)
+        return f"{middle:,.{int(middle < 100)}f}" if middle else ""
+
+    ratios = [mine / theirs for mine, theirs in zip(ours, peers, strict=True) if theirs]
+    return [
+        rate(ours),
+        rate(peers),
+        "{:.2f} ({:.2f} to {:.2f})".format(*median_interval(ratios)) if ratios else "",
+        "{:.0%} ({:.0%} to {:.0%})".format(*median_interval(shares)) if any(shares) else "",
+    ]
+
+
+def print_row(*texts: str) -> None:
+    print(f"| {' | '.join(texts)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", metavar="MODEL[=PEER_MODEL]", help="the second, if the peer needs its own")
+    parser.add_argument("--peer", type=Path, help="its llama-bench; without one, only the limits are compared")
+    parser.add_argument("--peer-flags", default="", help="as in --peer-flags='-fa 1 -rtr 1'")
+    parser.add_argument("--build", type=Path, default=Path("build"), help="as `make bench` leaves it")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--depth", type=int, default=0, help="time only decode, after this many tokens")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--verbose", action="store_true", help="print each round on standard error")
+    options = parser.parse_args()
+    print_row(*HEADINGS)
+    print_row(*["---"] * len(HEADINGS))
+    for pair in options.models:
+        model, _, peer_model = pair.partition("=")
+        rounds = []
+        for index in range(options.rounds):
+            rounds.append(asdict(time_round(options, model, peer_model or model, peer_first=index % 2 == 1)))
+            if options.verbose:
+                print(model, json.dumps(rounds[-1]), file=sys.stderr, flush=True)
+        columns = [[one[key] for one in rounds] for key in rounds[0]]
+        print_row(Path(model).name.removesuffix(".gguf"), *cells(*columns[:3]), *cells(*columns[3:]))
+
+
+if __name__ == "__main__":
+    main()
