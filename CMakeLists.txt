@@ -7,6 +7,7 @@ option(LOCKSTEP_LIBEDIT "Give the program line editing if libedit is found" ON)
 option(LOCKSTEP_PYTHON "Build the Python package's module" OFF)
 option(LOCKSTEP_TESTS "Build the tests and benchmarks" OFF)
 option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(LOCKSTEP_VNNI_AS_AVX512 "Encode AVX-VNNI as AVX-512 does, to test it on a processor that has only that" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

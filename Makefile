@@ -10,7 +10,7 @@ PROMPT = What is the capital of France?
 configure = cmake -S . -B "$(BUILD)" $(CMAKE_FLAGS)
 compile = MAKEFLAGS=--no-print-directory cmake --build "$(BUILD)" --parallel $(JOBS)
 
-.PHONY: all run bench test test-python test-reference lint format clean
+.PHONY: all run bench test test-emulated test-python test-reference lint format clean
 .NOTPARALLEL:
 
 # Builds $(BUILD)/lockstep and $(BUILD)/examples, and installs nothing.
@@ -41,6 +41,11 @@ test:
 	$(configure) -DLOCKSTEP_TESTS=ON
 	$(compile)
 	@scripts/test.sh "$(BUILD)" $(JOBS)
+
+# Tests the instruction sets that this x86-64 processor may lack. On Debian it adds arm64 to the system's packages.
+test-emulated:
+	@scripts/packages.sh install build test emulate
+	@scripts/test_emulated.sh "$(BUILD)" $(JOBS) $(CMAKE_FLAGS)
 
 # Builds the programs that docs/performance.md uses, in $(BUILD)/bench.
 bench:
@@ -77,4 +82,4 @@ format:
 	@scripts/lint.sh format "$(VENV)"
 
 clean:
-	rm -rf "$(BUILD)" "$(BUILD)-cpu"
+	rm -rf "$(BUILD)" "$(BUILD)-cpu" "$(BUILD)-arm" "$(BUILD)-x86"

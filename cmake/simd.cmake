@@ -1,15 +1,23 @@
-# Compiles src/backend/cpu/simd once for each instruction set, with that set's flags and its vector.h.
+# Compiles src/backend/cpu/simd once for each instruction set, with that set's flags and the vector.h in its folder.
 # Nothing else is built with these flags, so the program starts on any processor.
 sources_in(simd_sources src/backend/cpu/simd)
 
-function(add_instruction_set name)
+function(add_instruction_set name folder)
     add_library(simd_${name} OBJECT ${simd_sources})
-    target_include_directories(simd_${name} PRIVATE include src src/backend/cpu/${name})
+    target_include_directories(simd_${name} PRIVATE include src src/backend/cpu/${folder})
+    target_compile_definitions(simd_${name} PRIVATE LS_ISA_NAME=${name})
     target_compile_options(simd_${name} PRIVATE ${ARGN})
     target_sources(lockstep_kernels PRIVATE $<TARGET_OBJECTS:simd_${name}>)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    add_instruction_set(avx2 -mavx2 -mfma -mf16c)
-    add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni -mfma -mf16c)
+    if(LOCKSTEP_VNNI_AS_AVX512)
+        add_compile_definitions(LS_VNNI_AS_AVX512)
+    endif()
+    add_instruction_set(avx2 avx2 -mavx2 -mfma -mf16c)
+    add_instruction_set(avxvnni avx2 -mavx2 -mfma -mf16c -mavxvnni)
+    add_instruction_set(avx512 avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni -mfma -mf16c)
+else()
+    add_instruction_set(neon neon)
+    add_instruction_set(neondot neon -march=armv8.2-a+dotprod)
 endif()

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Finds the system packages that are missing, and names or installs them. Silent when nothing is missing.
-# Usage: packages.sh check|install GROUP...      Groups: build, download, test, venv, python, lint
+# Usage: packages.sh check|install GROUP...      Groups: build, download, test, emulate, venv, python, lint
 set -eu
 
 action=$1
@@ -30,6 +30,7 @@ compiles() {
     printf '#include <%s>\n' "$1" | ${CC:-cc} -fsyntax-only -x c -
 }
 
+for_arm() { PKG_CONFIG_LIBDIR=/usr/lib/aarch64-linux-gnu/pkgconfig pkg-config --exists "$@"; }
 has_certificates() { [ "$manager" != apt ] || [ -s /etc/ssl/certs/ca-certificates.crt ]; }
 has_python_headers() { [ -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]; }
 has_clang_tidy() { has clang-tidy || [ -x "$(brew --prefix llvm)/bin/clang-tidy" ]; }
@@ -54,6 +55,12 @@ find_missing() {
         test)
             need libcmocka-dev cmocka pkg-config --exists cmocka
             need python3-pytest pytest pytest --version
+            ;;
+        emulate)
+            need 'gcc-aarch64-linux-gnu libc6-dev-arm64-cross' '' has aarch64-linux-gnu-gcc
+            need qemu-user '' has qemu-aarch64
+            need 'libjansson-dev:arm64 libpcre2-dev:arm64 libutf8proc-dev:arm64' '' for_arm jansson libpcre2-8 libutf8proc
+            need 'libcurl4-openssl-dev:arm64 libcmocka-dev:arm64' '' for_arm libcurl cmocka
             ;;
         venv)
             need python3-venv python python3 -c 'import ensurepip'
@@ -100,6 +107,7 @@ install_missing() {
     if [ "$manager" = brew ]; then
         announce brew install $missing
     else
+        case $missing in *:arm64*) as_root dpkg --add-architecture arm64 ;; esac
         # One unreachable source fails the update, though the packages may well come from another.
         as_root apt-get update -qq || true
         as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing ||

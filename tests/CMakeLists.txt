@@ -5,6 +5,9 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(test_support PUBLIC LS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC lockstep PkgConfig::CMOCKA PkgConfig::JANSSON)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+    target_compile_options(test_support PUBLIC -fno-tree-vectorize) # GCC 12 crashes on the references' loops of fmax
+endif()
 
 # Each file in unit/ is one cmocka program.
 sources_in(unit_sources tests/unit)

@@ -20,7 +20,11 @@ static const uint64_t thread_counts[] = {1, 2, 3, 16};
 static const uint64_t batch_sizes[] = {512, 7, 1};
 
 /* What this version can run on, where the hardware is present. */
-static const char *const device_kinds[] = {"cpu:avx2", "cpu:avx512", "cuda"};
+#ifdef __x86_64__
+static const char *const device_kinds[] = {"cpu:avx2", "cpu:avxvnni", "cpu:avx512", "cuda"};
+#else
+static const char *const device_kinds[] = {"cpu:neondot", "cuda"};
+#endif
 
 typedef struct {
     trial given; /* what the user fixed; the rest is 0 */

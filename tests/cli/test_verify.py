@@ -1,5 +1,6 @@
 import math
 import os
+import platform
 import re
 from itertools import product
 from typing import NamedTuple
@@ -82,7 +83,8 @@ def test_one_device_gets_every_pairing_at_the_default_length():
 
 def test_absent_devices_are_listed(model):
     text = output("verify", model, "--tokens", 4)
-    for kind in ("cpu:avx2", "cpu:avx512", "cuda"):
+    kinds = ("cpu:avx2", "cpu:avxvnni", "cpu:avx512") if platform.machine() == "x86_64" else ("cpu:neondot",)
+    for kind in (*kinds, "cuda"):
         present = any(name.startswith(kind) for name in device_names())
         assert (f"not checked: no {kind} device" in text) != present
 

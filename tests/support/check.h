@@ -22,7 +22,11 @@
 /* A test that runs once on each device, with the device's name as its state. */
 #define ON_DEVICE(test, name)                                                                                          \
     { #test " on " name, test, check_begin, check_end, (void *)(name) }
-#define ON_FAST_CPUS(test) ON_DEVICE(test, "cpu:avx2"), ON_DEVICE(test, "cpu:avx512")
+#ifdef __x86_64__
+#define ON_FAST_CPUS(test) ON_DEVICE(test, "cpu:avx2"), ON_DEVICE(test, "cpu:avxvnni"), ON_DEVICE(test, "cpu:avx512")
+#else
+#define ON_FAST_CPUS(test) ON_DEVICE(test, "cpu:neon"), ON_DEVICE(test, "cpu:neondot")
+#endif
 #define ON_FAST_DEVICES(test) ON_FAST_CPUS(test), ON_DEVICE(test, "cuda:0")
 #define ON_ALL_DEVICES(test) ON_DEVICE(test, "cpu:portable"), ON_FAST_DEVICES(test)
 

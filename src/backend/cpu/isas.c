@@ -17,12 +17,42 @@ static bool has_avx512(void) {
            __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
            __builtin_cpu_supports("avx512vnni");
 }
+
+static bool has_avx_vnni(void) {
+#ifdef LS_VNNI_AS_AVX512
+    return has_avx512();
+#else
+    enum { EXTENDED_FEATURES = 7, AVX_VNNI = 1 << 4 };
+    unsigned a, b, c, d;
+    return has_avx2() && __get_cpuid_count(EXTENDED_FEATURES, 0, &a, &b, &c, &d) && a >= 1 &&
+           __get_cpuid_count(EXTENDED_FEATURES, 1, &a, &b, &c, &d) && (a & AVX_VNNI);
+#endif
+}
+
+#elif defined(__linux__)
+#include <sys/auxv.h>
+
+static bool has_dot_product(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+
+#else
+/* Elsewhere, only if the compiler may take it for granted, as on a Mac. */
+static bool has_dot_product(void) {
+#ifdef __ARM_FEATURE_DOTPROD
+    return true;
+#else
+    return false;
+#endif
+}
 #endif
 
 const ls_isa ls_isas[] = {
 #if defined(__x86_64__)
     {"cpu:avx512", "AVX-512 with VNNI", &ls_kernels_avx512, has_avx512},
+    {"cpu:avxvnni", "AVX2 with FMA and AVX-VNNI", &ls_kernels_avxvnni, has_avx_vnni},
     {"cpu:avx2", "AVX2 with FMA", &ls_kernels_avx2, has_avx2},
+#else
+    {"cpu:neondot", "NEON with dot products", &ls_kernels_neondot, has_dot_product},
+    {"cpu:neon", "NEON", &ls_kernels_neon, NULL},
 #endif
     {"cpu:portable", "plain C: the slow reference that every other device must equal", &ls_kernels_portable, NULL},
     {NULL, NULL, NULL, NULL},

@@ -161,7 +161,8 @@ typedef struct {
     void (*odds)(float *y, const float *logits, size_t n, float top, float temperature); /* y may be logits */
 } ls_cpu_kernels;
 
-extern const ls_cpu_kernels ls_kernels_portable, ls_kernels_avx2, ls_kernels_avx512;
+extern const ls_cpu_kernels ls_kernels_portable, ls_kernels_avx2, ls_kernels_avxvnni, ls_kernels_avx512,
+    ls_kernels_neon, ls_kernels_neondot;
 
 typedef struct {
     const char *name, *description;

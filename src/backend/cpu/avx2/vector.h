@@ -1,12 +1,11 @@
-/* Vectors of 16 lanes on AVX2, as two registers. simd/simd.h says what the operations mean. */
+/* Vectors of 16 lanes on AVX2, as two registers, with or without AVX-VNNI. simd/simd.h says what the operations mean.
+ */
 #ifndef LS_BACKEND_CPU_AVX2_VECTOR_H
 #define LS_BACKEND_CPU_AVX2_VECTOR_H
 
 #include "base/maths.h"
 
 #include <immintrin.h>
-
-#define LS_ISA(name) name##_avx2
 
 /* Register tiles, for 16 registers. */
 enum {
@@ -233,6 +232,38 @@ LS_INLINE int32_t ls_vi_largest(ls_vi a) {
 
 /* ---- Integer dots ---- */
 
+#ifdef __AVXVNNI__
+#ifdef LS_VNNI_AS_AVX512
+#define ENCODING "%{evex%} "
+#else
+#define ENCODING "%{vex%} "
+#endif
+
+/* As assembly, because around their intrinsics GCC copies each sum to another register and back. */
+#define DOT(instruction, sum, a, b)                                                                                    \
+    __asm__(ENCODING instruction " %2, %1, %0" : "+x"((sum).low) : "x"((a).low), "x"((b).low));                        \
+    __asm__(ENCODING instruction " %2, %1, %0" : "+x"((sum).high) : "x"((a).high), "x"((b).high))
+
+LS_INLINE ls_vi ls_dot_i16(ls_vi sum, ls_vi a, ls_vi b) {
+    DOT("vpdpwssd", sum, a, b);
+    return sum;
+}
+
+enum { LS_DOT_BITS = 8, LS_DOT_ROOM = 1 << 20, LS_DOTS_ARE_SIGNED = false };
+
+LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
+    DOT("vpdpbusd", dots, codes, inputs);
+    return dots;
+}
+
+LS_INLINE ls_vi ls_dots_factor(ls_vi pair, unsigned half) {
+    if (!half) pair = ls_vi_left(pair, 16);
+    return (ls_vi){_mm256_srai_epi32(pair.low, 16), _mm256_srai_epi32(pair.high, 16)};
+}
+
+LS_INLINE ls_vi ls_vi_mul(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_mullo_epi32, a, b); }
+
+#else
 /* The additions are assembly because integer sums may be regrouped, and a compiler that does so runs out of registers.
  */
 #define ACCUMULATE(instruction, sum, terms)                                                                            \
@@ -246,10 +277,12 @@ LS_INLINE ls_vi ls_dot_i16(ls_vi sum, ls_vi a, ls_vi b) {
 }
 
 /* Byte products are summed in 16 bits, two to a step: 128 * 2 * 128 = 2^15. */
-enum { LS_DOT_BITS = 6, LS_DOT_ROOM = 128 };
+#define LS_DOTS_ARE_NARROW
+enum { LS_DOT_BITS = 6, LS_DOT_ROOM = 128, LS_DOTS_ARE_SIGNED = false };
 
-LS_INLINE ls_vi ls_dots_begin(ls_vi sum) {
+LS_INLINE ls_vi ls_dots_begin(ls_vi sum, int shift) {
     (void)sum;
+    (void)shift;
     return ls_vi_splat(0);
 }
 
@@ -274,5 +307,6 @@ LS_INLINE ls_vi ls_dots_factor(ls_vi pair, unsigned half) {
 LS_INLINE ls_vi ls_dots_end_times(ls_vi sum, ls_vi dots, ls_vi factor, int shift) {
     return ls_dot_i16(sum, dots, shift ? left_16(factor, shift) : factor);
 }
+#endif
 
 #endif

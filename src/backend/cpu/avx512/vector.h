@@ -6,8 +6,6 @@
 
 #include <immintrin.h>
 
-#define LS_ISA(name) name##_avx512
-
 /* Register tiles, for 32 registers. */
 enum {
     LS_TILE_PANELS = 4,
@@ -132,18 +130,10 @@ LS_INLINE ls_vi ls_dot_i16(ls_vi sum, ls_vi a, ls_vi b) {
     return sum;
 }
 
-enum { LS_DOT_BITS = 8, LS_DOT_ROOM = 1 << 20 };
-
-LS_INLINE ls_vi ls_dots_begin(ls_vi sum) { return sum; }
+enum { LS_DOT_BITS = 8, LS_DOT_ROOM = 1 << 20, LS_DOTS_ARE_SIGNED = false };
 
 LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(dots) : "v"(codes), "v"(inputs));
-    return dots;
-}
-
-LS_INLINE ls_vi ls_dots_end(ls_vi sum, ls_vi dots, int shift) {
-    (void)sum;
-    (void)shift;
     return dots;
 }
 
@@ -151,11 +141,6 @@ LS_INLINE ls_vi ls_dots_factor(ls_vi pair, unsigned half) {
     return _mm512_srai_epi32(half ? pair : ls_vi_left(pair, 16), 16);
 }
 
-LS_INLINE ls_vi ls_dots_end_times(ls_vi sum, ls_vi dots, ls_vi factor, int shift) {
-    (void)shift;
-    const ls_vi product = _mm512_mullo_epi32(dots, factor);
-    __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(product));
-    return sum;
-}
+LS_INLINE ls_vi ls_vi_mul(ls_vi a, ls_vi b) { return _mm512_mullo_epi32(a, b); }
 
 #endif

@@ -83,10 +83,15 @@ LS_INLINE ls_vi plane_group(const uint8_t *base, ls_plane plane, unsigned group,
     return byte_field(ls_vi_load(base + ls_group_place(plane, group)), ls_group_shift(plane, group), plane.bits, to);
 }
 
-/* A group of a block's weights, as unsigned bytes that still have the offset. */
+/* Codes that fill their bytes lose their offset on the way to a dot instruction that takes them as signed. */
+LS_INLINE bool loses_offset(ls_layout layout) { return LS_DOTS_ARE_SIGNED && ls_layout_offset(layout) > INT8_MAX; }
+
+/* A group of a block's weights, as bytes that otherwise still have the offset. */
 LS_INLINE ls_vi group_codes(const uint8_t *block, ls_layout layout, unsigned group) {
+    const uint64_t signs = loses_offset(layout) ? 0x8080808080808080 : 0;
     const ls_vi low = plane_group(block, ls_low_plane(layout), group, 0);
-    if (ls_layout_has(layout, LS_CURVED)) return ls_vi_look_up(LS_CURVE_LOW, LS_CURVE_HIGH, low);
+    if (ls_layout_has(layout, LS_CURVED)) return ls_vi_look_up(LS_CURVE_LOW ^ signs, LS_CURVE_HIGH ^ signs, low);
+    if (signs) return ls_vi_xor(low, ls_vi_splat((int32_t)signs));
     if (!ls_high_plane(layout).bits) return low;
     return ls_vi_xor(low, plane_group(block, ls_high_plane(layout), group, ls_low_bits(layout)));
 }
@@ -142,7 +147,7 @@ LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_
         if (shift) __asm__ volatile("" : : : "memory");
         tile_dots dots;
         ls_vi codes[LS_STRIP_PANELS];
-        EACH_OUTPUT (p, t) dots[p][t] = factors ? ls_vi_splat(0) : ls_dots_begin(sums[p][t]);
+        EACH_OUTPUT (p, t) dots[p][t] = factors ? ls_vi_splat(0) : ls_dots_begin(sums[p][t], (int)shift);
         LS_UNROLL
         for (unsigned i = 0; i < run; i++) {
             const size_t group = first + (i % fields * vectors + i / fields); /* those of one vector in turn */
@@ -179,7 +184,9 @@ LS_INLINE void block_scaled_tile(float *out, const span_view *w, const ls_code_s
         for (unsigned first = 0; first < ls_block_columns(layout); first += LS_BLOCK) {
             const size_t i = (b * ls_block_columns(layout) + first) / LS_BLOCK;
             tile_dots dots;
-            EACH_OUTPUT (p, t) dots[p][t] = minima ? ls_vi_splat(LS_MAGIC_BITS) : ls_vi_load_splat(&x[t].start[i]);
+            EACH_OUTPUT (p, t)
+                dots[p][t] =
+                    minima || loses_offset(layout) ? ls_vi_splat(LS_MAGIC_BITS) : ls_vi_load_splat(&x[t].start[i]);
             add_dots(dots, w, (stretch){b, first, LS_BLOCK}, NULL, x, shape);
             EACH_PANEL (p) scales[p] = unit_halves(block_at(w, layout, p, b), layout, LS_OF_SCALE);
             EACH_TOKEN (t) {
@@ -253,7 +260,7 @@ LS_INLINE void factored_tile(float *out, const span_view *w, const ls_code_span 
     }
     EACH_OUTPUT (p, t) {
         const uint8_t *span = block_at(w, layout, p, 0);
-        if (summed == LS_OF_SCALE)
+        if (summed == LS_OF_SCALE && !loses_offset(layout))
             dots[p][t] =
                 ls_vi_sub(dots[p][t], ls_vi_left(bases[p][t], __builtin_ctz((unsigned)ls_layout_offset(layout))));
         ls_vf sum = add_span_term(ls_vf_splat(0), dots[p][t], x + t, span, layout, LS_OF_SCALE);

@@ -12,6 +12,7 @@
  * - ls_dots_begin, _add and _end do likewise for a lane's four bytes: unsigned codes of at most LS_DOT_BITS by signed
  *   inputs, in up to LS_DOT_ROOM >> bits steps. _end gives sum + (dots << shift). _end_times is for dots that began at
  *   zero, and multiplies them by a factor too, which ls_dots_factor takes from one 16-bit half of each lane.
+ *   With LS_DOTS_ARE_SIGNED, a code is a signed byte.
  * - ls_vi_signed_bytes(a, odd) widens the even or the odd bytes to 16 bits.
  * - ls_vi_look_up(low, high, a) replaces each byte, which is under 16, with that byte of the table. */
 #ifndef LS_BACKEND_CPU_SIMD_SIMD_H
@@ -22,6 +23,22 @@
 #include "vector.h"
 
 enum { LS_LANES = 16 };
+
+/* A name with the instruction set's after it. */
+#define LS_ISA(name) LS_JOIN(name, LS_ISA_NAME)
+#define LS_JOIN(a, b) LS_JOIN_EXPANDED(a, b)
+#define LS_JOIN_EXPANDED(a, b) a##_##b
+
+/* Dots that are summed in 32 bits need little to begin or end them. */
+#ifndef LS_DOTS_ARE_NARROW
+LS_INLINE ls_vi ls_dots_begin(ls_vi sum, int shift) { return shift ? ls_vi_splat(0) : sum; }
+LS_INLINE ls_vi ls_dots_end(ls_vi sum, ls_vi dots, int shift) {
+    return shift ? ls_vi_add(sum, ls_vi_left(dots, shift)) : dots;
+}
+LS_INLINE ls_vi ls_dots_end_times(ls_vi sum, ls_vi dots, ls_vi factor, int shift) {
+    return ls_vi_add(sum, ls_vi_mul(dots, shift ? ls_vi_left(factor, shift) : factor));
+}
+#endif
 
 /* For loops over a register tile, whose arrays are registers only once every index is a constant. With
  * AddressSanitizer's checks in them, the unrolled tiles would take many minutes to compile. */

@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# On x86-64 Linux, tests the instruction sets that this processor may lack: NEON and plain x86-64 under qemu-user, and
+# AVX-VNNI, which qemu does not have, in the encoding that AVX-512 gives the same instructions.
+# Usage: test_emulated.sh BUILD JOBS [CMAKE_FLAG...]
+set -euo pipefail
+
+arm=$1-arm x86=$1-x86 jobs=$2
+shift 2
+flags=(-DLOCKSTEP_CUDA=OFF -DLOCKSTEP_TESTS=ON -DLOCKSTEP_LIBEDIT=OFF "$@")
+kernel_tests=(test_matmul test_weights test_attention test_kv_cache test_normalize test_elementwise test_row_kernels
+    test_draw)
+case_step=5 # emulation is slow, so these take every fifth of their seeded cases
+
+# build FOLDER FLAG...
+build() {
+    cmake -S . -B "$@" "${flags[@]}" >/dev/null
+    cmake --build "$1" --parallel "$jobs" --target lockstep_cli "${kernel_tests[@]}" >/dev/null
+}
+
+# test_kernels FOLDER PATTERN STEP [EMULATOR...]
+test_kernels() {
+    local folder=$1 pattern=$2 step=$3
+    shift 3
+    printf '%s\n' "${kernel_tests[@]}" | xargs -P "$jobs" -I NAME "$@" "$folder/tests/NAME" "$pattern" "$step" |
+        grep -v '^\[ \(RUN\|      OK\)'
+}
+
+# digests TOKENS PROGRAM...
+digests() {
+    local model ids
+    ids=$(seq -s , "$1")
+    shift
+    for model in llama:q4_0 llama:f16 bitnet:i2_s qwen2:q4_1 qwen3:q4_k qwen3:iq4_xs gemma3:q6_k gpt2:q8_0; do
+        "$@" logits "shape:tiny-$model" --ids "$ids" --threads "$jobs" || return
+    done
+}
+
+# test_models DEVICE TOKENS PROGRAM...: checks that this is the fastest device there, and gives the bits of ours.
+test_models() {
+    local device=$1 tokens=$2 want
+    shift 2
+    "$@" devices | grep "the same as $device,"
+    want=$(digests "$tokens" "$x86/lockstep")
+    diff <(echo "$want") <(digests "$tokens" "$@")
+    echo "$device gives this processor's digests"
+}
+
+build "$x86" -DLOCKSTEP_VNNI_AS_AVX512=ON
+test_kernels "$x86" '*cpu:avxvnni' 1
+test_models cpu:portable 5 qemu-x86_64 -cpu core2duo "$x86/lockstep"
+
+build "$arm" -DCMAKE_TOOLCHAIN_FILE="$PWD/cmake/aarch64.cmake"
+test_kernels "$arm" '*cpu:neon*' "$case_step" qemu-aarch64 -cpu neoverse-n1
+test_models cpu:neondot 70 qemu-aarch64 -cpu neoverse-n1 "$arm/lockstep"
+test_models cpu:neon 70 qemu-aarch64 -cpu cortex-a72 "$arm/lockstep"
