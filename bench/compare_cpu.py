@@ -78,7 +78,7 @@ def time_round(options: argparse.Namespace, model: str, peer_model: str, peer_fi
         peer = time_peer(options, peer_model)
     peak = limits["int8_gop_s"]
     return Round(
-        *(ours.get("prefill_tok_s", 0), peer[0], ours.get("prefill_gop_s", 0) / peak if peak else 0),
+        *(ours["prefill_tok_s"] or 0, peer[0], (ours["prefill_gop_s"] or 0) / peak if peak else 0),
         *(ours["decode_tok_s"], peer[1], ours["decode_gb_s"] / limits["read_gb_s"]),
     )
 

@@ -21,7 +21,7 @@ build() {
 test_kernels() {
     local folder=$1 pattern=$2 step=$3
     shift 3
-    printf '%s\n' "${kernel_tests[@]}" | xargs -P "$jobs" -I NAME "$@" "$folder/tests/NAME" "$pattern" "$step" |
+    printf '%s\n' "${kernel_tests[@]}" | xargs -P "$jobs" -I NAME env "$@" "$folder/tests/NAME" "$pattern" "$step" |
         grep -v '^\[ \(RUN\|      OK\)'
 }
 

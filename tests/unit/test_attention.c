@@ -196,6 +196,17 @@ static void attention_equals_the_portable(void **state) {
     }
 }
 
+/* One row's chunks are divided among the threads, here in more than one wave; a prompt's rows are divided instead. */
+static void dividing_the_keys_changes_no_bit(void **state) {
+    const ls_target device = check_device(*state);
+    const sizes s = {64, 4, 2, 1150};
+    for (uint32_t window = 0; window <= 300; window += 300, check_release()) {
+        problem p = make_problem(s, ORDINARY);
+        p.window = window;
+        check_same_bits(solve(device, &p, 512), solve(device, &p, 1), s.tokens * out_width(s), "window %u", window);
+    }
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(heads_are_normalized_before_they_are_rotated, "cpu:portable"),
@@ -205,6 +216,7 @@ int main(int argc, char **argv) {
         ON_ALL_DEVICES(the_largest_dots_do_not_overflow),
         ON_ALL_DEVICES(a_later_nan_does_not_leak),
         ON_FAST_DEVICES(attention_equals_the_portable),
+        ON_DEVICE(dividing_the_keys_changes_no_bit, "cpu"),
     };
     check_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,10 +1,14 @@
 /* LS_OP_ATTENTION on the CPU: store the new keys and values, then share out groups of queries.
  * The queries of a KV head are numbered row by row, so a group reads each chunk once for all the heads that share it.
- */
+ * Where that gives too few groups, as a long context and a single row do, the threads divide the chunks instead. */
 #include "backend/cpu/executor.h"
 #include "base/memory.h"
 
-enum { STORE_GRAIN = 16, GROUPS_PER_THREAD = 4 };
+enum {
+    STORE_GRAIN = 16,
+    GROUPS_PER_THREAD = 4,
+    DIVIDE_FROM_KEYS = 3 * LS_CHUNK /* with fewer, a second job costs more than it saves */
+};
 
 size_t ls_cpu_chunk_bytes(size_t head_size) {
     return sizeof(ls_kv_chunk) + 2 * ls_padded_head(head_size) * LS_CHUNK * sizeof(int16_t);
@@ -65,38 +69,57 @@ static void store_heads(void *argument, size_t begin, size_t end, size_t worker)
     }
 }
 
-/* Queries [begin, end) of a KV head, all of one sequence. */
-static void attend_queries(const ls_cpu_job *job, ls_query *queries, size_t kv_head, size_t begin, size_t end) {
-    const ls_attention_op *a = &job->op->attention;
-    const size_t sharing = a->heads / a->kv_heads, count = end - begin;
-    for (size_t i = begin; i < end; i++) {
-        ls_query *query = &queries[i - begin];
-        query->scale = rotate_and_quantize(job, query->codes, job->op->src, a->query_gain, i / sharing,
-                                           kv_head * sharing + i % sharing) *
-                       a->scale;
-        query->position = row_at(job, i / sharing).position;
-        query->oldest = ls_oldest_key(query->position, a->window);
-        query->softmax = ls_softmax_start();
-        memset(query->sums, 0, ls_padded_head(a->head_size) * sizeof(float));
-    }
+/* ---- Queries ---- */
 
-    const size_t sequence = row_at(job, begin / sharing).sequence;
+static size_t sharing_heads(const ls_attention_op *a) { return a->heads / a->kv_heads; }
+
+static void start_query(const ls_cpu_job *job, ls_query *query, size_t row, size_t head) {
+    const ls_attention_op *a = &job->op->attention;
+    query->scale = rotate_and_quantize(job, query->codes, job->op->src, a->query_gain, row, head) * a->scale;
+    query->position = row_at(job, row).position;
+    query->oldest = ls_oldest_key(query->position, a->window);
+    query->softmax = ls_softmax_start();
+    memset(query->sums, 0, ls_padded_head(a->head_size) * sizeof(float));
+}
+
+static void finish_query(const ls_cpu_job *job, ls_query *query, size_t row, size_t head) {
+    const size_t size = job->op->attention.head_size;
+    const float inverse = 1.0F / query->softmax.mass;
+    for (size_t c = 0; c < size; c++) query->sums[c] *= inverse;
+    ls_cpu_write(job, job->op->dst, row, head * size, query->sums, size);
+}
+
+static size_t first_chunk(const ls_query *query) { return (size_t)query->oldest / LS_CHUNK * LS_CHUNK; }
+
+/* The chunk that starts at position `first`, on the way to position `last`. */
+static ls_chunk_visit visit_at(const ls_cpu_job *job, size_t sequence, size_t kv_head, size_t first, size_t last) {
+    const ls_kv_chunk *next = first + LS_CHUNK <= last ? chunk_at(job, sequence, first + LS_CHUNK, kv_head) : NULL;
+    return (ls_chunk_visit){chunk_at(job, sequence, first, kv_head), next, first, job->op->attention.head_size};
+}
+
+/* ---- A group of queries to a thread ---- */
+
+/* Queries [begin, end) of a KV head, all of one sequence. */
+static void attend_queries(const ls_cpu_job *job, ls_cpu_heads *own, size_t kv_head, size_t begin, size_t end) {
+    const size_t sharing = sharing_heads(&job->op->attention), count = end - begin;
+    ls_query *queries = own->queries;
+    for (size_t i = begin; i < end; i++)
+        start_query(job, &queries[i - begin], i / sharing, kv_head * sharing + i % sharing);
+
+    const size_t sequence = row_at(job, begin / sharing).sequence, last = queries[count - 1].position;
     size_t done = 0, started = 0; /* the queries between these see some of the chunk in hand */
-    for (size_t first = queries->oldest / LS_CHUNK * LS_CHUNK; first <= queries[count - 1].position;
-         first += LS_CHUNK) {
+    for (size_t first = first_chunk(queries); first <= last; first += LS_CHUNK) {
         while (queries[done].position < first) done++;
         while (started < count && queries[started].oldest < first + LS_CHUNK) started++;
-        job->kernels->attend(queries + done, started - done, chunk_at(job, sequence, first, kv_head), first,
-                             a->head_size);
+        ls_chunk_visit visit = visit_at(job, sequence, kv_head, first, last);
+        for (size_t i = done; i < started; i += LS_CPU_QUERY_BATCH, visit.next = NULL) {
+            const size_t n = LS_MIN(LS_CPU_QUERY_BATCH, started - i);
+            job->kernels->weigh(own->shares, queries + i, n, &visit);
+            job->kernels->absorb(queries + i, own->shares, n, visit.head_size);
+        }
     }
-
-    for (size_t i = begin; i < end; i++) {
-        ls_query *query = &queries[i - begin];
-        const float inverse = 1.0F / query->softmax.mass;
-        for (size_t c = 0; c < a->head_size; c++) query->sums[c] *= inverse;
-        ls_cpu_write(job, job->op->dst, i / sharing, (kv_head * sharing + i % sharing) * a->head_size, query->sums,
-                     a->head_size);
-    }
+    for (size_t i = begin; i < end; i++)
+        finish_query(job, &queries[i - begin], i / sharing, kv_head * sharing + i % sharing);
 }
 
 /* As large as leaves every thread a few groups, and never smaller than the heads that share a KV head. */
@@ -104,28 +127,90 @@ static size_t group_size(const ls_cpu_job *job) {
     const ls_attention_op *a = &job->op->attention;
     const size_t wanted = GROUPS_PER_THREAD * ls_pool_threads(job->executor->pool);
     const size_t rows = LS_MAX(1, job->rows * a->kv_heads / wanted);
-    return LS_MIN(LS_CPU_QUERY_GROUP, rows * (a->heads / a->kv_heads));
+    return LS_MIN(LS_CPU_QUERY_GROUP, rows * sharing_heads(a));
 }
 
 static void attend_groups(void *argument, size_t begin, size_t end, size_t worker) {
     const ls_cpu_job *job = argument;
     const ls_attention_op *a = &job->op->attention;
-    const size_t sharing = a->heads / a->kv_heads, size = group_size(job), total = job->rows * sharing;
+    const size_t sharing = sharing_heads(a), size = group_size(job), total = job->rows * sharing;
     const size_t groups = LS_CEIL_DIV(total, size);
     for (size_t item = begin; item < end; item++) {
         const size_t last = LS_MIN(total, (item % groups + 1) * size);
         for (size_t first = item % groups * size, next; first < last; first = next) {
             const uint32_t sequence = row_at(job, first / sharing).sequence;
             for (next = first + 1; next < last && row_at(job, next / sharing).sequence == sequence;) next++;
-            attend_queries(job, job->executor->workspaces[worker].queries, item / groups, first, next);
+            attend_queries(job, &job->executor->workspaces[worker].heads, item / groups, first, next);
         }
     }
+}
+
+/* ---- One row's chunks among the threads ---- */
+
+/* As many of a row's chunks as there is room for the shares of. Shares are [chunk][head]. */
+typedef struct {
+    const ls_cpu_job *job;
+    ls_cpu_heads *heads;
+    size_t row, first, chunks;
+} wave;
+
+static void weigh_chunks(void *argument, size_t begin, size_t end, size_t worker) {
+    (void)worker;
+    const wave *w = argument;
+    const ls_attention_op *a = &w->job->op->attention;
+    const ls_batch_row row = row_at(w->job, w->row);
+    const size_t sharing = sharing_heads(a);
+    for (size_t item = begin; item < end; item++) {
+        const size_t kv_head = item / w->chunks, chunk = item % w->chunks, head = kv_head * sharing;
+        const ls_chunk_visit visit = visit_at(w->job, row.sequence, kv_head, w->first + chunk * LS_CHUNK, row.position);
+        w->job->kernels->weigh(w->heads->shares + chunk * a->heads + head, w->heads->queries + head, sharing, &visit);
+    }
+}
+
+static void absorb_chunks(void *argument, size_t begin, size_t end, size_t worker) {
+    (void)worker;
+    const wave *w = argument;
+    const ls_attention_op *a = &w->job->op->attention;
+    for (size_t chunk = 0; chunk < w->chunks; chunk++)
+        for (size_t head = begin; head < end; head += LS_CPU_QUERY_BATCH)
+            w->job->kernels->absorb(w->heads->queries + head, w->heads->shares + chunk * a->heads + head,
+                                    LS_MIN(LS_CPU_QUERY_BATCH, end - head), a->head_size);
+}
+
+static void attend_row(const ls_cpu_job *job, size_t row) {
+    const ls_attention_op *a = &job->op->attention;
+    ls_cpu_heads *heads = &job->executor->workspaces[0].heads;
+    for (size_t head = 0; head < a->heads; head++) start_query(job, &heads->queries[head], row, head);
+    const size_t last = heads->queries->position;
+    for (wave w = {job, heads, row, first_chunk(heads->queries), 0}; w.first <= last; w.first += w.chunks * LS_CHUNK) {
+        w.chunks = LS_MIN(LS_CPU_SHARES / a->heads, (last - w.first) / LS_CHUNK + 1);
+        ls_pool_run(job->executor->pool, weigh_chunks, &w, w.chunks * a->kv_heads, 1);
+        ls_pool_run(job->executor->pool, absorb_chunks, &w, a->heads, LS_CPU_GRAIN / (w.chunks * a->head_size) + 1);
+    }
+    for (size_t head = 0; head < a->heads; head++) finish_query(job, &heads->queries[head], row, head);
+}
+
+/* Whether whole groups would leave threads waiting, over enough keys for that to matter. */
+static bool should_divide_keys(const ls_cpu_job *job, size_t groups) {
+    const ls_attention_op *a = &job->op->attention;
+    const size_t threads = ls_pool_threads(job->executor->pool);
+    if (groups >= GROUPS_PER_THREAD * threads || groups % threads == 0) return false;
+    if (a->heads > LS_CPU_QUERY_GROUP || sharing_heads(a) > LS_CPU_QUERY_BATCH) return false;
+    size_t keys = 0;
+    for (size_t r = 0; r < job->rows; r++) {
+        const uint32_t position = row_at(job, r).position;
+        keys += position + 1 - ls_oldest_key(position, a->window);
+    }
+    return keys >= job->rows * DIVIDE_FROM_KEYS;
 }
 
 void ls_cpu_attention(ls_cpu_job *job) {
     const ls_attention_op *a = &job->op->attention;
     if (a->keys.data) ls_pool_run(job->executor->pool, store_heads, job, job->rows * a->kv_heads, STORE_GRAIN);
     if (!job->op->src.data) return;
-    const size_t groups = LS_CEIL_DIV(job->rows * (a->heads / a->kv_heads), group_size(job));
-    ls_pool_run(job->executor->pool, attend_groups, job, groups * a->kv_heads, 1);
+    const size_t groups = LS_CEIL_DIV(job->rows * sharing_heads(a), group_size(job)) * a->kv_heads;
+    if (should_divide_keys(job, groups))
+        for (size_t r = 0; r < job->rows; r++) attend_row(job, r);
+    else
+        ls_pool_run(job->executor->pool, attend_groups, job, groups, 1);
 }

@@ -12,6 +12,7 @@
 enum {
     LS_CPU_GRAIN = 8192,     /* elements: less than this is not worth handing to another thread */
     LS_CPU_QUERY_GROUP = 64, /* queries that pass over a chunk of keys together */
+    LS_CPU_SHARES = 1024,    /* that threads work out before any is merged, where they divide a query's keys */
     LS_CPU_TILE_ROWS = 32,   /* the most that a softmax or a norm takes together */
     LS_CPU_TILE = LS_CPU_TILE_ROWS * (LS_SUM_CHUNK + 16),
     LS_CPU_HELD_EXPS = 1 << 18 /* a softmax up to this wide computes each exp once */
@@ -25,11 +26,16 @@ typedef struct {
     };
 } ls_cpu_tiles;
 
+typedef struct {
+    ls_query queries[LS_CPU_QUERY_GROUP];
+    ls_chunk_share shares[LS_CPU_SHARES];
+} ls_cpu_heads;
+
 /* One for each thread. */
 typedef union {
     alignas(LS_VECTOR_BYTES) float row[LS_MAX_COLUMNS];
     float products[LS_CPU_TOKEN_GROUP * LS_STRIP];
-    ls_query queries[LS_CPU_QUERY_GROUP];
+    ls_cpu_heads heads;
     ls_cpu_tiles tiles;
 } ls_cpu_workspace;
 

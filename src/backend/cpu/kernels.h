@@ -7,9 +7,12 @@
 
 #include "backend/plan.h"
 
+#include <stdalign.h>
+
 enum {
     LS_SPAN_BLOCKS = LS_SPAN / LS_BLOCK,
-    LS_CPU_TOKEN_GROUP = 128 /* the most tokens that pass over a strip of weights together */
+    LS_CPU_TOKEN_GROUP = 128, /* the most tokens that pass over a strip of weights together */
+    LS_CPU_QUERY_BATCH = 16   /* the most queries that a kernel takes */
 };
 
 /* ---- A matmul's input. It is stored [span][token], which is the order in which a matmul reads it ---- */
@@ -79,12 +82,26 @@ LS_INLINE size_t ls_value_index(size_t key, size_t channel, size_t padded) {
 
 /* One head of one row, part way through its keys. Arrays are padded with zeros to ls_padded_head. */
 typedef struct {
-    float sums[LS_MAX_HEAD];
+    alignas(LS_VECTOR_BYTES) float sums[LS_MAX_HEAD];
     int16_t codes[LS_MAX_HEAD];
     float scale;               /* of the codes, times the scale of the scores */
     uint32_t oldest, position; /* the first and the last key that it sees */
     ls_softmax_state softmax;
 } ls_query;
+
+/* A chunk on a query's way through the cache. */
+typedef struct {
+    const ls_kv_chunk *chunk;
+    const ls_kv_chunk *next; /* is worth fetching meanwhile; or NULL */
+    size_t first;            /* the position of the chunk's first key */
+    size_t head_size;
+} ls_chunk_visit;
+
+/* What a chunk adds to a query. It does not depend on any other chunk, so any thread may work it out. */
+typedef struct {
+    alignas(LS_VECTOR_BYTES) int32_t dots[LS_MAX_HEAD]; /* of the weights with each channel of the values */
+    ls_chunk_summary summary;
+} ls_chunk_share;
 
 /* The keys that a query sees, counted from the first of a chunk that has some. */
 typedef struct {
@@ -152,9 +169,10 @@ typedef struct {
     /* Both write ls_padded_head(n) codes and return the scale. Queries are quantized as keys are. */
     float (*quantize_key)(int16_t *codes, const float *x, size_t n);
     float (*quantize_value)(int16_t *codes, const float *x, size_t n);
-    /* Merges into each query the keys of a chunk that it sees, of which there are some. `first` is the position of the
-     * chunk's first key. The queries' positions do not fall. */
-    void (*attend)(ls_query *queries, size_t count, const ls_kv_chunk *chunk, size_t first, size_t head_size);
+    /* Each query sees some of the chunk's keys, and the queries' positions do not fall. */
+    void (*weigh)(ls_chunk_share *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit);
+    /* Merges a share into each query. A query takes its chunks in order. */
+    void (*absorb)(ls_query *queries, const ls_chunk_share *shares, size_t count, size_t head_size);
 
     /* The id with the largest ls_token_key. */
     size_t (*argmax)(const float *logits, size_t n);

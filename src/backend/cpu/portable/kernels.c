@@ -221,7 +221,8 @@ static float quantize_value(int16_t *codes, const float *x, size_t n) {
     return quantize_head(codes, x, n, ls_range_quantizer(largest_magnitude(x, n), LS_VALUE_LIMIT));
 }
 
-static void attend_one(ls_query *query, const ls_kv_chunk *chunk, ls_key_range keys, size_t head_size) {
+static void weigh_one(ls_chunk_share *out, const ls_query *query, const ls_kv_chunk *chunk, ls_key_range keys,
+                      size_t head_size) {
     const size_t padded = ls_padded_head(head_size);
     float scores[LS_CHUNK], top = -INFINITY;
     for (size_t k = keys.begin; k < keys.end; k++) {
@@ -242,17 +243,26 @@ static void attend_one(ls_query *query, const ls_kv_chunk *chunk, ls_key_range k
     const float unit = quantize_head(codes, weights, LS_CHUNK,
                                      ls_range_quantizer(largest_magnitude(weights, LS_CHUNK), LS_WEIGHT_LIMIT));
 
-    const ls_merge_factors factors =
-        ls_softmax_merge(&query->softmax, (ls_chunk_summary){top, ls_chunk_mass(mass), unit});
+    out->summary = (ls_chunk_summary){top, ls_chunk_mass(mass), unit};
     for (size_t c = 0; c < head_size; c++) {
         int32_t dot = 0;
         for (size_t k = keys.begin; k < keys.end; k++) dot += codes[k] * chunk->codes[ls_value_index(k, c, padded)];
-        query->sums[c] = ls_merge_sum(query->sums[c], factors.kept, (float)dot, factors.values);
+        out->dots[c] = dot;
     }
 }
 
-static void attend(ls_query *queries, size_t count, const ls_kv_chunk *chunk, size_t first, size_t head_size) {
-    for (size_t i = 0; i < count; i++) attend_one(&queries[i], chunk, ls_visible_keys(&queries[i], first), head_size);
+static void weigh(ls_chunk_share *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit) {
+    for (size_t i = 0; i < count; i++)
+        weigh_one(&out[i], &queries[i], visit->chunk, ls_visible_keys(&queries[i], visit->first), visit->head_size);
+}
+
+static void absorb(ls_query *queries, const ls_chunk_share *shares, size_t count, size_t head_size) {
+    for (size_t i = 0; i < count; i++) {
+        const ls_merge_factors factors = ls_softmax_merge(&queries[i].softmax, shares[i].summary);
+        for (size_t c = 0; c < head_size; c++)
+            queries[i].sums[c] =
+                ls_merge_sum(queries[i].sums[c], factors.kept, (float)shares[i].dots[c], factors.values);
+    }
 }
 
 /* ---- Sampling ---- */
@@ -286,7 +296,8 @@ const ls_cpu_kernels ls_kernels_portable = {
     .rope_adjacent = rope_adjacent,
     .quantize_key = quantize_key,
     .quantize_value = quantize_value,
-    .attend = attend,
+    .weigh = weigh,
+    .absorb = absorb,
     .argmax = argmax,
     .odds = odds,
 };

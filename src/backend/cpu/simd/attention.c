@@ -2,46 +2,56 @@
  * weighted values, so both are the same product of 16-bit codes. */
 #include "backend/cpu/simd/simd.h"
 
-#include <stdalign.h>
-
 enum { TILE_QUERIES = 4, KEY_PANELS = LS_CHUNK / LS_PANEL };
 
-/* The queries in hand. `left` is first their codes and then their weights; `dots` their scores and then their values.
- */
+/* The 16-bit codes of some queries, or their weights, times a chunk's keys or its values. */
 typedef struct {
-    alignas(LS_VECTOR_BYTES) int32_t dots[TILE_QUERIES][LS_MAX_HEAD];
-    int16_t weights[TILE_QUERIES][LS_CHUNK];
-    const int16_t *left[TILE_QUERIES];
-} query_tile;
+    const int16_t *left;
+    size_t left_stride; /* in codes, from one query to the next */
+    const int16_t *right, *next;
+    size_t panels, panel_stride; /* of `right`. The first `depth` codes of each lane count */
+    size_t depth;
+} product;
 
-/* `stride` is the number of codes in a panel of `right`, of which the first `depth` for each lane count. */
-LS_INLINE void dot_tile(query_tile *tile, const int16_t *right, size_t stride, size_t depth, size_t first_panel,
-                        size_t queries, size_t panels) {
+LS_INLINE void dot_tile(ls_chunk_share *out, const product *m, size_t first_panel, size_t queries, size_t panels) {
     ls_vi sums[TILE_QUERIES][LS_ATTENTION_PANELS], codes[LS_ATTENTION_PANELS];
     LS_UNROLL
     for (size_t i = 0; i < queries * panels; i++) sums[i / panels][i % panels] = ls_vi_splat(0);
 #pragma GCC unroll 2
-    for (size_t d = 0; d < depth; d += 2) {
+    for (size_t d = 0; d < m->depth; d += 2) {
         LS_UNROLL
-        for (size_t p = 0; p < panels; p++) codes[p] = ls_vi_load(right + (first_panel + p) * stride + d * LS_LANES);
+        for (size_t p = 0; p < panels; p++) {
+            const size_t place = (first_panel + p) * m->panel_stride + d * LS_LANES;
+            codes[p] = ls_vi_load(m->right + place);
+            if (m->next) __builtin_prefetch(m->next + place, 0, 1);
+        }
         LS_UNROLL
         for (size_t q = 0; q < queries; q++) {
-            const ls_vi pair = ls_vi_load_splat(tile->left[q] + d);
+            const ls_vi pair = ls_vi_load_splat(m->left + q * m->left_stride + d);
             LS_UNROLL
             for (size_t p = 0; p < panels; p++) sums[q][p] = ls_dot_i16(sums[q][p], codes[p], pair);
         }
     }
     LS_UNROLL
     for (size_t i = 0; i < queries * panels; i++)
-        ls_vi_store(tile->dots[i / panels] + (first_panel + i % panels) * LS_LANES, sums[i / panels][i % panels]);
+        ls_vi_store(out[i / panels].dots + (first_panel + i % panels) * LS_LANES, sums[i / panels][i % panels]);
 }
 
-LS_INLINE void dot_panels(query_tile *tile, const int16_t *right, size_t stride, size_t depth, size_t panels,
-                          size_t queries) {
+/* Takes the next few queries. Only the first of these calls need fetch the next chunk. */
+LS_INLINE ls_chunk_share *dot_panels(ls_chunk_share *out, product *m, size_t queries) {
     size_t p = 0;
-    for (; p + LS_ATTENTION_PANELS <= panels; p += LS_ATTENTION_PANELS)
-        dot_tile(tile, right, stride, depth, p, queries, LS_ATTENTION_PANELS);
-    for (; p < panels; p++) dot_tile(tile, right, stride, depth, p, queries, 1);
+    for (; p + LS_ATTENTION_PANELS <= m->panels; p += LS_ATTENTION_PANELS)
+        dot_tile(out, m, p, queries, LS_ATTENTION_PANELS);
+    for (; p < m->panels; p++) dot_tile(out, m, p, queries, 1);
+    m->left += queries * m->left_stride;
+    m->next = NULL;
+    return out + queries;
+}
+
+LS_INLINE void multiply(ls_chunk_share *out, product m, size_t count) {
+    if (count & 1) out = dot_panels(out, &m, 1);
+    if (count & 2) out = dot_panels(out, &m, 2);
+    for (; count >= TILE_QUERIES; count -= TILE_QUERIES) out = dot_panels(out, &m, TILE_QUERIES);
 }
 
 /* x in the lanes of keys k to k + 15 that are visible, and `hidden` in the rest. */
@@ -78,40 +88,40 @@ LS_INLINE ls_chunk_summary weigh_keys(int16_t *weights, const int32_t *dots, flo
     return (ls_chunk_summary){top, ls_chunk_mass((uint32_t)ls_vi_total(mass)), q.scale};
 }
 
-LS_INLINE void attend_tile(ls_query *queries, const ls_kv_chunk *chunk, size_t first, size_t padded, size_t count) {
-    query_tile tile;
-    ls_merge_factors factors[TILE_QUERIES];
-    const size_t most_keys = ls_visible_keys(&queries[count - 1], first).end;
+void LS_ISA(ls_weigh)(ls_chunk_share *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit) {
+    const ls_kv_chunk *chunk = visit->chunk, *next = visit->next;
+    const size_t padded = ls_padded_head(visit->head_size), values = ls_value_index(0, 0, padded);
+    const size_t most_keys = ls_visible_keys(&queries[count - 1], visit->first).end;
+    alignas(LS_VECTOR_BYTES) int16_t weights[LS_CPU_QUERY_BATCH][LS_CHUNK];
 
-    for (size_t q = 0; q < count; q++) tile.left[q] = queries[q].codes;
-    dot_panels(&tile, chunk->codes, LS_PANEL * padded, padded, LS_CEIL_DIV(most_keys, LS_PANEL), count);
-
-    for (size_t q = 0; q < count; q++) {
-        const ls_key_range keys = ls_visible_keys(&queries[q], first);
-        const ls_chunk_summary summary =
-            keys.end - keys.begin == LS_CHUNK /* the usual case, compiled without its masks */
-                ? weigh_keys(tile.weights[q], tile.dots[q], queries[q].scale, chunk, (ls_key_range){0, LS_CHUNK})
-                : weigh_keys(tile.weights[q], tile.dots[q], queries[q].scale, chunk, keys);
-        factors[q] = ls_softmax_merge(&queries[q].softmax, summary);
-        tile.left[q] = tile.weights[q];
+    for (size_t k = 0; next && k < LS_CHUNK; k += LS_LANES) {
+        __builtin_prefetch(next->key_scales + k, 0, 1);
+        __builtin_prefetch(next->value_scales + k, 0, 1);
     }
-    dot_panels(&tile, chunk->codes + ls_value_index(0, 0, padded), (size_t)LS_PANEL * LS_CHUNK, most_keys,
-               padded / LS_PANEL, count);
-
+    multiply(out,
+             (product){queries->codes, sizeof *queries / sizeof(int16_t), chunk->codes, next ? next->codes : NULL,
+                       LS_CEIL_DIV(most_keys, LS_PANEL), LS_PANEL * padded, padded},
+             count);
     for (size_t q = 0; q < count; q++) {
-        const ls_vf kept = ls_vf_splat(factors[q].kept), fresh = ls_vf_splat(factors[q].values);
-        for (size_t c = 0; c < padded; c += LS_LANES) {
-            const ls_vf before = ls_vf_mul(ls_vf_load(queries[q].sums + c, LS_LANES), kept);
-            ls_vf_store(queries[q].sums + c, LS_LANES,
-                        ls_vf_fma(ls_vf_from_int(ls_vi_load(tile.dots[q] + c)), fresh, before));
-        }
+        const ls_key_range keys = ls_visible_keys(&queries[q], visit->first);
+        out[q].summary = keys.end - keys.begin == LS_CHUNK /* the usual case, compiled without its masks */
+                             ? weigh_keys(weights[q], out[q].dots, queries[q].scale, chunk, (ls_key_range){0, LS_CHUNK})
+                             : weigh_keys(weights[q], out[q].dots, queries[q].scale, chunk, keys);
     }
+    multiply(out,
+             (product){*weights, LS_CHUNK, chunk->codes + values, next ? next->codes + values : NULL, padded / LS_PANEL,
+                       (size_t)LS_PANEL * LS_CHUNK, most_keys},
+             count);
 }
 
-void LS_ISA(ls_attend)(ls_query *queries, size_t count, const ls_kv_chunk *chunk, size_t first, size_t head_size) {
-    const size_t padded = ls_padded_head(head_size);
-    for (; count >= TILE_QUERIES; count -= TILE_QUERIES, queries += TILE_QUERIES)
-        attend_tile(queries, chunk, first, padded, TILE_QUERIES);
-    if (count & 2) attend_tile(queries, chunk, first, padded, 2);
-    if (count & 1) attend_tile(queries + count - 1, chunk, first, padded, 1);
+void LS_ISA(ls_absorb)(ls_query *queries, const ls_chunk_share *shares, size_t count, size_t head_size) {
+    for (size_t q = 0; q < count; q++) {
+        const ls_merge_factors factors = ls_softmax_merge(&queries[q].softmax, shares[q].summary);
+        const ls_vf kept = ls_vf_splat(factors.kept), fresh = ls_vf_splat(factors.values);
+        for (size_t c = 0; c < head_size; c += LS_LANES) {
+            const ls_vf before = ls_vf_mul(ls_vf_load(queries[q].sums + c, LS_LANES), kept);
+            ls_vf_store(queries[q].sums + c, LS_LANES,
+                        ls_vf_fma(ls_vf_from_int(ls_vi_load(shares[q].dots + c)), fresh, before));
+        }
+    }
 }

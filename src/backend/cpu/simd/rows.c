@@ -140,7 +140,8 @@ const ls_cpu_kernels LS_ISA(ls_kernels) = {
     .rope_adjacent = rope_adjacent,
     .quantize_key = quantize_key,
     .quantize_value = quantize_value,
-    .attend = LS_ISA(ls_attend),
+    .weigh = LS_ISA(ls_weigh),
+    .absorb = LS_ISA(ls_absorb),
     .argmax = argmax,
     .odds = odds,
 };
