@@ -7,8 +7,9 @@ set -euo pipefail
 arm=$1-arm x86=$1-x86 jobs=$2
 shift 2
 flags=(-DLOCKSTEP_CUDA=OFF -DLOCKSTEP_TESTS=ON -DLOCKSTEP_LIBEDIT=OFF "$@")
-kernel_tests=(test_matmul test_weights test_attention test_kv_cache test_normalize test_elementwise test_row_kernels
-    test_draw)
+# Only these reach the byte dots, in which alone NEON with sdot differs from NEON without.
+dot_tests=(test_matmul test_weights)
+kernel_tests=(test_normalize "${dot_tests[@]}" test_draw test_attention test_elementwise test_kv_cache test_row_kernels)
 case_step=5 # emulation is slow, so these take every fifth of their seeded cases
 
 # build FOLDER FLAG...
@@ -17,11 +18,12 @@ build() {
     cmake --build "$1" --parallel "$jobs" --target lockstep_cli "${kernel_tests[@]}" >/dev/null
 }
 
-# test_kernels FOLDER PATTERN STEP [EMULATOR...]
+# test_kernels FOLDER PATTERN STEP EMULATOR TEST...
 test_kernels() {
-    local folder=$1 pattern=$2 step=$3
-    shift 3
-    printf '%s\n' "${kernel_tests[@]}" | xargs -P "$jobs" -I NAME env "$@" "$folder/tests/NAME" "$pattern" "$step" |
+    local folder=$1 pattern=$2 step=$3 emulator
+    read -ra emulator <<<"$4"
+    shift 4
+    printf '%s\n' "$@" | xargs -P "$jobs" -I NAME env "${emulator[@]}" "$folder/tests/NAME" "$pattern" "$step" |
         grep -v '^\[ \(RUN\|      OK\)'
 }
 
@@ -46,10 +48,11 @@ test_models() {
 }
 
 build "$x86" -DLOCKSTEP_VNNI_AS_AVX512=ON
-test_kernels "$x86" '*cpu:avxvnni' 1
+test_kernels "$x86" '*cpu:avxvnni' 1 '' "${kernel_tests[@]}"
 test_models cpu:portable 5 qemu-x86_64 -cpu core2duo "$x86/lockstep"
 
 build "$arm" -DCMAKE_TOOLCHAIN_FILE="$PWD/cmake/aarch64.cmake"
-test_kernels "$arm" '*cpu:neon*' "$case_step" qemu-aarch64 -cpu neoverse-n1
+test_kernels "$arm" '*cpu:neon' "$case_step" 'qemu-aarch64 -cpu cortex-a72' "${kernel_tests[@]}"
+test_kernels "$arm" '*cpu:neondot' "$case_step" 'qemu-aarch64 -cpu neoverse-n1' "${dot_tests[@]}"
 test_models cpu:neondot 70 qemu-aarch64 -cpu neoverse-n1 "$arm/lockstep"
 test_models cpu:neon 70 qemu-aarch64 -cpu cortex-a72 "$arm/lockstep"

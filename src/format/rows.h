@@ -28,7 +28,7 @@ void ls_read_vector(float *out, const ls_tensor *tensor);
 LS_INLINE size_t ls_interleaved_row(size_t row, size_t head) {
     if (!head) return row;
     const size_t i = row % head;
-    return row - i + i % (head / 2) * 2 + i / (head / 2);
+    return row - i + (i < head / 2 ? 2 * i : 2 * i - head + 1);
 }
 
 #endif

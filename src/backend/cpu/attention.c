@@ -180,10 +180,11 @@ static void absorb_chunks(void *argument, size_t begin, size_t end, size_t worke
 static void attend_row(const ls_cpu_job *job, size_t row) {
     const ls_attention_op *a = &job->op->attention;
     ls_cpu_heads *heads = &job->executor->workspaces[0].heads;
+    const size_t most_chunks = LS_CPU_SHARES / a->heads;
     for (size_t head = 0; head < a->heads; head++) start_query(job, &heads->queries[head], row, head);
     const size_t last = heads->queries->position;
     for (wave w = {job, heads, row, first_chunk(heads->queries), 0}; w.first <= last; w.first += w.chunks * LS_CHUNK) {
-        w.chunks = LS_MIN(LS_CPU_SHARES / a->heads, (last - w.first) / LS_CHUNK + 1);
+        w.chunks = LS_MIN(most_chunks, (last - w.first) / LS_CHUNK + 1);
         ls_pool_run(job->executor->pool, weigh_chunks, &w, w.chunks * a->kv_heads, 1);
         ls_pool_run(job->executor->pool, absorb_chunks, &w, a->heads, LS_CPU_GRAIN / (w.chunks * a->head_size) + 1);
     }

@@ -116,14 +116,14 @@ static void remainder_rows(void *argument, size_t begin, size_t end, size_t work
     (void)worker;
     const ls_cpu_job *job = argument;
     const ls_op *op = job->op;
+    const size_t block = ls_input_block(op->quantize.layout) == LS_BLOCK ? LS_BLOCK : LS_SPAN;
     for (size_t r = begin; r < end; r++) {
         const float *x = ls_row_at(op->src, r);
         float *y = ls_row_at(op->dst, r);
         ls_code_span span;
         for (size_t i = 0; i < op->src.width; i++) {
             if (i % LS_SPAN == 0) quantize_span(job, &span, op->src, r, i, op->quantize.layout, (ls_quantizer){0});
-            y[i] = ls_remainder(x[i], span.codes[i % LS_SPAN],
-                                span.scale[i % LS_SPAN / ls_input_block(op->quantize.layout)]);
+            y[i] = ls_remainder(x[i], span.codes[i % LS_SPAN], span.scale[i % LS_SPAN / block]);
         }
     }
 }

@@ -155,7 +155,7 @@ static float scaled_span(const weight_span *w, const ls_code_span *x, ls_layout 
 
 static float float_span(const weight_span *w, const ls_float_span *x) {
     float chains[LS_CHAINS] = {0};
-    for (size_t i = 0; i < w->columns; i += LS_CHAINS)
+    for (size_t i = 0; i + LS_CHAINS <= w->columns; i += LS_CHAINS)
         for (size_t c = 0; c < LS_CHAINS; c++) chains[c] = fmaf(w->values[i + c], x->values[i + c], chains[c]);
     return ((chains[0] + chains[1]) + chains[2]) + chains[3];
 }
