@@ -232,6 +232,9 @@ LS_INLINE int32_t ls_vi_largest(ls_vi a) {
 
 /* ---- Integer dots ---- */
 
+/* Short of registers, a compiler would rather load a vector again for each use than spill a sum that is seldom used. */
+#define LS_VI_HOLD(a) __asm__ volatile("" : "+x"((a).low), "+x"((a).high))
+
 #ifdef __AVXVNNI__
 #ifdef LS_VNNI_AS_AVX512
 #define ENCODING "%{evex%} "
@@ -264,31 +267,35 @@ LS_INLINE ls_vi ls_dots_factor(ls_vi pair, unsigned half) {
 LS_INLINE ls_vi ls_vi_mul(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_mullo_epi32, a, b); }
 
 #else
-/* The additions are assembly because integer sums may be regrouped, and a compiler that does so runs out of registers.
- */
+/* Assembly that stays in its place, because a compiler that regroups or reorders these runs out of registers. */
+#define MULTIPLY(instruction, terms, a, b)                                                                             \
+    __asm__ volatile(instruction " %2, %1, %0" : "=x"((terms).low) : "x"((a).low), "x"((b).low));                      \
+    __asm__ volatile(instruction " %2, %1, %0" : "=x"((terms).high) : "x"((a).high), "x"((b).high))
 #define ACCUMULATE(instruction, sum, terms)                                                                            \
-    __asm__(instruction " %1, %0, %0" : "+x"((sum).low) : "x"((terms).low));                                           \
-    __asm__(instruction " %1, %0, %0" : "+x"((sum).high) : "x"((terms).high))
+    __asm__ volatile(instruction " %1, %0, %0" : "+x"((sum).low) : "x"((terms).low));                                  \
+    __asm__ volatile(instruction " %1, %0, %0" : "+x"((sum).high) : "x"((terms).high))
 
 LS_INLINE ls_vi ls_dot_i16(ls_vi sum, ls_vi a, ls_vi b) {
-    const ls_vi products = HALVES2(ls_vi, _mm256_madd_epi16, a, b);
-    ACCUMULATE("vpaddd", sum, products);
+    ls_vi terms;
+    MULTIPLY("vpmaddwd", terms, a, b);
+    ACCUMULATE("vpaddd", sum, terms);
     return sum;
 }
 
 /* Byte products are summed in 16 bits, two to a step: 128 * 2 * 128 = 2^15. */
-#define LS_DOTS_ARE_NARROW
+#define LS_DOTS_ARE_NARROW 1
 enum { LS_DOT_BITS = 6, LS_DOT_ROOM = 128, LS_DOTS_ARE_SIGNED = false };
 
-LS_INLINE ls_vi ls_dots_begin(ls_vi sum, int shift) {
-    (void)sum;
+LS_INLINE ls_vi ls_dots_begin(ls_vi sum, int shift, ls_vi codes, ls_vi inputs) {
     (void)shift;
-    return ls_vi_splat(0);
+    MULTIPLY("vpmaddubsw", sum, codes, inputs);
+    return sum;
 }
 
 LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
-    const ls_vi products = HALVES2(ls_vi, _mm256_maddubs_epi16, codes, inputs);
-    ACCUMULATE("vpaddw", dots, products);
+    ls_vi terms;
+    MULTIPLY("vpmaddubsw", terms, codes, inputs);
+    ACCUMULATE("vpaddw", dots, terms);
     return dots;
 }
 

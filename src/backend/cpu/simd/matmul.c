@@ -43,27 +43,36 @@ typedef struct {
     EACH_PANEL (p)                                                                                                     \
         EACH_TOKEN (t)
 
+/* The end of a loop that must stay one. GCC writes out two turns despite LS_ROLLED, and the tile outgrows the cache of
+ * decoded instructions. */
+LS_INLINE unsigned hidden(unsigned count) {
+    __asm__("" : "+r"(count));
+    return count;
+}
+
 LS_INLINE const uint8_t *block_at(const span_view *w, ls_layout layout, size_t panel, size_t b) {
     return w->blocks + panel * w->panel_bytes + b * ls_block_bytes(layout);
 }
 
-/* The processor's own prefetcher does not run far enough ahead to fill the memory bus. This brings the same place in
- * the next strip to the second-level cache, which can have more misses in flight than the first. */
-LS_INLINE void prefetch_line(const span_view *w, const uint8_t *place) {
-    __builtin_prefetch(place + LS_STRIP_PANELS * w->panel_bytes, 0, 1);
+/* The processor's own prefetcher does not run far enough ahead to fill the memory bus. This brings the same bytes of
+ * the next strip to the second-level cache, which can have more misses in flight than the first. Only calls in the
+ * order of their addresses fill the bus: the processor then joins in. */
+LS_INLINE void prefetch_bytes(const span_view *w, const uint8_t *place, unsigned bytes) {
+    place += LS_STRIP_PANELS * w->panel_bytes;
+    /* Otherwise a compiler gathers a tile's prefetches in one burst, from addresses that it has had to spill. */
+    __asm__ volatile("" : "+r"(place));
+    LS_UNROLL
+    for (unsigned i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch(place + i, 0, 1);
 }
 
-/* For some bytes of each panel's span. With a full tile of tokens, the arithmetic takes longer than the memory. */
-LS_INLINE void prefetch(const span_view *w, size_t first, unsigned bytes, tile_shape shape) {
+/* From block b of each panel's span. With a full tile of tokens, the arithmetic takes longer than the memory. */
+LS_INLINE void prefetch(const span_view *w, size_t b, unsigned bytes, tile_shape shape) {
     if (shape.tokens >= LS_TILE_TOKENS) return;
-    EACH_PANEL (p) {
-        LS_UNROLL
-        for (unsigned i = 0; i < bytes; i += CACHE_LINE) prefetch_line(w, block_at(w, shape.layout, p, 0) + first + i);
-    }
+    EACH_PANEL (p) prefetch_bytes(w, block_at(w, shape.layout, p, b), bytes);
 }
 
 LS_INLINE void prefetch_block(const span_view *w, size_t b, tile_shape shape) {
-    prefetch(w, b * ls_block_bytes(shape.layout), ls_block_bytes(shape.layout), shape);
+    prefetch(w, b, ls_block_bytes(shape.layout), shape);
 }
 
 LS_INLINE void add_to(float *out, ls_vf x) { ls_vf_store(out, LS_LANES, ls_vf_add(ls_vf_load(out, LS_LANES), x)); }
@@ -96,6 +105,15 @@ LS_INLINE ls_vi group_codes(const uint8_t *block, ls_layout layout, unsigned gro
     return ls_vi_xor(low, plane_group(block, ls_high_plane(layout), group, ls_low_bits(layout)));
 }
 
+/* Codes that are wider than the dot instruction takes go through it in parts, a nibble at a time. */
+LS_INLINE unsigned code_bits(ls_layout layout) { return ls_layout_has(layout, LS_CURVED) ? 8 : ls_layout_bits(layout); }
+LS_INLINE unsigned code_parts(ls_layout layout) { return code_bits(layout) <= LS_DOT_BITS ? 1 : 2; }
+LS_INLINE unsigned part_bits(ls_layout layout) { return code_bits(layout) / code_parts(layout); }
+
+LS_INLINE ls_vi code_part(ls_vi codes, ls_layout layout, unsigned part) {
+    return code_parts(layout) == 1 ? codes : byte_field(codes, part * part_bits(layout), part_bits(layout), 0);
+}
+
 /* Of a group of four factors, the even or the odd ones, as the 16-bit halves of each lane. */
 LS_INLINE ls_vi factor_pair(const uint8_t *span, ls_layout layout, ls_term term, unsigned group, unsigned odd) {
     const unsigned place = term * ls_scale_factors(layout) / LS_GROUP + group;
@@ -112,7 +130,7 @@ LS_INLINE void widen(widened_panel *out, const span_view *w, ls_layout layout) {
     LS_ROLLED
     for (unsigned p = 0; p < LS_STRIP_PANELS; p++) {
         LS_ROLLED
-        for (unsigned b = 0; b < w->count; b++) {
+        for (size_t b = 0; b < w->count; b++) {
             LS_UNROLL
             for (unsigned g = 0; g < groups; g++)
                 ls_vi_store(out[p].codes[b * groups + g], group_codes(block_at(w, layout, p, b), layout, g));
@@ -129,47 +147,54 @@ typedef struct {
     unsigned count;
 } stretch;
 
-/* Adds the stretch's integer dots to `sums`, each times its panel's factor if there are `factors`. Codes that are wider
- * than the dot instruction takes go through it a nibble at a time, and in runs that its sums have room for. */
+/* Adds the stretch's integer dots to `sums`, each times its panel's factor if there are `factors`. Each part of the
+ * codes goes in runs that the dot instruction's sums have room for. */
 LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_vi *factors, const ls_code_span *x,
                         tile_shape shape) {
     const ls_layout layout = shape.layout;
-    const unsigned bits = ls_layout_has(layout, LS_CURVED) ? 8 : ls_layout_bits(layout),
-                   step = bits <= LS_DOT_BITS ? bits : 4;
-    const unsigned groups = s.count / LS_GROUP, run = LS_MIN(groups, (unsigned)LS_DOT_ROOM >> step);
+    const unsigned parts = code_parts(layout), groups = s.count / LS_GROUP;
+    const unsigned run = LS_MIN(groups, (unsigned)LS_DOT_ROOM >> part_bits(layout)), runs = groups / run;
     const unsigned vectors = LS_MIN(run, ls_low_plane(layout).vectors), fields = run / vectors;
     const size_t skipped = s.block * (ls_block_columns(layout) / LS_GROUP);
     LS_UNROLL
-    for (unsigned pass = 0; pass < bits / step * (groups / run); pass++) {
-        const unsigned shift = pass / (groups / run) * step;
-        const size_t first = s.first / LS_GROUP + (size_t)(pass % (groups / run)) * run;
+    for (unsigned pass = 0; pass < parts * runs; pass++) {
+        const unsigned part = pass / runs;
+        const int shift = (int)(part * part_bits(layout));
+        const size_t first = s.first / LS_GROUP + (size_t)(pass % runs) * run;
         /* Loading the block again is cheaper than the spills that come of the compiler keeping it. */
-        if (shift) __asm__ volatile("" : : : "memory");
+        if (part || (LS_DOTS_ARE_NARROW && factors)) __asm__ volatile("" : : : "memory");
         tile_dots dots;
         ls_vi codes[LS_STRIP_PANELS];
-        EACH_OUTPUT (p, t) dots[p][t] = factors ? ls_vi_splat(0) : ls_dots_begin(sums[p][t], (int)shift);
         LS_UNROLL
         for (unsigned i = 0; i < run; i++) {
             const size_t group = first + (i % fields * vectors + i / fields); /* those of one vector in turn */
             EACH_PANEL (p) {
                 codes[p] = shape.widened ? ls_vi_load(w->widened[p].codes[skipped + group])
                                          : group_codes(block_at(w, layout, p, s.block), layout, (unsigned)group);
-                if (step < bits) codes[p] = byte_field(codes[p], shift, step, 0);
+                codes[p] = code_part(codes[p], layout, part);
+                if (shape.tokens > 1) LS_VI_HOLD(codes[p]);
             }
             EACH_TOKEN (t) {
                 const ls_vi inputs = ls_vi_load_splat(x[t].codes + (skipped + group) * LS_GROUP);
-                EACH_PANEL (p) dots[p][t] = ls_dots_add(dots[p][t], codes[p], inputs);
+                EACH_PANEL (p)
+                    dots[p][t] = i ? ls_dots_add(dots[p][t], codes[p], inputs)
+                                   : ls_dots_begin(factors ? ls_vi_splat(0) : sums[p][t], shift, codes[p], inputs);
             }
         }
         EACH_OUTPUT (p, t)
-            sums[p][t] = factors ? ls_dots_end_times(sums[p][t], dots[p][t], factors[p], (int)shift)
-                                 : ls_dots_end(sums[p][t], dots[p][t], (int)shift);
+            sums[p][t] = factors ? ls_dots_end_times(sums[p][t], dots[p][t], factors[p], shift)
+                                 : ls_dots_end(sums[p][t], dots[p][t], shift);
     }
 }
 
 /* The scales or the minima of a block or a span. */
 LS_INLINE ls_vf unit_halves(const uint8_t *unit, ls_layout layout, ls_term term) {
     return ls_vf_load_f16(unit + ls_unit_code_bytes(layout) + (size_t)term * LS_HALVES_BYTES);
+}
+
+LS_INLINE ls_vi block_start(const ls_code_span *x, size_t i, ls_layout layout) {
+    const bool offset = !ls_layout_has(layout, LS_MINIMA) && !loses_offset(layout);
+    return offset ? ls_vi_load_splat(&x->start[i]) : ls_vi_splat(LS_MAGIC_BITS);
 }
 
 LS_INLINE void block_scaled_tile(float *out, const span_view *w, const ls_code_span *x, tile_shape shape) {
@@ -184,15 +209,14 @@ LS_INLINE void block_scaled_tile(float *out, const span_view *w, const ls_code_s
         for (unsigned first = 0; first < ls_block_columns(layout); first += LS_BLOCK) {
             const size_t i = (b * ls_block_columns(layout) + first) / LS_BLOCK;
             tile_dots dots;
-            EACH_OUTPUT (p, t)
-                dots[p][t] =
-                    minima || loses_offset(layout) ? ls_vi_splat(LS_MAGIC_BITS) : ls_vi_load_splat(&x[t].start[i]);
+            EACH_OUTPUT (p, t) dots[p][t] = LS_DOTS_ARE_NARROW ? ls_vi_splat(0) : block_start(x + t, i, layout);
             add_dots(dots, w, (stretch){b, first, LS_BLOCK}, NULL, x, shape);
             EACH_PANEL (p) scales[p] = unit_halves(block_at(w, layout, p, b), layout, LS_OF_SCALE);
             EACH_TOKEN (t) {
                 const ls_vf scale = ls_vf_splat(x[t].scale[i]), bias = ls_vf_splat(x[t].bias[i]);
                 /* The dots started at LS_MAGIC_BITS, so the inner fma is exactly float(dot) * scale. */
                 EACH_PANEL (p) {
+                    if (LS_DOTS_ARE_NARROW) dots[p][t] = ls_vi_add(dots[p][t], block_start(x + t, i, layout));
                     sums[p][t] = ls_vf_fma(ls_vf_fma(ls_vf_from_bits(dots[p][t]), scale, bias), scales[p], sums[p][t]);
                     if (minima)
                         sums[p][t] =
@@ -227,17 +251,17 @@ LS_INLINE void add_factored_dots(tile_dots dots, const span_view *w, const ls_co
         }
         return;
     }
-    prefetch(w, ls_factor_plane(layout).start, ls_span_bytes(layout) - ls_factor_plane(layout).start, shape);
     LS_ROLLED
-    for (unsigned group = 0; group < groups; group++) {
+    for (size_t group = 0; group < hidden(groups); group++) {
         LS_UNROLL
         for (unsigned j = 0; j < LS_GROUP; j++) {
             const stretch s = {group * group_blocks + j * columns / block, j * columns % block, columns};
             if (s.first == 0) prefetch_block(w, s.block, shape);
-            EACH_PANEL (p) factors[p] = scale_factor(block_at(w, layout, p, 0), layout, group, j);
+            EACH_PANEL (p) factors[p] = scale_factor(block_at(w, layout, p, 0), layout, (unsigned)group, j);
             add_dots(dots, w, s, factors, x, shape);
         }
     }
+    prefetch(w, ls_span_blocks(layout), ls_span_bytes(layout) - ls_factor_plane(layout).start, shape);
 }
 
 LS_INLINE void factored_tile(float *out, const span_view *w, const ls_code_span *x, tile_shape shape) {
@@ -275,12 +299,12 @@ LS_INLINE void ternary_tile(float *out, const span_view *w, const ls_code_span *
     tile_dots sums;
     EACH_OUTPUT (p, t)
         sums[p][t] = by_span ? ls_vi_load_splat(x[t].start) : ls_vi_load(out + t * LS_STRIP + p * LS_PANEL);
-    if (by_span) prefetch(w, ls_span_code_bytes(shape.layout), LS_HALVES_BYTES, shape);
     LS_ROLLED
     for (size_t b = 0; b < w->count; b++) {
         prefetch_block(w, b, shape);
         add_dots(sums, w, (stretch){b, 0, ls_block_columns(shape.layout)}, NULL, x, shape);
     }
+    if (by_span) prefetch(w, ls_span_blocks(shape.layout), LS_HALVES_BYTES, shape);
     EACH_OUTPUT (p, t) {
         float *place = out + t * LS_STRIP + p * LS_PANEL;
         if (by_span)
@@ -324,7 +348,7 @@ LS_INLINE void lone_float_tile(float *out, const span_view *w, const ls_float_sp
             const size_t offset = (i + c) * LS_PANEL * ls_layout_bits(shape.layout) / 8;
             EACH_PANEL (p) {
                 if (c * LS_PANEL * ls_layout_bits(shape.layout) / 8 % CACHE_LINE == 0)
-                    prefetch_line(w, block_at(w, shape.layout, p, 0) + offset);
+                    prefetch_bytes(w, block_at(w, shape.layout, p, 0) + offset, CACHE_LINE);
                 chains[p][c] =
                     ls_vf_fma(float_column(w, shape.layout, p, i + c), ls_vf_splat(x->values[i + c]), chains[p][c]);
             }
@@ -359,11 +383,9 @@ LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t
     for (; first + shape.tokens <= end; first += shape.tokens) {
         const void *x = input + first * ls_input_span_bytes(shape.layout);
         LS_ROLLED
-        for (size_t p = 0; p < LS_STRIP_PANELS; p += shape.panels) {
+        for (size_t p = 0; p < hidden(LS_STRIP_PANELS); p += shape.panels) {
             float *corner = out + first * LS_STRIP + p * LS_PANEL;
-            const span_view part = {block_at(&w, shape.layout, p, 0), w.panel_bytes, w.count,
-
-                                    w.widened + p};
+            const span_view part = {block_at(&w, shape.layout, p, 0), w.panel_bytes, w.count, w.widened + p};
             if (ls_layout_is_ternary(shape.layout))
                 ternary_tile(corner, &part, x, shape);
             else if (ls_factor_columns(shape.layout))
@@ -386,7 +408,9 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
     const bool plain = floats || ls_layout_is_ternary(layout) || layout == LS_LAYOUT_Q4 || layout == LS_LAYOUT_Q8;
     const tile_shape full = {layout, LS_TILE_PANELS, floats ? LS_FLOAT_TILE_TOKENS : LS_TILE_TOKENS, false};
     const tile_shape widened = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, true};
-    const tile_shape lone = {layout, floats ? LS_TILE_PANELS : LS_LONE_TOKEN_PANELS, 1, false};
+    /* These need more registers for each panel. */
+    const bool crowded = floats || (ls_factor_columns(layout) && (code_bits(layout) % 2 || code_parts(layout) > 1));
+    const tile_shape lone = {layout, crowded ? LS_TILE_PANELS : LS_LONE_TOKEN_PANELS, 1, false};
     memset(out, 0, tokens * LS_STRIP * sizeof *out);
     for (size_t span = 0; span < ls_matrix_spans(m); span++) {
         const span_view w = {ls_matrix_span(m, layout, strip * LS_STRIP_PANELS, span), m->panel_bytes,

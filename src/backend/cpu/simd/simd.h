@@ -10,9 +10,10 @@
  * - ls_vf_load_part(p, n) gives the first n lanes and then zeros. Nothing past them is read.
  * - ls_dot_i16(sum, a, b) adds to each lane the dot of its two signed 16-bit halves.
  * - ls_dots_begin, _add and _end do likewise for a lane's four bytes: unsigned codes of at most LS_DOT_BITS by signed
- *   inputs, in up to LS_DOT_ROOM >> bits steps. _end gives sum + (dots << shift). _end_times is for dots that began at
- *   zero, and multiplies them by a factor too, which ls_dots_factor takes from one 16-bit half of each lane.
- *   With LS_DOTS_ARE_SIGNED, a code is a signed byte.
+ *   inputs, in up to LS_DOT_ROOM >> bits steps, of which _begin takes the first. _end gives sum + (dots << shift).
+ *   _end_times is for dots that began at zero, and multiplies them by a factor too, which ls_dots_factor takes from one
+ *   16-bit half of each lane. With LS_DOTS_ARE_SIGNED, a code is a signed byte.
+ * - LS_VI_HOLD(a) asks that a variable stay in registers from here on.
  * - ls_vi_signed_bytes(a, odd) widens the even or the odd bytes to 16 bits.
  * - ls_vi_look_up(low, high, a) replaces each byte, which is under 16, with that byte of the table. */
 #ifndef LS_BACKEND_CPU_SIMD_SIMD_H
@@ -29,9 +30,16 @@ enum { LS_LANES = 16 };
 #define LS_JOIN(a, b) LS_JOIN_EXPANDED(a, b)
 #define LS_JOIN_EXPANDED(a, b) a##_##b
 
+#ifndef LS_VI_HOLD
+#define LS_VI_HOLD(a) (void)(a)
+#endif
+
 /* Dots that are summed in 32 bits need little to begin or end them. */
 #ifndef LS_DOTS_ARE_NARROW
-LS_INLINE ls_vi ls_dots_begin(ls_vi sum, int shift) { return shift ? ls_vi_splat(0) : sum; }
+#define LS_DOTS_ARE_NARROW 0
+LS_INLINE ls_vi ls_dots_begin(ls_vi sum, int shift, ls_vi codes, ls_vi inputs) {
+    return ls_dots_add(shift ? ls_vi_splat(0) : sum, codes, inputs);
+}
 LS_INLINE ls_vi ls_dots_end(ls_vi sum, ls_vi dots, int shift) {
     return shift ? ls_vi_add(sum, ls_vi_left(dots, shift)) : dots;
 }
