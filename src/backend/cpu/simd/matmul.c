@@ -46,7 +46,7 @@ typedef struct {
 /* The end of a loop that must stay one. GCC writes out two turns despite LS_ROLLED, and the tile outgrows the cache of
  * decoded instructions. */
 LS_INLINE unsigned hidden(unsigned count) {
-    __asm__("" : "+r"(count));
+    if (count == 2) __asm__("" : "+r"(count));
     return count;
 }
 
@@ -338,7 +338,7 @@ LS_INLINE ls_vf float_column(const span_view *w, ls_layout layout, size_t panel,
     return ls_vf_from_bits(layout == LS_LAYOUT_BF16 ? ls_vi_left(ls_vi_load_u16(values), 16) : ls_vi_load(values));
 }
 
-/* One token reads the weights once, in order, with all of its chains in registers. */
+/* One token reads the weights once, in order, with all of its chains side by side. */
 LS_INLINE void lone_float_tile(float *out, const span_view *w, const ls_float_span *x, tile_shape shape) {
     ls_vf chains[LS_STRIP_PANELS][LS_CHAINS];
     EACH_PANEL (p) chains[p][0] = chains[p][1] = chains[p][2] = chains[p][3] = ls_vf_splat(0);
@@ -383,7 +383,7 @@ LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t
     for (; first + shape.tokens <= end; first += shape.tokens) {
         const void *x = input + first * ls_input_span_bytes(shape.layout);
         LS_ROLLED
-        for (size_t p = 0; p < hidden(LS_STRIP_PANELS); p += shape.panels) {
+        for (size_t turn = 0, p = 0; turn < hidden(LS_STRIP_PANELS / shape.panels); turn++, p += shape.panels) {
             float *corner = out + first * LS_STRIP + p * LS_PANEL;
             const span_view part = {block_at(&w, shape.layout, p, 0), w.panel_bytes, w.count, w.widened + p};
             if (ls_layout_is_ternary(shape.layout))
@@ -408,8 +408,8 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
     const bool plain = floats || ls_layout_is_ternary(layout) || layout == LS_LAYOUT_Q4 || layout == LS_LAYOUT_Q8;
     const tile_shape full = {layout, LS_TILE_PANELS, floats ? LS_FLOAT_TILE_TOKENS : LS_TILE_TOKENS, false};
     const tile_shape widened = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, true};
-    /* These need more registers for each panel. */
-    const bool crowded = floats || (ls_factor_columns(layout) && (code_bits(layout) % 2 || code_parts(layout) > 1));
+    /* More panels are more streams from memory, but these layouts have too much to keep in registers for each. */
+    const bool crowded = ls_factor_columns(layout) && (code_bits(layout) % 2 || code_parts(layout) > 1);
     const tile_shape lone = {layout, crowded ? LS_TILE_PANELS : LS_LONE_TOKEN_PANELS, 1, false};
     memset(out, 0, tokens * LS_STRIP * sizeof *out);
     for (size_t span = 0; span < ls_matrix_spans(m); span++) {
