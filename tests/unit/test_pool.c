@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { MOST_ITEMS = 300, MOST_THREADS = 16 };
 
@@ -113,6 +114,47 @@ static void a_stalled_thread_keeps_only_a_small_share(void **state) {
     ls_pool_close(pool);
 }
 
+#ifdef __linux__
+static void note_thread(void *job, size_t begin, size_t end, size_t worker) {
+    (void)begin;
+    (void)end;
+    atomic_int *other = job;
+    if (worker) *other = gettid();
+    while (*other == 0) sched_yield();
+}
+
+/* A thread that spins is 'R' even while it waits for a core. */
+static char thread_state(int thread) {
+    char path[PATH_MAX], state = 0;
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
+    FILE *file = fopen(path, "r");
+    assert_non_null(file);
+    assert_int_equal(fscanf(file, "%*s %*s %c", &state), 1);
+    fclose(file);
+    return state;
+}
+#endif
+
+static void an_idle_thread_sleeps_until_the_next_job(void **state) {
+    (void)state;
+#ifdef __linux__
+    enum { PATIENCE = 60000, MILLISECOND = 1000 };
+    ls_pool *pool = NULL;
+    assert_ok(ls_pool_open(2, &pool, &err));
+    for (int job = 0; job < 2; job++) {
+        atomic_int other = 0;
+        ls_pool_run(pool, note_thread, &other, 2, 1);
+        for (int looks = 0; thread_state(other) != 'S'; looks++) {
+            assert_true(looks < PATIENCE);
+            usleep(MILLISECOND);
+        }
+    }
+    ls_pool_close(pool);
+#else
+    skip();
+#endif
+}
+
 static void too_many_threads_are_refused(void **state) {
     (void)state;
     ls_pool *pool;
@@ -121,9 +163,11 @@ static void too_many_threads_are_refused(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(every_item_is_done_once_in_the_contracts_environment), TEST(the_tightest_container_quota_counts),
-        TEST(the_default_follows_the_affinity_mask), TEST(a_stalled_thread_keeps_only_a_small_share),
-        TEST(too_many_threads_are_refused)};
+    const struct CMUnitTest tests[] = {TEST(every_item_is_done_once_in_the_contracts_environment),
+                                       TEST(the_tightest_container_quota_counts),
+                                       TEST(the_default_follows_the_affinity_mask),
+                                       TEST(a_stalled_thread_keeps_only_a_small_share),
+                                       TEST(an_idle_thread_sleeps_until_the_next_job),
+                                       TEST(too_many_threads_are_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
