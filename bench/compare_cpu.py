@@ -7,6 +7,7 @@ A shared machine's speed drifts, so the programs alternate in short rounds, and 
 import argparse
 import json
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from typing import Any
 from ratios import median_interval
 
 PREFILL, DECODE = 512, 128
+FEWEST_FOR_INTERVAL = 5  # rounds
 HEADINGS = [
     "Model",
     *("Prefill", "Peer", "Ratio", "Share of int8 peak"),
@@ -47,26 +49,39 @@ def run_json(*command: object) -> Any:
 
 def time_ours(options: argparse.Namespace, model: str) -> dict[str, float]:
     figures: dict[str, float] = run_json(
-        *(options.build / "lockstep", "bench", model, "--device", options.device, "--threads", options.threads),
+        *(
+            options.build.absolute() / "lockstep",
+            "bench",
+            model,
+            "--device",
+            options.device,
+            "--threads",
+            options.threads,
+        ),
         *("--prefill", 0 if options.depth else PREFILL, "--decode", DECODE, "--depth", options.depth),
         *("--repeat", 1, "--json"),
     )
     return figures
 
 
+def peer_rate(options: argparse.Namespace, model: str, work: str, repeats: int) -> float:
+    """The last of some repeats."""
+    flags = shlex.split(f"{work} -t {options.threads} -r {repeats} -o json {options.peer_flags}")
+    rate: float = run_json(options.peer, "-m", model, *flags)[0]["samples_ts"][-1]
+    return rate
+
+
 def time_peer(options: argparse.Namespace, model: str) -> tuple[float, float]:
-    """Prefill and decode. ik_llama.cpp asks for a depth with -gp, and llama.cpp with -d."""
+    """Prefill and decode. We warm up with a whole prompt and a peer may not, so its first one is not counted."""
     if not options.peer:
         return 0, 0
+    decode = f"-p 0 -n {DECODE}"
     if not options.depth:
-        work = f"-p {PREFILL} -n {DECODE}"
-    elif "-gp" in subprocess.run([options.peer, "--help"], capture_output=True, text=True, check=False).stdout:
-        work = f"-p 0 -n 0 -gp {options.depth},{DECODE}"
-    else:
-        work = f"-p 0 -n {DECODE} -d {options.depth}"
-    flags = shlex.split(f"{work} -t {options.threads} -r 1 -o json {options.peer_flags}")
-    rates = {bool(test["n_gen"]): test["avg_ts"] for test in run_json(options.peer, "-m", model, *flags)}
-    return rates.get(False, 0), rates[True]
+        return peer_rate(options, model, f"-p {PREFILL} -n 0", 2), peer_rate(options, model, decode, 1)
+    usage = subprocess.run([options.peer, "--help"], capture_output=True, text=True, check=False).stdout
+    # ik_llama.cpp asks for a depth with -gp, and llama.cpp with -d.
+    deep = f"-p 0 -n 0 -gp {options.depth},{DECODE}" if "-gp" in usage else f"{decode} -d {options.depth}"
+    return 0, peer_rate(options, model, deep, 1)
 
 
 def time_round(options: argparse.Namespace, model: str, peer_model: str, peer_first: bool) -> Round:
@@ -88,12 +103,16 @@ def cells(ours: list[float], peers: list[float], shares: list[float]) -> list[st
         middle = statistics.median(rates)
         return f"{middle:,.{int(middle < 100)}f}" if middle else ""
 
+    def spread(values: list[float], form: str) -> str:
+        middle, low, high = (format(value, form) for value in median_interval(values))
+        return f"{middle} ({low} to {high})" if len(values) >= FEWEST_FOR_INTERVAL else middle
+
     ratios = [mine / theirs for mine, theirs in zip(ours, peers, strict=True) if theirs]
     return [
         rate(ours),
         rate(peers),
-        "{:.2f} ({:.2f} to {:.2f})".format(*median_interval(ratios)) if ratios else "",
-        "{:.0%} ({:.0%} to {:.0%})".format(*median_interval(shares)) if any(shares) else "",
+        spread(ratios, ".2f") if ratios else "",
+        spread(shares, ".0%") if any(shares) else "",
     ]
 
 
@@ -104,7 +123,7 @@ def print_row(*texts: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", metavar="MODEL[=PEER_MODEL]", help="the second, if the peer needs its own")
-    parser.add_argument("--peer", type=Path, help="its llama-bench; without one, only the limits are compared")
+    parser.add_argument("--peer", help="its llama-bench; without one, only the limits are compared")
     parser.add_argument("--peer-flags", default="", help="as in --peer-flags='-fa 1 -rtr 1'")
     parser.add_argument("--build", type=Path, default=Path("build"), help="as `make bench` leaves it")
     parser.add_argument("--device", default="cpu")
@@ -113,6 +132,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--verbose", action="store_true", help="print each round on standard error")
     options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    for program in ("lockstep", "bench/limits"):
+        if not shutil.which(options.build.absolute() / program):
+            parser.error(f"there is no {options.build / program}; run `make bench`, or name its folder with --build")
+    if options.peer and not shutil.which(options.peer):
+        parser.error(f"--peer {options.peer} is not a program that can be run")
     print_row(*HEADINGS)
     print_row(*["---"] * len(HEADINGS))
     for pair in options.models:

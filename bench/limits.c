@@ -2,6 +2,7 @@
  * patterns, and the peak rate of int8 multiply-adds, each counted as two operations.
  *
  *     limits [THREADS] */
+#include "backend/cpu/kernels.h"
 #include "base/memory.h"
 #include "base/pool.h"
 #include "timing.h"
@@ -58,6 +59,7 @@ static double read_rate(ls_pool *pool, const char *buffer) {
 enum { CHAINS = 12 };
 #define TWELVE(step) step(0) step(1) step(2) step(3) step(4) step(5) step(6) step(7) step(8) step(9) step(10) step(11)
 #define VNNI_STEP(n) "vpdpbusd %%zmm14, %%zmm15, %%zmm" #n "\n"
+#define AVX_VNNI_STEP(n) "%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm" #n "\n"
 /* Without VNNI the fastest way is a byte multiply into 16 bits and an add. */
 #define AVX2_STEP(n) "vpmaddubsw %%ymm14, %%ymm15, %%ymm13\n vpaddw %%ymm13, %%ymm" #n ", %%ymm" #n "\n"
 #define CLOBBER(n) "xmm" #n,
@@ -68,21 +70,24 @@ enum { CHAINS = 12 };
                      : "m"(operand)                                                                                    \
                      : TWELVE(CLOBBER) "xmm13", "xmm14", "xmm15", "cc")
 
-static void multiply(void *vnni, size_t begin, size_t end, size_t worker) {
+static void multiply(void *kernels, size_t begin, size_t end, size_t worker) {
     (void)worker;
     const uint32_t operand = 0x1B5E2D47;
     size_t steps = STEPS * (end - begin);
-    if (*(const bool *)vnni)
+    if (kernels == &ls_kernels_avx512)
         LOOP("zmm", VNNI_STEP);
+    else if (kernels == &ls_kernels_avxvnni)
+        LOOP("ymm", AVX_VNNI_STEP);
     else
         LOOP("ymm", AVX2_STEP);
 }
 
+/* For the best instruction set that the processor has. */
 static double int8_rate(ls_pool *pool) {
-    bool vnni = __builtin_cpu_supports("avx512vnni");
-    if (!__builtin_cpu_supports("avx2")) return 0;
-    const double operations = 2.0 * (vnni ? 64 : 32) * CHAINS * STEPS * (double)ls_pool_threads(pool);
-    return operations / median_seconds(pool, multiply, &vnni);
+    const ls_cpu_kernels *kernels = ls_isa_present(0)->kernels;
+    if (kernels == &ls_kernels_portable) return 0;
+    const double lanes = kernels == &ls_kernels_avx512 ? 64 : 32;
+    return 2 * lanes * CHAINS * STEPS * (double)ls_pool_threads(pool) / median_seconds(pool, multiply, (void *)kernels);
 }
 #else
 static double int8_rate(ls_pool *pool) {

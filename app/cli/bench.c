@@ -83,8 +83,7 @@ static bool measure_both(const bench_options *o, const ls_model *model, speed *p
     ls_context_options settings = context_settings(&o->engine);
     settings.sequences = o->sequences;
     /* A GPU records a graph for each length of step, but a CPU is warm after a few tokens. */
-    const bool on_cpu = strncmp(ls_model_describe(model)->device, "cpu", strlen("cpu")) == 0;
-    workload w = {.warm_up = on_cpu ? CPU_WARM_UP : SIZE_MAX,
+    workload w = {.warm_up = runs_on_cpu(model) ? CPU_WARM_UP : SIZE_MAX,
                   .depth = o->depth,
                   .sequences = o->sequences,
                   .context = open_context(model, &settings)};

@@ -144,8 +144,7 @@ static bool open_session(session *s) {
     s->model = open_model(&s->engine);
     if (!s->model || !check_fits(&s->engine, s->model, "the conversation", 0)) return false;
     ls_context_options settings = context_settings(&s->engine);
-    const bool on_cpu = strncmp(ls_model_describe(s->model)->device, "cpu", strlen("cpu")) == 0;
-    if (on_cpu && !s->engine.batch) settings.batch = CPU_BATCH;
+    if (runs_on_cpu(s->model) && !s->engine.batch) settings.batch = CPU_BATCH;
     s->batch = settings.batch;
     s->context = open_context(s->model, &settings);
     return s->context && conversation_start(&s->conversation, s->options.system);

@@ -77,6 +77,13 @@ ls_context_options context_settings(const engine_options *options) {
     return settings;
 }
 
+bool runs_on_cpu(const ls_model *model) { return strncmp(ls_model_describe(model)->device, "cpu", strlen("cpu")) == 0; }
+
+size_t logit_rows(const ls_model *model) {
+    enum { MOST_BYTES = 32 << 20 };
+    return larger(MOST_BYTES / (ls_model_describe(model)->vocabulary * sizeof(float)), 1);
+}
+
 ls_context *open_context(const ls_model *model, const ls_context_options *settings) {
     ls_context *context;
     ls_error err;

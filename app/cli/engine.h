@@ -47,6 +47,11 @@ ls_context *open_context(const ls_model *model, const ls_context_options *settin
 
 ls_context_options context_settings(const engine_options *options);
 
+bool runs_on_cpu(const ls_model *model);
+
+/* How many rows of logits to ask for at a time. With a large vocabulary, a whole batch of them outweighs the model. */
+size_t logit_rows(const ls_model *model);
+
 /* Fails if `what` ("the prompt"), of `count` tokens, does not fit in the context. Call it with a NULL model to check
  * against --context before anything is loaded. */
 bool check_fits(const engine_options *options, const ls_model *model, const char *what, size_t count);

@@ -91,7 +91,8 @@ static bool digest_logits(const ls_model *model, const ls_context_options *setti
 
 static bool print_digest(const engine_options *engine, const id_list *ids, output_file *out) {
     ls_model *model = open_model(engine);
-    const ls_context_options settings = context_settings(engine);
+    ls_context_options settings = context_settings(engine);
+    if (model && !engine->batch) settings.batch = smaller(settings.batch, logit_rows(model));
     uint64_t digest = 0;
     const bool ok = model && check_fits(engine, model, "the input", ids->count) &&
                     check_ids(ids, ls_model_describe(model)->vocabulary) &&
@@ -109,7 +110,9 @@ static bool logits(char **arguments) {
         {"--ids", NULL, "LIST", "token ids, separated by commas or white space", .text = &input.text},
         FILE_OPTION(input),
         {"--out", NULL, "F.npy", "also save the logits, as f32 [positions, vocabulary]", .text = &out_path},
-        ENGINE_OPTIONS(engine),
+        CONTEXT_OPTION(engine),
+        BATCH_OPTION(engine, "tokens in a forward pass (default: 512, or fewer with a large vocabulary)"),
+        MODEL_OPTIONS(engine),
         END_OF_OPTIONS,
     };
     engine.model = parse_arguments(&logits_command, options, arguments);

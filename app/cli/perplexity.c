@@ -10,8 +10,7 @@
 
 enum {
     DEFAULT_CHUNK = 512,
-    MIN_CHUNK = 5,             /* the shortest that scores two tokens, which a standard error needs */
-    MAX_LOGIT_BYTES = 64 << 20 /* held at one time, whatever the vocabulary */
+    MIN_CHUNK = 5 /* the shortest that scores two tokens, which a standard error needs */
 };
 
 typedef struct {
@@ -130,7 +129,7 @@ static bool open_scorer(scorer *s, const engine_options *engine, const ls_model 
     settings.context_length = chunk_length;
     s->vocabulary = ls_model_describe(model)->vocabulary;
     const size_t row_bytes = s->vocabulary * sizeof *s->logits;
-    s->rows = smaller(larger(MAX_LOGIT_BYTES / row_bytes, 1), chunk_length / 2);
+    s->rows = smaller(logit_rows(model), chunk_length / 2);
     s->context = open_context(model, &settings);
     s->logits = s->context ? allocate(s->rows, row_bytes) : NULL;
     if (!s->logits) return false;

@@ -42,6 +42,14 @@ void *ls_pages_alloc(size_t bytes) {
     return mapped + lead;
 }
 
+void *ls_pages_alloc_sparse(size_t bytes) {
+    void *pages = ls_pages_alloc(bytes);
+#ifdef MADV_NOHUGEPAGE
+    if (pages) madvise(pages, whole_pages(bytes), MADV_NOHUGEPAGE);
+#endif
+    return pages;
+}
+
 void ls_pages_free(void *pages, size_t bytes) {
     if (pages) munmap(pages, whole_pages(bytes));
 }

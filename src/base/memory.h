@@ -17,6 +17,8 @@ char *ls_strndup(const char *text, size_t length);
 
 /* Zeroed, page-aligned memory that is resident only once touched, on huge pages if it is large. */
 void *ls_pages_alloc(size_t bytes);
+/* The same on small pages, for memory of which little may ever be touched. */
+void *ls_pages_alloc_sparse(size_t bytes);
 void ls_pages_free(void *pages, size_t bytes);
 
 #endif

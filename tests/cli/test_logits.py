@@ -3,6 +3,7 @@ import re
 import resource
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -110,6 +111,18 @@ def test_a_signal_keeps_the_old_file(old):
         process.terminate()
     assert process.returncode == -signal.SIGTERM
     assert_untouched(old)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems count resident memory in other units")
+def test_a_thread_holds_only_the_memory_that_it_uses():
+    def peak_kib(threads):
+        command = [PROGRAM, "logits", TINY, "--ids", IDS, "--device", "cpu", "--threads", str(threads)]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        return usage.ru_maxrss
+
+    assert peak_kib(256) - peak_kib(1) < 256 * 512
 
 
 def test_logits_that_are_not_finite_draw_a_warning(variant):

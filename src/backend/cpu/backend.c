@@ -85,6 +85,8 @@ static ls_status ready_plan(ls_cpu_executor *e, const ls_plan *plan, ls_error *e
     return ls_arena_allocate(&e->memory, bytes, &e->scratch, err);
 }
 
+static size_t workspace_bytes(const ls_cpu_executor *e) { return ls_pool_threads(e->pool) * sizeof *e->workspaces; }
+
 static ls_status open_executor(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err) {
     ls_cpu_executor *e = ls_calloc(1, sizeof *e);
     *out = (ls_executor *)e;
@@ -94,15 +96,15 @@ static ls_status open_executor(unsigned index, const ls_plan *plan, size_t threa
     e->kernels = ls_isa_present(index)->kernels;
     e->memory.device = (ls_target){&ls_backend_cpu, index};
     LS_TRY(ls_pool_open(threads, &e->pool, err));
-    void *workspaces;
-    LS_TRY(ls_arena_allocate(&e->memory, ls_pool_threads(e->pool) * sizeof *e->workspaces, &workspaces, err));
-    e->workspaces = workspaces;
+    e->workspaces = ls_pages_alloc_sparse(workspace_bytes(e));
+    if (!e->workspaces) return ls_out_of_memory(err);
     return plan ? ready_plan(e, plan, err) : LS_OK;
 }
 
 static void close_executor(ls_executor *executor) {
     ls_cpu_executor *e = (ls_cpu_executor *)executor;
     if (!e) return;
+    if (e->workspaces) ls_pages_free(e->workspaces, workspace_bytes(e));
     ls_pool_close(e->pool);
     ls_arena_release(&e->memory);
     pthread_mutex_destroy(&e->turn);
