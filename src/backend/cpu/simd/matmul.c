@@ -9,6 +9,8 @@
 enum {
     MAX_TILE_TOKENS = 6,
     CACHE_LINE = 64,
+    NEAR_BYTES = 1024,          /* how far ahead a near prefetch reads */
+    FACTORED_NEAR_BYTES = 4096, /* a whole span and more, since its factors lie last and are needed first */
     WIDEN_FROM_TOKENS = 12 /* from here on, splitting even plain codes into bytes once beats doing it in each tile */
 };
 
@@ -23,6 +25,7 @@ typedef struct {
     const uint8_t *blocks; /* of the first panel */
     size_t panel_bytes;
     unsigned count;
+    bool prefetch_near;
     const widened_panel *widened; /* likewise, if the tile's shape says so */
 } span_view;
 
@@ -54,21 +57,36 @@ LS_INLINE const uint8_t *block_at(const span_view *w, ls_layout layout, size_t p
     return w->blocks + panel * w->panel_bytes + b * ls_block_bytes(layout);
 }
 
-/* The processor's own prefetcher does not run far enough ahead to fill the memory bus. This brings the same bytes of
- * the next strip to the second-level cache, which can have more misses in flight than the first. Only calls in the
- * order of their addresses fill the bus: the processor then joins in. */
-LS_INLINE void prefetch_bytes(const span_view *w, const uint8_t *place, unsigned bytes) {
-    place += LS_STRIP_PANELS * w->panel_bytes;
+/* AMD's cores with AVX-512 fill the memory bus from their first-level cache. Others need the second. */
+LS_INLINE bool prefers_near_prefetch(void) {
+#ifdef __AVX512F__
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
+/* The processor's own prefetcher does not run far enough ahead to fill the memory bus. This brings either what soon
+ * follows `place` to the first-level cache, or the same bytes of the next strip to the second, which can have more
+ * misses in flight. Only calls in the order of their addresses fill the bus: the processor then joins in. */
+LS_INLINE void prefetch_bytes(const span_view *w, ls_layout layout, const uint8_t *place, unsigned bytes) {
+    const size_t near = ls_factor_columns(layout) ? FACTORED_NEAR_BYTES : NEAR_BYTES;
+    place += w->prefetch_near ? near : LS_STRIP_PANELS * w->panel_bytes;
     /* Otherwise a compiler gathers a tile's prefetches in one burst, from addresses that it has had to spill. */
     __asm__ volatile("" : "+r"(place));
-    LS_UNROLL
-    for (unsigned i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch(place + i, 0, 1);
+    if (!w->prefetch_near) {
+        LS_UNROLL
+        for (unsigned i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch(place + i, 0, 1);
+    } else if (layout != LS_LAYOUT_Q8) { /* whose own loads come densely enough that more only get in their way */
+        LS_UNROLL
+        for (unsigned i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch(place + i, 0, 3);
+    }
 }
 
 /* From block b of each panel's span. With a full tile of tokens, the arithmetic takes longer than the memory. */
 LS_INLINE void prefetch(const span_view *w, size_t b, unsigned bytes, tile_shape shape) {
     if (shape.tokens >= LS_TILE_TOKENS) return;
-    EACH_PANEL (p) prefetch_bytes(w, block_at(w, shape.layout, p, b), bytes);
+    EACH_PANEL (p) prefetch_bytes(w, shape.layout, block_at(w, shape.layout, p, b), bytes);
 }
 
 LS_INLINE void prefetch_block(const span_view *w, size_t b, tile_shape shape) {
@@ -348,7 +366,7 @@ LS_INLINE void lone_float_tile(float *out, const span_view *w, const ls_float_sp
             const size_t offset = (i + c) * LS_PANEL * ls_layout_bits(shape.layout) / 8;
             EACH_PANEL (p) {
                 if (c * LS_PANEL * ls_layout_bits(shape.layout) / 8 % CACHE_LINE == 0)
-                    prefetch_bytes(w, block_at(w, shape.layout, p, 0) + offset, CACHE_LINE);
+                    prefetch_bytes(w, shape.layout, block_at(w, shape.layout, p, 0) + offset, CACHE_LINE);
                 chains[p][c] =
                     ls_vf_fma(float_column(w, shape.layout, p, i + c), ls_vf_splat(x->values[i + c]), chains[p][c]);
             }
@@ -385,7 +403,8 @@ LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t
         LS_ROLLED
         for (size_t turn = 0, p = 0; turn < hidden(LS_STRIP_PANELS / shape.panels); turn++, p += shape.panels) {
             float *corner = out + first * LS_STRIP + p * LS_PANEL;
-            const span_view part = {block_at(&w, shape.layout, p, 0), w.panel_bytes, w.count, w.widened + p};
+            const span_view part = {block_at(&w, shape.layout, p, 0), w.panel_bytes, w.count, w.prefetch_near,
+                                    w.widened + p};
             if (ls_layout_is_ternary(shape.layout))
                 ternary_tile(corner, &part, x, shape);
             else if (ls_factor_columns(shape.layout))
@@ -414,7 +433,7 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
     memset(out, 0, tokens * LS_STRIP * sizeof *out);
     for (size_t span = 0; span < ls_matrix_spans(m); span++) {
         const span_view w = {ls_matrix_span(m, layout, strip * LS_STRIP_PANELS, span), m->panel_bytes,
-                             ls_matrix_span_blocks(m, layout, span), panels};
+                             ls_matrix_span_blocks(m, layout, span), prefers_near_prefetch(), panels};
         const uint8_t *x = (const uint8_t *)input + span * tokens * ls_input_span_bytes(layout);
         size_t done = 0;
         if (ls_layout_bits(layout) < 8 && tokens >= (plain ? WIDEN_FROM_TOKENS : LS_TILE_TOKENS)) {
