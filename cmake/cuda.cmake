@@ -52,6 +52,12 @@ target_compile_options(lockstep_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cu
 target_compile_definitions(lockstep_kernels PRIVATE LS_WITH_CUDA)
 set(LOCKSTEP_HAS_CUDA ON)
 
+# Code with wgmma runs on sm_90 alone, so it is built beside the code that later GPUs can compile.
+if("90" IN_LIST CMAKE_CUDA_ARCHITECTURES OR "90-real" IN_LIST CMAKE_CUDA_ARCHITECTURES)
+    set_source_files_properties(src/backend/cuda/matmul_ternary.cu PROPERTIES COMPILE_OPTIONS
+                                --generate-code=arch=compute_90a,code=sm_90a)
+endif()
+
 # Spelled out, so that a program in plain C can link the library.
 find_library(CUDART cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
 target_link_libraries(lockstep_kernels PUBLIC ${CUDART} stdc++ rt ${CMAKE_DL_LIBS})

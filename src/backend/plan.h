@@ -42,8 +42,16 @@ typedef enum {
     LS_GATE_PAIRS /* dst[i] = activation(y[2i]) * y[2i + 1] */
 } ls_epilogue;
 
+/* A residual branch that has yet to go through its RMS norm and be added: the matmul's input is src + norm(rows), which
+ * `sum` receives. All are f32 and aligned to 16 bytes, and `sum` overlaps neither of the others. */
+typedef struct {
+    ls_rows rows, sum;
+    const float *gain; /* NULL for no branch */
+} ls_branch;
+
 typedef struct {
     ls_matrix weights;
+    ls_branch branch;  /* only beside a gain */
     const float *gain; /* of an RMS norm of the input, which is then f32 and aligned to 16 bytes; NULL for no norm */
     const float *factor,
         *bias; /* y = product * factor + bias, with one for each row of the weights. Either may be NULL */

@@ -135,12 +135,16 @@ LS_INLINE int32_t ls_quantize(ls_quantizer q, float x) { return q.multiplier == 
 /* What its code leaves out of x. */
 LS_INLINE float ls_remainder(float x, int8_t code, float scale) { return fmaf(-(float)code, scale, x); }
 
+/* Sizes from the first of these up to the second get codes. */
+#define LS_LEAST_SIZE 0x1p-64F
+#define LS_LARGEST_SIZE 0x1p110F
+
 /* Maps the value whose ls_magnitude is `size` to the code `limit`. */
 LS_INLINE ls_quantizer ls_range_quantizer(uint32_t size, float limit) {
     ls_quantizer q = {0, 0};
-    if (size >= ls_bits(0x1p110F)) {
+    if (size >= ls_bits(LS_LARGEST_SIZE)) {
         q.scale = ls_from_bits(LS_NAN_BITS);
-    } else if (size >= ls_bits(0x1p-64F)) {
+    } else if (size >= ls_bits(LS_LEAST_SIZE)) {
         q.multiplier = limit / ls_from_bits(size);
         q.scale = ls_from_bits(size) / limit;
     }
@@ -171,8 +175,12 @@ LS_INLINE ls_quantizer ls_token_quantizer(uint32_t size) {
 
 /* Queries and keys are scaled to a fixed length, not a fixed largest element. That bounds their dot at any head size,
  * and leaves one large channel nearly all of 16 bits without starving the others. */
+LS_INLINE uint32_t ls_key_size(float sum_of_squares) {
+    return sum_of_squares < 0x1p-80F ? 0 : ls_magnitude(sqrtf(sum_of_squares));
+}
+
 LS_INLINE ls_quantizer ls_key_quantizer(float sum_of_squares) {
-    return ls_range_quantizer(sum_of_squares < 0x1p-80F ? 0 : ls_magnitude(sqrtf(sum_of_squares)), LS_KEY_RADIUS);
+    return ls_range_quantizer(ls_key_size(sum_of_squares), LS_KEY_RADIUS);
 }
 
 /* ---- Attention ---- */

@@ -53,42 +53,55 @@ static void *bind(ls_binder *b, const ls_config *c) {
     return w;
 }
 
-/* x += weights(input), by way of `spare` and a norm if there is a gain for one. */
-static void add_branch(ls_pass *p, const char *name, ls_rows x, ls_input input, const ls_projection *weights,
-                       const float *post_gain, ls_rows spare) {
-    ls_pass_matmul(p, name, post_gain ? spare : x, input, weights, post_gain ? LS_STORE : LS_ADD);
-    if (!post_gain) return;
-    ls_pass_norm(p, "post_norm", spare, spare, post_gain, NULL);
-    ls_pass_accumulate(p, "residual", x, spare);
+/* The residual stream. A branch that ends in a norm waits here for the next matmul, which adds it as it reads. */
+typedef struct {
+    ls_rows x;
+    ls_branch waiting;
+} residual;
+
+static void add_branch(ls_pass *p, const char *name, residual *r, ls_input input, const ls_projection *weights,
+                       const float *post_gain) {
+    ls_pass_matmul(p, name, post_gain ? r->waiting.rows : r->x, input, weights, post_gain ? LS_STORE : LS_ADD);
+    r->waiting.gain = post_gain;
+}
+
+static ls_input read_normed(residual *r, const float *gain) {
+    const ls_input input = {.rows = r->x, .gain = gain, .branch = r->waiting};
+    if (r->waiting.gain) *r = (residual){input.branch.sum, {.rows = input.branch.rows, .sum = input.rows}};
+    return input;
 }
 
 static void forward(ls_pass *p, const ls_config *c, const void *weights) {
     const model_weights *model = weights;
     const unsigned traits = ls_family_named(c->architecture)->traits;
-    ls_rows x = ls_pass_rows(p, c->width), mixed = ls_pass_rows(p, (size_t)c->heads * c->head_size);
+    residual r = {.x = ls_pass_rows(p, c->width)};
+    ls_rows mixed = ls_pass_rows(p, (size_t)c->heads * c->head_size);
     const ls_rows qkv = ls_pass_rows(p, (size_t)(c->heads + 2 * c->kv_heads) * c->head_size);
     const ls_rows hidden = ls_pass_rows(p, c->ffn_width);
-    const ls_rows branch = traits & LS_POST_NORMS ? ls_pass_rows(p, c->width) : x;
+    if (traits & LS_POST_NORMS) {
+        r.waiting.rows = ls_pass_rows(p, c->width);
+        r.waiting.sum = ls_pass_rows(p, c->width);
+    }
 
-    ls_pass_embed(p, x,
+    ls_pass_embed(p, r.x,
                   (ls_embed_op){model->embedding, traits & LS_SCALED_EMBEDDING ? sqrtf((float)c->width) : 1, false});
     const ls_rows angles = ls_pass_angles(p, model->rope);
     const ls_rows window_angles = model->window_rope ? ls_pass_angles(p, model->window_rope) : angles;
     for (p->layer = 0; p->layer < (int)c->layers; p->layer++) {
         const layer_weights *w = &model->layers[p->layer];
-        ls_pass_project(p, "qkv", qkv, ls_normed(x, w->attention_norm), &w->qkv);
+        ls_pass_project(p, "qkv", qkv, read_normed(&r, w->attention_norm), &w->qkv);
         ls_pass_attention(p, mixed, qkv, c->windowed[p->layer] ? window_angles : angles, w->query_norm, w->key_norm);
         if (p->layer + 1 == (int)c->layers) {
-            x = ls_pass_select(p, x);
+            r.x = ls_pass_select(p, r.x);
             mixed = ls_pass_select(p, mixed);
         }
-        add_branch(p, "attention_output", x, ls_normed(mixed, w->attention_sub_norm), &w->output,
-                   w->attention_post_norm, branch);
-        ls_pass_gate(p, "gate_up", hidden, ls_normed(x, w->ffn_norm), &w->gate_up);
-        add_branch(p, "down", x, ls_normed(hidden, w->ffn_sub_norm), &w->down, w->ffn_post_norm, branch);
+        add_branch(p, "attention_output", &r, ls_normed(mixed, w->attention_sub_norm), &w->output,
+                   w->attention_post_norm);
+        ls_pass_gate(p, "gate_up", hidden, read_normed(&r, w->ffn_norm), &w->gate_up);
+        add_branch(p, "down", &r, ls_normed(hidden, w->ffn_sub_norm), &w->down, w->ffn_post_norm);
     }
     p->layer = LS_NO_LAYER;
-    ls_pass_logits(p, ls_normed(x, model->output_norm), &model->head);
+    ls_pass_logits(p, read_normed(&r, model->output_norm), &model->head);
 }
 
 const ls_architecture ls_architecture_llama = {bind, forward};

@@ -48,22 +48,26 @@ void ls_pass_matmul(ls_pass *pass, const char *name, ls_rows dst, ls_input x, co
                             .factor = weights->factor,
                             .bias = weights->bias,
                             .gain = x.gain,
+                            .branch = x.branch,
                             .epsilon = pass->config->norm_epsilon,
                             .epilogue = epilogue,
                             .activation = pass->config->activation};
     append(pass, name, (ls_op){.kind = LS_OP_MATMUL, .dst = dst, .src = x.rows, .matmul = m});
 }
 
+/* What a second matmul of the same input reads, the first having added any branch. */
+static ls_input read_again(ls_input x) { return x.branch.gain ? ls_normed(x.branch.sum, x.gain) : x; }
+
 void ls_pass_project(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_projections *weights) {
     for (size_t i = 0, first = 0; i < weights->count && pass->status == LS_OK;
          first += weights->parts[i++].weights.rows)
-        ls_pass_matmul(pass, name, ls_rows_part(dst, 0, first, weights->parts[i].weights.rows), x, &weights->parts[i],
-                       LS_STORE);
+        ls_pass_matmul(pass, name, ls_rows_part(dst, 0, first, weights->parts[i].weights.rows), i ? read_again(x) : x,
+                       &weights->parts[i], LS_STORE);
 }
 
 void ls_pass_gate(ls_pass *pass, const char *name, ls_rows dst, ls_input x, const ls_projections *weights) {
     ls_pass_matmul(pass, name, dst, x, &weights->parts[0], weights->count == 1 ? LS_GATE_PAIRS : LS_STORE);
-    if (weights->count == 2) ls_pass_matmul(pass, name, dst, x, &weights->parts[1], LS_GATE);
+    if (weights->count == 2) ls_pass_matmul(pass, name, dst, read_again(x), &weights->parts[1], LS_GATE);
 }
 
 static ls_rows vector_of(const float *values, size_t width) {

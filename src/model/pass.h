@@ -22,10 +22,11 @@ typedef struct {
 typedef struct {
     ls_rows rows;
     const float *gain;
+    ls_branch branch;
     bool outliers; /* of a head's plain input: some columns are so large that int8 would lose the others */
 } ls_input;
 
-static inline ls_input ls_normed(ls_rows rows, const float *gain) { return (ls_input){rows, gain, false}; }
+static inline ls_input ls_normed(ls_rows rows, const float *gain) { return (ls_input){.rows = rows, .gain = gain}; }
 static inline ls_input ls_plain(ls_rows rows) { return ls_normed(rows, NULL); }
 
 /* A buffer of `width` floats for each row of a batch. */

@@ -5,6 +5,8 @@ typedef struct {
     ls_matmul_op matmul; /* in host memory */
     const float *x, *before;
     size_t tokens, width;
+    const float *branch; /* if the matmul has a gain for one... */
+    float *sum;          /* ...this receives x with it added */
 } problem;
 
 static ls_batch batch_of(size_t tokens) {
@@ -51,8 +53,8 @@ static problem make_problem(ls_matrix weights, size_t tokens, ls_epilogue epilog
                       .activation = check_random() % (LS_GELU + 1)},
                      check_floats(tokens * weights.columns, flavour),
                      check_floats(tokens * width, ORDINARY),
-                     tokens,
-                     width};
+                     .tokens = tokens,
+                     .width = width};
 }
 
 static const float *solve(ls_target device, const problem *p) {
@@ -66,7 +68,14 @@ static const float *solve(ls_target device, const problem *p) {
     if (p->matmul.factor) op.matmul.factor = check_upload(device, p->matmul.factor, w->rows * sizeof(float));
     if (p->matmul.bias) op.matmul.bias = check_upload(device, p->matmul.bias, w->rows * sizeof(float));
     const ls_batch batch = batch_of(p->tokens);
+    if (p->branch)
+        op.matmul.branch = (ls_branch){check_upload_rows(device, p->branch, p->tokens, w->columns),
+                                       check_upload_rows(device, NULL, p->tokens, w->columns),
+                                       check_upload(device, p->matmul.branch.gain, w->columns * sizeof(float))};
     check_run(device, op, &batch);
+    if (p->branch)
+        memcpy(p->sum, check_download_rows(device, op.matmul.branch.sum, p->tokens),
+               p->tokens * w->columns * sizeof *p->sum);
     return check_download_rows(device, op.dst, p->tokens);
 }
 
@@ -154,14 +163,21 @@ static void extreme_codes_do_not_overflow(void **state) {
         }
 }
 
-static void compare(ls_target device, const ls_format *format, size_t rows, size_t columns, size_t tokens,
-                    unsigned variant) {
+/* The shape is rows, columns and tokens. */
+static void compare_with(ls_target reference, ls_target device, const ls_format *format, const size_t shape[3],
+                         unsigned variant) {
+    const size_t rows = shape[0], columns = shape[1], tokens = shape[2];
     const ls_epilogue epilogue = variant % (rows % 2 ? LS_GATE_PAIRS : LS_GATE_PAIRS + 1);
     const problem p = make_problem(random_matrix(format, rows, columns), tokens, epilogue, check_random() % 2,
                                    check_random() % FLAVOURS);
-    check_same_bits(solve(check_device("cpu:portable"), &p), solve(device, &p), tokens * p.width,
-                    "%s, %zu x %zu, %zu tokens, epilogue %d", format->name, rows, columns, tokens, epilogue);
+    check_same_bits(solve(reference, &p), solve(device, &p), tokens * p.width, "%s, %zu x %zu, %zu tokens, epilogue %d",
+                    format->name, rows, columns, tokens, epilogue);
     check_release();
+}
+
+static void compare(ls_target device, const ls_format *format, size_t rows, size_t columns, size_t tokens,
+                    unsigned variant) {
+    compare_with(check_device("cpu:portable"), device, format, (size_t[]){rows, columns, tokens}, variant);
 }
 
 static void matmul_equals_the_portable(void **state) {
@@ -173,8 +189,9 @@ static void matmul_equals_the_portable(void **state) {
     };
     unsigned variant = 0;
     for (const ls_format *const *format = ls_formats; *format; format++)
-        for (size_t i = 0; i < 2 * LS_COUNT(shapes); i++)
-            compare(device, *format, shapes[i / 2][0], shapes[i / 2][1], shapes[i / 2][2], variant++);
+        for (size_t i = 0; i < 2 * LS_COUNT(shapes); i++, variant++)
+            if (variant % check_case_step == 0)
+                compare(device, *format, shapes[i / 2][0], shapes[i / 2][1], shapes[i / 2][2], variant);
 }
 
 /* Large enough that each block of a GPU sums its spans in several rounds. */
@@ -183,6 +200,41 @@ static void a_tall_matmul_equals_the_portable(void **state) {
     compare(device, &ls_format_q4_0, 140001, 1100, 1, LS_STORE);
     compare(device, &ls_format_q4_k, 70001, 1024, 1, LS_ADD);
     compare(device, &ls_format_i2_s, 40000, 1100, 3, LS_GATE_PAIRS);
+}
+
+/* Large enough for a GPU's larger tiles, with ragged edges, and with more spans than a block has stages. */
+static void large_tiles_equal_the_cpu(void **state) {
+    static const size_t shapes[][3] = {{8200, 1100, 250}, {4098, 2340, 60}, {2001, 300, 1030}};
+    const ls_target device = check_device(*state);
+    unsigned variant = 0;
+    for (const ls_format *const *format = ls_formats; *format; format++)
+        for (size_t i = 0; i < LS_COUNT(shapes); i++)
+            if (variant++ % check_case_step == 0)
+                compare_with(check_device("cpu"), device, *format, shapes[i], variant);
+}
+
+/* A waiting branch gives what a norm, an addition and a plain matmul give in turn. */
+static void a_branch_is_added_before_the_norm(void **state) {
+    const ls_target device = check_device(*state), portable = check_device("cpu:portable");
+    static const size_t shapes[][2] = {{96, 1}, {1152, 1}, {9000, 1}, {101, 1}, {1152, 5}, {4300, 20}};
+    for (size_t i = 0; i < FLAVOURS * LS_COUNT(shapes); i++, check_release()) {
+        const size_t n = shapes[i / FLAVOURS][0], tokens = shapes[i / FLAVOURS][1];
+        const ls_matrix weights = random_matrix(i % 2 ? &ls_format_q4_0 : &ls_format_i2_s, 34, n);
+        problem p = make_problem(weights, tokens, LS_STORE, true, i % FLAVOURS), plain = p;
+        p.branch = check_floats(tokens * n, i % FLAVOURS);
+        p.matmul.branch.gain = check_floats(n, ORDINARY);
+        p.sum = check_memory(tokens * n * sizeof *p.sum);
+
+        const ls_rows rows = check_upload_rows(portable, p.branch, tokens, n);
+        const ls_normalize_op norm = {LS_RMS_NORM, 1, p.matmul.epsilon, .gain = {(void *)p.matmul.branch.gain, n}};
+        const ls_batch batch = batch_of(tokens);
+        check_run(portable, (ls_op){.kind = LS_OP_NORMALIZE, .dst = rows, .src = rows, .normalize = norm}, &batch);
+        float *sum = check_download_rows(portable, rows, tokens);
+        for (size_t j = 0; j < tokens * n; j++) sum[j] = p.x[j] + sum[j];
+        plain.x = sum;
+        check_same_bits(solve(portable, &plain), solve(device, &p), tokens * p.width, "the product of case %zu", i);
+        check_same_bits(sum, p.sum, tokens * n, "the sum of case %zu", i);
+    }
 }
 
 static void look_ups_give_the_rows_asked_for(void **state) {
@@ -223,9 +275,10 @@ static void look_ups_give_the_rows_asked_for(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        ON_ALL_DEVICES(products_match_float64),        ON_ALL_DEVICES(norms_and_epilogues_match_float64),
-        ON_ALL_DEVICES(extreme_codes_do_not_overflow), ON_ALL_DEVICES(look_ups_give_the_rows_asked_for),
-        ON_FAST_DEVICES(matmul_equals_the_portable),   ON_DEVICE(a_tall_matmul_equals_the_portable, "cuda:0"),
+        ON_ALL_DEVICES(products_match_float64),         ON_ALL_DEVICES(norms_and_epilogues_match_float64),
+        ON_ALL_DEVICES(extreme_codes_do_not_overflow),  ON_ALL_DEVICES(look_ups_give_the_rows_asked_for),
+        ON_FAST_DEVICES(matmul_equals_the_portable),    ON_DEVICE(a_tall_matmul_equals_the_portable, "cuda:0"),
+        ON_DEVICE(large_tiles_equal_the_cpu, "cuda:0"), ON_ALL_DEVICES(a_branch_is_added_before_the_norm),
     };
     check_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);

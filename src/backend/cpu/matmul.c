@@ -83,12 +83,24 @@ static void prepare_row(const ls_cpu_job *job, ls_rows x, size_t r) {
     }
 }
 
+/* Row r of the input, with any branch added. `spare` has room for a row. */
+static const float *whole_input(const ls_cpu_job *job, size_t r, float *spare) {
+    const ls_matmul_op *m = &job->op->matmul;
+    const ls_rows x = job->op->src;
+    if (!m->branch.gain) return ls_row_at(x, r);
+    float *sum = ls_row_at(m->branch.sum, r);
+    ls_cpu_rms_norm(job->kernels, spare, ls_row_at(m->branch.rows, r), m->branch.gain, x.width, m->epsilon);
+    job->kernels->map(sum, ls_row_at(x, r), spare, x.width, LS_MAP_ADD, m->activation);
+    return sum;
+}
+
 static void prepare_rows(void *argument, size_t begin, size_t end, size_t worker) {
     const ls_cpu_job *job = argument;
     const ls_matmul_op *m = &job->op->matmul;
     const ls_rows x = job->op->src, normed = {.data = job->executor->workspaces[worker].row, .width = x.width};
     for (size_t r = begin; r < end; r++) {
-        if (m->gain) ls_cpu_rms_norm(job->kernels, normed.data, ls_row_at(x, r), m->gain, x.width, m->epsilon);
+        if (m->gain)
+            ls_cpu_rms_norm(job->kernels, normed.data, whole_input(job, r, normed.data), m->gain, x.width, m->epsilon);
         prepare_row(job, m->gain ? normed : x, r);
     }
 }

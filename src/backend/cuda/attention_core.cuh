@@ -14,19 +14,27 @@ struct alignas(16) Octet {
     uint2 high, low;
 };
 
-// The low 16 bits are those of ls_quantize, for a multiplier that is not 0.
-LS_DEVICE uint32_t low_code_bits(ls_quantizer q, float x) { return ls_bits(x * q.multiplier + LS_MAGIC); }
+// The two low bytes, and then the two high ones.
+LS_DEVICE uint32_t quantize_two(float a, float b, ls_quantizer q) {
+    return __byte_perm(low_code_bits(q, a), low_code_bits(q, b), 0x5140) & (q.multiplier == 0 ? 0 : UINT32_MAX);
+}
+
+// Those, as codes i and i + 1.
+LS_DEVICE void store_two(Octet &octet, unsigned i, uint32_t bytes) {
+    reinterpret_cast<uint16_t *>(&octet.low)[i / 2] = uint16_t(bytes);
+    reinterpret_cast<uint16_t *>(&octet.high)[i / 2] = uint16_t(bytes >> 16);
+}
 
 LS_DEVICE Octet quantize_octet(const Eight &x, ls_quantizer q) {
-    uint32_t pairs[4]; // low, low, high, high
+    uint32_t pairs[4];
     LS_UNROLL
-    for (unsigned i = 0; i < 4; i++)
-        pairs[i] = q.multiplier == 0
-                       ? 0
-                       : __byte_perm(low_code_bits(q, x.at[2 * i]), low_code_bits(q, x.at[2 * i + 1]), 0x5140);
+    for (unsigned i = 0; i < 4; i++) pairs[i] = quantize_two(x.at[2 * i], x.at[2 * i + 1], q);
     return {{__byte_perm(pairs[0], pairs[1], 0x7632), __byte_perm(pairs[2], pairs[3], 0x7632)},
             {__byte_perm(pairs[0], pairs[1], 0x5410), __byte_perm(pairs[2], pairs[3], 0x5410)}};
 }
+
+// ls_round(p * LS_MASS_ONE), whose product is exact. If p is NaN, that reaches the result through the unit.
+LS_DEVICE uint32_t integer_mass(float p) { return ls_bits(fmaf(p, LS_MASS_ONE, LS_MAGIC)) - LS_MAGIC_BITS; }
 
 // One KV head for LS_CHUNK tokens. D is the head size, padded with zeros.
 template <unsigned D> struct Chunk {
@@ -79,6 +87,7 @@ struct KeyRange {
 
     __device__ __forceinline__ KeyRange(unsigned position, unsigned window, unsigned chunk)
         : begin(int(ls_oldest_key(position, window) - chunk * LS_CHUNK)), end(int(position + 1 - chunk * LS_CHUNK)) {}
+    __device__ __forceinline__ bool has(int key) const { return begin <= key && key < end; }
     __device__ __forceinline__ bool any() const { return end > 0 && begin < LS_CHUNK; }
     __device__ __forceinline__ bool all() const { return begin <= 0 && end >= LS_CHUNK; }
 };
@@ -152,12 +161,11 @@ template <unsigned D, unsigned ROWS> struct ChunkAttention {
         uint32_t mass = 0, size = 0;
         EACH_KEY (half, i) {
             const float p = ls_exp(x[half].at[i] - top);
-            // ls_round(p * LS_MASS_ONE), whose product is exact. If p is NaN, that reaches the result through the unit.
-            mass += ls_bits(fmaf(p, LS_MASS_ONE, LS_MAGIC)) - LS_MAGIC_BITS;
+            mass += integer_mass(p);
             x[half].at[i] = visible(half, i) ? p * own(chunk->value_scales, half).at[i] : 0.0F;
             size = max(size, ls_magnitude(x[half].at[i]));
         }
-        const ls_quantizer q = ls_range_quantizer(quad_max(size), LS_WEIGHT_LIMIT);
+        const ls_quantizer q = range_quantizer(quad_max(size), LS_WEIGHT_LIMIT);
         LS_UNROLL
         for (unsigned half = 0; half < CHUNK_HALVES; half++) codes[half] = quantize_octet(x[half], q);
         return {top, ls_chunk_mass(quad_reduce(mass, [](uint32_t a, uint32_t b) { return a + b; })), q.scale};

@@ -48,17 +48,43 @@ static void launch(ls_cuda_pass *pass, void (*kernel)(Parameters...), dim3 grid,
     launch_clusters(pass, kernel, grid, 1, threads, shared, arguments...);
 }
 
+// The kernels of a decoding step each take half of a multiprocessor, and so overlap with the one before.
+constexpr unsigned HALF_THREADS = 256, HALF_WARPS = HALF_THREADS / WARP, HALF_REGISTERS = 128;
+
+// The dynamic shared memory that leaves as much for a second block. The system keeps a kilobyte for each.
+static inline size_t half_shared(const ls_cuda_pass *pass) {
+    return (pass->shared_limit - (1 << 10)) / 2 - STATIC_SHARED;
+}
+
+// For a kernel that is to share a multiprocessor with others, which it can only if all want the same division of its
+// memory between the cache and shared memory.
+template <typename... Parameters, typename... Arguments>
+static void launch_sharing(ls_cuda_pass *pass, void (*kernel)(Parameters...), dim3 grid, dim3 threads, size_t shared,
+                           Arguments... arguments) {
+    if (pass->error == cudaSuccess)
+        pass->error = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                           cudaSharedmemCarveoutMaxShared);
+    launch(pass, kernel, grid, threads, shared, arguments...);
+}
+
 // For a kernel whose blocks loop over whatever a grid this large leaves.
 static inline unsigned blocks_for(size_t items, size_t per_block) {
     return unsigned(LS_MIN(LS_CEIL_DIV(items, per_block), size_t(INT32_MAX)));
+}
+
+LS_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
 }
 
 // Lets the next kernel start, then waits until the one before has finished. Every kernel calls this, and until then may
 // read only the weights and the batch. Nothing that a kernel writes is ever read through a __restrict__ pointer, whose
 // loads the compiler may move above this call.
 LS_DEVICE void await_previous_kernel() {
+    let_next_kernel_start();
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;\n\tgriddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
@@ -106,12 +132,38 @@ LS_DEVICE Eight load_eight(const float *row, unsigned first, unsigned n) {
     return x;
 }
 
-LS_DEVICE uint32_t largest_magnitude(const Eight &x) {
-    uint32_t size = 0;
+// As ls_magnitude gives it, but for subnormals, which no quantizer tells from zero.
+template <unsigned N> LS_DEVICE uint32_t largest_magnitude(const float (&x)[N]) {
+    float sizes[2] = {fabsf(x[0]), fabsf(x[1])};
+    const auto raise = [](float &size, float to) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(size) : "f"(to)); };
     LS_UNROLL
-    for (float value : x.at) size = max(size, ls_magnitude(value));
-    return size;
+    for (unsigned i = 2; i < N; i++) raise(sizes[i % 2], fabsf(x[i]));
+    raise(sizes[0], sizes[1]);
+    return ls_bits(sizes[0]);
 }
+
+LS_DEVICE uint32_t largest_magnitude(const Eight &x) { return largest_magnitude(x.at); }
+
+// a / b, where b and the quotient are within 2^-111 to 2^111, and a is from 2^-64 up. These are the steps of any
+// division, without the test and the branch for other operands, which would keep two divisions from overlapping.
+LS_DEVICE float divide_in_range(float a, float b) {
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+    inverse = fmaf(inverse, fmaf(-b, inverse, 1), inverse);
+    const float quotient = a * inverse;
+    return fmaf(inverse, fmaf(-b, quotient, a), quotient);
+}
+
+// ls_range_quantizer, with no branch.
+LS_DEVICE ls_quantizer range_quantizer(uint32_t size, float limit) {
+    const float multiplier = divide_in_range(limit, ls_from_bits(size)),
+                scale = divide_in_range(ls_from_bits(size), limit);
+    const bool large = size >= ls_bits(LS_LARGEST_SIZE), usable = !large && size >= ls_bits(LS_LEAST_SIZE);
+    return {usable ? multiplier : 0.0F, usable ? scale : large ? ls_from_bits(LS_NAN_BITS) : 0.0F};
+}
+
+// The low 16 bits are those of ls_quantize, for a multiplier that is not 0.
+LS_DEVICE uint32_t low_code_bits(ls_quantizer q, float x) { return ls_bits(x * q.multiplier + LS_MAGIC); }
 
 // Over four adjacent lanes, which share a block of a span or a row of a tensor-core tile.
 template <typename T, typename Combine> LS_DEVICE T quad_reduce(T x, Combine combine) {

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 
-enum { GRAPHS = 16, ALIGNMENT = 16, LEAST_SPLIT_CHUNKS = 16 };
+enum { GRAPHS = 16, ALIGNMENT = 16, LEAST_SPLIT_CHUNKS = 2 };
 
 typedef struct {
     ls_cuda_shape shape;
@@ -66,6 +66,7 @@ static cudaError_t read_limits(ls_cuda_pass *pass) {
     if (error != cudaSuccess) return error;
     pass->processors = (unsigned)gpu.multiProcessorCount;
     pass->shared_limit = gpu.sharedMemPerBlockOptin;
+    pass->cache_bytes = (size_t)gpu.l2CacheSize;
     pass->largest_cluster = 1;
     return pass->can_overlap && gpu.clusterLaunch ? ls_cuda_largest_cluster(pass->shared_limit, &pass->largest_cluster)
                                                   : cudaSuccess;
@@ -161,10 +162,9 @@ static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch) {
         e->tiles[shape.tiles - 1].count++;
         while (chunks * LS_CHUNK <= batch->rows[r].position) chunks *= 2;
     }
-    chunks = LS_MIN(chunks, e->plan->max_pages);
-    const bool tiles_are_thin = shape.rows <= LS_CUDA_SPLIT_ROWS || shape.rows <= 2 * shape.tiles;
-    if (tiles_are_thin && shape.rows * chunks <= LS_CUDA_SPLIT_CHUNKS) {
-        shape.split_chunks = chunks;
+    shape.apart = shape.tiles == shape.rows;
+    if (shape.rows <= LS_CUDA_SPLIT_ROWS || shape.rows <= 2 * shape.tiles) { /* tiles would be mostly empty */
+        shape.split_chunks = LS_MIN(chunks, e->plan->max_pages);
         shape.tiles = 0;
     }
     return shape;

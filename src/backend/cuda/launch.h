@@ -13,7 +13,7 @@ extern "C" {
 enum {
     LS_CUDA_TILE_ROWS = 64,     /* of one sequence, that a block takes through attention together */
     LS_CUDA_SPLIT_ROWS = 8,     /* so few cannot fill the device tile by tile */
-    LS_CUDA_SPLIT_CHUNKS = 4096 /* the most (row, chunk) pairs whose attention is computed apart and then merged */
+    LS_CUDA_SPLIT_CHUNKS = 4096 /* the most (row, chunk) pairs whose results a second kernel merges */
 };
 
 typedef struct {
@@ -25,7 +25,8 @@ typedef struct {
     size_t rows, outputs, draws;
     size_t sampled;      /* 1 if any draw has a temperature */
     size_t tiles;        /* attention goes either tile by tile... */
-    size_t split_chunks; /* ...or, if this is not 0, by up to this many chunks for each row, all at once */
+    size_t split_chunks; /* ...or, if this is not 0, row by row, over up to this many chunks */
+    size_t apart;        /* 1 if no two rows are of one sequence */
 } ls_cuda_shape;
 
 typedef struct {
@@ -33,6 +34,7 @@ typedef struct {
     cudaError_t error;   /* the first; later launches are skipped */
     unsigned processors; /* multiprocessors */
     size_t shared_limit; /* for a block */
+    size_t cache_bytes;  /* of the second-level cache */
     /* A kernel may start while the one before it runs, and wait inside. It can then fetch weights meanwhile. */
     bool can_overlap, overlap;
 

@@ -35,12 +35,16 @@ LS_DEVICE float looked_up(const ls_op &op, const ls_batch_row *rows, const uint3
 static __global__ void look_up_kernel(const __grid_constant__ ls_op op, size_t count, const ls_batch_row *rows,
                                       const uint32_t *outputs) {
     const size_t i = blockIdx.y * THREADS + threadIdx.x;
-    await_previous_kernel();
-    for (size_t r = blockIdx.x; r < count && i < op.dst.width; r += gridDim.x)
-        set_float(ls_row_at(op.dst, r), op.dst.type, i, looked_up(op, rows, outputs, r, i));
+    let_next_kernel_start();
+    if (op.src.data) await_previous_kernel(); // otherwise only the weights and the batch are read
+    for (size_t r = blockIdx.x; r < count && i < op.dst.width; r += gridDim.x) {
+        const float value = looked_up(op, rows, outputs, r, i);
+        await_previous_kernel();
+        set_float(ls_row_at(op.dst, r), op.dst.type, i, value);
+    }
 }
 
 void ls_cuda_look_up(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
-    launch(pass, look_up_kernel, dim3(blocks_for(rows, 1), LS_CEIL_DIV(op->dst.width, THREADS)), THREADS, 0, *op, rows,
-           pass->rows, pass->outputs);
+    launch_sharing(pass, look_up_kernel, dim3(blocks_for(rows, 1), LS_CEIL_DIV(op->dst.width, THREADS)), THREADS, 0,
+                   *op, rows, pass->rows, pass->outputs);
 }

@@ -5,14 +5,21 @@
 
 #include "backend/cuda/matmul_input.cuh"
 
-constexpr unsigned MMA_TOKENS = 8;
+// Of a span that has `blocks`, as the layout counts them.
+template <ls_layout L> LS_DEVICE unsigned span_bytes(unsigned blocks) {
+    return ls_span_bytes(L) - (ls_span_blocks(L) - blocks) * ls_block_bytes(L);
+}
 
-// A lane's share of 32 columns of a panel, as memory has it: x is for one row, and y for the next.
-struct PackedBlock {
-    uint2 low, more; // `more` has the high bits, or the second group of 8-bit codes
-    uint2 factors;
-    uint32_t scales, minima;
-};
+// Calls visit(b) for each 32 columns of such a span. A whole one, which is the usual case, goes UNROLLED at a time.
+template <ls_layout L, unsigned UNROLLED, typename Visit> LS_DEVICE void each_block(unsigned blocks, Visit visit) {
+    if (ls_layout_has(L, LS_SPAN_SCALES) || (UNROLLED > 1 && blocks == ls_span_blocks(L))) {
+#pragma unroll UNROLLED
+        for (unsigned b = 0; b < SPAN_BLOCKS; b++) visit(b);
+    } else {
+#pragma unroll 1
+        for (unsigned b = 0; b < blocks * ls_block_columns(L) / LS_BLOCK; b++) visit(b);
+    }
+}
 
 LS_DEVICE uint2 load_words(const uint8_t *base, ls_plane plane, unsigned group) {
     return reinterpret_cast<const uint2 *>(base + ls_group_place(plane, group))[mma_group()];
@@ -22,21 +29,14 @@ template <ls_layout L> LS_DEVICE uint32_t load_halves(const uint8_t *unit, ls_te
     return reinterpret_cast<const uint32_t *>(unit + ls_unit_code_bytes(L) + term * LS_HALVES_BYTES)[mma_group()];
 }
 
-template <ls_layout L> LS_DEVICE PackedBlock load_block(const uint8_t *span, unsigned b) {
-    const uint8_t *block = span + b * LS_BLOCK / ls_block_columns(L) * ls_block_bytes(L);
-    PackedBlock packed = {load_words(block, ls_low_plane(L), mma_member()), {}, {}, 0, 0};
-    if constexpr (ls_layout_bits(L) == 8) packed.more = load_words(block, ls_low_plane(L), mma_member() + 4);
-    if constexpr (ls_high_plane(L).bits != 0) packed.more = load_words(block, ls_high_plane(L), mma_member());
-    if constexpr (ls_scale_factors(L) != 0)
-        packed.factors = load_words(span, ls_factor_plane(L), b * ls_scale_factors(L) / SPAN_BLOCKS / LS_GROUP);
-    if constexpr (ls_layout_has(L, LS_BLOCK_SCALES)) {
-        packed.scales = load_halves<L>(block, LS_OF_SCALE);
-        if constexpr (ls_layout_has(L, LS_MINIMA)) packed.minima = load_halves<L>(block, LS_OF_MINIMUM);
-    }
-    return packed;
-}
-
 constexpr uint32_t EACH_BYTE = 0x01010101, SIGNS = 0x80 * EACH_BYTE;
+
+// (word & mask) ^ SIGNS. Given two constants, the compiler would make two instructions of it.
+LS_DEVICE uint32_t signed_field(uint32_t word, uint32_t mask) {
+    uint32_t field;
+    asm("lop3.b32 %0, %1, %2, %3, 0x6A;" : "=r"(field) : "r"(word), "r"(mask), "r"(SIGNS));
+    return field;
+}
 
 LS_DEVICE uint32_t group_field(uint32_t word, ls_plane plane, unsigned group) {
     return word >> ls_group_shift(plane, group) & ((1U << plane.bits) - 1) * EACH_BYTE;
@@ -69,7 +69,7 @@ template <ls_layout L> LS_DEVICE uint2 unpack_row(uint32_t low, uint32_t more, u
     if constexpr (L == LS_LAYOUT_Q8)
         return {low ^ SIGNS, more ^ SIGNS};
     else if constexpr (L == LS_LAYOUT_Q4)
-        return {(low << 4 & HIGH_NIBBLES) ^ SIGNS, (low & HIGH_NIBBLES) ^ SIGNS};
+        return {signed_field(low << 4, HIGH_NIBBLES), signed_field(low, HIGH_NIBBLES)};
     else if constexpr (ls_layout_has(L, LS_CURVED))
         return curve_levels(low);
     else
@@ -78,61 +78,86 @@ template <ls_layout L> LS_DEVICE uint2 unpack_row(uint32_t low, uint32_t more, u
 
 LS_DEVICE float2 two_halves(uint32_t bits) { return unpack_pair(bits, LS_F16); }
 
+// A lane's share of 32 columns of a panel. In each pair, x is for one row and y for the next.
+struct Block {
+    uint4 codes;
+    int2 factors[2]; // for each 16 columns, or just one for all
+    float2 scales, minima;
+};
+
+template <ls_layout L> LS_DEVICE Block load_block(const uint8_t *span, unsigned b) {
+    const uint8_t *block = span + b * LS_BLOCK / ls_block_columns(L) * ls_block_bytes(L);
+    const uint2 low = load_words(block, ls_low_plane(L), mma_member());
+    uint2 more = {}; // the high bits, or the second group of 8-bit codes
+    if constexpr (ls_layout_bits(L) == 8) more = load_words(block, ls_low_plane(L), mma_member() + 4);
+    if constexpr (ls_high_plane(L).bits != 0) more = load_words(block, ls_high_plane(L), mma_member());
+    const uint2 upper = unpack_row<L>(low.x, more.x, b), lower = unpack_row<L>(low.y, more.y, b);
+    Block out = {{upper.x, lower.x, upper.y, lower.y}, {}, {}, {}};
+    if constexpr (ls_scale_factors(L) != 0) {
+        constexpr unsigned FACTORS = ls_scale_factors(L) / SPAN_BLOCKS;
+        const uint2 words = load_words(span, ls_factor_plane(L), b * FACTORS / LS_GROUP);
+        LS_UNROLL
+        for (unsigned i = 0; i < FACTORS; i++) {
+            const auto factor = [=](uint32_t word) {
+                return int(int8_t(group_field(word, ls_factor_plane(L), 0) >> (b * FACTORS + i) % LS_GROUP * 8));
+            };
+            out.factors[i] = {factor(words.x), factor(words.y)};
+        }
+    }
+    if constexpr (ls_layout_has(L, LS_BLOCK_SCALES)) {
+        out.scales = two_halves(load_halves<L>(block, LS_OF_SCALE));
+        if constexpr (ls_layout_has(L, LS_MINIMA)) out.minima = two_halves(load_halves<L>(block, LS_OF_MINIMUM));
+    }
+    return out;
+}
+
 // A lane's sums for two rows by two tokens, in the order of the mma's result: within a span, and of whole spans.
 // They are integers for as long as one scale serves.
 template <ls_layout L> using Dots = std::conditional_t<ls_layout_has(L, LS_BLOCK_SCALES), float4, int4>;
 template <ls_layout L> using Sums = std::conditional_t<L == LS_LAYOUT_TERNARY, int4, float4>;
 
-// sums + inputs * rows, where `inputs` are for the two tokens, by row and token.
-LS_DEVICE float4 add_scaled(float4 sums, float4 inputs, uint32_t rows) {
-    const float2 scales = two_halves(rows);
-    return {fmaf(inputs.x, scales.x, sums.x), fmaf(inputs.y, scales.x, sums.y), fmaf(inputs.z, scales.y, sums.z),
-            fmaf(inputs.w, scales.y, sums.w)};
+// sums + inputs * rows, where `inputs` are by row and token.
+LS_DEVICE float4 add_scaled(float4 sums, float4 inputs, float2 rows) {
+    return {fmaf(inputs.x, rows.x, sums.x), fmaf(inputs.y, rows.x, sums.y), fmaf(inputs.z, rows.y, sums.z),
+            fmaf(inputs.w, rows.y, sums.w)};
 }
 
-// `even` and `odd` are the spans of tokens 2t and 2t + 1.
-template <ls_layout L> LS_DEVICE Dots<L> start_span(const CodeSpan &even, const CodeSpan &odd) {
-    if constexpr (ls_layout_is_ternary(L))
-        return {even.token.start, odd.token.start, even.token.start, odd.token.start};
-    else
-        return {};
-}
-
-// Adds the products of block b, whose `codes` are those of token g. `i` is b, or any number that leaves its remainder
-// by 4.
-template <ls_layout L>
-LS_DEVICE void add_block(Dots<L> &sums, const PackedBlock &w, unsigned b, unsigned i, uint2 codes,
-                         const InputSpan<L> &even, const InputSpan<L> &odd) {
-    const uint2 upper = unpack_row<L>(w.low.x, w.more.x, i), lower = unpack_row<L>(w.low.y, w.more.y, i);
-    const uint4 weights = {upper.x, lower.x, upper.y, lower.y};
+template <ls_layout L, unsigned TOKENS> LS_DEVICE Dots<L> start_span(const CodeSpan<L, TOKENS> &x) {
     if constexpr (ls_layout_is_ternary(L)) {
-        sums = mma_signed(weights, codes, sums);
+        const InputScales s = x.lane_scales();
+        return {s.even.start, s.odd.start, s.even.start, s.odd.start};
+    } else {
+        return {};
+    }
+}
+
+template <ls_layout L, unsigned TOKENS>
+LS_DEVICE void add_block(Dots<L> &sums, const Block &w, const CodeSpan<L, TOKENS> &x, unsigned b) {
+    const uint2 codes = x.codes(b);
+    if constexpr (ls_layout_is_ternary(L)) {
+        sums = mma_signed(w.codes, codes, sums);
     } else if constexpr (ls_scale_factors(L) != 0) {
-        const auto add = [&](int4 dots, unsigned j) {
-            const auto factor = [j](uint32_t word) {
-                return int(int8_t(group_field(word, ls_factor_plane(L), 0) >> j % LS_GROUP * 8));
-            };
-            const int2 f = {factor(w.factors.x), factor(w.factors.y)};
+        const auto add = [&](int4 dots, int2 f) {
             sums = {sums.x + dots.x * f.x, sums.y + dots.y * f.x, sums.z + dots.z * f.y, sums.w + dots.w * f.y};
         };
         if constexpr (ls_layout_has(L, LS_FACTORS_32)) {
-            add(mma_signed(weights, codes, {}), i);
+            add(mma_signed(w.codes, codes, {}), w.factors[0]);
         } else {
-            add(mma_signed_16({upper.x, lower.x}, codes.x), 2 * i);
-            add(mma_signed_16({upper.y, lower.y}, codes.y), 2 * i + 1);
+            add(mma_signed_16({w.codes.x, w.codes.y}, codes.x), w.factors[0]);
+            add(mma_signed_16({w.codes.z, w.codes.w}, codes.y), w.factors[1]);
         }
     } else {
-        // A dot that starts at these bits is the float MAGIC + dot. For Q4's codes its last place is a sixteenth.
-        constexpr float MAGIC = L == LS_LAYOUT_Q4 ? LS_MAGIC / 16 : LS_MAGIC;
-        const int start = __float_as_int(MAGIC);
-        const int4 dots = mma_signed(weights, codes, {start, start, start, start});
-        const auto scaled = [b](int dot, const CodeSpan &x) {
-            return fmaf(__int_as_float(dot), x.scales[b], -MAGIC * x.scales[b]);
-        };
-        sums = add_scaled(sums, {scaled(dots.x, even), scaled(dots.y, odd), scaled(dots.z, even), scaled(dots.w, odd)},
-                          w.scales);
-        if constexpr (ls_layout_has(L, LS_MINIMA))
-            sums = add_scaled(sums, {even.totals[b], odd.totals[b], even.totals[b], odd.totals[b]}, w.minima);
+        const int start = __float_as_int(DOT_ORIGIN<L>);
+        const int4 dots = mma_signed(w.codes, codes, {start, start, start, start});
+        const InputScales s = x.lane_scales(b);
+        const auto scaled = [](int dot, InputScale by) { return fmaf(__int_as_float(dot), by.scale, by.origin); };
+        sums = add_scaled(
+            sums, {scaled(dots.x, s.even), scaled(dots.y, s.odd), scaled(dots.z, s.even), scaled(dots.w, s.odd)},
+            w.scales);
+        if constexpr (ls_layout_has(L, LS_MINIMA)) {
+            const float even = x.totals[b][x.even_token()], odd = x.totals[b][x.odd_token()];
+            sums = add_scaled(sums, {even, odd, even, odd}, w.minima);
+        }
     }
 }
 
@@ -158,27 +183,29 @@ template <ls_layout L> LS_DEVICE SpanEnd load_span_end(const uint8_t *span) {
     return end;
 }
 
-template <ls_layout L>
-LS_DEVICE Sums<L> end_span(Dots<L> dots, const SpanEnd &end, const InputSpan<L> &even, const InputSpan<L> &odd) {
+template <ls_layout L, unsigned TOKENS>
+LS_DEVICE Sums<L> end_span(Dots<L> dots, const SpanEnd &end, const CodeSpan<L, TOKENS> &x) {
     if constexpr (ls_layout_has(L, LS_SPAN_SCALES)) {
+        const InputScales s = x.lane_scales();
         const auto scaled = [&](int4 d) {
-            return float4{float(d.x) * even.token.scale, float(d.y) * odd.token.scale, float(d.z) * even.token.scale,
-                          float(d.w) * odd.token.scale};
+            return float4{float(d.x) * s.even.scale, float(d.y) * s.odd.scale, float(d.z) * s.even.scale,
+                          float(d.w) * s.odd.scale};
         };
-        float4 sums = add_scaled({}, scaled(dots), end.scales);
+        float4 sums = add_scaled({}, scaled(dots), two_halves(end.scales));
         if constexpr (ls_layout_has(L, LS_MINIMA)) {
             int4 bases = {};
             LS_UNROLL
             for (unsigned g = 0; g < ls_scale_factors(L) / LS_GROUP; g++) {
-                const auto add = [g](int base, const SummedSpan &x, int factors) {
-                    const int2 four = reinterpret_cast<const int2 *>(x.sums)[g];
+                const auto add = [&](int base, unsigned token, int factors) {
+                    const int2 four = reinterpret_cast<const int2 *>(x.sums[token])[g];
                     return __dp2a_hi(four.y, factors, __dp2a_lo(four.x, factors, base));
                 };
                 const uint2 f = end.minimum_factors[g];
+                const unsigned even = x.even_token(), odd = x.odd_token();
                 bases = {add(bases.x, even, f.x), add(bases.y, odd, f.x), add(bases.z, even, f.y),
                          add(bases.w, odd, f.y)};
             }
-            sums = add_scaled(sums, scaled(bases), end.minima);
+            sums = add_scaled(sums, scaled(bases), two_halves(end.minima));
         }
         return sums;
     } else {

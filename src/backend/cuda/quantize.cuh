@@ -8,14 +8,17 @@
 LS_DEVICE ls_quantizer lane_quantizer(const Eight &x, unsigned block, ls_quantizer row) {
     if (block == 0) return row;
     const uint32_t size = largest_magnitude(x);
-    return ls_block_quantizer(block == LS_BLOCK ? quad_max(size) : __reduce_max_sync(ALL_LANES, size));
+    const ls_quantizer q =
+        range_quantizer(block == LS_BLOCK ? quad_max(size) : __reduce_max_sync(ALL_LANES, size), LS_INT8_LIMIT);
+    return {q.multiplier, ls_block_input_scale(q.scale)};
 }
 
 LS_DEVICE uint2 quantize_eight(const Eight &x, ls_quantizer q) {
     const auto two = [&](unsigned i) {
-        return __byte_perm(ls_quantize(q, x.at[i]), ls_quantize(q, x.at[i + 1]), 0x40);
+        return __byte_perm(low_code_bits(q, x.at[i]), low_code_bits(q, x.at[i + 1]), 0x40);
     };
-    return {__byte_perm(two(0), two(2), 0x5410), __byte_perm(two(4), two(6), 0x5410)};
+    const uint32_t kept = q.multiplier == 0 ? 0 : UINT32_MAX;
+    return {__byte_perm(two(0), two(2), 0x5410) & kept, __byte_perm(two(4), two(6), 0x5410) & kept};
 }
 
 LS_DEVICE bool is_whole(const int8_t *codes, int64_t left) {

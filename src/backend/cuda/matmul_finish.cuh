@@ -1,0 +1,122 @@
+// From a matmul's totals to its output, for an even row and the next.
+#ifndef LS_BACKEND_CUDA_MATMUL_FINISH_CUH
+#define LS_BACKEND_CUDA_MATMUL_FINISH_CUH
+
+#include "backend/cuda/floats.cuh"
+
+// What two rows' totals are scaled by, and what is added. It is loaded well before it is used.
+template <ls_layout L> struct RowTerms {
+    float2 scales = {}, factors = {}, biases = {};
+
+    RowTerms() = default;
+
+    // Rows past the matrix's end get the terms of its last.
+    __device__ __forceinline__ RowTerms(const ls_matmul_op &m, unsigned row) {
+        const unsigned last = unsigned(m.weights.rows) - 1, upper = min(row, last), lower = min(row + 1, last);
+        if constexpr (ls_layout_is_ternary(L))
+            scales =
+                reinterpret_cast<const float2 *>(ls_panel_row_scales(&m.weights, upper / LS_PANEL))[row % LS_PANEL / 2];
+        if (m.factor) factors = {m.factor[upper], m.factor[lower]};
+        if (m.bias) biases = {m.bias[upper], m.bias[lower]};
+    }
+
+    // Only a layout with one scale to a token has not yet been multiplied by it.
+    __device__ __forceinline__ float2 scaled(float2 totals, float token_scale) const {
+        if constexpr (L == LS_LAYOUT_TERNARY)
+            return {totals.x * (scales.x * token_scale), totals.y * (scales.y * token_scale)};
+        else
+            return ls_layout_is_ternary(L) ? float2{totals.x * scales.x, totals.y * scales.y} : totals;
+    }
+
+    __device__ __forceinline__ float2 adjusted(const ls_matmul_op &m, float2 products) const {
+        if (m.factor) products = {products.x * factors.x, products.y * factors.y};
+        if (m.bias) products = {products.x + biases.x, products.y + biases.y};
+        return products;
+    }
+};
+
+LS_DEVICE float gated(ls_activation activation, float gate, float up) { return ls_activated(activation, gate) * up; }
+
+// Each element gets one addition, rounded and flushed like any other. As an atomic, nobody waits for its load.
+LS_DEVICE void add_pair(float *aligned, float2 x) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(aligned), "f"(x.x), "f"(x.y) : "memory");
+#else
+    atomicAdd(aligned, x.x);
+    atomicAdd(aligned + 1, x.y);
+#endif
+}
+
+// Applies any epilogue but LS_GATE_PAIRS, to rows that need not exist.
+LS_DEVICE void finish_pair(const ls_op &op, unsigned token, unsigned row, float2 products) {
+    const ls_matmul_op &m = op.matmul;
+    float *y = static_cast<float *>(ls_row_at(op.dst, token));
+    if (row >= m.weights.rows) return;
+    LS_UNROLL
+    for (unsigned r = row; r < row + 2; r++) {
+        const float product = r == row ? products.x : products.y;
+        if (r >= m.weights.rows) break;
+        if (m.epilogue == LS_ADD)
+            atomicAdd(y + r, product);
+        else if (m.epilogue == LS_STORE)
+            set_float(y, op.dst.type, r, product);
+        else
+            y[r] = gated(m.activation, m.epilogue == LS_GATE ? y[r] : product, m.epilogue == LS_GATE ? product : 1.0F);
+    }
+}
+
+// The epilogues that a layer uses have short forms, for rows that exist.
+enum Finish { GATE_PAIR, STORE_PAIR, ADD_PAIR, ANY_FINISH };
+
+LS_INLINE Finish finish_of(const ls_op &op) {
+    const ls_matmul_op &m = op.matmul;
+    const bool whole_pairs = op.dst.type == LS_F32 && (m.weights.rows | op.dst.stride) % 2 == 0 &&
+                             uintptr_t(op.dst.data) % sizeof(float2) == 0;
+    if (m.epilogue == LS_GATE_PAIRS) return GATE_PAIR;
+    return !whole_pairs             ? ANY_FINISH
+           : m.epilogue == LS_STORE ? STORE_PAIR
+           : m.epilogue == LS_ADD   ? ADD_PAIR
+                                    : ANY_FINISH;
+}
+
+LS_DEVICE float *pair_place(Finish finish, const ls_op &op, unsigned token, unsigned row) {
+    return static_cast<float *>(op.dst.data) + token * op.dst.stride + (finish == GATE_PAIR ? row / 2 : row);
+}
+
+LS_DEVICE void finish_shortly(Finish finish, ls_activation activation, float *place, float2 products) {
+    if (finish == ADD_PAIR)
+        add_pair(place, products);
+    else if (finish == STORE_PAIR)
+        *reinterpret_cast<float2 *>(place) = products;
+    else
+        *place = gated(activation, products.x, products.y);
+}
+
+// A lane's pairs of a tile: pairs[p][k] is for rows row_of(p) and the next, and token token_of(k).
+template <unsigned PAIRS, unsigned TOKENS, typename RowOf, typename TokenOf>
+LS_DEVICE void finish_tile(const ls_op &op, const float2 (&pairs)[PAIRS][TOKENS], unsigned tokens, RowOf row_of,
+                           TokenOf token_of) {
+    const auto each = [&](Finish finish) {
+        LS_UNROLL
+        for (unsigned i = 0; i < PAIRS * TOKENS; i++) {
+            const unsigned row = row_of(i % PAIRS), token = token_of(i / PAIRS);
+            if (token < tokens && row < op.matmul.weights.rows)
+                finish_shortly(finish, op.matmul.activation, pair_place(finish, op, token, row),
+                               pairs[i % PAIRS][i / PAIRS]);
+        }
+    };
+    switch (finish_of(op)) {
+    case GATE_PAIR: return each(GATE_PAIR);
+    case STORE_PAIR: return each(STORE_PAIR);
+    case ADD_PAIR: return each(ADD_PAIR);
+    case ANY_FINISH: break;
+    }
+    float2 indexed[PAIRS * TOKENS]; // in memory, so that the general case is one loop
+    LS_UNROLL
+    for (unsigned i = 0; i < PAIRS * TOKENS; i++) indexed[i] = pairs[i % PAIRS][i / PAIRS];
+#pragma unroll 1
+    for (unsigned i = 0; i < PAIRS * TOKENS; i++)
+        if (token_of(i / PAIRS) < tokens) finish_pair(op, token_of(i / PAIRS), row_of(i % PAIRS), indexed[i]);
+}
+
+#endif

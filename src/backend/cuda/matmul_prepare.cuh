@@ -1,0 +1,163 @@
+// Making a matmul's input: a block of threads normalizes and quantizes a row, a warp to a chunk of 1,024 columns. For
+// one token this is on the critical path of every layer, so a chunk stays in registers, and its four spans go through
+// each step together, with no branch between them.
+#ifndef LS_BACKEND_CUDA_MATMUL_PREPARE_CUH
+#define LS_BACKEND_CUDA_MATMUL_PREPARE_CUH
+
+#include "backend/cuda/matmul_input.cuh"
+
+constexpr unsigned CHUNK_SPANS = LS_SUM_CHUNK / LS_SPAN, MOST_NORMED_CHUNKS = LS_MAX_COLUMNS / LS_SUM_CHUNK;
+
+// An input is PLAIN if it is f32, aligned, a whole number of eights long, and not too wide for a norm by HALF_WARPS.
+static inline bool is_plain(const ls_op *op, size_t tokens) {
+    const ls_rows &x = op->src;
+    return x.type == LS_F32 && is_aligned(x.data) && (tokens == 1 || x.stride * sizeof(float) % UNIT == 0) &&
+           x.width % PER_LANE == 0 && (!op->matmul.gain || x.width <= HALF_WARPS * LS_SUM_CHUNK);
+}
+
+// A lane's share of a chunk, with zeros past the row's end.
+struct RowChunk {
+    Eight spans[CHUNK_SPANS];
+
+    __device__ __forceinline__ const float (&all() const)[CHUNK_SPANS * PER_LANE] {
+        return reinterpret_cast<const float(&)[CHUNK_SPANS * PER_LANE]>(spans);
+    }
+};
+
+#define EACH_SPAN(s)                                                                                                   \
+    LS_UNROLL                                                                                                          \
+    for (unsigned s = 0; s < CHUNK_SPANS; s++)
+#define EACH_COLUMN(s, i)                                                                                              \
+    EACH_SPAN(s) LS_UNROLL                                                                                             \
+    for (unsigned i = 0; i < PER_LANE; i++)
+
+LS_DEVICE unsigned first_column(unsigned chunk, unsigned span) {
+    return chunk * LS_SUM_CHUNK + lane_id() * PER_LANE + span * LS_SPAN;
+}
+
+template <bool PLAIN> LS_DEVICE RowChunk load_chunk(const void *row, ls_type type, unsigned chunk, unsigned n) {
+    RowChunk x;
+    EACH_SPAN(s) {
+        const unsigned first = first_column(chunk, s);
+        if (PLAIN)
+            x.spans[s] = first < n ? load_eight(static_cast<const float *>(row) + first_column(chunk, 0) + s * LS_SPAN,
+                                                0, PER_LANE)
+                                   : Eight{};
+        else
+            x.spans[s] = load_eight({const_cast<void *>(row), n, 0, type}, 0, first, n);
+    }
+    return x;
+}
+
+// The padding stays zero unless the scale is NaN, and then so is every result.
+LS_DEVICE RowChunk normed(RowChunk x, float scale, const RowChunk &gain) {
+    EACH_COLUMN(s, i) x.spans[s].at[i] = (x.spans[s].at[i] * scale) * gain.spans[s].at[i];
+    return x;
+}
+
+LS_DEVICE RowChunk added(RowChunk x, const RowChunk &y) {
+    EACH_COLUMN(s, i) x.spans[s].at[i] += y.spans[s].at[i];
+    return x;
+}
+
+// Of an RMS norm. The whole block calls this, each warp with a chunk or with zeros. `sums`, in shared memory, serves
+// one call.
+LS_DEVICE float norm_scale(float *sums, const RowChunk &x, unsigned warps, unsigned n, float epsilon) {
+    const float own = row_sum_of_squares(x.all());
+    if (lane_id() == 0) sums[warp_id()] = own;
+    if (warps != PER_LANE && warp_id() == 0 && lane_id() >= warps) sums[lane_id()] = 0;
+    __syncthreads();
+    const bool few = warps <= PER_LANE;
+    const Eight s = load_eight(sums + (few ? 0 : mma_member() * PER_LANE), 0, PER_LANE);
+    const float sum = ((s.at[0] + s.at[1]) + (s.at[2] + s.at[3])) + ((s.at[4] + s.at[5]) + (s.at[6] + s.at[7]));
+    return ls_rms_scale(few ? sum : quad_reduce(sum, [](float a, float b) { return a + b; }), float(n), epsilon);
+}
+
+// Where a row goes: span s of it is token `token` of spans[s * stride].
+template <ls_layout L, unsigned TOKENS> struct InputPlace {
+    InputSpan<L, TOKENS> *spans;
+    unsigned stride, token;
+
+    __device__ __forceinline__ InputSpan<L, TOKENS> &at(unsigned span) const { return spans[size_t(span) * stride]; }
+
+    // There is room for whole chunks. `row` is the quantizer of a layout that has one for the whole row.
+    __device__ __forceinline__ void store(const RowChunk &x, unsigned chunk, ls_quantizer row) const {
+        if constexpr (ls_layout_is_float(L)) {
+            EACH_SPAN(s) at(chunk * CHUNK_SPANS + s).store(token, x.spans[s]);
+        } else {
+            ls_quantizer q[CHUNK_SPANS];
+            EACH_SPAN(s) q[s] = lane_quantizer(x.spans[s], ls_input_block(L), row);
+            EACH_SPAN(s) at(chunk * CHUNK_SPANS + s).store(token, quantize_eight(x.spans[s], q[s]), q[s].scale);
+        }
+    }
+};
+
+static inline size_t input_spans(const ls_matrix *w) { return LS_ROUND_UP(ls_matrix_spans(w), CHUNK_SPANS); }
+
+// Prepares a row of floats. For a norm, the block's `warps` must be enough for all the chunks. This also does the
+// kernel's waiting, once the gain is on its way.
+template <bool PLAIN, ls_layout L, unsigned TOKENS>
+LS_DEVICE void prepare_row(const InputPlace<L, TOKENS> &place, const ls_op &op, size_t row, unsigned warps,
+                           bool saves_sum) {
+    __shared__ __align__(16) float sums[2][MOST_NORMED_CHUNKS];
+    const ls_matmul_op &m = op.matmul;
+    const ls_branch &branch = m.branch;
+    const unsigned n = op.src.width, own = uniform(warp_id()), chunks = LS_CEIL_DIV(n, LS_SUM_CHUNK);
+    const auto read = [=](const void *floats) { return load_chunk<PLAIN>(floats, LS_F32, own, n); };
+    const void *source = ls_rows_part(op.src, row, 0, 0).data;
+    const auto read_source = [&](unsigned chunk) { return load_chunk<PLAIN>(source, op.src.type, chunk, n); };
+    RowChunk x;
+    if (m.gain) {
+        RowChunk gain = read(branch.gain ? branch.gain : m.gain);
+        if (branch.gain && own == 0) prefetch(m.gain, n * sizeof(float) / UNIT * UNIT);
+        await_previous_kernel();
+        x = read(source);
+        if (branch.gain) {
+            const RowChunk y = read(ls_row_at(branch.rows, row));
+            x = added(x, normed(y, norm_scale(sums[1], y, warps, n, m.epsilon), gain));
+            gain = read(m.gain);
+            if (saves_sum) {
+                const ls_rows sum = {ls_row_at(branch.sum, row), n, 0, LS_F32};
+                EACH_SPAN(s)
+                if (const unsigned first = first_column(own, s); first < n)
+                    store_eight(sum, 0, first, PLAIN ? first + PER_LANE : n, x.spans[s]);
+            }
+        }
+        x = normed(x, norm_scale(sums[0], x, warps, n, m.epsilon), gain);
+    } else {
+        await_previous_kernel();
+        x = read_source(own);
+    }
+
+    ls_quantizer q = {};
+    if constexpr (L == LS_LAYOUT_TERNARY) {
+        uint32_t size = largest_magnitude(x.all());
+#pragma unroll 1
+        for (unsigned chunk = own + warps; chunk < chunks; chunk += warps)
+            size = max(size, largest_magnitude(read_source(chunk).all()));
+        q = ls_token_quantizer(block_max(size));
+    }
+#pragma unroll 1
+    for (unsigned chunk = own; chunk < chunks; chunk += warps) {
+        const RowChunk next = chunk + warps < chunks ? read_source(chunk + warps) : RowChunk{};
+        place.store(x, chunk, q);
+        x = next;
+    }
+}
+
+// Takes over a row that is int8 already.
+template <ls_layout L> LS_DEVICE void take_codes(const InputPlace<L, MMA_TOKENS> &place, const ls_op &op, size_t row) {
+    constexpr unsigned BLOCK = ls_input_block(L);
+    const unsigned n = op.src.width;
+    const int8_t *codes = static_cast<const int8_t *>(ls_row_at(op.src, row));
+    const float *scales = static_cast<const float *>(ls_row_at(op.matmul.scales, row));
+    await_previous_kernel();
+    for (unsigned span = warp_id(); span < LS_CEIL_DIV(n, LS_SPAN); span += blockDim.x / WARP) {
+        const unsigned first = span * LS_SPAN + lane_id() * PER_LANE;
+        float scale = *scales;
+        if constexpr (BLOCK != 0) scale = ls_block_input_scale(scales[min(first, n - 1) / BLOCK]);
+        place.at(span).store(place.token, load_codes(codes + first, int(n - first)), scale);
+    }
+}
+
+#endif

@@ -1,0 +1,84 @@
+// How the weights reach the matmul for a few tokens. A block's units, each a span of a panel, are dealt to its warps in
+// turn, and each warp passes its own through a ring of slots in shared memory.
+#ifndef LS_BACKEND_CUDA_WEIGHT_RING_CUH
+#define LS_BACKEND_CUDA_WEIGHT_RING_CUH
+
+#include "backend/cuda/arrival.cuh"
+#include "backend/cuda/matmul_codes.cuh"
+
+// The host works these out, to spare every warp the divisions.
+struct RingPlan {
+    const uint8_t *weights;
+    size_t panel_bytes;
+    unsigned spans, last_blocks; // in a panel; and in its last span, as the layout counts them
+    unsigned warps, depth;       // that have a ring, and its slots
+    unsigned window;             // slots that a warp fetches at a time, until the input is ready
+    unsigned step_spans;         // from a warp's unit to its next, besides whole panels...
+    size_t step_bytes;           // ...and with them
+    unsigned arrivals;           // their place in shared memory, which the slots start
+};
+
+template <ls_layout L> struct WeightRing {
+    unsigned unit, span; // at the front
+
+    __device__ __forceinline__ WeightRing(const RingPlan &plan, unsigned first_panel, unsigned units)
+        : unit(uniform(warp_id())), plan(plan), units(unit < plan.warps ? units : 0), back_unit(unit),
+          slots(dynamic_shared<uint8_t>(unit * plan.depth * ls_span_bytes(L))),
+          arrivals(dynamic_shared<Arrival>(plan.arrivals) + unit * plan.depth) {
+        unsigned panel = first_panel;
+        for (span = unit; span >= plan.spans; span -= plan.spans) panel++;
+        back_span = span;
+        back = plan.weights + panel * plan.panel_bytes + span * ls_span_bytes(L);
+        if (unit >= this->units) unit = UINT32_MAX;
+    }
+
+    // A full ring's worth at once would queue up in the memory, ahead of the loads that the running kernel waits for.
+    __device__ __forceinline__ void fill() {
+        if (back_unit >= units) return;
+        if (lane_id() < plan.depth) arrivals[lane_id()].open(1);
+        __syncwarp();
+#pragma unroll 1
+        for (unsigned i = 0; i < plan.depth && back_unit < units; i++) {
+            if (i >= plan.window) arrivals[i - plan.window].wait(0);
+            fetch(i);
+        }
+    }
+
+    __device__ __forceinline__ unsigned blocks(unsigned of_span) const {
+        return of_span + 1 < plan.spans ? ls_span_blocks(L) : plan.last_blocks;
+    }
+
+    __device__ __forceinline__ const uint8_t *await_front() {
+        arrivals[slot].wait(round);
+        return slots + slot * ls_span_bytes(L);
+    }
+
+    __device__ __forceinline__ void pop() {
+        __syncwarp();
+        if (back_unit < units) fetch(slot);
+        unit += plan.warps;
+        if ((span += plan.step_spans) >= plan.spans) span -= plan.spans;
+        if (++slot < plan.depth) return;
+        slot = 0;
+        round++;
+    }
+
+  private:
+    const RingPlan &plan;
+    const unsigned units;
+    unsigned back_unit, back_span, slot = 0, round = 0;
+    const uint8_t *back;
+    uint8_t *const slots;
+    Arrival *const arrivals;
+
+    __device__ __forceinline__ void fetch(unsigned i) {
+        arrivals[i].copy_and_commit(slots + i * ls_span_bytes(L), back, span_bytes<L>(blocks(back_span)));
+        back_unit += plan.warps;
+        back += plan.step_bytes;
+        if ((back_span += plan.step_spans) < plan.spans) return;
+        back_span -= plan.spans;
+        back += plan.panel_bytes - size_t(plan.spans) * ls_span_bytes(L);
+    }
+};
+
+#endif
