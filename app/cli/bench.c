@@ -173,7 +173,7 @@ static void print_table(const bench_options *o, const results *r) {
 static bool measure_and_print(const bench_options *o, const ls_model *model) {
     results r = {.about = ls_model_describe(model),
                  .threads = o->engine.threads ? o->engine.threads : ls_default_threads(),
-                 .batch = context_settings(&o->engine).batch};
+                 .batch = batch_size(&o->engine, model)};
     if (!measure_both(o, model, &r.prefill, &r.decode)) return false;
     r.prefill_gop_s = 2e-9 * (double)r.about->layer_parameters * r.prefill.median;
     /* One step reads the weights once for all the sequences. */

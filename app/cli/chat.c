@@ -145,7 +145,7 @@ static bool open_session(session *s) {
     if (!s->model || !check_fits(&s->engine, s->model, "the conversation", 0)) return false;
     ls_context_options settings = context_settings(&s->engine);
     if (runs_on_cpu(s->model) && !s->engine.batch) settings.batch = CPU_BATCH;
-    s->batch = settings.batch;
+    s->batch = settings.batch ? settings.batch : batch_size(&s->engine, s->model);
     s->context = open_context(s->model, &settings);
     return s->context && conversation_start(&s->conversation, s->options.system);
 }

@@ -73,8 +73,12 @@ ls_context_options context_settings(const engine_options *options) {
     ls_context_options_init(&settings);
     settings.context_length = options->context;
     settings.threads = options->threads;
-    if (options->batch) settings.batch = options->batch;
+    settings.batch = options->batch;
     return settings;
+}
+
+size_t batch_size(const engine_options *options, const ls_model *model) {
+    return options->batch ? options->batch : ls_model_describe(model)->batch;
 }
 
 bool runs_on_cpu(const ls_model *model) { return strncmp(ls_model_describe(model)->device, "cpu", strlen("cpu")) == 0; }

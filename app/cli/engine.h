@@ -31,7 +31,7 @@ typedef struct {
 #define MODEL_OPTIONS(o)                                                                                               \
     DEVICE_OPTION(o, "one from 'lockstep devices' (default: the fastest)"),                                            \
         THREADS_OPTION(o, "CPU threads (default: one a processor)"), QUANT_OPTION(o)
-#define BATCH_HELP "tokens in a forward pass (default: 512)"
+#define BATCH_HELP "tokens in a forward pass (default: 512, or 2048 on a GPU)"
 #define ENGINE_OPTIONS(o) CONTEXT_OPTION(o), BATCH_OPTION(o, BATCH_HELP), MODEL_OPTIONS(o)
 
 /* Fails, with the library's reason, if the device cannot be used. */
@@ -46,6 +46,7 @@ ls_model *open_model(const engine_options *options);
 ls_context *open_context(const ls_model *model, const ls_context_options *settings);
 
 ls_context_options context_settings(const engine_options *options);
+size_t batch_size(const engine_options *options, const ls_model *model);
 
 bool runs_on_cpu(const ls_model *model);
 

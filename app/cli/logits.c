@@ -92,7 +92,7 @@ static bool digest_logits(const ls_model *model, const ls_context_options *setti
 static bool print_digest(const engine_options *engine, const id_list *ids, output_file *out) {
     ls_model *model = open_model(engine);
     ls_context_options settings = context_settings(engine);
-    if (model && !engine->batch) settings.batch = smaller(settings.batch, logit_rows(model));
+    if (model && !engine->batch) settings.batch = smaller(batch_size(engine, model), logit_rows(model));
     uint64_t digest = 0;
     const bool ok = model && check_fits(engine, model, "the input", ids->count) &&
                     check_ids(ids, ls_model_describe(model)->vocabulary) &&

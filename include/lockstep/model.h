@@ -44,6 +44,7 @@ typedef struct {
     uint64_t cache_token_bytes; /* KV cache for each token */
     uint32_t layers, width, ffn_width, heads, kv_heads, head_size, vocabulary;
     uint32_t context_length; /* the longest that it was trained for */
+    uint32_t batch;          /* that suits its device: 512 on a CPU, 2,048 on a GPU */
 } ls_model_info;
 const ls_model_info *ls_model_describe(const ls_model *model);
 
@@ -78,7 +79,7 @@ typedef void ls_trace_fn(void *user, size_t index, const char *name, const float
 typedef struct {
     size_t size;
     size_t context_length; /* tokens in each sequence; 0: the model's own limit, which this may not exceed */
-    size_t batch;          /* tokens in each forward pass; 512 */
+    size_t batch;          /* tokens in each forward pass; 0: ls_model_info's batch */
     size_t sequences;      /* 1 */
     size_t threads;        /* on the CPU; 0: ls_default_threads() */
     ls_trace_fn *trace;    /* NULL */

@@ -31,7 +31,7 @@ except ImportError as error:
     _missing_runner = error
 
 # A call can be interrupted only between forward passes, and a CPU can spend many seconds on a large one.
-CPU_BATCH, GPU_BATCH = 64, 512
+CPU_BATCH, GPU_BATCH = 64, 2048
 MAX_THREADS = 1024
 
 Tokens = NDArray[np.int32]
@@ -109,7 +109,7 @@ class _Engine:
     def __init__(self, model: object, length: int, batch: int, threads: int) -> None:
         self.batch = batch
         self.tokenizer: object = None
-        self._context_arguments = model, length, batch, threads
+        self._context_arguments = model, length, 0 if batch == GPU_BATCH else batch, threads  # 0: the default
         self._idle: deque[tuple[int, object]] = deque(maxlen=1)  # the last context used, and by which process
 
     @contextmanager

@@ -27,6 +27,7 @@ enum { LS_SCRATCH_ALIGNMENT = 64 };
 
 struct ls_backend {
     const char *name;
+    uint32_t batch; /* the tokens in a pass that suit it */
 
     /* Describes a device, best first. For the first index past the last, returns false and says in
      * info->description why there are no more. */
@@ -35,6 +36,9 @@ struct ls_backend {
     /* Memory comes zeroed. `release` accepts memory whose data is NULL. */
     ls_status (*allocate)(unsigned index, size_t bytes, ls_memory *out, ls_error *err);
     void (*release)(unsigned index, ls_memory memory);
+    /* Fails, with both sizes, if `what` needs more than is free. NULL where the system decides that as memory is used.
+     */
+    ls_status (*check_room)(unsigned index, size_t bytes, const char *what, ls_error *err);
     /* Moves memory from ls_pages_alloc to the device. The host's is gone afterward, even on failure. */
     ls_status (*adopt)(unsigned index, ls_memory host, ls_memory *out, ls_error *err);
     /* Queues a copy, whose ends may each be on the host or the device; and waits for all that is queued. */
@@ -62,6 +66,10 @@ extern const ls_backend ls_backend_cpu, ls_backend_cuda;
 
 /* `name` is one from ls_device_list, a back end's name for its best device, or NULL for the fastest of all. */
 ls_status ls_target_find(const char *name, ls_target *out, ls_error *err);
+
+static inline ls_status ls_target_check_room(ls_target device, size_t bytes, const char *what, ls_error *err) {
+    return device.backend->check_room ? device.backend->check_room(device.index, bytes, what, err) : LS_OK;
+}
 
 /* Copies to the host, on no stream of a caller's, and waits. */
 ls_status ls_target_read(ls_target device, void *host, const void *data, size_t bytes, ls_error *err);

@@ -17,6 +17,8 @@ typedef struct {
     float temperature;
 } ls_draw;
 
+LS_INLINE bool ls_draw_has_cuts(const ls_draw *draw) { return draw->temperature > 0 && (draw->top_k || draw->top_p); }
+
 /* Orders tokens: a larger key is a larger logit or, on a tie, a lower id. The zeros tie, and NaN counts as -inf. */
 LS_INLINE uint64_t ls_token_key(float logit, uint32_t id) {
     const uint32_t bits = ls_bits(logit > -INFINITY ? logit + 0.0F : -INFINITY);

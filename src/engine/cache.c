@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/memory.h"
 
+#include <stdio.h>
+
 enum {
     LEAST_SLAB_PAGES = 16,
     GROWTH_DIVISOR = 4,
@@ -30,12 +32,18 @@ void ls_cache_close(ls_cache *cache) {
     ls_free(cache->sequences);
 }
 
-/* Pages come in slabs that grow with the cache, so that allocation is rare. */
-static ls_status add_slab(ls_cache *cache, ls_page_supply *supply, size_t needed, ls_error *err) {
-    const size_t wanted = LS_MAX(needed, LS_MAX(LEAST_SLAB_PAGES, supply->total / GROWTH_DIVISOR));
-    const size_t pages = LS_MIN(wanted, cache->plan->sequences * supply->ring - supply->total);
+/* Pages come in slabs that grow with the cache, so that allocation is rare. With memory short, `needed` will do. */
+static ls_status add_slab(ls_cache *cache, ls_page_supply *supply, size_t needed, size_t tokens, ls_error *err) {
+    const size_t most = cache->plan->sequences * supply->ring - supply->total;
+    size_t pages = LS_MIN(most, LS_MAX(needed, LS_MAX(LEAST_SLAB_PAGES, supply->total / GROWTH_DIVISOR)));
     void *slab;
-    LS_TRY(ls_arena_allocate(&cache->memory, pages * supply->page_bytes, &slab, err));
+    if (ls_arena_allocate(&cache->memory, pages * supply->page_bytes, &slab, NULL) != LS_OK) {
+        char what[64];
+        snprintf(what, sizeof what, "growing the KV cache to %zu tokens", tokens);
+        pages = LS_MIN(most, needed);
+        LS_TRY(ls_target_check_room(cache->memory.device, pages * supply->page_bytes, what, err));
+        LS_TRY(ls_arena_allocate(&cache->memory, pages * supply->page_bytes, &slab, err));
+    }
     supply->next_spare = slab;
     supply->spare = pages;
     supply->total += pages;
@@ -51,7 +59,8 @@ static ls_status map_pages(ls_cache *cache, size_t sequence, ls_layer_kind kind,
         return ls_out_of_memory(err);
     for (size_t entry; (entry = s->mapped[kind]) < pages; s->mapped[kind]++) {
         const bool fresh = entry < supply->ring;
-        if (fresh && !supply->spare) LS_TRY(add_slab(cache, supply, pages - entry, err));
+        if (fresh && !supply->spare)
+            LS_TRY(add_slab(cache, supply, LS_MIN(pages, supply->ring) - entry, pages * LS_CHUNK, err));
         uint8_t *page = fresh ? supply->next_spare : s->ring[entry % supply->ring];
         LS_TRY(cache->memory.device.backend->map_page(cache->executor, table, entry, page, err));
         if (!fresh) continue;

@@ -6,9 +6,15 @@
 #include "base/memory.h"
 #include "base/options.h"
 
-enum { DEFAULT_BATCH = 512, MAX_BATCH = 16384, MAX_SEQUENCES = 4096 };
+#include <stdio.h>
 
-static const ls_context_options defaults = {.size = sizeof defaults, .batch = DEFAULT_BATCH, .sequences = 1};
+enum {
+    MAX_BATCH = 16384,
+    MAX_SEQUENCES = 4096,
+    DEFAULT_OUTPUTS = 512 /* in a pass. A row of logits can be larger than all of a token's other buffers together */
+};
+
+static const ls_context_options defaults = {.size = sizeof defaults, .sequences = 1};
 
 void ls_context_options_init_sized(ls_context_options *options, size_t size) {
     ls_options_init(options, size, &defaults, sizeof defaults);
@@ -20,7 +26,7 @@ static ls_status check_options(ls_context_options *o, const ls_config *config, l
         return ls_fail(err, LS_ERR_CONTEXT,
                        "a context of %zu tokens is longer than this model's %u; ask for at most that",
                        o->context_length, config->context_length);
-    if (o->batch < 1 || o->batch > MAX_BATCH)
+    if (o->batch > MAX_BATCH)
         return ls_fail(err, LS_ERR_ARGUMENT, "a batch of %zu tokens is out of range; use 1 to %d", o->batch, MAX_BATCH);
     if (o->sequences < 1 || o->sequences > MAX_SEQUENCES)
         return ls_fail(err, LS_ERR_ARGUMENT, "%zu sequences are out of range; use 1 to %d", o->sequences,
@@ -50,11 +56,25 @@ static ls_status build(ls_context *c, const ls_context_options *given, ls_error 
     ls_context_options *o = &c->options;
     LS_TRY(ls_options_read(o, sizeof *o, given, "ls_context_options", err));
     LS_TRY(check_options(o, &model->config, err));
+    const size_t outputs = o->batch ? o->batch : DEFAULT_OUTPUTS;
+    if (o->batch == 0) o->batch = model->info.batch;
     c->plan = (ls_plan){.max_rows = LS_MIN(o->batch, o->context_length * o->sequences),
                         .sequences = o->sequences,
                         .max_pages = LS_CEIL_DIV(o->context_length, LS_CHUNK)};
-    ls_pass pass = {.plan = &c->plan, .memory = &c->memory, .config = &model->config, .layer = LS_NO_LAYER, .err = err};
+    c->max_outputs = LS_MIN(outputs, c->plan.max_rows);
+    ls_pass pass = {.plan = &c->plan,
+                    .max_outputs = c->max_outputs,
+                    .memory = &c->memory,
+                    .config = &model->config,
+                    .layer = LS_NO_LAYER,
+                    .err = err};
     model->architecture->forward(&pass, &model->config, model->weights);
+    if (pass.status == LS_ERR_MEMORY) { /* tell of all the buffers, not just the one that was too many */
+        char what[64];
+        snprintf(what, sizeof what, "a batch of %zu tokens", c->plan.max_rows);
+        ls_arena_release(&c->memory);
+        LS_TRY(ls_target_check_room(device, pass.buffer_bytes, what, err));
+    }
     LS_TRY(pass.status);
     c->logits = pass.logits;
     LS_TRY(allocate_host_arrays(c, err));

@@ -22,6 +22,7 @@ struct ls_context {
     ls_plan plan;
     ls_arena memory; /* the plan's buffers */
     ls_rows logits;
+    size_t max_outputs; /* rows of those */
     ls_executor *executor;
     ls_cache cache;
     ls_sequence *sequences;

@@ -75,15 +75,16 @@ static ls_status append_rows(ls_context *c, const ls_feed *feed, ls_error *err) 
     LS_TRY(ls_cache_reserve(&c->cache, feed->sequence, intact ? start : 0, start + feed->count, err));
     if (!intact) LS_TRY(append_replay(c, feed->sequence, err));
     for (size_t i = 0; i < feed->count; i++) {
-        if (batch->row_count == c->plan.max_rows) LS_TRY(ls_context_run_batch(c, err));
-        const bool draws = feed->sampling && i + 1 == feed->count;
+        const bool draws = feed->sampling && i + 1 == feed->count, outputs = draws || i >= first_logits;
+        if (batch->row_count == c->plan.max_rows || (outputs && batch->output_count == c->max_outputs))
+            LS_TRY(ls_context_run_batch(c, err));
         if (draws) {
             ls_sampling sampling;
             LS_TRY(ls_sampling_read(&sampling, feed->sampling, err));
             batch->draws[batch->draw_count] = ls_sampling_draw(&sampling, (uint32_t)(start + feed->count));
             batch->draws[batch->draw_count++].output = (uint32_t)batch->output_count;
         }
-        if (draws || i >= first_logits) {
+        if (outputs) {
             float *logits = i >= first_logits ? feed->logits + (i - first_logits) * c->logits.width : NULL;
             c->destinations[batch->output_count] = (ls_destination){logits, feed->next_token};
             batch->outputs[batch->output_count++] = (uint32_t)batch->row_count;

@@ -132,8 +132,9 @@ static uint8_t *take_from_slab(ls_binder *b, size_t bytes) {
 
 static ls_matrix pack(ls_binder *b, const ls_packing *packing, bool read_whole) {
     ls_matrix matrix = ls_packed_shape(packing);
-    if (!b->memory) return matrix;
     const size_t bytes = ls_matrix_bytes(&matrix);
+    b->matrix_bytes += bytes;
+    if (!b->memory) return matrix;
     const bool in_place = b->memory->device.backend == &ls_backend_cpu;
     const ls_memory host = in_place ? (ls_memory){take_from_slab(b, bytes), bytes} : stage(b, bytes);
     ls_packing releasing = *packing;

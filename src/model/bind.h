@@ -25,6 +25,7 @@ typedef struct {
     ls_error *err;
 
     uint64_t parameters, layer_parameters, bytes_per_token;
+    size_t matrix_bytes; /* as packed, even if none is loaded */
     ls_format_share shares[LS_MAX_FORMATS];
     ls_memory slab; /* what is left of it */
     size_t packed_bytes;

@@ -59,6 +59,7 @@ static void describe(ls_model *model, ls_binder *b) {
         .head_size = c->head_size,
         .vocabulary = c->vocabulary,
         .context_length = c->context_length,
+        .batch = device.backend->batch,
     };
 }
 
@@ -75,19 +76,26 @@ static ls_status bind(ls_model *model, ls_binder *b, ls_error *err) {
                    b->path, extra->name, model->config.architecture);
 }
 
-ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *err) {
+/* Binds with nowhere to put the weights. */
+static ls_status rehearse(ls_binder *b, ls_error *err) {
     ls_model model = {0};
-    const ls_status status =
-        bind(&model, &(ls_binder){.path = path, .source = source, .layer = LS_NO_LAYER, .err = err}, err);
+    const ls_status status = bind(&model, b, err);
     ls_free(model.weights);
     return status;
+}
+
+ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *err) {
+    return rehearse(&(ls_binder){.path = path, .source = source, .layer = LS_NO_LAYER, .err = err}, err);
 }
 
 static ls_status load(ls_model *model, ls_binder *b, const ls_model_options *options, ls_error *err) {
     LS_TRY(find_quant(options->quant, &b->quant, err));
     LS_TRY(ls_target_find(options->device, &model->memory.device, err));
     LS_TRY(ls_source_open(b->path, &b->source, err));
-    LS_TRY(ls_model_check_source(b->source, b->path, err)); /* before the time goes into loading */
+    ls_binder rehearsal = *b; /* before the time goes into loading */
+    rehearsal.memory = NULL;
+    LS_TRY(rehearse(&rehearsal, err));
+    LS_TRY(ls_target_check_room(model->memory.device, rehearsal.matrix_bytes, "the model", err));
     LS_TRY(ls_pool_open(options->threads, &b->pool, err));
     LS_TRY(bind(model, b, err));
     describe(model, b);

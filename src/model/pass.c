@@ -25,9 +25,10 @@ static void append(ls_pass *pass, const char *name, ls_op op) {
 
 ls_rows ls_pass_rows(ls_pass *pass, size_t width) {
     const size_t stride = LS_ROUND_UP(width, ROW_ALIGNMENT);
+    const size_t bytes = (pass->selected ? pass->max_outputs : pass->plan->max_rows) * stride * sizeof(float);
     void *data = NULL;
-    if (pass->status == LS_OK)
-        pass->status = ls_arena_allocate(pass->memory, pass->plan->max_rows * stride * sizeof(float), &data, pass->err);
+    pass->buffer_bytes += bytes;
+    if (pass->status == LS_OK) pass->status = ls_arena_allocate(pass->memory, bytes, &data, pass->err);
     return (ls_rows){.data = data, .width = width, .stride = stride};
 }
 

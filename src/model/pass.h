@@ -6,7 +6,8 @@
 #include "model/bind.h"
 
 typedef struct {
-    ls_plan *plan; /* its limits are set beforehand; its owner frees its ops */
+    ls_plan *plan;      /* its limits are set beforehand; its owner frees its ops */
+    size_t max_outputs; /* the rows of a batch that may want logits */
     ls_arena *memory;
     const ls_config *config;
     int layer; /* for the operations' names, or LS_NO_LAYER */
@@ -14,6 +15,7 @@ typedef struct {
     ls_error *err;
 
     bool selected;
+    size_t buffer_bytes;               /* asked for so far, even after a failure */
     size_t page_bytes[LS_LAYER_KINDS]; /* of cache, for the attention written so far */
     ls_rows logits;
 } ls_pass;
@@ -29,7 +31,7 @@ typedef struct {
 static inline ls_input ls_normed(ls_rows rows, const float *gain) { return (ls_input){.rows = rows, .gain = gain}; }
 static inline ls_input ls_plain(ls_rows rows) { return ls_normed(rows, NULL); }
 
-/* A buffer of `width` floats for each row of a batch. */
+/* A buffer of `width` floats for each row of a batch, or for each that is selected. */
 ls_rows ls_pass_rows(ls_pass *pass, size_t width);
 
 void ls_pass_embed(ls_pass *pass, ls_rows dst, ls_embed_op embed);

@@ -58,15 +58,19 @@ static size_t defined_token(const uint32_t *weights, uint64_t total, uint64_t ra
 static void draws_follow_the_definition(void **state) {
     const ls_target device = check_device(*state);
     const size_t sizes[] = {1, 7, 1000, 50257};
-    const ls_sampling cases[] = {settings(1, 0, 1, 0),     settings(0.7F, 40, 1, 0),      settings(1.5F, 0, 0.9F, 0),
-                                 settings(1, 0, 1, 0.05F), settings(2, 500, 0.5F, 0.01F), settings(100, 1, 1, 0),
-                                 settings(1, 0, 0, 0),     settings(1e-30F, 0, 1, 1)};
+    const ls_sampling cases[] = {settings(1, 0, 1, 0),        settings(0.7F, 40, 1, 0),      settings(1.5F, 0, 0.9F, 0),
+                                 settings(1, 0, 1, 0.05F),    settings(2, 500, 0.5F, 0.01F), settings(100, 1, 1, 0),
+                                 settings(1, 0, 0, 0),        settings(1e-30F, 0, 1, 1),     settings(100, 0, 0.7F, 0),
+                                 settings(3, 9000, 0.99F, 0), settings(0.1F, 20000, 0.9F, 0)};
     for (size_t i = 0; i < LS_COUNT(sizes) * LS_COUNT(cases); i++, check_release()) {
         const size_t n = sizes[i / LS_COUNT(cases)];
         float *logits = check_floats(n, ORDINARY);
-        /* Coarse steps make ties, which the cuts must break by id. */
+        /* Coarse steps make ties, which the cuts must break by id; the odd ids have few. */
         for (size_t id = 1; id < n; id++)
-            logits[id] = id % 9 == 0 ? -INFINITY : id % 13 == 0 ? NAN : roundf(logits[id] * 60) / 4;
+            logits[id] = id % 9 == 0    ? -INFINITY
+                         : id % 13 == 0 ? NAN
+                         : id % 2       ? logits[id] * 15
+                                        : roundf(logits[id] * 60) / 4;
         const ls_batch batch = draw_many(device, logits, n, cases[i % LS_COUNT(cases)], 40);
         uint32_t *weights = check_memory(n * sizeof *weights);
         const uint64_t total = filtered_weights(weights, logits, n, &batch.draws[0]);

@@ -143,6 +143,7 @@ static ls_status submit(ls_executor *executor, const ls_op *op, size_t rows, voi
 
 const ls_backend ls_backend_cpu = {
     .name = "cpu",
+    .batch = 512,
     .describe = describe,
     .allocate = allocate,
     .release = release,

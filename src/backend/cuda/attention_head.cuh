@@ -79,10 +79,13 @@ template <unsigned D, bool PLAIN> struct Head {
 
     __device__ __forceinline__ void store_codes(Chunk<D> *chunk, unsigned key) const {
         if (kind == KEY) return store_in(chunk->keys[first() / MMA_DEPTH][key][first() % MMA_DEPTH / 8]);
-        EACH_CHANNEL(i) {
-            Octet &octet = chunk->values[key / MMA_DEPTH][first() + i][key % MMA_DEPTH / 8];
-            reinterpret_cast<uint8_t *>(&octet.low)[key % 8] = uint8_t(codes[i / 2] >> i % 2 * 8);
-            reinterpret_cast<uint8_t *>(&octet.high)[key % 8] = uint8_t(codes[i / 2] >> (16 + i % 2 * 8));
+        // A value's bytes lie in only four banks, and neighbouring lanes go round those in different orders.
+        LS_UNROLL
+        for (unsigned i = 0; i < 2 * OWN; i++) {
+            const unsigned byte = i % 4 ^ mma_member();
+            Octet &octet = chunk->values[key / MMA_DEPTH][first() + i / 4 * 2 + byte % 2][key % MMA_DEPTH / 8];
+            reinterpret_cast<uint8_t *>(byte < 2 ? &octet.low : &octet.high)[key % 8] =
+                uint8_t(codes[i / 4] >> 8 * byte);
         }
     }
 

@@ -31,6 +31,26 @@ template <unsigned D> struct alignas(SHARED_ALIGNMENT) BlockSpace {
     Arrival arrival;
 };
 
+// The memory has little to do during a short attention, so the blocks that have no share of it bring weights to the
+// second-level cache: the ends of `stretches` equal parts of a matrix, which are what its blocks will ask for last.
+struct Errand {
+    const uint8_t *weights;
+    unsigned stretches, stretch_pieces, pieces;
+
+    static constexpr unsigned PIECE = 4096,
+                              PIECE_CYCLES = 320; // a little under the memory's pace, so that no queue forms
+
+    __device__ __forceinline__ void run(unsigned block, unsigned blocks) const {
+        if (uniform(warp_id()) != 0) return;
+        const unsigned start = clock();
+        for (unsigned i = block, sent = 0; i < pieces; i += blocks, sent++) {
+            while (unsigned(clock()) - start < sent * PIECE_CYCLES) {
+            }
+            prefetch(weights + (size_t(i % stretches + 1) * stretch_pieces - 1 - i / stretches) * PIECE, PIECE);
+        }
+    }
+};
+
 template <unsigned D> struct RowPlan {
     Partial<D> *partials;          // [row][head][chunks], from the first chunk that the row sees
     unsigned chunks;               // at most, for a row
@@ -39,6 +59,7 @@ template <unsigned D> struct RowPlan {
     unsigned sharing, head_groups; // for each KV head
     unsigned head_bits;            // that can count a block's heads
     bool stores;
+    Errand errand;
 };
 
 // ---- The steps, each for one warp ----
@@ -46,10 +67,12 @@ template <unsigned D> struct RowPlan {
 template <unsigned D>
 LS_DEVICE void score_keys(ChunkWork &work, const Chunk<D> &chunk, const Query<D> *queries, unsigned tile) {
     const unsigned t = mma_member(), key = tile * MMA_ROWS + mma_group();
-    CodeDots dots;
+    CodeDots dots, more; // so that fewer of the mmas wait for each other
     LS_UNROLL
     for (unsigned step = 0; step < D / MMA_DEPTH; step++)
-        dots.add(chunk.keys[step][key][t], chunk.keys[step][key + 8][t], queries[mma_group()].codes[step][t]);
+        (step % 2 ? more : dots)
+            .add(chunk.keys[step][key][t], chunk.keys[step][key + 8][t], queries[mma_group()].codes[step][t]);
+    dots = {add_fours(dots.high, more.high), add_fours(dots.middle, more.middle), add_fours(dots.low, more.low)};
     LS_UNROLL
     for (unsigned r = 0; r < 2; r++) {
         work.dots[2 * t][key + 8 * r] = dots.row(r).x;
@@ -208,7 +231,10 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     rows_kernel(const __grid_constant__ Job<D> job, const __grid_constant__ RowPlan<D> plan) {
     constexpr unsigned CHANNEL_TILES = D / MMA_ROWS;
     let_next_kernel_start();
-    if (blockIdx.x >= plan.blocks) return await_previous_kernel();
+    if (blockIdx.x >= plan.blocks) {
+        plan.errand.run(blockIdx.x - plan.blocks, gridDim.x - plan.blocks);
+        return await_previous_kernel();
+    }
     const ls_attention_op &a = job.op.attention;
     const Share share(job, plan);
     if (share.begin >= share.end) return await_previous_kernel();
@@ -253,11 +279,7 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
         for (unsigned i = warp; i < count * KEY_TILES; i += WARPS)
             score_keys(works[i / KEY_TILES], chunks[i / KEY_TILES], space.queries, i % KEY_TILES);
         __syncthreads();
-        if (stores && last) { // a value's stores all fall in one bank, but the next step has few loads
-            if (warp == VALUE_WARP) head.store_codes(chunks + count - 1, newest);
-            if (share.leads) head.store_scale(cached, newest);
-            if (share.leads) head.store_codes(cached, newest);
-        }
+        if (stores && last && warp == VALUE_WARP) head.store_codes(chunks + count - 1, newest);
         const unsigned h = warp & ((1U << plan.head_bits) - 1);
 #pragma unroll 1
         for (unsigned c = warp >> plan.head_bits; c < count && h < share.heads; c += WARPS >> plan.head_bits)
@@ -277,6 +299,10 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     }
     if (plan.parts == 1 && warp < CHANNEL_TILES)
         save_result(y, PLAIN ? LS_F32 : job.op.dst.type, share.heads, a.head_size, running, channel);
+    if (stores && share.leads) {
+        head.store_scale(cached, newest);
+        head.store_codes(cached, newest);
+    }
 }
 
 // A lane for each channel. As above, the lanes work out the factors of 64 chunks side by side, and only the additions
@@ -346,6 +372,14 @@ size_t attend_rows_bytes(const ls_op *op, size_t pairs) {
            with_padded_head(op->attention.head_size, [](auto d) { return sizeof(Partial<decltype(d)::value>); });
 }
 
+static Errand errand_for(const ls_cuda_pass *pass, size_t busy_blocks) {
+    const ls_matrix *w = pass->large_weights;
+    if (!w || !pass->can_overlap || busy_blocks >= pass->processors) return {};
+    const size_t stretch_pieces = ls_matrix_bytes(w) / Errand::PIECE / pass->processors;
+    const size_t pieces = LS_MIN(stretch_pieces * pass->processors, (pass->processors - busy_blocks) * 16);
+    return {w->data, pass->processors, unsigned(stretch_pieces), unsigned(pieces)};
+}
+
 template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t chunks, bool stores) {
     const ls_attention_op &a = op->attention;
     if (a.window) chunks = LS_MIN(chunks, LS_CEIL_DIV(a.window - 1, LS_CHUNK) + size_t(1));
@@ -372,7 +406,8 @@ template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, si
                        sharing_heads,
                        unsigned(head_groups),
                        head_bits,
-                       stores};
+                       stores,
+                       errand_for(pass, items * parts)};
     // Blocks with nothing to do keep the kernels that follow spread one to a multiprocessor.
     launch_sharing(pass, is_plain<D>(op) ? rows_kernel<D, true> : rows_kernel<D, false>,
                    LS_MAX(plan.blocks, pass->processors), THREADS,

@@ -87,17 +87,30 @@ static void release(unsigned index, ls_memory memory) {
     (void)ls_cuda_leave(caller, LS_OK);
 }
 
+static ls_status no_room(const char *what, size_t bytes, size_t available, size_t total, ls_error *err) {
+    return ls_fail(err, LS_ERR_MEMORY,
+                   "%s needs %zu MiB of GPU memory, but only %zu of %zu MiB are free; use a smaller model, batch or "
+                   "context, or --device cpu",
+                   what, LS_CEIL_DIV(bytes, MIB), available / MIB, total / MIB);
+}
+
+static ls_status check_room(unsigned index, size_t bytes, const char *what, ls_error *err) {
+    ls_cuda_caller caller;
+    size_t available = 0, total = 0;
+    cudaError_t error = ls_cuda_enter(index, &caller);
+    if (error == cudaSuccess) error = cudaMemGetInfo(&available, &total);
+    const ls_status status = ls_cuda_check(error, "starting", err);
+    return ls_cuda_leave(caller,
+                         status == LS_OK && bytes > available ? no_room(what, bytes, available, total, err) : status);
+}
+
 /* Allocates on the current device, and fills the memory from `host`, or with zeros. */
 static ls_status fill_new(ls_memory *memory, const void *host, ls_error *err) {
     cudaError_t error = cudaMalloc(&memory->data, LS_MAX(memory->bytes, 1));
     size_t available, total;
     if (error == cudaErrorMemoryAllocation && cudaMemGetInfo(&available, &total) == cudaSuccess) {
         (void)cudaGetLastError();
-        return ls_fail(
-            err, LS_ERR_MEMORY,
-            "the GPU is out of memory: %zu MiB more are needed and %zu of %zu are free; use a smaller model, "
-            "batch or context, or --device cpu",
-            LS_CEIL_DIV(memory->bytes, MIB), available / MIB, total / MIB);
+        return no_room("a buffer", memory->bytes, available, total, err);
     }
     /* Kernels run on streams that do not wait for this one, so the filling has to be over when this returns. */
     cudaStream_t stream = cudaStreamPerThread;
@@ -142,9 +155,11 @@ static ls_status wait_for(unsigned index, void *stream, ls_error *err) {
 
 const ls_backend ls_backend_cuda = {
     .name = "cuda",
+    .batch = 2048,
     .describe = describe,
     .allocate = allocate,
     .release = release,
+    .check_room = check_room,
     .adopt = adopt,
     .copy = copy,
     .wait = wait_for,

@@ -212,6 +212,10 @@ LS_DEVICE int4 mma_signed_16(uint2 a, uint32_t b) {
     return d;
 }
 
+template <typename Four> LS_DEVICE Four add_fours(Four a, Four b) {
+    return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
 LS_DEVICE unsigned mma_group() { return lane_id() / 4; }  // g
 LS_DEVICE unsigned mma_member() { return lane_id() % 4; } // t
 

@@ -153,7 +153,10 @@ ls_status ls_cuda_submit(ls_executor *executor, const ls_op *op, size_t rows, vo
 
 static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch) {
     ls_cuda_shape shape = {.rows = batch->row_count, .outputs = batch->output_count, .draws = batch->draw_count};
-    for (size_t i = 0; i < batch->draw_count; i++) shape.sampled |= batch->draws[i].temperature > 0;
+    for (size_t i = 0; i < batch->draw_count; i++) {
+        shape.sampled |= batch->draws[i].temperature > 0;
+        shape.cuts |= ls_draw_has_cuts(&batch->draws[i]);
+    }
     size_t chunks = LEAST_SPLIT_CHUNKS; /* a power of two, so that a growing sequence seldom needs a new graph */
     for (uint32_t r = 0; r < batch->row_count; r++) {
         if (r == 0 || batch->rows[r].sequence != batch->rows[r - 1].sequence ||
@@ -178,11 +181,22 @@ static const void *stage(cuda_executor *e, const void *items, size_t bytes) {
     return e->staged + offset;
 }
 
+static const ls_matrix *larger_of_two(const ls_op *op, const ls_op *end, const ls_batch *batch) {
+    const ls_matrix *larger = NULL;
+    for (unsigned seen = 0; op < end && seen < 2; op++) {
+        if (op->kind != LS_OP_MATMUL || !ls_op_rows(op, batch)) continue;
+        if (seen++ == 0 || ls_matrix_bytes(&op->matmul.weights) > ls_matrix_bytes(larger)) larger = &op->matmul.weights;
+    }
+    return larger;
+}
+
 static cudaError_t launch_ops(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end) {
     e->pass.error = cudaSuccess;
     ls_cuda_stage(&e->pass, e->staged, e->pinned, e->batch_bytes);
-    for (const ls_op *op = e->plan->ops + begin; op < e->plan->ops + end; op++)
+    for (const ls_op *op = e->plan->ops + begin; op < e->plan->ops + end; op++) {
+        if (op->kind == LS_OP_ATTENTION) e->pass.large_weights = larger_of_two(op, e->plan->ops + end, batch);
         if (ls_op_rows(op, batch)) operations[op->kind].launch(&e->pass, op, ls_op_rows(op, batch));
+    }
     return e->pass.error;
 }
 

@@ -23,10 +23,10 @@ typedef struct {
 /* All that decides which kernels a pass launches and with which arguments: passes of one shape can share a graph. */
 typedef struct {
     size_t rows, outputs, draws;
-    size_t sampled;      /* 1 if any draw has a temperature */
-    size_t tiles;        /* attention goes either tile by tile... */
-    size_t split_chunks; /* ...or, if this is not 0, row by row, over up to this many chunks */
-    size_t apart;        /* 1 if no two rows are of one sequence */
+    size_t sampled, cuts; /* 1 if any draw has a temperature; and top-k or top-p too */
+    size_t tiles;         /* attention goes either tile by tile... */
+    size_t split_chunks;  /* ...or, if this is not 0, row by row, over up to this many chunks */
+    size_t apart;         /* 1 if no two rows are of one sequence */
 } ls_cuda_shape;
 
 typedef struct {
@@ -49,6 +49,7 @@ typedef struct {
     int32_t *drawn;
     uint8_t **pages; /* [sequence][max_pages] */
     size_t max_pages;
+    const ls_matrix *large_weights; /* the larger of the next two matmuls', or NULL */
 
     void *scratch;
 } ls_cuda_pass;

@@ -131,6 +131,24 @@ template <ls_layout L, unsigned TOKENS> LS_DEVICE Dots<L> start_span(const CodeS
     }
 }
 
+template <ls_layout L> LS_DEVICE int4 dot_origins() {
+    const int bits = __float_as_int(DOT_ORIGIN<L>);
+    return {bits, bits, bits, bits};
+}
+
+// For a layout with block scales. The dots started at their origins.
+template <ls_layout L, unsigned TOKENS>
+LS_DEVICE void add_block_dots(float4 &sums, int4 dots, const Block &w, const CodeSpan<L, TOKENS> &x, unsigned b) {
+    const InputScales s = x.lane_scales(b);
+    const auto scaled = [](int dot, InputScale by) { return fmaf(__int_as_float(dot), by.scale, by.origin); };
+    sums = add_scaled(
+        sums, {scaled(dots.x, s.even), scaled(dots.y, s.odd), scaled(dots.z, s.even), scaled(dots.w, s.odd)}, w.scales);
+    if constexpr (ls_layout_has(L, LS_MINIMA)) {
+        const float even = x.totals[b][x.even_token()], odd = x.totals[b][x.odd_token()];
+        sums = add_scaled(sums, {even, odd, even, odd}, w.minima);
+    }
+}
+
 template <ls_layout L, unsigned TOKENS>
 LS_DEVICE void add_block(Dots<L> &sums, const Block &w, const CodeSpan<L, TOKENS> &x, unsigned b) {
     const uint2 codes = x.codes(b);
@@ -147,18 +165,47 @@ LS_DEVICE void add_block(Dots<L> &sums, const Block &w, const CodeSpan<L, TOKENS
             add(mma_signed_16({w.codes.z, w.codes.w}, codes.y), w.factors[1]);
         }
     } else {
-        const int start = __float_as_int(DOT_ORIGIN<L>);
-        const int4 dots = mma_signed(w.codes, codes, {start, start, start, start});
-        const InputScales s = x.lane_scales(b);
-        const auto scaled = [](int dot, InputScale by) { return fmaf(__int_as_float(dot), by.scale, by.origin); };
-        sums = add_scaled(
-            sums, {scaled(dots.x, s.even), scaled(dots.y, s.odd), scaled(dots.z, s.even), scaled(dots.w, s.odd)},
-            w.scales);
-        if constexpr (ls_layout_has(L, LS_MINIMA)) {
-            const float even = x.totals[b][x.even_token()], odd = x.totals[b][x.odd_token()];
-            sums = add_scaled(sums, {even, odd, even, odd}, w.minima);
-        }
+        add_block_dots(sums, mma_signed(w.codes, codes, dot_origins<L>()), w, x, b);
     }
+}
+
+// Blocks b and b + 1 for a lone token, as far as they are among the first `blocks`. Two lanes of a quad would meet the
+// other two in the same banks, so they load the two blocks the other way round. Each mma then has parts of both, which
+// its even and its odd columns keep apart.
+template <ls_layout L>
+LS_DEVICE void add_two_blocks(float4 &sums, const uint8_t *span, const CodeSpan<L, 1> &x, unsigned b, unsigned blocks) {
+    const unsigned swapped = mma_member() / 2, parity = mma_group() % 2;
+    const uint2 codes = x.codes(b + parity);
+    int4 dots = dot_origins<L>();
+    LS_UNROLL
+    for (unsigned i = 0; i < 2; i++) {
+        const uint32_t present = (i ^ swapped) == parity;
+        dots = mma_signed(load_block<L>(span, b + (i ^ swapped)).codes, {codes.x * present, codes.y * present}, dots);
+    }
+    float4 more = sums;
+    add_block_dots(more, {dots.x, dots.x, dots.z, dots.z}, load_block<L>(span, b), x, b);
+    if (b == 0 || b < blocks) sums = more;
+    add_block_dots(more, {dots.y, dots.y, dots.w, dots.w}, load_block<L>(span, b + 1), x, b + 1);
+    if (b + 1 < blocks) sums = more;
+}
+
+// A whole span of ternary codes, in the least time. The codes are masked where they lie, or nearly, which leaves the
+// two halves of a block 4 and 64 times too large. A short span needs no care: past its end the input's codes are zeros.
+template <ls_layout L, unsigned TOKENS> LS_DEVICE int4 ternary_dots(const uint8_t *span, const CodeSpan<L, TOKENS> &x) {
+    int4 low = {}, high = {};
+    LS_UNROLL
+    for (unsigned b = 0; b < ls_span_blocks(L); b++) {
+        const uint2 w = load_words(span + b * ls_block_bytes(L), ls_low_plane(L), mma_member());
+        const auto masked = [w](uint32_t mask) {
+            return uint4{w.x << 2 & mask, w.y << 2 & mask, w.x & mask, w.y & mask};
+        };
+        low = mma_unsigned_signed(masked(0x0C * EACH_BYTE), x.codes(2 * b), low);
+        high = mma_unsigned_signed(masked(0xC0 * EACH_BYTE), x.codes(2 * b + 1), high);
+    }
+    const int4 start = start_span(x);
+    const auto join = [](int from, int times_4, int times_64) { return from + (times_4 >> 2) + (times_64 >> 6); };
+    return {join(start.x, low.x, high.x), join(start.y, low.y, high.y), join(start.z, low.z, high.z),
+            join(start.w, low.w, high.w)};
 }
 
 // What a lane needs of a span besides its blocks.

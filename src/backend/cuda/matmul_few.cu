@@ -8,16 +8,16 @@
 #include "backend/cuda/matmul_prepare.cuh"
 #include "backend/cuda/weight_ring.cuh"
 
-constexpr unsigned PANEL_PAIRS = LS_PANEL / 2, LEAST_RINGS = 4, SUM_BATCH = 8;
-constexpr size_t MOST_FLOAT_TOKENS = 32, SUMS_BYTES = 4 << 10;
+constexpr unsigned PANEL_PAIRS = LS_PANEL / 2, LEAST_RINGS = 4, SUM_BATCH = 16;
+constexpr size_t MOST_CODE_GROUPS = 2, MOST_FLOAT_GROUPS = 4, MOST_THIN_GROUPS = 16, THIN_FRAGMENTS = 12;
+constexpr size_t SUMS_BYTES = 4 << 10;
 
 struct FewPlan {
     RingPlan ring;
     unsigned tokens;
-    unsigned share, spare;           // panels for each block, and the blocks that get one more
-    unsigned round_panels;           // between two summings
-    unsigned sums, input;            // places in shared memory
-    unsigned early_begin, early_end; // bytes of a block's panels that it sends to the second-level cache
+    unsigned share, spare; // panels for each block, and the blocks that get one more
+    unsigned round_panels; // between two summings
+    unsigned sums, input;  // places in shared memory
     Finish finish;
 };
 
@@ -27,8 +27,22 @@ template <unsigned TOKENS> struct SpanSums { float2 pairs[TOKENS][PANEL_PAIRS]; 
 template <ls_layout L, unsigned TOKENS>
 LS_DEVICE void sum_span(SpanSums<TOKENS> *out, const uint8_t *weights, unsigned blocks, const CodeSpan<L, TOKENS> &x,
                         unsigned) {
-    Dots<L> dots = start_span(x);
-    each_block<L, SPAN_BLOCKS>(blocks, [&](unsigned b) { add_block(dots, load_block<L>(weights, b), x, b); });
+    // Past a short span's end, working on what the slot held before is quicker than a branch.
+    const unsigned present = ls_layout_has(L, LS_SPAN_SCALES) ? SPAN_BLOCKS : blocks * ls_block_columns(L) / LS_BLOCK;
+    Dots<L> dots = {};
+    if constexpr (ls_layout_is_ternary(L)) {
+        dots = ternary_dots(weights, x);
+    } else if constexpr (TOKENS == 1 && ls_layout_has(L, LS_BLOCK_SCALES)) {
+        LS_UNROLL
+        for (unsigned b = 0; b < SPAN_BLOCKS; b += 2) add_two_blocks(dots, weights, x, b, present);
+    } else {
+        LS_UNROLL
+        for (unsigned b = 0; b < SPAN_BLOCKS; b++) {
+            Dots<L> more = dots;
+            add_block(more, load_block<L>(weights, b), x, b);
+            if (b == 0 || b < present) dots = more;
+        }
+    }
     const Sums<L> sums = end_span(dots, load_span_end<L>(weights), x);
     const float4 bits = *reinterpret_cast<const float4 *>(&sums);
     const unsigned g = mma_group(), t = mma_member();
@@ -107,12 +121,14 @@ template <ls_layout L, unsigned TOKENS> struct Finisher {
         Total total = {};
 #pragma unroll 1
         for (unsigned first = 0; first < spans; first += SUM_BATCH) {
+            const Total *batch = reinterpret_cast<const Total *>(sums) + first * TOKENS * PANEL_PAIRS;
+            Total terms[SUM_BATCH] = {};
             LS_UNROLL
-            for (unsigned i = 0; i < SUM_BATCH; i++) {
-                const Total sum =
-                    reinterpret_cast<const Total *>(sums)[min(first + i, spans - 1) * TOKENS * PANEL_PAIRS];
-                if (first + i < spans) total = {total.x + sum.x, total.y + sum.y};
-            }
+            for (unsigned i = 0; i < SUM_BATCH; i++)
+                if (i < spans - first) terms[i] = batch[i * TOKENS * PANEL_PAIRS];
+            LS_UNROLL
+            for (unsigned i = 0; i < SUM_BATCH; i++)
+                if (i < spans - first) total = {total.x + terms[i].x, total.y + terms[i].y};
         }
         return {float(total.x), float(total.y)};
     }
@@ -130,10 +146,13 @@ LS_DEVICE const InputSpan<L, TOKENS> *get_input(const ls_op &op, const InputSpan
         return prepared + blockIdx.y;
     } else {
         __shared__ Arrival arrival;
-        if (threadIdx.x == 0) arrival.open(1);
+        if (threadIdx.x == 0) arrival.open(HALF_WARPS);
         __syncthreads();
         await_previous_kernel();
-        if (uniform(warp_id()) == 0) arrival.copy_and_commit(own, prepared, plan.ring.spans * sizeof *own);
+#pragma unroll 1
+        for (unsigned span = uniform(warp_id()); span < plan.ring.spans; span += HALF_WARPS)
+            arrival.copy(own + span, prepared + span * gridDim.y + blockIdx.y, sizeof *own);
+        arrival.commit();
         arrival.wait(0);
     }
     return own;
@@ -151,12 +170,9 @@ static __global__ void __maxnreg__(HALF_REGISTERS)
     Finisher<L, TOKENS> finisher;
     finisher.aim(op, plan, begin, min(panels, plan.round_panels));
     ring.fill();
-    const unsigned early_end = unsigned(min(size_t(plan.early_end), panels * plan.ring.panel_bytes));
-    if (uniform(warp_id()) == HALF_WARPS - 1 && plan.early_begin < early_end)
-        prefetch(plan.ring.weights + begin * plan.ring.panel_bytes + plan.early_begin, early_end - plan.early_begin);
     const InputSpan<L, TOKENS> *x = get_input<L, TOKENS>(op, prepared, plan);
 
-    const unsigned stride = TOKENS == 1 ? 1 : gridDim.y;
+    const unsigned stride = TOKENS > 1 && ls_layout_is_float(L) ? gridDim.y : 1;
     const unsigned tokens = TOKENS == 1 ? 1 : min(TOKENS, plan.tokens - blockIdx.y * TOKENS);
     for (unsigned first = 0;;) {
         const unsigned stop = min(first + plan.round_panels, panels);
@@ -201,7 +217,7 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
     const size_t spans = ls_matrix_spans(w), panels = LS_CEIL_DIV(w->rows, LS_PANEL),
                  groups = LS_CEIL_DIV(tokens, TOKENS);
     // A block with no panels still keeps its place, so that the next kernel's are spread one to a multiprocessor too.
-    const bool doubled = groups > 1 || ls_matrix_bytes(w) > 2 * pass->cache_bytes;
+    const bool doubled = (groups > 1 && ls_layout_is_float(L)) || ls_matrix_bytes(w) > 2 * pass->cache_bytes;
     const size_t blocks = LS_MAX(1, (doubled ? 2 : 1) * pass->processors / groups), share = LS_CEIL_DIV(panels, blocks);
     const size_t panel_sums = spans * sizeof(SpanSums<TOKENS>);
     const size_t round_panels = LS_MIN(LS_MIN(share, HALF_THREADS / PANEL_PAIRS / TOKENS),
@@ -211,10 +227,9 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
     if (!ring.warps) return false;
 
     SharedSpace space;
-    const size_t slots = ring.warps * ring.depth, ring_bytes = slots * ls_span_bytes(L);
-    space.take(ring_bytes);
+    const size_t slots = ring.warps * ring.depth;
+    space.take(slots * ls_span_bytes(L));
     ring.arrivals = space.take(slots * sizeof(Arrival));
-    const size_t early_bytes = pass->cache_bytes * 25 / 100 / blocks / UNIT * UNIT;
     const FewPlan plan = {ring,
                           unsigned(tokens),
                           unsigned(panels / blocks),
@@ -222,8 +237,6 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
                           unsigned(round_panels),
                           space.take(round_panels * panel_sums),
                           space.take(input_bytes),
-                          unsigned(ring_bytes),
-                          unsigned(ring_bytes + early_bytes),
                           finish_of(*op)};
     launch_sharing(pass, few_tokens_kernel<L, TOKENS>, dim3(blocks, groups), HALF_THREADS, space.bytes, *op,
                    static_cast<const InputSpan<L> *>(pass->scratch), plan);
@@ -237,10 +250,15 @@ bool multiply_one_token(ls_cuda_pass *pass, const ls_op *op) {
     return done;
 }
 
+// Each group of tokens reads the weights again, from the second-level cache. That beats tiles if there are few groups,
+// or if the tiles would be too few to keep the device busy, since here a panel's spans go side by side.
 bool multiply_few_tokens(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
-    const ls_layout layout = op->matmul.weights.layout;
+    const ls_matrix *w = &op->matmul.weights;
+    const size_t groups = LS_CEIL_DIV(tokens, MMA_TOKENS), fragments = groups * LS_CEIL_DIV(w->rows, LS_PANEL);
+    const bool few = groups <= (ls_layout_is_float(w->layout) ? MOST_FLOAT_GROUPS : MOST_CODE_GROUPS),
+               thin = groups <= MOST_THIN_GROUPS && fragments <= THIN_FRAGMENTS * pass->processors;
     bool done = false;
-    if (tokens <= (ls_layout_is_float(layout) ? MOST_FLOAT_TOKENS : MMA_TOKENS))
-        with_layout(layout, [&](auto l) { done = multiply<decltype(l)::value, MMA_TOKENS>(pass, op, tokens); });
+    if (few || thin)
+        with_layout(w->layout, [&](auto l) { done = multiply<decltype(l)::value, MMA_TOKENS>(pass, op, tokens); });
     return done;
 }

@@ -27,50 +27,67 @@ struct RowChunk {
 #define EACH_SPAN(s)                                                                                                   \
     LS_UNROLL                                                                                                          \
     for (unsigned s = 0; s < CHUNK_SPANS; s++)
-#define EACH_COLUMN(s, i)                                                                                              \
-    EACH_SPAN(s) LS_UNROLL                                                                                             \
-    for (unsigned i = 0; i < PER_LANE; i++)
 
 LS_DEVICE unsigned first_column(unsigned chunk, unsigned span) {
     return chunk * LS_SUM_CHUNK + lane_id() * PER_LANE + span * LS_SPAN;
 }
 
-template <bool PLAIN> LS_DEVICE RowChunk load_chunk(const void *row, ls_type type, unsigned chunk, unsigned n) {
-    RowChunk x;
-    EACH_SPAN(s) {
-        const unsigned first = first_column(chunk, s);
-        if (PLAIN)
-            x.spans[s] = first < n ? load_eight(static_cast<const float *>(row) + first_column(chunk, 0) + s * LS_SPAN,
-                                                0, PER_LANE)
-                                   : Eight{};
-        else
-            x.spans[s] = load_eight({const_cast<void *>(row), n, 0, type}, 0, first, n);
+// A chunk in memory. A PLAIN one is loaded at once. Any other is loaded as it is used, since its block may be so large
+// that a thread has few registers.
+template <bool PLAIN> struct ChunkSource {
+    const void *row;
+    ls_type type;
+    unsigned first, n;
+    RowChunk held;
+
+    __device__ __forceinline__ ChunkSource(const void *row, ls_type type, unsigned chunk, unsigned n)
+        : row(row), type(type), first(first_column(chunk, 0)), n(n) {
+        if constexpr (PLAIN) {
+            const float *own = static_cast<const float *>(row) + first;
+            EACH_SPAN(s) held.spans[s] = first + s * LS_SPAN < n ? load_eight(own + s * LS_SPAN, 0, PER_LANE) : Eight{};
+        }
     }
-    return x;
-}
 
-// The padding stays zero unless the scale is NaN, and then so is every result.
-LS_DEVICE RowChunk normed(RowChunk x, float scale, const RowChunk &gain) {
-    EACH_COLUMN(s, i) x.spans[s].at[i] = (x.spans[s].at[i] * scale) * gain.spans[s].at[i];
-    return x;
-}
+    __device__ __forceinline__ Eight span(unsigned s) const {
+        return PLAIN ? held.spans[s] : load_eight({const_cast<void *>(row), n, 0, type}, 0, first + s * LS_SPAN, n);
+    }
 
-LS_DEVICE RowChunk added(RowChunk x, const RowChunk &y) {
-    EACH_COLUMN(s, i) x.spans[s].at[i] += y.spans[s].at[i];
-    return x;
-}
+    __device__ __forceinline__ RowChunk whole() const {
+        RowChunk x;
+        EACH_SPAN(s) x.spans[s] = span(s);
+        return x;
+    }
 
-// Of an RMS norm. The whole block calls this, each warp with a chunk or with zeros. `sums`, in shared memory, serves
-// one call.
+    // x = combine(x, this), for each column.
+    template <typename Combine> __device__ __forceinline__ void fold_into(RowChunk &x, Combine combine) const {
+        EACH_SPAN(s) {
+            const Eight own = span(s);
+            LS_UNROLL
+            for (unsigned i = 0; i < PER_LANE; i++) x.spans[s].at[i] = combine(x.spans[s].at[i], own.at[i]);
+        }
+    }
+};
+
+// A barrier for the first `warps` of the block.
+LS_DEVICE void sync_warps(unsigned warps) { asm volatile("bar.sync 1, %0;" ::"r"(warps * WARP) : "memory"); }
+
+// Of an RMS norm. A warp for each chunk calls this. `sums`, in shared memory, serves one call.
 LS_DEVICE float norm_scale(float *sums, const RowChunk &x, unsigned warps, unsigned n, float epsilon) {
     const float own = row_sum_of_squares(x.all());
-    if (lane_id() == 0) sums[warp_id()] = own;
-    if (warps != PER_LANE && warp_id() == 0 && lane_id() >= warps) sums[lane_id()] = 0;
-    __syncthreads();
+    if (lane_id() == 0 || (warp_id() == 0 && lane_id() >= warps)) sums[warp_id() + lane_id()] = lane_id() ? 0 : own;
+    sync_warps(warps);
     const bool few = warps <= PER_LANE;
     const Eight s = load_eight(sums + (few ? 0 : mma_member() * PER_LANE), 0, PER_LANE);
     const float sum = ((s.at[0] + s.at[1]) + (s.at[2] + s.at[3])) + ((s.at[4] + s.at[5]) + (s.at[6] + s.at[7]));
     return ls_rms_scale(few ? sum : quad_reduce(sum, [](float a, float b) { return a + b; }), float(n), epsilon);
+}
+
+LS_DEVICE uint32_t max_of_warps(uint32_t x, unsigned warps) {
+    __shared__ uint32_t maxima[WARP];
+    x = __reduce_max_sync(ALL_LANES, x);
+    if (lane_id() == 0) maxima[warp_id()] = x;
+    sync_warps(warps);
+    return __reduce_max_sync(ALL_LANES, lane_id() < warps ? maxima[lane_id()] : 0);
 }
 
 // Where a row goes: span s of it is token `token` of spans[s * stride].
@@ -103,27 +120,33 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS> &place, const ls_op &op, 
     const ls_matmul_op &m = op.matmul;
     const ls_branch &branch = m.branch;
     const unsigned n = op.src.width, own = uniform(warp_id()), chunks = LS_CEIL_DIV(n, LS_SUM_CHUNK);
-    const auto read = [=](const void *floats) { return load_chunk<PLAIN>(floats, LS_F32, own, n); };
+    if (own >= chunks) return await_previous_kernel();
+    warps = min(warps, chunks);
+    const auto read = [=](const void *floats) { return ChunkSource<PLAIN>(floats, LS_F32, own, n); };
     const void *source = ls_rows_part(op.src, row, 0, 0).data;
-    const auto read_source = [&](unsigned chunk) { return load_chunk<PLAIN>(source, op.src.type, chunk, n); };
+    const auto read_source = [&](unsigned chunk) { return ChunkSource<PLAIN>(source, op.src.type, chunk, n).whole(); };
     RowChunk x;
     if (m.gain) {
-        RowChunk gain = read(branch.gain ? branch.gain : m.gain);
+        ChunkSource<PLAIN> gain = read(branch.gain ? branch.gain : m.gain);
+        // The padding stays zero unless the scale is NaN, and then so is every result.
+        const auto normalize = [&](float *place) {
+            const float scale = norm_scale(place, x, warps, n, m.epsilon);
+            gain.fold_into(x, [=](float value, float by) { return (value * scale) * by; });
+        };
         if (branch.gain && own == 0) prefetch(m.gain, n * sizeof(float) / UNIT * UNIT);
         await_previous_kernel();
-        x = read(source);
+        x = read(branch.gain ? ls_row_at(branch.rows, row) : source).whole();
         if (branch.gain) {
-            const RowChunk y = read(ls_row_at(branch.rows, row));
-            x = added(x, normed(y, norm_scale(sums[1], y, warps, n, m.epsilon), gain));
+            const ChunkSource<PLAIN> residual = read(source);
+            normalize(sums[1]);
+            residual.fold_into(x, [](float value, float to) { return to + value; });
             gain = read(m.gain);
-            if (saves_sum) {
-                const ls_rows sum = {ls_row_at(branch.sum, row), n, 0, LS_F32};
-                EACH_SPAN(s)
-                if (const unsigned first = first_column(own, s); first < n)
-                    store_eight(sum, 0, first, PLAIN ? first + PER_LANE : n, x.spans[s]);
-            }
+            const ls_rows sum = {ls_row_at(branch.sum, row), n, 0, LS_F32};
+            EACH_SPAN(s)
+            if (const unsigned first = first_column(own, s); saves_sum && first < n)
+                store_eight(sum, 0, first, PLAIN ? first + PER_LANE : n, x.spans[s]);
         }
-        x = normed(x, norm_scale(sums[0], x, warps, n, m.epsilon), gain);
+        normalize(sums[0]);
     } else {
         await_previous_kernel();
         x = read_source(own);
@@ -135,13 +158,12 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS> &place, const ls_op &op, 
 #pragma unroll 1
         for (unsigned chunk = own + warps; chunk < chunks; chunk += warps)
             size = max(size, largest_magnitude(read_source(chunk).all()));
-        q = ls_token_quantizer(block_max(size));
+        q = ls_token_quantizer(max_of_warps(size, warps));
     }
 #pragma unroll 1
-    for (unsigned chunk = own; chunk < chunks; chunk += warps) {
-        const RowChunk next = chunk + warps < chunks ? read_source(chunk + warps) : RowChunk{};
+    for (unsigned chunk = own;; x = read_source(chunk)) {
         place.store(x, chunk, q);
-        x = next;
+        if ((chunk += warps) >= chunks) break;
     }
 }
 

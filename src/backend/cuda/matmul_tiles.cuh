@@ -13,10 +13,6 @@
     for (unsigned p = 0; p < PANELS; p++) LS_UNROLL                                                                    \
     for (unsigned n = 0; n < GROUPS; n++)
 
-template <typename Four> LS_DEVICE Four add_fours(Four a, Four b) {
-    return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
-}
-
 template <ls_layout L, unsigned PANELS, unsigned GROUPS>
 LS_DEVICE void add_span(Sums<L> (&totals)[PANELS][GROUPS], const uint8_t *weights, const InputSpan<L> *x,
                         unsigned blocks) {

@@ -6,8 +6,8 @@
 struct FormCost {
     unsigned busy, alone;
 };
-constexpr FormCost BLOCK_COSTS[] = {{256, 500}, {544, 800}, {1650, 2200}},
-                   TERNARY_COSTS[] = {{170, 400}, {360, 550}, {600, 1000}};
+constexpr FormCost BLOCK_COSTS[] = {{330, 750}, {850, 1250}, {2900, 3500}},
+                   TERNARY_COSTS[] = {{250, 700}, {480, 1000}, {1050, 1500}};
 constexpr unsigned SCHEDULERS = 4, BYTES_PER_CYCLE = 32; // for each multiprocessor
 
 // Fills in the rest of a tiling, and returns the cycles for a span on the busiest multiprocessor; or 0 if it cannot

@@ -18,14 +18,15 @@ struct RingPlan {
     unsigned arrivals;           // their place in shared memory, which the slots start
 };
 
+// Using a unit takes only about a hundred instructions, so going on to the next must take few.
 template <ls_layout L> struct WeightRing {
     unsigned unit, span; // at the front
 
     __device__ __forceinline__ WeightRing(const RingPlan &plan, unsigned first_panel, unsigned units)
-        : unit(uniform(warp_id())), plan(plan), units(unit < plan.warps ? units : 0), back_unit(unit),
-          slots(dynamic_shared<uint8_t>(unit * plan.depth * ls_span_bytes(L))),
-          arrivals(dynamic_shared<Arrival>(plan.arrivals) + unit * plan.depth) {
+        : unit(warp_id()), plan(plan), units(unit < plan.warps ? units : 0), back_unit(unit),
+          first_slot(unit * plan.depth), slot(first_slot) {
         unsigned panel = first_panel;
+#pragma unroll 1
         for (span = unit; span >= plan.spans; span -= plan.spans) panel++;
         back_span = span;
         back = plan.weights + panel * plan.panel_bytes + span * ls_span_bytes(L);
@@ -35,12 +36,12 @@ template <ls_layout L> struct WeightRing {
     // A full ring's worth at once would queue up in the memory, ahead of the loads that the running kernel waits for.
     __device__ __forceinline__ void fill() {
         if (back_unit >= units) return;
-        if (lane_id() < plan.depth) arrivals[lane_id()].open(1);
+        if (lane_id() < plan.depth) arrival(first_slot + lane_id()).open(1);
         __syncwarp();
 #pragma unroll 1
         for (unsigned i = 0; i < plan.depth && back_unit < units; i++) {
-            if (i >= plan.window) arrivals[i - plan.window].wait(0);
-            fetch(i);
+            if (i >= plan.window) arrival(first_slot + i - plan.window).wait(0);
+            fetch(first_slot + i);
         }
     }
 
@@ -49,30 +50,35 @@ template <ls_layout L> struct WeightRing {
     }
 
     __device__ __forceinline__ const uint8_t *await_front() {
-        arrivals[slot].wait(round);
-        return slots + slot * ls_span_bytes(L);
+        arrival(slot).wait(round);
+        return dynamic_shared<uint8_t>(slot * ls_span_bytes(L));
     }
 
     __device__ __forceinline__ void pop() {
-        __syncwarp();
-        if (back_unit < units) fetch(slot);
+        if (back_unit < units) {
+            __syncwarp();
+            fetch(slot);
+        }
         unit += plan.warps;
-        if ((span += plan.step_spans) >= plan.spans) span -= plan.spans;
-        if (++slot < plan.depth) return;
-        slot = 0;
-        round++;
+        span = min(span + plan.step_spans, span + plan.step_spans - plan.spans);
+        const bool wraps = ++slot == first_slot + plan.depth;
+        slot = wraps ? first_slot : slot;
+        round += wraps;
     }
 
   private:
     const RingPlan &plan;
     const unsigned units;
-    unsigned back_unit, back_span, slot = 0, round = 0;
+    unsigned back_unit, back_span;
+    const unsigned first_slot;
+    unsigned slot, round = 0;
     const uint8_t *back;
-    uint8_t *const slots;
-    Arrival *const arrivals;
+
+    __device__ __forceinline__ Arrival &arrival(unsigned i) const { return dynamic_shared<Arrival>(plan.arrivals)[i]; }
 
     __device__ __forceinline__ void fetch(unsigned i) {
-        arrivals[i].copy_and_commit(slots + i * ls_span_bytes(L), back, span_bytes<L>(blocks(back_span)));
+        arrival(i).copy_and_commit(dynamic_shared<uint8_t>(i * ls_span_bytes(L)), back,
+                                   span_bytes<L>(blocks(back_span)));
         back_unit += plan.warps;
         back += plan.step_bytes;
         if ((back_span += plan.step_spans) < plan.spans) return;
