@@ -10,7 +10,7 @@ PROMPT = What is the capital of France?
 configure = cmake -S . -B "$(BUILD)" $(CMAKE_FLAGS)
 compile = MAKEFLAGS=--no-print-directory cmake --build "$(BUILD)" --parallel $(JOBS)
 
-.PHONY: all run bench test test-emulated test-python test-reference lint format clean
+.PHONY: all run bench test test-emulated test-gpu test-python test-reference lint format clean
 .NOTPARALLEL:
 
 # Builds $(BUILD)/lockstep and $(BUILD)/examples, and installs nothing.
@@ -47,6 +47,15 @@ test-emulated:
 	@scripts/packages.sh install build test emulate
 	@scripts/test_emulated.sh "$(BUILD)" $(JOBS) $(CMAKE_FLAGS)
 
+# On an H100: the GPU's tests, its sanitizers, and the table in docs/performance.md. GGUF=FILE adds `run` beside `bench`.
+test-gpu:
+	@scripts/packages.sh install build test
+	$(configure) -DLOCKSTEP_TESTS=ON
+	$(compile)
+	cmake -S . -B "$(BUILD)-sm86" $(CMAKE_FLAGS) -DLOCKSTEP_TESTS=ON -DLOCKSTEP_CUDA_AS_SM86=ON
+	cmake --build "$(BUILD)-sm86" --parallel $(JOBS)
+	@scripts/test_gpu.sh "$(BUILD)" "$(BUILD)-sm86" --chart "$(BUILD)/models-h100.svg" $(if $(GGUF),--run "$(GGUF)")
+
 # Builds the programs that docs/performance.md uses, in $(BUILD)/bench.
 bench:
 	@scripts/packages.sh install build test
@@ -82,4 +91,4 @@ format:
 	@scripts/lint.sh format "$(VENV)"
 
 clean:
-	rm -rf "$(BUILD)" "$(BUILD)-cpu" "$(BUILD)-arm" "$(BUILD)-x86"
+	rm -rf "$(BUILD)" "$(BUILD)-cpu" "$(BUILD)-arm" "$(BUILD)-x86" "$(BUILD)-sm86"

@@ -17,6 +17,7 @@ foreach(source ${unit_sources})
     target_link_libraries(${name} PRIVATE test_support)
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
+set_tests_properties(test_gpu_memory PROPERTIES RUN_SERIAL ON)
 
 add_executable(lockstep_faulty faulty_isas.c)
 target_include_directories(lockstep_faulty PRIVATE ${PROJECT_SOURCE_DIR}/src)

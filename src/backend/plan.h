@@ -165,6 +165,9 @@ typedef struct {
     ls_draw *draws;
     int32_t *drawn; /* receives a token for each draw */
     size_t row_count, output_count, draw_count;
+    /* Unless NULL, each row is drawn from, nobody reads the logits, and the next batch is expected to be the drawn
+     * tokens at the next positions, with these draws. Their pages are mapped, and a back end may start on it. */
+    const ls_draw *next_draws;
 } ls_batch;
 
 LS_INLINE size_t ls_op_rows(const ls_op *op, const ls_batch *batch) {

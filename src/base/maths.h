@@ -89,10 +89,21 @@ LS_INLINE int32_t ls_round(float x) { return (int32_t)(ls_bits(x + LS_MAGIC) - L
 #define LS_GELU_C1 0x1.988454p0F
 #define LS_GELU_C3 0x1.2444f2p-4F
 
+typedef struct {
+    float numerator, denominator;
+} ls_fraction;
+
+/* SiLU or GELU. The denominator is from 1 to 2. */
+LS_INLINE ls_fraction ls_sigmoid_activation(ls_activation activation, float x) {
+    const float e = ls_exp(-fabsf(activation == LS_GELU ? x * fmaf(x * x, LS_GELU_C3, LS_GELU_C1) : x));
+    const ls_fraction fraction = {x < 0 ? x * e : x, 1.0F + e};
+    return fraction;
+}
+
 LS_INLINE float ls_activated(ls_activation activation, float x) {
     if (activation == LS_RELU_SQUARED) return x < 0 ? 0.0F : x * x;
-    const float e = ls_exp(-fabsf(activation == LS_GELU ? x * fmaf(x * x, LS_GELU_C3, LS_GELU_C1) : x));
-    return (x < 0 ? x * e : x) / (1.0F + e);
+    const ls_fraction fraction = ls_sigmoid_activation(activation, x);
+    return fraction.numerator / fraction.denominator;
 }
 
 typedef enum { LS_MAP_ACTIVATE, LS_MAP_GATE, LS_MAP_ADD, LS_MAP_MULTIPLY } ls_map_kind;

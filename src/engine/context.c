@@ -44,9 +44,10 @@ static ls_status allocate_host_arrays(ls_context *c, ls_error *err) {
     c->batch.draws = ls_calloc(rows, sizeof *c->batch.draws);
     c->batch.drawn = ls_calloc(rows, sizeof *c->batch.drawn);
     c->destinations = ls_calloc(rows, sizeof *c->destinations);
+    c->next_draws = ls_calloc(rows, sizeof *c->next_draws);
     c->traced = ls_calloc(rows * widest, sizeof *c->traced);
     const bool all = c->sequences && c->batch.rows && c->batch.outputs && c->batch.draws && c->batch.drawn &&
-                     c->destinations && c->traced;
+                     c->destinations && c->next_draws && c->traced;
     return all ? LS_OK : ls_out_of_memory(err);
 }
 
@@ -114,6 +115,7 @@ void ls_context_close(ls_context *c) {
     ls_free(c->batch.draws);
     ls_free(c->batch.drawn);
     ls_free(c->destinations);
+    ls_free(c->next_draws);
     ls_free(c->traced);
     ls_free(c);
 }

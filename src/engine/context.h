@@ -13,7 +13,8 @@ typedef struct {
 typedef struct {
     int32_t *tokens;
     size_t length, room;
-    bool fed; /* named by a feed of the call in progress */
+    int32_t drawn; /* the token that its last feed drew, or LS_NO_TOKEN */
+    bool fed;      /* named by a feed of the call in progress */
 } ls_sequence;
 
 struct ls_context {
@@ -28,7 +29,8 @@ struct ls_context {
     ls_sequence *sequences;
     ls_batch batch;
     ls_destination *destinations;
-    float *traced; /* room for any operation's result, if there is a trace function */
+    ls_draw *next_draws; /* see ls_batch */
+    float *traced;       /* room for any operation's result, if there is a trace function */
 };
 
 /* Runs the batch, delivers its results and empties it. */

@@ -82,6 +82,8 @@ static ls_status append_rows(ls_context *c, const ls_feed *feed, ls_error *err) 
             ls_sampling sampling;
             LS_TRY(ls_sampling_read(&sampling, feed->sampling, err));
             batch->draws[batch->draw_count] = ls_sampling_draw(&sampling, (uint32_t)(start + feed->count));
+            c->next_draws[batch->draw_count] = ls_sampling_draw(&sampling, (uint32_t)(start + feed->count + 1));
+            c->next_draws[batch->draw_count].output = (uint32_t)batch->output_count;
             batch->draws[batch->draw_count++].output = (uint32_t)batch->output_count;
         }
         if (outputs) {
@@ -95,23 +97,36 @@ static ls_status append_rows(ls_context *c, const ls_feed *feed, ls_error *err) 
     return LS_OK;
 }
 
+/* Whether a feed hands back the token that was drawn for it, as a caller in the middle of a reply does; and whether the
+ * token after it will fall in the same page of the cache. */
+static bool will_go_on(const ls_context *c, const ls_feed *feed) {
+    const ls_sequence *s = &c->sequences[feed->sequence];
+    return feed->count == 1 && feed->sampling && !feed->logit_rows && feed->tokens[0] == s->drawn &&
+           (s->length + 1) % LS_CHUNK != 0 && s->length + 1 < c->options.context_length;
+}
+
 static ls_status feed_all(ls_context *c, const ls_feed *feeds, size_t count, ls_error *err) {
     ls_feed feed;
+    bool going_on = !c->options.trace;
     for (size_t i = 0; i < c->options.sequences; i++) c->sequences[i].fed = false;
     for (size_t i = 0; i < count; i++) {
         LS_TRY(read_feed(&feed, feeds, i, err));
         LS_TRY(check_feed(c, &feed, err));
         c->sequences[feed.sequence].fed = true;
+        going_on &= will_go_on(c, &feed);
     }
     c->batch.row_count = c->batch.output_count = c->batch.draw_count = 0;
+    c->batch.next_draws = NULL;
     for (size_t i = 0; i < count; i++) {
         LS_TRY(read_feed(&feed, feeds, i, err));
         LS_TRY(append_rows(c, &feed, err));
     }
+    if (going_on && c->batch.row_count == count && c->batch.draw_count == count) c->batch.next_draws = c->next_draws;
     LS_TRY(ls_context_run_batch(c, err));
     for (size_t i = 0; i < count; i++) {
         LS_TRY(read_feed(&feed, feeds, i, err));
         c->sequences[feed.sequence].length += feed.count;
+        c->sequences[feed.sequence].drawn = feed.sampling ? *feed.next_token : LS_NO_TOKEN;
         ls_cache_commit(&c->cache, feed.sequence);
     }
     return LS_OK;

@@ -35,6 +35,24 @@ static const shape shapes[] = {
     {"tiny-gpt2", "gpt2", 96, 384, 2, 3, 3, 32, 515, 600, 1e4F, 1e-5F, 0, true},
 };
 
+/* The formats of a TYPE. In a mix, the values and the down projections of some layers have the finer one. */
+typedef struct {
+    const ls_format *usual, *finer, *head;
+} recipe;
+
+#define MIXED_TYPE "q4_k_m"
+
+static recipe recipe_named(const char *type) {
+    if (strcmp(type, MIXED_TYPE) == 0) return (recipe){&ls_format_q4_k, &ls_format_q6_k, &ls_format_q6_k};
+    const ls_format *format = ls_format_named(type);
+    return (recipe){format, format, format ? ls_head_format(format) : NULL};
+}
+
+/* As in the files that have that mix: the first and last eighths, and every third layer between. */
+static bool is_finer(unsigned layer, unsigned layers) {
+    return layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
+}
+
 static uint64_t seed_of(const char *name) {
     uint64_t hash = FNV_BASIS;
     for (; *name; name++) hash = (hash ^ (uint8_t)*name) * FNV_PRIME;
@@ -64,8 +82,9 @@ typedef struct {
 } module;
 
 static ls_status add_modules(ls_source *source, const char *prefix, const module *modules, size_t count,
-                             const ls_format *format, ls_error *err) {
+                             const ls_format *usual, const ls_format *finer, ls_error *err) {
     for (const module *m = modules; m < modules + count; m++) {
+        const ls_format *format = strcmp(m->name, "attn_v") == 0 || strcmp(m->name, "ffn_down") == 0 ? finer : usual;
         char name[LS_GGUF_NAME_SIZE];
         snprintf(name, sizeof name, "%s%s.weight", prefix, m->name);
         if (m->rows) LS_TRY(add(source, name, format, m->rows, m->columns, err));
@@ -75,7 +94,7 @@ static ls_status add_modules(ls_source *source, const char *prefix, const module
     return LS_OK;
 }
 
-static ls_status add_layer(ls_source *source, const shape *s, unsigned layer, const ls_format *format, ls_error *err) {
+static ls_status add_layer(ls_source *source, const shape *s, unsigned layer, recipe r, ls_error *err) {
     const ls_family *family = ls_family_named(s->architecture);
     const size_t q = (size_t)s->heads * s->head_size, kv = (size_t)s->kv_heads * s->head_size;
     const bool gpt2 = family->pass == LS_PASS_GPT2, biased = family->traits & LS_QKV_BIASES;
@@ -101,10 +120,11 @@ static ls_status add_layer(ls_source *source, const shape *s, unsigned layer, co
     };
     char prefix[16];
     snprintf(prefix, sizeof prefix, "blk.%u.", layer);
-    return add_modules(source, prefix, modules, LS_COUNT(modules), format, err);
+    return add_modules(source, prefix, modules, LS_COUNT(modules), r.usual,
+                       is_finer(layer, s->layers) ? r.finer : r.usual, err);
 }
 
-static ls_status build(ls_source *source, const shape *s, const ls_format *format, ls_error *err) {
+static ls_status build(ls_source *source, const shape *s, recipe r, ls_error *err) {
     const ls_family *family = ls_family_named(s->architecture);
     const bool gpt2 = family->pass == LS_PASS_GPT2;
     source->config = (ls_config){.architecture = s->architecture,
@@ -123,12 +143,12 @@ static ls_status build(ls_source *source, const shape *s, const ls_format *forma
                                  .window_rope_base = family->defaults.window_rope_base,
                                  .window = s->window};
     if (s->window) ls_config_set_period(&source->config, family->window_period);
-    for (unsigned layer = 0; layer < s->layers; layer++) LS_TRY(add_layer(source, s, layer, format, err));
+    for (unsigned layer = 0; layer < s->layers; layer++) LS_TRY(add_layer(source, s, layer, r, err));
     if (gpt2) LS_TRY(add(source, "position_embd.weight", &ls_format_f32, s->context_length, s->width, err));
     const module outer[] = {{"token_embd", s->vocabulary, s->width, false},
                             {"output_norm", 1, s->width, gpt2},
                             {"output", s->tied_head ? 0 : s->vocabulary, s->width, false}};
-    return add_modules(source, "", outer, LS_COUNT(outer), ls_head_format(format), err);
+    return add_modules(source, "", outer, LS_COUNT(outer), r.head, r.head, err);
 }
 
 static const shape *find_shape(const char *name, size_t length) {
@@ -141,19 +161,20 @@ ls_status ls_load_shape(ls_source *source, const char *path, ls_error *err) {
     const char *name = path + strlen(LS_SHAPE_PREFIX);
     const size_t length = strcspn(name, ":");
     const shape *s = find_shape(name, length);
-    const ls_format *format = name[length] ? ls_format_named(name + length + 1) : NULL;
+    const recipe r = recipe_named(name[length] ? name + length + 1 : "");
     char known[LS_LIST_SIZE] = "";
     if (!s) {
         for (size_t i = 0; i < LS_COUNT(shapes); i++) ls_list_append(known, shapes[i].name);
         return ls_fail(err, LS_ERR_ARGUMENT, "%s names no known shape; in shape:NAME:TYPE, NAME is one of %s", path,
                        known);
     }
-    if (!format) {
+    if (!r.usual) {
         ls_list_formats(known);
+        ls_list_append(known, MIXED_TYPE);
         return ls_fail(err, LS_ERR_ARGUMENT, "%s names no known type; in shape:NAME:TYPE, TYPE is one of %s", path,
                        known);
     }
-    LS_TRY(build(source, s, format, err));
+    LS_TRY(build(source, s, r, err));
     LS_TRY(ls_config_check(&source->config, path, err));
     return ls_source_index(source, path, err);
 }

@@ -12,6 +12,7 @@ typedef struct {
     float *qkv, *angles;
     const float *gains; /* of the queries and then the keys, or NULL */
     uint32_t window;
+    size_t singly; /* the last tokens, which go one at a time whatever the step */
 } problem;
 
 static size_t qkv_width(sizes s) { return (size_t)(s.heads + 2 * s.kv_heads) * s.head_size; }
@@ -23,8 +24,12 @@ static float *head_of(const problem *p, size_t token, size_t head) {
 
 /* Q is three times the rest and K twice, for scores that spread by about 2. */
 static problem make_problem(sizes s, check_flavour flavour) {
-    const problem p = {s, check_floats(s.tokens * qkv_width(s), flavour),
-                       check_floats((size_t)s.tokens * s.head_size, ORDINARY), NULL, 0};
+    const problem p = {s,
+                       check_floats(s.tokens * qkv_width(s), flavour),
+                       check_floats((size_t)s.tokens * s.head_size, ORDINARY),
+                       NULL,
+                       0,
+                       0};
     for (size_t t = 0; t < s.tokens; t++) {
         for (size_t i = 0; i < (size_t)(s.heads + s.kv_heads) * s.head_size; i++)
             head_of(&p, t, 0)[i] *= i < out_width(s) ? 3 : 2;
@@ -37,6 +42,11 @@ static problem make_problem(sizes s, check_flavour flavour) {
     return p;
 }
 
+static size_t pass_start(const problem *p, size_t step, size_t pass) {
+    const size_t stepped = p->s.tokens - p->singly, steps = LS_CEIL_DIV(stepped, step);
+    return pass < steps ? pass * step : stepped + (pass - steps);
+}
+
 /* Feeds the tokens `step` at a time, into a cache that starts full of NaNs. */
 static const float *solve(ls_target device, const problem *p, size_t step) {
     const sizes s = p->s;
@@ -44,12 +54,12 @@ static const float *solve(ls_target device, const problem *p, size_t step) {
     const ls_rows dst = check_upload_rows(device, NULL, s.tokens, out_width(s));
     const ls_rows angles = check_upload_rows(device, p->angles, s.tokens, s.head_size);
     const float *gains = p->gains ? check_upload(device, p->gains, sizeof(float) * 2 * s.head_size) : NULL;
-    const size_t passes = LS_CEIL_DIV(s.tokens, step),
+    const size_t passes = LS_CEIL_DIV(s.tokens - p->singly, step) + p->singly,
                  page_bytes = s.kv_heads * device.backend->chunk_bytes(s.head_size);
     ls_plan *plan = check_memory(sizeof *plan);
     *plan = (ls_plan){check_memory(passes * sizeof(ls_op)), passes, step, 2, LS_CEIL_DIV(s.tokens, LS_CHUNK)};
     for (size_t i = 0; i < passes; i++) {
-        const size_t row = i * step, q = out_width(s), kv = (size_t)s.kv_heads * s.head_size;
+        const size_t row = pass_start(p, step, i), q = out_width(s), kv = (size_t)s.kv_heads * s.head_size;
         plan->ops[i] = (ls_op){.kind = LS_OP_ATTENTION,
                                .dst = ls_rows_part(dst, row, 0, q),
                                .src = ls_rows_part(src, row, 0, q),
@@ -73,7 +83,8 @@ static const float *solve(ls_target device, const problem *p, size_t step) {
     ls_batch_row *rows = check_memory(s.tokens * sizeof *rows);
     for (uint32_t t = 0; t < s.tokens; t++) rows[t] = (ls_batch_row){0, 1, t};
     for (size_t i = 0; i < passes; i++) {
-        const ls_batch batch = {.rows = rows + i * step, .row_count = LS_MIN(step, s.tokens - i * step)};
+        const size_t first = pass_start(p, step, i);
+        const ls_batch batch = {.rows = rows + first, .row_count = pass_start(p, step, i + 1) - first};
         assert_ok(device.backend->run(executor, &batch, i, i + 1, &err));
     }
     return check_download_rows(device, dst, s.tokens);
@@ -207,6 +218,19 @@ static void dividing_the_keys_changes_no_bit(void **state) {
     }
 }
 
+/* On a GPU, a new token's chunks go to one block or to many, which take them at once or in several rounds. */
+static void every_division_among_blocks_equals_the_cpu(void **state) {
+    const ls_target device = check_device(*state);
+    const sizes cases[] = {{8, 2, 64, 450},   {140, 140, 64, 700}, {40, 20, 128, 1800}, {4, 1, 256, 4290},
+                           {36, 4, 128, 322}, {3, 1, 256, 130},    {70, 70, 32, 1300}};
+    for (size_t i = 0; i < LS_COUNT(cases); i += check_case_step, check_release()) {
+        problem p = make_problem(cases[i], i % 2 ? ORDINARY : SPREAD);
+        p.singly = 4;
+        check_same_bits(solve(check_device("cpu"), &p, 512), solve(device, &p, 509), p.s.tokens * out_width(p.s),
+                        "case %zu", i);
+    }
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(heads_are_normalized_before_they_are_rotated, "cpu:portable"),
@@ -217,6 +241,7 @@ int main(int argc, char **argv) {
         ON_ALL_DEVICES(a_later_nan_does_not_leak),
         ON_FAST_DEVICES(attention_equals_the_portable),
         ON_DEVICE(dividing_the_keys_changes_no_bit, "cpu"),
+        ON_DEVICE(every_division_among_blocks_equals_the_cpu, "cuda:0"),
     };
     check_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -241,12 +241,86 @@ static void the_callers_rounding_mode_changes_nothing_and_is_kept(void **state) 
     check_same_bits(logits[0], logits[1], (size_t)9 * VOCABULARY, "rounding upward");
 }
 
+enum { REPLIES = 3, REPLY = 150 };
+
+/* Replies side by side, from a caller who now and then does what a device that runs ahead does not expect. Gives the
+ * digest of their tokens and of the logits asked for. */
+static uint64_t digest_replies(ls_context *context, size_t steps) {
+    ls_sampling sampling;
+    ls_sampling_init(&sampling);
+    sampling.temperature = 1;
+    int32_t current[REPLIES] = {1, 2, 3}, drawn[REPLIES];
+    float logits[VOCABULARY];
+    uint64_t digest = 0;
+    for (size_t s = 0; s < REPLIES; s++) ls_context_truncate(context, s, 0);
+    for (size_t step = 1; step <= steps; step++) {
+        const size_t count = step % 23 < 3 ? 1 : REPLIES;
+        if (step % 11 == 0) current[0] = (current[0] + 1) % VOCABULARY;
+        if (step % 13 == 0) sampling.seed++;
+        if (step % 17 == 0) sampling.top_k = sampling.top_k ? 0 : 20;
+        if (step % 19 == 0) ls_context_truncate(context, 1, ls_context_length(context, 1) - 2);
+        ls_feed feeds[REPLIES];
+        for (size_t s = 0; s < count; s++) {
+            ls_feed_init(&feeds[s]);
+            feeds[s].sequence = s;
+            feeds[s].tokens = &current[s];
+            feeds[s].count = 1;
+            feeds[s].sampling = &sampling;
+            feeds[s].next_token = &drawn[s];
+        }
+        feeds[0].logit_rows = step % 7 == 0;
+        feeds[0].logits = logits;
+        assert_ok(ls_context_feed(context, feeds, count, &err));
+        digest = ls_digest(digest, logits, feeds[0].logit_rows * VOCABULARY);
+        for (size_t s = 0; s < count; s++) digest = ls_digest(digest, &(float){(float)(current[s] = drawn[s])}, 1);
+    }
+    return digest;
+}
+
+static uint64_t digest_on(const char *device, const char *path, size_t steps, size_t repeats) {
+    ls_model *model = open_model(device, path);
+    ls_context *context = open_long_context(model, 0, REPLIES, steps);
+    const uint64_t digest = digest_replies(context, steps);
+    for (size_t i = 1; i < repeats; i += check_case_step) assert_int_equal(digest_replies(context, steps), digest);
+    ls_context_close(context);
+    ls_model_close(model);
+    return digest;
+}
+
+static void running_ahead_changes_no_reply(void **state) {
+    static const char *const models[] = {"shape:tiny-bitnet:i2_s", "shape:tiny-gemma3:q4_0"};
+    for (size_t i = 0; i < LS_COUNT(models); i++)
+        assert_int_equal(digest_on(*state, models[i], REPLY, 1), digest_on("cpu", models[i], REPLY, 1));
+}
+
+/* Kernels overlap, so a missing wait would show only now and then. */
+static void a_thousand_runs_give_one_digest(void **state) {
+    const char *path = "shape:tiny-qwen3:q4_0";
+    assert_int_equal(digest_on(*state, path, 28, 1000), digest_on("cpu", path, 28, 1));
+}
+
+static void the_default_batch_takes_any_number_of_logit_rows(void **state) {
+    enum { ROWS = 700 };
+    ls_model *model = open_model(*state, "shape:tiny-qwen2:q8_0");
+    ls_context *usual = open_long_context(model, 0, 1, ROWS), *whole = open_long_context(model, ROWS, 1, ROWS);
+    const int32_t *tokens = random_tokens(ROWS);
+    check_same_bits(logits_of(whole, tokens, ROWS, ROWS - 9), logits_of(usual, tokens, ROWS, ROWS - 9),
+                    (size_t)(ROWS - 9) * VOCABULARY, "the default batch");
+    ls_context_close(usual);
+    ls_context_close(whole);
+    ls_model_close(model);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ON_FAST_DEVICES(every_prompt_length_equals_decoding),
         ON_FAST_DEVICES(sequences_do_not_see_each_other),
         ON_ALL_DEVICES(a_truncated_sequence_forgets_its_tail),
         ON_FAST_DEVICES(windows_reuse_their_pages_and_can_be_cut_back),
+        ON_DEVICE(running_ahead_changes_no_reply, "cuda:0"),
+        ON_DEVICE(a_thousand_runs_give_one_digest, "cuda:0"),
+        ON_DEVICE(the_default_batch_takes_any_number_of_logit_rows, "cpu"),
+        ON_DEVICE(the_default_batch_takes_any_number_of_logit_rows, "cuda:0"),
         TEST(a_shared_prefix_is_reused),
         TEST(bad_feeds_are_refused_and_change_nothing),
         TEST(an_older_programs_shorter_struct_gets_the_defaults),

@@ -73,6 +73,16 @@ static void real_shapes_have_the_published_parameter_counts(void **state) {
     }
 }
 
+static void the_mixed_type_gives_half_the_layers_finer_values(void **state) {
+    (void)state;
+    ls_source *source = source_open("shape:llama-3.2-1b:q4_k_m");
+    size_t finer = 0;
+    for (const ls_tensor *tensor; (tensor = ls_source_untaken(source)); ls_source_take(source, tensor->name))
+        finer += tensor->format == &ls_format_q6_k;
+    assert_int_equal(finer, 1 + 2 * 8); /* the embedding; and attn_v and ffn_down */
+    ls_source_close(source);
+}
+
 static void unknown_names_get_the_known_ones(void **state) {
     (void)state;
     assert_source_refused("shape:", LS_ERR_ARGUMENT, "bitnet-2b, llama-3.2-1b");
@@ -89,6 +99,7 @@ int main(void) {
         cmocka_unit_test(tiny_bitnet_is_ternary_in_any_rounding_mode),
         cmocka_unit_test(the_embedding_has_a_pinned_seed_and_at_least_8_bits),
         cmocka_unit_test(real_shapes_have_the_published_parameter_counts),
+        cmocka_unit_test(the_mixed_type_gives_half_the_layers_finer_values),
         cmocka_unit_test(unknown_names_get_the_known_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

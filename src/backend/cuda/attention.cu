@@ -1,98 +1,44 @@
-// LS_OP_ATTENTION. For a prompt, a first kernel makes the codes of Q, K and V, and a block then takes a tile of rows of
-// one head through their chunks in turn. New tokens go to attention_rows.cu.
+// LS_OP_ATTENTION. A first kernel makes the codes of Q, K and V, and attention_tiles.cu then takes a prompt through
+// them. New tokens go to attention_rows.cu, which usually needs no kernel before it.
 #include "backend/cuda/attention_head.cuh"
 #include "backend/cuda/attention_job.cuh"
 
-constexpr unsigned BLOCK_WARPS = 4, THREADS = BLOCK_WARPS * WARP, WARP_ROWS = LS_CUDA_TILE_ROWS / BLOCK_WARPS;
-
-// Chunks in shared memory at a time. Two of the largest would not fit on every GPU.
-template <unsigned D> constexpr unsigned TILE_STAGES = D < LS_MAX_HEAD ? 2 : 1;
-
-template <unsigned D> LS_DEVICE void fetch_chunk(Chunk<D> *to, const Chunk<D> *from) {
-    copy_async(to, from, sizeof *to, threadIdx.x, THREADS);
-    __pipeline_commit();
-}
-
-LS_DEVICE void await_chunk() {
-    __pipeline_wait_prior(0);
-    __syncthreads();
-}
+// A block has a warp for each key of an octet. A tile that starts within one reaches into one more.
+constexpr unsigned OCTET_KEYS = 8, TILE_OCTETS = LS_CUDA_TILE_ROWS / OCTET_KEYS + 1;
 
 // Those of Q, then K, then V.
 LS_INLINE unsigned heads_to_store(const ls_attention_op &a) { return a.heads + (a.keys.data ? 2 * a.kv_heads : 0); }
 
-// A warp for each head, from `first_head` on. `queries` is [row][head].
+// The grid is (octet of a tile, head from `first_head` on), the heads going on into z. If it is not `tiled`, each row
+// is a tile of one octet.
 template <unsigned D, bool PLAIN>
-static __global__ void store_kernel(const __grid_constant__ Job<D> job, unsigned first_head, Query<D> *queries) {
+static __global__ void __launch_bounds__(OCTET_KEYS *WARP)
+    store_kernel(const __grid_constant__ Job<D> job, bool tiled, unsigned first_head, Query<D> *queries) {
+    __shared__ Octet values[D];
     const ls_attention_op &a = job.op.attention;
-    const unsigned r = blockIdx.x, index = first_head + blockIdx.y * BLOCK_WARPS + uniform(warp_id());
-    if (index >= heads_to_store(a)) return;
+    const ls_cuda_tile tile = tiled ? job.tile(blockIdx.x / TILE_OCTETS) : ls_cuda_tile{blockIdx.x, 1};
+    const ls_batch_row first = job.row(tile.first);
+    const unsigned start = (first.position / OCTET_KEYS + (tiled ? blockIdx.x % TILE_OCTETS : 0)) * OCTET_KEYS;
+    const unsigned position = start + uniform(warp_id()), r = tile.first + (position - first.position);
+    const unsigned index = first_head + blockIdx.z * gridDim.y + blockIdx.y, key = position % LS_CHUNK;
+    if (position - first.position >= tile.count || index >= heads_to_store(a)) return;
+
     const HeadKind kind = index < a.heads ? QUERY : index < a.heads + a.kv_heads ? KEY : VALUE;
     const unsigned own = kind == QUERY ? index : index - a.heads - (kind == VALUE ? a.kv_heads : 0);
     Head<D, PLAIN> head(job.op, kind, r, own);
-    const ls_batch_row row = job.row(r);
-    Chunk<D> *chunk = job.chunk(row, row.position / LS_CHUNK, kind == QUERY ? 0 : own);
+    Chunk<D> *chunk = kind == QUERY ? nullptr : job.chunk(first, position / LS_CHUNK, own);
     await_previous_kernel();
     head.quantize();
     if (kind == QUERY) return head.store(queries + job.slot(r, own));
-    head.store_scale(chunk, row.position % LS_CHUNK);
-    head.store_codes(chunk, row.position % LS_CHUNK);
-}
+    head.store_scale(chunk, key);
+    const bool whole = start >= first.position && start + OCTET_KEYS <= first.position + tile.count;
+    if (kind == KEY || !whole) return head.store_codes(chunk, key);
 
-template <unsigned D>
-static __global__ void __launch_bounds__(THREADS)
-    tile_kernel(const __grid_constant__ Job<D> job, const Query<D> *all_queries) {
-    Chunk<D> *stages = dynamic_shared<Chunk<D>>();
-    const ls_attention_op &a = job.op.attention;
-    const unsigned head = blockIdx.x, kv_head = head / job.sharing(), own = warp_id() * WARP_ROWS + mma_group();
-    const ls_cuda_tile tile = job.tile(gridDim.y - 1 - blockIdx.y); // the longest first
-    const ls_batch_row first = job.row(tile.first);
-    const unsigned offsets[2] = {min(own, tile.count - 1), min(own + 8, tile.count - 1)};
-    const unsigned begin = job.first_chunk(first.position), chunks = LS_CEIL_DIV(first.position + tile.count, LS_CHUNK);
-    await_previous_kernel();
-    fetch_chunk(stages + begin % TILE_STAGES<D>, job.chunk(first, begin, kv_head));
-    const LaneQuery<D> queries[2] = {all_queries[job.slot(tile.first + offsets[0], head)].share(),
-                                     all_queries[job.slot(tile.first + offsets[1], head)].share()};
-
-    ls_softmax_state softmax[2] = {ls_softmax_start(), ls_softmax_start()};
-    float2 sums[2][D / 8] = {};
-    for (unsigned index = begin; index < chunks; index++) {
-        if (TILE_STAGES<D> == 1 && index > begin) {
-            __syncthreads();
-            fetch_chunk(stages, job.chunk(first, index, kv_head));
-        }
-        await_chunk();
-        if (TILE_STAGES<D> == 2 && index + 1 < chunks)
-            fetch_chunk(stages + (index + 1) % 2, job.chunk(first, index + 1, kv_head));
-        const Chunk<D> *chunk = stages + index % TILE_STAGES<D>;
-        const KeyRange visible[2] = {{first.position + offsets[0], a.window, index},
-                                     {first.position + offsets[1], a.window, index}};
-        const ChunkAttention<D, 2> attention(chunk, queries, visible);
-        ls_merge_factors factors[2] = {};
-        LS_UNROLL
-        for (unsigned r = 0; r < 2; r++)
-            if (visible[r].any()) factors[r] = ls_softmax_merge(&softmax[r], attention.summaries[r]);
-        LS_UNROLL
-        for (unsigned n = 0; n < D / 8; n++) {
-            const CodeDots dots = attention.values(chunk, n);
-            LS_UNROLL
-            for (unsigned r = 0; r < 2; r++)
-                if (visible[r].any())
-                    sums[r][n] = {ls_merge_sum(sums[r][n].x, factors[r].kept, dots.row(r).x, factors[r].values),
-                                  ls_merge_sum(sums[r][n].y, factors[r].kept, dots.row(r).y, factors[r].values)};
-        }
-    }
-
-    LS_UNROLL
-    for (unsigned r = 0; r < 2; r++) {
-        if (own + 8 * r >= tile.count) continue;
-        void *y = job.output(tile.first + offsets[r], head);
-        const float inverse = 1.0F / softmax[r].mass;
-        LS_UNROLL
-        for (unsigned n = 0; n < D / 8; n++)
-            set_pair(y, job.op.dst.type, 8 * n + 2 * mma_member(), a.head_size,
-                     {sums[r][n].x * inverse, sums[r][n].y * inverse});
-    }
+    // Whole octets are put together here, since the cache is slow to take single bytes.
+    head.store_value(values, 1, warp_id());
+    __syncthreads();
+    if (threadIdx.x < D)
+        chunk->values[key / MMA_DEPTH][threadIdx.x][key % MMA_DEPTH / OCTET_KEYS] = values[threadIdx.x];
 }
 
 size_t ls_cuda_chunk_bytes(size_t head_size) {
@@ -121,18 +67,19 @@ static ls_cuda_shape lone_shape(const ls_attention_op &a, size_t rows) {
 template <unsigned D> static void attention(ls_cuda_pass *pass, const ls_op *op, unsigned rows) {
     const ls_attention_op &a = op->attention;
     const ls_cuda_shape shape = a.ring ? lone_shape(a, rows) : pass->shape;
-    const Job<D> job = job_of<D>(pass, op, rows);
-    Query<D> *queries = static_cast<Query<D> *>(pass->scratch);
-    const bool by_rows = op->src.data && shape.split_chunks, fused = by_rows && shape.apart && a.keys.data;
+    const bool tiled = !shape.split_chunks, by_rows = op->src.data && !tiled,
+               fused = by_rows && shape.apart && a.keys.data;
     const unsigned first_head = by_rows ? a.heads : 0, heads = fused ? 0 : heads_to_store(a) - first_head;
     if (heads)
         launch_sharing(pass, is_plain<D>(op) ? store_kernel<D, true> : store_kernel<D, false>,
-                       dim3(rows, LS_CEIL_DIV(heads, BLOCK_WARPS)), THREADS, 0, job, first_head, queries);
+                       dim3(tiled ? shape.tiles * TILE_OCTETS : rows, LS_MIN(heads, MOST_GRID_ROWS),
+                            LS_CEIL_DIV(heads, MOST_GRID_ROWS)),
+                       OCTET_KEYS * WARP, 0, job_of<D>(pass, op, rows), tiled, first_head,
+                       static_cast<Query<D> *>(pass->scratch));
     if (by_rows)
         attend_rows(pass, op, rows, shape.split_chunks, fused);
     else if (op->src.data)
-        launch_sharing(pass, tile_kernel<D>, dim3(a.heads, shape.tiles), THREADS, TILE_STAGES<D> * sizeof(Chunk<D>),
-                       job, queries);
+        attend_tiles(pass, op, rows, shape.tiles);
 }
 
 void ls_cuda_attention(ls_cuda_pass *pass, const ls_op *op, size_t rows) {

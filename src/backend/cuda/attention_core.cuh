@@ -1,4 +1,4 @@
-// Attention over one chunk of keys, by one warp, on the integer tensor cores.
+// The KV cache's codes, and their products on the integer tensor cores.
 //
 // A 16-bit code is a signed high byte and an unsigned low byte, so a product of codes is four products of bytes.
 // The cache holds them in the order in which the lanes load them.
@@ -90,86 +90,6 @@ struct KeyRange {
     __device__ __forceinline__ bool has(int key) const { return begin <= key && key < end; }
     __device__ __forceinline__ bool any() const { return end > 0 && begin < LS_CHUNK; }
     __device__ __forceinline__ bool all() const { return begin <= 0 && end >= LS_CHUNK; }
-};
-
-// A lane serves query g of the tile and, if ROWS is 2, query g + 8.
-template <unsigned D, unsigned ROWS> struct ChunkAttention {
-    Octet weights[ROWS][CHUNK_HALVES];
-    ls_chunk_summary summaries[ROWS];
-
-    // The results of a query that sees none of the chunk mean nothing.
-    __device__ __forceinline__ ChunkAttention(const Chunk<D> *chunk, const LaneQuery<D> (&queries)[ROWS],
-                                              const KeyRange (&visible)[ROWS]) {
-        const unsigned g = mma_group(), t = mma_member();
-        // The keys are dealt to the mma's columns so that a lane ends up with the scores of eight adjacent ones,
-        // which as weights are just the octet that it has to supply to the second product.
-        Eight scores[ROWS][CHUNK_HALVES];
-        LS_UNROLL
-        for (unsigned n = 0; n < LS_CHUNK / 8; n++) {
-            const unsigned half = n / 4, pair = n % 4 * 2, key = half * MMA_DEPTH + g / 2 * 8 + pair + g % 2;
-            CodeDots dots;
-            LS_UNROLL
-            for (unsigned step = 0; step < D / MMA_DEPTH; step++)
-                dots.add(queries[0].codes[step], queries[ROWS - 1].codes[step], chunk->keys[step][key][t]);
-            LS_UNROLL
-            for (unsigned r = 0; r < ROWS; r++) {
-                scores[r][half].at[pair] = dots.row(r).x;
-                scores[r][half].at[pair + 1] = dots.row(r).y;
-            }
-        }
-        // The usual case is compiled without the masks.
-        const bool whole = ROWS > 1 && __all_sync(ALL_LANES, visible[0].all() && visible[ROWS - 1].all());
-        LS_UNROLL
-        for (unsigned r = 0; r < ROWS; r++)
-            summaries[r] = whole ? weigh(weights[r], scores[r], chunk, queries[r].scale, 0, LS_CHUNK)
-                                 : weigh(weights[r], scores[r], chunk, queries[r].scale, visible[r].begin - 8 * int(t),
-                                         visible[r].end - 8 * int(t));
-    }
-
-    // The integer sums of weighted values, for channels 8n + 2t and the next.
-    __device__ __forceinline__ CodeDots values(const Chunk<D> *chunk, unsigned n) const {
-        CodeDots dots;
-        LS_UNROLL
-        for (unsigned half = 0; half < CHUNK_HALVES; half++)
-            dots.add(weights[0][half], weights[ROWS - 1][half], chunk->values[half][8 * n + mma_group()][mma_member()]);
-        return dots;
-    }
-
-  private:
-#define EACH_KEY(half, i)                                                                                              \
-    LS_UNROLL                                                                                                          \
-    for (int half = 0; half < int(CHUNK_HALVES); half++) LS_UNROLL                                                     \
-    for (int i = 0; i < int(PER_LANE); i++)
-
-    // The visible keys count from this lane's first.
-    LS_DEVICE ls_chunk_summary weigh(Octet (&codes)[CHUNK_HALVES], Eight (&x)[CHUNK_HALVES], const Chunk<D> *chunk,
-                                     float query_scale, int begin, int end) {
-        const auto visible = [=](int half, int i) {
-            return unsigned(half * int(MMA_DEPTH) + i - begin) < unsigned(end - begin);
-        };
-        const auto own = [](const float *scales, int half) {
-            return load_eight(scales + half * MMA_DEPTH + 8 * mma_member(), 0, 8);
-        };
-        float top = -INFINITY;
-        EACH_KEY (half, i) {
-            const float score = (x[half].at[i] * own(chunk->key_scales, half).at[i]) * query_scale;
-            x[half].at[i] = visible(half, i) ? score : -INFINITY;
-            top = fmaxf(top, x[half].at[i]);
-        }
-        top = quad_max(top);
-
-        uint32_t mass = 0, size = 0;
-        EACH_KEY (half, i) {
-            const float p = ls_exp(x[half].at[i] - top);
-            mass += integer_mass(p);
-            x[half].at[i] = visible(half, i) ? p * own(chunk->value_scales, half).at[i] : 0.0F;
-            size = max(size, ls_magnitude(x[half].at[i]));
-        }
-        const ls_quantizer q = range_quantizer(quad_max(size), LS_WEIGHT_LIMIT);
-        LS_UNROLL
-        for (unsigned half = 0; half < CHUNK_HALVES; half++) codes[half] = quantize_octet(x[half], q);
-        return {top, ls_chunk_mass(quad_reduce(mass, [](uint32_t a, uint32_t b) { return a + b; })), q.scale};
-    }
 };
 
 #endif

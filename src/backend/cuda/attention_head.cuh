@@ -79,13 +79,17 @@ template <unsigned D, bool PLAIN> struct Head {
 
     __device__ __forceinline__ void store_codes(Chunk<D> *chunk, unsigned key) const {
         if (kind == KEY) return store_in(chunk->keys[first() / MMA_DEPTH][key][first() % MMA_DEPTH / 8]);
-        // A value's bytes lie in only four banks, and neighbouring lanes go round those in different orders.
+        store_value(&chunk->values[key / MMA_DEPTH][0][key % MMA_DEPTH / 8], 4, key % 8);
+    }
+
+    // As code `place` of octets[channel * stride]. The bytes lie in few banks, so neighbouring lanes go round those in
+    // different orders.
+    __device__ __forceinline__ void store_value(Octet *octets, unsigned stride, unsigned place) const {
         LS_UNROLL
         for (unsigned i = 0; i < 2 * OWN; i++) {
             const unsigned byte = i % 4 ^ mma_member();
-            Octet &octet = chunk->values[key / MMA_DEPTH][first() + i / 4 * 2 + byte % 2][key % MMA_DEPTH / 8];
-            reinterpret_cast<uint8_t *>(byte < 2 ? &octet.low : &octet.high)[key % 8] =
-                uint8_t(codes[i / 4] >> 8 * byte);
+            Octet &octet = octets[(first() + i / 4 * 2 + byte % 2) * stride];
+            reinterpret_cast<uint8_t *>(byte < 2 ? &octet.low : &octet.high)[place] = uint8_t(codes[i / 4] >> 8 * byte);
         }
     }
 

@@ -52,4 +52,7 @@ template <typename Use> static auto with_padded_head(size_t head_size, Use use) 
 void attend_rows(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t chunks, bool stores);
 size_t attend_rows_bytes(const ls_op *op, size_t pairs); // of a row and a chunk
 
+// Attends tile by tile, with the queries in scratch memory as [row][head].
+void attend_tiles(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t tiles);
+
 #endif

@@ -5,12 +5,15 @@
 // A block that has all of a row's chunks merges them itself. Otherwise a second kernel does.
 #include "backend/cuda/attention_head.cuh"
 #include "backend/cuda/attention_job.cuh"
+#include "backend/cuda/errand.cuh"
 
 constexpr unsigned BLOCK_HEADS = 8, MMA_ROWS = 16, KEY_TILES = LS_CHUNK / MMA_ROWS;
 // Half of a multiprocessor, as more warps than a matmul's. The first have a query each.
 constexpr unsigned WARPS = 16, THREADS = WARPS * WARP, KEY_WARP = WARPS - 2, VALUE_WARP = WARPS - 1;
 constexpr unsigned MOST_HELD = 8;             // chunks at a time: one for each g
 constexpr size_t MOST_HELD_BYTES = 136 << 10; // more take a block longer to read than a second kernel takes to merge
+
+constexpr unsigned ERRAND_PIECES = 16; // as many as last while the matmul before runs
 
 // A chunk's result for one query, before merging.
 template <unsigned D> struct alignas(16) Partial {
@@ -29,26 +32,6 @@ struct ChunkWork {
 template <unsigned D> struct alignas(SHARED_ALIGNMENT) BlockSpace {
     Query<D> queries[BLOCK_HEADS];
     Arrival arrival;
-};
-
-// The memory has little to do during a short attention, so the blocks that have no share of it bring weights to the
-// second-level cache: the ends of `stretches` equal parts of a matrix, which are what its blocks will ask for last.
-struct Errand {
-    const uint8_t *weights;
-    unsigned stretches, stretch_pieces, pieces;
-
-    static constexpr unsigned PIECE = 4096,
-                              PIECE_CYCLES = 320; // a little under the memory's pace, so that no queue forms
-
-    __device__ __forceinline__ void run(unsigned block, unsigned blocks) const {
-        if (uniform(warp_id()) != 0) return;
-        const unsigned start = clock();
-        for (unsigned i = block, sent = 0; i < pieces; i += blocks, sent++) {
-            while (unsigned(clock()) - start < sent * PIECE_CYCLES) {
-            }
-            prefetch(weights + (size_t(i % stretches + 1) * stretch_pieces - 1 - i / stretches) * PIECE, PIECE);
-        }
-    }
 };
 
 template <unsigned D> struct RowPlan {
@@ -231,10 +214,7 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     rows_kernel(const __grid_constant__ Job<D> job, const __grid_constant__ RowPlan<D> plan) {
     constexpr unsigned CHANNEL_TILES = D / MMA_ROWS;
     let_next_kernel_start();
-    if (blockIdx.x >= plan.blocks) {
-        plan.errand.run(blockIdx.x - plan.blocks, gridDim.x - plan.blocks);
-        return await_previous_kernel();
-    }
+    if (blockIdx.x >= plan.blocks) return plan.errand.run(plan.blocks);
     const ls_attention_op &a = job.op.attention;
     const Share share(job, plan);
     if (share.begin >= share.end) return await_previous_kernel();
@@ -352,7 +332,7 @@ template <unsigned D> LS_DEVICE float merge_partials(const Partial<D> *partials,
 
 // The warps' work is dealt round the blocks, so that a little of it spreads over the device.
 template <unsigned D>
-static __global__ void __maxnreg__(HALF_REGISTERS)
+static __global__ void __launch_bounds__(HALF_THREADS, 2)
     merge_kernel(const __grid_constant__ Job<D> job, const __grid_constant__ RowPlan<D> plan) {
     let_next_kernel_start();
     const ls_attention_op &a = job.op.attention;
@@ -370,14 +350,6 @@ static __global__ void __maxnreg__(HALF_REGISTERS)
 size_t attend_rows_bytes(const ls_op *op, size_t pairs) {
     return op->attention.heads * LS_MIN(pairs, size_t(LS_CUDA_SPLIT_CHUNKS)) *
            with_padded_head(op->attention.head_size, [](auto d) { return sizeof(Partial<decltype(d)::value>); });
-}
-
-static Errand errand_for(const ls_cuda_pass *pass, size_t busy_blocks) {
-    const ls_matrix *w = pass->large_weights;
-    if (!w || !pass->can_overlap || busy_blocks >= pass->processors) return {};
-    const size_t stretch_pieces = ls_matrix_bytes(w) / Errand::PIECE / pass->processors;
-    const size_t pieces = LS_MIN(stretch_pieces * pass->processors, (pass->processors - busy_blocks) * 16);
-    return {w->data, pass->processors, unsigned(stretch_pieces), unsigned(pieces)};
 }
 
 template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t chunks, bool stores) {
@@ -407,8 +379,7 @@ template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, si
                        unsigned(head_groups),
                        head_bits,
                        stores,
-                       errand_for(pass, items * parts)};
-    // Blocks with nothing to do keep the kernels that follow spread one to a multiprocessor.
+                       errand_for(pass, pass->large_weights, items * parts, ERRAND_PIECES)};
     launch_sharing(pass, is_plain<D>(op) ? rows_kernel<D, true> : rows_kernel<D, false>,
                    LS_MAX(plan.blocks, pass->processors), THREADS,
                    sizeof(BlockSpace<D>) + held * (sizeof(Chunk<D>) + sizeof(ChunkWork)), job, plan);

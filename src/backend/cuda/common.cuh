@@ -49,7 +49,7 @@ static void launch(ls_cuda_pass *pass, void (*kernel)(Parameters...), dim3 grid,
 }
 
 // The kernels of a decoding step each take half of a multiprocessor, and so overlap with the one before.
-constexpr unsigned HALF_THREADS = 256, HALF_WARPS = HALF_THREADS / WARP, HALF_REGISTERS = 128;
+constexpr unsigned HALF_THREADS = 256, HALF_WARPS = HALF_THREADS / WARP;
 
 // The dynamic shared memory that leaves as much for a second block. The system keeps a kilobyte for each.
 static inline size_t half_shared(const ls_cuda_pass *pass) {
@@ -95,6 +95,9 @@ LS_DEVICE unsigned uniform(unsigned value) { return __shfl_sync(ALL_LANES, value
 LS_DEVICE unsigned shared_address(const void *place) { return unsigned(__cvta_generic_to_shared(place)); }
 LS_DEVICE unsigned lane_id() { return threadIdx.x % WARP; }
 LS_DEVICE unsigned warp_id() { return threadIdx.x / WARP; }
+
+// A barrier for just so many of the block's warps.
+LS_DEVICE void sync_warps(unsigned warps) { asm volatile("bar.sync 1, %0;" ::"r"(warps * WARP) : "memory"); }
 
 // A warp starts bringing memory, aligned to 16 bytes at both ends, into the second-level cache.
 LS_DEVICE void prefetch(const void *memory, unsigned bytes) {

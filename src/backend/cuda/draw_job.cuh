@@ -19,8 +19,8 @@ struct RowState {
 // The rows are taken in batches, which bounds the scratch memory. The grid's y is the row.
 struct DrawJob {
     ls_op op;
-    const ls_draw *draws; // null outside a plan
-    int32_t *drawn;       // likewise
+    const ls_draw *draws;  // null outside a plan
+    int32_t *const *drawn; // likewise
     char *scratch;
     unsigned first, width, blocks;
 
@@ -41,7 +41,7 @@ struct DrawJob {
     }
 
     __device__ void deliver(int32_t token) const {
-        if (drawn) drawn[first + blockIdx.y] = token;
+        if (drawn) (*drawn)[first + blockIdx.y] = token;
         if (op.dst.data) ls_set_integer(op.dst, first + blockIdx.y, token);
     }
 };

@@ -1,11 +1,13 @@
 /* Runs a plan on one stream. Kernels read the tokens and positions from device memory, so a decoding step is captured
- * once as a graph and replayed; only the drawn tokens come back, written straight to pinned memory. */
+ * once as a graph and replayed; only the drawn tokens come back, written straight to pinned memory. In the middle of a
+ * reply the next step is queued before this one has ended, and takes its token over on the device. */
 #include "backend/cuda/executor.h"
 
 #include "base/error.h"
 #include "base/memory.h"
 
 enum { GRAPHS = 16, ALIGNMENT = 16, LEAST_SPLIT_CHUNKS = 2 };
+enum { SM86_PROCESSORS = 28, SM86_SHARED_LIMIT = 99 << 10 }; /* of a small card, for a larger one to test with */
 
 typedef struct {
     ls_cuda_shape shape;
@@ -16,8 +18,12 @@ typedef struct {
     const ls_plan *plan;
     ls_arena memory;
     ls_cuda_pass pass;
-    uint8_t *pinned, *staged; /* the batch, on the host and on the device */
+    uint8_t *pinned;
+    ls_cuda_staging staging;
+    size_t passes; /* queued so far. Each has the side of the staging that its number's parity gives */
     size_t batch_bytes;
+    cudaEvent_t ended[2];
+    bool ahead; /* the last pass was queued before it was asked for */
     ls_cuda_tile *tiles;
     cached_graph graphs[GRAPHS];
     size_t graphs_made;
@@ -67,6 +73,10 @@ static cudaError_t read_limits(ls_cuda_pass *pass) {
     pass->processors = (unsigned)gpu.multiProcessorCount;
     pass->shared_limit = gpu.sharedMemPerBlockOptin;
     pass->cache_bytes = (size_t)gpu.l2CacheSize;
+#ifdef LS_CUDA_AS_SM86
+    pass->processors = SM86_PROCESSORS;
+    pass->shared_limit = SM86_SHARED_LIMIT;
+#endif
     pass->largest_cluster = 1;
     return pass->can_overlap && gpu.clusterLaunch ? ls_cuda_largest_cluster(pass->shared_limit, &pass->largest_cluster)
                                                   : cudaSuccess;
@@ -79,16 +89,22 @@ static ls_status ready_plan(cuda_executor *e, const ls_plan *plan, ls_error *err
 
     const size_t row_bytes = sizeof(ls_batch_row) + sizeof(uint32_t) + sizeof(ls_draw) + sizeof(ls_cuda_tile);
     const size_t most_batch_bytes = LS_ROUND_UP(plan->max_rows, ALIGNMENT) * row_bytes;
-    void *pinned = NULL, *drawn = NULL, *staged, *pages;
+    const size_t side_bytes = most_batch_bytes + LS_ROUND_UP(plan->max_rows * sizeof(int32_t), ALIGNMENT);
+    void *pinned = NULL, *turn, *pages;
     cudaError_t error = cudaStreamCreateWithFlags(&e->pass.stream, cudaStreamNonBlocking);
-    if (error == cudaSuccess) error = cudaMallocHost(&pinned, most_batch_bytes);
-    if (error == cudaSuccess) error = cudaMallocHost(&drawn, plan->max_rows * sizeof(int32_t));
+    if (error == cudaSuccess) error = cudaMallocHost(&pinned, 2 * side_bytes);
     e->pinned = pinned;
-    e->pass.drawn = drawn;
+    for (size_t side = 0; side < 2 && error == cudaSuccess; side++) {
+        e->staging.batches[side] = e->pinned + side * side_bytes;
+        e->staging.drawn[side] = (int32_t *)(e->pinned + side * side_bytes + most_batch_bytes);
+        error = cudaEventCreateWithFlags(&e->ended[side], cudaEventDisableTiming);
+    }
     LS_TRY(ls_cuda_check(error, "starting", err));
-    LS_TRY(ls_arena_allocate(&e->memory, most_batch_bytes, &staged, err));
+    LS_TRY(ls_arena_allocate(&e->memory, most_batch_bytes, &e->staging.staged, err));
+    LS_TRY(ls_arena_allocate(&e->memory, sizeof *e->staging.turn, &turn, err));
     LS_TRY(ls_arena_allocate(&e->memory, ls_table_entries(plan) * sizeof(void *), &pages, err));
-    e->staged = staged;
+    e->staging.turn = turn;
+    e->pass.drawn = &e->staging.turn->drawn;
     e->pass.pages = pages;
     size_t bytes = 0;
     for (size_t i = 0; i < plan->count; i++) bytes = LS_MAX(bytes, scratch_bytes(&plan->ops[i], plan->max_rows, plan));
@@ -114,10 +130,11 @@ void ls_cuda_close(ls_executor *executor) {
     if (!e) return;
     ls_cuda_caller caller;
     if (ls_cuda_enter(e->memory.device.index, &caller) == cudaSuccess) {
+        if (e->pass.stream) (void)cudaStreamSynchronize(e->pass.stream);
+        for (size_t side = 0; side < 2 && e->ended[side]; side++) (void)cudaEventDestroy(e->ended[side]);
         for (size_t i = 0; i < LS_MIN(e->graphs_made, GRAPHS); i++) (void)cudaGraphExecDestroy(e->graphs[i].graph);
         if (e->pass.stream) (void)cudaStreamDestroy(e->pass.stream);
         (void)cudaFreeHost(e->pinned);
-        (void)cudaFreeHost(e->pass.drawn);
     }
     (void)ls_cuda_leave(caller, LS_OK);
     ls_arena_release(&e->memory);
@@ -176,9 +193,9 @@ static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch) {
 /* Appends an array to the pinned batch, and returns where the kernels will find it. */
 static const void *stage(cuda_executor *e, const void *items, size_t bytes) {
     const size_t offset = e->batch_bytes;
-    if (bytes) memcpy(e->pinned + offset, items, bytes);
+    if (bytes) memcpy((uint8_t *)e->staging.batches[e->passes % 2] + offset, items, bytes);
     e->batch_bytes += LS_ROUND_UP(bytes, ALIGNMENT);
-    return e->staged + offset;
+    return (uint8_t *)e->staging.staged + offset;
 }
 
 static const ls_matrix *larger_of_two(const ls_op *op, const ls_op *end, const ls_batch *batch) {
@@ -192,7 +209,7 @@ static const ls_matrix *larger_of_two(const ls_op *op, const ls_op *end, const l
 
 static cudaError_t launch_ops(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end) {
     e->pass.error = cudaSuccess;
-    ls_cuda_stage(&e->pass, e->staged, e->pinned, e->batch_bytes);
+    ls_cuda_stage(&e->pass, &e->staging, e->batch_bytes);
     for (const ls_op *op = e->plan->ops + begin; op < e->plan->ops + end; op++) {
         if (op->kind == LS_OP_ATTENTION) e->pass.large_weights = larger_of_two(op, e->plan->ops + end, batch);
         if (ls_op_rows(op, batch)) operations[op->kind].launch(&e->pass, op, ls_op_rows(op, batch));
@@ -225,23 +242,68 @@ static cudaError_t launch_graph(cuda_executor *e, const ls_batch *batch) {
     return cudaGraphLaunch(graph, e->pass.stream);
 }
 
-ls_status ls_cuda_run(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err) {
-    cuda_executor *e = (cuda_executor *)executor;
+/* Queues a pass or, if `next`, the one that is expected to follow it. */
+static cudaError_t queue_pass(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end, bool next) {
     ls_cuda_pass *pass = &e->pass;
-    pass->shape = shape_batch(e, batch);
+    const size_t side = e->passes % 2;
+    pass->shape = shape_batch(e, batch); /* the next has the same, since it stays in the same chunk */
     e->batch_bytes = 0;
     pass->rows = stage(e, batch->rows, batch->row_count * sizeof *batch->rows);
+    pass->draws = stage(e, next ? batch->next_draws : batch->draws, batch->draw_count * sizeof *batch->draws);
     pass->outputs = stage(e, batch->outputs, batch->output_count * sizeof *batch->outputs);
-    pass->draws = stage(e, batch->draws, batch->draw_count * sizeof *batch->draws);
     pass->tiles = stage(e, e->tiles, pass->shape.tiles * sizeof *e->tiles);
+    ls_batch_row *rows = e->staging.batches[side];
+    for (size_t r = 0; next && r < batch->row_count; r++)
+        rows[r] = (ls_batch_row){LS_CUDA_LAST_DRAWN, rows[r].sequence, rows[r].position + 1};
 
     /* A prompt's kernels last longer than their launches, and its shape seldom comes again. */
     const bool recurs = pass->shape.split_chunks && begin == 0 && end == e->plan->count;
+    const cudaError_t error = recurs ? launch_graph(e, batch) : launch_ops(e, batch, begin, end);
+    e->passes++;
+    return error == cudaSuccess ? cudaEventRecord(e->ended[side], pass->stream) : error;
+}
+
+/* Whether the pass that was queued ahead is this one. */
+static bool was_expected(const cuda_executor *e, const ls_batch *batch) {
+    const size_t side = (e->passes - 1) % 2, count = e->pass.shape.rows;
+    if (batch->row_count != count || batch->output_count != count || batch->draw_count != count) return false;
+    const ls_batch_row *rows = e->staging.batches[side];
+    for (size_t r = 0; r < count; r++)
+        if (batch->rows[r].token != e->staging.drawn[1 - side][r] || batch->rows[r].sequence != rows[r].sequence ||
+            batch->rows[r].position != rows[r].position)
+            return false;
+    const uint8_t *draws = (const uint8_t *)rows + LS_ROUND_UP(count * sizeof *rows, ALIGNMENT);
+    return memcmp(draws, batch->draws, count * sizeof *batch->draws) == 0;
+}
+
+static cudaError_t run_pass(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end) {
+    cudaError_t error = cudaSuccess;
+    if (!e->ahead || !was_expected(e, batch)) {
+        if (e->ahead) error = cudaStreamSynchronize(e->pass.stream); /* so that both sides are free */
+        if (error == cudaSuccess) error = queue_pass(e, batch, begin, end, false);
+    }
+    const size_t side = (e->passes - 1) % 2;
+    e->ahead = error == cudaSuccess && batch->next_draws;
+    if (e->ahead) error = queue_pass(e, batch, begin, end, true);
+    if (error == cudaSuccess) error = cudaEventSynchronize(e->ended[side]);
+    if (error == cudaSuccess && batch->draw_count)
+        memcpy(batch->drawn, e->staging.drawn[side], batch->draw_count * sizeof *batch->drawn);
+    return error;
+}
+
+/* After a failure nothing is known of which kernels ran, so host and device start counting passes afresh. */
+static void start_again(cuda_executor *e) {
+    e->ahead = false;
+    e->passes = 0;
+    (void)cudaMemsetAsync(e->staging.turn, 0, sizeof *e->staging.turn, e->pass.stream);
+    (void)cudaStreamSynchronize(e->pass.stream);
+}
+
+ls_status ls_cuda_run(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err) {
+    cuda_executor *e = (cuda_executor *)executor;
     ls_cuda_caller caller;
     cudaError_t error = ls_cuda_enter(e->memory.device.index, &caller);
-    if (error == cudaSuccess) error = recurs ? launch_graph(e, batch) : launch_ops(e, batch, begin, end);
-    if (error == cudaSuccess) error = cudaStreamSynchronize(pass->stream);
-    if (error == cudaSuccess && batch->draw_count)
-        memcpy(batch->drawn, pass->drawn, batch->draw_count * sizeof *batch->drawn);
+    if (error == cudaSuccess) error = run_pass(e, batch, begin, end);
+    if (error != cudaSuccess) start_again(e);
     return ls_cuda_leave(caller, ls_cuda_check(error, "running the model", err));
 }

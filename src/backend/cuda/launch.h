@@ -46,8 +46,8 @@ typedef struct {
     const uint32_t *outputs;
     const ls_draw *draws;
     const ls_cuda_tile *tiles;
-    int32_t *drawn;
-    uint8_t **pages; /* [sequence][max_pages] */
+    int32_t *const *drawn; /* holds where in pinned memory this pass leaves its tokens */
+    uint8_t **pages;       /* [sequence][max_pages] */
     size_t max_pages;
     const ls_matrix *large_weights; /* the larger of the next two matmuls', or NULL */
 
@@ -60,8 +60,24 @@ cudaError_t ls_cuda_kernels_can_overlap(bool *out);
 /* The most blocks of a softmax or a norm that the current device, which has clusters, can run as one. */
 cudaError_t ls_cuda_largest_cluster(size_t shared_limit, unsigned *out);
 
+typedef struct {
+    int32_t *drawn;
+    unsigned passes;
+} ls_cuda_turn;
+
+/* Passes take turns with two places in pinned memory, so that one can be queued while the other runs. */
+typedef struct {
+    void *batches[2];
+    int32_t *drawn[2];
+    ls_cuda_turn *turn; /* in the device's memory, as is... */
+    void *staged;       /* ...the batch's copy, which starts with its rows */
+} ls_cuda_staging;
+
+/* As a row's token: the one that the pass before drew for it. */
+enum { LS_CUDA_LAST_DRAWN = -2 };
+
 /* Copies the batch from pinned memory. As a kernel it starts sooner than a copy engine would. */
-void ls_cuda_stage(ls_cuda_pass *pass, void *device, const void *pinned, size_t bytes);
+void ls_cuda_stage(ls_cuda_pass *pass, const ls_cuda_staging *staging, size_t bytes);
 
 typedef void ls_cuda_launch_fn(ls_cuda_pass *pass, const ls_op *op, size_t rows);
 ls_cuda_launch_fn ls_cuda_look_up, ls_cuda_copy, ls_cuda_matmul, ls_cuda_quantize, ls_cuda_attention, ls_cuda_draw,

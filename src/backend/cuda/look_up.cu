@@ -3,8 +3,18 @@
 
 constexpr unsigned THREADS = 256;
 
-static __global__ void stage_kernel(uint4 *device, const uint4 *pinned, unsigned count) {
-    for (unsigned i = threadIdx.x; i < count; i += THREADS) device[i] = pinned[i];
+static __global__ void stage_kernel(const __grid_constant__ ls_cuda_staging s, unsigned units, unsigned rows) {
+    const unsigned passes = s.turn->passes, own = passes % 2;
+    const int32_t *last_drawn = s.drawn[1 - own];
+    const int32_t token = threadIdx.x < rows ? last_drawn[threadIdx.x] : 0; // crosses the bus together with the batch
+    for (unsigned i = threadIdx.x; i < units; i += THREADS)
+        static_cast<uint4 *>(s.staged)[i] = static_cast<const uint4 *>(s.batches[own])[i];
+    __syncthreads();
+    if (threadIdx.x == 0) *s.turn = {s.drawn[own], passes + 1};
+    for (unsigned r = threadIdx.x; r < rows; r += THREADS) {
+        ls_batch_row &row = static_cast<ls_batch_row *>(s.staged)[r];
+        if (row.token == LS_CUDA_LAST_DRAWN) row.token = r < THREADS ? token : last_drawn[r];
+    }
 }
 
 cudaError_t ls_cuda_kernels_can_overlap(bool *out) {
@@ -14,10 +24,10 @@ cudaError_t ls_cuda_kernels_can_overlap(bool *out) {
     return error;
 }
 
-void ls_cuda_stage(ls_cuda_pass *pass, void *device, const void *pinned, size_t bytes) {
+void ls_cuda_stage(ls_cuda_pass *pass, const ls_cuda_staging *staging, size_t bytes) {
     pass->overlap = false;
-    launch(pass, stage_kernel, 1, THREADS, 0, static_cast<uint4 *>(device), static_cast<const uint4 *>(pinned),
-           unsigned(LS_CEIL_DIV(bytes, sizeof(uint4))));
+    launch_sharing(pass, stage_kernel, 1, THREADS, 0, *staging, unsigned(LS_CEIL_DIV(bytes, sizeof(uint4))),
+                   unsigned(pass->shape.rows));
     pass->overlap = false; // so that every later kernel may read the batch before it waits
 }
 

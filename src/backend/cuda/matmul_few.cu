@@ -9,7 +9,7 @@
 #include "backend/cuda/weight_ring.cuh"
 
 constexpr unsigned PANEL_PAIRS = LS_PANEL / 2, LEAST_RINGS = 4, SUM_BATCH = 16;
-constexpr size_t MOST_CODE_GROUPS = 2, MOST_FLOAT_GROUPS = 4, MOST_THIN_GROUPS = 16, THIN_FRAGMENTS = 12;
+constexpr size_t MOST_FLOAT_GROUPS = 4, MOST_THIN_GROUPS = 16, THIN_FRAGMENTS = 7;
 constexpr size_t SUMS_BYTES = 4 << 10;
 
 struct FewPlan {
@@ -25,8 +25,7 @@ struct FewPlan {
 template <unsigned TOKENS> struct SpanSums { float2 pairs[TOKENS][PANEL_PAIRS]; };
 
 template <ls_layout L, unsigned TOKENS>
-LS_DEVICE void sum_span(SpanSums<TOKENS> *out, const uint8_t *weights, unsigned blocks, const CodeSpan<L, TOKENS> &x,
-                        unsigned) {
+LS_DEVICE Sums<L> sum_codes(const uint8_t *weights, unsigned blocks, const CodeSpan<L, TOKENS> &x) {
     // Past a short span's end, working on what the slot held before is quicker than a branch.
     const unsigned present = ls_layout_has(L, LS_SPAN_SCALES) ? SPAN_BLOCKS : blocks * ls_block_columns(L) / LS_BLOCK;
     Dots<L> dots = {};
@@ -43,7 +42,10 @@ LS_DEVICE void sum_span(SpanSums<TOKENS> *out, const uint8_t *weights, unsigned 
             if (b == 0 || b < present) dots = more;
         }
     }
-    const Sums<L> sums = end_span(dots, load_span_end<L>(weights), x);
+    return end_span(dots, load_span_end<L>(weights), x);
+}
+
+template <unsigned TOKENS, typename Four> LS_DEVICE void store_sums(SpanSums<TOKENS> *out, const Four &sums) {
     const float4 bits = *reinterpret_cast<const float4 *>(&sums);
     const unsigned g = mma_group(), t = mma_member();
     if (2 * t < TOKENS) out->pairs[2 * t][g] = {bits.x, bits.z};
@@ -52,8 +54,8 @@ LS_DEVICE void sum_span(SpanSums<TOKENS> *out, const uint8_t *weights, unsigned 
 
 // Lane 4g + t runs chain t.
 template <ls_layout L, unsigned TOKENS>
-LS_DEVICE void sum_span(SpanSums<TOKENS> *out, const uint8_t *weights, unsigned blocks, const FloatSpan<TOKENS> &x,
-                        unsigned tokens) {
+LS_DEVICE void sum_floats(SpanSums<TOKENS> *out, const uint8_t *weights, unsigned blocks, const FloatSpan<TOKENS> &x,
+                          unsigned tokens) {
     constexpr unsigned STEPS = LS_BLOCK / LS_CHAINS, BLOCKS_IN_FLIGHT = TOKENS > 1 ? 1 : 2;
     const unsigned g = mma_group(), t = mma_member();
     float2 chains[TOKENS] = {};
@@ -80,6 +82,25 @@ LS_DEVICE void sum_span(SpanSums<TOKENS> *out, const uint8_t *weights, unsigned 
     for (unsigned k = 0; k < TOKENS; k++) {
         const float2 sum = {join(chains[k].x), join(chains[k].y)};
         if (t == 0) out->pairs[k][g] = sum;
+    }
+}
+
+// Takes a warp through its units from `first` up to `end`.
+template <ls_layout L, unsigned TOKENS>
+LS_DEVICE void sum_units(WeightRing<L> &ring, const FewPlan &plan, const InputSpan<L, TOKENS> *x, unsigned first,
+                         unsigned end) {
+    SpanSums<TOKENS> *sums = dynamic_shared<SpanSums<TOKENS>>(plan.sums);
+    while (ring.unit < end) {
+        const Unit unit = ring.take();
+        const uint8_t *weights = ring.weights(unit.slot);
+        if constexpr (ls_layout_is_float(L)) {
+            const unsigned stride = TOKENS == 1 ? 1 : gridDim.y,
+                           tokens = TOKENS == 1 ? 1 : min(TOKENS, plan.tokens - blockIdx.y * TOKENS);
+            sum_floats<L>(sums + (unit.index - first), weights, ring.blocks(unit.span), x[unit.span * stride], tokens);
+        } else {
+            store_sums(sums + (unit.index - first), sum_codes(weights, ring.blocks(unit.span), x[unit.span]));
+        }
+        ring.give_back(unit);
     }
 }
 
@@ -160,7 +181,7 @@ LS_DEVICE const InputSpan<L, TOKENS> *get_input(const ls_op &op, const InputSpan
 
 // The grid's y is the group of tokens.
 template <ls_layout L, unsigned TOKENS>
-static __global__ void __maxnreg__(HALF_REGISTERS)
+static __global__ void __launch_bounds__(HALF_THREADS, 2)
     few_tokens_kernel(const __grid_constant__ ls_op op, const InputSpan<L> *prepared,
                       const __grid_constant__ FewPlan plan) {
     let_next_kernel_start();
@@ -172,15 +193,10 @@ static __global__ void __maxnreg__(HALF_REGISTERS)
     ring.fill();
     const InputSpan<L, TOKENS> *x = get_input<L, TOKENS>(op, prepared, plan);
 
-    const unsigned stride = TOKENS > 1 && ls_layout_is_float(L) ? gridDim.y : 1;
-    const unsigned tokens = TOKENS == 1 ? 1 : min(TOKENS, plan.tokens - blockIdx.y * TOKENS);
     for (unsigned first = 0;;) {
         const unsigned stop = min(first + plan.round_panels, panels);
-        SpanSums<TOKENS> *sums = dynamic_shared<SpanSums<TOKENS>>(plan.sums);
         __syncthreads();
-        for (; ring.unit < stop * spans; ring.pop())
-            sum_span<L, TOKENS>(sums + (ring.unit - first * spans), ring.await_front(), ring.blocks(ring.span),
-                                x[ring.span * stride], tokens);
+        sum_units<L, TOKENS>(ring, plan, x, first * spans, stop * spans);
         __syncthreads();
         finisher.finish(op, plan, x);
         if ((first = stop) == panels) break;
@@ -250,12 +266,12 @@ bool multiply_one_token(ls_cuda_pass *pass, const ls_op *op) {
     return done;
 }
 
-// Each group of tokens reads the weights again, from the second-level cache. That beats tiles if there are few groups,
-// or if the tiles would be too few to keep the device busy, since here a panel's spans go side by side.
+// Each group of tokens reads the weights again, from the second-level cache. That beats tiles if those would be
+// mostly empty, or too few to keep the device busy, since here a panel's spans go side by side.
 bool multiply_few_tokens(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
     const ls_matrix *w = &op->matmul.weights;
     const size_t groups = LS_CEIL_DIV(tokens, MMA_TOKENS), fragments = groups * LS_CEIL_DIV(w->rows, LS_PANEL);
-    const bool few = groups <= (ls_layout_is_float(w->layout) ? MOST_FLOAT_GROUPS : MOST_CODE_GROUPS),
+    const bool few = groups <= (ls_layout_is_float(w->layout) ? MOST_FLOAT_GROUPS : 1),
                thin = groups <= MOST_THIN_GROUPS && fragments <= THIN_FRAGMENTS * pass->processors;
     bool done = false;
     if (few || thin)

@@ -47,11 +47,15 @@ LS_DEVICE void add_pair(float *aligned, float2 x) {
 #endif
 }
 
-// Applies any epilogue but LS_GATE_PAIRS, to rows that need not exist.
+// Applies any epilogue, to rows that need not exist.
 LS_DEVICE void finish_pair(const ls_op &op, unsigned token, unsigned row, float2 products) {
     const ls_matmul_op &m = op.matmul;
     float *y = static_cast<float *>(ls_row_at(op.dst, token));
     if (row >= m.weights.rows) return;
+    if (m.epilogue == LS_GATE_PAIRS) {
+        y[row / 2] = gated(m.activation, products.x, products.y);
+        return;
+    }
     LS_UNROLL
     for (unsigned r = row; r < row + 2; r++) {
         const float product = r == row ? products.x : products.y;
@@ -92,24 +96,48 @@ LS_DEVICE void finish_shortly(Finish finish, ls_activation activation, float *pl
         *place = gated(activation, products.x, products.y);
 }
 
+// Gates N pairs with no branch, so that they overlap. Returns false for values that need a full division.
+template <unsigned N> LS_DEVICE bool gate_quickly(ls_activation activation, float (&out)[N], const float2 *pairs) {
+    bool in_range = true;
+    LS_UNROLL
+    for (unsigned i = 0; i < N; i++) {
+        if (activation == LS_RELU_SQUARED) {
+            out[i] = gated(LS_RELU_SQUARED, pairs[i].x, pairs[i].y);
+        } else {
+            const ls_fraction f = ls_sigmoid_activation(activation, pairs[i].x);
+            const float size = fabsf(f.numerator);
+            in_range &= size == 0 || (size >= LS_LEAST_SIZE && size < LS_LARGEST_SIZE);
+            out[i] = (size == 0 ? f.numerator : divide_in_range(f.numerator, f.denominator)) * pairs[i].y;
+        }
+    }
+    return in_range;
+}
+
 // A lane's pairs of a tile: pairs[p][k] is for rows row_of(p) and the next, and token token_of(k).
 template <unsigned PAIRS, unsigned TOKENS, typename RowOf, typename TokenOf>
 LS_DEVICE void finish_tile(const ls_op &op, const float2 (&pairs)[PAIRS][TOKENS], unsigned tokens, RowOf row_of,
                            TokenOf token_of) {
-    const auto each = [&](Finish finish) {
+    const Finish finish = finish_of(op);
+    const auto each = [&](auto save) {
         LS_UNROLL
         for (unsigned i = 0; i < PAIRS * TOKENS; i++) {
-            const unsigned row = row_of(i % PAIRS), token = token_of(i / PAIRS);
-            if (token < tokens && row < op.matmul.weights.rows)
-                finish_shortly(finish, op.matmul.activation, pair_place(finish, op, token, row),
-                               pairs[i % PAIRS][i / PAIRS]);
+            const unsigned p = i % PAIRS, k = i / PAIRS;
+            float *place = pair_place(finish, op, token_of(k), row_of(p));
+            if (token_of(k) < tokens && row_of(p) < unsigned(op.matmul.weights.rows)) save(place, p, k);
         }
     };
-    switch (finish_of(op)) {
-    case GATE_PAIR: return each(GATE_PAIR);
-    case STORE_PAIR: return each(STORE_PAIR);
-    case ADD_PAIR: return each(ADD_PAIR);
-    case ANY_FINISH: break;
+    const auto shortly = [&](Finish kind) {
+        each([&](float *place, unsigned p, unsigned k) { finish_shortly(kind, LS_SILU, place, pairs[p][k]); });
+    };
+    if (finish == STORE_PAIR) return shortly(STORE_PAIR);
+    if (finish == ADD_PAIR) return shortly(ADD_PAIR);
+    if (finish == GATE_PAIR) {
+        float gates[PAIRS * TOKENS];
+        const ls_activation activation = op.matmul.activation;
+        const bool done = activation == LS_RELU_SQUARED
+                              ? gate_quickly(LS_RELU_SQUARED, gates, pairs[0])
+                              : gate_quickly(activation == LS_GELU ? LS_GELU : LS_SILU, gates, pairs[0]);
+        if (done) return each([&](float *place, unsigned p, unsigned k) { *place = gates[p * TOKENS + k]; });
     }
     float2 indexed[PAIRS * TOKENS]; // in memory, so that the general case is one loop
     LS_UNROLL

@@ -68,8 +68,12 @@ template <bool PLAIN> struct ChunkSource {
     }
 };
 
-// A barrier for the first `warps` of the block.
-LS_DEVICE void sync_warps(unsigned warps) { asm volatile("bar.sync 1, %0;" ::"r"(warps * WARP) : "memory"); }
+// Brings a chunk into the first-level cache, when the registers have no room for it yet. A lane's eight are one sector.
+LS_DEVICE void touch_chunk(const float *row, unsigned chunk, unsigned n) {
+    EACH_SPAN(s)
+    if (const unsigned first = first_column(chunk, s); first < n)
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(row + first));
+}
 
 // Of an RMS norm. A warp for each chunk calls this. `sums`, in shared memory, serves one call.
 LS_DEVICE float norm_scale(float *sums, const RowChunk &x, unsigned warps, unsigned n, float epsilon) {
@@ -137,9 +141,9 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS> &place, const ls_op &op, 
         await_previous_kernel();
         x = read(branch.gain ? ls_row_at(branch.rows, row) : source).whole();
         if (branch.gain) {
-            const ChunkSource<PLAIN> residual = read(source);
+            touch_chunk(static_cast<const float *>(source), own, n);
             normalize(sums[1]);
-            residual.fold_into(x, [](float value, float to) { return to + value; });
+            read(source).fold_into(x, [](float value, float to) { return to + value; });
             gain = read(m.gain);
             const ls_rows sum = {ls_row_at(branch.sum, row), n, 0, LS_F32};
             EACH_SPAN(s)

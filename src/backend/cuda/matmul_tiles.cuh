@@ -13,17 +13,20 @@
     for (unsigned p = 0; p < PANELS; p++) LS_UNROLL                                                                    \
     for (unsigned n = 0; n < GROUPS; n++)
 
-template <ls_layout L, unsigned PANELS, unsigned GROUPS>
+// Calls `refill` once, when that costs the least.
+template <ls_layout L, unsigned PANELS, unsigned GROUPS, typename Refill>
 LS_DEVICE void add_span(Sums<L> (&totals)[PANELS][GROUPS], const uint8_t *weights, const InputSpan<L> *x,
-                        unsigned blocks) {
+                        unsigned blocks, Refill refill) {
+    constexpr bool BY_WARPGROUP = HAS_WGMMA && ls_layout_is_ternary(L) && GROUPS == WGMMA_GROUPS;
     constexpr bool ONE_DOT = L == LS_LAYOUT_TERNARY; // for the whole row
+    if (!BY_WARPGROUP) refill();
     Dots<L> dots[PANELS][GROUPS];
     EACH_FRAGMENT (p, n) {
         dots[p][n] = start_span(x[n]);
         if constexpr (ONE_DOT) dots[p][n] = add_fours(dots[p][n], totals[p][n]);
     }
-    if constexpr (HAS_WGMMA && ls_layout_is_ternary(L) && GROUPS == WGMMA_GROUPS) {
-        add_span_by_warpgroup<L>(dots, weights, x);
+    if constexpr (BY_WARPGROUP) {
+        add_span_by_warpgroup<L>(dots, weights, x, refill);
     } else {
         each_block<L, (PANELS > 1 ? 2 : SPAN_BLOCKS)>(blocks, [&](unsigned b) {
             Block panels[PANELS];
@@ -66,11 +69,11 @@ LS_DEVICE void finish_fragments(const ls_op &op, const Sums<L> (&totals)[PANELS]
 
 // Panels and groups past the ends are not fetched. What is made from their places in a stage is dropped.
 template <ls_layout L, unsigned PANELS, unsigned GROUPS>
-static __global__ void __launch_bounds__(MOST_TILE_WARPS *WARP, PANELS > 1 ? 1 : 2)
+static __global__ void __launch_bounds__(MOST_TILE_WARPS / PANELS * WARP, 2)
     tiles_kernel(const __grid_constant__ ls_op op, const InputSpan<L> *input, const __grid_constant__ Tiling tiling) {
     __shared__ Arrival arrivals[MOST_STAGES];
     const ls_matrix &w = op.matmul.weights;
-    const unsigned warp = uniform(warp_id()), warps = blockDim.x / WARP, spans = ls_matrix_spans(&w);
+    const unsigned warp = warp_id(), warps = blockDim.x / WARP, spans = tiling.spans;
     const unsigned tile_panels = tiling.down * PANELS, tile_groups = tiling.across * GROUPS;
     const unsigned first_panel = blockIdx.x / tiling.tiles_across * tile_panels,
                    first_group = blockIdx.x % tiling.tiles_across * tile_groups;
@@ -80,17 +83,24 @@ static __global__ void __launch_bounds__(MOST_TILE_WARPS *WARP, PANELS > 1 ? 1 :
     const auto weights_in = [&](unsigned stage, unsigned panel) {
         return reinterpret_cast<uint8_t *>(inputs_in(stage) + tile_groups) + panel * ls_span_bytes(L);
     };
+    const auto blocks_of = [&](unsigned span) { return span + 1 < spans ? ls_span_blocks(L) : tiling.last_blocks; };
+    // Each of these two goes through the spans in turn.
+    const uint8_t *next_weights = ls_matrix_span(&w, L, first_panel + warp * PANELS, 0);
     const auto fetch_weights = [&](unsigned stage, unsigned span) {
-        const unsigned bytes = span_bytes<L>(ls_matrix_span_blocks(&w, L, span));
-#pragma unroll 1
-        for (unsigned p = warp; p < panels; p += warps)
-            arrivals[stage].copy(weights_in(stage, p), ls_matrix_span(&w, L, first_panel + p, span), bytes);
+        LS_UNROLL
+        for (unsigned p = 0; p < PANELS; p++)
+            if (warp * PANELS + p < panels)
+                arrivals[stage].copy(weights_in(stage, warp * PANELS + p), next_weights + p * w.panel_bytes,
+                                     span_bytes<L>(blocks_of(span)));
+        next_weights += ls_span_bytes(L);
     };
-    const auto fetch_inputs = [&](unsigned stage, unsigned span) {
+    const InputSpan<L> *next_input = input + first_group;
+    const auto fetch_inputs = [&](unsigned stage) {
         if (warp + 1 == warps)
-            arrivals[stage].copy(inputs_in(stage), input + size_t(span) * tiling.groups + first_group,
-                                 groups * sizeof *input);
-        arrivals[stage].commit();
+            arrivals[stage].copy_and_commit(inputs_in(stage), next_input, groups * sizeof *input);
+        else
+            arrivals[stage].commit();
+        next_input += tiling.groups;
     };
 
     if (threadIdx.x < tiling.stages) arrivals[threadIdx.x].open(warps);
@@ -99,20 +109,22 @@ static __global__ void __launch_bounds__(MOST_TILE_WARPS *WARP, PANELS > 1 ? 1 :
     for (unsigned stage = 0; stage < tiling.stages; stage++) fetch_weights(stage, stage);
     await_previous_kernel();
 #pragma unroll 1
-    for (unsigned stage = 0; stage < tiling.stages; stage++) fetch_inputs(stage, stage);
+    for (unsigned stage = 0; stage < tiling.stages; stage++) fetch_inputs(stage);
 
-    const unsigned own_panel = warp % tiling.down * PANELS, own_group = warp / tiling.down * GROUPS;
+    const unsigned own_panel = warp % tiling.down * PANELS, own_group = uniform(warp / tiling.down * GROUPS);
     Sums<L> totals[PANELS][GROUPS] = {};
     unsigned stage = 0;
     for (unsigned span = 0, round = 0;;) {
-        arrivals[stage].wait(round);
-        add_span<L>(totals, weights_in(stage, own_panel), inputs_in(stage) + own_group,
-                    ls_matrix_span_blocks(&w, L, span));
-        if (span + tiling.stages < spans) {
+        const auto refill_previous = [&] {
+            if (span == 0 || span + tiling.stages > spans) return;
+            const unsigned previous = (stage ? stage : tiling.stages) - 1;
             __syncthreads();
-            fetch_weights(stage, span + tiling.stages);
-            fetch_inputs(stage, span + tiling.stages);
-        }
+            fetch_weights(previous, span - 1 + tiling.stages);
+            fetch_inputs(previous);
+        };
+        arrivals[stage].wait(round);
+        add_span<L>(totals, weights_in(stage, own_panel), inputs_in(stage) + own_group, blocks_of(span),
+                    refill_previous);
         if (++span == spans) break;
         if (++stage < tiling.stages) continue;
         stage = 0;
@@ -127,8 +139,8 @@ template <ls_layout L> static void multiply_tiles(ls_cuda_pass *pass, const ls_o
     const auto kernel = tiling.form == 0   ? tiles_kernel<L, WARP_FORMS[0].panels, WARP_FORMS[0].groups>
                         : tiling.form == 1 ? tiles_kernel<L, WARP_FORMS[1].panels, WARP_FORMS[1].groups>
                                            : tiles_kernel<L, WARP_FORMS[2].panels, WARP_FORMS[2].groups>;
-    launch_sharing(pass, kernel, tiling.tiles, tiling.down * tiling.across * WARP, tiling.stages * tiling.stage_bytes,
-                   *op, static_cast<const InputSpan<L> *>(pass->scratch), tiling);
+    launch_sharing(pass, kernel, tiling.tiles, tiling.down * tiling.across * WARP, tiling.shared_bytes, *op,
+                   static_cast<const InputSpan<L> *>(pass->scratch), tiling);
 }
 
 #endif

@@ -6,8 +6,8 @@
 struct FormCost {
     unsigned busy, alone;
 };
-constexpr FormCost BLOCK_COSTS[] = {{330, 750}, {850, 1250}, {2900, 3500}},
-                   TERNARY_COSTS[] = {{250, 700}, {480, 1000}, {1050, 1500}};
+constexpr FormCost BLOCK_COSTS[] = {{500, 1000}, {1200, 1750}, {3100, 3900}},
+                   TERNARY_COSTS[] = {{380, 900}, {620, 1200}, {1250, 1700}};
 constexpr unsigned SCHEDULERS = 4, BYTES_PER_CYCLE = 32; // for each multiprocessor
 
 // Fills in the rest of a tiling, and returns the cycles for a span on the busiest multiprocessor; or 0 if it cannot
@@ -23,18 +23,21 @@ static size_t complete(Tiling &t, const ls_cuda_pass *pass, const ls_matrix *w, 
     t.tiles = unsigned(tiles);
     t.stage_bytes = LS_ROUND_UP(weight_bytes + groups * group_bytes, SHARED_ALIGNMENT);
 
-    // Leave room for a second block, if the registers do.
-    const bool halved = (form.panels == 1 || warps <= MOST_TILE_WARPS / 2) && 2 * t.stage_bytes <= half_shared(pass);
+    // With no more tiles than multiprocessors, a block asks for so much that two cannot land on the same one.
+    const bool halved = share > 1 && 2 * t.stage_bytes <= half_shared(pass);
     const size_t stages = (halved ? half_shared(pass) : pass->shared_limit - STATIC_SHARED) / t.stage_bytes;
     if (stages < 2 || tiles > INT32_MAX) return 0;
-    t.stages = LS_MIN(LS_MIN(stages, MOST_STAGES), ls_matrix_spans(w));
+    t.stages = LS_MIN(LS_MIN(stages, MOST_STAGES), t.spans);
+    t.shared_bytes = LS_MAX(t.stages * t.stage_bytes, halved ? 0 : half_shared(pass) + 2 * STATIC_SHARED);
 
     const FormCost cost = (ternary ? TERNARY_COSTS : BLOCK_COSTS)[t.form];
-    const size_t issuing = LS_CEIL_DIV(share * warps, SCHEDULERS) * cost.busy;
-    const size_t waiting = LS_CEIL_DIV(share, halved ? 2 : 1) * cost.alone;
+    const auto together = [&](size_t blocks) {
+        return LS_MAX(LS_CEIL_DIV(blocks * warps, SCHEDULERS) * cost.busy, cost.alone);
+    };
+    const size_t working = halved ? share / 2 * together(2) + share % 2 * together(1) : share * together(1);
     const size_t fetching = share * (weight_bytes + LS_MIN(groups, t.groups) * group_bytes) / BYTES_PER_CYCLE;
-    // The one that is the most decides, and the fetching settles a near tie.
-    return LS_MAX(LS_MAX(issuing, waiting), fetching) + fetching / 8;
+    // The longer decides, and the fetching settles a near tie.
+    return LS_MAX(working, fetching) + fetching / 8;
 }
 
 Tiling choose_tiling(const ls_cuda_pass *pass, const ls_matrix *w, size_t tokens, size_t group_bytes) {
@@ -42,10 +45,12 @@ Tiling choose_tiling(const ls_cuda_pass *pass, const ls_matrix *w, size_t tokens
     t.tokens = unsigned(tokens);
     t.panels = LS_CEIL_DIV(w->rows, LS_PANEL);
     t.groups = LS_CEIL_DIV(tokens, MMA_TOKENS);
+    t.spans = ls_matrix_spans(w);
+    t.last_blocks = ls_matrix_span_blocks(w, w->layout, t.spans - 1);
     size_t least = SIZE_MAX;
     for (t.form = 0; t.form < LS_COUNT(WARP_FORMS); t.form++)
         for (t.down = 1; t.down <= MOST_TILE_WARPS; t.down *= 2)
-            for (t.across = 1; t.down * t.across <= MOST_TILE_WARPS; t.across *= 2) {
+            for (t.across = 1; t.down * t.across * WARP_FORMS[t.form].panels <= MOST_TILE_WARPS; t.across *= 2) {
                 size_t cycles = complete(t, pass, w, group_bytes);
                 if (cycles == 0 || cycles >= least) continue;
                 least = cycles;

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/arrival.cuh"
 
+// Two blocks fit a multiprocessor, if one whose warps have two panels each has half as many.
 constexpr unsigned MOST_TILE_WARPS = 8, MOST_STAGES = 8;
 
 // What a warp holds. The largest does the least for each product, and the smaller ones fill the device with less work.
@@ -14,9 +15,10 @@ constexpr WarpForm WARP_FORMS[] = {{1, 1}, {1, 4}, {2, 8}};
 
 struct Tiling {
     unsigned tokens, panels, groups; // of the whole matmul
+    unsigned spans, last_blocks;     // as the layout counts them
     unsigned form, down, across;     // a block's warps
     unsigned tiles, tiles_across;
-    unsigned stages, stage_bytes;
+    unsigned stages, stage_bytes, shared_bytes;
 };
 
 // `group_bytes` is the input's size for a span of a group of tokens.

@@ -18,6 +18,10 @@ struct RingPlan {
     unsigned arrivals;           // their place in shared memory, which the slots start
 };
 
+struct Unit {
+    unsigned index, span, slot;
+};
+
 // Using a unit takes only about a hundred instructions, so going on to the next must take few.
 template <ls_layout L> struct WeightRing {
     unsigned unit, span; // at the front
@@ -49,21 +53,24 @@ template <ls_layout L> struct WeightRing {
         return of_span + 1 < plan.spans ? ls_span_blocks(L) : plan.last_blocks;
     }
 
-    __device__ __forceinline__ const uint8_t *await_front() {
+    // Waits for the unit at the front, and goes on to the next.
+    __device__ __forceinline__ Unit take() {
+        const Unit taken = {unit, span, slot};
         arrival(slot).wait(round);
-        return dynamic_shared<uint8_t>(slot * ls_span_bytes(L));
-    }
-
-    __device__ __forceinline__ void pop() {
-        if (back_unit < units) {
-            __syncwarp();
-            fetch(slot);
-        }
         unit += plan.warps;
         span = min(span + plan.step_spans, span + plan.step_spans - plan.spans);
         const bool wraps = ++slot == first_slot + plan.depth;
         slot = wraps ? first_slot : slot;
         round += wraps;
+        return taken;
+    }
+
+    LS_DEVICE uint8_t *weights(unsigned of_slot) { return dynamic_shared<uint8_t>(of_slot * ls_span_bytes(L)); }
+
+    __device__ __forceinline__ void give_back(Unit used) {
+        if (back_unit >= units) return;
+        __syncwarp();
+        fetch(used.slot);
     }
 
   private:
@@ -77,8 +84,7 @@ template <ls_layout L> struct WeightRing {
     __device__ __forceinline__ Arrival &arrival(unsigned i) const { return dynamic_shared<Arrival>(plan.arrivals)[i]; }
 
     __device__ __forceinline__ void fetch(unsigned i) {
-        arrival(i).copy_and_commit(dynamic_shared<uint8_t>(i * ls_span_bytes(L)), back,
-                                   span_bytes<L>(blocks(back_span)));
+        arrival(i).copy_and_commit(weights(i), back, span_bytes<L>(blocks(back_span)));
         back_unit += plan.warps;
         back += plan.step_bytes;
         if ((back_span += plan.step_spans) < plan.spans) return;

@@ -43,9 +43,9 @@ template <typename Four, unsigned N> LS_DEVICE void pin(Four (&values)[N]) {
 }
 
 // A short span needs no care: past its end the input's codes are zeros.
-template <ls_layout L, unsigned PANELS>
+template <ls_layout L, unsigned PANELS, typename Meanwhile>
 LS_DEVICE void add_span_by_warpgroup(Dots<L> (&dots)[PANELS][WGMMA_GROUPS], const uint8_t *weights,
-                                     const InputSpan<L> *x) {
+                                     const InputSpan<L> *x, Meanwhile meanwhile) {
     uint4 codes[PANELS][SPAN_BLOCKS];
     LS_UNROLL
     for (unsigned p = 0; p < PANELS; p++) pin(dots[p]);
@@ -58,7 +58,9 @@ LS_DEVICE void add_span_by_warpgroup(Dots<L> (&dots)[PANELS][WGMMA_GROUPS], cons
         LS_UNROLL
         for (unsigned b = 0; b < SPAN_BLOCKS; b++) start_wgmma(dots[p], codes[p][b], describe_block<L>(x, b));
     }
-    asm volatile("wgmma.commit_group.sync.aligned;\n\twgmma.wait_group.sync.aligned 0;" ::: "memory");
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    meanwhile();
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     LS_UNROLL
     for (unsigned p = 0; p < PANELS; p++) pin(dots[p]);
 }

@@ -1,0 +1,98 @@
+#!/usr/bin/env bash
+# On an sm_90 GPU: the tests, compute-sanitizer, the logits of full-size models, and then the benchmarks.
+# Usage: test_gpu.sh BUILD SM86_BUILD [options of bench/compare_gpu.py]
+# Both builds are finished and have tests, the second with LOCKSTEP_CUDA_AS_SM86. STAGES may name some of the stages.
+set -euo pipefail
+
+build=$(cd "$1" && pwd) sm86_build=$(cd "$2" && pwd)
+shift 2
+logs=$build/gpu-logs
+mkdir -p "$logs"
+rm -f "$logs"/*
+"$build/lockstep" devices | grep '^cuda' || { echo 'There is no GPU here that Lockstep can use' >&2 && exit 1; }
+
+# start NAME COMMAND... runs beside the others, and `finish` waits for them all.
+start() {
+    local name=$1
+    shift
+    if "$@" >"$logs/$name" 2>&1; then
+        echo "ok at $SECONDS s: $name"
+    else
+        echo "FAILED at $SECONDS s: $name" && tail -n 20 "$logs/$name" && touch "$logs/failed"
+    fi &
+}
+
+finish() {
+    wait
+    [[ ! -e $logs/failed ]] || { echo "The whole logs are in $logs" >&2 && exit 1; }
+}
+
+run_tests() {
+    for test in attention calls context draw elementwise kv_cache matmul normalize row_kernels weights; do
+        start "$2-$test" "$1/tests/test_$test" '*cuda*'
+    done
+    start "$2-verify" "$1/lockstep" verify --device cuda
+    finish
+}
+
+stage_tests() {
+    run_tests "$build" native
+    start memory "$build/tests/test_gpu_memory"
+    finish
+}
+
+stage_sm86() { run_tests "$sm86_build" sm86; }
+
+# A program, its tests, and the step through their cases. --launch-count is no way to shorten these: with it, racecheck
+# fails on any later launch of a cluster.
+stage_sanitizers() {
+    local tool program pattern step
+    for tool in memcheck racecheck; do
+        while read -r program pattern step; do
+            start "$tool-$program-${pattern%%\**}" compute-sanitizer --tool $tool --error-exitcode 1 \
+                "$build/tests/test_$program" "$pattern*cuda*" "$step"
+        done <<'END'
+attention norms_and_windows 1
+attention every_division 3
+calls * 1
+context running_ahead 1
+context sequences 1
+draw draws_follow 5
+draw the_sampling 3
+elementwise * 7
+kv_cache * 3
+matmul a_branch 1
+matmul large_tiles 20
+matmul matmul_equals 7
+normalize every_form 7
+weights * 3
+END
+        finish
+    done
+}
+
+# A prompt, single tokens and a few at a time each have their own kernels.
+same_logits() {
+    local ids want got
+    ids=$(seq -s, 1000 977 128000)
+    want=$("$build/lockstep" logits "$1" --ids "$ids" --device cpu)
+    for batch in 512 1 5 20; do
+        got=$("$build/lockstep" logits "$1" --ids "$ids" --device cuda --batch $batch)
+        echo "batch $batch: $got; the CPU: $want"
+        [[ $want && $got == "$want" ]] || return 1
+    done
+}
+
+stage_logits() {
+    for shape in bitnet-2b:i2_s llama-3.2-1b:q4_0 llama-3.2-1b:q4_k_m qwen3-0.6b:q4_0 gemma3-1b:q4_0; do
+        start "logits-$shape" same_logits "shape:$shape"
+    done
+    finish
+}
+
+stage_benchmarks() { "$(dirname "$0")/../bench/compare_gpu.py" --build "$build" "$@"; }
+
+for stage in ${STAGES:-tests sm86 sanitizers logits benchmarks}; do
+    echo "=== $stage"
+    "stage_$stage" "$@"
+done
