@@ -48,7 +48,7 @@ if(LOCKSTEP_WERROR)
     list(APPEND cuda_flags --Werror=all-warnings)
 endif()
 if(LOCKSTEP_CUDA_AS_SM86)
-    list(APPEND cuda_flags --generate-code=arch=compute_80,code=sm_90)
+    string(APPEND CMAKE_CUDA_FLAGS " --generate-code=arch=compute_80,code=sm_90")
     target_compile_definitions(lockstep_kernels PRIVATE LS_CUDA_AS_SM86)
 endif()
 

@@ -49,14 +49,14 @@ stage_sanitizers() {
     local tool program pattern step
     for tool in memcheck racecheck; do
         while read -r program pattern step; do
-            start "$tool-$program-${pattern%%\**}" compute-sanitizer --tool $tool --error-exitcode 1 \
-                "$build/tests/test_$program" "$pattern*cuda*" "$step"
+            start "$tool-$program-${pattern//\*/all}" compute-sanitizer --tool "$tool" --error-exitcode 1 \
+                --force-synchronization-limit 1 "$build/tests/test_$program" "$pattern*cuda*" "$step"
         done <<'END'
 attention norms_and_windows 1
 attention every_division 3
-calls * 1
-context running_ahead 1
-context sequences 1
+calls the_bits 1
+context a_thousand 1000
+context a_truncated 1
 draw draws_follow 5
 draw the_sampling 3
 elementwise * 7
@@ -65,7 +65,7 @@ matmul a_branch 1
 matmul large_tiles 20
 matmul matmul_equals 7
 normalize every_form 7
-weights * 3
+weights * 23
 END
         finish
     done

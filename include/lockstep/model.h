@@ -119,7 +119,8 @@ typedef struct {
 void ls_feed_init_sized(ls_feed *feed, size_t size);
 
 /* Runs `count` feeds, each for a different sequence, in as few forward passes as the batch size allows.
- * On failure every sequence keeps the length that it had. */
+ * On failure every sequence keeps the length that it had. If each feed is just the token that was last drawn for it, a
+ * GPU goes on to the step after while the caller deals with this one. That changes the speed and nothing else. */
 ls_status ls_context_feed(ls_context *context, const ls_feed *feeds, size_t count, ls_error *err);
 
 /* ---- Generation ---- */

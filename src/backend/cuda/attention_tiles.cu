@@ -1,12 +1,10 @@
 // Attention for a prompt. A block takes a tile of rows of one head through their chunks, as three teams of four warps,
 // a warp to 16 rows. Some teams turn keys into weights, and a step behind them the others sum and merge the values.
+// Those that weigh, WEIGHERS of them, have a chunk each in a step, and those that sum divide the channels.
 // Neither kind needs the other's registers, so there is room for three warps to a scheduler.
 #include "backend/cuda/attention_job.cuh"
 
 constexpr unsigned WARP_ROWS = 16, TEAM_WARPS = LS_CUDA_TILE_ROWS / WARP_ROWS, TEAM = TEAM_WARPS * WARP, TEAMS = 3;
-
-// The teams that weigh have a chunk each in a step. Those that sum divide the channels.
-template <unsigned D> constexpr unsigned WEIGHERS = D < LS_MAX_HEAD ? 2 : 1;
 
 // What a chunk gives a lane's two queries of a tile, g and g + 8, before its values.
 template <unsigned D> struct ChunkWeights {
@@ -88,21 +86,21 @@ struct Handover {
 };
 
 // A chunk here has the keys and scales for one step, beside the values for the step before.
-template <unsigned D> struct TileSpace {
-    Handover handovers[2][WEIGHERS<D>];
-    Chunk<D> chunks[2][WEIGHERS<D>]; // a GPU with little shared memory has only the first row
+template <unsigned D, unsigned WEIGHERS> struct TileSpace {
+    Handover handovers[2][WEIGHERS];
+    Chunk<D> chunks[2][WEIGHERS]; // a GPU with little shared memory has only the first row
 };
 
 // What all of a block's warps know, and how they keep in step.
-template <unsigned D> struct TileWalk {
+template <unsigned D, unsigned WEIGHERS> struct TileWalk {
     const Job<D> &job;
-    TileSpace<D> &space;
+    TileSpace<D, WEIGHERS> &space;
     Arrival *arrivals;
     const unsigned stages, head = blockIdx.x;
     const ls_cuda_tile tile = job.tile(gridDim.y - 1 - blockIdx.y); // the longest first
     const ls_batch_row first = job.row(tile.first);
     const unsigned begin = job.first_chunk(first.position), end = LS_CEIL_DIV(first.position + tile.count, LS_CHUNK);
-    const unsigned steps = LS_CEIL_DIV(end - begin, WEIGHERS<D>) + 1;
+    const unsigned steps = LS_CEIL_DIV(end - begin, WEIGHERS) + 1;
     const unsigned team = uniform(threadIdx.x / TEAM), member = threadIdx.x % TEAM;
 
     // The lane's two rows, and the rows that stand in for them past the tile's end.
@@ -119,8 +117,8 @@ template <unsigned D> struct TileWalk {
         constexpr unsigned KEY_BYTES = offsetof(Chunk<D>, values);
         if (step >= steps) return;
         const unsigned i = member / WARP / 2, of_values = member / WARP % 2, stage = step % stages;
-        const unsigned index = begin + (step - of_values) * WEIGHERS<D> + i, skipped = of_values * KEY_BYTES;
-        if (i < WEIGHERS<D> && step >= of_values && index < end)
+        const unsigned index = begin + (step - of_values) * WEIGHERS + i, skipped = of_values * KEY_BYTES;
+        if (i < WEIGHERS && step >= of_values && index < end)
             arrivals[stage].copy(reinterpret_cast<char *>(&space.chunks[stage][i]) + skipped,
                                  reinterpret_cast<const char *>(job.chunk(first, index, head / job.sharing())) +
                                      skipped,
@@ -133,18 +131,18 @@ template <unsigned D> struct TileWalk {
         return space.chunks[step & (stages - 1)];
     }
 
-    // The two kinds of team come here from different places.
-    LS_DEVICE void end_step() { sync_warps(TEAMS * TEAM_WARPS); }
+    LS_DEVICE void end_step() { meet_block(); }
 };
 
-template <unsigned D> LS_DEVICE void weigh_chunks(const TileWalk<D> &walk, const Query<D> *all_queries) {
+template <unsigned D, unsigned WEIGHERS>
+LS_DEVICE void weigh_chunks(const TileWalk<D, WEIGHERS> &walk, const Query<D> *all_queries) {
     const auto query = [&](unsigned r) {
         return all_queries[walk.job.slot(walk.tile.first + walk.offset(r), walk.head)].share();
     };
     const LaneQuery<D> queries[2] = {query(0), query(1)};
 #pragma unroll 1
     for (unsigned step = 0; step + 1 < walk.steps; step++, walk.end_step()) {
-        const unsigned index = walk.begin + step * WEIGHERS<D> + walk.team;
+        const unsigned index = walk.begin + step * WEIGHERS + walk.team;
         if (index >= walk.end) continue;
         const ChunkWeights<D> weighed(walk.await_chunks(step) + walk.team, queries,
                                       {walk.visible(0, index), walk.visible(1, index)});
@@ -161,15 +159,15 @@ template <unsigned D> LS_DEVICE void weigh_chunks(const TileWalk<D> &walk, const
 }
 
 // A lane's share of its rows' results: of each eight channels, 2t and the next.
-template <unsigned D> struct TileSums {
-    static constexpr unsigned CHANNELS = D / (TEAMS - WEIGHERS<D>);
+template <unsigned D, unsigned WEIGHERS> struct TileSums {
+    static constexpr unsigned CHANNELS = D / (TEAMS - WEIGHERS);
 
     ls_softmax_state softmax[2] = {ls_softmax_start(), ls_softmax_start()};
     float2 sums[2][CHANNELS / 8] = {};
 
-    __device__ __forceinline__ void merge(const TileWalk<D> &walk, unsigned index, const Handover &in,
+    __device__ __forceinline__ void merge(const TileWalk<D, WEIGHERS> &walk, unsigned index, const Handover &in,
                                           const Chunk<D> &chunk) {
-        const unsigned first_channel = (walk.team - WEIGHERS<D>)*CHANNELS;
+        const unsigned first_channel = (walk.team - WEIGHERS) * CHANNELS;
         Octet weights[2][CHUNK_HALVES];
         ls_merge_factors factors[2];
         LS_UNROLL
@@ -195,9 +193,9 @@ template <unsigned D> struct TileSums {
         }
     }
 
-    __device__ __forceinline__ void save(const TileWalk<D> &walk) const {
+    __device__ __forceinline__ void save(const TileWalk<D, WEIGHERS> &walk) const {
         const ls_op &op = walk.job.op;
-        const unsigned first = (walk.team - WEIGHERS<D>)*CHANNELS + 2 * mma_member(), n = op.attention.head_size;
+        const unsigned first = (walk.team - WEIGHERS) * CHANNELS + 2 * mma_member(), n = op.attention.head_size;
         LS_UNROLL
         for (unsigned r = 0; r < 2; r++) {
             if (walk.row(r) >= walk.tile.count) continue;
@@ -216,10 +214,10 @@ template <unsigned D> struct TileSums {
     }
 };
 
-template <unsigned D> LS_DEVICE void sum_chunks(const TileWalk<D> &walk) {
+template <unsigned D, unsigned WEIGHERS> LS_DEVICE void sum_chunks(const TileWalk<D, WEIGHERS> &walk) {
     const bool fetches = walk.team == TEAMS - 1;
     for (unsigned step = 0; fetches && step < walk.stages; step++) walk.fetch(step);
-    TileSums<D> sums;
+    TileSums<D, WEIGHERS> sums;
     walk.await_chunks(0);
 #pragma unroll 1
     for (unsigned step = 1; step < walk.steps; step++) {
@@ -227,33 +225,40 @@ template <unsigned D> LS_DEVICE void sum_chunks(const TileWalk<D> &walk) {
         if (fetches) walk.fetch(step - 1 + walk.stages);
         const Chunk<D> *chunks = walk.await_chunks(step);
 #pragma unroll 1
-        for (unsigned i = 0, index = walk.begin + (step - 1) * WEIGHERS<D>; i < WEIGHERS<D> && index < walk.end;
-             i++, index++)
+        for (unsigned i = 0, index = walk.begin + (step - 1) * WEIGHERS; i < WEIGHERS && index < walk.end; i++, index++)
             sums.merge(walk, index, walk.space.handovers[(step - 1) % 2][i], chunks[i]);
     }
     sums.save(walk);
 }
 
-template <unsigned D>
+template <unsigned D, unsigned WEIGHERS>
 static __global__ void __launch_bounds__(TEAMS *TEAM, 1)
     tile_kernel(const __grid_constant__ Job<D> job, const Query<D> *queries, unsigned stages) {
     __shared__ Arrival arrivals[2];
-    const TileWalk<D> walk = {job, *dynamic_shared<TileSpace<D>>(), arrivals, stages};
+    const TileWalk<D, WEIGHERS> walk = {job, *dynamic_shared<TileSpace<D, WEIGHERS>>(), arrivals, stages};
     if (threadIdx.x < stages) arrivals[threadIdx.x].open(TEAM_WARPS);
     __syncthreads();
     await_previous_kernel();
-    if (walk.team < WEIGHERS<D>)
+    if (walk.team < WEIGHERS)
         weigh_chunks(walk, queries);
     else
         sum_chunks(walk);
 }
 
+template <unsigned D, unsigned WEIGHERS>
+static void attend(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t tiles) {
+    using Space = TileSpace<D, WEIGHERS>;
+    const unsigned stages = sizeof(Space) <= pass->shared_limit - STATIC_SHARED ? 2 : 1;
+    if constexpr (WEIGHERS > 1)
+        if (stages == 1) return attend<D, 1>(pass, op, rows, tiles);
+    launch_sharing(pass, tile_kernel<D, WEIGHERS>, dim3(op->attention.heads, tiles), TEAMS * TEAM,
+                   offsetof(Space, chunks) + stages * WEIGHERS * sizeof(Chunk<D>), job_of<D>(pass, op, rows),
+                   static_cast<const Query<D> *>(pass->scratch), stages);
+}
+
 void attend_tiles(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t tiles) {
     with_padded_head(op->attention.head_size, [&](auto d) {
         constexpr unsigned D = decltype(d)::value;
-        const unsigned stages = sizeof(TileSpace<D>) <= pass->shared_limit - STATIC_SHARED ? 2 : 1;
-        launch_sharing(pass, tile_kernel<D>, dim3(op->attention.heads, tiles), TEAMS * TEAM,
-                       offsetof(TileSpace<D>, chunks) + stages * WEIGHERS<D> * sizeof(Chunk<D>),
-                       job_of<D>(pass, op, rows), static_cast<const Query<D> *>(pass->scratch), stages);
+        attend<D, (D < LS_MAX_HEAD ? 2 : 1)>(pass, op, rows, tiles); // the widest sums need two teams' registers
     });
 }

@@ -96,8 +96,8 @@ LS_DEVICE unsigned shared_address(const void *place) { return unsigned(__cvta_ge
 LS_DEVICE unsigned lane_id() { return threadIdx.x % WARP; }
 LS_DEVICE unsigned warp_id() { return threadIdx.x / WARP; }
 
-// A barrier for just so many of the block's warps.
-LS_DEVICE void sync_warps(unsigned warps) { asm volatile("bar.sync 1, %0;" ::"r"(warps * WARP) : "memory"); }
+// The block's barrier, for warps that come to it from different places in the code.
+LS_DEVICE void meet_block() { asm volatile("bar.sync 0;" ::: "memory"); }
 
 // A warp starts bringing memory, aligned to 16 bytes at both ends, into the second-level cache.
 LS_DEVICE void prefetch(const void *memory, unsigned bytes) {
