@@ -49,6 +49,7 @@ test-emulated:
 
 # On an H100: the GPU's tests, its sanitizers, and the table in docs/performance.md. GGUF=FILE adds `run` beside `bench`.
 test-gpu:
+	@nvidia-smi -L >/dev/null 2>&1 || { echo 'test-gpu needs an NVIDIA GPU, and nvidia-smi finds none' >&2; exit 1; }
 	@scripts/packages.sh install build test
 	$(configure) -DLOCKSTEP_TESTS=ON
 	$(compile)

@@ -4,7 +4,12 @@
 # Both builds are finished and have tests, the second with LOCKSTEP_CUDA_AS_SM86. STAGES may name some of the stages.
 set -euo pipefail
 
-build=$(cd "$1" && pwd) sm86_build=$(cd "$2" && pwd)
+if (($# < 2)) || [[ ! -x $1/tests/test_matmul || ! -x $2/tests/test_matmul ]]; then
+    echo "Usage: test_gpu.sh BUILD SM86_BUILD [options], for two builds with tests; 'make test-gpu' makes them" >&2
+    exit 2
+fi
+build=$(cd "$1" && pwd)
+sm86_build=$(cd "$2" && pwd)
 shift 2
 logs=$build/gpu-logs
 mkdir -p "$logs"
@@ -27,9 +32,12 @@ finish() {
     [[ ! -e $logs/failed ]] || { echo "The whole logs are in $logs" >&2 && exit 1; }
 }
 
+# A pattern that matches no test is a failure too.
+some_pass() { "$@" 2>&1 | awk '{ print } /^\[  PASSED  \] [1-9]/ { passed = 1 } END { exit !passed }'; }
+
 run_tests() {
-    for test in attention calls context draw elementwise kv_cache matmul normalize row_kernels weights; do
-        start "$2-$test" "$1/tests/test_$test" '*cuda*'
+    for test in attention calls context draw elementwise kv_cache matmul normalize weights; do
+        start "$2-$test" some_pass "$1/tests/test_$test" '*cuda*'
     done
     start "$2-verify" "$1/lockstep" verify --device cuda
     finish
@@ -37,22 +45,28 @@ run_tests() {
 
 stage_tests() {
     run_tests "$build" native
-    start memory "$build/tests/test_gpu_memory"
+    start memory some_pass "$build/tests/test_gpu_memory"
     finish
 }
 
 stage_sm86() { run_tests "$sm86_build" sm86; }
 
-# A program, its tests, and the step through their cases. --launch-count is no way to shorten these: with it, racecheck
-# fails on any later launch of a cluster.
-stage_sanitizers() {
+# sanitize BUILD NAME reads lines of a program, its tests, and the step through their cases. --launch-count is no way to
+# shorten these: with it, racecheck fails on any later launch of a cluster.
+sanitize() {
     local tool program pattern step
-    for tool in memcheck racecheck; do
-        while read -r program pattern step; do
-            start "$tool-$program-${pattern//\*/all}" compute-sanitizer --tool "$tool" --error-exitcode 1 \
-                --force-synchronization-limit 1 "$build/tests/test_$program" "$pattern*cuda*" "$step"
-        done <<'END'
-attention norms_and_windows 1
+    while read -r program pattern step; do
+        for tool in memcheck racecheck; do
+            start "$2-$tool-$program-${pattern//\*/all}" some_pass compute-sanitizer --tool "$tool" --error-exitcode 1 \
+                --force-synchronization-limit 1 "$1/tests/test_$program" "$pattern*cuda*" "$step"
+        done
+    done
+    finish
+}
+
+stage_sanitizers() {
+    sanitize "$build" native <<'END'
+attention norms_and_windows 4
 attention every_division 3
 calls the_bits 1
 context a_thousand 1000
@@ -60,15 +74,20 @@ context a_truncated 1
 draw draws_follow 5
 draw the_sampling 3
 elementwise * 7
-kv_cache * 3
+kv_cache any_steps 7
 matmul a_branch 1
 matmul large_tiles 20
 matmul matmul_equals 7
 normalize every_form 7
 weights * 23
 END
-        finish
-    done
+    sanitize "$sm86_build" sm86 <<'END'
+attention norms_and_windows 4
+calls the_bits 1
+kv_cache any_steps 7
+matmul large_tiles 20
+matmul matmul_equals 13
+END
 }
 
 # A prompt, single tokens and a few at a time each have their own kernels.

@@ -79,10 +79,10 @@ typedef void ls_trace_fn(void *user, size_t index, const char *name, const float
 typedef struct {
     size_t size;
     size_t context_length; /* tokens in each sequence; 0: the model's own limit, which this may not exceed */
-    size_t batch;          /* tokens in each forward pass; 0: ls_model_info's batch */
-    size_t sequences;      /* 1 */
-    size_t threads;        /* on the CPU; 0: ls_default_threads() */
-    ls_trace_fn *trace;    /* NULL */
+    size_t batch; /* tokens in each forward pass; 0: ls_model_info's batch, of which up to 512 give logits or a draw */
+    size_t sequences;   /* 1 */
+    size_t threads;     /* on the CPU; 0: ls_default_threads() */
+    ls_trace_fn *trace; /* NULL */
     void *trace_user;
 } ls_context_options;
 #define ls_context_options_init(options) ls_context_options_init_sized(options, sizeof(ls_context_options))
@@ -118,7 +118,7 @@ typedef struct {
 #define ls_feed_init(feed) ls_feed_init_sized(feed, sizeof(ls_feed))
 void ls_feed_init_sized(ls_feed *feed, size_t size);
 
-/* Runs `count` feeds, each for a different sequence, in as few forward passes as the batch size allows.
+/* Runs `count` feeds, each for a different sequence, in as few forward passes as the context's batch allows.
  * On failure every sequence keeps the length that it had. If each feed is just the token that was last drawn for it, a
  * GPU goes on to the step after while the caller deals with this one. That changes the speed and nothing else. */
 ls_status ls_context_feed(ls_context *context, const ls_feed *feeds, size_t count, ls_error *err);

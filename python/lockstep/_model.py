@@ -32,6 +32,7 @@ except ImportError as error:
 
 # A call can be interrupted only between forward passes, and a CPU can spend many seconds on a large one.
 CPU_BATCH, GPU_BATCH = 64, 2048
+LOGIT_ROWS = 512  # asked for at a time, since each is held twice
 MAX_THREADS = 1024
 
 Tokens = NDArray[np.int32]
@@ -106,10 +107,10 @@ def _as_json(value: object) -> str:
 class _Engine:
     """The open handles. A call in progress holds on to this, so closing a model takes nothing from under it."""
 
-    def __init__(self, model: object, length: int, batch: int, threads: int) -> None:
-        self.batch = batch
+    def __init__(self, model: object, length: int, on_cpu: bool, threads: int) -> None:
+        self.batch = CPU_BATCH if on_cpu else GPU_BATCH
         self.tokenizer: object = None
-        self._context_arguments = model, length, 0 if batch == GPU_BATCH else batch, threads  # 0: the default
+        self._context_arguments = model, length, CPU_BATCH if on_cpu else 0, threads  # 0: the library's choice
         self._idle: deque[tuple[int, object]] = deque(maxlen=1)  # the last context used, and by which process
 
     @contextmanager
@@ -170,7 +171,7 @@ class Model:
 
         model, self.device, self.vocabulary, limit = _runner.open_model(local, device, quant, threads)
         self.context = limit if context is None else _whole("context", context, 1, limit)
-        engine = _Engine(model, self.context, CPU_BATCH if self.device.startswith("cpu") else GPU_BATCH, threads)
+        engine = _Engine(model, self.context, self.device.startswith("cpu"), threads)
         self._no_tokenizer = ""
         try:
             engine.tokenizer = _runner.open_tokenizer(local, template)
@@ -211,8 +212,9 @@ class Model:
         logits = np.empty((len(ids), self.vocabulary), np.float32)
         with engine.context() as context:
             _runner.reuse(context, b"")
-            for start in range(0, len(ids), engine.batch):
-                rows = slice(start, start + engine.batch)
+            step = min(engine.batch, LOGIT_ROWS)
+            for start in range(0, len(ids), step):
+                rows = slice(start, start + step)
                 values = _runner.feed(context, ids[rows].tobytes(), True)
                 logits[rows] = np.frombuffer(values, np.float32).reshape(-1, self.vocabulary)
         return logits

@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     int32_t *tokens;
     size_t length, room;
-    int32_t drawn; /* the token that its last feed drew, or LS_NO_TOKEN */
+    int32_t drawn; /* by its last feed: a guess at the next feed's token */
     bool fed;      /* named by a feed of the call in progress */
 } ls_sequence;
 

@@ -138,7 +138,7 @@ static void heads_are_normalized_before_they_are_rotated(void **state) {
 static void norms_and_windows_equal_the_portable(void **state) {
     const ls_target device = check_device(*state);
     const sizes cases[] = {{4, 2, 128, 200}, {3, 1, 256, 140}, {2, 2, 34, 70}};
-    for (size_t i = 0; i < 3 * LS_COUNT(cases); i++, check_release()) {
+    for (size_t i = 0; i < 3 * LS_COUNT(cases); i += check_case_step, check_release()) {
         problem p = make_problem(cases[i / 3], i % FLAVOURS);
         p.gains = check_floats((size_t)2 * p.s.head_size, ORDINARY);
         p.window = (uint32_t)i * 13;
@@ -218,11 +218,12 @@ static void dividing_the_keys_changes_no_bit(void **state) {
     }
 }
 
-/* On a GPU, a new token's chunks go to one block or to many, which take them at once or in several rounds. */
+/* On a GPU, a new token's chunks go to one block or to many, which take them at once or in several rounds. The last
+ * case has a pass of eight rows, with too many chunks to merge in one turn. */
 static void every_division_among_blocks_equals_the_cpu(void **state) {
     const ls_target device = check_device(*state);
     const sizes cases[] = {{8, 2, 64, 450},   {140, 140, 64, 700}, {40, 20, 128, 1800}, {4, 1, 256, 4290},
-                           {36, 4, 128, 322}, {3, 1, 256, 130},    {70, 70, 32, 1300}};
+                           {36, 4, 128, 322}, {3, 1, 256, 130},    {70, 70, 32, 1300},  {1, 1, 2, 33097}};
     for (size_t i = 0; i < LS_COUNT(cases); i += check_case_step, check_release()) {
         problem p = make_problem(cases[i], i % 2 ? ORDINARY : SPREAD);
         p.singly = 4;

@@ -241,25 +241,35 @@ static void the_callers_rounding_mode_changes_nothing_and_is_kept(void **state) 
     check_same_bits(logits[0], logits[1], (size_t)9 * VOCABULARY, "rounding upward");
 }
 
-enum { REPLIES = 3, REPLY = 150 };
+enum { MOST_REPLIES = 300 };
+
+typedef struct {
+    const char *model;
+    size_t replies, prompt, steps;
+} workload;
 
 /* Replies side by side, from a caller who now and then does what a device that runs ahead does not expect. Gives the
  * digest of their tokens and of the logits asked for. */
-static uint64_t digest_replies(ls_context *context, size_t steps) {
+static uint64_t digest_replies(ls_context *context, workload w, const int32_t *prompt) {
     ls_sampling sampling;
     ls_sampling_init(&sampling);
     sampling.temperature = 1;
-    int32_t current[REPLIES] = {1, 2, 3}, drawn[REPLIES];
+    int32_t current[MOST_REPLIES] = {1, 2, 3}, drawn[MOST_REPLIES];
     float logits[VOCABULARY];
     uint64_t digest = 0;
-    for (size_t s = 0; s < REPLIES; s++) ls_context_truncate(context, s, 0);
-    for (size_t step = 1; step <= steps; step++) {
-        const size_t count = step % 23 < 3 ? 1 : REPLIES;
+    for (size_t s = 0; s < w.replies; s++) ls_context_truncate(context, s, 0);
+    ls_feed first;
+    ls_feed_init(&first);
+    first.tokens = prompt;
+    first.count = w.prompt;
+    assert_ok(ls_context_feed(context, &first, 1, &err));
+    for (size_t step = 1; step <= w.steps; step++) {
+        const size_t count = step % 23 < 3 ? 1 : w.replies;
         if (step % 11 == 0) current[0] = (current[0] + 1) % VOCABULARY;
         if (step % 13 == 0) sampling.seed++;
         if (step % 17 == 0) sampling.top_k = sampling.top_k ? 0 : 20;
         if (step % 19 == 0) ls_context_truncate(context, 1, ls_context_length(context, 1) - 2);
-        ls_feed feeds[REPLIES];
+        ls_feed feeds[MOST_REPLIES];
         for (size_t s = 0; s < count; s++) {
             ls_feed_init(&feeds[s]);
             feeds[s].sequence = s;
@@ -277,26 +287,28 @@ static uint64_t digest_replies(ls_context *context, size_t steps) {
     return digest;
 }
 
-static uint64_t digest_on(const char *device, const char *path, size_t steps, size_t repeats) {
-    ls_model *model = open_model(device, path);
-    ls_context *context = open_long_context(model, 0, REPLIES, steps);
-    const uint64_t digest = digest_replies(context, steps);
-    for (size_t i = 1; i < repeats; i += check_case_step) assert_int_equal(digest_replies(context, steps), digest);
+static void check_replies(const char *device, workload w, size_t runs) {
+    const int32_t *prompt = random_tokens(w.prompt);
+    ls_model *models[] = {open_model("cpu", w.model), open_model(device, w.model)};
+    ls_context *reference = open_long_context(models[0], 0, w.replies, w.prompt + w.steps),
+               *context = open_long_context(models[1], 0, w.replies, w.prompt + w.steps);
+    const uint64_t want = digest_replies(reference, w, prompt);
+    for (size_t i = 0; i < runs; i += check_case_step) assert_int_equal(digest_replies(context, w, prompt), want);
+    ls_context_close(reference);
     ls_context_close(context);
-    ls_model_close(model);
-    return digest;
+    for (size_t i = 0; i < LS_COUNT(models); i++) ls_model_close(models[i]);
 }
 
 static void running_ahead_changes_no_reply(void **state) {
-    static const char *const models[] = {"shape:tiny-bitnet:i2_s", "shape:tiny-gemma3:q4_0"};
-    for (size_t i = 0; i < LS_COUNT(models); i++)
-        assert_int_equal(digest_on(*state, models[i], REPLY, 1), digest_on("cpu", models[i], REPLY, 1));
+    check_replies(*state, (workload){"shape:tiny-bitnet:i2_s", 3, 1, 150}, 1);
+    check_replies(*state, (workload){"shape:tiny-gemma3:q4_0", 3, 1, 150}, 1);
+    check_replies(*state, (workload){"shape:tiny-qwen3:q8_0", MOST_REPLIES, 1, 12}, 1);
 }
 
-/* Kernels overlap, so a missing wait would show only now and then. */
+/* Kernels overlap, so a missing wait would show only now and then. The prompt is long enough for a divided attention.
+ */
 static void a_thousand_runs_give_one_digest(void **state) {
-    const char *path = "shape:tiny-qwen3:q4_0";
-    assert_int_equal(digest_on(*state, path, 28, 1000), digest_on("cpu", path, 28, 1));
+    check_replies(*state, (workload){"shape:tiny-gemma3:q4_0", 3, 300, 8}, 1000);
 }
 
 static void the_default_batch_takes_any_number_of_logit_rows(void **state) {

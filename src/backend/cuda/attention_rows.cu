@@ -36,6 +36,7 @@ template <unsigned D> struct alignas(SHARED_ALIGNMENT) BlockSpace {
 
 template <unsigned D> struct RowPlan {
     Partial<D> *partials;          // [row][head][chunks], from the first chunk that the row sees
+    unsigned first_row, rows;      // of this launch, from which those count
     unsigned chunks;               // at most, for a row
     unsigned parts, blocks;        // that divide them, and that have work in all
     unsigned held;                 // by a block at a time
@@ -164,7 +165,7 @@ struct Share {
     template <unsigned D> __device__ __forceinline__ Share(const Job<D> &job, const RowPlan<D> &plan) {
         const unsigned groups = job.op.attention.kv_heads * plan.head_groups, group = blockIdx.x / plan.parts % groups;
         const unsigned member = group % plan.head_groups * BLOCK_HEADS;
-        r = blockIdx.x / plan.parts / groups;
+        r = plan.first_row + blockIdx.x / plan.parts / groups;
         kv_head = group / plan.head_groups;
         first_head = kv_head * plan.sharing + member;
         heads = min(BLOCK_HEADS, plan.sharing - member);
@@ -235,7 +236,8 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     const unsigned newest = share.row.position % LS_CHUNK;
     Chunk<D> *cached = job.chunk(share.row, share.end - 1, share.kv_head);
     void *y = job.output(share.r, share.first_head);
-    Partial<D> *partials = plan.partials + job.slot(share.r, share.first_head) * plan.chunks - share.oldest;
+    Partial<D> *partials =
+        plan.partials + job.slot(share.r - plan.first_row, share.first_head) * plan.chunks - share.oldest;
     if (early) fetch(share.begin);
     Head<D, PLAIN> head(job.op,
                         warp == KEY_WARP     ? KEY
@@ -337,8 +339,8 @@ static __global__ void __launch_bounds__(HALF_THREADS, 2)
     let_next_kernel_start();
     const ls_attention_op &a = job.op.attention;
     const unsigned task = warp_id() * gridDim.x + blockIdx.x, slot = task / (D / WARP);
-    const unsigned r = slot / a.heads, channel = task % (D / WARP) * WARP + lane_id();
-    if (r >= job.row_count) return await_previous_kernel();
+    const unsigned r = plan.first_row + slot / a.heads, channel = task % (D / WARP) * WARP + lane_id();
+    if (r >= plan.first_row + plan.rows) return await_previous_kernel();
     const unsigned position = job.row(r).position, chunks = position / LS_CHUNK + 1 - job.first_chunk(position);
     await_previous_kernel();
     const float result = merge_partials(plan.partials + size_t(slot) * plan.chunks, chunks, channel);
@@ -352,40 +354,54 @@ size_t attend_rows_bytes(const ls_op *op, size_t pairs) {
            with_padded_head(op->attention.head_size, [](auto d) { return sizeof(Partial<decltype(d)::value>); });
 }
 
-template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t chunks, bool stores) {
-    const ls_attention_op &a = op->attention;
-    if (a.window) chunks = LS_MIN(chunks, LS_CEIL_DIV(a.window - 1, LS_CHUNK) + size_t(1));
-    const unsigned sharing_heads = a.heads / a.kv_heads;
-    const size_t head_groups = LS_CEIL_DIV(sharing_heads, BLOCK_HEADS), items = rows * a.kv_heads * head_groups;
+// How rows' chunks are divided, which changes the speed and nothing else.
+struct Division {
+    size_t parts, held;
+};
+
+// A block has a multiprocessor to itself if it can then hold all its chunks at once. Otherwise two take turns.
+template <unsigned D> static Division divide(const ls_cuda_pass *pass, size_t items, size_t chunks) {
     const auto fitting = [](size_t bytes) {
         const size_t count = (bytes - sizeof(BlockSpace<D>)) / (sizeof(Chunk<D>) + sizeof(ChunkWork));
         return LS_MAX(1, LS_MIN(count, LS_MIN(MOST_HELD, MOST_HELD_BYTES / sizeof(Chunk<D>))));
     };
-    // A block has a multiprocessor to itself if it can then hold all its chunks at once. Otherwise two take turns.
-    const size_t alone = fitting(pass->shared_limit - STATIC_SHARED), sharing = fitting(half_shared(pass));
+    const size_t in_whole = fitting(pass->shared_limit - STATIC_SHARED), in_half = fitting(half_shared(pass));
     size_t parts = LS_MIN(chunks, LS_MAX(1, pass->processors / items));
-    if (LS_CEIL_DIV(chunks, parts) > alone) parts = LS_MIN(chunks, LS_MAX(1, 2 * pass->processors / items));
-    if (chunks <= alone || rows * chunks > LS_CUDA_SPLIT_CHUNKS) parts = 1;
-    const size_t held = LS_MIN(LS_CEIL_DIV(chunks, parts), items * parts <= pass->processors ? alone : sharing);
+    if (LS_CEIL_DIV(chunks, parts) > in_whole) parts = LS_MIN(chunks, LS_MAX(1, 2 * pass->processors / items));
+    if (chunks <= in_whole || chunks > LS_CUDA_SPLIT_CHUNKS) parts = 1;
+    return {parts, LS_MIN(LS_CEIL_DIV(chunks, parts), items * parts <= pass->processors ? in_whole : in_half)};
+}
 
+template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t chunks, bool stores) {
+    const ls_attention_op &a = op->attention;
+    if (a.window) chunks = LS_MIN(chunks, LS_CEIL_DIV(a.window - 1, LS_CHUNK) + size_t(1));
     const Job<D> job = job_of<D>(pass, op, rows);
-    const unsigned head_bits = sharing_heads > 4 ? 3 : sharing_heads > 2 ? 2 : sharing_heads - 1;
-    RowPlan<D> plan = {static_cast<Partial<D> *>(pass->scratch),
-                       unsigned(chunks),
-                       unsigned(parts),
-                       unsigned(items * parts),
-                       unsigned(held),
-                       sharing_heads,
-                       unsigned(head_groups),
-                       head_bits,
-                       stores,
-                       errand_for(pass, pass->large_weights, items * parts, ERRAND_PIECES)};
-    launch_sharing(pass, is_plain<D>(op) ? rows_kernel<D, true> : rows_kernel<D, false>,
-                   LS_MAX(plan.blocks, pass->processors), THREADS,
-                   sizeof(BlockSpace<D>) + held * (sizeof(Chunk<D>) + sizeof(ChunkWork)), job, plan);
-    if (parts == 1) return;
-    const size_t blocks = LS_MAX(LS_CEIL_DIV(rows * a.heads * (D / WARP), HALF_WARPS), pass->processors);
-    launch_sharing(pass, merge_kernel<D>, blocks, HALF_THREADS, 0, job, plan);
+    RowPlan<D> plan = {};
+    plan.partials = static_cast<Partial<D> *>(pass->scratch);
+    plan.chunks = unsigned(chunks);
+    plan.sharing = a.heads / a.kv_heads;
+    plan.head_groups = LS_CEIL_DIV(plan.sharing, BLOCK_HEADS);
+    plan.head_bits = plan.sharing > 4 ? 3 : plan.sharing > 2 ? 2 : plan.sharing - 1;
+    plan.stores = stores;
+
+    // Rows that are divided go in as few turns as the scratch memory allows.
+    const size_t row_items = a.kv_heads * plan.head_groups;
+    const bool whole = divide<D>(pass, rows * row_items, chunks).parts == 1;
+    const size_t turn_rows = whole ? rows : LS_CEIL_DIV(rows, LS_CEIL_DIV(rows, LS_CUDA_SPLIT_CHUNKS / chunks));
+    for (; plan.first_row < rows; plan.first_row += plan.rows) {
+        plan.rows = unsigned(LS_MIN(turn_rows, rows - plan.first_row));
+        const Division division = divide<D>(pass, plan.rows * row_items, chunks);
+        plan.parts = unsigned(division.parts);
+        plan.held = unsigned(division.held);
+        plan.blocks = unsigned(plan.rows * row_items * plan.parts);
+        plan.errand = errand_for(pass, pass->large_weights, plan.blocks, ERRAND_PIECES);
+        launch_sharing(pass, is_plain<D>(op) ? rows_kernel<D, true> : rows_kernel<D, false>,
+                       LS_MAX(plan.blocks, pass->processors), THREADS,
+                       sizeof(BlockSpace<D>) + plan.held * (sizeof(Chunk<D>) + sizeof(ChunkWork)), job, plan);
+        const size_t merging = LS_CEIL_DIV(size_t(plan.rows) * a.heads * (D / WARP), HALF_WARPS);
+        if (plan.parts > 1)
+            launch_sharing(pass, merge_kernel<D>, LS_MAX(merging, pass->processors), HALF_THREADS, 0, job, plan);
+    }
 }
 
 void attend_rows(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t chunks, bool stores) {

@@ -23,7 +23,8 @@ typedef struct {
     size_t passes; /* queued so far. Each has the side of the staging that its number's parity gives */
     size_t batch_bytes;
     cudaEvent_t ended[2];
-    bool ahead; /* the last pass was queued before it was asked for */
+    bool ahead;  /* the last pass was queued before it was asked for */
+    bool failed; /* the last run did */
     ls_cuda_tile *tiles;
     cached_graph graphs[GRAPHS];
     size_t graphs_made;
@@ -276,6 +277,14 @@ static bool was_expected(const cuda_executor *e, const ls_batch *batch) {
     return memcmp(draws, batch->draws, count * sizeof *batch->draws) == 0;
 }
 
+/* After a failure nothing is known of which kernels ran, so host and device start counting passes afresh. */
+static cudaError_t start_again(cuda_executor *e) {
+    e->ahead = false;
+    e->passes = 0;
+    const cudaError_t error = cudaMemsetAsync(e->staging.turn, 0, sizeof *e->staging.turn, e->pass.stream);
+    return error == cudaSuccess ? cudaStreamSynchronize(e->pass.stream) : error;
+}
+
 static cudaError_t run_pass(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end) {
     cudaError_t error = cudaSuccess;
     if (!e->ahead || !was_expected(e, batch)) {
@@ -291,19 +300,12 @@ static cudaError_t run_pass(cuda_executor *e, const ls_batch *batch, size_t begi
     return error;
 }
 
-/* After a failure nothing is known of which kernels ran, so host and device start counting passes afresh. */
-static void start_again(cuda_executor *e) {
-    e->ahead = false;
-    e->passes = 0;
-    (void)cudaMemsetAsync(e->staging.turn, 0, sizeof *e->staging.turn, e->pass.stream);
-    (void)cudaStreamSynchronize(e->pass.stream);
-}
-
 ls_status ls_cuda_run(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err) {
     cuda_executor *e = (cuda_executor *)executor;
     ls_cuda_caller caller;
     cudaError_t error = ls_cuda_enter(e->memory.device.index, &caller);
+    if (error == cudaSuccess && e->failed) error = start_again(e);
     if (error == cudaSuccess) error = run_pass(e, batch, begin, end);
-    if (error != cudaSuccess) start_again(e);
+    e->failed = error != cudaSuccess;
     return ls_cuda_leave(caller, ls_cuda_check(error, "running the model", err));
 }

@@ -12,6 +12,9 @@ constexpr unsigned PANEL_PAIRS = LS_PANEL / 2, LEAST_RINGS = 4, SUM_BATCH = 16;
 constexpr size_t MOST_FLOAT_GROUPS = 4, MOST_THIN_GROUPS = 16, THIN_FRAGMENTS = 7;
 constexpr size_t SUMS_BYTES = 4 << 10;
 
+constexpr size_t EARLY_BYTES =
+    16000; // that a block has on their way before its input is ready: about what fills the memory
+
 struct FewPlan {
     RingPlan ring;
     unsigned tokens;
@@ -222,7 +225,7 @@ static RingPlan plan_rings(const ls_cuda_pass *pass, const ls_matrix *w, size_t 
             ls_matrix_span_blocks(w, w->layout, spans - 1),
             unsigned(warps),
             unsigned(LS_MIN(LS_MIN(slots / warps, WARP), LS_CEIL_DIV(units, warps))),
-            unsigned(LS_CEIL_DIV(16000, warps * span_bytes)),
+            unsigned(LS_CEIL_DIV(EARLY_BYTES, warps * span_bytes)),
             unsigned(warps % spans),
             warps / spans * w->panel_bytes + warps % spans * span_bytes,
             0};
