@@ -21,7 +21,12 @@ WORK = {
     "4,096": ("prefill", "-n 0 -p 4096"),
     "16,384": ("prefill", "-n 0 -p 16384"),
 }
-CHARTED = {"Decode": "Decode", "After 3,968": "After 3,968 tokens", "32 sequences": "32 sequences", "Prefill 512": "Prefill 512"}
+CHARTED = {
+    "Decode": "Decode",
+    "After 3,968": "After 3,968 tokens",
+    "32 sequences": "32 sequences",
+    "Prefill 512": "Prefill 512",
+}
 SEQUENCES = [1, 2, 4, 8, 9, 16, 17, 24, 32, 48, 64]
 SAMPLINGS = ["--temp 0", "--temp 0.8", "--temp 0.8 --top-k 40 --top-p 0.95", "--temp 0.8 --top-p 0.95"]
 REPLY, REPLY_ROUNDS = 512, 3
@@ -126,7 +131,9 @@ def chart(gpu: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"), help="made with LOCKSTEP_TESTS (default: build)")
-    parser.add_argument("--run", type=Path, metavar="MODEL", help="a model with a tokenizer, to time `run` beside `bench`")
+    parser.add_argument(
+        "--run", type=Path, metavar="MODEL", help="a model with a tokenizer, to time `run` beside `bench`"
+    )
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="where to draw the chart")
     options = parser.parse_args()
     build = options.build.absolute()
