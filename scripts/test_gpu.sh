@@ -16,20 +16,15 @@ mkdir -p "$logs"
 rm -f "$logs"/*
 "$build/lockstep" devices | grep '^cuda' || { echo 'There is no GPU here that Lockstep can use' >&2 && exit 1; }
 
-# start NAME COMMAND... runs beside the others, and `finish` waits for them all.
+# start NAME COMMAND... runs beside the others, until `wait`.
 start() {
     local name=$1
     shift
     if "$@" >"$logs/$name" 2>&1; then
         echo "ok at $SECONDS s: $name"
     else
-        echo "FAILED at $SECONDS s: $name" && tail -n 20 "$logs/$name" && touch "$logs/failed"
+        echo "FAILED at $SECONDS s: $name" && tail -n 20 "$logs/$name" && echo "$name" >>"$logs/failed"
     fi &
-}
-
-finish() {
-    wait
-    [[ ! -e $logs/failed ]] || { echo "The whole logs are in $logs" >&2 && exit 1; }
 }
 
 # A pattern that matches no test is a failure too.
@@ -40,13 +35,13 @@ run_tests() {
         start "$2-$test" some_pass "$1/tests/test_$test" '*cuda*'
     done
     start "$2-verify" "$1/lockstep" verify --device cuda
-    finish
+    wait
 }
 
 stage_tests() {
     run_tests "$build" native
     start memory some_pass "$build/tests/test_gpu_memory"
-    finish
+    wait
 }
 
 stage_sm86() { run_tests "$sm86_build" sm86; }
@@ -61,7 +56,7 @@ sanitize() {
                 --force-synchronization-limit 1 "$1/tests/test_$program" "$pattern*cuda*" "$step"
         done
     done
-    finish
+    wait
 }
 
 stage_sanitizers() {
@@ -106,7 +101,7 @@ stage_logits() {
     for shape in bitnet-2b:i2_s llama-3.2-1b:q4_0 llama-3.2-1b:q4_k_m qwen3-0.6b:q4_0 gemma3-1b:q4_0; do
         start "logits-$shape" same_logits "shape:$shape"
     done
-    finish
+    wait
 }
 
 stage_benchmarks() { "$(dirname "$0")/../bench/compare_gpu.py" --build "$build" "$@"; }
@@ -115,3 +110,7 @@ for stage in ${STAGES:-tests sm86 sanitizers logits benchmarks}; do
     echo "=== $stage"
     "stage_$stage" "$@"
 done
+if [[ -e $logs/failed ]]; then
+    echo "Failed, with logs in $logs: $(xargs <"$logs/failed")" >&2
+    exit 1
+fi

@@ -288,6 +288,7 @@ static uint64_t digest_replies(ls_context *context, workload w, const int32_t *p
 }
 
 static void check_replies(const char *device, workload w, size_t runs) {
+    check_device(device);
     const int32_t *prompt = random_tokens(w.prompt);
     ls_model *models[] = {open_model("cpu", w.model), open_model(device, w.model)};
     ls_context *reference = open_long_context(models[0], 0, w.replies, w.prompt + w.steps),
