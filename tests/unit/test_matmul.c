@@ -226,7 +226,8 @@ static void a_branch_is_added_before_the_norm(void **state) {
         p.sum = check_memory(tokens * n * sizeof *p.sum);
 
         const ls_rows rows = check_upload_rows(portable, p.branch, tokens, n);
-        const ls_normalize_op norm = {LS_RMS_NORM, 1, p.matmul.epsilon, .gain = {(void *)p.matmul.branch.gain, n}};
+        const ls_normalize_op norm = {LS_RMS_NORM, 1, p.matmul.epsilon,
+                                      .gain = {.data = (void *)p.matmul.branch.gain, .width = n}};
         const ls_batch batch = batch_of(tokens);
         check_run(portable, (ls_op){.kind = LS_OP_NORMALIZE, .dst = rows, .src = rows, .normalize = norm}, &batch);
         float *sum = check_download_rows(portable, rows, tokens);
