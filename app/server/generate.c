@@ -1,0 +1,98 @@
+/* Takes a request through the worker. All of it runs on the connection's own thread, so it simply waits. */
+#include "server/exchange.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { STREAM_BLOCK = 16 << 10, EXACT_BITS = 53 /* of a whole number that any JSON reader keeps */ };
+
+static bool client_has_left(const exchange *x) {
+    const int fd = MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    char byte;
+    const ssize_t got = recv(fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
+    return got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
+}
+
+/* Waits until there is more to send. Returns false if there is nobody to send it to. */
+static bool wait_for_output(exchange *x) {
+    while (!x->out.length && !x->out.failed && !x->ended) {
+        x->ended = !job_take(x->job, &x->events, &x->problem);
+        answer_add(x->answer, &x->events);
+        if (!x->ended && !x->out.length && client_has_left(x)) return false;
+    }
+    /* The client was not idle while it waited for us. Turning the timeout off and on restarts its clock. */
+    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, x->server->settings.idle_seconds);
+    return true;
+}
+
+static ssize_t read_stream(void *user, uint64_t position, char *to, size_t room) {
+    (void)position;
+    exchange *x = user;
+    if (x->sent == x->out.length) {
+        if (x->ended) return MHD_CONTENT_READER_END_OF_STREAM;
+        buffer_drop(&x->out, x->sent);
+        x->sent = 0;
+        if (!wait_for_output(x)) return MHD_CONTENT_READER_END_WITH_ERROR;
+        if (x->ended) answer_end(x->answer, &x->problem);
+    }
+    if (x->out.failed) return MHD_CONTENT_READER_END_WITH_ERROR;
+    const size_t left = x->out.length - x->sent, count = left < room ? left : room;
+    memcpy(to, x->out.data + x->sent, count);
+    x->sent += count;
+    return (ssize_t)count;
+}
+
+static bool start(exchange *x, bool chat) {
+    server *s = x->server;
+    x->in_flight = true;
+    s->in_flight++;
+    if (s->stopping)
+        return refuse(&x->problem, HTTP_UNAVAILABLE, "shutting_down", "the server is shutting down; try another");
+    uint64_t random[2];
+    if (getentropy(random, sizeof random) != 0)
+        return refuse(&x->problem, HTTP_FAILED, NULL, "the system gives no random numbers; check the server");
+    x->request = (request){.settings = &s->settings, .abilities = s->abilities, .chat = chat};
+    const bool valid =
+        request_read(&x->request, x->body.data, x->body.length, random[0] >> (64 - EXACT_BITS), &x->problem);
+    exchange_release_body(x);
+    if (!valid) return false;
+    x->answer = answer_open(&x->request, random[1], &x->out);
+    if (!x->answer) return no_memory(&x->problem);
+    x->job = job_open(s->worker, &x->request, &x->problem);
+    return x->job;
+}
+
+/* A stream's headers wait for its first chunk, so that a failure until then has its own status, and a proxy can still
+ * try elsewhere. */
+static enum MHD_Result respond(exchange *x, bool chat) {
+    if (!start(x, chat)) return send_json(x);
+    if (!wait_for_output(x)) {
+        x->server->metrics.responses[HTTP_CLIENT_LEFT]++;
+        return MHD_NO;
+    }
+    if (x->problem.status) return send_json(x);
+    if (x->ended) answer_end(x->answer, &x->problem);
+    if (!x->request.stream || x->out.failed) return send_json(x);
+    struct MHD_Response *response =
+        MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream, x, NULL);
+    if (response) {
+        MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
+        MHD_add_response_header(response, "X-Accel-Buffering", "no"); /* for nginx */
+    }
+    return send_response(x, HTTP_OK, "text/event-stream; charset=utf-8", response);
+}
+
+enum MHD_Result respond_with_chat(exchange *x) { return respond(x, true); }
+enum MHD_Result respond_with_completion(exchange *x) { return respond(x, false); }
+
+void generation_release(exchange *x) {
+    job_close(x->job);
+    answer_close(x->answer);
+    request_release(&x->request);
+    buffer_release(&x->events);
+    if (x->in_flight) x->server->in_flight--;
+}

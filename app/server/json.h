@@ -1,0 +1,27 @@
+/* Reading JSON that may be anything. */
+#ifndef SERVER_JSON_H
+#define SERVER_JSON_H
+
+#include "server/problem.h"
+
+#include <jansson.h>
+
+enum { MAX_JSON_DEPTH = 64, MAX_JSON_VALUES = 1 << 20 };
+
+/* What one pass over the bytes can tell, whether or not they are JSON. */
+typedef struct {
+    size_t depth, values;
+    bool ends_in_string;
+} json_outline;
+
+json_outline outline_json(const char *text, size_t length);
+
+/* An object within the limits, or NULL. `what` names it in a message: "the body". */
+json_t *parse_object(const char *text, size_t length, const char *what, const char *parameter, problem *p);
+
+/* An object's member. One that is null counts as absent. */
+json_t *member(const json_t *object, const char *key);
+
+bool is_word(const json_t *value, const char *word);
+
+#endif

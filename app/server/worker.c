@@ -1,0 +1,280 @@
+#include "server/worker.h"
+
+#include "clock.h"
+
+#include <lockstep/scheduler.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define PATIENCE_SECONDS 0.1
+#define GATHERING_SECONDS 0.008
+
+typedef struct {
+    job *job;
+    uint64_t id;
+    sorter sorter; /* only to find the end of a single call, which must stop the reply at that very token */
+    bool has_called;
+} reply;
+
+/* One lock guards the worker and all its jobs. Nobody holds it for longer than an append. */
+struct worker {
+    const server_settings *settings;
+    metrics *metrics;
+    ls_scheduler *scheduler; /* for its thread alone */
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    job *inbox, **end_of_inbox; /* those to submit or to cancel */
+    size_t load;                /* choices that have not ended */
+    bool stopping;
+    atomic_bool device_failed;
+};
+
+struct job {
+    worker *worker;
+    const request *request;
+    job *next;
+    pthread_cond_t changed;
+    size_t holds; /* that the worker has on it: one for each choice that has not ended, and one for each time in the
+                     inbox */
+    bool in_inbox, submitted, unwanted;
+    bool wants_any; /* its connection is to be woken by any event, and not just by the last */
+    buffer events;
+    problem problem;
+    double opened, taken;
+    reply replies[]; /* for the worker's thread alone */
+};
+
+/* ---- With the lock ---- */
+
+static void post(job *j) {
+    worker *w = j->worker;
+    if (j->in_inbox) return;
+    j->in_inbox = true;
+    j->holds++;
+    j->next = NULL;
+    *w->end_of_inbox = j;
+    w->end_of_inbox = &j->next;
+    pthread_cond_signal(&w->wake);
+}
+
+/* The job may be freed as soon as the lock is. */
+static void let_go(job *j) {
+    j->holds--;
+    if (!j->holds || j->problem.status) pthread_cond_signal(&j->changed);
+}
+
+static void add_event(const reply *r, event e, const void *first, size_t first_size, const void *rest) {
+    job *j = r->job;
+    e.choice = (size_t)(r - j->replies);
+    put_bytes(&j->events, &e, sizeof e);
+    put_bytes(&j->events, first, first_size);
+    put_bytes(&j->events, rest, e.size - first_size);
+    if (j->wants_any) pthread_cond_signal(&j->changed);
+    j->wants_any = false;
+}
+
+/* ---- The worker's thread ---- */
+
+static void on_part(void *user, part_kind kind, span text, const char *function) {
+    (void)text;
+    (void)function;
+    ((reply *)user)->has_called |= kind == PART_CALL;
+}
+
+static bool on_text(void *user, const char *text, size_t length) {
+    reply *r = user;
+    if (r->job->request->single_call) sorter_push(&r->sorter, (span){text, length});
+    pthread_mutex_lock(&r->job->worker->lock);
+    add_event(r, (event){.kind = EVENT_TEXT, .size = length}, text, length, NULL);
+    r->job->events.failed |= r->sorter.held.failed;
+    pthread_mutex_unlock(&r->job->worker->lock);
+    return !r->has_called;
+}
+
+static void on_token(void *user, const ls_token_score *score) {
+    const reply *r = user;
+    const event e = {
+        .kind = EVENT_SCORE, .size = (1 + score->top_count) * sizeof *score->top, .position = score->position};
+    pthread_mutex_lock(&r->job->worker->lock);
+    add_event(r, e, &score->chosen, sizeof score->chosen, score->top);
+    pthread_mutex_unlock(&r->job->worker->lock);
+}
+
+static void count_outcome(metrics *m, size_t prompt_tokens, const ls_outcome *outcome) {
+    m->prompt_tokens += prompt_tokens;
+    m->cached_tokens += outcome->cached;
+    m->generated_tokens += outcome->generated;
+    m->guessed_tokens += outcome->guessed;
+    m->accepted_tokens += outcome->accepted;
+}
+
+static void on_done(void *user, const ls_outcome *outcome) {
+    reply *r = user;
+    job *j = r->job;
+    worker *w = j->worker;
+    buffer_release(&r->sorter.held);
+    w->metrics->cancelled_replies += outcome->finish == LS_FINISH_CANCELLED && !r->has_called;
+    if (outcome->status == LS_ERR_DEVICE || outcome->finish != LS_FINISH_CANCELLED)
+        w->device_failed = outcome->status == LS_ERR_DEVICE;
+    count_outcome(w->metrics, j->request->prompts[(size_t)(r - j->replies) / j->request->n].count, outcome);
+    const event e = {
+        .kind = EVENT_DONE, .finish = outcome->finish, .cached = outcome->cached, .generated = outcome->generated};
+    pthread_mutex_lock(&w->lock);
+    if (outcome->status == LS_OK)
+        add_event(r, e, NULL, 0, NULL);
+    else
+        set_library_problem(&j->problem, outcome->status, NULL, outcome->message);
+    w->load--;
+    let_go(j);
+    pthread_mutex_unlock(&w->lock);
+}
+
+static void submit(worker *w, job *j, size_t choice) {
+    const request *r = j->request;
+    const prompt *from = &r->prompts[choice / r->n];
+    reply *user = &j->replies[choice];
+    ls_sampling sampling = r->sampling;
+    sampling.choice = (uint32_t)(choice % r->n);
+    ls_generate_options options = r->options;
+    options.sampling = &sampling;
+    options.on_text = on_text;
+    options.on_token = r->logprobs ? on_token : NULL;
+    options.on_done = on_done;
+    options.user = user;
+    *user = (reply){.job = j, .sorter = request_sorter(r, on_part, user)};
+    ls_error err;
+    const ls_status status = ls_scheduler_submit(w->scheduler, from->tokens, from->count, &options, &user->id, &err);
+    if (status != LS_OK) on_done(user, &(ls_outcome){.status = status, .message = err.message});
+}
+
+/* Is called with the lock, and gives it up meanwhile. */
+static void attend_to_first(worker *w) {
+    job *j = w->inbox;
+    if (!(w->inbox = j->next)) w->end_of_inbox = &w->inbox;
+    const bool submits = !j->submitted, cancels = j->unwanted;
+    j->in_inbox = false;
+    j->submitted = true;
+    pthread_mutex_unlock(&w->lock);
+    for (size_t i = 0; submits && i < request_choices(j->request); i++) submit(w, j, i);
+    for (size_t i = 0; cancels && i < request_choices(j->request); i++)
+        ls_scheduler_cancel(w->scheduler, j->replies[i].id);
+    pthread_mutex_lock(&w->lock);
+    let_go(j);
+}
+
+static void *work(void *argument) {
+    worker *w = argument;
+    for (bool stopping = false; !stopping;) {
+        ls_scheduler_step(w->scheduler);
+        w->metrics->running = ls_scheduler_running(w->scheduler);
+        w->metrics->waiting = ls_scheduler_waiting(w->scheduler);
+        w->metrics->tokens_in_cache = ls_context_cached(w->settings->context);
+        pthread_mutex_lock(&w->lock);
+        while (!w->load && !w->inbox && !w->stopping) pthread_cond_wait(&w->wake, &w->lock);
+        while (w->inbox) attend_to_first(w);
+        stopping = w->stopping;
+        pthread_mutex_unlock(&w->lock);
+    }
+    return NULL;
+}
+
+worker *worker_start(const server_settings *settings, metrics *m, ls_error *err) {
+    snprintf(err->message, sizeof err->message, "cannot start the server's worker; close other programs");
+    worker *w = malloc(sizeof *w);
+    if (!w) return NULL;
+    *w = (worker){.settings = settings,
+                  .metrics = m,
+                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                  .wake = PTHREAD_COND_INITIALIZER,
+                  .end_of_inbox = &w->inbox};
+    if (ls_scheduler_open(settings->context, settings->tokenizer, &w->scheduler, err) == LS_OK &&
+        pthread_create(&w->thread, NULL, work, w) == 0)
+        return w;
+    ls_scheduler_close(w->scheduler);
+    free(w);
+    return NULL;
+}
+
+void worker_stop(worker *w) {
+    if (!w) return;
+    pthread_mutex_lock(&w->lock);
+    w->stopping = true;
+    pthread_cond_signal(&w->wake);
+    pthread_mutex_unlock(&w->lock);
+    pthread_join(w->thread, NULL);
+    ls_scheduler_close(w->scheduler);
+    free(w);
+}
+
+/* ---- A connection's thread ---- */
+
+bool worker_is_healthy(const worker *w) { return !w->device_failed; }
+
+job *job_open(worker *w, const request *r, problem *p) {
+    const size_t choices = request_choices(r);
+    job *j = malloc(sizeof *j + choices * sizeof *j->replies);
+    if (!j) {
+        (void)no_memory(p);
+        return NULL;
+    }
+    *j = (job){
+        .worker = w, .request = r, .changed = PTHREAD_COND_INITIALIZER, .holds = choices, .opened = seconds_now()};
+    memset(j->replies, 0, choices * sizeof *j->replies);
+    pthread_mutex_lock(&w->lock);
+    const bool fits = w->load < w->settings->sequences + w->settings->queue;
+    if (fits) {
+        w->load += choices;
+        post(j);
+    }
+    pthread_mutex_unlock(&w->lock);
+    if (fits) return j;
+    set_problem(p, HTTP_UNAVAILABLE, "queue_full", NULL, "the queue of %zu replies is full; try again later",
+                w->settings->queue);
+    free(j);
+    return NULL;
+}
+
+void job_close(job *j) {
+    if (!j) return;
+    pthread_mutex_lock(&j->worker->lock);
+    j->unwanted = true;
+    if (j->holds) post(j);
+    while (j->holds) pthread_cond_wait(&j->changed, &j->worker->lock);
+    pthread_mutex_unlock(&j->worker->lock);
+    pthread_cond_destroy(&j->changed);
+    buffer_release(&j->events);
+    free(j);
+}
+
+/* By the wall clock, since macOS has no condition variables on the steady one. Waking early does no harm. */
+static void wait_for(job *j, double seconds) {
+    enum { BILLION = 1000000000 };
+    if (seconds <= 0 || !j->holds || j->problem.status) return;
+    struct timespec end;
+    clock_gettime(CLOCK_REALTIME, &end);
+    end.tv_nsec += (long)(seconds * BILLION);
+    end.tv_sec += end.tv_nsec / BILLION;
+    end.tv_nsec %= BILLION;
+    pthread_cond_timedwait(&j->changed, &j->worker->lock, &end);
+}
+
+bool job_take(job *j, buffer *events, problem *p) {
+    pthread_mutex_lock(&j->worker->lock);
+    wait_for(j, j->taken + (j->request->stream ? GATHERING_SECONDS : PATIENCE_SECONDS) - seconds_now());
+    j->wants_any = !j->events.length;
+    if (j->wants_any) wait_for(j, PATIENCE_SECONDS);
+    j->wants_any = false;
+    const bool any = j->events.length, more = j->holds && !j->problem.status;
+    put_moved(events, &j->events);
+    if (j->problem.status) *p = j->problem;
+    pthread_mutex_unlock(&j->worker->lock);
+
+    const double now = seconds_now();
+    if (any && j->taken == 0) histogram_add(&j->worker->metrics->first_token, now - j->opened);
+    if (any) j->taken = now;
+    if (!more) histogram_add(&j->worker->metrics->whole_reply, now - j->opened);
+    return more;
+}

@@ -1,0 +1,40 @@
+/* The thread that runs the scheduler, and the jobs that connections hand it. It records what happens to a job as
+ * events, and never waits for them to be taken. */
+#ifndef SERVER_WORKER_H
+#define SERVER_WORKER_H
+
+#include "server/metrics.h"
+#include "server/request.h"
+
+typedef enum { EVENT_TEXT, EVENT_SCORE, EVENT_DONE } event_kind;
+
+/* In a buffer, `size` bytes follow it: text, or ls_token_values of the token and then the top ones. */
+typedef struct {
+    event_kind kind;
+    ls_finish finish;
+    size_t choice, size;
+    size_t position;          /* of a score */
+    size_t cached, generated; /* once it is done */
+} event;
+
+typedef struct worker worker;
+typedef struct job job;
+
+worker *worker_start(const server_settings *settings, metrics *metrics, ls_error *err);
+void worker_stop(worker *w); /* every job must have been closed */
+
+/* False while the last reply to end was ended by a failure of the device. */
+bool worker_is_healthy(const worker *w);
+
+/* Queues all of a request's choices, or returns NULL. The request must outlive the job. */
+job *job_open(worker *w, const request *r, problem *p);
+
+/* Cancels what is left of it, and waits for that. */
+void job_close(job *j);
+
+/* Waits up to a tenth of a second for events, and appends them. Those that follow closely on the last are gathered for
+ * a few milliseconds, which saves most wake-ups and writes when tokens come fast. Returns false once there will be no
+ * more, with a problem if that is why. */
+bool job_take(job *j, buffer *events, problem *p);
+
+#endif
