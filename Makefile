@@ -3,6 +3,9 @@ BUILD = build
 CMAKE_FLAGS =
 JOBS = $(shell getconf _NPROCESSORS_ONLN)
 VENV = .venv
+PREFIX = /usr/local
+DIST = dist
+FUZZ_SECONDS = 600
 MODEL = hf:HuggingFaceTB/SmolLM2-135M-Instruct
 QUANT = q8_0
 PROMPT = What is the capital of France?
@@ -10,47 +13,93 @@ PROMPT = What is the capital of France?
 configure = cmake -S . -B "$(BUILD)" $(CMAKE_FLAGS)
 compile = MAKEFLAGS=--no-print-directory cmake --build "$(BUILD)" --parallel $(JOBS)
 
-.PHONY: all run bench test test-emulated test-gpu test-python test-reference lint format clean
+.PHONY: all run install deb wheel installed-wheel bench interface lint format clean
+.PHONY: test test-server test-emulated test-gpu test-vulkan test-apple test-python test-install test-reference test-docs fuzz
 .NOTPARALLEL:
 
-# Builds $(BUILD)/lockstep and $(BUILD)/examples, and installs nothing.
+# Builds $(BUILD)/lockstep, the libraries and $(BUILD)/examples, and installs nothing.
 all:
 	@scripts/packages.sh check build
 	$(configure)
-	$(compile) --target lockstep_cli examples
+	$(compile) --target lockstep_installed examples
 
 # These two reach the program through the environment, so that neither make nor the shell interprets them.
 unexport MODEL PROMPT
 run: export RUN_MODEL := $(value MODEL)
 run: export RUN_PROMPT := $(value PROMPT)
 run:
-	@scripts/packages.sh install build download
+	@scripts/packages.sh install build vulkan download
 	$(configure)
 	$(compile) --target lockstep_cli
 	@set -x; "$(BUILD)/lockstep" run "$$RUN_MODEL" $(if $(QUANT),--quant $(QUANT)) -p "$$RUN_PROMPT"
 
+# CMake reads DESTDIR from the environment, where make puts it. Not every shell expands the ~ in PREFIX=~/.local.
+install: export INSTALL_PREFIX := $(PREFIX)
+install: all
+	@case $$INSTALL_PREFIX in '~' | '~'/*) INSTALL_PREFIX=$$HOME$${INSTALL_PREFIX#?} ;; esac; \
+		set -x; cmake --install "$(BUILD)" --prefix "$$INSTALL_PREFIX"
+
+# These two write their package to $(DIST).
+deb:
+	@scripts/packages.sh install build vulkan deb
+	$(configure)
+	$(compile) --target lockstep_installed
+	@packaging/debian/build.sh "$(BUILD)" "$(DIST)"
+
+# pip's isolation would have everything compiled afresh each time.
+wheel:
+	@scripts/packages.sh install build vulkan venv python
+	@scripts/venv.sh "$(VENV)/wheel" requirements/wheel.txt
+	rm -f "$(DIST)"/lockstep-*.whl
+	CMAKE_ARGS="$(CMAKE_FLAGS) $$CMAKE_ARGS" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) "$(VENV)/wheel/bin/python" -m pip wheel \
+		--disable-pip-version-check --no-deps --no-build-isolation --config-settings build-dir="$(BUILD)/wheel" --wheel-dir "$(DIST)" .
+
 # CUDA takes longer to compile than all the tests take to run, so where no GPU could run it they have a build without it.
 ifeq ($(shell nvidia-smi -L >/dev/null 2>&1 && echo present),)
-test test-reference: override BUILD := $(BUILD)-cpu
-test test-reference: override CMAKE_FLAGS := -DLOCKSTEP_CUDA=OFF $(CMAKE_FLAGS)
+without_cuda = test test-server test-reference test-vulkan test-python test-install test-docs interface
+$(without_cuda): override BUILD := $(BUILD)-cpu
+$(without_cuda): override CMAKE_FLAGS := -DLOCKSTEP_CUDA=OFF $(CMAKE_FLAGS)
 endif
 
 # Needs no GPU and, once the packages are there, no network.
 test:
-	@scripts/packages.sh install build test
+	@scripts/packages.sh install build vulkan test
 	$(configure) -DLOCKSTEP_TESTS=ON
 	$(compile)
 	@scripts/test.sh "$(BUILD)" $(JOBS)
+
+# The server with OpenAI's client and behind nginx, and a soak, which a ThreadSanitizer build also gets. All on loopback.
+test-server:
+	@scripts/packages.sh install build vulkan venv proxy
+	@scripts/venv.sh "$(VENV)/server" requirements/server.txt
+	$(configure)
+	$(compile) --target lockstep_cli
+	cmake -S . -B "$(BUILD)/threads" -DLOCKSTEP_SANITIZE_THREADS=ON -DLOCKSTEP_CUDA=OFF -DLOCKSTEP_VULKAN=OFF
+	cmake --build "$(BUILD)/threads" --parallel $(JOBS) --target lockstep_cli
+	LOCKSTEP="$(BUILD)/lockstep" LOCKSTEP_TSAN="$(BUILD)/threads/lockstep" "$(VENV)/server/bin/python" -m pytest tests/server
 
 # Tests the instruction sets that this x86-64 processor may lack. On Debian it adds arm64 to the system's packages.
 test-emulated:
 	@scripts/packages.sh install build test emulate
 	@scripts/test_emulated.sh "$(BUILD)" $(JOBS) $(CMAKE_FLAGS)
 
+# Runs the kernel tests and `verify` on lavapipe, Mesa's software Vulkan device, under the validation layers.
+test-vulkan:
+	@scripts/packages.sh install build vulkan test lavapipe
+	$(configure) -DLOCKSTEP_TESTS=ON
+	$(compile)
+	@scripts/test_vulkan.sh "$(BUILD)" $(JOBS)
+
+# Cross-compiles the kernel library for arm64 macOS, and translates its shaders to Metal's language.
+test-apple:
+	@scripts/packages.sh install build vulkan apple venv
+	@scripts/venv.sh "$(VENV)/apple" requirements/apple.txt
+	@scripts/test_apple.sh "$(BUILD)-apple" $(JOBS) "$(VENV)/apple" $(CMAKE_FLAGS)
+
 # On an H100: the GPU's tests, its sanitizers, and the table in docs/performance.md. GGUF=FILE adds `run` beside `bench`.
 test-gpu:
 	@nvidia-smi -L >/dev/null 2>&1 || { echo 'test-gpu needs an NVIDIA GPU, and nvidia-smi finds none' >&2; exit 1; }
-	@scripts/packages.sh install build test
+	@scripts/packages.sh install build vulkan test
 	$(configure) -DLOCKSTEP_TESTS=ON
 	$(compile)
 	cmake -S . -B "$(BUILD)-sm86" $(CMAKE_FLAGS) -DLOCKSTEP_TESTS=ON -DLOCKSTEP_CUDA_AS_SM86=ON
@@ -63,14 +112,41 @@ bench:
 	$(configure) -DLOCKSTEP_TESTS=ON
 	$(compile) --target lockstep_cli limits operations sweep_maths
 
-# Installs the Python package as a user would, and tests it with NumPy and PyTorch.
-test-python:
-	@scripts/packages.sh install build venv python
+# The packages that tests make must not replace those in $(DIST).
+test-python test-install test-docs: override DIST = $(BUILD)/dist
+
+# Installs the wheel, and tests it with NumPy and PyTorch.
+test-python: installed-wheel
+	LOCKSTEP="$(BUILD)/lockstep" "$(VENV)/bin/python" -m pytest tests/python
+
+# Runs the examples in the README and the manual, and follows their links. It downloads a small model.
+test-docs: installed-wheel
+	@scripts/packages.sh install download proxy
+	@scripts/venv.sh "$(VENV)" requirements/server.txt
+	LOCKSTEP="$(BUILD)/lockstep" "$(VENV)/bin/python" -m pytest tests/docs
+
+installed-wheel: wheel
 	@scripts/venv.sh "$(VENV)" requirements/reference.txt
-	"$(VENV)/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps .
+	"$(VENV)/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$(DIST)"/lockstep-*.whl
+	$(configure)
+	$(compile) --target lockstep_installed
+
+# Fuzzes each parser for FUZZ_SECONDS, under sanitizers. FUZZ_SECONDS=quick makes a few runs that are always the same.
+fuzz:
+	@scripts/packages.sh install build fuzz
+	@scripts/fuzz.sh "$(BUILD)-fuzz" $(JOBS) $(FUZZ_SECONDS)
+
+# Uses what 'make install', 'make deb' and 'make wheel' give, outside the checkout. Linux only.
+test-install: deb wheel
+	@scripts/packages.sh install test consumers
+	LOCKSTEP="$(BUILD)/lockstep" LOCKSTEP_DIST="$(DIST)" LOCKSTEP_PYTHON="$(VENV)/wheel/bin/python" pytest tests/install
+
+# Adds what is new in the public interface to tests/interface/record.txt. It refuses a change that would break a user.
+interface:
+	@scripts/packages.sh install build vulkan test
 	$(configure)
 	$(compile) --target lockstep_cli
-	LOCKSTEP="$$(cd "$(BUILD)" && pwd)/lockstep" "$(VENV)/bin/python" -m pytest tests/python
+	python3 tests/interface/record.py "$(BUILD)/lockstep"
 
 # Compares with transformers, on real weights too. It downloads several gigabytes the first time.
 test-reference:
@@ -81,7 +157,7 @@ test-reference:
 	LOCKSTEP="$$(cd "$(BUILD)" && pwd)/lockstep" "$(VENV)/bin/python" -m pytest tests/reference
 
 lint:
-	@scripts/packages.sh install build test lint venv python
+	@scripts/packages.sh install build vulkan test lint venv python
 	@scripts/venv.sh "$(VENV)" requirements/lint.txt
 	$(configure) -DLOCKSTEP_TESTS=ON -DLOCKSTEP_PYTHON=ON
 	@scripts/lint.sh check "$(VENV)" "$(BUILD)" $(JOBS)
@@ -92,4 +168,4 @@ format:
 	@scripts/lint.sh format "$(VENV)"
 
 clean:
-	rm -rf "$(BUILD)" "$(BUILD)-cpu" "$(BUILD)-arm" "$(BUILD)-x86" "$(BUILD)-sm86"
+	rm -rf "$(BUILD)" "$(BUILD)-cpu" "$(BUILD)-arm" "$(BUILD)-x86" "$(BUILD)-sm86" "$(BUILD)-apple" "$(BUILD)-fuzz"

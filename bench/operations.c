@@ -45,7 +45,7 @@ static ls_rows random_rows(size_t width) {
 /* Seconds for each of the first `ops` operations, on `rows` tokens that end at position `end`. */
 static double time_ops(ls_executor *executor, size_t ops, size_t rows, size_t end) {
     static ls_batch_row batch_rows[MANY];
-    for (size_t i = 0; i < rows; i++) batch_rows[i] = (ls_batch_row){0, 0, (uint32_t)(end - rows + i)};
+    for (size_t i = 0; i < rows; i++) batch_rows[i] = (ls_batch_row){0, 0, (uint32_t)(end - rows + i), 0, 0};
     const ls_batch batch = {.rows = batch_rows, .row_count = rows};
     double seconds[REPEATS];
     for (size_t i = 0; i < REPEATS; i++) {
@@ -74,7 +74,7 @@ static void time_matmul(const ls_format *format) {
     static ls_op ops[MOST_COPIES];
     const ls_tensor tensor = {.format = format, .rows = ROWS, .columns = COLUMNS, .scale = 0.02F, .deviation = 0.02F};
     const ls_packing packing = {.parts = {&tensor}, .count = 1};
-    const ls_plan plan = {ops, LS_CEIL_DIV(UNCACHED_BYTES, ls_tensor_bytes(&tensor)), MANY, 1, 1};
+    const ls_plan plan = {ops, LS_CEIL_DIV(UNCACHED_BYTES, ls_tensor_bytes(&tensor)), MANY, 1, 1, 0, 0};
     const ls_rows src = random_rows(COLUMNS), dst = random_rows(ROWS / 2);
     for (size_t i = 0; i < plan.count; i++) {
         ls_matrix weights = ls_packed_shape(&packing);
@@ -99,7 +99,7 @@ static void time_attention(uint32_t heads, uint32_t kv_heads, uint32_t head_size
     static ls_op ops[MOST_COPIES];
     const ls_backend *backend = memory.device.backend;
     const size_t layer_bytes = kv_heads * backend->chunk_bytes(head_size), pages = KEYS / LS_CHUNK;
-    const ls_plan plan = {ops, UNCACHED_BYTES / 2 / (layer_bytes * pages), MANY, 1, pages};
+    const ls_plan plan = {ops, UNCACHED_BYTES / 2 / (layer_bytes * pages), MANY, 1, pages, 0, 0};
     const ls_rows src = random_rows((size_t)heads * head_size), kv = random_rows((size_t)kv_heads * head_size);
     const ls_rows dst = random_rows((size_t)heads * head_size), angles = random_rows(head_size);
     for (size_t i = 0; i < plan.count; i++)
@@ -118,8 +118,8 @@ static void time_attention(uint32_t heads, uint32_t kv_heads, uint32_t head_size
     uint8_t *cache = to_device(host_memory(pages * plan.count * layer_bytes));
     ls_batch_row rows[LS_CHUNK];
     for (size_t page = 0; page < pages; page++) {
-        must(backend->map_page(executor, 0, page, cache + page * plan.count * layer_bytes, &err));
-        for (size_t i = 0; i < LS_CHUNK; i++) rows[i] = (ls_batch_row){0, 0, (uint32_t)(page * LS_CHUNK + i)};
+        must(backend->map_pages(executor, 0, page, 1, &(uint8_t *){cache + page * plan.count * layer_bytes}, &err));
+        for (size_t i = 0; i < LS_CHUNK; i++) rows[i] = (ls_batch_row){0, 0, (uint32_t)(page * LS_CHUNK + i), 0, 0};
         must(backend->run(executor, &(ls_batch){.rows = rows, .row_count = LS_CHUNK}, 0, plan.count, &err));
     }
     char name[64];

@@ -54,7 +54,8 @@ endif()
 
 sources_in(cuda_sources src/backend/cuda)
 target_sources(lockstep_kernels PRIVATE ${cuda_sources})
-set_target_properties(lockstep_kernels PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}" CUDA_STANDARD 17)
+set_target_properties(lockstep_kernels lockstep_kernels_shared
+                      PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}" CUDA_STANDARD 17)
 target_compile_options(lockstep_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 target_compile_definitions(lockstep_kernels PRIVATE LS_WITH_CUDA)
 set(LOCKSTEP_HAS_CUDA ON)

@@ -1,26 +1,75 @@
-# The headers, the libraries with a pkg-config file each, and the program.
+# The headers, the libraries with their files for pkg-config and CMake, the program and its manuals.
+# Nothing that is installed names the prefix, so it can be chosen late, and the folder can be moved afterward.
+if(is_top_level)
+    set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries go, under the prefix")
+endif()
 include(GNUInstallDirs)
-install(DIRECTORY include/lockstep TYPE INCLUDE)
+include(CMakePackageConfigHelpers)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME lockstep)
+set(doc_folder ${CMAKE_INSTALL_DATAROOTDIR}/doc/lockstep)
 
-function(install_library target name requires libraries)
-    set(file ${PROJECT_BINARY_DIR}/${name}.pc)
+# Builds all that is installed.
+add_custom_target(lockstep_installed)
+
+install(DIRECTORY include/lockstep TYPE INCLUDE)
+install(DIRECTORY examples DESTINATION ${doc_folder} PATTERN CMakeLists.txt EXCLUDE PATTERN __pycache__ EXCLUDE)
+
+# The manual's links into the source lead to what is installed, or become plain text.
+file(GLOB pages CONFIGURE_DEPENDS docs/*)
+file(RELATIVE_PATH docs_to_headers ${CMAKE_INSTALL_FULL_DATAROOTDIR}/doc/lockstep ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+foreach(page ${pages})
+    file(READ ${page} text)
+    string(REPLACE "](../examples/" "](examples/" text "${text}")
+    string(REGEX REPLACE "\\[([^][]*)\\]\\(\\.\\./(tests|src|bench|scripts)/[^)]*\\)" "\\1" text "${text}")
+    string(REPLACE "](../include/" "](${docs_to_headers}/" text "${text}")
+    get_filename_component(name ${page} NAME)
+    file(WRITE ${PROJECT_BINARY_DIR}/manual/${name} "${text}")
+    install(FILES ${PROJECT_BINARY_DIR}/manual/${name} DESTINATION ${doc_folder})
+endforeach()
+install(FILES LICENSE DESTINATION ${doc_folder})
+
+# install_library(TARGET PKG_CONFIG_NAME STATIC_FLAG...)
+function(install_library target name)
+    add_dependencies(lockstep_installed ${target}_shared)
+    install(TARGETS ${target} ${target}_shared EXPORT Lockstep INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
     file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-    file(WRITE ${file} "Name: ${name}\nDescription: Transformer inference with the same bits on every device\n"
-                       "Version: ${PROJECT_VERSION}\nRequires: ${requires}\nCflags: -I\${pcfiledir}/${headers}\n"
-                       "Libs: -L\${pcfiledir}/.. -l${target} ${libraries}\n")
-    install(TARGETS ${target})
-    install(FILES ${file} DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+    list(JOIN ARGN " " static_flags)
+    configure_file(packaging/lockstep.pc.in ${name}.pc @ONLY)
+    install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 
+set(kernel_flags)
 if(LOCKSTEP_HAS_CUDA)
     get_filename_component(cuda_folder ${CUDART} DIRECTORY)
-    set(cuda_libraries "-L${cuda_folder} -lcudart_static -lstdc++ -lrt -ldl")
+    list(APPEND kernel_flags -L${cuda_folder} -lcudart_static -lstdc++ -lrt)
 endif()
-install_library(lockstep_kernels lockstep-kernels "" "${cuda_libraries} -lpthread -lm")
-
+if(CMAKE_DL_LIBS AND (LOCKSTEP_HAS_CUDA OR LOCKSTEP_VULKAN_INCLUDE))
+    list(APPEND kernel_flags -l${CMAKE_DL_LIBS})
+endif()
+list(APPEND kernel_flags -lpthread -lm)
+install_library(lockstep_kernels lockstep-kernels ${kernel_flags})
 if(TARGET lockstep)
-    install_library(lockstep lockstep "lockstep-kernels jansson libpcre2-8 libutf8proc" "")
+    install_library(lockstep lockstep -llockstep_kernels ${runner_link_flags} ${kernel_flags})
 endif()
-if(TARGET lockstep_cli)
-    install(TARGETS lockstep_cli)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Lockstep)
+install(EXPORT Lockstep NAMESPACE lockstep:: FILE LockstepTargets.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(LockstepConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES packaging/LockstepConfig.cmake ${PROJECT_BINARY_DIR}/LockstepConfigVersion.cmake DESTINATION ${package_folder})
+
+if(NOT TARGET lockstep_cli)
+    return()
+endif()
+add_dependencies(lockstep_installed lockstep_cli)
+install(TARGETS lockstep_cli)
+
+# The man page is made of the program's own help, so a build for another processor has none.
+if(NOT CMAKE_CROSSCOMPILING)
+    set(recipe ${PROJECT_SOURCE_DIR}/packaging/man)
+    add_custom_command(OUTPUT lockstep.1 DEPENDS lockstep_cli ${recipe}/write.sh ${recipe}/help.awk ${recipe}/ending.1 VERBATIM
+                       COMMAND ${recipe}/write.sh $<TARGET_FILE:lockstep_cli> lockstep.1)
+    add_custom_target(lockstep_man_page ALL DEPENDS lockstep.1)
+    add_dependencies(lockstep_installed lockstep_man_page)
+    install(FILES ${PROJECT_BINARY_DIR}/lockstep.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 endif()

@@ -1,4 +1,4 @@
-# The library that loads and runs models, the downloader, and the program.
+# The library that loads and runs models, the downloader, the server, and the program.
 # With LOCKSTEP_RUNNER=AUTO, each is left out if a library that it needs is missing.
 if(LOCKSTEP_RUNNER STREQUAL "AUTO")
     set(need)
@@ -18,9 +18,17 @@ if(NOT (JANSSON_FOUND AND PCRE2_FOUND AND UTF8PROC_FOUND))
 endif()
 
 sources_in(runner_sources src/load src/model src/jinja src/text src/chat src/engine src/save)
-add_library(lockstep STATIC ${runner_sources})
-target_include_directories(lockstep PRIVATE src)
-target_link_libraries(lockstep PUBLIC lockstep_kernels PRIVATE PkgConfig::JANSSON PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+add_public_library(lockstep lockstep ${runner_sources})
+target_link_libraries(lockstep PUBLIC lockstep_kernels)
+# Once installed, these are plain linker flags, so that a user of the shared library need not have their -dev packages.
+set(runner_link_flags ${JANSSON_STATIC_LDFLAGS} ${PCRE2_STATIC_LDFLAGS} ${UTF8PROC_STATIC_LDFLAGS})
+foreach(folder ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES})
+    list(REMOVE_ITEM runner_link_flags -L${folder})
+endforeach()
+target_link_libraries(lockstep PRIVATE "$<BUILD_INTERFACE:PkgConfig::JANSSON;PkgConfig::PCRE2;PkgConfig::UTF8PROC>"
+                                       "$<INSTALL_INTERFACE:${runner_link_flags}>")
+# The runner calls the kernels' hidden functions, so its shared library has a copy of them and stands alone.
+target_sources(lockstep_shared PRIVATE $<TARGET_OBJECTS:lockstep_kernels>)
 
 find_package(CURL ${need})
 if(NOT CURL_FOUND)
@@ -34,9 +42,20 @@ add_library(lockstep_hub STATIC ${hub_sources})
 target_include_directories(lockstep_hub PUBLIC app)
 target_link_libraries(lockstep_hub PUBLIC lockstep PRIVATE CURL::libcurl PkgConfig::JANSSON)
 
+pkg_check_modules(MICROHTTPD ${need} IMPORTED_TARGET libmicrohttpd>=0.9.71)
+if(NOT MICROHTTPD_FOUND)
+    message("Building without the program, which needs libmicrohttpd.")
+    return()
+endif()
+
+sources_in(server_sources app/server)
+add_library(lockstep_server STATIC ${server_sources})
+target_include_directories(lockstep_server PUBLIC app)
+target_link_libraries(lockstep_server PUBLIC lockstep PRIVATE PkgConfig::MICROHTTPD PkgConfig::JANSSON)
+
 sources_in(cli_sources app/cli)
 add_library(cli_objects OBJECT ${cli_sources})
-target_link_libraries(cli_objects PUBLIC lockstep_hub PkgConfig::JANSSON)
+target_link_libraries(cli_objects PUBLIC lockstep_hub lockstep_server PkgConfig::JANSSON)
 add_executable(lockstep_cli)
 target_link_libraries(lockstep_cli PRIVATE cli_objects)
 set_target_properties(lockstep_cli PROPERTIES OUTPUT_NAME lockstep)

@@ -19,9 +19,10 @@ over() {
     if ((${#files[@]})); then "$@" "${files[@]}"; fi
 }
 
-# Every C file that the build compiles, once for each set of flags that it is compiled with.
+# Every C file that the build compiles, once for each set of flags that it is compiled with; but not the embedded shaders.
 tidy() {
-    sed -n 's/^ *"file": "\(.*\.c\)",\{0,1\}$/\1/p' "$build/compile_commands.json" | sort -u | tr '\n' '\0' |
+    sed -n 's/^ *"file": "\(.*\.c\)",\{0,1\}$/\1/p' "$build/compile_commands.json" | sort -u |
+        grep -v '/shaders/modules\.c$' | tr '\n' '\0' |
         xargs -0 -n 1 -P "$jobs" clang-tidy --quiet -p "$build" 2>&1 | sed '/^[0-9]* warnings* generated\.$/d'
 }
 
@@ -34,7 +35,7 @@ check() {
 }
 
 git rev-parse --git-dir >/dev/null # outside a repository there would be no files, and every check would pass
-c_files='*.c *.h *.cu *.cuh'
+c_files='*.c *.h *.cu *.cuh *.comp *.glsl'
 
 if [[ $action == format ]]; then
     over "$c_files" clang-format -i

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Finds the system packages that are missing, and names or installs them. Silent when nothing is missing.
-# Usage: packages.sh check|install GROUP...      Groups: build, download, test, emulate, venv, python, lint
+# Usage: packages.sh check|install GROUP...      Groups: build, vulkan, download, test, lavapipe, apple, emulate, venv,
+#                                                 python, lint, proxy, cache, fuzz, deb, consumers, bootstrap
 set -eu
 
 action=$1
@@ -30,9 +31,16 @@ compiles() {
     printf '#include <%s>\n' "$1" | ${CC:-cc} -fsyntax-only -x c -
 }
 
+links_a_fuzzer() {
+    echo 'int LLVMFuzzerTestOneInput(const char *data, unsigned long size) { return 0; }' |
+        clang -fsanitize=fuzzer -x c - -o /dev/null
+}
+
 for_arm() { PKG_CONFIG_LIBDIR=/usr/lib/aarch64-linux-gnu/pkgconfig pkg-config --exists "$@"; }
 has_certificates() { [ "$manager" != apt ] || [ -s /etc/ssl/certs/ca-certificates.crt ]; }
 has_python_headers() { [ -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]; }
+has_vulkan_file() { find /usr/share/vulkan /usr/local/share/vulkan /opt/homebrew/share/vulkan -path "*/$1" | grep -q .; }
+has_for_root() { has "$1" || [ -x "/usr/sbin/$1" ]; }
 has_clang_tidy() { has clang-tidy || [ -x "$(brew --prefix llvm)/bin/clang-tidy" ]; }
 
 # Homebrew itself requires Apple's compiler and SDK, which bring libcurl.
@@ -48,6 +56,25 @@ find_missing() {
             need libpcre2-dev pcre2 pkg-config --exists libpcre2-8
             need libutf8proc-dev utf8proc pkg-config --exists libutf8proc
             need libcurl4-openssl-dev curl pkg-config --exists libcurl
+            need libmicrohttpd-dev libmicrohttpd pkg-config --exists libmicrohttpd
+            ;;
+        vulkan)
+            need libvulkan-dev 'vulkan-headers vulkan-loader molten-vk' pkg-config --exists vulkan
+            need glslang-tools glslang has glslangValidator
+            ;;
+        lavapipe)
+            need mesa-vulkan-drivers mesa has_vulkan_file 'icd.d/lvp_icd*.json'
+            need vulkan-validationlayers vulkan-validationlayers has_vulkan_file '*/VkLayer_khronos_validation.json'
+            ;;
+        apple)
+            need spirv-cross spirv-cross has spirv-cross
+            ;;
+        proxy)
+            need nginx-light nginx has_for_root nginx
+            need curl curl has curl
+            ;;
+        cache)
+            need ccache ccache has ccache
             ;;
         download)
             need ca-certificates '' has_certificates
@@ -55,12 +82,28 @@ find_missing() {
         test)
             need libcmocka-dev cmocka pkg-config --exists cmocka
             need python3-pytest pytest pytest --version
+            need locales '' test -f /usr/share/i18n/locales/de_DE
+            ;;
+        fuzz)
+            need 'clang libclang-rt-dev' llvm links_a_fuzzer
+            ;;
+        deb)
+            need dpkg-dev dpkg has dpkg-shlibdeps
+            ;;
+        consumers)
+            need g++ '' has c++
+            need groff-base '' has groff
+            need lintian '' has lintian
+            ;;
+        bootstrap)
+            need git git has git
+            need debootstrap '' has_for_root debootstrap
             ;;
         emulate)
             need 'gcc-aarch64-linux-gnu libc6-dev-arm64-cross' '' has aarch64-linux-gnu-gcc
             need qemu-user '' has qemu-aarch64
             need 'libjansson-dev:arm64 libpcre2-dev:arm64 libutf8proc-dev:arm64' '' for_arm jansson libpcre2-8 libutf8proc
-            need 'libcurl4-openssl-dev:arm64 libcmocka-dev:arm64' '' for_arm libcurl cmocka
+            need 'libcurl4-openssl-dev:arm64 libmicrohttpd-dev:arm64 libcmocka-dev:arm64' '' for_arm libcurl libmicrohttpd cmocka
             ;;
         venv)
             need python3-venv python python3 -c 'import ensurepip'

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the unit tests and the command-line tests of a finished build, then lists what they skipped and why.
+# Runs the unit, command-line and interface tests of a finished build, then lists what they skipped and why.
 # Usage: test.sh BUILD JOBS
 set -euo pipefail
 
@@ -18,16 +18,23 @@ unit_skips() {
 
 cli_skips() { sed -n 's/^SKIPPED //p' "$cli_log"; }
 
+# A software Vulkan device would take many minutes; test_vulkan.sh is for that.
+export VK_LOADER_DRIVERS_DISABLE='*lvp*,*swiftshader*'
+
 failed=
 (cd "$build" && ctest --parallel "$jobs" --output-on-failure --no-tests=error) || failed+=' tests/unit'
-LOCKSTEP=$build/lockstep LOCKSTEP_FAULTY=$build/tests/lockstep_faulty pytest tests/cli | tee "$cli_log" ||
-    failed+=' tests/cli'
+LOCKSTEP=$build/lockstep LOCKSTEP_FAULTY=$build/tests/lockstep_faulty pytest tests/cli tests/interface |
+    tee "$cli_log" || failed+=' tests/cli or tests/interface'
 
 echo
 echo 'Skipped:'
 {
     unit_skips
     cli_skips
+    echo "tests/server: needs OpenAI's client and nginx; 'make test-server' runs it"
+    echo "tests/install: needs the network and Debian's tools; 'make test-install' runs it"
+    echo "tests/docs: needs the network and PyTorch; 'make test-docs' runs it"
+    echo "tests/fuzz: needs clang; 'make fuzz' runs it"
     echo "tests/python: needs the network and PyTorch; 'make test-python' runs it"
     echo "tests/reference: needs the network and PyTorch; 'make test-reference' runs it"
 } | sed 's/^/  /'

@@ -6,7 +6,7 @@ set -euo pipefail
 
 arm=$1-arm x86=$1-x86 jobs=$2
 shift 2
-flags=(-DLOCKSTEP_CUDA=OFF -DLOCKSTEP_TESTS=ON -DLOCKSTEP_LIBEDIT=OFF "$@")
+flags=(-DLOCKSTEP_CUDA=OFF -DLOCKSTEP_VULKAN=OFF -DLOCKSTEP_TESTS=ON -DLOCKSTEP_LIBEDIT=OFF "$@")
 # Only these reach the byte dots, in which alone NEON with sdot differs from NEON without.
 dot_tests=(test_matmul test_weights)
 kernel_tests=(test_normalize "${dot_tests[@]}" test_draw test_attention test_elementwise test_kv_cache test_row_kernels)
@@ -32,7 +32,7 @@ digests() {
     local model ids
     ids=$(seq -s , "$1")
     shift
-    for model in llama:q4_0 llama:f16 bitnet:i2_s qwen2:q4_1 qwen3:q4_k qwen3:iq4_xs gemma3:q6_k gpt2:q8_0; do
+    for model in llama:q4_0 llama:f16 bitnet:i2_s qwen2:q4_1 qwen3:q4_k qwen3:iq4_xs gemma3:q6_k gpt2:q8_0 qwen3.5:q4_0 gpt-oss:mxfp4; do
         "$@" logits "shape:tiny-$model" --ids "$ids" --threads "$jobs" || return
     done
 }
@@ -47,8 +47,15 @@ test_models() {
     echo "$device gives this processor's digests"
 }
 
-build "$x86" -DLOCKSTEP_VNNI_AS_AVX512=ON
-test_kernels "$x86" '*cpu:avxvnni' 1 '' "${kernel_tests[@]}"
+has() { grep -qw "$1" /proc/cpuinfo; }
+
+if has avx512_vnni && ! has avx_vnni; then
+    build "$x86" -DLOCKSTEP_VNNI_AS_AVX512=ON
+    test_kernels "$x86" '*cpu:avxvnni' 1 '' "${kernel_tests[@]}"
+else
+    build "$x86" -DLOCKSTEP_VNNI_AS_AVX512=OFF
+    if has avx_vnni; then echo "This processor has AVX-VNNI, so 'make test' runs it"; else echo 'skipped: nothing here can run AVX-VNNI'; fi
+fi
 test_models cpu:portable 5 qemu-x86_64 -cpu core2duo "$x86/lockstep"
 
 build "$arm" -DCMAKE_TOOLCHAIN_FILE="$PWD/cmake/aarch64.cmake"

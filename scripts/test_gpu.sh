@@ -30,11 +30,15 @@ start() {
 # A pattern that matches no test is a failure too.
 some_pass() { "$@" 2>&1 | awk '{ print } /^\[  PASSED  \] [1-9]/ { passed = 1 } END { exit !passed }'; }
 
+# run_tests BUILD NAME [BACK_END [STEP]], where the step is through the cases of the two tests that have most.
 run_tests() {
-    for test in attention calls context draw elementwise kv_cache matmul normalize weights; do
-        start "$2-$test" some_pass "$1/tests/test_$test" '*cuda*'
+    for test in attention calls context draw elementwise kv_cache prefix_cache scheduler weights; do
+        start "$2-$test" some_pass "$1/tests/test_$test" "*${3-cuda}*"
     done
-    start "$2-verify" "$1/lockstep" verify --device cuda
+    for test in matmul normalize; do
+        start "$2-$test" some_pass "$1/tests/test_$test" "*${3-cuda}*" "${4-1}"
+    done
+    start "$2-verify" "$1/lockstep" verify --device "${3-cuda}"
     wait
 }
 
@@ -45,6 +49,16 @@ stage_tests() {
 }
 
 stage_sm86() { run_tests "$sm86_build" sm86; }
+
+# Also as a GPU with no matrices would run, and as one that needs every fallback.
+stage_vulkan() {
+    start vulkan-device some_pass "$build/tests/test_vulkan_device"
+    for without in matrices matrices,dots,fma,flush,halves; do
+        LOCKSTEP_VULKAN_WITHOUT=$without start "vulkan-without-$without" \
+            "$build/lockstep" verify shape:tiny-gemma3:q4_k_m --device vulkan
+    done
+    run_tests "$build" vulkan vulkan 7 # the driver compiles a shader for nearly every case
+}
 
 # sanitize BUILD NAME reads lines of a program, its tests, and the step through their cases. --launch-count is no way to
 # shorten these: with it, racecheck fails on any later launch of a cluster.
@@ -66,6 +80,8 @@ attention every_division 3
 calls the_bits 1
 context a_thousand 1000
 context a_truncated 1
+context experts_may 5
+context one_sequence 1
 draw draws_follow 5
 draw the_sampling 3
 elementwise * 7
@@ -90,23 +106,33 @@ same_logits() {
     local ids want got
     ids=$(seq -s, 1000 977 128000)
     want=$("$build/lockstep" logits "$1" --ids "$ids" --device cpu)
-    for batch in 512 1 5 20; do
-        got=$("$build/lockstep" logits "$1" --ids "$ids" --device cuda --batch $batch)
-        echo "batch $batch: $got; the CPU: $want"
-        [[ $want && $got == "$want" ]] || return 1
+    for device in cuda vulkan; do
+        for batch in 512 1 5 20; do
+            got=$("$build/lockstep" logits "$1" --ids "$ids" --device $device --batch $batch)
+            echo "$device, batch $batch: $got; the CPU: $want"
+            [[ $want && $got == "$want" ]] || return 1
+        done
     done
 }
 
 stage_logits() {
-    for shape in bitnet-2b:i2_s llama-3.2-1b:q4_0 llama-3.2-1b:q4_k_m qwen3-0.6b:q4_0 gemma3-1b:q4_0; do
+    for shape in bitnet-2b:i2_s llama-3.2-1b:q4_0 llama-3.2-1b:q4_k_m qwen3-0.6b:q4_0 gemma3-1b:q4_0 qwen3.5-{0.8b,4b}:q4_0; do
         start "logits-$shape" same_logits "shape:$shape"
     done
+    start logits-gpt-oss same_logits shape:gpt-oss-20b:mxfp4
+    wait
+}
+
+stage_server() {
+    LOCKSTEP=$build/lockstep start server python3 -m pytest "$(dirname "$0")/../tests/cli/test_serve_load.py" -k 'same and not cpu'
     wait
 }
 
 stage_benchmarks() { "$(dirname "$0")/../bench/compare_gpu.py" --build "$build" "$@"; }
+stage_vulkan_benchmarks() { "$(dirname "$0")/../bench/compare_vulkan.py" --build "$build"; }
+stage_server_benchmarks() { "$(dirname "$0")/../bench/serve.py" --build "$build" --device cuda --clients 32 --rounds 4; }
 
-for stage in ${STAGES:-tests sm86 sanitizers logits benchmarks}; do
+for stage in ${STAGES:-tests sm86 vulkan sanitizers logits server benchmarks vulkan_benchmarks server_benchmarks}; do
     echo "=== $stage"
     "stage_$stage" "$@"
 done

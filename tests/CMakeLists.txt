@@ -17,11 +17,27 @@ foreach(source ${unit_sources})
     target_link_libraries(${name} PRIVATE test_support)
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
+if(LOCKSTEP_VULKAN_INCLUDE)
+    add_executable(test_vulkan_device vulkan/test_device.c)
+    target_include_directories(test_vulkan_device SYSTEM PRIVATE ${LOCKSTEP_VULKAN_INCLUDE})
+    target_link_libraries(test_vulkan_device PRIVATE test_support)
+    add_test(NAME test_vulkan_device COMMAND test_vulkan_device)
+endif()
 set_tests_properties(test_gpu_memory PROPERTIES RUN_SERIAL ON)
 
 add_executable(lockstep_faulty faulty_isas.c)
 target_include_directories(lockstep_faulty PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(lockstep_faulty PRIVATE cli_objects)
+
+# For cli/test_saved_files.py.
+add_executable(host_with_locale host_with_locale.c)
+target_link_libraries(host_with_locale PRIVATE lockstep)
+
+# fuzz/ is a project of its own. This keeps its sources compiling, and shows them to the linter.
+sources_in(fuzz_sources tests/fuzz)
+add_library(fuzz_objects OBJECT ${fuzz_sources})
+target_include_directories(fuzz_objects PRIVATE ${PROJECT_SOURCE_DIR}/app)
+target_link_libraries(fuzz_objects PRIVATE test_support)
 
 # For reference/test_templates.py.
 add_executable(render_chat render_chat.c)

@@ -1,8 +1,10 @@
 #include "cli/bench_kernels.h"
+#include "cli/encoding.h"
 #include "cli/engine.h"
-#include "cli/input.h"
 #include "cli/options.h"
 #include "cli/report.h"
+#include "cli/timing.h"
+#include "clock.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -26,6 +28,7 @@ typedef struct {
     ls_feed feeds[MAX_SEQUENCES];
     int32_t current[MAX_SEQUENCES], drawn[MAX_SEQUENCES];
     size_t warm_up; /* tokens that the first round decodes */
+    double waking_seconds;
 } workload;
 
 /* Tokens a second, over all sequences. */
@@ -64,14 +67,21 @@ static bool return_to_depth(workload *w) {
 
 static bool measure(workload *w, bool (*phase)(workload *, size_t), size_t count, size_t repeat, speed *result) {
     if (count == 0) return true;
-    double rounds[1 + MAX_REPEAT];
-    for (size_t round = 0; round <= repeat; round++) {
+    /* The first round also grows the cache. */
+    const size_t warm_up = phase == decode ? smaller(count, w->warm_up) : count;
+    double awake = 0;
+    do {
+        if (!return_to_depth(w) || !phase(w, warm_up)) return false;
+        if (awake == 0) awake = seconds_now() + w->waking_seconds;
+    } while (seconds_now() < awake);
+
+    double rates[MAX_REPEAT];
+    for (size_t round = 0; round < repeat; round++) {
         if (!return_to_depth(w)) return false;
         const double start = seconds_now();
-        if (!phase(w, round || phase != decode ? count : smaller(count, w->warm_up))) return false;
-        rounds[round] = (double)(count * w->sequences) / (seconds_now() - start);
+        if (!phase(w, count)) return false;
+        rates[round] = (double)(count * w->sequences) / (seconds_now() - start);
     }
-    double *rates = rounds + 1; /* the first round warms up, and grows the cache */
     const double middle = sort_for_median(rates, repeat);
     *result = (speed){middle, rates[0], rates[repeat - 1]};
     return true;
@@ -84,6 +94,7 @@ static bool measure_both(const bench_options *o, const ls_model *model, speed *p
     settings.sequences = o->sequences;
     /* A GPU records a graph for each length of step, but a CPU is warm after a few tokens. */
     workload w = {.warm_up = runs_on_cpu(model) ? CPU_WARM_UP : SIZE_MAX,
+                  .waking_seconds = waking_seconds(ls_model_describe(model)->device),
                   .depth = o->depth,
                   .sequences = o->sequences,
                   .context = open_context(model, &settings)};

@@ -2,6 +2,8 @@
 
 #include "cli/kernel_cases.h"
 #include "cli/report.h"
+#include "cli/timing.h"
+#include "clock.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -65,7 +67,10 @@ static ls_status time_case(const bench *b, const kernel_case *c, size_t columns,
     ls_status status = c->prepare ? c->prepare(&w, c, err) : LS_OK;
 
     double rounds[MAX_REPEAT] = {0}, warm = 0;
-    for (int i = 0; status == LS_OK && i < 2; i++) status = time_calls(&w, c, 1, &warm, err);
+    if (status == LS_OK) status = time_calls(&w, c, 1, &warm, err);
+    const double awake = seconds_now() + waking_seconds(ls_device_name(b->device));
+    for (bool first = true; status == LS_OK && (first || seconds_now() < awake); first = false)
+        status = time_calls(&w, c, 1, &warm, err);
     for (size_t i = 0; status == LS_OK && i < b->repeat; i++)
         status = time_calls(&w, c, 1 + (size_t)(ROUND_SECONDS / warm), rounds + i, err);
     *out = (timing){w.a.rows, w.a.columns, sort_for_median(rounds, b->repeat), w.bytes};

@@ -3,6 +3,7 @@
 #include "cli/interrupt.h"
 #include "cli/reply.h"
 #include "cli/report.h"
+#include "clock.h"
 
 #include <stdlib.h>
 #include <string.h>

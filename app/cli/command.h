@@ -15,7 +15,7 @@ typedef struct {
     bool (*run)(char **arguments); /* takes those after the name, up to a NULL. False: it has reported a failure */
 } command;
 
-extern const command run_command, chat_command, perplexity_command, logits_command, verify_command, bench_command,
-    tokenize_command, quantize_command, info_command, devices_command;
+extern const command run_command, chat_command, serve_command, perplexity_command, logits_command, verify_command,
+    bench_command, tokenize_command, quantize_command, info_command, devices_command;
 
 #endif

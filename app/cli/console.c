@@ -1,6 +1,6 @@
 #include "cli/console.h"
 
-#include "cli/input.h"
+#include "cli/encoding.h"
 #include "cli/interrupt.h"
 #include "cli/report.h"
 

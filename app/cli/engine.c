@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 static ls_model *load(const char *path, const engine_options *options) {
     ls_model_options settings;
@@ -14,6 +13,7 @@ static ls_model *load(const char *path, const engine_options *options) {
     settings.device = options->device;
     settings.quant = options->quant;
     settings.threads = options->threads;
+    if (options->fingerprint) settings.flags = LS_MODEL_FINGERPRINT;
     ls_model *model;
     ls_error err;
     if (ls_model_open(path, &settings, &model, &err) != LS_OK) note("%s", err.message);
@@ -147,20 +147,4 @@ ls_device_info *list_devices(size_t *count) {
     ls_device_info *devices = allocate(*count, sizeof *devices);
     if (devices) *count = smaller(*count, ls_device_list(devices, *count));
     return devices;
-}
-
-double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-static int rising(const void *a, const void *b) {
-    const double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-double sort_for_median(double *values, size_t count) {
-    qsort(values, count, sizeof *values, rising);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }

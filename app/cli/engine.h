@@ -11,6 +11,7 @@ typedef struct {
     const char *model; /* MODEL, as given */
     const char *device, *quant;
     uint64_t threads, batch, context;
+    bool fingerprint;
 } engine_options;
 
 #define QUANT_OPTION(o)                                                                                                \
@@ -31,7 +32,7 @@ typedef struct {
 #define MODEL_OPTIONS(o)                                                                                               \
     DEVICE_OPTION(o, "one from 'lockstep devices' (default: the fastest)"),                                            \
         THREADS_OPTION(o, "CPU threads (default: one a processor)"), QUANT_OPTION(o)
-#define BATCH_HELP "tokens in a forward pass (default: 512, or 2048 on a GPU)"
+#define BATCH_HELP "tokens in a forward pass (default: 512, or 2048 on CUDA)"
 #define ENGINE_OPTIONS(o) CONTEXT_OPTION(o), BATCH_OPTION(o, BATCH_HELP), MODEL_OPTIONS(o)
 
 /* Fails, with the library's reason, if the device cannot be used. */
@@ -70,11 +71,6 @@ int32_t *seeded_tokens(size_t count, uint32_t vocabulary);
 
 /* All that ls_device_list gives, for the caller to free; or NULL. */
 ls_device_info *list_devices(size_t *count);
-
-/* A steady clock. */
-double seconds_now(void);
-
-double sort_for_median(double *values, size_t count);
 
 static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t larger(size_t a, size_t b) { return a > b ? a : b; }

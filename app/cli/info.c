@@ -34,6 +34,9 @@ static bool info(char **arguments) {
     print_number("context_length", about->context_length);
     print_number("bytes_per_token", about->bytes_per_token);
     print_number("cache_token_bytes", about->cache_token_bytes);
+    if (about->state_bytes) print_number("state_bytes", about->state_bytes);
+    if (about->experts) print_number("experts", about->experts);
+    if (about->experts) print_number("chosen_experts", about->chosen_experts);
     ls_model_close(model);
     return true;
 }

@@ -6,8 +6,6 @@
 
 #include <stddef.h>
 
-#define UTF8_MARK "\xEF\xBB\xBF"
-
 typedef struct {
     const char *text, *file; /* as given; NULL if not */
 } input_options;
@@ -22,11 +20,11 @@ void require_one_input(const command *cmd, const input_options *input, const cha
  * UTF-8 if the mark says UTF-16. Line ends and NULs stay as they are. */
 char *read_input(const input_options *input, size_t *length);
 
-/* The same for a file that another option names. */
-char *read_text_file(const char *path, const char *option_name, size_t *length);
+/* The same for a model to read, with a file's CRLF as LF, so that where it was saved does not change the result. */
+char *read_prose(const input_options *input, size_t *length);
 
-/* The length of the UTF-8 character at the front of a terminated text, or 0 if there is none. */
-int character_length(const unsigned char *c);
+/* As read_input, for a file that another option names. */
+char *read_text_file(const char *path, const char *option_name, size_t *length);
 
 /* What to call the file in a message. */
 const char *input_file_name(const input_options *input);

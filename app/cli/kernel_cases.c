@@ -20,7 +20,8 @@ void fill_randomly(void *memory, size_t bytes, ls_type type) {
     }
 }
 
-ls_status set_scratch(workspace *w, size_t bytes, ls_error *err) {
+/* Gives the queue this much, in place of what it had. */
+static ls_status set_scratch(workspace *w, size_t bytes, ls_error *err) {
     ls_buffer_free(w->queue.device, w->queue.scratch);
     w->queue.scratch_bytes = bytes;
     return ls_buffer_allocate(w->queue.device, bytes, &w->queue.scratch, err);
@@ -117,8 +118,9 @@ static ls_status for_embedding(workspace *w, const kernel_case *c, ls_error *err
     enum { TOKENS = 512 };
     ls_weights_source source;
     const ls_status status = open_weights(w, c, &source, err);
+    enum { STRIDE = 7919 }; /* a prime, to scatter the ids over the table */
     int32_t ids[TOKENS];
-    for (size_t i = 0; i < TOKENS; i++) ids[i] = (int32_t)(i * 7919 % source.rows);
+    for (size_t i = 0; i < TOKENS; i++) ids[i] = (int32_t)(i * STRIDE % source.rows);
     w->y.rows = w->a.rows = smaller(w->y.rows, TOKENS);
     w->z = reshaped(w->z, LS_I32, w->y.rows, 1);
     w->bytes = elements(w->y) * (double)w->size + (double)(w->y.rows * source.bytes) / (double)source.rows;

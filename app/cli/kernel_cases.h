@@ -31,9 +31,6 @@ typedef struct kernel_case {
 extern const kernel_case kernel_cases[];
 enum { COPY_CASES = 2 };
 
-/* Gives the queue this much, in place of what it had. */
-ls_status set_scratch(workspace *w, size_t bytes, ls_error *err);
-
 /* Fills memory with finite floats of any type, a few units in size, which also serve as codes and as f16 scales. */
 void fill_randomly(void *memory, size_t bytes, ls_type type);
 

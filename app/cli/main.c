@@ -8,17 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {&run_command,
-                                          &chat_command,
-                                          &perplexity_command,
-                                          &logits_command,
-                                          &verify_command,
-                                          &bench_command,
-                                          &tokenize_command,
-                                          &quantize_command,
-                                          &info_command,
-                                          &devices_command,
-                                          NULL};
+static const command *const commands[] = {&run_command,      &chat_command,   &serve_command,   &perplexity_command,
+                                          &logits_command,   &verify_command, &bench_command,   &tokenize_command,
+                                          &quantize_command, &info_command,   &devices_command, NULL};
 
 static void print_help(void) {
     puts("Usage: lockstep COMMAND [MODEL] [options]\n\n"

@@ -57,7 +57,7 @@ static bool encode(const ls_tokenizer *tokenizer, const char *text, size_t lengt
 
 static bool read_corpus(const perplexity_options *o, corpus *c) {
     size_t length;
-    char *text = read_input(&o->input, &length);
+    char *text = read_prose(&o->input, &length);
     ls_tokenizer *tokenizer = text ? open_tokenizer(&o->engine) : NULL;
     const bool ok = tokenizer && encode(tokenizer, text, length, c);
     ls_tokenizer_close(tokenizer);

@@ -30,5 +30,7 @@ const pinned_model pinned_models[] = {
     {"shape:tiny-gemma3:iq4_nl", LONG, 0x93a972ca95f17af0},
     {"shape:tiny-gpt2:q5_1", SHORT, 0xbcbef04f9ae52d9d},
     {"shape:tiny-gemma3:q4_k_m", SHORT, 0xd4921279c9dafce8},
+    {"shape:tiny-qwen3.5:q4_0", LONG, 0x846065f3fdd30de4},
+    {"shape:tiny-gpt-oss:mxfp4", LONG, 0x3e42e9661d5a1b2e},
     {NULL, 0, 0},
 };

@@ -78,6 +78,7 @@ bool stream_reply(const reply_options *options, ls_context *context, const ls_to
     settings.on_text = take_piece;
     settings.user = &p;
     if (!out->continues) settings.flags = LS_GENERATE_NEW_TEXT;
+    if (options->no_speculation) settings.flags |= LS_GENERATE_NO_SPECULATION;
 
     ls_error err;
     const ls_status status = ls_generate(context, tokenizer, &last, 1, &settings, &out->finish, &out->generated, &err);

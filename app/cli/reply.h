@@ -15,12 +15,17 @@ typedef struct {
     uint64_t max_tokens; /* 0: no limit */
     uint64_t top_k;
     ls_sampling sampling; /* all but its top_k */
+    bool no_speculation;
 } reply_options;
 
 /* clang-format off */
+#define SPECULATION_OPTION(off)                                                                                        \
+    {"--no-speculation", NULL, NULL, "do not guess ahead where text repeats; the reply is the same", .flag = &(off)}
+#define TEMPLATE_OPTION(file)                                                                                          \
+    {"--chat-template", NULL, "FILE", "a Jinja template to use in place of the model's", .text = &(file)}
 #define REPLY_OPTIONS(o)                                                                                               \
     {"--system", NULL, "TEXT", "a system message to start with", .text = &(o).system},                                 \
-    {"--chat-template", NULL, "FILE", "a Jinja template to use in place of the model's", .text = &(o).template_file},  \
+    TEMPLATE_OPTION((o).template_file),                                                                                \
     {"--max-tokens", "-n", "N", "most tokens in a reply (default: no limit)", .whole = &(o).max_tokens,                \
      .min = 1, .max = MAX_TOKENS},                                                                                     \
     {"--stop", NULL, "TEXT", "end a reply before this text; may be repeated", .list = &(o).stops},                     \
@@ -29,7 +34,8 @@ typedef struct {
     {"--top-k", NULL, "K", "draw from the K most likely tokens; 0 is off", .whole = &(o).top_k, .max = UINT32_MAX},    \
     {"--top-p", NULL, "P", "draw from the fewest that make up probability P", .real = &(o).sampling.top_p, .max = 1},  \
     {"--min-p", NULL, "P", "drop those under P times the highest probability", .real = &(o).sampling.min_p, .max = 1}, \
-    {"--seed", NULL, "N", "seed of the draws", .whole = &(o).sampling.seed, .max = UINT64_MAX}
+    {"--seed", NULL, "N", "seed of the draws", .whole = &(o).sampling.seed, .max = UINT64_MAX},                   \
+    SPECULATION_OPTION((o).no_speculation)
 /* clang-format on */
 
 reply_options default_reply_options(void);

@@ -1,6 +1,7 @@
 #include "cli/input.h"
 #include "cli/reply.h"
 #include "cli/report.h"
+#include "clock.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -60,7 +61,7 @@ static bool encode(const run_options *o, const char *text, size_t length, prompt
 
 static bool read_prompt(const run_options *o, prompt *p) {
     size_t length;
-    char *text = read_input(&o->input, &length);
+    char *text = read_prose(&o->input, &length);
     if (text) p->tokenizer = open_chat_tokenizer(&o->engine, &o->reply);
     const bool ok = p->tokenizer && encode(o, text, length, p);
     free(text);
@@ -68,7 +69,7 @@ static bool read_prompt(const run_options *o, prompt *p) {
 }
 
 static bool answer(const run_options *o, const ls_model *model, ls_context *context, const prompt *p) {
-    /* The prompt's last token is left to the reply, whose time is then exactly one pass for each token drawn. */
+    /* The prompt's last token is left to the reply, whose time is then that of drawing tokens and no more. */
     const ls_feed head = feed_of(0, p->tokens, p->count - 1);
     const double start = seconds_now();
     if (head.count > 0 && !run_feeds(context, &head, 1)) return false;

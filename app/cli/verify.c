@@ -21,9 +21,9 @@ static const uint64_t batch_sizes[] = {512, 7, 1};
 
 /* What this version can run on, where the hardware is present. */
 #ifdef __x86_64__
-static const char *const device_kinds[] = {"cpu:avx2", "cpu:avxvnni", "cpu:avx512", "cuda"};
+static const char *const device_kinds[] = {"cpu:avx2", "cpu:avxvnni", "cpu:avx512", "cuda", "vulkan"};
 #else
-static const char *const device_kinds[] = {"cpu:neondot", "cuda"};
+static const char *const device_kinds[] = {"cpu:neondot", "cuda", "vulkan"};
 #endif
 
 typedef struct {
@@ -47,6 +47,19 @@ typedef struct {
 /* ---- Devices ---- */
 
 static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
+static bool on_cpu(const char *device) { return starts_with(device, "cpu"); }
+
+/* So that a report of a difference names the hardware and its driver. */
+static void print_gpus(const verifier *v, size_t present) {
+    const char *only = v->given.engine.device;
+    for (const ls_device_info *d = v->devices; d < v->devices + present; d++) {
+        if (on_cpu(d->name) || (only && !starts_with(d->name, only))) continue;
+        printf("%s is ", d->name);
+        write_escaped(stdout, d->description, strlen(d->description), "");
+        putchar('\n');
+        if (only) break;
+    }
+}
 
 static bool choose_devices(verifier *v) {
     const char *only = v->given.engine.device;
@@ -54,6 +67,7 @@ static bool choose_devices(verifier *v) {
     if (only && !check_device(only)) return false;
     v->devices = list_devices(&present);
     if (!v->devices) return false;
+    print_gpus(v, present);
     /* The reference takes the place of the first entry, the alias "cpu". */
     snprintf(v->devices[0].name, sizeof v->devices[0].name, REFERENCE_DEVICE);
     v->device_count = 1;
@@ -79,8 +93,6 @@ static void print_absent(const verifier *v) {
 }
 
 /* ---- Runs ---- */
-
-static bool on_cpu(const char *device) { return starts_with(device, "cpu"); }
 
 static bool run_and_print(verifier *v, const trial *t, const ls_model *model, trial_result *result) {
     if (!run_trial(t, model, result)) return false;

@@ -20,9 +20,14 @@
 
 enum { MAX_REPLY_BYTES = 64 << 20, CHOICES_BYTES = 240 };
 
-static const char *const small_files[] = {"config.json",           "generation_config.json",  TOKENIZER,
-                                          "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-                                          "chat_template.json"};
+static const char *const small_files[] = {"config.json",
+                                          "generation_config.json",
+                                          TOKENIZER,
+                                          "tokenizer_config.json",
+                                          "special_tokens_map.json",
+                                          "chat_template.jinja",
+                                          "chat_template.json",
+                                          "additional_chat_templates/tool_use.jinja"};
 
 typedef struct {
     char repo[HUB_PATH_MAX]; /* owner/name */

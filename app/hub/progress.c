@@ -1,18 +1,13 @@
 #include "hub/progress.h"
 
+#include "clock.h"
+
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { MEGABYTE = 1000 * 1000, SMALLEST_SHOWN = MEGABYTE, BAR_CELLS = 20, NAME_COLUMNS = 22, DEFAULT_COLUMNS = 80 };
 static const double redraw_seconds = 0.1;
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static double megabytes(uint64_t bytes) { return (double)bytes / MEGABYTE; }
 
@@ -24,7 +19,7 @@ static int terminal_columns(void) {
 static void draw(const hub_progress *progress) {
     char cells[BAR_CELLS + 1] = "", line[160];
     for (uint64_t i = 0; i < BAR_CELLS; i++) cells[i] = i < progress->done * BAR_CELLS / progress->total ? '#' : '-';
-    const double seconds = now() - progress->started;
+    const double seconds = seconds_now() - progress->started;
     const double rate = seconds > 0 ? megabytes(progress->done - progress->first) / seconds : 0;
     snprintf(line, sizeof line, "%-*.*s [%s] %.1f/%.1f MB  %.1f MB/s", NAME_COLUMNS, NAME_COLUMNS, progress->name,
              cells, megabytes(progress->done), megabytes(progress->total), rate);
@@ -33,7 +28,7 @@ static void draw(const hub_progress *progress) {
 }
 
 hub_progress hub_progress_start(const char *name, uint64_t done, uint64_t total) {
-    hub_progress progress = {.name = name, .first = done, .done = done, .total = total, .started = now()};
+    hub_progress progress = {.name = name, .first = done, .done = done, .total = total, .started = seconds_now()};
     if (total < SMALLEST_SHOWN) return progress;
     progress.bar = isatty(STDERR_FILENO);
     if (progress.bar)
@@ -48,8 +43,8 @@ hub_progress hub_progress_start(const char *name, uint64_t done, uint64_t total)
 void hub_progress_update(hub_progress *progress, uint64_t done) {
     if (done < progress->done) progress->first = 0; /* the server made us start again */
     progress->done = done;
-    if (!progress->bar || now() - progress->drawn < redraw_seconds) return;
-    progress->drawn = now();
+    if (!progress->bar || seconds_now() - progress->drawn < redraw_seconds) return;
+    progress->drawn = seconds_now();
     draw(progress);
 }
 

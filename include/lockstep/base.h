@@ -17,6 +17,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default) /* the libraries export what is declared under this, and hide the rest */
 
 #define LS_VERSION "0.1.0"
 
@@ -63,6 +64,7 @@ uint64_t ls_digest(uint64_t digest, const float *values, size_t count);
 /* Releases an array or a string that the library returned. */
 void ls_free(void *memory);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

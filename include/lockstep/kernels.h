@@ -2,8 +2,8 @@
  * however many rows are beside a row. docs/kernels.md is the guide, and docs/numerics.md defines the bits.
  *
  * What holds for every kernel:
- * - It allocates nothing. On a GPU it only queues work on the caller's stream, so it can be captured in a graph. On a
- *   CPU it has finished when it returns.
+ * - It allocates nothing. On CUDA it only queues work on the caller's stream, so it can be captured in a graph. On
+ *   Vulkan it queues work too, after compiling its shader if that is new. On a CPU it has finished when it returns.
  * - Arithmetic is f32, whatever the operands' types, which may differ. "Floats" are LS_F32, LS_F16 or LS_BF16.
  * - Where one device gives a NaN, all do, but its sign and payload may differ. ls_digest counts all NaNs alike.
  * - Operands need only the alignment of one element. Zero rows is a no-op.
@@ -18,6 +18,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 /* ---- Devices and memory ---- */
 
@@ -31,7 +32,8 @@ void ls_device_close(ls_device *device);
 /* The device's full name, such as "cpu:avx2". */
 const char *ls_device_name(const ls_device *device);
 
-/* A place in a device's memory: `offset` bytes into `memory`, which on a CPU and on CUDA is a plain pointer. */
+/* A place in a device's memory: `offset` bytes into `memory`. On a CPU and on CUDA that is a plain pointer. On Vulkan
+ * it is the device address of a buffer from ls_buffer_allocate. */
 typedef struct {
     void *memory;
     size_t offset;
@@ -40,7 +42,7 @@ typedef struct {
 /* Where a kernel runs. The caller fills this in; all but the device may be zero. */
 typedef struct {
     ls_device *device;
-    void *stream; /* a cudaStream_t */
+    void *stream; /* a cudaStream_t. A Vulkan device has one stream of its own */
     /* Working memory, of any content and alignment, for the kernels that have a _scratch_bytes function.
      * Calls that may run at the same time cannot share it. */
     ls_buffer scratch;
@@ -141,7 +143,14 @@ ls_status ls_sample(const ls_queue *queue, const ls_view *tokens, const ls_view 
 
 /* ---- Elementwise: floats, in place or not ---- */
 
-typedef enum { LS_SILU = 0, LS_RELU_SQUARED = 1, LS_GELU = 2 /* in its tanh form */ } ls_activation;
+typedef enum {
+    LS_SILU = 0,
+    LS_RELU_SQUARED = 1,
+    LS_GELU = 2, /* in its tanh form */
+    LS_SIGMOID = 3,
+    /* gpt-oss's: a * sigmoid(1.702 a) for a = min(x, 7). As a gate it multiplies `up`, held within +-7, plus 1. */
+    LS_CLAMPED_SILU = 4
+} ls_activation;
 
 /* y = activation(x), or that as f32 times `up` if `up` is not NULL. For a finite x, the activation is finite wherever
  * its true value fits in f32. */
@@ -258,6 +267,7 @@ ls_status ls_matmul_int8(const ls_queue *queue, const ls_view *y, const ls_weigh
 ls_status ls_embedding(const ls_queue *queue, const ls_view *y, const ls_weights *table, const ls_view *ids,
                        float scale, ls_error *err);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

@@ -11,17 +11,21 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 /* ---- Models ---- */
 
 /* Weights on one device. Immutable once open: threads may share it. It must outlive its contexts. */
 typedef struct ls_model ls_model;
 
+enum { LS_MODEL_FINGERPRINT = 1 /* hash the weights while loading them, for ls_model_info */ };
+
 typedef struct {
     size_t size;
     const char *device; /* a name from ls_device_list; NULL: the fastest present */
     const char *quant;  /* "q8_0", "q4_0" or "f16": converts float matrices while loading; NULL: as stored */
     size_t threads;     /* for loading; 0: ls_default_threads() */
+    size_t flags;       /* 0 */
 } ls_model_options;
 #define ls_model_options_init(options) ls_model_options_init_sized(options, sizeof(ls_model_options))
 void ls_model_options_init_sized(ls_model_options *options, size_t size);
@@ -44,7 +48,10 @@ typedef struct {
     uint64_t cache_token_bytes; /* KV cache for each token */
     uint32_t layers, width, ffn_width, heads, kv_heads, head_size, vocabulary;
     uint32_t context_length; /* the longest that it was trained for */
-    uint32_t batch;          /* that suits its device: 512 on a CPU, 2,048 on a GPU */
+    uint32_t batch;          /* that suits its device: 2,048 on CUDA, and otherwise 512 */
+    uint64_t fingerprint;    /* of the weights and settings, the same on every device; 0 unless it was asked for */
+    uint64_t state_bytes;    /* of one state of its recurrent layers; 0 if it has none */
+    uint32_t experts, chosen_experts; /* in a layer, and for a token; 0 if it is dense */
 } ls_model_info;
 const ls_model_info *ls_model_describe(const ls_model *model);
 
@@ -69,7 +76,8 @@ ls_status ls_model_quantize(const char *path, const ls_quantize_options *options
 
 /* ---- Contexts ---- */
 
-/* Numbered sequences of tokens with their KV cache, which grows as they do. One thread at a time may use it. */
+/* Numbered sequences of tokens with their KV cache, which grows as they do, in pages of 64 tokens that they can share.
+ * One thread at a time may use it. */
 typedef struct ls_context ls_context;
 
 /* Sees the result of each operation of a forward pass, as [rows, width]. `index` and `name` are the same in every
@@ -84,6 +92,10 @@ typedef struct {
     size_t threads;     /* on the CPU; 0: ls_default_threads() */
     ls_trace_fn *trace; /* NULL */
     void *trace_user;
+    /* The cache grows to this many tokens before it drops any that a sequence has left behind (see ls_context_reuse),
+     * and further only for what sequences hold. 0: those last until their pages are needed. Saved states of
+     * recurrent layers may take as many bytes again. */
+    size_t cache_tokens;
 } ls_context_options;
 #define ls_context_options_init(options) ls_context_options_init_sized(options, sizeof(ls_context_options))
 void ls_context_options_init_sized(ls_context_options *options, size_t size);
@@ -95,13 +107,18 @@ void ls_context_close(ls_context *context);
 size_t ls_context_capacity(const ls_context *context);
 size_t ls_context_length(const ls_context *context, size_t sequence);
 
+/* The tokens in the cache, whether a sequence holds them or has left them behind. Those that are shared count once. */
+size_t ls_context_cached(const ls_context *context);
+
 /* Forgets all but the first `length` tokens of a sequence. Layers with a sliding window keep little more than that, so
- * after going back by more than a batch, the next feed may first run the remaining tokens again. */
+ * after going back by more than a batch, the next feed may first run the remaining tokens again. With recurrent
+ * layers it runs those since the last state that was saved. */
 void ls_context_truncate(ls_context *context, size_t sequence, size_t length);
 
-/* Prepares a sequence to hold `tokens`: keeps as many of their first as it starts with already, and forgets all else.
- * Returns how many were kept, so feed the rest. The last is never kept, since what follows it needs its logits.
- * None is kept if a sliding window has moved too far past them. */
+/* Prepares a sequence to hold `tokens`: it becomes the longest start of them that is in the cache, from any sequence.
+ * Returns that length, so feed the rest. The last is never kept, since what follows it needs its logits, nor is a start
+ * whose sliding window has been dropped, or at whose end recurrent layers have no saved state. What the sequence held
+ * before is left behind in the cache: with no tokens, that is all this does. */
 size_t ls_context_reuse(ls_context *context, size_t sequence, const int32_t *tokens, size_t count);
 
 /* Tokens to append to one sequence, and what is wanted back. */
@@ -114,6 +131,7 @@ typedef struct {
     size_t logit_rows;           /* logits are wanted after each of the last logit_rows tokens; 0 */
     const ls_sampling *sampling; /* if not NULL, the token that follows is drawn on the device... */
     int32_t *next_token;         /* ...and written here. It is not appended */
+    size_t draw_rows;            /* 1. With more, next_token receives the draw after each of that many last tokens */
 } ls_feed;
 #define ls_feed_init(feed) ls_feed_init_sized(feed, sizeof(ls_feed))
 void ls_feed_init_sized(ls_feed *feed, size_t size);
@@ -128,11 +146,64 @@ ls_status ls_context_feed(ls_context *context, const ls_feed *feeds, size_t coun
 /* Receives the reply piece by piece. Each piece is whole UTF-8, and not terminated. Return false to stop. */
 typedef bool ls_text_fn(void *user, const char *text, size_t length);
 
+/* A token with a number: a bias, or a log-probability. */
+typedef struct {
+    int32_t token;
+    float value;
+} ls_token_value;
+
+/* What the model made of one token. The values are the log-softmax of its logits, before any bias, penalty or
+ * temperature. Owned by the library, which may add fields at the end. */
+typedef struct {
+    size_t position; /* in the sequence */
+    ls_token_value chosen;
+    const ls_token_value *top; /* the most likely first, and the lowest id on a tie */
+    size_t top_count;
+} ls_token_score;
+
+/* Is called for each token of the reply but the one that ends it, before on_text has any of that token's text. */
+typedef void ls_token_fn(void *user, const ls_token_score *score);
+
+typedef enum {
+    LS_FINISH_END = 0,        /* the model ended its reply */
+    LS_FINISH_STOP = 1,       /* at a stop string */
+    LS_FINISH_MAX_TOKENS = 2, /* at max_tokens */
+    LS_FINISH_CONTEXT = 3,    /* the context is full */
+    LS_FINISH_CANCELLED = 4   /* on_text returned false, or by ls_scheduler_cancel */
+} ls_finish;
+
+/* How a reply ended. Owned by the library, which may add fields at the end. */
+typedef struct {
+    ls_status status;
+    const char *message;      /* if that is not LS_OK */
+    ls_finish finish;         /* if it is */
+    size_t cached;            /* tokens of the prompt that a scheduler found in the cache */
+    size_t generated;         /* tokens drawn */
+    size_t guessed, accepted; /* tokens that speculation proposed, and those of them that were drawn */
+} ls_outcome;
+
+typedef void ls_done_fn(void *user, const ls_outcome *outcome);
+
 enum {
     /* The reply is a text of its own, as in a chat, and does not continue the prompt. It then loses the space that a
-     * SentencePiece tokenizer such as Llama 2's puts in front of a text. */
-    LS_GENERATE_NEW_TEXT = 1
+     * SentencePiece tokenizer such as Llama 2's puts in front of a text. A reply in gpt-oss's harmony format becomes
+     * <think>its reasoning</think>, its answer, and <tool_call>{"name": ..., "arguments": ...}</tool_call>. */
+    LS_GENERATE_NEW_TEXT = 1,
+    /* Where the last tokens repeat earlier ones, those that followed there are run in the same pass, and kept as far as
+     * they are the ones drawn. This turns that off, which changes the speed and nothing else. */
+    LS_GENERATE_NO_SPECULATION = 2,
+    LS_GENERATE_IGNORE_END = 4,   /* go on past a token that ends a reply */
+    LS_GENERATE_SCORE_PROMPT = 8, /* on_token is first called for each token of the prompt but its first */
+    /* <think>, <tool_call> and their closing tags are in the text even where they are control tokens. */
+    LS_GENERATE_TAGS = 16,
+    /* The tags that a harmony reply is given have LS_TAG_MARK after their '<', and so cannot be mistaken for text that
+     * spells them. A token of the model's that holds that byte becomes U+FFFD. */
+    LS_GENERATE_MARK_TAGS = 32
 };
+
+#define LS_TAG_MARK "\036"
+
+enum { LS_MAX_TOP_TOKENS = 64 };
 
 typedef struct {
     size_t size;
@@ -144,23 +215,24 @@ typedef struct {
     ls_text_fn *on_text;
     void *user;
     size_t flags; /* 0 */
+    /* Before a draw, each bias is added to its token's logit. Then a token that the reply has n > 0 times loses
+     * n * frequency_penalty + presence_penalty. With these or with on_token, logits are read back from the device. */
+    const ls_token_value *biases;
+    size_t bias_count;
+    float frequency_penalty, presence_penalty; /* 0 */
+    ls_token_fn *on_token;
+    size_t top_count;    /* for on_token: 0 to LS_MAX_TOP_TOKENS */
+    ls_done_fn *on_done; /* is called last, unless the arguments are refused */
 } ls_generate_options;
 #define ls_generate_options_init(options) ls_generate_options_init_sized(options, sizeof(ls_generate_options))
 void ls_generate_options_init_sized(ls_generate_options *options, size_t size);
-
-typedef enum {
-    LS_FINISH_END = 0,        /* the model ended its reply */
-    LS_FINISH_STOP = 1,       /* at a stop string */
-    LS_FINISH_MAX_TOKENS = 2, /* at max_tokens */
-    LS_FINISH_CONTEXT = 3,    /* the context is full */
-    LS_FINISH_CANCELLED = 4   /* on_text returned false */
-} ls_finish;
 
 /* Appends the prompt to a sequence and streams the reply. `finish` and `generated`, the number of tokens drawn, may be
  * NULL. The sequence then holds the prompt and every token drawn but the last. */
 ls_status ls_generate(ls_context *context, const ls_tokenizer *tokenizer, const int32_t *prompt, size_t count,
                       const ls_generate_options *options, ls_finish *finish, size_t *generated, ls_error *err);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

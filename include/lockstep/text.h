@@ -7,11 +7,13 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 /* Any number of threads may share one, except while ls_tokenizer_set_chat_template runs. */
 typedef struct ls_tokenizer ls_tokenizer;
 
-/* Reads the tokenizer of a GGUF file, which need not hold weights, or of a Hugging Face folder. */
+/* Reads the tokenizer of a GGUF file, which need not hold weights, or of a Hugging Face folder. Random weights
+ * ("shape:...") have one that makes a token of each byte. */
 ls_status ls_tokenizer_open(const char *path, ls_tokenizer **out, ls_error *err);
 void ls_tokenizer_close(ls_tokenizer *tokenizer);
 
@@ -69,9 +71,16 @@ bool ls_tokenizer_has_chat_template(const ls_tokenizer *tokenizer);
  * tokenizer and are not terminated. A control token, and an id outside the vocabulary, have none. */
 const char *ls_tokenizer_piece(const ls_tokenizer *tokenizer, int32_t token, size_t *length);
 
+enum { LS_DECODE_SPECIAL = 1 /* spell out control tokens */ };
+
+/* Joins the tokens' pieces, with U+FFFD for bytes that are not UTF-8. Gives a terminated text, for ls_free. */
+ls_status ls_tokenizer_decode(const ls_tokenizer *tokenizer, const int32_t *tokens, size_t count, uint32_t flags,
+                              char **text, size_t *length, ls_error *err);
+
 /* Whether the token ends a reply. */
 bool ls_tokenizer_is_end(const ls_tokenizer *tokenizer, int32_t token);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

@@ -1,11 +1,18 @@
 """The KV cache, and attention over it."""
 
 import math
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from . import _devices, _native
 from ._arrays import Array, Call, framework_on, whole
 from ._elementwise import as_tokens
+
+
+class _Sizes(NamedTuple):
+    capacity: int
+    kv_heads: int
+    head_size: int
+    window: int
 
 
 class KVCache:
@@ -19,7 +26,7 @@ class KVCache:
         self, capacity: int, kv_heads: int, head_size: int, *, window: int = 0, device: object = "cpu"
     ) -> None:
         self._framework = framework_on(device)
-        self._sizes = tuple(whole("a size", size) for size in (capacity, kv_heads, head_size, window))
+        self._sizes = _Sizes(*(whole("a size", size) for size in (capacity, kv_heads, head_size, window)))
         size = _native.kv_cache_bytes(_devices.handle(self._framework.place), *self._sizes)
         if not size:
             raise ValueError(
@@ -42,7 +49,7 @@ class KVCache:
             )
         call.run("kv_store", (*rows, self._bytes(call)), *self._sizes, self._length)
         self._length += keys.shape[0]
-        self._oldest = max(self._oldest, self._length - self._sizes[0])
+        self._oldest = max(self._oldest, self._length - self._sizes.capacity)
 
     def truncate(self, length: int) -> None:
         """Forgets all but the first `length` tokens."""
@@ -55,8 +62,10 @@ class KVCache:
             raise ValueError(
                 f"{name} is on {call.framework.place} but the cache is on {self._framework.place}; move it"
             )
-        if x.ndim != 3 or x.shape[-1] != self._sizes[2]:
-            raise ValueError(f"{name} has the shape {tuple(x.shape)}; it must be (tokens, heads, {self._sizes[2]})")
+        if x.ndim != 3 or x.shape[-1] != self._sizes.head_size:
+            raise ValueError(
+                f"{name} has the shape {tuple(x.shape)}; it must be (tokens, heads, {self._sizes.head_size})"
+            )
         return rows
 
     def _bytes(self, call: Call) -> Any:
@@ -71,7 +80,7 @@ def attention(queries: Array, cache: KVCache, scale: float | None = None) -> Arr
     """
     call = Call(queries)
     rows = cache._rows(call, "queries", queries)
-    position, window = len(cache) - queries.shape[0], cache._sizes[3]
+    position, window = len(cache) - queries.shape[0], cache._sizes.window
     if position < 0:
         raise ValueError(f"there are {queries.shape[0]} queries but only {len(cache)} keys; append their keys first")
     if window and max(position + 1 - window, 0) < cache._oldest:

@@ -74,7 +74,10 @@ def linear(x: Array, weights: Weights, *, out: Array | None = None) -> Array:
 
 
 def linear_int8(codes: Array, scales: Array, weights: Weights, *, out: Array | None = None) -> Array:
-    """`linear` as float32, for what `quantize_tokens` gave (I2_S), or `quantize_blocks` (256 for TQ2_0, or else 32)."""
+    """`linear` as float32, for what `quantize_tokens` gave (I2_S) or `quantize_blocks`.
+
+    The block is 256 for TQ1_0, TQ2_0, IQ4_XS and the K formats, and otherwise 32.
+    """
     call = _start(codes, weights)
     codes = call.read("codes", codes, (*codes.shape[:-1], weights.shape[1]))
     y = call.write(out, (*codes.shape[:-1], weights.shape[0]), "float32")

@@ -14,8 +14,19 @@ static bool describe_no_cuda(unsigned index, ls_device_info *info) {
 const ls_backend ls_backend_cuda = {.name = "cuda", .describe = describe_no_cuda};
 #endif
 
+#ifndef LS_WITH_VULKAN
+static bool describe_no_vulkan(unsigned index, ls_device_info *info) {
+    (void)index;
+    snprintf(info->description, sizeof info->description,
+             "this build has no Vulkan back end, which needs glslang and the Vulkan headers");
+    return false;
+}
+
+const ls_backend ls_backend_vulkan = {.name = "vulkan", .describe = describe_no_vulkan};
+#endif
+
 /* Slowest first. */
-static const ls_backend *const backends[] = {&ls_backend_cpu, &ls_backend_cuda};
+static const ls_backend *const backends[] = {&ls_backend_cpu, &ls_backend_vulkan, &ls_backend_cuda};
 
 size_t ls_device_list(ls_device_info *devices, size_t capacity) {
     ls_device_info info, alias = {.name = "cpu"};
@@ -42,7 +53,9 @@ ls_status ls_target_find(const char *name, ls_target *out, ls_error *err) {
     for (size_t b = LS_COUNT(backends); b-- > 0;) {
         const ls_backend *backend = backends[b];
         if (!name) {
-            if (find_in(backend, backend->name, out, NULL) == LS_OK) return LS_OK;
+            if (find_in(backend, backend->name, out, NULL) == LS_OK &&
+                (!backend->suits_default || backend->suits_default(out->index)))
+                return LS_OK;
         } else if (strcspn(name, ":") == strlen(backend->name) &&
                    !strncmp(name, backend->name, strlen(backend->name))) {
             return find_in(backend, name, out, err);
@@ -52,7 +65,15 @@ ls_status ls_target_find(const char *name, ls_target *out, ls_error *err) {
                    name ? name : "cpu");
 }
 
+ls_status ls_no_room(const char *what, size_t bytes, size_t available, size_t total, ls_error *err) {
+    enum { MIB = 1 << 20 };
+    return ls_fail(err, LS_ERR_MEMORY,
+                   "%s needs %zu MiB of GPU memory, but only %zu of %zu MiB are free; use a smaller model, batch or "
+                   "context, or --device cpu",
+                   what, LS_CEIL_DIV(bytes, MIB), available / MIB, total / MIB);
+}
+
 ls_status ls_target_read(ls_target device, void *host, const void *data, size_t bytes, ls_error *err) {
-    LS_TRY(device.backend->copy(device.index, NULL, host, data, bytes, err));
+    LS_TRY(device.backend->copy(device.index, NULL, host, data, bytes, LS_TO_HOST, err));
     return device.backend->wait(device.index, NULL, err);
 }

@@ -8,7 +8,8 @@
 #define LS_BACKEND_PLAN_H
 
 #include "backend/rows.h"
-#include "base/row_maths.h"
+#include "base/delta_maths.h"
+#include "base/routing_maths.h"
 #include "base/sampling.h"
 #include "format/weight.h"
 
@@ -24,6 +25,10 @@ typedef enum {
     LS_OP_COPY,      /* dst = src, bit for bit */
     LS_OP_ROPE,      /* dst = src, with some pairs of each head rotated */
     LS_OP_QUANTIZE,  /* dst = the int8 codes of src or, if dst is f32, what they leave out of it */
+    LS_OP_ROUTE,    /* dst = an ls_route for each slot: the experts with the largest logits in src, the largest first */
+    LS_OP_MIX,      /* dst += each of the row's slots of src in turn, times its route's weight */
+    LS_OP_CONVOLVE, /* dst = a delta net's queries, keys and values, from their projections in src */
+    LS_OP_DELTA,    /* takes those in src through the delta net's state */
     LS_OP_KINDS
 } ls_op_kind;
 
@@ -49,8 +54,27 @@ typedef struct {
     const float *gain; /* NULL for no branch */
 } ls_branch;
 
+/* The weights, their factors and their biases are a stack of `count`, of which each row of dst takes its route's. */
+typedef struct {
+    const ls_route *routes; /* NULL for one matrix. Otherwise src is f32, and has no branch */
+    uint32_t count;
+    uint32_t sharing; /* adjacent rows of dst that are made from one row of src */
+} ls_experts;
+
+/* A GPU multiplies tiles of rows, so it gives each row a place beside the others of its expert, who start a tile. */
+typedef struct {
+    uint32_t row, expert; /* the row is LS_NO_ROW in the padding */
+} ls_place;
+
+#define LS_NO_ROW 0xFFFFFFFFU
+
+LS_INLINE size_t ls_most_places(const ls_experts *experts, size_t rows, size_t tile) {
+    return (rows + (rows < experts->count ? rows : experts->count) * (tile - 1)) / tile * tile;
+}
+
 typedef struct {
     ls_matrix weights;
+    ls_experts experts;
     ls_branch branch;  /* only beside a gain */
     const float *gain; /* of an RMS norm of the input, which is then f32 and aligned to 16 bytes; NULL for no norm */
     const float *factor,
@@ -65,6 +89,7 @@ typedef struct {
     ls_rows keys, values;
     ls_rows angles;                     /* if present, queries and keys are rotated first */
     const float *query_gain, *key_gain; /* unless NULL, each head of those goes through an RMS norm before that */
+    const float *sinks;                 /* for each head, or NULL; never beside those gains */
     float epsilon;
     size_t cache_offset;  /* where this layer's chunks, one for each KV head, start in a page */
     uint32_t first_table; /* sequence s has its pages in table first_table + s */
@@ -121,9 +146,25 @@ typedef struct {
 } ls_quantize_op;
 
 typedef struct {
+    const ls_route *routes;
+    uint32_t slots;
+} ls_mix_op;
+
+/* For LS_OP_CONVOLVE and LS_OP_DELTA, whose src and dst are f32 and aligned to 16 bytes. */
+typedef struct {
+    ls_delta_heads heads;
+    float query_scale;
+    size_t state_offset;      /* in floats: where this layer's part starts */
+    const float *taps;        /* [tap][channel] */
+    ls_rows steps, strengths; /* for each value head: see ls_delta_decay, and what goes through a sigmoid */
+    const float *step_biases, *rates;
+} ls_delta_op;
+
+typedef struct {
     ls_op_kind kind;
     char name[32];
-    bool selected; /* comes after LS_OP_SELECT */
+    bool selected;  /* comes after LS_OP_SELECT */
+    uint32_t slots; /* unless 0, dst has this many rows for each of the batch's */
     ls_rows dst, src;
     union {
         ls_embed_op embed;
@@ -135,6 +176,8 @@ typedef struct {
         ls_map_op map;
         ls_rope_op rope;
         ls_quantize_op quantize;
+        ls_mix_op mix;
+        ls_delta_op delta;
     };
 } ls_op;
 
@@ -142,20 +185,26 @@ typedef struct {
     ls_op *ops;
     size_t count;
     size_t max_rows, sequences;
-    size_t max_pages; /* in a table. A page is the cache of all layers of one kind, for LS_CHUNK tokens */
+    size_t max_pages;   /* in a table. A page is the cache of all layers of one kind, for LS_CHUNK tokens */
+    size_t max_outputs; /* the rows of a batch that may want logits or a draw */
+    size_t max_states;  /* a state is that of all recurrent layers after some tokens. They are numbered from 1 */
 } ls_plan;
 
-/* Each sequence has a table of pages for each kind of layer. */
+/* Each sequence has a table of pages for each kind of layer. A last table has the states, by number. */
 typedef enum { LS_FULL_LAYERS, LS_WINDOWED_LAYERS, LS_LAYER_KINDS } ls_layer_kind;
 
 LS_INLINE size_t ls_first_table(const ls_plan *plan, ls_layer_kind kind) { return kind * plan->sequences; }
+LS_INLINE size_t ls_state_table(const ls_plan *plan) { return ls_first_table(plan, LS_LAYER_KINDS); }
 LS_INLINE size_t ls_table_entries(const ls_plan *plan) {
-    return ls_first_table(plan, LS_LAYER_KINDS) * plan->max_pages;
+    return ls_state_table(plan) * plan->max_pages + 1 + plan->max_states;
 }
 
 typedef struct {
     int32_t token;
     uint32_t sequence, position;
+    /* The state that its sequence starts this pass from, or 0 for zeros; and the one that receives what this row
+     * leaves, or 0 for none. A sequence's last row always has one. No state is both read and written in a pass. */
+    uint16_t load, save;
 } ls_batch_row;
 
 /* The rows of a sequence are adjacent, at consecutive positions, and their pages are mapped. */
@@ -164,21 +213,44 @@ typedef struct {
     uint32_t *outputs; /* the rows that want logits */
     ls_draw *draws;
     int32_t *drawn; /* receives a token for each draw */
-    size_t row_count, output_count, draw_count;
-    /* Unless NULL, each row is drawn from, nobody reads the logits, and the next batch is expected to be the drawn
-     * tokens at the next positions, with these draws. Their pages are mapped, and a back end may start on it. */
+    uint32_t *runs; /* in a plan with states: the first row of each sequence */
+    size_t row_count, output_count, draw_count, run_count;
+    bool only_draws; /* each row is of another sequence and is drawn from, and nobody reads the logits */
+    /* Unless NULL, that is so, and the next batch is expected to be the drawn tokens at the next positions, with these
+     * draws. Their pages are mapped, and a back end may start on it. */
     const ls_draw *next_draws;
+    uint16_t *next_saves; /* for each row, where that batch is to leave its state */
 } ls_batch;
 
+LS_INLINE size_t ls_op_slots(const ls_op *op) { return op->slots ? op->slots : 1; }
+
+/* Of dst, or of the draws; and the most that there can be. */
 LS_INLINE size_t ls_op_rows(const ls_op *op, const ls_batch *batch) {
-    return op->kind == LS_OP_DRAW ? batch->draw_count : op->selected ? batch->output_count : batch->row_count;
+    if (op->kind == LS_OP_DRAW) return batch->draw_count;
+    return (op->selected ? batch->output_count : batch->row_count) * ls_op_slots(op);
 }
+
+LS_INLINE size_t ls_op_most_rows(const ls_op *op, const ls_plan *plan) { return plan->max_rows * ls_op_slots(op); }
 
 /* ---- What a row needs, from the batch's array if there is one, and otherwise from the operation ---- */
 
 LS_INLINE ls_batch_row ls_attention_row(const ls_attention_op *a, const ls_batch_row *rows, size_t r) {
-    const ls_batch_row own = {0, 0, a->position + (uint32_t)r};
+    const ls_batch_row own = {0, 0, a->position + (uint32_t)r, 0, 0};
     return rows ? rows[r] : own;
+}
+
+/* The convolution's inputs for a row, the oldest first: earlier rows of its sequence, or else what the state has, which
+ * is NULL for zeros. */
+LS_INLINE void ls_convolution_inputs(const float *inputs[LS_TAPS], const ls_op *op, const ls_batch_row *rows, size_t r,
+                                     const float *state) {
+    size_t present = 0;
+    for (size_t back = 0; back < LS_TAPS; back++) {
+        const bool in_batch = back <= r && rows[r - back].sequence == rows[r].sequence;
+        present += in_batch;
+        inputs[LS_TAPS - 1 - back] = in_batch ? (const float *)ls_row_at(op->src, r - back)
+                                     : state  ? state + (LS_TAPS - 2 + present - back) * op->src.width
+                                              : NULL;
+    }
 }
 
 LS_INLINE size_t ls_embedded_id(const ls_op *op, const ls_batch_row *rows, size_t r) {

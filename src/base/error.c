@@ -1,5 +1,7 @@
 #include "base/error.h"
 
+#include "base/utf8.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,6 +17,16 @@ static void shorten(char *out, size_t capacity, const char *text) {
     snprintf(out, capacity, "%.*s...%s", (int)head, text, tail);
 }
 
+/* A message quotes files. Bytes that are not UTF-8 go too, since some terminals take those for C1 controls. */
+static void mask_controls(char *text, size_t length) {
+    for (size_t at = 0; at < length;) {
+        const ls_character c = ls_utf8_first(text + at, length - at);
+        if (c.state != LS_UTF8_WHOLE || c.code < ' ' || (c.code >= 0x7F && c.code < 0xA0))
+            memset(text + at, '?', c.length);
+        at += c.length;
+    }
+}
+
 void ls_set_error(ls_error *err, const char *format, ...) {
     if (!err) return;
     char text[8192];
@@ -22,11 +34,8 @@ void ls_set_error(ls_error *err, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    for (unsigned char *c = (unsigned char *)text; *c; c++) {
-        if (c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0) c[0] = c[1] = '?'; /* the C1 controls */
-        if (*c < ' ' || *c == 0x7F) *c = '?';
-    }
     const size_t length = strlen(text);
+    mask_controls(text, length);
     if (length < sizeof err->message)
         memcpy(err->message, text, length + 1);
     else

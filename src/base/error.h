@@ -12,7 +12,7 @@ void ls_set_error(ls_error *err, const char *format, ...) __attribute__((format(
 #define ls_out_of_memory(err) ls_fail(err, LS_ERR_MEMORY, "out of memory; close other programs or use a smaller model")
 
 /* Appends to a list for a message, "a, b, c", which starts as "". */
-enum { LS_LIST_SIZE = 192 };
+enum { LS_LIST_SIZE = 384 };
 void ls_list_append(char list[LS_LIST_SIZE], const char *name);
 
 #define LS_TRY(call)                                                                                                   \

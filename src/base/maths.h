@@ -89,14 +89,21 @@ LS_INLINE int32_t ls_round(float x) { return (int32_t)(ls_bits(x + LS_MAGIC) - L
 #define LS_GELU_C1 0x1.988454p0F
 #define LS_GELU_C3 0x1.2444f2p-4F
 
+#define LS_CLAMP 7.0F
+#define LS_CLAMPED_SLOPE 1.702F
+
 typedef struct {
     float numerator, denominator;
 } ls_fraction;
 
-/* SiLU or GELU. The denominator is from 1 to 2. */
+/* Any but ReLU squared. The denominator is from 1 to 2. */
 LS_INLINE ls_fraction ls_sigmoid_activation(ls_activation activation, float x) {
-    const float e = ls_exp(-fabsf(activation == LS_GELU ? x * fmaf(x * x, LS_GELU_C3, LS_GELU_C1) : x));
-    const ls_fraction fraction = {x < 0 ? x * e : x, 1.0F + e};
+    if (activation == LS_CLAMPED_SILU && x > LS_CLAMP) x = LS_CLAMP;
+    const float argument = activation == LS_GELU           ? x * fmaf(x * x, LS_GELU_C3, LS_GELU_C1)
+                           : activation == LS_CLAMPED_SILU ? x * LS_CLAMPED_SLOPE
+                                                           : x;
+    const float e = ls_exp(-fabsf(argument)), factor = activation == LS_SIGMOID ? 1.0F : x;
+    const ls_fraction fraction = {x < 0 ? factor * e : factor, 1.0F + e};
     return fraction;
 }
 
@@ -106,11 +113,20 @@ LS_INLINE float ls_activated(ls_activation activation, float x) {
     return fraction.numerator / fraction.denominator;
 }
 
+/* What a gate multiplies. */
+LS_INLINE float ls_gated_value(ls_activation activation, float up) {
+    return activation != LS_CLAMPED_SILU ? up : (up > LS_CLAMP ? LS_CLAMP : up < -LS_CLAMP ? -LS_CLAMP : up) + 1.0F;
+}
+
+LS_INLINE float ls_gated(ls_activation activation, float gate, float up) {
+    return ls_activated(activation, gate) * ls_gated_value(activation, up);
+}
+
 typedef enum { LS_MAP_ACTIVATE, LS_MAP_GATE, LS_MAP_ADD, LS_MAP_MULTIPLY } ls_map_kind;
 
 LS_INLINE float ls_mapped(ls_map_kind kind, ls_activation activation, float x, float other) {
-    if (kind <= LS_MAP_GATE) x = ls_activated(activation, x);
-    return kind == LS_MAP_ACTIVATE ? x : kind == LS_MAP_ADD ? x + other : x * other;
+    if (kind == LS_MAP_ACTIVATE) return ls_activated(activation, x);
+    return kind == LS_MAP_GATE ? ls_gated(activation, x, other) : kind == LS_MAP_ADD ? x + other : x * other;
 }
 
 /* ---- RoPE ---- */
@@ -216,8 +232,9 @@ typedef struct {
     float kept, mass, values;
 } ls_merge_factors;
 
-LS_INLINE ls_softmax_state ls_softmax_start(void) {
-    const ls_softmax_state state = {-INFINITY, 0};
+/* A head's sink is a score that has no value. `sinks` may be NULL; one that is not finite gives NaN. */
+LS_INLINE ls_softmax_state ls_softmax_start(const float *sinks, size_t head) {
+    const ls_softmax_state state = {sinks ? sinks[head] : -INFINITY, sinks ? fmaf(sinks[head], 0, 1) : 0};
     return state;
 }
 

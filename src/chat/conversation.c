@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "load/json_tree.h"
 #include "text/encoder.h"
 
 #include <stdio.h>
@@ -47,8 +48,10 @@ ls_status ls_conversation_from_messages(ls_conversation *conversation, const ls_
 
 static ls_status parse(const char *text, const char *name, json_type type, json_t **out, ls_error *err) {
     const char *wanted = type == JSON_ARRAY ? "array" : "object";
-    json_error_t why = {0};
-    json_t *json = json_loads(text, JSON_ALLOW_NUL | JSON_DECODE_ANY, &why);
+    ls_json_fault why;
+    json_t *json;
+    if (ls_json_build(ls_span_of(text), LS_HUGE_INTEGERS_REFUSED, &json, &why, err) == LS_ERR_MEMORY)
+        return LS_ERR_MEMORY;
     if (json && json_typeof(json) == type) {
         *out = json;
         return LS_OK;
@@ -57,9 +60,8 @@ static ls_status parse(const char *text, const char *name, json_type type, json_
         json_decref(json);
         return ls_fail(err, LS_ERR_ARGUMENT, "the %s are JSON of another type; pass a JSON %s", name, wanted);
     }
-    if (json_error_code(&why) == json_error_out_of_memory) return ls_out_of_memory(err);
-    return ls_fail(err, LS_ERR_ARGUMENT, "the %s cannot be read (line %d, column %d: %s); pass a JSON %s", name,
-                   why.line, why.column, why.text, wanted);
+    return ls_fail(err, LS_ERR_ARGUMENT, "the %s cannot be read (line %zu, column %zu: %s); pass a JSON %s", name,
+                   why.line, why.column, why.cause, wanted);
 }
 
 /* As in transformers: a null field is no field, and reasoning goes under both of the names that templates look for. */

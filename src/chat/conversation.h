@@ -16,4 +16,8 @@ ls_status ls_conversation_from_messages(ls_conversation *conversation, const ls_
                                         ls_error *err);
 ls_status ls_conversation_from_request(ls_conversation *conversation, const ls_chat_request *request, ls_error *err);
 
+/* For gpt-oss's template, which knows no <think> and refuses some conversations that others take. */
+ls_status ls_conversation_split_thoughts(const ls_conversation *conversation, ls_error *err);
+ls_status ls_conversation_fit_harmony(const ls_conversation *conversation, ls_error *err);
+
 #endif

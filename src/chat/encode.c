@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "chat/conversation.h"
+#include "chat/harmony.h"
 #include "chat/templates.h"
 #include "jinja/jinja.h"
 #include "text/advice.h"
@@ -53,7 +54,7 @@ static ls_status render(const ls_tokenizer *tokenizer, const ls_conversation *co
     json_decref(input.constants);
     return status == LS_OK
                ? LS_OK
-               : explain(tokenizer->chat->replaced ? "the template given" : tokenizer->path, status, &cause, err);
+               : explain(tokenizer->chat->replaced ? LS_GIVEN_TEMPLATE : tokenizer->path, status, &cause, err);
 }
 
 /* A model that starts every text with BOS gets one here, unless its template has printed one. */
@@ -89,14 +90,22 @@ static ls_status encode(const ls_tokenizer *tokenizer, ls_conversation *conversa
 ls_status ls_tokenizer_encode_chat(const ls_tokenizer *tokenizer, const ls_message *messages, size_t message_count,
                                    int32_t **tokens, size_t *count, ls_error *err) {
     ls_conversation conversation = {0};
-    const ls_status status = ls_conversation_from_messages(&conversation, messages, message_count, err);
+    ls_status status = ls_conversation_from_messages(&conversation, messages, message_count, err);
+    if (status == LS_OK && ls_is_harmony(&tokenizer->vocabulary))
+        status = ls_conversation_split_thoughts(&conversation, err);
     return encode(tokenizer, &conversation, status, tokens, count, err);
+}
+
+static ls_status read_request(const ls_tokenizer *tokenizer, ls_conversation *conversation,
+                              const ls_chat_request *request, ls_error *err) {
+    LS_TRY(ls_conversation_from_request(conversation, request, err));
+    return ls_is_harmony(&tokenizer->vocabulary) ? ls_conversation_fit_harmony(conversation, err) : LS_OK;
 }
 
 ls_status ls_tokenizer_encode_request(const ls_tokenizer *tokenizer, const ls_chat_request *request, int32_t **tokens,
                                       size_t *count, ls_error *err) {
     ls_conversation conversation = {0};
-    const ls_status status = ls_conversation_from_request(&conversation, request, err);
+    const ls_status status = read_request(tokenizer, &conversation, request, err);
     return encode(tokenizer, &conversation, status, tokens, count, err);
 }
 
@@ -104,7 +113,7 @@ ls_status ls_tokenizer_render_request(const ls_tokenizer *tokenizer, const ls_ch
                                       size_t *length, ls_error *err) {
     ls_conversation conversation = {0};
     ls_jinja_output output = {0};
-    ls_status status = ls_conversation_from_request(&conversation, request, err);
+    ls_status status = read_request(tokenizer, &conversation, request, err);
     if (status == LS_OK) status = render(tokenizer, &conversation, &output, err);
     json_decref(conversation.variables);
     ls_free(output.literal);

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "chat/templates.h"
 #include "load/file.h"
+#include "load/source.h"
 #include "text/read_json.h"
 
 /* The form that BitNet b1.58 was trained on. */
@@ -24,7 +25,7 @@ static ls_status repair_bitnet(ls_tokenizer *tokenizer, ls_span architecture, ls
     const ls_bytes *source = &tokenizer->chat->sources[LS_TEMPLATE_DEFAULT];
     if (source->length && !memmem(source->data, source->length, FAULTY_BITNET_CUE, strlen(FAULTY_BITNET_CUE)))
         return LS_OK;
-    return ls_chat_keep_source(tokenizer->chat, LS_TEMPLATE_DEFAULT, ls_span_of(BITNET_TEMPLATE), err);
+    return ls_chat_keep_source(tokenizer->chat, LS_TEMPLATE_DEFAULT, ls_span_of(BITNET_TEMPLATE), tokenizer->path, err);
 }
 
 /* The first spelling that is found for a token stays. */
@@ -45,11 +46,11 @@ static ls_status read_gguf(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_erro
         LS_TRY(offer_id(tokenizer, token, id, err));
     }
     for (ls_template_use use = 0; use < LS_TEMPLATE_COUNT; use++) {
-        ls_gguf_string source = {"", 0};
+        ls_span source = {"", 0};
         LS_TRY(ls_gguf_get_string(gguf, ls_template_places[use].gguf_key, &source, err));
-        LS_TRY(ls_chat_keep_source(tokenizer->chat, use, (ls_span){source.data, source.length}, err));
+        LS_TRY(ls_chat_keep_source(tokenizer->chat, use, (ls_span){source.data, source.length}, tokenizer->path, err));
     }
-    ls_gguf_string architecture = {"", 0};
+    ls_span architecture = {"", 0};
     LS_TRY(ls_gguf_get_string(gguf, "general.architecture", &architecture, err));
     return repair_bitnet(tokenizer, (ls_span){architecture.data, architecture.length}, err);
 }
@@ -79,7 +80,7 @@ static ls_span template_in(const json_t *settings, ls_template_use use) {
 static ls_status take_templates(ls_tokenizer *tokenizer, const json_t *settings, ls_error *err) {
     for (ls_template_use use = 0; use < LS_TEMPLATE_COUNT; use++) {
         const ls_span source = template_in(settings, use);
-        if (source.length) LS_TRY(ls_chat_keep_source(tokenizer->chat, use, source, err));
+        if (source.length) LS_TRY(ls_chat_keep_source(tokenizer->chat, use, source, tokenizer->path, err));
     }
     return LS_OK;
 }
@@ -106,7 +107,7 @@ static ls_status read_template_file(ls_tokenizer *tokenizer, ls_template_use use
     ls_file file;
     ls_status status = ls_file_map(path, &file, err);
     if (status == LS_OK)
-        status = ls_chat_keep_source(tokenizer->chat, use, (ls_span){(const char *)file.data, file.size}, err);
+        status = ls_chat_keep_source(tokenizer->chat, use, (ls_span){(const char *)file.data, file.size}, path, err);
     ls_file_unmap(&file);
     ls_free(path);
     return status;
@@ -124,17 +125,17 @@ static ls_status read_folder(ls_tokenizer *tokenizer, ls_error *err) {
     return read_json_file(tokenizer, "config.json", take_model_type, err);
 }
 
-/* With `gguf` NULL, reads the folder. */
-static ls_status read_chat(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+/* For random weights. */
+#define CHATML                                                                                                         \
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"       \
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+
+ls_status ls_chat_read(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
     ls_chat *chat = tokenizer->chat = ls_calloc(1, sizeof *chat);
     if (!chat) return ls_out_of_memory(err);
+    if (ls_is_shape(tokenizer->path))
+        return ls_chat_keep_source(chat, LS_TEMPLATE_DEFAULT, ls_span_of(CHATML), tokenizer->path, err);
     chat->fault = gguf ? read_gguf(tokenizer, gguf, &chat->fault_cause) : read_folder(tokenizer, &chat->fault_cause);
     if (chat->fault == LS_ERR_MEMORY) return ls_out_of_memory(err);
     return offer_id(tokenizer, LS_SPECIAL_BOS, tokenizer->bos, err);
 }
-
-ls_status ls_chat_read_gguf(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
-    return read_chat(tokenizer, gguf, err);
-}
-
-ls_status ls_chat_read_folder(ls_tokenizer *tokenizer, ls_error *err) { return read_chat(tokenizer, NULL, err); }

@@ -3,9 +3,10 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "jinja/jinja.h"
+#include "load/file.h"
 #include "text/advice.h"
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+enum { LONGEST_SOURCE = 1 << 20 };
 
 const ls_template_place ls_template_places[LS_TEMPLATE_COUNT] = {
     {"default", "tokenizer.chat_template", "chat_template.jinja"},
@@ -22,14 +23,22 @@ static void forget(ls_bytes *bytes) {
     *bytes = (ls_bytes){0};
 }
 
-static ls_span without_byte_order_mark(ls_span source) {
-    const size_t mark = strlen(BYTE_ORDER_MARK);
-    const bool has_mark = source.length >= mark && memcmp(source.data, BYTE_ORDER_MARK, mark) == 0;
-    return has_mark ? ls_span_slice(source, mark, source.length) : source;
+static bool holds(ls_span text, const char *word) { return memmem(text.data, text.length, word, strlen(word)); }
+
+/* Any text is a template, so a web page would be fed to the model. But a template too may open with a tag, and a page
+ * may show a template. */
+static ls_status check_source(ls_span source, const char *path, ls_error *err) {
+    const char *other = ls_file_lookalike(&(ls_file){(const uint8_t *)source.data, source.length});
+    const bool may_be_template = other && ls_span_starts_with(source, "<") &&
+                                 (holds(source, "{{") || holds(source, "{%")) && !holds(source, "<html") &&
+                                 !holds(source, "<HTML");
+    if (other && !may_be_template) return ls_fail(err, LS_ERR_FORMAT, "%s is %s", path, other);
+    return ls_file_check_count(path, "bytes of chat template", source.length, LONGEST_SOURCE, err);
 }
 
-ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_span source, ls_error *err) {
-    source = without_byte_order_mark(source);
+ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_span source, const char *path, ls_error *err) {
+    source = ls_skip_byte_order_mark(source);
+    LS_TRY(check_source(source, path, err));
     ls_bytes copy = {0};
     LS_TRY(ls_bytes_append(&copy, source.data, source.length, err));
     forget(&chat->sources[use]);
@@ -37,9 +46,14 @@ ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_span source
     return LS_OK;
 }
 
+ls_status ls_chat_check(const ls_tokenizer *tokenizer, ls_error *err) {
+    const ls_chat *chat = tokenizer->chat;
+    return chat->fault == LS_OK ? LS_OK : ls_fail(err, chat->fault, "%s", chat->fault_cause.message);
+}
+
 ls_status ls_chat_choose_source(const ls_tokenizer *tokenizer, bool has_tools, ls_span *source, ls_error *err) {
     const ls_chat *chat = tokenizer->chat;
-    if (chat->fault != LS_OK) return ls_fail(err, chat->fault, "%s", chat->fault_cause.message);
+    LS_TRY(ls_chat_check(tokenizer, err));
     const bool for_tools = has_tools && chat->sources[LS_TEMPLATE_TOOL_USE].length;
     *source = ls_bytes_span(&chat->sources[for_tools ? LS_TEMPLATE_TOOL_USE : LS_TEMPLATE_DEFAULT]);
     if (source->length) return LS_OK;
@@ -53,13 +67,14 @@ bool ls_tokenizer_has_chat_template(const ls_tokenizer *tokenizer) {
 }
 
 ls_status ls_tokenizer_set_chat_template(ls_tokenizer *tokenizer, const char *source, size_t length, ls_error *err) {
-    const ls_span text = without_byte_order_mark((ls_span){source, length});
+    const ls_span text = ls_skip_byte_order_mark((ls_span){source, length});
     if (!text.length) return ls_fail(err, LS_ERR_ARGUMENT, "the chat template is empty; give its Jinja source");
+    LS_TRY(check_source(text, LS_GIVEN_TEMPLATE, err));
     ls_error cause;
     const ls_status status = ls_jinja_check(text, &cause);
     if (status == LS_ERR_MEMORY) return ls_out_of_memory(err);
     if (status != LS_OK) return ls_fail(err, status, "chat template, %s; change that line", cause.message);
-    LS_TRY(ls_chat_keep_source(tokenizer->chat, LS_TEMPLATE_DEFAULT, text, err));
+    LS_TRY(ls_chat_keep_source(tokenizer->chat, LS_TEMPLATE_DEFAULT, text, LS_GIVEN_TEMPLATE, err));
     forget(&tokenizer->chat->sources[LS_TEMPLATE_TOOL_USE]);
     tokenizer->chat->fault = LS_OK;
     tokenizer->chat->replaced = true;

@@ -2,6 +2,7 @@
 #ifndef LS_CHAT_TEMPLATES_H
 #define LS_CHAT_TEMPLATES_H
 
+#include "chat/chat.h"
 #include "load/json.h"
 #include "text/tokenizer.h"
 
@@ -30,8 +31,10 @@ struct ls_chat {
     bool replaced; /* by the caller's own */
 };
 
-/* After a failure, the old source stays. */
-ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_span source, ls_error *err);
+#define LS_GIVEN_TEMPLATE "the template given" /* in place of a path */
+
+/* `path` names it in messages. After a failure, the old source stays. */
+ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_span source, const char *path, ls_error *err);
 
 /* The source for a conversation, or the reason that there is none. */
 ls_status ls_chat_choose_source(const ls_tokenizer *tokenizer, bool has_tools, ls_span *source, ls_error *err);

@@ -7,6 +7,7 @@
 #include "base/options.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum {
     MAX_BATCH = 16384,
@@ -37,17 +38,20 @@ static ls_status check_options(ls_context_options *o, const ls_config *config, l
 static ls_status allocate_host_arrays(ls_context *c, ls_error *err) {
     const size_t rows = c->plan.max_rows;
     size_t widest = 0;
-    for (size_t i = 0; i < c->plan.count && c->options.trace; i++) widest = LS_MAX(widest, c->plan.ops[i].dst.width);
+    for (size_t i = 0; i < c->plan.count && c->options.trace; i++)
+        widest = LS_MAX(widest, c->plan.ops[i].dst.width * ls_op_slots(&c->plan.ops[i]));
     c->sequences = ls_calloc(c->options.sequences, sizeof *c->sequences);
     c->batch.rows = ls_calloc(rows, sizeof *c->batch.rows);
     c->batch.outputs = ls_calloc(rows, sizeof *c->batch.outputs);
     c->batch.draws = ls_calloc(rows, sizeof *c->batch.draws);
     c->batch.drawn = ls_calloc(rows, sizeof *c->batch.drawn);
+    c->batch.runs = ls_calloc(rows, sizeof *c->batch.runs);
+    c->batch.next_saves = ls_calloc(rows, sizeof *c->batch.next_saves);
     c->destinations = ls_calloc(rows, sizeof *c->destinations);
     c->next_draws = ls_calloc(rows, sizeof *c->next_draws);
     c->traced = ls_calloc(rows * widest, sizeof *c->traced);
     const bool all = c->sequences && c->batch.rows && c->batch.outputs && c->batch.draws && c->batch.drawn &&
-                     c->destinations && c->next_draws && c->traced;
+                     c->batch.runs && c->batch.next_saves && c->destinations && c->next_draws && c->traced;
     return all ? LS_OK : ls_out_of_memory(err);
 }
 
@@ -62,13 +66,8 @@ static ls_status build(ls_context *c, const ls_context_options *given, ls_error 
     c->plan = (ls_plan){.max_rows = LS_MIN(o->batch, o->context_length * o->sequences),
                         .sequences = o->sequences,
                         .max_pages = LS_CEIL_DIV(o->context_length, LS_CHUNK)};
-    c->max_outputs = LS_MIN(outputs, c->plan.max_rows);
-    ls_pass pass = {.plan = &c->plan,
-                    .max_outputs = c->max_outputs,
-                    .memory = &c->memory,
-                    .config = &model->config,
-                    .layer = LS_NO_LAYER,
-                    .err = err};
+    c->plan.max_outputs = LS_MIN(outputs, c->plan.max_rows);
+    ls_pass pass = {.plan = &c->plan, .memory = &c->memory, .config = &model->config, .layer = LS_NO_LAYER, .err = err};
     model->architecture->forward(&pass, &model->config, model->weights);
     if (pass.status == LS_ERR_MEMORY) { /* tell of all the buffers, not just the one that was too many */
         char what[64];
@@ -78,9 +77,12 @@ static ls_status build(ls_context *c, const ls_context_options *given, ls_error 
     }
     LS_TRY(pass.status);
     c->logits = pass.logits;
+    const size_t kept_tokens = LS_MIN(o->cache_tokens, UINT32_MAX); /* the states may take as much memory again */
+    c->plan.max_states = ls_states_needed(&c->plan, pass.state_bytes, kept_tokens * model->info.cache_token_bytes);
     LS_TRY(allocate_host_arrays(c, err));
     LS_TRY(device.backend->open(device.index, &c->plan, o->threads, &c->executor, err));
-    return ls_cache_open(&c->cache, device, c->executor, &c->plan, pass.page_bytes, model->config.window, err);
+    c->cache = (ls_cache){.device = device, .executor = c->executor, .plan = &c->plan, .window = model->config.window};
+    return ls_cache_open(&c->cache, pass.page_bytes, pass.state_bytes, o->cache_tokens, err);
 }
 
 ls_status ls_context_open(const ls_model *model, const ls_context_options *options, ls_context **out, ls_error *err) {
@@ -114,6 +116,8 @@ void ls_context_close(ls_context *c) {
     ls_free(c->batch.outputs);
     ls_free(c->batch.draws);
     ls_free(c->batch.drawn);
+    ls_free(c->batch.runs);
+    ls_free(c->batch.next_saves);
     ls_free(c->destinations);
     ls_free(c->next_draws);
     ls_free(c->traced);
@@ -126,17 +130,33 @@ size_t ls_context_length(const ls_context *context, size_t sequence) {
     return sequence < context->options.sequences ? context->sequences[sequence].length : 0;
 }
 
+size_t ls_context_cached(const ls_context *context) { return context->cache.tokens; }
+
 void ls_context_truncate(ls_context *context, size_t sequence, size_t length) {
-    if (length < ls_context_length(context, sequence)) context->sequences[sequence].length = length;
+    if (length >= ls_context_length(context, sequence)) return;
+    context->sequences[sequence].length = length;
+    ls_cache_cut(&context->cache, sequence, length);
+}
+
+bool ls_sequence_write(ls_sequence *sequence, size_t position, const int32_t *tokens, size_t count) {
+    const size_t needed = position + count;
+    if (needed > sequence->room) {
+        int32_t *grown = ls_realloc(sequence->tokens, 2 * needed, sizeof *grown);
+        if (!grown) return false;
+        sequence->tokens = grown;
+        sequence->room = 2 * needed;
+    }
+    if (count) memcpy(sequence->tokens + position, tokens, count * sizeof *tokens);
+    return true;
 }
 
 size_t ls_context_reuse(ls_context *context, size_t sequence, const int32_t *tokens, size_t count) {
-    const size_t held = ls_context_length(context, sequence);
-    size_t kept = 0;
-    while (kept < held && kept + 1 < count && context->sequences[sequence].tokens[kept] == tokens[kept]) kept++;
-    if (kept && !ls_cache_can_continue(&context->cache, sequence, kept)) kept = 0;
-    ls_context_truncate(context, sequence, kept);
-    return kept;
+    if (sequence >= context->options.sequences) return 0;
+    ls_sequence *s = &context->sequences[sequence];
+    s->drawn = LS_NO_TOKEN;
+    s->length = ls_cache_resume(&context->cache, sequence, tokens, count ? count - 1 : 0);
+    if (!ls_sequence_write(s, 0, tokens, s->length)) s->length = ls_cache_resume(&context->cache, sequence, NULL, 0);
+    return s->length;
 }
 
 static ls_status read_row(const ls_context *c, float *out, ls_rows rows, size_t row, ls_error *err) {
@@ -151,26 +171,43 @@ static ls_status run_traced(ls_context *c, ls_error *err) {
         LS_TRY(c->memory.device.backend->run(c->executor, &c->batch, i, i + 1, err));
         if (!rows || !width) continue;
         for (size_t r = 0; r < rows; r++) LS_TRY(read_row(c, c->traced + r * width, op->dst, r, err));
-        c->options.trace(c->options.trace_user, i, op->name, c->traced, rows, width);
+        c->options.trace(c->options.trace_user, i, op->name, c->traced, rows / ls_op_slots(op),
+                         width * ls_op_slots(op));
+    }
+    return LS_OK;
+}
+
+/* Gives each row a place in the cache, and one to the rows that a back end may run ahead to. */
+static ls_status place_rows(ls_context *c, ls_error *err) {
+    ls_batch *batch = &c->batch;
+    batch->run_count = 0;
+    for (size_t first = 0, end = 0; first < batch->row_count; first = end) {
+        const ls_batch_row row = batch->rows[first];
+        const ls_sequence *s = &c->sequences[row.sequence];
+        while (end < batch->row_count && batch->rows[end].sequence == row.sequence) end++;
+        LS_TRY(ls_cache_append(&c->cache, row.sequence, s->tokens + row.position, end - first, s->goal, err));
+        if (batch->next_draws) LS_TRY(ls_cache_append(&c->cache, row.sequence, NULL, 0, s->goal + 1, err));
+        if (!c->plan.max_states) continue;
+        batch->runs[batch->run_count++] = (uint32_t)first;
+        LS_TRY(ls_place_states(&c->cache, batch->rows + first, end - first, s->marks,
+                               batch->next_draws ? batch->next_saves + first : NULL, err));
     }
     return LS_OK;
 }
 
 ls_status ls_context_run_batch(ls_context *c, ls_error *err) {
     ls_batch *batch = &c->batch;
+    LS_TRY(place_rows(c, err));
     LS_TRY(c->options.trace ? run_traced(c, err)
                             : c->memory.device.backend->run(c->executor, batch, 0, c->plan.count, err));
     for (size_t i = 0; i < batch->output_count; i++)
         if (c->destinations[i].logits) LS_TRY(read_row(c, c->destinations[i].logits, c->logits, i, err));
     for (size_t i = 0; i < batch->draw_count; i++) {
         const uint32_t output = batch->draws[i].output;
-        if (batch->drawn[i] == LS_NO_TOKEN)
-            return ls_fail(
-                err, LS_ERR_NUMERIC,
-                "the logits at position %u are not finite; the weights may be damaged, so get the model again",
-                batch->rows[batch->outputs[output]].position);
+        if (batch->drawn[i] == LS_NO_TOKEN) return ls_fail_to_draw(batch->rows[batch->outputs[output]].position, err);
         *c->destinations[output].token = batch->drawn[i];
     }
+    ls_states_end_pass(&c->cache.states);
     batch->row_count = batch->output_count = batch->draw_count = 0;
     return LS_OK;
 }

@@ -1,7 +1,8 @@
 #ifndef LS_ENGINE_CONTEXT_H
 #define LS_ENGINE_CONTEXT_H
 
-#include "engine/cache.h"
+#include "base/error.h"
+#include "engine/checkpoints.h"
 #include "model/model.h"
 
 /* Where the results for an output row of the batch go. */
@@ -14,8 +15,13 @@ typedef struct {
     int32_t *tokens;
     size_t length, room;
     int32_t drawn; /* by its last feed: a guess at the next feed's token */
-    bool fed;      /* named by a feed of the call in progress */
+    /* In the call in progress: the first token that runs, and the length to reach, or 0 if no feed names it. */
+    size_t start, goal;
+    ls_marks marks;
 } ls_sequence;
+
+/* Puts tokens at a position, and leaves the length alone. False if memory ran out. */
+bool ls_sequence_write(ls_sequence *sequence, size_t position, const int32_t *tokens, size_t count);
 
 struct ls_context {
     const ls_model *model;
@@ -23,7 +29,6 @@ struct ls_context {
     ls_plan plan;
     ls_arena memory; /* the plan's buffers */
     ls_rows logits;
-    size_t max_outputs; /* rows of those */
     ls_executor *executor;
     ls_cache cache;
     ls_sequence *sequences;
@@ -33,7 +38,23 @@ struct ls_context {
     float *traced;       /* room for any operation's result, if there is a trace function */
 };
 
+static inline ls_status ls_fail_to_draw(size_t position, ls_error *err) {
+    return ls_fail(err, LS_ERR_NUMERIC,
+                   "the logits at position %zu are not finite; the weights may be damaged, so get the model again",
+                   position);
+}
+
 /* Runs the batch, delivers its results and empties it. */
 ls_status ls_context_run_batch(ls_context *context, ls_error *err);
+
+/* Whether these are tokens, and fit after `held` others. */
+ls_status ls_context_check_tokens(const ls_context *context, size_t held, const int32_t *tokens, size_t count,
+                                  ls_error *err);
+
+/* ls_context_feed, from a caller who knows whether the next call may be the step that follows this one. */
+ls_status ls_context_step(ls_context *context, const ls_feed *feeds, size_t count, bool may_go_on, ls_error *err);
+
+/* Whether the device has started on the step after the last. Any other call would first wait for that, in vain. */
+static inline bool ls_context_is_ahead(const ls_context *context) { return context->batch.next_draws; }
 
 #endif

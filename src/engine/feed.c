@@ -5,9 +5,7 @@
 #include "base/options.h"
 #include "engine/context.h"
 
-#include <string.h>
-
-static const ls_feed defaults = {.size = sizeof defaults};
+static const ls_feed defaults = {.size = sizeof defaults, .draw_rows = 1};
 
 void ls_feed_init_sized(ls_feed *feed, size_t size) { ls_options_init(feed, size, &defaults, sizeof defaults); }
 
@@ -17,13 +15,26 @@ static ls_status read_feed(ls_feed *feed, const ls_feed *feeds, size_t i, ls_err
     return ls_options_read(feed, sizeof *feed, (const char *)feeds + i * feeds->size, "ls_feed", err);
 }
 
+ls_status ls_context_check_tokens(const ls_context *c, size_t held, const int32_t *tokens, size_t count,
+                                  ls_error *err) {
+    if (count > c->options.context_length - held)
+        return ls_fail(err, LS_ERR_CONTEXT,
+                       "%zu tokens do not fit in a context of %zu; shorten the prompt, or raise the context up to %u",
+                       held + count, c->options.context_length, c->model->config.context_length);
+    for (size_t i = 0; i < count; i++)
+        if ((uint32_t)tokens[i] >= c->model->config.vocabulary)
+            return ls_fail(err, LS_ERR_ARGUMENT, "token id %d is not in the vocabulary; use ids from 0 to %u",
+                           tokens[i], c->model->config.vocabulary - 1);
+    return LS_OK;
+}
+
 static ls_status check_feed(const ls_context *c, const ls_feed *feed, ls_error *err) {
     if (feed->sequence >= c->options.sequences)
         return ls_fail(err, LS_ERR_ARGUMENT,
                        "there is no sequence %zu in a context of %zu; open it with more sequences", feed->sequence,
                        c->options.sequences);
     const ls_sequence *sequence = &c->sequences[feed->sequence];
-    if (sequence->fed)
+    if (sequence->goal)
         return ls_fail(err, LS_ERR_ARGUMENT, "two feeds name sequence %zu; join them into one", feed->sequence);
     if (!feed->tokens || !feed->count) return ls_fail(err, LS_ERR_ARGUMENT, "a feed has no tokens; give at least one");
     if (feed->logit_rows > feed->count || (feed->logit_rows && !feed->logits))
@@ -31,113 +42,101 @@ static ls_status check_feed(const ls_context *c, const ls_feed *feed, ls_error *
                        feed->logit_rows);
     if (feed->sampling && !feed->next_token)
         return ls_fail(err, LS_ERR_ARGUMENT, "a feed with sampling needs a place for next_token");
-    if (feed->count > c->options.context_length - sequence->length)
-        return ls_fail(err, LS_ERR_CONTEXT,
-                       "%zu tokens do not fit in a context of %zu; shorten the prompt, or raise the context up to %u",
-                       sequence->length + feed->count, c->options.context_length, c->model->config.context_length);
-    for (size_t i = 0; i < feed->count; i++)
-        if ((uint32_t)feed->tokens[i] >= c->model->config.vocabulary)
-            return ls_fail(err, LS_ERR_ARGUMENT, "token id %d is not in the vocabulary; use ids from 0 to %u",
-                           feed->tokens[i], c->model->config.vocabulary - 1);
+    if (feed->sampling && (!feed->draw_rows || feed->draw_rows > feed->count))
+        return ls_fail(err, LS_ERR_ARGUMENT, "a feed of %zu tokens cannot draw after %zu; use 1 to %zu", feed->count,
+                       feed->draw_rows, feed->count);
+    LS_TRY(ls_context_check_tokens(c, sequence->length, feed->tokens, feed->count, err));
     ls_sampling unused;
     return ls_sampling_read(&unused, feed->sampling, err);
 }
 
-/* The tokens lie past the sequence's length until the whole call has succeeded. */
-static ls_status record_tokens(ls_sequence *sequence, const ls_feed *feed, ls_error *err) {
-    const size_t needed = sequence->length + feed->count;
-    if (needed > sequence->room) {
-        int32_t *grown = ls_realloc(sequence->tokens, 2 * needed, sizeof *grown);
-        if (!grown) return ls_out_of_memory(err);
-        sequence->tokens = grown;
-        sequence->room = 2 * needed;
-    }
-    memcpy(sequence->tokens + sequence->length, feed->tokens, feed->count * sizeof *feed->tokens);
-    return LS_OK;
-}
-
-/* Runs a sequence's tokens again, to fill windows that have moved on since. That gives the bits that they had. */
-static ls_status append_replay(ls_context *c, size_t sequence, ls_error *err) {
-    const ls_sequence *s = &c->sequences[sequence];
-    for (size_t i = 0; i < s->length; i++) {
-        if (c->batch.row_count == c->plan.max_rows) LS_TRY(ls_context_run_batch(c, err));
-        c->batch.rows[c->batch.row_count++] = (ls_batch_row){s->tokens[i], (uint32_t)sequence, (uint32_t)i};
-    }
-    return LS_OK;
+static void add_draw(ls_context *c, const ls_sampling *sampling, size_t position) {
+    ls_batch *batch = &c->batch;
+    ls_draw *draw = &batch->draws[batch->draw_count], *next = &c->next_draws[batch->draw_count++];
+    *draw = ls_sampling_draw(sampling, (uint32_t)position);
+    *next = ls_sampling_draw(sampling, (uint32_t)position + 1);
+    draw->output = next->output = (uint32_t)batch->output_count;
 }
 
 /* Appends a feed's rows to the batch, running it whenever it is full. */
 static ls_status append_rows(ls_context *c, const ls_feed *feed, ls_error *err) {
     ls_batch *batch = &c->batch;
-    const size_t start = c->sequences[feed->sequence].length, first_logits = feed->count - feed->logit_rows;
-    LS_TRY(record_tokens(&c->sequences[feed->sequence], feed, err));
-    const bool intact = ls_cache_can_continue(&c->cache, feed->sequence, start);
-    LS_TRY(ls_cache_reserve(&c->cache, feed->sequence, intact ? start : 0, start + feed->count, err));
-    if (!intact) LS_TRY(append_replay(c, feed->sequence, err));
-    for (size_t i = 0; i < feed->count; i++) {
-        const bool draws = feed->sampling && i + 1 == feed->count, outputs = draws || i >= first_logits;
-        if (batch->row_count == c->plan.max_rows || (outputs && batch->output_count == c->max_outputs))
+    const ls_sequence *s = &c->sequences[feed->sequence];
+    const size_t first_logits = s->goal - feed->logit_rows,
+                 first_draw = s->goal - (feed->sampling ? feed->draw_rows : 0);
+    ls_sampling sampling;
+    LS_TRY(ls_sampling_read(&sampling, feed->sampling, err));
+    for (size_t i = s->start; i < s->goal; i++) {
+        const bool outputs = i >= first_draw || i >= first_logits;
+        if (batch->row_count == c->plan.max_rows || (outputs && batch->output_count == c->plan.max_outputs))
             LS_TRY(ls_context_run_batch(c, err));
-        if (draws) {
-            ls_sampling sampling;
-            LS_TRY(ls_sampling_read(&sampling, feed->sampling, err));
-            batch->draws[batch->draw_count] = ls_sampling_draw(&sampling, (uint32_t)(start + feed->count));
-            c->next_draws[batch->draw_count] = ls_sampling_draw(&sampling, (uint32_t)(start + feed->count + 1));
-            c->next_draws[batch->draw_count].output = (uint32_t)batch->output_count;
-            batch->draws[batch->draw_count++].output = (uint32_t)batch->output_count;
-        }
+        if (i >= first_draw) add_draw(c, &sampling, i + 1);
         if (outputs) {
-            float *logits = i >= first_logits ? feed->logits + (i - first_logits) * c->logits.width : NULL;
-            c->destinations[batch->output_count] = (ls_destination){logits, feed->next_token};
+            c->destinations[batch->output_count] =
+                (ls_destination){i >= first_logits ? feed->logits + (i - first_logits) * c->logits.width : NULL,
+                                 i >= first_draw ? feed->next_token + (i - first_draw) : NULL};
             batch->outputs[batch->output_count++] = (uint32_t)batch->row_count;
         }
-        batch->rows[batch->row_count++] =
-            (ls_batch_row){feed->tokens[i], (uint32_t)feed->sequence, (uint32_t)(start + i)};
+        batch->rows[batch->row_count++] = (ls_batch_row){s->tokens[i], (uint32_t)feed->sequence, (uint32_t)i, 0, 0};
     }
     return LS_OK;
 }
 
-/* Whether a feed hands back the token that was drawn for it, as a caller in the middle of a reply does; and whether the
- * token after it will fall in the same page of the cache. */
-static bool will_go_on(const ls_context *c, const ls_feed *feed) {
-    const ls_sequence *s = &c->sequences[feed->sequence];
-    return feed->count == 1 && feed->sampling && !feed->logit_rows && feed->tokens[0] == s->drawn &&
-           (s->length + 1) % LS_CHUNK != 0 && s->length + 1 < c->options.context_length;
+/* The tokens lie past the sequence's length until the whole call has succeeded. If a window has moved past what they
+ * attend to, or there is no state to start from, earlier ones run again, which gives the bits that they had. */
+static ls_status prepare(ls_context *c, const ls_feed *feed, ls_error *err) {
+    LS_TRY(check_feed(c, feed, err));
+    ls_sequence *s = &c->sequences[feed->sequence];
+    if (!ls_sequence_write(s, s->length, feed->tokens, feed->count)) return ls_out_of_memory(err);
+    const bool intact = ls_cache_can_continue(&c->cache, feed->sequence, s->length);
+    s->start = intact ? s->length : ls_cache_resume(&c->cache, feed->sequence, s->tokens, s->length);
+    s->goal = s->length + feed->count;
+    s->marks =
+        ls_feed_marks(s->start, s->goal, feed->count, LS_MAX(feed->logit_rows, feed->sampling ? feed->draw_rows : 0));
+    return LS_OK;
 }
 
-static ls_status feed_all(ls_context *c, const ls_feed *feeds, size_t count, ls_error *err) {
+static ls_status feed_all(ls_context *c, const ls_feed *feeds, size_t count, bool going_on, ls_error *err) {
     ls_feed feed;
-    bool going_on = !c->options.trace;
-    for (size_t i = 0; i < c->options.sequences; i++) c->sequences[i].fed = false;
+    bool only_draws = !c->options.trace && count <= c->plan.max_outputs;
     for (size_t i = 0; i < count; i++) {
         LS_TRY(read_feed(&feed, feeds, i, err));
-        LS_TRY(check_feed(c, &feed, err));
-        c->sequences[feed.sequence].fed = true;
-        going_on &= will_go_on(c, &feed);
+        LS_TRY(prepare(c, &feed, err));
+        const ls_sequence *s = &c->sequences[feed.sequence];
+        only_draws &= s->goal == s->start + 1 && feed.sampling && !feed.logit_rows;
+        /* A caller in the middle of a reply hands back the token that was drawn. */
+        going_on &= feed.tokens[0] == s->drawn && s->goal < c->options.context_length;
     }
     c->batch.row_count = c->batch.output_count = c->batch.draw_count = 0;
-    c->batch.next_draws = NULL;
+    c->batch.only_draws = only_draws;
+    c->batch.next_draws = only_draws && going_on ? c->next_draws : NULL;
     for (size_t i = 0; i < count; i++) {
         LS_TRY(read_feed(&feed, feeds, i, err));
         LS_TRY(append_rows(c, &feed, err));
     }
-    if (going_on && c->batch.row_count == count && c->batch.draw_count == count) c->batch.next_draws = c->next_draws;
     LS_TRY(ls_context_run_batch(c, err));
     for (size_t i = 0; i < count; i++) {
         LS_TRY(read_feed(&feed, feeds, i, err));
-        c->sequences[feed.sequence].length += feed.count;
-        c->sequences[feed.sequence].drawn = feed.sampling ? *feed.next_token : LS_NO_TOKEN;
-        ls_cache_commit(&c->cache, feed.sequence);
+        ls_sequence *s = &c->sequences[feed.sequence];
+        s->length = s->goal;
+        s->drawn = feed.sampling ? feed.next_token[feed.draw_rows - 1] : LS_NO_TOKEN;
     }
     return LS_OK;
+}
+
+ls_status ls_context_step(ls_context *c, const ls_feed *feeds, size_t count, bool may_go_on, ls_error *err) {
+    for (size_t i = 0; i < c->options.sequences; i++) c->sequences[i].goal = 0;
+    const ls_environment caller = ls_environment_enter();
+    const ls_status status = feed_all(c, feeds, count, may_go_on && c->memory.device.backend->runs_ahead, err);
+    ls_environment_leave(caller);
+    for (size_t i = 0; status != LS_OK && i < c->options.sequences; i++)
+        if (c->sequences[i].goal) ls_cache_cut(&c->cache, i, c->sequences[i].start);
+    ls_states_end_pass(&c->cache.states);
+    return status;
 }
 
 ls_status ls_context_feed(ls_context *context, const ls_feed *feeds, size_t count, ls_error *err) {
     if (!context || (count && !feeds))
         return ls_fail(err, LS_ERR_ARGUMENT, "ls_context_feed needs a context and feeds");
-    if (count == 0) return LS_OK;
-    const ls_environment caller = ls_environment_enter();
-    const ls_status status = feed_all(context, feeds, count, err);
-    ls_environment_leave(caller);
-    return status;
+    return count ? ls_context_step(context, feeds, count, true, err) : LS_OK;
 }

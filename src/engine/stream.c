@@ -5,8 +5,6 @@
 
 #include <string.h>
 
-#define REPLACEMENT "\xEF\xBF\xBD" /* U+FFFD */
-
 enum { ROOM = 256 }; /* beyond the longest stop string; a longer token is emitted in parts */
 
 ls_status ls_stream_start(ls_stream *stream, const ls_generate_options *options, ls_error *err) {
@@ -85,7 +83,7 @@ static void put_byte(ls_stream *stream, char byte) {
         if (c.state == LS_UTF8_WHOLE)
             put_character(stream, stream->partial, c.length);
         else
-            put_character(stream, REPLACEMENT, strlen(REPLACEMENT));
+            put_character(stream, LS_REPLACEMENT, strlen(LS_REPLACEMENT));
         stream->partial_length -= c.length;
         memmove(stream->partial, stream->partial + c.length, stream->partial_length);
     }
@@ -100,7 +98,7 @@ void ls_stream_push(ls_stream *stream, const char *bytes, size_t length) {
 }
 
 void ls_stream_flush(ls_stream *stream) {
-    if (stream->partial_length) put_character(stream, REPLACEMENT, strlen(REPLACEMENT));
+    if (stream->partial_length) put_character(stream, LS_REPLACEMENT, strlen(LS_REPLACEMENT));
     stream->partial_length = 0;
     emit(stream, 0);
 }

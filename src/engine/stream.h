@@ -3,7 +3,7 @@
 #ifndef LS_ENGINE_STREAM_H
 #define LS_ENGINE_STREAM_H
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 #include <lockstep/model.h>
 

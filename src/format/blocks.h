@@ -1,4 +1,4 @@
-/* What the formats share that are a row of blocks, each with one f16 scale. A format's own code then deals with a
+/* What the formats share that are a row of blocks, each with one scale. A format's own code then deals with a
  * single block, as a struct of bytes in file order. */
 #ifndef LS_FORMAT_BLOCKS_H
 #define LS_FORMAT_BLOCKS_H
@@ -27,6 +27,10 @@ LS_INLINE void ls_read_high_field(uint8_t *restrict codes, const uint8_t *restri
 LS_INLINE void ls_read_nibbles(uint8_t *codes, const uint8_t *bytes) {
     ls_read_field(codes, bytes, LS_HALF_BLOCK, 0, 4);
     ls_read_field(codes + LS_HALF_BLOCK, bytes, LS_HALF_BLOCK, 4, 4);
+}
+
+LS_INLINE void ls_write_nibbles(uint8_t *restrict bytes, const uint8_t *restrict codes) {
+    for (size_t j = 0; j < LS_HALF_BLOCK; j++) bytes[j] = (uint8_t)(codes[j] | codes[j + LS_HALF_BLOCK] << 4);
 }
 
 /* Bit e of four bytes becomes the fifth bit of code e. */

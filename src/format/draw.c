@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 
-#define CURVE_MEAN_SQUARE 4548.0F
+#define CURVE_MEAN_SQUARE 4548.0F /* of the 16 values on IQ4's curve */
 
 /* Of the integers from -reach to reach, in steps of one. */
 static float mean_square(float reach) { return reach * (reach + 1) / 3; }

@@ -4,18 +4,24 @@
 
 #define SQRT_3 1.7320508F /* a uniform distribution reaches this many deviations */
 
-LS_INLINE void gather(uint8_t *restrict out, const uint8_t *restrict first, size_t count, size_t stride, size_t size) {
-    for (size_t i = 0; i < count; i++) memcpy(out + i * size, first + i * stride * size, size);
+/* `size` is a constant. */
+LS_INLINE void gather(uint8_t *restrict out, const ls_tensor *t, size_t row, size_t size) {
+    const size_t rows = t->stack ? t->rows / t->stack : t->rows, step = t->transposed ? rows : 1;
+    const size_t first = t->transposed ? (row - row % rows) * t->columns + row % rows : row * t->columns;
+    for (size_t i = 0; i < t->columns; i++) {
+        const size_t place = ls_twinned_place(t, first + ls_grouped_place(t->grouped_columns, i, t->columns) * step);
+        memcpy(out + i * size, t->data + place * size, size);
+    }
 }
 
 static void unpack(ls_row out, const ls_tensor *tensor, size_t row) {
-    const size_t size = tensor->format->block_bytes, columns = tensor->columns;
-    if (!tensor->transposed)
-        memcpy(out.codes, tensor->data + row * columns * size, columns * size);
+    const size_t size = tensor->format->block_bytes;
+    if (ls_has_whole_rows(tensor))
+        memcpy(out.codes, tensor->data + row * tensor->columns * size, tensor->columns * size);
     else if (size == sizeof(float))
-        gather(out.codes, tensor->data + row * size, columns, tensor->rows, sizeof(float));
+        gather(out.codes, tensor, row, sizeof(float));
     else
-        gather(out.codes, tensor->data + row * size, columns, tensor->rows, sizeof(uint16_t));
+        gather(out.codes, tensor, row, sizeof(uint16_t));
 }
 
 static void quantize_f16(ls_row out, const float *values, size_t count) {
@@ -44,5 +50,9 @@ static void draw(ls_row out, const ls_tensor *tensor, uint64_t seed) {
 
 const ls_format ls_format_f32 = {.name = "f32", .gguf_type = 0, .layout = LS_LAYOUT_F32, FLOAT_FORMAT(32)};
 const ls_format ls_format_bf16 = {.name = "bf16", .gguf_type = 30, .layout = LS_LAYOUT_BF16, FLOAT_FORMAT(16)};
-const ls_format ls_format_f16 = {
-    .name = "f16", .gguf_type = 1, .layout = LS_LAYOUT_F16, .quantize = quantize_f16, FLOAT_FORMAT(16)};
+const ls_format ls_format_f16 = {.name = "f16",
+                                 .gguf_type = 1,
+                                 .gguf_file_type = 1,
+                                 .layout = LS_LAYOUT_F16,
+                                 .quantize = quantize_f16,
+                                 FLOAT_FORMAT(16)};

@@ -27,6 +27,7 @@ static void store(uint8_t *out, ls_row row, size_t columns) {
 
 const ls_format ls_format_i2_s = {.name = "i2_s",
                                   .gguf_type = 36,
+                                  .gguf_file_type = 40,
                                   .block_weights = BLOCK_WEIGHTS,
                                   .block_bytes = BLOCK_BYTES,
                                   .trailer_bytes = TRAILER_BYTES,

@@ -6,7 +6,7 @@
  *
  *   panel = its spans of 256 columns, [an f32 scale for each row]
  *   span  = its blocks of 32 or 64 columns, [a plane of factors], [f16 scales, [f16 minima]]
- *   block = a plane of codes, [a plane of their high bits], [f16 scales, [f16 minima]]
+ *   block = a plane of codes, [a plane of their high bits], [f16 scales, [f16 minima]] or [byte scales]
  *
  * A plane is a few 64-byte vectors, each with one 32-bit word for each row. A word holds a group of four adjacent
  * values, a byte each; narrower values put further groups in the higher bits of the same bytes. A block of floats is
@@ -37,9 +37,11 @@ enum {
     LS_MINIMA = 1 << 19,
     LS_FACTORS_16 = 1 << 20,
     LS_FACTORS_32 = 1 << 21,
-    LS_CURVED = 1 << 22, /* a code is an index into the curve below */
+    LS_CURVED = 1 << 22, /* a code is an index into ls_curve */
     LS_FLOATING = 1 << 23,
-    LS_BRAIN = 1 << 24
+    LS_BRAIN = 1 << 24,
+    LS_FP4_CURVE = 1 << 25,
+    LS_POWERS = 1 << 26 /* a block's scale is the exponent byte of an f32 */
 };
 
 #define LS_CODED(bits, offset) ((bits) | (offset) << 8)
@@ -54,6 +56,7 @@ typedef enum {
     LS_LAYOUT_Q4_MINIMA = LS_CODED(4, 0) | LS_BLOCK_SCALES | LS_MINIMA,
     LS_LAYOUT_Q5_MINIMA = LS_CODED(5, 0) | LS_BLOCK_SCALES | LS_MINIMA,
     LS_LAYOUT_Q4_CURVED = LS_CODED(4, 128) | LS_BLOCK_SCALES | LS_CURVED,
+    LS_LAYOUT_FP4 = LS_CODED(4, 12) | LS_BLOCK_SCALES | LS_CURVED | LS_FP4_CURVE | LS_POWERS,
     LS_LAYOUT_K2 = LS_CODED(2, 0) | LS_SPAN_SCALES | LS_FACTORS_16 | LS_MINIMA,
     LS_LAYOUT_K3 = LS_CODED(3, 4) | LS_SPAN_SCALES | LS_FACTORS_16,
     LS_LAYOUT_K4 = LS_CODED(4, 0) | LS_SPAN_SCALES | LS_FACTORS_32 | LS_MINIMA,
@@ -70,19 +73,26 @@ typedef enum {
 #define LS_EACH_LAYOUT(X)                                                                                              \
     X(LS_LAYOUT_TERNARY) X(LS_LAYOUT_TERNARY_SPANS) X(LS_LAYOUT_Q2) X(LS_LAYOUT_Q4) X(LS_LAYOUT_Q5) X(LS_LAYOUT_Q8)    \
     X(LS_LAYOUT_Q4_MINIMA) X(LS_LAYOUT_Q5_MINIMA) X(LS_LAYOUT_Q4_CURVED) X(LS_LAYOUT_K2) X(LS_LAYOUT_K3)               \
-    X(LS_LAYOUT_K4) X(LS_LAYOUT_K5) X(LS_LAYOUT_K6) X(LS_LAYOUT_K4_CURVED)                                             \
+    X(LS_LAYOUT_K4) X(LS_LAYOUT_K5) X(LS_LAYOUT_K6) X(LS_LAYOUT_K4_CURVED) X(LS_LAYOUT_FP4)                            \
     X(LS_LAYOUT_F16) X(LS_LAYOUT_BF16) X(LS_LAYOUT_F32)
 /* clang-format on */
-
-/* The sixteen levels of the IQ4 formats, plus 128, as bytes from the lowest up. */
-#define LS_CURVE_LOW 0x766A5D4F3F2D1801ULL
-#define LS_CURVE_HIGH 0xF1D9C5B5A6998D81ULL
 
 LS_CONSTANT bool ls_layout_has(ls_layout l, unsigned traits) { return (l & traits) != 0; }
 LS_CONSTANT bool ls_layout_is_float(ls_layout l) { return ls_layout_has(l, LS_FLOATING); }
 LS_CONSTANT bool ls_layout_is_ternary(ls_layout l) { return ls_layout_has(l, LS_ROW_SCALES); }
 LS_CONSTANT unsigned ls_layout_bits(ls_layout l) { return l & 0xFF; }
 LS_CONSTANT int ls_layout_offset(ls_layout l) { return l >> 8 & 0xFF; }
+
+/* Eight of the sixteen levels, plus the offset, as bytes from the lowest up: IQ4's, or twice the values of FP4. */
+LS_CONSTANT uint64_t ls_curve(ls_layout l, unsigned half) {
+    if (ls_layout_has(l, LS_FP4_CURVE)) return half ? 0x00040608090A0B0CULL : 0x181412100F0E0D0CULL;
+    return half ? 0xF1D9C5B5A6998D81ULL : 0x766A5D4F3F2D1801ULL;
+}
+
+/* The same without the offset. Adding 128 as well keeps each byte from borrowing. */
+LS_CONSTANT uint64_t ls_signed_curve(ls_layout l, unsigned half) {
+    return (ls_curve(l, half) + (uint64_t)(128 - ls_layout_offset(l)) * 0x0101010101010101ULL) ^ 0x8080808080808080ULL;
+}
 
 /* The columns that a factor serves, or 0; and how many factors a span has for its scale. As many again follow for its
  * minimum, if it has one. */
@@ -132,7 +142,8 @@ LS_CONSTANT ls_plane ls_high_plane(ls_layout l) {
 
 /* Of the scales, and any minima, that a block or a span has: `level` is LS_BLOCK_SCALES or LS_SPAN_SCALES. */
 LS_CONSTANT unsigned ls_scales_bytes(ls_layout l, unsigned level) {
-    return ls_layout_has(l, level) ? LS_HALVES_BYTES << ls_layout_has(l, LS_MINIMA) : 0;
+    if (!ls_layout_has(l, level)) return 0;
+    return ls_layout_has(l, LS_POWERS) ? (unsigned)LS_PANEL : (unsigned)LS_HALVES_BYTES << ls_layout_has(l, LS_MINIMA);
 }
 
 LS_CONSTANT unsigned ls_block_code_bytes(ls_layout l) { return ls_plane_end(ls_high_plane(l)); }
@@ -149,7 +160,7 @@ LS_CONSTANT ls_plane ls_factor_plane(ls_layout l) {
 LS_CONSTANT unsigned ls_span_code_bytes(ls_layout l) { return ls_plane_end(ls_factor_plane(l)); }
 LS_CONSTANT unsigned ls_span_bytes(ls_layout l) { return ls_span_code_bytes(l) + ls_scales_bytes(l, LS_SPAN_SCALES); }
 
-/* The columns that share an f16 scale. A row is padded to a whole number of them. */
+/* The columns that share a scale. A row is padded to a whole number of them. */
 LS_CONSTANT unsigned ls_unit_columns(ls_layout l) {
     return ls_layout_has(l, LS_SPAN_SCALES) ? (unsigned)LS_SPAN : ls_block_columns(l);
 }
@@ -181,6 +192,16 @@ LS_INLINE ls_matrix ls_matrix_shape(ls_layout l, size_t rows, size_t columns) {
 LS_INLINE size_t ls_matrix_strips(const ls_matrix *m) { return (m->rows + LS_STRIP - 1) / LS_STRIP; }
 LS_INLINE size_t ls_matrix_spans(const ls_matrix *m) { return (m->columns + LS_SPAN - 1) / LS_SPAN; }
 LS_INLINE size_t ls_matrix_bytes(const ls_matrix *m) { return ls_matrix_strips(m) * LS_STRIP_PANELS * m->panel_bytes; }
+
+/* Of matrices of one shape that lie one after another, as experts do. */
+LS_INLINE size_t ls_stacked_panel(const ls_matrix *m, size_t index) {
+    return index * ls_matrix_strips(m) * LS_STRIP_PANELS;
+}
+
+LS_INLINE ls_matrix ls_stacked_matrix(ls_matrix m, size_t index) {
+    m.data += index * ls_matrix_bytes(&m);
+    return m;
+}
 
 /* Only a row's last span can be short. */
 LS_INLINE unsigned ls_matrix_span_blocks(const ls_matrix *m, ls_layout layout, size_t span) {

@@ -21,7 +21,13 @@ ls_matrix ls_packed_shape(const ls_packing *packing) {
     size_t rows = 0;
     for (size_t i = 0; i < packing->count; i++) rows += packing->parts[i]->rows;
     const ls_tensor *first = packing->parts[0];
-    return ls_matrix_shape(ls_converted_format(first, packing->quant)->layout, rows, first->columns);
+    return ls_matrix_shape(ls_converted_format(first, packing->quant)->layout, rows / LS_MAX(packing->stack, 1),
+                           first->columns);
+}
+
+size_t ls_packed_bytes(const ls_packing *packing) {
+    const ls_matrix matrix = ls_packed_shape(packing);
+    return LS_MAX(packing->stack, 1) * ls_matrix_bytes(&matrix);
 }
 
 size_t ls_packed_part(const ls_packing *packing, size_t *row) {
@@ -32,16 +38,19 @@ size_t ls_packed_part(const ls_packing *packing, size_t *row) {
     } else {
         for (; *row >= packing->parts[part]->rows; part++) *row -= packing->parts[part]->rows;
     }
+    *row = ls_shuffled(packing->shuffles[part], *row);
     return part;
 }
 
 /* Stages a row of the matrix, with its padding, and returns its scale. */
 static float stage_row(pack_job *job, ls_row out, size_t row, void *spare) {
     const ls_matrix *m = &job->matrix;
-    if (row >= m->rows) {
+    const size_t padded = LS_ROUND_UP(m->rows, LS_STRIP);
+    if (row % padded >= m->rows) {
         memset(out.codes, 0, ls_row_bytes(m->columns));
         return 0;
     }
+    row = row / padded * m->rows + row % padded;
     const ls_tensor *tensor = job->packing->parts[ls_packed_part(job->packing, &row)];
     if (!ls_read_row(out, tensor, row, job->packing->quant, spare)) atomic_store(&job->overflowed, tensor);
     /* The padding meets inputs of zero, so any finite weight will do. */
@@ -77,7 +86,10 @@ LS_INLINE void lay_unit(uint8_t *restrict unit, ls_layout l, size_t r, ls_row ro
     }
     lay_plane(unit, ls_factor_plane(l), r, (const uint8_t *)row.factors + u * ls_span_factors(l), 0);
     uint16_t *halves = (uint16_t *)(unit + ls_unit_code_bytes(l));
-    if (l != LS_LAYOUT_TERNARY) halves[r] = row.scales[u];
+    if (ls_layout_has(l, LS_POWERS))
+        unit[ls_unit_code_bytes(l) + r] = (uint8_t)row.scales[u];
+    else if (l != LS_LAYOUT_TERNARY)
+        halves[r] = row.scales[u];
     if (ls_layout_has(l, LS_MINIMA)) halves[LS_PANEL + r] = row.minima[u];
 }
 
@@ -113,7 +125,8 @@ ls_status ls_pack(uint8_t *out, const ls_packing *packing, ls_pool *pool, ls_err
     pack_job job = {.packing = packing, .matrix = ls_packed_shape(packing), .out = out};
     job.staging = ls_realloc(NULL, ls_pool_threads(pool) * STAGING_ROWS, ls_row_bytes(job.matrix.columns));
     if (!job.staging) return ls_out_of_memory(err);
-    const size_t panels = LS_CEIL_DIV(job.matrix.rows, LS_PANEL);
+    const size_t panels =
+        ls_stacked_panel(&job.matrix, LS_MAX(packing->stack, 1) - 1) + LS_CEIL_DIV(job.matrix.rows, LS_PANEL);
     const size_t slice = LS_MAX(SLICE_WEIGHTS / LS_PANEL / job.matrix.columns, ls_pool_threads(pool));
     for (; job.first_panel < panels; job.first_panel += slice) {
         ls_pool_run(pool, pack_panels, &job, LS_MIN(slice, panels - job.first_panel), 1);

@@ -20,8 +20,7 @@ static void store(uint8_t *out, ls_row row, size_t columns) {
     block *b = (block *)out;
     for (size_t i = 0; i < columns / LS_BLOCK; i++, b++, row.codes += LS_BLOCK) {
         memcpy(b->scale, row.scales + i, sizeof b->scale);
-        for (size_t j = 0; j < LS_HALF_BLOCK; j++)
-            b->nibbles[j] = (uint8_t)(row.codes[j] | row.codes[j + LS_HALF_BLOCK] << 4);
+        ls_write_nibbles(b->nibbles, row.codes);
     }
 }
 
@@ -45,4 +44,5 @@ static void draw(ls_row out, const ls_tensor *tensor, uint64_t seed) {
     ls_draw_scales(out.scales, LS_CEIL_DIV(tensor->columns, LS_BLOCK), seed, tensor->deviation / CODE_DEVIATION);
 }
 
-LS_BLOCK_FORMAT(q4_0, 2, LS_BLOCK, LS_LAYOUT_Q4, .quantize = quantize, .store = store, .draw = draw);
+LS_BLOCK_FORMAT(q4_0, 2, LS_BLOCK, LS_LAYOUT_Q4, .quantize = quantize, .store = store, .gguf_file_type = 2,
+                .draw = draw);

@@ -43,4 +43,5 @@ static void draw(ls_row out, const ls_tensor *tensor, uint64_t seed) {
     ls_draw_scales(out.scales, LS_CEIL_DIV(tensor->columns, LS_BLOCK), seed, tensor->deviation / CODE_DEVIATION);
 }
 
-LS_BLOCK_FORMAT(q8_0, 8, LS_BLOCK, LS_LAYOUT_Q8, .quantize = quantize, .store = store, .draw = draw);
+LS_BLOCK_FORMAT(q8_0, 8, LS_BLOCK, LS_LAYOUT_Q8, .quantize = quantize, .store = store, .gguf_file_type = 7,
+                .draw = draw);

@@ -1,5 +1,6 @@
 #include "format/rows.h"
 
+#include "base/maths64.h"
 #include "base/memory.h"
 
 enum { CACHE_LINE = 64 };
@@ -19,7 +20,7 @@ const ls_format *ls_converted_format(const ls_tensor *tensor, const ls_format *q
 }
 
 static void read_as_stored(ls_row out, const ls_tensor *tensor, size_t row) {
-    row = ls_interleaved_row(row, tensor->interleaved_head);
+    row = ls_stored_row(tensor, row);
     if (tensor->data)
         tensor->format->unpack(out, tensor, row);
     else
@@ -47,7 +48,7 @@ void ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spa
     for (size_t first = 0; first < tensor->columns; first += RUN) {
         const size_t unit = first / ls_unit_columns(l), count = ls_scale_factors(l);
         const int8_t *factor = spare.factors + unit * ls_span_factors(l) + first % LS_SPAN * count / LS_SPAN;
-        float scale = l == LS_LAYOUT_TERNARY ? 1 : ls_f16_to_f32(spare.scales[unit]) * (float)(count ? *factor : 1);
+        float scale = l == LS_LAYOUT_TERNARY ? 1 : ls_scale_value(l, spare.scales[unit]) * (float)(count ? *factor : 1);
         if (ls_layout_is_ternary(l)) scale *= tensor->scale;
         const float minimum =
             ls_layout_has(l, LS_MINIMA) ? ls_f16_to_f32(spare.minima[unit]) * (float)(count ? factor[count] : 1) : 0;
@@ -56,9 +57,15 @@ void ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spa
     }
 }
 
+static float negated_exp(float x) {
+    const float reach = 80; /* the results stay normal numbers */
+    return isnan(x) ? x : (float)-ls_exp64(LS_MAX(-reach, LS_MIN(x, reach)));
+}
+
 void ls_read_vector(float *out, const ls_tensor *tensor) {
     const size_t head = tensor->interleaved_head;
-    read_floats(out, tensor, 0);
+    for (size_t row = 0; row < tensor->rows; row++) read_floats(out + row * tensor->columns, tensor, row);
+    for (size_t i = 0; tensor->logarithm && i < tensor->columns; i++) out[i] = negated_exp(out[i]);
     for (size_t i = 0; tensor->less_one && i < tensor->columns; i++) out[i] += 1;
     for (size_t first = 0; head && first + head <= tensor->columns; first += head) {
         float stored[LS_MAX_HEAD];

@@ -11,7 +11,7 @@ ls_row ls_row_in(void *memory, size_t columns);
 /* The format that a tensor has once `quant`, which may be NULL, is applied. */
 const ls_format *ls_converted_format(const ls_tensor *tensor, const ls_format *quant);
 
-/* Reads a row, counted as if the tensor's heads were not interleaved, and converts it to ls_converted_format. `spare`
+/* Reads a row, counted as the model means it, and converts it to ls_converted_format. `spare`
  * is ls_row_bytes of memory. Returns false if a value or a scale is too large for the f16 that has to hold it. */
 bool ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const ls_format *quant, void *spare);
 
@@ -21,7 +21,7 @@ void ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spa
 /* The format's `quantize`, with the result of ls_read_row. */
 bool ls_quantize_row(ls_row out, const ls_format *format, const float *values, size_t count);
 
-/* The values of a tensor of one row, in a float format, as the model means them. */
+/* The values of a tensor in a float format, row after row, as the model means them. */
 void ls_read_vector(float *out, const ls_tensor *tensor);
 
 /* Where a file with interleaved heads of this size has a row. With a size of 0, the same row. */
@@ -29,6 +29,11 @@ LS_INLINE size_t ls_interleaved_row(size_t row, size_t head) {
     if (!head) return row;
     const size_t i = row % head;
     return row - i + (i < head / 2 ? 2 * i : 2 * i - head + 1);
+}
+
+/* Where the file has a row of a tensor. */
+LS_INLINE size_t ls_stored_row(const ls_tensor *t, size_t row) {
+    return ls_grouped_place(t->grouped_rows, ls_interleaved_row(row, t->interleaved_head), t->rows);
 }
 
 #endif

@@ -21,4 +21,5 @@ static void store(uint8_t *out, ls_row row, size_t columns) {
     }
 }
 
-LS_BLOCK_FORMAT(tq2_0, 35, LS_SPAN, LS_LAYOUT_TERNARY_SPANS, .draw = ls_draw_ternary_row, .store = store);
+LS_BLOCK_FORMAT(tq2_0, 35, LS_SPAN, LS_LAYOUT_TERNARY_SPANS, .draw = ls_draw_ternary_row, .store = store,
+                .gguf_file_type = 37);

@@ -13,7 +13,7 @@ LS_INLINE unsigned ls_plane_value(const uint8_t *base, ls_plane p, unsigned row,
 
 /* The signed integer that a code stands for. */
 LS_INLINE int ls_code_level(ls_layout l, unsigned code) {
-    if (ls_layout_has(l, LS_CURVED)) code = (uint8_t)((code < 8 ? LS_CURVE_LOW : LS_CURVE_HIGH) >> code % 8 * 8);
+    if (ls_layout_has(l, LS_CURVED)) code = (uint8_t)(ls_curve(l, code / 8) >> code % 8 * 8);
     return (int)code - ls_layout_offset(l);
 }
 
@@ -33,9 +33,14 @@ LS_INLINE int ls_span_factor(const uint8_t *span, ls_layout l, unsigned row, uns
     return (int8_t)ls_plane_value(span, ls_factor_plane(l), row, index);
 }
 
+LS_INLINE float ls_scale_value(ls_layout l, uint16_t stored) {
+    return ls_layout_has(l, LS_POWERS) ? ls_from_bits((uint32_t)stored << 23) : ls_f16_to_f32(stored);
+}
+
 LS_INLINE float ls_span_scale(const uint8_t *span, ls_layout l, unsigned row, unsigned column, ls_term term) {
-    const uint8_t *halves = span + (size_t)column / ls_unit_columns(l) * ls_unit_bytes(l) + ls_unit_code_bytes(l);
-    return ls_f16_to_f32(((const uint16_t *)halves)[term * LS_PANEL + row]);
+    const uint8_t *scales = span + (size_t)column / ls_unit_columns(l) * ls_unit_bytes(l) + ls_unit_code_bytes(l);
+    return ls_scale_value(l, ls_layout_has(l, LS_POWERS) ? scales[row]
+                                                         : ((const uint16_t *)scales)[term * LS_PANEL + row]);
 }
 
 /* Element i of an aligned array in a float layout's type. */

@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+enum { REMAINDER_STEPS = 500 }; /* fmod may go a bit at a time */
+
 static double calculate_floats(jinja_operator op, double a, double b) {
     switch (op) {
     case JINJA_ADD: return a + b;
@@ -50,8 +52,10 @@ static jinja_value calculate_numbers(jinja_run *run, jinja_operator op, jinja_va
     const bool divides = op == JINJA_DIVIDE || op == JINJA_FLOOR_DIVIDE || op == JINJA_REMAINDER;
     if (divides && !ls_jinja_is_true(right)) ls_jinja_fail(run, LS_ERR_ARGUMENT, "division by zero");
     if (left.kind == JINJA_FLOAT || right.kind == JINJA_FLOAT || op == JINJA_DIVIDE ||
-        (op == JINJA_POWER && right.integer < 0))
+        (op == JINJA_POWER && right.integer < 0)) {
+        if (divides && op != JINJA_DIVIDE) ls_jinja_spend(run, REMAINDER_STEPS);
         return jinja_float(calculate_floats(op, jinja_real(left), jinja_real(right)));
+    }
     int64_t result;
     if (overflows(op, left.integer, right.integer, &result))
         ls_jinja_fail(run, LS_ERR_UNSUPPORTED, "an integer beyond 64 bits is not supported");

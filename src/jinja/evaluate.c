@@ -3,6 +3,7 @@
 
 static jinja_value find_variable(jinja_run *run, const jinja_scope *scope, ls_span name) {
     for (; scope; scope = scope->parent) {
+        ls_jinja_spend(run, 1);
         const jinja_value *found = ls_jinja_look_up(run, &scope->variables, jinja_name(name));
         if (found) return *found;
     }

@@ -23,6 +23,7 @@ static void unpack(jinja_run *run, jinja_scope *scope, const jinja_node *target,
 }
 
 static void assign(jinja_run *run, jinja_scope *scope, const jinja_node *target, jinja_value value) {
+    ls_jinja_spend(run, 1);
     if (target->kind == NODE_TUPLE) {
         unpack(run, scope, target->list, ls_jinja_iterate(run, value));
     } else if (target->kind == NODE_ATTRIBUTE) {

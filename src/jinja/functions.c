@@ -3,10 +3,16 @@
 #include "jinja/builtins.h"
 #include "jinja/print.h"
 
+#include <locale.h>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
+
 enum {
     MAX_RANGE = 100000, /* as in Jinja's sandbox */
     MAX_MESSAGE = 300,  /* bytes; leaves room in an ls_error for the path and the way out */
-    MAX_TIME_FIELD = 128
+    MAX_TIME_FIELD = 128,
+    TIME_STEPS = 200 /* for a call that may look at the time zone's file */
 };
 
 static jinja_value function_range(const jinja_call *call) {
@@ -57,11 +63,13 @@ static jinja_value function_raise_exception(const jinja_call *call) {
 static void put_time_field(jinja_run *run, jinja_buffer *out, jinja_text field, const struct tm *now) {
     char format[sizeof "%-d"] = "", text[MAX_TIME_FIELD];
     memcpy(format, field.data, field.length);
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wformat-nonliteral"
-    const size_t length = strftime(text, sizeof text, format, now);
-#pragma GCC diagnostic pop
-    /* The locale may name months in another encoding. */
+    ls_jinja_spend(run, TIME_STEPS);
+    /* Months are in English, whatever locale the program around us has chosen. */
+    const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain) ls_jinja_out_of_memory(run);
+    const size_t length = strftime_l(text, sizeof text, format, now, plain);
+    freelocale(plain);
+    /* A time zone's name may be in any encoding. */
     ls_jinja_put_bytes(run, out, (ls_span){text, ls_utf8_valid_length(text, length)}, true);
 }
 
@@ -78,7 +86,7 @@ static jinja_value function_strftime_now(const jinja_call *call) {
     const jinja_text format = ls_jinja_expect_text(run, call->args[0]);
     struct tm now;
     if (!localtime_r(&run->input->now, &now)) ls_jinja_fail(run, LS_ERR_ARGUMENT, "the clock gives no valid date");
-    ls_jinja_spend(run, format.length);
+    ls_jinja_spend(run, TIME_STEPS + format.length);
     jinja_buffer *out = ls_jinja_new_buffer(run);
     for (size_t at = 0; at < format.length;) {
         const size_t length = time_field_length(format, at);

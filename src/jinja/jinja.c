@@ -5,6 +5,7 @@
 
 static void check(jinja_run *run, void *user) {
     (void)user;
+    ls_jinja_set_allowance(run);
     ls_jinja_parse(run, run->input->source);
 }
 
@@ -21,7 +22,10 @@ static jinja_scope *scope_from_json(jinja_run *run, const jinja_scope *parent, j
 static void render(jinja_run *run, void *user) {
     const jinja_scope *constants = scope_from_json(run, NULL, run->input->constants, false);
     jinja_scope *variables = scope_from_json(run, constants, run->input->variables, true);
+    ls_jinja_set_allowance(run);
     const jinja_text text = ls_jinja_capture(run, variables, ls_jinja_parse(run, run->input->source));
+    if (text.length > run->longest_output)
+        ls_jinja_fail(run, LS_ERR_UNSUPPORTED, "rendering prints more than %zu bytes", run->longest_output);
 
     ls_jinja_output *output = user;
     output->text = ls_calloc(text.length + 1, sizeof *output->text);

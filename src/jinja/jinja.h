@@ -5,7 +5,7 @@
 #ifndef LS_JINJA_JINJA_H
 #define LS_JINJA_JINJA_H
 
-#include "text/bytes.h"
+#include "base/bytes.h"
 
 #include <jansson.h>
 #include <time.h>
@@ -15,6 +15,7 @@ typedef struct {
     size_t memory;  /* in bytes */
 } ls_jinja_limits;
 
+/* Within its limits, a rendering is allowed only as much as the size of its variables calls for: see run.c. */
 #define LS_JINJA_DEFAULT_LIMITS ((ls_jinja_limits){.steps = 500000000, .memory = (size_t)1 << 30})
 
 typedef struct {

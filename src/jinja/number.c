@@ -13,6 +13,8 @@ enum { MIN_PLAIN_EXPONENT = -4, MAX_PLAIN_EXPONENT = 15 };
 
 enum { HUGE_EXPONENT = 1 << 20 /* far beyond a double's, and safe to subtract from */ };
 
+enum { PARSING_STEPS = 100 }; /* of a float */
+
 static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 /* Gives the power of ten of the first digit. */
@@ -93,9 +95,11 @@ size_t ls_jinja_read_number(jinja_run *run, ls_span text, bool whole_only, jinja
     reader r = {run, text, 0};
     char digits[JINJA_NUMBER_SIZE] = "";
     if (!read_digits(&r, digits)) return 0;
+    ls_jinja_spend(run, r.at);
     const size_t whole_length = r.at;
     const long scale = whole_only ? 0 : read_scale(&r, digits);
     if (r.at > whole_length) {
+        ls_jinja_spend(run, PARSING_STEPS);
         char pointless[2 * JINJA_NUMBER_SIZE];
         snprintf(pointless, sizeof pointless, "%se%ld", digits, scale);
         *number = jinja_float(strtod(pointless, NULL));

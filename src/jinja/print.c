@@ -11,6 +11,8 @@
 
 enum { DELETE = 0x7F, LAST_OF_BASIC_PLANE = 0xFFFF, HIGH_SURROGATE = 0xD800, LOW_SURROGATE = 0xDC00 };
 
+enum { FLOAT_STEPS = 1000 }; /* its shortest digits are found by trial */
+
 typedef struct {
     jinja_run *run;
     jinja_buffer *out;
@@ -89,6 +91,7 @@ static void put_number(printer *p, jinja_value number) {
     } else if (isinf(number.real)) {
         snprintf(text, sizeof text, "%s%s", number.real < 0 ? "-" : "", p->json ? "Infinity" : "inf");
     } else {
+        ls_jinja_spend(p->run, FLOAT_STEPS);
         ls_jinja_format_float(text, number.real);
     }
     put(p, text);
@@ -97,6 +100,7 @@ static void put_number(printer *p, jinja_value number) {
 static void put_line_break(printer *p) {
     if (!p->style->indent) return;
     put(p, "\n");
+    ls_jinja_spend(p->run, p->level);
     for (size_t i = 0; i < p->level; i++) ls_jinja_put(p->run, p->out, *p->style->indent);
 }
 

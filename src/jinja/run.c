@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -15,6 +15,10 @@ enum {
     MAX_DEPTH = 256 /* fits the 512 KiB stack of a thread on macOS */
 };
 
+/* So that a template which runs away is stopped at once, and yet a conversation can be of any length. */
+enum { BASE_STEPS = 10000000, BASE_MEMORY = 64 << 20, BASE_OUTPUT = 1 << 20 };
+enum { STEPS_PER_INPUT_BYTE = 32, MEMORY_PER_INPUT_BYTE = 128, OUTPUT_PER_INPUT_BYTE = 8 };
+
 struct jinja_block {
     jinja_block *next;
     max_align_t memory[];
@@ -26,13 +30,21 @@ static void attempt(jinja_run *run, jinja_job *job, void *user) {
 }
 
 ls_status ls_jinja_protect(const ls_jinja_input *input, jinja_job *job, void *user, ls_error *err) {
-    jinja_run run = {.input = input, .line = 1, .err = err};
+    jinja_run run = {.input = input, .allowed = input->limits, .line = 1, .err = err};
     attempt(&run, job, user);
     for (jinja_block *block = run.blocks, *next; block; block = next) {
         next = block->next;
         ls_free(block);
     }
     return run.status;
+}
+
+void ls_jinja_set_allowance(jinja_run *run) {
+    const size_t given = run->used.memory;
+    const ls_jinja_limits most = run->input->limits;
+    run->allowed.steps = LS_MIN(most.steps, run->used.steps + BASE_STEPS + STEPS_PER_INPUT_BYTE * given);
+    run->allowed.memory = LS_MIN(most.memory, BASE_MEMORY + MEMORY_PER_INPUT_BYTE * given);
+    run->longest_output = BASE_OUTPUT + OUTPUT_PER_INPUT_BYTE * given;
 }
 
 void ls_jinja_fail(jinja_run *run, ls_status status, const char *format, ...) {
@@ -60,7 +72,7 @@ static void *add_block(jinja_run *run, size_t size) {
 }
 
 void *ls_jinja_allocate(jinja_run *run, size_t count, size_t size) {
-    const size_t limit = run->input->limits.memory;
+    const size_t limit = run->allowed.memory;
     if (run->used.memory > limit || count > (limit - run->used.memory) / size)
         ls_jinja_fail(run, LS_ERR_UNSUPPORTED, "rendering takes more than %zu MiB of memory", limit >> 20);
     const size_t bytes = LS_ROUND_UP(LS_MAX(count, 1) * size, _Alignof(max_align_t));
@@ -75,7 +87,7 @@ void *ls_jinja_allocate(jinja_run *run, size_t count, size_t size) {
 }
 
 void ls_jinja_spend(jinja_run *run, uint64_t steps) {
-    const uint64_t limit = run->input->limits.steps;
+    const uint64_t limit = run->allowed.steps;
     if (steps > limit - run->used.steps)
         ls_jinja_fail(run, LS_ERR_UNSUPPORTED, "rendering takes more than %" PRIu64 " steps", limit);
     run->used.steps += steps;

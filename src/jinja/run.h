@@ -13,7 +13,8 @@ typedef struct jinja_block jinja_block;
 
 typedef struct {
     const ls_jinja_input *input;
-    ls_jinja_limits used;
+    ls_jinja_limits allowed, used;
+    size_t longest_output;
     uint32_t depth;
     uint32_t line; /* for messages */
     jinja_block *blocks;
@@ -27,6 +28,9 @@ typedef struct {
 /* Does the job in a new run, and then frees all that it allocated. */
 typedef void jinja_job(jinja_run *run, void *user);
 ls_status ls_jinja_protect(const ls_jinja_input *input, jinja_job *job, void *user, ls_error *err);
+
+/* Sets what the run may take, by the memory that it has used so far, which is that of its variables. */
+void ls_jinja_set_allowance(jinja_run *run);
 
 _Noreturn void ls_jinja_fail(jinja_run *run, ls_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

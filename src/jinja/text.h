@@ -2,8 +2,8 @@
 #ifndef LS_JINJA_TEXT_H
 #define LS_JINJA_TEXT_H
 
+#include "base/utf8.h"
 #include "jinja/run.h"
-#include "text/utf8.h"
 
 /* Only ever grows at its end, so a text that was taken from it stays as it was. */
 typedef struct {

@@ -51,25 +51,26 @@ void ls_buffer_free(ls_device *device, ls_buffer buffer) {
     pthread_mutex_unlock(&device->memory_lock);
 }
 
-static ls_status copy(const ls_queue *queue, void *to, const void *from, size_t bytes, ls_error *err) {
+static ls_status copy(const ls_queue *queue, void *to, const void *from, size_t bytes, ls_direction direction,
+                      ls_error *err) {
     if (!queue || !queue->device || (bytes && !(to && from)))
         return ls_fail(err, LS_ERR_ARGUMENT, "a copy needs a queue with a device, and memory at both ends");
     const ls_target target = queue->device->memory.device;
-    return bytes ? target.backend->copy(target.index, queue->stream, to, from, bytes, err) : LS_OK;
+    return bytes ? target.backend->copy(target.index, queue->stream, to, from, bytes, direction, err) : LS_OK;
 }
 
 ls_status ls_upload(const ls_queue *queue, ls_buffer to, const void *host, size_t bytes, ls_error *err) {
-    LS_TRY(copy(queue, ls_buffer_data(to), host, bytes, err));
+    LS_TRY(copy(queue, ls_buffer_data(to), host, bytes, LS_FROM_HOST, err));
     return ls_wait(queue, err);
 }
 
 ls_status ls_download(const ls_queue *queue, void *host, ls_buffer from, size_t bytes, ls_error *err) {
-    LS_TRY(copy(queue, host, ls_buffer_data(from), bytes, err));
+    LS_TRY(copy(queue, host, ls_buffer_data(from), bytes, LS_TO_HOST, err));
     return ls_wait(queue, err);
 }
 
 ls_status ls_copy(const ls_queue *queue, ls_buffer to, ls_buffer from, size_t bytes, ls_error *err) {
-    return copy(queue, ls_buffer_data(to), ls_buffer_data(from), bytes, err);
+    return copy(queue, ls_buffer_data(to), ls_buffer_data(from), bytes, LS_ON_DEVICE, err);
 }
 
 ls_status ls_wait(const ls_queue *queue, ls_error *err) {

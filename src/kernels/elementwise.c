@@ -15,8 +15,8 @@ static ls_status map(const char *name, const ls_queue *queue, const ls_view *y, 
         op.map.other =
             ls_call_operand(&call, activates ? "up" : "b", other, LS_FLOATS, shares_row ? 1 : rows, op.src.width);
     op.dst = ls_call_operand(&call, "y", y, LS_FLOATS | LS_WRITTEN, rows, op.src.width);
-    ls_call_require(&call, (unsigned)how.activation <= LS_GELU,
-                    "there is no activation %d; use LS_SILU, LS_RELU_SQUARED or LS_GELU", (int)how.activation);
+    ls_call_require(&call, (unsigned)how.activation <= LS_CLAMPED_SILU,
+                    "there is no activation %d; use one of ls_activation", (int)how.activation);
     /* As one long row, narrow or odd ones still get wide loads. */
     if (rows && has_no_gaps(op.src) && has_no_gaps(op.map.other) && has_no_gaps(op.dst)) {
         op.src.width = op.map.other.width = op.dst.width = rows * op.src.width;

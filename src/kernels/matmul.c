@@ -43,8 +43,7 @@ static ls_matrix matrix_of(ls_call *call, const ls_weights *weights) {
     if (!ls_call_require(call, weights, "the weights are NULL; open them with ls_weights_open") || !weights)
         return (ls_matrix){0};
     const ls_device *own = weights->device, *given = call->queue->device;
-    const bool both_cpus =
-        own->memory.device.backend == &ls_backend_cpu && given->memory.device.backend == &ls_backend_cpu;
+    const bool both_cpus = own->memory.device.backend->on_host && given->memory.device.backend->on_host;
     ls_call_require(call, both_cpus || strcmp(own->info.name, given->info.name) == 0,
                     "the weights are on %s but the queue is on %s; open them there", own->info.name, given->info.name);
     return weights->matrix;

@@ -2,23 +2,19 @@
 
 #include <string.h>
 
-#define SIZES(layer_count, hidden, ffn, head_count, tokens, context)                                                   \
-    .layers = (layer_count), .width = (hidden), .ffn_width = (ffn), .heads = (head_count), .vocabulary = (tokens),     \
-    .context_length = (context)
-
 /* Also SmolLM2, Falcon-E and Falcon3. */
 static const ls_family llama = {
     .traits = LS_GGUF_INTERLEAVES,
     .gguf_names = {"llama"},
     .model_types = {"llama"},
-    .defaults = {"llama", SIZES(32, 4096, 11008, 32, 32000, 2048), .norm_epsilon = 1e-6F, .rope.base = 1e4},
+    .defaults = {"llama", LS_SIZES(32, 4096, 11008, 32, 32000, 2048), .norm_epsilon = 1e-6F, .rope.base = 1e4},
 };
 
 static const ls_family bitnet = {
     .traits = LS_SUB_NORMS,
     .gguf_names = {"bitnet-b1.58", "bitnet-25", "bitnet"},
     .model_types = {"bitnet"},
-    .defaults = {"bitnet", SIZES(30, 2560, 6912, 20, 128256, 2048), .kv_heads = 5, .norm_epsilon = 1e-5F,
+    .defaults = {"bitnet", LS_SIZES(30, 2560, 6912, 20, 128256, 2048), .kv_heads = 5, .norm_epsilon = 1e-5F,
                  .activation = LS_RELU_SQUARED, .rope.base = 5e5},
 };
 
@@ -27,7 +23,7 @@ static const ls_family qwen2 = {
     .traits = LS_QKV_BIASES | LS_WINDOWS,
     .gguf_names = {"qwen2"},
     .model_types = {"qwen2"},
-    .defaults = {"qwen2", SIZES(32, 4096, 22016, 32, 151936, 32768), .kv_heads = 32, .norm_epsilon = 1e-6F,
+    .defaults = {"qwen2", LS_SIZES(32, 4096, 22016, 32, 151936, 32768), .kv_heads = 32, .norm_epsilon = 1e-6F,
                  .rope.base = 1e4, .window = 4096},
 };
 
@@ -35,7 +31,7 @@ static const ls_family qwen3 = {
     .traits = LS_HEAD_NORMS | LS_WINDOWS,
     .gguf_names = {"qwen3"},
     .model_types = {"qwen3"},
-    .defaults = {"qwen3", SIZES(32, 4096, 22016, 32, 151936, 32768), .kv_heads = 32, .head_size = 128,
+    .defaults = {"qwen3", LS_SIZES(32, 4096, 22016, 32, 151936, 32768), .kv_heads = 32, .head_size = 128,
                  .norm_epsilon = 1e-6F, .rope.base = 1e4, .window = 4096},
 };
 
@@ -49,7 +45,7 @@ static const ls_family gemma3 = {
                                   {NULL, NULL}},
     .settings = (const ls_alias[]){{"hidden_activation", "hidden_act"}, {NULL, NULL}},
     .window_period = 6,
-    .defaults = {"gemma3", SIZES(26, 2304, 9216, 8, 262208, 131072), .kv_heads = 4, .head_size = 256,
+    .defaults = {"gemma3", LS_SIZES(26, 2304, 9216, 8, 262208, 131072), .kv_heads = 4, .head_size = 256,
                  .norm_epsilon = 1e-6F, .activation = LS_GELU, .tied_head = true, .rope.base = 1e6,
                  .window_rope_base = 1e4, .attention_scale = 0.0625F, .window = 4096},
 };
@@ -77,11 +73,12 @@ static const ls_family gpt2 = {
                                    {"layer_norm_epsilon", "rms_norm_eps"},
                                    {"activation_function", "hidden_act"},
                                    {NULL, NULL}},
-    .defaults = {"gpt2", SIZES(12, 768, 0, 12, 50257, 1024), .norm_epsilon = 1e-5F, .activation = LS_GELU,
+    .defaults = {"gpt2", LS_SIZES(12, 768, 0, 12, 50257, 1024), .norm_epsilon = 1e-5F, .activation = LS_GELU,
                  .tied_head = true, .rope.base = 1e4},
 };
 
-const ls_family *const ls_families[] = {&llama, &bitnet, &qwen2, &qwen3, &gemma3, &gpt2, NULL};
+const ls_family *const ls_families[] = {
+    &llama, &bitnet, &qwen2, &qwen3, &ls_family_qwen35, &gemma3, &gpt2, &ls_family_gpt_oss, NULL};
 
 const ls_family *ls_family_named(const char *architecture) {
     const ls_family *const *family = ls_families;

@@ -54,6 +54,18 @@ void ls_file_release(const uint8_t *data, size_t size) {
     if (size >= lead + page) madvise((void *)(data + lead), (size - lead) / page * page, MADV_DONTNEED);
 }
 
+ls_span ls_skip_byte_order_mark(ls_span text) {
+    static const char mark[] = "\xEF\xBB\xBF";
+    return ls_span_starts_with(text, mark) ? ls_span_slice(text, strlen(mark), text.length) : text;
+}
+
+ls_status ls_file_check_count(const char *path, const char *what, size_t count, size_t limit, ls_error *err) {
+    if (count <= limit) return LS_OK;
+    return ls_fail(err, LS_ERR_UNSUPPORTED,
+                   "%s has %zu %s, and the limit is %zu; download it again, or use another model", path, count, what,
+                   limit);
+}
+
 char *ls_path_join(const char *folder, const char *name) {
     const size_t length = strlen(folder), size = length + strlen(name) + sizeof "/";
     char *path = ls_calloc(size, 1);

@@ -71,6 +71,7 @@ static ls_status give_gguf_name(ls_source_entry *entry, const ls_family *family,
     const char *module = find_module(family->modules, name.rest, parameter);
     if (!module) module = find_module(name.digits ? layer_norms : outer_modules, name.rest, parameter);
     if (!module && name.digits) module = find_module(projections, name.rest, parameter);
+    if (!module && name.digits && (module = find_module(family->parameters, name.rest, ""))) parameter = "";
     if (!module) return LS_OK;
     tensor->less_one = family->traits & LS_FOLDER_NORMS_LESS_ONE && strstr(module, "norm");
     tensor->transposed = family->traits & LS_FOLDER_TRANSPOSES && name.digits && tensor->rows > 1;
@@ -122,6 +123,7 @@ static ls_status settle_format(ls_source *source, ls_tensor *tensor, const ls_st
         name.digits && find_module(projections, name.rest, ".weight") ? storage->ternary : LS_TERNARY_NONE;
     const bool packed = tensor->format == &ls_format_ternary_rows;
     const bool should_be_packed = form == LS_TERNARY_DIVIDE || form == LS_TERNARY_MULTIPLY;
+    if (packed && name.digits && after(name.rest, "mlp.experts.") && storage->family->adapt_folder) return LS_OK;
     if (packed && should_be_packed) return take_scale(source, tensor, form, path, err);
     if (packed || (should_be_packed && !storage->some_left_float))
         return ls_fail(err, LS_ERR_FORMAT,
@@ -142,7 +144,7 @@ bool ls_folder_skips(const char *name) {
     const bool mask =
         parts.digits && (strcmp(parts.rest, "attn.bias") == 0 || strcmp(parts.rest, "attn.masked_bias") == 0);
     return mask || strstr(name, "rotary_emb.inv_freq") || after(parts.rest, "vision_tower.") ||
-           after(parts.rest, "multi_modal_projector.");
+           after(parts.rest, "multi_modal_projector.") || after(parts.rest, "visual.") || after(parts.rest, "mtp.");
 }
 
 static bool same_weights(const ls_tensor *a, const ls_tensor *b) {
@@ -188,5 +190,9 @@ ls_status ls_load_folder(ls_source *source, const char *path, ls_error *err) {
         LS_TRY(settle_format(source, &source->entries[i].tensor, &storage, path, err));
     for (size_t i = 0; i < source->count; i++) LS_TRY(give_gguf_name(&source->entries[i], storage.family, err));
     LS_TRY(ls_source_index(source, path, err));
+    if (storage.family->adapt_folder) {
+        LS_TRY(storage.family->adapt_folder(source, path, err));
+        LS_TRY(ls_source_index(source, path, err));
+    }
     return source->config.tied_head ? tie_head(source, path, err) : LS_OK;
 }

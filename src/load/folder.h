@@ -25,7 +25,8 @@ ls_status ls_folder_read_config(const char *folder, ls_config *config, ls_storag
  * Bytes are taken for ls_format_ternary_rows, with the scale still to be found. */
 ls_status ls_folder_read_tensors(ls_source *source, const char *folder, ls_error *err);
 
-/* Whether a tensor plays no part in a model's text: a table that it could work out, or a part of its vision. */
+/* Whether a tensor plays no part in a model's text: a table that it could work out, a part of its vision, or a layer
+ * that guesses at later tokens. */
 bool ls_folder_skips(const char *name);
 
 #endif

@@ -87,7 +87,9 @@ static ls_status read_family(section root, const ls_family **out) {
                    type, known);
 }
 
-static ls_status read_sizes(section root, ls_config *c) {
+static ls_status read_sizes(section root, const ls_family *family, ls_config *c) {
+    for (const ls_size_key *k = family->sizes; k && k->folder; k++)
+        LS_TRY(read_size(root, k->folder, ls_size_in(c, k)));
     LS_TRY(read_size(root, alias(root, "num_hidden_layers"), &c->layers));
     LS_TRY(read_size(root, alias(root, "hidden_size"), &c->width));
     LS_TRY(read_size(root, alias(root, "intermediate_size"), &c->ffn_width));
@@ -104,6 +106,11 @@ static ls_status read_sizes(section root, ls_config *c) {
 
 static ls_status read_activation(section root, ls_config *c) {
     const char *key = alias(root, "hidden_act"), *name = NULL;
+    if (c->activation == LS_CLAMPED_SILU) { /* its hidden_act says silu, and counts for nothing */
+        double limit = LS_CLAMP;
+        LS_TRY(read_number(root, "swiglu_limit", &limit));
+        return limit == LS_CLAMP ? LS_OK : refuse(root, "swiglu_limit", "not 7", "that limit");
+    }
     LS_TRY(read_string(root, key, &name));
     return name ? ls_config_set_activation(c, name, strlen(name), root.path, key, root.err) : LS_OK;
 }
@@ -117,6 +124,25 @@ static ls_status read_layer_types(section root, ls_config *c) {
         c->windowed[i] = type && is(type, "sliding_attention");
         if (!c->windowed[i] && !(type && is(type, "full_attention")))
             return refuse(root, "one of layer_types", type ? type : "not a string", "full or sliding attention");
+    }
+    return LS_OK;
+}
+
+/* A list of layer types overrides the interval. */
+static ls_status read_delta_layers(section root, ls_config *c) {
+    uint32_t value_size = c->delta.size;
+    LS_TRY(read_size(root, "linear_value_head_dim", &value_size));
+    if (value_size != c->delta.size)
+        return refuse(root, "linear_value_head_dim", "not linear_key_head_dim", "the two alike");
+    const json_t *types = ls_json_member(root.json, "layer_types");
+    if (!types) return LS_OK;
+    LS_TRY(expect(root, "layer_types", json_array_size(types) == c->layers, "a list with a type for each layer"));
+    c->attention_period = c->layers + 1;
+    for (uint32_t i = 0; i < c->layers; i++) {
+        const char *type = json_string_value(json_array_get(types, i));
+        if (type && is(type, "full_attention")) c->attention_period = LS_MIN(c->attention_period, i + 1);
+        if (!type || !is(type, ls_config_attends(c, i) ? "full_attention" : "linear_attention"))
+            return refuse(root, "layer_types", "irregular", "full attention at a fixed interval, and linear between");
     }
     return LS_OK;
 }
@@ -162,12 +188,30 @@ static ls_status refuse_absent_features(section root) {
     return LS_OK;
 }
 
-static ls_status read_rope_scaling(section rope, ls_config *c) {
+static ls_status read_yarn(section rope, const ls_family *family, ls_config *c) {
+    static const char *const others[] = {"attention_factor", "mscale", "mscale_all_dim"};
+    for (size_t i = 0; i < LS_COUNT(others); i++)
+        if (ls_json_member(rope.json, others[i])) return refuse(rope, others[i], "set", "YaRN's usual factor");
+    bool rounds = true;
+    LS_TRY(read_bool(rope, "truncate", &rounds));
+    if (rounds) return refuse(rope, "truncate", "not false", "YaRN as gpt-oss defines it");
+    uint32_t original = c->context_length;
+    LS_TRY(read_size(rope, "original_max_position_embeddings", &original));
+    c->rope = (ls_rope_config){
+        c->rope.base, 1, original, family->defaults.rope.low_factor, family->defaults.rope.high_factor, true};
+    LS_TRY(read_number(rope, "beta_slow", &c->rope.low_factor));
+    LS_TRY(read_number(rope, "beta_fast", &c->rope.high_factor));
+    return require_number(rope, "factor", &c->rope.factor);
+}
+
+static ls_status read_rope_scaling(section rope, const ls_family *family, ls_config *c) {
     const char *type = ls_json_member(rope.json, "factor") ? "missing" : "default";
     LS_TRY(read_string(rope, "type", &type)); /* the older name */
     LS_TRY(read_string(rope, "rope_type", &type));
-    c->rope.factor = 1;
+    if (!rope.json && c->rope.yarn) return LS_OK;
+    c->rope = (ls_rope_config){.base = c->rope.base, .factor = 1};
     if (is(type, "default")) return LS_OK;
+    if (is(type, "yarn") && (family->traits & LS_YARN)) return read_yarn(rope, family, c);
     if (!is(type, "linear") && !is(type, "llama3")) return refuse(rope, "rope_type", type, "default, linear or llama3");
     LS_TRY(require_number(rope, "factor", &c->rope.factor));
     if (is(type, "linear")) return LS_OK;
@@ -192,7 +236,7 @@ static ls_status read_window_rope(section root, section *rope, ls_config *c) {
 }
 
 /* transformers 5 gathers under rope_parameters what used to be rope_scaling and keys of the root. */
-static ls_status read_rope(section root, ls_config *c) {
+static ls_status read_rope(section root, const ls_family *family, ls_config *c) {
     section rope = {.path = root.path, .err = root.err};
     LS_TRY(read_section(root, "rope_parameters", &rope));
     if (c->window_rope_base != 0) LS_TRY(read_window_rope(root, &rope, c));
@@ -202,11 +246,17 @@ static ls_status read_rope(section root, ls_config *c) {
     LS_TRY(read_number(rope, "rope_theta", &c->rope.base));
     if (ls_json_member(rope.json, "full_attention"))
         return refuse(rope, "rope_parameters", "given for each type of layer", "one RoPE for all layers");
-    double rotated = 1;
+    double rotated = c->rotated ? (double)c->rotated / family->defaults.head_size : 1;
     LS_TRY(read_number(root, "partial_rotary_factor", &rotated));
     LS_TRY(read_number(rope, "partial_rotary_factor", &rotated));
-    if (rotated != 1) return refuse(root, "partial_rotary_factor", "not 1", "RoPE over the whole head");
-    return read_rope_scaling(rope, c);
+    if (family->traits & LS_PARTIAL_ROPE) {
+        LS_TRY(expect(root, "partial_rotary_factor", rotated * c->head_size >= 1 && rotated <= 1,
+                      "above 0 and at most 1"));
+        c->rotated = (uint32_t)(rotated * c->head_size);
+    } else if (rotated != 1) {
+        return refuse(root, "partial_rotary_factor", "not 1", "RoPE over the whole head");
+    }
+    return read_rope_scaling(rope, family, c);
 }
 
 static bool names_more_than_head(const json_t *modules) {
@@ -224,7 +274,10 @@ static ls_status read_quantization(section root, ls_storage *storage) {
     const char *method = "missing", *linear_class = "bitlinear", *mode = "offline";
     bool inner_norm = false;
     LS_TRY(read_string(q, "quant_method", &method));
+    if (is(method, "mxfp4") && storage->family->defaults.experts) return LS_OK; /* the tensors' names show it */
     if (!is(method, "bitnet")) return refuse(q, "quant_method", method, "unquantized or bitnet weights");
+    if (storage->family->traits & LS_FOLDER_TRANSPOSES)
+        return refuse(q, "quant_method", "bitnet for transposed matrices", "unquantized weights");
     LS_TRY(read_bool(q, "use_rms_norm", &inner_norm));
     if (inner_norm) return refuse(q, "use_rms_norm", "true", "no norm inside its projections");
     LS_TRY(read_string(q, "linear_class", &linear_class));
@@ -248,9 +301,9 @@ static ls_status read_root(section root, ls_config *c, ls_storage *storage) {
     *c = storage->family->defaults;
     section text = {root.json, root.path, root.err, storage->family->settings};
     LS_TRY(read_section(root, "text_config", &text)); /* of a model that also sees */
-    LS_TRY(read_sizes(text, c));
+    LS_TRY(read_sizes(text, storage->family, c));
     LS_TRY(read_activation(text, c));
-    LS_TRY(read_rope(text, c));
+    LS_TRY(read_rope(text, storage->family, c));
     LS_TRY(read_attention_scale(text, c));
     LS_TRY(read_bool(text, "tie_word_embeddings", &c->tied_head));
     LS_TRY(read_bool(root, "tie_word_embeddings", &c->tied_head));
@@ -260,6 +313,7 @@ static ls_status read_root(section root, ls_config *c, ls_storage *storage) {
     LS_TRY(refuse_absent_features(text));
     LS_TRY(read_quantization(root, storage));
     LS_TRY(ls_config_check(c, root.path, root.err));
+    if (c->attention_period) LS_TRY(read_delta_layers(text, c));
     return read_windows(text, storage->family, c);
 }
 

@@ -29,11 +29,12 @@ enum {
     OLDEST_VERSION = 2,
     SMALLEST_KEY = 8 + 4 + 1,        /* bytes: name, type, value */
     SMALLEST_RECORD = 8 + 4 + 4 + 8, /* name, rank, type, offset */
-    LONGEST_SHOWN = 80
 };
 
+enum { MOST_KEYS = 1 << 16, LONGEST_HEADER = 128 << 20 };
+
 typedef struct {
-    ls_gguf_string name, stored;
+    ls_span name, stored;
     ls_gguf_array value;
 } entry;
 
@@ -42,7 +43,7 @@ struct ls_gguf {
     ls_file file;
     entry *keys; /* sorted by name */
     ls_gguf_tensor *tensors;
-    size_t key_count, tensor_count;
+    size_t key_count, tensor_count, header_bytes;
     size_t data_start; /* past the end, if the file has no data */
 };
 
@@ -51,7 +52,7 @@ struct ls_gguf {
 /* After the first fault every read gives zeros, so callers check once. */
 typedef struct {
     const uint8_t *at;
-    size_t left;
+    size_t left, allowed; /* bytes of the file, and of the longest header */
     const char *fault;
 } reader;
 
@@ -61,13 +62,15 @@ static bool require(reader *r, bool condition, const char *fault) {
 }
 
 static bool has_room(reader *r, uint64_t count, size_t size) {
-    return require(r, count <= r->left / size, "it ends inside its header");
+    return require(r, count <= r->left / size, "it ends inside its header") &&
+           require(r, count <= r->allowed / size, "its header is past the limit of 128 MiB");
 }
 
 static const uint8_t *read_bytes(reader *r, uint64_t count) {
     if (!has_room(r, count, 1)) return NULL;
     r->at += count;
     r->left -= count;
+    r->allowed -= count;
     return r->at - count;
 }
 
@@ -81,10 +84,10 @@ static uint64_t read_unsigned(reader *r, size_t size) {
 static uint32_t read_u32(reader *r) { return (uint32_t)read_unsigned(r, sizeof(uint32_t)); }
 static uint64_t read_u64(reader *r) { return read_unsigned(r, sizeof(uint64_t)); }
 
-static ls_gguf_string read_string(reader *r) {
+static ls_span read_string(reader *r) {
     const uint64_t length = read_u64(r);
     const char *data = (const char *)read_bytes(r, length);
-    return data ? (ls_gguf_string){data, length} : (ls_gguf_string){"", 0};
+    return data ? (ls_span){data, length} : (ls_span){"", 0};
 }
 
 static void read_key(reader *r, entry *key) {
@@ -100,14 +103,14 @@ static void read_key(reader *r, entry *key) {
     if (!has_room(r, count, type_bytes[type])) return;
     key->value = (ls_gguf_array){count, r->at, type};
     if (type == LS_GGUF_STRING)
-        for (uint64_t i = 0; i < count; i++) read_string(r);
+        for (uint64_t i = 0; i < count && !r->fault; i++) read_string(r);
     else
         read_bytes(r, count * type_bytes[type]);
-    key->stored = (ls_gguf_string){(const char *)start, (size_t)(r->at - start)};
+    key->stored = (ls_span){(const char *)start, (size_t)(r->at - start)};
 }
 
 static void read_record(reader *r, ls_gguf_tensor *tensor) {
-    const ls_gguf_string name = read_string(r);
+    const ls_span name = read_string(r);
     if (!require(r, name.length < sizeof tensor->name && !memchr(name.data, 0, name.length), "a tensor has a bad name"))
         return;
     memcpy(tensor->name, name.data, name.length);
@@ -119,7 +122,7 @@ static void read_record(reader *r, ls_gguf_tensor *tensor) {
 }
 
 static int compare_keys(const void *left, const void *right) {
-    const ls_gguf_string a = ((const entry *)left)->name, b = ((const entry *)right)->name;
+    const ls_span a = ((const entry *)left)->name, b = ((const entry *)right)->name;
     return a.length == b.length ? memcmp(a.data, b.data, a.length) : a.length < b.length ? -1 : 1;
 }
 
@@ -152,12 +155,22 @@ static ls_status check_signature(reader *r, const ls_gguf *gguf, ls_error *err) 
                    version, OLDEST_VERSION, LS_GGUF_VERSION);
 }
 
+ls_status ls_gguf_add_to_tally(const ls_gguf *gguf, ls_gguf_tally *tally, ls_error *err) {
+    tally->keys += gguf->key_count;
+    tally->tensors += gguf->tensor_count;
+    tally->bytes += gguf->header_bytes;
+    LS_TRY(ls_file_check_count(gguf->path, "keys", tally->keys, MOST_KEYS, err));
+    LS_TRY(ls_file_check_count(gguf->path, "tensors", tally->tensors, LS_MAX_TENSORS, err));
+    return ls_file_check_count(gguf->path, "bytes of header", tally->bytes, LONGEST_HEADER, err);
+}
+
 static ls_status read_header(ls_gguf *gguf, ls_error *err) {
-    reader r = {gguf->file.data, gguf->file.size, NULL};
+    reader r = {gguf->file.data, gguf->file.size, LONGEST_HEADER, NULL};
     LS_TRY(check_signature(&r, gguf, err));
     gguf->tensor_count = read_u64(&r);
     gguf->key_count = read_u64(&r);
     if (has_room(&r, gguf->key_count, SMALLEST_KEY) && has_room(&r, gguf->tensor_count, SMALLEST_RECORD)) {
+        LS_TRY(ls_gguf_add_to_tally(gguf, &(ls_gguf_tally){0}, err));
         gguf->keys = ls_calloc(gguf->key_count, sizeof *gguf->keys);
         gguf->tensors = ls_calloc(gguf->tensor_count, sizeof *gguf->tensors);
         if (!gguf->keys || !gguf->tensors) return ls_out_of_memory(err);
@@ -170,7 +183,8 @@ static ls_status read_header(ls_gguf *gguf, ls_error *err) {
     if (!r.fault) LS_TRY(ls_gguf_get_integer(gguf, "general.alignment", &alignment, err));
     if (!require(&r, alignment > 0 && (alignment & (alignment - 1)) == 0, "its alignment is not a power of two"))
         return ls_fail(err, LS_ERR_FORMAT, "%s is cut or damaged: %s; download it again", gguf->path, r.fault);
-    gguf->data_start = LS_ROUND_UP(gguf->file.size - r.left, (size_t)alignment);
+    gguf->header_bytes = gguf->file.size - r.left;
+    gguf->data_start = LS_ROUND_UP(gguf->header_bytes, (size_t)alignment);
     return LS_OK;
 }
 
@@ -201,12 +215,6 @@ const char *ls_gguf_path(const ls_gguf *gguf) { return gguf->path; }
 
 /* ---- Values ---- */
 
-bool ls_gguf_string_is(ls_gguf_string string, const char *text) {
-    return string.length == strlen(text) && (string.length == 0 || memcmp(string.data, text, string.length) == 0);
-}
-
-int ls_gguf_string_shown(ls_gguf_string string) { return (int)LS_MIN(string.length, LONGEST_SHOWN); }
-
 static uint64_t next_bits(ls_gguf_array *array) {
     assert(array->count > 0);
     uint64_t bits = 0;
@@ -230,9 +238,9 @@ double ls_gguf_next_number(ls_gguf_array *array) {
     return number;
 }
 
-ls_gguf_string ls_gguf_next_string(ls_gguf_array *array) {
+ls_span ls_gguf_next_string(ls_gguf_array *array) {
     const size_t length = next_bits(array);
-    const ls_gguf_string string = {(const char *)array->next, length};
+    const ls_span string = {(const char *)array->next, length};
     array->next += length;
     return string;
 }
@@ -251,7 +259,7 @@ bool ls_gguf_has_bools(const ls_gguf *gguf, const char *key) {
     return found && found->value.type == LS_GGUF_BOOL;
 }
 
-bool ls_gguf_key(const ls_gguf *gguf, size_t index, ls_gguf_string *name, ls_gguf_string *stored) {
+bool ls_gguf_key(const ls_gguf *gguf, size_t index, ls_span *name, ls_span *stored) {
     if (index >= gguf->key_count) return false;
     *name = gguf->keys[index].name;
     *stored = gguf->keys[index].stored;
@@ -295,7 +303,7 @@ ls_status ls_gguf_get_number(const ls_gguf *gguf, const char *key, double *value
     return LS_OK;
 }
 
-ls_status ls_gguf_get_string(const ls_gguf *gguf, const char *key, ls_gguf_string *value, ls_error *err) {
+ls_status ls_gguf_get_string(const ls_gguf *gguf, const char *key, ls_span *value, ls_error *err) {
     ls_gguf_array found = {0};
     LS_TRY(get(gguf, key, (expectation){"a string", 1 << LS_GGUF_STRING, true}, &found, err));
     if (found.count) *value = ls_gguf_next_string(&found);

@@ -2,9 +2,10 @@
 #ifndef LS_LOAD_GGUF_H
 #define LS_LOAD_GGUF_H
 
-#include <lockstep/base.h>
+#include "base/bytes.h"
 
 enum { LS_GGUF_VERSION = 3, LS_GGUF_ALIGNMENT = 32 /* unless a key says otherwise */ };
+enum { LS_MAX_TENSORS = 1 << 16 }; /* of a whole model, in any kind of file */
 
 typedef enum {
     LS_GGUF_U8,
@@ -38,16 +39,11 @@ ls_status ls_gguf_open(const char *path, ls_gguf **out, ls_error *err);
 ls_status ls_gguf_part_count(const ls_gguf *gguf, unsigned *count, ls_error *err);
 ls_status ls_gguf_open_part(const ls_gguf *known, unsigned index, ls_gguf **out, ls_error *err);
 
-/* Bytes of the file: not terminated, and not always UTF-8. */
+/* The limits of a header hold for all the parts together. Start from zeros, and add each part. */
 typedef struct {
-    const char *data;
-    size_t length;
-} ls_gguf_string;
-
-bool ls_gguf_string_is(ls_gguf_string string, const char *text);
-
-/* A length that is safe to print with "%.*s". */
-int ls_gguf_string_shown(ls_gguf_string string);
+    size_t keys, tensors, bytes;
+} ls_gguf_tally;
+ls_status ls_gguf_add_to_tally(const ls_gguf *gguf, ls_gguf_tally *tally, ls_error *err);
 
 /* A cursor over an array. */
 typedef struct {
@@ -59,14 +55,15 @@ typedef struct {
 bool ls_gguf_has(const ls_gguf *gguf, const char *key);
 
 /* A key's name, and all the bytes that the file has for it. False past the last. */
-bool ls_gguf_key(const ls_gguf *gguf, size_t index, ls_gguf_string *name, ls_gguf_string *stored);
+bool ls_gguf_key(const ls_gguf *gguf, size_t index, ls_span *name, ls_span *stored);
 
-/* An absent key is no failure and leaves *value alone, so set the default first. A value of another type is
+/* A string is bytes of the file, and not always UTF-8.
+ * An absent key is no failure and leaves *value alone, so set the default first. A value of another type is
  * LS_ERR_FORMAT. Any width will do, an integer also counts as a number, and a lone value as an array of one. */
 ls_status ls_gguf_get_bool(const ls_gguf *gguf, const char *key, bool *value, ls_error *err);
 ls_status ls_gguf_get_integer(const ls_gguf *gguf, const char *key, int64_t *value, ls_error *err);
 ls_status ls_gguf_get_number(const ls_gguf *gguf, const char *key, double *value, ls_error *err);
-ls_status ls_gguf_get_string(const ls_gguf *gguf, const char *key, ls_gguf_string *value, ls_error *err);
+ls_status ls_gguf_get_string(const ls_gguf *gguf, const char *key, ls_span *value, ls_error *err);
 ls_status ls_gguf_get_integers(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err);
 ls_status ls_gguf_get_numbers(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err);
 ls_status ls_gguf_get_strings(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err);
@@ -78,7 +75,7 @@ bool ls_gguf_has_bools(const ls_gguf *gguf, const char *key);
  * An integer above INT64_MAX reads as INT64_MAX. */
 int64_t ls_gguf_next_integer(ls_gguf_array *array);
 double ls_gguf_next_number(ls_gguf_array *array);
-ls_gguf_string ls_gguf_next_string(ls_gguf_array *array);
+ls_span ls_gguf_next_string(ls_gguf_array *array);
 
 enum { LS_GGUF_MAX_RANK = 4, LS_GGUF_NAME_SIZE = 64 };
 

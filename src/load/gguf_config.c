@@ -14,9 +14,11 @@ static const struct {
     const char *key, *feature;
     double neutral;
 } absent_features[] = {
-    {"expert_count", "a mixture of experts", 0},   {"rope.scaling.attn_factor", "a RoPE attention factor", 1},
-    {"attention.max_alibi_bias", "ALiBi", 0},      {"attention.clamp_kqv", "clamped attention", 0},
-    {"attn_logit_softcapping", "soft-capping", 0}, {"final_logit_softcapping", "soft-capping", 0},
+    {"rope.scaling.attn_factor", "a RoPE attention factor", 1},
+    {"attention.max_alibi_bias", "ALiBi", 0},
+    {"attention.clamp_kqv", "clamped attention", 0},
+    {"attn_logit_softcapping", "soft-capping", 0},
+    {"final_logit_softcapping", "soft-capping", 0},
 };
 
 typedef struct {
@@ -60,7 +62,7 @@ static ls_status read_size(reader *r, const char *suffix, int64_t fallback, uint
 }
 
 static ls_status find_family(reader *r) {
-    ls_gguf_string name = {0};
+    ls_span name = {0};
     LS_TRY(require(r, "general.architecture"));
     LS_TRY(ls_gguf_get_string(r->gguf, "general.architecture", &name, r->err));
     char known[LS_LIST_SIZE] = "";
@@ -68,11 +70,11 @@ static ls_status find_family(reader *r) {
         for (size_t i = 0; i < LS_FAMILY_NAMES && (*family)->gguf_names[i]; i++) {
             r->family = *family;
             r->prefix = r->family->gguf_names[i];
-            if (ls_gguf_string_is(name, r->prefix)) return LS_OK;
+            if (ls_span_is(name, r->prefix)) return LS_OK;
             ls_list_append(known, r->prefix);
         }
     return ls_fail(r->err, LS_ERR_UNSUPPORTED, "%s has the architecture '%.*s', which Lockstep lacks; use one of %s",
-                   r->path, ls_gguf_string_shown(name), name.data, known);
+                   r->path, LS_SPAN_ARGS(name), known);
 }
 
 ls_status ls_gguf_find_family(const ls_gguf *gguf, const char *path, const ls_family **family, ls_error *err) {
@@ -85,12 +87,32 @@ ls_status ls_gguf_find_family(const ls_gguf *gguf, const char *path, const ls_fa
 static ls_status read_sizes(reader *r, const ls_tensor *embedding, ls_config *c) {
     LS_TRY(read_size(r, "vocab_size", (int64_t)embedding->rows, &c->vocabulary));
     LS_TRY(read_size(r, "block_count", REQUIRED, &c->layers));
+    int64_t drafts = 0;
+    LS_TRY(ls_gguf_get_integer(r->gguf, key(r, "nextn_predict_layers"), &drafts, r->err));
+    if (drafts) LS_TRY(ls_config_set_size(&c->drafts, drafts, r->path, r->key, r->err));
+    c->layers -= LS_MIN(c->drafts, c->layers);
     LS_TRY(read_size(r, "context_length", REQUIRED, &c->context_length));
     LS_TRY(read_size(r, "embedding_length", REQUIRED, &c->width));
     LS_TRY(read_size(r, "feed_forward_length", REQUIRED, &c->ffn_width));
     LS_TRY(read_size(r, "attention.head_count", REQUIRED, &c->heads));
     LS_TRY(read_size(r, "attention.head_count_kv", c->heads, &c->kv_heads));
-    return read_size(r, "attention.key_length", c->width / c->heads, &c->head_size);
+    LS_TRY(read_size(r, "attention.key_length", c->width / c->heads, &c->head_size));
+    if (r->family->traits & LS_PARTIAL_ROPE) LS_TRY(read_size(r, "rope.dimension_count", c->head_size, &c->rotated));
+    for (const ls_size_key *k = r->family->sizes; k && k->gguf; k++)
+        LS_TRY(read_size(r, k->gguf, k->optional ? *ls_size_in(&r->family->defaults, k) : REQUIRED, ls_size_in(c, k)));
+    return LS_OK;
+}
+
+static ls_status read_yarn(reader *r, ls_rope_config *rope) {
+    const double base = rope->base;
+    *rope = r->family->defaults.rope;
+    rope->base = base;
+    uint32_t original = 0;
+    LS_TRY(read_size(r, "rope.scaling.original_context_length", (int64_t)rope->original_context, &original));
+    rope->original_context = original;
+    LS_TRY(read_number(r, "rope.scaling.yarn_beta_slow", &rope->low_factor));
+    LS_TRY(read_number(r, "rope.scaling.yarn_beta_fast", &rope->high_factor));
+    return read_number(r, "rope.scaling.factor", &rope->factor);
 }
 
 static ls_status read_rope(reader *r, ls_config *c) {
@@ -98,13 +120,14 @@ static ls_status read_rope(reader *r, ls_config *c) {
     c->rope.factor = 1;
     LS_TRY(read_number(r, "rope.freq_base", &c->rope.base));
     if (c->window_rope_base != 0) LS_TRY(read_number(r, "rope.freq_base_swa", &c->window_rope_base));
-    ls_gguf_string type = {"linear", strlen("linear")};
+    ls_span type = {"linear", strlen("linear")};
     LS_TRY(ls_gguf_get_string(r->gguf, key(r, "rope.scaling.type"), &type, r->err));
-    if (ls_gguf_string_is(type, "none")) return LS_OK;
-    if (!ls_gguf_string_is(type, "linear"))
+    if (ls_span_is(type, "none")) return LS_OK;
+    if (ls_span_is(type, "yarn") && (r->family->traits & LS_YARN)) return read_yarn(r, &c->rope);
+    if (!ls_span_is(type, "linear"))
         return ls_fail(r->err, LS_ERR_UNSUPPORTED,
                        "%s uses '%.*s' RoPE scaling, which Lockstep lacks; use a model with none, linear or Llama 3's",
-                       r->path, ls_gguf_string_shown(type), type.data);
+                       r->path, LS_SPAN_ARGS(type));
     double factor = 0;
     LS_TRY(read_number(r, "rope.scale_linear", &factor)); /* the older name */
     LS_TRY(read_number(r, "rope.scaling.factor", &factor));
@@ -121,7 +144,8 @@ static ls_status expect_number(reader *r, const char *suffix, double neutral, co
 static ls_status refuse_absent_features(reader *r, const ls_config *c) {
     for (size_t i = 0; i < LS_COUNT(absent_features); i++)
         LS_TRY(expect_number(r, absent_features[i].key, absent_features[i].neutral, absent_features[i].feature));
-    LS_TRY(expect_number(r, "rope.dimension_count", c->head_size, "partial RoPE"));
+    LS_TRY(expect_number(r, "expert_count", c->experts, "a mixture of experts"));
+    LS_TRY(expect_number(r, "rope.dimension_count", (double)ls_config_rotated(c), "partial RoPE"));
     LS_TRY(expect_number(r, "attention.value_length", c->head_size, "values of another size than keys"));
     bool causal = true;
     LS_TRY(ls_gguf_get_bool(r->gguf, key(r, "attention.causal"), &causal, r->err));
@@ -153,9 +177,9 @@ static ls_status read_windows(reader *r, ls_config *c) {
 /* Hardly any file names it. The name `bitnet` was made for models with SiLU and Llama 2's SentencePiece vocabulary, but
  * is also given to conversions of b1.58 2B-4T, which has neither. */
 static ls_status read_activation(reader *r, ls_config *c) {
-    ls_gguf_string name = {0}, tokenizer = {0};
+    ls_span name = {0}, tokenizer = {0};
     LS_TRY(ls_gguf_get_string(r->gguf, "tokenizer.ggml.model", &tokenizer, r->err));
-    if (strcmp(r->prefix, "bitnet") == 0 && ls_gguf_string_is(tokenizer, "llama")) c->activation = LS_SILU;
+    if (strcmp(r->prefix, "bitnet") == 0 && ls_span_is(tokenizer, "llama")) c->activation = LS_SILU;
     LS_TRY(ls_gguf_get_string(r->gguf, key(r, "hidden_activation"), &name, r->err));
     return name.data ? ls_config_set_activation(c, name.data, name.length, r->path, r->key, r->err) : LS_OK;
 }

@@ -3,11 +3,13 @@
 #include "base/memory.h"
 #include "load/loader.h"
 
+#include <stdlib.h>
+
 /* ggml's names for the tensor types that Lockstep lacks. */
 static const char *const foreign_types[] = {
     [9] = "Q8_1",   [15] = "Q8_K",  [16] = "IQ2_XXS", [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S",
     [21] = "IQ3_S", [22] = "IQ2_S", [24] = "I8",      [25] = "I16",    [26] = "I32",     [27] = "I64",
-    [28] = "F64",   [29] = "IQ1_M", [39] = "MXFP4",   [40] = "NVFP4",  [41] = "Q1_0",
+    [28] = "F64",   [29] = "IQ1_M", [40] = "NVFP4",   [41] = "Q1_0",
 };
 
 typedef struct {
@@ -36,6 +38,7 @@ static bool read_shape(ls_tensor *tensor, const ls_gguf_tensor *record) {
     tensor->columns = record->dimensions[0];
     for (size_t i = 1; i < LS_GGUF_MAX_RANK; i++)
         if (!ls_tensor_stack(tensor, record->dimensions[i])) return false;
+    if (record->dimensions[2] > 1) tensor->stack = record->dimensions[2];
     /* Where one scale serves the whole tensor, blocks may run on from row to row. */
     const size_t run = tensor->format->trailer_bytes ? tensor->rows * tensor->columns : tensor->columns;
     return run % tensor->format->block_weights == 0;
@@ -55,18 +58,20 @@ static ls_status add_tensor(const reader *r, ls_source *source, const ls_gguf_te
 
 static ls_status add_parts(ls_source *source, ls_gguf *first, ls_error *err) {
     unsigned count = 0;
-    ls_status status = ls_gguf_part_count(first, &count, err);
+    const ls_status status = ls_gguf_part_count(first, &count, err);
     source->parts = ls_calloc(count + 1, sizeof(ls_gguf *));
     if (!source->parts) {
         ls_gguf_close(first);
         return ls_out_of_memory(err);
     }
     source->parts[source->part_count++] = first;
-    while (status == LS_OK && source->part_count < count) {
-        status = ls_gguf_open_part(first, (unsigned)source->part_count, source->parts + source->part_count, err);
-        source->part_count++;
+    LS_TRY(status);
+    ls_gguf_tally tally = {0};
+    for (ls_gguf *part = first;; source->parts[source->part_count++] = part) {
+        LS_TRY(ls_gguf_add_to_tally(part, &tally, err));
+        if (source->part_count == count) return LS_OK;
+        LS_TRY(ls_gguf_open_part(first, (unsigned)source->part_count, &part, err));
     }
-    return status;
 }
 
 static ls_status add_tensors(ls_source *source, const char *path, ls_error *err) {
@@ -88,6 +93,13 @@ bool ls_gguf_interleaves(const ls_family *family, const char *name) {
     return family->traits & LS_GGUF_INTERLEAVES && (strstr(name, ".attn_q.") || strstr(name, ".attn_k."));
 }
 
+/* Whether it is in a layer that the file counts, and the config does not. */
+static bool is_draft(const ls_source *source, const char *name) {
+    if (strncmp(name, "blk.", strlen("blk.")) != 0) return false;
+    const size_t layer = strtoul(name + strlen("blk."), NULL, 10);
+    return layer >= source->config.layers && layer - source->config.layers < source->config.drafts;
+}
+
 ls_status ls_load_gguf(ls_source *source, const char *path, ls_error *err) {
     ls_gguf *first;
     const ls_family *family;
@@ -96,7 +108,9 @@ ls_status ls_load_gguf(ls_source *source, const char *path, ls_error *err) {
     LS_TRY(ls_gguf_find_family(first, path, &family, err)); /* a better reason than any tensor's type */
     LS_TRY(add_tensors(source, path, err));
     LS_TRY(ls_gguf_read_config(source, path, &source->config, err));
-    for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++)
+    for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++) {
         if (ls_gguf_interleaves(family, entry->tensor.name)) entry->tensor.interleaved_head = source->config.head_size;
+        entry->taken = is_draft(source, entry->tensor.name);
+    }
     return LS_OK;
 }

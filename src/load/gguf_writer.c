@@ -60,7 +60,7 @@ void ls_gguf_put_array(ls_gguf_writer *w, const char *key, ls_gguf_type type, si
     add_u64(w, count);
 }
 
-void ls_gguf_put_copy(ls_gguf_writer *w, ls_gguf_string stored) {
+void ls_gguf_put_copy(ls_gguf_writer *w, ls_span stored) {
     w->keys++;
     ls_gguf_add_bytes(w, stored.data, stored.length);
 }

@@ -17,13 +17,17 @@ void ls_gguf_put_u32(ls_gguf_writer *writer, const char *key, uint32_t value);
 void ls_gguf_put_f32(ls_gguf_writer *writer, const char *key, float value);
 void ls_gguf_put_string(ls_gguf_writer *writer, const char *key, const char *text, size_t length);
 
+static inline void ls_gguf_put_text(ls_gguf_writer *writer, const char *key, const char *text) {
+    ls_gguf_put_string(writer, key, text, strlen(text));
+}
+
 /* Starts an array of LS_GGUF_I32, LS_GGUF_F32, LS_GGUF_BOOL or LS_GGUF_STRING. Exactly `count` additions follow. */
 void ls_gguf_put_array(ls_gguf_writer *writer, const char *key, ls_gguf_type type, size_t count);
 void ls_gguf_add_bytes(ls_gguf_writer *writer, const void *value, size_t size);
 void ls_gguf_add_string(ls_gguf_writer *writer, const char *text, size_t length);
 
 /* A key and its value, as ls_gguf_key gives them. */
-void ls_gguf_put_copy(ls_gguf_writer *writer, ls_gguf_string stored);
+void ls_gguf_put_copy(ls_gguf_writer *writer, ls_span stored);
 
 /* After the last key. */
 void ls_gguf_put_tensor(ls_gguf_writer *writer, const ls_gguf_tensor *tensor);

@@ -2,36 +2,31 @@
 
 #include "base/error.h"
 #include "load/file.h"
+#include "load/json_tree.h"
 
 #include <string.h>
 
 #define LARGEST_EXACT_INTEGER 0x1p53
 
-static json_t *load(const uint8_t *text, size_t size, json_error_t *why) {
-    json_t *json = json_loadb((const char *)text, size, JSON_ALLOW_NUL, why);
-    if (json || json_error_code(why) != json_error_numeric_overflow) return json;
-    return json_loadb((const char *)text, size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, why);
-}
-
 ls_status ls_json_parse(const char *path, const uint8_t *text, size_t size, json_t **out, ls_error *err) {
     *out = NULL;
-    const size_t skip =
-        size >= strlen(LS_UTF8_BOM) && memcmp(text, LS_UTF8_BOM, strlen(LS_UTF8_BOM)) == 0 ? strlen(LS_UTF8_BOM) : 0;
-    json_error_t why = {0};
-    json_t *json = load(text + skip, size - skip, &why);
+    LS_TRY(ls_file_check_count(path, "bytes of JSON", size, LS_MAX_JSON_BYTES, err));
+    const ls_span rest = ls_skip_byte_order_mark((ls_span){(const char *)text, size});
+    ls_json_fault why;
+    json_t *json;
+    if (ls_json_build(rest, LS_HUGE_INTEGERS_AS_REALS, &json, &why, err) == LS_ERR_MEMORY) return LS_ERR_MEMORY;
     if (json_is_object(json)) {
         *out = json;
         return LS_OK;
     }
     if (json) {
         json_decref(json);
-        return ls_fail(err, LS_ERR_FORMAT, "%s holds a JSON list, not an object; download it again", path);
+        return ls_fail(err, LS_ERR_FORMAT, "%s holds JSON that is not an object; download it again", path);
     }
-    if (json_error_code(&why) == json_error_out_of_memory) return ls_out_of_memory(err);
-    const char *other = ls_file_lookalike(&(ls_file){text + skip, size - skip});
+    const char *other = ls_file_lookalike(&(ls_file){text, size});
     if (other) return ls_fail(err, LS_ERR_FORMAT, "%s is %s", path, other);
-    return ls_fail(err, LS_ERR_FORMAT, "%s has cut or damaged JSON (line %d: %s); download it again", path, why.line,
-                   why.text);
+    return ls_fail(err, LS_ERR_FORMAT, "%s has cut or damaged JSON (line %zu: %s); download it again", path, why.line,
+                   why.cause);
 }
 
 ls_status ls_json_read(const char *folder, const char *name, json_t **out, ls_error *err) {
@@ -49,6 +44,11 @@ ls_status ls_json_read(const char *folder, const char *name, json_t **out, ls_er
 json_t *ls_json_member(const json_t *object, const char *key) {
     json_t *value = json_object_get(object, key);
     return json_is_null(value) ? NULL : value;
+}
+
+ls_span ls_json_text(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_string(value) ? (ls_span){json_string_value(value), json_string_length(value)} : ls_span_of("");
 }
 
 bool ls_json_integer(const json_t *value, int64_t *out) {

@@ -7,7 +7,6 @@
 #include "load/gguf.h"
 #include "load/source.h"
 
-#define LS_SHAPE_PREFIX "shape:"
 #define LS_EMBEDDING_NAME "token_embd.weight"
 #define LS_HEAD_NAME "output.weight"
 
@@ -16,6 +15,11 @@ typedef struct {
     bool taken, redundant; /* the second is for one that another tensor stands for, and implies the first */
 } ls_source_entry;
 
+/* The formats of a shape's tensors. In a mix, the values and the down projections of some layers have the finer one. */
+typedef struct {
+    const ls_format *usual, *finer, *head, *experts;
+} ls_recipe;
+
 struct ls_source {
     ls_config config;
     ls_source_entry *entries;
@@ -23,9 +27,10 @@ struct ls_source {
     ls_gguf **parts; /* the tensors' data lies here... */
     ls_file *shards; /* ...or here */
     size_t part_count, shard_count;
+    ls_recipe recipe; /* of a shape, whose entries are in the order in which they were asked for */
 };
 
-/* Each leaves the source indexed and its config checked. */
+/* Each leaves the source ready for look-up, and its config checked. */
 ls_status ls_load_shape(ls_source *source, const char *path, ls_error *err);
 ls_status ls_load_gguf(ls_source *source, const char *path, ls_error *err);
 ls_status ls_load_folder(ls_source *source, const char *path, ls_error *err);
@@ -37,6 +42,13 @@ ls_status ls_source_rename(ls_source_entry *entry, const char *name, ls_error *e
 /* Readies the tensors for look-up after any were added or renamed. Refuses two that share a name or bytes. */
 ls_status ls_source_index(ls_source *source, const char *path, ls_error *err);
 ls_source_entry *ls_source_find(const ls_source *source, const char *name);
+ls_source_entry *ls_source_find_in_layer(const ls_source *source, size_t layer, const char *module, const char *suffix);
+
+/* Whether a name is "blk.N." and then this. */
+bool ls_is_in_layer(const char *name, const char *rest);
+
+/* Whether a layer's tensor is one that a file has in the format of its weights. The others are small, and f32. */
+bool ls_is_layer_matrix(const ls_tensor *tensor);
 
 /* Multiplies a tensor's `rows` by one more dimension. False if it would have no weights, or absurdly many. */
 bool ls_tensor_stack(ls_tensor *tensor, uint64_t dimension);

@@ -7,7 +7,8 @@
 #define SINGLE_NAME "model.safetensors"
 #define INDEX_NAME "model.safetensors.index.json"
 
-enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 /* the format's own limit */, MOST_SHARDS = 1024 };
+enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 /* the format's own limit */ };
+enum { MOST_SHARDS = 1024, LONGEST_HEADERS = 8 << 20 /* together */ };
 
 static const struct {
     const char *dtype;
@@ -63,32 +64,38 @@ static ls_status add_tensor(ls_source *source, const char *name, const json_t *r
     return ls_source_add(source, &tensor, err);
 }
 
-/* Splits a file into its header and its data. */
-static ls_status read_header(const ls_file *file, const char *path, json_t **header, ls_file *data, ls_error *err) {
+/* What the files of a folder have had so far. An index can name one file many times, through links. */
+typedef struct {
+    size_t header_bytes, tensors;
+} totals;
+
+static ls_status read_header_length(const ls_file *file, const char *path, size_t *out, ls_error *err) {
     uint64_t length = UINT64_MAX;
     if (file->size >= LENGTH_BYTES) memcpy(&length, file->data, LENGTH_BYTES);
-    if (length > LONGEST_HEADER || length > file->size - LENGTH_BYTES) {
-        /* A believable length may well begin with some signature's bytes. */
-        const char *other = length > LONGEST_HEADER ? ls_file_lookalike(file) : NULL;
-        return ls_fail(err, LS_ERR_FORMAT, "%s is %s", path,
-                       other ? other : "cut, or not a safetensors file; download it again");
-    }
-    *data = (ls_file){file->data + LENGTH_BYTES + length, file->size - LENGTH_BYTES - length};
-    return ls_json_parse(path, file->data + LENGTH_BYTES, length, header, err);
+    *out = length;
+    if (length <= LONGEST_HEADER && length <= file->size - LENGTH_BYTES) return LS_OK;
+    /* A believable length may well begin with some signature's bytes. */
+    const char *other = length > LONGEST_HEADER ? ls_file_lookalike(file) : NULL;
+    return ls_fail(err, LS_ERR_FORMAT, "%s is %s", path,
+                   other ? other : "cut, or not a safetensors file; download it again");
 }
 
-static ls_status read_shard(ls_source *source, const char *folder, const char *name, ls_error *err) {
-    char *path = ls_path_join(folder, name);
-    if (!path) return ls_out_of_memory(err);
-    ls_file *file = &source->shards[source->shard_count++], data = {0};
-    json_t *header = NULL;
-    ls_status status = ls_file_map(path, file, err);
-    if (status == LS_OK) status = read_header(file, path, &header, &data, err);
+static ls_status read_shard(ls_source *source, const char *folder, const char *path, totals *seen, ls_error *err) {
+    ls_file *file = &source->shards[source->shard_count++];
+    size_t length;
+    json_t *header;
+    LS_TRY(ls_file_map(path, file, err));
+    LS_TRY(read_header_length(file, path, &length, err));
+    seen->header_bytes += length;
+    LS_TRY(ls_file_check_count(folder, "bytes of safetensors headers", seen->header_bytes, LONGEST_HEADERS, err));
+    LS_TRY(ls_json_parse(path, file->data + LENGTH_BYTES, length, &header, err));
     json_object_del(header, "__metadata__");
+    seen->tensors += json_object_size(header);
+    const ls_file data = {file->data + LENGTH_BYTES + length, file->size - LENGTH_BYTES - length};
+    ls_status status = ls_file_check_count(folder, "tensors", seen->tensors, LS_MAX_TENSORS, err);
     for (void *at = json_object_iter(header); at && status == LS_OK; at = json_object_iter_next(header, at))
         status = add_tensor(source, json_object_iter_key(at), json_object_iter_value(at), data, path, err);
     json_decref(header);
-    ls_free(path);
     return status;
 }
 
@@ -97,7 +104,8 @@ static ls_status add_name(json_t *names, const char *name, ls_error *err) {
 }
 
 static ls_status list_indexed(json_t *names, json_t *weight_map, const char *folder, ls_error *err) {
-    for (void *at = json_object_iter(weight_map); at; at = json_object_iter_next(weight_map, at)) {
+    for (void *at = json_object_iter(weight_map); at && json_object_size(names) <= MOST_SHARDS;
+         at = json_object_iter_next(weight_map, at)) {
         const char *name = json_string_value(json_object_iter_value(at));
         if (!name || !*name || strchr(name, '/') || strcmp(name, "..") == 0)
             return ls_fail(err, LS_ERR_FORMAT,
@@ -137,8 +145,12 @@ ls_status ls_folder_read_tensors(ls_source *source, const char *folder, ls_error
         source->shards = ls_calloc(json_object_size(names), sizeof *source->shards);
         if (!source->shards) status = ls_out_of_memory(err);
     }
-    for (void *at = json_object_iter(names); at && status == LS_OK; at = json_object_iter_next(names, at))
-        status = read_shard(source, folder, json_object_iter_key(at), err);
+    totals seen = {0};
+    for (void *at = json_object_iter(names); at && status == LS_OK; at = json_object_iter_next(names, at)) {
+        char *path = ls_path_join(folder, json_object_iter_key(at));
+        status = path ? read_shard(source, folder, path, &seen, err) : ls_out_of_memory(err);
+        ls_free(path);
+    }
     json_decref(names);
     return status;
 }

@@ -3,12 +3,15 @@
 #include "base/memory.h"
 #include "load/loader.h"
 
-#include <stdio.h>
+#include <stdlib.h>
 
 #define NORM_DEVIATION 0.06F
+#define RATE_MEAN (-0.12F)            /* of a delta net, which then remembers for tens of tokens */
 #define TERNARY_VARIANCE_INVERSE 1.5F /* of codes spread evenly over -1, 0, +1 */
 #define FNV_BASIS 0xCBF29CE484222325ULL
 #define FNV_PRIME 0x100000001B3ULL
+
+enum { MOST_LAYER_TENSORS = 32 };
 
 typedef struct {
     const char *name, *architecture;
@@ -16,36 +19,42 @@ typedef struct {
     float rope_base, epsilon;
     uint32_t window;
     bool tied_head;
+    uint32_t experts, chosen;
+    ls_delta_heads delta;
 } shape;
+
+#define PLAIN .experts = 0
 
 /* The tiny ones are for tests, and have awkward sizes on purpose. */
 static const shape shapes[] = {
-    {"bitnet-2b", "bitnet", 2560, 6912, 30, 20, 5, 128, 128256, 4096, 5e5F, 1e-5F, 0, true},
-    {"llama-3.2-1b", "llama", 2048, 8192, 16, 32, 8, 64, 128256, 131072, 5e5F, 1e-5F, 0, true},
-    {"smollm2-135m", "llama", 576, 1536, 30, 9, 3, 64, 49152, 8192, 1e5F, 1e-5F, 0, true},
-    {"llama-3.1-8b", "llama", 4096, 14336, 32, 32, 8, 128, 128256, 131072, 5e5F, 1e-5F, 0, false},
-    {"qwen3-0.6b", "qwen3", 1024, 3072, 28, 16, 8, 128, 151936, 40960, 1e6F, 1e-6F, 0, true},
-    {"gemma3-1b", "gemma3", 1152, 6912, 26, 4, 1, 256, 262144, 32768, 1e6F, 1e-6F, 512, true},
-    {"gpt2-124m", "gpt2", 768, 3072, 12, 12, 12, 64, 50257, 1024, 1e4F, 1e-5F, 0, true},
-    {"tiny-llama", "llama", 288, 544, 2, 6, 2, 48, 515, 2048, 1e4F, 1e-5F, 0, false},
-    {"tiny-bitnet", "bitnet", 384, 640, 2, 3, 1, 128, 515, 2048, 5e5F, 1e-5F, 0, true},
-    {"tiny-qwen2", "qwen2", 160, 288, 2, 4, 2, 40, 515, 2048, 1e6F, 1e-6F, 0, true},
-    {"tiny-qwen3", "qwen3", 256, 512, 2, 4, 2, 128, 515, 2048, 1e6F, 1e-6F, 0, true},
-    {"tiny-gemma3", "gemma3", 96, 160, 7, 2, 1, 80, 515, 2048, 1e6F, 1e-6F, 21, true},
-    {"tiny-gpt2", "gpt2", 96, 384, 2, 3, 3, 32, 515, 600, 1e4F, 1e-5F, 0, true},
+    {"bitnet-2b", "bitnet", 2560, 6912, 30, 20, 5, 128, 128256, 4096, 5e5F, 1e-5F, 0, true, PLAIN},
+    {"llama-3.2-1b", "llama", 2048, 8192, 16, 32, 8, 64, 128256, 131072, 5e5F, 1e-5F, 0, true, PLAIN},
+    {"smollm2-135m", "llama", 576, 1536, 30, 9, 3, 64, 49152, 8192, 1e5F, 1e-5F, 0, true, PLAIN},
+    {"llama-3.1-8b", "llama", 4096, 14336, 32, 32, 8, 128, 128256, 131072, 5e5F, 1e-5F, 0, false, PLAIN},
+    {"qwen3-0.6b", "qwen3", 1024, 3072, 28, 16, 8, 128, 151936, 40960, 1e6F, 1e-6F, 0, true, PLAIN},
+    {"gemma3-1b", "gemma3", 1152, 6912, 26, 4, 1, 256, 262144, 32768, 1e6F, 1e-6F, 512, true, PLAIN},
+    {"gpt2-124m", "gpt2", 768, 3072, 12, 12, 12, 64, 50257, 1024, 1e4F, 1e-5F, 0, true, PLAIN},
+    {"qwen3.5-0.8b", "qwen35", 1024, 3584, 24, 8, 2, 256, 248320, 262144, 1e7F, 1e-6F, 0, true, .delta = {16, 16, 128}},
+    {"qwen3.5-4b", "qwen35", 2560, 9216, 32, 16, 4, 256, 248320, 262144, 1e7F, 1e-6F, 0, true, .delta = {16, 32, 128}},
+    {"gpt-oss-20b", "gpt-oss", 2880, 2880, 24, 64, 8, 64, 201088, 131072, 15e4F, 1e-5F, 128, false, .experts = 32, 4},
+    {"tiny-llama", "llama", 288, 544, 2, 6, 2, 48, 515, 2048, 1e4F, 1e-5F, 0, false, PLAIN},
+    {"tiny-bitnet", "bitnet", 384, 640, 2, 3, 1, 128, 515, 2048, 5e5F, 1e-5F, 0, true, PLAIN},
+    {"tiny-qwen2", "qwen2", 160, 288, 2, 4, 2, 40, 515, 2048, 1e6F, 1e-6F, 0, true, PLAIN},
+    {"tiny-qwen3", "qwen3", 256, 512, 2, 4, 2, 128, 515, 2048, 1e6F, 1e-6F, 0, true, PLAIN},
+    {"tiny-gemma3", "gemma3", 96, 160, 7, 2, 1, 80, 515, 2048, 1e6F, 1e-6F, 21, true, PLAIN},
+    {"tiny-gpt2", "gpt2", 96, 384, 2, 3, 3, 32, 515, 600, 1e4F, 1e-5F, 0, true, PLAIN},
+    {"tiny-qwen3.5", "qwen35", 96, 160, 5, 2, 1, 80, 515, 2048, 1e7F, 1e-6F, 0, true, .delta = {1, 3, 64}},
+    {"tiny-gpt-oss", "gpt-oss", 288, 96, 2, 4, 2, 40, 515, 2048, 15e4F, 1e-5F, 21, false, .experts = 7, 3},
 };
-
-/* The formats of a TYPE. In a mix, the values and the down projections of some layers have the finer one. */
-typedef struct {
-    const ls_format *usual, *finer, *head;
-} recipe;
 
 #define MIXED_TYPE "q4_k_m"
 
-static recipe recipe_named(const char *type) {
-    if (strcmp(type, MIXED_TYPE) == 0) return (recipe){&ls_format_q4_k, &ls_format_q6_k, &ls_format_q6_k};
+static ls_recipe recipe_named(const char *type, bool has_experts) {
+    if (strcmp(type, MIXED_TYPE) == 0)
+        return (ls_recipe){&ls_format_q4_k, &ls_format_q6_k, &ls_format_q6_k, &ls_format_q4_k};
     const ls_format *format = ls_format_named(type);
-    return (recipe){format, format, format ? ls_head_format(format) : NULL};
+    const ls_format *others = has_experts && format == &ls_format_mxfp4 ? &ls_format_q8_0 : format;
+    return (ls_recipe){others, others, format ? ls_head_format(format) : NULL, format};
 }
 
 /* As in the files that have that mix: the first and last eighths, and every third layer between. */
@@ -59,96 +68,52 @@ static uint64_t seed_of(const char *name) {
     return hash;
 }
 
-/* One row makes a norm's gains or a bias, whatever the format. */
-static ls_status add(ls_source *source, const char *name, const ls_format *format, size_t rows, size_t columns,
-                     ls_error *err) {
-    ls_tensor tensor = {.name = name, .format = format, .rows = rows, .columns = columns, .seed = seed_of(name)};
-    if (rows == 1) {
-        tensor.format = &ls_format_f32;
-        tensor.mean = strstr(name, ".bias") ? 0 : 1;
-        tensor.deviation = NORM_DEVIATION;
-    } else {
-        tensor.deviation = 1.0F / sqrtf((float)columns);
-        if (ls_layout_is_ternary(format->layout)) tensor.scale = tensor.deviation * sqrtf(TERNARY_VARIANCE_INVERSE);
-    }
-    return ls_source_add(source, &tensor, err);
+static const ls_format *format_for(const ls_source *source, const ls_tensor *t) {
+    const ls_recipe *r = &source->recipe;
+    if (strcmp(t->name, LS_EMBEDDING_NAME) == 0 || strcmp(t->name, LS_HEAD_NAME) == 0) return r->head;
+    if (!ls_is_layer_matrix(t)) return &ls_format_f32;
+    const unsigned layer = (unsigned)strtoul(t->name + strlen("blk."), NULL, 10);
+    const bool mixed = ls_is_in_layer(t->name, "attn_v.weight") || ls_is_in_layer(t->name, "ffn_down.weight");
+    return t->stack ? r->experts : mixed && is_finer(layer, source->config.layers) ? r->finer : r->usual;
 }
 
-/* With no rows, it is absent. */
-typedef struct {
-    const char *name;
-    size_t rows, columns;
-    bool biased;
-} module;
-
-static ls_status add_modules(ls_source *source, const char *prefix, const module *modules, size_t count,
-                             const ls_format *usual, const ls_format *finer, ls_error *err) {
-    for (const module *m = modules; m < modules + count; m++) {
-        const ls_format *format = strcmp(m->name, "attn_v") == 0 || strcmp(m->name, "ffn_down") == 0 ? finer : usual;
-        char name[LS_GGUF_NAME_SIZE];
-        snprintf(name, sizeof name, "%s%s.weight", prefix, m->name);
-        if (m->rows) LS_TRY(add(source, name, format, m->rows, m->columns, err));
-        snprintf(name, sizeof name, "%s%s.bias", prefix, m->name);
-        if (m->rows && m->biased) LS_TRY(add(source, name, format, 1, m->rows > 1 ? m->rows : m->columns, err));
-    }
+ls_status ls_source_draw(ls_source *source, const ls_tensor *wanted, const ls_tensor **out, ls_error *err) {
+    *out = NULL;
+    if (!source->recipe.usual || source->count == source->capacity) return LS_OK;
+    ls_tensor t = *wanted;
+    const bool is_bias = strstr(t.name, ".bias");
+    t.format = format_for(source, &t);
+    t.seed = seed_of(t.name);
+    t.mean = t.rows > 1 || is_bias ? 0 : ls_is_in_layer(t.name, "ssm_a") ? RATE_MEAN : 1;
+    t.deviation = t.rows == 1 || is_bias ? NORM_DEVIATION : 1.0F / sqrtf((float)t.columns);
+    if (ls_layout_is_ternary(t.format->layout)) t.scale = t.deviation * sqrtf(TERNARY_VARIANCE_INVERSE);
+    LS_TRY(ls_source_add(source, &t, err));
+    *out = ls_source_take(source, t.name);
     return LS_OK;
 }
 
-static ls_status add_layer(ls_source *source, const shape *s, unsigned layer, recipe r, ls_error *err) {
+static void configure(ls_config *c, const shape *s) {
     const ls_family *family = ls_family_named(s->architecture);
-    const size_t q = (size_t)s->heads * s->head_size, kv = (size_t)s->kv_heads * s->head_size;
-    const bool gpt2 = family->pass == LS_PASS_GPT2, biased = family->traits & LS_QKV_BIASES;
-    const bool sub = family->traits & LS_SUB_NORMS, post = family->traits & LS_POST_NORMS,
-               heads = family->traits & LS_HEAD_NORMS;
-    const module modules[] = {
-        {"attn_norm", 1, s->width, gpt2},
-        {"attn_qkv", gpt2 ? q + 2 * kv : 0, s->width, true},
-        {"attn_q", gpt2 ? 0 : q, s->width, biased},
-        {"attn_k", gpt2 ? 0 : kv, s->width, biased},
-        {"attn_v", gpt2 ? 0 : kv, s->width, biased},
-        {"attn_q_norm", heads, s->head_size, false},
-        {"attn_k_norm", heads, s->head_size, false},
-        {"attn_sub_norm", sub, q, false},
-        {"attn_output", s->width, q, gpt2},
-        {"post_attention_norm", post, s->width, false},
-        {"ffn_norm", 1, s->width, gpt2},
-        {"ffn_gate", gpt2 ? 0 : s->ffn_width, s->width, false},
-        {"ffn_up", s->ffn_width, s->width, gpt2},
-        {"ffn_sub_norm", sub, s->ffn_width, false},
-        {"ffn_down", s->width, s->ffn_width, gpt2},
-        {"post_ffw_norm", post, s->width, false},
-    };
-    char prefix[16];
-    snprintf(prefix, sizeof prefix, "blk.%u.", layer);
-    return add_modules(source, prefix, modules, LS_COUNT(modules), r.usual,
-                       is_finer(layer, s->layers) ? r.finer : r.usual, err);
-}
-
-static ls_status build(ls_source *source, const shape *s, recipe r, ls_error *err) {
-    const ls_family *family = ls_family_named(s->architecture);
-    const bool gpt2 = family->pass == LS_PASS_GPT2;
-    source->config = (ls_config){.architecture = s->architecture,
-                                 .layers = s->layers,
-                                 .width = s->width,
-                                 .ffn_width = s->ffn_width,
-                                 .heads = s->heads,
-                                 .kv_heads = s->kv_heads,
-                                 .head_size = s->head_size,
-                                 .vocabulary = s->vocabulary,
-                                 .context_length = s->context_length,
-                                 .norm_epsilon = s->epsilon,
-                                 .activation = family->defaults.activation,
-                                 .tied_head = s->tied_head,
-                                 .rope = {.base = s->rope_base, .factor = 1},
-                                 .window_rope_base = family->defaults.window_rope_base,
-                                 .window = s->window};
-    if (s->window) ls_config_set_period(&source->config, family->window_period);
-    for (unsigned layer = 0; layer < s->layers; layer++) LS_TRY(add_layer(source, s, layer, r, err));
-    if (gpt2) LS_TRY(add(source, "position_embd.weight", &ls_format_f32, s->context_length, s->width, err));
-    const module outer[] = {{"token_embd", s->vocabulary, s->width, false},
-                            {"output_norm", 1, s->width, gpt2},
-                            {"output", s->tied_head ? 0 : s->vocabulary, s->width, false}};
-    return add_modules(source, "", outer, LS_COUNT(outer), r.head, r.head, err);
+    *c = family->defaults;
+    c->layers = s->layers;
+    c->width = s->width;
+    c->ffn_width = s->ffn_width;
+    c->heads = s->heads;
+    c->kv_heads = s->kv_heads;
+    c->rotated = c->rotated ? c->rotated * s->head_size / c->head_size : 0;
+    c->head_size = s->head_size;
+    c->vocabulary = s->vocabulary;
+    c->context_length = s->context_length;
+    c->norm_epsilon = s->epsilon;
+    c->tied_head = s->tied_head;
+    c->rope.base = s->rope_base;
+    c->rope.factor = LS_MAX(c->rope.factor, 1);
+    c->attention_scale = 0;
+    c->window = s->window;
+    c->experts = s->experts;
+    c->chosen = s->chosen;
+    c->delta = s->delta;
+    if (s->window) ls_config_set_period(c, family->window_period);
 }
 
 static const shape *find_shape(const char *name, size_t length) {
@@ -161,7 +126,7 @@ ls_status ls_load_shape(ls_source *source, const char *path, ls_error *err) {
     const char *name = path + strlen(LS_SHAPE_PREFIX);
     const size_t length = strcspn(name, ":");
     const shape *s = find_shape(name, length);
-    const recipe r = recipe_named(name[length] ? name + length + 1 : "");
+    const ls_recipe r = recipe_named(name[length] ? name + length + 1 : "", s && s->experts);
     char known[LS_LIST_SIZE] = "";
     if (!s) {
         for (size_t i = 0; i < LS_COUNT(shapes); i++) ls_list_append(known, shapes[i].name);
@@ -174,7 +139,10 @@ ls_status ls_load_shape(ls_source *source, const char *path, ls_error *err) {
         return ls_fail(err, LS_ERR_ARGUMENT, "%s names no known type; in shape:NAME:TYPE, TYPE is one of %s", path,
                        known);
     }
-    LS_TRY(build(source, s, r, err));
-    LS_TRY(ls_config_check(&source->config, path, err));
-    return ls_source_index(source, path, err);
+    configure(&source->config, s);
+    source->recipe = r;
+    /* All at once, since a tensor must stay where it is while the next is drawn. */
+    source->capacity = (size_t)(s->layers + 1) * MOST_LAYER_TENSORS;
+    source->entries = ls_calloc(source->capacity, sizeof *source->entries);
+    return source->entries ? ls_config_check(&source->config, path, err) : ls_out_of_memory(err);
 }

@@ -4,7 +4,7 @@
 #include "load/loader.h"
 
 static ls_status load(ls_source *source, const char *path, ls_error *err) {
-    if (strncmp(path, LS_SHAPE_PREFIX, strlen(LS_SHAPE_PREFIX)) == 0) return ls_load_shape(source, path, err);
+    if (ls_is_shape(path)) return ls_load_shape(source, path, err);
     return ls_path_is_folder(path) ? ls_load_folder(source, path, err) : ls_load_gguf(source, path, err);
 }
 
@@ -52,5 +52,5 @@ const ls_tensor *ls_source_untaken(const ls_source *source) {
 }
 
 void ls_source_release(const ls_tensor *tensor) {
-    if (tensor->data) ls_file_release(tensor->data, ls_tensor_bytes(tensor));
+    if (tensor->data) ls_file_release(tensor->data, ls_tensor_bytes(tensor) * (tensor->twin ? 2 : 1));
 }

@@ -2,10 +2,13 @@
 #ifndef LS_LOAD_SOURCE_H
 #define LS_LOAD_SOURCE_H
 
+#include "base/bytes.h"
 #include "format/format.h"
 #include "load/family.h"
 
-typedef struct ls_source ls_source;
+#define LS_SHAPE_PREFIX "shape:"
+
+static inline bool ls_is_shape(const char *path) { return ls_span_starts_with(ls_span_of(path), LS_SHAPE_PREFIX); }
 
 /* `path` is a GGUF file, a Hugging Face folder or "shape:NAME:TYPE". */
 ls_status ls_source_open(const char *path, ls_source **out, ls_error *err);
@@ -16,6 +19,10 @@ const ls_config *ls_source_config(const ls_source *source);
 /* Tensors go by their GGUF names ("blk.0.attn_q.weight") and lie wholly inside their files. Taking one that is absent
  * gives NULL. */
 const ls_tensor *ls_source_take(ls_source *source, const char *name);
+
+/* A shape has whatever its architecture cannot do without: this draws and takes a tensor with the name and the sizes of
+ * `wanted`. For any other source, *out is NULL. */
+ls_status ls_source_draw(ls_source *source, const ls_tensor *wanted, const ls_tensor **out, ls_error *err);
 
 /* A tensor that nobody took, or NULL. Running without it would be silently wrong. */
 const ls_tensor *ls_source_untaken(const ls_source *source);

@@ -23,11 +23,13 @@ typedef struct {
     int layer; /* names are within this layer, or LS_NO_LAYER */
     ls_status status;
     ls_error *err;
+    bool fingerprints;
 
     uint64_t parameters, layer_parameters, bytes_per_token;
-    size_t matrix_bytes; /* as packed, even if none is loaded */
+    uint64_t fingerprint; /* of all that has gone to the device, if that is wanted */
+    size_t matrix_bytes;  /* as packed, even if none is loaded */
     ls_format_share shares[LS_MAX_FORMATS];
-    ls_memory slab; /* what is left of it */
+    ls_memory slab; /* on the CPU, matrices are cut from large allocations: what is left of the last */
     size_t packed_bytes;
 } ls_binder;
 
@@ -35,7 +37,7 @@ typedef struct {
 typedef struct {
     ls_matrix weights;
     const float *factor, *bias;
-} ls_projection;
+} ls_projection; /* of experts, the first of a stack */
 
 /* Projections of one input. Neighbours are one matrix if their layouts agree. */
 typedef struct {
@@ -46,11 +48,15 @@ typedef struct {
 typedef struct {
     const char *name; /* GGUF's, without "blk.N." and ".weight" */
     size_t rows;
-    bool biased; /* it must have a bias */
+    bool biased;        /* it must have a bias */
+    bool exact;         /* it is never quantized */
+    ls_shuffle shuffle; /* of its rows */
 } ls_part;
 
-/* `suffix` is "weight" or "bias". */
+/* `suffix` is "weight", "bias" or NULL. */
 const float *ls_bind_vector(ls_binder *binder, const char *name, const char *suffix, size_t length);
+/* The weights of a small table of floats, row after row, in another order. */
+const float *ls_bind_shuffled(ls_binder *binder, const char *name, size_t rows, size_t columns, ls_shuffle shuffle);
 ls_projection ls_bind_projection(ls_binder *binder, ls_part part, size_t columns);
 
 /* Projections whose outputs lie side by side. */
@@ -58,14 +64,17 @@ ls_projections ls_bind_stacked(ls_binder *binder, const ls_part *parts, size_t c
 /* A gate and the projection that it multiplies. */
 ls_projections ls_bind_gated(ls_binder *binder, const char *gate, const char *up, size_t rows, size_t columns);
 
+/* One of the config's experts has these parts: a gate and the projection that it multiplies, or just a projection. */
+ls_projections ls_bind_experts(ls_binder *binder, const ls_part *parts, size_t count, size_t columns);
+
 /* A matrix whose rows are looked up, and which is never quantized. */
 ls_matrix ls_bind_table(ls_binder *binder, const char *name, size_t rows, size_t columns);
 
 /* The embedding table and the output head, which may be the same matrix. */
 void ls_bind_vocabulary(ls_binder *binder, const ls_config *config, ls_matrix *embedding, ls_projection *head);
 
-/* The step of each RoPE pair, for ls_rope_angle. `divisors_name` is NULL, or a tensor that the file may have. */
-const uint64_t *ls_bind_rope(ls_binder *binder, const ls_rope_config *rope, size_t head_size,
-                             const char *divisors_name);
+/* The step of each pair of a head, for ls_rope_angle. Pairs past those that the config rotates have none: see
+ * ls_rope_channel. `divisors_name` is NULL, or a tensor that the file may have. */
+const uint64_t *ls_bind_rope(ls_binder *binder, const ls_rope_config *rope, const char *divisors_name);
 
 #endif

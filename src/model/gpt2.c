@@ -23,8 +23,6 @@ static norm_weights bind_norm(ls_binder *b, const char *name, size_t length) {
     return (norm_weights){gain, ls_bind_vector(b, name, "bias", length)};
 }
 
-static size_t qkv_width(const ls_config *c) { return (size_t)(c->heads + 2 * c->kv_heads) * c->head_size; }
-
 static void *bind(ls_binder *b, const ls_config *c) {
     model_weights *model = ls_calloc(1, sizeof *model + c->layers * sizeof *model->layers);
     if (!model) return NULL;
@@ -34,11 +32,11 @@ static void *bind(ls_binder *b, const ls_config *c) {
     for (b->layer = 0; b->layer < (int)c->layers; b->layer++) {
         layer_weights *w = &model->layers[b->layer];
         w->attention_norm = bind_norm(b, "attn_norm", c->width);
-        w->qkv = ls_bind_projection(b, (ls_part){"attn_qkv", qkv_width(c), true}, c->width);
-        w->output = ls_bind_projection(b, (ls_part){"attn_output", c->width, true}, (size_t)c->heads * c->head_size);
+        w->qkv = ls_bind_projection(b, (ls_part){"attn_qkv", ls_qkv_width(c), .biased = true}, c->width);
+        w->output = ls_bind_projection(b, (ls_part){"attn_output", c->width, .biased = true}, ls_query_width(c));
         w->ffn_norm = bind_norm(b, "ffn_norm", c->width);
-        w->up = ls_bind_projection(b, (ls_part){"ffn_up", c->ffn_width, true}, c->width);
-        w->down = ls_bind_projection(b, (ls_part){"ffn_down", c->width, true}, c->ffn_width);
+        w->up = ls_bind_projection(b, (ls_part){"ffn_up", c->ffn_width, .biased = true}, c->width);
+        w->down = ls_bind_projection(b, (ls_part){"ffn_down", c->width, .biased = true}, c->ffn_width);
     }
     return model;
 }
@@ -50,8 +48,8 @@ static ls_input layer_norm(ls_pass *p, const char *name, ls_rows dst, ls_rows x,
 
 static void forward(ls_pass *p, const ls_config *c, const void *weights) {
     const model_weights *model = weights;
-    ls_rows x = ls_pass_rows(p, c->width), mixed = ls_pass_rows(p, (size_t)c->heads * c->head_size);
-    const ls_rows h = ls_pass_rows(p, c->width), qkv = ls_pass_rows(p, qkv_width(c));
+    ls_rows x = ls_pass_rows(p, c->width), mixed = ls_pass_rows(p, ls_query_width(c));
+    const ls_rows h = ls_pass_rows(p, c->width), qkv = ls_pass_rows(p, ls_qkv_width(c));
     const ls_rows hidden = ls_pass_rows(p, c->ffn_width);
 
     ls_pass_embed(p, x, (ls_embed_op){model->embedding, 1, false});
@@ -60,11 +58,8 @@ static void forward(ls_pass *p, const ls_config *c, const void *weights) {
     for (p->layer = 0; p->layer < (int)c->layers; p->layer++) {
         const layer_weights *w = &model->layers[p->layer];
         ls_pass_matmul(p, "qkv", qkv, layer_norm(p, "attention_norm", h, x, w->attention_norm), &w->qkv, LS_STORE);
-        ls_pass_attention(p, mixed, qkv, (ls_rows){0}, NULL, NULL);
-        if (p->layer + 1 == (int)c->layers) {
-            x = ls_pass_select(p, x);
-            mixed = ls_pass_select(p, mixed);
-        }
+        ls_pass_attention(p, mixed, qkv, (ls_head_terms){0});
+        ls_pass_select_if_last(p, &x, &mixed);
         ls_pass_matmul(p, "attention_output", x, ls_plain(mixed), &w->output, LS_ADD);
         ls_pass_matmul(p, "up", hidden, layer_norm(p, "ffn_norm", h, x, w->ffn_norm), &w->up, LS_ACTIVATE);
         ls_pass_matmul(p, "down", x, ls_plain(hidden), &w->down, LS_ADD);

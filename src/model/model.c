@@ -2,14 +2,20 @@
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "model/rope.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 static const ls_architecture *const architectures[] = {
-    [LS_PASS_LLAMA] = &ls_architecture_llama, [LS_PASS_GPT2] = &ls_architecture_gpt2};
+    [LS_PASS_LLAMA] = &ls_architecture_llama,
+    [LS_PASS_GPT2] = &ls_architecture_gpt2,
+    [LS_PASS_QWEN35] = &ls_architecture_qwen35,
+    [LS_PASS_GPT_OSS] = &ls_architecture_gpt_oss,
+};
 
 static const ls_model_options defaults = {.size = sizeof defaults};
 
@@ -17,17 +23,12 @@ void ls_model_options_init_sized(ls_model_options *options, size_t size) {
     ls_options_init(options, size, &defaults, sizeof defaults);
 }
 
-static void append_name(char *list, size_t capacity, const char *name) {
-    const size_t length = strlen(list);
-    snprintf(list + length, capacity - length, "%s%s", length ? ", " : "", name);
-}
-
 static ls_status find_quant(const char *name, const ls_format **out, ls_error *err) {
     *out = name ? ls_format_named(name) : NULL;
     if (!name || (*out && (*out)->quantize)) return LS_OK;
-    char known[128] = "";
+    char known[LS_LIST_SIZE] = "";
     for (const ls_format *const *format = ls_formats; *format; format++)
-        if ((*format)->quantize) append_name(known, sizeof known, (*format)->name);
+        if ((*format)->quantize) ls_list_append(known, (*format)->name);
     return ls_fail(err, LS_ERR_ARGUMENT, "cannot quantize to '%s'; choose one of %s", name, known);
 }
 
@@ -36,13 +37,21 @@ static int most_bytes_first(const void *a, const void *b) {
     return (x < y) - (x > y);
 }
 
+/* The settings that change the logits and do not show in the weights or in RoPE's steps. */
+static uint64_t hash_settings(uint64_t hash, const ls_config *c) {
+    const double numbers[] = {c->heads,           c->kv_heads, c->norm_epsilon, c->activation,
+                              c->attention_scale, c->window,   c->chosen,       ls_rope_score_factor(&c->rope)};
+    hash = ls_hash(ls_hash(hash, c->architecture, strlen(c->architecture)), numbers, sizeof numbers);
+    return ls_hash(hash, c->windowed, c->layers * sizeof *c->windowed);
+}
+
 static void describe(ls_model *model, ls_binder *b) {
     const ls_config *c = &model->config;
     const ls_target device = model->memory.device;
+    const uint64_t attending = c->layers / LS_MAX(c->attention_period, 1);
     device.backend->describe(device.index, &model->device);
     qsort(b->shares, LS_MAX_FORMATS, sizeof *b->shares, most_bytes_first);
-    for (const ls_format_share *share = b->shares; share->name; share++)
-        append_name(model->formats, sizeof model->formats, share->name);
+    for (const ls_format_share *share = b->shares; share->name; share++) ls_list_append(model->formats, share->name);
     model->info = (ls_model_info){
         .architecture = c->architecture,
         .device = model->device.name,
@@ -50,7 +59,7 @@ static void describe(ls_model *model, ls_binder *b) {
         .parameters = b->parameters,
         .layer_parameters = b->layer_parameters,
         .bytes_per_token = b->bytes_per_token,
-        .cache_token_bytes = (uint64_t)c->layers * c->kv_heads * device.backend->chunk_bytes(c->head_size) / LS_CHUNK,
+        .cache_token_bytes = attending * c->kv_heads * device.backend->chunk_bytes(c->head_size) / LS_CHUNK,
         .layers = c->layers,
         .width = c->width,
         .ffn_width = c->ffn_width,
@@ -60,6 +69,10 @@ static void describe(ls_model *model, ls_binder *b) {
         .vocabulary = c->vocabulary,
         .context_length = c->context_length,
         .batch = device.backend->batch,
+        .fingerprint = b->fingerprints ? hash_settings(b->fingerprint, c) : 0,
+        .state_bytes = (c->layers - attending) * ls_delta_state_floats(c->delta) * sizeof(float),
+        .experts = c->experts,
+        .chosen_experts = c->chosen,
     };
 }
 
@@ -85,10 +98,17 @@ static ls_status rehearse(ls_binder *b, ls_error *err) {
 }
 
 ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *err) {
-    return rehearse(&(ls_binder){.path = path, .source = source, .layer = LS_NO_LAYER, .err = err}, err);
+    const ls_environment caller = ls_environment_enter();
+    const ls_status status =
+        rehearse(&(ls_binder){.path = path, .source = source, .layer = LS_NO_LAYER, .err = err}, err);
+    ls_environment_leave(caller);
+    return status;
 }
 
 static ls_status load(ls_model *model, ls_binder *b, const ls_model_options *options, ls_error *err) {
+    if (options->flags & ~(size_t)LS_MODEL_FINGERPRINT)
+        return ls_fail(err, LS_ERR_ARGUMENT, "unknown flags 0x%zX; pass LS_MODEL_FINGERPRINT or 0", options->flags);
+    b->fingerprints = options->flags & LS_MODEL_FINGERPRINT;
     LS_TRY(find_quant(options->quant, &b->quant, err));
     LS_TRY(ls_target_find(options->device, &model->memory.device, err));
     LS_TRY(ls_source_open(b->path, &b->source, err));

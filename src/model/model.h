@@ -2,6 +2,7 @@
 #ifndef LS_MODEL_MODEL_H
 #define LS_MODEL_MODEL_H
 
+#include "base/error.h"
 #include "model/bind.h"
 #include "model/pass.h"
 
@@ -16,7 +17,8 @@ typedef struct {
     void (*forward)(ls_pass *pass, const ls_config *config, const void *weights);
 } ls_architecture;
 
-extern const ls_architecture ls_architecture_llama, ls_architecture_gpt2;
+extern const ls_architecture ls_architecture_llama, ls_architecture_gpt2, ls_architecture_qwen35,
+    ls_architecture_gpt_oss;
 
 /* Checks that the source has all the tensors that its architecture needs, and no others. */
 ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *err);
@@ -28,7 +30,7 @@ struct ls_model {
     ls_arena memory;
     ls_model_info info;
     ls_device_info device;
-    char formats[128];
+    char formats[LS_LIST_SIZE];
 };
 
 #endif

@@ -6,8 +6,7 @@
 #include "model/bind.h"
 
 typedef struct {
-    ls_plan *plan;      /* its limits are set beforehand; its owner frees its ops */
-    size_t max_outputs; /* the rows of a batch that may want logits */
+    ls_plan *plan; /* its limits are set beforehand; its owner frees its ops */
     ls_arena *memory;
     const ls_config *config;
     int layer; /* for the operations' names, or LS_NO_LAYER */
@@ -17,6 +16,7 @@ typedef struct {
     bool selected;
     size_t buffer_bytes;               /* asked for so far, even after a failure */
     size_t page_bytes[LS_LAYER_KINDS]; /* of cache, for the attention written so far */
+    size_t state_bytes;                /* and of state, for the delta nets */
     ls_rows logits;
 } ls_pass;
 
@@ -25,7 +25,8 @@ typedef struct {
     ls_rows rows;
     const float *gain;
     ls_branch branch;
-    bool outliers; /* of a head's plain input: some columns are so large that int8 would lose the others */
+    bool outliers;      /* of a head's plain input: some columns are so large that int8 would lose the others */
+    ls_experts experts; /* see ls_for_experts */
 } ls_input;
 
 static inline ls_input ls_normed(ls_rows rows, const float *gain) { return (ls_input){.rows = rows, .gain = gain}; }
@@ -33,6 +34,9 @@ static inline ls_input ls_plain(ls_rows rows) { return ls_normed(rows, NULL); }
 
 /* A buffer of `width` floats for each row of a batch, or for each that is selected. */
 ls_rows ls_pass_rows(ls_pass *pass, size_t width);
+
+/* The same for each of the experts that a row has chosen. */
+ls_rows ls_pass_slots(ls_pass *pass, size_t width);
 
 void ls_pass_embed(ls_pass *pass, ls_rows dst, ls_embed_op embed);
 ls_rows ls_pass_angles(ls_pass *pass, const uint64_t *steps);
@@ -48,13 +52,33 @@ void ls_pass_gate(ls_pass *pass, const char *name, ls_rows dst, ls_input x, cons
 void ls_pass_norm(ls_pass *pass, const char *name, ls_rows dst, ls_rows x, const float *gain, const float *bias);
 /* dst += x */
 void ls_pass_accumulate(ls_pass *pass, const char *name, ls_rows dst, ls_rows x);
+/* dst = activation(gates) * dst */
+void ls_pass_scale(ls_pass *pass, const char *name, ls_rows dst, ls_rows gates, ls_activation activation);
 
-/* Causal attention over a cache of its own, with the layer's window. The angles and the heads' gains may be absent. */
-void ls_pass_attention(ls_pass *pass, ls_rows dst, ls_rows qkv, ls_rows angles, const float *query_gain,
-                       const float *key_gain);
+/* Any of these may be absent. */
+typedef struct {
+    ls_rows angles;
+    const float *query_gain, *key_gain, *sinks;
+} ls_head_terms;
 
-/* Gives the rows of x that want logits, on which all that follows runs. After the last attention, no others matter. */
-ls_rows ls_pass_select(ls_pass *pass, ls_rows x);
+/* Causal attention over a cache of its own, with the layer's window. */
+void ls_pass_attention(ls_pass *pass, ls_rows dst, ls_rows qkv, ls_head_terms terms);
+
+/* A delta net with a state of its own, and then an RMS norm of each head. `delta` has its weights and gates, and
+ * `convolved` is a buffer like `qkv`. */
+void ls_pass_delta(ls_pass *pass, ls_rows dst, ls_rows qkv, ls_rows convolved, ls_delta_op delta, const float *gain);
+
+/* A buffer for routes, and the operation that fills it from the router's logits. */
+ls_rows ls_pass_routes(ls_pass *pass);
+void ls_pass_route(ls_pass *pass, ls_rows routes, ls_rows logits);
+/* Sends x, which has a row for each of the batch's or else one for each slot, to a matmul with experts. */
+ls_input ls_for_experts(const ls_pass *pass, ls_input x, ls_rows routes, bool has_slots);
+/* dst += the row's slots, each times its weight */
+void ls_pass_mix(ls_pass *pass, ls_rows dst, ls_rows slots, ls_rows routes);
+
+/* After the last layer's attention, only the rows that want logits matter. All that follows runs on those. */
+void ls_pass_select_if_last(ls_pass *pass, ls_rows *residual, ls_rows *mixed);
+
 /* Ends the pass with the logits and the draws. */
 void ls_pass_logits(ls_pass *pass, ls_input x, const ls_projection *head);
 

@@ -8,14 +8,10 @@
 
 enum { KEY_SIZE = 96, QUANTIZATION_VERSION = 2 };
 
-static void put_text(ls_gguf_writer *w, const char *key, const char *text) {
-    ls_gguf_put_string(w, key, text, strlen(text));
-}
-
 /* ---- From a GGUF file ---- */
 
 /* Whether a key is about how the file was stored, not about its model. */
-static bool is_outdated(ls_gguf_string name) {
+static bool is_outdated(ls_span name) {
     static const char *const starts[] = {"general.file_type", "general.alignment", "general.quantization_version",
                                          "split.", "quantize."};
     for (size_t i = 0; i < LS_COUNT(starts); i++)
@@ -24,7 +20,7 @@ static bool is_outdated(ls_gguf_string name) {
 }
 
 static void copy_keys(ls_gguf_writer *w, const ls_gguf *gguf) {
-    ls_gguf_string name, stored;
+    ls_span name, stored;
     for (size_t i = 0; ls_gguf_key(gguf, i, &name, &stored); i++)
         if (!is_outdated(name)) ls_gguf_put_copy(w, stored);
 }
@@ -49,12 +45,24 @@ static void put_number(keys *k, const char *suffix, double value) {
 
 /* Llama 3's scaling goes into a tensor instead. */
 static void put_rope(keys *k, const ls_config *c) {
-    put_size(k, "rope.dimension_count", c->head_size);
+    put_size(k, "rope.dimension_count", (uint32_t)ls_config_rotated(c));
     put_number(k, "rope.freq_base", c->rope.base);
     if (c->window_rope_base != 0) put_number(k, "rope.freq_base_swa", c->window_rope_base);
-    if (c->rope.factor == 1 || c->rope.original_context != 0) return;
-    put_text(k->writer, key(k, "rope.scaling.type"), "linear");
+    if (!c->rope.yarn && (c->rope.factor == 1 || c->rope.original_context != 0)) return;
+    ls_gguf_put_text(k->writer, key(k, "rope.scaling.type"), c->rope.yarn ? "yarn" : "linear");
     put_number(k, "rope.scaling.factor", c->rope.factor);
+    if (!c->rope.yarn) return;
+    put_size(k, "rope.scaling.original_context_length", (uint32_t)c->rope.original_context);
+    put_number(k, "rope.scaling.yarn_beta_slow", c->rope.low_factor);
+    put_number(k, "rope.scaling.yarn_beta_fast", c->rope.high_factor);
+}
+
+/* Other runners want these. The sections share the pairs among time, height and width, which for text are the same. */
+static void put_delta_extras(keys *k, const ls_config *c) {
+    const int32_t pairs = (int32_t)c->rotated / 2, sections[] = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0};
+    put_size(k, "ssm.inner_size", c->delta.value_heads * c->delta.size);
+    ls_gguf_put_array(k->writer, key(k, "rope.dimension_sections"), LS_GGUF_I32, LS_COUNT(sections));
+    ls_gguf_add_bytes(k->writer, sections, sizeof sections);
 }
 
 static void put_windows(keys *k, const ls_config *c) {
@@ -75,7 +83,7 @@ static void put_windows(keys *k, const ls_config *c) {
 static void put_config(ls_gguf_writer *w, const ls_config *c) {
     keys k = {.writer = w, .family = ls_family_named(c->architecture)};
     const bool gpt2 = k.family->pass == LS_PASS_GPT2;
-    put_text(w, "general.architecture", k.family->gguf_names[0]);
+    ls_gguf_put_text(w, "general.architecture", k.family->gguf_names[0]);
     put_size(&k, "vocab_size", c->vocabulary);
     put_size(&k, "block_count", c->layers);
     put_size(&k, "context_length", c->context_length);
@@ -87,12 +95,15 @@ static void put_config(ls_gguf_writer *w, const ls_config *c) {
     put_size(&k, "attention.value_length", c->head_size);
     put_number(&k, gpt2 ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", c->norm_epsilon);
     if (!gpt2) put_rope(&k, c);
+    for (const ls_size_key *size = k.family->sizes; size && size->gguf; size++)
+        put_size(&k, size->gguf, *ls_size_in(c, size));
+    if (c->attention_period) put_delta_extras(&k, c);
     put_windows(&k, c);
     if (c->attention_scale != ls_gguf_usual_scale(c))
         put_number(&k, "attention.scale",
                    c->attention_scale != 0 ? c->attention_scale : 1 / sqrtf((float)c->head_size));
     if (c->activation != k.family->defaults.activation)
-        put_text(w, key(&k, "hidden_activation"), ls_activation_name(c->activation));
+        ls_gguf_put_text(w, key(&k, "hidden_activation"), ls_activation_name(c->activation));
 }
 
 /* A folder with nothing of a tokenizer is a model for token ids, as a shape is. */
@@ -101,24 +112,16 @@ static ls_status put_tokenizer(ls_gguf_writer *w, const ls_source *source, const
     bool any = false;
     for (size_t i = 0; source->shards && i < LS_COUNT(files); i++) any |= ls_folder_has(path, files[i]);
     if (!any) {
-        put_text(w, "tokenizer.ggml.model", "none");
+        ls_gguf_put_text(w, "tokenizer.ggml.model", "none");
         return LS_OK;
     }
     ls_tokenizer *tokenizer;
     LS_TRY(ls_tokenizer_open(path, &tokenizer, err));
-    const ls_status status = ls_tokenizer_export(tokenizer, w, source->config.vocabulary, err);
+    ls_status status = ls_chat_check(tokenizer, err); /* or the file would quietly lack its template */
+    if (status == LS_OK) status = ls_tokenizer_export(tokenizer, w, source->config.vocabulary, err);
     ls_chat_export(tokenizer, w);
     ls_tokenizer_close(tokenizer);
     return status;
-}
-
-/* llama.cpp's and bitnet.cpp's numbers for a file that is mostly of one format. */
-static uint32_t file_type(const ls_format *format) {
-    return format == &ls_format_q4_0    ? 2
-           : format == &ls_format_q8_0  ? 7
-           : format == &ls_format_tq2_0 ? 37
-           : format == &ls_format_i2_s  ? 40
-                                        : 1;
 }
 
 ls_status ls_save_keys(ls_gguf_writer *w, const ls_source *source, const char *path, const ls_format *format,
@@ -129,7 +132,7 @@ ls_status ls_save_keys(ls_gguf_writer *w, const ls_source *source, const char *p
         put_config(w, &source->config);
         LS_TRY(put_tokenizer(w, source, path, err));
     }
-    ls_gguf_put_u32(w, "general.file_type", file_type(format));
+    ls_gguf_put_u32(w, "general.file_type", format->gguf_file_type);
     ls_gguf_put_u32(w, "general.quantization_version", QUANTIZATION_VERSION);
     return LS_OK;
 }

@@ -43,8 +43,8 @@ static const ls_format *wanted_format(const job *j, const ls_tensor *t) {
     const bool embedding = strcmp(t->name, LS_EMBEDDING_NAME) == 0;
     const bool head = embedding ? j->source->config.tied_head : strcmp(t->name, LS_HEAD_NAME) == 0;
     if (head && j->head) return j->head;
-    if (!head && !embedding)
-        return t->rows > 1 && strncmp(t->name, "blk.", strlen("blk.")) == 0 ? j->quant : &ls_format_f32;
+    if (t->stack && t->format->layout == LS_LAYOUT_FP4) return &ls_format_mxfp4; /* they were trained so */
+    if (!head && !embedding) return ls_is_layer_matrix(t) ? j->quant : &ls_format_f32;
     /* Widening one that is quantized already would gain nothing. */
     const bool keep = !ls_layout_is_float(t->format->layout) && !ls_layout_is_float(j->quant->layout) && t->data;
     return keep ? t->format : ls_head_format(j->quant);
@@ -53,8 +53,11 @@ static const ls_format *wanted_format(const job *j, const ls_tensor *t) {
 /* The tensor as the file will have it. */
 static ls_status plan_tensor(const job *j, const ls_tensor *from, ls_tensor *to, ls_error *err) {
     const ls_config *c = &j->source->config;
-    *to =
-        (ls_tensor){.name = from->name, .format = wanted_format(j, from), .rows = from->rows, .columns = from->columns};
+    *to = (ls_tensor){.name = from->name,
+                      .format = wanted_format(j, from),
+                      .rows = from->rows,
+                      .columns = from->columns,
+                      .stack = from->stack};
     if (ls_gguf_interleaves(ls_family_named(c->architecture), to->name) && !strstr(to->name, ".scale"))
         to->interleaved_head = c->head_size;
     if (to->columns % to->format->block_weights == 0) return LS_OK;
@@ -69,17 +72,20 @@ static ls_status plan_tensor(const job *j, const ls_tensor *from, ls_tensor *to,
 
 static ls_status add_divisors(job *j, ls_error *err) {
     const ls_config *c = &j->source->config;
-    if (c->rope.original_context == 0) return LS_OK;
-    for (size_t i = 0; i < c->head_size / 2; i++) j->divisors[i] = ls_rope_divisor(&c->rope, i, c->head_size);
-    const ls_tensor tensor = {DIVISORS_NAME, &ls_format_f32, 1, c->head_size / 2, .data = (const uint8_t *)j->divisors};
+    if (c->rope.original_context == 0 || c->rope.yarn) return LS_OK;
+    const size_t rotated = ls_config_rotated(c);
+    for (size_t i = 0; i < rotated / 2; i++) j->divisors[i] = ls_rope_divisor(&c->rope, i, rotated);
+    const ls_tensor tensor = {DIVISORS_NAME, &ls_format_f32, 1, rotated / 2, .data = (const uint8_t *)j->divisors};
     return ls_source_add(j->source, &tensor, err);
 }
 
 static ls_status put_record(job *j, const ls_tensor *to, const ls_tensor *from, ls_error *err) {
     (void)from;
     (void)err;
-    ls_gguf_tensor record = {
-        .dimensions = {to->columns, to->rows, 1, 1}, .offset = j->sink.total, .type = (uint32_t)to->format->gguf_type};
+    const size_t stack = LS_MAX(to->stack, 1);
+    ls_gguf_tensor record = {.dimensions = {to->columns, to->rows / stack, stack, 1},
+                             .offset = j->sink.total,
+                             .type = (uint32_t)to->format->gguf_type};
     snprintf(record.name, sizeof record.name, "%s", to->name);
     ls_gguf_put_tensor(&j->header, &record);
     j->sink.total += LS_ROUND_UP(ls_tensor_bytes(to), LS_GGUF_ALIGNMENT);

@@ -84,8 +84,8 @@ static void fill_rows(void *argument, size_t begin, size_t end, size_t worker) {
     for (size_t i = begin; i < end; i++) {
         const size_t row = row_in_place(p->first + i, to->interleaved_head);
         uint8_t *out = p->out + i * p->row_bytes;
-        if (from->format == to->format && from->data && !from->transposed) {
-            memcpy(out, from->data + ls_interleaved_row(row, from->interleaved_head) * p->row_bytes, p->row_bytes);
+        if (from->format == to->format && from->data && ls_has_whole_rows(from)) {
+            memcpy(out, from->data + ls_stored_row(from, row) * p->row_bytes, p->row_bytes);
             continue;
         }
         if (keeps_codes(p)) {

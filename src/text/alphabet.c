@@ -1,6 +1,6 @@
 #include "text/alphabet.h"
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 /* The invisible bytes take the codes from U+0100 in order: 0 to the space, delete to the no-break space, and the soft
  * hyphen. Every other byte keeps its own. */

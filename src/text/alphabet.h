@@ -2,7 +2,7 @@
 #ifndef LS_TEXT_ALPHABET_H
 #define LS_TEXT_ALPHABET_H
 
-#include "text/bytes.h"
+#include "base/bytes.h"
 
 enum { LS_BYTE_VALUES = 256, LS_MAX_LETTER = 2 /* bytes of UTF-8 */ };
 

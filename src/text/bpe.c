@@ -3,17 +3,17 @@
 #include "base/error.h"
 #include "base/maths.h"
 #include "base/memory.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 #include <stdio.h>
 
-enum { NO_RANK = 0, NO_SYMBOL = -1, MAX_MERGES = 1 << 24 };
+enum { NO_RANK = 0, NO_SYMBOL = -1, MAX_MERGES = 1 << 22 };
 
 /* ---- The table of merges ---- */
 
 /* The slot that holds the pair, or the empty one where it belongs. */
 static ls_merge *slot_of(const ls_bpe *bpe, int32_t left, int32_t right) {
-    for (uint64_t hash = ls_random((uint64_t)left, (uint64_t)right);; hash++) {
+    for (uint64_t hash = ls_slot_hash(bpe->merges, (uint64_t)left << 32 | (uint32_t)right);; hash++) {
         ls_merge *slot = &bpe->merges[hash & bpe->slot_mask];
         if (slot->rank == NO_RANK || (slot->left == left && slot->right == right)) return slot;
     }

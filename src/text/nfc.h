@@ -2,7 +2,7 @@
 #ifndef LS_TEXT_NFC_H
 #define LS_TEXT_NFC_H
 
-#include "text/bytes.h"
+#include "base/bytes.h"
 
 /* `text` is valid UTF-8. `scratch` is the caller's, to be reused from call to call. */
 ls_status ls_nfc_append(ls_bytes *out, ls_span text, ls_bytes *scratch, ls_error *err);

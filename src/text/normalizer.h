@@ -2,7 +2,7 @@
 #ifndef LS_TEXT_NORMALIZER_H
 #define LS_TEXT_NORMALIZER_H
 
-#include "text/bytes.h"
+#include "base/bytes.h"
 
 #define LS_SPACE_MARK "\xE2\x96\x81" /* U+2581, SentencePiece's spelling of a space */
 

@@ -17,6 +17,9 @@ struct ls_matcher {
     pcre2_match_context *context;
 };
 
+/* A file's pattern may backtrack exponentially. A real one backs out of a long run only a few times. */
+enum { LONGEST_SOURCE = 4096, BASE_STEPS = 10000, STEPS_PER_BYTE = 16, MOST_HEAP_KIB = 256 << 10 };
+
 /* Unicode's White_Space. PCRE2's own \s also takes U+180E, which left that set in Unicode 6.3. */
 #define WHITE_SPACE "\\t-\\r\\x{85}\\p{Z}"
 
@@ -41,14 +44,16 @@ static size_t item_length(ls_span text) {
 }
 
 /* Whether the item that `rest` starts with means the same to both engines. They differ in \w, \h and their like, in
- * anchors, in nested and intersected classes, in most (?flags), and in "{1,3}+", which only PCRE2 takes as possessive.
- */
+ * anchors, in nested and intersected classes, in most (?flags), in (*VERBS), and in "{1,3}+", which only PCRE2 takes as
+ * possessive. */
 static bool is_portable(const char *rest, bool in_class) {
+    if (rest[0] == '\\' && is_one_of(rest[1], "pP")) return rest[2] == '{';
     if (rest[0] == '\\')
-        return is_one_of(rest[1], "pPdfnrst !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~") || (rest[1] == 'S' && !in_class);
+        return is_one_of(rest[1], "dfnrst !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~") || (rest[1] == 'S' && !in_class);
     if (rest[0] == '[') return !in_class && rest[1 + (rest[1] == '^')] != ']';
     if (in_class) return rest[0] != '&' || rest[1] != '&';
     if (rest[0] == '(' && rest[1] == '?') return is_one_of(rest[2], ":=!<>") || (rest[2] == 'i' && rest[3] == ':');
+    if (rest[0] == '(') return rest[1] != '*';
     if (rest[0] == '{') return rest[1] != ',';
     if (rest[0] == '}') return rest[1] != '+';
     return !is_one_of(rest[0], "^$");
@@ -61,6 +66,7 @@ static ls_status refuse(ls_span source, const char *cause, const char *path, ls_
 
 /* `source` has a NUL after it, so that is_portable may look ahead. */
 static ls_status translate(ls_bytes *out, ls_span source, const char *path, ls_error *err) {
+    if (source.length > LONGEST_SOURCE) return refuse(source, "it has more than 4096 bytes", path, err);
     bool in_class = false;
     for (size_t at = 0; at < source.length;) {
         ls_span item = ls_span_slice(source, at, source.length);
@@ -137,8 +143,7 @@ ls_status ls_matcher_open(ls_matcher **out, ls_error *err) {
         ls_matcher_close(matcher);
         return ls_out_of_memory(err);
     }
-    /* Backing out of a long run of spaces is linear, yet would pass the default limit. */
-    pcre2_set_match_limit(matcher->context, UINT32_MAX);
+    pcre2_set_heap_limit(matcher->context, MOST_HEAP_KIB);
     *out = matcher;
     return LS_OK;
 }
@@ -158,6 +163,8 @@ static int run(const ls_pattern *pattern, ls_matcher *matcher, ls_span text, siz
 
 ls_status ls_pattern_find(const ls_pattern *pattern, ls_matcher *matcher, ls_span text, size_t from, ls_match *match,
                           ls_error *err) {
+    const uint64_t steps = BASE_STEPS + (uint64_t)STEPS_PER_BYTE * (text.length - from);
+    pcre2_set_match_limit(matcher->context, (uint32_t)LS_MIN(steps, UINT32_MAX));
     int result = run(pattern, matcher, text, from, 0);
     /* Only a repeated group fills the JIT's small stack. The interpreter keeps its own on the heap. */
     if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = run(pattern, matcher, text, from, PCRE2_NO_JIT);
@@ -167,7 +174,8 @@ ls_status ls_pattern_find(const ls_pattern *pattern, ls_matcher *matcher, ls_spa
     }
     if (result == PCRE2_ERROR_NOMEMORY) return ls_out_of_memory(err);
     if (result < 0)
-        return ls_fail(err, LS_ERR_UNSUPPORTED, "the pre-tokenizer gave up on the text (PCRE2 error %d); shorten it",
+        return ls_fail(err, LS_ERR_UNSUPPORTED,
+                       "the pre-tokenizer's pattern takes too much work on this text (PCRE2 error %d); " LS_USE_IDS,
                        result);
     const size_t *ends = pcre2_get_ovector_pointer(matcher->data);
     *match = (ls_match){ends[0], ends[1]};

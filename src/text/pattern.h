@@ -2,7 +2,7 @@
 #ifndef LS_TEXT_PATTERN_H
 #define LS_TEXT_PATTERN_H
 
-#include "text/bytes.h"
+#include "base/bytes.h"
 
 typedef struct ls_pattern ls_pattern; /* immutable */
 typedef struct ls_matcher ls_matcher; /* one thread's working memory, for any pattern */

@@ -69,7 +69,6 @@ ls_status ls_tokenizer_read_folder(ls_tokenizer *tokenizer, ls_error *err) {
     if (status == LS_OK) {
         read_named(tokenizer, settings, generation ? generation : model);
         add_end_ids(tokenizer, generation ? generation : model);
-        status = ls_chat_read_folder(tokenizer, err);
     }
     json_decref(settings);
     json_decref(model);

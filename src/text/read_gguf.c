@@ -10,13 +10,11 @@
 /* What a SentencePiece file means if it does not say. */
 enum { USUAL_UNKNOWN = 0, USUAL_BOS = 1, USUAL_EOS = 2 };
 
-static ls_span span_of(ls_gguf_string string) { return (ls_span){string.data, string.length}; }
-
 /* Empty if the key is absent. */
 static ls_status get_text(const ls_gguf *gguf, const char *key, ls_span *text, ls_error *err) {
-    ls_gguf_string string = {"", 0};
+    ls_span string = {"", 0};
     LS_TRY(ls_gguf_get_string(gguf, key, &string, err));
-    *text = span_of(string);
+    *text = string;
     return LS_OK;
 }
 
@@ -40,9 +38,9 @@ static ls_status read_tokens(ls_tokenizer *tokenizer, const ls_gguf *gguf, bool 
     LS_TRY(ls_vocabulary_create(&tokenizer->vocabulary, tokens.count, is_sentencepiece, err));
     for (size_t id = 0; tokens.count; id++) {
         const ls_token_kind kind = kind_of(types.count ? ls_gguf_next_integer(&types) : LS_TYPE_NORMAL);
-        LS_TRY(ls_vocabulary_set(&tokenizer->vocabulary, id, span_of(ls_gguf_next_string(&tokens)), kind, err));
+        LS_TRY(ls_vocabulary_set(&tokenizer->vocabulary, id, ls_gguf_next_string(&tokens), kind, err));
     }
-    return ls_vocabulary_index(&tokenizer->vocabulary, err);
+    return ls_vocabulary_index(&tokenizer->vocabulary, tokenizer->path, err);
 }
 
 /* ---- Special tokens ---- */
@@ -87,7 +85,7 @@ static ls_status read_merges(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_er
     ls_status status = ls_bpe_create(&tokenizer->bpe, &tokenizer->vocabulary, merges.count, tokenizer->path, err);
     ls_bytes scratch = {0};
     while (status == LS_OK && merges.count)
-        status = ls_bpe_add_line(&tokenizer->bpe, span_of(ls_gguf_next_string(&merges)), &scratch, err);
+        status = ls_bpe_add_line(&tokenizer->bpe, ls_gguf_next_string(&merges), &scratch, err);
     ls_free(scratch.data);
     return status;
 }
@@ -153,7 +151,7 @@ static ls_status read_sentencepiece(ls_tokenizer *tokenizer, const ls_gguf *gguf
     return LS_OK;
 }
 
-static ls_status read_metadata(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+ls_status ls_tokenizer_read_gguf(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
     ls_span family;
     LS_TRY(get_text(gguf, LS_KEY "model", &family, err));
     if (ls_span_is(family, LS_FAMILY_BYTE_LEVEL)) return read_byte_level(tokenizer, gguf, err);
@@ -163,13 +161,4 @@ static ls_status read_metadata(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_
     return ls_fail(err, LS_ERR_UNSUPPORTED,
                    "%s: the tokenizer is \"%.*s\", neither byte-level BPE nor SentencePiece; " LS_USE_IDS,
                    tokenizer->path, LS_SPAN_ARGS(family));
-}
-
-ls_status ls_tokenizer_read_gguf(ls_tokenizer *tokenizer, ls_error *err) {
-    ls_gguf *gguf;
-    LS_TRY(ls_gguf_open(tokenizer->path, &gguf, err));
-    ls_status status = read_metadata(tokenizer, gguf, err);
-    if (status == LS_OK) status = ls_chat_read_gguf(tokenizer, gguf, err);
-    ls_gguf_close(gguf);
-    return status;
 }

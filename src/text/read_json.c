@@ -2,11 +2,14 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "load/file.h"
+#include "load/json_scan.h"
 #include "load/source.h"
 #include "text/advice.h"
-#include "text/json_scan.h"
 
-/* jansson reads all of the file but its vocabulary and merges, which stay text and are scanned. */
+enum { LARGEST_FILE = 64 << 20 };
+
+/* All of the file becomes a tree but its vocabulary and merges, which stay text and are scanned. */
 typedef struct {
     ls_tokenizer *tokenizer;
     ls_span vocab, merges;
@@ -14,11 +17,6 @@ typedef struct {
     const json_t *model;
     ls_bytes left, right, scratch;
 } reader;
-
-ls_span ls_json_text(const json_t *object, const char *key) {
-    const json_t *value = json_object_get(object, key);
-    return json_is_string(value) ? (ls_span){json_string_value(value), json_string_length(value)} : ls_span_of("");
-}
 
 ls_status ls_refuse_part(const ls_tokenizer *tokenizer, const char *part, ls_span name, ls_error *err) {
     return ls_fail(err, LS_ERR_UNSUPPORTED,
@@ -43,7 +41,8 @@ static ls_status leave_out(ls_bytes *out, ls_span *text, ls_span part, ls_error 
 }
 
 static ls_status parse(reader *r, const char *path, ls_span text, ls_error *err) {
-    if (ls_span_starts_with(text, LS_UTF8_BOM)) text = ls_span_slice(text, strlen(LS_UTF8_BOM), text.length);
+    LS_TRY(ls_file_check_count(path, "bytes of JSON", text.length, LARGEST_FILE, err));
+    text = ls_skip_byte_order_mark(text);
     const ls_span model = ls_json_find_member(text, "model");
     r->vocab = ls_json_find_member(model, "vocab");
     r->merges = ls_json_find_member(model, "merges");
@@ -117,7 +116,7 @@ static ls_status read_tokens(reader *r, ls_error *err) {
     LS_TRY(scan_vocab(r, vocabulary, &count, err));
     for (size_t i = 0; find_added_id(json_array_get(added, i), &id); i++)
         LS_TRY(read_added_token(r->tokenizer, json_array_get(added, i), id, err));
-    return ls_vocabulary_index(vocabulary, err);
+    return ls_vocabulary_index(vocabulary, r->tokenizer->path, err);
 }
 
 /* ---- Merges ---- */

@@ -15,9 +15,6 @@ ls_status ls_read_post_processor(ls_tokenizer *tokenizer, const json_t *root, ls
 /* Fails because the file needs a part of that name. */
 ls_status ls_refuse_part(const ls_tokenizer *tokenizer, const char *part, ls_span name, ls_error *err);
 
-/* A member that is a string. Empty, and still terminated, if it is absent or anything else. */
-ls_span ls_json_text(const json_t *object, const char *key);
-
 static inline bool ls_json_flag(const json_t *object, const char *key) {
     return json_is_true(json_object_get(object, key));
 }

@@ -9,7 +9,7 @@ static bool is_type(const json_t *object, const char *type) { return ls_span_is(
  * `list` and may hold further Sequences. */
 typedef ls_status step_fn(ls_tokenizer *tokenizer, const json_t *step, ls_error *err);
 
-/* NOLINTNEXTLINE(misc-no-recursion): jansson limits the depth of a document */
+/* NOLINTNEXTLINE(misc-no-recursion): ls_json_build limits the depth of a document */
 static ls_status read_steps(ls_tokenizer *tokenizer, const json_t *step, const char *list, step_fn *read,
                             ls_error *err) {
     if (!step) return LS_OK;

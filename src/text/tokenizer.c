@@ -2,9 +2,8 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "load/file.h"
-
-#define SHAPE_PREFIX "shape:"
+#include "base/utf8.h"
+#include "load/source.h"
 
 /* A GGUF file declares one EOS, which is often not the token that ends a turn: BitNet's leaves out <|eot_id|>. */
 static const char *const end_spellings[] = {"<|eot_id|>",    "<|eom_id|>",    "<|end_of_text|>", "<|im_end|>",
@@ -37,46 +36,70 @@ static void add_usual_ends(ls_tokenizer *tokenizer) {
         ls_tokenizer_add_end(tokenizer, ls_vocabulary_find_control(vocabulary, "<|end|>"));
 }
 
-static ls_status read_tokenizer(ls_tokenizer *tokenizer, const char *path, ls_error *err) {
+ls_status ls_tokenizer_read(ls_tokenizer *tokenizer, const char *path, const ls_gguf *gguf, ls_error *err) {
     tokenizer->bos = LS_NO_TOKEN;
     tokenizer->named = (ls_named_tokens){LS_NO_TOKEN, LS_NO_TOKEN, LS_NO_TOKEN, LS_NO_TOKEN};
     tokenizer->path = ls_strndup(path, strlen(path));
     if (!tokenizer->path) return ls_out_of_memory(err);
-    LS_TRY(ls_path_is_folder(path) ? ls_tokenizer_read_folder(tokenizer, err) : ls_tokenizer_read_gguf(tokenizer, err));
+    if (gguf)
+        LS_TRY(ls_tokenizer_read_gguf(tokenizer, gguf, err));
+    else
+        LS_TRY(ls_is_shape(path) ? ls_tokenizer_make_up(tokenizer, err) : ls_tokenizer_read_folder(tokenizer, err));
     add_usual_ends(tokenizer);
     return LS_OK;
 }
 
-ls_status ls_tokenizer_open(const char *path, ls_tokenizer **out, ls_error *err) {
-    *out = NULL;
-    if (strncmp(path, SHAPE_PREFIX, strlen(SHAPE_PREFIX)) == 0)
-        return ls_fail(
-            err, LS_ERR_UNSUPPORTED,
-            "%s: random weights have no tokenizer; use `lockstep logits` or `lockstep bench`, which need none", path);
-    ls_tokenizer *tokenizer = ls_calloc(1, sizeof *tokenizer);
-    if (!tokenizer) return ls_out_of_memory(err);
-    const ls_status status = read_tokenizer(tokenizer, path, err);
-    if (status == LS_OK)
-        *out = tokenizer;
-    else
-        ls_tokenizer_close(tokenizer);
-    return status;
-}
-
-void ls_tokenizer_close(ls_tokenizer *tokenizer) {
-    if (!tokenizer) return;
-    ls_chat_close(tokenizer->chat);
+void ls_tokenizer_release(ls_tokenizer *tokenizer) {
     ls_bpe_release(&tokenizer->bpe);
     ls_splitter_release(&tokenizer->splitter);
     ls_vocabulary_release(&tokenizer->vocabulary);
     ls_free(tokenizer->path);
-    ls_free(tokenizer);
 }
 
 const char *ls_tokenizer_piece(const ls_tokenizer *tokenizer, int32_t token, size_t *length) {
     const ls_span piece = ls_vocabulary_piece(&tokenizer->vocabulary, token);
     *length = piece.length;
     return piece.data;
+}
+
+static ls_status join_pieces(ls_bytes *bytes, const ls_vocabulary *vocabulary, const int32_t *tokens, size_t count,
+                             bool special, ls_error *err) {
+    for (size_t i = 0; i < count; i++) {
+        const bool spelled = special && ls_vocabulary_kind(vocabulary, tokens[i]) == LS_TOKEN_CONTROL;
+        const ls_span piece = (spelled ? ls_vocabulary_spelling : ls_vocabulary_piece)(vocabulary, tokens[i]);
+        LS_TRY(ls_bytes_append(bytes, piece.data, piece.length, err));
+    }
+    return LS_OK;
+}
+
+static ls_status append_as_utf8(ls_bytes *text, ls_span bytes, ls_error *err) {
+    for (size_t at = 0; at < bytes.length;) {
+        const ls_character c = ls_utf8_first(bytes.data + at, bytes.length - at);
+        const ls_span whole =
+            c.state == LS_UTF8_WHOLE ? ls_span_slice(bytes, at, at + c.length) : ls_span_of(LS_REPLACEMENT);
+        LS_TRY(ls_bytes_append(text, whole.data, whole.length, err));
+        at = c.state == LS_UTF8_CUT ? bytes.length : at + c.length;
+    }
+    return ls_bytes_append(text, "", 1, err);
+}
+
+ls_status ls_tokenizer_decode(const ls_tokenizer *tokenizer, const int32_t *tokens, size_t count, uint32_t flags,
+                              char **text, size_t *length, ls_error *err) {
+    *text = NULL;
+    *length = 0;
+    if (flags & ~(uint32_t)LS_DECODE_SPECIAL)
+        return ls_fail(err, LS_ERR_ARGUMENT, "unknown flags 0x%X; pass LS_DECODE_SPECIAL or 0", flags);
+    ls_bytes bytes = {0}, valid = {0};
+    ls_status status = join_pieces(&bytes, &tokenizer->vocabulary, tokens, count, flags & LS_DECODE_SPECIAL, err);
+    if (status == LS_OK) status = append_as_utf8(&valid, ls_bytes_span(&bytes), err);
+    ls_free(bytes.data);
+    if (status != LS_OK) {
+        ls_free(valid.data);
+        return status;
+    }
+    *text = valid.data;
+    *length = valid.length - 1;
+    return LS_OK;
 }
 
 bool ls_tokenizer_is_end(const ls_tokenizer *tokenizer, int32_t token) {

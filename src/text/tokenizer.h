@@ -1,8 +1,8 @@
-/* What a tokenizer holds, and the two readers that fill it. */
+/* What a tokenizer holds, and the readers that fill it. */
 #ifndef LS_TEXT_TOKENIZER_H
 #define LS_TEXT_TOKENIZER_H
 
-#include "chat/chat.h"
+#include "load/gguf.h"
 #include "text/bpe.h"
 #include "text/normalizer.h"
 #include "text/splitter.h"
@@ -22,12 +22,18 @@ struct ls_tokenizer {
     ls_bpe bpe;
     int32_t bos; /* what a text starts with, or LS_NO_TOKEN */
     ls_named_tokens named;
-    ls_chat *chat;
+    struct ls_chat *chat; /* belongs to the layer above */
 };
 
-/* These read tokenizer->path. After a failure, ls_tokenizer_close releases what they built. */
-ls_status ls_tokenizer_read_gguf(ls_tokenizer *tokenizer, ls_error *err);
+/* Fills all of a zeroed tokenizer but `chat`. `gguf` is the open file, or NULL for a folder or a shape. Release the
+ * tokenizer whether or not this fails. */
+ls_status ls_tokenizer_read(ls_tokenizer *tokenizer, const char *path, const ls_gguf *gguf, ls_error *err);
+void ls_tokenizer_release(ls_tokenizer *tokenizer);
+
+/* Its three ways. */
+ls_status ls_tokenizer_read_gguf(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err);
 ls_status ls_tokenizer_read_folder(ls_tokenizer *tokenizer, ls_error *err);
+ls_status ls_tokenizer_make_up(ls_tokenizer *tokenizer, ls_error *err); /* for random weights */
 
 ls_status ls_tokenizer_set_bos(ls_tokenizer *tokenizer, int64_t id, ls_error *err);
 

@@ -2,14 +2,16 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/utf8.h"
+#include "text/advice.h"
 #include "text/alphabet.h"
 #include "text/normalizer.h"
-#include "text/utf8.h"
 
 #include <stdlib.h>
 
-#define FNV_BASIS 0xCBF29CE484222325ULL
 #define FNV_PRIME 0x100000001B3ULL
+
+enum { LONGEST_TOKEN = 4096 }; /* in bytes. Matching may go that far from each byte of a text */
 
 ls_status ls_vocabulary_create(ls_vocabulary *vocabulary, size_t count, bool is_sentencepiece, ls_error *err) {
     vocabulary->tokens = ls_calloc(count, sizeof *vocabulary->tokens);
@@ -124,9 +126,9 @@ ls_span ls_vocabulary_piece(const ls_vocabulary *vocabulary, int32_t id) {
 
 /* The slot that holds the spelling, or the empty one where it belongs. */
 static int32_t *slot_of(const ls_vocabulary *vocabulary, ls_span spelling) {
-    uint64_t hash = FNV_BASIS;
+    uint64_t hash = (uintptr_t)vocabulary->slots;
     for (size_t i = 0; i < spelling.length; i++) hash = (hash ^ (unsigned char)spelling.data[i]) * FNV_PRIME;
-    for (;; hash++) {
+    for (hash = ls_slot_hash(vocabulary->slots, hash);; hash++) {
         int32_t *slot = &vocabulary->slots[hash & vocabulary->slot_mask];
         if (*slot == LS_NO_TOKEN || ls_span_equal(ls_vocabulary_spelling(vocabulary, *slot), spelling)) return slot;
     }
@@ -180,7 +182,11 @@ static ls_status index_added(ls_vocabulary *vocabulary, ls_error *err) {
     return LS_OK;
 }
 
-ls_status ls_vocabulary_index(ls_vocabulary *vocabulary, ls_error *err) {
+ls_status ls_vocabulary_index(ls_vocabulary *vocabulary, const char *path, ls_error *err) {
+    for (size_t id = 0; id < vocabulary->count; id++)
+        if (vocabulary->tokens[id].spelling_length > LONGEST_TOKEN)
+            return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: token %zu has %zu bytes, and the limit is %d; " LS_USE_IDS,
+                           path, id, vocabulary->tokens[id].spelling_length, LONGEST_TOKEN);
     LS_TRY(index_spellings(vocabulary, err));
     return index_added(vocabulary, err);
 }

@@ -2,7 +2,8 @@
 #ifndef LS_TEXT_VOCABULARY_H
 #define LS_TEXT_VOCABULARY_H
 
-#include "text/bytes.h"
+#include "base/bytes.h"
+#include "base/maths.h"
 
 #include <lockstep/kernels.h>
 
@@ -46,11 +47,15 @@ static inline size_t ls_slot_mask(size_t count) {
     return mask;
 }
 
+/* A hash for such a table. Its address, which differs from run to run, is the key: otherwise a file could be made whose
+ * entries all fall together. */
+static inline uint64_t ls_slot_hash(const void *table, uint64_t value) { return ls_random((uintptr_t)table, value); }
+
 /* Building: create with every token unused, set tokens in any order, then index once. A normal token that is
  * spelled as a byte token becomes one, and a token that is spelled as a turn marker becomes a control token. */
 ls_status ls_vocabulary_create(ls_vocabulary *vocabulary, size_t count, bool is_sentencepiece, ls_error *err);
 ls_status ls_vocabulary_set(ls_vocabulary *vocabulary, size_t id, ls_span spelling, ls_token_kind kind, ls_error *err);
-ls_status ls_vocabulary_index(ls_vocabulary *vocabulary, ls_error *err);
+ls_status ls_vocabulary_index(ls_vocabulary *vocabulary, const char *path, ls_error *err);
 void ls_vocabulary_release(ls_vocabulary *vocabulary);
 
 /* Makes a user token a control token, so that plain text cannot become it. Leaves any other id alone. */

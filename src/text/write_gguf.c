@@ -21,10 +21,6 @@ typedef struct {
     float *scores; /* for SentencePiece, one for each token of the vocabulary */
 } exporter;
 
-static void put_text(ls_gguf_writer *writer, const char *key, const char *text) {
-    ls_gguf_put_string(writer, key, text, strlen(text));
-}
-
 static void add_i32(ls_gguf_writer *writer, int32_t value) { ls_gguf_add_bytes(writer, &value, sizeof value); }
 
 static ls_status check_tokens(const exporter *e, ls_error *err) {
@@ -72,8 +68,8 @@ static ls_status put_byte_level(const exporter *e, ls_error *err) {
     if (!pre)
         return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: GGUF has no name for this pre-tokenizer; " KEEP_THE_FOLDER,
                        e->tokenizer->path);
-    put_text(e->writer, LS_KEY "model", LS_FAMILY_BYTE_LEVEL);
-    put_text(e->writer, LS_KEY "pre", pre);
+    ls_gguf_put_text(e->writer, LS_KEY "model", LS_FAMILY_BYTE_LEVEL);
+    ls_gguf_put_text(e->writer, LS_KEY "pre", pre);
     put_merges(e);
     return LS_OK;
 }
@@ -100,11 +96,11 @@ static ls_status put_sentencepiece(exporter *e, ls_error *err) {
             "%s: GGUF cannot say how this SentencePiece tokenizer splits or normalizes text; " KEEP_THE_FOLDER,
             e->tokenizer->path);
     LS_TRY(find_scores(e, err));
-    put_text(e->writer, LS_KEY "model", LS_FAMILY_SENTENCEPIECE);
-    put_text(e->writer, LS_KEY "pre", "default");
+    ls_gguf_put_text(e->writer, LS_KEY "model", LS_FAMILY_SENTENCEPIECE);
+    ls_gguf_put_text(e->writer, LS_KEY "pre", "default");
     ls_gguf_put_bool(e->writer, LS_KEY "add_space_prefix", normalizer->prefix != LS_PREFIX_NEVER);
     if (normalizer->prefix == LS_PREFIX_ALWAYS || normalizer->prefix == LS_PREFIX_FIRST)
-        put_text(e->writer, LS_KEY_PREFIX, ls_space_prefix_name(normalizer->prefix));
+        ls_gguf_put_text(e->writer, LS_KEY_PREFIX, ls_space_prefix_name(normalizer->prefix));
     ls_gguf_put_array(e->writer, LS_KEY "scores", LS_GGUF_F32, (size_t)e->count);
     for (size_t id = 0; id < (size_t)e->count; id++)
         ls_gguf_add_bytes(e->writer, &(float){id < e->vocabulary->count ? e->scores[id] : 0}, sizeof(float));

@@ -1,7 +1,7 @@
 import pytest
 import tiny_gguf
 
-pytest.register_assert_rewrite("program")
+pytest.register_assert_rewrite("program", "serving")
 
 
 @pytest.fixture(scope="session")

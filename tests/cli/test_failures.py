@@ -61,13 +61,31 @@ def test_missing_tensor(command, variant):
     assert "blk.0.attn_k.weight" in failure(*command, variant(weights=weights))
 
 
+@pytest.mark.parametrize("place", ["general.architecture", "tokenizer.ggml.pre", "tokenizer.chat_template", "tensor"])
+def test_metadata_puts_no_control_code_in_a_message(place, variant):
+    codes = "\x1b]0;title\x07\r\x9b2J\x7fXX"
+    keys, weights = tiny_gguf.metadata(), tiny_gguf.tensors()
+    if place == "tensor":
+        weights[codes] = tiny_gguf.Tensor((1,), [0.0], kind=999)
+    else:
+        keys[place] = f"{{{{ raise_exception('{codes}') }}}}"
+    path = variant(keys, weights)
+    if place != "tokenizer.chat_template":  # which would be refused for not being UTF-8
+        path.write_bytes(path.read_bytes().replace(b"\x7fXX", b"\x7f\x9bX"))
+    assert "title" in failure("run", path, "-p", "a")  # which also checks that the line is printable
+
+
 @pytest.mark.parametrize(("shape", "named"), [("shape:huge:q4_0", "huge"), ("shape:tiny-llama:q3", "q3")])
 def test_unknown_shape(shape, named):
     assert named in failure("info", shape)
 
 
-def test_a_shape_has_no_tokenizer():
-    assert "tokenizer" in failure("run", TINY, "-p", "a")
+def test_the_list_of_shapes_is_whole():
+    assert failure("info", "shape:huge:q4_0").endswith(", tiny-gpt-oss")
+
+
+def test_an_unknown_shape_is_named_before_its_tokenizer_is_made():
+    assert "no known shape" in failure("run", "shape:tiny-lama:q4_0", "-p", "a")
 
 
 @each(LOADERS)

@@ -192,6 +192,7 @@ def test_takes_templates_but_no_other_form_of_the_weights(hub, user):
     wanted = WHOLE | {
         "special_tokens_map.json": b"{}",
         "chat_template.jinja": CHATML.encode(),
+        "additional_chat_templates/tool_use.jinja": CHATML.encode(),
         "chat_template.json": as_json({"chat_template": CHATML}),
     }
     others = ["64-8bits.tflite", "flax_model.msgpack", "tf_model.h5", "rust_model.ot", "onnx/config.json", "q8.gguf"]

@@ -1,10 +1,13 @@
 """`quantize`: what it writes runs as its source does, and a failure loses nothing."""
 
 import resource
+import signal
+import struct
+import subprocess
 
 import pytest
 import tiny_gguf
-from program import bad_usage, describe, failure, output, read_npy, succeed
+from program import PROGRAM, bad_usage, describe, failure, output, read_npy, succeed
 
 IDS = ",".join(str(7 * i % 250) for i in range(40))
 
@@ -68,6 +71,13 @@ def test_quantized_weights_can_be_widened(kind, tmp_path):
     assert error(quantize(source, tmp_path / "f16.gguf", "f16"), source, tmp_path) < 0.05
 
 
+@pytest.mark.parametrize(("quant", "number"), [("f16", 1), ("q4_0", 2), ("q8_0", 7), ("tq2_0", 37), ("i2_s", 40)])
+def test_the_file_type_is_the_one_that_peers_know(quant, number, tmp_path):
+    source = "shape:tiny-qwen3:i2_s" if "2_" in quant else "shape:tiny-qwen3:f16"
+    output("quantize", source, tmp_path / "out.gguf", "--quant", quant)
+    assert b"general.file_type" + struct.pack("<II", 4, number) in (tmp_path / "out.gguf").read_bytes()
+
+
 def test_the_head_has_its_own_type(tmp_path):
     tied = quantize("shape:tiny-bitnet:i2_s", tmp_path / "tied.gguf", "i2_s", "--head", "q8_0")
     assert describe(tied)["formats"] == "i2_s, q8_0"
@@ -89,6 +99,22 @@ def test_a_failure_leaves_the_old_file(tmp_path):
     line = failure("quantize", "shape:tiny-llama:f32", out, "--quant", "f16", preexec_fn=fill_the_disk)
     assert "cannot write" in line
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_kill_leaves_the_old_file_and_none_that_loads(tmp_path, how):
+    out = tmp_path / "out.gguf"
+    out.write_bytes(b"old")
+    command = [PROGRAM, "quantize", "shape:smollm2-135m:f16", out, "--quant", "q8_0", "--threads", "1"]
+    with subprocess.Popen(command) as process:
+        while not any(part.stat().st_size > 1 << 20 for part in tmp_path.glob("*.part")):
+            assert process.poll() is None
+        process.send_signal(how)
+    assert process.returncode == -how and out.read_bytes() == b"old"
+    parts = list(tmp_path.glob("*.part"))
+    assert len(parts) == (how == signal.SIGKILL)
+    for part in parts:
+        assert "cut" in failure("info", part)
 
 
 @pytest.mark.parametrize(

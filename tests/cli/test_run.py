@@ -53,13 +53,13 @@ def test_a_base_model_continues_the_text(variant):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_a_prompt_and_a_template_saved_on_windows(model, tmp_path, encoding):
-    """A prompt keeps its line ends, while Jinja reads a template's as newlines and drops the last."""
+    """Both have their line ends read as newlines. A prompt keeps the last, and Jinja drops it."""
     prompt, template = tmp_path / "prompt.txt", tmp_path / "template.jinja"
     prompt.write_bytes("\ufeffé\r\n".encode(encoding))
     template.write_bytes("\ufeff{{ messages[0].content }}€\r\ny\r\n".encode(encoding))
     done = succeed("run", model, "-f", prompt, "--chat-template", template)
     assert done.stdout == REPLY.partition("y")[2] + "\n"
-    assert int(SPEED_LINE.search(done.stderr)[1]) == 1 + len("é\r\n€\ny".encode())
+    assert int(SPEED_LINE.search(done.stderr)[1]) == 1 + len("é\n€\ny".encode())
 
 
 def test_only_a_continuation_keeps_a_sentencepiece_space(variant):
@@ -126,3 +126,8 @@ def test_control_codes_do_not_reach_a_terminal(model):
         tty.setraw(terminal)
         succeed("run", model, "--raw", "-p", "~", stdout=stdout)
         assert shown.readline() == b"\\x1b[2J\t\\x07\\x9b\\x7f\n"
+
+
+@pytest.mark.parametrize("data", [b"\xed\xa0\x80", b"\xe0\x80\x80", b"\xf0\x80\x80\x80", b"\xf4\x90\x80\x80"])
+def test_surrogates_and_overlong_forms_are_not_utf8(model, data):
+    assert "standard input is not UTF-8 at byte 1" in failure("run", model, "-f", "-", stdin=b"a" + data)

@@ -6,8 +6,20 @@ from pathlib import Path
 import pytest
 from program import TINY, bad_usage, failure, output
 
-COMMANDS = ["run", "chat", "perplexity", "logits", "verify", "bench", "tokenize", "quantize", "info", "devices"]
-DOCS = Path(__file__).parents[2] / "docs" / "cli.md"
+COMMANDS = [
+    "run",
+    "chat",
+    "serve",
+    "perplexity",
+    "logits",
+    "verify",
+    "bench",
+    "tokenize",
+    "quantize",
+    "info",
+    "devices",
+]
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_help_lists_every_command():
@@ -30,7 +42,7 @@ def test_command_help(command):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_option_is_documented(command):
-    documented = set(re.findall(r"--[a-z-]+", DOCS.read_text()))
+    documented = set(re.findall(r"--[a-z-]+", "".join((DOCS / page).read_text() for page in ("cli.md", "server.md"))))
     assert set(re.findall(r"--[a-z-]+", output(command, "--help"))) <= documented
 
 

@@ -49,6 +49,7 @@ def check_coverage(runs, device, pairs):
     assert any(run.device == device and run.shared for run in runs)
 
 
+@pytest.mark.long
 def test_every_device_gives_the_pinned_digests_past_512_tokens():
     text = output("verify")
     assert re.search(r"^ok: all \d+ runs match the digests of numerics version \d+\n\Z", text, re.MULTILINE)
@@ -63,7 +64,8 @@ def test_every_device_gives_the_pinned_digests_past_512_tokens():
             check_coverage(runs, device, pairs=False)
     formats = failure("info", "shape:tiny-llama:none").rpartition(" one of ")[2].split(", ")
     assert set(lengths) == set(formats) and len(formats) >= 19
-    assert set(re.findall(r"shape:tiny-(\w+)", text)) == {"llama", "bitnet", "qwen2", "qwen3", "gemma3", "gpt2"}
+    families = {"llama", "bitnet", "qwen2", "qwen3", "gemma3", "gpt2", "qwen3.5", "gpt-oss"}
+    assert set(re.findall(r"shape:tiny-([^:]+):", text)) == families
     assert all(lengths[name] > 512 for name in ("q4_0", "q8_0", "f16", "i2_s"))
 
 
@@ -74,6 +76,7 @@ def test_a_small_model_gets_every_pairing_on_every_device(shape):
         check_coverage(runs, device, pairs=True)
 
 
+@pytest.mark.long
 def test_one_device_gets_every_pairing_at_the_default_length():
     last = [name for name in device_names() if name != "cpu:portable"][-1]
     reference, *runs = verify(TINY, "--device", last)
@@ -84,7 +87,7 @@ def test_one_device_gets_every_pairing_at_the_default_length():
 def test_absent_devices_are_listed(model):
     text = output("verify", model, "--tokens", 4)
     kinds = ("cpu:avx2", "cpu:avxvnni", "cpu:avx512") if platform.machine() == "x86_64" else ("cpu:neondot",)
-    for kind in (*kinds, "cuda"):
+    for kind in (*kinds, "cuda", "vulkan"):
         present = any(name.startswith(kind) for name in device_names())
         assert (f"not checked: no {kind} device" in text) != present
 

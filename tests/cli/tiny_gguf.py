@@ -28,6 +28,12 @@ CHATML = (
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
 )
+TOOL_TEMPLATE = (
+    "{% if tools %}Call {{ tools | tojson }} in <tool_call>.{% endif %}"
+    "{% for message in messages %}{% for call in message.tool_calls or [] %}"
+    "{{ call.function.name }}{% for key, value in call.function.arguments.items() %} {{ key }}={{ value }}{% endfor %}"
+    "{% endfor %}{% endfor %}" + CHATML
+)
 
 
 @dataclass
@@ -89,11 +95,11 @@ def successors():
     return pairs
 
 
-def tensors():
+def tensors(pairs=None, vocabulary=VOCABULARY):
     generator = random.Random(1)
-    embedding = [generator.choices((-1.0, 1.0), k=WIDTH) for _ in range(VOCABULARY)]
-    head = [[0.0] * WIDTH for _ in range(VOCABULARY)]
-    for token, successor in successors():
+    embedding = [generator.choices((-1.0, 1.0), k=WIDTH) for _ in range(vocabulary)]
+    head = [[0.0] * WIDTH for _ in range(vocabulary)]
+    for token, successor in pairs or successors():
         head[successor] = [a + b for a, b in zip(head[successor], embedding[token], strict=True)]
 
     def table(rows):
@@ -119,6 +125,19 @@ def random_tensors():
     return weights
 
 
+def scripted(pieces, template=TOOL_TEMPLATE):
+    """The keys and weights of a model that follows a newline with these pieces. One in a list is a control token."""
+    keys = metadata() | {"tokenizer.chat_template": template, "llama.context_length": 2048}
+    letters = byte_spellings()
+    for piece in pieces:
+        control = isinstance(piece, list)
+        data = piece.encode() if isinstance(piece, str) else piece
+        keys["tokenizer.ggml.tokens"].append(piece[0] if control else "".join(letters[byte] for byte in data))
+        keys["tokenizer.ggml.token_type"].append(CONTROL if control else NORMAL)
+    end = VOCABULARY + len(pieces)
+    return keys, tensors(list(pairwise([ord("\n"), *range(VOCABULARY, end), IM_END])), end)
+
+
 def pack_string(text):
     return struct.pack("<Q", len(text.encode())) + text.encode()
 
@@ -138,15 +157,21 @@ def padded(data):
     return data + bytes(-len(data) % ALIGNMENT)
 
 
-def write(path, keys, weights):
-    header = struct.pack("<4sIQQ", b"GGUF", 3, len(weights), len(keys))
+def header(keys, records):
+    """All but the data, for records of (name, shape, type, offset)."""
+    parts = [struct.pack("<4sIQQ", b"GGUF", 3, len(records), len(keys))]
     for key, value in keys.items():
         kind, packed = pack_value(value)
-        header += pack_string(key) + struct.pack("<I", kind) + packed
-    data = b""
+        parts += [pack_string(key), struct.pack("<I", kind), packed]
+    for name, shape, kind, offset in records:
+        parts += [pack_string(name), struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, kind, offset)]
+    return padded(b"".join(parts))
+
+
+def write(path, keys, weights):
+    records, data = [], b""
     for name, tensor in weights.items():
-        rank = len(tensor.shape)
-        header += pack_string(name) + struct.pack(f"<I{rank}QIQ", rank, *tensor.shape, tensor.kind, len(data))
+        records.append((name, tensor.shape, tensor.kind, len(data)))
         data += padded(struct.pack(f"<{len(tensor.values)}f", *tensor.values))
-    path.write_bytes(padded(header) + data)
+    path.write_bytes(header(keys, records) + data)
     return path

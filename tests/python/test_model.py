@@ -228,8 +228,10 @@ def test_a_hub_name_is_downloaded(known_file, tmp_path, monkeypatch):
             lockstep.Model("hf:acme/absent")
 
 
-def test_logits_need_no_tokenizer():
-    model = lockstep.Model(TINY)
+def test_logits_need_no_tokenizer(tmp_path):
+    path = tmp_path / "bare.gguf"
+    subprocess.run([os.environ["LOCKSTEP"], "quantize", TINY, path, "--quant", "q8_0"], check=True)
+    model = lockstep.Model(path)
     assert model.logits([1, 2]).shape == (2, model.vocabulary)
     with pytest.raises(ValueError, match="tokenizer"):
         model.generate([1, 2])

@@ -21,6 +21,10 @@ class Architecture:
     positions: int = POSITIONS
 
     @property
+    def has_experts(self):
+        return "num_local_experts" in self.config
+
+    @property
     def ternary(self):
         return "quantization_config" in self.config
 
@@ -129,6 +133,48 @@ BITNET = {
     "tie_word_embeddings": True,
     "quantization_config": MULTIPLYING,
 }
+
+QWEN35_ROPE = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.25}
+QWEN35 = {
+    **SIZES,
+    "model_type": "qwen3_5_text",
+    "num_hidden_layers": 4,
+    "intermediate_size": 256,
+    "head_dim": 128,
+    "rms_norm_eps": EPSILON,
+    "rope_parameters": QWEN35_ROPE,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "linear_conv_kernel_dim": 4,
+    "tie_word_embeddings": True,
+}
+YARN = {
+    "rope_type": "yarn",
+    "factor": 32.0,
+    "beta_fast": 32.0,
+    "beta_slow": 1.0,
+    "original_max_position_embeddings": 256,
+    "truncate": False,
+}
+GPT_OSS = {
+    **SIZES,
+    "model_type": "gpt_oss",
+    "intermediate_size": 160,
+    "head_dim": 64,
+    "max_position_embeddings": 8192,
+    "rms_norm_eps": EPSILON,
+    "num_local_experts": 6,
+    "num_experts_per_tok": 2,
+    "sliding_window": 24,
+    "rope_theta": 150000.0,
+    "rope_scaling": YARN,
+}
+
+
+def swapped_pairs(values):
+    return values.reshape(*values.shape[:-1], -1, 2)[..., ::-1].reshape(values.shape)
 
 
 def enlarge_residual(name, values):
@@ -260,6 +306,37 @@ ARCHITECTURES = {
         },
     ),
     "GPT-2 with a narrow FFN": Architecture("gpt2", {**GPT2, "n_inner": 320}),
+    "Qwen3.5": Architecture(
+        "qwen35",
+        QWEN35,
+        {
+            "RoPE over half a head": {"rope_parameters": QWEN35_ROPE | {"partial_rotary_factor": 0.5}},
+            "taps the wrong way round": changing("conv1d", lambda values: values[..., ::-1]),
+            "the 1 in the delta net's norm": changing("linear_attn.norm", lambda values: values + 1),
+            "no bias on the steps": changing("dt_bias", np.zeros_like),
+            **dropped_gains("q_norm", "k_norm", neutral=np.zeros_like),
+        },
+    ),
+    "Qwen3.5 with more value heads": Architecture(
+        "qwen35",
+        {**QWEN35, "linear_num_value_heads": 6, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+        | {"tie_word_embeddings": False},
+        {"rates in the other order": changing("A_log", lambda values: values.reshape(2, 3).T.ravel())},
+    ),
+    "gpt-oss": Architecture(
+        "gpt-oss",
+        GPT_OSS,
+        {
+            "no window": {"sliding_window": 512},
+            "a window one too wide": {"sliding_window": 25},
+            "YaRN's bounds rounded": {"rope_scaling": YARN | {"truncate": True}},
+            "no sinks": changing("sinks", lambda values: values - 100),
+            "gate and up swapped": changing("gate_up_proj", swapped_pairs),
+            "no limit": {"swiglu_limit": 1000.0},
+            "one expert more": {"num_experts_per_tok": 3},
+        },
+        adjust=changing("gate_up_proj", lambda values: values * 3),  # so that some pass the limit
+    ),
     "BitNet": Architecture(
         "bitnet-b1.58",
         BITNET,

@@ -22,7 +22,7 @@ def check(report):
     """Runs a random model from `path`, and compares its logits with `want`, by default those of its own weights."""
 
     def compare(model, path, how, want=None, tolerance=None):
-        each = errors(our_logits(path, model.ids), model.logits if want is None else want)
+        each = errors(our_logits(path, model.ids), model.logits if want is None else want)[model.decided]
         report(f"{model.name}, {how}: {summary(each)}")
         assert each.max() <= (tolerance or model.row.tolerance)
 

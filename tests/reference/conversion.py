@@ -12,7 +12,13 @@ ARCHITECTURE_IDS = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items
 
 
 def family_of(config):
-    return config.model_type.removesuffix("_text")
+    name = config.model_type.removesuffix("_text")
+    return {"qwen3_5": "qwen35", "gpt_oss": "gpt-oss"}.get(name, name)
+
+
+def is_stored_less_one(config, name):
+    is_gain = name.endswith("norm.weight") and "linear_attn" not in name
+    return is_gain and family_of(config) in ("gemma3", "qwen35")
 
 
 name_map = functools.cache(gguf.get_tensor_name_map)
@@ -21,6 +27,9 @@ name_map = functools.cache(gguf.get_tensor_name_map)
 def gguf_name(config, source):
     if source == "lm_head.weight":  # which the package's BitNet lacks
         return "output.weight"
+    if source.endswith("post_attention_layernorm.weight") and family_of(config) == "gpt-oss":
+        return f"blk.{source.split('.')[2]}.post_attention_norm.weight"
+    source = source.replace("dt_bias", "dt_proj.bias").replace("sinks", "sinks.weight")
     names = name_map(ARCHITECTURE_IDS[family_of(config)], config.num_hidden_layers)
     return names.get_name(".".join(OLDER_NAMES.get(part, part) for part in source.split(".")), (".weight", ".bias"))
 
@@ -59,6 +68,26 @@ def settings_of(config):
         keys |= {"vocab_size": config.vocab_size, "rope.dimension_count": head_size_of(config)}
     if family == "gemma3" and "sliding_attention" in config.layer_types:
         keys["attention.sliding_window"] = config.sliding_window
+    if family == "qwen35":
+        keys |= {
+            "rope.dimension_count": int(config.head_dim * rope["partial_rotary_factor"]),
+            "full_attention_interval": config.layer_types.index("full_attention") + 1,
+            "ssm.conv_kernel": config.linear_conv_kernel_dim,
+            "ssm.state_size": config.linear_key_head_dim,
+            "ssm.group_count": config.linear_num_key_heads,
+            "ssm.time_step_rank": config.linear_num_value_heads,
+            "ssm.inner_size": config.linear_num_value_heads * config.linear_value_head_dim,
+        }
+    if family == "gpt-oss":
+        keys |= {
+            "attention.sliding_window": config.sliding_window,
+            "expert_count": config.num_local_experts,
+            "expert_used_count": config.num_experts_per_tok,
+            "expert_feed_forward_length": config.intermediate_size,
+            "rope.scaling.type": "yarn",
+            "rope.scaling.factor": rope["factor"],
+            "rope.scaling.original_context_length": rope["original_max_position_embeddings"],
+        }
     return keys
 
 
@@ -78,6 +107,33 @@ def as_f16(_name, matrix):
     return gguf.GGMLQuantizationType.F16, data, data.astype(np.float32)
 
 
+def value_head_order(config, name, shape):
+    """An index that gives a delta net's tensor a GGUF's order, in which value head j goes with key head j % keys."""
+    if "linear_attn" not in name or ".norm." in name:
+        return np.arange(shape[0])
+    keys, size = config.linear_num_key_heads, config.linear_key_head_dim
+    first = 2 * keys * size if "qkv" in name or "conv1d" in name else 0
+    indices = np.arange(shape["out_proj" in name])
+    by_head = indices[first:].reshape(keys, config.linear_num_value_heads // keys, -1)
+    order = np.concatenate([indices[:first], by_head.swapaxes(0, 1).ravel()])
+    return (slice(None), order) if "out_proj" in name else order
+
+
+def convert_experts(source, weight, encode):
+    """As `convert`, for one of gpt-oss's stacks of [expert, input, output], or of their biases."""
+    parts = ("gate", "up") if "gate_up" in source else ("down",)
+    tensors, decoded = {}, weight.copy()
+    for i, part in enumerate(parts):
+        name, own = f"blk.{source.split('.')[2]}.ffn_{part}_exps", np.s_[..., i :: len(parts)]
+        if source.endswith("bias"):
+            tensors[f"{name}.bias"] = as_stored(np.ascontiguousarray(weight[own]))
+            continue
+        stack = np.ascontiguousarray(weight[own].swapaxes(1, 2))
+        kind, data, values = encode(f"{name}.weight", stack)
+        tensors[f"{name}.weight"], decoded[own] = (stack.shape, kind, data), values.swapaxes(1, 2)
+    return tensors, decoded
+
+
 def convert(config, weights, encode=as_f16):
     """Returns the GGUF's tensors, each as (shape, type, data), and the transformers weights that they decode to.
 
@@ -88,18 +144,27 @@ def convert(config, weights, encode=as_f16):
     if family == "llama" and rope_of(config)["rope_type"] == "llama3":
         tensors["rope_freqs.weight"] = as_stored(rope_divisors(config))
     for source, weight in weights.items():
+        if ".experts." in source:
+            stacks, decoded[source] = convert_experts(source, weight, encode)
+            tensors |= stacks
+            continue
         name = gguf_name(config, source)
         permuted = family == "llama" and name.split(".")[-2] in ("attn_q", "attn_k")
         transposed = family == "gpt2" and name.startswith("blk.")
         weight = weight.T if transposed else weight
-        order = interleaving(len(weight), head_size_of(config)) if permuted else np.arange(len(weight))
+        order = (
+            interleaving(len(weight), head_size_of(config))
+            if permuted
+            else value_head_order(config, source, weight.shape)
+        )
         weight = np.ascontiguousarray(weight[order])
-        if weight.ndim == 1 or name == "position_embd.weight":
-            tensors[name] = as_stored(weight + 1 if family == "gemma3" else weight)
+        if weight.ndim != 2 or name == "position_embd.weight" or "ffn_gate_inp" in name:
+            weight = -np.exp(weight) if source.endswith("A_log") else weight + is_stored_less_one(config, source)
+            tensors[name] = as_stored(weight[:, 0] if "conv1d" in name else weight)
             continue
         kind, data, values = encode(name, weight)
         tensors[name] = (weight.shape, kind, data)
-        values = values[np.argsort(order)]
+        values[order] = values.copy()
         decoded[source] = np.ascontiguousarray(values.T if transposed else values)
     return tensors, decoded
 

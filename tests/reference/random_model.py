@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from architectures import ARCHITECTURES
 from comparison import their_logits
-from conversion import as_f16, convert, write_gguf
+from conversion import as_f16, convert, is_stored_less_one, write_gguf
 from safetensors.numpy import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.integrations.bitnet import pack_weights
@@ -27,12 +27,14 @@ def random_weights(config):
     weights = {}
     for name, weight in skeleton.named_parameters():  # in which a tied head appears once
         shape = tuple(weight.shape)
-        if name.endswith(".bias"):
+        if name.endswith("A_log"):  # memories of a few tokens to a hundred
+            values = rng.uniform(-5, -1, shape)
+        elif name.endswith("bias"):
             values = rng.normal(0, 0.3, shape)
         elif weight.ndim == 1:
-            values = rng.uniform(0.5, 1.5, shape) - (config.model_type == "gemma3_text")
+            values = rng.uniform(0.5, 1.5, shape) - is_stored_less_one(config, name)
         else:
-            inputs = shape[0] if ".c_" in name else shape[1]
+            inputs = shape[0] if ".c_" in name else shape[2] if "conv1d" in name else shape[1]
             values = rng.standard_normal(shape, np.float32) * inputs**-0.5
         weights[name] = values.astype(np.float32)
     return weights
@@ -104,6 +106,18 @@ def load(folder):
     return model
 
 
+def clear_choices(model, ids, margin=0.02):
+    """Whether at each position, in all layers, the last expert that is chosen leads the next by the margin."""
+    logits = []
+    for layer in model.model.layers:
+        layer.mlp.router.register_forward_hook(lambda _module, _inputs, outputs: logits.append(outputs[0]))
+    their_logits(model, ids)
+    best = torch.stack(logits).topk(model.config.num_experts_per_tok + 1).values
+    clear = (best[..., -2] - best[..., -1] > margin).all(dim=0).numpy()
+    assert clear.mean() > 0.8
+    return clear
+
+
 class RandomModel:
     def __init__(self, name):
         self.name, self.row = name, ARCHITECTURES[name]
@@ -137,6 +151,14 @@ class RandomModel:
     @functools.cached_property
     def logits(self):
         return self.reference()
+
+    @functools.cached_property
+    def decided(self):
+        """The positions that can be compared."""
+        if not self.row.has_experts:
+            return np.ones(len(self.ids), bool)
+        with tempfile.TemporaryDirectory() as folder:
+            return clear_choices(load(self.folder(Path(folder))), self.ids)
 
 
 random_model = functools.cache(RandomModel)

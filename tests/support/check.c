@@ -36,11 +36,22 @@ int check_end(void **state) {
     return 0;
 }
 
+enum { MOST_FORMATS = 64 };
+
 size_t check_case_step = 1;
+const ls_format *check_formats[MOST_FORMATS + 1];
+
+static void select_formats(const char *names) {
+    size_t count = 0;
+    for (const ls_format *const *format = ls_formats; *format && count < MOST_FORMATS; format++)
+        if (!names || strstr(names, (*format)->name)) check_formats[count++] = *format;
+}
 
 void check_select(int argc, char **argv) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
-    if (argc > 2) check_case_step = LS_MAX(1, strtoul(argv[2], NULL, 10));
+    const char *step = argc > 2 ? argv[2] : getenv("LOCKSTEP_CASE_STEP");
+    if (step) check_case_step = LS_MAX(1, strtoul(step, NULL, 10));
+    select_formats(getenv("LOCKSTEP_FORMATS"));
 }
 
 ls_target check_device(const char *name) {
@@ -149,7 +160,7 @@ float *check_download_rows(ls_target device, ls_rows rows, size_t count) {
 
 ls_matrix check_pack(const ls_packing *packing) {
     ls_matrix matrix = ls_packed_shape(packing);
-    uint8_t *data = memset(check_memory(ls_matrix_bytes(&matrix)), 0, ls_matrix_bytes(&matrix));
+    uint8_t *data = memset(check_memory(ls_packed_bytes(packing)), 0, ls_packed_bytes(packing));
     ls_pool *pool = NULL;
     assert_ok(ls_pool_open(1, &pool, &err));
     assert_ok(ls_pack(data, packing, pool, &err));
@@ -167,7 +178,7 @@ ls_executor *check_executor(ls_target device, const ls_plan *plan) {
 }
 
 void check_run(ls_target device, ls_op op, const ls_batch *batch) {
-    const ls_plan plan = {&op, 1, LS_MAX(batch->row_count, batch->draw_count), LS_MAX(1, batch->draw_count), 1};
+    const ls_plan plan = {&op, 1, LS_MAX(batch->row_count, batch->draw_count), 1, 1, batch->draw_count, 0};
     assert_ok(device.backend->run(check_executor(device, &plan), batch, 0, 1, &err));
     device.backend->close(held.executors[--held.executor_count].executor);
 }

@@ -27,17 +27,21 @@
 #else
 #define ON_FAST_CPUS(test) ON_DEVICE(test, "cpu:neon"), ON_DEVICE(test, "cpu:neondot")
 #endif
-#define ON_FAST_DEVICES(test) ON_FAST_CPUS(test), ON_DEVICE(test, "cuda:0")
+#define ON_GPUS(test) ON_DEVICE(test, "cuda:0"), ON_DEVICE(test, "vulkan:0")
+#define ON_FAST_DEVICES(test) ON_FAST_CPUS(test), ON_GPUS(test)
 #define ON_ALL_DEVICES(test) ON_DEVICE(test, "cpu:portable"), ON_FAST_DEVICES(test)
 
 /* Enter the contract's floating-point environment and restart the random numbers; undo that and free the memory. */
 int check_begin(void **state);
 int check_end(void **state);
 
-/* A program's first argument is a pattern such as "*cuda*" for the tests to run. With a second, N, they take only every
- * Nth of their seeded cases, which suits a slow tool. */
+/* A program's first argument is a pattern such as "*cuda*" for the tests to run. With a second, N, or
+ * LOCKSTEP_CASE_STEP, they take only every Nth of their seeded cases, which suits a slow tool. */
 void check_select(int argc, char **argv);
 extern size_t check_case_step;
+
+/* It also sets these: all the formats, or those that LOCKSTEP_FORMATS names. The last is NULL. */
+extern const ls_format *check_formats[];
 
 /* Skips the test if the device is absent. */
 ls_target check_device(const char *name);

@@ -42,6 +42,14 @@ void assert_source_config(const ls_source *source, ls_config want) {
     assert_true(got->rope.original_context == want.rope.original_context);
     assert_true(got->rope.low_factor == want.rope.low_factor);
     assert_true(got->rope.high_factor == want.rope.high_factor);
+    assert_int_equal(got->rope.yarn, want.rope.yarn);
+    assert_int_equal(got->rotated, want.rotated);
+    assert_int_equal(got->experts, want.experts);
+    assert_int_equal(got->chosen, want.chosen);
+    assert_int_equal(got->attention_period, want.attention_period);
+    assert_memory_equal(&got->delta, &want.delta, sizeof want.delta);
+    assert_int_equal(got->taps, want.taps);
+    assert_int_equal(got->drafts, want.drafts);
     assert_true(got->window_rope_base == want.window_rope_base);
     assert_true(got->attention_scale == want.attention_scale);
     assert_int_equal(got->window, want.window);

@@ -46,6 +46,13 @@ static float tq1_0(const uint8_t *b, size_t e) {
     return half(b + 52) * (float)(code - 1);
 }
 
+/* The contract counts the two least scales as zero. */
+static float mxfp4(const uint8_t *b, size_t e) {
+    static const float sizes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+    const int code = split_nibble(b + 1, e);
+    return (code > 8 ? -2.0F : 2.0F) * sizes[code % 8] * (b[0] < 2 ? 0 : ldexpf(1, b[0] - 128));
+}
+
 float specified_weight(const ls_tensor *t, size_t i) {
     const uint8_t *b = t->data + i / t->format->block_weights * t->format->block_bytes;
     const size_t e = i % t->format->block_weights, row = i / t->columns, quarter = t->rows / 4;
@@ -71,6 +78,7 @@ float specified_weight(const ls_tensor *t, size_t i) {
     case 34: return tq1_0(b, e) * t->scale;
     case 35: return half(b + 64) * (float)(bit_pair(b, e) - 1) * t->scale;
     case 36: return t->scale * (float)((b[e % 32] >> (6 - e / 32 * 2) & 3) - 1);
+    case 39: return mxfp4(b, e);
     case 42: return half(b) * (float)((b[2 + e / 4] >> e % 4 * 2 & 3) - 1);
     default:
         memcpy((char *)&bits + 4 - t->format->block_bytes, b, t->format->block_bytes);

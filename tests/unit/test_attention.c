@@ -57,7 +57,7 @@ static const float *solve(ls_target device, const problem *p, size_t step) {
     const size_t passes = LS_CEIL_DIV(s.tokens - p->singly, step) + p->singly,
                  page_bytes = s.kv_heads * device.backend->chunk_bytes(s.head_size);
     ls_plan *plan = check_memory(sizeof *plan);
-    *plan = (ls_plan){check_memory(passes * sizeof(ls_op)), passes, step, 2, LS_CEIL_DIV(s.tokens, LS_CHUNK)};
+    *plan = (ls_plan){check_memory(passes * sizeof(ls_op)), passes, step, 2, LS_CEIL_DIV(s.tokens, LS_CHUNK), 0, 0};
     for (size_t i = 0; i < passes; i++) {
         const size_t row = pass_start(p, step, i), q = out_width(s), kv = (size_t)s.kv_heads * s.head_size;
         plan->ops[i] = (ls_op){.kind = LS_OP_ATTENTION,
@@ -76,12 +76,13 @@ static const float *solve(ls_target device, const problem *p, size_t step) {
                                              .scale = 1 / sqrtf((float)s.head_size)}};
     }
     ls_executor *executor = check_executor(device, plan);
-    for (size_t page = 0; page < plan->max_pages; page++)
-        assert_ok(device.backend->map_page(executor, 1, page,
-                                           check_upload(device, check_memory(page_bytes), page_bytes), &err));
+    for (size_t page = 0; page < plan->max_pages; page++) {
+        uint8_t *data = check_upload(device, check_memory(page_bytes), page_bytes);
+        assert_ok(device.backend->map_pages(executor, 1, page, 1, &data, &err));
+    }
 
     ls_batch_row *rows = check_memory(s.tokens * sizeof *rows);
-    for (uint32_t t = 0; t < s.tokens; t++) rows[t] = (ls_batch_row){0, 1, t};
+    for (uint32_t t = 0; t < s.tokens; t++) rows[t] = (ls_batch_row){0, 1, t, 0, 0};
     for (size_t i = 0; i < passes; i++) {
         const size_t first = pass_start(p, step, i);
         const ls_batch batch = {.rows = rows + first, .row_count = pass_start(p, step, i + 1) - first};
@@ -242,7 +243,7 @@ int main(int argc, char **argv) {
         ON_ALL_DEVICES(a_later_nan_does_not_leak),
         ON_FAST_DEVICES(attention_equals_the_portable),
         ON_DEVICE(dividing_the_keys_changes_no_bit, "cpu"),
-        ON_DEVICE(every_division_among_blocks_equals_the_cpu, "cuda:0"),
+        ON_GPUS(every_division_among_blocks_equals_the_cpu),
     };
     check_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,60 +1,14 @@
 /* The public API for running models. */
 #include "engine/context.h"
-#include "support/check.h"
+#include "support/tiny_model.h"
 
 #include <fenv.h>
 #include <lockstep/model.h>
 
-enum { VOCABULARY = 515, LENGTH = 70, SEQUENCES = 40 };
-
-static ls_model *open_model(const char *device, const char *path) {
-    check_device(device);
-    ls_model_options options;
-    ls_model_options_init(&options);
-    options.device = device;
-    ls_model *model = NULL;
-    assert_ok(ls_model_open(path, &options, &model, &err));
-    return model;
-}
-
-static ls_context *open_long_context(const ls_model *model, size_t batch, size_t sequences, size_t length) {
-    ls_context_options options;
-    ls_context_options_init(&options);
-    options.context_length = length;
-    options.batch = batch;
-    options.sequences = sequences;
-    ls_context *context = NULL;
-    assert_ok(ls_context_open(model, &options, &context, &err));
-    return context;
-}
+enum { LENGTH = 70, SEQUENCES = 40 };
 
 static ls_context *open_context(const ls_model *model, size_t batch, size_t sequences) {
     return open_long_context(model, batch, sequences, LENGTH);
-}
-
-static int32_t *random_tokens(size_t count) {
-    int32_t *tokens = check_memory(count * sizeof *tokens);
-    for (size_t i = 0; i < count; i++) tokens[i] = (int32_t)(check_random() % VOCABULARY);
-    return tokens;
-}
-
-static ls_feed feed_of(size_t sequence, const int32_t *tokens, size_t count, size_t logit_rows) {
-    ls_feed feed;
-    ls_feed_init(&feed);
-    feed.sequence = sequence;
-    feed.tokens = tokens;
-    feed.count = count;
-    feed.logit_rows = logit_rows;
-    feed.logits = check_memory(logit_rows * VOCABULARY * sizeof(float));
-    return feed;
-}
-
-/* The logits of the last `rows` of `count` tokens, in sequence 0 from empty. */
-static const float *logits_of(ls_context *context, const int32_t *tokens, size_t count, size_t rows) {
-    const ls_feed feed = feed_of(0, tokens, count, rows);
-    ls_context_truncate(context, 0, 0);
-    assert_ok(ls_context_feed(context, &feed, 1, &err));
-    return feed.logits;
 }
 
 static void check_every_prompt_length(const char *device, const char *path) {
@@ -71,8 +25,9 @@ static void check_every_prompt_length(const char *device, const char *path) {
 }
 
 static void every_prompt_length_equals_decoding(void **state) {
-    static const char *const models[] = {"shape:tiny-llama:q4_0",  "shape:tiny-qwen3:q4_k", "shape:tiny-qwen2:q5_1",
-                                         "shape:tiny-gemma3:q6_k", "shape:tiny-gpt2:f16",   "shape:tiny-bitnet:i2_s"};
+    static const char *const models[] = {"shape:tiny-llama:q4_0",   "shape:tiny-qwen3:q4_k",   "shape:tiny-qwen2:q5_1",
+                                         "shape:tiny-gemma3:q6_k",  "shape:tiny-gpt2:f16",     "shape:tiny-bitnet:i2_s",
+                                         "shape:tiny-qwen3.5:q8_0", "shape:tiny-gpt-oss:mxfp4"};
     /* The portable code treats every length alike, and is slow. */
     for (size_t i = 0; i < (strcmp(*state, "cpu:portable") == 0 ? 1 : LS_COUNT(models)); i++)
         check_every_prompt_length(*state, models[i]);
@@ -145,10 +100,10 @@ static void windows_reuse_their_pages_and_can_be_cut_back(void **state) {
         }
         logits_of(context, tokens, LONG, 0);
         assert_int_equal(ls_context_reuse(context, 0, tokens, LONG - ROWS + 1), LONG - ROWS);
-        assert_int_equal(ls_context_reuse(context, 0, tokens, LONG / 4), 0);
-        const ls_page_supply *supplies = context->cache.supplies;
-        assert_true(supplies[LS_WINDOWED_LAYERS].total <= 2 * (batches[b] / LS_CHUNK + 4));
-        assert_true(supplies[LS_FULL_LAYERS].total > 2 * (batches[b] / LS_CHUNK + 4));
+        assert_int_equal(ls_context_reuse(context, 0, tokens, LS_CHUNK), 0);
+        const ls_page_pool *pools = context->cache.pools;
+        assert_true(pools[LS_WINDOWED_LAYERS].total <= 2 * (batches[b] / LS_CHUNK + 5));
+        assert_true(pools[LS_FULL_LAYERS].total > 2 * (batches[b] / LS_CHUNK + 5));
         ls_context_close(context);
     }
     ls_context_close(whole);
@@ -168,6 +123,8 @@ static void a_shared_prefix_is_reused(void **state) {
     tokens[SHARED] = (original + 1) % VOCABULARY;
     assert_int_equal(ls_context_reuse(context, 0, tokens, LENGTH), SHARED);
     tokens[SHARED] = original;
+    assert_int_equal(ls_context_reuse(context, 0, tokens, LENGTH), LENGTH - 1); /* it was left behind */
+    ls_context_truncate(context, 0, SHARED);
     assert_int_equal(ls_context_reuse(context, 0, tokens, LENGTH), SHARED);
     const ls_feed rest = feed_of(0, tokens + SHARED, LENGTH - SHARED, 1);
     assert_ok(ls_context_feed(context, &rest, 1, &err));
@@ -206,6 +163,8 @@ static void bad_feeds_are_refused_and_change_nothing(void **state) {
     expect_refusal(context, feed, LS_ERR_ARGUMENT, "next_token");
     feed.next_token = &(int32_t){0};
     expect_refusal(context, feed, LS_ERR_ARGUMENT, "temperature");
+    feed.draw_rows = 2;
+    expect_refusal(context, feed, LS_ERR_ARGUMENT, "cannot draw after 2");
     ls_context_close(context);
     ls_model_close(model);
 }
@@ -304,12 +263,24 @@ static void running_ahead_changes_no_reply(void **state) {
     check_replies(*state, (workload){"shape:tiny-bitnet:i2_s", 3, 1, 150}, 1);
     check_replies(*state, (workload){"shape:tiny-gemma3:q4_0", 3, 1, 150}, 1);
     check_replies(*state, (workload){"shape:tiny-qwen3:q8_0", MOST_REPLIES, 1, 12}, 1);
+    check_replies(*state, (workload){"shape:tiny-qwen3.5:q4_0", 3, 1, 150}, 1);
+}
+
+/* The prompts give an expert a few rows, tens and hundreds. */
+static void experts_may_have_any_layout(void **state) {
+    static const char *const models[] = {"shape:tiny-gpt-oss:mxfp4", "shape:tiny-gpt-oss:bf16",
+                                         "shape:tiny-gpt-oss:i2_s", "shape:tiny-gpt-oss:q4_1"};
+    static const size_t prompts[] = {9, 60, 400};
+    for (size_t i = 0; i < LS_COUNT(models) * LS_COUNT(prompts); i += check_case_step)
+        check_replies(*state, (workload){models[i % LS_COUNT(models)], 3, prompts[i % LS_COUNT(prompts)], 5}, 1);
 }
 
 /* Kernels overlap, so a missing wait would show only now and then. The prompt is long enough for a divided attention.
  */
 static void a_thousand_runs_give_one_digest(void **state) {
     check_replies(*state, (workload){"shape:tiny-gemma3:q4_0", 3, 300, 8}, 1000);
+    check_replies(*state, (workload){"shape:tiny-qwen3.5:q4_0", 3, 300, 8}, 100);
+    check_replies(*state, (workload){"shape:tiny-gpt-oss:mxfp4", 3, 300, 8}, 100);
 }
 
 static void the_default_batch_takes_any_number_of_logit_rows(void **state) {
@@ -324,16 +295,47 @@ static void the_default_batch_takes_any_number_of_logit_rows(void **state) {
     ls_model_close(model);
 }
 
+/* With a real vocabulary and a small batch, the draws need more scratch memory than anything else. */
+static void one_sequence_can_draw_after_every_row(void **state) {
+    enum { ROWS = 16 };
+    ls_model *model = open_model(*state, "shape:smollm2-135m:q4_0");
+    ls_context *context = open_long_context(model, ROWS, 1, ROWS);
+    ls_sampling sampling;
+    ls_sampling_init(&sampling);
+    sampling.temperature = 1;
+    sampling.top_p = 0.9F;
+    int32_t want[ROWS], got[ROWS];
+    ls_feed all = feed_of(0, random_tokens(ROWS), ROWS, 0);
+    all.sampling = &sampling;
+    for (size_t i = 0; i < ROWS; i++) {
+        ls_feed one = all;
+        one.tokens += i;
+        one.count = 1;
+        one.next_token = &want[i];
+        assert_ok(ls_context_feed(context, &one, 1, &err));
+    }
+    all.next_token = got;
+    all.draw_rows = ROWS;
+    ls_context_truncate(context, 0, 0);
+    assert_ok(ls_context_feed(context, &all, 1, &err));
+    assert_memory_equal(want, got, sizeof want);
+    ls_context_close(context);
+    ls_model_close(model);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ON_FAST_DEVICES(every_prompt_length_equals_decoding),
         ON_FAST_DEVICES(sequences_do_not_see_each_other),
         ON_ALL_DEVICES(a_truncated_sequence_forgets_its_tail),
         ON_FAST_DEVICES(windows_reuse_their_pages_and_can_be_cut_back),
-        ON_DEVICE(running_ahead_changes_no_reply, "cuda:0"),
-        ON_DEVICE(a_thousand_runs_give_one_digest, "cuda:0"),
+        ON_GPUS(running_ahead_changes_no_reply),
+        ON_GPUS(experts_may_have_any_layout),
+        ON_GPUS(a_thousand_runs_give_one_digest),
         ON_DEVICE(the_default_batch_takes_any_number_of_logit_rows, "cpu"),
-        ON_DEVICE(the_default_batch_takes_any_number_of_logit_rows, "cuda:0"),
+        ON_GPUS(the_default_batch_takes_any_number_of_logit_rows),
+        ON_DEVICE(one_sequence_can_draw_after_every_row, "cpu"),
+        ON_GPUS(one_sequence_can_draw_after_every_row),
         TEST(a_shared_prefix_is_reused),
         TEST(bad_feeds_are_refused_and_change_nothing),
         TEST(an_older_programs_shorter_struct_gets_the_defaults),

@@ -14,6 +14,8 @@ enum { ROUNDS = 6, SHAPE_CASES = (LS_COUNT(shapes) - 1) * ROUNDS + 1 }; /* the w
 
 static double activated(ls_activation activation, double x) {
     if (activation == LS_RELU_SQUARED) return x > 0 ? x * x : 0;
+    if (activation == LS_SIGMOID) return 1 / (1 + exp(-x));
+    if (activation == LS_CLAMPED_SILU) return fmin(x, 7) / (1 + exp(-1.702 * fmin(x, 7)));
     const double z = activation == LS_SILU ? x : 2 * sqrt(2 / M_PI) * (x + 0.044715 * x * x * x);
     return x / (1 + exp(-z));
 }
@@ -26,15 +28,15 @@ static void activations_match_float64(void **state) {
     const float *up = check_floats(N, ORDINARY);
     const ls_view xs = check_view(&q, x, 1, N, plain), ups = check_view(&q, up, 1, N, plain),
                   y = check_view(&q, NULL, 1, N, plain);
-    for (ls_activation a = LS_SILU; a <= LS_GELU; a++) {
+    for (ls_activation a = LS_SILU; a <= LS_CLAMPED_SILU; a++) {
         assert_ok(ls_activate(&q, &y, &xs, NULL, a, &err));
         const float *alone = check_read(&q, y);
         assert_ok(ls_activate(&q, &y, &xs, &ups, a, &err));
         const float *gated = check_read(&q, y);
         for (size_t i = 0; i < N; i++) {
             const double want = activated(a, x[i]);
-            assert_near(alone[i], want, 3 * ULP * fmax(fabs(want), a == LS_GELU ? 0.25 : 0));
-            assert_near(gated[i], alone[i] * up[i], 0);
+            assert_near(alone[i], want, 3 * ULP * fmax(fabs(want), a == LS_GELU || a == LS_CLAMPED_SILU ? 0.25 : 0));
+            assert_near(gated[i], alone[i] * (a == LS_CLAMPED_SILU ? fminf(fmaxf(up[i], -7), 7) + 1 : up[i]), 0);
         }
     }
 }

@@ -141,6 +141,30 @@ static void rendering_is_bounded(void **state) {
     assert_fails(nested, LS_ERR_UNSUPPORTED, "deeper");
 }
 
+static void slow_operations_cost_more_steps(void **state) {
+    (void)state;
+    assert_fails("{{ [1e-300 / 3] * 999 }}", LS_ERR_UNSUPPORTED, "steps");
+    assert_fails("{{ (['1e-300'] * 999) | map('float') }}", LS_ERR_UNSUPPORTED, "steps");
+    assert_fails("{% for a in range(999) if 1e300 % 7 %}{% endfor %}", LS_ERR_UNSUPPORTED, "steps");
+    assert_fails("{{ strftime_now('%d' * 999) }}", LS_ERR_UNSUPPORTED, "steps");
+}
+
+static void what_a_template_may_print_grows_with_its_variables(void **state) {
+    (void)state;
+    static char long_text[1 << 20];
+    memset(long_text, 'a', sizeof long_text);
+    json_t *variables = json_pack("{ss%}", "v", long_text, sizeof long_text);
+    ls_jinja_output output;
+    assert_int_equal(render(ls_span_of("{{ v * 8 }}"), variables, LS_JINJA_DEFAULT_LIMITS, &output, NULL), LS_OK);
+    assert_int_equal(output.length, 8 * sizeof long_text);
+    release(&output);
+    ls_error err;
+    assert_int_equal(render(ls_span_of("{{ v * 10 }}"), variables, LS_JINJA_DEFAULT_LIMITS, &output, &err),
+                     LS_ERR_UNSUPPORTED);
+    assert_non_null(strstr(err.message, "prints more than"));
+    json_decref(variables);
+}
+
 /* Allows each message the same steps and memory, which quadratic work would soon run out of. */
 static void assert_linear(ls_span source) {
     enum { MESSAGES = 4001, STEPS_EACH = 1000, BYTES_EACH = 8 << 10 };
@@ -205,6 +229,8 @@ int main(void) {
         cmocka_unit_test(what_is_not_supported_is_named_with_its_line),
         cmocka_unit_test(mistakes_are_explained),
         cmocka_unit_test(rendering_is_bounded),
+        cmocka_unit_test(slow_operations_cost_more_steps),
+        cmocka_unit_test(what_a_template_may_print_grows_with_its_variables),
         cmocka_unit_test(adding_to_a_string_or_a_list_in_a_loop_is_linear),
         cmocka_unit_test(real_templates_are_linear_in_the_conversation),
         cmocka_unit_test(a_cut_template_is_refused_with_a_line),

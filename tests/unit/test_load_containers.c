@@ -49,7 +49,7 @@ static void arrays_are_walked_and_absent_keys_keep_defaults(void **state) {
     ls_gguf_array array = {0};
     assert_int_equal(ls_gguf_get_strings(gguf, "words", &array, NULL), LS_OK);
     assert_int_equal(array.count, LS_COUNT(words));
-    for (size_t i = 0; i < LS_COUNT(words); i++) assert_true(ls_gguf_string_is(ls_gguf_next_string(&array), words[i]));
+    for (size_t i = 0; i < LS_COUNT(words); i++) assert_true(ls_span_is(ls_gguf_next_string(&array), words[i]));
     assert_int_equal(ls_gguf_get_integers(gguf, "ids", &array, NULL), LS_OK);
     assert_int_equal(ls_gguf_next_integer(&array), 7);
     assert_int_equal(ls_gguf_next_integer(&array), INT64_MAX);
@@ -122,6 +122,8 @@ static void foreign_files_are_told_apart(void **state) {
     static const char *const cases[][2] = {
         {"", "empty"},
         {"\n<!DOCTYPE html><html>", "web page"},
+        {"\xEF\xBB\xBF<html>", "web page"},
+        {"\xFF\xFE{", "UTF-16"},
         {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
         {"PK\x03\x04 archive", "PyTorch pickle"},
         {"\x80\x02 pickle", "PyTorch pickle"},

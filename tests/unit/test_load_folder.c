@@ -137,6 +137,7 @@ static void settings_that_would_run_wrongly_are_refused(void **state) {
         {"'hidden_size': 8", "head size is 0"},
         {"'quantization_config': {'quant_method': 'gptq'}", "quant_method is gptq"},
         {BITNET(", 'use_rms_norm': true"), "use_rms_norm"},
+        {"'model_type': 'gpt2', " BITNET(""), "bitnet for transposed matrices"},
         {BITNET(", 'linear_class': 'other'"), "linear_class is other"},
         {BITNET(", 'quantization_mode': 'other'"), "quantization_mode is other"},
         {BITNET(ONLINE ", 'modules_to_not_convert': ['q_proj']"), "modules_to_not_convert"},

@@ -1,12 +1,22 @@
 /* Seeded models, and the parts of a source that do not depend on a file. */
 #include "base/memory.h"
+#include "load/loader.h"
+#include "model/model.h"
 #include "support/source_checks.h"
 
 #include <fenv.h>
 
+/* A shape has the tensors that its architecture asks for. */
+static ls_source *open_drawn(const char *path) {
+    ls_source *source = source_open(path);
+    assert_int_equal(ls_model_check_source(source, path, NULL), LS_OK);
+    for (size_t i = 0; i < source->count; i++) source->entries[i].taken = false;
+    return source;
+}
+
 static void tiny_llama_has_its_sizes_and_spreads(void **state) {
     (void)state;
-    ls_source *source = source_open("shape:tiny-llama:q4_0");
+    ls_source *source = open_drawn("shape:tiny-llama:q4_0");
     assert_source_config(source, (ls_config){"llama", 2, 288, 544, 6, 2, 48, 515, 2048, 1e-5F, LS_SILU, false,
                                              .rope = {.base = 1e4, .factor = 1}});
     const ls_tensor *down = source_take(source, "blk.1.ffn_down.weight", &ls_format_q4_0, 288, 544);
@@ -25,7 +35,7 @@ static void tiny_llama_has_its_sizes_and_spreads(void **state) {
 static void tiny_bitnet_is_ternary_in_any_rounding_mode(void **state) {
     (void)state;
     fesetround(FE_UPWARD);
-    ls_source *source = source_open("shape:tiny-bitnet:i2_s");
+    ls_source *source = open_drawn("shape:tiny-bitnet:i2_s");
     assert_int_equal(fegetround(), FE_UPWARD);
     fesetround(FE_TONEAREST);
     assert_source_config(source, (ls_config){"bitnet", 2, 384, 640, 3, 1, 128, 515, 2048, 1e-5F, LS_RELU_SQUARED, true,
@@ -45,7 +55,7 @@ static void the_embedding_has_a_pinned_seed_and_at_least_8_bits(void **state) {
         {"shape:tiny-llama:Q8_0", "q8_0"}, {"shape:tiny-llama:q4_0", "q8_0"}, {"shape:tiny-llama:i2_s", "f16"},
     };
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
-        ls_source *source = source_open(cases[i][0]);
+        ls_source *source = open_drawn(cases[i][0]);
         const ls_tensor *table = source_take(source, "token_embd.weight", ls_format_named(cases[i][1]), 515, 288);
         assert_int_equal(table->seed, 0x2D85B88E70E67727);
         ls_source_close(source);
@@ -61,10 +71,10 @@ static void real_shapes_have_the_published_parameter_counts(void **state) {
         {"shape:bitnet-2b:i2_s", 2412820480},   {"shape:llama-3.2-1b:q4_0", 1235814400},
         {"shape:qwen3-0.6b:q4_0", 596049920},   {"shape:gemma3-1b:q4_0", 999885952},
         {"shape:gpt2-124m:f32", 124439808},     {"shape:smollm2-135m:q8_0", 134515008},
-        {"shape:llama-3.1-8b:f16", 8030261248},
+        {"shape:llama-3.1-8b:f16", 8030261248}, {"shape:gpt-oss-20b:mxfp4", 20914757184},
     };
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
-        ls_source *source = source_open(cases[i].path);
+        ls_source *source = open_drawn(cases[i].path);
         size_t parameters = 0;
         for (const ls_tensor *tensor; (tensor = ls_source_untaken(source)); ls_source_take(source, tensor->name))
             parameters += tensor->rows * tensor->columns;
@@ -75,7 +85,7 @@ static void real_shapes_have_the_published_parameter_counts(void **state) {
 
 static void the_mixed_type_gives_half_the_layers_finer_values(void **state) {
     (void)state;
-    ls_source *source = source_open("shape:llama-3.2-1b:q4_k_m");
+    ls_source *source = open_drawn("shape:llama-3.2-1b:q4_k_m");
     size_t finer = 0;
     for (const ls_tensor *tensor; (tensor = ls_source_untaken(source)); ls_source_take(source, tensor->name))
         finer += tensor->format == &ls_format_q6_k;

@@ -11,7 +11,7 @@ typedef struct {
 
 static ls_batch batch_of(size_t tokens) {
     ls_batch_row *rows = check_memory(tokens * sizeof *rows);
-    for (uint32_t i = 0; i < tokens; i++) rows[i] = (ls_batch_row){0, 0, i};
+    for (uint32_t i = 0; i < tokens; i++) rows[i] = (ls_batch_row){0, 0, i, 0, 0};
     return (ls_batch){.rows = rows, .row_count = tokens};
 }
 
@@ -21,7 +21,7 @@ static uint8_t *unit_at(const ls_matrix *m, size_t row, size_t column) {
 }
 
 /* Random bits for the codes and factors, which reach the extremes that no quantizer makes, and scales of either sign
- * that go down to f16's subnormals. */
+ * that go down to f16's subnormals. Powers of two are from 2^-15 to 1. */
 static void roughen(ls_matrix *m) {
     if (!ls_layout_has(m->layout, LS_BLOCK_SCALES | LS_SPAN_SCALES)) return;
     for (size_t row = 0; row < m->rows; row += LS_PANEL)
@@ -29,6 +29,9 @@ static void roughen(ls_matrix *m) {
             uint16_t *unit = (uint16_t *)unit_at(m, row, column);
             for (size_t i = 0; i < ls_unit_bytes(m->layout) / 2; i++)
                 unit[i] = (uint16_t)(check_random() & (i < ls_unit_code_bytes(m->layout) / 2 ? 0xFFFF : 0x9FFF));
+            for (size_t i = ls_unit_code_bytes(m->layout) / 2;
+                 ls_layout_has(m->layout, LS_POWERS) && i < ls_unit_bytes(m->layout) / 2; i++)
+                unit[i] = (unit[i] & 0x0F0F) | 0x7070;
         }
 }
 
@@ -50,7 +53,7 @@ static problem make_problem(ls_matrix weights, size_t tokens, ls_epilogue epilog
                       .bias = normed && check_random() % 2 ? check_floats(weights.rows, ORDINARY) : NULL,
                       .epsilon = 1e-5F,
                       .epilogue = epilogue,
-                      .activation = check_random() % (LS_GELU + 1)},
+                      .activation = check_random() % (LS_CLAMPED_SILU + 1)},
                      check_floats(tokens * weights.columns, flavour),
                      check_floats(tokens * width, ORDINARY),
                      .tokens = tokens,
@@ -92,7 +95,7 @@ static const float *exact_inputs(size_t n, ls_layout layout) {
 
 static void products_match_float64(void **state) {
     const ls_target device = check_device(*state);
-    for (const ls_format *const *format = ls_formats; *format; format++) {
+    for (const ls_format *const *format = check_formats; *format; format++) {
         problem p = make_problem(random_matrix(*format, 37, 2600), 1, LS_STORE, false, ORDINARY);
         const ls_matrix *w = &p.matmul.weights;
         if (!ls_layout_is_float(w->layout)) p.x = exact_inputs(w->columns, w->layout);
@@ -142,7 +145,7 @@ static void norms_and_epilogues_match_float64(void **state) {
 static void extreme_codes_do_not_overflow(void **state) {
     const ls_target device = check_device(*state);
     const size_t token_counts[] = {1, 5, 40};
-    for (const ls_format *const *format = ls_formats; *format; format++)
+    for (const ls_format *const *format = check_formats; *format; format++)
         for (size_t i = 0; i < 12 && !ls_layout_is_float((*format)->layout); i++, check_release()) {
             const ls_layout l = (*format)->layout;
             const size_t tokens = token_counts[i % 3], columns = l == LS_LAYOUT_TERNARY ? LS_MAX_COLUMNS : 2 * LS_SPAN;
@@ -188,7 +191,7 @@ static void matmul_equals_the_portable(void **state) {
         {2, 32768, 1},  {2, 32768, 2}, {9002, 40, 1},  {4500, 70, 5}, {130, 1024, 1},
     };
     unsigned variant = 0;
-    for (const ls_format *const *format = ls_formats; *format; format++)
+    for (const ls_format *const *format = check_formats; *format; format++)
         for (size_t i = 0; i < 2 * LS_COUNT(shapes); i++, variant++)
             if (variant % check_case_step == 0)
                 compare(device, *format, shapes[i / 2][0], shapes[i / 2][1], shapes[i / 2][2], variant);
@@ -207,7 +210,7 @@ static void large_tiles_equal_the_cpu(void **state) {
     static const size_t shapes[][3] = {{8200, 1100, 250}, {4098, 2340, 60}, {2001, 300, 1030}};
     const ls_target device = check_device(*state);
     unsigned variant = 0;
-    for (const ls_format *const *format = ls_formats; *format; format++)
+    for (const ls_format *const *format = check_formats; *format; format++)
         for (size_t i = 0; i < LS_COUNT(shapes); i++)
             if (variant++ % check_case_step == 0)
                 compare_with(check_device("cpu"), device, *format, shapes[i], variant);
@@ -245,7 +248,7 @@ static void look_ups_give_the_rows_asked_for(void **state) {
     for (size_t r = 0; r < ROWS; r++) batch.rows[r].token = (int32_t)(r * 7);
     ls_op op = {.kind = LS_OP_EMBED, .dst = check_upload_rows(device, NULL, ROWS, WIDTH)};
     const float *got = NULL;
-    for (const ls_format *const *format = ls_formats; *format; format++) {
+    for (const ls_format *const *format = check_formats; *format; format++) {
         const ls_matrix table = random_matrix(*format, 36, WIDTH);
         op.embed = (ls_embed_op){table, 1, false};
         op.embed.table.data = check_upload(device, table.data, ls_matrix_bytes(&table));
@@ -276,10 +279,14 @@ static void look_ups_give_the_rows_asked_for(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        ON_ALL_DEVICES(products_match_float64),         ON_ALL_DEVICES(norms_and_epilogues_match_float64),
-        ON_ALL_DEVICES(extreme_codes_do_not_overflow),  ON_ALL_DEVICES(look_ups_give_the_rows_asked_for),
-        ON_FAST_DEVICES(matmul_equals_the_portable),    ON_DEVICE(a_tall_matmul_equals_the_portable, "cuda:0"),
-        ON_DEVICE(large_tiles_equal_the_cpu, "cuda:0"), ON_ALL_DEVICES(a_branch_is_added_before_the_norm),
+        ON_ALL_DEVICES(products_match_float64),
+        ON_ALL_DEVICES(norms_and_epilogues_match_float64),
+        ON_ALL_DEVICES(extreme_codes_do_not_overflow),
+        ON_ALL_DEVICES(look_ups_give_the_rows_asked_for),
+        ON_FAST_DEVICES(matmul_equals_the_portable),
+        ON_GPUS(a_tall_matmul_equals_the_portable),
+        ON_GPUS(large_tiles_equal_the_cpu),
+        ON_ALL_DEVICES(a_branch_is_added_before_the_norm),
     };
     check_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -49,6 +49,8 @@ static void storing_undoes_unpacking(void **state) {
         uint8_t *stored = memset(check_memory(bytes), 0, bytes);
         const ls_row row = ls_row_in(check_memory(ls_row_bytes(t.columns)), t.columns);
         if (!t.format->store) continue;
+        for (size_t i = 0; t.format == &ls_format_mxfp4 && i < bytes; i += t.format->block_bytes)
+            ((uint8_t *)t.data)[i] |= 1; /* the exponents 0 and 1 are both read as a scale of zero */
         t.format->unpack(row, &t, 0);
         t.format->store(stored, row, t.columns);
         assert_memory_equal(stored, t.data, bytes);

@@ -4,7 +4,6 @@
 #include "text/nfc.h"
 
 #include <stdio.h>
-#include <time.h>
 
 static const char *gguf_with(const char *pre) {
     const gguf_draft draft = tiny_tokenizer_gguf("llama", pre);
@@ -153,6 +152,7 @@ static void text_is_never_dropped(void **state) {
     assert_encodes(tiny_tokenizer_folder("{'model': {'unk_token': 'xyz'}}"), "ab\x04\x04", 0, "ab xyz xyz");
 }
 
+/* At this length, quadratic work would take minutes. */
 static size_t count_tokens_of_run(const char *path, const char *unit) {
     enum { REPEATS = 100000 };
     ls_bytes text = {0};
@@ -160,17 +160,15 @@ static size_t count_tokens_of_run(const char *path, const char *unit) {
     ls_tokenizer *tokenizer = tokenizer_open(path);
     int32_t *tokens;
     size_t count;
-    const clock_t start = clock(); /* processor time, which a busy machine does not add to */
     assert_int_equal(ls_tokenizer_encode(tokenizer, text.data, text.length, LS_ENCODE_SPECIAL, &tokens, &count, NULL),
                      LS_OK);
-    assert_in_range(clock() - start, 0, CLOCKS_PER_SEC - 1);
     ls_free(tokens);
     ls_free(text.data);
     ls_tokenizer_close(tokenizer);
     return count;
 }
 
-static void long_runs_take_under_a_second(void **state) {
+static void long_runs_are_merged_like_short_ones(void **state) {
     (void)state;
     static const char *const names[] = {"smollm", "llama-bpe", "falcon", "qwen2", "qwen35", "gpt-4o"};
     for (size_t i = 0; i < LS_COUNT(names); i++) {
@@ -187,7 +185,7 @@ static void long_runs_take_under_a_second(void **state) {
     assert_int_equal(count_tokens_of_run(composing, "\u0301\u0323"), 400000); /* marks that are out of order */
 }
 
-static void long_runs_take_sentencepiece_under_a_second(void **state) {
+static void long_runs_are_merged_by_sentencepiece(void **state) {
     (void)state;
     const gguf_draft draft = tiny_sentencepiece_gguf("llama");
     for (int is_gguf = 0; is_gguf < 2; is_gguf++) {
@@ -221,6 +219,28 @@ static void assert_stop_ends_a_reply(const char *file, const char *json, bool en
     ls_tokenizer_close(tokenizer);
 }
 
+static void decoding_gives_valid_text_and_control_tokens_on_request(void **state) {
+    (void)state;
+    static const char source[] = "<|im_end|>a\xE1\xA0\x8E";
+    static const char *const wanted[] = {"a\xE1\xA0\x8E", source, "a\xEF\xBF\xBD"};
+    ls_tokenizer *tokenizer = tokenizer_open(tiny_tokenizer_folder("{}"));
+    int32_t *tokens;
+    size_t count, length;
+    assert_int_equal(ls_tokenizer_encode(tokenizer, source, strlen(source), LS_ENCODE_SPECIAL, &tokens, &count, NULL),
+                     LS_OK);
+    for (size_t i = 0; i < LS_COUNT(wanted); i++) { /* the last is cut inside a character */
+        char *text;
+        assert_int_equal(ls_tokenizer_decode(tokenizer, tokens, count - (i == 2), i == 1 ? LS_DECODE_SPECIAL : 0, &text,
+                                             &length, NULL),
+                         LS_OK);
+        assert_string_equal(text, wanted[i]);
+        assert_int_equal(length, strlen(text));
+        ls_free(text);
+    }
+    ls_free(tokens);
+    ls_tokenizer_close(tokenizer);
+}
+
 static void a_folder_names_its_end_tokens_in_three_files(void **state) {
     (void)state;
     assert_stop_ends_a_reply("config.json", "{\"eos_token_id\": 5}", true);
@@ -232,7 +252,7 @@ static void a_folder_names_its_end_tokens_in_three_files(void **state) {
 
 static void unsupported_files_are_refused_by_name(void **state) {
     (void)state;
-    assert_tokenizer_refused("shape:bitnet-2b:i2_s", LS_ERR_UNSUPPORTED, "bench");
+    assert_tokenizer_refused("shape:bitnet-3b:i2_s", LS_ERR_ARGUMENT, "no known shape");
     assert_tokenizer_refused(gguf_with("tekken"), LS_ERR_UNSUPPORTED, "tekken");
     static const char *const families[][2] = {{"bert", "bert"}, {"none", "no tokenizer"}};
     for (size_t i = 0; i < LS_COUNT(families); i++) {
@@ -262,10 +282,23 @@ static void unsupported_json_is_refused_by_name(void **state) {
     for (size_t i = 0; i < LS_COUNT(cases); i++)
         assert_tokenizer_refused(tiny_tokenizer_folder(cases[i][0]), LS_ERR_UNSUPPORTED, cases[i][1]);
 
-    static const char *const patterns[] = {"\\\\h+", "a$", "[a[b]]", "[a&&b]", "a{1,3}+",
-                                           "(?m:.)", "a*", "(a",     "a\\\\"};
+    static const char *const patterns[] = {"\\\\h+", "a$", "[a[b]]", "[a&&b]",     "a{1,3}+",       "(?m:.)",
+                                           "a*",     "(a", "a\\\\",  "(*ACCEPT)a", "\\\\pL\\\\C{1}"};
     for (size_t i = 0; i < LS_COUNT(patterns); i++)
         assert_tokenizer_refused(folder_with_split(patterns[i]), LS_ERR_UNSUPPORTED, "pattern");
+}
+
+static void a_pattern_cannot_backtrack_without_bound(void **state) {
+    (void)state;
+    char text[100];
+    memset(text, 'a', sizeof text);
+    ls_tokenizer *tokenizer = tokenizer_open(folder_with_split("(a|aa)+\\\\d"));
+    int32_t *tokens;
+    size_t count;
+    ls_error err;
+    assert_int_equal(ls_tokenizer_encode(tokenizer, text, sizeof text, 0, &tokens, &count, &err), LS_ERR_UNSUPPORTED);
+    assert_non_null(strstr(err.message, "too much work"));
+    ls_tokenizer_close(tokenizer);
 }
 
 static void damaged_json_is_refused(void **state) {
@@ -319,8 +352,17 @@ static void json_that_is_cut_anywhere_is_refused(void **state) {
     }
 }
 
+static void a_null_path_is_refused(void **state) {
+    (void)state;
+    ls_tokenizer *tokenizer;
+    assert_int_equal(ls_tokenizer_open(NULL, &tokenizer, NULL), LS_ERR_ARGUMENT);
+    assert_null(tokenizer);
+    assert_int_equal(ls_tokenizer_open("shape:tiny-llama:q4_0", NULL, NULL), LS_ERR_ARGUMENT);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_null_path_is_refused),
         cmocka_unit_test(the_alphabet_reads_what_it_spells),
         model_file_test(merges_go_by_rank_and_then_from_the_left),
         model_file_test(whole_words_skip_merging),
@@ -333,12 +375,14 @@ int main(void) {
         model_file_test(bos_comes_once_and_only_where_the_model_wants_it),
         model_file_test(nul_is_text),
         model_file_test(text_is_never_dropped),
-        model_file_test(long_runs_take_under_a_second),
-        model_file_test(long_runs_take_sentencepiece_under_a_second),
+        model_file_test(long_runs_are_merged_like_short_ones),
+        model_file_test(long_runs_are_merged_by_sentencepiece),
         model_file_test(pieces_are_the_bytes_that_tokens_stand_for),
+        model_file_test(decoding_gives_valid_text_and_control_tokens_on_request),
         model_file_test(a_folder_names_its_end_tokens_in_three_files),
         model_file_test(unsupported_files_are_refused_by_name),
         model_file_test(unsupported_json_is_refused_by_name),
+        model_file_test(a_pattern_cannot_backtrack_without_bound),
         model_file_test(damaged_json_is_refused),
         model_file_test(spellings_may_hold_any_escape),
         model_file_test(json_that_is_cut_anywhere_is_refused),

@@ -55,10 +55,10 @@ static int64_t exported_id(const char *key) {
 
 static void assert_exported_pre(const char *want) {
     ls_gguf *gguf;
-    ls_gguf_string name = {0};
+    ls_span name = {0};
     assert_int_equal(ls_gguf_open(model_file_path(EXPORTED), &gguf, NULL), LS_OK);
     assert_int_equal(ls_gguf_get_string(gguf, "tokenizer.ggml.pre", &name, NULL), LS_OK);
-    assert_true(ls_gguf_string_is(name, want));
+    assert_true(ls_span_is(name, want));
     ls_gguf_close(gguf);
 }
 

@@ -141,7 +141,7 @@ static void only_a_new_text_loses_its_prefix(void **state) {
     assert_int_equal(draw_reply(fresh, LS_GENERATE_NEW_TEXT), LS_OK);
     assert_int_equal(continued[0], ' ');
     assert_string_equal(fresh, continued + 1);
-    assert_int_equal(draw_reply(fresh, LS_GENERATE_NEW_TEXT << 1), LS_ERR_ARGUMENT);
+    assert_int_equal(draw_reply(fresh, ~(SIZE_MAX >> 1)), LS_ERR_ARGUMENT);
 }
 
 static void scores_must_be_there(void **state) {

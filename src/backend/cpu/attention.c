@@ -78,7 +78,7 @@ static void start_query(const ls_cpu_job *job, ls_query *query, size_t row, size
     query->scale = rotate_and_quantize(job, query->codes, job->op->src, a->query_gain, row, head) * a->scale;
     query->position = row_at(job, row).position;
     query->oldest = ls_oldest_key(query->position, a->window);
-    query->softmax = ls_softmax_start();
+    query->softmax = ls_softmax_start(a->sinks, head);
     memset(query->sums, 0, ls_padded_head(a->head_size) * sizeof(float));
 }
 

@@ -38,7 +38,9 @@ static ls_status adopt(unsigned index, ls_memory host, ls_memory *out, ls_error 
     return LS_OK;
 }
 
-static ls_status copy(unsigned index, void *stream, void *to, const void *from, size_t bytes, ls_error *err) {
+static ls_status copy(unsigned index, void *stream, void *to, const void *from, size_t bytes, ls_direction direction,
+                      ls_error *err) {
+    (void)direction;
     (void)index;
     (void)stream;
     (void)err;
@@ -70,6 +72,10 @@ static const operation operations[LS_OP_KINDS] = {
     [LS_OP_NORMALIZE] = {ls_cpu_normalize, ls_cpu_normalize_bytes},
     [LS_OP_MAP] = {ls_cpu_map, NULL},
     [LS_OP_ROPE] = {ls_cpu_rope, NULL},
+    [LS_OP_ROUTE] = {ls_cpu_route, NULL},
+    [LS_OP_MIX] = {ls_cpu_mix, NULL},
+    [LS_OP_CONVOLVE] = {ls_cpu_convolve, NULL},
+    [LS_OP_DELTA] = {ls_cpu_delta, NULL},
 };
 
 static size_t scratch_bytes(const ls_op *op, size_t rows) {
@@ -78,7 +84,8 @@ static size_t scratch_bytes(const ls_op *op, size_t rows) {
 
 static ls_status ready_plan(ls_cpu_executor *e, const ls_plan *plan, ls_error *err) {
     size_t bytes = 0;
-    for (size_t i = 0; i < plan->count; i++) bytes = LS_MAX(bytes, scratch_bytes(&plan->ops[i], plan->max_rows));
+    for (const ls_op *op = plan->ops; op < plan->ops + plan->count; op++)
+        bytes = LS_MAX(bytes, scratch_bytes(op, ls_op_most_rows(op, plan)));
     void *pages;
     LS_TRY(ls_arena_allocate(&e->memory, ls_table_entries(plan) * sizeof *e->pages, &pages, err));
     e->pages = pages;
@@ -111,18 +118,23 @@ static void close_executor(ls_executor *executor) {
     ls_free(e);
 }
 
-static ls_status map_page(ls_executor *executor, size_t table, size_t page, void *data, ls_error *err) {
-    (void)err;
+static ls_status map_pages(ls_executor *executor, size_t table, size_t first, size_t count, uint8_t *const *pages,
+                           ls_error *err) {
     ls_cpu_executor *e = (ls_cpu_executor *)executor;
-    e->pages[table * e->plan->max_pages + page] = data;
-    return LS_OK;
+    return copy(0, NULL, e->pages + table * e->plan->max_pages + first, pages, count * sizeof *pages, LS_FROM_HOST,
+                err);
+}
+
+static ls_status copy_page(ls_executor *executor, void *to, const void *from, size_t bytes, ls_error *err) {
+    (void)executor;
+    return copy(0, NULL, to, from, bytes, LS_ON_DEVICE, err);
 }
 
 static ls_status run(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err) {
     (void)err;
     const ls_cpu_executor *e = (const ls_cpu_executor *)executor;
     for (const ls_op *op = e->plan->ops + begin; op < e->plan->ops + end; op++) {
-        ls_cpu_job job = {e, e->kernels, op, batch, ls_op_rows(op, batch), e->scratch};
+        ls_cpu_job job = {e, e->kernels, op, batch, ls_op_rows(op, batch), .scratch = e->scratch};
         if (job.rows) operations[op->kind].run(&job);
     }
     return LS_OK;
@@ -134,7 +146,7 @@ static ls_status submit(ls_executor *executor, const ls_op *op, size_t rows, voi
     (void)err;
     ls_cpu_executor *e = (ls_cpu_executor *)executor;
     const ls_batch none = {0};
-    ls_cpu_job job = {e, e->kernels, op, &none, rows, scratch};
+    ls_cpu_job job = {e, e->kernels, op, &none, rows, .scratch = scratch};
     pthread_mutex_lock(&e->turn);
     operations[op->kind].run(&job);
     pthread_mutex_unlock(&e->turn);
@@ -144,6 +156,7 @@ static ls_status submit(ls_executor *executor, const ls_op *op, size_t rows, voi
 const ls_backend ls_backend_cpu = {
     .name = "cpu",
     .batch = 512,
+    .on_host = true,
     .describe = describe,
     .allocate = allocate,
     .release = release,
@@ -153,7 +166,8 @@ const ls_backend ls_backend_cpu = {
     .chunk_bytes = ls_cpu_chunk_bytes,
     .open = open_executor,
     .close = close_executor,
-    .map_page = map_page,
+    .map_pages = map_pages,
+    .copy_page = copy_page,
     .run = run,
     .submit = submit,
     .scratch_bytes = scratch_bytes,

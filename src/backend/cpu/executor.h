@@ -37,6 +37,7 @@ typedef union {
     float products[LS_CPU_TOKEN_GROUP * LS_STRIP];
     ls_cpu_heads heads;
     ls_cpu_tiles tiles;
+    ls_delta_tokens delta;
 } ls_cpu_workspace;
 
 typedef struct {
@@ -47,9 +48,20 @@ typedef struct {
     pthread_mutex_t turn; /* among the threads that submit operations */
 
     const ls_plan *plan;
-    uint8_t **pages; /* [sequence][page] */
+    uint8_t **pages; /* [table][page] */
     void *scratch;
 } ls_cpu_executor;
+
+/* A matmul with experts takes its rows in another order, in groups that each have one expert. */
+typedef struct {
+    uint32_t first, count, expert;
+} ls_cpu_group;
+
+typedef struct {
+    ls_cpu_group *groups; /* NULL with no experts */
+    size_t count;
+    uint32_t *row_at, *group_at; /* for each place in that order */
+} ls_cpu_grouping;
 
 typedef struct {
     const ls_cpu_executor *executor;
@@ -58,6 +70,7 @@ typedef struct {
     const ls_batch *batch; /* empty outside a plan */
     size_t rows;
     void *scratch;
+    ls_cpu_grouping grouping;
 } ls_cpu_job;
 
 void ls_cpu_look_up(ls_cpu_job *job);
@@ -68,6 +81,14 @@ void ls_cpu_draw(ls_cpu_job *job);
 void ls_cpu_normalize(ls_cpu_job *job);
 void ls_cpu_map(ls_cpu_job *job);
 void ls_cpu_rope(ls_cpu_job *job);
+void ls_cpu_route(ls_cpu_job *job);
+void ls_cpu_mix(ls_cpu_job *job);
+void ls_cpu_convolve(ls_cpu_job *job);
+void ls_cpu_delta(ls_cpu_job *job);
+
+/* Fills in a matmul's grouping, in memory of that size. */
+void ls_cpu_group_by_expert(ls_cpu_job *job, void *memory);
+size_t ls_cpu_grouping_bytes(size_t rows);
 
 /* The scratch memory that each needs. */
 size_t ls_cpu_matmul_bytes(const ls_op *op, size_t rows);

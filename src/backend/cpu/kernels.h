@@ -12,6 +12,7 @@
 enum {
     LS_SPAN_BLOCKS = LS_SPAN / LS_BLOCK,
     LS_CPU_TOKEN_GROUP = 128, /* the most tokens that pass over a strip of weights together */
+    LS_CPU_DELTA_TOKENS = 12, /* that pass over a delta net's state together */
     LS_CPU_QUERY_BATCH = 16   /* the most queries that a kernel takes */
 };
 
@@ -128,6 +129,24 @@ typedef struct {
     ls_rows next[2];               /* inputs of the same shape that are worth fetching meanwhile */
 } ls_emission;
 
+/* ---- A value head of a delta net. Its state is panels of 16 columns, each [row][column] ---- */
+
+/* These are copies, because a batch's rows are often so far apart that they share a set of the cache. */
+typedef struct {
+    alignas(LS_VECTOR_BYTES) float query[LS_MAX_DELTA_SIZE], key[LS_MAX_DELTA_SIZE], value[LS_MAX_DELTA_SIZE];
+    float *out;
+    float step, strength;
+} ls_delta_token;
+
+typedef struct {
+    ls_delta_token at[LS_CPU_DELTA_TOKENS];
+    size_t count;
+    float step_bias, rate;
+} ls_delta_tokens;
+
+/* `to` may be `from`. */
+typedef void ls_recur_fn(float *to, const float *from, const ls_delta_tokens *tokens, size_t size);
+
 /* ---- The kernels ---- */
 
 /* out[token][LS_STRIP] = one strip of the weights times `tokens` inputs. Rows past the matrix's last hold no meaning.
@@ -161,6 +180,11 @@ typedef struct {
     /* y = ls_mapped(x, other), and may be either. */
     void (*map)(float *y, const float *x, const float *other, size_t n, ls_map_kind kind, ls_activation activation);
     void (*gate_pairs)(float *y, const float *x, size_t n, ls_activation activation); /* from 2n of x */
+    void (*add_scaled)(float *y, const float *x, size_t n, float scale);              /* y = fma(x, scale, y) */
+
+    /* y = ls_convolved, for whole vectors of channels, whose taps lie `stride` apart. */
+    void (*convolve)(float *y, const float *const inputs[LS_TAPS], const float *taps, size_t stride, size_t n);
+    ls_recur_fn *recur;
 
     void (*angles)(float *angles, const uint64_t *steps, size_t pairs, uint32_t position);
     /* Rotate channels i and i + n / 2, or 2i and 2i + 1, by the angles [cosines, sines]. y may be x. */

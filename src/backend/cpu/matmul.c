@@ -9,18 +9,27 @@ static size_t input_bytes(const ls_matrix *weights, size_t rows) {
     return rows * ls_matrix_spans(weights) * ls_input_span_bytes(weights->layout);
 }
 
-size_t ls_cpu_matmul_bytes(const ls_op *op, size_t rows) { return input_bytes(&op->matmul.weights, rows); }
+size_t ls_cpu_matmul_bytes(const ls_op *op, size_t rows) {
+    return input_bytes(&op->matmul.weights, rows) + (op->matmul.experts.routes ? ls_cpu_grouping_bytes(rows) : 0);
+}
 
-/* Rows [first, first + count), whose input lies together so that it stays in the second-level cache. */
+/* Places [first, first + count), whose input lies together so that it stays in the second-level cache. With no experts,
+ * a row's place is its number. */
 typedef struct {
-    size_t first, count;
+    size_t first, count, expert;
     uint8_t *input;
 } token_group;
 
 static token_group group_at(const ls_cpu_job *job, size_t index) {
-    const size_t first = index * LS_CPU_TOKEN_GROUP;
-    uint8_t *input = (uint8_t *)job->scratch + input_bytes(&job->op->matmul.weights, first);
-    return (token_group){first, LS_MIN(LS_CPU_TOKEN_GROUP, job->rows - first), input};
+    const ls_cpu_group *listed = job->grouping.groups ? &job->grouping.groups[index] : NULL;
+    const size_t first = listed ? listed->first : index * LS_CPU_TOKEN_GROUP;
+    return (token_group){first, listed ? listed->count : LS_MIN(LS_CPU_TOKEN_GROUP, job->rows - first),
+                         listed ? listed->expert : 0,
+                         (uint8_t *)job->scratch + input_bytes(&job->op->matmul.weights, first)};
+}
+
+static size_t row_at(const ls_cpu_job *job, size_t place) {
+    return job->grouping.groups ? job->grouping.row_at[place] : place;
 }
 
 /* ---- The input ---- */
@@ -63,16 +72,17 @@ static void take_floats(const ls_cpu_job *job, ls_float_span *out, ls_rows x, si
     memset(out->values + n, 0, (LS_SPAN - n) * sizeof *out->values);
 }
 
-static void prepare_row(const ls_cpu_job *job, ls_rows x, size_t r) {
+static void prepare_row(const ls_cpu_job *job, ls_rows x, size_t r, size_t place) {
     const ls_layout layout = job->op->matmul.weights.layout;
-    const token_group group = group_at(job, r / LS_CPU_TOKEN_GROUP);
+    const token_group group =
+        group_at(job, job->grouping.groups ? job->grouping.group_at[place] : place / LS_CPU_TOKEN_GROUP);
     if (ls_layout_is_float(layout)) {
-        ls_float_span *out = (ls_float_span *)group.input + (r - group.first);
+        ls_float_span *out = (ls_float_span *)group.input + (place - group.first);
         for (size_t first = 0; first < x.width; first += LS_SPAN, out += group.count)
             take_floats(job, out, x, r, first);
         return;
     }
-    ls_code_span *const row = (ls_code_span *)group.input + (r - group.first), *out = row;
+    ls_code_span *const row = (ls_code_span *)group.input + (place - group.first), *out = row;
     const ls_quantizer q = x.type == LS_I8 ? (ls_quantizer){0} : row_quantizer(job, x, r, layout);
     for (size_t first = 0; first < x.width; first += LS_SPAN, out += group.count) {
         if (x.type == LS_I8)
@@ -98,10 +108,11 @@ static void prepare_rows(void *argument, size_t begin, size_t end, size_t worker
     const ls_cpu_job *job = argument;
     const ls_matmul_op *m = &job->op->matmul;
     const ls_rows x = job->op->src, normed = {.data = job->executor->workspaces[worker].row, .width = x.width};
-    for (size_t r = begin; r < end; r++) {
+    for (size_t place = begin; place < end; place++) {
+        const size_t r = row_at(job, place) / LS_MAX(m->experts.sharing, 1);
         if (m->gain)
             ls_cpu_rms_norm(job->kernels, normed.data, whole_input(job, r, normed.data), m->gain, x.width, m->epsilon);
-        prepare_row(job, m->gain ? normed : x, r);
+        prepare_row(job, m->gain ? normed : x, r, place);
     }
 }
 
@@ -147,12 +158,13 @@ void ls_cpu_quantize(ls_cpu_job *job) {
 /* ---- The product ---- */
 
 /* Applies the epilogue to products [first, first + n) of a row. */
-static void finish(const ls_cpu_job *job, size_t r, float *products, size_t first, size_t n) {
+static void finish(const ls_cpu_job *job, size_t r, size_t expert, float *products, size_t first, size_t n) {
     const ls_cpu_kernels *kernels = job->kernels;
     const ls_matmul_op *m = &job->op->matmul;
     float *y = m->epilogue == LS_STORE ? NULL : ls_row_at(job->op->dst, r);
-    if (m->factor) kernels->map(products, products, m->factor + first, n, LS_MAP_MULTIPLY, m->activation);
-    if (m->bias) kernels->map(products, products, m->bias + first, n, LS_MAP_ADD, m->activation);
+    const size_t term = expert * m->weights.rows + first;
+    if (m->factor) kernels->map(products, products, m->factor + term, n, LS_MAP_MULTIPLY, m->activation);
+    if (m->bias) kernels->map(products, products, m->bias + term, n, LS_MAP_ADD, m->activation);
     switch (m->epilogue) {
     case LS_STORE: ls_cpu_write(job, job->op->dst, r, first, products, n); break;
     case LS_ADD: kernels->map(y + first, y + first, products, n, LS_MAP_ADD, m->activation); break;
@@ -170,14 +182,18 @@ static void multiply_strips(void *argument, size_t begin, size_t end, size_t wor
     for (size_t item = begin; item < end; item++) {
         const token_group group = group_at(job, item / strips);
         const size_t first = item % strips * LS_STRIP, n = LS_MIN(LS_STRIP, m->weights.rows - first);
-        job->kernels->matmul(products, &m->weights, item % strips, group.input, group.count);
-        for (size_t t = 0; t < group.count; t++) finish(job, group.first + t, products + t * LS_STRIP, first, n);
+        const ls_matrix weights = ls_stacked_matrix(m->weights, group.expert);
+        job->kernels->matmul(products, &weights, item % strips, group.input, group.count);
+        for (size_t t = 0; t < group.count; t++)
+            finish(job, row_at(job, group.first + t), group.expert, products + t * LS_STRIP, first, n);
     }
 }
 
 void ls_cpu_matmul(ls_cpu_job *job) {
     ls_pool *pool = job->executor->pool;
-    const size_t groups = LS_CEIL_DIV(job->rows, LS_CPU_TOKEN_GROUP);
+    const ls_matmul_op *m = &job->op->matmul;
+    if (m->experts.routes) ls_cpu_group_by_expert(job, (uint8_t *)job->scratch + input_bytes(&m->weights, job->rows));
+    const size_t groups = m->experts.routes ? job->grouping.count : LS_CEIL_DIV(job->rows, LS_CPU_TOKEN_GROUP);
     ls_pool_run(pool, prepare_rows, job, job->rows, PREPARE_GRAIN);
-    ls_pool_run(pool, multiply_strips, job, groups * ls_matrix_strips(&job->op->matmul.weights), 1);
+    ls_pool_run(pool, multiply_strips, job, groups * ls_matrix_strips(&m->weights), 1);
 }

@@ -115,8 +115,14 @@ LS_DEVICE ls_merge_factors merge_factors(float top, ls_chunk_summary chunk) {
 
 // A lane's share of a row's result, in the order of sum_values.
 struct RunningSums {
-    ls_softmax_state softmax[2] = {ls_softmax_start(), ls_softmax_start()};
+    ls_softmax_state softmax[2];
     float sums[2][2] = {}; // [channel][head]
+
+    __device__ __forceinline__ RunningSums(const float *sinks, unsigned first_head, unsigned heads) {
+        LS_UNROLL
+        for (unsigned h = 0; h < 2; h++)
+            softmax[h] = ls_softmax_start(sinks, first_head + min(2 * mma_member() + h, heads - 1));
+    }
 
     // The factors come from a running maximum alone, so group g works out those of chunk g, side by side with the rest.
     template <unsigned D>
@@ -249,7 +255,7 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     if (warp < share.heads || stores) head.quantize();
     if (warp < share.heads) head.store(space.queries + warp);
 
-    RunningSums running;
+    RunningSums running(a.sinks, share.first_head, share.heads);
     for (unsigned first = share.begin, round = 0;; round++) {
         const unsigned count = min(plan.held, share.end - first);
         const bool last = first + count == share.end;
@@ -289,11 +295,12 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
 
 // A lane for each channel. As above, the lanes work out the factors of 64 chunks side by side, and only the additions
 // go in turn.
-template <unsigned D> LS_DEVICE float merge_partials(const Partial<D> *partials, unsigned chunks, unsigned channel) {
+template <unsigned D>
+LS_DEVICE float merge_partials(const Partial<D> *partials, unsigned chunks, unsigned channel, ls_softmax_state start) {
     constexpr unsigned OWN = 2, BATCH = OWN * WARP, RUN = 8;
     __shared__ float4 all_factors[HALF_WARPS][BATCH];
     float4 *factors = all_factors[warp_id()];
-    float top = -INFINITY, mass = 0, sum = 0;
+    float top = start.top, mass = start.mass, sum = 0;
     for (unsigned left = chunks;; left -= BATCH, partials += BATCH) {
         ls_chunk_summary own[OWN];
         float values[BATCH];
@@ -342,8 +349,9 @@ static __global__ void __launch_bounds__(HALF_THREADS, 2)
     const unsigned r = plan.first_row + slot / a.heads, channel = task % (D / WARP) * WARP + lane_id();
     if (r >= plan.first_row + plan.rows) return await_previous_kernel();
     const unsigned position = job.row(r).position, chunks = position / LS_CHUNK + 1 - job.first_chunk(position);
+    const ls_softmax_state start = ls_softmax_start(a.sinks, slot % a.heads);
     await_previous_kernel();
-    const float result = merge_partials(plan.partials + size_t(slot) * plan.chunks, chunks, channel);
+    const float result = merge_partials(plan.partials + size_t(slot) * plan.chunks, chunks, channel, start);
     if (channel < a.head_size) set_float(job.output(r, slot % a.heads), job.op.dst.type, channel, result);
 }
 

@@ -162,7 +162,7 @@ LS_DEVICE void weigh_chunks(const TileWalk<D, WEIGHERS> &walk, const Query<D> *a
 template <unsigned D, unsigned WEIGHERS> struct TileSums {
     static constexpr unsigned CHANNELS = D / (TEAMS - WEIGHERS);
 
-    ls_softmax_state softmax[2] = {ls_softmax_start(), ls_softmax_start()};
+    ls_softmax_state softmax[2];
     float2 sums[2][CHANNELS / 8] = {};
 
     __device__ __forceinline__ void merge(const TileWalk<D, WEIGHERS> &walk, unsigned index, const Handover &in,
@@ -217,7 +217,8 @@ template <unsigned D, unsigned WEIGHERS> struct TileSums {
 template <unsigned D, unsigned WEIGHERS> LS_DEVICE void sum_chunks(const TileWalk<D, WEIGHERS> &walk) {
     const bool fetches = walk.team == TEAMS - 1;
     for (unsigned step = 0; fetches && step < walk.stages; step++) walk.fetch(step);
-    TileSums<D, WEIGHERS> sums;
+    const ls_softmax_state start = ls_softmax_start(walk.job.op.attention.sinks, walk.head);
+    TileSums<D, WEIGHERS> sums = {{start, start}};
     walk.await_chunks(0);
 #pragma unroll 1
     for (unsigned step = 1; step < walk.steps; step++) {

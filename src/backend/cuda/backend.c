@@ -87,21 +87,14 @@ static void release(unsigned index, ls_memory memory) {
     (void)ls_cuda_leave(caller, LS_OK);
 }
 
-static ls_status no_room(const char *what, size_t bytes, size_t available, size_t total, ls_error *err) {
-    return ls_fail(err, LS_ERR_MEMORY,
-                   "%s needs %zu MiB of GPU memory, but only %zu of %zu MiB are free; use a smaller model, batch or "
-                   "context, or --device cpu",
-                   what, LS_CEIL_DIV(bytes, MIB), available / MIB, total / MIB);
-}
-
 static ls_status check_room(unsigned index, size_t bytes, const char *what, ls_error *err) {
     ls_cuda_caller caller;
     size_t available = 0, total = 0;
     cudaError_t error = ls_cuda_enter(index, &caller);
     if (error == cudaSuccess) error = cudaMemGetInfo(&available, &total);
     const ls_status status = ls_cuda_check(error, "starting", err);
-    return ls_cuda_leave(caller,
-                         status == LS_OK && bytes > available ? no_room(what, bytes, available, total, err) : status);
+    return ls_cuda_leave(caller, status == LS_OK && bytes > available ? ls_no_room(what, bytes, available, total, err)
+                                                                      : status);
 }
 
 /* Allocates on the current device, and fills the memory from `host`, or with zeros. */
@@ -110,7 +103,7 @@ static ls_status fill_new(ls_memory *memory, const void *host, ls_error *err) {
     size_t available, total;
     if (error == cudaErrorMemoryAllocation && cudaMemGetInfo(&available, &total) == cudaSuccess) {
         (void)cudaGetLastError();
-        return no_room("a buffer", memory->bytes, available, total, err);
+        return ls_no_room("a buffer", memory->bytes, available, total, err);
     }
     /* Kernels run on streams that do not wait for this one, so the filling has to be over when this returns. */
     cudaStream_t stream = cudaStreamPerThread;
@@ -139,7 +132,9 @@ static ls_status adopt(unsigned index, ls_memory host, ls_memory *out, ls_error 
     return status;
 }
 
-static ls_status copy(unsigned index, void *stream, void *to, const void *from, size_t bytes, ls_error *err) {
+static ls_status copy(unsigned index, void *stream, void *to, const void *from, size_t bytes, ls_direction direction,
+                      ls_error *err) {
+    (void)direction; /* the runtime can tell */
     ls_cuda_caller caller;
     cudaError_t error = ls_cuda_enter(index, &caller);
     if (error == cudaSuccess) error = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
@@ -156,6 +151,7 @@ static ls_status wait_for(unsigned index, void *stream, ls_error *err) {
 const ls_backend ls_backend_cuda = {
     .name = "cuda",
     .batch = 2048,
+    .runs_ahead = true,
     .describe = describe,
     .allocate = allocate,
     .release = release,
@@ -166,7 +162,8 @@ const ls_backend ls_backend_cuda = {
     .chunk_bytes = ls_cuda_chunk_bytes,
     .open = ls_cuda_open,
     .close = ls_cuda_close,
-    .map_page = ls_cuda_map_page,
+    .map_pages = ls_cuda_map_pages,
+    .copy_page = ls_cuda_copy_page,
     .run = ls_cuda_run,
     .submit = ls_cuda_submit,
     .scratch_bytes = ls_cuda_scratch_bytes,

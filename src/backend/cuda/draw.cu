@@ -11,7 +11,7 @@ static size_t batch_rows(size_t rows, size_t width) {
 }
 
 size_t ls_cuda_draw_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
-    return batch_rows(plan ? plan->sequences : rows, op->src.width) * RowState::bytes(op->src.width);
+    return batch_rows(plan ? plan->max_outputs : rows, op->src.width) * RowState::bytes(op->src.width);
 }
 
 // The logits of a warp's block, padded with -infinity. Other rows may lie beyond, but nothing is known of them.

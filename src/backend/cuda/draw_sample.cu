@@ -14,13 +14,13 @@ constexpr unsigned RUN = BLOCK / THREADS;
     for (unsigned i = 0; i < RUN; i++)
 
 // A thread's adjacent tokens of a block.
-struct Tokens {
+struct TokenRun {
     unsigned first;
     float logits[RUN];
     uint32_t weights[RUN];
     unsigned bins[RUN];
 
-    __device__ __forceinline__ Tokens(const DrawJob &job, const ls_draw &draw, unsigned block)
+    __device__ __forceinline__ TokenRun(const DrawJob &job, const ls_draw &draw, unsigned block)
         : first(block * BLOCK + threadIdx.x * RUN) {
         const void *row = ls_row_at(job.op.src, draw.output);
         EACH_OF_RUN(i) logits[i] = first + i < job.width ? get_float(row, job.op.src.type, first + i) : -INFINITY;
@@ -48,7 +48,7 @@ static __global__ void tally_kernel(const __grid_constant__ DrawJob job) {
     __syncthreads();
     await_previous_kernel();
     if (!ls_draw_has_cuts(&draw)) return;
-    Tokens tokens(job, draw, blockIdx.x);
+    TokenRun tokens(job, draw, blockIdx.x);
     tokens.weigh(job.best_key(), draw.temperature);
     EACH_OF_RUN(i) {
         if (tokens.weights[i] == 0) continue;
@@ -65,7 +65,7 @@ static __global__ void weigh_kernel(const __grid_constant__ DrawJob job) {
     const RowState state = job.state();
     await_previous_kernel();
     if (draw.temperature == 0) return;
-    Tokens tokens(job, draw, blockIdx.x);
+    TokenRun tokens(job, draw, blockIdx.x);
     const uint64_t best = job.best_key();
     const CutBins bins = state.histogram->cut_bins(draw);
     tokens.weigh(best, draw.temperature);
@@ -140,7 +140,7 @@ LS_DEVICE int32_t sample(const DrawJob &job, const ls_draw &draw, uint64_t best)
         EACH_OF_RUN(i) weights[i] = passed == BLOCK ? block_weight(block + threadIdx.x * RUN + i) : 0;
     }
 
-    Tokens tokens(job, draw, block);
+    TokenRun tokens(job, draw, block);
     tokens.weigh(best, draw.temperature);
     EACH_OF_RUN(i)
     if (tokens.key(i) >= least_key && tokens.weights[i] >= draw.least_weight) weights[i] = tokens.weights[i];

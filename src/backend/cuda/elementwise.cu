@@ -16,16 +16,22 @@ static __global__ void map_kernel(const __grid_constant__ ls_op op, size_t rows)
     const size_t width = op.src.width;
     each_item(rows, LS_CEIL_DIV(width, PER_LANE), [&](size_t row, size_t item) {
         Eight x = load_eight(op.src, row, item * PER_LANE, width);
-        const Eight other = op.map.other.data ? load_eight(op.map.other, row, item * PER_LANE, width) : Eight{};
+        Eight other = op.map.other.data ? load_eight(op.map.other, row, item * PER_LANE, width) : Eight{};
         const auto apply = [&](ls_map_kind kind, ls_activation activation) {
             LS_UNROLL
             for (unsigned i = 0; i < PER_LANE; i++) x.at[i] = ls_mapped(kind, activation, x.at[i], other.at[i]);
         };
-        // In two steps, each chosen once for all eight.
+        // In steps, each chosen once for all eight.
         if (op.map.kind <= LS_MAP_GATE) {
             if (op.map.activation == LS_SILU) apply(LS_MAP_ACTIVATE, LS_SILU);
             if (op.map.activation == LS_RELU_SQUARED) apply(LS_MAP_ACTIVATE, LS_RELU_SQUARED);
             if (op.map.activation == LS_GELU) apply(LS_MAP_ACTIVATE, LS_GELU);
+            if (op.map.activation == LS_SIGMOID) apply(LS_MAP_ACTIVATE, LS_SIGMOID);
+            if (op.map.activation == LS_CLAMPED_SILU) {
+                apply(LS_MAP_ACTIVATE, LS_CLAMPED_SILU);
+                LS_UNROLL
+                for (float &up : other.at) up = ls_gated_value(LS_CLAMPED_SILU, up);
+            }
         }
         if (op.map.kind != LS_MAP_ACTIVATE) apply(op.map.kind == LS_MAP_ADD ? LS_MAP_ADD : LS_MAP_MULTIPLY, LS_SILU);
         store_eight(op.dst, row, item * PER_LANE, width, x);

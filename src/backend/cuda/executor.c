@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 
-enum { GRAPHS = 16, ALIGNMENT = 16, LEAST_SPLIT_CHUNKS = 2 };
+enum { GRAPHS = 128, ALIGNMENT = 16, LEAST_SPLIT_CHUNKS = 2 };
 enum { SM86_PROCESSORS = 28, SM86_SHARED_LIMIT = 99 << 10 }; /* of a small card, for a larger one to test with */
 
 typedef struct {
@@ -23,9 +23,11 @@ typedef struct {
     size_t passes; /* queued so far. Each has the side of the staging that its number's parity gives */
     size_t batch_bytes;
     cudaEvent_t ended[2];
-    bool ahead;  /* the last pass was queued before it was asked for */
-    bool failed; /* the last run did */
+    bool ahead;    /* the last pass was queued before it was asked for... */
+    bool outdated; /* ...and pages that it used have been replaced since */
+    bool failed;   /* the last run did */
     ls_cuda_tile *tiles;
+    uint32_t *matches; /* see was_expected */
     cached_graph graphs[GRAPHS];
     size_t graphs_made;
 } cuda_executor;
@@ -54,6 +56,10 @@ static const operation operations[LS_OP_KINDS] = {
     [LS_OP_NORMALIZE] = {normalize, ls_cuda_normalize_bytes},
     [LS_OP_MAP] = {ls_cuda_map, NULL},
     [LS_OP_ROPE] = {ls_cuda_rope, NULL},
+    [LS_OP_ROUTE] = {ls_cuda_route, NULL},
+    [LS_OP_MIX] = {ls_cuda_mix, NULL},
+    [LS_OP_CONVOLVE] = {ls_cuda_convolve, NULL},
+    [LS_OP_DELTA] = {ls_cuda_delta, NULL},
 };
 
 static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
@@ -86,9 +92,10 @@ static cudaError_t read_limits(ls_cuda_pass *pass) {
 static ls_status ready_plan(cuda_executor *e, const ls_plan *plan, ls_error *err) {
     e->pass.max_pages = plan->max_pages;
     e->tiles = ls_calloc(plan->max_rows, sizeof *e->tiles);
-    if (!e->tiles) return ls_out_of_memory(err);
+    e->matches = ls_calloc(plan->max_rows, sizeof *e->matches);
+    if (!e->tiles || !e->matches) return ls_out_of_memory(err);
 
-    const size_t row_bytes = sizeof(ls_batch_row) + sizeof(uint32_t) + sizeof(ls_draw) + sizeof(ls_cuda_tile);
+    const size_t row_bytes = sizeof(ls_batch_row) + 2 * sizeof(uint32_t) + sizeof(ls_draw) + sizeof(ls_cuda_tile);
     const size_t most_batch_bytes = LS_ROUND_UP(plan->max_rows, ALIGNMENT) * row_bytes;
     const size_t side_bytes = most_batch_bytes + LS_ROUND_UP(plan->max_rows * sizeof(int32_t), ALIGNMENT);
     void *pinned = NULL, *turn, *pages;
@@ -107,8 +114,10 @@ static ls_status ready_plan(cuda_executor *e, const ls_plan *plan, ls_error *err
     e->staging.turn = turn;
     e->pass.drawn = &e->staging.turn->drawn;
     e->pass.pages = pages;
+    e->pass.states = e->pass.pages + ls_state_table(plan) * plan->max_pages;
     size_t bytes = 0;
-    for (size_t i = 0; i < plan->count; i++) bytes = LS_MAX(bytes, scratch_bytes(&plan->ops[i], plan->max_rows, plan));
+    for (const ls_op *op = plan->ops; op < plan->ops + plan->count; op++)
+        bytes = LS_MAX(bytes, scratch_bytes(op, ls_op_most_rows(op, plan), plan));
     return ls_arena_allocate(&e->memory, bytes, &e->pass.scratch, err);
 }
 
@@ -140,18 +149,28 @@ void ls_cuda_close(ls_executor *executor) {
     (void)ls_cuda_leave(caller, LS_OK);
     ls_arena_release(&e->memory);
     ls_free(e->tiles);
+    ls_free(e->matches);
     ls_free(e);
 }
 
-ls_status ls_cuda_map_page(ls_executor *executor, size_t table, size_t page, void *data, ls_error *err) {
+/* Those of the pass that was queued last. */
+static const ls_batch_row *queued_rows(const cuda_executor *e) { return e->staging.batches[(e->passes - 1) % 2]; }
+
+ls_status ls_cuda_map_pages(ls_executor *executor, size_t table, size_t first, size_t count, uint8_t *const *pages,
+                            ls_error *err) {
     cuda_executor *e = (cuda_executor *)executor;
-    uint8_t **entry = e->pass.pages + table * e->pass.max_pages + page;
-    ls_cuda_caller caller;
-    cudaError_t error = ls_cuda_enter(e->memory.device.index, &caller);
+    for (size_t r = 0; e->ahead && table != ls_state_table(e->plan) && r < e->pass.shape.rows; r++) {
+        const ls_batch_row row = queued_rows(e)[r];
+        e->outdated |= row.sequence == table % e->plan->sequences && first <= row.position / LS_CHUNK;
+    }
     /* A copy from pageable memory has read its source by the time that it returns. */
-    if (error == cudaSuccess)
-        error = cudaMemcpyAsync(entry, &data, sizeof data, cudaMemcpyHostToDevice, e->pass.stream);
-    return ls_cuda_leave(caller, ls_cuda_check(error, "growing the cache", err));
+    return ls_cuda_copy_page(executor, e->pass.pages + table * e->pass.max_pages + first, pages, count * sizeof *pages,
+                             err);
+}
+
+ls_status ls_cuda_copy_page(ls_executor *executor, void *to, const void *from, size_t bytes, ls_error *err) {
+    const cuda_executor *e = (const cuda_executor *)executor;
+    return ls_backend_cuda.copy(e->memory.device.index, e->pass.stream, to, from, bytes, LS_ON_DEVICE, err);
 }
 
 /* The first kernel does not overlap the caller's last, of which nothing is known. */
@@ -169,8 +188,9 @@ ls_status ls_cuda_submit(ls_executor *executor, const ls_op *op, size_t rows, vo
 
 /* ---- A pass ---- */
 
-static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch) {
-    ls_cuda_shape shape = {.rows = batch->row_count, .outputs = batch->output_count, .draws = batch->draw_count};
+static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch, bool next) {
+    ls_cuda_shape shape = {
+        .rows = batch->row_count, .outputs = batch->output_count, .draws = batch->draw_count, .runs = batch->run_count};
     for (size_t i = 0; i < batch->draw_count; i++) {
         shape.sampled |= batch->draws[i].temperature > 0;
         shape.cuts |= ls_draw_has_cuts(&batch->draws[i]);
@@ -181,7 +201,7 @@ static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch) {
             e->tiles[shape.tiles - 1].count == LS_CUDA_TILE_ROWS)
             e->tiles[shape.tiles++] = (ls_cuda_tile){r, 0};
         e->tiles[shape.tiles - 1].count++;
-        while (chunks * LS_CHUNK <= batch->rows[r].position) chunks *= 2;
+        while (chunks * LS_CHUNK <= batch->rows[r].position + next) chunks *= 2;
     }
     shape.apart = shape.tiles == shape.rows;
     if (shape.rows <= LS_CUDA_SPLIT_ROWS || shape.rows <= 2 * shape.tiles) { /* tiles would be mostly empty */
@@ -247,34 +267,45 @@ static cudaError_t launch_graph(cuda_executor *e, const ls_batch *batch) {
 static cudaError_t queue_pass(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end, bool next) {
     ls_cuda_pass *pass = &e->pass;
     const size_t side = e->passes % 2;
-    pass->shape = shape_batch(e, batch); /* the next has the same, since it stays in the same chunk */
+    pass->shape = shape_batch(e, batch, next);
     e->batch_bytes = 0;
     pass->rows = stage(e, batch->rows, batch->row_count * sizeof *batch->rows);
     pass->draws = stage(e, next ? batch->next_draws : batch->draws, batch->draw_count * sizeof *batch->draws);
     pass->outputs = stage(e, batch->outputs, batch->output_count * sizeof *batch->outputs);
     pass->tiles = stage(e, e->tiles, pass->shape.tiles * sizeof *e->tiles);
+    pass->runs = stage(e, batch->runs, batch->run_count * sizeof *batch->runs);
     ls_batch_row *rows = e->staging.batches[side];
     for (size_t r = 0; next && r < batch->row_count; r++)
-        rows[r] = (ls_batch_row){LS_CUDA_LAST_DRAWN, rows[r].sequence, rows[r].position + 1};
+        rows[r] = (ls_batch_row){LS_CUDA_LAST_DRAWN, rows[r].sequence, rows[r].position + 1, rows[r].save,
+                                 batch->next_saves[r]};
 
     /* A prompt's kernels last longer than their launches, and its shape seldom comes again. */
-    const bool recurs = pass->shape.split_chunks && begin == 0 && end == e->plan->count;
+    const bool recurs =
+        (pass->shape.apart || pass->shape.rows <= LS_CUDA_SPLIT_ROWS) && begin == 0 && end == e->plan->count;
     const cudaError_t error = recurs ? launch_graph(e, batch) : launch_ops(e, batch, begin, end);
     e->passes++;
     return error == cudaSuccess ? cudaEventRecord(e->ended[side], pass->stream) : error;
 }
 
-/* Whether the pass that was queued ahead is this one. */
-static bool was_expected(const cuda_executor *e, const ls_batch *batch) {
-    const size_t side = (e->passes - 1) % 2, count = e->pass.shape.rows;
-    if (batch->row_count != count || batch->output_count != count || batch->draw_count != count) return false;
-    const ls_batch_row *rows = e->staging.batches[side];
-    for (size_t r = 0; r < count; r++)
-        if (batch->rows[r].token != e->staging.drawn[1 - side][r] || batch->rows[r].sequence != rows[r].sequence ||
-            batch->rows[r].position != rows[r].position)
-            return false;
-    const uint8_t *draws = (const uint8_t *)rows + LS_ROUND_UP(count * sizeof *rows, ALIGNMENT);
-    return memcmp(draws, batch->draws, count * sizeof *batch->draws) == 0;
+/* Whether the pass that was queued ahead has all of this one's rows, in order. It has more once a reply has ended.
+ * e->matches then says where each is. */
+static bool was_expected(cuda_executor *e, const ls_batch *batch) {
+    if (!e->ahead || e->outdated || !batch->only_draws) return false;
+    const size_t count = e->pass.shape.rows;
+    const ls_batch_row *rows = queued_rows(e);
+    const ls_draw *draws = (const void *)((const uint8_t *)rows + LS_ROUND_UP(count * sizeof *rows, ALIGNMENT));
+    const int32_t *tokens = e->staging.drawn[e->passes % 2];
+    for (uint32_t r = 0, q = 0; r < batch->row_count; e->matches[r++] = q++) {
+        while (q < count && rows[q].sequence != batch->rows[r].sequence) q++;
+        if (q == count) return false;
+        ls_batch_row row = rows[q];
+        row.token = tokens[q];
+        if (memcmp(&row, &batch->rows[r], sizeof row) != 0) return false;
+        ls_draw draw = batch->draws[r];
+        draw.output = q;
+        if (memcmp(&draw, &draws[q], sizeof draw) != 0) return false;
+    }
+    return true;
 }
 
 /* After a failure nothing is known of which kernels ran, so host and device start counting passes afresh. */
@@ -287,16 +318,19 @@ static cudaError_t start_again(cuda_executor *e) {
 
 static cudaError_t run_pass(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end) {
     cudaError_t error = cudaSuccess;
-    if (!e->ahead || !was_expected(e, batch)) {
+    const bool expected = was_expected(e, batch);
+    if (!expected) {
         if (e->ahead) error = cudaStreamSynchronize(e->pass.stream); /* so that both sides are free */
         if (error == cudaSuccess) error = queue_pass(e, batch, begin, end, false);
     }
     const size_t side = (e->passes - 1) % 2;
-    e->ahead = error == cudaSuccess && batch->next_draws;
+    /* The next pass takes each row's token from the same row of this one. */
+    e->ahead = error == cudaSuccess && batch->next_draws && batch->row_count == e->pass.shape.rows;
+    e->outdated = false;
     if (e->ahead) error = queue_pass(e, batch, begin, end, true);
     if (error == cudaSuccess) error = cudaEventSynchronize(e->ended[side]);
-    if (error == cudaSuccess && batch->draw_count)
-        memcpy(batch->drawn, e->staging.drawn[side], batch->draw_count * sizeof *batch->drawn);
+    for (size_t i = 0; error == cudaSuccess && i < batch->draw_count; i++)
+        batch->drawn[i] = e->staging.drawn[side][expected ? e->matches[i] : i];
     return error;
 }
 

@@ -10,7 +10,9 @@ ls_status ls_cuda_check(cudaError_t error, const char *doing, ls_error *err);
 
 ls_status ls_cuda_open(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err);
 void ls_cuda_close(ls_executor *executor);
-ls_status ls_cuda_map_page(ls_executor *executor, size_t table, size_t page, void *data, ls_error *err);
+ls_status ls_cuda_map_pages(ls_executor *executor, size_t table, size_t first, size_t count, uint8_t *const *pages,
+                            ls_error *err);
+ls_status ls_cuda_copy_page(ls_executor *executor, void *to, const void *from, size_t bytes, ls_error *err);
 ls_status ls_cuda_run(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err);
 ls_status ls_cuda_submit(ls_executor *executor, const ls_op *op, size_t rows, void *stream, void *scratch,
                          ls_error *err);

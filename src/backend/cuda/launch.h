@@ -26,6 +26,7 @@ typedef struct {
     size_t sampled, cuts; /* 1 if any draw has a temperature; and top-k or top-p too */
     size_t tiles;         /* attention goes either tile by tile... */
     size_t split_chunks;  /* ...or, if this is not 0, row by row, over up to this many chunks */
+    size_t runs;          /* see ls_batch */
     size_t apart;         /* 1 if no two rows are of one sequence */
 } ls_cuda_shape;
 
@@ -43,12 +44,13 @@ typedef struct {
     /* The batch. Outside a plan, this is all zeros. */
     ls_cuda_shape shape;
     const ls_batch_row *rows;
-    const uint32_t *outputs;
+    const uint32_t *outputs, *runs;
     const ls_draw *draws;
     const ls_cuda_tile *tiles;
     int32_t *const *drawn; /* holds where in pinned memory this pass leaves its tokens */
     uint8_t **pages;       /* [sequence][max_pages] */
     size_t max_pages;
+    uint8_t **states;
     const ls_matrix *large_weights; /* the larger of the next two matmuls', or NULL */
 
     void *scratch;
@@ -81,7 +83,8 @@ void ls_cuda_stage(ls_cuda_pass *pass, const ls_cuda_staging *staging, size_t by
 
 typedef void ls_cuda_launch_fn(ls_cuda_pass *pass, const ls_op *op, size_t rows);
 ls_cuda_launch_fn ls_cuda_look_up, ls_cuda_copy, ls_cuda_matmul, ls_cuda_quantize, ls_cuda_attention, ls_cuda_draw,
-    ls_cuda_softmax, ls_cuda_norm, ls_cuda_c4_norm, ls_cuda_map, ls_cuda_rope;
+    ls_cuda_softmax, ls_cuda_norm, ls_cuda_c4_norm, ls_cuda_map, ls_cuda_rope, ls_cuda_route, ls_cuda_mix,
+    ls_cuda_convolve, ls_cuda_delta;
 
 /* The scratch memory that each needs. The plan is NULL outside one. */
 typedef size_t ls_cuda_bytes_fn(const ls_op *op, size_t rows, const ls_plan *plan);

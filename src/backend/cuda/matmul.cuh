@@ -14,15 +14,26 @@ template <typename Use> static void with_layout(ls_layout layout, Use use) {
 #undef CASE
 }
 
-// Leaves the input in scratch memory, as [span][group of tokens], for all the kernels below but the first.
-void prepare_input(ls_cuda_pass *pass, const ls_op *op, size_t tokens);
+// The rows of a matmul, for all the kernels below but the first.
+struct Tokens {
+    size_t count;
+    const ls_place *places; // null unless there are experts. Then the count is of these...
+    size_t tile;            // ...and the kernel must take this many at a time
+};
 
-// These two return false, having done nothing, if the matmul does not suit them.
-bool multiply_one_token(ls_cuda_pass *pass, const ls_op *op);
+constexpr size_t FLOAT_TILE_TOKENS = 64;
+
+// Gives the rows their places, which it leaves in `memory`.
+Tokens group_by_expert(ls_cuda_pass *pass, const ls_experts &experts, size_t rows, size_t tile, void *memory);
+
+// These two return false, having done nothing, if the matmul does not suit them. The first prepares its own input, and
+// takes one token or several that have an expert each. The others find it in scratch memory, as [span][group of
+// tokens].
+bool multiply_singly(ls_cuda_pass *pass, const ls_op *op, size_t tokens);
 bool multiply_few_tokens(ls_cuda_pass *pass, const ls_op *op, size_t tokens);
 
-void multiply_floats(ls_cuda_pass *pass, const ls_op *op, size_t tokens);
-void multiply_ternary(ls_cuda_pass *pass, const ls_op *op, size_t tokens);
-void multiply_blocks(ls_cuda_pass *pass, const ls_op *op, size_t tokens);
+void multiply_floats(ls_cuda_pass *pass, const ls_op *op, Tokens tokens);
+void multiply_ternary(ls_cuda_pass *pass, const ls_op *op, Tokens tokens);
+void multiply_blocks(ls_cuda_pass *pass, const ls_op *op, Tokens tokens);
 
 #endif

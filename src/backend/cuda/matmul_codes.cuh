@@ -43,8 +43,8 @@ LS_DEVICE uint32_t group_field(uint32_t word, ls_plane plane, unsigned group) {
 }
 
 // The curve's signed levels for the low nibbles of a word, and for the high ones.
-LS_DEVICE uint2 curve_levels(uint32_t word) {
-    constexpr uint64_t LOW = LS_CURVE_LOW ^ 0x8080808080808080, HIGH = LS_CURVE_HIGH ^ 0x8080808080808080;
+template <ls_layout L> LS_DEVICE uint2 curve_levels(uint32_t word) {
+    constexpr uint64_t LOW = ls_signed_curve(L, 0), HIGH = ls_signed_curve(L, 1);
     const auto four = [](uint32_t nibbles, uint32_t halves) {
         return __byte_perm(__byte_perm(uint32_t(LOW), LOW >> 32, nibbles),
                            __byte_perm(uint32_t(HIGH), HIGH >> 32, nibbles), halves);
@@ -71,7 +71,7 @@ template <ls_layout L> LS_DEVICE uint2 unpack_row(uint32_t low, uint32_t more, u
     else if constexpr (L == LS_LAYOUT_Q4)
         return {signed_field(low << 4, HIGH_NIBBLES), signed_field(low, HIGH_NIBBLES)};
     else if constexpr (ls_layout_has(L, LS_CURVED))
-        return curve_levels(low);
+        return curve_levels<L>(low);
     else
         return {group(0), group(4)};
 }
@@ -104,7 +104,10 @@ template <ls_layout L> LS_DEVICE Block load_block(const uint8_t *span, unsigned 
             out.factors[i] = {factor(words.x), factor(words.y)};
         }
     }
-    if constexpr (ls_layout_has(L, LS_BLOCK_SCALES)) {
+    if constexpr (ls_layout_has(L, LS_POWERS)) {
+        const uchar2 powers = reinterpret_cast<const uchar2 *>(block + ls_unit_code_bytes(L))[mma_group()];
+        out.scales = {ls_scale_value(L, powers.x), ls_scale_value(L, powers.y)};
+    } else if constexpr (ls_layout_has(L, LS_BLOCK_SCALES)) {
         out.scales = two_halves(load_halves<L>(block, LS_OF_SCALE));
         if constexpr (ls_layout_has(L, LS_MINIMA)) out.minima = two_halves(load_halves<L>(block, LS_OF_MINIMUM));
     }

@@ -116,16 +116,17 @@ template <ls_layout L, unsigned TOKENS> struct Finisher {
     float *place;
     RowTerms<L> terms;
 
-    __device__ __forceinline__ void aim(const ls_op &op, const FewPlan &plan, unsigned first_panel, unsigned panels) {
+    __device__ __forceinline__ void aim(const ls_op &op, const FewPlan &plan, unsigned expert, unsigned first_panel,
+                                        unsigned panels) {
         const unsigned i = HALF_THREADS - 1 - threadIdx.x, pair = i % PANEL_PAIRS, panel = i / PANEL_PAIRS / TOKENS;
         const unsigned own_token = i / PANEL_PAIRS % TOKENS;
-        token = TOKENS == 1 ? 0 : blockIdx.y * TOKENS + own_token;
+        token = blockIdx.y * TOKENS + own_token;
         row = (first_panel + panel) * LS_PANEL + 2 * pair;
         active = panel < panels && token < plan.tokens && row < op.matmul.weights.rows;
         if (!active) return;
         sums = &dynamic_shared<SpanSums<TOKENS>>(plan.sums)[panel * plan.ring.spans].pairs[own_token][pair];
         place = pair_place(plan.finish, op, token, row);
-        terms = RowTerms<L>(op.matmul, row);
+        terms = RowTerms<L>(op.matmul, expert, row);
     }
 
     __device__ __forceinline__ void finish(const ls_op &op, const FewPlan &plan, const InputSpan<L, TOKENS> *x) const {
@@ -164,7 +165,8 @@ template <ls_layout L, unsigned TOKENS>
 LS_DEVICE const InputSpan<L, TOKENS> *get_input(const ls_op &op, const InputSpan<L> *prepared, const FewPlan &plan) {
     InputSpan<L, TOKENS> *own = dynamic_shared<InputSpan<L, TOKENS>>(plan.input);
     if constexpr (TOKENS == 1) {
-        prepare_row<true>(InputPlace<L, 1>{own, 1, 0}, op, 0, HALF_WARPS, blockIdx.x + 1 == gridDim.x);
+        const unsigned row = blockIdx.y ? blockIdx.y / op.matmul.experts.sharing : 0;
+        prepare_row<true>(InputPlace<L, 1>{own, 1, 0}, op, row, HALF_WARPS, blockIdx.x + 1 == gridDim.x);
     } else if constexpr (ls_layout_is_float(L)) { // too large for shared memory
         await_previous_kernel();
         return prepared + blockIdx.y;
@@ -182,7 +184,7 @@ LS_DEVICE const InputSpan<L, TOKENS> *get_input(const ls_op &op, const InputSpan
     return own;
 }
 
-// The grid's y is the group of tokens.
+// The grid's y is the group of tokens. Groups of one are several only if each has an expert.
 template <ls_layout L, unsigned TOKENS>
 static __global__ void __launch_bounds__(HALF_THREADS, 2)
     few_tokens_kernel(const __grid_constant__ ls_op op, const InputSpan<L> *prepared,
@@ -190,9 +192,15 @@ static __global__ void __launch_bounds__(HALF_THREADS, 2)
     let_next_kernel_start();
     const unsigned begin = blockIdx.x * plan.share + min(blockIdx.x, plan.spare);
     const unsigned panels = plan.share + (blockIdx.x < plan.spare), spans = plan.ring.spans;
-    WeightRing<L> ring(plan.ring, begin, panels * spans);
+    unsigned expert = 0, first_panel = begin;
+    if (TOKENS == 1 && op.matmul.experts.routes) {
+        await_previous_kernel();
+        expert = unsigned(op.matmul.experts.routes[blockIdx.y].expert);
+        first_panel += ls_stacked_panel(&op.matmul.weights, expert);
+    }
+    WeightRing<L> ring(plan.ring, first_panel, panels * spans);
     Finisher<L, TOKENS> finisher;
-    finisher.aim(op, plan, begin, min(panels, plan.round_panels));
+    finisher.aim(op, plan, expert, begin, min(panels, plan.round_panels));
     ring.fill();
     const InputSpan<L, TOKENS> *x = get_input<L, TOKENS>(op, prepared, plan);
 
@@ -203,7 +211,7 @@ static __global__ void __launch_bounds__(HALF_THREADS, 2)
         __syncthreads();
         finisher.finish(op, plan, x);
         if ((first = stop) == panels) break;
-        finisher.aim(op, plan, begin + first, min(panels - first, plan.round_panels));
+        finisher.aim(op, plan, expert, begin + first, min(panels - first, plan.round_panels));
     }
 }
 
@@ -236,7 +244,9 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
     const size_t spans = ls_matrix_spans(w), panels = LS_CEIL_DIV(w->rows, LS_PANEL),
                  groups = LS_CEIL_DIV(tokens, TOKENS);
     // A block with no panels still keeps its place, so that the next kernel's are spread one to a multiprocessor too.
-    const bool doubled = (groups > 1 && ls_layout_is_float(L)) || ls_matrix_bytes(w) > 2 * pass->cache_bytes;
+    // With experts no weights are fetched early, so a kernel may as well take the whole device.
+    const bool doubled =
+        (groups > 1 && (TOKENS == 1 || ls_layout_is_float(L))) || ls_matrix_bytes(w) > 2 * pass->cache_bytes;
     const size_t blocks = LS_MAX(1, (doubled ? 2 : 1) * pass->processors / groups), share = LS_CEIL_DIV(panels, blocks);
     const size_t panel_sums = spans * sizeof(SpanSums<TOKENS>);
     const size_t round_panels = LS_MIN(LS_MIN(share, HALF_THREADS / PANEL_PAIRS / TOKENS),
@@ -262,10 +272,11 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
     return true;
 }
 
-bool multiply_one_token(ls_cuda_pass *pass, const ls_op *op) {
+bool multiply_singly(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
     bool done = false;
-    if (is_plain(op, 1))
-        with_layout(op->matmul.weights.layout, [&](auto l) { done = multiply<decltype(l)::value, 1>(pass, op, 1); });
+    if (is_plain(op, tokens))
+        with_layout(op->matmul.weights.layout,
+                    [&](auto l) { done = multiply<decltype(l)::value, 1>(pass, op, tokens); });
     return done;
 }
 

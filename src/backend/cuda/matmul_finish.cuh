@@ -11,13 +11,14 @@ template <ls_layout L> struct RowTerms {
     RowTerms() = default;
 
     // Rows past the matrix's end get the terms of its last.
-    __device__ __forceinline__ RowTerms(const ls_matmul_op &m, unsigned row) {
+    __device__ __forceinline__ RowTerms(const ls_matmul_op &m, unsigned expert, unsigned row) {
         const unsigned last = unsigned(m.weights.rows) - 1, upper = min(row, last), lower = min(row + 1, last);
+        const unsigned first = expert * (last + 1);
         if constexpr (ls_layout_is_ternary(L))
-            scales =
-                reinterpret_cast<const float2 *>(ls_panel_row_scales(&m.weights, upper / LS_PANEL))[row % LS_PANEL / 2];
-        if (m.factor) factors = {m.factor[upper], m.factor[lower]};
-        if (m.bias) biases = {m.bias[upper], m.bias[lower]};
+            scales = reinterpret_cast<const float2 *>(ls_panel_row_scales(
+                &m.weights, ls_stacked_panel(&m.weights, expert) + upper / LS_PANEL))[row % LS_PANEL / 2];
+        if (m.factor) factors = {m.factor[first + upper], m.factor[first + lower]};
+        if (m.bias) biases = {m.bias[first + upper], m.bias[first + lower]};
     }
 
     // Only a layout with one scale to a token has not yet been multiplied by it.
@@ -35,8 +36,6 @@ template <ls_layout L> struct RowTerms {
     }
 };
 
-LS_DEVICE float gated(ls_activation activation, float gate, float up) { return ls_activated(activation, gate) * up; }
-
 // Each element gets one addition, rounded and flushed like any other. As an atomic, nobody waits for its load.
 LS_DEVICE void add_pair(float *aligned, float2 x) {
 #if __CUDA_ARCH__ >= 900
@@ -53,7 +52,7 @@ LS_DEVICE void finish_pair(const ls_op &op, unsigned token, unsigned row, float2
     float *y = static_cast<float *>(ls_row_at(op.dst, token));
     if (row >= m.weights.rows) return;
     if (m.epilogue == LS_GATE_PAIRS) {
-        y[row / 2] = gated(m.activation, products.x, products.y);
+        y[row / 2] = ls_gated(m.activation, products.x, products.y);
         return;
     }
     LS_UNROLL
@@ -65,7 +64,8 @@ LS_DEVICE void finish_pair(const ls_op &op, unsigned token, unsigned row, float2
         else if (m.epilogue == LS_STORE)
             set_float(y, op.dst.type, r, product);
         else
-            y[r] = gated(m.activation, m.epilogue == LS_GATE ? y[r] : product, m.epilogue == LS_GATE ? product : 1.0F);
+            y[r] = ls_activated(m.activation, m.epilogue == LS_GATE ? y[r] : product) *
+                   (m.epilogue == LS_GATE ? ls_gated_value(m.activation, product) : 1.0F);
     }
 }
 
@@ -93,16 +93,17 @@ LS_DEVICE void finish_shortly(Finish finish, ls_activation activation, float *pl
     else if (finish == STORE_PAIR)
         *reinterpret_cast<float2 *>(place) = products;
     else
-        *place = gated(activation, products.x, products.y);
+        *place = ls_gated(activation, products.x, products.y);
 }
 
-// Gates N pairs with no branch, so that they overlap. Returns false for values that need a full division.
+// Gates N pairs with no branch, so that they overlap, for LS_GELU and the activations before it. Returns false for
+// values that need a full division.
 template <unsigned N> LS_DEVICE bool gate_quickly(ls_activation activation, float (&out)[N], const float2 *pairs) {
     bool in_range = true;
     LS_UNROLL
     for (unsigned i = 0; i < N; i++) {
         if (activation == LS_RELU_SQUARED) {
-            out[i] = gated(LS_RELU_SQUARED, pairs[i].x, pairs[i].y);
+            out[i] = ls_gated(LS_RELU_SQUARED, pairs[i].x, pairs[i].y);
         } else {
             const ls_fraction f = ls_sigmoid_activation(activation, pairs[i].x);
             const float size = fabsf(f.numerator);
@@ -113,11 +114,12 @@ template <unsigned N> LS_DEVICE bool gate_quickly(ls_activation activation, floa
     return in_range;
 }
 
-// A lane's pairs of a tile: pairs[p][k] is for rows row_of(p) and the next, and token token_of(k).
+// A lane's pairs of a tile: pairs[p][k] is for rows row_of(p) and the next, and token token_of(k). With experts,
+// that is an index into `places`.
 template <unsigned PAIRS, unsigned TOKENS, typename RowOf, typename TokenOf>
-LS_DEVICE void finish_tile(const ls_op &op, const float2 (&pairs)[PAIRS][TOKENS], unsigned tokens, RowOf row_of,
-                           TokenOf token_of) {
-    const Finish finish = finish_of(op);
+LS_DEVICE void finish_tile(const ls_op &op, const float2 (&pairs)[PAIRS][TOKENS], unsigned tokens,
+                           const ls_place *places, RowOf row_of, TokenOf token_of) {
+    const Finish finish = places ? ANY_FINISH : finish_of(op);
     const auto each = [&](auto save) {
         LS_UNROLL
         for (unsigned i = 0; i < PAIRS * TOKENS; i++) {
@@ -131,7 +133,7 @@ LS_DEVICE void finish_tile(const ls_op &op, const float2 (&pairs)[PAIRS][TOKENS]
     };
     if (finish == STORE_PAIR) return shortly(STORE_PAIR);
     if (finish == ADD_PAIR) return shortly(ADD_PAIR);
-    if (finish == GATE_PAIR) {
+    if (finish == GATE_PAIR && op.matmul.activation <= LS_GELU) {
         float gates[PAIRS * TOKENS];
         const ls_activation activation = op.matmul.activation;
         const bool done = activation == LS_RELU_SQUARED
@@ -143,8 +145,11 @@ LS_DEVICE void finish_tile(const ls_op &op, const float2 (&pairs)[PAIRS][TOKENS]
     LS_UNROLL
     for (unsigned i = 0; i < PAIRS * TOKENS; i++) indexed[i] = pairs[i % PAIRS][i / PAIRS];
 #pragma unroll 1
-    for (unsigned i = 0; i < PAIRS * TOKENS; i++)
-        if (token_of(i / PAIRS) < tokens) finish_pair(op, token_of(i / PAIRS), row_of(i % PAIRS), indexed[i]);
+    for (unsigned i = 0; i < PAIRS * TOKENS; i++) {
+        unsigned token = token_of(i / PAIRS);
+        if (token >= tokens || (places && (token = places[token].row) == LS_NO_ROW)) continue;
+        finish_pair(op, token, row_of(i % PAIRS), indexed[i]);
+    }
 }
 
 #endif

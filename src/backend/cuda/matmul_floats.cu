@@ -5,7 +5,8 @@
 #include "backend/cuda/matmul_finish.cuh"
 #include "backend/cuda/matmul_input.cuh"
 
-constexpr unsigned MANY_THREADS = 256, TILE_PANELS = 8, TILE_ROWS = TILE_PANELS * LS_PANEL, TILE_TOKENS = 64;
+constexpr unsigned MANY_THREADS = 256, TILE_PANELS = 8, TILE_ROWS = TILE_PANELS * LS_PANEL,
+                   TILE_TOKENS = FLOAT_TILE_TOKENS;
 
 // Panels past the matrix's end read its last one again; their results are dropped.
 LS_DEVICE size_t tile_panel(const ls_matrix &w, unsigned panel) {
@@ -53,12 +54,15 @@ LS_DEVICE void stage_chain(FloatStage &stage, const ls_matrix &w, const FloatSpa
 
 template <ls_layout L>
 static __global__ void __launch_bounds__(MANY_THREADS)
-    floats_kernel(const __grid_constant__ ls_op op, const FloatSpan<1> *input, unsigned tokens) {
+    floats_kernel(const __grid_constant__ ls_op op, const FloatSpan<1> *input, unsigned tokens,
+                  const ls_place *places) {
     FloatStage &stage = *dynamic_shared<FloatStage>();
-    const ls_matrix &w = op.matmul.weights;
     const unsigned first_token = blockIdx.x * TILE_TOKENS;
     const size_t stride = LS_ROUND_UP(tokens, MMA_TOKENS);
     await_previous_kernel();
+    const ls_place first = places ? places[first_token] : ls_place{};
+    if (first.row == LS_NO_ROW) return;
+    const ls_matrix w = ls_stacked_matrix(op.matmul.weights, first.expert);
 
     float2 totals[THREAD_PAIRS][THREAD_TOKENS] = {};
     for (unsigned span = 0; span < ls_matrix_spans(&w); span++) {
@@ -89,16 +93,16 @@ static __global__ void __launch_bounds__(MANY_THREADS)
         EACH_PAIR (p, k) totals[p][k] = {totals[p][k].x + sums[p][k].x, totals[p][k].y + sums[p][k].y};
     }
     const auto row_of = [](unsigned p) { return blockIdx.y * TILE_ROWS + 2 * thread_pair(p); };
-    EACH_PAIR (p, k) totals[p][k] = RowTerms<L>(op.matmul, row_of(p)).adjusted(op.matmul, totals[p][k]);
-    finish_tile(op, totals, tokens, row_of, [=](unsigned k) { return first_token + thread_token(k); });
+    EACH_PAIR (p, k) totals[p][k] = RowTerms<L>(op.matmul, first.expert, row_of(p)).adjusted(op.matmul, totals[p][k]);
+    finish_tile(op, totals, tokens, places, row_of, [=](unsigned k) { return first_token + thread_token(k); });
 }
 
-void multiply_floats(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
-    const dim3 grid(LS_CEIL_DIV(tokens, TILE_TOKENS), LS_CEIL_DIV(op->matmul.weights.rows, TILE_ROWS));
+void multiply_floats(ls_cuda_pass *pass, const ls_op *op, Tokens tokens) {
+    const dim3 grid(LS_CEIL_DIV(tokens.count, TILE_TOKENS), LS_CEIL_DIV(op->matmul.weights.rows, TILE_ROWS));
     with_layout(op->matmul.weights.layout, [&](auto l) {
         constexpr ls_layout L = decltype(l)::value;
         if constexpr (ls_layout_is_float(L))
             launch_sharing(pass, floats_kernel<L>, grid, MANY_THREADS, sizeof(FloatStage), *op,
-                           static_cast<const FloatSpan<1> *>(pass->scratch), unsigned(tokens));
+                           static_cast<const FloatSpan<1> *>(pass->scratch), unsigned(tokens.count), tokens.places);
     });
 }

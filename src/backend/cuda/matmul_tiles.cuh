@@ -46,13 +46,16 @@ LS_DEVICE void add_span(Sums<L> (&totals)[PANELS][GROUPS], const uint8_t *weight
 // `x` is any span of the warp's tokens.
 template <ls_layout L, unsigned PANELS, unsigned GROUPS>
 LS_DEVICE void finish_fragments(const ls_op &op, const Sums<L> (&totals)[PANELS][GROUPS], const InputSpan<L> *x,
-                                unsigned panel, unsigned group, unsigned tokens) {
+                                unsigned panel, unsigned group, const Tiling &tiling) {
+    const unsigned expert =
+        tiling.places ? tiling.places[blockIdx.x % tiling.tiles_across * tiling.across * GROUPS * MMA_TOKENS].expert
+                      : 0;
     const auto row_of = [=](unsigned p) { return (panel + p) * LS_PANEL + 2 * mma_group(); };
     const auto token_of = [=](unsigned k) { return (group + k / 2) * MMA_TOKENS + 2 * mma_member() + k % 2; };
     float2 pairs[PANELS][2 * GROUPS];
     LS_UNROLL
     for (unsigned p = 0; p < PANELS; p++) {
-        const RowTerms<L> terms(op.matmul, row_of(p));
+        const RowTerms<L> terms(op.matmul, expert, row_of(p));
         LS_UNROLL
         for (unsigned n = 0; n < GROUPS; n++) {
             const Sums<L> total = totals[p][n];
@@ -64,7 +67,7 @@ LS_DEVICE void finish_fragments(const ls_op &op, const Sums<L> (&totals)[PANELS]
         LS_UNROLL
         for (float2 &pair : pairs[p]) pair = terms.adjusted(op.matmul, pair);
     }
-    finish_tile(op, pairs, tokens, row_of, token_of);
+    finish_tile(op, pairs, tiling.tokens, tiling.places, row_of, token_of);
 }
 
 // Panels and groups past the ends are not fetched. What is made from their places in a stage is dropped.
@@ -84,8 +87,14 @@ static __global__ void __launch_bounds__(MOST_TILE_WARPS / PANELS * WARP, 2)
         return reinterpret_cast<uint8_t *>(inputs_in(stage) + tile_groups) + panel * ls_span_bytes(L);
     };
     const auto blocks_of = [&](unsigned span) { return span + 1 < spans ? ls_span_blocks(L) : tiling.last_blocks; };
-    // Each of these two goes through the spans in turn.
     const uint8_t *next_weights = ls_matrix_span(&w, L, first_panel + warp * PANELS, 0);
+    if (tiling.places) {
+        await_previous_kernel();
+        const ls_place first = tiling.places[first_group * MMA_TOKENS];
+        if (first.row == LS_NO_ROW) return;
+        next_weights += first.expert * ls_matrix_bytes(&w);
+    }
+    // Each of these two goes through the spans in turn.
     const auto fetch_weights = [&](unsigned stage, unsigned span) {
         LS_UNROLL
         for (unsigned p = 0; p < PANELS; p++)
@@ -114,10 +123,9 @@ static __global__ void __launch_bounds__(MOST_TILE_WARPS / PANELS * WARP, 2)
     const unsigned own_panel = warp % tiling.down * PANELS, own_group = uniform(warp / tiling.down * GROUPS);
     Sums<L> totals[PANELS][GROUPS] = {};
     unsigned stage = 0;
-    for (unsigned span = 0, round = 0;;) {
+    for (unsigned span = 0, round = 0, previous = 0;;) {
         const auto refill_previous = [&] {
             if (span == 0 || span + tiling.stages > spans) return;
-            const unsigned previous = (stage ? stage : tiling.stages) - 1;
             __syncthreads();
             fetch_weights(previous, span - 1 + tiling.stages);
             fetch_inputs(previous);
@@ -126,15 +134,16 @@ static __global__ void __launch_bounds__(MOST_TILE_WARPS / PANELS * WARP, 2)
         add_span<L>(totals, weights_in(stage, own_panel), inputs_in(stage) + own_group, blocks_of(span),
                     refill_previous);
         if (++span == spans) break;
+        previous = stage;
         if (++stage < tiling.stages) continue;
         stage = 0;
         round++;
     }
     finish_fragments<L>(op, totals, inputs_in(stage) + own_group, first_panel + own_panel, first_group + own_group,
-                        tiling.tokens);
+                        tiling);
 }
 
-template <ls_layout L> static void multiply_tiles(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
+template <ls_layout L> static void multiply_tiles(ls_cuda_pass *pass, const ls_op *op, Tokens tokens) {
     const Tiling tiling = choose_tiling(pass, &op->matmul.weights, tokens, sizeof(InputSpan<L>));
     const auto kernel = tiling.form == 0   ? tiles_kernel<L, WARP_FORMS[0].panels, WARP_FORMS[0].groups>
                         : tiling.form == 1 ? tiles_kernel<L, WARP_FORMS[1].panels, WARP_FORMS[1].groups>

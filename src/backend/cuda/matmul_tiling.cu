@@ -40,17 +40,19 @@ static size_t complete(Tiling &t, const ls_cuda_pass *pass, const ls_matrix *w, 
     return LS_MAX(working, fetching) + fetching / 8;
 }
 
-Tiling choose_tiling(const ls_cuda_pass *pass, const ls_matrix *w, size_t tokens, size_t group_bytes) {
+Tiling choose_tiling(const ls_cuda_pass *pass, const ls_matrix *w, Tokens tokens, size_t group_bytes) {
     Tiling best = {}, t = {};
-    t.tokens = unsigned(tokens);
+    t.places = tokens.places;
+    t.tokens = unsigned(tokens.count);
     t.panels = LS_CEIL_DIV(w->rows, LS_PANEL);
-    t.groups = LS_CEIL_DIV(tokens, MMA_TOKENS);
+    t.groups = LS_CEIL_DIV(tokens.count, MMA_TOKENS);
     t.spans = ls_matrix_spans(w);
     t.last_blocks = ls_matrix_span_blocks(w, w->layout, t.spans - 1);
     size_t least = SIZE_MAX;
     for (t.form = 0; t.form < LS_COUNT(WARP_FORMS); t.form++)
         for (t.down = 1; t.down <= MOST_TILE_WARPS; t.down *= 2)
             for (t.across = 1; t.down * t.across * WARP_FORMS[t.form].panels <= MOST_TILE_WARPS; t.across *= 2) {
+                if (tokens.places && t.across * WARP_FORMS[t.form].groups * MMA_TOKENS != tokens.tile) continue;
                 size_t cycles = complete(t, pass, w, group_bytes);
                 if (cycles == 0 || cycles >= least) continue;
                 least = cycles;

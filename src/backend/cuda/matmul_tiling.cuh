@@ -3,6 +3,7 @@
 #define LS_BACKEND_CUDA_MATMUL_TILING_CUH
 
 #include "backend/cuda/arrival.cuh"
+#include "backend/cuda/matmul.cuh"
 
 // Two blocks fit a multiprocessor, if one whose warps have two panels each has half as many.
 constexpr unsigned MOST_TILE_WARPS = 8, MOST_STAGES = 8;
@@ -14,6 +15,7 @@ struct WarpForm {
 constexpr WarpForm WARP_FORMS[] = {{1, 1}, {1, 4}, {2, 8}};
 
 struct Tiling {
+    const ls_place *places;
     unsigned tokens, panels, groups; // of the whole matmul
     unsigned spans, last_blocks;     // as the layout counts them
     unsigned form, down, across;     // a block's warps
@@ -22,6 +24,6 @@ struct Tiling {
 };
 
 // `group_bytes` is the input's size for a span of a group of tokens.
-Tiling choose_tiling(const ls_cuda_pass *pass, const ls_matrix *w, size_t tokens, size_t group_bytes);
+Tiling choose_tiling(const ls_cuda_pass *pass, const ls_matrix *w, Tokens tokens, size_t group_bytes);
 
 #endif

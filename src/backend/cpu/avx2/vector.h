@@ -107,6 +107,10 @@ LS_INLINE ls_vf ls_vf_load_f16(const void *p) {
     return (ls_vf){_mm256_cvtph_ps(_mm_loadu_si128(halves)), _mm256_cvtph_ps(_mm_loadu_si128(halves + 1))};
 }
 
+LS_INLINE ls_vi ls_vi_load_u8(const uint8_t *p) {
+    return (ls_vi){_mm256_cvtepu8_epi32(_mm_loadu_si64(p)), _mm256_cvtepu8_epi32(_mm_loadu_si64(p + 8))};
+}
+
 LS_INLINE ls_vi ls_vi_load_u16(const void *p) {
     const __m128i *halves = p;
     return (ls_vi){_mm256_cvtepu16_epi32(_mm_loadu_si128(halves)), _mm256_cvtepu16_epi32(_mm_loadu_si128(halves + 1))};

@@ -69,6 +69,7 @@ LS_INLINE void ls_vi_store(void *p, ls_vi a) { _mm512_storeu_si512(p, a); }
 LS_INLINE ls_vf ls_vf_load_part(const float *p, size_t n) { return _mm512_maskz_loadu_ps(ls_mask_first(n), p); }
 LS_INLINE void ls_vf_store_part(float *p, size_t n, ls_vf a) { _mm512_mask_storeu_ps(p, ls_mask_first(n), a); }
 LS_INLINE ls_vf ls_vf_load_f16(const void *p) { return _mm512_cvtph_ps(_mm256_loadu_si256(p)); }
+LS_INLINE ls_vi ls_vi_load_u8(const void *p) { return _mm512_cvtepu8_epi32(_mm_loadu_si128(p)); }
 LS_INLINE ls_vi ls_vi_load_u16(const void *p) { return _mm512_cvtepu16_epi32(_mm256_loadu_si256(p)); }
 LS_INLINE void ls_vi_store_i16(int16_t *p, ls_vi a) { _mm256_storeu_si256((__m256i *)p, _mm512_cvtepi32_epi16(a)); }
 LS_INLINE void ls_vi_store_i8(int8_t *p, ls_vi a) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8(a)); }

@@ -161,6 +161,11 @@ LS_INLINE ls_vh ls_vi_upper_halves(ls_vi a) { RETURN_PARTS(ls_vh, vshrn_n_u32(UN
 LS_INLINE ls_vf ls_vf_load_f16(const void *p) { return ls_vf_from_f16(load_halves(p)); }
 LS_INLINE ls_vi ls_vi_load_u16(const void *p) { return ls_vi_from_u16(load_halves(p)); }
 
+LS_INLINE ls_vi ls_vi_load_u8(const uint8_t *p) {
+    const uint16x8_t low = vmovl_u8(vld1_u8(p)), high = vmovl_u8(vld1_u8(p + 8));
+    return ls_vi_from_u16((ls_vh){{vget_low_u16(low), vget_high_u16(low), vget_low_u16(high), vget_high_u16(high)}});
+}
+
 /* ---- Across lanes ---- */
 
 LS_INLINE ls_vf zip(ls_vf a, ls_vf b, size_t first) {

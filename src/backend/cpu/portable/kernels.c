@@ -85,7 +85,11 @@ static void map(float *y, const float *x, const float *other, size_t n, ls_map_k
 }
 
 static void gate_pairs(float *y, const float *x, size_t n, ls_activation activation) {
-    for (size_t i = 0; i < n; i++) y[i] = ls_activated(activation, x[2 * i]) * x[2 * i + 1];
+    for (size_t i = 0; i < n; i++) y[i] = ls_gated(activation, x[2 * i], x[2 * i + 1]);
+}
+
+static void add_scaled(float *y, const float *x, size_t n, float scale) {
+    for (size_t i = 0; i < n; i++) y[i] = fmaf(x[i], scale, y[i]);
 }
 
 /* ---- Matmul ---- */
@@ -265,6 +269,43 @@ static void absorb(ls_query *queries, const ls_chunk_share *shares, size_t count
     }
 }
 
+/* ---- The delta net ---- */
+
+static void convolve(float *y, const float *const inputs[LS_TAPS], const float *taps, size_t stride, size_t n) {
+    for (size_t i = 0; i < n; i++) {
+        float x[LS_TAPS], w[LS_TAPS];
+        for (size_t t = 0; t < LS_TAPS; t++) {
+            x[t] = inputs[t][i];
+            w[t] = taps[t * stride + i];
+        }
+        y[i] = ls_convolved(x, w);
+    }
+}
+
+static float column_dot(const float *column, const float *x, size_t size) {
+    float c[LS_DELTA_CHAINS] = {0};
+    for (size_t i = 0; i < size; i++) {
+        float *chain = &c[i / LS_DELTA_RUN % LS_DELTA_CHAINS];
+        *chain = fmaf(column[i * LS_PANEL], x[i], *chain);
+    }
+    return ((c[0] + c[1]) + (c[2] + c[3])) + ((c[4] + c[5]) + (c[6] + c[7]));
+}
+
+static void recur(float *to, const float *from, const ls_delta_tokens *tokens, size_t size) {
+    memmove(to, from, size * size * sizeof *to);
+    for (const ls_delta_token *t = tokens->at; t < tokens->at + tokens->count; t++) {
+        const float decay = ls_delta_decay(t->step, tokens->step_bias, tokens->rate);
+        const float strength = ls_activated(LS_SIGMOID, t->strength);
+        for (size_t c = 0; c < size; c++) {
+            float *column = to + c / LS_PANEL * LS_PANEL * size + c % LS_PANEL;
+            const float update = ls_delta_update(t->value[c], column_dot(column, t->key, size), decay, strength);
+            for (size_t i = 0; i < size; i++)
+                column[i * LS_PANEL] = fmaf(t->key[i], update, column[i * LS_PANEL] * decay);
+            t->out[c] = column_dot(column, t->query, size);
+        }
+    }
+}
+
 /* ---- Sampling ---- */
 
 static size_t argmax(const float *logits, size_t n) {
@@ -291,6 +332,9 @@ const ls_cpu_kernels ls_kernels_portable = {
     .matmul = matmul,
     .map = map,
     .gate_pairs = gate_pairs,
+    .add_scaled = add_scaled,
+    .convolve = convolve,
+    .recur = recur,
     .angles = ls_rope_angles,
     .rope = rope,
     .rope_adjacent = rope_adjacent,

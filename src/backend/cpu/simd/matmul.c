@@ -117,14 +117,17 @@ LS_INLINE bool loses_offset(ls_layout layout) { return LS_DOTS_ARE_SIGNED && ls_
 LS_INLINE ls_vi group_codes(const uint8_t *block, ls_layout layout, unsigned group) {
     const uint64_t signs = loses_offset(layout) ? 0x8080808080808080 : 0;
     const ls_vi low = plane_group(block, ls_low_plane(layout), group, 0);
-    if (ls_layout_has(layout, LS_CURVED)) return ls_vi_look_up(LS_CURVE_LOW ^ signs, LS_CURVE_HIGH ^ signs, low);
+    if (ls_layout_has(layout, LS_CURVED))
+        return ls_vi_look_up(ls_curve(layout, 0) ^ signs, ls_curve(layout, 1) ^ signs, low);
     if (signs) return ls_vi_xor(low, ls_vi_splat((int32_t)signs));
     if (!ls_high_plane(layout).bits) return low;
     return ls_vi_xor(low, plane_group(block, ls_high_plane(layout), group, ls_low_bits(layout)));
 }
 
 /* Codes that are wider than the dot instruction takes go through it in parts, a nibble at a time. */
-LS_INLINE unsigned code_bits(ls_layout layout) { return ls_layout_has(layout, LS_CURVED) ? 8 : ls_layout_bits(layout); }
+LS_INLINE unsigned code_bits(ls_layout layout) {
+    return ls_layout_has(layout, LS_FP4_CURVE) ? 5 : ls_layout_has(layout, LS_CURVED) ? 8 : ls_layout_bits(layout);
+}
 LS_INLINE unsigned code_parts(ls_layout layout) { return code_bits(layout) <= LS_DOT_BITS ? 1 : 2; }
 LS_INLINE unsigned part_bits(ls_layout layout) { return code_bits(layout) / code_parts(layout); }
 
@@ -206,8 +209,10 @@ LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_
 }
 
 /* The scales or the minima of a block or a span. */
-LS_INLINE ls_vf unit_halves(const uint8_t *unit, ls_layout layout, ls_term term) {
-    return ls_vf_load_f16(unit + ls_unit_code_bytes(layout) + (size_t)term * LS_HALVES_BYTES);
+LS_INLINE ls_vf unit_scales(const uint8_t *unit, ls_layout layout, ls_term term) {
+    const uint8_t *scales = unit + ls_unit_code_bytes(layout) + (size_t)term * LS_HALVES_BYTES;
+    return ls_layout_has(layout, LS_POWERS) ? ls_vf_from_bits(ls_vi_left(ls_vi_load_u8(scales), 23))
+                                            : ls_vf_load_f16(scales);
 }
 
 LS_INLINE ls_vi block_start(const ls_code_span *x, size_t i, ls_layout layout) {
@@ -229,7 +234,7 @@ LS_INLINE void block_scaled_tile(float *out, const span_view *w, const ls_code_s
             tile_dots dots;
             EACH_OUTPUT (p, t) dots[p][t] = LS_DOTS_ARE_NARROW ? ls_vi_splat(0) : block_start(x + t, i, layout);
             add_dots(dots, w, (stretch){b, first, LS_BLOCK}, NULL, x, shape);
-            EACH_PANEL (p) scales[p] = unit_halves(block_at(w, layout, p, b), layout, LS_OF_SCALE);
+            EACH_PANEL (p) scales[p] = unit_scales(block_at(w, layout, p, b), layout, LS_OF_SCALE);
             EACH_TOKEN (t) {
                 const ls_vf scale = ls_vf_splat(x[t].scale[i]), bias = ls_vf_splat(x[t].bias[i]);
                 /* The dots started at LS_MAGIC_BITS, so the inner fma is exactly float(dot) * scale. */
@@ -239,7 +244,7 @@ LS_INLINE void block_scaled_tile(float *out, const span_view *w, const ls_code_s
                     if (minima)
                         sums[p][t] =
                             ls_vf_fma(ls_vf_splat(x[t].total[i]),
-                                      unit_halves(block_at(w, layout, p, b), layout, LS_OF_MINIMUM), sums[p][t]);
+                                      unit_scales(block_at(w, layout, p, b), layout, LS_OF_MINIMUM), sums[p][t]);
                 }
             }
         }
@@ -250,7 +255,7 @@ LS_INLINE void block_scaled_tile(float *out, const span_view *w, const ls_code_s
 /* sum + the span's integers, in the units of its scale or its minimum. */
 LS_INLINE ls_vf add_span_term(ls_vf sum, ls_vi dots, const ls_code_span *x, const uint8_t *span, ls_layout layout,
                               ls_term term) {
-    return ls_vf_fma(ls_vf_mul(ls_vf_from_int(dots), ls_vf_splat(x->scale[0])), unit_halves(span, layout, term), sum);
+    return ls_vf_fma(ls_vf_mul(ls_vf_from_int(dots), ls_vf_splat(x->scale[0])), unit_scales(span, layout, term), sum);
 }
 
 /* Adds the dots of a span, each stretch times its factor. Packed codes need constant shifts, so there the loop is

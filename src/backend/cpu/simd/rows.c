@@ -33,20 +33,33 @@ static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layo
     }
 }
 
+/* A NaN stays. */
+LS_INLINE ls_vf at_most(ls_vf x, float limit) {
+    return ls_vf_select(ls_vf_less(ls_vf_splat(limit), x), ls_vf_splat(limit), x);
+}
+
 LS_INLINE ls_vf activate(ls_activation activation, ls_vf x) {
     const ls_mask negative = ls_vf_less(x, ls_vf_splat(0));
     if (activation == LS_RELU_SQUARED) return ls_vf_select(negative, ls_vf_splat(0), ls_vf_mul(x, x));
-    const ls_vf z = activation == LS_GELU
-                        ? ls_vf_mul(x, ls_vf_fma(ls_vf_mul(x, x), ls_vf_splat(LS_GELU_C3), ls_vf_splat(LS_GELU_C1)))
-                        : x;
+    ls_vf z = x;
+    if (activation == LS_GELU)
+        z = ls_vf_mul(x, ls_vf_fma(ls_vf_mul(x, x), ls_vf_splat(LS_GELU_C3), ls_vf_splat(LS_GELU_C1)));
+    if (activation == LS_CLAMPED_SILU) z = ls_vf_mul(x = at_most(x, LS_CLAMP), ls_vf_splat(LS_CLAMPED_SLOPE));
+    if (activation == LS_SIGMOID) x = ls_vf_splat(1);
     const ls_vf e = ls_vf_exp(ls_vf_negate(ls_vf_from_bits(ls_vf_magnitude(z))));
     return ls_vf_div(ls_vf_select(negative, ls_vf_mul(x, e), x), ls_vf_add(ls_vf_splat(1), e));
 }
 
+LS_INLINE ls_vf gated(ls_activation activation, ls_vf gate, ls_vf up) {
+    if (activation == LS_CLAMPED_SILU)
+        up = ls_vf_add(ls_vf_max(ls_vf_splat(-LS_CLAMP), at_most(up, LS_CLAMP)), ls_vf_splat(1));
+    return ls_vf_mul(activate(activation, gate), up);
+}
+
 LS_INLINE ls_vf mapped(ls_map_kind kind, ls_activation activation, ls_vf x, const float *other, size_t i, size_t left) {
-    if (kind <= LS_MAP_GATE) x = activate(activation, x);
-    if (kind == LS_MAP_ACTIVATE) return x;
-    return kind == LS_MAP_ADD ? ls_vf_add(x, ls_vf_load(other + i, left)) : ls_vf_mul(x, ls_vf_load(other + i, left));
+    if (kind == LS_MAP_ACTIVATE) return activate(activation, x);
+    const ls_vf y = ls_vf_load(other + i, left);
+    return kind == LS_MAP_GATE ? gated(activation, x, y) : kind == LS_MAP_ADD ? ls_vf_add(x, y) : ls_vf_mul(x, y);
 }
 
 static void map(float *y, const float *x, const float *other, size_t n, ls_map_kind kind, ls_activation activation) {
@@ -56,7 +69,21 @@ static void map(float *y, const float *x, const float *other, size_t n, ls_map_k
 static void gate_pairs(float *y, const float *x, size_t n, ls_activation activation) {
     for (size_t i = 0; i < n; i += LS_LANES) {
         const ls_vf a = ls_vf_load_padded(x, 2 * i, 2 * n), b = ls_vf_load_padded(x, 2 * i + LS_LANES, 2 * n);
-        ls_vf_store(y + i, n - i, ls_vf_mul(activate(activation, ls_vf_evens(a, b)), ls_vf_odds(a, b)));
+        ls_vf_store(y + i, n - i, gated(activation, ls_vf_evens(a, b), ls_vf_odds(a, b)));
+    }
+}
+
+static void add_scaled(float *y, const float *x, size_t n, float scale) {
+    LS_EACH_VECTOR(
+        n, ls_vf_store(y + i, left, ls_vf_fma(ls_vf_load(x + i, left), ls_vf_splat(scale), ls_vf_load(y + i, left))));
+}
+
+static void convolve(float *y, const float *const inputs[LS_TAPS], const float *taps, size_t stride, size_t n) {
+    for (size_t i = 0; i < n; i += LS_LANES) {
+        ls_vf sum = ls_vf_mul(ls_vf_load(inputs[0] + i, LS_LANES), ls_vf_load(taps + i, LS_LANES));
+        for (size_t t = 1; t < LS_TAPS; t++)
+            sum = ls_vf_fma(ls_vf_load(inputs[t] + i, LS_LANES), ls_vf_load(taps + t * stride + i, LS_LANES), sum);
+        ls_vf_store(y + i, LS_LANES, activate(LS_SILU, sum));
     }
 }
 
@@ -135,6 +162,9 @@ const ls_cpu_kernels LS_ISA(ls_kernels) = {
     .matmul = LS_ISA(ls_matmul),
     .map = map,
     .gate_pairs = gate_pairs,
+    .add_scaled = add_scaled,
+    .convolve = convolve,
+    .recur = LS_ISA(ls_recur),
     .angles = ls_rope_angles,
     .rope = rope,
     .rope_adjacent = rope_adjacent,

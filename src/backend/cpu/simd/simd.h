@@ -168,6 +168,7 @@ void LS_ISA(ls_emit)(const ls_emission *emission, size_t rows);
 float LS_ISA(ls_sum)(const float *x, size_t n);
 float LS_ISA(ls_sum_of_squares)(const float *x, size_t n);
 ls_matmul_fn LS_ISA(ls_matmul);
+ls_recur_fn LS_ISA(ls_recur);
 void LS_ISA(ls_weigh)(ls_chunk_share *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit);
 void LS_ISA(ls_absorb)(ls_query *queries, const ls_chunk_share *shares, size_t count, size_t head_size);
 

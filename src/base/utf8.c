@@ -1,4 +1,4 @@
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 ls_character ls_utf8_first(const char *text, size_t length) {
     const unsigned char *bytes = (const unsigned char *)text, lead = bytes[0];

@@ -1,4 +1,4 @@
-#include "text/json_scan.h"
+#include "load/json_scan.h"
 
 #include "base/error.h"
 
@@ -15,14 +15,13 @@ static void fail(ls_json_scan *scan) {
     scan->failed = true;
 }
 
-/* The next byte that is not white space, or 0 at the end. */
-static char peek(ls_json_scan *scan) {
+char ls_json_peek(ls_json_scan *scan) {
     while (scan->rest.length && is_space(scan->rest.data[0])) advance(&scan->rest, 1);
     return scan->rest.length ? scan->rest.data[0] : 0;
 }
 
 bool ls_json_accept(ls_json_scan *scan, char mark) {
-    if (peek(scan) != mark) return false;
+    if (ls_json_peek(scan) != mark) return false;
     advance(&scan->rest, 1);
     return true;
 }
@@ -51,7 +50,7 @@ static ls_span take_quoted(ls_json_scan *scan) {
 }
 
 ls_span ls_json_take_value(ls_json_scan *scan) {
-    peek(scan);
+    ls_json_peek(scan);
     const ls_span start = scan->rest;
     for (size_t depth = 0; scan->rest.length;) {
         const char c = scan->rest.data[0];

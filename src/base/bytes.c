@@ -1,4 +1,4 @@
-#include "text/bytes.h"
+#include "base/bytes.h"
 
 #include "base/error.h"
 #include "base/memory.h"

@@ -1,6 +1,6 @@
 /* Bytes that are borrowed, and bytes that grow. */
-#ifndef LS_TEXT_BYTES_H
-#define LS_TEXT_BYTES_H
+#ifndef LS_BASE_BYTES_H
+#define LS_BASE_BYTES_H
 
 #include <lockstep/base.h>
 

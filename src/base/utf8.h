@@ -1,8 +1,10 @@
 /* Reading UTF-8 that may be damaged or not yet complete. */
-#ifndef LS_TEXT_UTF8_H
-#define LS_TEXT_UTF8_H
+#ifndef LS_BASE_UTF8_H
+#define LS_BASE_UTF8_H
 
 #include <lockstep/base.h>
+
+#define LS_REPLACEMENT "\xEF\xBF\xBD" /* U+FFFD */
 
 enum { LS_UTF8_MAX = 4 };
 

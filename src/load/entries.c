@@ -1,8 +1,10 @@
+/* A source's table of tensors, which each loader fills. */
 #include "load/loader.h"
 
 #include "base/error.h"
 #include "base/memory.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { FIRST_CAPACITY = 64 };
@@ -48,7 +50,8 @@ ls_status ls_source_index(ls_source *source, const char *path, ls_error *err) {
     qsort(entries, source->count, sizeof *entries, compare_addresses);
     for (size_t i = 1; i < source->count; i++) {
         const ls_tensor *first = &entries[i - 1].tensor, *second = &entries[i].tensor;
-        if (first->data && address_of(&entries[i]) - address_of(&entries[i - 1]) < ls_tensor_bytes(first))
+        if (first->data && !first->twin &&
+            address_of(&entries[i]) - address_of(&entries[i - 1]) < ls_tensor_bytes(first))
             return ls_fail(err, LS_ERR_FORMAT, "%s is damaged: tensors %s and %s overlap; download it again", path,
                            first->name, second->name);
     }
@@ -62,7 +65,29 @@ ls_status ls_source_index(ls_source *source, const char *path, ls_error *err) {
 
 ls_source_entry *ls_source_find(const ls_source *source, const char *name) {
     const ls_source_entry wanted = {.tensor.name = name};
-    return bsearch(&wanted, source->entries, source->count, sizeof wanted, compare_names);
+    if (!source->recipe.usual) return bsearch(&wanted, source->entries, source->count, sizeof wanted, compare_names);
+    for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++)
+        if (compare_names(entry, &wanted) == 0) return entry;
+    return NULL;
+}
+
+ls_source_entry *ls_source_find_in_layer(const ls_source *source, size_t layer, const char *module,
+                                         const char *suffix) {
+    char name[LS_GGUF_NAME_SIZE];
+    snprintf(name, sizeof name, "blk.%zu.%s.%s", layer, module, suffix);
+    return ls_source_find(source, name);
+}
+
+static const char *after_layer(const char *name) {
+    const char *dot = strncmp(name, "blk.", strlen("blk.")) == 0 ? strchr(name + strlen("blk."), '.') : NULL;
+    return dot ? dot + 1 : "";
+}
+
+bool ls_is_in_layer(const char *name, const char *rest) { return strcmp(after_layer(name), rest) == 0; }
+
+bool ls_is_layer_matrix(const ls_tensor *t) {
+    return t->rows > 1 && strstr(after_layer(t->name), ".weight") && !ls_is_in_layer(t->name, "ffn_gate_inp.weight") &&
+           !ls_is_in_layer(t->name, "ssm_conv1d.weight");
 }
 
 bool ls_tensor_stack(ls_tensor *tensor, uint64_t dimension) {

@@ -1,15 +1,18 @@
-/* Walks JSON in place. It is for a tokenizer's vocabulary and merges, which jansson would turn into a million nodes,
- * and whose keys may hold NUL, which jansson refuses. */
-#ifndef LS_TEXT_JSON_SCAN_H
-#define LS_TEXT_JSON_SCAN_H
+/* Walks JSON in place. A tokenizer's vocabulary and merges are read this way alone: as a tree they would be a million
+ * nodes, and their keys may hold NUL. */
+#ifndef LS_LOAD_JSON_SCAN_H
+#define LS_LOAD_JSON_SCAN_H
 
-#include "text/bytes.h"
+#include "base/bytes.h"
 
 /* It remembers meeting something other than what was asked for. From then on every call gives nothing. */
 typedef struct {
     ls_span rest;
     bool failed;
 } ls_json_scan;
+
+/* The next byte that is not white space, or 0 at the end. */
+char ls_json_peek(ls_json_scan *scan);
 
 /* Takes a punctuation mark, such as '[', if that comes next. */
 bool ls_json_accept(ls_json_scan *scan, char mark);
@@ -21,7 +24,8 @@ bool ls_json_more(ls_json_scan *scan, size_t index, char close);
 /* Takes any value and gives its text. Only its strings and its depth are checked. */
 ls_span ls_json_take_value(ls_json_scan *scan);
 
-/* Takes a string and replaces the contents of `out` by its bytes. This fails only for lack of memory. */
+/* Takes a string and replaces the contents of `out` by its bytes, with room for one more. This fails only for lack of
+ * memory. */
 ls_status ls_json_take_string(ls_json_scan *scan, ls_bytes *out, ls_error *err);
 
 /* Takes a whole number from 0 to `limit` - 1. */

@@ -1,0 +1,138 @@
+"""Reasoning and tool calls, from models that say what the test tells them to."""
+
+import json
+
+import pytest
+import tiny_gguf
+from serving import CHAT, HELLO, Server
+
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
+ARGUMENTS = '{"city": "Åre </tool_call>", "days": 0.10}'
+CALL = f'<tool_call>\n{{"name": "weather", "arguments": {ARGUMENTS}}}\n</tool_call>'
+SHORT = '<tool_call>{"name": "now"}</tool_call>'
+BROKEN = '<tool_call>{"name": weather}</tool_call>'
+
+
+@pytest.fixture
+def say(variant):
+    def reply(pieces, template=tiny_gguf.TOOL_TEMPLATE, **options):
+        with Server(variant(*tiny_gguf.scripted(pieces, template))) as server:
+            (choice,) = server.both_ways(**{"messages": HELLO, "temperature": 0, "tools": TOOLS} | options)
+        message = choice["message"]
+        calls = message.get("tool_calls", [])
+        assert len({call["id"] for call in calls}) == len(calls)
+        assert choice["finish_reason"] == ("length" if "max_tokens" in options else "tool_calls" if calls else "stop")
+        return (
+            message.get("reasoning_content"),
+            message["content"],
+            [tuple(call["function"].values()) for call in calls],
+        )
+
+    return reply
+
+
+@pytest.mark.parametrize(
+    ("text", "want"),
+    [
+        ("<think>\nHm, <b>\n</think>\n\nYes. ", ("Hm, <b>", "Yes. ", [])),
+        ("<think>\n\n</think>\n\nYes", (None, "Yes", [])),
+        (" <thing> <think>a</think> <tool", (None, " <thing> <think>a</think> <tool", [])),
+        ("<think>unfinished </th", ("unfinished </th", "", [])),
+        (CALL, (None, None, [("weather", ARGUMENTS)])),
+        (f"<think>{SHORT}</think>Sure.\n{CALL}\n{SHORT}\n", (SHORT, "Sure.", [("weather", ARGUMENTS), ("now", "{}")])),
+        (f"{BROKEN} and {SHORT}", (None, f"{BROKEN} and", [("now", "{}")])),
+        ('<tool_call>{"arguments": "{\\"a\\": 1}", "name": "f"}', (None, None, [("f", '{"a": 1}')])),
+        ('<tool_call>{"name": "f", "argu', (None, '<tool_call>{"name": "f", "argu', [])),
+    ],
+)
+def test_the_parts_do_not_depend_on_the_tokens(say, text, want):
+    data = text.encode()
+    for size in (1, 5, len(data)):
+        assert say([data[i : i + size] for i in range(0, len(data), size)]) == want
+
+
+def elements(name, **values):
+    parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values.items())
+    return f"<tool_call>\n<function={name}>\n{parameters}</function>\n</tool_call>"
+
+
+def test_a_call_in_elements_is_typed_by_its_schema(say):
+    code = ' "a</tool_call>\n</parameter> b\n'
+    maybe = {"anyOf": [{"type": "string"}, {"type": "null"}]}
+    cases = {  # the schema, what the model writes, and the value
+        "zip": ({"type": "string"}, "0123", "0123"),
+        "year": ({"type": "string"}, "1999", "1999"),
+        "code": ({"type": ["string"]}, code, code),
+        "days": ({"type": "integer"}, "3", 3),
+        "hours": ({"type": "integer"}, "many", "many"),
+        "wet": ({"type": "boolean"}, "True", True),
+        "at": ({"$ref": "#/$defs/place"}, '{"x": [1]}', {"x": [1]}),
+        "unit": (maybe, "None", None),
+        "scale": (maybe, "7", "7"),
+        "level": ({"enum": ["1", "None"]}, "None", "None"),
+        "rank": ({"enum": [1, 2]}, "1", 1),
+        "post": ({"allOf": [{"$ref": "#/$defs/post"}]}, "90210", "90210"),
+        "loop": ({"$ref": "#/$defs/loop"}, "1", "1"),
+        "note": ({"description": "any"}, "true", "true"),
+    }
+    schema = {"type": "object", "properties": {key: case[0] for key, case in cases.items()}}
+    schema["$defs"] = {"place": {"type": "object"}, "post": {"type": "string"}, "loop": {"$ref": "#/$defs/loop"}}
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": schema}}]
+    text = "Sure.\n\n" + elements("weather", **{key: case[1] for key, case in cases.items()}, other=1) + elements("now")
+    want = {key: case[2] for key, case in cases.items()} | {"other": "1"}
+    for size in (7, len(text)):
+        _, content, calls = say([text[i : i + size] for i in range(0, len(text), size)], tools=tools)
+        assert (content, calls) == ("Sure.", [("weather", json.dumps(want)), ("now", "{}")])
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        "<function=></function>",
+        "<function=f><parameter=a>1</function>",
+        "<function=f>",
+        "<function=f><parameter=a>1</parameter>",
+    ],
+)
+def test_malformed_elements_stay_text(say, inside):
+    text = f"<tool_call>{inside}</tool_call>"
+    assert say([text, elements("now", zone="UTC")]) == (None, text, [("now", '{"zone": "UTC"}')])
+
+
+def test_tags_may_be_control_tokens(say):
+    pieces = [["<think>"], "Hm", ["</think>"], ["<other>"], ["<tool_call>"], '{"name": "now"}', ["</tool_call>"]]
+    assert say(pieces) == ("Hm", None, [("now", "{}")])
+
+
+def test_a_template_may_open_the_reasoning(say):
+    assert say(["Hm", "</think>", "Yes"], tiny_gguf.TOOL_TEMPLATE + "{{ '<think>\n' }}") == ("Hm", "Yes", [])
+
+
+def test_calls_are_found_only_when_asked_for(say):
+    assert say([SHORT], tools=None) == say([SHORT], tool_choice="none") == (None, SHORT, [])
+    assert say([SHORT, SHORT], max_tokens=1) == (None, None, [("now", "{}")])
+
+
+def test_a_single_call_ends_the_reply(say):
+    assert say([SHORT + "and", SHORT], parallel_tool_calls=False) == (None, None, [("now", "{}")])
+    pieces = [f"<think>{SHORT}</think>", BROKEN, CALL, SHORT]
+    assert say(pieces, parallel_tool_calls=False) == (SHORT, BROKEN, [("weather", ARGUMENTS)])
+
+
+def test_the_template_gets_earlier_calls_and_variables(variant):
+    template = "{{ reasoning_effort }}{{ extra }}" + tiny_gguf.TOOL_TEMPLATE
+    with Server(variant(*tiny_gguf.scripted(["Fine"], template))) as server:
+
+        def body(arguments, **options):
+            call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": arguments}}
+            turns = [{"role": "assistant", "content": None, "tool_calls": [call]}, {"role": "tool", "content": "3"}]
+            return {"messages": HELLO + turns, "max_tokens": 1} | options
+
+        def length(arguments, **options):
+            return server.ask(**body(arguments, **options))["usage"]["prompt_tokens"]
+
+        assert length('{"a":   12}') == length("") + len(" a=12")
+        assert length("{}", reasoning_effort="low", chat_template_kwargs={"extra": "ab"}) == length("") + len("lowab")
+        assert "arguments" in server.refusal(CHAT, body("{"))["message"]
+        strict = [{"type": "function", "function": {"name": "f", "strict": True}}]
+        assert "strict" in server.refusal(CHAT, body("", tools=strict))["message"]

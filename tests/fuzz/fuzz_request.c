@@ -1,0 +1,65 @@
+/* The body of a request to the server, for each of the two routes that take one: reads it as far as its tokens. */
+#include "fuzz/harness.h"
+#include "server/request.h"
+
+#include <string.h>
+
+#define MODEL "shape:tiny-gpt2:q8_0"
+
+static const char template[] =
+    "{% if tools %}Call {{ tools | tojson }} in <tool_call>.{% endif %}{{ reasoning_effort }}"
+    "{% for message in messages %}{{ message.role }}: {{ message.content | trim }}{{ message.thinking }}"
+    "{% for call in message.tool_calls %}{{ call.function.name }}{{ call.function.arguments }}{% endfor %}"
+    "{% endfor %}{% if enable_thinking %}<think>\n{% endif %}";
+
+static server_settings open_model(void) {
+    ls_model *model;
+    ls_tokenizer *tokenizer;
+    ls_context *context;
+    REQUIRE(ls_model_open(MODEL, NULL, &model, NULL) == LS_OK && ls_context_open(model, NULL, &context, NULL) == LS_OK);
+    REQUIRE(ls_tokenizer_open(MODEL, &tokenizer, NULL) == LS_OK);
+    REQUIRE(ls_tokenizer_set_chat_template(tokenizer, template, strlen(template), NULL) == LS_OK);
+    return (server_settings){.model = model, .tokenizer = tokenizer, .context = context};
+}
+
+static void check_accepted(const request *r) {
+    const uint32_t vocabulary = ls_model_describe(r->settings->model)->vocabulary;
+    REQUIRE(request_choices(r) >= 1 && request_choices(r) <= MAX_CHOICES);
+    for (const prompt *each = r->prompts; each < r->prompts + r->prompt_count; each++) {
+        REQUIRE(each->count >= 1 && each->count <= ls_context_capacity(r->settings->context));
+        for (size_t i = 0; i < each->count; i++) REQUIRE((uint32_t)each->tokens[i] < vocabulary);
+    }
+    for (size_t i = 0; i < r->options.bias_count; i++) REQUIRE((uint32_t)r->biases[i].token < vocabulary);
+}
+
+/* The fault is the client's, and is told to it in JSON. */
+static void check_refused(const problem *p) {
+    REQUIRE(p->status == HTTP_BAD_REQUEST || p->status == HTTP_TOO_LARGE);
+    buffer body = {0};
+    put_problem(&body, p);
+    json_t *json = json_loadb(body.data, body.length, 0, NULL);
+    REQUIRE(json);
+    json_decref(json);
+    buffer_release(&body);
+}
+
+static void read_body(request *r, const uint8_t *data, size_t size) {
+    problem p = {0};
+    if (request_read(r, (const char *)data, size, 0, &p))
+        check_accepted(r);
+    else
+        check_refused(&p);
+    request_release(r);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static server_settings settings;
+    static template_abilities abilities;
+    if (!settings.model) {
+        settings = open_model();
+        abilities = probe_template(settings.tokenizer);
+    }
+    read_body(&(request){.settings = &settings, .abilities = abilities, .chat = true}, data, size);
+    read_body(&(request){.settings = &settings, .abilities = abilities, .chat = false}, data, size);
+    return 0;
+}
