@@ -13,9 +13,9 @@ import subprocess
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from ratios import median_interval
+from tables import print_row, run_json
 
 PREFILL, DECODE = 512, 128
 FEWEST_FOR_INTERVAL = 5  # rounds
@@ -36,15 +36,6 @@ class Round:
     decode: float
     peer_decode: float
     decode_share: float
-
-
-def run_json(*command: object) -> Any:
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
-    lines = done.stdout.splitlines()
-    starts = [i for i, line in enumerate(lines) if line.startswith(("[", "{"))]  # a peer may log to standard output
-    if done.returncode or not starts:
-        sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stderr[-2000:]}")
-    return json.loads("\n".join(line for line in lines[starts[0] :] if not line.startswith("=")))
 
 
 def time_ours(options: argparse.Namespace, model: str) -> dict[str, float]:
@@ -114,10 +105,6 @@ def cells(ours: list[float], peers: list[float], shares: list[float]) -> list[st
         spread(ratios, ".2f") if ratios else "",
         spread(shares, ".0%") if any(shares) else "",
     ]
-
-
-def print_row(*texts: str) -> None:
-    print(f"| {' | '.join(texts)} |", flush=True)
 
 
 def main() -> None:

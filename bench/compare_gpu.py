@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chart import Series, draw_bars
-from compare_cpu import run_json
+from tables import print_row, run_json
 
 # What is timed, by the table's headings: the half of `bench`, and its options.
 WORK = {
@@ -55,6 +55,8 @@ OTHER_MODELS = [
     Model("Llama 3.2 1B, Q4_K_M", "llama-3.2-1b:q4_k_m"),
     Model("Llama 3.2 1B, Q8_0", "llama-3.2-1b:q8_0"),
     Model("Llama 3.2 1B, F16", "llama-3.2-1b:f16", (727, 0, 0, 71300)),
+    Model("Qwen3.5 0.8B, Q4_0", "qwen3.5-0.8b:q4_0"),
+    Model("gpt-oss-20b, MXFP4", "gpt-oss-20b:mxfp4", longest=4096),
 ]
 
 
@@ -80,12 +82,6 @@ class Timer:
         if not found:
             sys.exit(f"`run` did not give {REPLY} tokens; try another model:\n{said}")
         return float(found[1])
-
-
-def print_row(*cells: object, heading: bool = False) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-    if heading:
-        print_row(*["---"] * len(cells))
 
 
 def print_models(timer: Timer, read_gb_s: float) -> None:
