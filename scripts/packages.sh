@@ -75,6 +75,7 @@ find_missing() {
             ;;
         cache)
             need ccache ccache has ccache
+            need ninja-build ninja has ninja
             ;;
         download)
             need ca-certificates '' has_certificates

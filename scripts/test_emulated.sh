@@ -58,7 +58,8 @@ else
 fi
 test_models cpu:portable 5 qemu-x86_64 -cpu core2duo "$x86/lockstep"
 
-build "$arm" -DCMAKE_TOOLCHAIN_FILE="$PWD/cmake/aarch64.cmake"
+# By default GCC spends a third of its time on the unrolled tiles asking which of their stores may alias.
+build "$arm" -DCMAKE_TOOLCHAIN_FILE="$PWD/cmake/aarch64.cmake" -DCMAKE_C_FLAGS=--param=sccvn-max-alias-queries-per-access=50
 test_kernels "$arm" '*cpu:neon' "$case_step" 'qemu-aarch64 -cpu cortex-a72' "${kernel_tests[@]}"
 test_kernels "$arm" '*cpu:neondot' "$case_step" 'qemu-aarch64 -cpu neoverse-n1' "${dot_tests[@]}"
 test_models cpu:neondot 70 qemu-aarch64 -cpu neoverse-n1 "$arm/lockstep"

@@ -69,7 +69,10 @@ def test_every_device_gives_the_pinned_digests_past_512_tokens():
     assert all(lengths[name] > 512 for name in ("q4_0", "q8_0", "f16", "i2_s"))
 
 
-@pytest.mark.parametrize("shape", ["tiny-llama:q4_0", "tiny-llama:q8_0", "tiny-llama:f16", "tiny-bitnet:i2_s"])
+OTHER_SHAPES = ("tiny-llama:q8_0", "tiny-llama:f16", "tiny-bitnet:i2_s")
+
+
+@pytest.mark.parametrize("shape", ["tiny-llama:q4_0", *(pytest.param(s, marks=pytest.mark.long) for s in OTHER_SHAPES)])
 def test_a_small_model_gets_every_pairing_on_every_device(shape):
     runs = verify(f"shape:{shape}", "--tokens", 22)
     for device in device_names()[1:]:

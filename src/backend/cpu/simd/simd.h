@@ -48,9 +48,9 @@ LS_INLINE ls_vi ls_dots_end_times(ls_vi sum, ls_vi dots, ls_vi factor, int shift
 }
 #endif
 
-/* For loops over a register tile, whose arrays are registers only once every index is a constant. With
- * AddressSanitizer's checks in them, the unrolled tiles would take many minutes to compile. */
-#ifdef __SANITIZE_ADDRESS__
+/* For loops over a register tile, whose arrays are registers only once every index is a constant. With a
+ * sanitizer's checks in them, the unrolled tiles would take minutes to compile. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define LS_UNROLL
 #define LS_ROLLED
 #else
