@@ -6,6 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 import pytest
+import tiny_folder
 import tiny_gguf
 from program import TINY, device_names, failure, output
 
@@ -85,6 +86,13 @@ def test_one_device_gets_every_pairing_at_the_default_length():
     reference, *runs = verify(TINY, "--device", last)
     assert reference.device == "cpu:portable" and len({run.device for run in runs}) == 1
     check_coverage([reference, *runs], runs[0].device, pairs=True)
+
+
+@pytest.mark.parametrize("size", [32, 96, 128])
+def test_devices_agree_on_the_other_sizes_of_a_delta_net(tmp_path, size):
+    files = tiny_folder.files("qwen3_5_text", linear_key_head_dim=size, linear_value_head_dim=size)
+    runs = verify(tiny_folder.write(tmp_path, files), "--tokens", 12, "--threads", 2, "--batch", 5)
+    assert {run.device for run in runs} >= set(device_names()) - {"cpu"}
 
 
 def test_absent_devices_are_listed(model):

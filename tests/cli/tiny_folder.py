@@ -83,11 +83,11 @@ def attention(kind):
     return within("self_attn.", shapes | extras.get(kind, {}))
 
 
-def delta_net():
-    heads = DELTA_SIZES["num_value_heads"]
-    channels, values = (2 + heads) * DELTA, heads * DELTA
+def delta_net(settings):
+    heads, size = settings["linear_num_value_heads"], settings["linear_value_head_dim"]
+    channels, values = (2 + heads) * size, heads * size
     inputs = {"qkv": (channels, WIDTH), "z": (values, WIDTH), "b": (heads, WIDTH), "a": (heads, WIDTH)}
-    shapes = within("in_proj_", inputs) | {"conv1d": (channels, 1, 4), "norm": (DELTA,), "out_proj": (WIDTH, values)}
+    shapes = within("in_proj_", inputs) | {"conv1d": (channels, 1, 4), "norm": (size,), "out_proj": (WIDTH, values)}
     return within("linear_attn.", weights(shapes) | {"A_log": (heads,), "dt_bias": (heads,)})
 
 
@@ -112,7 +112,7 @@ def layer(settings, index):
         dense["ffn_sub_norm"] = (FFN,)
     return (
         weights({f"{name}_layernorm": (WIDTH,) for name in norms})
-        | (delta_net() if kind == "qwen3_5_text" and index == 0 else attention(kind))
+        | (delta_net(settings) if kind == "qwen3_5_text" and index == 0 else attention(kind))
         | within("mlp.", experts("quantization_config" in settings) if kind == "gpt_oss" else weights(dense))
     )
 
@@ -194,9 +194,9 @@ def tokenizer():
     }
 
 
-def files(variant="llama", vocabulary=tiny_gguf.VOCABULARY):
+def files(variant="llama", vocabulary=tiny_gguf.VOCABULARY, **changes):
     """A whole model, as {name: JSON, text or bytes}."""
-    settings = config(variant, vocabulary)
+    settings = config(variant, vocabulary) | changes
     parts, index = shards(tensors(settings))
     return {
         "config.json": settings,
