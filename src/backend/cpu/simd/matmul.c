@@ -57,10 +57,11 @@ LS_INLINE const uint8_t *block_at(const span_view *w, ls_layout layout, size_t p
     return w->blocks + panel * w->panel_bytes + b * ls_block_bytes(layout);
 }
 
-/* AMD's cores with AVX-512 fill the memory bus from their first-level cache. Others need the second. */
+/* Zen 5 fills the memory bus from its first-level cache. Other cores need the second, even Zen 4, from which
+ * VP2INTERSECT tells it apart in compilers that are older than either. */
 LS_INLINE bool prefers_near_prefetch(void) {
 #ifdef __AVX512F__
-    return __builtin_cpu_is("amd");
+    return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect");
 #else
     return false;
 #endif
