@@ -16,6 +16,7 @@ enum { LINE = 64, REPEATS = 5, STEPS = 20000000, MOST_STREAMS = 16, STAGGER = 40
 typedef struct {
     const char *buffer;
     size_t streams, stream_bytes, ahead;
+    bool to_second_level;
 } read_job;
 
 /* Memory delivers whole lines, so touching one word of each reads them all at the least cost to the core. */
@@ -27,7 +28,10 @@ static void read_streams(void *argument, size_t begin, size_t end, size_t worker
         for (size_t offset = 0; offset < job.stream_bytes; offset += LINE)
             for (size_t s = 0; s < job.streams; s++) {
                 const char *at = start + s * job.stream_bytes + offset;
-                if (job.ahead) __builtin_prefetch(at + job.ahead);
+                if (job.to_second_level)
+                    __builtin_prefetch(at + job.ahead, 0, 1);
+                else if (job.ahead)
+                    __builtin_prefetch(at + job.ahead);
                 (void)*(const volatile uint64_t *)at;
             }
     }
@@ -44,11 +48,16 @@ static double median_seconds(ls_pool *pool, ls_work_fn *work, void *job) {
 }
 
 static double read_rate(ls_pool *pool, const char *buffer) {
+    static const read_job prefetches[] = {
+        {.ahead = 0}, {.ahead = MOST_AHEAD / 4}, {.ahead = MOST_AHEAD}, {.ahead = MOST_AHEAD, .to_second_level = true}};
     double best = 0;
     for (size_t streams = 1; streams <= MOST_STREAMS; streams *= 2)
-        for (size_t ahead = 0; ahead <= MOST_AHEAD; ahead = ahead ? 4 * ahead : MOST_AHEAD / 4) {
+        for (size_t i = 0; i < LS_COUNT(prefetches); i++) {
             const size_t all = streams * ls_pool_threads(pool);
-            read_job job = {buffer, streams, BUFFER_BYTES / all / LINE * LINE - STAGGER, ahead};
+            read_job job = prefetches[i];
+            job.buffer = buffer;
+            job.streams = streams;
+            job.stream_bytes = BUFFER_BYTES / all / LINE * LINE - STAGGER;
             const double rate = (double)(all * job.stream_bytes) / median_seconds(pool, read_streams, &job);
             best = LS_MAX(best, rate);
         }
