@@ -61,12 +61,13 @@ stage_vulkan() {
     run_tests "$build" vulkan vulkan 7 # the driver compiles a shader for nearly every case
 }
 
-# sanitize BUILD NAME reads lines of a program, its tests, and the step through their cases. --launch-count is no way to
-# shorten these: with it, racecheck fails on any later launch of a cluster.
+# sanitize BUILD NAME reads lines of a program, its tests, the step through their cases, and the tools if not both.
+# --launch-count is no way to shorten these: with it, racecheck fails on any later launch of a cluster. Nor can racecheck
+# follow a model of real size, for which it takes more than 128 GiB.
 sanitize() {
-    local tool program pattern step
-    while read -r program pattern step; do
-        for tool in memcheck racecheck; do
+    local tool tools program pattern step
+    while read -r program pattern step tools; do
+        for tool in ${tools:-memcheck racecheck}; do
             start "$2-$tool-$program-${pattern//\*/all}" some_pass compute-sanitizer --tool "$tool" --error-exitcode 1 \
                 --force-synchronization-limit 1 "$1/tests/test_$program" "$pattern*cuda*" "$step"
         done
@@ -82,7 +83,7 @@ calls the_bits 1
 context a_thousand 1000
 context a_truncated 1
 context experts_may 5
-context one_sequence 1
+context one_sequence 1 memcheck
 draw draws_follow 5
 draw the_sampling 3
 elementwise * 7

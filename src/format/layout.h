@@ -83,7 +83,8 @@ LS_CONSTANT bool ls_layout_is_ternary(ls_layout l) { return ls_layout_has(l, LS_
 LS_CONSTANT unsigned ls_layout_bits(ls_layout l) { return l & 0xFF; }
 LS_CONSTANT int ls_layout_offset(ls_layout l) { return l >> 8 & 0xFF; }
 
-/* Eight of the sixteen levels, plus the offset, as bytes from the lowest up: IQ4's, or twice the values of FP4. */
+/* Eight of the sixteen levels, plus the offset, as bytes from the lowest up: IQ4's, or twice the values of FP4. Each
+ * eight have one sign. */
 LS_CONSTANT uint64_t ls_curve(ls_layout l, unsigned half) {
     if (ls_layout_has(l, LS_FP4_CURVE)) return half ? 0x00040608090A0B0CULL : 0x181412100F0E0D0CULL;
     return half ? 0xF1D9C5B5A6998D81ULL : 0x766A5D4F3F2D1801ULL;

@@ -40,6 +40,7 @@ static void launch_clusters(ls_cuda_pass *pass, void (*kernel)(Parameters...), d
     }
     if (pass->error == cudaSuccess) pass->error = cudaLaunchKernelEx(&config, kernel, arguments...);
     pass->overlap = pass->can_overlap;
+    pass->settled = nullptr;
 }
 
 template <typename... Parameters, typename... Arguments>
@@ -78,14 +79,20 @@ LS_DEVICE void let_next_kernel_start() {
 #endif
 }
 
-// Lets the next kernel start, then waits until the one before has finished. Every kernel calls this, and until then may
-// read only the weights and the batch. Nothing that a kernel writes is ever read through a __restrict__ pointer, whose
-// loads the compiler may move above this call.
-LS_DEVICE void await_previous_kernel() {
-    let_next_kernel_start();
+// A kernel that calls this before it lets the next start settles what was written before it: the next may read that at
+// once, past its first-level cache.
+LS_DEVICE void settle_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// Lets the next kernel start, then waits until the one before has finished. Every kernel calls this, and until then may
+// read only the weights, the batch and what is settled. Nothing that a kernel writes is ever read through a
+// __restrict__ pointer, whose loads the compiler may move above this call.
+LS_DEVICE void await_previous_kernel() {
+    let_next_kernel_start();
+    settle_previous_kernel();
 }
 
 // For a value that a warp's lanes share. Told so, the compiler keeps what follows from it in uniform registers, and

@@ -38,6 +38,7 @@ typedef struct {
     size_t cache_bytes;  /* of the second-level cache */
     /* A kernel may start while the one before it runs, and wait inside. It can then fetch weights meanwhile. */
     bool can_overlap, overlap;
+    const void *settled; /* routes that were written before the last kernel let the next start, or NULL */
 
     unsigned largest_cluster; /* 1 where there are no clusters */
 

@@ -17,7 +17,7 @@ static size_t input_bytes(const ls_op *op, size_t rows) {
 static size_t expert_tile(const ls_matmul_op &m, size_t rows) {
     if (ls_layout_is_float(m.weights.layout)) return FLOAT_TILE_TOKENS;
     const size_t average = rows / m.experts.count;
-    return MMA_TOKENS * WARP_FORMS[average < MMA_TOKENS ? 0 : average < 8 * MMA_TOKENS ? 1 : 2].groups;
+    return MMA_TOKENS * WARP_FORMS[average < MMA_TOKENS ? 0 : average < 16 * MMA_TOKENS ? 1 : 2].groups;
 }
 
 size_t ls_cuda_matmul_bytes(const ls_op *op, size_t rows, const ls_plan *) {

@@ -42,15 +42,37 @@ LS_DEVICE uint32_t group_field(uint32_t word, ls_plane plane, unsigned group) {
     return word >> ls_group_shift(plane, group) & ((1U << plane.bits) - 1) * EACH_BYTE;
 }
 
+// The sizes of half a curve's levels, which all have one sign.
+constexpr uint64_t curve_sizes(ls_layout l, unsigned half) {
+    uint64_t sizes = 0;
+    for (unsigned shift = 0; shift < 64; shift += 8) {
+        const int level = int8_t(ls_signed_curve(l, half) >> shift);
+        sizes |= uint64_t(level < 0 ? -level : level) << shift;
+    }
+    return sizes;
+}
+
+template <ls_layout L, unsigned HALF> constexpr uint64_t CURVE_SIZES = curve_sizes(L, HALF);
+
+// The sizes of the levels that are in one half of the curve, and zeros for the rest, for a word's nibbles in their
+// order. A nibble's top bit makes prmt give the sign of the byte that it picks, and that is 0.
+template <ls_layout L, unsigned HALF> LS_DEVICE uint2 half_curve(uint32_t word) {
+    constexpr uint64_t SIZES = CURVE_SIZES<L, HALF>;
+    const auto four = [](uint32_t nibbles) {
+        uint32_t sizes;
+        asm("prmt.b32 %0, %1, %2, %3;" : "=r"(sizes) : "r"(uint32_t(SIZES)), "r"(uint32_t(SIZES >> 32)), "r"(nibbles));
+        return sizes;
+    };
+    word ^= HALF * 0x88 * EACH_BYTE;
+    return {four(word), four(word >> 16)};
+}
+
+template <ls_layout L> constexpr unsigned POSITIVE_HALF = CURVE_SIZES<L, 1> == ls_signed_curve(L, 1);
+
 // The curve's signed levels for the low nibbles of a word, and for the high ones.
 template <ls_layout L> LS_DEVICE uint2 curve_levels(uint32_t word) {
-    constexpr uint64_t LOW = ls_signed_curve(L, 0), HIGH = ls_signed_curve(L, 1);
-    const auto four = [](uint32_t nibbles, uint32_t halves) {
-        return __byte_perm(__byte_perm(uint32_t(LOW), LOW >> 32, nibbles),
-                           __byte_perm(uint32_t(HIGH), HIGH >> 32, nibbles), halves);
-    };
-    const uint32_t halves = (word >> 1 & 0x44444444) | 0x32103210;
-    const uint32_t first = four(word, halves), second = four(word >> 16, halves >> 16);
+    const uint2 above = half_curve<L, POSITIVE_HALF<L>>(word), below = half_curve<L, !POSITIVE_HALF<L>>(word);
+    const uint32_t first = (SIGNS + above.x - below.x) ^ SIGNS, second = (SIGNS + above.y - below.y) ^ SIGNS;
     return {__byte_perm(first, second, 0x6420), __byte_perm(first, second, 0x7531)};
 }
 
@@ -172,19 +194,39 @@ LS_DEVICE void add_block(Dots<L> &sums, const Block &w, const CodeSpan<L, TOKENS
     }
 }
 
+// A lone token leaves the tensor cores idle and is bound by unpacking. So each half of a curve has an mma to itself,
+// and the input is put in the nibbles' order instead of the weights in its.
+template <ls_layout L, unsigned HALF> LS_DEVICE int4 add_half_curve(int4 dots, const uint8_t *block, uint2 codes) {
+    const uint2 words = load_words(block, ls_low_plane(L), mma_member());
+    const uint2 upper = half_curve<L, HALF>(words.x), lower = half_curve<L, HALF>(words.y);
+    return mma_signed({upper.x, lower.x, upper.y, lower.y}, codes, dots);
+}
+
+LS_DEVICE uint2 in_nibble_order(uint2 codes) {
+    return {__byte_perm(codes.x, codes.y, 0x5140), __byte_perm(codes.x, codes.y, 0x7362)};
+}
+
 // Blocks b and b + 1 for a lone token, as far as they are among the first `blocks`. Two lanes of a quad would meet the
 // other two in the same banks, so they load the two blocks the other way round. Each mma then has parts of both, which
 // its even and its odd columns keep apart.
 template <ls_layout L>
 LS_DEVICE void add_two_blocks(float4 &sums, const uint8_t *span, const CodeSpan<L, 1> &x, unsigned b, unsigned blocks) {
     const unsigned swapped = mma_member() / 2, parity = mma_group() % 2;
-    const uint2 codes = x.codes(b + parity);
-    int4 dots = dot_origins<L>();
+    const uint2 codes = ls_layout_has(L, LS_CURVED) ? in_nibble_order(x.codes(b + parity)) : x.codes(b + parity);
+    int4 dots = dot_origins<L>(), below = {};
     LS_UNROLL
     for (unsigned i = 0; i < 2; i++) {
         const uint32_t present = (i ^ swapped) == parity;
-        dots = mma_signed(load_block<L>(span, b + (i ^ swapped)).codes, {codes.x * present, codes.y * present}, dots);
+        const uint2 own = {codes.x * present, codes.y * present};
+        if constexpr (ls_layout_has(L, LS_CURVED)) {
+            const uint8_t *block = span + (b + (i ^ swapped)) * ls_block_bytes(L);
+            dots = add_half_curve<L, POSITIVE_HALF<L>>(dots, block, own);
+            below = add_half_curve<L, !POSITIVE_HALF<L>>(below, block, own);
+        } else {
+            dots = mma_signed(load_block<L>(span, b + (i ^ swapped)).codes, own, dots);
+        }
     }
+    dots = {dots.x - below.x, dots.y - below.y, dots.z - below.z, dots.w - below.w};
     float4 more = sums;
     add_block_dots(more, {dots.x, dots.x, dots.z, dots.z}, load_block<L>(span, b), x, b);
     if (b == 0 || b < blocks) sums = more;

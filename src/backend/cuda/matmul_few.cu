@@ -22,6 +22,7 @@ struct FewPlan {
     unsigned round_panels; // between two summings
     unsigned sums, input;  // places in shared memory
     Finish finish;
+    bool awaits_routes; // without which it does not know its weights
 };
 
 // A span's sums for one panel. Where a row has one scale, these floats carry the bits of integers.
@@ -189,13 +190,13 @@ template <ls_layout L, unsigned TOKENS>
 static __global__ void __launch_bounds__(HALF_THREADS, 2)
     few_tokens_kernel(const __grid_constant__ ls_op op, const InputSpan<L> *prepared,
                       const __grid_constant__ FewPlan plan) {
+    if (TOKENS == 1 && plan.awaits_routes) settle_previous_kernel();
     let_next_kernel_start();
     const unsigned begin = blockIdx.x * plan.share + min(blockIdx.x, plan.spare);
     const unsigned panels = plan.share + (blockIdx.x < plan.spare), spans = plan.ring.spans;
     unsigned expert = 0, first_panel = begin;
     if (TOKENS == 1 && op.matmul.experts.routes) {
-        await_previous_kernel();
-        expert = unsigned(op.matmul.experts.routes[blockIdx.y].expert);
+        expert = unsigned(__ldcg(&op.matmul.experts.routes[blockIdx.y].expert));
         first_panel += ls_stacked_panel(&op.matmul.weights, expert);
     }
     WeightRing<L> ring(plan.ring, first_panel, panels * spans);
@@ -203,6 +204,7 @@ static __global__ void __launch_bounds__(HALF_THREADS, 2)
     finisher.aim(op, plan, expert, begin, min(panels, plan.round_panels));
     ring.fill();
     const InputSpan<L, TOKENS> *x = get_input<L, TOKENS>(op, prepared, plan);
+    if constexpr (TOKENS == 1) ring.top_up();
 
     for (unsigned first = 0;;) {
         const unsigned stop = min(first + plan.round_panels, panels);
@@ -216,8 +218,9 @@ static __global__ void __launch_bounds__(HALF_THREADS, 2)
 }
 
 // The rings take what `others` leave of half the shared memory or, if that is not a slot for each warp, of all of it.
-// With too few rings, this gives none.
-static RingPlan plan_rings(const ls_cuda_pass *pass, const ls_matrix *w, size_t units, size_t others) {
+// With too few rings, this gives none. A kernel that starts late has its input already, so it waits for no window.
+static RingPlan plan_rings(const ls_cuda_pass *pass, const ls_matrix *w, size_t units, size_t others,
+                           bool starts_late) {
     const size_t spans = ls_matrix_spans(w), span_bytes = ls_span_bytes(w->layout);
     const auto slots_in = [&](size_t bytes) {
         return (bytes - LS_MIN(bytes, others)) / (span_bytes + sizeof(Arrival));
@@ -227,13 +230,16 @@ static RingPlan plan_rings(const ls_cuda_pass *pass, const ls_matrix *w, size_t 
     if (slots < wanted) slots = LS_MIN(2 * HALF_WARPS, slots_in(pass->shared_limit - STATIC_SHARED));
     const size_t warps = LS_MIN(wanted, slots);
     if (warps < LS_MIN(wanted, LEAST_RINGS)) return {};
+    const size_t depth = LS_MIN(LS_MIN(slots / warps, WARP), LS_CEIL_DIV(units, warps)),
+                 window = LS_CEIL_DIV(EARLY_BYTES, warps * span_bytes);
     return {w->data,
             w->panel_bytes,
             unsigned(spans),
             ls_matrix_span_blocks(w, w->layout, spans - 1),
             unsigned(warps),
-            unsigned(LS_MIN(LS_MIN(slots / warps, WARP), LS_CEIL_DIV(units, warps))),
-            unsigned(LS_CEIL_DIV(EARLY_BYTES, warps * span_bytes)),
+            unsigned(depth),
+            unsigned(starts_late ? LS_MIN(window, depth) : depth),
+            unsigned(window),
             unsigned(warps % spans),
             warps / spans * w->panel_bytes + warps % spans * span_bytes,
             0};
@@ -244,7 +250,7 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
     const size_t spans = ls_matrix_spans(w), panels = LS_CEIL_DIV(w->rows, LS_PANEL),
                  groups = LS_CEIL_DIV(tokens, TOKENS);
     // A block with no panels still keeps its place, so that the next kernel's are spread one to a multiprocessor too.
-    // With experts no weights are fetched early, so a kernel may as well take the whole device.
+    // With experts few weights are fetched early, so a kernel may as well take the whole device.
     const bool doubled =
         (groups > 1 && (TOKENS == 1 || ls_layout_is_float(L))) || ls_matrix_bytes(w) > 2 * pass->cache_bytes;
     const size_t blocks = LS_MAX(1, (doubled ? 2 : 1) * pass->processors / groups), share = LS_CEIL_DIV(panels, blocks);
@@ -252,7 +258,10 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
     const size_t round_panels = LS_MIN(LS_MIN(share, HALF_THREADS / PANEL_PAIRS / TOKENS),
                                        LS_MAX(1, (TOKENS == 1 ? 2 : 4) * SUMS_BYTES / panel_sums));
     const size_t input_bytes = TOKENS > 1 && ls_layout_is_float(L) ? 0 : input_spans(w) * sizeof(InputSpan<L, TOKENS>);
-    RingPlan ring = plan_rings(pass, w, share * spans, round_panels * panel_sums + input_bytes + 4 * SHARED_ALIGNMENT);
+    const ls_route *routes = TOKENS == 1 ? op->matmul.experts.routes : nullptr;
+    const bool awaits_routes = routes && routes != pass->settled;
+    RingPlan ring = plan_rings(pass, w, share * spans, round_panels * panel_sums + input_bytes + 4 * SHARED_ALIGNMENT,
+                               awaits_routes);
     if (!ring.warps) return false;
 
     SharedSpace space;
@@ -266,9 +275,11 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
                           unsigned(round_panels),
                           space.take(round_panels * panel_sums),
                           space.take(input_bytes),
-                          finish_of(*op)};
+                          finish_of(*op),
+                          awaits_routes};
     launch_sharing(pass, few_tokens_kernel<L, TOKENS>, dim3(blocks, groups), HALF_THREADS, space.bytes, *op,
                    static_cast<const InputSpan<L> *>(pass->scratch), plan);
+    pass->settled = routes;
     return true;
 }
 
@@ -285,8 +296,8 @@ bool multiply_singly(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
 bool multiply_few_tokens(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
     const ls_matrix *w = &op->matmul.weights;
     const size_t groups = LS_CEIL_DIV(tokens, MMA_TOKENS), fragments = groups * LS_CEIL_DIV(w->rows, LS_PANEL);
-    const bool few = groups <= (ls_layout_is_float(w->layout) ? MOST_FLOAT_GROUPS : 1),
-               thin = groups <= MOST_THIN_GROUPS && fragments <= THIN_FRAGMENTS * pass->processors;
+    const bool floats = ls_layout_is_float(w->layout), few = groups <= (floats ? MOST_FLOAT_GROUPS : 1),
+               thin = (floats || groups <= MOST_THIN_GROUPS) && fragments <= THIN_FRAGMENTS * pass->processors;
     bool done = false;
     if (few || thin)
         with_layout(w->layout, [&](auto l) { done = multiply<decltype(l)::value, MMA_TOKENS>(pass, op, tokens); });

@@ -12,7 +12,7 @@ struct RingPlan {
     size_t panel_bytes;
     unsigned spans, last_blocks; // in a panel; and in its last span, as the layout counts them
     unsigned warps, depth;       // that have a ring, and its slots
-    unsigned window;             // slots that a warp fetches at a time, until the input is ready
+    unsigned early, window;      // slots that a warp fetches before the input is ready; and at a time
     unsigned step_spans;         // from a warp's unit to its next, besides whole panels...
     size_t step_bytes;           // ...and with them
     unsigned arrivals;           // their place in shared memory, which the slots start
@@ -43,10 +43,16 @@ template <ls_layout L> struct WeightRing {
         if (lane_id() < plan.depth) arrival(first_slot + lane_id()).open(1);
         __syncwarp();
 #pragma unroll 1
-        for (unsigned i = 0; i < plan.depth && back_unit < units; i++) {
+        for (unsigned i = 0; i < plan.early && back_unit < units; i++) {
             if (i >= plan.window) arrival(first_slot + i - plan.window).wait(0);
             fetch(first_slot + i);
         }
+    }
+
+    // Once the input is ready.
+    __device__ __forceinline__ void top_up() {
+#pragma unroll 1
+        for (unsigned i = plan.early; i < plan.depth && back_unit < units; i++) fetch(first_slot + i);
     }
 
     __device__ __forceinline__ unsigned blocks(unsigned of_span) const {
