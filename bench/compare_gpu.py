@@ -77,7 +77,8 @@ class Timer:
     def run(self, model: Path, sampling: str) -> float:
         """The rate that `run` reports, which includes recording its graphs and growing its cache."""
         command = [str(self.program), "run", str(model), "--device", "cuda", "--raw", "-p", "Once", "-n", str(REPLY)]
-        said = subprocess.run([*command, *sampling.split()], capture_output=True, check=False).stderr.decode()
+        command += ["--no-speculation", *sampling.split()]  # random weights repeat themselves, which would flatter it
+        said = subprocess.run(command, capture_output=True, check=False).stderr.decode()
         found = re.search(rf"reply {REPLY} tokens, ([\d.]+) tok/s", said)
         if not found:
             sys.exit(f"`run` did not give {REPLY} tokens; try another model:\n{said}")
