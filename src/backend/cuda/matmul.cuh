@@ -21,7 +21,7 @@ struct Tokens {
     size_t tile;            // ...and the kernel must take this many at a time
 };
 
-constexpr size_t FLOAT_TILE_TOKENS = 64;
+constexpr size_t FLOAT_TILE_ROWS = 256, FLOAT_TILE_TOKENS = 32;
 
 // Gives the rows their places, which it leaves in `memory`.
 Tokens group_by_expert(ls_cuda_pass *pass, const ls_experts &experts, size_t rows, size_t tile, void *memory);

@@ -9,7 +9,8 @@
 #include "backend/cuda/weight_ring.cuh"
 
 constexpr unsigned PANEL_PAIRS = LS_PANEL / 2, LEAST_RINGS = 4, SUM_BATCH = 16;
-constexpr size_t MOST_FLOAT_GROUPS = 4, MOST_THIN_GROUPS = 16, THIN_FRAGMENTS = 7;
+// A fragment is a panel for a group of tokens. A multiprocessor does this many in the time of a tile, on an H100.
+constexpr size_t CODE_FRAGMENTS = 7, FLOAT_FRAGMENTS = 22, MOST_CODE_GROUPS = 16;
 constexpr size_t SUMS_BYTES = 4 << 10;
 
 constexpr size_t EARLY_BYTES =
@@ -296,10 +297,12 @@ bool multiply_singly(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
 bool multiply_few_tokens(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
     const ls_matrix *w = &op->matmul.weights;
     const size_t groups = LS_CEIL_DIV(tokens, MMA_TOKENS), fragments = groups * LS_CEIL_DIV(w->rows, LS_PANEL);
-    const bool floats = ls_layout_is_float(w->layout), few = groups <= (floats ? MOST_FLOAT_GROUPS : 1),
-               thin = (floats || groups <= MOST_THIN_GROUPS) && fragments <= THIN_FRAGMENTS * pass->processors;
+    const size_t float_tiles = LS_CEIL_DIV(tokens, FLOAT_TILE_TOKENS) * LS_CEIL_DIV(w->rows, FLOAT_TILE_ROWS);
+    const bool quicker = ls_layout_is_float(w->layout)
+                             ? fragments <= FLOAT_FRAGMENTS * LS_ROUND_UP(float_tiles, pass->processors)
+                             : groups <= MOST_CODE_GROUPS && fragments <= CODE_FRAGMENTS * pass->processors;
     bool done = false;
-    if (few || thin)
+    if (groups == 1 || quicker)
         with_layout(w->layout, [&](auto l) { done = multiply<decltype(l)::value, MMA_TOKENS>(pass, op, tokens); });
     return done;
 }

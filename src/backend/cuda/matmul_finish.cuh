@@ -97,8 +97,9 @@ LS_DEVICE void finish_shortly(Finish finish, ls_activation activation, float *pl
 }
 
 // Gates N pairs with no branch, so that they overlap, for LS_GELU and the activations before it. Returns false for
-// values that need a full division.
-template <unsigned N> LS_DEVICE bool gate_quickly(ls_activation activation, float (&out)[N], const float2 *pairs) {
+// values that need a full division, if they are `wanted`: a tile's padding may hold anything.
+template <unsigned N, typename Wanted>
+LS_DEVICE bool gate_quickly(ls_activation activation, float (&out)[N], const float2 *pairs, Wanted wanted) {
     bool in_range = true;
     LS_UNROLL
     for (unsigned i = 0; i < N; i++) {
@@ -107,7 +108,7 @@ template <unsigned N> LS_DEVICE bool gate_quickly(ls_activation activation, floa
         } else {
             const ls_fraction f = ls_sigmoid_activation(activation, pairs[i].x);
             const float size = fabsf(f.numerator);
-            in_range &= size == 0 || (size >= LS_LEAST_SIZE && size < LS_LARGEST_SIZE);
+            in_range &= !wanted(i) || size == 0 || (size >= LS_LEAST_SIZE && size < LS_LARGEST_SIZE);
             out[i] = (size == 0 ? f.numerator : divide_in_range(f.numerator, f.denominator)) * pairs[i].y;
         }
     }
@@ -136,9 +137,10 @@ LS_DEVICE void finish_tile(const ls_op &op, const float2 (&pairs)[PAIRS][TOKENS]
     if (finish == GATE_PAIR && op.matmul.activation <= LS_GELU) {
         float gates[PAIRS * TOKENS];
         const ls_activation activation = op.matmul.activation;
+        const auto wanted = [&](unsigned i) { return token_of(i % TOKENS) < tokens; };
         const bool done = activation == LS_RELU_SQUARED
-                              ? gate_quickly(LS_RELU_SQUARED, gates, pairs[0])
-                              : gate_quickly(activation == LS_GELU ? LS_GELU : LS_SILU, gates, pairs[0]);
+                              ? gate_quickly(LS_RELU_SQUARED, gates, pairs[0], wanted)
+                              : gate_quickly(activation == LS_GELU ? LS_GELU : LS_SILU, gates, pairs[0], wanted);
         if (done) return each([&](float *place, unsigned p, unsigned k) { *place = gates[p * TOKENS + k]; });
     }
     float2 indexed[PAIRS * TOKENS]; // in memory, so that the general case is one loop

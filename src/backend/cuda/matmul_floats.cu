@@ -1,98 +1,131 @@
-// Matmul of float weights for many tokens, in f32 arithmetic: a block makes a tile of 128 rows by 64 tokens, one chain
-// of a span at a time through shared memory.
+// Matmul of float weights for many tokens, in f32 arithmetic. A block makes a tile, and has a multiprocessor to itself.
+// It goes through the columns in slices, and fetches the next while it multiplies one.
 #include "backend/cuda/arrival.cuh"
 #include "backend/cuda/matmul.cuh"
 #include "backend/cuda/matmul_finish.cuh"
 #include "backend/cuda/matmul_input.cuh"
 
-constexpr unsigned MANY_THREADS = 256, TILE_PANELS = 8, TILE_ROWS = TILE_PANELS * LS_PANEL,
-                   TILE_TOKENS = FLOAT_TILE_TOKENS;
+constexpr unsigned THREADS = 256, TILE_ROWS = FLOAT_TILE_ROWS, TILE_TOKENS = FLOAT_TILE_TOKENS;
 
-// Panels past the matrix's end read its last one again; their results are dropped.
-LS_DEVICE size_t tile_panel(const ls_matrix &w, unsigned panel) {
-    return min(size_t(blockIdx.y * TILE_PANELS + panel), (w.rows - 1) / LS_PANEL);
-}
+// A slice is one of the layout's blocks. It is read in quads: of four rows' weights, or four steps of a token's chain.
+constexpr unsigned ROW_QUADS = TILE_ROWS / 4, PANEL_QUADS = LS_PANEL / 4;
+constexpr unsigned TOKEN_QUADS = LS_BLOCK / 4, CHAIN_QUADS = TOKEN_QUADS / LS_CHAINS;
 
-LS_DEVICE const uint8_t *tile_span(const ls_matrix &w, ls_layout layout, unsigned panel, unsigned span) {
-    return ls_matrix_span(&w, layout, tile_panel(w, panel), span);
-}
-
-struct FloatStage {
-    float2 weights[CHAIN_LENGTH][TILE_ROWS / 2];
-    float4 inputs[TILE_TOKENS][CHAIN_LENGTH / 4 + 1];
+// Padded, so that adjacent columns and tokens fall in different banks.
+struct Slice {
+    float4 weights[LS_BLOCK][ROW_QUADS + PANEL_QUADS];
+    float4 inputs[TILE_TOKENS][TOKEN_QUADS + 1];
 };
 
 // A thread's part of the tile is 4 pairs of rows by 4 tokens.
 constexpr unsigned THREAD_PAIRS = 4, THREAD_TOKENS = 4, THREADS_DOWN = TILE_ROWS / 2 / THREAD_PAIRS;
+static_assert(THREADS == THREADS_DOWN * TILE_TOKENS / THREAD_TOKENS && THREADS == TILE_TOKENS * TOKEN_QUADS);
 
 #define EACH_PAIR(p, k)                                                                                                \
     LS_UNROLL                                                                                                          \
     for (unsigned p = 0; p < THREAD_PAIRS; p++) LS_UNROLL                                                              \
     for (unsigned k = 0; k < THREAD_TOKENS; k++)
 
-// A thread's pairs come two together, for 16-byte loads that meet no bank twice.
-LS_DEVICE unsigned thread_pair(unsigned p) { return (p / 2 * THREADS_DOWN + threadIdx.x % THREADS_DOWN) * 2 + p % 2; }
-LS_DEVICE unsigned thread_token(unsigned k) { return threadIdx.x / THREADS_DOWN * THREAD_TOKENS + k; }
+// Four adjacent lanes make a square of two rows by two tokens, since a quad that two of them share is read only once.
+LS_DEVICE unsigned thread_quad(unsigned p) { return p / 2 * THREADS_DOWN + threadIdx.x / 2 % THREADS_DOWN; }
+LS_DEVICE unsigned thread_token(unsigned k) {
+    return (threadIdx.x / (2 * THREADS_DOWN) * 2 + threadIdx.x % 2) * THREAD_TOKENS + k;
+}
 
-template <ls_layout L>
-LS_DEVICE void stage_chain(FloatStage &stage, const ls_matrix &w, const FloatSpan<1> *x, unsigned tokens, unsigned span,
-                           unsigned chain) {
-    constexpr unsigned PAIRS = TILE_ROWS / 2, QUADS = CHAIN_LENGTH / 4;
-    const unsigned steps = ls_matrix_span_blocks(&w, L, span) * LS_BLOCK / LS_CHAINS, pair = threadIdx.x % PAIRS;
-    const uint8_t *weights = tile_span(w, L, pair / (LS_PANEL / 2), span);
+// A thread's share of a slice, on its way to shared memory. Past the end of the panels or the tokens it reads the last
+// again, and nothing comes of those.
+template <ls_layout L> struct Carrier {
+    __device__ __forceinline__ Carrier(const ls_matrix &w, const FloatSpan<1> *input, unsigned tokens)
+        : stride(LS_ROUND_UP(tokens, MMA_TOKENS)) {
+        const size_t panel = blockIdx.y * (TILE_ROWS / LS_PANEL) + threadIdx.x / PANEL_THREADS;
+        columns = reinterpret_cast<const Packed *>(ls_matrix_span(&w, L, min(panel, (w.rows - 1) / LS_PANEL), 0));
+        token = input + min(blockIdx.x * TILE_TOKENS + threadIdx.x / TOKEN_QUADS, tokens - 1);
+    }
+
+    __device__ __forceinline__ void fetch(unsigned slice) {
+        const Packed *first = columns + size_t(slice) * LS_BLOCK * PANEL_QUADS + threadIdx.x % PANEL_THREADS;
+        LS_UNROLL
+        for (unsigned i = 0; i < SHARE; i++) weights[i] = __ldg(first + i * PANEL_THREADS);
+        const float *chain =
+            token[size_t(slice / SPAN_BLOCKS) * stride].chains[0][threadIdx.x / CHAIN_QUADS % LS_CHAINS];
+        inputs = reinterpret_cast<const float4 *>(chain)[slice % SPAN_BLOCKS * CHAIN_QUADS + threadIdx.x % CHAIN_QUADS];
+    }
+
+    __device__ __forceinline__ void deliver(Slice &to) const {
+        const unsigned column = threadIdx.x % PANEL_THREADS / PANEL_QUADS,
+                       quad = threadIdx.x / PANEL_THREADS * PANEL_QUADS + threadIdx.x % PANEL_QUADS;
+        LS_UNROLL
+        for (unsigned i = 0; i < SHARE; i++) to.weights[column + i * (LS_BLOCK / SHARE)][quad] = widen(weights[i]);
+        to.inputs[threadIdx.x / TOKEN_QUADS][threadIdx.x % TOKEN_QUADS] = inputs;
+    }
+
+  private:
+    using Packed = std::conditional_t<L == LS_LAYOUT_F32, float4, uint2>;
+    static constexpr unsigned PANEL_THREADS = THREADS * LS_PANEL / TILE_ROWS, SHARE = LS_BLOCK * ROW_QUADS / THREADS;
+
+    const Packed *columns;
+    const FloatSpan<1> *token;
+    const unsigned stride;
+    Packed weights[SHARE];
+    float4 inputs;
+
+    LS_DEVICE float4 widen(float4 four) { return four; }
+    LS_DEVICE float4 widen(uint2 four) {
+        const float2 low = widen_pair<L>(four.x), high = widen_pair<L>(four.y);
+        return {low.x, low.y, high.x, high.y};
+    }
+};
+
+using ThreadTile = float2[THREAD_PAIRS][THREAD_TOKENS];
+
+LS_DEVICE void extend_chain(ThreadTile &sums, const Slice &slice, unsigned chain) {
     LS_UNROLL
-    for (unsigned n = 0, i = threadIdx.x / PAIRS; n < CHAIN_LENGTH * PAIRS / MANY_THREADS;
-         n++, i += MANY_THREADS / PAIRS)
-        stage.weights[i][pair] =
-            load_float_pair<L>(weights, min(i, steps - 1) * LS_CHAINS + chain, pair % (LS_PANEL / 2));
-    LS_UNROLL
-    for (unsigned n = 0, k = threadIdx.x / QUADS; n < TILE_TOKENS * QUADS / MANY_THREADS;
-         n++, k += MANY_THREADS / QUADS)
-        stage.inputs[k][threadIdx.x % QUADS] =
-            reinterpret_cast<const float4 *>(x[min(k, tokens - 1)].chains[0][chain])[threadIdx.x % QUADS];
+    for (unsigned step = 0; step < LS_BLOCK / LS_CHAINS; step++) {
+        EACH_PAIR (p, k) {
+            const float4 four = slice.weights[step * LS_CHAINS + chain][thread_quad(p)];
+            const float2 pair = p % 2 ? float2{four.z, four.w} : float2{four.x, four.y};
+            const float4 inputs = slice.inputs[thread_token(k)][chain * CHAIN_QUADS + step / 4];
+            const float x = step % 4 == 0 ? inputs.x : step % 4 == 1 ? inputs.y : step % 4 == 2 ? inputs.z : inputs.w;
+            sums[p][k] = {fmaf(pair.x, x, sums[p][k].x), fmaf(pair.y, x, sums[p][k].y)};
+        }
+    }
+}
+
+LS_DEVICE void add_tile(ThreadTile &to, const ThreadTile &terms) {
+    EACH_PAIR (p, k) to[p][k] = {to[p][k].x + terms[p][k].x, to[p][k].y + terms[p][k].y};
 }
 
 template <ls_layout L>
-static __global__ void __launch_bounds__(MANY_THREADS)
+static __global__ void __launch_bounds__(THREADS, 1)
     floats_kernel(const __grid_constant__ ls_op op, const FloatSpan<1> *input, unsigned tokens,
                   const ls_place *places) {
-    FloatStage &stage = *dynamic_shared<FloatStage>();
     const unsigned first_token = blockIdx.x * TILE_TOKENS;
-    const size_t stride = LS_ROUND_UP(tokens, MMA_TOKENS);
     await_previous_kernel();
     const ls_place first = places ? places[first_token] : ls_place{};
     if (first.row == LS_NO_ROW) return;
     const ls_matrix w = ls_stacked_matrix(op.matmul.weights, first.expert);
+    const unsigned slices = unsigned(w.blocks);
+    Carrier<L> carrier(w, input, tokens);
+    carrier.fetch(0);
 
-    float2 totals[THREAD_PAIRS][THREAD_TOKENS] = {};
-    for (unsigned span = 0; span < ls_matrix_spans(&w); span++) {
-        float2 sums[THREAD_PAIRS][THREAD_TOKENS];
-        EACH_PAIR (p, k) sums[p][k] = {-0.0F, -0.0F}; // -0 + x is x, for every x
+    ThreadTile totals = {};
+    for (unsigned next = 0; next < slices;) {
+        ThreadTile chains[LS_CHAINS] = {};
 #pragma unroll 1
-        for (unsigned chain = 0; chain < LS_CHAINS; chain++) {
+        do {
+            // There are two, so one barrier will do: whoever passes it knows that all have left the other.
+            Slice &slice = dynamic_shared<Slice>()[next % 2];
+            carrier.deliver(slice);
+            if (++next < slices) carrier.fetch(next);
             __syncthreads();
-            stage_chain<L>(stage, w, input + span * stride + first_token, tokens - first_token, span, chain);
-            __syncthreads();
-            float2 chains[THREAD_PAIRS][THREAD_TOKENS] = {};
-#pragma unroll 2
-            for (unsigned quad = 0; quad < ls_matrix_span_blocks(&w, L, span) * LS_BLOCK / LS_CHAINS / 4; quad++) {
-                LS_UNROLL
-                for (unsigned i = 0; i < 4; i++) {
-                    EACH_PAIR (p, k) {
-                        const float4 four =
-                            reinterpret_cast<const float4 *>(stage.weights[4 * quad + i])[thread_pair(p) / 2];
-                        const float2 pair = p % 2 ? float2{four.z, four.w} : float2{four.x, four.y};
-                        const float4 inputs = stage.inputs[thread_token(k)][quad];
-                        const float x = i == 0 ? inputs.x : i == 1 ? inputs.y : i == 2 ? inputs.z : inputs.w;
-                        chains[p][k] = {fmaf(pair.x, x, chains[p][k].x), fmaf(pair.y, x, chains[p][k].y)};
-                    }
-                }
-            }
-            EACH_PAIR (p, k) sums[p][k] = {sums[p][k].x + chains[p][k].x, sums[p][k].y + chains[p][k].y};
-        }
-        EACH_PAIR (p, k) totals[p][k] = {totals[p][k].x + sums[p][k].x, totals[p][k].y + sums[p][k].y};
+            LS_UNROLL
+            for (unsigned c = 0; c < LS_CHAINS; c++) extend_chain(chains[c], slice, c);
+        } while (next % SPAN_BLOCKS && next < slices);
+        LS_UNROLL
+        for (unsigned c = 1; c < LS_CHAINS; c++) add_tile(chains[0], chains[c]);
+        add_tile(totals, chains[0]);
     }
-    const auto row_of = [](unsigned p) { return blockIdx.y * TILE_ROWS + 2 * thread_pair(p); };
+    const auto row_of = [](unsigned p) { return blockIdx.y * TILE_ROWS + 4 * thread_quad(p) + p % 2 * 2; };
     EACH_PAIR (p, k) totals[p][k] = RowTerms<L>(op.matmul, first.expert, row_of(p)).adjusted(op.matmul, totals[p][k]);
     finish_tile(op, totals, tokens, places, row_of, [=](unsigned k) { return first_token + thread_token(k); });
 }
@@ -102,7 +135,7 @@ void multiply_floats(ls_cuda_pass *pass, const ls_op *op, Tokens tokens) {
     with_layout(op->matmul.weights.layout, [&](auto l) {
         constexpr ls_layout L = decltype(l)::value;
         if constexpr (ls_layout_is_float(L))
-            launch_sharing(pass, floats_kernel<L>, grid, MANY_THREADS, sizeof(FloatStage), *op,
+            launch_sharing(pass, floats_kernel<L>, grid, THREADS, 2 * sizeof(Slice), *op,
                            static_cast<const FloatSpan<1> *>(pass->scratch), unsigned(tokens.count), tokens.places);
     });
 }

@@ -99,13 +99,17 @@ template <unsigned TOKENS> struct alignas(16) FloatSpan {
     }
 };
 
+template <ls_layout L> LS_DEVICE float2 widen_pair(uint32_t weights) {
+    return unpack_pair(weights, L == LS_LAYOUT_F16 ? LS_F16 : LS_BF16);
+}
+
 // The weights that go with those: rows 2 * pair and the next, at a column of a span.
 template <ls_layout L> LS_DEVICE float2 load_float_pair(const uint8_t *span, unsigned column, unsigned pair) {
     const unsigned i = column * (LS_PANEL / 2) + pair;
     if constexpr (L == LS_LAYOUT_F32)
         return reinterpret_cast<const float2 *>(span)[i];
     else
-        return unpack_pair(reinterpret_cast<const uint32_t *>(span)[i], L == LS_LAYOUT_F16 ? LS_F16 : LS_BF16);
+        return widen_pair<L>(reinterpret_cast<const uint32_t *>(span)[i]);
 }
 
 template <ls_layout L, unsigned TOKENS = MMA_TOKENS>
