@@ -27,7 +27,7 @@ CHARTED = {
     "32 sequences": "32 sequences",
     "Prefill 512": "Prefill 512",
 }
-SEQUENCES = [1, 2, 4, 8, 9, 16, 17, 24, 32, 48, 64]
+SEQUENCES = [1, 2, 4, 8, 9, 16, 17, 24, 32, 33, 48, 64]
 SAMPLINGS = ["--temp 0", "--temp 0.8", "--temp 0.8 --top-k 40 --top-p 0.95", "--temp 0.8 --top-p 0.95"]
 REPLY, REPLY_ROUNDS = 512, 3
 
