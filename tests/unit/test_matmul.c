@@ -205,6 +205,11 @@ static void a_tall_matmul_equals_the_portable(void **state) {
     compare(device, &ls_format_i2_s, 40000, 1100, 3, LS_GATE_PAIRS);
 }
 
+/* More groups of eight tokens than a GPU's grid has rows. */
+static void half_a_million_tokens_equal_the_portable(void **state) {
+    compare(check_device(*state), &ls_format_f16, 2, 8, 524300, LS_STORE);
+}
+
 /* Large enough for a GPU's larger tiles, with ragged edges, and with more spans than a block has stages. */
 static void large_tiles_equal_the_cpu(void **state) {
     static const size_t shapes[][3] = {{8200, 1100, 250}, {4098, 2340, 60}, {2001, 300, 1030}};
@@ -285,6 +290,7 @@ int main(int argc, char **argv) {
         ON_ALL_DEVICES(look_ups_give_the_rows_asked_for),
         ON_FAST_DEVICES(matmul_equals_the_portable),
         ON_GPUS(a_tall_matmul_equals_the_portable),
+        ON_GPUS(half_a_million_tokens_equal_the_portable),
         ON_GPUS(large_tiles_equal_the_cpu),
         ON_ALL_DEVICES(a_branch_is_added_before_the_norm),
     };

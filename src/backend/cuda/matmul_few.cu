@@ -302,7 +302,7 @@ bool multiply_few_tokens(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
                              ? fragments <= FLOAT_FRAGMENTS * LS_ROUND_UP(float_tiles, pass->processors)
                              : groups <= MOST_CODE_GROUPS && fragments <= CODE_FRAGMENTS * pass->processors;
     bool done = false;
-    if (groups == 1 || quicker)
+    if (groups == 1 || (quicker && groups <= MOST_GRID_ROWS))
         with_layout(w->layout, [&](auto l) { done = multiply<decltype(l)::value, MMA_TOKENS>(pass, op, tokens); });
     return done;
 }

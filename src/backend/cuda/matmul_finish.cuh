@@ -97,7 +97,7 @@ LS_DEVICE void finish_shortly(Finish finish, ls_activation activation, float *pl
 }
 
 // Gates N pairs with no branch, so that they overlap, for LS_GELU and the activations before it. Returns false for
-// values that need a full division, if they are `wanted`: a tile's padding may hold anything.
+// values that need a full division, if they are `wanted`: past the last token, a tile may hold anything.
 template <unsigned N, typename Wanted>
 LS_DEVICE bool gate_quickly(ls_activation activation, float (&out)[N], const float2 *pairs, Wanted wanted) {
     bool in_range = true;
