@@ -9,10 +9,12 @@
 enum {
     MAX_TILE_TOKENS = 6,
     CACHE_LINE = 64,
+    SLICE_COLUMNS = 16,         /* every stretch is a whole number of slices */
     NEAR_BYTES = 1024,          /* how far ahead a near prefetch reads */
     FACTORED_NEAR_BYTES = 4096, /* a whole span and more, since its factors lie last and are needed first */
     WIDEN_FROM_TOKENS = 12 /* from here on, splitting even plain codes into bytes once beats doing it in each tile */
 };
+_Static_assert(WIDEN_FROM_TOKENS - LS_TILE_TOKENS >= 0, "widened codes serve a whole tile at least");
 
 /* A panel's span, with a byte for each code, and its factors as ls_dots_end_times takes them. */
 typedef struct {
@@ -33,7 +35,7 @@ typedef struct {
 typedef struct {
     ls_layout layout;
     unsigned panels, tokens;
-    bool widened;
+    bool widened, prefetches;
 } tile_shape;
 
 #define EACH_PANEL(p)                                                                                                  \
@@ -84,9 +86,9 @@ LS_INLINE void prefetch_bytes(const span_view *w, ls_layout layout, const uint8_
     }
 }
 
-/* From block b of each panel's span. With a full tile of tokens, the arithmetic takes longer than the memory. */
+/* From block b of each panel's span. Narrow dots have prefetch_in_step instead. */
 LS_INLINE void prefetch(const span_view *w, size_t b, unsigned bytes, tile_shape shape) {
-    if (shape.tokens >= LS_TILE_TOKENS) return;
+    if (LS_DOTS_ARE_NARROW || !shape.prefetches) return;
     EACH_PANEL (p) prefetch_bytes(w, shape.layout, block_at(w, shape.layout, p, b), bytes);
 }
 
@@ -169,6 +171,20 @@ typedef struct {
     unsigned count;
 } stretch;
 
+/* Narrow dots take so many instructions for each line that the bus would fall idle between one block's burst of
+ * prefetches and the next. So a stretch stands for its share of the span's bytes, rounded up to whole lines so that
+ * none is missed, and its steps fetch those evenly. */
+LS_INLINE void prefetch_in_step(const span_view *w, stretch s, unsigned step, unsigned steps, tile_shape shape) {
+    const ls_layout layout = shape.layout;
+    const unsigned slice_bytes = ls_span_bytes(layout) / (LS_SPAN / SLICE_COLUMNS);
+    const unsigned lines = LS_CEIL_DIV(s.count / SLICE_COLUMNS * slice_bytes, CACHE_LINE);
+    const unsigned line = LS_CEIL_DIV(step * lines, steps), end_line = LS_CEIL_DIV((step + 1) * lines, steps);
+    const size_t slice = s.block * (ls_block_columns(layout) / SLICE_COLUMNS) + s.first / SLICE_COLUMNS;
+    const size_t offset = slice * slice_bytes + (size_t)line * CACHE_LINE;
+    if (!LS_DOTS_ARE_NARROW || !shape.prefetches || line == end_line) return;
+    EACH_PANEL (p) prefetch_bytes(w, layout, block_at(w, layout, p, 0) + offset, (end_line - line) * CACHE_LINE);
+}
+
 /* Adds the stretch's integer dots to `sums`, each times its panel's factor if there are `factors`. Each part of the
  * codes goes in runs that the dot instruction's sums have room for. */
 LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_vi *factors, const ls_code_span *x,
@@ -190,6 +206,7 @@ LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_
         LS_UNROLL
         for (unsigned i = 0; i < run; i++) {
             const size_t group = first + (i % fields * vectors + i / fields); /* those of one vector in turn */
+            prefetch_in_step(w, s, pass * run + i, parts * groups, shape);
             EACH_PANEL (p) {
                 codes[p] = shape.widened ? ls_vi_load(w->widened[p].codes[skipped + group])
                                          : group_codes(block_at(w, layout, p, s.block), layout, (unsigned)group);
@@ -431,11 +448,14 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
     widened_panel panels[LS_STRIP_PANELS];
     const bool floats = ls_layout_is_float(layout);
     const bool plain = floats || ls_layout_is_ternary(layout) || layout == LS_LAYOUT_Q4 || layout == LS_LAYOUT_Q8;
-    const tile_shape full = {layout, LS_TILE_PANELS, floats ? LS_FLOAT_TILE_TOKENS : LS_TILE_TOKENS, false};
-    const tile_shape widened = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, true};
+    /* A full tile gains only from prefetches that come in step. Of widened tiles, only the first makes them. */
+    const tile_shape full = {layout, LS_TILE_PANELS, floats ? LS_FLOAT_TILE_TOKENS : LS_TILE_TOKENS,
+                             .prefetches = LS_DOTS_ARE_NARROW};
+    const tile_shape leading = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .widened = true, .prefetches = true};
+    const tile_shape widened = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .widened = true};
     /* More panels are more streams from memory, but these layouts have too much to keep in registers for each. */
     const bool crowded = ls_factor_columns(layout) && (code_bits(layout) % 2 || code_parts(layout) > 1);
-    const tile_shape lone = {layout, crowded ? LS_TILE_PANELS : LS_LONE_TOKEN_PANELS, 1, false};
+    const tile_shape lone = {layout, crowded ? LS_TILE_PANELS : LS_LONE_TOKEN_PANELS, 1, .prefetches = true};
     memset(out, 0, tokens * LS_STRIP * sizeof *out);
     for (size_t span = 0; span < ls_matrix_spans(m); span++) {
         const span_view w = {ls_matrix_span(m, layout, strip * LS_STRIP_PANELS, span), m->panel_bytes,
@@ -444,6 +464,7 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
         size_t done = 0;
         if (ls_layout_bits(layout) < 8 && tokens >= (plain ? WIDEN_FROM_TOKENS : LS_TILE_TOKENS)) {
             widen(panels, &w, layout);
+            if (LS_DOTS_ARE_NARROW) done = run_tiles(out, w, x, done, LS_TILE_TOKENS, leading);
             done = run_tiles(out, w, x, done, tokens, widened);
         } else if (plain) {
             done = run_tiles(out, w, x, done, tokens, full);
