@@ -48,11 +48,11 @@ if(LOCKSTEP_TESTS)
     enable_testing()
 endif()
 
-# Every source file in the given folders, so that adding a format or an architecture needs no edit here.
+# Every source file under the given folders, so that adding a format or an architecture needs no edit here.
 function(sources_in variable)
     set(found)
     foreach(folder ${ARGN})
-        file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.c ${PROJECT_SOURCE_DIR}/${folder}/*.cu)
+        file(GLOB_RECURSE files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.c ${PROJECT_SOURCE_DIR}/${folder}/*.cu)
         list(APPEND found ${files})
     endforeach()
     set(${variable} ${found} PARENT_SCOPE)
@@ -61,7 +61,8 @@ endfunction()
 include(cmake/libraries.cmake)
 
 # The kernels need only libc and threads.
-sources_in(kernel_sources src/base src/format src/backend src/backend/cpu src/backend/cpu/portable src/kernels)
+sources_in(kernel_sources src/base src/numerics src/quant src/plan src/backend src/kernels)
+list(FILTER kernel_sources EXCLUDE REGEX "/src/backend/(cpu/simd|cuda|vulkan)/") # each has flags of its own
 add_public_library(lockstep_kernels kernels ${kernel_sources})
 target_link_libraries(lockstep_kernels PUBLIC Threads::Threads m)
 include(cmake/simd.cmake)

@@ -3,10 +3,10 @@
  *     operations [DEVICE [THREADS [FORMAT...]]]
  *
  * One-token figures run over copies that together exceed any cache. */
-#include "backend/backend.h"
 #include "base/environment.h"
 #include "base/memory.h"
-#include "format/pack.h"
+#include "plan/backend.h"
+#include "quant/pack.h"
 #include "timing.h"
 
 #include <stdio.h>
@@ -81,10 +81,11 @@ static void time_matmul(const ls_format *format) {
         const ls_memory host = host_memory(ls_matrix_bytes(&weights));
         must(ls_pack(host.data, &packing, pool, &err));
         weights.data = to_device(host);
-        ops[i] = (ls_op){.kind = LS_OP_MATMUL,
-                         .dst = dst,
-                         .src = src,
-                         .matmul = {.weights = weights, .gain = src.data, .epsilon = 1e-5F, .epilogue = LS_GATE_PAIRS}};
+        ops[i] =
+            (ls_op){.kind = LS_OP_MATMUL,
+                    .dst = dst,
+                    .src = src,
+                    .matmul = {.weights = weights, .gamma = src.data, .epsilon = 1e-5F, .epilogue = LS_GATE_PAIRS}};
     }
     ls_executor *executor = open_plan(&plan);
     char name[64];

@@ -1,5 +1,5 @@
 # Writes OUTPUT, the C source of ls_vk_modules, from MODULES: a list of SPIR-V files that are named SHADER.FORM.spv.
-set(text "#include \"backend/vulkan/pipelines.h\"\n\n")
+set(text "#include \"backend/vulkan/runtime/pipelines.h\"\n\n")
 set(entries)
 foreach(module ${MODULES})
     string(REGEX MATCH "([a-z_]+)\\.([A-Z]+)\\.spv$" unused ${module})

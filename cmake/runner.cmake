@@ -17,7 +17,7 @@ if(NOT (JANSSON_FOUND AND PCRE2_FOUND AND UTF8PROC_FOUND))
     return()
 endif()
 
-sources_in(runner_sources src/load src/model src/jinja src/text src/chat src/engine src/save)
+sources_in(runner_sources src/json src/io src/models src/tokenizer src/chat src/sampling src/engine src/export)
 add_public_library(lockstep lockstep ${runner_sources})
 target_link_libraries(lockstep PUBLIC lockstep_kernels)
 # Once installed, these are plain linker flags, so that a user of the shared library need not have their -dev packages.

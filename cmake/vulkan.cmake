@@ -23,10 +23,11 @@ if(NOT glslang_version OR glslang_version VERSION_LESS 12 OR NOT recent)
     return()
 endif()
 
-set(shader_folder ${PROJECT_SOURCE_DIR}/src/backend/vulkan/shaders)
+set(shader_folder ${PROJECT_SOURCE_DIR}/src/backend/vulkan)
 set(spirv_folder ${PROJECT_BINARY_DIR}/shaders)
-file(GLOB shaders CONFIGURE_DEPENDS ${shader_folder}/*.comp)
-file(GLOB shader_includes CONFIGURE_DEPENDS ${shader_folder}/*.glsl ${shader_folder}/*.h)
+file(GLOB_RECURSE shaders CONFIGURE_DEPENDS ${shader_folder}/*.comp)
+file(GLOB_RECURSE shader_includes CONFIGURE_DEPENDS ${shader_folder}/*.glsl ${shader_folder}/interface.h
+     ${PROJECT_SOURCE_DIR}/src/numerics/*.h)
 file(MAKE_DIRECTORY ${spirv_folder})
 
 # A shader is compiled plain, and again for each ability that it has a use for, best first.
@@ -47,7 +48,8 @@ foreach(shader ${shaders})
     foreach(form ${forms_of_${name}} PLAIN)
         set(module ${spirv_folder}/${name}.${form}.spv)
         add_custom_command(OUTPUT ${module} DEPENDS ${shader} ${shader_includes} COMMENT "Compiling ${name}.comp (${form})" VERBATIM
-                           COMMAND ${GLSLANG} --quiet -V --target-env vulkan1.2 -g0 -D${form} -o ${module} ${shader})
+                           COMMAND ${GLSLANG} --quiet -V --target-env vulkan1.2 -g0 -D${form} -I${PROJECT_SOURCE_DIR}/src
+                                   -o ${module} ${shader})
         list(APPEND modules ${module})
     endforeach()
 endforeach()

@@ -23,11 +23,11 @@ PYTHONPATH=$source/tests/cli python3 "$source/tests/fuzz/seeds.py" "$build/gguf_
 words_in() { grep -hv '^#include' "$@" | grep -oE '"[[:alnum:]_.<>|/-]{2,48}"' | LC_ALL=C sort -u; }
 dictionary() {
     case $1 in
-    gguf | safetensors | config) words_in "$source"/src/{load,model}/*.c ;;
-    tokenizer) words_in "$source"/src/{text,chat}/*.c ;;
-    json) words_in "$source"/src/load/json*.c ;;
-    template) words_in "$source"/src/jinja/*.c ;;
-    request) words_in "$source"/app/server/{request,prompt}.c "$source"/src/chat/conversation.c ;;
+    gguf | safetensors | config) words_in "$source"/src/{io,io/*,models}/*.c ;;
+    tokenizer) words_in "$source"/src/{tokenizer,chat}/*.c ;;
+    json) words_in "$source"/src/json/*.c ;;
+    template) words_in "$source"/src/chat/jinja/*.c ;;
+    request) words_in "$source"/app/server/openai/{request,prompt}.c "$source"/src/chat/conversation.c ;;
     esac
 }
 

@@ -9,7 +9,7 @@ shift 2
 flags=(-DLOCKSTEP_CUDA=OFF -DLOCKSTEP_VULKAN=OFF -DLOCKSTEP_TESTS=ON -DLOCKSTEP_LIBEDIT=OFF "$@")
 # Only these reach the byte dots, in which alone NEON with sdot differs from NEON without.
 dot_tests=(test_matmul test_weights)
-kernel_tests=(test_normalize "${dot_tests[@]}" test_draw test_attention test_elementwise test_kv_cache test_row_kernels)
+kernel_tests=(test_normalize "${dot_tests[@]}" test_sample test_attention test_elementwise test_kv_cache test_row_kernels)
 case_step=5 # emulation is slow, so these take every fifth of their seeded cases
 
 # build FOLDER FLAG...

@@ -1,5 +1,5 @@
 /* Finds what a chat template can do, by seeing what it prints. */
-#include "server/request.h"
+#include "server/openai/request.h"
 
 #include <string.h>
 

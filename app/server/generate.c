@@ -1,5 +1,5 @@
 /* Takes a request through the worker. All of it runs on the connection's own thread, so it simply waits. */
-#include "server/exchange.h"
+#include "server/http/exchange.h"
 
 #include <errno.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 #define SERVER_WORKER_H
 
 #include "server/metrics.h"
-#include "server/request.h"
+#include "server/openai/request.h"
 
 typedef enum { EVENT_TEXT, EVENT_SCORE, EVENT_DONE } event_kind;
 

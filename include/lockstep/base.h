@@ -30,7 +30,7 @@ typedef enum {
     LS_ERR_UNSUPPORTED = 5, /* a sound file that needs something Lockstep lacks */
     LS_ERR_DEVICE = 6,      /* a device is absent or failed */
     LS_ERR_CONTEXT = 7,     /* the tokens do not fit in the context */
-    LS_ERR_NUMERIC = 8      /* the model gave no finite logit to draw from */
+    LS_ERR_NUMERIC = 8      /* the model gave no finite logit to sample from */
 } ls_status;
 
 /* One line, free of control characters, that names the cause and the way out. */

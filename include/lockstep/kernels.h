@@ -114,10 +114,10 @@ enum {
     LS_NO_TOKEN = -1 /* for a row whose largest logit is not finite. A NaN logit counts as -infinity */
 };
 
-/* How to draw a token. The filters apply in the order top_k, top_p, min_p, after the temperature. */
+/* How to sample a token. The filters apply in the order top_k, top_p, min_p, after the temperature. */
 typedef struct {
     size_t size;
-    uint64_t seed;     /* 0. The draw depends on (seed, choice, position) and the logits alone */
+    uint64_t seed;     /* 0. The sample depends on (seed, choice, position) and the logits alone */
     uint32_t choice;   /* 0. Tells apart several replies to one prompt */
     uint32_t top_k;    /* 0: off */
     float temperature; /* 0: the most likely token, the lowest id on a tie */
@@ -136,8 +136,8 @@ size_t ls_sampling_scratch_bytes(const ls_device *device, size_t rows, size_t co
 ls_status ls_sampling_softmax(const ls_queue *queue, const ls_view *weights, const ls_view *block_sums,
                               const ls_view *argmax, const ls_view *logits, float temperature, ls_error *err);
 
-/* Draws a token for each row into one column of LS_I32 or LS_I64. Row r draws with the choice `choice + r`, and at
- * `position` plus row r of `positions`. That is such a column too, or NULL: it lets a replayed graph draw afresh. */
+/* Samples a token for each row into one column of LS_I32 or LS_I64. Row r samples with the choice `choice + r`, and at
+ * `position` plus row r of `positions`. That is such a column too, or NULL: it lets a replayed graph sample afresh. */
 ls_status ls_sample(const ls_queue *queue, const ls_view *tokens, const ls_view *logits, const ls_sampling *sampling,
                     uint32_t position, const ls_view *positions, ls_error *err);
 

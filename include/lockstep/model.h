@@ -87,7 +87,8 @@ typedef void ls_trace_fn(void *user, size_t index, const char *name, const float
 typedef struct {
     size_t size;
     size_t context_length; /* tokens in each sequence; 0: the model's own limit, which this may not exceed */
-    size_t batch; /* tokens in each forward pass; 0: ls_model_info's batch, of which up to 512 give logits or a draw */
+    size_t
+        batch; /* tokens in each forward pass; 0: ls_model_info's batch, of which up to 512 give logits or a sample */
     size_t sequences;   /* 1 */
     size_t threads;     /* on the CPU; 0: ls_default_threads() */
     ls_trace_fn *trace; /* NULL */
@@ -129,16 +130,16 @@ typedef struct {
     size_t count;                /* at least 1 */
     float *logits;               /* receives [logit_rows, vocabulary] */
     size_t logit_rows;           /* logits are wanted after each of the last logit_rows tokens; 0 */
-    const ls_sampling *sampling; /* if not NULL, the token that follows is drawn on the device... */
+    const ls_sampling *sampling; /* if not NULL, the token that follows is sampled on the device... */
     int32_t *next_token;         /* ...and written here. It is not appended */
-    size_t draw_rows;            /* 1. With more, next_token receives the draw after each of that many last tokens */
+    size_t draw_rows;            /* 1. With more, next_token receives the sample after each of that many last tokens */
 } ls_feed;
 #define ls_feed_init(feed) ls_feed_init_sized(feed, sizeof(ls_feed))
 void ls_feed_init_sized(ls_feed *feed, size_t size);
 
 /* Runs `count` feeds, each for a different sequence, in as few forward passes as the context's batch allows.
- * On failure every sequence keeps the length that it had. If each feed is just the token that was last drawn for it, a
- * GPU goes on to the step after while the caller deals with this one. That changes the speed and nothing else. */
+ * On failure every sequence keeps the length that it had. If each feed is just the token that was last sampled for it,
+ * a GPU goes on to the step after while the caller deals with this one. That changes the speed and nothing else. */
 ls_status ls_context_feed(ls_context *context, const ls_feed *feeds, size_t count, ls_error *err);
 
 /* ---- Generation ---- */
@@ -178,8 +179,8 @@ typedef struct {
     const char *message;      /* if that is not LS_OK */
     ls_finish finish;         /* if it is */
     size_t cached;            /* tokens of the prompt that a scheduler found in the cache */
-    size_t generated;         /* tokens drawn */
-    size_t guessed, accepted; /* tokens that speculation proposed, and those of them that were drawn */
+    size_t generated;         /* tokens sampled */
+    size_t guessed, accepted; /* tokens that speculation proposed, and those of them that were sampled */
 } ls_outcome;
 
 typedef void ls_done_fn(void *user, const ls_outcome *outcome);
@@ -190,7 +191,7 @@ enum {
      * <think>its reasoning</think>, its answer, and <tool_call>{"name": ..., "arguments": ...}</tool_call>. */
     LS_GENERATE_NEW_TEXT = 1,
     /* Where the last tokens repeat earlier ones, those that followed there are run in the same pass, and kept as far as
-     * they are the ones drawn. This turns that off, which changes the speed and nothing else. */
+     * they are the ones sampled. This turns that off, which changes the speed and nothing else. */
     LS_GENERATE_NO_SPECULATION = 2,
     LS_GENERATE_IGNORE_END = 4,   /* go on past a token that ends a reply */
     LS_GENERATE_SCORE_PROMPT = 8, /* on_token is first called for each token of the prompt but its first */
@@ -215,7 +216,7 @@ typedef struct {
     ls_text_fn *on_text;
     void *user;
     size_t flags; /* 0 */
-    /* Before a draw, each bias is added to its token's logit. Then a token that the reply has n > 0 times loses
+    /* Before a sample, each bias is added to its token's logit. Then a token that the reply has n > 0 times loses
      * n * frequency_penalty + presence_penalty. With these or with on_token, logits are read back from the device. */
     const ls_token_value *biases;
     size_t bias_count;
@@ -227,8 +228,8 @@ typedef struct {
 #define ls_generate_options_init(options) ls_generate_options_init_sized(options, sizeof(ls_generate_options))
 void ls_generate_options_init_sized(ls_generate_options *options, size_t size);
 
-/* Appends the prompt to a sequence and streams the reply. `finish` and `generated`, the number of tokens drawn, may be
- * NULL. The sequence then holds the prompt and every token drawn but the last. */
+/* Appends the prompt to a sequence and streams the reply. `finish` and `generated`, the number of tokens sampled, may
+ * be NULL. The sequence then holds the prompt and every token sampled but the last. */
 ls_status ls_generate(ls_context *context, const ls_tokenizer *tokenizer, const int32_t *prompt, size_t count,
                       const ls_generate_options *options, ls_finish *finish, size_t *generated, ls_error *err);
 

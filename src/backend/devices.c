@@ -1,6 +1,6 @@
-#include "backend/backend.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "plan/backend.h"
 
 #include <stdio.h>
 

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 
-int32_t ls_span_hex(ls_span digits) {
+int32_t ls_str_hex(ls_str digits) {
     static const char lower[] = "0123456789abcdef", upper[] = "0123456789ABCDEF";
     int32_t value = 0;
     for (size_t i = 0; i < digits.length; i++) {

@@ -2,7 +2,7 @@
 #ifndef LS_CHAT_CHAT_H
 #define LS_CHAT_CHAT_H
 
-#include "load/gguf_writer.h"
+#include "io/gguf/writer.h"
 
 #include <lockstep/text.h>
 

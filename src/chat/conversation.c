@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/options.h"
-#include "load/json_tree.h"
-#include "text/encoder.h"
+#include "tokenizer/encoder.h"
+#include "json/tree.h"
 
 #include <stdio.h>
 
@@ -29,7 +29,7 @@ static ls_status add_message(json_t *list, const ls_message *message, ls_error *
     const char *role = message->role ? message->role : "";
     if (strcmp(role, "system") != 0 && strcmp(role, "user") != 0 && strcmp(role, "assistant") != 0)
         return ls_fail(err, LS_ERR_ARGUMENT, "%s has the role \"%s\"; use system, user or assistant", subject, role);
-    LS_TRY(ls_check_text((ls_span){message->content, message->length}, subject, err));
+    LS_TRY(ls_check_text((ls_str){message->content, message->length}, subject, err));
     json_t *object = json_object();
     if (json_array_append_new(list, object) != 0) return ls_out_of_memory(err);
     LS_TRY(set(object, "role", json_string(role), err));
@@ -50,7 +50,7 @@ static ls_status parse(const char *text, const char *name, json_type type, json_
     const char *wanted = type == JSON_ARRAY ? "array" : "object";
     ls_json_fault why;
     json_t *json;
-    if (ls_json_build(ls_span_of(text), LS_HUGE_INTEGERS_REFUSED, &json, &why, err) == LS_ERR_MEMORY)
+    if (ls_json_build(ls_str_of(text), LS_HUGE_INTEGERS_REFUSED, &json, &why, err) == LS_ERR_MEMORY)
         return LS_ERR_MEMORY;
     if (json && json_typeof(json) == type) {
         *out = json;

@@ -2,7 +2,7 @@
 #ifndef LS_CHAT_CONVERSATION_H
 #define LS_CHAT_CONVERSATION_H
 
-#include "load/json.h"
+#include "json/json.h"
 
 #include <lockstep/text.h>
 

@@ -2,17 +2,17 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "chat/conversation.h"
-#include "chat/harmony.h"
+#include "chat/formats/harmony.h"
+#include "chat/jinja/jinja.h"
 #include "chat/templates.h"
-#include "jinja/jinja.h"
-#include "text/advice.h"
-#include "text/encoder.h"
+#include "tokenizer/advice.h"
+#include "tokenizer/encoder.h"
 
 /* Phi's and Zephyr's templates spell a control token as '<|' + role + '|>', so the known roles count as their own. */
-static bool is_known_role(ls_span key, ls_span text) {
+static bool is_known_role(ls_str key, ls_str text) {
     static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
-    for (size_t i = 0; i < LS_COUNT(roles) && ls_span_is(key, "role"); i++)
-        if (ls_span_is(text, roles[i])) return true;
+    for (size_t i = 0; i < LS_COUNT(roles) && ls_str_is(key, "role"); i++)
+        if (ls_str_is(text, roles[i])) return true;
     return false;
 }
 
@@ -20,7 +20,7 @@ static bool is_known_role(ls_span key, ls_span text) {
 static json_t *make_constants(const ls_chat *chat, bool cue) {
     json_t *constants = json_pack("{sb sn}", "add_generation_prompt", cue, "documents");
     for (size_t token = 0; constants && token < LS_SPECIAL_COUNT; token++) {
-        const ls_span spelling = ls_bytes_span(&chat->spellings[token]);
+        const ls_str spelling = ls_bytes_str(&chat->spellings[token]);
         if (!spelling.length || ls_check_text(spelling, "a token", NULL) != LS_OK) continue;
         json_t *value = json_stringn(spelling.data, spelling.length);
         if (json_object_set_new(constants, ls_special_tokens[token].variable, value) == 0) continue;
@@ -79,8 +79,7 @@ static ls_status encode(const ls_tokenizer *tokenizer, ls_conversation *conversa
     json_decref(conversation->variables);
     ls_encoder encoder;
     ls_encoder_start(&encoder, tokenizer);
-    if (status == LS_OK)
-        status = ls_encoder_mixed(&encoder, (ls_span){output.text, output.length}, output.literal, err);
+    if (status == LS_OK) status = ls_encoder_mixed(&encoder, (ls_str){output.text, output.length}, output.literal, err);
     if (status == LS_OK) status = supply_bos(&encoder, err);
     ls_free(output.text);
     ls_free(output.literal);

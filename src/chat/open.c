@@ -2,9 +2,9 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "chat/chat.h"
-#include "load/file.h"
-#include "load/source.h"
-#include "text/tokenizer.h"
+#include "io/file.h"
+#include "io/source.h"
+#include "tokenizer/tokenizer.h"
 
 ls_status ls_tokenizer_open(const char *path, ls_tokenizer **out, ls_error *err) {
     if (out) *out = NULL;

@@ -2,9 +2,9 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "chat/templates.h"
-#include "load/file.h"
-#include "load/source.h"
-#include "text/read_json.h"
+#include "io/file.h"
+#include "io/source.h"
+#include "tokenizer/read_json.h"
 
 /* The form that BitNet b1.58 was trained on. */
 #define BITNET_TEMPLATE                                                                                                \
@@ -16,20 +16,20 @@
 #define FAULTY_BITNET_CUE "BITNETAssistant"
 
 /* Other models that are called BitNet have other vocabularies, and other forms of chat. */
-static ls_status repair_bitnet(ls_tokenizer *tokenizer, ls_span architecture, ls_error *err) {
-    const bool is_bitnet = ls_span_is(architecture, "bitnet") || ls_span_is(architecture, "bitnet-25") ||
-                           ls_span_is(architecture, "bitnet-b1.58");
+static ls_status repair_bitnet(ls_tokenizer *tokenizer, ls_str architecture, ls_error *err) {
+    const bool is_bitnet = ls_str_is(architecture, "bitnet") || ls_str_is(architecture, "bitnet-25") ||
+                           ls_str_is(architecture, "bitnet-b1.58");
     if (!is_bitnet || ls_vocabulary_find_control(&tokenizer->vocabulary, "<|begin_of_text|>") == LS_NO_TOKEN ||
         ls_vocabulary_find_control(&tokenizer->vocabulary, "<|eot_id|>") == LS_NO_TOKEN)
         return LS_OK;
     const ls_bytes *source = &tokenizer->chat->sources[LS_TEMPLATE_DEFAULT];
     if (source->length && !memmem(source->data, source->length, FAULTY_BITNET_CUE, strlen(FAULTY_BITNET_CUE)))
         return LS_OK;
-    return ls_chat_keep_source(tokenizer->chat, LS_TEMPLATE_DEFAULT, ls_span_of(BITNET_TEMPLATE), tokenizer->path, err);
+    return ls_chat_keep_source(tokenizer->chat, LS_TEMPLATE_DEFAULT, ls_str_of(BITNET_TEMPLATE), tokenizer->path, err);
 }
 
 /* The first spelling that is found for a token stays. */
-static ls_status offer_spelling(ls_chat *chat, size_t token, ls_span spelling, ls_error *err) {
+static ls_status offer_spelling(ls_chat *chat, size_t token, ls_str spelling, ls_error *err) {
     ls_bytes *kept = &chat->spellings[token];
     return kept->length ? LS_OK : ls_bytes_append(kept, spelling.data, spelling.length, err);
 }
@@ -46,13 +46,13 @@ static ls_status read_gguf(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_erro
         LS_TRY(offer_id(tokenizer, token, id, err));
     }
     for (ls_template_use use = 0; use < LS_TEMPLATE_COUNT; use++) {
-        ls_span source = {"", 0};
+        ls_str source = {"", 0};
         LS_TRY(ls_gguf_get_string(gguf, ls_template_places[use].gguf_key, &source, err));
-        LS_TRY(ls_chat_keep_source(tokenizer->chat, use, (ls_span){source.data, source.length}, tokenizer->path, err));
+        LS_TRY(ls_chat_keep_source(tokenizer->chat, use, (ls_str){source.data, source.length}, tokenizer->path, err));
     }
-    ls_span architecture = {"", 0};
+    ls_str architecture = {"", 0};
     LS_TRY(ls_gguf_get_string(gguf, "general.architecture", &architecture, err));
-    return repair_bitnet(tokenizer, (ls_span){architecture.data, architecture.length}, err);
+    return repair_bitnet(tokenizer, (ls_str){architecture.data, architecture.length}, err);
 }
 
 /* A token is a spelling, or an object that holds one. */
@@ -66,20 +66,20 @@ static ls_status take_spellings(ls_tokenizer *tokenizer, const json_t *settings,
 }
 
 /* `chat_template` is one template, a list of named ones, or an object of them. */
-static ls_span template_in(const json_t *settings, ls_template_use use) {
+static ls_str template_in(const json_t *settings, ls_template_use use) {
     const char *name = ls_template_places[use].name;
     const json_t *templates = json_object_get(settings, "chat_template");
     if (json_is_string(templates) && use == LS_TEMPLATE_DEFAULT) return ls_json_text(settings, "chat_template");
     for (size_t i = 0; i < json_array_size(templates); i++) {
         const json_t *entry = json_array_get(templates, i);
-        if (ls_span_is(ls_json_text(entry, "name"), name)) return ls_json_text(entry, "template");
+        if (ls_str_is(ls_json_text(entry, "name"), name)) return ls_json_text(entry, "template");
     }
     return ls_json_text(templates, name);
 }
 
 static ls_status take_templates(ls_tokenizer *tokenizer, const json_t *settings, ls_error *err) {
     for (ls_template_use use = 0; use < LS_TEMPLATE_COUNT; use++) {
-        const ls_span source = template_in(settings, use);
+        const ls_str source = template_in(settings, use);
         if (source.length) LS_TRY(ls_chat_keep_source(tokenizer->chat, use, source, tokenizer->path, err));
     }
     return LS_OK;
@@ -107,7 +107,7 @@ static ls_status read_template_file(ls_tokenizer *tokenizer, ls_template_use use
     ls_file file;
     ls_status status = ls_file_map(path, &file, err);
     if (status == LS_OK)
-        status = ls_chat_keep_source(tokenizer->chat, use, (ls_span){(const char *)file.data, file.size}, path, err);
+        status = ls_chat_keep_source(tokenizer->chat, use, (ls_str){(const char *)file.data, file.size}, path, err);
     ls_file_unmap(&file);
     ls_free(path);
     return status;
@@ -134,7 +134,7 @@ ls_status ls_chat_read(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *e
     ls_chat *chat = tokenizer->chat = ls_calloc(1, sizeof *chat);
     if (!chat) return ls_out_of_memory(err);
     if (ls_is_shape(tokenizer->path))
-        return ls_chat_keep_source(chat, LS_TEMPLATE_DEFAULT, ls_span_of(CHATML), tokenizer->path, err);
+        return ls_chat_keep_source(chat, LS_TEMPLATE_DEFAULT, ls_str_of(CHATML), tokenizer->path, err);
     chat->fault = gguf ? read_gguf(tokenizer, gguf, &chat->fault_cause) : read_folder(tokenizer, &chat->fault_cause);
     if (chat->fault == LS_ERR_MEMORY) return ls_out_of_memory(err);
     return offer_id(tokenizer, LS_SPECIAL_BOS, tokenizer->bos, err);

@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "jinja/jinja.h"
-#include "load/file.h"
-#include "text/advice.h"
+#include "chat/jinja/jinja.h"
+#include "io/file.h"
+#include "tokenizer/advice.h"
 
 enum { LONGEST_SOURCE = 1 << 20 };
 
@@ -23,20 +23,20 @@ static void forget(ls_bytes *bytes) {
     *bytes = (ls_bytes){0};
 }
 
-static bool holds(ls_span text, const char *word) { return memmem(text.data, text.length, word, strlen(word)); }
+static bool holds(ls_str text, const char *word) { return memmem(text.data, text.length, word, strlen(word)); }
 
 /* Any text is a template, so a web page would be fed to the model. But a template too may open with a tag, and a page
  * may show a template. */
-static ls_status check_source(ls_span source, const char *path, ls_error *err) {
+static ls_status check_source(ls_str source, const char *path, ls_error *err) {
     const char *other = ls_file_lookalike(&(ls_file){(const uint8_t *)source.data, source.length});
-    const bool may_be_template = other && ls_span_starts_with(source, "<") &&
+    const bool may_be_template = other && ls_str_starts_with(source, "<") &&
                                  (holds(source, "{{") || holds(source, "{%")) && !holds(source, "<html") &&
                                  !holds(source, "<HTML");
     if (other && !may_be_template) return ls_fail(err, LS_ERR_FORMAT, "%s is %s", path, other);
     return ls_file_check_count(path, "bytes of chat template", source.length, LONGEST_SOURCE, err);
 }
 
-ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_span source, const char *path, ls_error *err) {
+ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_str source, const char *path, ls_error *err) {
     source = ls_skip_byte_order_mark(source);
     LS_TRY(check_source(source, path, err));
     ls_bytes copy = {0};
@@ -51,11 +51,11 @@ ls_status ls_chat_check(const ls_tokenizer *tokenizer, ls_error *err) {
     return chat->fault == LS_OK ? LS_OK : ls_fail(err, chat->fault, "%s", chat->fault_cause.message);
 }
 
-ls_status ls_chat_choose_source(const ls_tokenizer *tokenizer, bool has_tools, ls_span *source, ls_error *err) {
+ls_status ls_chat_choose_source(const ls_tokenizer *tokenizer, bool has_tools, ls_str *source, ls_error *err) {
     const ls_chat *chat = tokenizer->chat;
     LS_TRY(ls_chat_check(tokenizer, err));
     const bool for_tools = has_tools && chat->sources[LS_TEMPLATE_TOOL_USE].length;
-    *source = ls_bytes_span(&chat->sources[for_tools ? LS_TEMPLATE_TOOL_USE : LS_TEMPLATE_DEFAULT]);
+    *source = ls_bytes_str(&chat->sources[for_tools ? LS_TEMPLATE_TOOL_USE : LS_TEMPLATE_DEFAULT]);
     if (source->length) return LS_OK;
     return ls_fail(err, LS_ERR_UNSUPPORTED,
                    "%s: the model has no chat template; give one with --chat-template FILE, or " LS_USE_RAW,
@@ -67,7 +67,7 @@ bool ls_tokenizer_has_chat_template(const ls_tokenizer *tokenizer) {
 }
 
 ls_status ls_tokenizer_set_chat_template(ls_tokenizer *tokenizer, const char *source, size_t length, ls_error *err) {
-    const ls_span text = ls_skip_byte_order_mark((ls_span){source, length});
+    const ls_str text = ls_skip_byte_order_mark((ls_str){source, length});
     if (!text.length) return ls_fail(err, LS_ERR_ARGUMENT, "the chat template is empty; give its Jinja source");
     LS_TRY(check_source(text, LS_GIVEN_TEMPLATE, err));
     ls_error cause;

@@ -3,8 +3,8 @@
 #define LS_CHAT_TEMPLATES_H
 
 #include "chat/chat.h"
-#include "load/json.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
+#include "json/json.h"
 
 typedef enum { LS_TEMPLATE_DEFAULT, LS_TEMPLATE_TOOL_USE, LS_TEMPLATE_COUNT } ls_template_use;
 
@@ -34,9 +34,9 @@ struct ls_chat {
 #define LS_GIVEN_TEMPLATE "the template given" /* in place of a path */
 
 /* `path` names it in messages. After a failure, the old source stays. */
-ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_span source, const char *path, ls_error *err);
+ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_str source, const char *path, ls_error *err);
 
 /* The source for a conversation, or the reason that there is none. */
-ls_status ls_chat_choose_source(const ls_tokenizer *tokenizer, bool has_tools, ls_span *source, ls_error *err);
+ls_status ls_chat_choose_source(const ls_tokenizer *tokenizer, bool has_tools, ls_str *source, ls_error *err);
 
 #endif

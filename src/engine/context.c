@@ -43,15 +43,15 @@ static ls_status allocate_host_arrays(ls_context *c, ls_error *err) {
     c->sequences = ls_calloc(c->options.sequences, sizeof *c->sequences);
     c->batch.rows = ls_calloc(rows, sizeof *c->batch.rows);
     c->batch.outputs = ls_calloc(rows, sizeof *c->batch.outputs);
-    c->batch.draws = ls_calloc(rows, sizeof *c->batch.draws);
-    c->batch.drawn = ls_calloc(rows, sizeof *c->batch.drawn);
+    c->batch.samples = ls_calloc(rows, sizeof *c->batch.samples);
+    c->batch.sampled = ls_calloc(rows, sizeof *c->batch.sampled);
     c->batch.runs = ls_calloc(rows, sizeof *c->batch.runs);
     c->batch.next_saves = ls_calloc(rows, sizeof *c->batch.next_saves);
     c->destinations = ls_calloc(rows, sizeof *c->destinations);
-    c->next_draws = ls_calloc(rows, sizeof *c->next_draws);
+    c->next_samples = ls_calloc(rows, sizeof *c->next_samples);
     c->traced = ls_calloc(rows * widest, sizeof *c->traced);
-    const bool all = c->sequences && c->batch.rows && c->batch.outputs && c->batch.draws && c->batch.drawn &&
-                     c->batch.runs && c->batch.next_saves && c->destinations && c->next_draws && c->traced;
+    const bool all = c->sequences && c->batch.rows && c->batch.outputs && c->batch.samples && c->batch.sampled &&
+                     c->batch.runs && c->batch.next_saves && c->destinations && c->next_samples && c->traced;
     return all ? LS_OK : ls_out_of_memory(err);
 }
 
@@ -114,12 +114,12 @@ void ls_context_close(ls_context *c) {
     ls_free(c->sequences);
     ls_free(c->batch.rows);
     ls_free(c->batch.outputs);
-    ls_free(c->batch.draws);
-    ls_free(c->batch.drawn);
+    ls_free(c->batch.samples);
+    ls_free(c->batch.sampled);
     ls_free(c->batch.runs);
     ls_free(c->batch.next_saves);
     ls_free(c->destinations);
-    ls_free(c->next_draws);
+    ls_free(c->next_samples);
     ls_free(c->traced);
     ls_free(c);
 }
@@ -153,7 +153,7 @@ bool ls_sequence_write(ls_sequence *sequence, size_t position, const int32_t *to
 size_t ls_context_reuse(ls_context *context, size_t sequence, const int32_t *tokens, size_t count) {
     if (sequence >= context->options.sequences) return 0;
     ls_sequence *s = &context->sequences[sequence];
-    s->drawn = LS_NO_TOKEN;
+    s->sampled = LS_NO_TOKEN;
     s->length = ls_cache_resume(&context->cache, sequence, tokens, count ? count - 1 : 0);
     if (!ls_sequence_write(s, 0, tokens, s->length)) s->length = ls_cache_resume(&context->cache, sequence, NULL, 0);
     return s->length;
@@ -186,11 +186,11 @@ static ls_status place_rows(ls_context *c, ls_error *err) {
         const ls_sequence *s = &c->sequences[row.sequence];
         while (end < batch->row_count && batch->rows[end].sequence == row.sequence) end++;
         LS_TRY(ls_cache_append(&c->cache, row.sequence, s->tokens + row.position, end - first, s->goal, err));
-        if (batch->next_draws) LS_TRY(ls_cache_append(&c->cache, row.sequence, NULL, 0, s->goal + 1, err));
+        if (batch->next_samples) LS_TRY(ls_cache_append(&c->cache, row.sequence, NULL, 0, s->goal + 1, err));
         if (!c->plan.max_states) continue;
         batch->runs[batch->run_count++] = (uint32_t)first;
         LS_TRY(ls_place_states(&c->cache, batch->rows + first, end - first, s->marks,
-                               batch->next_draws ? batch->next_saves + first : NULL, err));
+                               batch->next_samples ? batch->next_saves + first : NULL, err));
     }
     return LS_OK;
 }
@@ -202,12 +202,13 @@ ls_status ls_context_run_batch(ls_context *c, ls_error *err) {
                             : c->memory.device.backend->run(c->executor, batch, 0, c->plan.count, err));
     for (size_t i = 0; i < batch->output_count; i++)
         if (c->destinations[i].logits) LS_TRY(read_row(c, c->destinations[i].logits, c->logits, i, err));
-    for (size_t i = 0; i < batch->draw_count; i++) {
-        const uint32_t output = batch->draws[i].output;
-        if (batch->drawn[i] == LS_NO_TOKEN) return ls_fail_to_draw(batch->rows[batch->outputs[output]].position, err);
-        *c->destinations[output].token = batch->drawn[i];
+    for (size_t i = 0; i < batch->sample_count; i++) {
+        const uint32_t output = batch->samples[i].output;
+        if (batch->sampled[i] == LS_NO_TOKEN)
+            return ls_fail_to_sample(batch->rows[batch->outputs[output]].position, err);
+        *c->destinations[output].token = batch->sampled[i];
     }
     ls_states_end_pass(&c->cache.states);
-    batch->row_count = batch->output_count = batch->draw_count = 0;
+    batch->row_count = batch->output_count = batch->sample_count = 0;
     return LS_OK;
 }

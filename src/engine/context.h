@@ -2,8 +2,8 @@
 #define LS_ENGINE_CONTEXT_H
 
 #include "base/error.h"
-#include "engine/checkpoints.h"
-#include "model/model.h"
+#include "engine/cache/checkpoints.h"
+#include "models/model.h"
 
 /* Where the results for an output row of the batch go. */
 typedef struct {
@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     int32_t *tokens;
     size_t length, room;
-    int32_t drawn; /* by its last feed: a guess at the next feed's token */
+    int32_t sampled; /* by its last feed: a guess at the next feed's token */
     /* In the call in progress: the first token that runs, and the length to reach, or 0 if no feed names it. */
     size_t start, goal;
     ls_marks marks;
@@ -34,11 +34,11 @@ struct ls_context {
     ls_sequence *sequences;
     ls_batch batch;
     ls_destination *destinations;
-    ls_draw *next_draws; /* see ls_batch */
-    float *traced;       /* room for any operation's result, if there is a trace function */
+    ls_sample_args *next_samples; /* see ls_batch */
+    float *traced;                /* room for any operation's result, if there is a trace function */
 };
 
-static inline ls_status ls_fail_to_draw(size_t position, ls_error *err) {
+static inline ls_status ls_fail_to_sample(size_t position, ls_error *err) {
     return ls_fail(err, LS_ERR_NUMERIC,
                    "the logits at position %zu are not finite; the weights may be damaged, so get the model again",
                    position);
@@ -55,6 +55,6 @@ ls_status ls_context_check_tokens(const ls_context *context, size_t held, const 
 ls_status ls_context_step(ls_context *context, const ls_feed *feeds, size_t count, bool may_go_on, ls_error *err);
 
 /* Whether the device has started on the step after the last. Any other call would first wait for that, in vain. */
-static inline bool ls_context_is_ahead(const ls_context *context) { return context->batch.next_draws; }
+static inline bool ls_context_is_ahead(const ls_context *context) { return context->batch.next_samples; }
 
 #endif

@@ -43,19 +43,19 @@ static ls_status check_feed(const ls_context *c, const ls_feed *feed, ls_error *
     if (feed->sampling && !feed->next_token)
         return ls_fail(err, LS_ERR_ARGUMENT, "a feed with sampling needs a place for next_token");
     if (feed->sampling && (!feed->draw_rows || feed->draw_rows > feed->count))
-        return ls_fail(err, LS_ERR_ARGUMENT, "a feed of %zu tokens cannot draw after %zu; use 1 to %zu", feed->count,
+        return ls_fail(err, LS_ERR_ARGUMENT, "a feed of %zu tokens cannot sample after %zu; use 1 to %zu", feed->count,
                        feed->draw_rows, feed->count);
     LS_TRY(ls_context_check_tokens(c, sequence->length, feed->tokens, feed->count, err));
     ls_sampling unused;
     return ls_sampling_read(&unused, feed->sampling, err);
 }
 
-static void add_draw(ls_context *c, const ls_sampling *sampling, size_t position) {
+static void add_sample(ls_context *c, const ls_sampling *sampling, size_t position) {
     ls_batch *batch = &c->batch;
-    ls_draw *draw = &batch->draws[batch->draw_count], *next = &c->next_draws[batch->draw_count++];
-    *draw = ls_sampling_draw(sampling, (uint32_t)position);
-    *next = ls_sampling_draw(sampling, (uint32_t)position + 1);
-    draw->output = next->output = (uint32_t)batch->output_count;
+    ls_sample_args *sample = &batch->samples[batch->sample_count], *next = &c->next_samples[batch->sample_count++];
+    *sample = ls_sampling_args(sampling, (uint32_t)position);
+    *next = ls_sampling_args(sampling, (uint32_t)position + 1);
+    sample->output = next->output = (uint32_t)batch->output_count;
 }
 
 /* Appends a feed's rows to the batch, running it whenever it is full. */
@@ -63,18 +63,18 @@ static ls_status append_rows(ls_context *c, const ls_feed *feed, ls_error *err) 
     ls_batch *batch = &c->batch;
     const ls_sequence *s = &c->sequences[feed->sequence];
     const size_t first_logits = s->goal - feed->logit_rows,
-                 first_draw = s->goal - (feed->sampling ? feed->draw_rows : 0);
+                 first_sample = s->goal - (feed->sampling ? feed->draw_rows : 0);
     ls_sampling sampling;
     LS_TRY(ls_sampling_read(&sampling, feed->sampling, err));
     for (size_t i = s->start; i < s->goal; i++) {
-        const bool outputs = i >= first_draw || i >= first_logits;
+        const bool outputs = i >= first_sample || i >= first_logits;
         if (batch->row_count == c->plan.max_rows || (outputs && batch->output_count == c->plan.max_outputs))
             LS_TRY(ls_context_run_batch(c, err));
-        if (i >= first_draw) add_draw(c, &sampling, i + 1);
+        if (i >= first_sample) add_sample(c, &sampling, i + 1);
         if (outputs) {
             c->destinations[batch->output_count] =
                 (ls_destination){i >= first_logits ? feed->logits + (i - first_logits) * c->logits.width : NULL,
-                                 i >= first_draw ? feed->next_token + (i - first_draw) : NULL};
+                                 i >= first_sample ? feed->next_token + (i - first_sample) : NULL};
             batch->outputs[batch->output_count++] = (uint32_t)batch->row_count;
         }
         batch->rows[batch->row_count++] = (ls_batch_row){s->tokens[i], (uint32_t)feed->sequence, (uint32_t)i, 0, 0};
@@ -98,18 +98,18 @@ static ls_status prepare(ls_context *c, const ls_feed *feed, ls_error *err) {
 
 static ls_status feed_all(ls_context *c, const ls_feed *feeds, size_t count, bool going_on, ls_error *err) {
     ls_feed feed;
-    bool only_draws = !c->options.trace && count <= c->plan.max_outputs;
+    bool only_samples = !c->options.trace && count <= c->plan.max_outputs;
     for (size_t i = 0; i < count; i++) {
         LS_TRY(read_feed(&feed, feeds, i, err));
         LS_TRY(prepare(c, &feed, err));
         const ls_sequence *s = &c->sequences[feed.sequence];
-        only_draws &= s->goal == s->start + 1 && feed.sampling && !feed.logit_rows;
-        /* A caller in the middle of a reply hands back the token that was drawn. */
-        going_on &= feed.tokens[0] == s->drawn && s->goal < c->options.context_length;
+        only_samples &= s->goal == s->start + 1 && feed.sampling && !feed.logit_rows;
+        /* A caller in the middle of a reply hands back the token that was sampled. */
+        going_on &= feed.tokens[0] == s->sampled && s->goal < c->options.context_length;
     }
-    c->batch.row_count = c->batch.output_count = c->batch.draw_count = 0;
-    c->batch.only_draws = only_draws;
-    c->batch.next_draws = only_draws && going_on ? c->next_draws : NULL;
+    c->batch.row_count = c->batch.output_count = c->batch.sample_count = 0;
+    c->batch.only_samples = only_samples;
+    c->batch.next_samples = only_samples && going_on ? c->next_samples : NULL;
     for (size_t i = 0; i < count; i++) {
         LS_TRY(read_feed(&feed, feeds, i, err));
         LS_TRY(append_rows(c, &feed, err));
@@ -119,7 +119,7 @@ static ls_status feed_all(ls_context *c, const ls_feed *feeds, size_t count, boo
         LS_TRY(read_feed(&feed, feeds, i, err));
         ls_sequence *s = &c->sequences[feed.sequence];
         s->length = s->goal;
-        s->drawn = feed.sampling ? feed.next_token[feed.draw_rows - 1] : LS_NO_TOKEN;
+        s->sampled = feed.sampling ? feed.next_token[feed.draw_rows - 1] : LS_NO_TOKEN;
     }
     return LS_OK;
 }

@@ -3,11 +3,11 @@
 
 static void step(ls_reply *r) {
     /* A step that the device has started on is worth more than guesses, which then wait for the one after. */
-    const bool wants_guesses = ls_reply_guess(r, LS_MOST_GUESSES);
-    if (ls_context_is_ahead(r->context)) ls_reply_guess(r, 0);
-    ls_status status = ls_reply_run(r, SIZE_MAX, !wants_guesses);
+    const bool wants_drafts = ls_reply_draft(r, LS_MAX_DRAFT);
+    if (ls_context_is_ahead(r->context)) ls_reply_draft(r, 0);
+    ls_status status = ls_reply_run(r, SIZE_MAX, !wants_drafts);
     if (status != LS_OK && r->guesses) { /* a guess must not be what fails it */
-        ls_reply_guess(r, 0);
+        ls_reply_draft(r, 0);
         status = ls_reply_run(r, SIZE_MAX, false);
     }
     if (status != LS_OK) ls_reply_end(r, status, LS_FINISH_END);

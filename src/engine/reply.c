@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/options.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 enum {
     ALL_FLAGS = LS_GENERATE_NEW_TEXT | LS_GENERATE_NO_SPECULATION | LS_GENERATE_IGNORE_END | LS_GENERATE_SCORE_PROMPT |
@@ -26,8 +26,8 @@ static ls_status read_options(ls_reply *r, const ls_generate_options *given, ls_
         return ls_fail(err, LS_ERR_ARGUMENT, "the prompt's scores have nowhere to go; set on_token");
     LS_TRY(ls_sampling_read(&r->sampling, o->sampling, err));
     o->sampling = &r->sampling;
-    r->scorer = (ls_scorer){.options = o, .vocabulary = r->context->model->config.vocabulary};
-    LS_TRY(ls_scorer_check(&r->scorer, err));
+    r->scorer = (ls_sampler){.options = o, .vocabulary = r->context->model->config.vocabulary};
+    LS_TRY(ls_sampler_check(&r->scorer, err));
     LS_TRY(ls_stream_start(&r->stream, o, err));
     r->stream.drops_space = (o->flags & LS_GENERATE_NEW_TEXT) && r->tokenizer->normalizer.prefix != LS_PREFIX_NEVER;
     return LS_OK;
@@ -35,7 +35,7 @@ static ls_status read_options(ls_reply *r, const ls_generate_options *given, ls_
 
 /* Leaves room for guesses after them. */
 static ls_status add_tokens(ls_reply *r, const int32_t *tokens, size_t count, ls_error *err) {
-    static const int32_t room[LS_MOST_GUESSES];
+    static const int32_t room[LS_MAX_DRAFT];
     if (!ls_sequence_write(&r->text, r->text.length, tokens, count)) return ls_out_of_memory(err);
     r->text.length += count;
     const bool has_room = r->text.room >= r->text.length + LS_COUNT(room);
@@ -63,7 +63,7 @@ ls_status ls_reply_start(ls_reply *r, ls_context *context, const ls_tokenizer *t
 
 void ls_reply_release(ls_reply *r) {
     ls_stream_release(&r->stream);
-    ls_scorer_release(&r->scorer);
+    ls_sampler_release(&r->scorer);
     ls_free(r->text.tokens);
 }
 
@@ -82,12 +82,12 @@ static size_t held(const ls_reply *r) { return ls_context_length(r->context, r->
 
 size_t ls_reply_pending(const ls_reply *r) { return r->text.length - held(r); }
 
-size_t ls_reply_guess(ls_reply *r, size_t most) {
-    const size_t draws_left = r->options.max_tokens - r->outcome.generated;
-    if (ls_reply_pending(r) > 1 || !draws_left || (r->options.flags & LS_GENERATE_NO_SPECULATION))
+size_t ls_reply_draft(ls_reply *r, size_t most) {
+    const size_t samples_left = r->options.max_tokens - r->outcome.generated;
+    if (ls_reply_pending(r) > 1 || !samples_left || (r->options.flags & LS_GENERATE_NO_SPECULATION))
         return r->guesses = 0;
-    most = LS_MIN(most, LS_MIN(draws_left - 1, ls_context_capacity(r->context) - r->text.length));
-    return r->guesses = ls_guess(&r->guesser, r->text.tokens, r->text.length, most);
+    most = LS_MIN(most, LS_MIN(samples_left - 1, ls_context_capacity(r->context) - r->text.length));
+    return r->guesses = ls_ngram_draft(&r->drafter, r->text.tokens, r->text.length, most);
 }
 
 /* How many of the rows before `end` are about a position that has not been told. They are the last. */
@@ -105,14 +105,14 @@ ls_feed ls_reply_plan(ls_reply *r, size_t budget) {
     feed.sequence = r->options.sequence;
     feed.tokens = r->text.tokens + start;
     feed.count = end + r->guesses - start;
-    if (rows && ls_scorer_is_needed(&r->scorer)) {
-        const ls_status status = ls_scorer_reserve(&r->scorer, rows, &r->failure);
+    if (rows && ls_sampler_is_needed(&r->scorer)) {
+        const ls_status status = ls_sampler_reserve(&r->scorer, rows, &r->failure);
         if (status != LS_OK) ls_reply_end(r, status, LS_FINISH_END);
         feed.logits = r->scorer.logits;
         feed.logit_rows = rows;
     } else if (rows) {
         feed.sampling = &r->sampling;
-        feed.next_token = r->drawn;
+        feed.next_token = r->sampled;
         feed.draw_rows = rows;
     }
     return feed;
@@ -120,15 +120,15 @@ ls_feed ls_reply_plan(ls_reply *r, size_t budget) {
 
 /* ---- After it ---- */
 
-static ls_span text_of(ls_reply *r, int32_t token, bool is_end) {
+static ls_str text_of(ls_reply *r, int32_t token, bool is_end) {
     static const char *const tags[] = {LS_THINK, LS_END_THINK, "<tool_call>", "</tool_call>"};
     if (r->harmony.part != LS_HARMONY_ABSENT)
         return is_end ? ls_harmony_end(&r->harmony) : ls_harmony_next(&r->harmony, token);
-    if (is_end) return ls_span_of("");
+    if (is_end) return ls_str_of("");
     const ls_vocabulary *vocabulary = &r->tokenizer->vocabulary;
     if ((r->options.flags & LS_GENERATE_TAGS) && ls_vocabulary_kind(vocabulary, token) == LS_TOKEN_CONTROL)
         for (size_t i = 0; i < LS_COUNT(tags); i++)
-            if (ls_span_is(ls_vocabulary_spelling(vocabulary, token), tags[i])) return ls_span_of(tags[i]);
+            if (ls_str_is(ls_vocabulary_spelling(vocabulary, token), tags[i])) return ls_str_of(tags[i]);
     return ls_vocabulary_piece(vocabulary, token);
 }
 
@@ -145,37 +145,37 @@ static bool is_over(const ls_reply *r, ls_finish *finish) {
     return true;
 }
 
-/* Draws from a row, and streams the token. */
+/* Samples from a row, and streams the token. */
 static ls_status take_token(ls_reply *r, size_t row, bool *over, ls_finish *finish) {
     int32_t token = LS_NO_TOKEN;
-    if (ls_scorer_is_needed(&r->scorer))
-        LS_TRY(ls_scorer_draw(&r->scorer, row, r->told, &token, &r->failure));
+    if (ls_sampler_is_needed(&r->scorer))
+        LS_TRY(ls_sampler_sample(&r->scorer, row, r->told, &token, &r->failure));
     else
-        token = r->drawn[row];
+        token = r->sampled[row];
     LS_TRY(add_tokens(r, &token, 1, &r->failure));
     r->outcome.generated++;
     *over = ls_tokenizer_is_end(r->tokenizer, token) && !(r->options.flags & LS_GENERATE_IGNORE_END);
-    if (!*over) LS_TRY(ls_scorer_report(&r->scorer, row, r->told++, token, &r->failure));
-    const ls_span text = text_of(r, token, *over);
+    if (!*over) LS_TRY(ls_sampler_report(&r->scorer, row, r->told++, token, &r->failure));
+    const ls_str text = text_of(r, token, *over);
     ls_stream_push(&r->stream, text.data, text.length);
     *over = *over || is_over(r, finish);
     return LS_OK;
 }
 
-/* A row after a guess counts only if that guess is what was drawn. */
+/* A row after a guess counts only if that guess is what was sampled. */
 static ls_status take_rows(ls_reply *r, const ls_feed *feed, bool *over, ls_finish *finish) {
     const size_t rows = feed->sampling ? feed->draw_rows : feed->logit_rows;
     size_t row = 0, accepted = 0;
     for (; row < rows && r->told < r->text.length; row++, r->told++)
-        LS_TRY(ls_scorer_report(&r->scorer, row, r->told, r->text.tokens[r->told], &r->failure));
+        LS_TRY(ls_sampler_report(&r->scorer, row, r->told, r->text.tokens[r->told], &r->failure));
     if (!r->options.max_tokens) *over = !ls_reply_pending(r) && is_over(r, finish);
-    int32_t guesses[LS_MOST_GUESSES];
+    int32_t guesses[LS_MAX_DRAFT];
     memcpy(guesses, r->text.tokens + r->text.length, r->guesses * sizeof *guesses);
     for (; row < rows && !*over; row++, accepted++) {
         LS_TRY(take_token(r, row, over, finish));
         if (accepted == r->guesses || guesses[accepted] != r->text.tokens[r->text.length - 1]) break;
     }
-    if (r->guesses) ls_guesser_learn(&r->guesser, r->guesses, accepted);
+    if (r->guesses) ls_ngram_learn(&r->drafter, r->guesses, accepted);
     r->outcome.guessed += r->guesses;
     r->outcome.accepted += accepted;
     return LS_OK;

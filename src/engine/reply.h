@@ -3,11 +3,11 @@
 #ifndef LS_ENGINE_REPLY_H
 #define LS_ENGINE_REPLY_H
 
-#include "chat/harmony.h"
+#include "chat/formats/harmony.h"
 #include "engine/context.h"
-#include "engine/guess.h"
-#include "engine/scorer.h"
+#include "engine/speculation/ngram.h"
 #include "engine/stream.h"
+#include "sampling/sampler.h"
 
 /* It points into itself, so it stays where it was started. */
 typedef struct {
@@ -15,14 +15,14 @@ typedef struct {
     const ls_tokenizer *tokenizer;
     ls_generate_options options;
     ls_sampling sampling;
-    ls_sequence text; /* the prompt and the tokens drawn; past its length, the guesses of the step in progress */
-    size_t told;      /* the first position that has yet to be scored or drawn */
+    ls_sequence text; /* the prompt and the tokens sampled; past its length, the guesses of the step in progress */
+    size_t told;      /* the first position that has yet to be scored or sampled */
     ls_harmony harmony;
     ls_stream stream;
-    ls_scorer scorer;
-    ls_guesser guesser;
+    ls_sampler scorer;
+    ls_ngram_drafter drafter;
     size_t guesses;
-    int32_t drawn[LS_MOST_GUESSES + 1];
+    int32_t sampled[LS_MAX_DRAFT + 1];
     bool ended;
     ls_outcome outcome;
     ls_error failure;
@@ -36,8 +36,8 @@ void ls_reply_release(ls_reply *reply);
 /* How many of its tokens its sequence lacks. That is 1 once the prompt has run. */
 size_t ls_reply_pending(const ls_reply *reply);
 
-/* Guesses up to `most` tokens for the next step, if it is one that draws. Returns how many. */
-size_t ls_reply_guess(ls_reply *reply, size_t most);
+/* Guesses up to `most` tokens for the next step, if it is one that samples. Returns how many. */
+size_t ls_reply_draft(ls_reply *reply, size_t most);
 
 /* The feed for its guesses and for up to `budget` pending tokens. If there can be none, it ends. */
 ls_feed ls_reply_plan(ls_reply *reply, size_t budget);

@@ -3,8 +3,8 @@
 #ifndef LS_KERNELS_CALL_H
 #define LS_KERNELS_CALL_H
 
-#include "backend/backend.h"
 #include "base/environment.h"
+#include "plan/backend.h"
 
 #include <pthread.h>
 

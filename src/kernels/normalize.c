@@ -47,7 +47,7 @@ static ls_status norm(const ls_queue *queue, const norm_arguments *a, ls_error *
     op.src = ls_call_input(&call, a->adds ? "a" : "x", a->x, read, LS_ANY_SIZE, &rows);
     const size_t width = op.src.width;
     if (a->adds) n->addend = ls_call_operand(&call, "b", a->addend, read, rows, width);
-    n->gain = ls_call_operand(&call, "gamma", a->gamma, LS_FLOATS | LS_OPTIONAL, 1, width);
+    n->gamma = ls_call_operand(&call, "gamma", a->gamma, LS_FLOATS | LS_OPTIONAL, 1, width);
     n->bias = ls_call_operand(&call, "beta", a->beta, LS_FLOATS | LS_OPTIONAL, 1, width);
     if (a->adds) n->sum = ls_call_operand(&call, "sum", a->sum, written, rows, width);
     op.dst = ls_call_operand(&call, "y", a->y, written, rows, width);

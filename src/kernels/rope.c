@@ -1,7 +1,7 @@
-#include "base/maths64.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "kernels/call.h"
+#include "numerics/maths64.h"
 
 static const ls_rope_options defaults = {.size = sizeof defaults, .base = 10000};
 

@@ -1,20 +1,20 @@
-/* The sampling softmax, and drawing tokens. */
+/* The sampling softmax, and sampling tokens. */
 #include "base/memory.h"
 #include "kernels/call.h"
 
 size_t ls_sampling_scratch_bytes(const ls_device *device, size_t rows, size_t columns) {
-    return ls_scratch_bytes(device, &(ls_op){.kind = LS_OP_DRAW, .src.width = LS_MAX(columns, 1)}, rows);
+    return ls_scratch_bytes(device, &(ls_op){.kind = LS_OP_SAMPLE, .src.width = LS_MAX(columns, 1)}, rows);
 }
 
-static ls_op draw_op(ls_call *call, const ls_view *logits, const ls_sampling *given, size_t *rows) {
-    ls_op op = {.kind = LS_OP_DRAW, .src = ls_call_input(call, "logits", logits, LS_FLOATS, LS_ANY_SIZE, rows)};
+static ls_op sample_op(ls_call *call, const ls_view *logits, const ls_sampling *given, size_t *rows) {
+    ls_op op = {.kind = LS_OP_SAMPLE, .src = ls_call_input(call, "logits", logits, LS_FLOATS, LS_ANY_SIZE, rows)};
     ls_call_require(call, op.src.width <= INT32_MAX && *rows <= INT32_MAX,
                     "logits is %zu x %zu; use at most 2^31 - 1 each way", *rows, op.src.width);
     ls_sampling sampling;
     if (call->status == LS_OK) call->status = ls_sampling_read(&sampling, given, call->err);
     if (call->status == LS_OK)
-        op.draw =
-            (ls_draw_op){.settings = ls_sampling_draw(&sampling, 0), .seed = sampling.seed, .choice = sampling.choice};
+        op.sample = (ls_sample_op){
+            .settings = ls_sampling_args(&sampling, 0), .seed = sampling.seed, .choice = sampling.choice};
     return op;
 }
 
@@ -27,11 +27,11 @@ ls_status ls_sampling_softmax(const ls_queue *queue, const ls_view *weights, con
     ls_sampling sampling;
     ls_sampling_init(&sampling);
     sampling.temperature = temperature;
-    ls_op op = draw_op(&call, logits, &sampling, &rows);
+    ls_op op = sample_op(&call, logits, &sampling, &rows);
     const size_t blocks = LS_CEIL_DIV(op.src.width, LS_SAMPLING_BLOCK);
-    op.draw.greedy = true;
-    op.draw.odds = ls_call_operand(&call, "weights", weights, LS_FLOATS | output, rows, op.src.width);
-    op.draw.sums = ls_call_operand(&call, "block_sums", block_sums, LS_SCALES | output, rows, blocks);
+    op.sample.greedy = true;
+    op.sample.odds = ls_call_operand(&call, "weights", weights, LS_FLOATS | output, rows, op.src.width);
+    op.sample.sums = ls_call_operand(&call, "block_sums", block_sums, LS_SCALES | output, rows, blocks);
     op.dst = ls_call_operand(&call, "argmax", argmax, LS_INTEGERS | output, rows, 1);
     ls_call_submit(&call, &op, rows);
     return ls_call_end(&call);
@@ -42,9 +42,9 @@ ls_status ls_sample(const ls_queue *queue, const ls_view *tokens, const ls_view 
     ls_call call;
     size_t rows;
     ls_call_begin(&call, __func__, queue, false, err);
-    ls_op op = draw_op(&call, logits, sampling, &rows);
-    op.draw.position = position;
-    op.draw.positions = ls_call_operand(&call, "positions", positions, LS_INTEGERS | LS_OPTIONAL, rows, 1);
+    ls_op op = sample_op(&call, logits, sampling, &rows);
+    op.sample.position = position;
+    op.sample.positions = ls_call_operand(&call, "positions", positions, LS_INTEGERS | LS_OPTIONAL, rows, 1);
     op.dst = ls_call_operand(&call, "tokens", tokens, LS_INTEGERS | LS_WRITTEN, rows, 1);
     ls_call_submit(&call, &op, rows);
     return ls_call_end(&call);

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/options.h"
-#include "format/pack.h"
+#include "quant/pack.h"
 
 static const ls_weights_source defaults = {.size = sizeof defaults};
 

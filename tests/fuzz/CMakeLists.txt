@@ -17,16 +17,16 @@ pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8p
 
 function(sources_matching variable)
     list(TRANSFORM ARGN PREPEND ${root}/)
-    file(GLOB files CONFIGURE_DEPENDS ${ARGN})
+    file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
     set(${variable} ${files} PARENT_SCOPE)
 endfunction()
 
 # Only the coverage of these guides the search; and not their stack's depth, which differs from run to run.
-sources_matching(parsers src/load/*.c src/model/*.c src/text/*.c src/jinja/*.c src/chat/*.c app/server/request.c
-                 app/server/prompt.c app/server/json.c)
-sources_matching(others src/base/*.c src/format/*.c src/backend/*.c src/backend/cpu/*.c src/backend/cpu/portable/*.c
-                 src/kernels/*.c src/engine/*.c src/save/*.c app/server/abilities.c app/server/buffer.c app/server/problem.c)
-list(FILTER others EXCLUDE REGEX /isas.c$)
+sources_matching(parsers src/json/*.c src/io/*.c src/models/*.c src/tokenizer/*.c src/chat/*.c app/server/openai/request.c
+                 app/server/openai/prompt.c app/server/json.c)
+sources_matching(others src/base/*.c src/numerics/*.c src/quant/*.c src/plan/*.c src/backend/*.c src/kernels/*.c
+                 src/sampling/*.c src/engine/*.c src/export/*.c app/server/abilities.c app/server/buffer.c app/server/problem.c)
+list(FILTER others EXCLUDE REGEX "/src/backend/(cpu/isas.c|cpu/simd/|cuda/|vulkan/)")
 set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS
                             "-fsanitize=fuzzer-no-link;-fno-sanitize-coverage=stack-depth")
 add_library(fuzzed STATIC ${parsers} ${others} harness.c portable_only.c)

@@ -1,7 +1,7 @@
 /* A config.json: reads it, and binds made-up weights of the sizes that it calls for. */
 #include "fuzz/harness.h"
-#include "load/folder.h"
-#include "model/model.h"
+#include "io/safetensors/folder.h"
+#include "models/model.h"
 
 enum { MOST_BOUND_ROWS = 1 << 12 };
 

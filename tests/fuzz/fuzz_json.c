@@ -1,9 +1,9 @@
 /* Any JSON: our parser must accept what jansson's does and no more, and give the same values. */
 #include "fuzz/harness.h"
-#include "load/json_tree.h"
+#include "json/tree.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    const ls_span text = {(const char *)data, size};
+    const ls_str text = {(const char *)data, size};
     json_t *ours, *theirs = json_loadb(text.data, size, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
     ls_json_fault fault;
     const ls_status status = ls_json_build(text, LS_HUGE_INTEGERS_REFUSED, &ours, &fault, NULL);

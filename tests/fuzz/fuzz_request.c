@@ -1,6 +1,6 @@
 /* The body of a request to the server, for each of the two routes that take one: reads it as far as its tokens. */
 #include "fuzz/harness.h"
-#include "server/request.h"
+#include "server/openai/request.h"
 
 #include <string.h>
 

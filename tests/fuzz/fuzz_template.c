@@ -1,7 +1,7 @@
 /* A chat template: parses it and renders it. With limits this low, a slow input is one whose work is not counted. */
 #include "base/utf8.h"
+#include "chat/jinja/jinja.h"
 #include "fuzz/harness.h"
-#include "jinja/jinja.h"
 
 enum { MOST_STEPS = 100000, MOST_MEMORY = 8 << 20 };
 
@@ -21,7 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static ls_jinja_input input = {.limits = {MOST_STEPS, MOST_MEMORY}};
     if (!input.variables) input.variables = json_loads(variables, JSON_ALLOW_NUL, NULL);
     REQUIRE(input.variables);
-    input.source = (ls_span){(const char *)data, size};
+    input.source = (ls_str){(const char *)data, size};
     ls_jinja_output output;
     ls_error err = {""};
     if (!fuzz_succeeded(ls_jinja_render(&input, &output, &err), &err)) return 0;

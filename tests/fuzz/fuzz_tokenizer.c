@@ -2,12 +2,12 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "fuzz/harness.h"
-#include "text/tokenizer.h"
-#include "text/write_gguf.h"
+#include "tokenizer/tokenizer.h"
+#include "tokenizer/write_gguf.h"
 
 enum { TAIL_BYTES = 64 };
 
-static void encode_and_decode(const ls_tokenizer *tokenizer, ls_span text, uint32_t flags) {
+static void encode_and_decode(const ls_tokenizer *tokenizer, ls_str text, uint32_t flags) {
     int32_t *tokens;
     size_t count, length;
     char *decoded;
@@ -42,9 +42,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     ls_error err = {""};
     if (!fuzz_succeeded(ls_tokenizer_open(fuzz_unpack(data, size), &tokenizer, &err), &err)) return 0;
     /* The input's own end is the text that mutations can change. */
-    const ls_span input = {(const char *)data, size},
-                  tail = ls_span_slice(input, size - LS_MIN(size, TAIL_BYTES), size);
-    encode_and_decode(tokenizer, ls_span_of("<s> abc  aab's 1234\n\n\xC3\xA9 e\xCC\x81<b> </s>"), LS_ENCODE_SPECIAL);
+    const ls_str input = {(const char *)data, size}, tail = ls_str_slice(input, size - LS_MIN(size, TAIL_BYTES), size);
+    encode_and_decode(tokenizer, ls_str_of("<s> abc  aab's 1234\n\n\xC3\xA9 e\xCC\x81<b> </s>"), LS_ENCODE_SPECIAL);
     encode_and_decode(tokenizer, tail, LS_ENCODE_BOS);
     encode_and_decode(tokenizer, tail, LS_ENCODE_SPECIAL);
     chat(tokenizer);

@@ -1,7 +1,7 @@
 #include "fuzz/harness.h"
 
 #include "base/memory.h"
-#include "load/file.h"
+#include "io/file.h"
 
 #include <limits.h>
 #include <stdio.h>

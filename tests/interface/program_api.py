@@ -34,7 +34,7 @@ def read_commands(texts):
 
 
 def read_routes(server):
-    sources = "".join(path.read_text() for path in sorted(server.glob("*.c")))
+    sources = "".join(path.read_text() for path in sorted(server.rglob("*.c")))
     return {f"route {method} {path}": "served" for path, method in re.findall(r'\{"(/[^"]*)", "([A-Z]+)"', sources)}
 
 

@@ -36,7 +36,7 @@ def edited(tmp_path, helps):
             assert old in texts[place]
             texts[place] = texts[place].replace(old, new, 1)
         else:
-            paths = (tmp_path / place).glob("*.c") if (tmp_path / place).is_dir() else [tmp_path / place]
+            paths = (tmp_path / place).rglob("*.c") if (tmp_path / place).is_dir() else [tmp_path / place]
             path = next(path for path in paths if old in path.read_text())
             path.write_text(path.read_text().replace(old, new, 1))
         return record.read_tree(tmp_path, texts)

@@ -4,7 +4,22 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-LAYERS = ["base", "format", "backend", "kernels", "load", "model", "text", "jinja", "chat", "engine", "save"]
+LAYERS = [
+    "base",
+    "numerics",
+    "quant",
+    "plan",
+    "backend",
+    "kernels",
+    "json",
+    "io",
+    "models",
+    "tokenizer",
+    "chat",
+    "sampling",
+    "engine",
+    "export",
+]
 
 
 def included_layers(folder):

@@ -178,7 +178,7 @@ ls_executor *check_executor(ls_target device, const ls_plan *plan) {
 }
 
 void check_run(ls_target device, ls_op op, const ls_batch *batch) {
-    const ls_plan plan = {&op, 1, LS_MAX(batch->row_count, batch->draw_count), 1, 1, batch->draw_count, 0};
+    const ls_plan plan = {&op, 1, LS_MAX(batch->row_count, batch->sample_count), 1, 1, batch->sample_count, 0};
     assert_ok(device.backend->run(check_executor(device, &plan), batch, 0, 1, &err));
     device.backend->close(held.executors[--held.executor_count].executor);
 }

@@ -2,9 +2,9 @@
 #ifndef LS_TESTS_CHECK_H
 #define LS_TESTS_CHECK_H
 
-#include "backend/backend.h"
 #include "base/memory.h"
-#include "format/pack.h"
+#include "plan/backend.h"
+#include "quant/pack.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

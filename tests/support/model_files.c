@@ -1,6 +1,6 @@
 #include "support/model_files.h"
 
-#include "base/maths.h"
+#include "numerics/maths.h"
 
 #include <ftw.h>
 #include <limits.h>

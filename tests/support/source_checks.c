@@ -1,7 +1,7 @@
 #include "support/source_checks.h"
 
 #include "base/memory.h"
-#include "load/file.h"
+#include "io/file.h"
 #include "support/model_files.h"
 
 #include <unistd.h>

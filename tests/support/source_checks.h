@@ -2,7 +2,7 @@
 #ifndef LS_TESTS_SOURCE_CHECKS_H
 #define LS_TESTS_SOURCE_CHECKS_H
 
-#include "load/source.h"
+#include "io/source.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -2,7 +2,7 @@
 #ifndef LS_TESTS_SPECIFIED_H
 #define LS_TESTS_SPECIFIED_H
 
-#include "format/format.h"
+#include "quant/format.h"
 
 /* Weight i of the flattened tensor. */
 float specified_weight(const ls_tensor *tensor, size_t i);

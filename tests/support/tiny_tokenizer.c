@@ -1,8 +1,8 @@
 #include "support/tiny_tokenizer.h"
 
 #include "base/memory.h"
-#include "text/gguf_keys.h"
-#include "text/tokenizer.h"
+#include "tokenizer/gguf_keys.h"
+#include "tokenizer/tokenizer.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -134,7 +134,7 @@ gguf_draft tiny_sentencepiece_gguf(const char *architecture) {
     for (size_t id = 0; id < LS_COUNT(pieces); id++) {
         types[id] = id <= TINY_TAG ? LS_TYPE_USER : LS_TYPE_NORMAL;
         if (id <= TINY_EOS) types[id] = LS_TYPE_CONTROL;
-        if (ls_span_starts_with(ls_span_of(pieces[id]), "<0x")) types[id] = LS_TYPE_BYTE;
+        if (ls_str_starts_with(ls_str_of(pieces[id]), "<0x")) types[id] = LS_TYPE_BYTE;
         scores[id] = 12.0 - (double)id; /* of both signs */
     }
     gguf_draft draft = {0};
@@ -196,7 +196,7 @@ void assert_encodes(const char *path, const char *text, uint32_t flags, const ch
     char got[1024] = "";
     for (size_t i = 0, length = 0; i < count && length < sizeof got; i++)
         length += (size_t)snprintf(got + length, sizeof got - length, "%s%.*s", i ? " " : "",
-                                   LS_SPAN_ARGS(ls_vocabulary_spelling(&tokenizer->vocabulary, tokens[i])));
+                                   LS_STR_ARGS(ls_vocabulary_spelling(&tokenizer->vocabulary, tokens[i])));
     ls_free(tokens);
     ls_tokenizer_close(tokenizer);
     assert_string_equal(got, want);

@@ -10,7 +10,7 @@ typedef struct {
 typedef struct {
     sizes s;
     float *qkv, *angles;
-    const float *gains; /* of the queries and then the keys, or NULL */
+    const float *gammas; /* of the queries and then the keys, or NULL */
     uint32_t window;
     size_t singly; /* the last tokens, which go one at a time whatever the step */
 } problem;
@@ -53,7 +53,7 @@ static const float *solve(ls_target device, const problem *p, size_t step) {
     const ls_rows src = check_upload_rows(device, p->qkv, s.tokens, qkv_width(s));
     const ls_rows dst = check_upload_rows(device, NULL, s.tokens, out_width(s));
     const ls_rows angles = check_upload_rows(device, p->angles, s.tokens, s.head_size);
-    const float *gains = p->gains ? check_upload(device, p->gains, sizeof(float) * 2 * s.head_size) : NULL;
+    const float *gammas = p->gammas ? check_upload(device, p->gammas, sizeof(float) * 2 * s.head_size) : NULL;
     const size_t passes = LS_CEIL_DIV(s.tokens - p->singly, step) + p->singly,
                  page_bytes = s.kv_heads * device.backend->chunk_bytes(s.head_size);
     ls_plan *plan = check_memory(sizeof *plan);
@@ -66,8 +66,8 @@ static const float *solve(ls_target device, const problem *p, size_t step) {
                                .attention = {.keys = ls_rows_part(src, row, q, kv),
                                              .values = ls_rows_part(src, row, q + kv, kv),
                                              .angles = ls_rows_part(angles, row, 0, s.head_size),
-                                             .query_gain = gains,
-                                             .key_gain = gains ? gains + s.head_size : NULL,
+                                             .query_norm = gammas,
+                                             .key_norm = gammas ? gammas + s.head_size : NULL,
                                              .epsilon = EPSILON,
                                              .window = p->window,
                                              .heads = s.heads,
@@ -123,7 +123,7 @@ static void heads_are_normalized_before_they_are_rotated(void **state) {
     const ls_target device = check_device(*state);
     const sizes s = {4, 2, 48, 90};
     problem p = make_problem(s, ORDINARY);
-    p.gains = check_floats((size_t)2 * s.head_size, ORDINARY);
+    p.gammas = check_floats((size_t)2 * s.head_size, ORDINARY);
     const float *got = solve(device, &p, 512);
     for (size_t i = 0; i < (size_t)s.tokens * (s.heads + s.kv_heads); i++) {
         const size_t head = i / s.tokens;
@@ -131,7 +131,7 @@ static void heads_are_normalized_before_they_are_rotated(void **state) {
         double squares = 0;
         for (size_t c = 0; c < s.head_size; c++) squares += (double)x[c] * x[c];
         for (size_t c = 0; c < s.head_size; c++)
-            x[c] *= (float)(p.gains[(head < s.heads ? 0 : s.head_size) + c] / sqrt(squares / s.head_size + EPSILON));
+            x[c] *= (float)(p.gammas[(head < s.heads ? 0 : s.head_size) + c] / sqrt(squares / s.head_size + EPSILON));
     }
     for (size_t token = 0; token < s.tokens; token += 7) assert_near(error_at(&p, got, token), 0, 6e-4);
 }
@@ -141,7 +141,7 @@ static void norms_and_windows_equal_the_portable(void **state) {
     const sizes cases[] = {{4, 2, 128, 200}, {3, 1, 256, 140}, {2, 2, 34, 70}};
     for (size_t i = 0; i < 3 * LS_COUNT(cases); i += check_case_step, check_release()) {
         problem p = make_problem(cases[i / 3], i % FLAVOURS);
-        p.gains = check_floats((size_t)2 * p.s.head_size, ORDINARY);
+        p.gammas = check_floats((size_t)2 * p.s.head_size, ORDINARY);
         p.window = (uint32_t)i * 13;
         check_same_bits(solve(check_device("cpu:portable"), &p, 512), solve(device, &p, i % 2 ? 1 : 67),
                         p.s.tokens * out_width(p.s), "case %zu", i);

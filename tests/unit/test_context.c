@@ -164,7 +164,7 @@ static void bad_feeds_are_refused_and_change_nothing(void **state) {
     feed.next_token = &(int32_t){0};
     expect_refusal(context, feed, LS_ERR_ARGUMENT, "temperature");
     feed.draw_rows = 2;
-    expect_refusal(context, feed, LS_ERR_ARGUMENT, "cannot draw after 2");
+    expect_refusal(context, feed, LS_ERR_ARGUMENT, "cannot sample after 2");
     ls_context_close(context);
     ls_model_close(model);
 }

@@ -1,7 +1,7 @@
 /* tests/reference/test_templates.py compares far more of the language with transformers. */
 #include "base/memory.h"
-#include "jinja/jinja.h"
-#include "load/file.h"
+#include "chat/jinja/jinja.h"
+#include "io/file.h"
 
 #include <glob.h>
 #include <setjmp.h>
@@ -16,7 +16,7 @@ enum { MIDDLE_OF_JULY_2024 = 1721044800 };
 
 static const ls_jinja_limits small_limits = {.steps = 100000, .memory = 4 << 20};
 
-static ls_status render(ls_span source, json_t *variables, ls_jinja_limits limits, ls_jinja_output *output,
+static ls_status render(ls_str source, json_t *variables, ls_jinja_limits limits, ls_jinja_output *output,
                         ls_error *err) {
     const ls_jinja_input input = {source, variables, .now = MIDDLE_OF_JULY_2024, .limits = limits};
     return ls_jinja_render(&input, output, err);
@@ -31,7 +31,7 @@ static ls_jinja_output rendered(const char *source) {
     json_t *variables = json_pack("{ss s{s[ifn] sb}}", "v", " é\"x ", "d", "k", 1, 2.0, "a", true);
     ls_jinja_output output;
     ls_error err;
-    if (render(ls_span_of(source), variables, small_limits, &output, &err) != LS_OK)
+    if (render(ls_str_of(source), variables, small_limits, &output, &err) != LS_OK)
         fail_msg("%s: %s", source, err.message);
     json_decref(variables);
     return output;
@@ -46,7 +46,7 @@ static void assert_renders(const char *source, const char *want) {
 static void assert_fails(const char *source, ls_status status, const char *want) {
     ls_jinja_output output;
     ls_error err = {"it rendered"};
-    const ls_status got = render(ls_span_of(source), NULL, small_limits, &output, &err);
+    const ls_status got = render(ls_str_of(source), NULL, small_limits, &output, &err);
     if (got != status || !strstr(err.message, want)) fail_msg("%s: status %d, %s", source, got, err.message);
     assert_null(output.text);
 }
@@ -155,18 +155,18 @@ static void what_a_template_may_print_grows_with_its_variables(void **state) {
     memset(long_text, 'a', sizeof long_text);
     json_t *variables = json_pack("{ss%}", "v", long_text, sizeof long_text);
     ls_jinja_output output;
-    assert_int_equal(render(ls_span_of("{{ v * 8 }}"), variables, LS_JINJA_DEFAULT_LIMITS, &output, NULL), LS_OK);
+    assert_int_equal(render(ls_str_of("{{ v * 8 }}"), variables, LS_JINJA_DEFAULT_LIMITS, &output, NULL), LS_OK);
     assert_int_equal(output.length, 8 * sizeof long_text);
     release(&output);
     ls_error err;
-    assert_int_equal(render(ls_span_of("{{ v * 10 }}"), variables, LS_JINJA_DEFAULT_LIMITS, &output, &err),
+    assert_int_equal(render(ls_str_of("{{ v * 10 }}"), variables, LS_JINJA_DEFAULT_LIMITS, &output, &err),
                      LS_ERR_UNSUPPORTED);
     assert_non_null(strstr(err.message, "prints more than"));
     json_decref(variables);
 }
 
 /* Allows each message the same steps and memory, which quadratic work would soon run out of. */
-static void assert_linear(ls_span source) {
+static void assert_linear(ls_str source) {
     enum { MESSAGES = 4001, STEPS_EACH = 1000, BYTES_EACH = 8 << 10 };
     json_t *messages = json_array();
     for (int i = 0; i < MESSAGES; i++)
@@ -184,18 +184,18 @@ static void assert_linear(ls_span source) {
 
 static void adding_to_a_string_or_a_list_in_a_loop_is_linear(void **state) {
     (void)state;
-    assert_linear(ls_span_of("{% set ns = namespace(text='', list=[]) %}{% for m in messages %}"
-                             "{% set ns.text = ns.text + m.role ~ m.content %}{% set ns.list = ns.list + [m] %}"
-                             "{% endfor %}{{ ns.text }}"));
+    assert_linear(ls_str_of("{% set ns = namespace(text='', list=[]) %}{% for m in messages %}"
+                            "{% set ns.text = ns.text + m.role ~ m.content %}{% set ns.list = ns.list + [m] %}"
+                            "{% endfor %}{{ ns.text }}"));
 }
 
-static void check_files(const char *pattern, void (*check)(ls_span source)) {
+static void check_files(const char *pattern, void (*check)(ls_str source)) {
     glob_t found;
     if (glob(pattern, 0, NULL, &found) != 0) skip();
     for (size_t i = 0; i < found.gl_pathc; i++) {
         ls_file file;
         assert_int_equal(ls_file_map(found.gl_pathv[i], &file, NULL), LS_OK);
-        check((ls_span){(const char *)file.data, file.size});
+        check((ls_str){(const char *)file.data, file.size});
         ls_file_unmap(&file);
     }
     globfree(&found);
@@ -206,11 +206,11 @@ static void real_templates_are_linear_in_the_conversation(void **state) {
     check_files(SHARED_TEMPLATES, assert_linear);
 }
 
-static void assert_every_cut_is_sound_or_damaged(ls_span source) {
+static void assert_every_cut_is_sound_or_damaged(ls_str source) {
     assert_int_equal(ls_jinja_check(source, NULL), LS_OK);
     for (size_t length = 0; length < source.length; length++) {
         ls_error err;
-        if (ls_jinja_check(ls_span_slice(source, 0, length), &err) != LS_OK)
+        if (ls_jinja_check(ls_str_slice(source, 0, length), &err) != LS_OK)
             assert_memory_equal(err.message, "line ", strlen("line "));
     }
 }

@@ -1,12 +1,12 @@
 /* Our JSON parser, beside jansson's. */
-#include "load/json_tree.h"
 #include "support/check.h"
+#include "json/tree.h"
 
 static const char sample[] =
     "{\"a\": [0, -0, 12, -3.5e+2, 1E-3, 0.25, true, false, null, [], {}],\r\n\t\"a\\n\": {\"\": "
     "\"\\u00e9\\ud83e\\udd99\\u0000\\\"\\\\\\/\xC3\xA9\", \"b\": 1, \"b\": 9223372036854775807}} ";
 
-static json_t *build(ls_span text, ls_huge_integers huge, ls_json_fault *fault) {
+static json_t *build(ls_str text, ls_huge_integers huge, ls_json_fault *fault) {
     json_t *json;
     const ls_status status = ls_json_build(text, huge, &json, fault, NULL);
     assert_int_equal(status, json ? LS_OK : LS_ERR_FORMAT);
@@ -17,7 +17,7 @@ static json_t *build(ls_span text, ls_huge_integers huge, ls_json_fault *fault) 
 static bool assert_agree(const char *text, size_t length) {
     char *guarded = memcpy(check_memory(length), text, length);
     ls_json_fault fault;
-    json_t *ours = build((ls_span){guarded, length}, LS_HUGE_INTEGERS_REFUSED, &fault),
+    json_t *ours = build((ls_str){guarded, length}, LS_HUGE_INTEGERS_REFUSED, &fault),
            *theirs = json_loadb(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
     if (ours || theirs ? !json_equal(ours, theirs) : !*fault.cause) fail_msg("they differ on %.*s", (int)length, text);
     json_decref(ours);
@@ -47,18 +47,18 @@ static void it_agrees_on_every_cut_and_on_changed_bytes(void **state) {
 static void a_fault_has_a_place(void **state) {
     (void)state;
     ls_json_fault fault;
-    assert_null(build(ls_span_of("{\"a\": 1,\n \"b\" 2}"), LS_HUGE_INTEGERS_REFUSED, &fault));
+    assert_null(build(ls_str_of("{\"a\": 1,\n \"b\" 2}"), LS_HUGE_INTEGERS_REFUSED, &fault));
     assert_int_equal(fault.line, 2);
     assert_int_equal(fault.column, 6);
     assert_string_equal(fault.cause, "a colon is expected");
     char deep[4096];
-    assert_null(build((ls_span){memset(deep, '[', sizeof deep), sizeof deep}, LS_HUGE_INTEGERS_REFUSED, &fault));
+    assert_null(build((ls_str){memset(deep, '[', sizeof deep), sizeof deep}, LS_HUGE_INTEGERS_REFUSED, &fault));
     assert_non_null(strstr(fault.cause, "nested"));
 }
 
 static void a_huge_integer_alone_becomes_a_real(void **state) {
     (void)state;
-    const ls_span text = ls_span_of("[1000000000000000019884624838656, 9007199254740993]");
+    const ls_str text = ls_str_of("[1000000000000000019884624838656, 9007199254740993]");
     ls_json_fault fault;
     assert_null(build(text, LS_HUGE_INTEGERS_REFUSED, &fault));
     json_t *list = build(text, LS_HUGE_INTEGERS_AS_REALS, &fault);

@@ -1,10 +1,10 @@
 /* Files, JSON and the GGUF container, apart from any model. */
 #include "base/memory.h"
-#include "load/file.h"
-#include "load/gguf.h"
-#include "load/json.h"
+#include "io/file.h"
+#include "io/gguf/gguf.h"
 #include "support/model_files.h"
 #include "support/source_checks.h"
+#include "json/json.h"
 
 #include <sys/stat.h>
 
@@ -49,7 +49,7 @@ static void arrays_are_walked_and_absent_keys_keep_defaults(void **state) {
     ls_gguf_array array = {0};
     assert_int_equal(ls_gguf_get_strings(gguf, "words", &array, NULL), LS_OK);
     assert_int_equal(array.count, LS_COUNT(words));
-    for (size_t i = 0; i < LS_COUNT(words); i++) assert_true(ls_span_is(ls_gguf_next_string(&array), words[i]));
+    for (size_t i = 0; i < LS_COUNT(words); i++) assert_true(ls_str_is(ls_gguf_next_string(&array), words[i]));
     assert_int_equal(ls_gguf_get_integers(gguf, "ids", &array, NULL), LS_OK);
     assert_int_equal(ls_gguf_next_integer(&array), 7);
     assert_int_equal(ls_gguf_next_integer(&array), INT64_MAX);

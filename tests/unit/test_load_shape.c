@@ -1,7 +1,7 @@
 /* Seeded models, and the parts of a source that do not depend on a file. */
 #include "base/memory.h"
-#include "load/loader.h"
-#include "model/model.h"
+#include "io/loader.h"
+#include "models/model.h"
 #include "support/source_checks.h"
 
 #include <fenv.h>

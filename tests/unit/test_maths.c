@@ -1,6 +1,6 @@
 /* The contract's scalar maths against float64 and against the definitions of the storage types. */
-#include "base/maths64.h"
-#include "model/rope.h"
+#include "models/rope.h"
+#include "numerics/maths64.h"
 #include "support/check.h"
 
 #define ULP 0x1p-23

@@ -5,7 +5,7 @@ typedef struct {
     ls_matmul_op matmul; /* in host memory */
     const float *x, *before;
     size_t tokens, width;
-    const float *branch; /* if the matmul has a gain for one... */
+    const float *branch; /* if the matmul has a gamma for one... */
     float *sum;          /* ...this receives x with it added */
 } problem;
 
@@ -46,9 +46,9 @@ static ls_matrix random_matrix(const ls_format *format, size_t rows, size_t colu
 static problem make_problem(ls_matrix weights, size_t tokens, ls_epilogue epilogue, bool normed,
                             check_flavour flavour) {
     const size_t width = epilogue == LS_GATE_PAIRS ? weights.rows / 2 : weights.rows;
-    const float *gain = normed ? check_floats(weights.columns, ORDINARY) : NULL;
+    const float *gamma = normed ? check_floats(weights.columns, ORDINARY) : NULL;
     return (problem){{.weights = weights,
-                      .gain = gain,
+                      .gamma = gamma,
                       .factor = normed && check_random() % 2 ? check_floats(weights.rows, ORDINARY) : NULL,
                       .bias = normed && check_random() % 2 ? check_floats(weights.rows, ORDINARY) : NULL,
                       .epsilon = 1e-5F,
@@ -67,14 +67,14 @@ static const float *solve(ls_target device, const problem *p) {
                 .src = check_upload_rows(device, p->x, p->tokens, w->columns),
                 .matmul = p->matmul};
     op.matmul.weights.data = check_upload(device, w->data, ls_matrix_bytes(w));
-    if (p->matmul.gain) op.matmul.gain = check_upload(device, p->matmul.gain, w->columns * sizeof(float));
+    if (p->matmul.gamma) op.matmul.gamma = check_upload(device, p->matmul.gamma, w->columns * sizeof(float));
     if (p->matmul.factor) op.matmul.factor = check_upload(device, p->matmul.factor, w->rows * sizeof(float));
     if (p->matmul.bias) op.matmul.bias = check_upload(device, p->matmul.bias, w->rows * sizeof(float));
     const ls_batch batch = batch_of(p->tokens);
     if (p->branch)
         op.matmul.branch = (ls_branch){check_upload_rows(device, p->branch, p->tokens, w->columns),
                                        check_upload_rows(device, NULL, p->tokens, w->columns),
-                                       check_upload(device, p->matmul.branch.gain, w->columns * sizeof(float))};
+                                       check_upload(device, p->matmul.branch.gamma, w->columns * sizeof(float))};
     check_run(device, op, &batch);
     if (p->branch)
         memcpy(p->sum, check_download_rows(device, op.matmul.branch.sum, p->tokens),
@@ -125,7 +125,7 @@ static void norms_and_epilogues_match_float64(void **state) {
         for (size_t r = 0; r < ROWS; r++)
             for (size_t i = 0; i < COLUMNS; i++)
                 y[r] += ls_matrix_weight(&p.matmul.weights, r, i) *
-                        (p.x[i] / sqrt(squares / COLUMNS + 1e-5) * p.matmul.gain[i]);
+                        (p.x[i] / sqrt(squares / COLUMNS + 1e-5) * p.matmul.gamma[i]);
         for (size_t r = 0; r < ROWS; r++) y[r] = y[r] * p.matmul.factor[r] + p.matmul.bias[r];
         const float *got = solve(device, &p);
         for (size_t i = 0; i < p.width; i++) {
@@ -230,12 +230,12 @@ static void a_branch_is_added_before_the_norm(void **state) {
         const ls_matrix weights = random_matrix(i % 2 ? &ls_format_q4_0 : &ls_format_i2_s, 34, n);
         problem p = make_problem(weights, tokens, LS_STORE, true, i % FLAVOURS), plain = p;
         p.branch = check_floats(tokens * n, i % FLAVOURS);
-        p.matmul.branch.gain = check_floats(n, ORDINARY);
+        p.matmul.branch.gamma = check_floats(n, ORDINARY);
         p.sum = check_memory(tokens * n * sizeof *p.sum);
 
         const ls_rows rows = check_upload_rows(portable, p.branch, tokens, n);
         const ls_normalize_op norm = {LS_RMS_NORM, 1, p.matmul.epsilon,
-                                      .gain = {.data = (void *)p.matmul.branch.gain, .width = n}};
+                                      .gamma = {.data = (void *)p.matmul.branch.gamma, .width = n}};
         const ls_batch batch = batch_of(tokens);
         check_run(portable, (ls_op){.kind = LS_OP_NORMALIZE, .dst = rows, .src = rows, .normalize = norm}, &batch);
         float *sum = check_download_rows(portable, rows, tokens);

@@ -30,13 +30,13 @@ static void rmsnorm_is_accurate(void **state) {
     (void)state;
     for (size_t w = 0; w < LS_COUNT(widths); w++) {
         const size_t n = widths[w];
-        const float *x = check_floats(n, SPREAD), *gain = check_floats(n, ORDINARY);
+        const float *x = check_floats(n, SPREAD), *gamma = check_floats(n, ORDINARY);
         float *y = check_memory(n * sizeof *y);
-        ls_cpu_rms_norm(portable, y, x, gain, n, 1e-5F);
+        ls_cpu_rms_norm(portable, y, x, gamma, n, 1e-5F);
         const double scale = 1 / sqrt(norm(x, n) * norm(x, n) / (double)n + 1e-5F);
         for (size_t i = 0; i < n; i++)
-            assert_near(y[i], x[i] * scale * gain[i], 4 * ULP * fabs(x[i] * scale * gain[i]));
-        ls_cpu_rms_norm(portable, y, memset(y, 0, n * sizeof *y), gain, n, 1e-5F);
+            assert_near(y[i], x[i] * scale * gamma[i], 4 * ULP * fabs(x[i] * scale * gamma[i]));
+        ls_cpu_rms_norm(portable, y, memset(y, 0, n * sizeof *y), gamma, n, 1e-5F);
         assert_true(largest(y, n) == 0);
     }
 }

@@ -1,7 +1,7 @@
 /* Replies in a crowd are those that a CPU gives one at a time, with no cache and no speculation. */
-#include "base/hash.h"
 #include "engine/context.h"
-#include "engine/guess.h"
+#include "engine/speculation/ngram.h"
+#include "numerics/hash.h"
 #include "support/tiny_model.h"
 
 #include <lockstep/scheduler.h>
@@ -269,17 +269,17 @@ static void bad_requests_are_refused_at_once(void **state) {
 
 static void guesses_grow_while_they_hit_and_stop_when_they_miss(void **state) {
     (void)state;
-    int32_t tokens[9 + LS_MOST_GUESSES] = {1, 2, 3, 4, 5, 9, 1, 2, 3};
-    ls_guesser guesser = {0};
-    assert_int_equal(ls_guess(&guesser, tokens, 8, LS_MOST_GUESSES), 0);
-    assert_int_equal(ls_guess(&guesser, tokens, 9, LS_MOST_GUESSES), 3);
+    int32_t tokens[9 + LS_MAX_DRAFT] = {1, 2, 3, 4, 5, 9, 1, 2, 3};
+    ls_ngram_drafter drafter = {0};
+    assert_int_equal(ls_ngram_draft(&drafter, tokens, 8, LS_MAX_DRAFT), 0);
+    assert_int_equal(ls_ngram_draft(&drafter, tokens, 9, LS_MAX_DRAFT), 3);
     assert_memory_equal(tokens + 9, ((int32_t[]){4, 5, 9}), 3 * sizeof *tokens);
-    for (size_t i = 0; i < 5; i++) ls_guesser_learn(&guesser, 3, 3);
-    assert_int_equal(ls_guess(&guesser, tokens, 9, LS_MOST_GUESSES), LS_MOST_GUESSES);
-    assert_int_equal(ls_guess(&guesser, tokens, 9, 2), 2);
-    ls_guesser_learn(&guesser, LS_MOST_GUESSES, 0);
-    assert_int_equal(ls_guess(&guesser, tokens, 9, LS_MOST_GUESSES), 0);
-    assert_int_equal(ls_guess(&guesser, tokens, 12, 1), 1); /* six tokens match now */
+    for (size_t i = 0; i < 5; i++) ls_ngram_learn(&drafter, 3, 3);
+    assert_int_equal(ls_ngram_draft(&drafter, tokens, 9, LS_MAX_DRAFT), LS_MAX_DRAFT);
+    assert_int_equal(ls_ngram_draft(&drafter, tokens, 9, 2), 2);
+    ls_ngram_learn(&drafter, LS_MAX_DRAFT, 0);
+    assert_int_equal(ls_ngram_draft(&drafter, tokens, 9, LS_MAX_DRAFT), 0);
+    assert_int_equal(ls_ngram_draft(&drafter, tokens, 12, 1), 1); /* six tokens match now */
 }
 
 int main(int argc, char **argv) {

@@ -200,7 +200,7 @@ static void only_bitnets_own_faults_are_repaired(void **state) {
 }
 
 static void assert_key_holds(const ls_gguf *gguf, const char *key, const char *words) {
-    ls_span value = {"", 0};
+    ls_str value = {"", 0};
     assert_int_equal(ls_gguf_get_string(gguf, key, &value, NULL), LS_OK);
     assert_non_null(memmem(value.data, value.length, words, strlen(words)));
 }

@@ -1,7 +1,7 @@
 #include "base/memory.h"
 #include "support/tiny_tokenizer.h"
-#include "text/alphabet.h"
-#include "text/nfc.h"
+#include "tokenizer/alphabet.h"
+#include "tokenizer/nfc.h"
 
 #include <stdio.h>
 
@@ -24,11 +24,11 @@ static void the_alphabet_reads_what_it_spells(void **state) {
     for (int value = 0; value < LS_BYTE_VALUES; value++) {
         const char byte = (char)value;
         char letter[LS_MAX_LETTER];
-        ls_span rest = {letter, ls_alphabet_spell(letter, (ls_span){&byte, 1})};
+        ls_str rest = {letter, ls_alphabet_spell(letter, (ls_str){&byte, 1})};
         assert_int_equal(ls_alphabet_read(&rest), value);
         assert_int_equal(rest.length, 0);
     }
-    assert_int_equal(ls_alphabet_read(&(ls_span){" ", 1}), -1);
+    assert_int_equal(ls_alphabet_read(&(ls_str){" ", 1}), -1);
 }
 
 static void merges_go_by_rank_and_then_from_the_left(void **state) {
@@ -81,8 +81,8 @@ static void qwen_composes_its_text(void **state) {
                                            {"\uAC00\u11A7", "\uAC00\u11A7"}};
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
         ls_bytes out = {0}, scratch = {0};
-        assert_int_equal(ls_nfc_append(&out, ls_span_of(cases[i][0]), &scratch, NULL), LS_OK);
-        assert_true(ls_span_is(ls_bytes_span(&out), cases[i][1]));
+        assert_int_equal(ls_nfc_append(&out, ls_str_of(cases[i][0]), &scratch, NULL), LS_OK);
+        assert_true(ls_str_is(ls_bytes_str(&out), cases[i][1]));
         ls_free(out.data);
         ls_free(scratch.data);
     }

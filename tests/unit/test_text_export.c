@@ -1,7 +1,7 @@
 #include "base/memory.h"
 #include "support/tiny_tokenizer.h"
-#include "text/tokenizer.h"
-#include "text/write_gguf.h"
+#include "tokenizer/tokenizer.h"
+#include "tokenizer/write_gguf.h"
 
 #define EXPORTED "exported.gguf"
 
@@ -37,7 +37,7 @@ static void assert_survives(const char *path) {
     for (int32_t id = 0; id < ROWS; id++) {
         assert_int_equal(ls_tokenizer_is_end(copy, id), ls_tokenizer_is_end(source, id));
         assert_true(
-            ls_span_equal(ls_vocabulary_piece(&copy->vocabulary, id), ls_vocabulary_piece(&source->vocabulary, id)));
+            ls_str_equal(ls_vocabulary_piece(&copy->vocabulary, id), ls_vocabulary_piece(&source->vocabulary, id)));
     }
     ls_tokenizer_close(source);
     ls_tokenizer_close(copy);
@@ -55,10 +55,10 @@ static int64_t exported_id(const char *key) {
 
 static void assert_exported_pre(const char *want) {
     ls_gguf *gguf;
-    ls_span name = {0};
+    ls_str name = {0};
     assert_int_equal(ls_gguf_open(model_file_path(EXPORTED), &gguf, NULL), LS_OK);
     assert_int_equal(ls_gguf_get_string(gguf, "tokenizer.ggml.pre", &name, NULL), LS_OK);
-    assert_true(ls_span_is(name, want));
+    assert_true(ls_str_is(name, want));
     ls_gguf_close(gguf);
 }
 

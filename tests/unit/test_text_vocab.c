@@ -1,6 +1,6 @@
 /* Real vocabularies, from a folder beside the repository. Skipped where that is absent. */
 #include "base/memory.h"
-#include "load/file.h"
+#include "io/file.h"
 
 #include <lockstep/text.h>
 

@@ -1,5 +1,5 @@
 /* What only the Vulkan back end has: its self-test, its pipeline cache, and the limits that it refuses. */
-#include "backend/vulkan/device.h"
+#include "backend/vulkan/runtime/device.h"
 #include "support/views.h"
 
 #include <stdio.h>

@@ -32,13 +32,13 @@ static const float *read_head(const ls_cpu_job *job, float *buffer, ls_rows head
     return ls_cpu_read(job, buffer, heads, row, head * size, size);
 }
 
-static float rotate_and_quantize(const ls_cpu_job *job, int16_t *codes, ls_rows heads, const float *gain, size_t row,
+static float rotate_and_quantize(const ls_cpu_job *job, int16_t *codes, ls_rows heads, const float *gamma, size_t row,
                                  size_t head) {
     const ls_attention_op *a = &job->op->attention;
     float buffer[LS_MAX_HEAD];
     const float *x = read_head(job, buffer, heads, row, head);
-    if (gain) {
-        ls_cpu_rms_norm(job->kernels, buffer, x, gain, a->head_size, a->epsilon);
+    if (gamma) {
+        ls_cpu_rms_norm(job->kernels, buffer, x, gamma, a->head_size, a->epsilon);
         x = buffer;
     }
     if (a->angles.data) {
@@ -60,7 +60,7 @@ static void store_heads(void *argument, size_t begin, size_t end, size_t worker)
         ls_kv_chunk *chunk = chunk_at(job, row.sequence, row.position, kv_head);
         int16_t codes[LS_MAX_HEAD];
         float buffer[LS_MAX_HEAD];
-        chunk->key_scales[key] = rotate_and_quantize(job, codes, a->keys, a->key_gain, r, kv_head);
+        chunk->key_scales[key] = rotate_and_quantize(job, codes, a->keys, a->key_norm, r, kv_head);
         for (size_t c = 0; c < padded; c += 2)
             memcpy(chunk->codes + ls_key_index(key, c, padded), codes + c, 2 * sizeof *codes);
         const float *value = read_head(job, buffer, a->values, r, kv_head);
@@ -75,7 +75,7 @@ static size_t sharing_heads(const ls_attention_op *a) { return a->heads / a->kv_
 
 static void start_query(const ls_cpu_job *job, ls_query *query, size_t row, size_t head) {
     const ls_attention_op *a = &job->op->attention;
-    query->scale = rotate_and_quantize(job, query->codes, job->op->src, a->query_gain, row, head) * a->scale;
+    query->scale = rotate_and_quantize(job, query->codes, job->op->src, a->query_norm, row, head) * a->scale;
     query->position = row_at(job, row).position;
     query->oldest = ls_oldest_key(query->position, a->window);
     query->softmax = ls_softmax_start(a->sinks, head);

@@ -2,9 +2,9 @@
 #ifndef LS_BACKEND_CPU_EXECUTOR_H
 #define LS_BACKEND_CPU_EXECUTOR_H
 
-#include "backend/backend.h"
 #include "backend/cpu/kernels.h"
 #include "base/pool.h"
+#include "plan/backend.h"
 
 #include <pthread.h>
 #include <stdalign.h>
@@ -77,7 +77,7 @@ void ls_cpu_look_up(ls_cpu_job *job);
 void ls_cpu_matmul(ls_cpu_job *job);
 void ls_cpu_quantize(ls_cpu_job *job);
 void ls_cpu_attention(ls_cpu_job *job);
-void ls_cpu_draw(ls_cpu_job *job);
+void ls_cpu_sample(ls_cpu_job *job);
 void ls_cpu_normalize(ls_cpu_job *job);
 void ls_cpu_map(ls_cpu_job *job);
 void ls_cpu_rope(ls_cpu_job *job);
@@ -92,13 +92,13 @@ size_t ls_cpu_grouping_bytes(size_t rows);
 
 /* The scratch memory that each needs. */
 size_t ls_cpu_matmul_bytes(const ls_op *op, size_t rows);
-size_t ls_cpu_draw_bytes(const ls_op *op, size_t rows);
+size_t ls_cpu_sample_bytes(const ls_op *op, size_t rows);
 size_t ls_cpu_normalize_bytes(const ls_op *op, size_t rows);
 
 size_t ls_cpu_chunk_bytes(size_t head_size);
 
 /* One row of up to LS_MAX_COLUMNS, on the calling thread. */
-void ls_cpu_rms_norm(const ls_cpu_kernels *kernels, float *y, const float *x, const float *gain, size_t n,
+void ls_cpu_rms_norm(const ls_cpu_kernels *kernels, float *y, const float *x, const float *gamma, size_t n,
                      float epsilon);
 
 /* Shares out the job's rows. */

@@ -5,7 +5,7 @@
 #ifndef LS_BACKEND_CPU_KERNELS_H
 #define LS_BACKEND_CPU_KERNELS_H
 
-#include "backend/plan.h"
+#include "plan/plan.h"
 
 #include <stdalign.h>
 
@@ -121,12 +121,12 @@ LS_INLINE size_t ls_chunk_length(size_t width, size_t chunk) {
     return left < LS_SUM_CHUNK ? left : LS_SUM_CHUNK;
 }
 
-/* y = fma(values - origin, factor, shift) * gain + bias, with a scaling for each row. */
+/* y = fma(values - origin, factor, shift) * gamma + bias, with a scaling for each row. */
 typedef struct {
-    ls_rows y, values, gain, bias; /* the values are f32, or of y's type */
-    const ls_scaling *scalings;    /* NULL, with no gain or bias: y = values */
-    bool stream;                   /* y will have left the cache before it is read, so it need not enter it */
-    ls_rows next[2];               /* inputs of the same shape that are worth fetching meanwhile */
+    ls_rows y, values, gamma, bias; /* the values are f32, or of y's type */
+    const ls_scaling *scalings;     /* NULL, with no gamma or bias: y = values */
+    bool stream;                    /* y will have left the cache before it is read, so it need not enter it */
+    ls_rows next[2];                /* inputs of the same shape that are worth fetching meanwhile */
 } ls_emission;
 
 /* ---- A value head of a delta net. Its state is panels of 16 columns, each [row][column] ---- */

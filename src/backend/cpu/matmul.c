@@ -97,9 +97,9 @@ static void prepare_row(const ls_cpu_job *job, ls_rows x, size_t r, size_t place
 static const float *whole_input(const ls_cpu_job *job, size_t r, float *spare) {
     const ls_matmul_op *m = &job->op->matmul;
     const ls_rows x = job->op->src;
-    if (!m->branch.gain) return ls_row_at(x, r);
+    if (!m->branch.gamma) return ls_row_at(x, r);
     float *sum = ls_row_at(m->branch.sum, r);
-    ls_cpu_rms_norm(job->kernels, spare, ls_row_at(m->branch.rows, r), m->branch.gain, x.width, m->epsilon);
+    ls_cpu_rms_norm(job->kernels, spare, ls_row_at(m->branch.rows, r), m->branch.gamma, x.width, m->epsilon);
     job->kernels->map(sum, ls_row_at(x, r), spare, x.width, LS_MAP_ADD, m->activation);
     return sum;
 }
@@ -110,9 +110,9 @@ static void prepare_rows(void *argument, size_t begin, size_t end, size_t worker
     const ls_rows x = job->op->src, normed = {.data = job->executor->workspaces[worker].row, .width = x.width};
     for (size_t place = begin; place < end; place++) {
         const size_t r = row_at(job, place) / LS_MAX(m->experts.sharing, 1);
-        if (m->gain)
-            ls_cpu_rms_norm(job->kernels, normed.data, whole_input(job, r, normed.data), m->gain, x.width, m->epsilon);
-        prepare_row(job, m->gain ? normed : x, r, place);
+        if (m->gamma)
+            ls_cpu_rms_norm(job->kernels, normed.data, whole_input(job, r, normed.data), m->gamma, x.width, m->epsilon);
+        prepare_row(job, m->gamma ? normed : x, r, place);
     }
 }
 

@@ -50,7 +50,7 @@ size_t ls_cpu_normalize_bytes(const ls_op *op, size_t rows) {
 
 static ls_rows vector_of(const float *x, size_t n) { return (ls_rows){.data = (float *)x, .width = n}; }
 
-void ls_cpu_rms_norm(const ls_cpu_kernels *kernels, float *y, const float *x, const float *gain, size_t n,
+void ls_cpu_rms_norm(const ls_cpu_kernels *kernels, float *y, const float *x, const float *gamma, size_t n,
                      float epsilon) {
     ls_summary chunks[LS_MAX_COLUMNS / LS_SUM_CHUNK] = {0};
     for (size_t c = 0; c * LS_SUM_CHUNK < n; c++) {
@@ -60,7 +60,8 @@ void ls_cpu_rms_norm(const ls_cpu_kernels *kernels, float *y, const float *x, co
     const ls_summary row = kernels->merge(LS_RMS_NORM, chunks, 1, n);
     const ls_scaling s = ls_row_scaling(LS_RMS_NORM, row, NULL, ls_row_constants_of(n, epsilon));
     kernels->emit(
-        &(ls_emission){.y = vector_of(y, n), .values = vector_of(x, n), .gain = vector_of(gain, n), .scalings = &s}, 1);
+        &(ls_emission){.y = vector_of(y, n), .values = vector_of(x, n), .gamma = vector_of(gamma, n), .scalings = &s},
+        1);
 }
 
 /* ---- The C4 order, through row-major copies ---- */
@@ -169,7 +170,7 @@ LS_INLINE void finish(const tile *t, ls_rows values) {
     const bool prefetch = j->prefetch && next + t->g->count <= j->job->rows;
     ls_emission e = {open_tile(t, DST),
                      values,
-                     part_of(t, j->op->gain, 0),
+                     part_of(t, j->op->gamma, 0),
                      part_of(t, j->op->bias, 0),
                      scalings,
                      j->stream,
@@ -181,7 +182,7 @@ LS_INLINE void finish(const tile *t, ls_rows values) {
     if (!j->operands[SUM].data || j->keeps_sum) return;
     e.y = open_tile(t, SUM);
     e.scalings = NULL;
-    e.gain.data = e.bias.data = e.next[0].data = e.next[1].data = NULL;
+    e.gamma.data = e.bias.data = e.next[0].data = e.next[1].data = NULL;
     kernels->emit(&e, t->rows);
     close_tile(t, SUM, &e.y);
 }
@@ -263,8 +264,8 @@ static size_t rows_together(const ls_cpu_job *job) {
     const size_t width = job->op->src.width, threads = ls_pool_threads(job->executor->pool);
     if (job->op->src.order == LS_C4) return LS_CPU_TILE_ROWS;
     if (width < LS_SUM_CHUNK) return LS_MIN(LS_CPU_TILE_ROWS, WIDEST_GROUPED / width);
-    /* Wider rows go together only to share the reading of a gain. Either way, every thread has to get some. */
-    const bool shares = width <= WIDEST_GROUPED || job->op->normalize.gain.data;
+    /* Wider rows go together only to share the reading of a gamma. Either way, every thread has to get some. */
+    const bool shares = width <= WIDEST_GROUPED || job->op->normalize.gamma.data;
     return shares ? LS_MIN(TILE_CHUNKS, LS_CEIL_DIV(job->rows, threads)) : 1;
 }
 

@@ -1,5 +1,5 @@
 // LS_OP_MAP, LS_OP_COPY, LS_OP_ROPE and LS_OP_QUANTIZE: a thread to eight elements.
-#include "backend/cuda/quantize.cuh"
+#include "backend/cuda/matmul/quantize.cuh"
 
 constexpr unsigned THREADS = 256, MOST_THREADS = 1024;
 

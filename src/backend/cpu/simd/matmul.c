@@ -120,8 +120,8 @@ LS_INLINE bool loses_offset(ls_layout layout) { return LS_DOTS_ARE_SIGNED && ls_
 LS_INLINE ls_vi group_codes(const uint8_t *block, ls_layout layout, unsigned group) {
     const uint64_t signs = loses_offset(layout) ? 0x8080808080808080 : 0;
     const ls_vi low = plane_group(block, ls_low_plane(layout), group, 0);
-    if (ls_layout_has(layout, LS_CURVED))
-        return ls_vi_look_up(ls_curve(layout, 0) ^ signs, ls_curve(layout, 1) ^ signs, low);
+    if (ls_layout_has(layout, LS_CODEBOOK))
+        return ls_vi_look_up(ls_codebook(layout, 0) ^ signs, ls_codebook(layout, 1) ^ signs, low);
     if (signs) return ls_vi_xor(low, ls_vi_splat((int32_t)signs));
     if (!ls_high_plane(layout).bits) return low;
     return ls_vi_xor(low, plane_group(block, ls_high_plane(layout), group, ls_low_bits(layout)));
@@ -129,7 +129,7 @@ LS_INLINE ls_vi group_codes(const uint8_t *block, ls_layout layout, unsigned gro
 
 /* Codes that are wider than the dot instruction takes go through it in parts, a nibble at a time. */
 LS_INLINE unsigned code_bits(ls_layout layout) {
-    return ls_layout_has(layout, LS_FP4_CURVE) ? 5 : ls_layout_has(layout, LS_CURVED) ? 8 : ls_layout_bits(layout);
+    return ls_layout_has(layout, LS_FP4_CODEBOOK) ? 5 : ls_layout_has(layout, LS_CODEBOOK) ? 8 : ls_layout_bits(layout);
 }
 LS_INLINE unsigned code_parts(ls_layout layout) { return code_bits(layout) <= LS_DOT_BITS ? 1 : 2; }
 LS_INLINE unsigned part_bits(ls_layout layout) { return code_bits(layout) / code_parts(layout); }
@@ -448,7 +448,7 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
     widened_panel panels[LS_STRIP_PANELS];
     const bool floats = ls_layout_is_float(layout);
     const bool plain = floats || ls_layout_is_ternary(layout) || layout == LS_LAYOUT_Q4 || layout == LS_LAYOUT_Q8;
-    /* A full tile gains only from prefetches that come in step. Of widened tiles, only the first makes them. */
+    /* A full tile gammas only from prefetches that come in step. Of widened tiles, only the first makes them. */
     const tile_shape full = {layout, LS_TILE_PANELS, floats ? LS_FLOAT_TILE_TOKENS : LS_TILE_TOKENS,
                              .prefetches = LS_DOTS_ARE_NARROW};
     const tile_shape leading = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .widened = true, .prefetches = true};

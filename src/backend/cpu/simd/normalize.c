@@ -166,13 +166,13 @@ void LS_ISA(ls_stage)(const ls_rows *values, const ls_rows *x, const ls_rows *ad
 }
 
 typedef struct {
-    ls_type y, gain, bias;
-    bool scaled, has_gain, has_bias;
+    ls_type y, gamma, bias;
+    bool scaled, has_gamma, has_bias;
 } emission_form;
 
 typedef struct {
     void *y;
-    const void *values, *gain, *bias;
+    const void *values, *gamma, *bias;
     bool widened; /* the values are f32 and not of the result's type */
     ls_vf origin, factor, shift;
 } emitted_row;
@@ -180,7 +180,7 @@ typedef struct {
 LS_INLINE void emit_vector(const emitted_row *row, size_t i, size_t left, emission_form form, bool stream) {
     ls_vf y = ls_vf_load_as(row->values, row->widened ? LS_F32 : form.y, i, left);
     if (form.scaled) y = ls_vf_fma(ls_vf_sub(y, row->origin), row->factor, row->shift);
-    if (form.has_gain) y = ls_vf_mul(y, ls_vf_load_as(row->gain, form.gain, i, left));
+    if (form.has_gamma) y = ls_vf_mul(y, ls_vf_load_as(row->gamma, form.gamma, i, left));
     if (form.has_bias) y = ls_vf_add(y, ls_vf_load_as(row->bias, form.bias, i, left));
     ls_vf_store_as(row->y, form.y, i, left, y, stream);
 }
@@ -218,7 +218,7 @@ LS_INLINE void emit(const ls_emission *e, size_t rows, emission_form form) {
         const ls_scaling s = form.scaled ? e->scalings[r] : (ls_scaling){0};
         const emitted_row row = {(char *)row_of(&e->y, form.y, r),
                                  row_of(&e->values, e->values.type, r),
-                                 form.has_gain ? row_of(&e->gain, form.gain, r) : NULL,
+                                 form.has_gamma ? row_of(&e->gamma, form.gamma, r) : NULL,
                                  form.has_bias ? row_of(&e->bias, form.bias, r) : NULL,
                                  e->values.type == LS_F32,
                                  ls_vf_splat(s.origin),
@@ -234,14 +234,14 @@ LS_INLINE void emit(const ls_emission *e, size_t rows, emission_form form) {
 }
 
 void LS_ISA(ls_emit)(const ls_emission *e, size_t rows) {
-    const bool scaled = e->scalings, has_gain = e->gain.data, has_bias = e->bias.data;
-    const bool alike = (!has_gain || e->gain.type == e->y.type) && (!has_bias || e->bias.type == e->y.type);
-    if (alike && has_gain && has_bias)
+    const bool scaled = e->scalings, has_gamma = e->gamma.data, has_bias = e->bias.data;
+    const bool alike = (!has_gamma || e->gamma.type == e->y.type) && (!has_bias || e->bias.type == e->y.type);
+    if (alike && has_gamma && has_bias)
         LS_WITH_FLOAT_TYPE(e->y.type, emit(e, rows, (emission_form){type, type, type, true, true, true}));
-    else if (alike && has_gain)
+    else if (alike && has_gamma)
         LS_WITH_FLOAT_TYPE(e->y.type, emit(e, rows, (emission_form){type, type, type, true, true, false}));
-    else if (!has_gain && !has_bias)
+    else if (!has_gamma && !has_bias)
         LS_WITH_FLOAT_TYPE(e->y.type, emit(e, rows, (emission_form){type, type, type, scaled, false, false}));
     else
-        emit(e, rows, (emission_form){e->y.type, e->gain.type, e->bias.type, true, has_gain, has_bias});
+        emit(e, rows, (emission_form){e->y.type, e->gamma.type, e->bias.type, true, has_gamma, has_bias});
 }

@@ -1,0 +1,35 @@
+/* An OpenAI-compatible HTTP server. Each connection has a thread, which parses, tokenizes and writes JSON. One more
+ * thread, the worker, runs the scheduler and does nothing else, so no client can keep the device waiting. */
+#ifndef SERVER_HTTP_SERVER_H
+#define SERVER_HTTP_SERVER_H
+
+#include <lockstep/model.h>
+
+/* All that it points to must outlive the server. */
+typedef struct {
+    const ls_model *model; /* with a fingerprint */
+    const ls_tokenizer *tokenizer;
+    ls_context *context;
+    size_t sequences; /* of that context */
+    const char *name;
+    const char *api_key; /* or NULL */
+    size_t queue;        /* replies that may wait for a sequence */
+    size_t connections;
+    unsigned idle_seconds;
+    bool speculates;
+    const uint64_t *seed; /* for a request with none; NULL for a random one */
+} server_settings;
+
+typedef struct server server;
+
+/* A bound socket, or -1. With a *port of 0 it takes any that is free, and says which. Until the server starts,
+ * connections are refused and not kept waiting, so that a proxy goes elsewhere. */
+int server_bind(const char *host, unsigned *port, ls_error *err);
+
+/* Takes over the socket, even if it fails and returns NULL. */
+server *server_start(const server_settings *settings, int socket, ls_error *err);
+
+/* Refuses new requests, and returns once the replies in flight have been sent. */
+void server_stop(server *server);
+
+#endif

@@ -1,0 +1,233 @@
+#include "server/openai/answer.h"
+
+#include "server/openai/logprobs.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+typedef struct {
+    answer *answer;
+    const prompt *prompt;
+    bool begun;
+    sorter sorter;
+    logprobs logprobs;
+    buffer content, reasoning, calls; /* that have yet to be written; the last is JSON */
+    size_t call_count;
+    const char *finish; /* NULL until it has ended */
+} choice;
+
+struct answer {
+    const request *request;
+    buffer *out;
+    buffer head; /* what the object, or each chunk, starts with */
+    size_t cached, generated;
+    choice choices[];
+};
+
+static size_t index_of(const choice *c) { return (size_t)(c - c->answer->choices); }
+
+/* ---- Writing ---- */
+
+static void put_text(buffer *out, const char *key, buffer *text) {
+    put_format(out, "\"%s\":", key);
+    put_string(out, text->data, text->length);
+    out->failed |= text->failed;
+    buffer_drop(text, text->length);
+}
+
+/* The members of a whole message, or of a delta. */
+static void put_message(buffer *out, choice *c, bool whole) {
+    if (whole) put(out, "\"role\":\"assistant\",\"refusal\":null,");
+    if (c->content.length || (whole && !c->call_count))
+        put_text(out, "content", &c->content);
+    else
+        put(out, "\"content\":null");
+    if (c->reasoning.length) {
+        put(out, ",");
+        put_text(out, "reasoning_content", &c->reasoning);
+    }
+    if (c->calls.length) {
+        put(out, ",\"tool_calls\":[");
+        put_moved(out, &c->calls);
+        put(out, "]");
+    }
+    out->failed |= c->content.failed || c->reasoning.failed || c->calls.failed || c->sorter.held.failed;
+}
+
+/* All that the choice has gathered since the last time. */
+static void put_choice(buffer *out, choice *c, bool first) {
+    const request *r = c->answer->request;
+    put_format(out, "{\"index\":%zu,", index_of(c));
+    if (r->chat) {
+        put(out, r->stream ? "\"delta\":{" : "\"message\":{");
+        put_message(out, c, first);
+        put(out, "}");
+    } else {
+        put_text(out, "text", &c->content);
+    }
+    put(out, ",\"logprobs\":");
+    put_logprobs(out, &c->logprobs);
+    put(out, ",\"finish_reason\":");
+    put(out, c->finish ? c->finish : "null");
+    put(out, "}");
+}
+
+static void put_head(const answer *a) {
+    if (a->request->stream) put(a->out, "data: ");
+    put_bytes(a->out, a->head.data, a->head.length);
+    a->out->failed |= a->head.failed;
+}
+
+static void put_chunk(choice *c, bool first) {
+    const answer *a = c->answer;
+    if (!a->request->stream) return;
+    put_head(a);
+    put_choice(a->out, c, first);
+    put(a->out, a->request->include_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
+}
+
+static void put_usage(const answer *a) {
+    size_t prompts = 0;
+    for (size_t i = 0; i < a->request->prompt_count; i++) prompts += a->request->prompts[i].count;
+    put_format(a->out,
+               "],\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":%zu,\"total_tokens\":%zu,"
+               "\"prompt_tokens_details\":{\"cached_tokens\":%zu}}}",
+               prompts, a->generated, prompts + a->generated, a->cached);
+}
+
+/* ---- Gathering ---- */
+
+/* It is the same when a request is repeated, and another in each turn of a conversation. */
+static uint64_t call_id(const choice *c) {
+    uint64_t id = c->answer->request->sampling.seed;
+    for (size_t i = 0; i < c->prompt->count; i++) id = ls_digest(id, &(float){(float)c->prompt->tokens[i]}, 1);
+    return ls_digest(id, (const float[]){(float)index_of(c), (float)c->call_count}, 2);
+}
+
+static void add_call(choice *c, const char *function, span arguments) {
+    put_comma(&c->calls);
+    put(&c->calls, "{");
+    if (c->answer->request->stream) put_format(&c->calls, "\"index\":%zu,", c->call_count);
+    put_format(&c->calls, "\"id\":\"call_%016" PRIx64 "\",\"type\":\"function\",\"function\":{\"name\":", call_id(c));
+    put_string(&c->calls, function, strlen(function));
+    put(&c->calls, ",\"arguments\":");
+    put_string(&c->calls, arguments.text, arguments.length);
+    put(&c->calls, "}}");
+    c->call_count++;
+}
+
+static void add_part(void *user, part_kind kind, span text, const char *function) {
+    choice *c = user;
+    if (c->call_count && c->answer->request->single_call) return; /* the rest of the token that ended it */
+    if (kind == PART_CALL)
+        add_call(c, function, text);
+    else
+        put_bytes(kind == PART_REASONING ? &c->reasoning : &c->content, text.text, text.length);
+    put_chunk(c, false);
+}
+
+/* Offsets count from the start of the prompt as it was given, which lacks a BOS or a space that encoding put first. */
+static void begin_completion(choice *c) {
+    const request *r = c->answer->request;
+    const prompt *from = c->prompt;
+    char *decoded = NULL;
+    size_t length = 0;
+    if (r->echo || r->logprobs)
+        c->content.failed |= ls_tokenizer_decode(r->settings->tokenizer, from->tokens, from->count, LS_DECODE_SPECIAL,
+                                                 &decoded, &length, NULL) != LS_OK;
+    const span given =
+        from->text ? (span){json_string_value(from->text), json_string_length(from->text)} : (span){decoded, length};
+    c->logprobs.offset = count_characters(given.text, given.length) - (r->echo ? count_characters(decoded, length) : 0);
+    if (r->echo) put_bytes(&c->content, given.text, given.length);
+    if (r->echo && r->logprobs) logprobs_add(&c->logprobs, &(ls_token_value){from->tokens[0], 0}, 0, true);
+    ls_free(decoded);
+}
+
+static void end_choice(choice *c, const event *e) {
+    answer *a = c->answer;
+    if (a->request->chat) sorter_finish(&c->sorter);
+    const bool cut = e->finish == LS_FINISH_MAX_TOKENS || e->finish == LS_FINISH_CONTEXT;
+    c->finish = cut ? "\"length\"" : c->call_count ? "\"tool_calls\"" : "\"stop\"";
+    put_chunk(c, false);
+    a->generated += e->generated;
+    if (e->choice % a->request->n == 0) a->cached += e->cached;
+}
+
+static void add_event(answer *a, const event *e, const char *bytes) {
+    choice *c = &a->choices[e->choice];
+    if (!c->begun && a->request->chat) put_chunk(c, true);
+    if (!c->begun && !a->request->chat) begin_completion(c);
+    c->begun = true;
+    if (e->kind == EVENT_DONE) {
+        end_choice(c, e);
+    } else if (e->kind == EVENT_SCORE) {
+        ls_token_value values[1 + MAX_TOP_LOGPROBS];
+        logprobs_add(&c->logprobs, memcpy(values, bytes, e->size), e->size / sizeof *values,
+                     e->position < c->prompt->count);
+    } else if (a->request->chat) {
+        sorter_push(&c->sorter, (span){bytes, e->size});
+    } else {
+        add_part(c, PART_CONTENT, (span){bytes, e->size}, NULL);
+    }
+}
+
+void answer_add(answer *a, buffer *events) {
+    a->out->failed |= events->failed;
+    event e;
+    for (size_t at = 0; at < events->length && !events->failed; at += sizeof e + e.size)
+        add_event(a, memcpy(&e, events->data + at, sizeof e), events->data + at + sizeof e);
+    buffer_drop(events, events->length);
+}
+
+void answer_end(answer *a, const problem *p) {
+    const request *r = a->request;
+    if (p->status) {
+        put(a->out, "data: ");
+        put_problem(a->out, p);
+        put(a->out, "\n\n");
+    } else if (!r->stream || r->include_usage) {
+        put_head(a);
+        for (size_t i = 0; !r->stream && i < request_choices(r); i++) {
+            if (i) put(a->out, ",");
+            put_choice(a->out, &a->choices[i], true);
+        }
+        put_usage(a);
+        put(a->out, r->stream ? "\n\n" : "\n");
+    }
+    if (r->stream) put(a->out, "data: [DONE]\n\n");
+}
+
+answer *answer_open(const request *r, uint64_t id, buffer *out) {
+    answer *a = calloc(1, sizeof *a + request_choices(r) * sizeof *a->choices);
+    if (!a) return NULL;
+    a->request = r;
+    a->out = out;
+    for (size_t i = 0; i < request_choices(r); i++)
+        a->choices[i] = (choice){.answer = a,
+                                 .prompt = &r->prompts[i / r->n],
+                                 .sorter = request_sorter(r, add_part, &a->choices[i]),
+                                 .logprobs.request = r};
+    const char *object = !r->chat ? "text_completion" : r->stream ? "chat.completion.chunk" : "chat.completion";
+    put_format(&a->head, "{\"id\":\"%s-%016" PRIx64 "\",\"object\":\"%s\",\"created\":%jd,\"model\":",
+               r->chat ? "chatcmpl" : "cmpl", id, object, (intmax_t)time(NULL));
+    put_any_string(&a->head, r->settings->name);
+    put_format(&a->head,
+               ",\"system_fingerprint\":\"fp_%016" PRIx64 "_n%" PRIu32 "\",\"seed\":%" PRId64 ",\"choices\":[",
+               ls_model_describe(r->settings->model)->fingerprint, ls_numerics_version(), (int64_t)r->sampling.seed);
+    return a;
+}
+
+void answer_close(answer *a) {
+    if (!a) return;
+    for (choice *c = a->choices; c < a->choices + request_choices(a->request); c++) {
+        buffer_release(&c->sorter.held);
+        logprobs_release(&c->logprobs);
+        buffer_release(&c->content);
+        buffer_release(&c->reasoning);
+        buffer_release(&c->calls);
+    }
+    buffer_release(&a->head);
+    free(a);
+}

@@ -1,0 +1,64 @@
+/* What a client asks for: its parameters checked (request.c), and its prompts as tokens (prompt.c). */
+#ifndef SERVER_OPENAI_REQUEST_H
+#define SERVER_OPENAI_REQUEST_H
+
+#include "server/http/server.h"
+#include "server/json.h"
+#include "server/sorter.h"
+
+enum { MAX_CHOICES = 128, MAX_STOPS = 64, MAX_STOP_BYTES = 1024, MAX_TOP_LOGPROBS = 20 };
+enum { MAX_SCORES = 1 << 22 }; /* log-probabilities that the choices of one request may come to */
+
+/* What the chat template does with parameters that only some have a use for. */
+typedef struct {
+    bool tools; /* it asks for calls within <tool_call>, or in harmony */
+    bool harmony;
+    bool reasoning_effort;
+} template_abilities;
+
+template_abilities probe_template(const ls_tokenizer *tokenizer);
+
+typedef struct {
+    int32_t *tokens;
+    size_t count;
+    const json_t *text; /* if it was given as a string */
+} prompt;
+
+/* Start from the first three fields. It points into itself, so it stays where it is. */
+typedef struct {
+    const server_settings *settings;
+    template_abilities abilities;
+    bool chat;
+
+    json_t *body;
+    bool stream, include_usage, echo, logprobs;
+    bool tools;                  /* calls are looked for in the reply */
+    bool single_call;            /* the reply ends with the first */
+    bool starts_in_thought;      /* the prompt ends with <think> */
+    size_t n;                    /* choices for each prompt */
+    ls_generate_options options; /* with no callbacks */
+    ls_sampling sampling;
+    const char *stops[MAX_STOPS];
+    ls_token_value *biases;
+    prompt prompts[MAX_CHOICES];
+    size_t prompt_count;
+} request;
+
+/* Release the request whether or not this fails. */
+bool request_read(request *r, const char *body, size_t length, uint64_t random_seed, problem *p);
+void request_release(request *r);
+
+/* The second half of request_read. */
+bool request_read_prompts(request *r, problem *p);
+
+static inline size_t request_choices(const request *r) { return r->prompt_count * r->n; }
+
+static inline sorter request_sorter(const request *r, part_fn *emit, void *user) {
+    return (sorter){.emit = emit,
+                    .user = user,
+                    .tools = r->tools ? member(r->body, "tools") : NULL,
+                    .marked = r->abilities.harmony,
+                    .state = r->starts_in_thought ? PART_REASONING : PART_OPENING};
+}
+
+#endif

@@ -1,0 +1,418 @@
+// Attention for new tokens. A block takes one row through a run of chunks, for up to eight heads that share them, and
+// has the chunks in shared memory before its queries exist. All its warps divide each step, since it is the time to the
+// result that counts: the keys are the rows of the mma, and the heads its columns.
+//
+// A block that has all of a row's chunks merges them itself. Otherwise a second kernel does.
+#include "backend/cuda/attention/head.cuh"
+#include "backend/cuda/attention/job.cuh"
+#include "backend/cuda/runtime/prefetch.cuh"
+
+constexpr unsigned BLOCK_HEADS = 8, MMA_ROWS = 16, KEY_TILES = LS_CHUNK / MMA_ROWS;
+// Half of a multiprocessor, as more warps than a matmul's. The first have a query each.
+constexpr unsigned WARPS = 16, THREADS = WARPS * WARP, KEY_WARP = WARPS - 2, VALUE_WARP = WARPS - 1;
+constexpr unsigned MOST_HELD = 8;             // chunks at a time: one for each g
+constexpr size_t MOST_HELD_BYTES = 136 << 10; // more take a block longer to read than a second kernel takes to merge
+
+constexpr unsigned PREFETCH_PIECES = 16; // as many as last while the matmul before runs
+
+// A chunk's result for one query, before merging.
+template <unsigned D> struct alignas(16) Partial {
+    float values[D];
+    ls_chunk_summary summary;
+};
+
+// What a block works out from a chunk.
+struct ChunkWork {
+    float dots[BLOCK_HEADS][LS_CHUNK + 4]; // padded for the banks
+    Octet weights[CHUNK_HALVES][BLOCK_HEADS][4];
+    ls_chunk_summary summaries[BLOCK_HEADS];
+};
+
+// The start of a block's shared memory. Its chunks and their work follow.
+template <unsigned D> struct alignas(SHARED_ALIGNMENT) BlockSpace {
+    Query<D> queries[BLOCK_HEADS];
+    Arrival arrival;
+};
+
+template <unsigned D> struct RowPlan {
+    Partial<D> *partials;          // [row][head][chunks], from the first chunk that the row sees
+    unsigned first_row, rows;      // of this launch, from which those count
+    unsigned chunks;               // at most, for a row
+    unsigned parts, blocks;        // that divide them, and that have work in all
+    unsigned held;                 // by a block at a time
+    unsigned sharing, head_groups; // for each KV head
+    unsigned head_bits;            // that can count a block's heads
+    bool stores;
+    Prefetch prefetch;
+};
+
+// ---- The steps, each for one warp ----
+
+template <unsigned D>
+LS_DEVICE void score_keys(ChunkWork &work, const Chunk<D> &chunk, const Query<D> *queries, unsigned tile) {
+    const unsigned t = mma_member(), key = tile * MMA_ROWS + mma_group();
+    CodeDots dots, more; // so that fewer of the mmas wait for each other
+    LS_UNROLL
+    for (unsigned step = 0; step < D / MMA_DEPTH; step++)
+        (step % 2 ? more : dots)
+            .add(chunk.keys[step][key][t], chunk.keys[step][key + 8][t], queries[mma_group()].codes[step][t]);
+    dots = {add_fours(dots.high, more.high), add_fours(dots.middle, more.middle), add_fours(dots.low, more.low)};
+    LS_UNROLL
+    for (unsigned r = 0; r < 2; r++) {
+        work.dots[2 * t][key + 8 * r] = dots.row(r).x;
+        work.dots[2 * t + 1][key + 8 * r] = dots.row(r).y;
+    }
+}
+
+// Of floats that are not NaN. With the lower bits of the negative ones turned over, they are in order as integers.
+LS_DEVICE float warp_max(float x) {
+    const auto ordered = [](int bits) { return bits < 0 ? bits ^ INT32_MAX : bits; };
+    return __int_as_float(ordered(__reduce_max_sync(ALL_LANES, ordered(__float_as_int(x)))));
+}
+
+// A lane has two adjacent keys.
+template <unsigned D>
+LS_DEVICE void weigh_keys(ChunkWork &work, const Chunk<D> &chunk, unsigned head, float query_scale, KeyRange visible) {
+    const unsigned first = 2 * lane_id();
+    float x[2], top = -INFINITY;
+    LS_UNROLL
+    for (unsigned i = 0; i < 2; i++) {
+        const float score = (work.dots[head][first + i] * chunk.key_scales[first + i]) * query_scale;
+        top = fmaxf(top, x[i] = visible.has(first + i) ? score : -INFINITY);
+    }
+    top = warp_max(top);
+    uint32_t mass = 0, size = 0;
+    LS_UNROLL
+    for (unsigned i = 0; i < 2; i++) {
+        const float p = ls_exp(x[i] - top);
+        mass += integer_mass(p);
+        x[i] = visible.has(first + i) ? p * chunk.value_scales[first + i] : 0.0F;
+        size = max(size, ls_magnitude(x[i]));
+    }
+    const ls_quantizer q = range_quantizer(__reduce_max_sync(ALL_LANES, size), LS_WEIGHT_LIMIT);
+    const ls_chunk_summary summary = {top, ls_chunk_mass(__reduce_add_sync(ALL_LANES, mass)), q.scale};
+    store_two(work.weights[first / MMA_DEPTH][head][first % MMA_DEPTH / 8], first % 8, quantize_two(x[0], x[1], q));
+    if (lane_id() == 0) work.summaries[head] = summary;
+}
+
+// The integer sums of weighted values, for this channel and the one 8 further, by heads 2t and 2t + 1.
+template <unsigned D> LS_DEVICE CodeDots sum_values(const ChunkWork &work, const Chunk<D> &chunk, unsigned channel) {
+    const unsigned t = mma_member();
+    CodeDots dots;
+    LS_UNROLL
+    for (unsigned half = 0; half < CHUNK_HALVES; half++)
+        dots.add(chunk.values[half][channel][t], chunk.values[half][channel + 8][t],
+                 work.weights[half][mma_group()][t]);
+    return dots;
+}
+
+// What ls_softmax_merge gives, from one exp: the other is of 0. Where a top is not finite they may differ, but then a
+// unit is NaN, and so is the result.
+LS_DEVICE ls_merge_factors merge_factors(float top, ls_chunk_summary chunk) {
+    const float smaller = ls_exp(-fabsf(top - chunk.top)), fresh = chunk.top > top ? 1 : smaller;
+    return {chunk.top > top ? smaller : 1, fresh, chunk.unit * fresh};
+}
+
+// A lane's share of a row's result, in the order of sum_values.
+struct RunningSums {
+    ls_softmax_state softmax[2];
+    float sums[2][2] = {}; // [channel][head]
+
+    __device__ __forceinline__ RunningSums(const float *sinks, unsigned first_head, unsigned heads) {
+        LS_UNROLL
+        for (unsigned h = 0; h < 2; h++)
+            softmax[h] = ls_softmax_start(sinks, first_head + min(2 * mma_member() + h, heads - 1));
+    }
+
+    // The factors come from a running maximum alone, so group g works out those of chunk g, side by side with the rest.
+    template <unsigned D>
+    __device__ __forceinline__ void merge(const ChunkWork *works, const Chunk<D> *chunks, unsigned count,
+                                          unsigned channel) {
+        const unsigned g = mma_group(), t = mma_member();
+        float before[2] = {softmax[0].top, softmax[1].top};
+        ls_merge_factors own[2];
+#pragma unroll 1
+        for (unsigned c = 0; c < count; c++) {
+            LS_UNROLL
+            for (unsigned h = 0; h < 2; h++) {
+                softmax[h].top = fmaxf(softmax[h].top, works[c].summaries[2 * t + h].top);
+                if (c < g) before[h] = softmax[h].top;
+            }
+        }
+        LS_UNROLL
+        for (unsigned h = 0; h < 2; h++)
+            own[h] = merge_factors(before[h], works[min(g, count - 1)].summaries[2 * t + h]);
+#pragma unroll 1
+        for (unsigned c = 0; c < count; c++) {
+            const CodeDots dots = sum_values(works[c], chunks[c], channel);
+            const auto of_chunk = [=](float x) { return __shfl_sync(ALL_LANES, x, 4 * c + t); };
+            LS_UNROLL
+            for (unsigned h = 0; h < 2; h++) {
+                const float kept = of_chunk(own[h].kept), factor = of_chunk(own[h].values);
+                softmax[h].mass =
+                    ls_merge_sum(softmax[h].mass, kept, works[c].summaries[2 * t + h].mass, of_chunk(own[h].mass));
+                LS_UNROLL
+                for (unsigned r = 0; r < 2; r++)
+                    sums[r][h] = ls_merge_sum(sums[r][h], kept, h ? dots.row(r).y : dots.row(r).x, factor);
+            }
+        }
+    }
+};
+
+// ---- The kernels ----
+
+// What a block has to do. The blocks go by part, then by group of heads, then by row.
+struct Share {
+    unsigned r, kv_head, first_head, heads;
+    ls_batch_row row;
+    unsigned oldest, begin, end; // the row's first chunk, and the block's own
+    bool has_newest, leads; // the chunk of the row's own token; and whether it is the first of the blocks that have
+
+    template <unsigned D> __device__ __forceinline__ Share(const Job<D> &job, const RowPlan<D> &plan) {
+        const unsigned groups = job.op.attention.kv_heads * plan.head_groups, group = blockIdx.x / plan.parts % groups;
+        const unsigned member = group % plan.head_groups * BLOCK_HEADS;
+        r = plan.first_row + blockIdx.x / plan.parts / groups;
+        kv_head = group / plan.head_groups;
+        first_head = kv_head * plan.sharing + member;
+        heads = min(BLOCK_HEADS, plan.sharing - member);
+        leads = member == 0;
+        row = job.row(r);
+        oldest = job.first_chunk(row.position);
+        const unsigned stop = row.position / LS_CHUNK + 1, each = LS_CEIL_DIV(stop - oldest, plan.parts);
+        begin = oldest + blockIdx.x % plan.parts * each;
+        end = min(stop, begin + each);
+        has_newest = end == stop;
+    }
+};
+
+// `partials` is at the chunk's, for the block's first head.
+template <unsigned D>
+LS_DEVICE void save_partials(Partial<D> *partials, unsigned stride, unsigned heads, const ChunkWork &work,
+                             const Chunk<D> &chunk, unsigned channel) {
+    const CodeDots dots = sum_values(work, chunk, channel);
+    LS_UNROLL
+    for (unsigned h = 0; h < 2; h++) {
+        const unsigned head = 2 * mma_member() + h;
+        Partial<D> &partial = partials[head * stride];
+        if (head >= heads) continue;
+        partial.values[channel] = h ? dots.row(0).y : dots.row(0).x;
+        partial.values[channel + 8] = h ? dots.row(1).y : dots.row(1).x;
+        if (channel == 0) partial.summary = work.summaries[head];
+    }
+}
+
+// `y` is at the block's first head.
+LS_DEVICE void save_result(void *y, ls_type type, unsigned heads, unsigned head_size, const RunningSums &running,
+                           unsigned channel) {
+    LS_UNROLL
+    for (unsigned h = 0; h < 2; h++) {
+        const unsigned head = 2 * mma_member() + h;
+        // A mass is from 1 up to the number of keys, unless the sums are NaN.
+        const float inverse = divide_in_range(1, running.softmax[h].mass);
+        LS_UNROLL
+        for (unsigned r = 0; r < 2; r++)
+            if (head < heads && channel + 8 * r < head_size)
+                set_float(y, type, head * head_size + channel + 8 * r, running.sums[r][h] * inverse);
+    }
+}
+
+template <unsigned D, bool PLAIN>
+static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
+    rows_kernel(const __grid_constant__ Job<D> job, const __grid_constant__ RowPlan<D> plan) {
+    constexpr unsigned CHANNEL_TILES = D / MMA_ROWS;
+    let_next_kernel_start();
+    if (blockIdx.x >= plan.blocks) return plan.prefetch.run(plan.blocks);
+    const ls_attention_op &a = job.op.attention;
+    const Share share(job, plan);
+    if (share.begin >= share.end) return await_previous_kernel();
+    BlockSpace<D> &space = *dynamic_shared<BlockSpace<D>>();
+    Chunk<D> *chunks = dynamic_shared<Chunk<D>>(sizeof space);
+    ChunkWork *works = reinterpret_cast<ChunkWork *>(chunks + plan.held);
+    const unsigned warp = uniform(warp_id()), channel = warp % CHANNEL_TILES * MMA_ROWS + mma_group();
+    const auto fetch = [&](unsigned first) {
+        if (warp < plan.held && first + warp < share.end)
+            space.arrival.copy(chunks + warp, job.chunk(share.row, first + warp, share.kv_head), sizeof *chunks);
+        space.arrival.commit();
+    };
+    if (threadIdx.x == 0) space.arrival.open(WARPS);
+    __syncthreads();
+
+    const bool early = plan.stores || !a.keys.data; // no kernel of this pass has written to the chunks
+    const bool stores = plan.stores && share.has_newest && warp >= KEY_WARP;
+    const unsigned newest = share.row.position % LS_CHUNK;
+    Chunk<D> *cached = job.chunk(share.row, share.end - 1, share.kv_head);
+    void *y = job.output(share.r, share.first_head);
+    Partial<D> *partials =
+        plan.partials + job.slot(share.r - plan.first_row, share.first_head) * plan.chunks - share.oldest;
+    if (early) fetch(share.begin);
+    Head<D, PLAIN> head(job.op,
+                        warp == KEY_WARP     ? KEY
+                        : warp == VALUE_WARP ? VALUE
+                                             : QUERY,
+                        share.r, warp >= KEY_WARP ? share.kv_head : share.first_head + warp);
+    await_previous_kernel();
+    if (!early) fetch(share.begin);
+    if (warp < share.heads || stores) head.quantize();
+    if (warp < share.heads) head.store(space.queries + warp);
+
+    RunningSums running(a.sinks, share.first_head, share.heads);
+    for (unsigned first = share.begin, round = 0;; round++) {
+        const unsigned count = min(plan.held, share.end - first);
+        const bool last = first + count == share.end;
+        space.arrival.wait(round);
+        if (stores && last) head.store_scale(chunks + count - 1, newest);
+        if (stores && last && warp == KEY_WARP) head.store_codes(chunks + count - 1, newest);
+        __syncthreads();
+#pragma unroll 1
+        for (unsigned i = warp; i < count * KEY_TILES; i += WARPS)
+            score_keys(works[i / KEY_TILES], chunks[i / KEY_TILES], space.queries, i % KEY_TILES);
+        __syncthreads();
+        if (stores && last && warp == VALUE_WARP) head.store_codes(chunks + count - 1, newest);
+        const unsigned h = warp & ((1U << plan.head_bits) - 1);
+#pragma unroll 1
+        for (unsigned c = warp >> plan.head_bits; c < count && h < share.heads; c += WARPS >> plan.head_bits)
+            weigh_keys(works[c], chunks[c], h, space.queries[h].scale,
+                       KeyRange(share.row.position, a.window, first + c));
+        __syncthreads();
+        if (plan.parts > 1) {
+#pragma unroll 1
+            for (unsigned c = warp / CHANNEL_TILES; c < count; c += WARPS / CHANNEL_TILES)
+                save_partials(partials + first + c, plan.chunks, share.heads, works[c], chunks[c], channel);
+        } else if (warp < CHANNEL_TILES) {
+            running.merge(works, chunks, count, channel);
+        }
+        if (last) break;
+        __syncthreads();
+        fetch(first += count);
+    }
+    if (plan.parts == 1 && warp < CHANNEL_TILES)
+        save_result(y, PLAIN ? LS_F32 : job.op.dst.type, share.heads, a.head_size, running, channel);
+    if (stores && share.leads) {
+        head.store_scale(cached, newest);
+        head.store_codes(cached, newest);
+    }
+}
+
+// A lane for each channel. As above, the lanes work out the factors of 64 chunks side by side, and only the additions
+// go in turn.
+template <unsigned D>
+LS_DEVICE float merge_partials(const Partial<D> *partials, unsigned chunks, unsigned channel, ls_softmax_state start) {
+    constexpr unsigned OWN = 2, BATCH = OWN * WARP, RUN = 8;
+    __shared__ float4 all_factors[HALF_WARPS][BATCH];
+    float4 *factors = all_factors[warp_id()];
+    float top = start.top, mass = start.mass, sum = 0;
+    for (unsigned left = chunks;; left -= BATCH, partials += BATCH) {
+        ls_chunk_summary own[OWN];
+        float values[BATCH];
+        LS_UNROLL
+        for (unsigned i = 0; i < OWN; i++) own[i] = partials[min(OWN * lane_id() + i, left - 1)].summary;
+        LS_UNROLL
+        for (unsigned i = 0; i < BATCH; i++) {
+            if (i % RUN == 0 && i >= left) break;
+            values[i] = i < left ? partials[i].values[channel] : 0.0F;
+        }
+
+        float running = fmaxf(top, fmaxf(own[0].top, own[1].top));
+        LS_UNROLL
+        for (unsigned step = 1; step < WARP; step *= 2)
+            running = fmaxf(running, __shfl_up_sync(ALL_LANES, running, step));
+        const float earlier = __shfl_up_sync(ALL_LANES, running, 1), before = lane_id() ? earlier : top;
+        top = __shfl_sync(ALL_LANES, running, WARP - 1);
+        __syncwarp();
+        LS_UNROLL
+        for (unsigned i = 0; i < OWN; i++) {
+            const ls_merge_factors f = merge_factors(i ? fmaxf(before, own[0].top) : before, own[i]);
+            // Past the end, these add 0 times -0, which changes nothing.
+            const bool present = OWN * lane_id() + i < left;
+            factors[OWN * lane_id() + i] =
+                present ? float4{f.kept, f.mass, f.values, own[i].mass} : float4{1, -0.0F, -0.0F, 0};
+        }
+        __syncwarp();
+        LS_UNROLL
+        for (unsigned i = 0; i < BATCH; i++) {
+            if (i % RUN == 0 && i >= left) break;
+            const float4 f = factors[i];
+            mass = ls_merge_sum(mass, f.x, f.w, f.y);
+            sum = ls_merge_sum(sum, f.x, values[i], f.z);
+        }
+        if (left <= BATCH) return sum * (1.0F / mass);
+    }
+}
+
+// The warps' work is dealt round the blocks, so that a little of it spreads over the device.
+template <unsigned D>
+static __global__ void __launch_bounds__(HALF_THREADS, 2)
+    merge_kernel(const __grid_constant__ Job<D> job, const __grid_constant__ RowPlan<D> plan) {
+    let_next_kernel_start();
+    const ls_attention_op &a = job.op.attention;
+    const unsigned task = warp_id() * gridDim.x + blockIdx.x, slot = task / (D / WARP);
+    const unsigned r = plan.first_row + slot / a.heads, channel = task % (D / WARP) * WARP + lane_id();
+    if (r >= plan.first_row + plan.rows) return await_previous_kernel();
+    const unsigned position = job.row(r).position, chunks = position / LS_CHUNK + 1 - job.first_chunk(position);
+    const ls_softmax_state start = ls_softmax_start(a.sinks, slot % a.heads);
+    await_previous_kernel();
+    const float result = merge_partials(plan.partials + size_t(slot) * plan.chunks, chunks, channel, start);
+    if (channel < a.head_size) set_float(job.output(r, slot % a.heads), job.op.dst.type, channel, result);
+}
+
+// ---- Dividing the work ----
+
+size_t attend_rows_bytes(const ls_op *op, size_t pairs) {
+    return op->attention.heads * LS_MIN(pairs, size_t(LS_CUDA_SPLIT_CHUNKS)) *
+           with_padded_head(op->attention.head_size, [](auto d) { return sizeof(Partial<decltype(d)::value>); });
+}
+
+// How rows' chunks are divided, which changes the speed and nothing else.
+struct Division {
+    size_t parts, held;
+};
+
+// A block has a multiprocessor to itself if it can then hold all its chunks at once. Otherwise two take turns.
+template <unsigned D> static Division divide(const ls_cuda_pass *pass, size_t items, size_t chunks) {
+    const auto fitting = [](size_t bytes) {
+        const size_t count = (bytes - sizeof(BlockSpace<D>)) / (sizeof(Chunk<D>) + sizeof(ChunkWork));
+        return LS_MAX(1, LS_MIN(count, LS_MIN(MOST_HELD, MOST_HELD_BYTES / sizeof(Chunk<D>))));
+    };
+    const size_t in_whole = fitting(pass->shared_limit - STATIC_SHARED), in_half = fitting(half_shared(pass));
+    size_t parts = LS_MIN(chunks, LS_MAX(1, pass->processors / items));
+    if (LS_CEIL_DIV(chunks, parts) > in_whole) parts = LS_MIN(chunks, LS_MAX(1, 2 * pass->processors / items));
+    if (chunks <= in_whole || chunks > LS_CUDA_SPLIT_CHUNKS) parts = 1;
+    return {parts, LS_MIN(LS_CEIL_DIV(chunks, parts), items * parts <= pass->processors ? in_whole : in_half)};
+}
+
+template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t chunks, bool stores) {
+    const ls_attention_op &a = op->attention;
+    if (a.window) chunks = LS_MIN(chunks, LS_CEIL_DIV(a.window - 1, LS_CHUNK) + size_t(1));
+    const Job<D> job = job_of<D>(pass, op, rows);
+    RowPlan<D> plan = {};
+    plan.partials = static_cast<Partial<D> *>(pass->scratch);
+    plan.chunks = unsigned(chunks);
+    plan.sharing = a.heads / a.kv_heads;
+    plan.head_groups = LS_CEIL_DIV(plan.sharing, BLOCK_HEADS);
+    plan.head_bits = plan.sharing > 4 ? 3 : plan.sharing > 2 ? 2 : plan.sharing - 1;
+    plan.stores = stores;
+
+    // Rows that are divided go in as few turns as the scratch memory allows.
+    const size_t row_items = a.kv_heads * plan.head_groups;
+    const bool whole = divide<D>(pass, rows * row_items, chunks).parts == 1;
+    const size_t turn_rows = whole ? rows : LS_CEIL_DIV(rows, LS_CEIL_DIV(rows, LS_CUDA_SPLIT_CHUNKS / chunks));
+    for (; plan.first_row < rows; plan.first_row += plan.rows) {
+        plan.rows = unsigned(LS_MIN(turn_rows, rows - plan.first_row));
+        const Division division = divide<D>(pass, plan.rows * row_items, chunks);
+        plan.parts = unsigned(division.parts);
+        plan.held = unsigned(division.held);
+        plan.blocks = unsigned(plan.rows * row_items * plan.parts);
+        plan.prefetch = prefetch_for(pass, pass->large_weights, plan.blocks, PREFETCH_PIECES);
+        launch_sharing(pass, is_plain<D>(op) ? rows_kernel<D, true> : rows_kernel<D, false>,
+                       LS_MAX(plan.blocks, pass->processors), THREADS,
+                       sizeof(BlockSpace<D>) + plan.held * (sizeof(Chunk<D>) + sizeof(ChunkWork)), job, plan);
+        const size_t merging = LS_CEIL_DIV(size_t(plan.rows) * a.heads * (D / WARP), HALF_WARPS);
+        if (plan.parts > 1)
+            launch_sharing(pass, merge_kernel<D>, LS_MAX(merging, pass->processors), HALF_THREADS, 0, job, plan);
+    }
+}
+
+void attend_rows(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t chunks, bool stores) {
+    with_padded_head(op->attention.head_size,
+                     [&](auto d) { attend<decltype(d)::value>(pass, op, rows, chunks, stores); });
+}

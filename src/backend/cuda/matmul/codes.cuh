@@ -1,0 +1,308 @@
+// A span of integer codes on the tensor cores, for every layout. Lane 4g + t works on rows 2g and 2g + 1 of a panel:
+// their words are neighbours in memory, and with interleaved weights they are a gate and the value that it multiplies.
+#ifndef LS_BACKEND_CUDA_MATMUL_CODES_CUH
+#define LS_BACKEND_CUDA_MATMUL_CODES_CUH
+
+#include "backend/cuda/matmul/input.cuh"
+
+// Of a span that has `blocks`, as the layout counts them.
+template <ls_layout L> LS_DEVICE unsigned span_bytes(unsigned blocks) {
+    return ls_span_bytes(L) - (ls_span_blocks(L) - blocks) * ls_block_bytes(L);
+}
+
+// Calls visit(b) for each 32 columns of such a span. A whole one, which is the usual case, goes UNROLLED at a time.
+template <ls_layout L, unsigned UNROLLED, typename Visit> LS_DEVICE void each_block(unsigned blocks, Visit visit) {
+    if (ls_layout_has(L, LS_SPAN_SCALES) || (UNROLLED > 1 && blocks == ls_span_blocks(L))) {
+#pragma unroll UNROLLED
+        for (unsigned b = 0; b < SPAN_BLOCKS; b++) visit(b);
+    } else {
+#pragma unroll 1
+        for (unsigned b = 0; b < blocks * ls_block_columns(L) / LS_BLOCK; b++) visit(b);
+    }
+}
+
+LS_DEVICE uint2 load_words(const uint8_t *base, ls_plane plane, unsigned group) {
+    return reinterpret_cast<const uint2 *>(base + ls_group_place(plane, group))[mma_group()];
+}
+
+template <ls_layout L> LS_DEVICE uint32_t load_halves(const uint8_t *unit, ls_term term) {
+    return reinterpret_cast<const uint32_t *>(unit + ls_unit_code_bytes(L) + term * LS_HALVES_BYTES)[mma_group()];
+}
+
+constexpr uint32_t EACH_BYTE = 0x01010101, SIGNS = 0x80 * EACH_BYTE;
+
+// (word & mask) ^ SIGNS. Given two constants, the compiler would make two instructions of it.
+LS_DEVICE uint32_t signed_field(uint32_t word, uint32_t mask) {
+    uint32_t field;
+    asm("lop3.b32 %0, %1, %2, %3, 0x6A;" : "=r"(field) : "r"(word), "r"(mask), "r"(SIGNS));
+    return field;
+}
+
+LS_DEVICE uint32_t group_field(uint32_t word, ls_plane plane, unsigned group) {
+    return word >> ls_group_shift(plane, group) & ((1U << plane.bits) - 1) * EACH_BYTE;
+}
+
+// The sizes of half a codebook's levels, which all have one sign.
+constexpr uint64_t codebook_sizes(ls_layout l, unsigned half) {
+    uint64_t sizes = 0;
+    for (unsigned shift = 0; shift < 64; shift += 8) {
+        const int level = int8_t(ls_signed_codebook(l, half) >> shift);
+        sizes |= uint64_t(level < 0 ? -level : level) << shift;
+    }
+    return sizes;
+}
+
+template <ls_layout L, unsigned HALF> constexpr uint64_t CODEBOOK_SIZES = codebook_sizes(L, HALF);
+
+// The sizes of the levels that are in one half of the codebook, and zeros for the rest, for a word's nibbles in their
+// order. A nibble's top bit makes prmt give the sign of the byte that it picks, and that is 0.
+template <ls_layout L, unsigned HALF> LS_DEVICE uint2 half_codebook(uint32_t word) {
+    constexpr uint64_t SIZES = CODEBOOK_SIZES<L, HALF>;
+    const auto four = [](uint32_t nibbles) {
+        uint32_t sizes;
+        asm("prmt.b32 %0, %1, %2, %3;" : "=r"(sizes) : "r"(uint32_t(SIZES)), "r"(uint32_t(SIZES >> 32)), "r"(nibbles));
+        return sizes;
+    };
+    word ^= HALF * 0x88 * EACH_BYTE;
+    return {four(word), four(word >> 16)};
+}
+
+template <ls_layout L> constexpr unsigned POSITIVE_HALF = CODEBOOK_SIZES<L, 1> == ls_signed_codebook(L, 1);
+
+// The codebook's signed levels for the low nibbles of a word, and for the high ones.
+template <ls_layout L> LS_DEVICE uint2 codebook_levels(uint32_t word) {
+    const uint2 above = half_codebook<L, POSITIVE_HALF<L>>(word), below = half_codebook<L, !POSITIVE_HALF<L>>(word);
+    const uint32_t first = (SIGNS + above.x - below.x) ^ SIGNS, second = (SIGNS + above.y - below.y) ^ SIGNS;
+    return {__byte_perm(first, second, 0x6420), __byte_perm(first, second, 0x7531)};
+}
+
+// A row's groups t and t + 4 of block b, as signed bytes. Ternary codes keep their offset, and Q4's come times 16.
+template <ls_layout L> LS_DEVICE uint2 unpack_row(uint32_t low, uint32_t more, unsigned b) {
+    constexpr uint32_t HIGH_NIBBLES = 0xF0 * EACH_BYTE;
+    const auto group = [&](unsigned g) {
+        g += b * LS_BLOCK % ls_block_columns(L) / LS_GROUP;
+        uint32_t codes = group_field(low, ls_low_plane(L), g);
+        if constexpr (ls_high_plane(L).bits != 0)
+            codes |= group_field(more >> ls_group_shift(ls_high_plane(L), mma_member()), ls_high_plane(L), g)
+                     << ls_low_bits(L);
+        if (ls_layout_is_ternary(L) || ls_layout_offset(L) == 0) return codes;
+        return (codes + (128 - ls_layout_offset(L)) * EACH_BYTE) ^ SIGNS;
+    };
+    if constexpr (L == LS_LAYOUT_Q8)
+        return {low ^ SIGNS, more ^ SIGNS};
+    else if constexpr (L == LS_LAYOUT_Q4)
+        return {signed_field(low << 4, HIGH_NIBBLES), signed_field(low, HIGH_NIBBLES)};
+    else if constexpr (ls_layout_has(L, LS_CODEBOOK))
+        return codebook_levels<L>(low);
+    else
+        return {group(0), group(4)};
+}
+
+LS_DEVICE float2 two_halves(uint32_t bits) { return unpack_pair(bits, LS_F16); }
+
+// A lane's share of 32 columns of a panel. In each pair, x is for one row and y for the next.
+struct Block {
+    uint4 codes;
+    int2 factors[2]; // for each 16 columns, or just one for all
+    float2 scales, minima;
+};
+
+template <ls_layout L> LS_DEVICE Block load_block(const uint8_t *span, unsigned b) {
+    const uint8_t *block = span + b * LS_BLOCK / ls_block_columns(L) * ls_block_bytes(L);
+    const uint2 low = load_words(block, ls_low_plane(L), mma_member());
+    uint2 more = {}; // the high bits, or the second group of 8-bit codes
+    if constexpr (ls_layout_bits(L) == 8) more = load_words(block, ls_low_plane(L), mma_member() + 4);
+    if constexpr (ls_high_plane(L).bits != 0) more = load_words(block, ls_high_plane(L), mma_member());
+    const uint2 upper = unpack_row<L>(low.x, more.x, b), lower = unpack_row<L>(low.y, more.y, b);
+    Block out = {{upper.x, lower.x, upper.y, lower.y}, {}, {}, {}};
+    if constexpr (ls_scale_factors(L) != 0) {
+        constexpr unsigned FACTORS = ls_scale_factors(L) / SPAN_BLOCKS;
+        const uint2 words = load_words(span, ls_factor_plane(L), b * FACTORS / LS_GROUP);
+        LS_UNROLL
+        for (unsigned i = 0; i < FACTORS; i++) {
+            const auto factor = [=](uint32_t word) {
+                return int(int8_t(group_field(word, ls_factor_plane(L), 0) >> (b * FACTORS + i) % LS_GROUP * 8));
+            };
+            out.factors[i] = {factor(words.x), factor(words.y)};
+        }
+    }
+    if constexpr (ls_layout_has(L, LS_POWERS)) {
+        const uchar2 powers = reinterpret_cast<const uchar2 *>(block + ls_unit_code_bytes(L))[mma_group()];
+        out.scales = {ls_scale_value(L, powers.x), ls_scale_value(L, powers.y)};
+    } else if constexpr (ls_layout_has(L, LS_BLOCK_SCALES)) {
+        out.scales = two_halves(load_halves<L>(block, LS_OF_SCALE));
+        if constexpr (ls_layout_has(L, LS_MINIMA)) out.minima = two_halves(load_halves<L>(block, LS_OF_MINIMUM));
+    }
+    return out;
+}
+
+// A lane's sums for two rows by two tokens, in the order of the mma's result: within a span, and of whole spans.
+// They are integers for as long as one scale serves.
+template <ls_layout L> using Dots = std::conditional_t<ls_layout_has(L, LS_BLOCK_SCALES), float4, int4>;
+template <ls_layout L> using Sums = std::conditional_t<L == LS_LAYOUT_TERNARY, int4, float4>;
+
+// sums + inputs * rows, where `inputs` are by row and token.
+LS_DEVICE float4 add_scaled(float4 sums, float4 inputs, float2 rows) {
+    return {fmaf(inputs.x, rows.x, sums.x), fmaf(inputs.y, rows.x, sums.y), fmaf(inputs.z, rows.y, sums.z),
+            fmaf(inputs.w, rows.y, sums.w)};
+}
+
+template <ls_layout L, unsigned TOKENS> LS_DEVICE Dots<L> start_span(const CodeSpan<L, TOKENS> &x) {
+    if constexpr (ls_layout_is_ternary(L)) {
+        const InputScales s = x.lane_scales();
+        return {s.even.start, s.odd.start, s.even.start, s.odd.start};
+    } else {
+        return {};
+    }
+}
+
+template <ls_layout L> LS_DEVICE int4 dot_origins() {
+    const int bits = __float_as_int(DOT_ORIGIN<L>);
+    return {bits, bits, bits, bits};
+}
+
+// For a layout with block scales. The dots started at their origins.
+template <ls_layout L, unsigned TOKENS>
+LS_DEVICE void add_block_dots(float4 &sums, int4 dots, const Block &w, const CodeSpan<L, TOKENS> &x, unsigned b) {
+    const InputScales s = x.lane_scales(b);
+    const auto scaled = [](int dot, InputScale by) { return fmaf(__int_as_float(dot), by.scale, by.origin); };
+    sums = add_scaled(
+        sums, {scaled(dots.x, s.even), scaled(dots.y, s.odd), scaled(dots.z, s.even), scaled(dots.w, s.odd)}, w.scales);
+    if constexpr (ls_layout_has(L, LS_MINIMA)) {
+        const float even = x.totals[b][x.even_token()], odd = x.totals[b][x.odd_token()];
+        sums = add_scaled(sums, {even, odd, even, odd}, w.minima);
+    }
+}
+
+template <ls_layout L, unsigned TOKENS>
+LS_DEVICE void add_block(Dots<L> &sums, const Block &w, const CodeSpan<L, TOKENS> &x, unsigned b) {
+    const uint2 codes = x.codes(b);
+    if constexpr (ls_layout_is_ternary(L)) {
+        sums = mma_signed(w.codes, codes, sums);
+    } else if constexpr (ls_scale_factors(L) != 0) {
+        const auto add = [&](int4 dots, int2 f) {
+            sums = {sums.x + dots.x * f.x, sums.y + dots.y * f.x, sums.z + dots.z * f.y, sums.w + dots.w * f.y};
+        };
+        if constexpr (ls_layout_has(L, LS_FACTORS_32)) {
+            add(mma_signed(w.codes, codes, {}), w.factors[0]);
+        } else {
+            add(mma_signed_16({w.codes.x, w.codes.y}, codes.x), w.factors[0]);
+            add(mma_signed_16({w.codes.z, w.codes.w}, codes.y), w.factors[1]);
+        }
+    } else {
+        add_block_dots(sums, mma_signed(w.codes, codes, dot_origins<L>()), w, x, b);
+    }
+}
+
+// A lone token leaves the tensor cores idle and is bound by unpacking. So each half of a codebook has an mma to itself,
+// and the input is put in the nibbles' order instead of the weights in its.
+template <ls_layout L, unsigned HALF> LS_DEVICE int4 add_half_codebook(int4 dots, const uint8_t *block, uint2 codes) {
+    const uint2 words = load_words(block, ls_low_plane(L), mma_member());
+    const uint2 upper = half_codebook<L, HALF>(words.x), lower = half_codebook<L, HALF>(words.y);
+    return mma_signed({upper.x, lower.x, upper.y, lower.y}, codes, dots);
+}
+
+LS_DEVICE uint2 in_nibble_order(uint2 codes) {
+    return {__byte_perm(codes.x, codes.y, 0x5140), __byte_perm(codes.x, codes.y, 0x7362)};
+}
+
+// Blocks b and b + 1 for a lone token, as far as they are among the first `blocks`. Two lanes of a quad would meet the
+// other two in the same banks, so they load the two blocks the other way round. Each mma then has parts of both, which
+// its even and its odd columns keep apart.
+template <ls_layout L>
+LS_DEVICE void add_two_blocks(float4 &sums, const uint8_t *span, const CodeSpan<L, 1> &x, unsigned b, unsigned blocks) {
+    const unsigned swapped = mma_member() / 2, parity = mma_group() % 2;
+    const uint2 codes = ls_layout_has(L, LS_CODEBOOK) ? in_nibble_order(x.codes(b + parity)) : x.codes(b + parity);
+    int4 dots = dot_origins<L>(), below = {};
+    LS_UNROLL
+    for (unsigned i = 0; i < 2; i++) {
+        const uint32_t present = (i ^ swapped) == parity;
+        const uint2 own = {codes.x * present, codes.y * present};
+        if constexpr (ls_layout_has(L, LS_CODEBOOK)) {
+            const uint8_t *block = span + (b + (i ^ swapped)) * ls_block_bytes(L);
+            dots = add_half_codebook<L, POSITIVE_HALF<L>>(dots, block, own);
+            below = add_half_codebook<L, !POSITIVE_HALF<L>>(below, block, own);
+        } else {
+            dots = mma_signed(load_block<L>(span, b + (i ^ swapped)).codes, own, dots);
+        }
+    }
+    dots = {dots.x - below.x, dots.y - below.y, dots.z - below.z, dots.w - below.w};
+    float4 more = sums;
+    add_block_dots(more, {dots.x, dots.x, dots.z, dots.z}, load_block<L>(span, b), x, b);
+    if (b == 0 || b < blocks) sums = more;
+    add_block_dots(more, {dots.y, dots.y, dots.w, dots.w}, load_block<L>(span, b + 1), x, b + 1);
+    if (b + 1 < blocks) sums = more;
+}
+
+// A whole span of ternary codes, in the least time. The codes are masked where they lie, or nearly, which leaves the
+// two halves of a block 4 and 64 times too large. A short span needs no care: past its end the input's codes are zeros.
+template <ls_layout L, unsigned TOKENS> LS_DEVICE int4 ternary_dots(const uint8_t *span, const CodeSpan<L, TOKENS> &x) {
+    int4 low = {}, high = {};
+    LS_UNROLL
+    for (unsigned b = 0; b < ls_span_blocks(L); b++) {
+        const uint2 w = load_words(span + b * ls_block_bytes(L), ls_low_plane(L), mma_member());
+        const auto masked = [w](uint32_t mask) {
+            return uint4{w.x << 2 & mask, w.y << 2 & mask, w.x & mask, w.y & mask};
+        };
+        low = mma_unsigned_signed(masked(0x0C * EACH_BYTE), x.codes(2 * b), low);
+        high = mma_unsigned_signed(masked(0xC0 * EACH_BYTE), x.codes(2 * b + 1), high);
+    }
+    const int4 start = start_span(x);
+    const auto join = [](int from, int times_4, int times_64) { return from + (times_4 >> 2) + (times_64 >> 6); };
+    return {join(start.x, low.x, high.x), join(start.y, low.y, high.y), join(start.z, low.z, high.z),
+            join(start.w, low.w, high.w)};
+}
+
+// What a lane needs of a span besides its blocks.
+struct SpanEnd {
+    uint32_t scales, minima;
+    uint2 minimum_factors[4];
+};
+
+template <ls_layout L> LS_DEVICE SpanEnd load_span_end(const uint8_t *span) {
+    SpanEnd end = {};
+    if constexpr (ls_layout_has(L, LS_SPAN_SCALES)) end.scales = load_halves<L>(span, LS_OF_SCALE);
+    if constexpr (ls_layout_has(L, LS_SPAN_SCALES) && ls_layout_has(L, LS_MINIMA)) {
+        constexpr unsigned GROUPS = ls_scale_factors(L) / LS_GROUP;
+        end.minima = load_halves<L>(span, LS_OF_MINIMUM);
+        LS_UNROLL
+        for (unsigned g = 0; g < GROUPS; g++) {
+            const uint2 words = load_words(span, ls_factor_plane(L), GROUPS + g);
+            end.minimum_factors[g] = {group_field(words.x, ls_factor_plane(L), GROUPS + g),
+                                      group_field(words.y, ls_factor_plane(L), GROUPS + g)};
+        }
+    }
+    return end;
+}
+
+template <ls_layout L, unsigned TOKENS>
+LS_DEVICE Sums<L> end_span(Dots<L> dots, const SpanEnd &end, const CodeSpan<L, TOKENS> &x) {
+    if constexpr (ls_layout_has(L, LS_SPAN_SCALES)) {
+        const InputScales s = x.lane_scales();
+        const auto scaled = [&](int4 d) {
+            return float4{float(d.x) * s.even.scale, float(d.y) * s.odd.scale, float(d.z) * s.even.scale,
+                          float(d.w) * s.odd.scale};
+        };
+        float4 sums = add_scaled({}, scaled(dots), two_halves(end.scales));
+        if constexpr (ls_layout_has(L, LS_MINIMA)) {
+            int4 bases = {};
+            LS_UNROLL
+            for (unsigned g = 0; g < ls_scale_factors(L) / LS_GROUP; g++) {
+                const auto add = [&](int base, unsigned token, int factors) {
+                    const int2 four = reinterpret_cast<const int2 *>(x.sums[token])[g];
+                    return __dp2a_hi(four.y, factors, __dp2a_lo(four.x, factors, base));
+                };
+                const uint2 f = end.minimum_factors[g];
+                const unsigned even = x.even_token(), odd = x.odd_token();
+                bases = {add(bases.x, even, f.x), add(bases.y, odd, f.x), add(bases.z, even, f.y),
+                         add(bases.w, odd, f.y)};
+            }
+            sums = add_scaled(sums, scaled(bases), two_halves(end.minima));
+        }
+        return sums;
+    } else {
+        return dots;
+    }
+}
+
+#endif

@@ -1,0 +1,308 @@
+// Matmul for a few tokens, where all that counts is reading the weights, and how soon the result follows the input.
+//
+// A block owns a run of panels. It fills half of a multiprocessor, so it starts, and brings its weights to shared
+// memory, while the kernel before is still at work in the other half. Warps leave each span's sum in shared memory, and
+// the block adds those up in the contract's order.
+#include "backend/cuda/matmul/finish.cuh"
+#include "backend/cuda/matmul/matmul.cuh"
+#include "backend/cuda/matmul/prepare.cuh"
+#include "backend/cuda/matmul/weight_ring.cuh"
+
+constexpr unsigned PANEL_PAIRS = LS_PANEL / 2, LEAST_RINGS = 4, SUM_BATCH = 16;
+// A fragment is a panel for a group of tokens. A multiprocessor does this many in the time of a tile, on an H100.
+constexpr size_t CODE_FRAGMENTS = 7, FLOAT_FRAGMENTS = 22, MOST_CODE_GROUPS = 16;
+constexpr size_t SUMS_BYTES = 4 << 10;
+
+constexpr size_t EARLY_BYTES =
+    16000; // that a block has on their way before its input is ready: about what fills the memory
+
+struct FewPlan {
+    RingPlan ring;
+    unsigned tokens;
+    unsigned share, spare; // panels for each block, and the blocks that get one more
+    unsigned round_panels; // between two summings
+    unsigned sums, input;  // places in shared memory
+    Finish finish;
+    bool awaits_routes; // without which it does not know its weights
+};
+
+// A span's sums for one panel. Where a row has one scale, these floats carry the bits of integers.
+template <unsigned TOKENS> struct SpanSums { float2 pairs[TOKENS][PANEL_PAIRS]; };
+
+template <ls_layout L, unsigned TOKENS>
+LS_DEVICE Sums<L> sum_codes(const uint8_t *weights, unsigned blocks, const CodeSpan<L, TOKENS> &x) {
+    // Past a short span's end, working on what the slot held before is quicker than a branch.
+    const unsigned present = ls_layout_has(L, LS_SPAN_SCALES) ? SPAN_BLOCKS : blocks * ls_block_columns(L) / LS_BLOCK;
+    Dots<L> dots = {};
+    if constexpr (ls_layout_is_ternary(L)) {
+        dots = ternary_dots(weights, x);
+    } else if constexpr (TOKENS == 1 && ls_layout_has(L, LS_BLOCK_SCALES)) {
+        LS_UNROLL
+        for (unsigned b = 0; b < SPAN_BLOCKS; b += 2) add_two_blocks(dots, weights, x, b, present);
+    } else {
+        LS_UNROLL
+        for (unsigned b = 0; b < SPAN_BLOCKS; b++) {
+            Dots<L> more = dots;
+            add_block(more, load_block<L>(weights, b), x, b);
+            if (b == 0 || b < present) dots = more;
+        }
+    }
+    return end_span(dots, load_span_end<L>(weights), x);
+}
+
+template <unsigned TOKENS, typename Four> LS_DEVICE void store_sums(SpanSums<TOKENS> *out, const Four &sums) {
+    const float4 bits = *reinterpret_cast<const float4 *>(&sums);
+    const unsigned g = mma_group(), t = mma_member();
+    if (2 * t < TOKENS) out->pairs[2 * t][g] = {bits.x, bits.z};
+    if (2 * t + 1 < TOKENS) out->pairs[2 * t + 1][g] = {bits.y, bits.w};
+}
+
+// Lane 4g + t runs chain t.
+template <ls_layout L, unsigned TOKENS>
+LS_DEVICE void sum_floats(SpanSums<TOKENS> *out, const uint8_t *weights, unsigned blocks, const FloatSpan<TOKENS> &x,
+                          unsigned tokens) {
+    constexpr unsigned STEPS = LS_BLOCK / LS_CHAINS, BLOCKS_IN_FLIGHT = TOKENS > 1 ? 1 : 2;
+    const unsigned g = mma_group(), t = mma_member();
+    float2 chains[TOKENS] = {};
+#pragma unroll BLOCKS_IN_FLIGHT
+    for (unsigned b = 0; b < blocks; b++) {
+        float2 w[STEPS];
+        LS_UNROLL
+        for (unsigned i = 0; i < STEPS; i++)
+            w[i] = load_float_pair<L>(weights + b * ls_block_bytes(L), i * LS_CHAINS + t, g);
+        LS_UNROLL
+        for (unsigned k = 0; k < TOKENS; k++) {
+            if (k == TOKENS / 2 && k >= tokens) break;
+            const Eight values = load_eight(x.chains[min(k, tokens - 1)][t] + b * STEPS, 0, STEPS);
+            LS_UNROLL
+            for (unsigned i = 0; i < STEPS; i++)
+                chains[k] = {fmaf(w[i].x, values.at[i], chains[k].x), fmaf(w[i].y, values.at[i], chains[k].y)};
+        }
+    }
+    const auto join = [](float chain) {
+        const auto next = [chain](unsigned c) { return __shfl_down_sync(ALL_LANES, chain, c); };
+        return ((chain + next(1)) + next(2)) + next(3);
+    };
+    LS_UNROLL
+    for (unsigned k = 0; k < TOKENS; k++) {
+        const float2 sum = {join(chains[k].x), join(chains[k].y)};
+        if (t == 0) out->pairs[k][g] = sum;
+    }
+}
+
+// Takes a warp through its units from `first` up to `end`.
+template <ls_layout L, unsigned TOKENS>
+LS_DEVICE void sum_units(WeightRing<L> &ring, const FewPlan &plan, const InputSpan<L, TOKENS> *x, unsigned first,
+                         unsigned end) {
+    SpanSums<TOKENS> *sums = dynamic_shared<SpanSums<TOKENS>>(plan.sums);
+    while (ring.unit < end) {
+        const Unit unit = ring.take();
+        const uint8_t *weights = ring.weights(unit.slot);
+        if constexpr (ls_layout_is_float(L)) {
+            const unsigned stride = TOKENS == 1 ? 1 : gridDim.y,
+                           tokens = TOKENS == 1 ? 1 : min(TOKENS, plan.tokens - blockIdx.y * TOKENS);
+            sum_floats<L>(sums + (unit.index - first), weights, ring.blocks(unit.span), x[unit.span * stride], tokens);
+        } else {
+            store_sums(sums + (unit.index - first), sum_codes(weights, ring.blocks(unit.span), x[unit.span]));
+        }
+        ring.give_back(unit);
+    }
+}
+
+// What a thread finishes at the end of a round: a pair of rows, for one token. The last threads have the first pairs,
+// because the first warps are the busiest.
+template <ls_layout L, unsigned TOKENS> struct Finisher {
+    bool active;
+    unsigned token, row;
+    const float2 *sums;
+    float *place;
+    RowTerms<L> terms;
+
+    __device__ __forceinline__ void aim(const ls_op &op, const FewPlan &plan, unsigned expert, unsigned first_panel,
+                                        unsigned panels) {
+        const unsigned i = HALF_THREADS - 1 - threadIdx.x, pair = i % PANEL_PAIRS, panel = i / PANEL_PAIRS / TOKENS;
+        const unsigned own_token = i / PANEL_PAIRS % TOKENS;
+        token = blockIdx.y * TOKENS + own_token;
+        row = (first_panel + panel) * LS_PANEL + 2 * pair;
+        active = panel < panels && token < plan.tokens && row < op.matmul.weights.rows;
+        if (!active) return;
+        sums = &dynamic_shared<SpanSums<TOKENS>>(plan.sums)[panel * plan.ring.spans].pairs[own_token][pair];
+        place = pair_place(plan.finish, op, token, row);
+        terms = RowTerms<L>(op.matmul, expert, row);
+    }
+
+    __device__ __forceinline__ void finish(const ls_op &op, const FewPlan &plan, const InputSpan<L, TOKENS> *x) const {
+        if (!active) return;
+        float token_scale = 0;
+        if constexpr (L == LS_LAYOUT_TERNARY) token_scale = x->scales[0][token % TOKENS].scale;
+        const float2 products = terms.adjusted(op.matmul, terms.scaled(add_spans(plan.ring.spans), token_scale));
+        if (plan.finish == ANY_FINISH)
+            finish_pair(op, token, row, products);
+        else
+            finish_shortly(plan.finish, op.matmul.activation, place, products);
+    }
+
+  private:
+    __device__ __forceinline__ float2 add_spans(unsigned spans) const {
+        using Total = std::conditional_t<L == LS_LAYOUT_TERNARY, int2, float2>;
+        Total total = {};
+#pragma unroll 1
+        for (unsigned first = 0; first < spans; first += SUM_BATCH) {
+            const Total *batch = reinterpret_cast<const Total *>(sums) + first * TOKENS * PANEL_PAIRS;
+            Total terms[SUM_BATCH] = {};
+            LS_UNROLL
+            for (unsigned i = 0; i < SUM_BATCH; i++)
+                if (i < spans - first) terms[i] = batch[i * TOKENS * PANEL_PAIRS];
+            LS_UNROLL
+            for (unsigned i = 0; i < SUM_BATCH; i++)
+                if (i < spans - first) total = {total.x + terms[i].x, total.y + terms[i].y};
+        }
+        return {float(total.x), float(total.y)};
+    }
+};
+
+// Waits for the previous kernel, and gives the block's input. Every block prepares a lone token for itself, which is
+// quicker than a kernel before it.
+template <ls_layout L, unsigned TOKENS>
+LS_DEVICE const InputSpan<L, TOKENS> *get_input(const ls_op &op, const InputSpan<L> *prepared, const FewPlan &plan) {
+    InputSpan<L, TOKENS> *own = dynamic_shared<InputSpan<L, TOKENS>>(plan.input);
+    if constexpr (TOKENS == 1) {
+        const unsigned row = blockIdx.y ? blockIdx.y / op.matmul.experts.sharing : 0;
+        prepare_row<true>(InputPlace<L, 1>{own, 1, 0}, op, row, HALF_WARPS, blockIdx.x + 1 == gridDim.x);
+    } else if constexpr (ls_layout_is_float(L)) { // too large for shared memory
+        await_previous_kernel();
+        return prepared + blockIdx.y;
+    } else {
+        __shared__ Arrival arrival;
+        if (threadIdx.x == 0) arrival.open(HALF_WARPS);
+        __syncthreads();
+        await_previous_kernel();
+#pragma unroll 1
+        for (unsigned span = uniform(warp_id()); span < plan.ring.spans; span += HALF_WARPS)
+            arrival.copy(own + span, prepared + span * gridDim.y + blockIdx.y, sizeof *own);
+        arrival.commit();
+        arrival.wait(0);
+    }
+    return own;
+}
+
+// The grid's y is the group of tokens. Groups of one are several only if each has an expert.
+template <ls_layout L, unsigned TOKENS>
+static __global__ void __launch_bounds__(HALF_THREADS, 2)
+    few_tokens_kernel(const __grid_constant__ ls_op op, const InputSpan<L> *prepared,
+                      const __grid_constant__ FewPlan plan) {
+    if (TOKENS == 1 && plan.awaits_routes) settle_previous_kernel();
+    let_next_kernel_start();
+    const unsigned begin = blockIdx.x * plan.share + min(blockIdx.x, plan.spare);
+    const unsigned panels = plan.share + (blockIdx.x < plan.spare), spans = plan.ring.spans;
+    unsigned expert = 0, first_panel = begin;
+    if (TOKENS == 1 && op.matmul.experts.routes) {
+        expert = unsigned(__ldcg(&op.matmul.experts.routes[blockIdx.y].expert));
+        first_panel += ls_stacked_panel(&op.matmul.weights, expert);
+    }
+    WeightRing<L> ring(plan.ring, first_panel, panels * spans);
+    Finisher<L, TOKENS> finisher;
+    finisher.aim(op, plan, expert, begin, min(panels, plan.round_panels));
+    ring.fill();
+    const InputSpan<L, TOKENS> *x = get_input<L, TOKENS>(op, prepared, plan);
+    if constexpr (TOKENS == 1) ring.top_up();
+
+    for (unsigned first = 0;;) {
+        const unsigned stop = min(first + plan.round_panels, panels);
+        __syncthreads();
+        sum_units<L, TOKENS>(ring, plan, x, first * spans, stop * spans);
+        __syncthreads();
+        finisher.finish(op, plan, x);
+        if ((first = stop) == panels) break;
+        finisher.aim(op, plan, expert, begin + first, min(panels - first, plan.round_panels));
+    }
+}
+
+// The rings take what `others` leave of half the shared memory or, if that is not a slot for each warp, of all of it.
+// With too few rings, this gives none. A kernel that starts late has its input already, so it waits for no window.
+static RingPlan plan_rings(const ls_cuda_pass *pass, const ls_matrix *w, size_t units, size_t others,
+                           bool starts_late) {
+    const size_t spans = ls_matrix_spans(w), span_bytes = ls_span_bytes(w->layout);
+    const auto slots_in = [&](size_t bytes) {
+        return (bytes - LS_MIN(bytes, others)) / (span_bytes + sizeof(Arrival));
+    };
+    const size_t wanted = LS_MIN(units, HALF_WARPS);
+    size_t slots = slots_in(half_shared(pass));
+    if (slots < wanted) slots = LS_MIN(2 * HALF_WARPS, slots_in(pass->shared_limit - STATIC_SHARED));
+    const size_t warps = LS_MIN(wanted, slots);
+    if (warps < LS_MIN(wanted, LEAST_RINGS)) return {};
+    const size_t depth = LS_MIN(LS_MIN(slots / warps, WARP), LS_CEIL_DIV(units, warps)),
+                 window = LS_CEIL_DIV(EARLY_BYTES, warps * span_bytes);
+    return {w->data,
+            w->panel_bytes,
+            unsigned(spans),
+            ls_matrix_span_blocks(w, w->layout, spans - 1),
+            unsigned(warps),
+            unsigned(depth),
+            unsigned(starts_late ? LS_MIN(window, depth) : depth),
+            unsigned(window),
+            unsigned(warps % spans),
+            warps / spans * w->panel_bytes + warps % spans * span_bytes,
+            0};
+}
+
+template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
+    const ls_matrix *w = &op->matmul.weights;
+    const size_t spans = ls_matrix_spans(w), panels = LS_CEIL_DIV(w->rows, LS_PANEL),
+                 groups = LS_CEIL_DIV(tokens, TOKENS);
+    // A block with no panels still keeps its place, so that the next kernel's are spread one to a multiprocessor too.
+    // With experts few weights are fetched early, so a kernel may as well take the whole device.
+    const bool doubled =
+        (groups > 1 && (TOKENS == 1 || ls_layout_is_float(L))) || ls_matrix_bytes(w) > 2 * pass->cache_bytes;
+    const size_t blocks = LS_MAX(1, (doubled ? 2 : 1) * pass->processors / groups), share = LS_CEIL_DIV(panels, blocks);
+    const size_t panel_sums = spans * sizeof(SpanSums<TOKENS>);
+    const size_t round_panels = LS_MIN(LS_MIN(share, HALF_THREADS / PANEL_PAIRS / TOKENS),
+                                       LS_MAX(1, (TOKENS == 1 ? 2 : 4) * SUMS_BYTES / panel_sums));
+    const size_t input_bytes = TOKENS > 1 && ls_layout_is_float(L) ? 0 : input_spans(w) * sizeof(InputSpan<L, TOKENS>);
+    const ls_route *routes = TOKENS == 1 ? op->matmul.experts.routes : nullptr;
+    const bool awaits_routes = routes && routes != pass->settled;
+    RingPlan ring = plan_rings(pass, w, share * spans, round_panels * panel_sums + input_bytes + 4 * SHARED_ALIGNMENT,
+                               awaits_routes);
+    if (!ring.warps) return false;
+
+    SharedSpace space;
+    const size_t slots = ring.warps * ring.depth;
+    space.take(slots * ls_span_bytes(L));
+    ring.arrivals = space.take(slots * sizeof(Arrival));
+    const FewPlan plan = {ring,
+                          unsigned(tokens),
+                          unsigned(panels / blocks),
+                          unsigned(panels % blocks),
+                          unsigned(round_panels),
+                          space.take(round_panels * panel_sums),
+                          space.take(input_bytes),
+                          finish_of(*op),
+                          awaits_routes};
+    launch_sharing(pass, few_tokens_kernel<L, TOKENS>, dim3(blocks, groups), HALF_THREADS, space.bytes, *op,
+                   static_cast<const InputSpan<L> *>(pass->scratch), plan);
+    pass->settled = routes;
+    return true;
+}
+
+bool multiply_singly(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
+    bool done = false;
+    if (is_plain(op, tokens))
+        with_layout(op->matmul.weights.layout,
+                    [&](auto l) { done = multiply<decltype(l)::value, 1>(pass, op, tokens); });
+    return done;
+}
+
+// Each group of tokens reads the weights again, from the second-level cache. That beats tiles if those would be
+// mostly empty, or too few to keep the device busy, since here a panel's spans go side by side.
+bool multiply_few_tokens(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
+    const ls_matrix *w = &op->matmul.weights;
+    const size_t groups = LS_CEIL_DIV(tokens, MMA_TOKENS), fragments = groups * LS_CEIL_DIV(w->rows, LS_PANEL);
+    const size_t float_tiles = LS_CEIL_DIV(tokens, FLOAT_TILE_TOKENS) * LS_CEIL_DIV(w->rows, FLOAT_TILE_ROWS);
+    const bool quicker = ls_layout_is_float(w->layout)
+                             ? fragments <= FLOAT_FRAGMENTS * LS_ROUND_UP(float_tiles, pass->processors)
+                             : groups <= MOST_CODE_GROUPS && fragments <= CODE_FRAGMENTS * pass->processors;
+    bool done = false;
+    if (groups == 1 || (quicker && groups <= MOST_GRID_ROWS))
+        with_layout(w->layout, [&](auto l) { done = multiply<decltype(l)::value, MMA_TOKENS>(pass, op, tokens); });
+    return done;
+}

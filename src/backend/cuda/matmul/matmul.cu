@@ -1,0 +1,84 @@
+// LS_OP_MATMUL: prepares the input, and picks a kernel by the layout and the number of tokens.
+#include "backend/cuda/matmul/matmul.cuh"
+
+#include "backend/cuda/matmul/prepare.cuh"
+#include "backend/cuda/matmul/tiling.cuh"
+#include "backend/cuda/runtime/prefetch.cuh"
+
+constexpr unsigned PREFETCH_PIECES = 8; // as many as last while the kernel before runs
+
+static size_t input_bytes(const ls_op *op, size_t rows) {
+    size_t span_bytes = 0;
+    with_layout(op->matmul.weights.layout, [&](auto l) { span_bytes = sizeof(InputSpan<decltype(l)::value>); });
+    return LS_CEIL_DIV(rows, MMA_TOKENS) * input_spans(&op->matmul.weights) * span_bytes;
+}
+
+// The places in a tile of one expert's. Larger ones do less for each product, but have more padding.
+static size_t expert_tile(const ls_matmul_op &m, size_t rows) {
+    if (ls_layout_is_float(m.weights.layout)) return FLOAT_TILE_TOKENS;
+    const size_t average = rows / m.experts.count;
+    return MMA_TOKENS * WARP_FORMS[average < MMA_TOKENS ? 0 : average < 16 * MMA_TOKENS ? 1 : 2].groups;
+}
+
+size_t ls_cuda_matmul_bytes(const ls_op *op, size_t rows, const ls_plan *) {
+    if (!op->matmul.experts.routes) return input_bytes(op, rows);
+    const size_t places = ls_most_places(&op->matmul.experts, rows, expert_tile(op->matmul, rows));
+    return input_bytes(op, places) + places * sizeof(ls_place);
+}
+
+// One layout stands for all those whose input is the same.
+static constexpr ls_layout same_input(ls_layout l) {
+    if (ls_layout_is_float(l)) return LS_LAYOUT_F32;
+    if (ls_layout_is_ternary(l) || l == LS_LAYOUT_Q4) return l;
+    if (ls_layout_has(l, LS_BLOCK_SCALES)) return ls_layout_has(l, LS_MINIMA) ? LS_LAYOUT_Q4_MINIMA : LS_LAYOUT_Q8;
+    return !ls_layout_has(l, LS_MINIMA) ? LS_LAYOUT_K6 : ls_layout_has(l, LS_FACTORS_16) ? LS_LAYOUT_K2 : LS_LAYOUT_K4;
+}
+
+template <ls_layout L, bool PLAIN>
+static __global__ void __launch_bounds__(PLAIN ? HALF_THREADS : MOST_NORMED_CHUNKS *WARP, PLAIN ? 2 : 1)
+    prepare_kernel(const __grid_constant__ ls_op op, InputSpan<L> *out, unsigned tokens, const ls_place *places,
+                   const Prefetch prefetch) {
+    if (blockIdx.x >= tokens) return prefetch.run(tokens);
+    const InputPlace<L, MMA_TOKENS> place = {out + blockIdx.x / MMA_TOKENS, LS_CEIL_DIV(tokens, MMA_TOKENS),
+                                             blockIdx.x % MMA_TOKENS};
+    if constexpr (!PLAIN && !ls_layout_is_float(L))
+        if (op.src.type == LS_I8) return take_codes(place, op, blockIdx.x);
+    unsigned row = blockIdx.x;
+    if (places) {
+        await_previous_kernel();
+        if ((row = places[row].row) == LS_NO_ROW) return;
+        row /= op.matmul.experts.sharing;
+    }
+    prepare_row<PLAIN>(place, op, row, blockDim.x / WARP, true);
+}
+
+static void prepare_input(ls_cuda_pass *pass, const ls_op *op, size_t tokens, const ls_place *places) {
+    const bool plain = is_plain(op, tokens);
+    const size_t chunks = LS_CEIL_DIV(op->src.width, LS_SUM_CHUNK), padded = LS_MAX(tokens, pass->processors);
+    const size_t warps =
+        LS_MIN(plain ? HALF_WARPS : MOST_NORMED_CHUNKS, padded > tokens ? LS_MAX(chunks, HALF_WARPS) : chunks);
+    const Prefetch prefetch = prefetch_for(pass, places ? nullptr : &op->matmul.weights, tokens, PREFETCH_PIECES);
+    with_layout(op->matmul.weights.layout, [&](auto l) {
+        constexpr ls_layout L = same_input(decltype(l)::value);
+        launch_sharing(pass, plain ? prepare_kernel<L, true> : prepare_kernel<L, false>, padded, warps * WARP, 0, *op,
+                       static_cast<InputSpan<L> *>(pass->scratch), unsigned(tokens), places, prefetch);
+    });
+}
+
+void ls_cuda_matmul(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+    const ls_experts &experts = op->matmul.experts;
+    // Until rows outnumber the experts, few of them share one.
+    if (rows <= (experts.routes ? experts.count : 1) && multiply_singly(pass, op, rows)) return;
+    Tokens tokens = {rows, nullptr, 0};
+    if (experts.routes) {
+        const size_t tile = expert_tile(op->matmul, rows),
+                     bytes = input_bytes(op, ls_most_places(&experts, rows, tile));
+        tokens = group_by_expert(pass, experts, rows, tile, static_cast<char *>(pass->scratch) + bytes);
+    }
+    prepare_input(pass, op, tokens.count, tokens.places);
+    if (!tokens.places && multiply_few_tokens(pass, op, rows)) return;
+    const ls_layout layout = op->matmul.weights.layout;
+    (ls_layout_is_float(layout)     ? multiply_floats
+     : ls_layout_is_ternary(layout) ? multiply_ternary
+                                    : multiply_blocks)(pass, op, tokens);
+}

@@ -1,0 +1,99 @@
+// Copies from global to shared memory that run by themselves, and that any warp of the block can wait for. From sm_90
+// on, the copy engine makes them.
+#ifndef LS_BACKEND_CUDA_RUNTIME_ARRIVAL_CUH
+#define LS_BACKEND_CUDA_RUNTIME_ARRIVAL_CUH
+
+#include "backend/cuda/runtime/common.cuh"
+
+constexpr unsigned SHARED_ALIGNMENT = 128;
+
+template <typename T> LS_DEVICE T *dynamic_shared(unsigned offset = 0) {
+    extern __shared__ __align__(SHARED_ALIGNMENT) uint8_t shared_bytes[];
+    return reinterpret_cast<T *>(shared_bytes + offset);
+}
+
+// Lays a kernel's dynamic shared memory out.
+struct SharedSpace {
+    size_t bytes = 0;
+
+    unsigned take(size_t size) {
+        const size_t offset = bytes;
+        bytes += LS_ROUND_UP(size, SHARED_ALIGNMENT);
+        return unsigned(offset);
+    }
+};
+
+// Lives in shared memory. In each round, every warp that feeds it calls `copy` any number of times and then `commit`.
+struct Arrival {
+    uint64_t state;
+
+    // By one thread, with a barrier between this and any use.
+    __device__ __forceinline__ void open(unsigned feeding_warps) {
+#if __CUDA_ARCH__ >= 900
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;\n\tfence.proxy.async.shared::cta;" ::"r"(address()),
+                     "r"(feeding_warps)
+                     : "memory");
+#else
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(feeding_warps * WARP) : "memory");
+#endif
+    }
+
+    // By a whole warp. Both places and the size are multiples of 16 bytes.
+    template <bool COMMITS = false> __device__ __forceinline__ void copy(void *to, const void *from, unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+        if (!is_elected()) return;
+        if (COMMITS)
+            asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+        else
+            asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                         shared_address(to)),
+                     "l"(from), "r"(bytes), "r"(address())
+                     : "memory");
+#else
+        copy_async(to, from, bytes, lane_id(), WARP);
+        if (COMMITS) commit();
+#endif
+    }
+
+    __device__ __forceinline__ void commit() {
+#if __CUDA_ARCH__ >= 900
+        if (is_elected()) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+#else
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
+#endif
+    }
+
+    __device__ __forceinline__ void copy_and_commit(void *to, const void *from, unsigned bytes) {
+        copy<true>(to, from, bytes);
+    }
+
+    // Rounds count from 0, and a thread waits for each in turn.
+    __device__ __forceinline__ void wait(unsigned round) {
+#if __CUDA_ARCH__ >= 900
+#define TEST_ARRIVAL "mbarrier.try_wait.parity.shared.b64"
+#else
+#define TEST_ARRIVAL "mbarrier.test_wait.parity.shared.b64"
+#endif
+        asm volatile("{\n\t.reg .pred done;\nAGAIN:\n\t" TEST_ARRIVAL
+                     " done, [%0], %1;\n\t@!done bra AGAIN;\n}" ::"r"(address()),
+                     "r"(round % 2)
+                     : "memory");
+#undef TEST_ARRIVAL
+    }
+
+  private:
+    __device__ __forceinline__ unsigned address() const { return shared_address(&state); }
+
+#if __CUDA_ARCH__ >= 900
+    // True in one lane. Unlike a test of the lane's number, this tells the compiler so, and saves a loop over lanes.
+    LS_DEVICE bool is_elected() {
+        unsigned elected;
+        asm volatile("{\n\t.reg .pred one;\n\telect.sync _|one, 0xFFFFFFFF;\n\tselp.u32 %0, 1, 0, one;\n}"
+                     : "=r"(elected));
+        return elected;
+    }
+#endif
+};
+
+#endif

@@ -1,0 +1,45 @@
+// LS_OP_EMBED. A thread takes four adjacent columns.
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#include "backend/vulkan/common/common.glsl"
+#include "backend/vulkan/common/maths.glsl"
+#include "backend/vulkan/common/rows.glsl"
+#include "backend/vulkan/matmul/weights.glsl"
+
+layout(push_constant) uniform Arguments { ls_vk_embed p; };
+
+float term_of(Piece w, uint id, uint piece, uint unit, uint term) {
+    return multiply(unit_scale(w, id, unit, term), float(unit_factor(w, piece, unit, term)));
+}
+
+vec4 look_up(uint id, uint column) {
+    vec4 y;
+    if (IS_FLOAT) {
+        EACH (i, 4) y[i] = widen_floats(fetch_floats(p.table, id - id % 4, column + i))[id % 4];
+        return y;
+    }
+    const uint piece = column % SPAN / PIECE, unit = column % PIECE / UNIT;
+    const Piece w = fetch_piece(p.table, id, column / SPAN, piece);
+    const int four = int(levels(w, column % PIECE / 4));
+    EACH (i, 4) {
+        y[i] = float(bitfieldExtract(four, int(8 * i), 8));
+        if (!ONE_DOT) y[i] = multiply(y[i], term_of(w, id, piece, unit, OF_SCALE));
+        if (HAS_MINIMA) y[i] = add(y[i], term_of(w, id, piece, unit, OF_MINIMUM));
+        if (HAS_ROW_SCALES) y[i] = multiply(y[i], row_scale(p.table, id));
+    }
+    return y;
+}
+
+void main() {
+    const uint quads = ceil_div(p.width, 4), item = workgroup() * GROUP + thread();
+    const uint row = item / quads, column = item % quads * 4;
+    if (row >= p.rows) return;
+    const uint64_t id = uint64_t(load_integer(p.ids, row));
+    vec4 y = vec4(0);
+    if (id < p.table.rows) {
+        y = look_up(uint(id), column);
+        EACH (i, 4) y[i] = multiply(y[i], flush(p.scale));
+    }
+    EACH (i, 4)
+        if (column + i < p.width) store_element(p.dst, own_type(p.dst), element_index(p.dst, row, column + i), y[i]);
+}

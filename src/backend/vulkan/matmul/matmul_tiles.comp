@@ -1,0 +1,206 @@
+// Matmul of integer codes for many tokens. A workgroup takes a strip of rows by a tile of tokens. It goes along them in
+// steps of two pieces, which it unpacks to signed bytes in shared memory while the next two are on their way.
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#ifdef MATRICES
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#endif
+#include "backend/vulkan/common/common.glsl"
+#include "backend/vulkan/common/dots.glsl"
+#include "backend/vulkan/common/maths.glsl"
+#include "backend/vulkan/common/rows.glsl"
+#include "backend/vulkan/matmul/weights.glsl"
+
+layout(push_constant) uniform Arguments { ls_vk_matmul_tiles p; };
+
+#include "backend/vulkan/matmul/tile.glsl"
+
+const uint STEP_PIECES = CODE_TILE_GROUP / STRIP, STEP_COLUMNS = STEP_PIECES * PIECE,
+           STEP_UNITS = STEP_PIECES * PIECE_UNITS;
+const uint STEP_QUADS = STEP_COLUMNS / 16, THREAD_QUADS = TILE_TOKENS * STEP_QUADS / CODE_TILE_GROUP;
+
+// A matrix that is deeper than a unit sees one at a time if a block's two units have zeros between them.
+#ifdef MATRICES
+const bool SPACED = MATRIX_DEPTH > UNIT;
+#else
+const bool SPACED = false;
+#endif
+
+// In octets. Each pitch is an odd number of 16 bytes, which spreads the rows over the banks.
+const uint SPACED_BLOCK = 3 * HALF_BLOCK / OCTET;
+const uint INPUT_PITCH = STEP_COLUMNS / OCTET + 2, TOTAL_PITCH = STRIP / 2 + 2;
+const uint WEIGHT_PITCH = SPACED ? STEP_COLUMNS / BLOCK * SPACED_BLOCK + 2 : INPUT_PITCH;
+shared uvec2 stage[STRIP * WEIGHT_PITCH + TILE_TOKENS * INPUT_PITCH];
+
+uint weights_at(uint slot) { return slot * WEIGHT_PITCH; }
+uint input_at(uint token) { return STRIP * WEIGHT_PITCH + token * INPUT_PITCH; }
+uint total_at(uint token, uint row) { return token * TOTAL_PITCH + row / 2; }
+
+// Lists with a word for each slot or token. For each unit: the scale or factor of each term, the input's scale, and the
+// sum of its codes. Then the span's scale of each term.
+const uint INPUT_SCALE = TERMS, INPUT_SUM = TERMS + 1, UNIT_LISTS = 2 * TERMS;
+shared int terms[(STEP_UNITS * UNIT_LISTS + TERMS) * STRIP];
+
+uint unit_list(uint unit, uint list) { return (unit * UNIT_LISTS + list) * STRIP; }
+uint span_list(uint term) { return unit_list(STEP_UNITS, term); }
+
+#include "backend/vulkan/matmul/fragments.glsl"
+
+// ---- From memory to the stage. For the terms, a thread has the same number as a row and as a token ----
+
+struct Fetched {
+    Piece w;
+    uvec4 x[THREAD_QUADS];
+    uint scales[PIECE / BLOCK], sums[PIECE / HALF_BLOCK];
+} fetched;
+
+uint own_piece(uint step) { return step * STEP_PIECES + thread() / STRIP; }
+uint term_word(uint64_t array, uint index) {
+    return FixedWord(array + 4 * (index * p.x.pitch + tile_token + thread() % STRIP)).value;
+}
+
+void fetch(uint step) {
+    const uint piece = own_piece(step);
+    fetched.w = fetch_piece(p.w, tile_row + thread() % STRIP, piece / SPAN_PIECES, piece % SPAN_PIECES);
+    EACH (i, THREAD_QUADS) {
+        const uint quad = i * CODE_TILE_GROUP + thread(), token = tile_token + quad / STEP_QUADS;
+        fetched.x[i] =
+            FixedQuad(p.x.values + (token * p.w.spans * SPAN + step * STEP_COLUMNS + quad % STEP_QUADS * 16)).value;
+    }
+    if (HAS_BLOCK_SCALES)
+        EACH (i, PIECE / BLOCK) fetched.scales[i] = term_word(p.x.scales, piece * PIECE / BLOCK + i);
+    if (HAS_SPAN_SCALES) fetched.scales[0] = term_word(p.x.scales, piece / SPAN_PIECES * SPAN / BLOCK);
+    if (HAS_MINIMA)
+        EACH (i, PIECE / HALF_BLOCK) fetched.sums[i] = term_word(p.x.sums, piece * PIECE / HALF_BLOCK + i);
+}
+
+void stage_codes() {
+    const uint row = weights_at(slot_of(thread() % STRIP)), first = thread() / STRIP * PIECE / OCTET;
+    EACH (i, PIECE / OCTET) {
+        const uint block = (first + i) / 4, place = SPACED ? block * SPACED_BLOCK + i % 2 + i % 4 / 2 * 4 : first + i;
+        stage[row + place] = uvec2(levels(fetched.w, 2 * i), levels(fetched.w, 2 * i + 1));
+        if (SPACED && i % 4 < 2) stage[row + place + 2] = uvec2(0);
+    }
+    EACH (i, THREAD_QUADS) {
+        const uint quad = i * CODE_TILE_GROUP + thread(), place = input_at(quad / STEP_QUADS) + quad % STEP_QUADS * 2;
+        stage[place] = fetched.x[i].xy;
+        stage[place + 1] = fetched.x[i].zw;
+    }
+}
+
+void stage_terms(uint step) {
+    const uint token = thread() % STRIP, slot = slot_of(token);
+    EACH (i, PIECE_UNITS) {
+        const uint unit = thread() / STRIP * PIECE_UNITS + i;
+        EACH (term, TERMS)
+            terms[unit_list(unit, term) + slot] = HAS_BLOCK_SCALES
+                                                      ? floatBitsToInt(unit_scale(fetched.w, thread(), i, term))
+                                                      : unit_factor(fetched.w, own_piece(step) % SPAN_PIECES, i, term);
+        if (HAS_BLOCK_SCALES || i == 0) terms[unit_list(unit, INPUT_SCALE) + token] = int(fetched.scales[i % 2]);
+        if (HAS_MINIMA)
+            terms[unit_list(unit, INPUT_SUM) + token] =
+                int(UNIT == HALF_BLOCK ? fetched.sums[i] : fetched.sums[2 * i % 4] + fetched.sums[2 * i % 4 + 1]);
+    }
+    if (HAS_SPAN_SCALES && thread() < STRIP)
+        EACH (term, TERMS) terms[span_list(term) + slot] = floatBitsToInt(unit_scale(fetched.w, thread(), 0, term));
+}
+
+// ---- Sums ----
+
+// Of the span so far. With block scales, the first holds the float sum; with factors, each holds a term's integer dot.
+Fragment span_sums[2][DOWN_FRAGMENTS][ACROSS_FRAGMENTS];
+
+// With an exact fma, a dot that starts at MAGIC_BITS needs no conversion: see ls_block_input_scale.
+const bool FROM_MAGIC = HAS_BLOCK_SCALES && FUSES != 0;
+
+int scaled_sum(int sum, int whole, bool from_magic, int x_scale, int w_scale) {
+    const float scale = intBitsToFloat(x_scale);
+    const float product =
+        from_magic ? fused(intBitsToFloat(whole), scale, multiply(scale, -MAGIC)) : multiply(float(whole), scale);
+    return floatBitsToInt(fused(product, intBitsToFloat(w_scale), intBitsToFloat(sum)));
+}
+
+void add_unit(uint unit) {
+    if (!HAS_ROW_SCALES)
+        EACH_FRAGMENT (r, t) dots[r][t] = Fragment(FROM_MAGIC ? int(MAGIC_BITS) : 0);
+    add_dots(unit);
+    if (HAS_ROW_SCALES) return; // nothing comes between ternary codes and the end of the span
+    EACH (term, TERMS) {
+        Fragment w[DOWN_FRAGMENTS];
+        EACH (r, DOWN_FRAGMENTS) w[r] = slot_terms(unit_list(unit, term), r);
+        EACH (t, ACROSS_FRAGMENTS) {
+            Fragment x_scale, x_sum;
+            if (HAS_BLOCK_SCALES) x_scale = token_terms(unit_list(unit, INPUT_SCALE), t);
+            if (term == OF_MINIMUM) x_sum = token_terms(unit_list(unit, INPUT_SUM), t);
+            EACH (r, DOWN_FRAGMENTS)
+                EACH_ELEMENT (e, x_sum) {
+                    const int whole = term == OF_SCALE ? ELEMENT(dots[r][t], e) : ELEMENT(x_sum, e);
+                    if (HAS_BLOCK_SCALES)
+                        ELEMENT(span_sums[0][r][t], e) =
+                            scaled_sum(ELEMENT(span_sums[0][r][t], e), whole, FROM_MAGIC && term == OF_SCALE,
+                                       ELEMENT(x_scale, e), ELEMENT(w[r], e));
+                    else
+                        ELEMENT(span_sums[term][r][t], e) += whole * ELEMENT(w[r], e);
+                }
+        }
+    }
+}
+
+Fragment span_sum(uint r, uint t) {
+    if (HAS_BLOCK_SCALES) return span_sums[0][r][t];
+    Fragment sum = Fragment(0), x_scale = token_terms(unit_list(0, INPUT_SCALE), t);
+    EACH (term, TERMS) {
+        Fragment whole = dots[r][t], w_scale = slot_terms(span_list(term), r);
+        if (HAS_FACTORS) whole = span_sums[term][r][t];
+        EACH_ELEMENT (e, sum)
+            ELEMENT(sum, e) =
+                scaled_sum(ELEMENT(sum, e), ELEMENT(whole, e), false, ELEMENT(x_scale, e), ELEMENT(w_scale, e));
+    }
+    return sum;
+}
+
+void start_span() {
+    EACH_FRAGMENT (r, t) dots[r][t] = span_sums[0][r][t] = span_sums[1][r][t] = Fragment(0);
+}
+
+void end_span() {
+    EACH_FRAGMENT (r, t) {
+        Fragment sum = span_sum(r, t);
+        EACH_ELEMENT (e, sum)
+            ELEMENT(totals[r][t], e) = int(add_span(uint(ELEMENT(totals[r][t], e)), uint(ELEMENT(sum, e))));
+    }
+    start_span();
+}
+
+// The totals pass through the stage, so that neighbouring threads store neighbouring rows.
+void finish_tile() {
+    if (ONE_DOT)
+        EACH_FRAGMENT (r, t) totals[r][t] = dots[r][t];
+    stage_totals();
+    barrier();
+    const uint row = thread() % (STRIP / 4) * 4, end = min(TILE_TOKENS, p.x.tokens - tile_token);
+    [[dont_unroll]] for (uint token = thread() / (STRIP / 4); token < end; token += CODE_TILE_GROUP / (STRIP / 4)) {
+        const float scale = ONE_DOT ? from_bits(FixedWord(p.x.scales + 4 * (tile_token + token)).value) : 0;
+        finish_in_tile(uvec4(stage[total_at(token, row)], stage[total_at(token, row) + 1]), token, row, scale);
+    }
+}
+
+void main() {
+    const uint steps = ceil_div(p.w.blocks * BLOCK_COLUMNS, STEP_COLUMNS);
+    if (!find_tile()) return;
+    EACH_FRAGMENT (r, t) totals[r][t] = Fragment(0);
+    start_span();
+    fetch(0);
+    [[dont_unroll]] for (uint step = 0; step < steps; step++) {
+        stage_codes();
+        if (!ONE_DOT) stage_terms(step);
+        barrier();
+        if (step + 1 < steps) fetch(step + 1);
+        for (uint unit = 0; unit < STEP_UNITS; unit++) add_unit(unit);
+        if (!ONE_DOT && ((step + 1) % (SPAN / STEP_COLUMNS) == 0 || step + 1 == steps)) end_span();
+        barrier();
+    }
+    finish_tile();
+}

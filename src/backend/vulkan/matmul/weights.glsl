@@ -1,0 +1,121 @@
+// Reading the layouts of format/layout.h. LAYOUT's traits are constants, so each pipeline keeps only its own lines.
+
+const uint BITS = LAYOUT & 0xFF, OFFSET = LAYOUT >> 8 & 0xFF;
+const bool IS_FLOAT = (LAYOUT & FLOATING) != 0, HAS_ROW_SCALES = (LAYOUT & ROW_SCALES) != 0;
+const bool HAS_BLOCK_SCALES = (LAYOUT & BLOCK_SCALES) != 0, HAS_SPAN_SCALES = (LAYOUT & SPAN_SCALES) != 0;
+const bool HAS_FACTORS = (LAYOUT & (FACTORS_16 | FACTORS_32)) != 0, HAS_MINIMA = (LAYOUT & MINIMA) != 0;
+const bool HAS_POWERS = (LAYOUT & POWERS) != 0;
+const bool ONE_DOT = HAS_ROW_SCALES && !HAS_SPAN_SCALES; // for the whole row
+const uint FLOAT_TYPE = BITS == 32 ? F32 : (LAYOUT & FLOAT_BF16) != 0 ? BF16 : F16;
+const uint INPUT_BLOCK = ONE_DOT ? 0 : HAS_SPAN_SCALES ? SPAN : BLOCK;
+
+// Integer weights are read a piece at a time. A unit is the columns of a piece that share everything but their codes.
+const uint PIECE = 64, SPAN_PIECES = SPAN / PIECE;
+const uint UNIT = (LAYOUT & FACTORS_16) != 0 ? 16 : 32, PIECE_UNITS = PIECE / UNIT, UNIT_WORDS = UNIT / 4;
+
+const uint LOW_BITS = BITS >= 8 ? 8 : BITS >= 4 ? 4 : 2, HIGH_BITS = IS_FLOAT ? 0 : BITS - LOW_BITS;
+const uint BLOCK_COLUMNS = LOW_BITS == 2 ? PIECE : BLOCK, PIECE_BLOCKS = PIECE / BLOCK_COLUMNS;
+const uint SPAN_BLOCKS = SPAN / BLOCK_COLUMNS;
+const uint LOW_VECTORS = BLOCK_COLUMNS * LOW_BITS / 32, HIGH_VECTORS = BLOCK_COLUMNS * HIGH_BITS / 32;
+const uint TERMS = HAS_MINIMA ? 2 : 1, OF_SCALE = 0, OF_MINIMUM = 1;
+const uint FACTOR_BITS = TERMS * SPAN / UNIT == 32 ? 4 : 8, FACTOR_VECTORS = TERMS * SPAN / UNIT * FACTOR_BITS / 32;
+const uint EACH_BYTE = 0x01010101u;
+
+// One row's words, as they lie in memory. Nothing is computed as they are fetched, so the loads can stay in flight.
+struct Piece {
+    uint low[2][8], high[2][2];
+    uint scales[2][2]; // [block][term], each for two rows, or for four if they are powers
+    uint factors[2];   // [term]
+};
+
+uint expert = 0; // whose matrix of a stack is read
+
+uint64_t panel_at(ls_vk_matrix m, uint row) {
+    return m.data + (expert * ceil_div(m.rows, STRIP) * (STRIP / PANEL) + row / PANEL) * m.panel_bytes;
+}
+
+float row_scale(ls_vk_matrix m, uint row) {
+    return flush(from_bits(FixedWord(panel_at(m, row) + (m.panel_bytes - 4 * (PANEL - row % PANEL))).value));
+}
+
+// Which group of four holds the factors of a span's piece.
+uint factor_group(uint piece, uint term) { return (term * SPAN_PIECES + piece) * PIECE_UNITS / 4; }
+
+// Blocks past the end of the row come with scales of zero.
+Piece fetch_piece(ls_vk_matrix m, uint row, uint span, uint piece) {
+    const uint64_t start = panel_at(m, row) + span * SPAN_BYTES;
+    const uint64_t words = start + 4 * (row % PANEL), halves = start + 4 * (row % PANEL / (HAS_POWERS ? 4 : 2));
+    Piece w;
+    EACH (b, PIECE_BLOCKS) {
+        const uint index = piece * PIECE_BLOCKS + b, low = index * BLOCK_BYTES, high = low + LOW_VECTORS * VECTOR_BYTES;
+        const uint scales =
+            (HAS_SPAN_SCALES ? SPAN_BYTES : low + BLOCK_BYTES) - (HAS_POWERS ? PANEL : TERMS * HALVES_BYTES);
+        EACH (v, LOW_VECTORS) w.low[b][v] = 0;
+        EACH (v, HIGH_VECTORS) w.high[b][v] = 0;
+        EACH (term, TERMS) w.scales[b][term] = 0;
+        if (!HAS_SPAN_SCALES && may_have(WITH_SHORT_SPAN) && span * SPAN_BLOCKS + index >= m.blocks) continue;
+        EACH (v, LOW_VECTORS) w.low[b][v] = FixedWord(words + low + v * VECTOR_BYTES).value;
+        EACH (v, HIGH_VECTORS) w.high[b][v] = FixedWord(words + high + v * VECTOR_BYTES).value;
+        if (!ONE_DOT)
+            EACH (term, TERMS) w.scales[b][term] = FixedWord(halves + scales + term * HALVES_BYTES).value;
+    }
+    if (HAS_FACTORS)
+        EACH (term, TERMS)
+            w.factors[term] =
+                FixedWord(words + SPAN_BLOCKS * BLOCK_BYTES + factor_group(piece, term) % FACTOR_VECTORS * VECTOR_BYTES)
+                    .value;
+    return w;
+}
+
+uint field(uint word, uint index, uint size) { return word >> index * size & EACH_BYTE * ((1u << size) - 1); }
+
+// Four codes through ls_codebook.
+uint codebook(uint codes) {
+    uvec4 codebook =
+        uvec4(0x3F2D1801u, 0x766A5D4Fu, 0xA6998D81u, 0xF1D9C5B5u); // Mesa miscompiles a constant ?: of these
+    if ((LAYOUT & FP4_CODEBOOK) != 0) codebook = uvec4(0x0F0E0D0Cu, 0x18141210u, 0x090A0B0Cu, 0x00040608u);
+    uint result = 0;
+    EACH (i, 4) {
+        const uint code = codes >> 8 * i;
+        const uvec2 eight = (code & 8) != 0 ? codebook.zw : codebook.xy;
+        result |= (pick((code & 4) != 0, eight.y, eight.x) >> code % 4 * 8 & 0xFF) << 8 * i;
+    }
+    return result;
+}
+
+// Four adjacent codes, a byte each.
+uint codes_of(Piece w, uint word) {
+    const uint b = word / (BLOCK_COLUMNS / 4), group = word % (BLOCK_COLUMNS / 4), high_vectors = max(HIGH_VECTORS, 1);
+    uint codes = field(w.low[b][group % LOW_VECTORS], group / LOW_VECTORS, LOW_BITS);
+    if (HIGH_BITS != 0) codes |= field(w.high[b][group % high_vectors], group / high_vectors, HIGH_BITS) << LOW_BITS;
+    return (LAYOUT & CODEBOOK) != 0 ? codebook(codes) : codes;
+}
+
+// The signed integers that they stand for. Adding 128 as well keeps each byte from borrowing.
+uint levels(Piece w, uint word) {
+    return OFFSET == 0 ? codes_of(w, word) : (codes_of(w, word) + EACH_BYTE * (128 - OFFSET)) ^ EACH_BYTE * 128;
+}
+
+float unit_scale(Piece w, uint row, uint unit, uint term) {
+    const uint word = w.scales[unit * UNIT / BLOCK_COLUMNS][term];
+    return HAS_POWERS ? from_bits((word >> row % 4 * 8 & 0xFF) << FRACTION_BITS) : widen(word >> row % 2 * 16, F16).x;
+}
+
+int unit_factor(Piece w, uint piece, uint unit, uint term) {
+    if (!HAS_FACTORS) return 1;
+    const uint four = field(w.factors[term], factor_group(piece, term) / FACTOR_VECTORS, FACTOR_BITS);
+    return bitfieldExtract(int(four), int((piece * PIECE_UNITS + unit) % 4 * 8), 8);
+}
+
+// The weights of four adjacent rows in one column of a float layout, and then their values.
+uvec4 fetch_floats(ls_vk_matrix m, uint row, uint column) {
+    const uint64_t at = panel_at(m, row) + (column * PANEL + row % PANEL) * (BITS / 8);
+    return FLOAT_TYPE == F32 ? FixedQuad(at).value : uvec4(FixedPair(at).value, 0, 0);
+}
+
+vec4 widen_floats(uvec4 w) {
+    if (FLOAT_TYPE != F32) return vec4(widen(w.x, FLOAT_TYPE), widen(w.y, FLOAT_TYPE));
+    vec4 values = from_bits(w);
+    EACH (i, 4) values[i] = flush(values[i]);
+    return values;
+}

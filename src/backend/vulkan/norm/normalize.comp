@@ -1,0 +1,230 @@
+// Softmax and the norms. A team of 32 threads keeps a chunk in registers, each thread with an octet of the sum's lanes.
+// KIND is an ls_row_kind. In the step WHOLE_ROW, SIZE threads share a row, which is read once. A wider row takes the
+// three other steps: a team for each chunk, then a workgroup for each row, and then a team for each chunk again.
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#include "backend/vulkan/common/common.glsl"
+#include "backend/vulkan/common/maths.glsl"
+#include "backend/vulkan/common/reduce.glsl"
+#include "backend/vulkan/common/rows.glsl"
+
+layout(push_constant) uniform Arguments { ls_vk_normalize p; };
+
+const bool IS_SOFTMAX = KIND <= LOG_SOFTMAX, ONE_CHUNK = STEP == WHOLE_ROW && SIZE <= CHUNK_TEAM;
+const uint TEAM = SIZE < CHUNK_TEAM ? SIZE : CHUNK_TEAM, MOST_OCTETS = SUM_CHUNK / SUM_LANES;
+const uint OCTETS = SIZE < CHUNK_TEAM ? 1 : MOST_OCTETS;
+const uint SHARERS = STEP == MERGE ? 1 : CHUNK_TEAM; // threads that have the same chunk's summary
+
+struct Summary {
+    float origin, sum, squares; // see ls_summary
+};
+
+uint row, chunk, chunks, width; // past the last row, the width is 0
+float x[MOST_OCTETS][OCTET];
+Summary own;
+
+uint column_of(uint octet) { return chunk * SUM_CHUNK + octet * SUM_LANES + thread() % TEAM * OCTET; }
+uint chunk_length(uint c) { return min(p.width - min(p.width, c * SUM_CHUNK), SUM_CHUNK); }
+float softmax_origin(float top) { return pick(top == MINUS_INFINITY, 0.0, top); }
+float softmax_share(Summary s, float top) { return exponential(subtract(s.origin, softmax_origin(top))); }
+
+uint64_t summary_at(uint c) { return p.summaries + 16 * (row * (chunks + 1) + c); }
+void store_summary(uint c, Summary s) { Quad(summary_at(c)).value = bits(vec4(s.origin, s.sum, s.squares, 0)); }
+
+Summary load_summary(uint c) {
+    const vec4 s = from_bits(Quad(summary_at(c)).value);
+    return Summary(s.x, s.y, s.z);
+}
+
+// ---- A chunk ----
+
+void load_chunk() {
+    EACH (o, OCTETS) x[o] = load_octet(p.src, main_type(p.src), row, column_of(o), width, IS_SOFTMAX);
+    if (IS_SOFTMAX) {
+        EACH (o, OCTETS)
+            EACH (i, OCTET) x[o][i] = multiply(x[o][i], p.scale);
+    } else if (may_have(WITH_ADDEND) && is_present(p.addend)) {
+        EACH (o, OCTETS) {
+            const Octet addend = load_octet(p.addend, main_type(p.addend), row, column_of(o), width);
+            EACH (i, OCTET) x[o][i] = add(x[o][i], addend[i]);
+        }
+        if (STEP != SUMMARIZE)
+            EACH (o, OCTETS) store_octet(p.sum, main_type(p.sum), row, column_of(o), width, x[o]);
+    }
+}
+
+Octet centred(uint octet, float origin) {
+    Octet y;
+    EACH (i, OCTET) y[i] = subtract(x[octet][i], origin);
+    return within(y, column_of(octet), width);
+}
+
+Octet exps(uint octet, float top) {
+    Octet y;
+    EACH (i, OCTET) y[i] = exponential(subtract(x[octet][i], softmax_origin(top)));
+    return y;
+}
+
+void accumulate(inout float lanes[OCTET], Octet y, uint octet, bool squares) {
+    EACH (i, OCTET) {
+        if (squares)
+            lanes[i] = octet == 0 ? multiply(y[i], y[i]) : fused(y[i], y[i], lanes[i]);
+        else
+            lanes[i] = octet == 0 ? y[i] : add(lanes[i], y[i]);
+    }
+}
+
+float chunk_origin() {
+    if (IS_SOFTMAX) {
+        float top = MINUS_INFINITY; // a NaN spoils the row whatever this comes to
+        EACH (o, OCTETS)
+            EACH (i, OCTET) top = max(top, x[o][i]);
+        return add(reduce(top, FLOAT_MAX, 1, TEAM), 0);
+    }
+    if (KIND == RMS_NORM) return 0;
+    const float first = first_of(x[0][0], 1, TEAM);
+    Octet lanes = zeros();
+    EACH (o, OCTETS) accumulate(lanes, centred(o, first), o, false);
+    return fused(sum_lanes(lanes, TEAM), quotient(1, float(chunk_length(chunk))), first);
+}
+
+// Turns x into what the last step scales, and returns the terms of the chunk's sums.
+Octet measure_from(uint octet, float origin) {
+    if (KIND == RMS_NORM) return x[octet];
+    const Octet terms = IS_SOFTMAX ? exps(octet, origin) : centred(octet, origin);
+    if (KIND != LOG_SOFTMAX) x[octet] = terms;
+    return terms;
+}
+
+Summary summarize() {
+    const float origin = chunk_origin();
+    Octet sums = zeros(), squares = zeros();
+    EACH (o, OCTETS) {
+        const Octet terms = measure_from(o, origin);
+        accumulate(sums, terms, o, false);
+        if (!IS_SOFTMAX) accumulate(squares, terms, o, true);
+    }
+    return Summary(origin, KIND == RMS_NORM ? 0 : sum_lanes(sums, TEAM), IS_SOFTMAX ? 0 : sum_lanes(squares, TEAM));
+}
+
+// ---- Merging ----
+
+const uint TOWARD_MEAN = 0, OF_SUM = 1, OF_SQUARES = 2;
+const uint MOST_LEVELS = 12; // of a thread's run, in a row of 2^31
+
+float term_of(uint term, Summary s, uint c, float origin) {
+    const float count = float(chunk_length(c)), move = subtract(s.origin, origin), sum = fused(count, move, s.sum);
+    if (c >= chunks) return 0;
+    if (IS_SOFTMAX) return multiply(s.sum, softmax_share(s, origin));
+    if (KIND == RMS_NORM) return s.squares;
+    return term == TOWARD_MEAN ? multiply(move, count) : term == OF_SUM ? sum : fused(move, add(s.sum, sum), s.squares);
+}
+
+// In the step MERGE a thread has a run of chunks, whose length is a power of two. It sums them as ls_pair_sum does.
+float sum_of_run(uint term, float origin) {
+    const uint levels = findMSB((chunks - 1) / GROUP) + 1, first = thread() << levels;
+    float pending[MOST_LEVELS + 1];
+    for (uint i = 0; i < 1u << levels; i++) {
+        float sum = term_of(term, load_summary(min(first + i, chunks - 1)), first + i, origin);
+        uint level = 0;
+        for (; (i >> level & 1) != 0; level++) sum = add(pending[level], sum);
+        pending[level] = sum;
+    }
+    return pending[levels];
+}
+
+float sum_over_chunks(uint term, float origin) {
+    const float sum = STEP == MERGE ? sum_of_run(term, origin) : term_of(term, own, chunk, origin);
+    return add(reduce(sum, FLOAT_SUM, SHARERS, SIZE), 0);
+}
+
+float row_origin() {
+    if (IS_SOFTMAX) {
+        float top = STEP == MERGE ? MINUS_INFINITY : own.origin;
+        if (STEP == MERGE)
+            for (uint c = thread(); c < chunks; c += GROUP) top = max(top, load_summary(c).origin);
+        return reduce(top, FLOAT_MAX, SHARERS, SIZE);
+    }
+    if (KIND == RMS_NORM) return 0;
+    const float first = STEP == MERGE ? load_summary(0).origin : first_of(own.origin, SHARERS, SIZE);
+    return fused(sum_over_chunks(TOWARD_MEAN, first), p.inverse_width, first);
+}
+
+Summary merge() {
+    const float origin = row_origin();
+    return Summary(origin, KIND == RMS_NORM ? 0 : sum_over_chunks(OF_SUM, origin),
+                   IS_SOFTMAX ? 0 : sum_over_chunks(OF_SQUARES, origin));
+}
+
+// ---- Scaling ----
+
+// The factor and the shift of ls_row_scaling.
+vec2 scaling(Summary whole) {
+    if (KIND == SOFTMAX) {
+        const float factor = inverse_or_zero(whole.sum), part = multiply(softmax_share(own, whole.origin), factor);
+        return vec2(ONE_CHUNK ? factor : pick(part < POWER_OF_TWO(-60), 0.0, part), 0);
+    }
+    if (KIND == LOG_SOFTMAX) return vec2(1, negated(pick(whole.sum > 0, logarithm(whole.sum), whole.sum)));
+    if (KIND == RMS_NORM) return vec2(rms_factor(whole.squares, p.width, p.epsilon), 0);
+    const float rest = multiply(whole.sum, p.inverse_width);
+    const float variance = fused(negated(rest), rest, multiply(whole.squares, p.inverse_width));
+    const float factor = norm_factor(pick(variance < 0, 0.0, variance), p.epsilon);
+    return vec2(factor,
+                multiply(ONE_CHUNK ? negated(rest) : subtract(subtract(own.origin, whole.origin), rest), factor));
+}
+
+Octet load_vector(Rows vector, uint octet) {
+    return load_octet(vector, may_have(WITH_OTHER_TYPES) ? own_type(vector) : main_type(vector), 0, column_of(octet),
+                      width);
+}
+
+// No load comes after a store, which it would have to wait for.
+void finish(Summary whole) {
+    const vec2 s = scaling(whole);
+    EACH (o, OCTETS)
+        EACH (i, OCTET) {
+            x[o][i] = KIND == LOG_SOFTMAX  ? add(subtract(x[o][i], softmax_origin(whole.origin)), s.y)
+                      : KIND == LAYER_NORM ? fused(x[o][i], s.x, s.y)
+                                           : multiply(x[o][i], s.x);
+        }
+    if (!IS_SOFTMAX && may_have(WITH_GAMMA) && is_present(p.gamma))
+        EACH (o, OCTETS) {
+            const Octet gamma = load_vector(p.gamma, o);
+            EACH (i, OCTET) x[o][i] = multiply(x[o][i], gamma[i]);
+        }
+    if (!IS_SOFTMAX && may_have(WITH_BIAS) && is_present(p.bias))
+        EACH (o, OCTETS) {
+            const Octet bias = load_vector(p.bias, o);
+            EACH (i, OCTET) x[o][i] = add(x[o][i], bias[i]);
+        }
+    EACH (o, OCTETS) store_octet(p.dst, main_type(p.dst), row, column_of(o), width, x[o]);
+}
+
+void main() {
+    const uint item = workgroup() * (GROUP / SIZE) + thread() / SIZE;
+    const bool by_chunk = STEP == SUMMARIZE || STEP == RESCALE;
+    chunks = ceil_div(p.width, SUM_CHUNK);
+    row = by_chunk ? item / chunks : item;
+    chunk = by_chunk ? item % chunks : thread() % SIZE / CHUNK_TEAM;
+    width = row < p.rows ? p.width : 0;
+
+    if (STEP == WHOLE_ROW) {
+        load_chunk();
+        own = summarize();
+        finish(ONE_CHUNK ? own : merge());
+    } else if (STEP == SUMMARIZE) {
+        load_chunk();
+        own = summarize();
+        if (width != 0 && thread() % TEAM == 0) store_summary(chunk, own);
+    } else if (width == 0) {
+        return;
+    } else if (STEP == MERGE) {
+        const Summary whole = merge();
+        if (thread() == 0) store_summary(chunks, whole);
+    } else {
+        load_chunk();
+        own = load_summary(chunk);
+        EACH (o, OCTETS) measure_from(o, own.origin);
+        finish(load_summary(chunks));
+    }
+}

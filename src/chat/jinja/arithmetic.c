@@ -1,0 +1,109 @@
+/* Arithmetic on numbers, and adding and repeating strings and lists. */
+#include "chat/jinja/operators.h"
+#include "chat/jinja/print.h"
+
+#include <math.h>
+
+enum { REMAINDER_STEPS = 500 }; /* fmod may go a bit at a time */
+
+static double calculate_floats(jinja_operator op, double a, double b) {
+    switch (op) {
+    case JINJA_ADD: return a + b;
+    case JINJA_SUBTRACT: return a - b;
+    case JINJA_MULTIPLY: return a * b;
+    case JINJA_DIVIDE: return a / b;
+    case JINJA_POWER: return pow(a, b);
+    default: break;
+    }
+    double rest = fmod(a, b);
+    if (rest != 0 && (rest < 0) != (b < 0)) rest += b;
+    return op == JINJA_REMAINDER ? copysign(rest, b) : round((a - rest) / b);
+}
+
+static bool power_overflows(int64_t base, int64_t exponent, int64_t *result) {
+    for (*result = 1; exponent; exponent /= 2) {
+        if (exponent % 2 && __builtin_mul_overflow(*result, base, result)) return true;
+        if (exponent > 1 && __builtin_mul_overflow(base, base, &base)) return true;
+    }
+    return false;
+}
+
+/* Python rounds a quotient down, where C rounds it towards zero. */
+static bool division_overflows(jinja_operator op, int64_t a, int64_t b, int64_t *result) {
+    if (a == INT64_MIN && b == -1) return true;
+    const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
+    *result = op == JINJA_REMAINDER ? a % b + (rounded_up ? b : 0) : a / b - rounded_up;
+    return false;
+}
+
+static bool overflows(jinja_operator op, int64_t a, int64_t b, int64_t *result) {
+    switch (op) {
+    case JINJA_ADD: return __builtin_add_overflow(a, b, result);
+    case JINJA_SUBTRACT: return __builtin_sub_overflow(a, b, result);
+    case JINJA_MULTIPLY: return __builtin_mul_overflow(a, b, result);
+    case JINJA_POWER: return power_overflows(a, b, result);
+    default: return division_overflows(op, a, b, result);
+    }
+}
+
+static jinja_value calculate_numbers(jinja_run *run, jinja_operator op, jinja_value left, jinja_value right) {
+    if (!jinja_is_number(left) || !jinja_is_number(right))
+        ls_jinja_wrong_type(run, jinja_is_number(left) ? right : left, "a number");
+    const bool divides = op == JINJA_DIVIDE || op == JINJA_FLOOR_DIVIDE || op == JINJA_REMAINDER;
+    if (divides && !ls_jinja_is_true(right)) ls_jinja_fail(run, LS_ERR_ARGUMENT, "division by zero");
+    if (left.kind == JINJA_FLOAT || right.kind == JINJA_FLOAT || op == JINJA_DIVIDE ||
+        (op == JINJA_POWER && right.integer < 0)) {
+        if (divides && op != JINJA_DIVIDE) ls_jinja_spend(run, REMAINDER_STEPS);
+        return jinja_float(calculate_floats(op, jinja_real(left), jinja_real(right)));
+    }
+    int64_t result;
+    if (overflows(op, left.integer, right.integer, &result))
+        ls_jinja_fail(run, LS_ERR_UNSUPPORTED, "an integer beyond 64 bits is not supported");
+    return jinja_integer(result);
+}
+
+/* Extends `left` where it lies if it can, as ls_jinja_concatenate does. */
+static jinja_value add_items(jinja_run *run, jinja_value left, jinja_value right) {
+    if (right.kind != left.kind) ls_jinja_wrong_type(run, right, left.kind == JINJA_TUPLE ? "a tuple" : "a list");
+    const jinja_items a = left.items, b = right.items;
+    if (!a.count) return right;
+    jinja_list *list = a.home;
+    if (!list || a.at + a.count != list->at + list->count) {
+        list = ls_jinja_new_list(run);
+        for (size_t i = 0; i < a.count; i++) ls_jinja_append(run, list, a.at[i]);
+    }
+    for (size_t i = 0; i < b.count; i++) ls_jinja_append(run, list, b.at[i]);
+    const size_t count = a.count + b.count;
+    return (jinja_value){left.kind, .items = {list->at + list->count - count, count, list}};
+}
+
+static bool is_series(jinja_value value) { return value.kind == JINJA_STRING || jinja_has_items(value); }
+
+static jinja_value add_series(jinja_run *run, jinja_value left, jinja_value right) {
+    if (left.kind != JINJA_STRING) return add_items(run, left, right);
+    return jinja_string(ls_jinja_concatenate(run, left.text, ls_jinja_expect_text(run, right)));
+}
+
+static jinja_value repeat(jinja_run *run, jinja_value series, jinja_value times) {
+    jinja_value result = ls_jinja_slice(run, series, jinja_none(), jinja_integer(0), jinja_none());
+    for (int64_t left = ls_jinja_expect_integer(run, times); left > 0; left--) {
+        ls_jinja_spend(run, 1);
+        result = add_series(run, result, series);
+    }
+    return result;
+}
+
+jinja_value ls_jinja_calculate(jinja_run *run, jinja_operator op, jinja_value left, jinja_value right) {
+    if (op == JINJA_JOIN)
+        return jinja_string(ls_jinja_concatenate(run, ls_jinja_str(run, left), ls_jinja_str(run, right)));
+    if (op == JINJA_ADD && is_series(left)) return add_series(run, left, right);
+    if (op == JINJA_MULTIPLY && is_series(left)) return repeat(run, left, right);
+    if (op == JINJA_MULTIPLY && is_series(right)) return repeat(run, right, left);
+    if (op == JINJA_REMAINDER && left.kind == JINJA_STRING)
+        ls_jinja_fail(run, LS_ERR_UNSUPPORTED, "formatting a string with `%%` is not supported");
+    return calculate_numbers(run, op, left, right);
+}
+
+jinja_value ls_jinja_negate(jinja_run *run, jinja_value number) {
+    return calculate_numbers(run, JINJA_MULTIPLY, number, jinja_integer(-1));
+}

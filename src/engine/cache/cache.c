@@ -1,0 +1,294 @@
+#include "engine/cache/cache.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+enum { FULL = LS_FULL_LAYERS, WINDOWED = LS_WINDOWED_LAYERS };
+enum {
+    SLACK = 128,     /* tokens beyond the window, so that a short step back finds its keys even with small batches */
+    TOKEN_PAGE = 64, /* bytes: every node has a page of full layers, even in a model that has none */
+};
+
+static size_t kinds(const ls_cache *cache) { return cache->window ? LS_LAYER_KINDS : 1; }
+
+/* A pass stores all its keys before it attends, and neither end of what it touches need be on a page's edge. */
+static size_t most_pinned(const ls_cache *cache, size_t kind) {
+    const size_t near = LS_CEIL_DIV(cache->window + SLACK + cache->plan->max_rows, LS_CHUNK) + 1;
+    return kind == FULL ? cache->plan->max_pages : LS_MIN(near, cache->plan->max_pages);
+}
+
+ls_status ls_cache_open(ls_cache *cache, const size_t page_bytes[LS_LAYER_KINDS], size_t state_bytes,
+                        size_t kept_tokens, ls_error *err) {
+    const ls_plan *plan = cache->plan;
+    if (!page_bytes[WINDOWED]) cache->window = 0;
+    for (size_t kind = 0; kind < kinds(cache); kind++) {
+        cache->pools[kind] = (ls_page_pool){.memory.device = cache->device,
+                                            .page_bytes = LS_MAX(page_bytes[kind], TOKEN_PAGE),
+                                            .limit = kept_tokens / LS_CHUNK,
+                                            .most = plan->sequences * most_pinned(cache, kind)};
+        ls_pages_open(&cache->pools[kind]);
+    }
+    cache->table = ls_calloc(plan->max_pages, sizeof *cache->table);
+    cache->paths = ls_calloc(plan->sequences, sizeof *cache->paths);
+    if (!cache->table || !cache->paths) return ls_out_of_memory(err);
+    for (size_t i = 0; i < plan->sequences; i++)
+        if (!(cache->paths[i].nodes = ls_calloc(plan->max_pages, sizeof(ls_node *)))) return ls_out_of_memory(err);
+    cache->states = (ls_states){.executor = cache->executor, .plan = plan};
+    return ls_states_open(&cache->states, cache->device, state_bytes, err);
+}
+
+void ls_cache_close(ls_cache *cache) {
+    for (ls_node *node = &cache->root; node != &cache->root || node->child;) {
+        while (node->child) node = node->child;
+        ls_node *parent = node->parent;
+        parent->child = node->next;
+        ls_free(node);
+        node = parent;
+    }
+    for (size_t kind = 0; kind < LS_LAYER_KINDS; kind++) ls_pages_close(&cache->pools[kind]);
+    ls_states_close(&cache->states);
+    for (size_t i = 0; cache->paths && i < cache->plan->sequences; i++) ls_free(cache->paths[i].nodes);
+    ls_free(cache->paths);
+    ls_free(cache->table);
+}
+
+/* ---- Nodes ---- */
+
+static void pin(ls_node *node) {
+    if (node->parent) ls_page_pin(node->pages[FULL]);
+}
+
+static void unpin(ls_cache *cache, ls_node *node, bool newest) {
+    if (node->parent) ls_page_unpin(&cache->pools[FULL], node->pages[FULL], newest);
+}
+
+static void set_count(ls_cache *cache, ls_node *node, size_t count) {
+    cache->tokens += count - node->count;
+    node->count = (uint32_t)count;
+    ls_states_drop(&cache->states, &node->states, node->entry * (size_t)LS_CHUNK + count);
+}
+
+static void release_page(ls_cache *cache, ls_node *node, size_t kind) {
+    if (node->pages[kind]) ls_page_release(&cache->pools[kind], node->pages[kind]);
+    node->pages[kind] = NULL;
+}
+
+/* Removes a node that has no pins. If that leaves its parent with none, nobody has used the parent since. */
+static void remove_node(ls_cache *cache, ls_node *node) {
+    *(node->previous ? &node->previous->next : &node->parent->child) = node->next;
+    if (node->next) node->next->previous = node->previous;
+    unpin(cache, node->parent, false);
+    for (size_t kind = 0; kind < LS_LAYER_KINDS; kind++) release_page(cache, node, kind);
+    set_count(cache, node, 0);
+    ls_free(node);
+}
+
+/* Frees a page of this kind, if none is free. */
+static ls_status find_page(ls_cache *cache, size_t kind, size_t entry, size_t goal, ls_page **page, ls_error *err) {
+    const size_t needed = LS_MIN(LS_CEIL_DIV(goal, LS_CHUNK) - entry, most_pinned(cache, kind));
+    LS_TRY(ls_pages_next(&cache->pools[kind], needed, goal, page, err));
+    ls_node *owner = (*page)->owner;
+    if (owner && kind == FULL) remove_node(cache, owner);
+    if (owner && kind == WINDOWED) release_page(cache, owner, kind);
+    return LS_OK;
+}
+
+/* An empty node, with each of its pages pinned once. */
+static ls_status add_node(ls_cache *cache, ls_node *parent, size_t entry, size_t goal, ls_node **out, ls_error *err) {
+    ls_page *pages[LS_LAYER_KINDS] = {NULL};
+    for (size_t kind = 0; kind < kinds(cache); kind++) LS_TRY(find_page(cache, kind, entry, goal, &pages[kind], err));
+    ls_node *node = *out = ls_calloc(1, sizeof *node);
+    if (!node) return ls_out_of_memory(err);
+    *node = (ls_node){.parent = parent, .next = parent->child, .entry = (uint32_t)entry};
+    if (node->next) node->next->previous = node;
+    parent->child = node;
+    pin(parent);
+    for (size_t kind = 0; kind < kinds(cache); kind++) {
+        node->pages[kind] = pages[kind];
+        pages[kind]->owner = node;
+        ls_page_pin(pages[kind]);
+    }
+    return LS_OK;
+}
+
+/* ---- Paths ---- */
+
+static ls_node *last_node(ls_cache *cache, const ls_path *path) {
+    return path->depth ? path->nodes[path->depth - 1] : &cache->root;
+}
+
+static size_t window_start(const ls_cache *cache, size_t position) {
+    return ls_oldest_key((uint32_t)position, cache->window) / LS_CHUNK;
+}
+
+static void unpin_windows(ls_cache *cache, const ls_path *path, size_t end, bool newest) {
+    for (size_t i = path->window_from; cache->window && i < end; i++)
+        ls_page_unpin(&cache->pools[WINDOWED], path->nodes[i]->pages[WINDOWED], newest);
+}
+
+/* Takes the last node off a path. If nobody else needs it, it goes when it is empty or not to be kept. */
+static void step_back(ls_cache *cache, ls_path *path, bool keep) {
+    ls_node *node = path->nodes[--path->depth];
+    pin(node->parent);
+    unpin(cache, node, true);
+    if (cache->window && path->depth >= path->window_from)
+        ls_page_unpin(&cache->pools[WINDOWED], node->pages[WINDOWED], true);
+    path->window_from = LS_MIN(path->window_from, path->depth);
+    path->mapped = LS_MIN(path->mapped, path->depth);
+    if (!node->pages[FULL]->pins && !(keep && node->count)) remove_node(cache, node);
+}
+
+/* The node that the sequence's next token goes in. One that others share, or that goes on otherwise, is copied. */
+static ls_status own_last_node(ls_cache *cache, ls_path *path, size_t goal, ls_error *err) {
+    const size_t entry = path->length / LS_CHUNK, offset = path->length % LS_CHUNK;
+    ls_node *old = entry < path->depth ? path->nodes[entry] : NULL, *node;
+    if (old && old->pages[FULL]->pins == 1 && old->count == offset) return LS_OK;
+    ls_node *parent = entry ? path->nodes[entry - 1] : &cache->root;
+    LS_TRY(add_node(cache, parent, entry, goal, &node, err));
+    ls_status status = LS_OK;
+    if (old) {
+        for (size_t kind = 0; kind < kinds(cache) && status == LS_OK; kind++)
+            status = cache->device.backend->copy_page(cache->executor, node->pages[kind]->data, old->pages[kind]->data,
+                                                      cache->pools[kind].page_bytes, err);
+        memcpy(node->tokens, old->tokens, offset * sizeof *node->tokens);
+        step_back(cache, path, true);
+    }
+    unpin(cache, parent, true);
+    path->nodes[path->depth++] = node;
+    set_count(cache, node, status == LS_OK ? offset : 0);
+    path->length = entry * LS_CHUNK + node->count;
+    return status;
+}
+
+/* A windowed page that has gone is never attended to, but its entry must point somewhere. */
+static ls_status map_path(ls_cache *cache, size_t sequence, ls_error *err) {
+    ls_path *path = &cache->paths[sequence];
+    const size_t count = path->depth - path->mapped;
+    for (size_t kind = 0; kind < kinds(cache) && count; kind++) {
+        for (size_t i = 0; i < count; i++) {
+            const ls_page *page = path->nodes[path->mapped + i]->pages[kind];
+            cache->table[i] = (page ? page : path->nodes[path->depth - 1]->pages[kind])->data;
+        }
+        const size_t table = ls_first_table(cache->plan, (ls_layer_kind)kind) + sequence;
+        LS_TRY(cache->device.backend->map_pages(cache->executor, table, path->mapped, count, cache->table, err));
+    }
+    path->mapped = path->depth;
+    return LS_OK;
+}
+
+ls_status ls_cache_append(ls_cache *cache, size_t sequence, const int32_t *tokens, size_t count, size_t goal,
+                          ls_error *err) {
+    ls_path *path = &cache->paths[sequence];
+    const size_t behind = window_start(cache, path->length - LS_MIN(path->length, SLACK));
+    unpin_windows(cache, path, behind, true);
+    path->window_from = LS_MAX(path->window_from, behind);
+    size_t done = 0;
+    do {
+        LS_TRY(own_last_node(cache, path, goal, err));
+        ls_node *node = last_node(cache, path);
+        const size_t part = LS_MIN(count - done, LS_CHUNK - node->count);
+        if (part) memcpy(node->tokens + node->count, tokens + done, part * sizeof *tokens);
+        set_count(cache, node, node->count + part);
+        path->length += part;
+        done += part;
+    } while (done < count);
+    return map_path(cache, sequence, err);
+}
+
+static void move_to_state(ls_cache *cache, ls_path *path, ls_state *state) {
+    ls_states_hold(&cache->states, &path->state, state);
+    ls_states_hold(&cache->states, &path->fallback, NULL);
+    ls_states_hold(&cache->states, &path->spare, NULL);
+}
+
+void ls_cache_cut(ls_cache *cache, size_t sequence, size_t length) {
+    ls_path *path = &cache->paths[sequence];
+    path->length = LS_MIN(path->length, length);
+    if (cache->states.all) {
+        ls_state *state = NULL;
+        for (size_t i = LS_CEIL_DIV(path->length, LS_CHUNK); !state && i-- > 0;)
+            state = ls_latest_state(path->nodes[i]->states, path->length);
+        move_to_state(cache, path, state);
+        path->length = state ? state->length : 0;
+    }
+    while (path->depth > LS_CEIL_DIV(path->length, LS_CHUNK)) step_back(cache, path, false);
+    ls_node *last = last_node(cache, path);
+    if (path->depth && last->pages[FULL]->pins == 1)
+        set_count(cache, last, path->length - last->entry * (size_t)LS_CHUNK);
+}
+
+bool ls_cache_can_continue(const ls_cache *cache, size_t sequence, size_t length) {
+    const ls_path *path = &cache->paths[sequence];
+    return path->length == length && window_start(cache, length) >= path->window_from;
+}
+
+/* ---- Finding a prefix ---- */
+
+typedef struct {
+    ls_node *node;
+    size_t length;
+    unsigned merit; /* tells apart those of one length */
+    ls_state *state;
+} match;
+
+static match match_node(const ls_cache *cache, const ls_path *own, ls_node *node, const int32_t *tokens, size_t count) {
+    const size_t start = node->entry * (size_t)LS_CHUNK, most = LS_MIN(node->count, count - start);
+    size_t same = 0;
+    while (same < most && node->tokens[same] == tokens[start + same]) same++;
+    node->windows = node->pages[WINDOWED] || !cache->window ? node->parent->windows + 1 : 0;
+    /* The sequence's own nodes are mapped already, and one that ends here may need no copy. */
+    const bool is_own = node->entry < own->depth && own->nodes[node->entry] == node;
+    return (match){node, start + same, 2U * is_own + (same == node->count), NULL};
+}
+
+/* Siblings may start alike, or be alike, so this is a walk of all that agree with the tokens. *agreed receives how many
+ * tokens agree with any branch, whether or not a sequence can go on from there. */
+static match find_prefix(ls_cache *cache, const ls_path *own, const int32_t *tokens, size_t count, size_t *agreed) {
+    match best = {.node = &cache->root};
+    for (ls_node *node = count ? cache->root.child : NULL; node;) {
+        match m = match_node(cache, own, node, tokens, count);
+        const size_t same = m.length - node->entry * (size_t)LS_CHUNK;
+        *agreed = LS_MAX(*agreed, m.length);
+        m.state = ls_latest_state(node->states, m.length);
+        if (cache->states.all) m.length = m.state ? m.state->length : 0;
+        const bool usable = same && m.length && node->windows + window_start(cache, m.length) > node->entry;
+        if (usable && (m.length > best.length || (m.length == best.length && m.merit > best.merit))) best = m;
+        if (same == LS_CHUNK && node->child) {
+            node = node->child;
+            continue;
+        }
+        while (node->parent && !node->next) node = node->parent;
+        node = node->next;
+    }
+    return best;
+}
+
+size_t ls_cache_resume(ls_cache *cache, size_t sequence, const int32_t *tokens, size_t count) {
+    ls_path *path = &cache->paths[sequence];
+    size_t agreed = 0;
+    const match best = find_prefix(cache, path, tokens, count, &agreed);
+    if (best.state != path->state) { /* one is left behind, and the other has proved its worth */
+        if (path->state) path->state->kept = true;
+        if (best.state) best.state->kept = true;
+    }
+    move_to_state(cache, path, best.state);
+    path->fork = agreed >= best.length + LS_CHUNK ? agreed : 0;
+    if (path->depth && !last_node(cache, path)->count) step_back(cache, path, true);
+    unpin_windows(cache, path, path->depth, true);
+    pin(best.node);
+    unpin(cache, last_node(cache, path), true);
+
+    const size_t depth = LS_CEIL_DIV(best.length, LS_CHUNK);
+    ls_node *node = best.node;
+    size_t shared = depth;
+    for (; shared && (shared > path->depth || path->nodes[shared - 1] != node); node = node->parent)
+        path->nodes[--shared] = node;
+    path->depth = depth;
+    path->length = best.length;
+    path->window_from = window_start(cache, best.length);
+    path->mapped = LS_MIN(path->mapped, shared);
+    for (size_t i = path->window_from; cache->window && i < depth; i++) ls_page_pin(path->nodes[i]->pages[WINDOWED]);
+    return best.length;
+}

@@ -1,0 +1,42 @@
+/* The memory of the KV cache. A page holds LS_CHUNK tokens for all layers of one kind; what is in it is the back end's
+ * business. A page that nobody has pinned keeps its contents until it is needed for others, oldest first. */
+#ifndef LS_ENGINE_CACHE_PAGES_H
+#define LS_ENGINE_CACHE_PAGES_H
+
+#include "plan/backend.h"
+
+typedef struct ls_page {
+    uint8_t *data;
+    void *owner;   /* NULL if it is free */
+    size_t number; /* from 1 */
+    size_t pins;
+    struct ls_page *older, *newer; /* while it has no pins */
+} ls_page;
+
+typedef struct ls_slab ls_slab;
+
+typedef struct {
+    ls_arena memory;
+    size_t page_bytes;
+    size_t limit; /* it grows to this many before it gives up any contents, and past it only for pages in use */
+    size_t most;  /* that can ever be needed */
+    size_t total;
+    ls_slab *slabs;
+    ls_page unpinned; /* the head of a ring, from the oldest to the newest. Free pages count as the oldest */
+} ls_page_pool;
+
+/* Start from the fields up to `most`. */
+void ls_pages_open(ls_page_pool *pool);
+void ls_pages_close(ls_page_pool *pool);
+
+/* The page to use next. If it has an owner, that must release it first. `needed` more are expected, for a sequence of
+ * `tokens`. */
+ls_status ls_pages_next(ls_page_pool *pool, size_t needed, size_t tokens, ls_page **out, ls_error *err);
+
+void ls_page_pin(ls_page *page);
+/* Without its last pin, a page is the newest or else the oldest. */
+void ls_page_unpin(ls_page_pool *pool, ls_page *page, bool newest);
+/* Frees a page that has no pins. */
+void ls_page_release(ls_page_pool *pool, ls_page *page);
+
+#endif

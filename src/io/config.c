@@ -1,0 +1,115 @@
+#include "io/config.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "quant/layout.h"
+
+#include <float.h>
+#include <inttypes.h>
+
+#define DAMAGED "; download or convert the model again"
+
+ls_status ls_config_set_size(uint32_t *size, int64_t value, const char *path, const char *key, ls_error *err) {
+    if (value < 1 || value > UINT32_MAX)
+        return ls_fail(err, LS_ERR_FORMAT, "%s: %s cannot be %" PRId64 DAMAGED, path, key, value);
+    *size = (uint32_t)value;
+    return LS_OK;
+}
+
+void ls_config_set_period(ls_config *c, uint32_t period) {
+    for (uint32_t i = 0; i < LS_MAX_LAYERS; i++) c->windowed[i] = i < c->layers && i % period != period - 1;
+}
+
+static const struct {
+    const char *name;
+    ls_activation activation;
+} activations[] = {{"silu", LS_SILU},          {"swish", LS_SILU},
+                   {"relu2", LS_RELU_SQUARED}, {"gelu_pytorch_tanh", LS_GELU},
+                   {"gelu_new", LS_GELU},      {"gelu_fast", LS_GELU}};
+
+ls_status ls_config_set_activation(ls_config *c, const char *name, size_t length, const char *path, const char *key,
+                                   ls_error *err) {
+    char known[LS_LIST_SIZE] = "";
+    for (size_t i = 0; i < LS_COUNT(activations); i++) {
+        c->activation = activations[i].activation;
+        if (strlen(activations[i].name) == length && memcmp(activations[i].name, name, length) == 0) return LS_OK;
+        ls_list_append(known, activations[i].name);
+    }
+    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: %s is %.*s, which Lockstep cannot run; use a model with one of %s",
+                   path, key, (int)LS_MIN(length, 80), name, known);
+}
+
+const char *ls_activation_name(ls_activation activation) {
+    size_t i = 0;
+    while (i + 1 < LS_COUNT(activations) && activations[i].activation != activation) i++;
+    return activations[i].name;
+}
+
+static ls_status check_sizes(const ls_config *c, const char *path, ls_error *err) {
+    const struct {
+        const char *name;
+        uint64_t value, limit;
+    } sizes[] = {
+        {"layer count", c->layers, LS_MAX_LAYERS},
+        {"width", c->width, LS_MAX_COLUMNS},
+        {"feed-forward width", c->ffn_width, LS_MAX_COLUMNS},
+        {"head size", c->head_size, LS_MAX_HEAD},
+        {"width of all heads", (uint64_t)c->heads * c->head_size, LS_MAX_COLUMNS},
+        {"vocabulary", c->vocabulary, LS_MAX_VOCABULARY},
+        {"context length", c->context_length, LS_MAX_CONTEXT},
+    };
+    for (size_t i = 0; i < LS_COUNT(sizes); i++)
+        if (sizes[i].value < 1 || sizes[i].value > sizes[i].limit)
+            return ls_fail(err, LS_ERR_UNSUPPORTED,
+                           "%s: its %s is %" PRIu64 "; use a model where that is from 1 to %" PRIu64, path,
+                           sizes[i].name, sizes[i].value, sizes[i].limit);
+    if (c->kv_heads == 0 || c->heads % c->kv_heads != 0)
+        return ls_fail(err, LS_ERR_FORMAT, "%s: %u heads cannot share %u KV heads evenly" DAMAGED, path, c->heads,
+                       c->kv_heads);
+    if (c->head_size % 2 != 0)
+        return ls_fail(err, LS_ERR_FORMAT, "%s: RoPE cannot pair up a head size of %u" DAMAGED, path, c->head_size);
+    return LS_OK;
+}
+
+static ls_status check_mixers(const ls_config *c, const char *path, ls_error *err) {
+    const ls_delta_heads d = c->delta;
+    if (c->rotated % 2 != 0 || c->rotated > c->head_size)
+        return ls_fail(err, LS_ERR_FORMAT, "%s: RoPE cannot turn %u channels of a head of %u" DAMAGED, path, c->rotated,
+                       c->head_size);
+    if (c->experts > LS_MAX_EXPERTS || c->chosen > LS_MIN(c->experts, LS_MAX_CHOSEN))
+        return ls_fail(err, LS_ERR_UNSUPPORTED,
+                       "%s chooses %u of %u experts; use a model that chooses up to %d of up to %d", path, c->chosen,
+                       c->experts, LS_MAX_CHOSEN, LS_MAX_EXPERTS);
+    if (!c->attention_period) return LS_OK;
+    if (d.size % LS_DELTA_ROUND != 0 || d.size > LS_MAX_DELTA_SIZE || c->taps != LS_TAPS ||
+        (uint64_t)d.value_heads * d.size > LS_MAX_COLUMNS)
+        return ls_fail(
+            err, LS_ERR_UNSUPPORTED,
+            "%s: its delta net has %u heads of %u, and %u taps; use a model with %d taps, heads of a multiple of %d "
+            "up to %d, and up to %d channels in all",
+            path, d.value_heads, d.size, c->taps, LS_TAPS, LS_DELTA_ROUND, LS_MAX_DELTA_SIZE, LS_MAX_COLUMNS);
+    if (d.value_heads % d.key_heads != 0)
+        return ls_fail(err, LS_ERR_FORMAT, "%s: %u value heads cannot share %u key heads evenly" DAMAGED, path,
+                       d.value_heads, d.key_heads);
+    return LS_OK;
+}
+
+/* NaN fails both comparisons. */
+static ls_status check_number(double value, double least, const char *name, const char *path, ls_error *err) {
+    if (value >= least && value <= FLT_MAX) return LS_OK;
+    return ls_fail(err, LS_ERR_FORMAT, "%s: its %s cannot be %g" DAMAGED, path, name, value);
+}
+
+ls_status ls_config_check(const ls_config *c, const char *path, ls_error *err) {
+    LS_TRY(check_sizes(c, path, err));
+    LS_TRY(check_mixers(c, path, err));
+    LS_TRY(check_number(c->norm_epsilon, FLT_MIN, "norm epsilon", path, err));
+    LS_TRY(check_number(c->rope.base, 1, "RoPE base", path, err));
+    LS_TRY(check_number(c->rope.factor, 1, "RoPE scaling factor", path, err));
+    LS_TRY(check_number(c->attention_scale, 0, "attention scale", path, err));
+    if (c->window_rope_base != 0) LS_TRY(check_number(c->window_rope_base, 1, "RoPE base for windows", path, err));
+    if (c->rope.original_context == 0) return LS_OK;
+    LS_TRY(check_number(c->rope.low_factor, FLT_MIN, "RoPE low-frequency factor", path, err));
+    return check_number(c->rope.high_factor - c->rope.low_factor, FLT_MIN,
+                        "gap from the low to the high RoPE frequency factor", path, err);
+}

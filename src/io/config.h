@@ -1,0 +1,68 @@
+/* A model's settings, wherever they came from. */
+#ifndef LS_IO_CONFIG_H
+#define LS_IO_CONFIG_H
+
+#include "numerics/delta.h"
+#include "numerics/routing.h"
+
+/* Widths, heads * head_size among them, are limited by LS_MAX_COLUMNS, and a head by LS_MAX_HEAD. */
+enum { LS_MAX_LAYERS = 1024, LS_MAX_VOCABULARY = 1 << 21, LS_MAX_CONTEXT = 1 << 24 };
+
+typedef struct {
+    double base;
+    double factor; /* divides the frequencies; 1 for none */
+    /* If original_context is not 0, the factor applies as in Llama 3: not to wavelengths under
+     * original_context / high_factor, and in full to those over original_context / low_factor. */
+    double original_context, low_factor, high_factor;
+    /* As YaRN does it instead: the blend between those follows the logarithm of the wavelength, and scores grow. */
+    bool yarn;
+} ls_rope_config;
+
+/* Every size is checked: at least 1 and within the limits, heads a multiple of kv_heads, head_size even. */
+typedef struct {
+    const char *architecture; /* the name of its ls_family */
+    uint32_t layers, width, ffn_width, heads, kv_heads, head_size, vocabulary, context_length;
+    float norm_epsilon;
+    ls_activation activation;
+    bool tied_head; /* the embedding table is also the output head */
+    ls_rope_config rope;
+    double window_rope_base; /* if not 0, the layers with a window use this base, and no scaling */
+    float attention_scale;   /* of the scores; 0 for 1 / sqrt(head_size) */
+    uint32_t window;         /* the keys that a query sees, in the layers that are windowed */
+    bool windowed[LS_MAX_LAYERS];
+
+    /* These are 0 in a family that has no use for them. */
+    uint32_t rotated;          /* the channels at the start of a head that RoPE turns */
+    uint32_t experts, chosen;  /* in a layer, each of ffn_width; and for a token */
+    uint32_t attention_period; /* the last of every so many layers has attention, and the others a delta net */
+    ls_delta_heads delta;
+    uint32_t taps;
+    uint32_t drafts; /* further layers in a GGUF file, which guess at later tokens and are not run */
+} ls_config;
+
+/* Of all the heads: the queries; the keys, or the values; and the three side by side. */
+static inline size_t ls_query_width(const ls_config *c) { return (size_t)c->heads * c->head_size; }
+static inline size_t ls_key_width(const ls_config *c) { return (size_t)c->kv_heads * c->head_size; }
+static inline size_t ls_qkv_width(const ls_config *c) { return ls_query_width(c) + 2 * ls_key_width(c); }
+
+static inline size_t ls_config_rotated(const ls_config *c) { return c->rotated ? c->rotated : c->head_size; }
+
+static inline bool ls_config_attends(const ls_config *c, size_t layer) {
+    return !c->attention_period || (layer + 1) % c->attention_period == 0;
+}
+
+/* Stores the value that a file gives for `key`, if it is positive and fits. */
+ls_status ls_config_set_size(uint32_t *size, int64_t value, const char *path, const char *key, ls_error *err);
+
+/* Gives a window to all but the last of every `period` layers. */
+void ls_config_set_period(ls_config *config, uint32_t period);
+
+/* Sets the activation by transformers' name for it; and gives that name. */
+ls_status ls_config_set_activation(ls_config *config, const char *name, size_t length, const char *path,
+                                   const char *key, ls_error *err);
+const char *ls_activation_name(ls_activation activation);
+
+/* Enforces what ls_config promises. */
+ls_status ls_config_check(const ls_config *config, const char *path, ls_error *err);
+
+#endif

@@ -1,0 +1,98 @@
+/* A source's table of tensors, which each loader fills. */
+#include "io/loader.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { FIRST_CAPACITY = 64 };
+
+/* Far more than any file holds, and few enough that a count of bytes cannot overflow. */
+#define MOST_WEIGHTS (SIZE_MAX >> 8)
+
+ls_status ls_source_add(ls_source *source, const ls_tensor *tensor, ls_error *err) {
+    if (source->count == source->capacity) {
+        const size_t capacity = LS_MAX(2 * source->capacity, FIRST_CAPACITY);
+        ls_source_entry *entries = ls_realloc(source->entries, capacity, sizeof *entries);
+        if (!entries) return ls_out_of_memory(err);
+        source->entries = entries;
+        source->capacity = capacity;
+    }
+    ls_source_entry *entry = &source->entries[source->count++];
+    *entry = (ls_source_entry){.tensor = *tensor};
+    entry->tensor.name = NULL;
+    return ls_source_rename(entry, tensor->name, err);
+}
+
+ls_status ls_source_rename(ls_source_entry *entry, const char *name, ls_error *err) {
+    char *copy = ls_strndup(name, strlen(name));
+    if (!copy) return ls_out_of_memory(err);
+    ls_free((char *)entry->tensor.name);
+    entry->tensor.name = copy;
+    return LS_OK;
+}
+
+static const ls_tensor *tensor_of(const void *entry) { return &((const ls_source_entry *)entry)->tensor; }
+static uintptr_t address_of(const void *entry) { return (uintptr_t)tensor_of(entry)->data; }
+
+static int compare_names(const void *a, const void *b) { return strcmp(tensor_of(a)->name, tensor_of(b)->name); }
+
+static int compare_addresses(const void *a, const void *b) {
+    return (address_of(a) > address_of(b)) - (address_of(a) < address_of(b));
+}
+
+ls_status ls_source_index(ls_source *source, const char *path, ls_error *err) {
+    ls_source_entry *entries = source->entries;
+    if (source->count == 0) return ls_fail(err, LS_ERR_FORMAT, "%s holds no tensors; download the model again", path);
+    /* Shared bytes would let a small file ask for any amount of memory and time. */
+    qsort(entries, source->count, sizeof *entries, compare_addresses);
+    for (size_t i = 1; i < source->count; i++) {
+        const ls_tensor *first = &entries[i - 1].tensor, *second = &entries[i].tensor;
+        if (first->data && !first->twin &&
+            address_of(&entries[i]) - address_of(&entries[i - 1]) < ls_tensor_bytes(first))
+            return ls_fail(err, LS_ERR_FORMAT, "%s is damaged: tensors %s and %s overlap; download it again", path,
+                           first->name, second->name);
+    }
+    qsort(entries, source->count, sizeof *entries, compare_names);
+    for (size_t i = 1; i < source->count; i++)
+        if (compare_names(&entries[i - 1], &entries[i]) == 0)
+            return ls_fail(err, LS_ERR_FORMAT, "%s is damaged: tensor %s occurs twice; download it again", path,
+                           entries[i].tensor.name);
+    return LS_OK;
+}
+
+ls_source_entry *ls_source_find(const ls_source *source, const char *name) {
+    const ls_source_entry wanted = {.tensor.name = name};
+    if (!source->recipe.usual) return bsearch(&wanted, source->entries, source->count, sizeof wanted, compare_names);
+    for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++)
+        if (compare_names(entry, &wanted) == 0) return entry;
+    return NULL;
+}
+
+ls_source_entry *ls_source_find_in_layer(const ls_source *source, size_t layer, const char *module,
+                                         const char *suffix) {
+    char name[LS_GGUF_NAME_SIZE];
+    snprintf(name, sizeof name, "blk.%zu.%s.%s", layer, module, suffix);
+    return ls_source_find(source, name);
+}
+
+static const char *after_layer(const char *name) {
+    const char *dot = strncmp(name, "blk.", strlen("blk.")) == 0 ? strchr(name + strlen("blk."), '.') : NULL;
+    return dot ? dot + 1 : "";
+}
+
+bool ls_is_in_layer(const char *name, const char *rest) { return strcmp(after_layer(name), rest) == 0; }
+
+bool ls_is_layer_matrix(const ls_tensor *t) {
+    return t->rows > 1 && strstr(after_layer(t->name), ".weight") && !ls_is_in_layer(t->name, "ffn_gate_inp.weight") &&
+           !ls_is_in_layer(t->name, "ssm_conv1d.weight");
+}
+
+bool ls_tensor_stack(ls_tensor *tensor, uint64_t dimension) {
+    if (tensor->columns == 0 || dimension == 0 || dimension > MOST_WEIGHTS / tensor->columns / tensor->rows)
+        return false;
+    tensor->rows *= dimension;
+    return true;
+}

@@ -1,0 +1,337 @@
+#include "io/gguf/gguf.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "io/file.h"
+#include "numerics/maths.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are copied from the file as they stand");
+
+#define MAGIC "GGUF"
+
+/* For a string, the size of its length. */
+static const uint8_t type_bytes[LS_GGUF_TYPES] = {
+    [LS_GGUF_U8] = 1,     [LS_GGUF_I8] = 1,  [LS_GGUF_U16] = 2, [LS_GGUF_I16] = 2,
+    [LS_GGUF_U32] = 4,    [LS_GGUF_I32] = 4, [LS_GGUF_F32] = 4, [LS_GGUF_BOOL] = 1,
+    [LS_GGUF_STRING] = 8, [LS_GGUF_U64] = 8, [LS_GGUF_I64] = 8, [LS_GGUF_F64] = 8};
+
+/* Sets of types. */
+enum {
+    SIGNED = 1 << LS_GGUF_I8 | 1 << LS_GGUF_I16 | 1 << LS_GGUF_I32 | 1 << LS_GGUF_I64,
+    INTEGERS = SIGNED | 1 << LS_GGUF_U8 | 1 << LS_GGUF_U16 | 1 << LS_GGUF_U32 | 1 << LS_GGUF_U64,
+    NUMBERS = INTEGERS | 1 << LS_GGUF_F32 | 1 << LS_GGUF_F64
+};
+
+enum {
+    OLDEST_VERSION = 2,
+    SMALLEST_KEY = 8 + 4 + 1,        /* bytes: name, type, value */
+    SMALLEST_RECORD = 8 + 4 + 4 + 8, /* name, rank, type, offset */
+};
+
+enum { MOST_KEYS = 1 << 16, LONGEST_HEADER = 128 << 20 };
+
+typedef struct {
+    ls_str name, stored;
+    ls_gguf_array value;
+} entry;
+
+struct ls_gguf {
+    char *path;
+    ls_file file;
+    entry *keys; /* sorted by name */
+    ls_gguf_tensor *tensors;
+    size_t key_count, tensor_count, header_bytes;
+    size_t data_start; /* past the end, if the file has no data */
+};
+
+/* ---- Reading the header ---- */
+
+/* After the first fault every read gives zeros, so callers check once. */
+typedef struct {
+    const uint8_t *at;
+    size_t left, allowed; /* bytes of the file, and of the longest header */
+    const char *fault;
+} reader;
+
+static bool require(reader *r, bool condition, const char *fault) {
+    if (!condition && !r->fault) r->fault = fault;
+    return !r->fault;
+}
+
+static bool has_room(reader *r, uint64_t count, size_t size) {
+    return require(r, count <= r->left / size, "it ends inside its header") &&
+           require(r, count <= r->allowed / size, "its header is past the limit of 128 MiB");
+}
+
+static const uint8_t *read_bytes(reader *r, uint64_t count) {
+    if (!has_room(r, count, 1)) return NULL;
+    r->at += count;
+    r->left -= count;
+    r->allowed -= count;
+    return r->at - count;
+}
+
+static uint64_t read_unsigned(reader *r, size_t size) {
+    uint64_t value = 0;
+    const uint8_t *bytes = read_bytes(r, size);
+    if (bytes) memcpy(&value, bytes, size);
+    return value;
+}
+
+static uint32_t read_u32(reader *r) { return (uint32_t)read_unsigned(r, sizeof(uint32_t)); }
+static uint64_t read_u64(reader *r) { return read_unsigned(r, sizeof(uint64_t)); }
+
+static ls_str read_string(reader *r) {
+    const uint64_t length = read_u64(r);
+    const char *data = (const char *)read_bytes(r, length);
+    return data ? (ls_str){data, length} : (ls_str){"", 0};
+}
+
+static void read_key(reader *r, entry *key) {
+    const uint8_t *start = r->at;
+    key->name = read_string(r);
+    uint32_t type = read_u32(r);
+    uint64_t count = 1;
+    if (type == LS_GGUF_ARRAY) {
+        type = read_u32(r);
+        count = read_u64(r);
+    }
+    if (!require(r, type < LS_GGUF_TYPES && type != LS_GGUF_ARRAY, "a key has an unknown type")) return;
+    if (!has_room(r, count, type_bytes[type])) return;
+    key->value = (ls_gguf_array){count, r->at, type};
+    if (type == LS_GGUF_STRING)
+        for (uint64_t i = 0; i < count && !r->fault; i++) read_string(r);
+    else
+        read_bytes(r, count * type_bytes[type]);
+    key->stored = (ls_str){(const char *)start, (size_t)(r->at - start)};
+}
+
+static void read_record(reader *r, ls_gguf_tensor *tensor) {
+    const ls_str name = read_string(r);
+    if (!require(r, name.length < sizeof tensor->name && !memchr(name.data, 0, name.length), "a tensor has a bad name"))
+        return;
+    memcpy(tensor->name, name.data, name.length);
+    const uint32_t rank = read_u32(r);
+    require(r, rank <= LS_GGUF_MAX_RANK, "a tensor has more than four dimensions");
+    for (uint32_t i = 0; i < LS_GGUF_MAX_RANK; i++) tensor->dimensions[i] = i < rank ? read_u64(r) : 1;
+    tensor->type = read_u32(r);
+    tensor->offset = read_u64(r);
+}
+
+static int compare_keys(const void *left, const void *right) {
+    const ls_str a = ((const entry *)left)->name, b = ((const entry *)right)->name;
+    return a.length == b.length ? memcmp(a.data, b.data, a.length) : a.length < b.length ? -1 : 1;
+}
+
+static void sort_keys(reader *r, ls_gguf *gguf) {
+    qsort(gguf->keys, gguf->key_count, sizeof *gguf->keys, compare_keys);
+    for (size_t i = 1; i < gguf->key_count; i++)
+        require(r, compare_keys(&gguf->keys[i - 1], &gguf->keys[i]) != 0, "a key occurs twice");
+}
+
+static ls_status refuse_foreign(const ls_gguf *gguf, ls_error *err) {
+    const ls_file *file = &gguf->file;
+    const size_t json_start = sizeof(uint64_t); /* in a safetensors file */
+    const char *other = ls_file_lookalike(file);
+    if (file->size > json_start && file->data[json_start - 1] == 0 && file->data[json_start] == '{')
+        other = "a lone safetensors file; give the folder that holds it and its config.json";
+    else if (!other && file->data[0] == '{')
+        other = "JSON, not a GGUF file; give the model's folder, or download the file again";
+    return ls_fail(err, LS_ERR_FORMAT, "%s is %s", gguf->path,
+                   other ? other : "not a GGUF file; give a GGUF file or a Hugging Face model folder");
+}
+
+static ls_status check_signature(reader *r, const ls_gguf *gguf, ls_error *err) {
+    if (memcmp(r->at, MAGIC, LS_MIN(r->left, strlen(MAGIC))) != 0) return refuse_foreign(gguf, err);
+    read_bytes(r, strlen(MAGIC));
+    const uint32_t version = read_u32(r);
+    if (r->fault || (version >= OLDEST_VERSION && version <= LS_GGUF_VERSION)) return LS_OK;
+    if (version != 0 && __builtin_bswap32(version) <= LS_GGUF_VERSION)
+        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s is a big-endian GGUF file; use the little-endian one", gguf->path);
+    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s is GGUF version %u; convert the model to version %d or %d", gguf->path,
+                   version, OLDEST_VERSION, LS_GGUF_VERSION);
+}
+
+ls_status ls_gguf_add_to_tally(const ls_gguf *gguf, ls_gguf_tally *tally, ls_error *err) {
+    tally->keys += gguf->key_count;
+    tally->tensors += gguf->tensor_count;
+    tally->bytes += gguf->header_bytes;
+    LS_TRY(ls_file_check_count(gguf->path, "keys", tally->keys, MOST_KEYS, err));
+    LS_TRY(ls_file_check_count(gguf->path, "tensors", tally->tensors, LS_MAX_TENSORS, err));
+    return ls_file_check_count(gguf->path, "bytes of header", tally->bytes, LONGEST_HEADER, err);
+}
+
+static ls_status read_header(ls_gguf *gguf, ls_error *err) {
+    reader r = {gguf->file.data, gguf->file.size, LONGEST_HEADER, NULL};
+    LS_TRY(check_signature(&r, gguf, err));
+    gguf->tensor_count = read_u64(&r);
+    gguf->key_count = read_u64(&r);
+    if (has_room(&r, gguf->key_count, SMALLEST_KEY) && has_room(&r, gguf->tensor_count, SMALLEST_RECORD)) {
+        LS_TRY(ls_gguf_add_to_tally(gguf, &(ls_gguf_tally){0}, err));
+        gguf->keys = ls_calloc(gguf->key_count, sizeof *gguf->keys);
+        gguf->tensors = ls_calloc(gguf->tensor_count, sizeof *gguf->tensors);
+        if (!gguf->keys || !gguf->tensors) return ls_out_of_memory(err);
+    }
+    for (size_t i = 0; i < gguf->key_count && !r.fault; i++) read_key(&r, &gguf->keys[i]);
+    for (size_t i = 0; i < gguf->tensor_count && !r.fault; i++) read_record(&r, &gguf->tensors[i]);
+    if (!r.fault) sort_keys(&r, gguf);
+
+    int64_t alignment = LS_GGUF_ALIGNMENT;
+    if (!r.fault) LS_TRY(ls_gguf_get_integer(gguf, "general.alignment", &alignment, err));
+    if (!require(&r, alignment > 0 && (alignment & (alignment - 1)) == 0, "its alignment is not a power of two"))
+        return ls_fail(err, LS_ERR_FORMAT, "%s is cut or damaged: %s; download it again", gguf->path, r.fault);
+    gguf->header_bytes = gguf->file.size - r.left;
+    gguf->data_start = LS_ROUND_UP(gguf->header_bytes, (size_t)alignment);
+    return LS_OK;
+}
+
+ls_status ls_gguf_open_file(const char *path, ls_gguf **out, ls_error *err) {
+    *out = NULL;
+    ls_gguf *gguf = ls_calloc(1, sizeof *gguf);
+    if (!gguf) return ls_out_of_memory(err);
+    gguf->path = ls_strndup(path, strlen(path));
+    ls_status status = gguf->path ? ls_file_map(path, &gguf->file, err) : ls_out_of_memory(err);
+    if (status == LS_OK) status = read_header(gguf, err);
+    if (status == LS_OK)
+        *out = gguf;
+    else
+        ls_gguf_close(gguf);
+    return status;
+}
+
+void ls_gguf_close(ls_gguf *gguf) {
+    if (!gguf) return;
+    ls_file_unmap(&gguf->file);
+    ls_free(gguf->tensors);
+    ls_free(gguf->keys);
+    ls_free(gguf->path);
+    ls_free(gguf);
+}
+
+const char *ls_gguf_path(const ls_gguf *gguf) { return gguf->path; }
+
+/* ---- Values ---- */
+
+static uint64_t next_bits(ls_gguf_array *array) {
+    assert(array->count > 0);
+    uint64_t bits = 0;
+    memcpy(&bits, array->next, type_bytes[array->type]);
+    array->next += type_bytes[array->type];
+    array->count--;
+    return bits;
+}
+
+int64_t ls_gguf_next_integer(ls_gguf_array *array) {
+    const uint64_t bits = next_bits(array), sign = 1ULL << (8 * type_bytes[array->type] - 1);
+    return (int64_t)(SIGNED >> array->type & 1 ? (bits ^ sign) - sign : LS_MIN(bits, INT64_MAX));
+}
+
+double ls_gguf_next_number(ls_gguf_array *array) {
+    if (array->type == LS_GGUF_F32) return ls_from_bits((uint32_t)next_bits(array));
+    if (array->type != LS_GGUF_F64) return (double)ls_gguf_next_integer(array);
+    const uint64_t bits = next_bits(array);
+    double number;
+    memcpy(&number, &bits, sizeof number);
+    return number;
+}
+
+ls_str ls_gguf_next_string(ls_gguf_array *array) {
+    const size_t length = next_bits(array);
+    const ls_str string = {(const char *)array->next, length};
+    array->next += length;
+    return string;
+}
+
+/* ---- Look-ups ---- */
+
+static const entry *find(const ls_gguf *gguf, const char *key) {
+    const entry wanted = {.name = {key, strlen(key)}};
+    return bsearch(&wanted, gguf->keys, gguf->key_count, sizeof wanted, compare_keys);
+}
+
+bool ls_gguf_has(const ls_gguf *gguf, const char *key) { return find(gguf, key) != NULL; }
+
+bool ls_gguf_has_bools(const ls_gguf *gguf, const char *key) {
+    const entry *found = find(gguf, key);
+    return found && found->value.type == LS_GGUF_BOOL;
+}
+
+bool ls_gguf_key(const ls_gguf *gguf, size_t index, ls_str *name, ls_str *stored) {
+    if (index >= gguf->key_count) return false;
+    *name = gguf->keys[index].name;
+    *stored = gguf->keys[index].stored;
+    return true;
+}
+
+typedef struct {
+    const char *words;
+    unsigned types;
+    bool lone;
+} expectation;
+
+static ls_status get(const ls_gguf *gguf, const char *key, expectation wanted, ls_gguf_array *value, ls_error *err) {
+    const entry *found = find(gguf, key);
+    if (!found) return LS_OK;
+    if (!(wanted.types >> found->value.type & 1) || (wanted.lone && found->value.count != 1))
+        return ls_fail(err, LS_ERR_FORMAT, "%s: %s is not %s; download or convert the model again", gguf->path, key,
+                       wanted.words);
+    *value = found->value;
+    return LS_OK;
+}
+
+ls_status ls_gguf_get_bool(const ls_gguf *gguf, const char *key, bool *value, ls_error *err) {
+    ls_gguf_array found = {0};
+    LS_TRY(get(gguf, key, (expectation){"true or false", 1 << LS_GGUF_BOOL, true}, &found, err));
+    if (found.count) *value = next_bits(&found) != 0;
+    return LS_OK;
+}
+
+ls_status ls_gguf_get_integer(const ls_gguf *gguf, const char *key, int64_t *value, ls_error *err) {
+    ls_gguf_array found = {0};
+    LS_TRY(get(gguf, key, (expectation){"an integer", INTEGERS, true}, &found, err));
+    if (found.count) *value = ls_gguf_next_integer(&found);
+    return LS_OK;
+}
+
+ls_status ls_gguf_get_number(const ls_gguf *gguf, const char *key, double *value, ls_error *err) {
+    ls_gguf_array found = {0};
+    LS_TRY(get(gguf, key, (expectation){"a number", NUMBERS, true}, &found, err));
+    if (found.count) *value = ls_gguf_next_number(&found);
+    return LS_OK;
+}
+
+ls_status ls_gguf_get_string(const ls_gguf *gguf, const char *key, ls_str *value, ls_error *err) {
+    ls_gguf_array found = {0};
+    LS_TRY(get(gguf, key, (expectation){"a string", 1 << LS_GGUF_STRING, true}, &found, err));
+    if (found.count) *value = ls_gguf_next_string(&found);
+    return LS_OK;
+}
+
+ls_status ls_gguf_get_integers(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err) {
+    return get(gguf, key, (expectation){"made of integers", INTEGERS | 1 << LS_GGUF_BOOL, false}, value, err);
+}
+
+ls_status ls_gguf_get_numbers(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err) {
+    return get(gguf, key, (expectation){"made of numbers", NUMBERS, false}, value, err);
+}
+
+ls_status ls_gguf_get_strings(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err) {
+    return get(gguf, key, (expectation){"made of strings", 1 << LS_GGUF_STRING, false}, value, err);
+}
+
+/* ---- Tensors ---- */
+
+const ls_gguf_tensor *ls_gguf_tensors(const ls_gguf *gguf, size_t *count) {
+    *count = gguf->tensor_count;
+    return gguf->tensors;
+}
+
+const uint8_t *ls_gguf_tensor_data(const ls_gguf *gguf, const ls_gguf_tensor *tensor, size_t bytes) {
+    if (gguf->data_start > gguf->file.size) return NULL;
+    const size_t room = gguf->file.size - gguf->data_start;
+    if (tensor->offset > room || bytes > room - tensor->offset) return NULL;
+    return gguf->file.data + gguf->data_start + tensor->offset;
+}

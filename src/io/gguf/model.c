@@ -1,0 +1,116 @@
+/* A model from a GGUF file, or from the parts of a split one: the records become the tensors. */
+#include "base/error.h"
+#include "base/memory.h"
+#include "io/loader.h"
+
+#include <stdlib.h>
+
+/* ggml's names for the tensor types that Lockstep lacks. */
+static const char *const foreign_types[] = {
+    [9] = "Q8_1",   [15] = "Q8_K",  [16] = "IQ2_XXS", [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S",
+    [21] = "IQ3_S", [22] = "IQ2_S", [24] = "I8",      [25] = "I16",    [26] = "I32",     [27] = "I64",
+    [28] = "F64",   [29] = "IQ1_M", [40] = "NVFP4",   [41] = "Q1_0",
+};
+
+typedef struct {
+    const ls_gguf *gguf;
+    const char *path;
+    ls_error *err;
+} reader;
+
+static ls_status refuse_type(const reader *r, const ls_gguf_tensor *record) {
+    const char *name = record->type < LS_COUNT(foreign_types) ? foreign_types[record->type] : NULL;
+    char known[LS_LIST_SIZE] = "";
+    ls_list_formats(known);
+    return ls_fail(r->err, LS_ERR_UNSUPPORTED,
+                   "%s: tensor %s has type %u (%s), which Lockstep lacks; use a file that holds only %s, or the "
+                   "model's Hugging Face folder",
+                   r->path, record->name, record->type, name ? name : "unknown", known);
+}
+
+static ls_status refuse_tensor(const reader *r, const ls_tensor *tensor, const char *fault) {
+    return ls_fail(r->err, LS_ERR_FORMAT, "%s is cut or damaged: tensor %s %s; download it again", r->path,
+                   tensor->name, fault);
+}
+
+static bool read_shape(ls_tensor *tensor, const ls_gguf_tensor *record) {
+    tensor->rows = 1;
+    tensor->columns = record->dimensions[0];
+    for (size_t i = 1; i < LS_GGUF_MAX_RANK; i++)
+        if (!ls_tensor_stack(tensor, record->dimensions[i])) return false;
+    if (record->dimensions[2] > 1) tensor->stack = record->dimensions[2];
+    /* Where one scale serves the whole tensor, blocks may run on from row to row. */
+    const size_t run = tensor->format->trailer_bytes ? tensor->rows * tensor->columns : tensor->columns;
+    return run % tensor->format->block_weights == 0;
+}
+
+static ls_status add_tensor(const reader *r, ls_source *source, const ls_gguf_tensor *record) {
+    ls_tensor tensor = {.name = record->name, .format = ls_format_of_gguf_type(record->type), .scale = 1};
+    if (!tensor.format) return refuse_type(r, record);
+    if (!read_shape(&tensor, record)) return refuse_tensor(r, &tensor, "has a shape that its type cannot hold");
+    const size_t bytes = ls_tensor_bytes(&tensor), trailer = tensor.format->trailer_bytes;
+    tensor.data = ls_gguf_tensor_data(r->gguf, record, bytes);
+    if (!tensor.data) return refuse_tensor(r, &tensor, "runs past the end of the file");
+    if (trailer) memcpy(&tensor.scale, tensor.data + bytes - trailer, sizeof tensor.scale);
+    if (!isfinite(tensor.scale)) return refuse_tensor(r, &tensor, "has a scale that is not finite");
+    return ls_source_add(source, &tensor, r->err);
+}
+
+static ls_status add_parts(ls_source *source, ls_gguf *first, ls_error *err) {
+    unsigned count = 0;
+    const ls_status status = ls_gguf_part_count(first, &count, err);
+    source->parts = ls_calloc(count + 1, sizeof(ls_gguf *));
+    if (!source->parts) {
+        ls_gguf_close(first);
+        return ls_out_of_memory(err);
+    }
+    source->parts[source->part_count++] = first;
+    LS_TRY(status);
+    ls_gguf_tally tally = {0};
+    for (ls_gguf *part = first;; source->parts[source->part_count++] = part) {
+        LS_TRY(ls_gguf_add_to_tally(part, &tally, err));
+        if (source->part_count == count) return LS_OK;
+        LS_TRY(ls_gguf_open_part(first, (unsigned)source->part_count, &part, err));
+    }
+}
+
+static ls_status add_tensors(ls_source *source, const char *path, ls_error *err) {
+    for (size_t part = 0; part < source->part_count; part++) {
+        const reader r = {source->parts[part], ls_gguf_path(source->parts[part]), err};
+        size_t count;
+        const ls_gguf_tensor *records = ls_gguf_tensors(r.gguf, &count);
+        for (size_t i = 0; i < count; i++) LS_TRY(add_tensor(&r, source, &records[i]));
+    }
+    if (source->count) LS_TRY(ls_source_index(source, path, err));
+    if (source->count && ls_source_find(source, LS_EMBEDDING_NAME)) return LS_OK;
+    return ls_fail(err, LS_ERR_FORMAT,
+                   "%s has no " LS_EMBEDDING_NAME ", so it may be only a vocabulary or an adapter; use the GGUF "
+                   "file of a whole model",
+                   path);
+}
+
+bool ls_gguf_interleaves(const ls_family *family, const char *name) {
+    return family->traits & LS_GGUF_INTERLEAVES && (strstr(name, ".attn_q.") || strstr(name, ".attn_k."));
+}
+
+/* Whether it is in a layer that the file counts, and the config does not. */
+static bool is_draft(const ls_source *source, const char *name) {
+    if (strncmp(name, "blk.", strlen("blk.")) != 0) return false;
+    const size_t layer = strtoul(name + strlen("blk."), NULL, 10);
+    return layer >= source->config.layers && layer - source->config.layers < source->config.drafts;
+}
+
+ls_status ls_load_gguf(ls_source *source, const char *path, ls_error *err) {
+    ls_gguf *first;
+    const ls_family *family;
+    LS_TRY(ls_gguf_open(path, &first, err));
+    LS_TRY(add_parts(source, first, err));
+    LS_TRY(ls_gguf_find_family(first, path, &family, err)); /* a better reason than any tensor's type */
+    LS_TRY(add_tensors(source, path, err));
+    LS_TRY(ls_gguf_read_config(source, path, &source->config, err));
+    for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++) {
+        if (ls_gguf_interleaves(family, entry->tensor.name)) entry->tensor.interleaved_head = source->config.head_size;
+        entry->taken = is_draft(source, entry->tensor.name);
+    }
+    return LS_OK;
+}

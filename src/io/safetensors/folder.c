@@ -1,0 +1,198 @@
+/* A model from a Hugging Face folder: its tensors get their ternary scales, and then their GGUF names. */
+#include "io/safetensors/folder.h"
+
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <lockstep/model.h>
+
+#include <stdio.h>
+
+enum { MOST_LAYER_DIGITS = 9, NAME_SIZE = 128 };
+
+static const ls_alias outer_modules[] = {
+    {"embed_tokens", "token_embd"}, {"norm", "output_norm"}, {"lm_head", "output"}, {NULL, NULL}};
+
+static const ls_alias layer_norms[] = {
+    {"input_layernorm", "attn_norm"},
+    {"post_attention_layernorm", "ffn_norm"},
+    {"self_attn.q_norm", "attn_q_norm"},
+    {"self_attn.k_norm", "attn_k_norm"},
+    {"self_attn.attn_sub_norm", "attn_sub_norm"},
+    {"mlp.ffn_sub_norm", "ffn_sub_norm"},
+    {NULL, NULL},
+};
+
+static const ls_alias projections[] = {
+    {"self_attn.q_proj", "attn_q"}, {"self_attn.k_proj", "attn_k"},
+    {"self_attn.v_proj", "attn_v"}, {"self_attn.o_proj", "attn_output"},
+    {"mlp.gate_proj", "ffn_gate"},  {"mlp.up_proj", "ffn_up"},
+    {"mlp.down_proj", "ffn_down"},  {NULL, NULL},
+};
+
+/* ---- Names ---- */
+
+/* "model.layers.12.mlp.up_proj.weight" has the layer "12" and the rest "mlp.up_proj.weight". */
+typedef struct {
+    const char *layer, *rest;
+    int digits; /* 0 outside the layers */
+} split_name;
+
+static const char *after(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+static split_name split(const char *name) {
+    /* Which of these a name has depends on the class that saved the model, and on its version. */
+    static const char *const wrappers[] = {"model.", "language_model.", "model.", "transformer."};
+    for (size_t i = 0; i < LS_COUNT(wrappers); i++)
+        if (after(name, wrappers[i])) name = after(name, wrappers[i]);
+    const char *layer = after(name, "layers.") ? after(name, "layers.") : after(name, "h.");
+    const size_t digits = layer ? strspn(layer, "0123456789") : 0;
+    if (digits == 0 || digits > MOST_LAYER_DIGITS || layer[digits] != '.') return (split_name){NULL, name, 0};
+    return (split_name){layer, layer + digits + 1, (int)digits};
+}
+
+/* GGUF's name for the module that has such a parameter, or NULL. */
+static const char *find_module(const ls_alias *modules, const char *name, const char *parameter) {
+    for (; modules && modules->theirs; modules++) {
+        const char *suffix = after(name, modules->theirs);
+        if (suffix && strcmp(suffix, parameter) == 0) return modules->ours;
+    }
+    return NULL;
+}
+
+/* A tensor that no table knows keeps its name, so that it is reported as the user's files have it. */
+static ls_status give_gguf_name(ls_source_entry *entry, const ls_family *family, ls_error *err) {
+    ls_tensor *tensor = &entry->tensor;
+    const split_name name = split(tensor->name);
+    const char *dot = strrchr(name.rest, '.'), *parameter = dot && strcmp(dot, ".bias") == 0 ? ".bias" : ".weight";
+    const char *module = find_module(family->modules, name.rest, parameter);
+    if (!module) module = find_module(name.digits ? layer_norms : outer_modules, name.rest, parameter);
+    if (!module && name.digits) module = find_module(projections, name.rest, parameter);
+    if (!module && name.digits && (module = find_module(family->parameters, name.rest, ""))) parameter = "";
+    if (!module) return LS_OK;
+    tensor->less_one = family->traits & LS_FOLDER_NORMS_LESS_ONE && strstr(module, "norm");
+    tensor->transposed = family->traits & LS_FOLDER_TRANSPOSES && name.digits && tensor->rows > 1;
+    if (tensor->transposed) {
+        const size_t rows = tensor->columns;
+        tensor->columns = tensor->rows;
+        tensor->rows = rows;
+    }
+    char renamed[NAME_SIZE];
+    if (name.digits)
+        snprintf(renamed, sizeof renamed, "blk.%.*s.%s%s", name.digits, name.layer, module, parameter);
+    else
+        snprintf(renamed, sizeof renamed, "%s%s", module, parameter);
+    return ls_source_rename(entry, renamed, err);
+}
+
+/* ---- Ternary weights ---- */
+
+static bool read_scalar(const ls_tensor *tensor, float *value) {
+    if (tensor->rows * tensor->columns != 1) return false;
+    union {
+        float full;
+        uint16_t half;
+    } aligned;
+    memcpy(&aligned, tensor->data, ls_tensor_bytes(tensor));
+    *value = ls_float_at(&aligned, tensor->format->layout, 0);
+    return isfinite(*value);
+}
+
+static ls_status take_scale(ls_source *source, ls_tensor *tensor, ls_ternary_form form, const char *path,
+                            ls_error *err) {
+    char name[NAME_SIZE];
+    snprintf(name, sizeof name, "%s_scale", tensor->name);
+    const ls_tensor *stored = ls_source_take(source, name);
+    float scale;
+    if (stored && read_scalar(stored, &scale)) {
+        tensor->scale = form == LS_TERNARY_DIVIDE ? 1.0F / scale : scale;
+        ls_source_find(source, name)->redundant = true;
+        if (isfinite(tensor->scale)) return LS_OK;
+    }
+    return ls_fail(err, LS_ERR_FORMAT, "%s: %s is missing or is not one usable number; download the model again", path,
+                   name);
+}
+
+static ls_status settle_format(ls_source *source, ls_tensor *tensor, const ls_storage *storage, const char *path,
+                               ls_error *err) {
+    const split_name name = split(tensor->name);
+    const ls_ternary_form form =
+        name.digits && find_module(projections, name.rest, ".weight") ? storage->ternary : LS_TERNARY_NONE;
+    const bool packed = tensor->format == &ls_format_ternary_rows;
+    const bool should_be_packed = form == LS_TERNARY_DIVIDE || form == LS_TERNARY_MULTIPLY;
+    if (packed && name.digits && after(name.rest, "mlp.experts.") && storage->family->adapt_folder) return LS_OK;
+    if (packed && should_be_packed) return take_scale(source, tensor, form, path, err);
+    if (packed || (should_be_packed && !storage->some_left_float))
+        return ls_fail(err, LS_ERR_FORMAT,
+                       "%s: tensor %s holds %s, against the quantization_config of config.json; take the weights and "
+                       "the config from the same revision",
+                       path, tensor->name, packed ? "packed bytes (U8)" : "floats");
+    if (form == LS_TERNARY_MASTERS) {
+        ls_tensor_make_ternary(tensor);
+        ls_source_release(tensor);
+    }
+    return LS_OK;
+}
+
+/* ---- Tensors that say nothing new ---- */
+
+bool ls_folder_skips(const char *name) {
+    const split_name parts = split(name);
+    const bool mask =
+        parts.digits && (strcmp(parts.rest, "attn.bias") == 0 || strcmp(parts.rest, "attn.masked_bias") == 0);
+    return mask || strstr(name, "rotary_emb.inv_freq") || after(parts.rest, "vision_tower.") ||
+           after(parts.rest, "multi_modal_projector.") || after(parts.rest, "visual.") || after(parts.rest, "mtp.");
+}
+
+static bool same_weights(const ls_tensor *a, const ls_tensor *b) {
+    return a->format == b->format && a->rows == b->rows && a->columns == b->columns &&
+           memcmp(a->data, b->data, ls_tensor_bytes(a)) == 0;
+}
+
+/* A tied table may be stored under either of its names, or under both. */
+static ls_status tie_head(ls_source *source, const char *path, ls_error *err) {
+    ls_source_entry *head = ls_source_find(source, LS_HEAD_NAME);
+    const ls_source_entry *embedding = ls_source_find(source, LS_EMBEDDING_NAME);
+    if (!head) return LS_OK;
+    if (!embedding) {
+        LS_TRY(ls_source_rename(head, LS_EMBEDDING_NAME, err));
+        return ls_source_index(source, path, err);
+    }
+    if (!same_weights(&head->tensor, &embedding->tensor))
+        return ls_fail(err, LS_ERR_FORMAT,
+                       "%s: lm_head.weight differs from the embedding that config.json ties it to; set "
+                       "tie_word_embeddings to false to use it",
+                       path);
+    head->taken = head->redundant = true;
+    ls_source_release(&head->tensor);
+    return LS_OK;
+}
+
+ls_status ls_model_check_folder(const char *folder, ls_error *err) {
+    if (!folder) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_check_folder needs a path");
+    ls_config config = {0};
+    ls_storage storage;
+    const ls_environment caller = ls_environment_enter();
+    const ls_status status = ls_folder_read_config(folder, &config, &storage, err);
+    ls_environment_leave(caller);
+    return status;
+}
+
+ls_status ls_load_folder(ls_source *source, const char *path, ls_error *err) {
+    ls_storage storage;
+    LS_TRY(ls_folder_read_config(path, &source->config, &storage, err));
+    LS_TRY(ls_folder_read_tensors(source, path, err));
+    LS_TRY(ls_source_index(source, path, err));
+    for (size_t i = 0; i < source->count; i++)
+        LS_TRY(settle_format(source, &source->entries[i].tensor, &storage, path, err));
+    for (size_t i = 0; i < source->count; i++) LS_TRY(give_gguf_name(&source->entries[i], storage.family, err));
+    LS_TRY(ls_source_index(source, path, err));
+    if (storage.family->adapt_folder) {
+        LS_TRY(storage.family->adapt_folder(source, path, err));
+        LS_TRY(ls_source_index(source, path, err));
+    }
+    return source->config.tied_head ? tie_head(source, path, err) : LS_OK;
+}

@@ -1,0 +1,153 @@
+#include "models/model.h"
+
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/options.h"
+#include "models/rope.h"
+#include "numerics/hash.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static const ls_architecture *const architectures[] = {
+    [LS_PASS_LLAMA] = &ls_architecture_llama,
+    [LS_PASS_GPT2] = &ls_architecture_gpt2,
+    [LS_PASS_QWEN35] = &ls_architecture_qwen35,
+    [LS_PASS_GPT_OSS] = &ls_architecture_gpt_oss,
+};
+
+static const ls_model_options defaults = {.size = sizeof defaults};
+
+void ls_model_options_init_sized(ls_model_options *options, size_t size) {
+    ls_options_init(options, size, &defaults, sizeof defaults);
+}
+
+static ls_status find_quant(const char *name, const ls_format **out, ls_error *err) {
+    *out = name ? ls_format_named(name) : NULL;
+    if (!name || (*out && (*out)->quantize)) return LS_OK;
+    char known[LS_LIST_SIZE] = "";
+    for (const ls_format *const *format = ls_formats; *format; format++)
+        if ((*format)->quantize) ls_list_append(known, (*format)->name);
+    return ls_fail(err, LS_ERR_ARGUMENT, "cannot quantize to '%s'; choose one of %s", name, known);
+}
+
+static int most_bytes_first(const void *a, const void *b) {
+    const uint64_t x = ((const ls_format_share *)a)->bytes, y = ((const ls_format_share *)b)->bytes;
+    return (x < y) - (x > y);
+}
+
+/* The settings that change the logits and do not show in the weights or in RoPE's steps. */
+static uint64_t hash_settings(uint64_t hash, const ls_config *c) {
+    const double numbers[] = {c->heads,           c->kv_heads, c->norm_epsilon, c->activation,
+                              c->attention_scale, c->window,   c->chosen,       ls_rope_score_factor(&c->rope)};
+    hash = ls_hash(ls_hash(hash, c->architecture, strlen(c->architecture)), numbers, sizeof numbers);
+    return ls_hash(hash, c->windowed, c->layers * sizeof *c->windowed);
+}
+
+static void describe(ls_model *model, ls_binder *b) {
+    const ls_config *c = &model->config;
+    const ls_target device = model->memory.device;
+    const uint64_t attending = c->layers / LS_MAX(c->attention_period, 1);
+    device.backend->describe(device.index, &model->device);
+    qsort(b->shares, LS_MAX_FORMATS, sizeof *b->shares, most_bytes_first);
+    for (const ls_format_share *share = b->shares; share->name; share++) ls_list_append(model->formats, share->name);
+    model->info = (ls_model_info){
+        .architecture = c->architecture,
+        .device = model->device.name,
+        .formats = model->formats,
+        .parameters = b->parameters,
+        .layer_parameters = b->layer_parameters,
+        .bytes_per_token = b->bytes_per_token,
+        .cache_token_bytes = attending * c->kv_heads * device.backend->chunk_bytes(c->head_size) / LS_CHUNK,
+        .layers = c->layers,
+        .width = c->width,
+        .ffn_width = c->ffn_width,
+        .heads = c->heads,
+        .kv_heads = c->kv_heads,
+        .head_size = c->head_size,
+        .vocabulary = c->vocabulary,
+        .context_length = c->context_length,
+        .batch = device.backend->batch,
+        .fingerprint = b->fingerprints ? hash_settings(b->fingerprint, c) : 0,
+        .state_bytes = (c->layers - attending) * ls_delta_state_floats(c->delta) * sizeof(float),
+        .experts = c->experts,
+        .chosen_experts = c->chosen,
+    };
+}
+
+static ls_status bind(ls_model *model, ls_binder *b, ls_error *err) {
+    model->config = *ls_source_config(b->source);
+    model->architecture = architectures[ls_family_named(model->config.architecture)->pass];
+    model->weights = model->architecture->bind(b, &model->config);
+    if (!model->weights) return ls_out_of_memory(err);
+    LS_TRY(b->status);
+    const ls_tensor *extra = ls_source_untaken(b->source);
+    if (!extra) return LS_OK;
+    return ls_fail(err, LS_ERR_UNSUPPORTED,
+                   "%s: tensor %s has no place in Lockstep's %s, so the results would be wrong; use another model",
+                   b->path, extra->name, model->config.architecture);
+}
+
+/* Binds with nowhere to put the weights. */
+static ls_status rehearse(ls_binder *b, ls_error *err) {
+    ls_model model = {0};
+    const ls_status status = bind(&model, b, err);
+    ls_free(model.weights);
+    return status;
+}
+
+ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *err) {
+    const ls_environment caller = ls_environment_enter();
+    const ls_status status =
+        rehearse(&(ls_binder){.path = path, .source = source, .layer = LS_NO_LAYER, .err = err}, err);
+    ls_environment_leave(caller);
+    return status;
+}
+
+static ls_status load(ls_model *model, ls_binder *b, const ls_model_options *options, ls_error *err) {
+    if (options->flags & ~(size_t)LS_MODEL_FINGERPRINT)
+        return ls_fail(err, LS_ERR_ARGUMENT, "unknown flags 0x%zX; pass LS_MODEL_FINGERPRINT or 0", options->flags);
+    b->fingerprints = options->flags & LS_MODEL_FINGERPRINT;
+    LS_TRY(find_quant(options->quant, &b->quant, err));
+    LS_TRY(ls_target_find(options->device, &model->memory.device, err));
+    LS_TRY(ls_source_open(b->path, &b->source, err));
+    ls_binder rehearsal = *b; /* before the time goes into loading */
+    rehearsal.memory = NULL;
+    LS_TRY(rehearse(&rehearsal, err));
+    LS_TRY(ls_target_check_room(model->memory.device, rehearsal.matrix_bytes, "the model", err));
+    LS_TRY(ls_pool_open(options->threads, &b->pool, err));
+    LS_TRY(bind(model, b, err));
+    describe(model, b);
+    return LS_OK;
+}
+
+ls_status ls_model_open(const char *path, const ls_model_options *given, ls_model **out, ls_error *err) {
+    if (out) *out = NULL;
+    if (!path || !out) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_open needs a path and a place for the model");
+    ls_model_options options = defaults;
+    LS_TRY(ls_options_read(&options, sizeof options, given, "ls_model_options", err));
+    ls_model *model = ls_calloc(1, sizeof *model);
+    if (!model) return ls_out_of_memory(err);
+
+    ls_binder binder = {.path = path, .memory = &model->memory, .layer = LS_NO_LAYER, .err = err};
+    const ls_environment caller = ls_environment_enter();
+    const ls_status status = load(model, &binder, &options, err);
+    ls_environment_leave(caller);
+    ls_pool_close(binder.pool);
+    ls_source_close(binder.source);
+    if (status == LS_OK)
+        *out = model;
+    else
+        ls_model_close(model);
+    return status;
+}
+
+void ls_model_close(ls_model *model) {
+    if (!model) return;
+    ls_arena_release(&model->memory);
+    ls_free(model->weights);
+    ls_free(model);
+}
+
+const ls_model_info *ls_model_describe(const ls_model *model) { return &model->info; }

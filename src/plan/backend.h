@@ -1,0 +1,102 @@
+/* The one table through which the layers above reach a device. */
+#ifndef LS_PLAN_BACKEND_H
+#define LS_PLAN_BACKEND_H
+
+#include "plan/plan.h"
+
+#include <lockstep/base.h>
+
+typedef struct ls_backend ls_backend;
+
+/* Which device. It has no state, so it is passed by value. */
+typedef struct {
+    const ls_backend *backend;
+    unsigned index; /* among its back end's */
+} ls_target;
+
+typedef struct {
+    void *data;
+    size_t bytes;
+} ls_memory;
+
+/* A back end's state for running one plan, or single operations: its threads or stream, scratch memory and page tables.
+ */
+typedef struct ls_executor ls_executor;
+
+enum { LS_SCRATCH_ALIGNMENT = 64 };
+
+typedef enum { LS_FROM_HOST, LS_TO_HOST, LS_ON_DEVICE } ls_direction;
+
+struct ls_backend {
+    const char *name;
+    uint32_t batch;  /* the tokens in a pass that suit it */
+    bool on_host;    /* its memory is ordinary memory */
+    bool runs_ahead; /* it acts on ls_batch's next_samples */
+
+    /* Describes a device, best first. For the first index past the last, returns false and says in
+     * info->description why there are no more. */
+    bool (*describe)(unsigned index, ls_device_info *info);
+    /* Whether a device may be chosen when the user names none. NULL if any may. */
+    bool (*suits_default)(unsigned index);
+
+    /* Memory comes zeroed. `release` accepts memory whose data is NULL. */
+    ls_status (*allocate)(unsigned index, size_t bytes, ls_memory *out, ls_error *err);
+    void (*release)(unsigned index, ls_memory memory);
+    /* Fails, with both sizes, if `what` needs more than is free. NULL where the system decides that as memory is used.
+     */
+    ls_status (*check_room)(unsigned index, size_t bytes, const char *what, ls_error *err);
+    /* Moves memory from ls_pages_alloc to the device. The host's is gone afterward, even on failure. */
+    ls_status (*adopt)(unsigned index, ls_memory host, ls_memory *out, ls_error *err);
+    /* Queues a copy; and waits for all that is queued. */
+    ls_status (*copy)(unsigned index, void *stream, void *to, const void *from, size_t bytes, ls_direction direction,
+                      ls_error *err);
+    ls_status (*wait)(unsigned index, void *stream, ls_error *err);
+
+    /* The cache's size for LS_CHUNK tokens of one KV head. Its layout is the back end's own. */
+    size_t (*chunk_bytes)(size_t head_size);
+
+    /* The plan, if there is one, must outlive the executor. After a failed open, *out is still to be closed. */
+    ls_status (*open)(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err);
+    void (*close)(ls_executor *executor);
+    /* These two take effect between the passes before and after them. The first fills entries of a table. */
+    ls_status (*map_pages)(ls_executor *executor, size_t table, size_t first, size_t count, uint8_t *const *pages,
+                           ls_error *err);
+    ls_status (*copy_page)(ls_executor *executor, void *to, const void *from, size_t bytes, ls_error *err);
+    /* Runs operations [begin, end) and waits for them. The caller is in the contract's floating-point environment. */
+    ls_status (*run)(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err);
+
+    /* Queues one operation outside any plan, with scratch memory that is aligned to LS_SCRATCH_ALIGNMENT. Threads may
+     * call it at once, each in the contract's floating-point environment. The size depends on no pointer in `op`. */
+    ls_status (*submit)(ls_executor *executor, const ls_op *op, size_t rows, void *stream, void *scratch,
+                        ls_error *err);
+    size_t (*scratch_bytes)(const ls_op *op, size_t rows);
+};
+
+extern const ls_backend ls_backend_cpu, ls_backend_cuda, ls_backend_vulkan;
+
+/* `name` is one from ls_device_list, a back end's name for its best device, or NULL for the fastest of all. */
+ls_status ls_target_find(const char *name, ls_target *out, ls_error *err);
+
+static inline ls_status ls_target_check_room(ls_target device, size_t bytes, const char *what, ls_error *err) {
+    return device.backend->check_room ? device.backend->check_room(device.index, bytes, what, err) : LS_OK;
+}
+
+/* The failure for that, on a GPU. */
+ls_status ls_no_room(const char *what, size_t bytes, size_t available, size_t total, ls_error *err);
+
+/* Copies to the host, on no stream of a caller's, and waits. */
+ls_status ls_target_read(ls_target device, void *host, const void *data, size_t bytes, ls_error *err);
+
+/* Allocations that are released together. Start from {device}. */
+typedef struct {
+    ls_target device;
+    ls_memory *blocks;
+    size_t count;
+} ls_arena;
+
+ls_status ls_arena_allocate(ls_arena *arena, size_t bytes, void **out, ls_error *err);
+ls_status ls_arena_adopt(ls_arena *arena, ls_memory host, void **out, ls_error *err);
+void ls_arena_free(ls_arena *arena, const void *data); /* one of them */
+void ls_arena_release(ls_arena *arena);
+
+#endif

@@ -1,0 +1,111 @@
+/* Weight formats as files store them. Each is one descriptor in this folder and one entry in LS_EACH_FORMAT. */
+#ifndef LS_QUANT_FORMAT_H
+#define LS_QUANT_FORMAT_H
+
+#include "base/error.h"
+#include "quant/weight.h"
+
+typedef struct ls_format ls_format;
+
+/* From index `first` on come heads of `size`. The file has those of each of `groups` together, and they belong in
+ * turns: the first of every group, and then the second. With no size, nothing moves. */
+typedef struct {
+    size_t first, size, groups;
+} ls_grouped_heads;
+
+/* A matrix, or with one row a vector, in its file format. */
+typedef struct {
+    const char *name;
+    const ls_format *format;
+    size_t rows, columns;
+    const uint8_t *data;     /* at any alignment; NULL for seeded random weights */
+    float scale;             /* the ternary formats: weight = code * scale */
+    const float *row_scales; /* if not NULL, in place of that */
+    /* Rows 2i and 2i + 1 of each head of this many rows belong at i and i + half, as in Q and K of a GGUF llama.
+     * 0: the rows are in order. For a vector, the same of its values. */
+    size_t interleaved_head;
+    ls_grouped_heads grouped_rows, grouped_columns; /* the second for floats only */
+    size_t stack;                                   /* the rows are those of this many matrices; 0 for one */
+    unsigned twin;            /* 1 or 2: its values, or in a block format its rows, take turns with another tensor's */
+    const uint8_t *exponents; /* of ls_format_mxfp4_apart */
+    bool transposed;          /* floats only: the file has each matrix's columns one after another */
+    bool less_one;            /* float vectors only: the file has 1 less than each value... */
+    bool logarithm;           /* ...or the logarithm of minus each */
+    uint64_t seed;            /* if data is NULL: names the weights... */
+    float mean, deviation;    /* ...and gives their spread. Only the float formats take a mean */
+} ls_tensor;
+
+/* One row in the terms of its compute layout. */
+typedef struct {
+    uint8_t *codes; /* a byte for each weight; in the float layouts, the values themselves */
+    /* These are there for every layout of codes, whether or not it uses them. */
+    uint16_t *scales, *minima; /* see ls_scale_value; one for each block or span */
+    int8_t *factors;           /* ls_span_factors for each span */
+} ls_row;
+
+struct ls_format {
+    const char *name;
+    int32_t gguf_type;                   /* -1 if GGUF has no such type */
+    uint32_t block_weights, block_bytes; /* a tensor is a whole number of blocks... */
+    uint32_t trailer_bytes;              /* ...and then these, which begin with its f32 scale */
+    ls_layout layout;                    /* holds every value of this format exactly */
+    void (*unpack)(ls_row out, const ls_tensor *tensor, size_t row);
+    /* Rounds floats, padded with zeros to whole blocks, to this format. NULL if that makes no sense. */
+    void (*quantize)(ls_row out, const float *values, size_t count);
+    /* The reverse of `unpack`, for a row of whole blocks, into zeroed bytes. NULL if Lockstep writes no such files. */
+    void (*store)(uint8_t *out, ls_row row, size_t columns);
+    /* Randomizes a row of a seeded tensor. */
+    void (*randomize)(ls_row out, const ls_tensor *tensor, uint64_t row_seed);
+    uint32_t
+        gguf_file_type; /* general.file_type, for a file that is mostly of this. Only those that we write need it */
+};
+
+/* The formats that users name and GGUF files hold. */
+/* clang-format off */
+#define LS_EACH_FORMAT(X)                                                                                              \
+    X(f32) X(f16) X(bf16) X(q8_0) X(q4_0) X(i2_s) X(tq2_0) X(tq1_0) X(q2_0) X(q4_1) X(q5_0) X(q5_1)                     \
+    X(q2_k) X(q3_k) X(q4_k) X(q5_k) X(q6_k) X(iq4_nl) X(iq4_xs) X(mxfp4)
+/* clang-format on */
+#define LS_DECLARE_FORMAT(name) extern const ls_format ls_format_##name;
+LS_EACH_FORMAT(LS_DECLARE_FORMAT)
+
+/* The ternary forms of safetensors: four rows to a byte, and master weights that are rounded as they are read.
+ * Both count `rows` as the logical matrix does. */
+extern const ls_format ls_format_ternary_rows;
+extern const ls_format ls_format_ternary_f32, ls_format_ternary_f16, ls_format_ternary_bf16;
+
+/* MXFP4 as safetensors has it, with the codes in one tensor and the exponents in another. */
+extern const ls_format ls_format_mxfp4_apart;
+
+/* Where a tensor that may have a twin has what would be at this place without one. */
+LS_INLINE size_t ls_twinned_place(const ls_tensor *tensor, size_t place) {
+    return tensor->twin ? 2 * place + tensor->twin - 1 : place;
+}
+
+/* Whether each row lies in the file as it is, and with no other tensor's between. */
+LS_INLINE bool ls_has_whole_rows(const ls_tensor *t) { return !t->transposed && !t->twin && !t->grouped_columns.size; }
+
+/* Where the file has what belongs at this index, of `count`. */
+LS_INLINE size_t ls_grouped_place(ls_grouped_heads g, size_t index, size_t count) {
+    if (!g.size || index < g.first) return index;
+    const size_t head = (index - g.first) / g.size, each = (count - g.first) / g.size / g.groups;
+    return index + (head % g.groups * each + head / g.groups - head) * g.size;
+}
+
+/* Turns a tensor of float master weights into the ternary one that BitNet's training makes of it. Reads it whole. */
+void ls_tensor_make_ternary(ls_tensor *tensor);
+
+/* Those of LS_EACH_FORMAT, ending with NULL; and look-ups that return NULL for no match. */
+extern const ls_format *const ls_formats[];
+const ls_format *ls_format_named(const char *name);
+const ls_format *ls_format_of_gguf_type(uint32_t type);
+void ls_list_formats(char list[LS_LIST_SIZE]);
+
+/* What the embedding and the head get in a model of this format. Their errors reach the logits undamped, so that is
+ * never fewer than 8 bits. */
+const ls_format *ls_head_format(const ls_format *format);
+
+/* The bytes that a file takes for the tensor. */
+size_t ls_tensor_bytes(const ls_tensor *tensor);
+
+#endif

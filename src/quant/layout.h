@@ -1,0 +1,223 @@
+/* Compute layouts: the forms that weights take in memory, the same on every back end. A layout is a few traits, and
+ * kernels are written in terms of those.
+ *
+ * Rows are grouped in panels of 16 so that a vector lane, or a row of a tensor-core tile, is an output row and nothing
+ * is ever summed across lanes. With [x] for what only some layouts have:
+ *
+ *   panel = its spans of 256 columns, [an f32 scale for each row]
+ *   span  = its blocks of 32 or 64 columns, [a plane of factors], [f16 scales, [f16 minima]]
+ *   block = a plane of codes, [a plane of their high bits], [f16 scales, [f16 minima]] or [byte scales]
+ *
+ * A plane is a few 64-byte vectors, each with one 32-bit word for each row. A word holds a group of four adjacent
+ * values, a byte each; narrower values put further groups in the higher bits of the same bytes. A block of floats is
+ * instead 32 columns, each of 16 values.
+ *
+ * weight = scale * factor * (code - offset) + minimum * its factor, where each factor serves 16 or 32 columns. */
+#ifndef LS_QUANT_LAYOUT_H
+#define LS_QUANT_LAYOUT_H
+
+#include "numerics/maths.h"
+
+enum {
+    LS_PANEL = 16,          /* rows */
+    LS_STRIP_PANELS = 4,    /* a matrix is padded with zero rows to whole strips */
+    LS_STRIP = 64,          /* rows */
+    LS_VECTOR_BYTES = 64,   /* a word for each row of a panel */
+    LS_GROUP = 4,           /* columns in a word */
+    LS_HALVES_BYTES = 32,   /* an f16 for each row of a panel */
+    LS_MAX_COLUMNS = 32768, /* of a matrix whose input goes through a norm */
+    LS_MAX_SIDE = 1 << 22   /* of any: a ternary dot still fits in 32 bits */
+};
+
+/* The traits, above a byte for the bits of a code and a byte for the offset. */
+enum {
+    LS_ROW_SCALES = 1 << 16, /* which ternary layouts have */
+    LS_BLOCK_SCALES = 1 << 17,
+    LS_SPAN_SCALES = 1 << 18,
+    LS_MINIMA = 1 << 19,
+    LS_FACTORS_16 = 1 << 20,
+    LS_FACTORS_32 = 1 << 21,
+    LS_CODEBOOK = 1 << 22, /* a code is an index into ls_codebook */
+    LS_FLOATING = 1 << 23,
+    LS_FLOAT_BF16 = 1 << 24,
+    LS_FP4_CODEBOOK = 1 << 25,
+    LS_POWERS = 1 << 26 /* a block's scale is the exponent byte of an f32 */
+};
+
+#define LS_CODED(bits, offset) ((bits) | (offset) << 8)
+
+typedef enum {
+    LS_LAYOUT_TERNARY = LS_CODED(2, 1) | LS_ROW_SCALES,
+    LS_LAYOUT_TERNARY_SPANS = LS_CODED(2, 1) | LS_ROW_SCALES | LS_SPAN_SCALES,
+    LS_LAYOUT_Q2 = LS_CODED(2, 1) | LS_BLOCK_SCALES,
+    LS_LAYOUT_Q4 = LS_CODED(4, 8) | LS_BLOCK_SCALES,
+    LS_LAYOUT_Q5 = LS_CODED(5, 16) | LS_BLOCK_SCALES,
+    LS_LAYOUT_Q8 = LS_CODED(8, 128) | LS_BLOCK_SCALES,
+    LS_LAYOUT_Q4_MINIMA = LS_CODED(4, 0) | LS_BLOCK_SCALES | LS_MINIMA,
+    LS_LAYOUT_Q5_MINIMA = LS_CODED(5, 0) | LS_BLOCK_SCALES | LS_MINIMA,
+    LS_LAYOUT_Q4_CODEBOOK = LS_CODED(4, 128) | LS_BLOCK_SCALES | LS_CODEBOOK,
+    LS_LAYOUT_FP4 = LS_CODED(4, 12) | LS_BLOCK_SCALES | LS_CODEBOOK | LS_FP4_CODEBOOK | LS_POWERS,
+    LS_LAYOUT_K2 = LS_CODED(2, 0) | LS_SPAN_SCALES | LS_FACTORS_16 | LS_MINIMA,
+    LS_LAYOUT_K3 = LS_CODED(3, 4) | LS_SPAN_SCALES | LS_FACTORS_16,
+    LS_LAYOUT_K4 = LS_CODED(4, 0) | LS_SPAN_SCALES | LS_FACTORS_32 | LS_MINIMA,
+    LS_LAYOUT_K5 = LS_CODED(5, 0) | LS_SPAN_SCALES | LS_FACTORS_32 | LS_MINIMA,
+    LS_LAYOUT_K6 = LS_CODED(6, 32) | LS_SPAN_SCALES | LS_FACTORS_16,
+    LS_LAYOUT_K4_CODEBOOK = LS_CODED(4, 128) | LS_SPAN_SCALES | LS_FACTORS_32 | LS_CODEBOOK,
+    LS_LAYOUT_F16 = 16 | LS_FLOATING,
+    LS_LAYOUT_BF16 = 16 | LS_FLOATING | LS_FLOAT_BF16,
+    LS_LAYOUT_F32 = 32 | LS_FLOATING
+} ls_layout;
+
+/* For code that is written once and compiled for each layout. */
+/* clang-format off */
+#define LS_EACH_LAYOUT(X)                                                                                              \
+    X(LS_LAYOUT_TERNARY) X(LS_LAYOUT_TERNARY_SPANS) X(LS_LAYOUT_Q2) X(LS_LAYOUT_Q4) X(LS_LAYOUT_Q5) X(LS_LAYOUT_Q8)    \
+    X(LS_LAYOUT_Q4_MINIMA) X(LS_LAYOUT_Q5_MINIMA) X(LS_LAYOUT_Q4_CODEBOOK) X(LS_LAYOUT_K2) X(LS_LAYOUT_K3)               \
+    X(LS_LAYOUT_K4) X(LS_LAYOUT_K5) X(LS_LAYOUT_K6) X(LS_LAYOUT_K4_CODEBOOK) X(LS_LAYOUT_FP4)                            \
+    X(LS_LAYOUT_F16) X(LS_LAYOUT_BF16) X(LS_LAYOUT_F32)
+/* clang-format on */
+
+LS_CONSTANT bool ls_layout_has(ls_layout l, unsigned traits) { return (l & traits) != 0; }
+LS_CONSTANT bool ls_layout_is_float(ls_layout l) { return ls_layout_has(l, LS_FLOATING); }
+LS_CONSTANT bool ls_layout_is_ternary(ls_layout l) { return ls_layout_has(l, LS_ROW_SCALES); }
+LS_CONSTANT unsigned ls_layout_bits(ls_layout l) { return l & 0xFF; }
+LS_CONSTANT int ls_layout_offset(ls_layout l) { return l >> 8 & 0xFF; }
+
+/* Eight of the sixteen levels, plus the offset, as bytes from the lowest up: IQ4's, or twice the values of FP4. Each
+ * eight have one sign. */
+LS_CONSTANT uint64_t ls_codebook(ls_layout l, unsigned half) {
+    if (ls_layout_has(l, LS_FP4_CODEBOOK)) return half ? 0x00040608090A0B0CULL : 0x181412100F0E0D0CULL;
+    return half ? 0xF1D9C5B5A6998D81ULL : 0x766A5D4F3F2D1801ULL;
+}
+
+/* The same without the offset. Adding 128 as well keeps each byte from borrowing. */
+LS_CONSTANT uint64_t ls_signed_codebook(ls_layout l, unsigned half) {
+    return (ls_codebook(l, half) + (uint64_t)(128 - ls_layout_offset(l)) * 0x0101010101010101ULL) ^
+           0x8080808080808080ULL;
+}
+
+/* The columns that a factor serves, or 0; and how many factors a span has for its scale. As many again follow for its
+ * minimum, if it has one. */
+LS_CONSTANT unsigned ls_factor_columns(ls_layout l) {
+    return ls_layout_has(l, LS_FACTORS_16) ? 16 : ls_layout_has(l, LS_FACTORS_32) ? 32 : 0;
+}
+LS_CONSTANT unsigned ls_scale_factors(ls_layout l) {
+    return ls_layout_has(l, LS_FACTORS_16) ? LS_SPAN / 16 : ls_layout_has(l, LS_FACTORS_32) ? LS_SPAN / 32 : 0;
+}
+LS_CONSTANT unsigned ls_span_factors(ls_layout l) { return ls_scale_factors(l) << ls_layout_has(l, LS_MINIMA); }
+
+/* The columns that share a scale in the int8 input of a matmul; 0 for the whole row. */
+LS_CONSTANT unsigned ls_input_block(ls_layout l) {
+    return l == LS_LAYOUT_TERNARY ? 0 : ls_layout_has(l, LS_SPAN_SCALES) ? (unsigned)LS_SPAN : (unsigned)LS_BLOCK;
+}
+
+/* ---- Where things lie ---- */
+
+typedef struct {
+    unsigned start; /* in bytes, within its block or span */
+    unsigned bits, vectors;
+} ls_plane;
+
+LS_CONSTANT ls_plane ls_plane_of(unsigned start, unsigned bits, unsigned values) {
+    const ls_plane plane = {start, bits, values * bits / 32};
+    return plane;
+}
+
+LS_CONSTANT unsigned ls_plane_end(ls_plane p) { return p.start + p.vectors * LS_VECTOR_BYTES; }
+LS_CONSTANT unsigned ls_group_place(ls_plane p, unsigned group) {
+    return p.start + group % p.vectors * LS_VECTOR_BYTES;
+}
+LS_CONSTANT unsigned ls_group_shift(ls_plane p, unsigned group) { return group / p.vectors * p.bits; }
+
+/* The largest power of two that the bits hold. */
+LS_CONSTANT unsigned ls_low_bits(ls_layout l) {
+    const unsigned bits = ls_layout_bits(l), highest = bits & (bits - 1);
+    return highest ? highest : bits;
+}
+
+LS_CONSTANT unsigned ls_block_columns(ls_layout l) { return ls_low_bits(l) == 2 ? 2 * LS_BLOCK : LS_BLOCK; }
+LS_CONSTANT ls_plane ls_low_plane(ls_layout l) { return ls_plane_of(0, ls_low_bits(l), ls_block_columns(l)); }
+
+LS_CONSTANT ls_plane ls_high_plane(ls_layout l) {
+    return ls_plane_of(ls_plane_end(ls_low_plane(l)), ls_layout_bits(l) - ls_low_bits(l), ls_block_columns(l));
+}
+
+/* Of the scales, and any minima, that a block or a span has: `level` is LS_BLOCK_SCALES or LS_SPAN_SCALES. */
+LS_CONSTANT unsigned ls_scales_bytes(ls_layout l, unsigned level) {
+    if (!ls_layout_has(l, level)) return 0;
+    return ls_layout_has(l, LS_POWERS) ? (unsigned)LS_PANEL : (unsigned)LS_HALVES_BYTES << ls_layout_has(l, LS_MINIMA);
+}
+
+LS_CONSTANT unsigned ls_block_code_bytes(ls_layout l) { return ls_plane_end(ls_high_plane(l)); }
+LS_CONSTANT unsigned ls_block_bytes(ls_layout l) {
+    return ls_block_code_bytes(l) + ls_scales_bytes(l, LS_BLOCK_SCALES);
+}
+LS_CONSTANT unsigned ls_span_blocks(ls_layout l) { return LS_SPAN / ls_block_columns(l); }
+
+/* Factors are signed bytes or, where a span has 32 of them, unsigned nibbles. */
+LS_CONSTANT ls_plane ls_factor_plane(ls_layout l) {
+    return ls_plane_of(ls_span_blocks(l) * ls_block_bytes(l), ls_span_factors(l) == 32 ? 4 : 8, ls_span_factors(l));
+}
+
+LS_CONSTANT unsigned ls_span_code_bytes(ls_layout l) { return ls_plane_end(ls_factor_plane(l)); }
+LS_CONSTANT unsigned ls_span_bytes(ls_layout l) { return ls_span_code_bytes(l) + ls_scales_bytes(l, LS_SPAN_SCALES); }
+
+/* The columns that share a scale. A row is padded to a whole number of them. */
+LS_CONSTANT unsigned ls_unit_columns(ls_layout l) {
+    return ls_layout_has(l, LS_SPAN_SCALES) ? (unsigned)LS_SPAN : ls_block_columns(l);
+}
+LS_CONSTANT unsigned ls_unit_bytes(ls_layout l) {
+    return ls_layout_has(l, LS_SPAN_SCALES) ? ls_span_bytes(l) : ls_block_bytes(l);
+}
+LS_CONSTANT unsigned ls_unit_code_bytes(ls_layout l) {
+    return ls_layout_has(l, LS_SPAN_SCALES) ? ls_span_code_bytes(l) : ls_block_code_bytes(l);
+}
+
+/* ---- Matrices ---- */
+
+/* Weights in a compute layout. `data` is in the memory of the device that computes with them. */
+typedef struct {
+    const uint8_t *data;
+    size_t rows, columns;
+    size_t blocks; /* in a row, with its padding */
+    size_t panel_bytes;
+    ls_layout layout;
+} ls_matrix;
+
+LS_INLINE ls_matrix ls_matrix_shape(ls_layout l, size_t rows, size_t columns) {
+    const size_t units = (columns + ls_unit_columns(l) - 1) / ls_unit_columns(l);
+    const size_t bytes = units * ls_unit_bytes(l) + (ls_layout_is_ternary(l) ? LS_PANEL * sizeof(float) : 0);
+    const ls_matrix m = {NULL, rows, columns, units * ls_unit_columns(l) / ls_block_columns(l), bytes, l};
+    return m;
+}
+
+LS_INLINE size_t ls_matrix_strips(const ls_matrix *m) { return (m->rows + LS_STRIP - 1) / LS_STRIP; }
+LS_INLINE size_t ls_matrix_spans(const ls_matrix *m) { return (m->columns + LS_SPAN - 1) / LS_SPAN; }
+LS_INLINE size_t ls_matrix_bytes(const ls_matrix *m) { return ls_matrix_strips(m) * LS_STRIP_PANELS * m->panel_bytes; }
+
+/* Of matrices of one shape that lie one after another, as experts do. */
+LS_INLINE size_t ls_stacked_panel(const ls_matrix *m, size_t index) {
+    return index * ls_matrix_strips(m) * LS_STRIP_PANELS;
+}
+
+LS_INLINE ls_matrix ls_stacked_matrix(ls_matrix m, size_t index) {
+    m.data += index * ls_matrix_bytes(&m);
+    return m;
+}
+
+/* Only a row's last span can be short. */
+LS_INLINE unsigned ls_matrix_span_blocks(const ls_matrix *m, ls_layout layout, size_t span) {
+    const size_t left = m->blocks - span * ls_span_blocks(layout);
+    return !ls_layout_has(layout, LS_SPAN_SCALES) && left < ls_span_blocks(layout) ? (unsigned)left
+                                                                                   : ls_span_blocks(layout);
+}
+
+LS_INLINE const uint8_t *ls_matrix_span(const ls_matrix *m, ls_layout layout, size_t panel, size_t span) {
+    return m->data + panel * m->panel_bytes + span * ls_span_bytes(layout);
+}
+
+LS_INLINE const float *ls_panel_row_scales(const ls_matrix *m, size_t panel) {
+    return (const float *)(m->data + (panel + 1) * m->panel_bytes) - LS_PANEL;
+}
+
+#endif

@@ -1,0 +1,39 @@
+/* Reading a tensor row by row, in the terms of a compute layout. */
+#ifndef LS_QUANT_ROWS_H
+#define LS_QUANT_ROWS_H
+
+#include "quant/format.h"
+
+/* The memory for a row of any layout, which is a multiple of a cache line; and the row that lies in such memory. */
+size_t ls_row_bytes(size_t columns);
+ls_row ls_row_in(void *memory, size_t columns);
+
+/* The format that a tensor has once `quant`, which may be NULL, is applied. */
+const ls_format *ls_converted_format(const ls_tensor *tensor, const ls_format *quant);
+
+/* Reads a row, counted as the model means it, and converts it to ls_converted_format. `spare`
+ * is ls_row_bytes of memory. Returns false if a value or a scale is too large for the f16 that has to hold it. */
+bool ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const ls_format *quant, void *spare);
+
+/* A row of a tensor in any format as f32, by way of `spare`. */
+void ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spare);
+
+/* The format's `quantize`, with the result of ls_read_row. */
+bool ls_quantize_row(ls_row out, const ls_format *format, const float *values, size_t count);
+
+/* The values of a tensor in a float format, row after row, as the model means them. */
+void ls_read_vector(float *out, const ls_tensor *tensor);
+
+/* Where a file with interleaved heads of this size has a row. With a size of 0, the same row. */
+LS_INLINE size_t ls_interleaved_row(size_t row, size_t head) {
+    if (!head) return row;
+    const size_t i = row % head;
+    return row - i + (i < head / 2 ? 2 * i : 2 * i - head + 1);
+}
+
+/* Where the file has a row of a tensor. */
+LS_INLINE size_t ls_stored_row(const ls_tensor *t, size_t row) {
+    return ls_grouped_place(t->grouped_rows, ls_interleaved_row(row, t->interleaved_head), t->rows);
+}
+
+#endif

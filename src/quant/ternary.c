@@ -1,0 +1,58 @@
+/* The two ways in which safetensors files hold ternary weights. */
+#include "base/environment.h"
+#include "quant/format.h"
+
+#define SMALLEST_MEAN 1e-5F
+
+/* A byte holds four rows that lie a quarter of the matrix apart, the first in the lowest bits. */
+static void unpack_rows(ls_row out, const ls_tensor *tensor, size_t row) {
+    const size_t quarter = tensor->rows / 4, columns = tensor->columns;
+    const uint8_t *bytes = tensor->data + row % quarter * columns;
+    const unsigned shift = 2 * (unsigned)(row / quarter);
+    for (size_t i = 0; i < columns; i++) out.codes[i] = bytes[i] >> shift & 3;
+}
+
+static float master_weight(const ls_tensor *tensor, size_t i) {
+    if (tensor->format == &ls_format_ternary_f32) {
+        float x;
+        memcpy(&x, tensor->data + i * sizeof x, sizeof x);
+        return x;
+    }
+    uint16_t bits;
+    memcpy(&bits, tensor->data + i * sizeof bits, sizeof bits);
+    return tensor->format == &ls_format_ternary_f16 ? ls_f16_to_f32(bits) : ls_bf16_to_f32(bits);
+}
+
+/* clamp(round(w / mean), -1, 1), where a tie goes to the even 0. */
+static void unpack_masters(ls_row out, const ls_tensor *tensor, size_t row) {
+    const float inverse = 1.0F / tensor->scale;
+    for (size_t i = 0; i < tensor->columns; i++) {
+        const float x = master_weight(tensor, row * tensor->columns + i) * inverse;
+        out.codes[i] = (uint8_t)(1 + (x > 0.5F) - (x < -0.5F));
+    }
+}
+
+void ls_tensor_make_ternary(ls_tensor *tensor) {
+    const ls_layout layout = tensor->format->layout;
+    tensor->format = layout == LS_LAYOUT_F32   ? &ls_format_ternary_f32
+                     : layout == LS_LAYOUT_F16 ? &ls_format_ternary_f16
+                                               : &ls_format_ternary_bf16;
+    const ls_environment caller = ls_environment_enter();
+    const size_t count = tensor->rows * tensor->columns;
+    double sum = 0;
+    for (size_t i = 0; i < count; i++) sum += (double)fabsf(master_weight(tensor, i));
+    const float mean = (float)(sum / (double)count);
+    tensor->scale = mean < SMALLEST_MEAN ? SMALLEST_MEAN : mean;
+    ls_environment_leave(caller);
+}
+
+#define TERNARY_FORMAT(weights, bytes, unpacker)                                                                       \
+    {                                                                                                                  \
+        .name = "ternary", .gguf_type = -1, .block_weights = (weights), .block_bytes = (bytes),                        \
+        .layout = LS_LAYOUT_TERNARY, .unpack = (unpacker)                                                              \
+    }
+
+const ls_format ls_format_ternary_rows = TERNARY_FORMAT(4, 1, unpack_rows);
+const ls_format ls_format_ternary_f32 = TERNARY_FORMAT(1, 4, unpack_masters);
+const ls_format ls_format_ternary_f16 = TERNARY_FORMAT(1, 2, unpack_masters);
+const ls_format ls_format_ternary_bf16 = TERNARY_FORMAT(1, 2, unpack_masters);

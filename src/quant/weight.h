@@ -1,0 +1,64 @@
+/* Reading a layout one weight at a time, for embeddings and the portable kernels. Rows and columns count within a
+ * panel's span. */
+#ifndef LS_QUANT_WEIGHT_H
+#define LS_QUANT_WEIGHT_H
+
+#include "quant/layout.h"
+
+LS_INLINE unsigned ls_plane_value(const uint8_t *base, ls_plane p, unsigned row, unsigned index) {
+    if (p.vectors == 0) return 0;
+    const unsigned byte = base[ls_group_place(p, index / LS_GROUP) + row * LS_GROUP + index % LS_GROUP];
+    return byte >> ls_group_shift(p, index / LS_GROUP) & ((1U << p.bits) - 1);
+}
+
+/* The signed integer that a code stands for. */
+LS_INLINE int ls_code_level(ls_layout l, unsigned code) {
+    if (ls_layout_has(l, LS_CODEBOOK)) code = (uint8_t)(ls_codebook(l, code / 8) >> code % 8 * 8);
+    return (int)code - ls_layout_offset(l);
+}
+
+LS_INLINE int ls_span_code(const uint8_t *span, ls_layout l, unsigned row, unsigned column) {
+    const uint8_t *block = span + (size_t)column / ls_block_columns(l) * ls_block_bytes(l);
+    const unsigned c = column % ls_block_columns(l);
+    const unsigned high = ls_plane_value(block, ls_high_plane(l), row, c);
+    return ls_code_level(l, ls_plane_value(block, ls_low_plane(l), row, c) | high << ls_low_bits(l));
+}
+
+typedef enum { LS_OF_SCALE, LS_OF_MINIMUM } ls_term;
+
+/* 1 if the layout has no factors. */
+LS_INLINE int ls_span_factor(const uint8_t *span, ls_layout l, unsigned row, unsigned column, ls_term term) {
+    if (!ls_scale_factors(l)) return 1;
+    const unsigned index = term * ls_scale_factors(l) + column * ls_scale_factors(l) / LS_SPAN;
+    return (int8_t)ls_plane_value(span, ls_factor_plane(l), row, index);
+}
+
+LS_INLINE float ls_scale_value(ls_layout l, uint16_t stored) {
+    return ls_layout_has(l, LS_POWERS) ? ls_from_bits((uint32_t)stored << 23) : ls_f16_to_f32(stored);
+}
+
+LS_INLINE float ls_span_scale(const uint8_t *span, ls_layout l, unsigned row, unsigned column, ls_term term) {
+    const uint8_t *scales = span + (size_t)column / ls_unit_columns(l) * ls_unit_bytes(l) + ls_unit_code_bytes(l);
+    return ls_scale_value(l, ls_layout_has(l, LS_POWERS) ? scales[row]
+                                                         : ((const uint16_t *)scales)[term * LS_PANEL + row]);
+}
+
+/* Element i of an aligned array in a float layout's type. */
+LS_INLINE float ls_float_at(const void *values, ls_layout l, size_t i) {
+    return ls_get_float(values, l == LS_LAYOUT_F32 ? LS_F32 : l == LS_LAYOUT_F16 ? LS_F16 : LS_BF16, i);
+}
+
+LS_INLINE float ls_matrix_weight(const ls_matrix *m, size_t row, size_t column) {
+    const ls_layout l = m->layout;
+    const uint8_t *span = ls_matrix_span(m, l, row / LS_PANEL, column / LS_SPAN);
+    const unsigned r = row % LS_PANEL, c = column % LS_SPAN;
+    if (ls_layout_is_float(l)) return ls_flush(ls_float_at(span, l, c * LS_PANEL + r));
+    float weight = (float)ls_span_code(span, l, r, c);
+    if (l != LS_LAYOUT_TERNARY)
+        weight *= ls_span_scale(span, l, r, c, LS_OF_SCALE) * (float)ls_span_factor(span, l, r, c, LS_OF_SCALE);
+    if (ls_layout_has(l, LS_MINIMA))
+        weight += ls_span_scale(span, l, r, c, LS_OF_MINIMUM) * (float)ls_span_factor(span, l, r, c, LS_OF_MINIMUM);
+    return ls_layout_is_ternary(l) ? weight * ls_panel_row_scales(m, row / LS_PANEL)[r] : weight;
+}
+
+#endif

@@ -1,0 +1,44 @@
+/* Byte-pair encoding of one word, in O(n log n). */
+#ifndef LS_TOKENIZER_BPE_H
+#define LS_TOKENIZER_BPE_H
+
+#include "tokenizer/alphabet.h"
+#include "tokenizer/vocabulary.h"
+
+typedef struct {
+    int32_t left, right, result;
+    uint32_t rank; /* the least is the most urgent; 0 for no merge */
+} ls_merge;
+
+typedef struct {
+    const ls_vocabulary *vocabulary;
+    const char *path; /* for messages */
+    int32_t byte_tokens[LS_BYTE_VALUES];
+    ls_merge *merges; /* a hash table, by pair */
+    size_t slot_mask;
+    uint32_t merge_count;
+    /* The loader sets these after ls_bpe_create. */
+    float *scores;     /* in place of merges: any pair that spells a token merges, the highest score first. Owned */
+    bool whole_words;  /* a word that is itself a token is not merged: Hugging Face's ignore_merges */
+    bool falls_back;   /* SentencePiece's byte tokens spell a character that has no token */
+    int32_t unknown;   /* stands for a character that nothing spells; without it such a character is an error */
+    bool fuse_unknown; /* one for a run of such characters */
+} ls_bpe;
+
+/* Makes room for `merges`, which are then added from the most urgent to the least. The indexed vocabulary and the
+ * path must outlive `bpe`. */
+ls_status ls_bpe_create(ls_bpe *bpe, const ls_vocabulary *vocabulary, size_t merges, const char *path, ls_error *err);
+void ls_bpe_release(ls_bpe *bpe);
+
+/* `scratch` is the caller's, to be reused from call to call. A line is "left right". */
+ls_status ls_bpe_add_pair(ls_bpe *bpe, ls_str left, ls_str right, ls_bytes *scratch, ls_error *err);
+ls_status ls_bpe_add_line(ls_bpe *bpe, ls_str line, ls_bytes *scratch, ls_error *err);
+
+/* The merges from the most urgent, for ls_free. */
+ls_status ls_bpe_list_merges(const ls_bpe *bpe, ls_merge **merges, size_t *count, ls_error *err);
+
+/* Appends to `ids`, as int32_t, the tokens of a word that is spelled as the vocabulary is. None is a control token, but
+ * for `unknown`. */
+ls_status ls_bpe_encode(const ls_bpe *bpe, ls_str word, ls_bytes *ids, ls_bytes *scratch, ls_error *err);
+
+#endif

@@ -1,0 +1,16 @@
+/* How a GGUF file holds a tokenizer, for the reader and the writer. */
+#ifndef LS_TOKENIZER_GGUF_KEYS_H
+#define LS_TOKENIZER_GGUF_KEYS_H
+
+#define LS_KEY "tokenizer.ggml."
+
+/* llama.cpp ignores these two. They keep what its own keys cannot say. */
+#define LS_KEY_ENDS LS_KEY "eos_token_ids"         /* every token that ends a reply */
+#define LS_KEY_PREFIX LS_KEY "space_prefix_scheme" /* Metaspace's prepend_scheme */
+
+#define LS_FAMILY_BYTE_LEVEL "gpt2"
+#define LS_FAMILY_SENTENCEPIECE "llama"
+
+enum { LS_TYPE_NORMAL = 1, LS_TYPE_UNKNOWN, LS_TYPE_CONTROL, LS_TYPE_USER, LS_TYPE_UNUSED, LS_TYPE_BYTE };
+
+#endif

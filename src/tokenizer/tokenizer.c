@@ -1,0 +1,108 @@
+#include "tokenizer/tokenizer.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/utf8.h"
+#include "io/source.h"
+
+/* A GGUF file declares one EOS, which is often not the token that ends a turn: BitNet's leaves out <|eot_id|>. */
+static const char *const end_spellings[] = {"<|eot_id|>",    "<|eom_id|>",    "<|end_of_text|>", "<|im_end|>",
+                                            "<|endoftext|>", "<end_of_turn>", "<eos>",           "</s>",
+                                            "<|return|>",    "<|call|>"};
+
+ls_status ls_tokenizer_set_bos(ls_tokenizer *tokenizer, int64_t id, ls_error *err) {
+    if (ls_vocabulary_kind(&tokenizer->vocabulary, id) == LS_TOKEN_UNUSED)
+        return ls_fail(err, LS_ERR_FORMAT,
+                       "%s: texts should start with a BOS token, but the vocabulary has none; download the model again",
+                       tokenizer->path);
+    tokenizer->bos = (int32_t)id;
+    ls_vocabulary_protect(&tokenizer->vocabulary, tokenizer->bos);
+    return LS_OK;
+}
+
+void ls_tokenizer_add_end(ls_tokenizer *tokenizer, int64_t id) {
+    if (ls_vocabulary_kind(&tokenizer->vocabulary, id) == LS_TOKEN_UNUSED) return;
+    tokenizer->vocabulary.tokens[id].ends_reply = true;
+    ls_vocabulary_protect(&tokenizer->vocabulary, (int32_t)id);
+}
+
+static void add_usual_ends(ls_tokenizer *tokenizer) {
+    const ls_vocabulary *vocabulary = &tokenizer->vocabulary;
+    ls_tokenizer_add_end(tokenizer, tokenizer->named.eos);
+    for (size_t i = 0; i < LS_COUNT(end_spellings); i++)
+        ls_tokenizer_add_end(tokenizer, ls_vocabulary_find_control(vocabulary, end_spellings[i]));
+    /* In gpt-oss, which has <|return|>, this closes the reasoning that comes before the answer. */
+    if (ls_vocabulary_find_control(vocabulary, "<|return|>") == LS_NO_TOKEN)
+        ls_tokenizer_add_end(tokenizer, ls_vocabulary_find_control(vocabulary, "<|end|>"));
+}
+
+ls_status ls_tokenizer_read(ls_tokenizer *tokenizer, const char *path, const ls_gguf *gguf, ls_error *err) {
+    tokenizer->bos = LS_NO_TOKEN;
+    tokenizer->named = (ls_named_tokens){LS_NO_TOKEN, LS_NO_TOKEN, LS_NO_TOKEN, LS_NO_TOKEN};
+    tokenizer->path = ls_strndup(path, strlen(path));
+    if (!tokenizer->path) return ls_out_of_memory(err);
+    if (gguf)
+        LS_TRY(ls_tokenizer_read_gguf(tokenizer, gguf, err));
+    else
+        LS_TRY(ls_is_shape(path) ? ls_tokenizer_make_up(tokenizer, err) : ls_tokenizer_read_folder(tokenizer, err));
+    add_usual_ends(tokenizer);
+    return LS_OK;
+}
+
+void ls_tokenizer_release(ls_tokenizer *tokenizer) {
+    ls_bpe_release(&tokenizer->bpe);
+    ls_splitter_release(&tokenizer->splitter);
+    ls_vocabulary_release(&tokenizer->vocabulary);
+    ls_free(tokenizer->path);
+}
+
+const char *ls_tokenizer_piece(const ls_tokenizer *tokenizer, int32_t token, size_t *length) {
+    const ls_str piece = ls_vocabulary_piece(&tokenizer->vocabulary, token);
+    *length = piece.length;
+    return piece.data;
+}
+
+static ls_status join_pieces(ls_bytes *bytes, const ls_vocabulary *vocabulary, const int32_t *tokens, size_t count,
+                             bool special, ls_error *err) {
+    for (size_t i = 0; i < count; i++) {
+        const bool spelled = special && ls_vocabulary_kind(vocabulary, tokens[i]) == LS_TOKEN_CONTROL;
+        const ls_str piece = (spelled ? ls_vocabulary_spelling : ls_vocabulary_piece)(vocabulary, tokens[i]);
+        LS_TRY(ls_bytes_append(bytes, piece.data, piece.length, err));
+    }
+    return LS_OK;
+}
+
+static ls_status append_as_utf8(ls_bytes *text, ls_str bytes, ls_error *err) {
+    for (size_t at = 0; at < bytes.length;) {
+        const ls_character c = ls_utf8_first(bytes.data + at, bytes.length - at);
+        const ls_str whole =
+            c.state == LS_UTF8_WHOLE ? ls_str_slice(bytes, at, at + c.length) : ls_str_of(LS_REPLACEMENT);
+        LS_TRY(ls_bytes_append(text, whole.data, whole.length, err));
+        at = c.state == LS_UTF8_CUT ? bytes.length : at + c.length;
+    }
+    return ls_bytes_append(text, "", 1, err);
+}
+
+ls_status ls_tokenizer_decode(const ls_tokenizer *tokenizer, const int32_t *tokens, size_t count, uint32_t flags,
+                              char **text, size_t *length, ls_error *err) {
+    *text = NULL;
+    *length = 0;
+    if (flags & ~(uint32_t)LS_DECODE_SPECIAL)
+        return ls_fail(err, LS_ERR_ARGUMENT, "unknown flags 0x%X; pass LS_DECODE_SPECIAL or 0", flags);
+    ls_bytes bytes = {0}, valid = {0};
+    ls_status status = join_pieces(&bytes, &tokenizer->vocabulary, tokens, count, flags & LS_DECODE_SPECIAL, err);
+    if (status == LS_OK) status = append_as_utf8(&valid, ls_bytes_str(&bytes), err);
+    ls_free(bytes.data);
+    if (status != LS_OK) {
+        ls_free(valid.data);
+        return status;
+    }
+    *text = valid.data;
+    *length = valid.length - 1;
+    return LS_OK;
+}
+
+bool ls_tokenizer_is_end(const ls_tokenizer *tokenizer, int32_t token) {
+    const ls_vocabulary *vocabulary = &tokenizer->vocabulary;
+    return ls_vocabulary_kind(vocabulary, token) != LS_TOKEN_UNUSED && vocabulary->tokens[token].ends_reply;
+}

@@ -1,0 +1,188 @@
+#include "tokenizer/write_gguf.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "tokenizer/gguf_keys.h"
+#include "tokenizer/pre_tokenizers.h"
+
+#include <stdio.h>
+
+#define KEEP_THE_FOLDER "run the model from its folder"
+
+enum { PADDING_SIZE = 32 };
+
+typedef struct {
+    const ls_tokenizer *tokenizer;
+    const ls_vocabulary *vocabulary;
+    ls_gguf_writer *writer;
+    int32_t count;
+    ls_merge *merges; /* from the most urgent */
+    size_t merge_count;
+    float *scores; /* for SentencePiece, one for each token of the vocabulary */
+} exporter;
+
+static void add_i32(ls_gguf_writer *writer, int32_t value) { ls_gguf_add_bytes(writer, &value, sizeof value); }
+
+static ls_status check_tokens(const exporter *e, ls_error *err) {
+    for (int32_t id = 0; (size_t)id < e->vocabulary->count; id++) {
+        const ls_token *token = &e->vocabulary->tokens[id];
+        const bool is_needed = token->kind == LS_TOKEN_NORMAL || token->kind == LS_TOKEN_BYTE;
+        if (id >= e->count && (is_needed || id == e->tokenizer->bos))
+            return ls_fail(err, LS_ERR_FORMAT,
+                           "%s: the tokenizer has token %d, but the model only %d; use the model's own tokenizer",
+                           e->tokenizer->path, id, e->count);
+        if (token->strips_left || token->strips_right)
+            return ls_fail(err, LS_ERR_UNSUPPORTED,
+                           "%s: GGUF cannot say that the token \"%.*s\" strips spaces; " KEEP_THE_FOLDER,
+                           e->tokenizer->path, LS_STR_ARGS(ls_vocabulary_spelling(e->vocabulary, id)));
+    }
+    return LS_OK;
+}
+
+/* ---- Byte-level BPE ---- */
+
+static bool has_row(const exporter *e, int32_t id) { return id >= 0 && id < e->count; }
+
+static bool is_kept(const exporter *e, const ls_merge *merge) {
+    return has_row(e, merge->left) && has_row(e, merge->right) && has_row(e, merge->result);
+}
+
+static void put_merges(const exporter *e) {
+    size_t kept = 0;
+    for (size_t i = 0; i < e->merge_count; i++) kept += is_kept(e, &e->merges[i]);
+    ls_gguf_put_array(e->writer, LS_KEY "merges", LS_GGUF_STRING, kept);
+    for (size_t i = 0; i < e->merge_count; i++) {
+        if (!is_kept(e, &e->merges[i])) continue;
+        const ls_str left = ls_vocabulary_spelling(e->vocabulary, e->merges[i].left);
+        const ls_str right = ls_vocabulary_spelling(e->vocabulary, e->merges[i].right);
+        const uint64_t length = left.length + 1 + right.length;
+        ls_gguf_add_bytes(e->writer, &length, sizeof length);
+        ls_gguf_add_bytes(e->writer, left.data, left.length);
+        ls_gguf_add_bytes(e->writer, " ", 1);
+        ls_gguf_add_bytes(e->writer, right.data, right.length);
+    }
+}
+
+static ls_status put_byte_level(const exporter *e, ls_error *err) {
+    const char *pre = ls_pre_tokenizer_name(e->tokenizer);
+    if (!pre)
+        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: GGUF has no name for this pre-tokenizer; " KEEP_THE_FOLDER,
+                       e->tokenizer->path);
+    ls_gguf_put_text(e->writer, LS_KEY "model", LS_FAMILY_BYTE_LEVEL);
+    ls_gguf_put_text(e->writer, LS_KEY "pre", pre);
+    put_merges(e);
+    return LS_OK;
+}
+
+/* ---- SentencePiece ---- */
+
+/* A token's score comes from the most urgent merge that gives it. One that none gives scores lower than all. */
+static float unmerged_score(const exporter *e) { return -(float)e->merge_count; }
+
+static ls_status find_scores(exporter *e, ls_error *err) {
+    const float *own = e->tokenizer->bpe.scores;
+    e->scores = ls_calloc(e->vocabulary->count, sizeof *e->scores);
+    if (!e->scores) return ls_out_of_memory(err);
+    for (size_t id = 0; id < e->vocabulary->count; id++) e->scores[id] = own ? own[id] : unmerged_score(e);
+    for (size_t i = e->merge_count; i--;) e->scores[e->merges[i].result] = -(float)i;
+    return LS_OK;
+}
+
+static ls_status put_sentencepiece(exporter *e, ls_error *err) {
+    const ls_normalizer *normalizer = &e->tokenizer->normalizer;
+    if (normalizer->composes || e->tokenizer->splitter.pass_count || e->tokenizer->bpe.whole_words)
+        return ls_fail(
+            err, LS_ERR_UNSUPPORTED,
+            "%s: GGUF cannot say how this SentencePiece tokenizer splits or normalizes text; " KEEP_THE_FOLDER,
+            e->tokenizer->path);
+    LS_TRY(find_scores(e, err));
+    ls_gguf_put_text(e->writer, LS_KEY "model", LS_FAMILY_SENTENCEPIECE);
+    ls_gguf_put_text(e->writer, LS_KEY "pre", "default");
+    ls_gguf_put_bool(e->writer, LS_KEY "add_space_prefix", normalizer->prefix != LS_PREFIX_NEVER);
+    if (normalizer->prefix == LS_PREFIX_ALWAYS || normalizer->prefix == LS_PREFIX_FIRST)
+        ls_gguf_put_text(e->writer, LS_KEY_PREFIX, ls_space_prefix_name(normalizer->prefix));
+    ls_gguf_put_array(e->writer, LS_KEY "scores", LS_GGUF_F32, (size_t)e->count);
+    for (size_t id = 0; id < (size_t)e->count; id++)
+        ls_gguf_add_bytes(e->writer, &(float){id < e->vocabulary->count ? e->scores[id] : 0}, sizeof(float));
+    return LS_OK;
+}
+
+/* ---- Tokens ---- */
+
+/* Gemma's runs of spaces are added tokens, but text reaches them by merging. llama.cpp would print their marks. */
+static bool is_merged_space(const exporter *e, int32_t id) {
+    return e->scores && e->merge_count && e->scores[id] > unmerged_score(e) &&
+           !ls_str_equal(ls_vocabulary_spelling(e->vocabulary, id), ls_vocabulary_piece(e->vocabulary, id));
+}
+
+static int32_t type_of(const exporter *e, int32_t id) {
+    switch (ls_vocabulary_kind(e->vocabulary, id)) {
+    case LS_TOKEN_NORMAL: return LS_TYPE_NORMAL;
+    case LS_TOKEN_BYTE: return LS_TYPE_BYTE;
+    case LS_TOKEN_USER: return is_merged_space(e, id) ? LS_TYPE_NORMAL : LS_TYPE_USER;
+    case LS_TOKEN_CONTROL: return e->scores && id == e->tokenizer->bpe.unknown ? LS_TYPE_UNKNOWN : LS_TYPE_CONTROL;
+    default: return LS_TYPE_UNUSED;
+    }
+}
+
+/* llama.cpp wants every spelling to be different, padding included. */
+static void put_tokens(const exporter *e) {
+    ls_gguf_put_array(e->writer, LS_KEY "tokens", LS_GGUF_STRING, (size_t)e->count);
+    for (int32_t id = 0; id < e->count; id++) {
+        ls_str spelling = ls_vocabulary_spelling(e->vocabulary, id);
+        char padding[PADDING_SIZE];
+        if (!spelling.length) spelling = (ls_str){padding, (size_t)snprintf(padding, sizeof padding, "[PAD%d]", id)};
+        ls_gguf_add_string(e->writer, spelling.data, spelling.length);
+    }
+    ls_gguf_put_array(e->writer, LS_KEY "token_type", LS_GGUF_I32, (size_t)e->count);
+    for (int32_t id = 0; id < e->count; id++) add_i32(e->writer, type_of(e, id));
+}
+
+static void put_id(const exporter *e, const char *key, int32_t id) {
+    if (has_row(e, id)) ls_gguf_put_u32(e->writer, key, (uint32_t)id);
+}
+
+/* llama.cpp has two keys for ends beside EOS, and knows the usual ones by their spelling. The last ids go there, since
+ * the end of a turn follows the end of a text in a vocabulary. */
+static void put_ends(const exporter *e) {
+    static const char *const keys[] = {LS_KEY "eot_token_id", LS_KEY "eom_token_id"};
+    size_t count = 0, used = 0;
+    for (int32_t id = e->count; id--;) {
+        if (!ls_tokenizer_is_end(e->tokenizer, id)) continue;
+        count++;
+        if (id != e->tokenizer->named.eos && used < LS_COUNT(keys)) put_id(e, keys[used++], id);
+    }
+    ls_gguf_put_array(e->writer, LS_KEY_ENDS, LS_GGUF_I32, count);
+    for (int32_t id = 0; id < e->count; id++)
+        if (ls_tokenizer_is_end(e->tokenizer, id)) add_i32(e->writer, id);
+}
+
+static void put_roles(const exporter *e) {
+    const ls_tokenizer *tokenizer = e->tokenizer;
+    const bool adds_bos = tokenizer->bos != LS_NO_TOKEN;
+    put_id(e, LS_KEY "bos_token_id", adds_bos ? tokenizer->bos : tokenizer->named.bos);
+    put_id(e, LS_KEY "eos_token_id", tokenizer->named.eos);
+    put_id(e, LS_KEY "unknown_token_id", tokenizer->named.unknown);
+    put_id(e, LS_KEY "padding_token_id", tokenizer->named.padding);
+    ls_gguf_put_bool(e->writer, LS_KEY "add_bos_token", adds_bos);
+    ls_gguf_put_bool(e->writer, LS_KEY "add_eos_token", false);
+}
+
+static ls_status put_keys(exporter *e, ls_error *err) {
+    LS_TRY(check_tokens(e, err));
+    LS_TRY(ls_bpe_list_merges(&e->tokenizer->bpe, &e->merges, &e->merge_count, err));
+    LS_TRY(e->vocabulary->is_sentencepiece ? put_sentencepiece(e, err) : put_byte_level(e, err));
+    put_tokens(e);
+    put_roles(e);
+    put_ends(e);
+    return LS_OK;
+}
+
+ls_status ls_tokenizer_export(const ls_tokenizer *tokenizer, ls_gguf_writer *writer, size_t vocabulary, ls_error *err) {
+    exporter e = {
+        .tokenizer = tokenizer, .vocabulary = &tokenizer->vocabulary, .writer = writer, .count = (int32_t)vocabulary};
+    const ls_status status = put_keys(&e, err);
+    ls_free(e.merges);
+    ls_free(e.scores);
+    return status;
+}
