@@ -31,8 +31,9 @@ target_link_libraries(lockstep PRIVATE "$<BUILD_INTERFACE:PkgConfig::JANSSON;Pkg
 target_sources(lockstep_shared PRIVATE $<TARGET_OBJECTS:lockstep_kernels>)
 
 find_package(CURL ${need})
-if(NOT CURL_FOUND)
-    message("Building without downloads and the program, which need libcurl.")
+pkg_check_modules(NETTLE ${need} IMPORTED_TARGET nettle)
+if(NOT (CURL_FOUND AND NETTLE_FOUND))
+    message("Building without downloads and the program, which need libcurl and Nettle.")
     return()
 endif()
 
@@ -40,7 +41,7 @@ endif()
 sources_in(hub_sources app/hub)
 add_library(lockstep_hub STATIC ${hub_sources})
 target_include_directories(lockstep_hub PUBLIC app)
-target_link_libraries(lockstep_hub PUBLIC lockstep PRIVATE CURL::libcurl PkgConfig::JANSSON)
+target_link_libraries(lockstep_hub PUBLIC lockstep PRIVATE CURL::libcurl PkgConfig::NETTLE PkgConfig::JANSSON)
 
 pkg_check_modules(MICROHTTPD ${need} IMPORTED_TARGET libmicrohttpd>=0.9.71)
 if(NOT MICROHTTPD_FOUND)

@@ -56,6 +56,7 @@ find_missing() {
             need libpcre2-dev pcre2 pkg-config --exists libpcre2-8
             need libutf8proc-dev utf8proc pkg-config --exists libutf8proc
             need libcurl4-openssl-dev curl pkg-config --exists libcurl
+            need nettle-dev nettle pkg-config --exists nettle
             need libmicrohttpd-dev libmicrohttpd pkg-config --exists libmicrohttpd
             ;;
         vulkan)
@@ -105,6 +106,7 @@ find_missing() {
             need qemu-user '' has qemu-aarch64
             need 'libjansson-dev:arm64 libpcre2-dev:arm64 libutf8proc-dev:arm64' '' for_arm jansson libpcre2-8 libutf8proc
             need 'libcurl4-openssl-dev:arm64 libmicrohttpd-dev:arm64 libcmocka-dev:arm64' '' for_arm libcurl libmicrohttpd cmocka
+            need nettle-dev:arm64 '' for_arm nettle
             ;;
         venv)
             need python3-venv python python3 -c 'import ensurepip'

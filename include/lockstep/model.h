@@ -224,6 +224,10 @@ typedef struct {
     ls_token_fn *on_token;
     size_t top_count;    /* for on_token: 0 to LS_MAX_TOP_TOKENS */
     ls_done_fn *on_done; /* is called last, unless the arguments are refused */
+    /* For a scheduler. A prompt starts only from what replies with the same salt, of any bytes, left in the cache. */
+    const char *cache_salt;
+    size_t cache_salt_length;
+    size_t client; /* replies with the same number above 0 take their turns as one; 0: this one is by itself */
 } ls_generate_options;
 #define ls_generate_options_init(options) ls_generate_options_init_sized(options, sizeof(ls_generate_options))
 void ls_generate_options_init_sized(ls_generate_options *options, size_t size);

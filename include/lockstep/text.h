@@ -26,6 +26,22 @@ enum {
 ls_status ls_tokenizer_encode(const ls_tokenizer *tokenizer, const char *text, size_t length, uint32_t flags,
                               int32_t **tokens, size_t *count, ls_error *err);
 
+/* The same, but it fails with LS_ERR_CONTEXT if the text has more than `limit` tokens. However long the text is, that
+ * takes little longer than encoding `limit` tokens does. */
+ls_status ls_tokenizer_encode_within(const ls_tokenizer *tokenizer, const char *text, size_t length, uint32_t flags,
+                                     size_t limit, int32_t **tokens, size_t *count, ls_error *err);
+
+/* Whether the model's files give a default for a sampling parameter, and if so its value. The names are the server's:
+ * "temperature", "top_k", "top_p", "min_p", "repeat_penalty", "frequency_penalty" and "presence_penalty". */
+bool ls_tokenizer_sampling_default(const ls_tokenizer *tokenizer, const char *name, double *value);
+
+/* Pins the date that a chat template prints, as "YYYY-MM-DD". NULL: today's. No other thread may use the tokenizer. */
+ls_status ls_tokenizer_set_date(ls_tokenizer *tokenizer, const char *date, ls_error *err);
+
+/* Of all in the tokenizer that a reply depends on: its vocabulary and steps, the tokens that end a reply, the sampling
+ * defaults, the chat templates, and the date if they print it. */
+uint64_t ls_tokenizer_fingerprint(const ls_tokenizer *tokenizer);
+
 typedef struct {
     const char *role;    /* "system", "user" or "assistant" */
     const char *content; /* UTF-8; never read as control tokens */
