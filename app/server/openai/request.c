@@ -32,6 +32,7 @@ static const struct {
     {"logit_bias", BOTH, NULL},
     {"logprobs", BOTH, NULL},
     {"user", BOTH, NULL},
+    {"cache_salt", BOTH, NULL},
     {"prompt", COMPLETIONS, NULL},
     {"repetition_penalty", BOTH, "[1]"},
     {"repeat_penalty", BOTH, "[1]"},
@@ -92,6 +93,11 @@ static bool read_flag(const json_t *object, const char *name, bool *out, problem
     if (value && !json_is_boolean(value)) return invalid(p, name, "`%s` has the wrong type; give true or false", name);
     if (value) *out = json_is_true(value);
     return true;
+}
+
+static bool check_string(const json_t *object, const char *name, problem *p) {
+    const json_t *value = member(object, name);
+    return !value || json_is_string(value) || invalid(p, name, "`%s` has the wrong type; give a string", name);
 }
 
 static bool is_within(const json_t *value, double least, double most) {
@@ -258,6 +264,7 @@ bool request_read(request *r, const char *body, size_t length, uint64_t random_s
     json_object_foreach(r->body, name, value) {
         if (!json_is_null(value) && !check_parameter(r, name, value, p)) return false;
     }
+    if (!check_string(r->body, "user", p) || !check_string(r->body, "cache_salt", p)) return false;
     return read_streaming(r, p) && read_length(r, p) && read_stops(r, p) && read_sampling(r, random_seed, p) &&
            read_biases(r, p) && read_logprobs(r, p) && read_tool_use(r, p) && request_read_prompts(r, p) &&
            check_scores(r, p);
