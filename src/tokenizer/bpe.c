@@ -196,8 +196,19 @@ static void merge_all(merger *m) {
 
 /* ---- From symbols to ids ---- */
 
-static ls_status append_id(ls_bytes *ids, int32_t id, ls_error *err) {
-    return ls_bytes_append(ids, &id, sizeof id, err);
+static size_t room(const ls_encoding *encoding) { return encoding->limit - encoding->ids->length / sizeof(int32_t); }
+
+static ls_status refuse_length(const ls_encoding *encoding, ls_error *err) {
+    return ls_fail(err, LS_ERR_CONTEXT, "the text has more than %zu tokens; shorten it", encoding->limit);
+}
+
+ls_status ls_encoding_append(ls_encoding *encoding, int32_t id, ls_error *err) {
+    return room(encoding) ? ls_bytes_append(encoding->ids, &id, sizeof id, err) : refuse_length(encoding, err);
+}
+
+void ls_encoding_release(ls_encoding *encoding) {
+    ls_free(encoding->scratch.data);
+    ls_free(encoding->spans);
 }
 
 static bool has_byte_tokens(const ls_bpe *bpe, ls_str character) {
@@ -217,40 +228,112 @@ static ls_status refuse_character(const ls_bpe *bpe, ls_str character, ls_error 
         bpe->path, (unsigned)ls_alphabet_read(&character));
 }
 
-static ls_status append_symbols(const merger *m, ls_bytes *ids, ls_error *err) {
+/* *after_unknown carries from one part of a word to the next. */
+static ls_status append_symbols(const merger *m, bool *after_unknown, ls_encoding *encoding, ls_error *err) {
     const ls_bpe *bpe = m->bpe;
-    bool after_unknown = false;
     for (int32_t at = 0; at != NO_SYMBOL; at = m->symbols[at].next) {
         const symbol *s = &m->symbols[at];
         const ls_str text = text_of(m, s, s);
         const bool is_unknown = s->token == LS_NO_TOKEN && !has_byte_tokens(bpe, text);
         if (is_unknown) {
             if (bpe->unknown == LS_NO_TOKEN) return refuse_character(bpe, text, err);
-            if (!after_unknown || !bpe->fuse_unknown) LS_TRY(append_id(ids, bpe->unknown, err));
+            if (!*after_unknown || !bpe->fuse_unknown) LS_TRY(ls_encoding_append(encoding, bpe->unknown, err));
         } else if (s->token == LS_NO_TOKEN) {
             for (size_t i = 0; i < text.length; i++)
-                LS_TRY(append_id(ids, bpe->byte_tokens[(unsigned char)text.data[i]], err));
+                LS_TRY(ls_encoding_append(encoding, bpe->byte_tokens[(unsigned char)text.data[i]], err));
         } else {
-            LS_TRY(append_id(ids, s->token, err));
+            LS_TRY(ls_encoding_append(encoding, s->token, err));
         }
-        after_unknown = is_unknown;
+        *after_unknown = is_unknown;
     }
     return LS_OK;
 }
 
-ls_status ls_bpe_encode(const ls_bpe *bpe, ls_str word, ls_bytes *ids, ls_bytes *scratch, ls_error *err) {
-    if (!word.length) return LS_OK;
-    if (bpe->whole_words) {
-        const int32_t id = ls_vocabulary_find(bpe->vocabulary, word);
-        if (ls_vocabulary_kind(bpe->vocabulary, id) == LS_TOKEN_NORMAL) return append_id(ids, id, err);
-    }
-    if (word.length > INT32_MAX)
-        return ls_fail(err, LS_ERR_ARGUMENT, "the text has a word of %zu bytes; encode it in parts", word.length);
-
-    const size_t heap_capacity = CANDIDATES_PER_SYMBOL * word.length;
-    LS_TRY(ls_bytes_reserve(scratch, heap_capacity * sizeof(uint64_t) + word.length * sizeof(symbol), err));
-    merger m = {.bpe = bpe, .word = word, .heap = scratch->data};
+static ls_status encode_part(const ls_bpe *bpe, ls_str part, bool *after_unknown, ls_encoding *encoding,
+                             ls_error *err) {
+    if (part.length > INT32_MAX)
+        return ls_fail(err, LS_ERR_ARGUMENT, "the text has a word of %zu bytes; encode it in parts", part.length);
+    const size_t heap_capacity = CANDIDATES_PER_SYMBOL * part.length;
+    LS_TRY(ls_bytes_reserve(&encoding->scratch, heap_capacity * sizeof(uint64_t) + part.length * sizeof(symbol), err));
+    merger m = {.bpe = bpe, .word = part, .heap = encoding->scratch.data};
     m.symbols = (symbol *)(m.heap + heap_capacity);
     merge_all(&m);
-    return append_symbols(&m, ids, err);
+    return append_symbols(&m, after_unknown, encoding, err);
+}
+
+/* ---- Long words ----
+ *
+ * SentencePiece takes a whole text as one word. So that time and memory stop growing at the limit, a long word is
+ * merged in parts. The span of two characters is the length of the longest token in which they are neighbours. Where it
+ * is 0 no merge can cross, and a part ends. Elsewhere it bounds the token there, and so the fewest that a part has.
+ * Pairs that share a slot get the greater span, which is safe. */
+
+enum { LONG_WORD = 1 << 16 /* bytes, whose merging takes longer than finding the spans */, SPAN_BITS = 18 };
+
+static size_t span_slot(uint32_t left, uint32_t right) { return ls_random(left, right) >> (64 - SPAN_BITS); }
+
+static ls_status find_spans(const ls_bpe *bpe, ls_encoding *encoding, ls_error *err) {
+    uint16_t *spans = encoding->spans = ls_calloc((size_t)1 << SPAN_BITS, sizeof *spans);
+    if (!spans) return ls_out_of_memory(err);
+    for (int32_t id = 0; (size_t)id < bpe->vocabulary->count; id++) {
+        const ls_str spelling = ls_vocabulary_spelling(bpe->vocabulary, id);
+        ls_character left = {0}, right;
+        for (size_t at = 0; at < spelling.length && is_text(bpe, id); at += right.length, left = right) {
+            right = ls_utf8_first(spelling.data + at, spelling.length - at);
+            uint16_t *span = &spans[span_slot(left.code, right.code)];
+            if (at) *span = (uint16_t)LS_MAX(*span, spelling.length);
+        }
+    }
+    return LS_OK;
+}
+
+/* Whether the first character cannot be part of a run that one unknown token stands for. */
+static bool starts_known(const ls_bpe *bpe, ls_str text) {
+    ls_str rest = text;
+    return take_character(bpe, &rest) != LS_NO_TOKEN ||
+           has_byte_tokens(bpe, ls_str_slice(text, 0, text.length - rest.length));
+}
+
+/* Finds the length of the word's first part, or fails once that must pass the limit. It counts the longest pieces that
+ * the spans allow, no two of which can start in one token. */
+static ls_status measure_part(const ls_bpe *bpe, ls_str word, const ls_encoding *encoding, size_t *length,
+                              ls_error *err) {
+    ls_character left = ls_utf8_first(word.data, word.length), right;
+    size_t at = left.length, start = 0, allowed = SIZE_MAX, pieces = 0;
+    for (; at < word.length; at += right.length, left = right) {
+        right = ls_utf8_first(word.data + at, word.length - at);
+        const size_t span = encoding->spans[span_slot(left.code, right.code)];
+        if (!span) break;
+        allowed = LS_MIN(allowed, span);
+        if (at + right.length - start <= allowed) continue;
+        start = at;
+        allowed = SIZE_MAX;
+        pieces += starts_known(bpe, ls_str_slice(word, at, word.length));
+        if (pieces > room(encoding)) return refuse_length(encoding, err);
+    }
+    *length = at;
+    return LS_OK;
+}
+
+ls_status ls_bpe_check_length(const ls_bpe *bpe, size_t length, const ls_encoding *encoding, ls_error *err) {
+    if (length / LS_MAX(bpe->vocabulary->longest, LS_UTF8_MAX) <= room(encoding)) return LS_OK;
+    for (int value = 0; bpe->fuse_unknown && value < LS_BYTE_VALUES; value++)
+        if (!has_byte_tokens(bpe, (ls_str){&(char){(char)value}, 1})) return LS_OK; /* it may all be one unknown */
+    return refuse_length(encoding, err);
+}
+
+ls_status ls_bpe_encode(const ls_bpe *bpe, ls_str word, ls_encoding *encoding, ls_error *err) {
+    if (bpe->whole_words && word.length <= bpe->vocabulary->longest) {
+        const int32_t id = ls_vocabulary_find(bpe->vocabulary, word);
+        if (ls_vocabulary_kind(bpe->vocabulary, id) == LS_TOKEN_NORMAL) return ls_encoding_append(encoding, id, err);
+    }
+    const bool is_long = word.length >= LONG_WORD;
+    if (is_long && !encoding->spans) LS_TRY(find_spans(bpe, encoding, err));
+    for (bool after_unknown = false; word.length;) {
+        size_t length = word.length;
+        if (is_long) LS_TRY(measure_part(bpe, word, encoding, &length, err));
+        LS_TRY(encode_part(bpe, ls_str_slice(word, 0, length), &after_unknown, encoding, err));
+        word = ls_str_slice(word, length, word.length);
+    }
+    return LS_OK;
 }

@@ -37,8 +37,21 @@ ls_status ls_bpe_add_line(ls_bpe *bpe, ls_str line, ls_bytes *scratch, ls_error 
 /* The merges from the most urgent, for ls_free. */
 ls_status ls_bpe_list_merges(const ls_bpe *bpe, ls_merge **merges, size_t *count, ls_error *err);
 
-/* Appends to `ids`, as int32_t, the tokens of a word that is spelled as the vocabulary is. None is a control token, but
- * for `unknown`. */
-ls_status ls_bpe_encode(const ls_bpe *bpe, ls_str word, ls_bytes *ids, ls_bytes *scratch, ls_error *err);
+/* One thread's encoding. Set the first two fields and zero the rest. */
+typedef struct {
+    ls_bytes *ids; /* of int32_t */
+    size_t limit;  /* of ids. Whatever would pass it fails with LS_ERR_CONTEXT */
+    ls_bytes scratch;
+    uint16_t *spans; /* made for the first long word */
+} ls_encoding;
+
+ls_status ls_encoding_append(ls_encoding *encoding, int32_t id, ls_error *err);
+void ls_encoding_release(ls_encoding *encoding);
+
+/* Fails if any text of `length` bytes would pass the limit. */
+ls_status ls_bpe_check_length(const ls_bpe *bpe, size_t length, const ls_encoding *encoding, ls_error *err);
+
+/* Appends the tokens of a word that is spelled as the vocabulary is. None is a control token, but for `unknown`. */
+ls_status ls_bpe_encode(const ls_bpe *bpe, ls_str word, ls_encoding *encoding, ls_error *err);
 
 #endif

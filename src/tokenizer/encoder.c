@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "tokenizer/nfc.h"
 
 #include <utf8proc.h>
 
@@ -21,16 +22,21 @@ ls_status ls_check_text(ls_str text, const char *name, ls_error *err) {
 
 static ls_status encode_word(void *user, ls_str word, ls_error *err) {
     ls_encoder *encoder = user;
-    return ls_bpe_encode(&encoder->tokenizer->bpe, word, &encoder->ids, &encoder->scratch, err);
+    return ls_bpe_encode(&encoder->tokenizer->bpe, word, &encoder->encoding, err);
+}
+
+void ls_encoder_start_within(ls_encoder *encoder, const ls_tokenizer *tokenizer, size_t limit) {
+    *encoder = (ls_encoder){.tokenizer = tokenizer,
+                            .splitting = {.splitter = &tokenizer->splitter, .on_word = encode_word, .user = encoder},
+                            .encoding = {.ids = &encoder->ids, .limit = limit}};
 }
 
 void ls_encoder_start(ls_encoder *encoder, const ls_tokenizer *tokenizer) {
-    *encoder = (ls_encoder){.tokenizer = tokenizer,
-                            .splitting = {.splitter = &tokenizer->splitter, .on_word = encode_word, .user = encoder}};
+    ls_encoder_start_within(encoder, tokenizer, SIZE_MAX);
 }
 
 ls_status ls_encoder_token(ls_encoder *encoder, int32_t id, ls_error *err) {
-    return ls_bytes_append(&encoder->ids, &id, sizeof id, err);
+    return ls_encoding_append(&encoder->encoding, id, err);
 }
 
 /* Unicode's White_Space. */
@@ -58,6 +64,8 @@ static ls_match widen(const ls_token *token, ls_str text, size_t done, ls_match 
 static ls_status encode_stretch(ls_encoder *encoder, ls_str text, size_t start, size_t end, ls_error *err) {
     if (start == end) return LS_OK;
     ls_str stretch = ls_str_slice(text, start, end);
+    const size_t shortest = stretch.length / (encoder->tokenizer->normalizer.composes ? LS_NFC_MOST_SHRINKING : 1);
+    LS_TRY(ls_bpe_check_length(&encoder->tokenizer->bpe, shortest, &encoder->encoding, err));
     LS_TRY(ls_normalize(&encoder->tokenizer->normalizer, &encoder->normalizing, &stretch, start == 0, err));
     return ls_splitting_run(&encoder->splitting, stretch, err);
 }
@@ -67,6 +75,7 @@ static ls_status encode_parts(ls_encoder *encoder, ls_str text, bool control, co
     const ls_vocabulary *vocabulary = &encoder->tokenizer->vocabulary;
     size_t done = 0;
     for (size_t at = 0; at < text.length;) {
+        while (at < text.length && !vocabulary->starts_added[(uint8_t)text.data[at]]) at++;
         const ls_added_token *added = ls_vocabulary_match(vocabulary, ls_str_slice(text, at, text.length), control);
         if (added && literal && memchr(literal + at, true, added->spelling.length))
             added = ls_vocabulary_match(vocabulary, ls_str_slice(text, at, text.length), false);
@@ -94,7 +103,7 @@ ls_status ls_encoder_mixed(ls_encoder *encoder, ls_str text, const bool *literal
 ls_status ls_encoder_finish(ls_encoder *encoder, ls_status status, int32_t **tokens, size_t *count) {
     ls_normalizing_release(&encoder->normalizing);
     ls_splitting_release(&encoder->splitting);
-    ls_free(encoder->scratch.data);
+    ls_encoding_release(&encoder->encoding);
     if (status != LS_OK) {
         ls_free(encoder->ids.data);
         encoder->ids = (ls_bytes){0};
@@ -118,9 +127,14 @@ static ls_status encode(ls_encoder *encoder, ls_str text, uint32_t flags, ls_err
     return ls_encoder_text(encoder, text, control, err);
 }
 
+ls_status ls_tokenizer_encode_within(const ls_tokenizer *tokenizer, const char *text, size_t length, uint32_t flags,
+                                     size_t limit, int32_t **tokens, size_t *count, ls_error *err) {
+    ls_encoder encoder;
+    ls_encoder_start_within(&encoder, tokenizer, limit);
+    return ls_encoder_finish(&encoder, encode(&encoder, (ls_str){text, length}, flags, err), tokens, count);
+}
+
 ls_status ls_tokenizer_encode(const ls_tokenizer *tokenizer, const char *text, size_t length, uint32_t flags,
                               int32_t **tokens, size_t *count, ls_error *err) {
-    ls_encoder encoder;
-    ls_encoder_start(&encoder, tokenizer);
-    return ls_encoder_finish(&encoder, encode(&encoder, (ls_str){text, length}, flags, err), tokens, count);
+    return ls_tokenizer_encode_within(tokenizer, text, length, flags, SIZE_MAX, tokens, count, err);
 }

@@ -82,12 +82,20 @@ static size_t cluster_length(ls_str text) {
     return length;
 }
 
+/* The length of the ASCII that the text starts with, less its last character if something might join that. */
+static size_t settled_length(ls_str text) {
+    size_t length = 0;
+    while (length < text.length && (uint8_t)text.data[length] < 0x80) length++;
+    return length - (length && length < text.length);
+}
+
 ls_status ls_nfc_append(ls_bytes *out, ls_str text, ls_bytes *scratch, ls_error *err) {
     while (text.length) {
-        const ls_str cluster = ls_str_slice(text, 0, cluster_length(text));
-        const bool is_ascii = cluster.length == 1;
-        LS_TRY(is_ascii ? ls_bytes_append(out, cluster.data, 1, err) : compose(out, cluster, scratch, err));
-        text = ls_str_slice(text, cluster.length, text.length);
+        const size_t settled = settled_length(text), length = settled ? settled : cluster_length(text);
+        const ls_str part = ls_str_slice(text, 0, length);
+        LS_TRY(settled || length == 1 ? ls_bytes_append(out, part.data, length, err)
+                                      : compose(out, part, scratch, err));
+        text = ls_str_slice(text, length, text.length);
     }
     return LS_OK;
 }

@@ -69,6 +69,8 @@ ls_status ls_tokenizer_read_folder(ls_tokenizer *tokenizer, ls_error *err) {
     if (status == LS_OK) {
         read_named(tokenizer, settings, generation ? generation : model);
         add_end_ids(tokenizer, generation ? generation : model);
+        status = ls_sampling_defaults_read_json(&tokenizer->sampling, generation ? generation : model, tokenizer->path,
+                                                generation ? "generation_config.json" : "config.json", err);
     }
     json_decref(settings);
     json_decref(model);

@@ -152,6 +152,7 @@ static ls_status read_sentencepiece(ls_tokenizer *tokenizer, const ls_gguf *gguf
 }
 
 ls_status ls_tokenizer_read_gguf(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+    LS_TRY(ls_sampling_defaults_read_gguf(&tokenizer->sampling, gguf, err));
     ls_str family;
     LS_TRY(get_text(gguf, LS_KEY "model", &family, err));
     if (ls_str_is(family, LS_FAMILY_BYTE_LEVEL)) return read_byte_level(tokenizer, gguf, err);

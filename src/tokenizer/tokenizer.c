@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "io/source.h"
+#include "numerics/hash.h"
 
 /* A GGUF file declares one EOS, which is often not the token that ends a turn: BitNet's leaves out <|eot_id|>. */
 static const char *const end_spellings[] = {"<|eot_id|>",    "<|eom_id|>",    "<|end_of_text|>", "<|im_end|>",
@@ -54,6 +55,47 @@ void ls_tokenizer_release(ls_tokenizer *tokenizer) {
     ls_splitter_release(&tokenizer->splitter);
     ls_vocabulary_release(&tokenizer->vocabulary);
     ls_free(tokenizer->path);
+}
+
+static uint64_t hash_vocabulary(uint64_t hash, const ls_vocabulary *vocabulary) {
+    for (int32_t id = 0; (size_t)id < vocabulary->count; id++) {
+        const ls_token *token = &vocabulary->tokens[id];
+        const ls_str spelling = ls_vocabulary_spelling(vocabulary, id);
+        const uint64_t traits[] = {token->kind, token->ends_reply, token->strips_left, token->strips_right,
+                                   spelling.length};
+        hash = ls_hash(ls_hash(hash, traits, sizeof traits), spelling.data, spelling.length);
+    }
+    return hash;
+}
+
+/* The order of the table differs from run to run, so the merges' hashes are summed. Each includes its rank. */
+static uint64_t hash_model(uint64_t hash, const ls_bpe *bpe) {
+    const int64_t options[] = {bpe->whole_words, bpe->falls_back, bpe->unknown, bpe->fuse_unknown};
+    uint64_t sum = 0;
+    for (size_t i = 0; i <= bpe->slot_mask; i++)
+        if (bpe->merges[i].rank) sum += ls_hash(0, &bpe->merges[i], sizeof *bpe->merges);
+    if (bpe->scores) hash = ls_hash(hash, bpe->scores, bpe->vocabulary->count * sizeof *bpe->scores);
+    return ls_hash(ls_hash(hash, options, sizeof options), &sum, sizeof sum);
+}
+
+uint64_t ls_tokenizer_hash(const ls_tokenizer *tokenizer) {
+    const ls_normalizer *normalizer = &tokenizer->normalizer;
+    const ls_splitter *splitter = &tokenizer->splitter;
+    const ls_named_tokens *named = &tokenizer->named;
+    const int64_t settings[] = {normalizer->composes, normalizer->marks_spaces, normalizer->prefix,
+                                (int64_t)LS_MIN(splitter->raw_passes, LS_MAX_PASSES + 1), tokenizer->bos};
+    uint64_t hash = ls_hash(ls_hash(0, settings, sizeof settings), named, sizeof *named);
+    hash = ls_hash(hash, tokenizer->sampling.given, sizeof tokenizer->sampling.given);
+    hash = ls_hash(hash, tokenizer->sampling.values, sizeof tokenizer->sampling.values);
+    for (size_t i = 0; i < splitter->pass_count; i++) {
+        const char *pattern = ls_pattern_source(splitter->passes[i]);
+        hash = ls_hash(hash, pattern, strlen(pattern));
+    }
+    return hash_model(hash_vocabulary(hash, &tokenizer->vocabulary), &tokenizer->bpe);
+}
+
+bool ls_tokenizer_sampling_default(const ls_tokenizer *tokenizer, const char *name, double *value) {
+    return ls_sampling_defaults_find(&tokenizer->sampling, name, value);
 }
 
 const char *ls_tokenizer_piece(const ls_tokenizer *tokenizer, int32_t token, size_t *length) {

@@ -5,6 +5,7 @@
 #include "io/gguf/gguf.h"
 #include "tokenizer/bpe.h"
 #include "tokenizer/normalizer.h"
+#include "tokenizer/sampling.h"
 #include "tokenizer/splitter.h"
 
 #include <lockstep/text.h>
@@ -22,6 +23,7 @@ struct ls_tokenizer {
     ls_bpe bpe;
     int32_t bos; /* what a text starts with, or LS_NO_TOKEN */
     ls_named_tokens named;
+    ls_sampling_defaults sampling;
     struct ls_chat *chat; /* belongs to the layer above */
 };
 
@@ -30,7 +32,10 @@ struct ls_tokenizer {
 ls_status ls_tokenizer_read(ls_tokenizer *tokenizer, const char *path, const ls_gguf *gguf, ls_error *err);
 void ls_tokenizer_release(ls_tokenizer *tokenizer);
 
-/* Its three ways. */
+/* Of all here that a prompt's tokens or a reply depends on, which the path is not. The same on every machine. */
+uint64_t ls_tokenizer_hash(const ls_tokenizer *tokenizer);
+
+/* The three ways of ls_tokenizer_read. */
 ls_status ls_tokenizer_read_gguf(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err);
 ls_status ls_tokenizer_read_folder(ls_tokenizer *tokenizer, ls_error *err);
 ls_status ls_tokenizer_make_up(ls_tokenizer *tokenizer, ls_error *err); /* for random weights */

@@ -177,15 +177,18 @@ static ls_status index_added(ls_vocabulary *vocabulary, ls_error *err) {
     for (int32_t id = 0; (size_t)id < vocabulary->count; id++)
         if (is_added(vocabulary, id))
             vocabulary->added[vocabulary->added_count++] = (ls_added_token){ls_vocabulary_spelling(vocabulary, id), id};
+    for (size_t i = 0; i < count; i++) vocabulary->starts_added[(uint8_t)vocabulary->added[i].spelling.data[0]] = true;
     qsort(vocabulary->added, count, sizeof *vocabulary->added, compare_added);
     return LS_OK;
 }
 
 ls_status ls_vocabulary_index(ls_vocabulary *vocabulary, const char *path, ls_error *err) {
-    for (size_t id = 0; id < vocabulary->count; id++)
-        if (vocabulary->tokens[id].spelling_length > LONGEST_TOKEN)
+    for (size_t id = 0; id < vocabulary->count; id++) {
+        vocabulary->longest = LS_MAX(vocabulary->longest, vocabulary->tokens[id].spelling_length);
+        if (vocabulary->longest > LONGEST_TOKEN)
             return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: token %zu has %zu bytes, and the limit is %d; " LS_USE_IDS,
-                           path, id, vocabulary->tokens[id].spelling_length, LONGEST_TOKEN);
+                           path, id, vocabulary->longest, LONGEST_TOKEN);
+    }
     LS_TRY(index_spellings(vocabulary, err));
     return index_added(vocabulary, err);
 }

@@ -38,6 +38,8 @@ typedef struct {
     size_t slot_mask;      /* its size less one */
     ls_added_token *added; /* sorted by spelling */
     size_t added_count;
+    bool starts_added[UINT8_MAX + 1]; /* by first byte */
+    size_t longest;                   /* of the spellings, in bytes */
 } ls_vocabulary;
 
 /* One less than the power of two that leaves a hash table of `count` entries at least half empty. */

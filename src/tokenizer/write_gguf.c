@@ -175,6 +175,7 @@ static ls_status put_keys(exporter *e, ls_error *err) {
     put_tokens(e);
     put_roles(e);
     put_ends(e);
+    ls_sampling_defaults_write(&e->tokenizer->sampling, e->writer);
     return LS_OK;
 }
 

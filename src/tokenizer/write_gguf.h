@@ -6,9 +6,9 @@
 
 #include <lockstep/text.h>
 
-/* Puts all the keys that start with "tokenizer.ggml.", and no others. The list of tokens gets `vocabulary` entries, one
- * for each row of the embedding table: padding is added, and added tokens that have no row are left out.
- * LS_ERR_UNSUPPORTED: GGUF cannot describe this tokenizer. */
+/* Puts all the keys that start with "tokenizer.ggml." or "general.sampling.", and no others. The list of tokens gets
+ * `vocabulary` entries, one for each row of the embedding table: padding is added, and added tokens that have no row
+ * are left out. LS_ERR_UNSUPPORTED: GGUF cannot describe this tokenizer. */
 ls_status ls_tokenizer_export(const ls_tokenizer *tokenizer, ls_gguf_writer *writer, size_t vocabulary, ls_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 #include "base/memory.h"
 #include "support/tiny_tokenizer.h"
 #include "tokenizer/alphabet.h"
+#include "tokenizer/encoder.h"
 #include "tokenizer/nfc.h"
 
 #include <stdio.h>
@@ -152,11 +153,15 @@ static void text_is_never_dropped(void **state) {
     assert_encodes(tiny_tokenizer_folder("{'model': {'unk_token': 'xyz'}}"), "ab\x04\x04", 0, "ab xyz xyz");
 }
 
+static ls_bytes repeat(const char *unit, size_t times) {
+    ls_bytes text = {0};
+    for (size_t i = 0; i < times; i++) assert_int_equal(ls_bytes_append(&text, unit, strlen(unit), NULL), LS_OK);
+    return text;
+}
+
 /* At this length, quadratic work would take minutes. */
 static size_t count_tokens_of_run(const char *path, const char *unit) {
-    enum { REPEATS = 100000 };
-    ls_bytes text = {0};
-    for (size_t i = 0; i < REPEATS; i++) assert_int_equal(ls_bytes_append(&text, unit, strlen(unit), NULL), LS_OK);
+    const ls_bytes text = repeat(unit, 100000);
     ls_tokenizer *tokenizer = tokenizer_open(path);
     int32_t *tokens;
     size_t count;
@@ -195,6 +200,62 @@ static void long_runs_are_merged_by_sentencepiece(void **state) {
         assert_int_equal(count_tokens_of_run(path, "a"), 50001);
         assert_int_equal(count_tokens_of_run(path, "\u0301\u0323"), 2);
     }
+}
+
+static void assert_limit_is_exact(const char *path, const char *unit, size_t times) {
+    const ls_bytes text = repeat(unit, times);
+    ls_tokenizer *t = tokenizer_open(path);
+    int32_t *want, *got;
+    size_t limit, count;
+    const uint32_t flags = LS_ENCODE_BOS | LS_ENCODE_SPECIAL;
+    assert_int_equal(ls_tokenizer_encode(t, text.data, text.length, flags, &want, &limit, NULL), LS_OK);
+    assert_int_equal(ls_tokenizer_encode_within(t, text.data, text.length, flags, limit, &got, &count, NULL), LS_OK);
+    assert_int_equal(count, limit);
+    assert_memory_equal(got, want, count * sizeof *got);
+    ls_free(want);
+    ls_free(got);
+    assert_int_equal(ls_tokenizer_encode_within(t, text.data, text.length, flags, limit - 1, &got, &count, NULL),
+                     LS_ERR_CONTEXT);
+    assert_null(got);
+    ls_free(text.data);
+    ls_tokenizer_close(t);
+}
+
+static void a_limit_refuses_only_what_passes_it(void **state) {
+    (void)state;
+    static const char *const units[] = {"a", " ", "abc a", "<s>", "\u212A", "\u0301\u0323", "c" TINY_EMOJI};
+    const char *composing = "{'normalizer': {'type': 'NFC'}, 'model': {'unk_token': 'xyz', 'fuse_unk': true}}";
+    for (size_t i = 0; i < LS_COUNT(units); i++)
+        for (size_t times = 7; times < 100000; times *= 10000) {
+            assert_limit_is_exact(tiny_tokenizer_folder(composing), units[i], times);
+            assert_limit_is_exact(tiny_sentencepiece_folder("{}"), units[i], times);
+        }
+}
+
+/* Working memory shows how much of the text was merged, and how much normalized. */
+static void assert_refused_early(const char *path, const char *unit, size_t limit) {
+    const ls_bytes text = repeat(unit, 500000);
+    ls_tokenizer *tokenizer = tokenizer_open(path);
+    ls_encoder encoder;
+    ls_encoder_start_within(&encoder, tokenizer, limit);
+    assert_int_equal(ls_encoder_text(&encoder, ls_bytes_str(&text), true, NULL), LS_ERR_CONTEXT);
+    assert_in_range(encoder.encoding.scratch.capacity, 0, 1000);
+    assert_int_equal(encoder.normalizing.composed.capacity, 0);
+    int32_t *tokens;
+    size_t count;
+    ls_encoder_finish(&encoder, LS_ERR_CONTEXT, &tokens, &count);
+    ls_free(text.data);
+    ls_tokenizer_close(tokenizer);
+}
+
+static void a_text_past_the_limit_is_not_merged_whole(void **state) {
+    (void)state;
+    static const char *const units[] = {"a", " ", "abc a", "cs"};
+    for (size_t i = 0; i < LS_COUNT(units); i++) {
+        assert_refused_early(gguf_with("llama-bpe"), units[i], 100000);
+        assert_refused_early(tiny_sentencepiece_folder("{}"), units[i], 100000);
+    }
+    assert_refused_early(gguf_with("qwen2"), "\u0301\u0323", 1000);
 }
 
 static void pieces_are_the_bytes_that_tokens_stand_for(void **state) {
@@ -377,6 +438,8 @@ int main(void) {
         model_file_test(text_is_never_dropped),
         model_file_test(long_runs_are_merged_like_short_ones),
         model_file_test(long_runs_are_merged_by_sentencepiece),
+        model_file_test(a_limit_refuses_only_what_passes_it),
+        model_file_test(a_text_past_the_limit_is_not_merged_whole),
         model_file_test(pieces_are_the_bytes_that_tokens_stand_for),
         model_file_test(decoding_gives_valid_text_and_control_tokens_on_request),
         model_file_test(a_folder_names_its_end_tokens_in_three_files),

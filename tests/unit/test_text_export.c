@@ -3,6 +3,8 @@
 #include "tokenizer/tokenizer.h"
 #include "tokenizer/write_gguf.h"
 
+#include <math.h>
+
 #define EXPORTED "exported.gguf"
 
 enum { ROWS = 200 };
@@ -118,6 +120,77 @@ static void an_added_token_without_a_row_is_left_out(void **state) {
     assert_survives(tiny_tokenizer_folder("{'added_tokens': [{'id': 200, 'content': '<image>', 'special': true}]}"));
 }
 
+/* NAN stands for no default. */
+static void assert_default(const ls_tokenizer *tokenizer, const char *name, float want) {
+    double value = 0;
+    assert_int_equal(ls_tokenizer_sampling_default(tokenizer, name, &value), !isnan(want));
+    assert_true(isnan(want) || value == want);
+}
+
+static void sampling_defaults_are_those_of_transformers_and_survive(void **state) {
+    (void)state;
+    static const char *const names[] = {"temperature", "top_k", "top_p", "min_p", "repeat_penalty", "presence_penalty"};
+    static const struct {
+        const char *config;
+        float values[LS_COUNT(names)];
+    } cases[] = {{"{}", {NAN, NAN, NAN, NAN, NAN, NAN}},
+                 {"{\"temperature\": 0.6, \"repetition_penalty\": 1.1}", {NAN, NAN, NAN, NAN, 1.1F, NAN}},
+                 {"{\"do_sample\": true, \"top_p\": null, \"presence_penalty\": 1.5}", {1, 50, NAN, NAN, NAN, 1.5F}},
+                 {"{\"do_sample\": true, \"temperature\": 0.6, \"top_k\": -1, \"top_p\": 0.9, \"min_p\": 0.1}",
+                  {0.6F, 0, 0.9F, 0.1F, NAN, NAN}}};
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        model_file_write_text("generation_config.json", cases[i].config);
+        ls_tokenizer *source = tokenizer_open(tiny_tokenizer_folder("{}"));
+        ls_tokenizer *copy = tokenizer_open(export_file(source, ROWS));
+        for (size_t j = 0; j < LS_COUNT(names); j++) {
+            assert_default(source, names[j], cases[i].values[j]);
+            assert_default(copy, names[j], cases[i].values[j]);
+        }
+        ls_tokenizer_close(source);
+        ls_tokenizer_close(copy);
+    }
+}
+
+static void bad_sampling_defaults_are_refused(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {{"{\"do_sample\": 1}", "do_sample"},
+                                           {"{\"temperature\": \"1\"}", "temperature"},
+                                           {"{\"top_k\": 1.5}", "top_k"},
+                                           {"{\"top_p\": 2}", "top_p"},
+                                           {"{\"repetition_penalty\": 0}", "repetition_penalty"}};
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        model_file_write_text("generation_config.json", cases[i][0]);
+        assert_tokenizer_refused(tiny_tokenizer_folder("{}"), LS_ERR_FORMAT, cases[i][1]);
+    }
+    gguf_draft draft = tiny_tokenizer_gguf("llama", "gpt-2");
+    gguf_add_number(&draft, "general.sampling.temp", GGUF_F32, NAN);
+    assert_tokenizer_refused(gguf_write(&draft, "model.gguf"), LS_ERR_FORMAT, "general.sampling.temp");
+}
+
+static uint64_t hash_of(const char *path) {
+    ls_tokenizer *tokenizer = tokenizer_open(path);
+    const uint64_t hash = ls_tokenizer_hash(tokenizer);
+    ls_tokenizer_close(tokenizer);
+    return hash;
+}
+
+static void the_hash_follows_the_content_and_not_the_path(void **state) {
+    (void)state;
+    const uint64_t plain = hash_of(tiny_tokenizer_folder("{}"));
+    static const char *const changes[] = {"{'normalizer': {'type': 'NFC'}}", "{'pre_tokenizer': {'use_regex': false}}",
+                                          "{'model': {'ignore_merges': true}}", "{'model': {'merges': ['a b']}}",
+                                          "{'model': {'vocab': {'zz': 124}}}"};
+    for (size_t i = 0; i < LS_COUNT(changes); i++) assert_true(hash_of(tiny_tokenizer_folder(changes[i])) != plain);
+    static const char *const configs[] = {"{\"eos_token_id\": [-1, 5]}", "{\"top_k\": 0}"};
+    for (size_t i = 0; i < LS_COUNT(configs); i++) {
+        model_file_write_text("generation_config.json", configs[i]);
+        assert_true(hash_of(tiny_tokenizer_folder("{}")) != plain);
+    }
+    ls_tokenizer *source = tokenizer_open(model_folder());
+    assert_int_equal(hash_of(export_file(source, source->vocabulary.count)), ls_tokenizer_hash(source));
+    ls_tokenizer_close(source);
+}
+
 static void assert_not_exported(const char *path, size_t rows, ls_status status, const char *cause) {
     ls_tokenizer *tokenizer = tokenizer_open(path);
     ls_gguf_writer writer = {0};
@@ -148,6 +221,9 @@ int main(void) {
         model_file_test(a_folder_keeps_its_roles_and_all_its_ends),
         model_file_test(sentencepiece_survives),
         model_file_test(an_added_token_without_a_row_is_left_out),
+        model_file_test(sampling_defaults_are_those_of_transformers_and_survive),
+        model_file_test(bad_sampling_defaults_are_refused),
+        model_file_test(the_hash_follows_the_content_and_not_the_path),
         model_file_test(what_gguf_cannot_hold_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
