@@ -147,6 +147,26 @@ ls_status ls_context_feed(ls_context *context, const ls_feed *feeds, size_t coun
 /* Receives the reply piece by piece. Each piece is whole UTF-8, and not terminated. Return false to stop. */
 typedef bool ls_text_fn(void *user, const char *text, size_t length);
 
+typedef enum {
+    LS_EVENT_TEXT = 0,      /* a piece of the answer */
+    LS_EVENT_REASONING = 1, /* a piece of the reasoning */
+    LS_EVENT_CALL = 2       /* a whole tool call. One that is malformed or cut short is text instead */
+} ls_event_kind;
+
+/* A part of a reply, with none of its format's tags or the white space beside them. Text that resumes after another
+ * part starts with an empty line. Owned by the library, which may add fields at the end, and kinds that a flag asks
+ * for.
+ */
+typedef struct {
+    ls_event_kind kind;
+    const char *text; /* whole UTF-8, not terminated. Of a call, its arguments: JSON, as the model wrote it */
+    size_t length;
+    const char *name; /* of a call's function, terminated; otherwise NULL */
+} ls_event;
+
+/* Return false to stop. */
+typedef bool ls_event_fn(void *user, const ls_event *event);
+
 /* A token with a number: a bias, or a log-probability. */
 typedef struct {
     int32_t token;
@@ -162,7 +182,7 @@ typedef struct {
     size_t top_count;
 } ls_token_score;
 
-/* Is called for each token of the reply but the one that ends it, before on_text has any of that token's text. */
+/* Is called for each token of the reply but the one that ends it, before any of that token's text is delivered. */
 typedef void ls_token_fn(void *user, const ls_token_score *score);
 
 typedef enum {
@@ -170,7 +190,7 @@ typedef enum {
     LS_FINISH_STOP = 1,       /* at a stop string */
     LS_FINISH_MAX_TOKENS = 2, /* at max_tokens */
     LS_FINISH_CONTEXT = 3,    /* the context is full */
-    LS_FINISH_CANCELLED = 4   /* on_text returned false, or by ls_scheduler_cancel */
+    LS_FINISH_CANCELLED = 4   /* a callback returned false, or by ls_scheduler_cancel */
 } ls_finish;
 
 /* How a reply ended. Owned by the library, which may add fields at the end. */
@@ -186,19 +206,21 @@ typedef struct {
 typedef void ls_done_fn(void *user, const ls_outcome *outcome);
 
 enum {
-    /* The reply is a text of its own, as in a chat, and does not continue the prompt. It then loses the space that a
-     * SentencePiece tokenizer such as Llama 2's puts in front of a text. A reply in gpt-oss's harmony format becomes
-     * <think>its reasoning</think>, its answer, and <tool_call>{"name": ..., "arguments": ...}</tool_call>. */
+    /* The reply is a new message of a chat, and does not continue the prompt. It then loses the space that a
+     * SentencePiece tokenizer such as Llama 2's puts in front of a text. Implies LS_GENERATE_TAGS. */
     LS_GENERATE_NEW_TEXT = 1,
     /* Where the last tokens repeat earlier ones, those that followed there are run in the same pass, and kept as far as
      * they are the ones sampled. This turns that off, which changes the speed and nothing else. */
     LS_GENERATE_NO_SPECULATION = 2,
     LS_GENERATE_IGNORE_END = 4,   /* go on past a token that ends a reply */
     LS_GENERATE_SCORE_PROMPT = 8, /* on_token is first called for each token of the prompt but its first */
-    /* <think>, <tool_call> and their closing tags are in the text even where they are control tokens. */
+    /* The prompt is a chat, so the reply is parsed into answer, reasoning and tool calls; otherwise all is answer. Give
+     * this alone to continue an assistant's message. on_text has <think>, <tool_call> and their closing tags even where
+     * they are control tokens. For on_text, a reply in gpt-oss's harmony format becomes <think>its reasoning</think>,
+     * its answer, and <tool_call>{"name": ..., "arguments": ...}</tool_call>. */
     LS_GENERATE_TAGS = 16,
-    /* The tags that a harmony reply is given have LS_TAG_MARK after their '<', and so cannot be mistaken for text that
-     * spells them. A token of the model's that holds that byte becomes U+FFFD. */
+    /* The tags that a harmony reply is given have LS_TAG_MARK after their '<', and that byte of the model's becomes
+     * U+FFFD. Prefer on_event, which has no tags to tell from text. */
     LS_GENERATE_MARK_TAGS = 32
 };
 
@@ -211,7 +233,8 @@ typedef struct {
     size_t sequence;             /* 0 */
     size_t max_tokens;           /* SIZE_MAX */
     const ls_sampling *sampling; /* NULL: the most likely token */
-    const char *const *stops;    /* the reply ends before the first of these strings */
+    /* The reply ends before the first of these in its answer. One may also be a control token or a tag. */
+    const char *const *stops;
     size_t stop_count;
     ls_text_fn *on_text;
     void *user;
@@ -227,10 +250,24 @@ typedef struct {
     /* For a scheduler. A prompt starts only from what replies with the same salt, of any bytes, left in the cache. */
     const char *cache_salt;
     size_t cache_salt_length;
-    size_t client; /* replies with the same number above 0 take their turns as one; 0: this one is by itself */
+    size_t client;         /* replies with the same number above 0 take their turns as one; 0: this one is by itself */
+    ls_event_fn *on_event; /* receives the reply as events, beside on_text or in its place */
+    const char *tools;     /* as in ls_chat_request, for the types of arguments. NULL: a call is text */
 } ls_generate_options;
 #define ls_generate_options_init(options) ls_generate_options_init_sized(options, sizeof(ls_generate_options))
 void ls_generate_options_init_sized(ls_generate_options *options, size_t size);
+
+/* A sampling parameter by its name in the server's API: a field of ls_sampling such as "top_k", or a penalty. */
+typedef struct {
+    const char *name;
+    double value;
+} ls_parameter;
+
+/* Sets the defaults that the model's files give, then the `given` parameters over them, and points the options at
+ * `sampling`. Fill both structs with their _init first. With a NULL tokenizer, or a given temperature of 0, which asks
+ * for the most likely token, the files' defaults are left out. */
+ls_status ls_generate_configure(ls_generate_options *options, ls_sampling *sampling, const ls_tokenizer *tokenizer,
+                                const ls_parameter *given, size_t count, ls_error *err);
 
 /* Appends the prompt to a sequence and streams the reply. `finish` and `generated`, the number of tokens sampled, may
  * be NULL. The sequence then holds the prompt and every token sampled but the last. */

@@ -22,6 +22,11 @@ ls_status ls_sampler_check(const ls_sampler *s, ls_error *err) {
     return LS_OK;
 }
 
+void ls_sampler_memory_release(ls_sampler_memory *memory) {
+    ls_device_close(memory->queue.device);
+    ls_pages_free(memory->rows, memory->bytes);
+}
+
 void ls_sampler_release(ls_sampler *s) {
     ls_device_close(s->queue.device);
     ls_free(s->logits);

@@ -5,6 +5,16 @@
 
 #include <lockstep/model.h>
 
+/* Host memory that the replies of one context share. Starts zeroed. */
+typedef struct {
+    ls_queue queue;
+    float *rows; /* a row to work in, and then the logits of a step */
+    size_t bytes;
+    size_t taken; /* rows of logits that feeds have been given; each step sets it to 0 */
+} ls_sampler_memory;
+
+void ls_sampler_memory_release(ls_sampler_memory *memory);
+
 /* Start from the first two fields. */
 typedef struct {
     const ls_generate_options *options;
