@@ -273,5 +273,6 @@ bool request_read(request *r, const char *body, size_t length, uint64_t random_s
 void request_release(request *r) {
     json_decref(r->body);
     free(r->biases);
+    free(r->tools_json);
     for (size_t i = 0; i < r->prompt_count; i++) ls_free(r->prompts[i].tokens);
 }

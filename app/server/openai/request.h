@@ -34,6 +34,7 @@ typedef struct {
     bool stream, include_usage, echo, logprobs;
     bool tools;                  /* calls are looked for in the reply */
     bool single_call;            /* the reply ends with the first */
+    char *tools_json;            /* those, for the reply parser */
     bool starts_in_thought;      /* the prompt ends with <think> */
     size_t n;                    /* choices for each prompt */
     ls_generate_options options; /* with no callbacks */
