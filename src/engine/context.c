@@ -121,6 +121,7 @@ void ls_context_close(ls_context *c) {
     ls_free(c->destinations);
     ls_free(c->next_samples);
     ls_free(c->traced);
+    ls_sampler_memory_release(&c->sampler_memory);
     ls_free(c);
 }
 

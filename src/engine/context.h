@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "engine/cache/checkpoints.h"
 #include "models/model.h"
+#include "sampling/sampler.h"
 
 /* Where the results for an output row of the batch go. */
 typedef struct {
@@ -36,6 +37,7 @@ struct ls_context {
     ls_destination *destinations;
     ls_sample_args *next_samples; /* see ls_batch */
     float *traced;                /* room for any operation's result, if there is a trace function */
+    ls_sampler_memory sampler_memory;
 };
 
 static inline ls_status ls_fail_to_sample(size_t position, ls_error *err) {

@@ -126,6 +126,7 @@ static ls_status feed_all(ls_context *c, const ls_feed *feeds, size_t count, boo
 
 ls_status ls_context_step(ls_context *c, const ls_feed *feeds, size_t count, bool may_go_on, ls_error *err) {
     for (size_t i = 0; i < c->options.sequences; i++) c->sequences[i].goal = 0;
+    c->sampler_memory.taken = 0;
     const ls_environment caller = ls_environment_enter();
     const ls_status status = feed_all(c, feeds, count, may_go_on && c->memory.device.backend->runs_ahead, err);
     ls_environment_leave(caller);
