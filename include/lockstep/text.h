@@ -9,7 +9,7 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-/* Any number of threads may share one, except while ls_tokenizer_set_chat_template runs. */
+/* Any number of threads may share one, except while an ls_tokenizer_set_ function runs. */
 typedef struct ls_tokenizer ls_tokenizer;
 
 /* Reads the tokenizer of a GGUF file, which need not hold weights, or of a Hugging Face folder. Random weights
@@ -35,11 +35,12 @@ ls_status ls_tokenizer_encode_within(const ls_tokenizer *tokenizer, const char *
  * "temperature", "top_k", "top_p", "min_p", "repeat_penalty", "frequency_penalty" and "presence_penalty". */
 bool ls_tokenizer_sampling_default(const ls_tokenizer *tokenizer, const char *name, double *value);
 
-/* Pins the date that a chat template prints, as "YYYY-MM-DD". NULL: today's. No other thread may use the tokenizer. */
+/* Pins the clock that a chat template reads to the start of a day, given as "YYYY-MM-DD". NULL: the local time. */
 ls_status ls_tokenizer_set_date(ls_tokenizer *tokenizer, const char *date, ls_error *err);
 
 /* Of all in the tokenizer that a reply depends on: its vocabulary and steps, the tokens that end a reply, the sampling
- * defaults, the chat templates, and the date if they print it. */
+ * defaults, the chat templates, and the date if they can print it. It is cheap. For a chat, use the request's
+ * `fingerprint`, since the clock may move between two calls. */
 uint64_t ls_tokenizer_fingerprint(const ls_tokenizer *tokenizer);
 
 typedef struct {
@@ -64,6 +65,11 @@ typedef struct {
     const char *tools;     /* an array of tool definitions, or NULL */
     const char *variables; /* an object of more values for the template, such as "enable_thinking"; or NULL */
     bool cue;              /* end with the cue for the assistant's reply (add_generation_prompt); true by default */
+    size_t limit; /* more tokens than this fail with LS_ERR_CONTEXT, as in ls_tokenizer_encode_within; SIZE_MAX by
+                     default */
+    /* Unless NULL, it gets ls_tokenizer_fingerprint for the date that the template saw, mixed with any time of day that
+     * the template printed. */
+    uint64_t *fingerprint;
 } ls_chat_request;
 #define ls_chat_request_init(request) ls_chat_request_init_sized(request, sizeof(ls_chat_request))
 void ls_chat_request_init_sized(ls_chat_request *request, size_t size);

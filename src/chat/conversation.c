@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-static const ls_chat_request default_request = {.size = sizeof default_request, .cue = true};
+static const ls_chat_request default_request = {.size = sizeof default_request, .cue = true, .limit = SIZE_MAX};
 
 void ls_chat_request_init_sized(ls_chat_request *request, size_t size) {
     ls_options_init(request, size, &default_request, sizeof default_request);
@@ -39,7 +39,7 @@ static ls_status add_message(json_t *list, const ls_message *message, ls_error *
 ls_status ls_conversation_from_messages(ls_conversation *conversation, const ls_message *messages, size_t count,
                                         ls_error *err) {
     if (!count) return refuse_empty(err);
-    *conversation = (ls_conversation){.variables = json_object(), .cue = true};
+    *conversation = (ls_conversation){.variables = json_object(), .options = default_request};
     json_t *list = json_array();
     LS_TRY(set(conversation->variables, "messages", list, err));
     for (size_t i = 0; i < count; i++) LS_TRY(add_message(list, &messages[i], err));
@@ -113,10 +113,10 @@ static ls_status read_variables(json_t **variables, const char *text, ls_error *
 }
 
 ls_status ls_conversation_from_request(ls_conversation *conversation, const ls_chat_request *request, ls_error *err) {
-    ls_chat_request own = default_request;
-    LS_TRY(ls_options_read(&own, sizeof own, request, "ls_chat_request", err));
-    conversation->cue = own.cue;
-    LS_TRY(read_variables(&conversation->variables, own.variables, err));
-    LS_TRY(read_messages(conversation->variables, own.messages, err));
-    return read_tools(conversation->variables, own.tools, err);
+    ls_chat_request *own = &conversation->options;
+    *own = default_request;
+    LS_TRY(ls_options_read(own, sizeof *own, request, "ls_chat_request", err));
+    LS_TRY(read_variables(&conversation->variables, own->variables, err));
+    LS_TRY(read_messages(conversation->variables, own->messages, err));
+    return read_tools(conversation->variables, own->tools, err);
 }

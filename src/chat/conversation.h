@@ -9,7 +9,7 @@
 /* Starts zeroed. Whether reading succeeds or not, `variables` goes to json_decref. */
 typedef struct {
     json_t *variables; /* with "messages" and "tools" among them */
-    bool cue;
+    ls_chat_request options;
 } ls_conversation;
 
 ls_status ls_conversation_from_messages(ls_conversation *conversation, const ls_message *messages, size_t count,

@@ -43,15 +43,17 @@ static ls_status render(const ls_tokenizer *tokenizer, const ls_conversation *co
                         ls_error *err) {
     ls_jinja_input input = {.variables = conversation->variables,
                             .is_keyword = is_known_role,
-                            .now = time(NULL),
+                            .now = ls_chat_clock(tokenizer->chat),
                             .limits = LS_JINJA_DEFAULT_LIMITS};
     const bool has_tools = ls_json_member(conversation->variables, "tools") != NULL;
     LS_TRY(ls_chat_choose_source(tokenizer, has_tools, &input.source, err));
-    input.constants = make_constants(tokenizer->chat, conversation->cue);
+    input.constants = make_constants(tokenizer->chat, conversation->options.cue);
     if (!input.constants) return ls_out_of_memory(err);
     ls_error cause;
     const ls_status status = ls_jinja_render(&input, output, &cause);
     json_decref(input.constants);
+    if (conversation->options.fingerprint)
+        *conversation->options.fingerprint = ls_chat_fingerprint(tokenizer, &input.now) ^ output->time_hash;
     return status == LS_OK
                ? LS_OK
                : explain(tokenizer->chat->replaced ? LS_GIVEN_TEMPLATE : tokenizer->path, status, &cause, err);
@@ -81,6 +83,9 @@ static ls_status encode(const ls_tokenizer *tokenizer, ls_conversation *conversa
     ls_encoder_start(&encoder, tokenizer);
     if (status == LS_OK) status = ls_encoder_mixed(&encoder, (ls_str){output.text, output.length}, output.literal, err);
     if (status == LS_OK) status = supply_bos(&encoder, err);
+    if (status == LS_OK && encoder.ids.length / sizeof **tokens > conversation->options.limit)
+        status = ls_fail(err, LS_ERR_CONTEXT, "the conversation has more than %zu tokens; shorten it",
+                         conversation->options.limit);
     ls_free(output.text);
     ls_free(output.literal);
     return ls_encoder_finish(&encoder, status, tokens, count);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "chat/jinja/jinja.h"
 #include "io/file.h"
+#include "numerics/hash.h"
 #include "tokenizer/advice.h"
 
 enum { LONGEST_SOURCE = 1 << 20 };
@@ -18,12 +19,15 @@ const ls_special_token ls_special_tokens[LS_SPECIAL_COUNT] = {
     {"sep_token", "tokenizer.ggml.seperator_token_id"}, /* GGUF's own spelling */
     {"cls_token", "tokenizer.ggml.cls_token_id"},       {"mask_token", "tokenizer.ggml.mask_token_id"}};
 
-static void forget(ls_bytes *bytes) {
-    ls_free(bytes->data);
-    *bytes = (ls_bytes){0};
-}
-
 static bool holds(ls_str text, const char *word) { return memmem(text.data, text.length, word, strlen(word)); }
+
+/* Takes over `source`. */
+static void set_source(ls_chat *chat, ls_template_use use, ls_bytes source) {
+    ls_free(chat->sources[use].data);
+    chat->sources[use] = source;
+    chat->hashes[use] = source.length ? ls_hash(0, source.data, source.length) : 0;
+    chat->reads_clock[use] = source.length && holds(ls_bytes_str(&source), "strftime_now");
+}
 
 /* Any text is a template, so a web page would be fed to the model. But a template too may open with a tag, and a page
  * may show a template. */
@@ -41,8 +45,7 @@ ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_str source,
     LS_TRY(check_source(source, path, err));
     ls_bytes copy = {0};
     LS_TRY(ls_bytes_append(&copy, source.data, source.length, err));
-    forget(&chat->sources[use]);
-    chat->sources[use] = copy;
+    set_source(chat, use, copy);
     return LS_OK;
 }
 
@@ -75,10 +78,45 @@ ls_status ls_tokenizer_set_chat_template(ls_tokenizer *tokenizer, const char *so
     if (status == LS_ERR_MEMORY) return ls_out_of_memory(err);
     if (status != LS_OK) return ls_fail(err, status, "chat template, %s; change that line", cause.message);
     LS_TRY(ls_chat_keep_source(tokenizer->chat, LS_TEMPLATE_DEFAULT, text, LS_GIVEN_TEMPLATE, err));
-    forget(&tokenizer->chat->sources[LS_TEMPLATE_TOOL_USE]);
+    set_source(tokenizer->chat, LS_TEMPLATE_TOOL_USE, (ls_bytes){0});
     tokenizer->chat->fault = LS_OK;
     tokenizer->chat->replaced = true;
     return LS_OK;
+}
+
+ls_status ls_tokenizer_set_date(ls_tokenizer *tokenizer, const char *date, ls_error *err) {
+    struct tm day = {0};
+    if (date) {
+        /* A day that does not exist, such as 30 February, comes back from timegm as another. */
+        char again[sizeof "YYYY-MM-DD"];
+        const time_t start = strptime(date, "%Y-%m-%d", &day) ? timegm(&day) : -1;
+        if (start == -1 || strftime(again, sizeof again, "%Y-%m-%d", &day) != sizeof again - 1 ||
+            strcmp(again, date) != 0)
+            return ls_fail(err, LS_ERR_ARGUMENT, "\"%s\" is not a date; write it as YYYY-MM-DD", date);
+    }
+    tokenizer->chat->date = day;
+    return LS_OK;
+}
+
+struct tm ls_chat_clock(const ls_chat *chat) {
+    struct tm now = chat->date;
+    if (!now.tm_mday) localtime_r(&(time_t){time(NULL)}, &now);
+    return now;
+}
+
+uint64_t ls_chat_fingerprint(const ls_tokenizer *tokenizer, const struct tm *now) {
+    const ls_chat *chat = tokenizer->chat;
+    const int32_t day[] = {now->tm_year, now->tm_yday};
+    uint64_t hash = ls_hash(0, chat->hashes, sizeof chat->hashes);
+    for (const ls_bytes *spelling = chat->spellings; spelling < chat->spellings + LS_SPECIAL_COUNT; spelling++)
+        hash = ls_hash(hash, spelling->length ? spelling->data : "", spelling->length);
+    const bool dated = chat->reads_clock[LS_TEMPLATE_DEFAULT] || chat->reads_clock[LS_TEMPLATE_TOOL_USE];
+    return dated ? ls_hash(hash, day, sizeof day) : hash;
+}
+
+uint64_t ls_tokenizer_fingerprint(const ls_tokenizer *tokenizer) {
+    const struct tm now = ls_chat_clock(tokenizer->chat);
+    return ls_chat_fingerprint(tokenizer, &now);
 }
 
 void ls_chat_export(const ls_tokenizer *tokenizer, ls_gguf_writer *writer) {

@@ -6,6 +6,8 @@
 #include "tokenizer/tokenizer.h"
 #include "json/json.h"
 
+#include <time.h>
+
 typedef enum { LS_TEMPLATE_DEFAULT, LS_TEMPLATE_TOOL_USE, LS_TEMPLATE_COUNT } ls_template_use;
 
 typedef struct {
@@ -28,7 +30,10 @@ struct ls_chat {
     ls_bytes spellings[LS_SPECIAL_COUNT]; /* likewise */
     ls_status fault;                      /* of reading them */
     ls_error fault_cause;
-    bool replaced; /* by the caller's own */
+    bool replaced;                      /* by the caller's own */
+    uint64_t hashes[LS_TEMPLATE_COUNT]; /* of the sources */
+    bool reads_clock[LS_TEMPLATE_COUNT];
+    struct tm date; /* pinned, unless it is zero */
 };
 
 #define LS_GIVEN_TEMPLATE "the template given" /* in place of a path */
@@ -38,5 +43,9 @@ ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_str source,
 
 /* The source for a conversation, or the reason that there is none. */
 ls_status ls_chat_choose_source(const ls_tokenizer *tokenizer, bool has_tools, ls_str *source, ls_error *err);
+
+/* The time for strftime_now, and the tokenizer's fingerprint on that day. */
+struct tm ls_chat_clock(const ls_chat *chat);
+uint64_t ls_chat_fingerprint(const ls_tokenizer *tokenizer, const struct tm *now);
 
 #endif

@@ -12,13 +12,12 @@
 #define SHARED_TEMPLATES LS_SOURCE_DIR "/../shared/data/templates/*.jinja"
 #define OWN_TEMPLATES LS_SOURCE_DIR "/tests/reference/templates/*.jinja"
 
-enum { MIDDLE_OF_JULY_2024 = 1721044800 };
-
 static const ls_jinja_limits small_limits = {.steps = 100000, .memory = 4 << 20};
 
 static ls_status render(ls_str source, json_t *variables, ls_jinja_limits limits, ls_jinja_output *output,
                         ls_error *err) {
-    const ls_jinja_input input = {source, variables, .now = MIDDLE_OF_JULY_2024, .limits = limits};
+    const ls_jinja_input input = {source, variables, .now = {.tm_year = 124, .tm_mon = 6, .tm_mday = 15},
+                                  .limits = limits};
     return ls_jinja_render(&input, output, err);
 }
 

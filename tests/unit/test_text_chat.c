@@ -262,6 +262,44 @@ static void a_request_reaches_the_template_as_it_does_in_transformers(void **sta
     assert_rendered(path, request, LS_OK, "rr [1] False False 1.5");
 }
 
+/* Of a request on that date, which must print `want`. */
+static uint64_t fingerprint_on(const char *source, const char *date, const char *want, bool has_time) {
+    ls_tokenizer *tokenizer = tokenizer_open(gguf_with("llama", source));
+    assert_int_equal(ls_tokenizer_set_date(tokenizer, date, NULL), LS_OK);
+    ls_chat_request request = request_of(QUESTION, NULL, NULL);
+    uint64_t fingerprint = 0;
+    request.fingerprint = &fingerprint;
+    char *text;
+    size_t length;
+    assert_int_equal(ls_tokenizer_render_request(tokenizer, &request, &text, &length, NULL), LS_OK);
+    assert_string_equal(text, want);
+    assert_int_equal(fingerprint != ls_tokenizer_fingerprint(tokenizer), has_time);
+    ls_free(text);
+    ls_tokenizer_close(tokenizer);
+    return fingerprint;
+}
+
+static void the_fingerprint_has_the_template_and_what_it_reads_of_the_clock(void **state) {
+    (void)state;
+    const char *dated = "{{ strftime_now('%a %d %b %Y') }}";
+    const uint64_t plain = fingerprint_on("a", "2024-02-29", "a", false);
+    assert_int_equal(fingerprint_on("a", NULL, "a", false), plain);
+    assert_int_not_equal(fingerprint_on("b", NULL, "b", false), plain);
+    const uint64_t first = fingerprint_on(dated, "2024-02-29", "Thu 29 Feb 2024", false);
+    assert_int_equal(fingerprint_on(dated, "2024-02-29", "Thu 29 Feb 2024", false), first);
+    assert_int_not_equal(fingerprint_on(dated, "2024-03-01", "Fri 01 Mar 2024", false), first);
+    fingerprint_on("{{ strftime_now('%H:%M') }}", "2024-03-01", "00:00", true);
+}
+
+static void only_a_real_date_can_be_pinned(void **state) {
+    (void)state;
+    static const char *const dates[] = {"", "today", "2023-02-29", "2024-1-5", "24-01-05", "2024-01-05 12:00"};
+    ls_tokenizer *tokenizer = tokenizer_open(gguf_with("llama", "a"));
+    for (size_t i = 0; i < LS_COUNT(dates); i++)
+        assert_int_equal(ls_tokenizer_set_date(tokenizer, dates[i], NULL), LS_ERR_ARGUMENT);
+    ls_tokenizer_close(tokenizer);
+}
+
 static void bad_requests_are_refused(void **state) {
     (void)state;
     static const char *const cases[][4] = {{NULL, NULL, NULL, "empty"},
@@ -304,6 +342,8 @@ int main(void) {
         model_file_test(a_bad_template_stops_only_chat),
         model_file_test(a_template_can_be_replaced),
         model_file_test(a_request_reaches_the_template_as_it_does_in_transformers),
+        model_file_test(the_fingerprint_has_the_template_and_what_it_reads_of_the_clock),
+        model_file_test(only_a_real_date_can_be_pinned),
         model_file_test(bad_requests_are_refused),
         model_file_test(bad_messages_are_refused),
     };

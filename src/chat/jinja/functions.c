@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "chat/jinja/builtins.h"
 #include "chat/jinja/print.h"
+#include "numerics/hash.h"
 
 #include <locale.h>
 #ifdef __APPLE__
@@ -60,15 +61,17 @@ static jinja_value function_raise_exception(const jinja_call *call) {
 }
 
 /* `field` is a percent sign, perhaps a flag, and a letter. */
-static void put_time_field(jinja_run *run, jinja_buffer *out, jinja_text field, const struct tm *now) {
+static void put_time_field(jinja_run *run, jinja_buffer *out, jinja_text field) {
+    static const char date_fields[] = "aAbBCdDeFgGhjmuUVwWxyYnt%";
     char format[sizeof "%-d"] = "", text[MAX_TIME_FIELD];
     memcpy(format, field.data, field.length);
     ls_jinja_spend(run, TIME_STEPS);
     /* Months are in English, whatever locale the program around us has chosen. */
     const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain) ls_jinja_out_of_memory(run);
-    const size_t length = strftime_l(text, sizeof text, format, now, plain);
+    const size_t length = strftime_l(text, sizeof text, format, &run->input->now, plain);
     freelocale(plain);
+    if (!strchr(date_fields, format[field.length - 1])) run->time_hash = ls_hash(run->time_hash, text, length);
     /* A time zone's name may be in any encoding. */
     ls_jinja_put_bytes(run, out, (ls_str){text, ls_utf8_valid_length(text, length)}, true);
 }
@@ -84,14 +87,12 @@ static size_t time_field_length(jinja_text format, size_t at) {
 static jinja_value function_strftime_now(const jinja_call *call) {
     jinja_run *run = call->run;
     const jinja_text format = ls_jinja_expect_text(run, call->args[0]);
-    struct tm now;
-    if (!localtime_r(&run->input->now, &now)) ls_jinja_fail(run, LS_ERR_ARGUMENT, "the clock gives no valid date");
     ls_jinja_spend(run, TIME_STEPS + format.length);
     jinja_buffer *out = ls_jinja_new_buffer(run);
     for (size_t at = 0; at < format.length;) {
         const size_t length = time_field_length(format, at);
         if (length)
-            put_time_field(run, out, jinja_cut(format, at, at + length), &now);
+            put_time_field(run, out, jinja_cut(format, at, at + length));
         else
             ls_jinja_put(run, out, jinja_cut(format, at, at + 1));
         at += LS_MAX(length, 1);

@@ -32,6 +32,7 @@ static void render(jinja_run *run, void *user) {
     output->literal = ls_calloc(text.length + 1, sizeof *output->literal);
     if (!output->text || !output->literal) ls_jinja_out_of_memory(run);
     output->length = text.length;
+    output->time_hash = run->time_hash;
     memcpy(output->text, text.data, text.length);
     if (text.literal) memcpy(output->literal, text.literal, text.length);
 }

@@ -24,7 +24,7 @@ typedef struct {
     json_t *constants; /* likewise, but its strings count as the template's own */
     /* Whether a string that the variables hold under `key` also counts as the template's own. May be NULL. */
     bool (*is_keyword)(ls_str key, ls_str text);
-    time_t now; /* for strftime_now */
+    struct tm now; /* for strftime_now */
     ls_jinja_limits limits;
 } ls_jinja_input;
 
@@ -32,6 +32,7 @@ typedef struct {
     char *text;    /* terminated; for ls_free */
     bool *literal; /* one for each byte; for ls_free */
     size_t length;
+    uint64_t time_hash; /* of what strftime_now gave that the date alone does not decide; 0 if nothing */
 } ls_jinja_output;
 
 /* A message from either of these starts with the line, as in "line 3: ", and leaves the way out to the caller.
