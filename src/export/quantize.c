@@ -46,7 +46,8 @@ static const ls_format *wanted_format(const job *j, const ls_tensor *t) {
     if (t->stack && t->format->layout == LS_LAYOUT_FP4) return &ls_format_mxfp4; /* they were trained so */
     if (!head && !embedding) return ls_is_layer_matrix(t) ? j->quant : &ls_format_f32;
     /* Widening one that is quantized already would gain nothing. */
-    const bool keep = !ls_layout_is_float(t->format->layout) && !ls_layout_is_float(j->quant->layout) && t->data;
+    const bool keep =
+        !ls_layout_is_float(t->format->layout) && !ls_layout_is_float(j->quant->layout) && !ls_is_shape(j->path);
     return keep ? t->format : ls_head_format(j->quant);
 }
 
@@ -93,9 +94,7 @@ static ls_status put_record(job *j, const ls_tensor *to, const ls_tensor *from, 
 }
 
 static ls_status put_data(job *j, const ls_tensor *to, const ls_tensor *from, ls_error *err) {
-    LS_TRY(ls_save_tensor(&j->sink, to, from, err));
-    if (from->data != (const uint8_t *)j->divisors) ls_source_release(from);
-    return LS_OK;
+    return ls_save_tensor(&j->sink, to, from, err);
 }
 
 static ls_status each_tensor(job *j, ls_status (*put)(job *, const ls_tensor *, const ls_tensor *, ls_error *),

@@ -1,5 +1,6 @@
 #include "io/file.h"
 
+#include "base/disk.h"
 #include "base/error.h"
 #include "base/memory.h"
 
@@ -52,6 +53,27 @@ void ls_file_unmap(ls_file *file) {
 void ls_file_release(const uint8_t *data, size_t size) {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)data % page;
     if (size >= lead + page) madvise((void *)(data + lead), (size - lead) / page * page, MADV_DONTNEED);
+}
+
+ls_status ls_file_read(const char *path, const char *what, size_t limit, ls_file *file, ls_error *err) {
+    *file = (ls_file){0};
+    ls_disk_file *disk;
+    LS_TRY(ls_disk_open(path, &disk, err));
+    uint8_t *data = NULL;
+    ls_status status = ls_file_check_count(path, what, disk->size, limit, err);
+    if (status == LS_OK && !(data = ls_realloc(NULL, disk->size, 1))) status = ls_out_of_memory(err);
+    if (status == LS_OK) status = ls_disk_read(data, (ls_disk_place){disk, 0}, disk->size, err);
+    if (status == LS_OK)
+        *file = (ls_file){data, disk->size};
+    else
+        ls_free(data);
+    ls_disk_close(disk);
+    return status;
+}
+
+void ls_file_free(ls_file *file) {
+    ls_free((void *)file->data);
+    *file = (ls_file){0};
 }
 
 ls_str ls_skip_byte_order_mark(ls_str text) {

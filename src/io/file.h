@@ -9,6 +9,11 @@ typedef struct {
     size_t size;
 } ls_file;
 
+/* Reads all of a regular file, or refuses it if it is empty or has more than `limit` of `what`, such as "bytes of
+ * JSON". A failure leaves `file` zeroed, which ls_file_free accepts. */
+ls_status ls_file_read(const char *path, const char *what, size_t limit, ls_file *file, ls_error *err);
+void ls_file_free(ls_file *file);
+
 /* Maps a regular file for reading. An empty one is refused. A failure leaves `file` zeroed, which unmap accepts. */
 ls_status ls_file_map(const char *path, ls_file *file, ls_error *err);
 void ls_file_unmap(ls_file *file);

@@ -2,6 +2,7 @@
 #ifndef LS_QUANT_FORMAT_H
 #define LS_QUANT_FORMAT_H
 
+#include "base/disk.h"
 #include "base/error.h"
 #include "quant/weight.h"
 
@@ -18,7 +19,7 @@ typedef struct {
     const char *name;
     const ls_format *format;
     size_t rows, columns;
-    const uint8_t *data;     /* at any alignment; NULL for seeded random weights */
+    const uint8_t *data;     /* if it is in memory, at any alignment */
     float scale;             /* the ternary formats: weight = code * scale */
     const float *row_scales; /* if not NULL, in place of that */
     /* Rows 2i and 2i + 1 of each head of this many rows belong at i and i + half, as in Q and K of a GGUF llama.
@@ -31,8 +32,10 @@ typedef struct {
     bool transposed;          /* floats only: the file has each matrix's columns one after another */
     bool less_one;            /* float vectors only: the file has 1 less than each value... */
     bool logarithm;           /* ...or the logarithm of minus each */
-    uint64_t seed;            /* if data is NULL: names the weights... */
-    float mean, deviation;    /* ...and gives their spread. Only the float formats take a mean */
+    ls_disk_place stored, stored_exponents; /* if it is in a file. Only a slice of it has `data`... */
+    size_t first_row;                       /* ...which starts at this row */
+    uint64_t seed;                          /* if it is in neither, its weights are random: this names them... */
+    float mean, deviation;                  /* ...and gives their spread. Only the float formats take a mean */
 } ls_tensor;
 
 /* One row in the terms of its compute layout. */
@@ -93,7 +96,8 @@ LS_INLINE size_t ls_grouped_place(ls_grouped_heads g, size_t index, size_t count
 }
 
 /* Turns a tensor of float master weights into the ternary one that BitNet's training makes of it. Reads it whole. */
-void ls_tensor_make_ternary(ls_tensor *tensor);
+ls_status ls_tensor_round_to_ternary(ls_tensor *tensor, ls_error *err);
+static inline void ls_tensor_make_ternary(ls_tensor *tensor) { ls_tensor_round_to_ternary(tensor, NULL); }
 
 /* Those of LS_EACH_FORMAT, ending with NULL; and look-ups that return NULL for no match. */
 extern const ls_format *const ls_formats[];

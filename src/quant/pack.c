@@ -2,11 +2,11 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "quant/slice.h"
 
 #include <stdatomic.h>
 
 enum { STAGING_ROWS = LS_PANEL + 1 }; /* of a worker: the panel in hand, and a row on its way to another format */
-enum { SLICE_WEIGHTS = 1 << 24 };     /* between releases, so that a large tensor is never in memory twice */
 
 typedef struct {
     const ls_packing *packing;
@@ -14,7 +14,8 @@ typedef struct {
     uint8_t *out;
     size_t first_panel; /* of the slice in hand */
     uint8_t *staging;   /* [worker][STAGING_ROWS][ls_row_bytes] */
-    _Atomic(const ls_tensor *) overflowed;
+    ls_slice slices[LS_MAX_PARTS];
+    _Atomic(ls_row_fault) faults[LS_MAX_PARTS];
 } pack_job;
 
 ls_matrix ls_packed_shape(const ls_packing *packing) {
@@ -42,17 +43,26 @@ size_t ls_packed_part(const ls_packing *packing, size_t *row) {
     return part;
 }
 
-/* Stages a row of the matrix, with its padding, and returns its scale. */
+/* The same for a row of the panels, in which each matrix is padded. False for a row of that padding. */
+static bool find_row(const pack_job *job, size_t *row, size_t *part) {
+    const size_t rows = job->matrix.rows, padded = LS_ROUND_UP(rows, LS_STRIP);
+    if (*row % padded >= rows) return false;
+    *row = *row / padded * rows + *row % padded;
+    *part = ls_packed_part(job->packing, row);
+    return true;
+}
+
+/* Stages a row of the panels, with its padding, and returns its scale. */
 static float stage_row(pack_job *job, ls_row out, size_t row, void *spare) {
     const ls_matrix *m = &job->matrix;
-    const size_t padded = LS_ROUND_UP(m->rows, LS_STRIP);
-    if (row % padded >= m->rows) {
+    size_t part;
+    if (!find_row(job, &row, &part)) {
         memset(out.codes, 0, ls_row_bytes(m->columns));
         return 0;
     }
-    row = row / padded * m->rows + row % padded;
-    const ls_tensor *tensor = job->packing->parts[ls_packed_part(job->packing, &row)];
-    if (!ls_read_row(out, tensor, row, job->packing->quant, spare)) atomic_store(&job->overflowed, tensor);
+    const ls_tensor *tensor = &job->slices[part].tensor;
+    const ls_row_fault fault = ls_read_row(out, tensor, row, job->packing->quant, spare);
+    if (fault) job->faults[part] = fault;
     /* The padding meets inputs of zero, so any finite weight will do. */
     const size_t size = LS_CEIL_DIV(ls_layout_bits(m->layout), 8);
     memset(out.codes + m->columns * size, 0, (m->blocks * ls_block_columns(m->layout) - m->columns) * size);
@@ -121,21 +131,36 @@ static void pack_panels(void *argument, size_t begin, size_t end, size_t worker)
     }
 }
 
+/* Reads what the next `panels` need of each part, and packs them. */
+static ls_status pack_slice(pack_job *job, size_t panels, ls_pool *pool, ls_error *err) {
+    const ls_packing *packing = job->packing;
+    size_t first[LS_MAX_PARTS] = {0}, end[LS_MAX_PARTS] = {0};
+    for (size_t i = 0; i < panels * LS_PANEL; i++) {
+        size_t row = job->first_panel * LS_PANEL + i, part;
+        if (!find_row(job, &row, &part)) continue;
+        first[part] = end[part] ? LS_MIN(first[part], row) : row;
+        end[part] = LS_MAX(end[part], row + 1);
+    }
+    for (size_t i = 0; i < packing->count; i++)
+        if (end[i]) LS_TRY(ls_slice_read(&job->slices[i], packing->parts[i], first[i], end[i], pool, err));
+    ls_pool_run(pool, pack_panels, job, panels, 1);
+    for (size_t i = 0; i < packing->count; i++)
+        LS_TRY(ls_refuse_row(job->faults[i], packing->parts[i], packing->quant, err));
+    return LS_OK;
+}
+
 ls_status ls_pack(uint8_t *out, const ls_packing *packing, ls_pool *pool, ls_error *err) {
     pack_job job = {.packing = packing, .matrix = ls_packed_shape(packing), .out = out};
     job.staging = ls_realloc(NULL, ls_pool_threads(pool) * STAGING_ROWS, ls_row_bytes(job.matrix.columns));
     if (!job.staging) return ls_out_of_memory(err);
     const size_t panels =
         ls_stacked_panel(&job.matrix, LS_MAX(packing->stack, 1) - 1) + LS_CEIL_DIV(job.matrix.rows, LS_PANEL);
-    const size_t slice = LS_MAX(SLICE_WEIGHTS / LS_PANEL / job.matrix.columns, ls_pool_threads(pool));
-    for (; job.first_panel < panels; job.first_panel += slice) {
-        ls_pool_run(pool, pack_panels, &job, LS_MIN(slice, panels - job.first_panel), 1);
-        for (size_t i = 0; packing->release && i < packing->count; i++) packing->release(packing->parts[i]);
-    }
+    const size_t step =
+        LS_ROUND_UP(LS_CEIL_DIV(ls_slice_rows(packing->parts[0], pool), LS_PANEL), ls_pool_threads(pool));
+    ls_status status = LS_OK;
+    for (; job.first_panel < panels && status == LS_OK; job.first_panel += step)
+        status = pack_slice(&job, LS_MIN(step, panels - job.first_panel), pool, err);
+    for (size_t i = 0; i < packing->count; i++) ls_free(job.slices[i].memory);
     ls_free(job.staging);
-    const ls_tensor *overflowed = atomic_load(&job.overflowed);
-    if (overflowed)
-        return ls_fail(err, LS_ERR_UNSUPPORTED, "tensor %s has values too large for %s; load it without --quant",
-                       overflowed->name, packing->quant->name);
-    return LS_OK;
+    return status;
 }

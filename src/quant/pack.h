@@ -33,7 +33,7 @@ size_t ls_packed_part(const ls_packing *packing, size_t *row);
 ls_matrix ls_packed_shape(const ls_packing *packing);
 size_t ls_packed_bytes(const ls_packing *packing);
 
-/* `out` is ls_packed_bytes of zeroed, aligned memory. */
+/* `out` is ls_packed_bytes of zeroed, aligned memory. Refuses a part that is in a file and is damaged. */
 ls_status ls_pack(uint8_t *out, const ls_packing *packing, ls_pool *pool, ls_error *err);
 
 #endif

@@ -2,8 +2,12 @@
 
 #include "base/memory.h"
 #include "numerics/maths64.h"
+#include "quant/slice.h"
 
 enum { CACHE_LINE = 64 };
+
+/* The exponent bits of an infinity or a NaN. MXFP4's NaN is 255, which its layout holds as one less. */
+enum { F16_NOT_FINITE = 0x7C00, BF16_NOT_FINITE = 0x7F80, F32_NOT_FINITE = 0x7F800000, FP4_NOT_FINITE = 254 };
 
 /* The extra line puts rows in different cache sets. */
 size_t ls_row_bytes(size_t columns) { return LS_ROUND_UP(columns, LS_SPAN) * sizeof(float) + CACHE_LINE; }
@@ -19,32 +23,66 @@ const ls_format *ls_converted_format(const ls_tensor *tensor, const ls_format *q
     return quant && ls_layout_is_float(tensor->format->layout) ? quant : tensor->format;
 }
 
-static void read_as_stored(ls_row out, const ls_tensor *tensor, size_t row) {
-    row = ls_stored_row(tensor, row);
-    if (tensor->data)
-        tensor->format->unpack(out, tensor, row);
-    else
-        tensor->format->randomize(out, tensor, ls_random(tensor->seed, row));
+static bool any_half_has(const void *halves, size_t count, uint16_t bits) {
+    uint16_t found = 0;
+    for (size_t i = 0; i < count; i++) found |= (((const uint16_t *)halves)[i] & bits) == bits;
+    return found;
 }
 
-static void read_floats(float *out, const ls_tensor *tensor, size_t row) {
+static bool are_finite(const float *values, size_t count) {
+    uint32_t found = 0;
+    for (size_t i = 0; i < count; i++) found |= (ls_bits(values[i]) & F32_NOT_FINITE) == F32_NOT_FINITE;
+    return !found;
+}
+
+/* Codes are always finite, so in their layouts only the scales count. */
+static bool is_finite(ls_row row, ls_layout l, size_t columns) {
+    if (l == LS_LAYOUT_F32) return are_finite((const float *)row.codes, columns);
+    if (ls_layout_is_float(l))
+        return !any_half_has(row.codes, columns, l == LS_LAYOUT_F16 ? F16_NOT_FINITE : BF16_NOT_FINITE);
+    const size_t units = l == LS_LAYOUT_TERNARY ? 0 : columns / ls_unit_columns(l);
+    return !any_half_has(row.scales, units, ls_layout_has(l, LS_POWERS) ? FP4_NOT_FINITE : F16_NOT_FINITE) &&
+           !(ls_layout_has(l, LS_MINIMA) && any_half_has(row.minima, units, F16_NOT_FINITE));
+}
+
+ls_status ls_refuse_row(ls_row_fault fault, const ls_tensor *tensor, const ls_format *format, ls_error *err) {
+    if (fault == LS_ROW_SOUND) return LS_OK;
+    if (fault == LS_ROW_TOO_LARGE)
+        return ls_fail(err, LS_ERR_UNSUPPORTED, "tensor %s has values too large for %s; run the model without --quant",
+                       tensor->name, format->name);
+    return ls_fail(
+        err, LS_ERR_FORMAT,
+        "%s: tensor %s has values that are not finite (NaN or infinity); download or convert the model again",
+        tensor->stored.file->path, tensor->name);
+}
+
+static ls_row_fault read_as_stored(ls_row out, const ls_tensor *tensor, size_t row) {
+    row = ls_stored_row(tensor, row);
+    if (tensor->data)
+        tensor->format->unpack(out, tensor, row - tensor->first_row);
+    else
+        tensor->format->randomize(out, tensor, ls_random(tensor->seed, row));
+    if (!tensor->stored.file) return LS_ROW_SOUND;
+    return isfinite(tensor->scale) && is_finite(out, tensor->format->layout, tensor->columns) ? LS_ROW_SOUND
+                                                                                              : LS_ROW_NOT_FINITE;
+}
+
+static ls_row_fault read_floats(float *out, const ls_tensor *tensor, size_t row) {
     const ls_layout layout = tensor->format->layout;
-    read_as_stored((ls_row){.codes = (uint8_t *)out}, tensor, row);
+    const ls_row_fault fault = read_as_stored((ls_row){.codes = (uint8_t *)out}, tensor, row);
     for (size_t i = tensor->columns; layout != LS_LAYOUT_F32 && i-- > 0;) { /* backward, to widen in place */
         uint16_t half;
         memcpy(&half, (const uint16_t *)out + i, sizeof half);
         out[i] = ls_float_at(&half, layout, 0);
     }
+    return fault;
 }
 
-void ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spare) {
+ls_row_fault ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spare) {
     enum { RUN = 16 }; /* weights that share all their scales */
     const ls_layout l = tensor->format->layout;
-    if (ls_layout_is_float(l)) {
-        read_floats(out, tensor, row);
-        return;
-    }
-    read_as_stored(spare, tensor, row);
+    if (ls_layout_is_float(l)) return read_floats(out, tensor, row);
+    const ls_row_fault fault = read_as_stored(spare, tensor, row);
     for (size_t first = 0; first < tensor->columns; first += RUN) {
         const size_t unit = first / ls_unit_columns(l), count = ls_scale_factors(l);
         const int8_t *factor = spare.factors + unit * ls_span_factors(l) + first % LS_SPAN * count / LS_SPAN;
@@ -55,16 +93,34 @@ void ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spa
         for (size_t i = first; i < LS_MIN(first + RUN, tensor->columns); i++)
             out[i] = scale * (float)ls_code_level(l, spare.codes[i]) + minimum;
     }
+    return fault || are_finite(out, tensor->columns) ? fault : LS_ROW_TOO_LARGE;
 }
 
 static float negated_exp(float x) {
     const float reach = 80; /* the results stay normal numbers */
-    return isnan(x) ? x : (float)-ls_exp64(LS_MAX(-reach, LS_MIN(x, reach)));
+    return (float)-ls_exp64(LS_MAX(-reach, LS_MIN(x, reach)));
 }
 
-void ls_read_vector(float *out, const ls_tensor *tensor) {
+/* A norm with no weight would silence its layer, so that can only be a part of the file that never arrived. */
+static ls_status check_norm(const float *values, const ls_tensor *tensor, ls_error *err) {
+    if (!tensor->stored.file || tensor->less_one || !strstr(tensor->name, "norm.weight")) return LS_OK;
+    for (size_t i = 0; i < tensor->columns; i++)
+        if (ls_bits(values[i])) return LS_OK;
+    return ls_fail(err, LS_ERR_FORMAT,
+                   "%s is incomplete: tensor %s has only zeros; finish the download, or download it again",
+                   tensor->stored.file->path, tensor->name);
+}
+
+ls_status ls_load_vector(float *out, const ls_tensor *tensor, ls_error *err) {
     const size_t head = tensor->interleaved_head;
-    for (size_t row = 0; row < tensor->rows; row++) read_floats(out + row * tensor->columns, tensor, row);
+    ls_slice slice = {0};
+    ls_status status = ls_slice_read(&slice, tensor, 0, tensor->rows, NULL, err);
+    for (size_t row = 0; row < tensor->rows && status == LS_OK; row++)
+        status =
+            ls_refuse_row(read_floats(out + row * tensor->columns, &slice.tensor, row), tensor, &ls_format_f32, err);
+    ls_free(slice.memory);
+    LS_TRY(status);
+    LS_TRY(check_norm(out, tensor, err));
     for (size_t i = 0; tensor->logarithm && i < tensor->columns; i++) out[i] = negated_exp(out[i]);
     for (size_t i = 0; tensor->less_one && i < tensor->columns; i++) out[i] += 1;
     for (size_t first = 0; head && first + head <= tensor->columns; first += head) {
@@ -72,29 +128,20 @@ void ls_read_vector(float *out, const ls_tensor *tensor) {
         memcpy(stored, out + first, head * sizeof *out);
         for (size_t i = 0; i < head; i++) out[first + i] = stored[ls_interleaved_row(i, head)];
     }
+    return LS_OK;
 }
 
-static bool has_infinity(const uint16_t *halves, size_t count) {
-    unsigned found = 0;
-    for (size_t i = 0; i < count; i++) found |= (halves[i] & 0x7FFF) == 0x7C00;
-    return found;
-}
-
-bool ls_quantize_row(ls_row out, const ls_format *format, const float *values, size_t count) {
+ls_row_fault ls_quantize_row(ls_row out, const ls_format *format, const float *values, size_t count) {
     format->quantize(out, values, count);
-    return ls_layout_is_float(format->layout) ? !has_infinity((const uint16_t *)out.codes, count)
-                                              : !has_infinity(out.scales, count / LS_BLOCK);
+    return is_finite(out, format->layout, count) ? LS_ROW_SOUND : LS_ROW_TOO_LARGE;
 }
 
-bool ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const ls_format *quant, void *spare) {
+ls_row_fault ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const ls_format *quant, void *spare) {
     const ls_format *format = ls_converted_format(tensor, quant);
-    if (format == tensor->format) {
-        read_as_stored(out, tensor, row);
-        return true;
-    }
+    if (format == tensor->format) return read_as_stored(out, tensor, row);
     const size_t padded = LS_ROUND_UP(tensor->columns, LS_BLOCK);
     float *values = spare;
-    read_floats(values, tensor, row);
+    const ls_row_fault fault = read_floats(values, tensor, row);
     memset(values + tensor->columns, 0, (padded - tensor->columns) * sizeof *values);
-    return ls_quantize_row(out, format, values, padded);
+    return fault ? fault : ls_quantize_row(out, format, values, padded);
 }

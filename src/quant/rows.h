@@ -11,18 +11,24 @@ ls_row ls_row_in(void *memory, size_t columns);
 /* The format that a tensor has once `quant`, which may be NULL, is applied. */
 const ls_format *ls_converted_format(const ls_tensor *tensor, const ls_format *quant);
 
-/* Reads a row, counted as the model means it, and converts it to ls_converted_format. `spare`
- * is ls_row_bytes of memory. Returns false if a value or a scale is too large for the f16 that has to hold it. */
-bool ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const ls_format *quant, void *spare);
+/* What may be wrong with a row. Only weights from a file have to be finite: the public kernels take any. */
+typedef enum { LS_ROW_SOUND, LS_ROW_NOT_FINITE, LS_ROW_TOO_LARGE /* for an f16 value or scale */ } ls_row_fault;
 
-/* A row of a tensor in any format as f32, by way of `spare`. */
-void ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spare);
+/* The failure that a fault stands for, on the way to `format`. LS_OK for a sound row. */
+ls_status ls_refuse_row(ls_row_fault fault, const ls_tensor *tensor, const ls_format *format, ls_error *err);
 
-/* The format's `quantize`, with the result of ls_read_row. */
-bool ls_quantize_row(ls_row out, const ls_format *format, const float *values, size_t count);
+/* Reads a row, counted as the model means it, and converts it to ls_converted_format. `spare` is ls_row_bytes of
+ * memory. For a tensor in a file, pass a slice that holds the row. */
+ls_row_fault ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const ls_format *quant, void *spare);
 
-/* The values of a tensor in a float format, row after row, as the model means them. */
-void ls_read_vector(float *out, const ls_tensor *tensor);
+/* The same as f32, from any format, by way of `spare`. */
+ls_row_fault ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spare);
+
+ls_row_fault ls_quantize_row(ls_row out, const ls_format *format, const float *values, size_t count);
+
+/* All the values of a tensor in a float format, row after row, as the model means them. Refuses damaged ones. */
+ls_status ls_load_vector(float *out, const ls_tensor *tensor, ls_error *err);
+static inline void ls_read_vector(float *out, const ls_tensor *tensor) { ls_load_vector(out, tensor, NULL); }
 
 /* Where a file with interleaved heads of this size has a row. With a size of 0, the same row. */
 LS_INLINE size_t ls_interleaved_row(size_t row, size_t head) {

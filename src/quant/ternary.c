@@ -1,6 +1,7 @@
 /* The two ways in which safetensors files hold ternary weights. */
 #include "base/environment.h"
-#include "quant/format.h"
+#include "base/memory.h"
+#include "quant/slice.h"
 
 #define SMALLEST_MEAN 1e-5F
 
@@ -32,18 +33,28 @@ static void unpack_masters(ls_row out, const ls_tensor *tensor, size_t row) {
     }
 }
 
-void ls_tensor_make_ternary(ls_tensor *tensor) {
+ls_status ls_tensor_round_to_ternary(ls_tensor *tensor, ls_error *err) {
     const ls_layout layout = tensor->format->layout;
     tensor->format = layout == LS_LAYOUT_F32   ? &ls_format_ternary_f32
                      : layout == LS_LAYOUT_F16 ? &ls_format_ternary_f16
                                                : &ls_format_ternary_bf16;
     const ls_environment caller = ls_environment_enter();
-    const size_t count = tensor->rows * tensor->columns;
+    const size_t step = ls_slice_rows(tensor, NULL), columns = tensor->columns;
+    ls_slice slice = {0};
+    ls_status status = LS_OK;
     double sum = 0;
-    for (size_t i = 0; i < count; i++) sum += (double)fabsf(master_weight(tensor, i));
-    const float mean = (float)(sum / (double)count);
-    tensor->scale = mean < SMALLEST_MEAN ? SMALLEST_MEAN : mean;
+    for (size_t first = 0; first < tensor->rows && status == LS_OK; first += step) {
+        const size_t end = LS_MIN(first + step, tensor->rows);
+        status = ls_slice_read(&slice, tensor, first, end, NULL, err);
+        const size_t before = slice.tensor.first_row * columns;
+        for (size_t i = first * columns; i < end * columns && status == LS_OK; i++)
+            sum += (double)fabsf(master_weight(&slice.tensor, i - before));
+    }
+    const float mean = (float)(sum / (double)(tensor->rows * columns));
+    tensor->scale = mean < SMALLEST_MEAN ? SMALLEST_MEAN : mean; /* not finite if any weight is not */
     ls_environment_leave(caller);
+    ls_free(slice.memory);
+    return status;
 }
 
 #define TERNARY_FORMAT(weights, bytes, unpacker)                                                                       \

@@ -119,7 +119,7 @@ static void master_weights_round_as_bitnet_trains(void **state) {
     (void)state;
     const float values[] = {1, -1, 1.25F, -1.25F, 5, -6, 0, 0.5F}, want[] = {0, 0, 2, -2, 2, -2, 0, 0};
     ls_tensor tensor = {.format = &ls_format_f32, .rows = 1, .columns = 8, .data = (const uint8_t *)values};
-    ls_tensor_make_ternary(&tensor);
+    assert_ok(ls_tensor_round_to_ternary(&tensor, &err));
     const ls_matrix m = pack_one(&tensor, &ls_format_q8_0);
     for (size_t i = 0; i < 8; i++) assert_near(ls_matrix_weight(&m, 0, i), want[i], 0);
 }

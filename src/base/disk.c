@@ -1,0 +1,93 @@
+#include "base/disk.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
+
+enum { LARGEST_READ = 1 << 30 /* macOS refuses 2 GiB */, COMPARED_BYTES = 128 << 10 };
+
+static ls_status system_failure(const char *path, ls_error *err) {
+    const int cause = errno;
+    if (cause == ENOENT || cause == ENOTDIR)
+        return ls_fail(err, LS_ERR_IO,
+                       "%s does not exist; check the path, or name a hub's model to `lockstep` as hf:owner/name", path);
+    if (cause == ENOMEM) return ls_out_of_memory(err);
+    return ls_fail(err, LS_ERR_IO, "%s cannot be read (%s); %s", path, strerror(cause),
+                   cause == EMFILE ? "raise the limit with `ulimit -n`" : "check the path and its permissions");
+}
+
+static ls_status open_regular(ls_disk_file *file, ls_error *err) {
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat about;
+    if (file->descriptor < 0 || fstat(file->descriptor, &about) != 0) return system_failure(file->path, err);
+    if (!S_ISREG(about.st_mode))
+        return ls_fail(err, LS_ERR_IO, "%s is %s; give the path of a file on disk", file->path,
+                       S_ISDIR(about.st_mode) ? "a folder" : "a pipe or a device");
+    if (about.st_size == 0) return ls_fail(err, LS_ERR_FORMAT, "%s is empty; download it again", file->path);
+    file->size = (size_t)about.st_size;
+    file->modified = about.st_mtim;
+    return LS_OK;
+}
+
+ls_status ls_disk_open(const char *path, ls_disk_file **out, ls_error *err) {
+    *out = NULL;
+    ls_disk_file *file = ls_calloc(1, sizeof *file + strlen(path) + 1);
+    if (!file) return ls_out_of_memory(err);
+    memcpy(file->path, path, strlen(path) + 1);
+    const ls_status status = open_regular(file, err);
+    if (status == LS_OK)
+        *out = file;
+    else
+        ls_disk_close(file);
+    return status;
+}
+
+void ls_disk_close(ls_disk_file *file) {
+    if (file && file->descriptor >= 0) close(file->descriptor);
+    ls_free(file);
+}
+
+ls_status ls_disk_read(void *out, ls_disk_place from, size_t bytes, ls_error *err) {
+    const ls_disk_file *file = from.file;
+    size_t done = 0;
+    while (done < bytes) {
+        const ssize_t count = pread(file->descriptor, (char *)out + done, LS_MIN(bytes - done, LARGEST_READ),
+                                    (off_t)(from.offset + done));
+        if (count == 0) break;
+        if (count > 0)
+            done += (size_t)count;
+        else if (errno != EINTR)
+            return system_failure(file->path, err);
+    }
+    /* A write sets the time before it changes the bytes, so looking afterwards misses none that the read saw. */
+    struct stat now;
+    if (fstat(file->descriptor, &now) != 0) return system_failure(file->path, err);
+    if (done == bytes && (size_t)now.st_size == file->size && now.st_mtim.tv_sec == file->modified.tv_sec &&
+        now.st_mtim.tv_nsec == file->modified.tv_nsec)
+        return LS_OK;
+    return ls_fail(err, LS_ERR_IO, "%s changed while it was being read; wait until it is fully written", file->path);
+}
+
+ls_status ls_disk_compare(ls_disk_place a, ls_disk_place b, size_t bytes, bool *equal, ls_error *err) {
+    uint8_t *first = ls_realloc(NULL, 2, COMPARED_BYTES);
+    ls_status status = first ? LS_OK : ls_out_of_memory(err);
+    *equal = true;
+    for (size_t done = 0; done < bytes && status == LS_OK && *equal; done += COMPARED_BYTES) {
+        const size_t count = LS_MIN(bytes - done, COMPARED_BYTES);
+        status = ls_disk_read(first, ls_disk_advance(a, done), count, err);
+        if (status == LS_OK) status = ls_disk_read(first + count, ls_disk_advance(b, done), count, err);
+        *equal = status == LS_OK && memcmp(first, first + count, count) == 0;
+    }
+    ls_free(first);
+    return status;
+}
