@@ -8,12 +8,12 @@ endif()
 
 find_package(PkgConfig ${need})
 if(PKG_CONFIG_FOUND)
-    pkg_check_modules(JANSSON ${need} IMPORTED_TARGET jansson)
+    pkg_check_modules(JANSSON ${need} IMPORTED_TARGET jansson>=2.14)
     pkg_check_modules(PCRE2 ${need} IMPORTED_TARGET libpcre2-8)
     pkg_check_modules(UTF8PROC ${need} IMPORTED_TARGET libutf8proc)
 endif()
 if(NOT (JANSSON_FOUND AND PCRE2_FOUND AND UTF8PROC_FOUND))
-    message("Building only the kernels: the runner needs pkg-config, jansson, PCRE2 and utf8proc.")
+    message("Building only the kernels: the runner needs pkg-config, jansson 2.14, PCRE2 and utf8proc.")
     return()
 endif()
 
@@ -37,7 +37,7 @@ if(NOT (CURL_FOUND AND NETTLE_FOUND))
     return()
 endif()
 
-# These see the public headers and nothing else.
+# These see only the public headers, but the server also shares the library's JSON parser.
 sources_in(hub_sources app/hub)
 add_library(lockstep_hub STATIC ${hub_sources})
 target_include_directories(lockstep_hub PUBLIC app)
@@ -51,7 +51,7 @@ endif()
 
 sources_in(server_sources app/server)
 add_library(lockstep_server STATIC ${server_sources})
-target_include_directories(lockstep_server PUBLIC app)
+target_include_directories(lockstep_server PUBLIC app PRIVATE src)
 target_link_libraries(lockstep_server PUBLIC lockstep PRIVATE PkgConfig::MICROHTTPD PkgConfig::JANSSON)
 
 sources_in(cli_sources app/cli)

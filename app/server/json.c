@@ -1,6 +1,8 @@
-#include "server/json.h"
+#include "json/scan.h"
+#include "json/tree.h"
 
-#include <string.h>
+/* Last, since the library's headers use `buffer` as a name. */
+#include "server/json.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
@@ -31,28 +33,32 @@ static bool check_limits(json_outline o, const char *what, const char *parameter
     return true;
 }
 
-/* The first two are JSON by its grammar, which their senders may well point out. */
-static const char *advice_for(const json_error_t *error) {
-    if (json_error_code(error) == json_error_numeric_overflow)
-        return "keep whole numbers under 2^63, and others finite";
-    if (strstr(error->text, "invalid Unicode")) return "do not split a surrogate pair";
-    return "send a JSON object in UTF-8";
+static ls_str without_mark(const char *text, size_t length) {
+    const ls_str all = {text, length};
+    return ls_str_starts_with(all, BYTE_ORDER_MARK) ? ls_str_slice(all, strlen(BYTE_ORDER_MARK), length) : all;
 }
 
 json_t *parse_object(const char *text, size_t length, const char *what, const char *parameter, problem *p) {
-    const size_t mark = strlen(BYTE_ORDER_MARK),
-                 start = length >= mark && memcmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
     if (!check_limits(outline_json(text, length), what, parameter, p)) return NULL;
-    json_error_t error;
-    json_t *value = json_loadb(length ? text + start : "", length - start, JSON_ALLOW_NUL | JSON_DECODE_ANY, &error);
+    json_t *value;
+    ls_json_fault fault;
+    const ls_status status = ls_json_build(without_mark(text, length), LS_JSON_ROUNDED, &value, &fault, NULL);
     if (json_is_object(value)) return value;
-    if (value)
+    if (status == LS_ERR_MEMORY)
+        (void)no_memory(p);
+    else if (value)
         set_problem(p, HTTP_BAD_REQUEST, "invalid_json", parameter, "%s is JSON, but no object; put it in { }", what);
     else
-        set_problem(p, HTTP_BAD_REQUEST, "invalid_json", parameter, "%s cannot be read at byte %d: %s; %s", what,
-                    error.position, error.text, advice_for(&error));
+        set_problem(p, HTTP_BAD_REQUEST, "invalid_json", parameter,
+                    "%s cannot be read at line %zu, column %zu: %s; send a JSON object in UTF-8", what, fault.line,
+                    fault.column, fault.cause);
     json_decref(value);
     return NULL;
+}
+
+span member_text(const char *text, size_t length, const char *key) {
+    const ls_str found = ls_json_find_last_member(without_mark(text, length), key);
+    return (span){found.data, found.length};
 }
 
 json_t *member(const json_t *object, const char *key) {

@@ -16,8 +16,12 @@ typedef struct {
 
 json_outline outline_json(const char *text, size_t length);
 
-/* An object within the limits, or NULL. `what` names it in a message: "the body". */
+/* An object within the limits, or NULL. Numbers too large for C are rounded. `what` names it in a message: "the body".
+ */
 json_t *parse_object(const char *text, size_t length, const char *what, const char *parameter, problem *p);
+
+/* A member of a text that parse_object took, as it was written. Empty if there is none. */
+span member_text(const char *text, size_t length, const char *key);
 
 /* An object's member. One that is null counts as absent. */
 json_t *member(const json_t *object, const char *key);

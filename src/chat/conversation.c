@@ -50,8 +50,7 @@ static ls_status parse(const char *text, const char *name, json_type type, json_
     const char *wanted = type == JSON_ARRAY ? "array" : "object";
     ls_json_fault why;
     json_t *json;
-    if (ls_json_build(ls_str_of(text), LS_HUGE_INTEGERS_REFUSED, &json, &why, err) == LS_ERR_MEMORY)
-        return LS_ERR_MEMORY;
+    if (ls_json_build(ls_str_of(text), LS_JSON_EXACT, &json, &why, err) == LS_ERR_MEMORY) return LS_ERR_MEMORY;
     if (json && json_typeof(json) == type) {
         *out = json;
         return LS_OK;

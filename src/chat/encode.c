@@ -5,7 +5,6 @@
 #include "chat/formats/harmony.h"
 #include "chat/jinja/jinja.h"
 #include "chat/templates.h"
-#include "tokenizer/advice.h"
 #include "tokenizer/encoder.h"
 
 /* Phi's and Zephyr's templates spell a control token as '<|' + role + '|>', so the known roles count as their own. */
@@ -80,12 +79,9 @@ static ls_status encode(const ls_tokenizer *tokenizer, ls_conversation *conversa
     if (status == LS_OK) status = render(tokenizer, conversation, &output, err);
     json_decref(conversation->variables);
     ls_encoder encoder;
-    ls_encoder_start(&encoder, tokenizer);
+    ls_encoder_start_within(&encoder, tokenizer, conversation->options.limit);
     if (status == LS_OK) status = ls_encoder_mixed(&encoder, (ls_str){output.text, output.length}, output.literal, err);
     if (status == LS_OK) status = supply_bos(&encoder, err);
-    if (status == LS_OK && encoder.ids.length / sizeof **tokens > conversation->options.limit)
-        status = ls_fail(err, LS_ERR_CONTEXT, "the conversation has more than %zu tokens; shorten it",
-                         conversation->options.limit);
     ls_free(output.text);
     ls_free(output.literal);
     return ls_encoder_finish(&encoder, status, tokens, count);

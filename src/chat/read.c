@@ -4,7 +4,6 @@
 #include "chat/templates.h"
 #include "io/file.h"
 #include "io/source.h"
-#include "tokenizer/read_json.h"
 
 /* The form that BitNet b1.58 was trained on. */
 #define BITNET_TEMPLATE                                                                                                \

@@ -5,7 +5,6 @@
 #include "chat/jinja/jinja.h"
 #include "io/file.h"
 #include "numerics/hash.h"
-#include "tokenizer/advice.h"
 
 enum { LONGEST_SOURCE = 1 << 20 };
 
@@ -105,9 +104,10 @@ struct tm ls_chat_clock(const ls_chat *chat) {
 }
 
 uint64_t ls_chat_fingerprint(const ls_tokenizer *tokenizer, const struct tm *now) {
-    const ls_chat *chat = tokenizer->chat;
+    ls_chat *chat = tokenizer->chat;
+    if (!chat->tokenizer_hash) chat->tokenizer_hash = ls_tokenizer_hash(tokenizer);
     const int32_t day[] = {now->tm_year, now->tm_yday};
-    uint64_t hash = ls_hash(0, chat->hashes, sizeof chat->hashes);
+    uint64_t hash = ls_hash(chat->tokenizer_hash, chat->hashes, sizeof chat->hashes);
     for (const ls_bytes *spelling = chat->spellings; spelling < chat->spellings + LS_SPECIAL_COUNT; spelling++)
         hash = ls_hash(hash, spelling->length ? spelling->data : "", spelling->length);
     const bool dated = chat->reads_clock[LS_TEMPLATE_DEFAULT] || chat->reads_clock[LS_TEMPLATE_TOOL_USE];

@@ -33,9 +33,11 @@ struct ls_chat {
     bool replaced;                      /* by the caller's own */
     uint64_t hashes[LS_TEMPLATE_COUNT]; /* of the sources */
     bool reads_clock[LS_TEMPLATE_COUNT];
-    struct tm date; /* pinned, unless it is zero */
+    _Atomic uint64_t tokenizer_hash; /* slow, so made at its first use; 0 until then */
+    struct tm date;                  /* pinned, unless it is zero */
 };
 
+#define LS_USE_RAW "use --raw and write the prompt in the form that the model expects"
 #define LS_GIVEN_TEMPLATE "the template given" /* in place of a path */
 
 /* `path` names it in messages. After a failure, the old source stays. */

@@ -14,7 +14,7 @@ ls_status ls_json_parse(const char *path, const uint8_t *text, size_t size, json
     const ls_str rest = ls_skip_byte_order_mark((ls_str){(const char *)text, size});
     ls_json_fault why;
     json_t *json;
-    if (ls_json_build(rest, LS_HUGE_INTEGERS_AS_REALS, &json, &why, err) == LS_ERR_MEMORY) return LS_ERR_MEMORY;
+    if (ls_json_build(rest, LS_JSON_STRICT, &json, &why, err) == LS_ERR_MEMORY) return LS_ERR_MEMORY;
     if (json_is_object(json)) {
         *out = json;
         return LS_OK;

@@ -5,6 +5,7 @@
 #include <utf8proc.h>
 
 enum { HEX_DIGITS = 4, HIGH_SURROGATE = 0xD800, LOW_SURROGATE = 0xDC00, SURROGATE_BITS = 10, FIRST_PAIRED = 0x10000 };
+enum { REPLACEMENT = 0xFFFD };
 
 static bool is_space(char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
 
@@ -80,17 +81,19 @@ static int32_t take_unit(ls_str *text) {
 static bool is_surrogate(int32_t unit, int32_t first) { return unit >= first && unit - first < 1 << SURROGATE_BITS; }
 
 /* Takes the escape that the text starts with and gives its character, or -1. */
-static int32_t take_escape(ls_str *text) {
+static int32_t take_escape(ls_str *text, bool mends) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
     const char *letter = memchr(letters, text->data[1], sizeof letters - 1);
     if (letter) {
         advance(text, 2);
         return meanings[letter - letters];
     }
-    const int32_t unit = take_unit(text);
-    if (!is_surrogate(unit, HIGH_SURROGATE)) return is_surrogate(unit, LOW_SURROGATE) ? -1 : unit;
-    const int32_t low = take_unit(text);
-    if (!is_surrogate(low, LOW_SURROGATE)) return -1;
+    const int32_t unit = take_unit(text), half = mends ? REPLACEMENT : -1;
+    if (!is_surrogate(unit, HIGH_SURROGATE)) return is_surrogate(unit, LOW_SURROGATE) ? half : unit;
+    ls_str rest = *text;
+    const int32_t low = take_unit(&rest);
+    if (!is_surrogate(low, LOW_SURROGATE)) return half;
+    *text = rest;
     return FIRST_PAIRED + ((unit - HIGH_SURROGATE) << SURROGATE_BITS) + (low - LOW_SURROGATE);
 }
 
@@ -105,7 +108,7 @@ ls_status ls_json_take_string(ls_json_scan *scan, ls_bytes *out, ls_error *err) 
             advance(&text, 1);
             continue;
         }
-        const int32_t code = take_escape(&text);
+        const int32_t code = take_escape(&text, scan->mends);
         if (code < 0)
             fail(scan);
         else
@@ -124,14 +127,30 @@ size_t ls_json_take_index(ls_json_scan *scan, size_t limit) {
     return 0;
 }
 
-ls_str ls_json_find_member(ls_str object, const char *key) {
+static bool spells(ls_str quoted, const char *key) {
+    for (; quoted.length && *key; key++) {
+        int32_t code = (unsigned char)quoted.data[0];
+        if (code == '\\')
+            code = take_escape(&quoted, false);
+        else
+            advance(&quoted, 1);
+        if (code != *key) return false;
+    }
+    return !quoted.length && !*key;
+}
+
+static ls_str find_member(ls_str object, const char *key, bool last) {
     ls_json_scan scan = {.rest = object};
+    ls_str found = ls_str_slice(object, 0, 0);
     ls_json_expect(&scan, '{');
-    for (size_t i = 0; ls_json_more(&scan, i, '}'); i++) {
+    for (size_t i = 0; (last || !found.length) && ls_json_more(&scan, i, '}'); i++) {
         const ls_str name = take_quoted(&scan);
         ls_json_expect(&scan, ':');
         const ls_str value = ls_json_take_value(&scan);
-        if (ls_str_is(name, key)) return value;
+        if (spells(name, key)) found = value;
     }
-    return ls_str_slice(object, 0, 0);
+    return found;
 }
+
+ls_str ls_json_find_member(ls_str object, const char *key) { return find_member(object, key, false); }
+ls_str ls_json_find_last_member(ls_str object, const char *key) { return find_member(object, key, true); }

@@ -9,6 +9,7 @@
 typedef struct {
     ls_str rest;
     bool failed;
+    bool mends; /* half a surrogate pair becomes U+FFFD, and is no failure */
 } ls_json_scan;
 
 /* The next byte that is not white space, or 0 at the end. */
@@ -31,7 +32,9 @@ ls_status ls_json_take_string(ls_json_scan *scan, ls_bytes *out, ls_error *err);
 /* Takes a whole number from 0 to `limit` - 1. */
 size_t ls_json_take_index(ls_json_scan *scan, size_t limit);
 
-/* The text of an object's member, whose key needs no escapes. Empty if there is none, or if the object is damaged. */
+/* The text of an object's member, whose key is ASCII. Empty if there is none. The first stops at a match, and the
+ * second gives the last match, as a tree does. */
 ls_str ls_json_find_member(ls_str object, const char *key);
+ls_str ls_json_find_last_member(ls_str object, const char *key);
 
 #endif

@@ -6,6 +6,7 @@
 #include "json/scan.h"
 
 #include <errno.h>
+#include <float.h>
 #include <locale.h>
 #include <math.h>
 #include <stdlib.h>
@@ -15,9 +16,11 @@
 
 enum { MAX_DEPTH = 512, MAX_VALUES = 1 << 20 /* each takes up to 300 bytes, for as few as 3 of text */ };
 
+#define DIGITS_KEY "\xFF" /* not UTF-8, so no text can spell it */
+
 typedef struct {
     ls_json_scan scan;
-    ls_huge_integers huge;
+    ls_json_mode mode;
     size_t values;
     ls_bytes text;     /* the last string or number, terminated */
     const char *at;    /* where that began */
@@ -69,15 +72,32 @@ static bool is_number(const char *c) {
     return skip_digits(&c) && !*c;
 }
 
-/* The program around us may have chosen a locale with decimal commas. */
-static json_t *make_real(builder *b, const char *digits) {
+static json_t *keep_digits(const char *digits) {
+    json_t *object = json_object();
+    if (json_object_set_new_nocheck(object, DIGITS_KEY, json_string_nocheck(digits)) == 0) return object;
+    json_decref(object);
+    return NULL;
+}
+
+const char *ls_json_digits(const json_t *value) { return json_string_value(json_object_get(value, DIGITS_KEY)); }
+
+static json_t *make_number(builder *b, const char *digits) {
+    const bool is_whole = !strpbrk(digits, ".eE");
+    errno = 0;
+    const long long integer = is_whole ? strtoll(digits, NULL, 10) : 0;
+    if (is_whole && errno != ERANGE) return json_integer(integer);
+    /* The program around us may have chosen a locale with decimal commas. */
     const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain) return NULL;
     const locale_t theirs = uselocale(plain);
+    errno = 0;
     const double real = strtod(digits, NULL);
+    const bool is_lost = is_whole || isinf(real) || (real == 0 && errno == ERANGE);
     uselocale(theirs);
     freelocale(plain);
-    return isfinite(real) ? json_real(real) : refuse(b, "a number is too large");
+    if (is_lost && b->mode == LS_JSON_EXACT) return keep_digits(digits);
+    if (isfinite(real)) return json_real(real);
+    return b->mode == LS_JSON_STRICT ? refuse(b, "a number is too large") : json_real(copysign(DBL_MAX, real));
 }
 
 static json_t *take_word(builder *b) {
@@ -95,11 +115,7 @@ static json_t *take_word(builder *b) {
     if (ls_bytes_append(&b->text, "", 1, NULL) != LS_OK) return NULL;
     const char *digits = b->text.data;
     if (!is_number(digits)) return refuse(b, rest.length ? "a value is expected" : "it ends too soon");
-    if (strpbrk(digits, ".eE")) return make_real(b, digits);
-    errno = 0;
-    const long long integer = strtoll(digits, NULL, 10);
-    if (errno != ERANGE) return json_integer(integer);
-    return b->huge == LS_HUGE_INTEGERS_AS_REALS ? make_real(b, digits) : refuse(b, "an integer is beyond 64 bits");
+    return make_number(b, digits);
 }
 
 static json_t *take_value(builder *b, size_t depth);
@@ -110,11 +126,13 @@ static bool take_element(builder *b, json_t *list, size_t depth) {
 
 static bool take_member(builder *b, json_t *object, size_t depth) {
     if (!take_string(b)) return false;
-    if (strlen(b->text.data) != b->text.length) return refuse(b, "a key holds a NUL");
-    char *key = ls_strndup(b->text.data, b->text.length);
-    const bool ok = key && take_mark(b, ':', "a colon is expected") &&
-                    json_object_set_new_nocheck(object, key, take_value(b, depth)) == 0;
-    ls_free(key);
+    if (b->mode == LS_JSON_STRICT && strlen(b->text.data) != b->text.length) return refuse(b, "a key holds a NUL");
+    const ls_bytes key = b->text;
+    b->text = (ls_bytes){0};
+    const bool ok = take_mark(b, ':', "a colon is expected") &&
+                    json_object_setn_new_nocheck(object, key.data, key.length, take_value(b, depth)) == 0;
+    ls_free(b->text.data);
+    b->text = key;
     return ok;
 }
 
@@ -136,21 +154,32 @@ static json_t *take_value(builder *b, size_t depth) {
     return take_string(b) ? json_stringn_nocheck(b->text.data, b->text.length) : NULL;
 }
 
-ls_status ls_json_build(ls_str text, ls_huge_integers huge, json_t **out, ls_json_fault *fault, ls_error *err) {
-    if (!text.length) text.data = "";
-    builder b = {.scan.rest = text, .huge = huge, .at = text.data};
+static ls_status build(ls_str *text, bool whole, ls_json_mode mode, json_t **out, ls_json_fault *fault, ls_error *err) {
+    if (!text->length) text->data = "";
+    builder b = {.scan = {.rest = *text, .mends = mode != LS_JSON_STRICT}, .mode = mode, .at = text->data};
     *out = take_value(&b, 0);
     ls_free(b.text.data);
-    if (*out && (next_byte(&b), b.scan.rest.length)) {
+    if (*out && whole && (next_byte(&b), b.scan.rest.length)) {
         json_decref(*out);
         *out = refuse(&b, "more follows its end");
     }
-    if (*out) return LS_OK;
+    if (*out) {
+        *text = b.scan.rest;
+        return LS_OK;
+    }
     if (!b.cause) return ls_out_of_memory(err);
-    *fault = (ls_json_fault){1, 1, b.cause};
-    for (const char *c = text.data; c < b.at; c++) {
+    if (fault) *fault = (ls_json_fault){1, 1, b.cause};
+    for (const char *c = text->data; fault && c < b.at; c++) {
         fault->line += *c == '\n';
         fault->column = *c == '\n' ? 1 : fault->column + 1;
     }
     return LS_ERR_FORMAT;
+}
+
+ls_status ls_json_build(ls_str text, ls_json_mode mode, json_t **out, ls_json_fault *fault, ls_error *err) {
+    return build(&text, true, mode, out, fault, err);
+}
+
+ls_status ls_json_build_first(ls_str *text, ls_json_mode mode, json_t **out, ls_json_fault *fault, ls_error *err) {
+    return build(text, false, mode, out, fault, err);
 }

@@ -39,5 +39,7 @@ def test_the_library_reaches_only_downward():
 
 
 def test_programs_see_only_the_public_headers():
-    for folder in ("app", "python/native", "examples"):
+    """But the server shares the JSON parser."""
+    assert {layer for _, layer in included_layers(ROOT / "app" / "server")} == {"json"}
+    for folder in ("app/cli", "app/hub", "python/native", "examples"):
         assert not list(included_layers(ROOT / folder))

@@ -150,6 +150,8 @@ static void put_value(printer *p, jinja_value value) {
         put(p, p->json ? "null" : "None");
     else if (value.kind == JINJA_BOOLEAN)
         put(p, truths[p->json][value.integer]);
+    else if (value.kind == JINJA_FLOAT && value.digits)
+        put(p, value.digits);
     else if (jinja_is_number(value))
         put_number(p, value);
     else if (value.kind == JINJA_TUPLE && !p->json)

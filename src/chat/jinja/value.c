@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "chat/jinja/operators.h"
+#include "json/tree.h"
 
 bool ls_jinja_is_true(jinja_value value) {
     switch (value.kind) {
@@ -130,7 +131,7 @@ static ls_str span_of_json(const json_t *string) {
 static jinja_value dict_from_json(jinja_run *run, json_t *object, bool literal) {
     const jinja_value dict = ls_jinja_new_dict(run);
     for (void *entry = json_object_iter(object); entry; entry = json_object_iter_next(object, entry)) {
-        const ls_str key = ls_str_of(json_object_iter_key(entry));
+        const ls_str key = {json_object_iter_key(entry), json_object_iter_key_len(entry)};
         json_t *member = json_object_iter_value(entry);
         const bool is_keyword =
             run->input->is_keyword && json_is_string(member) && run->input->is_keyword(key, span_of_json(member));
@@ -147,10 +148,19 @@ static jinja_value list_from_json(jinja_run *run, json_t *array, bool literal) {
     return jinja_sequence(JINJA_LIST, list);
 }
 
+static jinja_value huge_number(jinja_run *run, const char *digits) {
+    json_t *rounded;
+    if (ls_json_build(ls_str_of(digits), LS_JSON_ROUNDED, &rounded, NULL, NULL) != LS_OK) ls_jinja_out_of_memory(run);
+    const jinja_value number = {JINJA_FLOAT, .real = json_number_value(rounded), .digits = digits};
+    json_decref(rounded);
+    return number;
+}
+
 jinja_value ls_jinja_from_json(jinja_run *run, json_t *json, bool literal) {
     if (json_is_string(json)) return marked_string(run, span_of_json(json), literal);
     if (json_is_integer(json)) return jinja_integer(json_integer_value(json));
     if (json_is_real(json)) return jinja_float(json_real_value(json));
+    if (ls_json_digits(json)) return huge_number(run, ls_json_digits(json));
     if (json_is_boolean(json)) return jinja_boolean(json_is_true(json));
     if (json_is_null(json)) return jinja_none();
     ls_jinja_enter(run);

@@ -51,7 +51,10 @@ struct jinja_value {
     union {
         ls_str missing;  /* undefined: the name that was not found, for messages */
         int64_t integer; /* also a boolean */
-        double real;
+        struct {
+            double real;
+            const char *digits; /* how it prints, if it came from JSON that no double holds; otherwise NULL */
+        };
         jinja_text text;
         jinja_items items; /* list, tuple, generator */
         jinja_dict *dict;  /* also a namespace */
