@@ -2,7 +2,6 @@
 
 #include "cli/report.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 /* In a shared pass, the rows of the sequence that is digested lie between those of its neighbours. */
@@ -23,6 +22,7 @@ typedef struct {
 
 typedef struct {
     const trial *trial;
+    trial_result *result;
     size_t vocabulary;
     size_t rows_before, rows_after; /* the neighbours' in each step */
     ls_context *context;
@@ -61,8 +61,8 @@ static ls_feed neighbour_feed(const runner *r, size_t sequence, size_t count) {
     return feed_of(sequence, r->tokens + r->trial->tokens - from_end, count);
 }
 
-/* Appends `count` tokens to our sequence. Without `sampling` every row gives logits; with it every sequence draws. */
-static bool step(const runner *r, size_t count, const ls_sampling *sampling, int32_t drawn[SEQUENCES]) {
+/* Appends `count` tokens to our sequence. Without `sampling` every row gives logits; with it every sequence samples. */
+static bool step(const runner *r, size_t count, const ls_sampling *sampling, int32_t sampled[SEQUENCES]) {
     ls_feed feeds[SEQUENCES];
     size_t used = 0;
     if (r->trial->shared) feeds[used++] = neighbour_feed(r, BEFORE, r->rows_before);
@@ -72,7 +72,7 @@ static bool step(const runner *r, size_t count, const ls_sampling *sampling, int
     for (ls_feed *feed = feeds; feed < feeds + used; feed++) {
         if (sampling) {
             feed->sampling = sampling;
-            feed->next_token = &drawn[feed->sequence];
+            feed->next_token = &sampled[feed->sequence];
         } else {
             feed->logits = logits;
             feed->logit_rows = feed->count;
@@ -80,33 +80,37 @@ static bool step(const runner *r, size_t count, const ls_sampling *sampling, int
         }
     }
     record_rows(r->trace, r->rows_before, sampling ? 0 : count);
-    return run_feeds(r->context, feeds, used);
+    ls_error err;
+    const ls_status status = ls_context_feed(r->context, feeds, used, &err);
+    r->result->finite = status != LS_ERR_NUMERIC; /* which ends a trial, as one of its results */
+    return status == LS_OK || !r->result->finite || fail("%s", err.message);
 }
 
-static bool digest_logits(const runner *r, size_t rows, trial_result *result) {
+static bool digest_logits(const runner *r, size_t rows) {
+    trial_result *result = r->result;
     const float *ours = r->logits + r->rows_before * r->vocabulary;
-    for (size_t done = 0; done < r->trial->tokens; done += rows) {
+    for (size_t done = 0; done < r->trial->tokens && result->finite; done += rows) {
         const size_t count = smaller(rows, r->trial->tokens - done);
         if (!step(r, count, NULL, NULL)) return false;
         result->digest = ls_digest(result->digest, ours, count * r->vocabulary);
-        for (size_t i = 0; i < count * r->vocabulary; i++) result->finite &= isfinite(ours[i]) != 0;
     }
     return true;
 }
 
 /* Goes over the last few positions again as decoding does: one token a step, and no logits leave the device. */
-static bool digest_draws(const runner *r, trial_result *result) {
-    static const ls_sampling ways[TRIAL_DRAWS] = {
+static bool digest_samples(const runner *r) {
+    trial_result *result = r->result;
+    static const ls_sampling ways[TRIAL_SAMPLES] = {
         {.size = sizeof *ways, .temperature = 0, .top_p = 1},
         {.size = sizeof *ways, .seed = 1, .temperature = 1, .top_p = 1},
         {.size = sizeof *ways, .seed = 2, .temperature = 1.5f, .top_p = 0.9f},
         {.size = sizeof *ways, .seed = 3, .temperature = 0.8f, .top_k = 40, .top_p = 0.95f, .min_p = 0.05f},
     };
-    ls_context_truncate(r->context, OURS, r->trial->tokens - TRIAL_DRAWS);
-    for (size_t i = 0; i < TRIAL_DRAWS; i++) {
-        int32_t drawn[SEQUENCES] = {0};
-        if (!step(r, 1, &ways[i], drawn)) return false;
-        result->digest = ls_digest(result->digest, &(float){(float)drawn[OURS]}, 1);
+    ls_context_truncate(r->context, OURS, r->trial->tokens - TRIAL_SAMPLES);
+    for (size_t i = 0; i < TRIAL_SAMPLES && result->finite; i++) {
+        int32_t sampled[SEQUENCES] = {0};
+        if (!step(r, 1, &ways[i], sampled)) return false;
+        result->digest = ls_digest(result->digest, &(float){(float)sampled[OURS]}, 1);
     }
     return true;
 }
@@ -116,7 +120,7 @@ static bool run_traced(const trial *t, const ls_model *model, trace *tracing, tr
     settings.sequences = SEQUENCES;
     settings.trace = tracing ? record : NULL;
     settings.trace_user = tracing;
-    runner r = {.trial = t, .vocabulary = ls_model_describe(model)->vocabulary, .trace = tracing};
+    runner r = {.trial = t, .result = result, .vocabulary = ls_model_describe(model)->vocabulary, .trace = tracing};
     if (t->shared) {
         r.rows_after = ROWS_AFTER;
         r.rows_before = smaller(MAX_ROWS_BEFORE, settings.batch - ROWS_AFTER - 1);
@@ -127,7 +131,7 @@ static bool run_traced(const trial *t, const ls_model *model, trace *tracing, tr
     if (r.context) r.tokens = seeded_tokens(t->tokens, (uint32_t)r.vocabulary);
     if (r.tokens) r.logits = allocate(rows + other_rows, r.vocabulary * sizeof *r.logits);
     *result = (trial_result){.finite = true};
-    const bool ok = r.logits && digest_logits(&r, rows, result) && (!result->finite || digest_draws(&r, result));
+    const bool ok = r.logits && digest_logits(&r, rows) && digest_samples(&r);
     free(r.logits);
     free(r.tokens);
     ls_context_close(r.context);

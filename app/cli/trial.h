@@ -5,7 +5,7 @@
 #include "cli/engine.h"
 
 enum {
-    TRIAL_DRAWS = 4,     /* tokens drawn at the end, and so the fewest that a trial can have */
+    TRIAL_SAMPLES = 4,     /* tokens drawn at the end, and so the fewest that a trial can have */
     MIN_SHARED_BATCH = 3 /* a row for the sequence, and one for each of its two neighbours */
 };
 

@@ -64,16 +64,3 @@ ls_status ls_target_find(const char *name, ls_target *out, ls_error *err) {
     return ls_fail(err, LS_ERR_DEVICE, "there is no device '%s'; choose one that `lockstep devices` lists",
                    name ? name : "cpu");
 }
-
-ls_status ls_no_room(const char *what, size_t bytes, size_t available, size_t total, ls_error *err) {
-    enum { MIB = 1 << 20 };
-    return ls_fail(err, LS_ERR_MEMORY,
-                   "%s needs %zu MiB of GPU memory, but only %zu of %zu MiB are free; use a smaller model, batch or "
-                   "context, or --device cpu",
-                   what, LS_CEIL_DIV(bytes, MIB), available / MIB, total / MIB);
-}
-
-ls_status ls_target_read(ls_target device, void *host, const void *data, size_t bytes, ls_error *err) {
-    LS_TRY(device.backend->copy(device.index, NULL, host, data, bytes, LS_TO_HOST, err));
-    return device.backend->wait(device.index, NULL, err);
-}

@@ -6,7 +6,6 @@
 #include "base/memory.h"
 #include "base/options.h"
 
-#include <stdio.h>
 #include <string.h>
 
 enum {
@@ -37,9 +36,10 @@ static ls_status check_options(ls_context_options *o, const ls_config *config, l
 
 static ls_status allocate_host_arrays(ls_context *c, ls_error *err) {
     const size_t rows = c->plan.max_rows;
+    const ls_graph *graph = &c->model->graph;
     size_t widest = 0;
-    for (size_t i = 0; i < c->plan.count && c->options.trace; i++)
-        widest = LS_MAX(widest, c->plan.ops[i].dst.width * ls_op_slots(&c->plan.ops[i]));
+    for (size_t i = 0; i < graph->count && c->options.trace; i++)
+        widest = LS_MAX(widest, graph->ops[i].dst.width * ls_op_slots(&graph->ops[i]));
     c->sequences = ls_calloc(c->options.sequences, sizeof *c->sequences);
     c->batch.rows = ls_calloc(rows, sizeof *c->batch.rows);
     c->batch.outputs = ls_calloc(rows, sizeof *c->batch.outputs);
@@ -57,7 +57,7 @@ static ls_status allocate_host_arrays(ls_context *c, ls_error *err) {
 
 static ls_status build(ls_context *c, const ls_context_options *given, ls_error *err) {
     const ls_model *model = c->model;
-    const ls_target device = c->memory.device;
+    const ls_graph *graph = &model->graph;
     ls_context_options *o = &c->options;
     LS_TRY(ls_options_read(o, sizeof *o, given, "ls_context_options", err));
     LS_TRY(check_options(o, &model->config, err));
@@ -67,22 +67,11 @@ static ls_status build(ls_context *c, const ls_context_options *given, ls_error 
                         .sequences = o->sequences,
                         .max_pages = LS_CEIL_DIV(o->context_length, LS_CHUNK)};
     c->plan.max_outputs = LS_MIN(outputs, c->plan.max_rows);
-    ls_pass pass = {.plan = &c->plan, .memory = &c->memory, .config = &model->config, .layer = LS_NO_LAYER, .err = err};
-    model->architecture->forward(&pass, &model->config, model->weights);
-    if (pass.status == LS_ERR_MEMORY) { /* tell of all the buffers, not just the one that was too many */
-        char what[64];
-        snprintf(what, sizeof what, "a batch of %zu tokens", c->plan.max_rows);
-        ls_arena_release(&c->memory);
-        LS_TRY(ls_target_check_room(device, pass.buffer_bytes, what, err));
-    }
-    LS_TRY(pass.status);
-    c->logits = pass.logits;
     const size_t kept_tokens = LS_MIN(o->cache_tokens, UINT32_MAX); /* the states may take as much memory again */
-    c->plan.max_states = ls_states_needed(&c->plan, pass.state_bytes, kept_tokens * model->info.cache_token_bytes);
+    c->plan.max_states = ls_states_needed(&c->plan, graph->state_bytes, kept_tokens * model->info.cache_token_bytes);
     LS_TRY(allocate_host_arrays(c, err));
-    LS_TRY(device.backend->open(device.index, &c->plan, o->threads, &c->executor, err));
-    c->cache = (ls_cache){.device = device, .executor = c->executor, .plan = &c->plan, .window = model->config.window};
-    return ls_cache_open(&c->cache, pass.page_bytes, pass.state_bytes, o->cache_tokens, err);
+    LS_TRY(ls_runner_open(&c->runner, graph, &c->plan, o->threads, err));
+    return ls_cache_open(&c->cache, &c->runner, o->cache_tokens, err);
 }
 
 ls_status ls_context_open(const ls_model *model, const ls_context_options *options, ls_context **out, ls_error *err) {
@@ -93,7 +82,6 @@ ls_status ls_context_open(const ls_model *model, const ls_context_options *optio
     if (!context) return ls_out_of_memory(err);
     context->model = model;
     context->options = defaults;
-    context->memory.device = model->memory.device;
     const ls_environment caller = ls_environment_enter();
     const ls_status status = build(context, options, err);
     ls_environment_leave(caller);
@@ -106,10 +94,8 @@ ls_status ls_context_open(const ls_model *model, const ls_context_options *optio
 
 void ls_context_close(ls_context *c) {
     if (!c) return;
-    c->memory.device.backend->close(c->executor);
+    ls_runner_close(&c->runner);
     ls_cache_close(&c->cache);
-    ls_arena_release(&c->memory);
-    ls_free(c->plan.ops);
     for (size_t i = 0; c->sequences && i < c->options.sequences; i++) ls_free(c->sequences[i].tokens);
     ls_free(c->sequences);
     ls_free(c->batch.rows);
@@ -160,18 +146,24 @@ size_t ls_context_reuse(ls_context *context, size_t sequence, const int32_t *tok
     return s->length;
 }
 
-static ls_status read_row(const ls_context *c, float *out, ls_rows rows, size_t row, ls_error *err) {
-    const ls_target device = c->memory.device;
-    return ls_target_read(device, out, ls_row_at(rows, row), rows.width * sizeof *out, err);
+/* No sound model gives a logit that is not finite, so none is handed on, unless a trace is looking for its cause. */
+static ls_status read_logits(const ls_context *c, size_t output, ls_error *err) {
+    const ls_rows rows = c->model->graph.outputs[LS_OUTPUT_LOGITS];
+    float *logits = c->destinations[output].logits;
+    LS_TRY(ls_runner_read(&c->runner, logits, rows, output, err));
+    unsigned faults = 0;
+    for (size_t i = 0; i < rows.width; i++) faults |= ls_magnitude(logits[i]) >= LS_INFINITY_BITS;
+    return faults && !c->options.trace ? ls_fail_to_sample(c->batch.rows[c->batch.outputs[output]].position, err)
+                                       : LS_OK;
 }
 
 static ls_status run_traced(ls_context *c, ls_error *err) {
-    for (size_t i = 0; i < c->plan.count; i++) {
-        const ls_op *op = &c->plan.ops[i];
+    for (size_t i = 0; i < c->model->graph.count; i++) {
+        const ls_op *op = &c->model->graph.ops[i];
         const size_t rows = ls_op_rows(op, &c->batch), width = op->dst.width;
-        LS_TRY(c->memory.device.backend->run(c->executor, &c->batch, i, i + 1, err));
+        LS_TRY(ls_runner_run(&c->runner, &c->batch, i, i + 1, err));
         if (!rows || !width) continue;
-        for (size_t r = 0; r < rows; r++) LS_TRY(read_row(c, c->traced + r * width, op->dst, r, err));
+        for (size_t r = 0; r < rows; r++) LS_TRY(ls_runner_read(&c->runner, c->traced + r * width, op->dst, r, err));
         c->options.trace(c->options.trace_user, i, op->name, c->traced, rows / ls_op_slots(op),
                          width * ls_op_slots(op));
     }
@@ -199,10 +191,9 @@ static ls_status place_rows(ls_context *c, ls_error *err) {
 ls_status ls_context_run_batch(ls_context *c, ls_error *err) {
     ls_batch *batch = &c->batch;
     LS_TRY(place_rows(c, err));
-    LS_TRY(c->options.trace ? run_traced(c, err)
-                            : c->memory.device.backend->run(c->executor, batch, 0, c->plan.count, err));
+    LS_TRY(c->options.trace ? run_traced(c, err) : ls_runner_run(&c->runner, batch, 0, c->model->graph.count, err));
     for (size_t i = 0; i < batch->output_count; i++)
-        if (c->destinations[i].logits) LS_TRY(read_row(c, c->destinations[i].logits, c->logits, i, err));
+        if (c->destinations[i].logits) LS_TRY(read_logits(c, i, err));
     for (size_t i = 0; i < batch->sample_count; i++) {
         const uint32_t output = batch->samples[i].output;
         if (batch->sampled[i] == LS_NO_TOKEN)

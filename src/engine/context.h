@@ -27,10 +27,8 @@ bool ls_sequence_write(ls_sequence *sequence, size_t position, const int32_t *to
 struct ls_context {
     const ls_model *model;
     ls_context_options options;
-    ls_plan plan;
-    ls_arena memory; /* the plan's buffers */
-    ls_rows logits;
-    ls_executor *executor;
+    ls_plan plan; /* only its limits */
+    ls_runner runner;
     ls_cache cache;
     ls_sequence *sequences;
     ls_batch batch;

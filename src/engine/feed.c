@@ -72,9 +72,9 @@ static ls_status append_rows(ls_context *c, const ls_feed *feed, ls_error *err) 
             LS_TRY(ls_context_run_batch(c, err));
         if (i >= first_sample) add_sample(c, &sampling, i + 1);
         if (outputs) {
-            c->destinations[batch->output_count] =
-                (ls_destination){i >= first_logits ? feed->logits + (i - first_logits) * c->logits.width : NULL,
-                                 i >= first_sample ? feed->next_token + (i - first_sample) : NULL};
+            c->destinations[batch->output_count] = (ls_destination){
+                i >= first_logits ? feed->logits + (i - first_logits) * c->model->info.vocabulary : NULL,
+                i >= first_sample ? feed->next_token + (i - first_sample) : NULL};
             batch->outputs[batch->output_count++] = (uint32_t)batch->row_count;
         }
         batch->rows[batch->row_count++] = (ls_batch_row){s->tokens[i], (uint32_t)feed->sequence, (uint32_t)i, 0, 0};
@@ -128,7 +128,7 @@ ls_status ls_context_step(ls_context *c, const ls_feed *feeds, size_t count, boo
     for (size_t i = 0; i < c->options.sequences; i++) c->sequences[i].goal = 0;
     c->sampler_memory.taken = 0;
     const ls_environment caller = ls_environment_enter();
-    const ls_status status = feed_all(c, feeds, count, may_go_on && c->memory.device.backend->runs_ahead, err);
+    const ls_status status = feed_all(c, feeds, count, may_go_on && ls_runner_runs_ahead(&c->runner), err);
     ls_environment_leave(caller);
     for (size_t i = 0; status != LS_OK && i < c->options.sequences; i++)
         if (c->sequences[i].goal) ls_cache_cut(&c->cache, i, c->sequences[i].start);

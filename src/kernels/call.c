@@ -148,7 +148,12 @@ void ls_call_submit(ls_call *call, const ls_op *op, size_t rows) {
     if (!ls_call_require(call, needed <= given, "the queue has %zu bytes of scratch memory; give it %zu", given,
                          needed))
         return;
+    const ls_backend *backend = queue->device->memory.device.backend;
+    if (!backend->supports(op)) {
+        call->status =
+            ls_fail(call->err, LS_ERR_UNSUPPORTED, "the %s back end lacks this kernel; use the CPU", backend->name);
+        return;
+    }
     scratch = needed ? scratch + -(uintptr_t)scratch % LS_SCRATCH_ALIGNMENT : NULL;
-    call->status = queue->device->memory.device.backend->submit(queue->device->executor, op, rows, queue->stream,
-                                                                scratch, call->err);
+    call->status = backend->submit(queue->device->executor, op, rows, queue->stream, scratch, call->err);
 }

@@ -58,26 +58,29 @@ static ls_status read_source(ls_tensor *t, const ls_weights_source *given, ls_er
     return read_scales(t, &s, err);
 }
 
+typedef struct {
+    ls_weight_reader reader;
+    ls_packing packing;
+    size_t threads;
+} matrix_reader;
+
+static ls_status read_matrix(ls_weight_reader *reader, void *out, ls_error *err) {
+    const matrix_reader *r = (const matrix_reader *)reader;
+    ls_pool *pool;
+    ls_status status = ls_pool_open(LS_MIN(r->threads, ls_matrix_strips(&reader->matrix)), &pool, err);
+    if (status == LS_OK) status = ls_pack(out, &r->packing, pool, err);
+    ls_pool_close(pool);
+    return status;
+}
+
 static ls_status prepare(ls_weights *w, const ls_weights_source *source, ls_error *err) {
     ls_tensor tensor;
     LS_TRY(read_source(&tensor, source, err));
     const ls_packing packing = {.parts = {&tensor}, .count = 1};
-    w->matrix = ls_packed_shape(&packing);
-    const ls_memory host = {ls_pages_alloc(ls_matrix_bytes(&w->matrix)), ls_matrix_bytes(&w->matrix)};
-    if (!host.data) return ls_out_of_memory(err);
-
-    const size_t threads = w->device->threads ? w->device->threads : ls_default_threads();
-    ls_pool *pool;
-    void *data = NULL;
-    ls_status status = ls_pool_open(LS_MIN(threads, ls_matrix_strips(&w->matrix)), &pool, err);
-    if (status == LS_OK) status = ls_pack(host.data, &packing, pool, err);
-    ls_pool_close(pool);
-    if (status == LS_OK)
-        status = ls_arena_adopt(&w->memory, host, &data, err);
-    else
-        ls_pages_free(host.data, host.bytes);
-    w->matrix.data = data;
-    return status;
+    matrix_reader r = {{ls_packed_shape(&packing), ls_packed_bytes(&packing), read_matrix},
+                       packing,
+                       w->device->threads ? w->device->threads : ls_default_threads()};
+    return w->memory.device.backend->pack(&w->memory, &r.reader, &w->matrix, err);
 }
 
 ls_status ls_weights_open(ls_device *device, const ls_weights_source *source, ls_weights **out, ls_error *err) {

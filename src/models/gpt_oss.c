@@ -2,69 +2,36 @@
 #include "base/memory.h"
 #include "models/model.h"
 
-typedef struct {
-    const float *attention_norm, *sinks, *ffn_norm;
-    ls_projections qkv, gate_up;
-    ls_projection output, router, down;
-} layer_weights;
+#define BIASED(...) ((ls_part){__VA_ARGS__, .biased = true})
 
-typedef struct {
-    ls_matrix embedding;
-    ls_projection head;
-    const float *output_norm;
-    const uint64_t *rope;
-    layer_weights layers[];
-} model_weights;
+static void build(ls_builder *b, const ls_config *c) {
+    const ls_part qkv_parts[] = {BIASED("attn_q", ls_query_width(c)), BIASED("attn_k", ls_key_width(c)),
+                                 BIASED("attn_v", ls_key_width(c))};
+    ls_rows attended = ls_build_rows(b, ls_query_width(c));
+    const ls_rows qkv = ls_build_rows(b, ls_qkv_width(c));
+    const ls_rows logits = ls_build_rows(b, c->experts), routes = ls_build_routes(b);
+    const ls_rows ffn = ls_build_slots(b, c->ffn_width), expert_outputs = ls_build_slots(b, c->width);
 
-#define BIASED(name, rows) ((ls_part){name, rows, .biased = true})
+    ls_rows x = ls_build_embedding(b, 1);
+    const ls_rows angles = ls_build_angles(b, &c->rope, "rope_freqs");
+    for (b->layer = 0; b->layer < (int)c->layers; b->layer++) {
+        ls_build_stacked(b, "qkv", qkv, ls_rms_normed(b, x, "attn_norm"), qkv_parts, LS_COUNT(qkv_parts));
+        const float *sinks = ls_vector_weight(b, "attn_sinks", "weight", c->heads);
+        ls_build_attention(b, attended, qkv, (ls_attention_op){.angles = angles, .sinks = sinks});
+        ls_build_select_if_last(b, &x, &attended);
+        ls_build_linear(b, "attention_output", x, ls_plain(attended), BIASED("attn_output"), LS_ADD);
 
-static void bind_layer(ls_binder *b, const ls_config *c, layer_weights *w) {
-    const size_t q = ls_query_width(c), kv = ls_key_width(c);
-    const ls_part qkv[] = {BIASED("attn_q", q), BIASED("attn_k", kv), BIASED("attn_v", kv)};
-    const ls_part gate_up[] = {BIASED("ffn_gate_exps", c->ffn_width), BIASED("ffn_up_exps", c->ffn_width)};
-    w->attention_norm = ls_bind_vector(b, "attn_norm", "weight", c->width);
-    w->qkv = ls_bind_stacked(b, qkv, LS_COUNT(qkv), c->width);
-    w->sinks = ls_bind_vector(b, "attn_sinks", "weight", c->heads);
-    w->output = ls_bind_projection(b, BIASED("attn_output", c->width), q);
-    w->ffn_norm = ls_bind_vector(b, "post_attention_norm", "weight", c->width);
-    w->router = ls_bind_projection(b, (ls_part){"ffn_gate_inp", c->experts, .biased = true, .exact = true}, c->width);
-    w->gate_up = ls_bind_experts(b, gate_up, LS_COUNT(gate_up), c->width);
-    w->down = ls_bind_experts(b, &BIASED("ffn_down_exps", c->width), 1, c->ffn_width).parts[0];
-}
-
-static void *bind(ls_binder *b, const ls_config *c) {
-    model_weights *w = ls_calloc(1, sizeof *w + c->layers * sizeof *w->layers);
-    if (!w) return NULL;
-    w->rope = ls_bind_rope(b, &c->rope, "rope_freqs");
-    w->output_norm = ls_bind_vector(b, "output_norm", "weight", c->width);
-    ls_bind_vocabulary(b, c, &w->embedding, &w->head);
-    for (b->layer = 0; b->layer < (int)c->layers; b->layer++) bind_layer(b, c, &w->layers[b->layer]);
-    return w;
-}
-
-static void forward(ls_pass *p, const ls_config *c, const void *weights) {
-    const model_weights *model = weights;
-    ls_rows x = ls_pass_rows(p, c->width), mixed = ls_pass_rows(p, ls_query_width(c));
-    const ls_rows qkv = ls_pass_rows(p, ls_qkv_width(c));
-    const ls_rows logits = ls_pass_rows(p, c->experts), routes = ls_pass_routes(p);
-    const ls_rows hidden = ls_pass_slots(p, c->ffn_width), answers = ls_pass_slots(p, c->width);
-
-    ls_pass_embed(p, x, (ls_embed_op){model->embedding, 1, false});
-    const ls_rows angles = ls_pass_angles(p, model->rope);
-    for (p->layer = 0; p->layer < (int)c->layers; p->layer++) {
-        const layer_weights *w = &model->layers[p->layer];
-        ls_pass_project(p, "qkv", qkv, ls_normed(x, w->attention_norm), &w->qkv);
-        ls_pass_attention(p, mixed, qkv, (ls_head_terms){angles, .sinks = w->sinks});
-        ls_pass_select_if_last(p, &x, &mixed);
-        ls_pass_matmul(p, "attention_output", x, ls_plain(mixed), &w->output, LS_ADD);
-        ls_pass_matmul(p, "router", logits, ls_normed(x, w->ffn_norm), &w->router, LS_STORE);
-        ls_pass_route(p, routes, logits);
-        ls_pass_gate(p, "gate_up", hidden, ls_for_experts(p, ls_normed(x, w->ffn_norm), routes, false), &w->gate_up);
-        ls_pass_matmul(p, "down", answers, ls_for_experts(p, ls_plain(hidden), routes, true), &w->down, LS_STORE);
-        ls_pass_mix(p, x, answers, routes);
+        const ls_input h = ls_rms_normed(b, x, "post_attention_norm");
+        ls_build_linear(b, "router", logits, h, BIASED("ffn_gate_inp", .exact = true), LS_STORE);
+        ls_build_route(b, routes, logits);
+        ls_build_gated(b, "gate_up", ffn, ls_for_experts(b, h, routes, false), BIASED("ffn_gate_exps"),
+                       BIASED("ffn_up_exps"));
+        ls_build_linear(b, "down", expert_outputs, ls_for_experts(b, ls_plain(ffn), routes, true),
+                        BIASED("ffn_down_exps"), LS_STORE);
+        ls_build_mix(b, x, expert_outputs, routes);
     }
-    p->layer = LS_NO_LAYER;
-    ls_pass_logits(p, ls_normed(x, model->output_norm), &model->head);
+    b->layer = LS_NO_LAYER;
+    ls_build_logits(b, ls_rms_normed(b, x, "output_norm"));
 }
 
-const ls_architecture ls_architecture_gpt_oss = {bind, forward};
+const ls_architecture ls_architecture_gpt_oss = {build};

@@ -45,10 +45,10 @@ static uint64_t hash_settings(uint64_t hash, const ls_config *c) {
     return ls_hash(hash, c->windowed, c->layers * sizeof *c->windowed);
 }
 
-static void describe(ls_model *model, ls_binder *b) {
+static void describe(ls_model *model, ls_builder *b) {
     const ls_config *c = &model->config;
-    const ls_target device = model->memory.device;
-    const uint64_t attending = c->layers / LS_MAX(c->attention_period, 1);
+    const ls_graph *graph = &model->graph;
+    const ls_target device = graph->devices[0].device;
     device.backend->describe(device.index, &model->device);
     qsort(b->shares, LS_MAX_FORMATS, sizeof *b->shares, most_bytes_first);
     for (const ls_format_share *share = b->shares; share->name; share++) ls_list_append(model->formats, share->name);
@@ -59,7 +59,7 @@ static void describe(ls_model *model, ls_binder *b) {
         .parameters = b->parameters,
         .layer_parameters = b->layer_parameters,
         .bytes_per_token = b->bytes_per_token,
-        .cache_token_bytes = attending * c->kv_heads * device.backend->chunk_bytes(c->head_size) / LS_CHUNK,
+        .cache_token_bytes = (graph->page_bytes[LS_FULL_LAYERS] + graph->page_bytes[LS_WINDOWED_LAYERS]) / LS_CHUNK,
         .layers = c->layers,
         .width = c->width,
         .ffn_width = c->ffn_width,
@@ -70,59 +70,51 @@ static void describe(ls_model *model, ls_binder *b) {
         .context_length = c->context_length,
         .batch = device.backend->batch,
         .fingerprint = b->fingerprints ? hash_settings(b->fingerprint, c) : 0,
-        .state_bytes = (c->layers - attending) * ls_delta_state_floats(c->delta) * sizeof(float),
+        .state_bytes = graph->state_bytes,
         .experts = c->experts,
         .chosen_experts = c->chosen,
     };
 }
 
-static ls_status bind(ls_model *model, ls_binder *b, ls_error *err) {
-    model->config = *ls_source_config(b->source);
-    model->architecture = architectures[ls_family_named(model->config.architecture)->pass];
-    model->weights = model->architecture->bind(b, &model->config);
-    if (!model->weights) return ls_out_of_memory(err);
+static ls_status build(ls_builder *b) {
+    architectures[ls_family_named(b->config->architecture)->pass]->build(b, b->config);
     LS_TRY(b->status);
     const ls_tensor *extra = ls_source_untaken(b->source);
     if (!extra) return LS_OK;
-    return ls_fail(err, LS_ERR_UNSUPPORTED,
+    return ls_fail(b->err, LS_ERR_UNSUPPORTED,
                    "%s: tensor %s has no place in Lockstep's %s, so the results would be wrong; use another model",
-                   b->path, extra->name, model->config.architecture);
-}
-
-/* Binds with nowhere to put the weights. */
-static ls_status rehearse(ls_binder *b, ls_error *err) {
-    ls_model model = {0};
-    const ls_status status = bind(&model, b, err);
-    ls_free(model.weights);
-    return status;
+                   b->path, extra->name, b->config->architecture);
 }
 
 ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *err) {
+    ls_graph graph = {0};
     const ls_environment caller = ls_environment_enter();
     const ls_status status =
-        rehearse(&(ls_binder){.path = path, .source = source, .layer = LS_NO_LAYER, .err = err}, err);
+        build(&(ls_builder){path, source, ls_source_config(source), &graph, LS_NO_LAYER, .err = err});
     ls_environment_leave(caller);
+    ls_graph_release(&graph);
     return status;
 }
 
-static ls_status load(ls_model *model, ls_binder *b, const ls_model_options *options, ls_error *err) {
+static ls_status load(ls_model *model, ls_builder *b, const ls_target *device, const ls_model_options *options) {
+    ls_error *err = b->err;
     if (options->flags & ~(size_t)LS_MODEL_FINGERPRINT)
         return ls_fail(err, LS_ERR_ARGUMENT, "unknown flags 0x%zX; pass LS_MODEL_FINGERPRINT or 0", options->flags);
     b->fingerprints = options->flags & LS_MODEL_FINGERPRINT;
     LS_TRY(find_quant(options->quant, &b->quant, err));
-    LS_TRY(ls_target_find(options->device, &model->memory.device, err));
+    ls_target named;
+    if (!device) LS_TRY(ls_target_find(options->device, &named, err));
     LS_TRY(ls_source_open(b->path, &b->source, err));
-    ls_binder rehearsal = *b; /* before the time goes into loading */
-    rehearsal.memory = NULL;
-    LS_TRY(rehearse(&rehearsal, err));
-    LS_TRY(ls_target_check_room(model->memory.device, rehearsal.matrix_bytes, "the model", err));
+    model->config = *ls_source_config(b->source);
+    LS_TRY(build(b));
     LS_TRY(ls_pool_open(options->threads, &b->pool, err));
-    LS_TRY(bind(model, b, err));
+    LS_TRY(ls_graph_load(&model->graph, device ? *device : named, err));
     describe(model, b);
     return LS_OK;
 }
 
-ls_status ls_model_open(const char *path, const ls_model_options *given, ls_model **out, ls_error *err) {
+ls_status ls_model_open_on(const ls_target *device, const char *path, const ls_model_options *given, ls_model **out,
+                           ls_error *err) {
     if (out) *out = NULL;
     if (!path || !out) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_open needs a path and a place for the model");
     ls_model_options options = defaults;
@@ -130,12 +122,12 @@ ls_status ls_model_open(const char *path, const ls_model_options *given, ls_mode
     ls_model *model = ls_calloc(1, sizeof *model);
     if (!model) return ls_out_of_memory(err);
 
-    ls_binder binder = {.path = path, .memory = &model->memory, .layer = LS_NO_LAYER, .err = err};
+    ls_builder builder = {path, .config = &model->config, .graph = &model->graph, .layer = LS_NO_LAYER, .err = err};
     const ls_environment caller = ls_environment_enter();
-    const ls_status status = load(model, &binder, &options, err);
+    const ls_status status = load(model, &builder, device, &options);
     ls_environment_leave(caller);
-    ls_pool_close(binder.pool);
-    ls_source_close(binder.source);
+    ls_pool_close(builder.pool);
+    ls_source_close(builder.source);
     if (status == LS_OK)
         *out = model;
     else
@@ -143,10 +135,13 @@ ls_status ls_model_open(const char *path, const ls_model_options *given, ls_mode
     return status;
 }
 
+ls_status ls_model_open(const char *path, const ls_model_options *options, ls_model **out, ls_error *err) {
+    return ls_model_open_on(NULL, path, options, out, err);
+}
+
 void ls_model_close(ls_model *model) {
     if (!model) return;
-    ls_arena_release(&model->memory);
-    ls_free(model->weights);
+    ls_graph_release(&model->graph);
     ls_free(model);
 }
 

@@ -19,6 +19,26 @@ typedef struct {
     size_t bytes;
 } ls_memory;
 
+/* Allocations that are released together. Start from {device}. */
+typedef struct {
+    ls_target device;
+    ls_memory *blocks;
+    size_t count;
+    ls_memory slab; /* for a back end that cuts its weights from large allocations: what is left of the last */
+} ls_arena;
+
+/* Weights on their way to a device. `read` writes them in the common layout (quant/layout.h), to `bytes` of zeroed and
+ * aligned memory on the host. */
+typedef struct ls_weight_reader {
+    ls_matrix matrix; /* the first of a stack, with no data. It has no rows if the weights are a vector */
+    size_t bytes;
+    ls_status (*read)(struct ls_weight_reader *self, void *out, ls_error *err);
+} ls_weight_reader;
+
+/* Puts weights in a device's memory, in whatever layout its kernels want. They get *out in place of `from->matrix`. */
+typedef ls_status ls_pack_fn(ls_arena *memory, ls_weight_reader *from, ls_matrix *out, ls_error *err);
+ls_pack_fn ls_pack_unchanged; /* keeps the common layout */
+
 /* A back end's state for running one plan, or single operations: its threads or stream, scratch memory and page tables.
  */
 typedef struct ls_executor ls_executor;
@@ -52,6 +72,10 @@ struct ls_backend {
                       ls_error *err);
     ls_status (*wait)(unsigned index, void *stream, ls_error *err);
 
+    /* Whether it can run an operation. In a model, one that it cannot runs on the CPU, which can run any. */
+    bool (*supports)(const ls_op *op);
+    ls_pack_fn *pack; /* for matrices */
+
     /* The cache's size for LS_CHUNK tokens of one KV head. Its layout is the back end's own. */
     size_t (*chunk_bytes)(size_t head_size);
 
@@ -84,15 +108,9 @@ static inline ls_status ls_target_check_room(ls_target device, size_t bytes, con
 /* The failure for that, on a GPU. */
 ls_status ls_no_room(const char *what, size_t bytes, size_t available, size_t total, ls_error *err);
 
-/* Copies to the host, on no stream of a caller's, and waits. */
+/* These copy on no stream of a caller's, and wait. In the first, one of the devices has ordinary memory. */
+ls_status ls_target_copy(ls_target to, void *to_data, ls_target from, const void *data, size_t bytes, ls_error *err);
 ls_status ls_target_read(ls_target device, void *host, const void *data, size_t bytes, ls_error *err);
-
-/* Allocations that are released together. Start from {device}. */
-typedef struct {
-    ls_target device;
-    ls_memory *blocks;
-    size_t count;
-} ls_arena;
 
 ls_status ls_arena_allocate(ls_arena *arena, size_t bytes, void **out, ls_error *err);
 ls_status ls_arena_adopt(ls_arena *arena, ls_memory host, void **out, ls_error *err);

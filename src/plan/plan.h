@@ -3,7 +3,7 @@
  *
  * A model writes the list once and any back end runs it, for a prompt, for one new token, or for many sequences at
  * once. The operations are as coarse as the best fused kernels, so no back end has to find patterns in them.
- * docs/numerics.md defines their results. Pointers are into the device's memory. */
+ * docs/numerics.md defines their results. Pointers are into the device's memory, except in a graph (graph.h). */
 #ifndef LS_PLAN_PLAN_H
 #define LS_PLAN_PLAN_H
 
@@ -13,24 +13,48 @@
 #include "plan/rows.h"
 #include "quant/weight.h"
 
-typedef enum {
-    LS_OP_EMBED,     /* dst = the table's row for the id in src or, with no src, for the batch's token */
-    LS_OP_ANGLES,    /* dst = the cosine of each RoPE pair at the position, then the sines */
-    LS_OP_MATMUL,    /* dst = epilogue(weights * norm(src)) */
-    LS_OP_ATTENTION, /* appends any keys and values to the cache, and attends with any queries in src */
-    LS_OP_SELECT,    /* dst = those rows of src that want logits; later ones of other kinds run on these alone */
-    LS_OP_SAMPLE,    /* samples tokens from the logits in src */
-    LS_OP_NORMALIZE, /* dst = a softmax or a norm of src */
-    LS_OP_MAP,       /* dst = ls_mapped(src, other) */
-    LS_OP_COPY,      /* dst = src, bit for bit */
-    LS_OP_ROPE,      /* dst = src, with some pairs of each head rotated */
-    LS_OP_QUANTIZE,  /* dst = the int8 codes of src or, if dst is f32, what they leave out of it */
-    LS_OP_ROUTE,    /* dst = an ls_route for each slot: the experts with the largest logits in src, the largest first */
-    LS_OP_MIX,      /* dst += each of the row's slots of src in turn, times its route's weight */
-    LS_OP_CONVOLVE, /* dst = a delta net's queries, keys and values, from their projections in src */
-    LS_OP_DELTA,    /* takes those in src through the delta net's state */
-    LS_OP_KINDS
-} ls_op_kind;
+/* Each operation: its kind, its reference (ls_cpu_NAME), and its operands in a graph besides src and dst. */
+/* clang-format off */
+#define LS_EACH_OP(X) \
+    /* dst = the table's row for the id in src or, with no src, for the batch's token */ \
+    X(LS_OP_EMBED, embed, READS(embed.table)) \
+    /* dst = the cosine of each RoPE pair at the position, then the sines */ \
+    X(LS_OP_ANGLES, angles, READS(steps)) \
+    /* dst = epilogue(weights * norm(src)) */ \
+    X(LS_OP_MATMUL, matmul, READS(matmul.gamma) READS(matmul.weights) READS(matmul.factor) READS(matmul.bias) \
+      READS(matmul.experts.routes) READS(matmul.branch.rows) READS(matmul.branch.gamma) WRITES(matmul.branch.sum)) \
+    /* appends any keys and values to the cache, and attends with any queries in src */ \
+    X(LS_OP_ATTENTION, attention, READS(attention.keys) READS(attention.values) READS(attention.angles) \
+      READS(attention.query_norm) READS(attention.key_norm) READS(attention.sinks)) \
+    /* dst = those rows of src that want outputs; later operations of other kinds run on these alone */ \
+    X(LS_OP_SELECT, select, ) \
+    /* samples tokens from the logits in src */ \
+    X(LS_OP_SAMPLE, sample, ) \
+    /* dst = a softmax or a norm of src */ \
+    X(LS_OP_NORMALIZE, normalize, READS(normalize.gamma) READS(normalize.bias) READS(normalize.addend) \
+      WRITES(normalize.sum)) \
+    /* dst = ls_mapped(src, other) */ \
+    X(LS_OP_MAP, map, READS(map.other)) \
+    /* dst = src, bit for bit */ \
+    X(LS_OP_COPY, copy, ) \
+    /* dst = src, with some pairs of each head rotated */ \
+    X(LS_OP_ROPE, rope, READS(rope.positions)) \
+    /* dst = the int8 codes of src or, if dst is f32, what they leave out of it */ \
+    X(LS_OP_QUANTIZE, quantize, WRITES(quantize.scales)) \
+    /* dst = an ls_route for each slot: the experts with the largest logits in src, the largest first */ \
+    X(LS_OP_ROUTE, route, ) \
+    /* dst += each of the row's slots of src in turn, times its route's weight */ \
+    X(LS_OP_MIX, mix, READS(mix.routes)) \
+    /* dst = a delta net's queries, keys and values, from their projections in src */ \
+    X(LS_OP_CONVOLVE, convolve, LS_DELTA_OPERANDS) \
+    /* takes those in src through the delta net's state */ \
+    X(LS_OP_DELTA, delta, LS_DELTA_OPERANDS)
+#define LS_DELTA_OPERANDS \
+    READS(delta.taps) READS(delta.steps) READS(delta.strengths) READS(delta.step_biases) READS(delta.rates)
+/* clang-format on */
+
+#define LS_OP_KIND(kind, name, operands) kind,
+typedef enum { LS_EACH_OP(LS_OP_KIND) LS_OP_KINDS } ls_op_kind;
 
 typedef struct {
     ls_matrix table;
@@ -163,8 +187,9 @@ typedef struct {
 typedef struct {
     ls_op_kind kind;
     char name[32];
-    bool selected;  /* comes after LS_OP_SELECT */
-    uint32_t slots; /* unless 0, dst has this many rows for each of the batch's */
+    bool selected;   /* comes after LS_OP_SELECT */
+    uint32_t slots;  /* unless 0, dst has this many rows for each of the batch's */
+    unsigned device; /* among its graph's */
     ls_rows dst, src;
     union {
         ls_embed_op embed;
@@ -181,6 +206,7 @@ typedef struct {
     };
 } ls_op;
 
+/* What a back end runs: operations, and the largest batches that it must take them through. */
 typedef struct {
     ls_op *ops;
     size_t count;
@@ -193,6 +219,9 @@ typedef struct {
 /* Each sequence has a table of pages for each kind of layer. A last table has the states, by number. */
 typedef enum { LS_FULL_LAYERS, LS_WINDOWED_LAYERS, LS_LAYER_KINDS } ls_layer_kind;
 
+LS_INLINE ls_layer_kind ls_attention_kind(const ls_attention_op *a) {
+    return a->window ? LS_WINDOWED_LAYERS : LS_FULL_LAYERS;
+}
 LS_INLINE size_t ls_first_table(const ls_plan *plan, ls_layer_kind kind) { return kind * plan->sequences; }
 LS_INLINE size_t ls_state_table(const ls_plan *plan) { return ls_first_table(plan, LS_LAYER_KINDS); }
 LS_INLINE size_t ls_table_entries(const ls_plan *plan) {
@@ -267,8 +296,9 @@ LS_INLINE ls_sample_args ls_sample_args_of(const ls_sample_op *d, const ls_sampl
     return sample;
 }
 
-LS_INLINE uint32_t ls_rope_position(const ls_rope_op *rope, size_t r) {
-    return rope->position + (uint32_t)(rope->positions.data ? (size_t)ls_get_integer(rope->positions, r) : r);
+/* One below zero is in two's complement, which suits a phase that wraps at 2^64. */
+LS_INLINE uint64_t ls_rope_position(const ls_rope_op *rope, size_t r) {
+    return rope->position + (rope->positions.data ? (uint64_t)ls_get_integer(rope->positions, r) : r);
 }
 
 #endif

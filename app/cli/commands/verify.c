@@ -158,7 +158,7 @@ static size_t choose_length(const verifier *v, const ls_model_info *about) {
     if (v->pinned) return v->pinned->tokens;
     const size_t affordable = larger(SHORTEST_DEFAULT, smaller(default_work / about->parameters, LONGEST_DEFAULT));
     const size_t room = v->given.engine.context ? v->given.engine.context : about->context_length;
-    return larger(TRIAL_DRAWS, smaller(affordable, room));
+    return larger(TRIAL_SAMPLES, smaller(affordable, room));
 }
 
 static bool run_reference(verifier *v, const ls_model *model, const char *name) {
@@ -252,7 +252,7 @@ static bool verify(char **arguments) {
     uint64_t tokens = 0;
     const option options[] = {
         {"--tokens", NULL, "N", "length of the sequence (default: 600, and fewer for big models)", .whole = &tokens,
-         .min = TRIAL_DRAWS, .max = MAX_TOKENS},
+         .min = TRIAL_SAMPLES, .max = MAX_TOKENS},
         DEVICE_OPTION(*engine, "check only this one against " REFERENCE_DEVICE " (default: all)"),
         THREADS_OPTION(*engine, "use only this thread count (default: 1, 2, 3 and 16)"),
         BATCH_OPTION(*engine, "use only this batch size (default: 1, 7 and 512)"),

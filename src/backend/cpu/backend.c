@@ -55,31 +55,37 @@ static ls_status wait_for(unsigned index, void *stream, ls_error *err) {
     return LS_OK;
 }
 
-typedef struct {
-    void (*run)(ls_cpu_job *job);
-    size_t (*scratch_bytes)(const ls_op *op, size_t rows);
-} operation;
+/* Matrices share slabs, in the order in which a pass reads them. Small ones then get huge pages too, and a prefetch
+ * past the end of one finds the next. Each slab is as large as all before it. */
+static ls_status pack(ls_arena *memory, ls_weight_reader *from, ls_matrix *out, ls_error *err) {
+    enum { LARGEST_SLAB = 256 << 20 }; /* its unused end costs only addresses */
+    const size_t bytes = LS_ROUND_UP(from->bytes, LS_VECTOR_BYTES);
+    if (bytes > memory->slab.bytes) {
+        size_t before = 0;
+        for (size_t i = 0; i < memory->count; i++) before += memory->blocks[i].bytes;
+        const size_t size = LS_MAX(bytes, LS_MIN(before, LARGEST_SLAB));
+        LS_TRY(ls_arena_allocate(memory, size, &memory->slab.data, err));
+        memory->slab.bytes = size;
+    }
+    uint8_t *place = memory->slab.data;
+    memory->slab = (ls_memory){place + bytes, memory->slab.bytes - bytes};
+    *out = from->matrix;
+    out->data = place;
+    return from->read(from, place, err);
+}
 
-static const operation operations[LS_OP_KINDS] = {
-    [LS_OP_EMBED] = {ls_cpu_look_up, NULL},
-    [LS_OP_ANGLES] = {ls_cpu_look_up, NULL},
-    [LS_OP_SELECT] = {ls_cpu_look_up, NULL},
-    [LS_OP_COPY] = {ls_cpu_look_up, NULL},
-    [LS_OP_MATMUL] = {ls_cpu_matmul, ls_cpu_matmul_bytes},
-    [LS_OP_QUANTIZE] = {ls_cpu_quantize, NULL},
-    [LS_OP_ATTENTION] = {ls_cpu_attention, NULL},
-    [LS_OP_SAMPLE] = {ls_cpu_sample, ls_cpu_sample_bytes},
-    [LS_OP_NORMALIZE] = {ls_cpu_normalize, ls_cpu_normalize_bytes},
-    [LS_OP_MAP] = {ls_cpu_map, NULL},
-    [LS_OP_ROPE] = {ls_cpu_rope, NULL},
-    [LS_OP_ROUTE] = {ls_cpu_route, NULL},
-    [LS_OP_MIX] = {ls_cpu_mix, NULL},
-    [LS_OP_CONVOLVE] = {ls_cpu_convolve, NULL},
-    [LS_OP_DELTA] = {ls_cpu_delta, NULL},
-};
+#define REFERENCE(kind, name, operands) [kind] = ls_cpu_##name,
+static void (*const operations[LS_OP_KINDS])(ls_cpu_job *job) = {LS_EACH_OP(REFERENCE)};
+
+static bool supports(const ls_op *op) { return operations[op->kind]; }
 
 static size_t scratch_bytes(const ls_op *op, size_t rows) {
-    return operations[op->kind].scratch_bytes ? operations[op->kind].scratch_bytes(op, rows) : 0;
+    switch (op->kind) {
+    case LS_OP_MATMUL: return ls_cpu_matmul_bytes(op, rows);
+    case LS_OP_SAMPLE: return ls_cpu_sample_bytes(op, rows);
+    case LS_OP_NORMALIZE: return ls_cpu_normalize_bytes(op, rows);
+    default: return 0;
+    }
 }
 
 static ls_status ready_plan(ls_cpu_executor *e, const ls_plan *plan, ls_error *err) {
@@ -135,7 +141,7 @@ static ls_status run(ls_executor *executor, const ls_batch *batch, size_t begin,
     const ls_cpu_executor *e = (const ls_cpu_executor *)executor;
     for (const ls_op *op = e->plan->ops + begin; op < e->plan->ops + end; op++) {
         ls_cpu_job job = {e, e->kernels, op, batch, ls_op_rows(op, batch), .scratch = e->scratch};
-        if (job.rows) operations[op->kind].run(&job);
+        if (job.rows) operations[op->kind](&job);
     }
     return LS_OK;
 }
@@ -148,7 +154,7 @@ static ls_status submit(ls_executor *executor, const ls_op *op, size_t rows, voi
     const ls_batch none = {0};
     ls_cpu_job job = {e, e->kernels, op, &none, rows, .scratch = scratch};
     pthread_mutex_lock(&e->turn);
-    operations[op->kind].run(&job);
+    operations[op->kind](&job);
     pthread_mutex_unlock(&e->turn);
     return LS_OK;
 }
@@ -163,6 +169,8 @@ const ls_backend ls_backend_cpu = {
     .adopt = adopt,
     .copy = copy,
     .wait = wait_for,
+    .supports = supports,
+    .pack = pack,
     .chunk_bytes = ls_cpu_chunk_bytes,
     .open = open_executor,
     .close = close_executor,

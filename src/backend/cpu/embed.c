@@ -38,4 +38,7 @@ static void look_up_rows(void *argument, size_t begin, size_t end, size_t worker
     }
 }
 
-void ls_cpu_look_up(ls_cpu_job *job) { ls_cpu_each_row(job, look_up_rows); }
+void ls_cpu_embed(ls_cpu_job *job) { ls_cpu_each_row(job, look_up_rows); }
+void ls_cpu_angles(ls_cpu_job *job) { ls_cpu_each_row(job, look_up_rows); }
+void ls_cpu_select(ls_cpu_job *job) { ls_cpu_each_row(job, look_up_rows); }
+void ls_cpu_copy(ls_cpu_job *job) { ls_cpu_each_row(job, look_up_rows); }

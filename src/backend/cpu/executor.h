@@ -73,18 +73,8 @@ typedef struct {
     ls_cpu_grouping grouping;
 } ls_cpu_job;
 
-void ls_cpu_look_up(ls_cpu_job *job);
-void ls_cpu_matmul(ls_cpu_job *job);
-void ls_cpu_quantize(ls_cpu_job *job);
-void ls_cpu_attention(ls_cpu_job *job);
-void ls_cpu_sample(ls_cpu_job *job);
-void ls_cpu_normalize(ls_cpu_job *job);
-void ls_cpu_map(ls_cpu_job *job);
-void ls_cpu_rope(ls_cpu_job *job);
-void ls_cpu_route(ls_cpu_job *job);
-void ls_cpu_mix(ls_cpu_job *job);
-void ls_cpu_convolve(ls_cpu_job *job);
-void ls_cpu_delta(ls_cpu_job *job);
+#define LS_CPU_OPERATION(kind, name, operands) void ls_cpu_##name(ls_cpu_job *job);
+LS_EACH_OP(LS_CPU_OPERATION)
 
 /* Fills in a matmul's grouping, in memory of that size. */
 void ls_cpu_group_by_expert(ls_cpu_job *job, void *memory);

@@ -19,13 +19,15 @@ static size_t most_pinned(const ls_cache *cache, size_t kind) {
     return kind == FULL ? cache->plan->max_pages : LS_MIN(near, cache->plan->max_pages);
 }
 
-ls_status ls_cache_open(ls_cache *cache, const size_t page_bytes[LS_LAYER_KINDS], size_t state_bytes,
-                        size_t kept_tokens, ls_error *err) {
-    const ls_plan *plan = cache->plan;
-    if (!page_bytes[WINDOWED]) cache->window = 0;
+ls_status ls_cache_open(ls_cache *cache, const ls_runner *runner, size_t kept_tokens, ls_error *err) {
+    const ls_graph *graph = runner->graph;
+    const ls_runner_device *own = &runner->devices[graph->cache_device],
+                           *states = &runner->devices[graph->state_device];
+    const ls_plan *plan = &own->plan;
+    *cache = (ls_cache){.device = own->memory.device, .executor = own->executor, .plan = plan, .window = graph->window};
     for (size_t kind = 0; kind < kinds(cache); kind++) {
         cache->pools[kind] = (ls_page_pool){.memory.device = cache->device,
-                                            .page_bytes = LS_MAX(page_bytes[kind], TOKEN_PAGE),
+                                            .page_bytes = LS_MAX(graph->page_bytes[kind], TOKEN_PAGE),
                                             .limit = kept_tokens / LS_CHUNK,
                                             .most = plan->sequences * most_pinned(cache, kind)};
         ls_pages_open(&cache->pools[kind]);
@@ -35,8 +37,8 @@ ls_status ls_cache_open(ls_cache *cache, const size_t page_bytes[LS_LAYER_KINDS]
     if (!cache->table || !cache->paths) return ls_out_of_memory(err);
     for (size_t i = 0; i < plan->sequences; i++)
         if (!(cache->paths[i].nodes = ls_calloc(plan->max_pages, sizeof(ls_node *)))) return ls_out_of_memory(err);
-    cache->states = (ls_states){.executor = cache->executor, .plan = plan};
-    return ls_states_open(&cache->states, cache->device, state_bytes, err);
+    cache->states = (ls_states){.executor = states->executor, .plan = plan};
+    return ls_states_open(&cache->states, states->memory.device, graph->state_bytes, err);
 }
 
 void ls_cache_close(ls_cache *cache) {

@@ -10,6 +10,7 @@
 #define LS_ENGINE_CACHE_CACHE_H
 
 #include "engine/cache/states.h"
+#include "plan/runner.h"
 
 typedef struct ls_node {
     struct ls_node *parent, *child, *previous, *next; /* the first child, and its own siblings */
@@ -47,9 +48,8 @@ typedef struct {
     uint8_t **table; /* room for one */
 } ls_cache;
 
-/* Start from the fields up to `window`. Branches are kept until the cache has grown to `kept_tokens`. */
-ls_status ls_cache_open(ls_cache *cache, const size_t page_bytes[LS_LAYER_KINDS], size_t state_bytes,
-                        size_t kept_tokens, ls_error *err);
+/* Start from zeros. Branches are kept until the cache has grown to `kept_tokens`. */
+ls_status ls_cache_open(ls_cache *cache, const ls_runner *runner, size_t kept_tokens, ls_error *err);
 void ls_cache_close(ls_cache *cache);
 
 /* Whether the sequence has this length, and all that its next token attends to is still there. If not, resume. */

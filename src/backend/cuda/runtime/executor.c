@@ -44,6 +44,7 @@ static void normalize(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
                                        : ls_cuda_norm)(pass, op, rows);
 }
 
+/* In a model, an operation that is left out runs on the CPU. */
 static const operation operations[LS_OP_KINDS] = {
     [LS_OP_EMBED] = {ls_cuda_look_up, NULL},
     [LS_OP_ANGLES] = {ls_cuda_look_up, NULL},
@@ -61,6 +62,8 @@ static const operation operations[LS_OP_KINDS] = {
     [LS_OP_CONVOLVE] = {ls_cuda_convolve, NULL},
     [LS_OP_DELTA] = {ls_cuda_delta, NULL},
 };
+
+bool ls_cuda_supports(const ls_op *op) { return operations[op->kind].launch; }
 
 static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
     return operations[op->kind].scratch_bytes ? operations[op->kind].scratch_bytes(op, rows, plan) : 0;

@@ -8,6 +8,7 @@
 /* Turns what a CUDA call returned into a status. `doing` completes "failed while ...". */
 ls_status ls_cuda_check(cudaError_t error, const char *doing, ls_error *err);
 
+bool ls_cuda_supports(const ls_op *op);
 ls_status ls_cuda_open(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err);
 void ls_cuda_close(ls_executor *executor);
 ls_status ls_cuda_map_pages(ls_executor *executor, size_t table, size_t first, size_t count, uint8_t *const *pages,

@@ -5,6 +5,7 @@
 
 enum { ALIGNMENT = 16, LONGEST_STRIDE = UINT32_MAX / LS_VK_FORM_STRIDE };
 
+/* In a model, an operation that is left out runs on the CPU. */
 static const struct {
     ls_vk_record_fn *record;
     ls_vk_bytes_fn *scratch_bytes;
@@ -25,6 +26,8 @@ static const struct {
     [LS_OP_CONVOLVE] = {ls_vk_record_convolve, NULL},
     [LS_OP_DELTA] = {ls_vk_record_delta, NULL},
 };
+
+bool ls_vk_supports(const ls_op *op) { return operations[op->kind].record; }
 
 void ls_vk_record(ls_vk_recorder *r, const ls_op *op, size_t rows) { operations[op->kind].record(r, op, rows); }
 

@@ -93,6 +93,7 @@ typedef size_t ls_vk_bytes_fn(const ls_op *op, size_t rows, const ls_plan *plan)
 ls_vk_bytes_fn ls_vk_normalize_bytes, ls_vk_matmul_bytes, ls_vk_attention_bytes, ls_vk_sample_bytes;
 
 /* Any operation, by way of those. */
+bool ls_vk_supports(const ls_op *op);
 ls_vk_record_fn ls_vk_record;
 ls_vk_bytes_fn ls_vk_scratch_bytes;
 

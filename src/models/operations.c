@@ -1,0 +1,173 @@
+#include "base/memory.h"
+#include "models/builder.h"
+#include "models/rope.h"
+
+#include <stdio.h>
+
+enum { ROW_ALIGNMENT = 16 }; /* floats: every row starts a cache line */
+
+void ls_build_op(ls_builder *b, const char *name, ls_op op) {
+    if (b->layer == LS_NO_LAYER)
+        snprintf(op.name, sizeof op.name, "%s", name);
+    else
+        snprintf(op.name, sizeof op.name, "blk.%d.%s", b->layer, name);
+    op.selected = b->selected;
+    if (b->status == LS_OK) b->status = ls_graph_add_op(b->graph, &op, b->err);
+}
+
+static ls_rows add_buffer(ls_builder *b, size_t width, size_t stride, size_t slots) {
+    const ls_graph_buffer buffer = {.row_bytes = slots * stride * sizeof(float), .selected = b->selected};
+    ls_rows rows = {.width = width, .stride = stride};
+    if (b->status == LS_OK) b->status = ls_graph_add_buffer(b->graph, buffer, &rows.data, b->err);
+    return rows;
+}
+
+ls_rows ls_build_rows(ls_builder *b, size_t width) {
+    return add_buffer(b, width, LS_ROUND_UP(width, ROW_ALIGNMENT), 1);
+}
+
+ls_rows ls_build_slots(ls_builder *b, size_t width) {
+    return add_buffer(b, width, LS_ROUND_UP(width, ROW_ALIGNMENT), b->config->chosen);
+}
+
+static const ls_format *head_format(const ls_builder *b) { return b->quant ? ls_head_format(b->quant) : NULL; }
+
+ls_rows ls_build_embedding(ls_builder *b, float scale) {
+    const ls_rows x = ls_build_rows(b, b->config->width);
+    b->embedding = ls_table_weight(b, "token_embd", b->config->vocabulary, head_format(b), b->config->tied_head);
+    ls_build_op(b, "embedding", (ls_op){LS_OP_EMBED, .dst = x, .embed = {b->embedding, scale, false}});
+    return x;
+}
+
+ls_rows ls_build_angles(ls_builder *b, const ls_rope_config *rope, const char *divisors) {
+    const ls_rows angles = ls_build_rows(b, b->config->head_size);
+    ls_build_op(b, "rope_angles", (ls_op){LS_OP_ANGLES, .dst = angles, .steps = ls_rope_weight(b, rope, divisors)});
+    return angles;
+}
+
+/* ---- Linear layers ---- */
+
+static void matmul(ls_builder *b, const char *name, ls_rows dst, ls_input x, ls_projection w, ls_epilogue epilogue) {
+    const ls_matmul_op m = {.weights = w.weights,
+                            .experts = x.experts,
+                            .factor = w.scale,
+                            .bias = w.bias,
+                            .gamma = x.gamma,
+                            .branch = x.branch,
+                            .epsilon = b->config->norm_epsilon,
+                            .epilogue = epilogue,
+                            .activation = b->config->activation};
+    const uint32_t slots = x.experts.routes ? b->config->chosen : 0;
+    ls_build_op(b, name, (ls_op){LS_OP_MATMUL, .slots = slots, .dst = dst, .src = x.rows, .matmul = m});
+}
+
+/* What a second matmul of the same input reads, the first having added any branch. */
+static ls_input read_again(ls_input x) {
+    return x.branch.gamma ? (ls_input){.rows = x.branch.sum, .gamma = x.gamma} : x;
+}
+
+void ls_build_linear(ls_builder *b, const char *name, ls_rows dst, ls_input x, ls_part part, ls_epilogue epilogue) {
+    const ls_packing how = {.count = 1, .stack = x.experts.count, .quant = part.exact ? NULL : b->quant};
+    ls_projection w;
+    part.rows = dst.width;
+    if (ls_projection_weights(b, how, &part, x.rows.width, &w)) matmul(b, name, dst, x, w, epilogue);
+}
+
+void ls_build_stacked(ls_builder *b, const char *name, ls_rows dst, ls_input x, const ls_part *parts, size_t count) {
+    ls_projection w[LS_MAX_PARTS];
+    count = ls_projection_weights(b, (ls_packing){.count = count, .quant = b->quant}, parts, x.rows.width, w);
+    for (size_t i = 0, first = 0; i < count; first += w[i++].weights.rows)
+        matmul(b, name, ls_rows_part(dst, 0, first, w[i].weights.rows), i ? read_again(x) : x, w[i], LS_STORE);
+}
+
+void ls_build_gated(ls_builder *b, const char *name, ls_rows dst, ls_input x, ls_part gate, ls_part up) {
+    const ls_packing how = {.count = 2, .stack = x.experts.count, .interleave = true, .quant = b->quant};
+    ls_projection w[2];
+    gate.rows = up.rows = dst.width;
+    const size_t count = ls_projection_weights(b, how, (ls_part[]){gate, up}, x.rows.width, w);
+    if (count) matmul(b, name, dst, x, w[0], count == 1 ? LS_GATE_PAIRS : LS_STORE);
+    if (count == 2) matmul(b, name, dst, read_again(x), w[1], LS_GATE);
+}
+
+/* ---- The other layers ---- */
+
+ls_op ls_norm_op(const ls_builder *b, ls_rows dst, ls_rows x, const float *gamma, const float *beta) {
+    const ls_normalize_op n = {.kind = beta ? LS_LAYER_NORM : LS_RMS_NORM,
+                               .scale = 1,
+                               .epsilon = b->config->norm_epsilon,
+                               .gamma = {.data = (void *)gamma, .width = x.width},
+                               .bias = {.data = (void *)beta, .width = x.width}};
+    return (ls_op){LS_OP_NORMALIZE, .dst = dst, .src = x, .normalize = n};
+}
+
+void ls_build_gate(ls_builder *b, ls_rows dst, ls_rows gates, ls_activation activation) {
+    ls_build_op(b, "gate", (ls_op){LS_OP_MAP, .dst = dst, .src = gates, .map = {LS_MAP_GATE, activation, dst}});
+}
+
+void ls_build_attention(ls_builder *b, ls_rows dst, ls_rows qkv, ls_attention_op a) {
+    const ls_config *c = b->config;
+    const size_t q = ls_query_width(c), kv = ls_key_width(c);
+    const float scale = c->attention_scale != 0 ? c->attention_scale : 1.0F / sqrtf((float)c->head_size);
+    a.keys = ls_rows_part(qkv, 0, q, kv);
+    a.values = ls_rows_part(qkv, 0, q + kv, kv);
+    a.epsilon = c->norm_epsilon;
+    a.heads = c->heads;
+    a.kv_heads = c->kv_heads;
+    a.head_size = c->head_size;
+    a.window = c->windowed[b->layer] ? c->window : 0;
+    a.scale = scale * ls_rope_score_factor(&c->rope);
+    ls_build_op(b, "attention",
+                (ls_op){LS_OP_ATTENTION, .dst = dst, .src = ls_rows_part(qkv, 0, 0, q), .attention = a});
+}
+
+ls_rows ls_build_routes(ls_builder *b) {
+    const size_t width = sizeof(ls_route) / sizeof(float);
+    return add_buffer(b, width, width, b->config->chosen);
+}
+
+void ls_build_route(ls_builder *b, ls_rows routes, ls_rows logits) {
+    ls_build_op(b, "routes", (ls_op){LS_OP_ROUTE, .slots = b->config->chosen, .dst = routes, .src = logits});
+}
+
+ls_input ls_for_experts(const ls_builder *b, ls_input x, ls_rows routes, bool has_slots) {
+    x.experts = (ls_experts){routes.data, b->config->experts, has_slots ? 1 : b->config->chosen};
+    return x;
+}
+
+void ls_build_mix(ls_builder *b, ls_rows dst, ls_rows slots, ls_rows routes) {
+    ls_build_op(b, "mix", (ls_op){LS_OP_MIX, .dst = dst, .src = slots, .mix = {routes.data, b->config->chosen}});
+}
+
+/* ---- The end of a pass ---- */
+
+static ls_rows select_rows(ls_builder *b, ls_rows x) {
+    const ls_rows wanted = ls_build_rows(b, x.width);
+    b->selected = true;
+    ls_build_op(b, "select", (ls_op){LS_OP_SELECT, .dst = wanted, .src = x});
+    return wanted;
+}
+
+void ls_build_select_if_last(ls_builder *b, ls_rows *residual, ls_rows *attended) {
+    if (b->layer + 1 != (int)b->config->layers) return;
+    *residual = select_rows(b, *residual);
+    *attended = select_rows(b, *attended);
+}
+
+void ls_build_logits(ls_builder *b, ls_input x) {
+    const ls_part output = {"output", .rows = b->config->vocabulary};
+    const ls_rows logits = b->graph->outputs[LS_OUTPUT_LOGITS] = ls_build_rows(b, output.rows);
+    ls_projection head = {.weights = b->embedding};
+    if (!b->config->tied_head)
+        ls_projection_weights(b, (ls_packing){.count = 1, .quant = head_format(b)}, &output, x.rows.width, &head);
+    matmul(b, "logits", logits, x, head, LS_STORE);
+
+    const ls_layout layout = head.weights.layout;
+    if (x.outliers && !ls_layout_is_float(layout) && ls_input_block(layout)) { /* add what quantizing left out of x */
+        const ls_rows remainder = ls_build_rows(b, x.rows.width);
+        ls_build_op(b, "remainder",
+                    (ls_op){LS_OP_QUANTIZE, .dst = remainder, .src = x.rows, .quantize.layout = layout});
+        head.bias = NULL;
+        matmul(b, "refined_logits", logits, ls_plain(remainder), head, LS_ADD);
+    }
+    ls_build_op(b, "sample", (ls_op){LS_OP_SAMPLE, .src = logits});
+}
