@@ -35,23 +35,24 @@ ls_status ls_source_rename(ls_source_entry *entry, const char *name, ls_error *e
 }
 
 static const ls_tensor *tensor_of(const void *entry) { return &((const ls_source_entry *)entry)->tensor; }
-static uintptr_t address_of(const void *entry) { return (uintptr_t)tensor_of(entry)->data; }
 
 static int compare_names(const void *a, const void *b) { return strcmp(tensor_of(a)->name, tensor_of(b)->name); }
 
-static int compare_addresses(const void *a, const void *b) {
-    return (address_of(a) > address_of(b)) - (address_of(a) < address_of(b));
+static int compare_places(const void *left, const void *right) {
+    const ls_disk_place a = tensor_of(left)->stored, b = tensor_of(right)->stored;
+    if (a.file != b.file) return (uintptr_t)a.file < (uintptr_t)b.file ? -1 : 1;
+    return (a.offset > b.offset) - (a.offset < b.offset);
 }
 
 ls_status ls_source_index(ls_source *source, const char *path, ls_error *err) {
     ls_source_entry *entries = source->entries;
     if (source->count == 0) return ls_fail(err, LS_ERR_FORMAT, "%s holds no tensors; download the model again", path);
     /* Shared bytes would let a small file ask for any amount of memory and time. */
-    qsort(entries, source->count, sizeof *entries, compare_addresses);
+    qsort(entries, source->count, sizeof *entries, compare_places);
     for (size_t i = 1; i < source->count; i++) {
         const ls_tensor *first = &entries[i - 1].tensor, *second = &entries[i].tensor;
-        if (first->data && !first->twin &&
-            address_of(&entries[i]) - address_of(&entries[i - 1]) < ls_tensor_bytes(first))
+        if (first->stored.file && first->stored.file == second->stored.file && !first->twin &&
+            second->stored.offset - first->stored.offset < ls_tensor_bytes(first))
             return ls_fail(err, LS_ERR_FORMAT, "%s is damaged: tensors %s and %s overlap; download it again", path,
                            first->name, second->name);
     }

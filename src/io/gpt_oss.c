@@ -22,9 +22,14 @@ static ls_status stack_experts(ls_source *source, const char *module, size_t lay
                        "%s: tensor %s lacks its scales, or is not the %zu experts of %zu x %zu that config.json calls "
                        "for; download the model again",
                        path, t->name, experts, outputs, inputs);
-    *t = (ls_tensor){
-        t->name,          floats ? t->format : &ls_format_mxfp4_apart,      experts * outputs,   inputs, t->data,
-        .stack = experts, .exponents = floats ? NULL : scales->tensor.data, .transposed = floats};
+    *t = (ls_tensor){t->name,
+                     floats ? t->format : &ls_format_mxfp4_apart,
+                     experts * outputs,
+                     inputs,
+                     .stack = experts,
+                     .transposed = floats,
+                     .stored = t->stored};
+    if (!floats) t->stored_exponents = scales->tensor.stored;
     if (!floats) scales->taken = scales->redundant = true;
     return LS_OK;
 }

@@ -24,8 +24,8 @@ struct ls_source {
     ls_config config;
     ls_source_entry *entries;
     size_t count, capacity;
-    ls_gguf **parts; /* the tensors' data lies here... */
-    ls_file *shards; /* ...or here */
+    ls_gguf **parts;       /* the tensors' data lies here... */
+    ls_disk_file **shards; /* ...or here */
     size_t part_count, shard_count;
     ls_recipe recipe; /* of a shape, whose entries are in the order in which they were asked for */
 };

@@ -28,7 +28,7 @@ ls_status ls_source_open(const char *path, ls_source **out, ls_error *err) {
 void ls_source_close(ls_source *source) {
     if (!source) return;
     for (size_t i = 0; i < source->count; i++) ls_free((char *)source->entries[i].tensor.name);
-    for (size_t i = 0; i < source->shard_count; i++) ls_file_unmap(&source->shards[i]);
+    for (size_t i = 0; i < source->shard_count; i++) ls_disk_close(source->shards[i]);
     for (size_t i = 0; i < source->part_count; i++) ls_gguf_close(source->parts[i]);
     ls_free(source->parts);
     ls_free(source->shards);
@@ -49,8 +49,4 @@ const ls_tensor *ls_source_untaken(const ls_source *source) {
     for (size_t i = 0; i < source->count; i++)
         if (!source->entries[i].taken) return &source->entries[i].tensor;
     return NULL;
-}
-
-void ls_source_release(const ls_tensor *tensor) {
-    if (tensor->data) ls_file_release(tensor->data, ls_tensor_bytes(tensor) * (tensor->twin ? 2 : 1));
 }

@@ -27,7 +27,6 @@ ls_status ls_source_synthesize(ls_source *source, const ls_tensor *wanted, const
 /* A tensor that nobody took, or NULL. Running without it would be silently wrong. */
 const ls_tensor *ls_source_untaken(const ls_source *source);
 
-/* Tells the system that a tensor has been copied, so that its pages of the file need not stay resident. */
-void ls_source_release(const ls_tensor *tensor);
+static inline void ls_source_release(const ls_tensor *tensor) { (void)tensor; }
 
 #endif

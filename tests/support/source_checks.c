@@ -64,6 +64,16 @@ const ls_tensor *source_take(ls_source *source, const char *name, const ls_forma
     return tensor;
 }
 
+const ls_tensor *source_loaded(const ls_tensor *tensor) {
+    static uint8_t bytes[4096];
+    static ls_tensor loaded;
+    assert_in_range(ls_tensor_bytes(tensor), 1, sizeof bytes);
+    assert_int_equal(ls_disk_read(bytes, tensor->stored, ls_tensor_bytes(tensor), NULL), LS_OK);
+    loaded = *tensor;
+    loaded.data = bytes;
+    return &loaded;
+}
+
 void assert_every_cut_refused(const char *path, const char *file) {
     ls_source_close(source_open(path));
     for (size_t size = model_file_size(file); size-- > 0;) {
@@ -77,7 +87,7 @@ static void read_all_if_it_opens(const char *path, size_t file_size) {
     if (ls_source_open(path, &source, NULL) != LS_OK) return;
     for (const ls_tensor *tensor; (tensor = ls_source_untaken(source));) {
         assert_in_range(ls_tensor_bytes(tensor), 1, file_size);
-        (void)((const volatile uint8_t *)tensor->data)[ls_tensor_bytes(tensor) - 1];
+        assert_in_range(tensor->stored.offset, 0, tensor->stored.file->size - ls_tensor_bytes(tensor));
         assert_ptr_equal(ls_source_take(source, tensor->name), tensor);
     }
     ls_source_close(source);
@@ -85,15 +95,15 @@ static void read_all_if_it_opens(const char *path, size_t file_size) {
 
 void assert_any_damage_survived(const char *path, const char *file) {
     static const uint8_t flips[] = {0x01, 0x08, 0x80, 0xFF};
-    ls_file mapped;
-    assert_int_equal(ls_file_map(file, &mapped, NULL), LS_OK);
-    for (size_t at = 0; at < mapped.size; at++) {
-        const uint8_t original = mapped.data[at];
+    ls_file sound;
+    assert_int_equal(ls_file_read(file, "bytes", SIZE_MAX, &sound, NULL), LS_OK);
+    for (size_t at = 0; at < sound.size; at++) {
+        const uint8_t original = sound.data[at];
         for (size_t i = 0; i < LS_COUNT(flips); i++) {
             model_file_patch(file, at, original ^ flips[i], 1);
-            read_all_if_it_opens(path, mapped.size);
+            read_all_if_it_opens(path, sound.size);
         }
         model_file_patch(file, at, original, 1);
     }
-    ls_file_unmap(&mapped);
+    ls_file_free(&sound);
 }

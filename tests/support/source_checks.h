@@ -19,6 +19,9 @@ void assert_source_config(const ls_source *source, ls_config want);
 /* Takes a tensor that must have this format and shape. */
 const ls_tensor *source_take(ls_source *source, const char *name, const ls_format *format, size_t rows, size_t columns);
 
+/* A small tensor with its bytes in memory, until the next call. */
+const ls_tensor *source_loaded(const ls_tensor *tensor);
+
 /* Cuts `file` to every shorter length, and each time `path` must be refused. */
 void assert_every_cut_refused(const char *path, const char *file);
 

@@ -77,9 +77,11 @@ static void records_of_any_type_follow_the_alignment(void **state) {
     assert_int_equal(count, 2);
     assert_string_equal(records[0].name, "first");
     assert_memory_equal(records[0].dimensions, ((uint64_t[]){3, 1, 1, 1}), sizeof records[0].dimensions);
-    assert_memory_equal(ls_gguf_tensor_data(gguf, &records[1], 2), "de", 2);
-    assert_null(ls_gguf_tensor_data(gguf, &records[1], 3));
-    assert_null(ls_gguf_tensor_data(gguf, &(ls_gguf_tensor){.offset = UINT64_MAX}, 2));
+    char data[2];
+    assert_int_equal(ls_disk_read(data, ls_gguf_tensor_place(gguf, &records[1], 2), 2, NULL), LS_OK);
+    assert_memory_equal(data, "de", 2);
+    assert_null(ls_gguf_tensor_place(gguf, &records[1], 3).file);
+    assert_null(ls_gguf_tensor_place(gguf, &(ls_gguf_tensor){.offset = UINT64_MAX}, 2).file);
     ls_gguf_close(gguf);
 }
 
@@ -154,19 +156,6 @@ static void json_may_have_a_bom_and_huge_integers(void **state) {
     json_decref(json);
 }
 
-static void released_pages_can_still_be_read(void **state) {
-    (void)state;
-    static uint8_t bytes[1 << 18];
-    for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (uint8_t)(i % 251);
-    ls_file file;
-    assert_int_equal(ls_file_map(model_file_write("a.bin", bytes, sizeof bytes), &file, NULL), LS_OK);
-    ls_file_release(file.data + 1, file.size - 2);
-    ls_file_release(file.data + 1, 1);
-    assert_int_equal(file.size, sizeof bytes);
-    assert_memory_equal(file.data, bytes, sizeof bytes);
-    ls_file_unmap(&file);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         model_file_test(numbers_of_every_type_read_back),
@@ -175,7 +164,6 @@ int main(void) {
         model_file_test(damaged_headers_are_refused),
         model_file_test(foreign_files_are_told_apart),
         model_file_test(json_may_have_a_bom_and_huge_integers),
-        model_file_test(released_pages_can_still_be_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -192,7 +192,7 @@ static void tensors_get_their_gguf_names(void **state) {
     ls_source *source = source_open(model_folder());
     for (size_t i = 0; i < LS_COUNT(names); i++) {
         const ls_tensor *tensor = source_take(source, names[i][1], &ls_format_bf16, 1, 1);
-        assert_true(tensor->data[0] == i && tensor->interleaved_head == 0);
+        assert_true(source_loaded(tensor)->data[0] == i && tensor->interleaved_head == 0);
     }
     assert_string_equal(ls_source_untaken(source)->name, "model.layers.0.self_attn.sinks");
     source_take(source, ls_source_untaken(source)->name, &ls_format_f16, 1, 1);
@@ -202,7 +202,8 @@ static void tensors_get_their_gguf_names(void **state) {
 
 static void assert_only_the_table_loads(void) {
     ls_source *source = source_open(model_folder());
-    assert_memory_equal(source_take(source, "token_embd.weight", &ls_format_f32, 3, 2)->data, table, sizeof table);
+    assert_memory_equal(source_loaded(source_take(source, "token_embd.weight", &ls_format_f32, 3, 2))->data, table,
+                        sizeof table);
     assert_null(ls_source_untaken(source));
     ls_source_close(source);
 }
@@ -241,7 +242,8 @@ static void shards_are_read_from_the_folder_alone(void **state) {
     write_table("two", UP);
     ls_source *source = source_open(model_folder());
     source_take(source, "token_embd.weight", &ls_format_f32, 3, 2);
-    assert_memory_equal(source_take(source, "blk.0.ffn_up.weight", &ls_format_f32, 3, 2)->data, table, sizeof table);
+    assert_memory_equal(source_loaded(source_take(source, "blk.0.ffn_up.weight", &ls_format_f32, 3, 2))->data, table,
+                        sizeof table);
     ls_source_close(source);
 
     static const char *const outside[] = {"'../two'", "'/two'", "'..'", "''", "2"};
@@ -269,7 +271,8 @@ static void assert_packed_with_scale(const char *settings, float scale) {
     ls_source *source = source_open(model_folder());
     const ls_tensor *up = source_take(source, "blk.0.ffn_up.weight", &ls_format_ternary_rows, sizeof want, 1);
     uint8_t codes[sizeof want];
-    for (size_t row = 0; row < sizeof want; row++) up->format->unpack((ls_row){.codes = codes + row}, up, row);
+    for (size_t row = 0; row < sizeof want; row++)
+        up->format->unpack((ls_row){.codes = codes + row}, source_loaded(up), row);
     assert_memory_equal(codes, want, sizeof want);
     assert_true(up->scale == scale);
     assert_null(ls_source_untaken(source));
@@ -297,7 +300,7 @@ static void master_weights_are_rounded_in_projections_only(void **state) {
     ls_source *source = source_open(model_folder());
     const ls_tensor *up = source_take(source, "blk.0.ffn_up.weight", &ls_format_ternary_f32, 1, 4);
     uint8_t codes[4];
-    up->format->unpack((ls_row){.codes = codes}, up, 0);
+    up->format->unpack((ls_row){.codes = codes}, source_loaded(up), 0);
     assert_memory_equal(codes, ((uint8_t[]){0, 1, 2, 0}), sizeof codes);
     assert_true(up->scale == 2);
     source_take(source, "output.weight", &ls_format_f32, 1, 4);

@@ -107,7 +107,7 @@ static void llama_interleaves_only_q_and_k(void **state) {
     source_take(source, "token_embd.weight", &ls_format_q8_0, VOCABULARY, WIDTH);
     assert_string_equal(ls_source_untaken(source)->name, "rope_freqs.weight");
     const ls_tensor *rope = source_take(source, "rope_freqs.weight", &ls_format_f32, 1, HEAD / 2);
-    assert_memory_equal(rope->data, divisors, sizeof divisors);
+    assert_memory_equal(source_loaded(rope)->data, divisors, sizeof divisors);
     assert_null(ls_source_untaken(source));
     ls_source_close(source);
 }
@@ -124,7 +124,7 @@ static void bitnet_squares_relu_and_keeps_its_rows(void **state) {
         ls_source *source = open_draft(&draft);
         assert_source_config(source, want);
         const ls_tensor *q = source_take(source, "blk.0.attn_q.weight", &ls_format_i2_s, 4, WIDTH);
-        assert_true(q->scale == 1.75F && q->interleaved_head == 0 && q->data[0] == 0x92);
+        assert_true(q->scale == 1.75F && q->interleaved_head == 0 && source_loaded(q)->data[0] == 0x92);
         ls_source_close(source);
     }
 }

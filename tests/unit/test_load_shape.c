@@ -28,7 +28,6 @@ static void tiny_llama_has_its_sizes_and_spreads(void **state) {
     source_take(source, "output.weight", &ls_format_q8_0, 515, 288);
     assert_null(ls_source_take(source, "blk.0.attn_sub_norm.weight"));
     assert_null(ls_source_take(source, "blk.2.attn_q.weight"));
-    ls_source_release(down);
     ls_source_close(source);
 }
 

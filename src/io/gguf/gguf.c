@@ -31,7 +31,7 @@ enum {
     SMALLEST_RECORD = 8 + 4 + 4 + 8, /* name, rank, type, offset */
 };
 
-enum { MOST_KEYS = 1 << 16, LONGEST_HEADER = 128 << 20 };
+enum { MOST_KEYS = 1 << 16, LONGEST_HEADER = 128 << 20, READ_AHEAD = 64 << 10 };
 
 typedef struct {
     ls_str name, stored;
@@ -39,8 +39,9 @@ typedef struct {
 } entry;
 
 struct ls_gguf {
-    char *path;
-    ls_file file;
+    ls_disk_file *file;
+    uint8_t *header; /* has room for the longest, and is filled as far as the parser gets */
+    size_t loaded;
     entry *keys; /* sorted by name */
     ls_gguf_tensor *tensors;
     size_t key_count, tensor_count, header_bytes;
@@ -54,6 +55,9 @@ typedef struct {
     const uint8_t *at;
     size_t left, allowed; /* bytes of the file, and of the longest header */
     const char *fault;
+    ls_gguf *gguf;
+    ls_status status; /* of reading the file */
+    ls_error *err;
 } reader;
 
 static bool require(reader *r, bool condition, const char *fault) {
@@ -66,8 +70,17 @@ static bool has_room(reader *r, uint64_t count, size_t size) {
            require(r, count <= r->allowed / size, "its header is past the limit of 128 MiB");
 }
 
+static bool load(reader *r, size_t count) {
+    ls_gguf *gguf = r->gguf;
+    const size_t at = (size_t)(r->at - gguf->header), loaded = gguf->loaded;
+    if (at + count <= loaded) return true;
+    gguf->loaded = at + LS_MIN(count + READ_AHEAD, LS_MIN(r->left, r->allowed));
+    r->status = ls_disk_read(gguf->header + loaded, (ls_disk_place){gguf->file, loaded}, gguf->loaded - loaded, r->err);
+    return require(r, r->status == LS_OK, "it cannot be read");
+}
+
 static const uint8_t *read_bytes(reader *r, uint64_t count) {
-    if (!has_room(r, count, 1)) return NULL;
+    if (!has_room(r, count, 1) || !load(r, count)) return NULL;
     r->at += count;
     r->left -= count;
     r->allowed -= count;
@@ -133,39 +146,43 @@ static void sort_keys(reader *r, ls_gguf *gguf) {
 }
 
 static ls_status refuse_foreign(const ls_gguf *gguf, ls_error *err) {
-    const ls_file *file = &gguf->file;
+    const ls_file *file = &(ls_file){gguf->header, gguf->loaded};
     const size_t json_start = sizeof(uint64_t); /* in a safetensors file */
     const char *other = ls_file_lookalike(file);
     if (file->size > json_start && file->data[json_start - 1] == 0 && file->data[json_start] == '{')
         other = "a lone safetensors file; give the folder that holds it and its config.json";
     else if (!other && file->data[0] == '{')
         other = "JSON, not a GGUF file; give the model's folder, or download the file again";
-    return ls_fail(err, LS_ERR_FORMAT, "%s is %s", gguf->path,
+    return ls_fail(err, LS_ERR_FORMAT, "%s is %s", gguf->file->path,
                    other ? other : "not a GGUF file; give a GGUF file or a Hugging Face model folder");
 }
 
 static ls_status check_signature(reader *r, const ls_gguf *gguf, ls_error *err) {
+    if (!load(r, 1)) return r->status;
     if (memcmp(r->at, MAGIC, LS_MIN(r->left, strlen(MAGIC))) != 0) return refuse_foreign(gguf, err);
     read_bytes(r, strlen(MAGIC));
     const uint32_t version = read_u32(r);
     if (r->fault || (version >= OLDEST_VERSION && version <= LS_GGUF_VERSION)) return LS_OK;
     if (version != 0 && __builtin_bswap32(version) <= LS_GGUF_VERSION)
-        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s is a big-endian GGUF file; use the little-endian one", gguf->path);
-    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s is GGUF version %u; convert the model to version %d or %d", gguf->path,
-                   version, OLDEST_VERSION, LS_GGUF_VERSION);
+        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s is a big-endian GGUF file; use the little-endian one",
+                       gguf->file->path);
+    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s is GGUF version %u; convert the model to version %d or %d",
+                   gguf->file->path, version, OLDEST_VERSION, LS_GGUF_VERSION);
 }
 
 ls_status ls_gguf_add_to_tally(const ls_gguf *gguf, ls_gguf_tally *tally, ls_error *err) {
     tally->keys += gguf->key_count;
     tally->tensors += gguf->tensor_count;
     tally->bytes += gguf->header_bytes;
-    LS_TRY(ls_file_check_count(gguf->path, "keys", tally->keys, MOST_KEYS, err));
-    LS_TRY(ls_file_check_count(gguf->path, "tensors", tally->tensors, LS_MAX_TENSORS, err));
-    return ls_file_check_count(gguf->path, "bytes of header", tally->bytes, LONGEST_HEADER, err);
+    LS_TRY(ls_file_check_count(gguf->file->path, "keys", tally->keys, MOST_KEYS, err));
+    LS_TRY(ls_file_check_count(gguf->file->path, "tensors", tally->tensors, LS_MAX_TENSORS, err));
+    return ls_file_check_count(gguf->file->path, "bytes of header", tally->bytes, LONGEST_HEADER, err);
 }
 
 static ls_status read_header(ls_gguf *gguf, ls_error *err) {
-    reader r = {gguf->file.data, gguf->file.size, LONGEST_HEADER, NULL};
+    gguf->header = ls_realloc(NULL, LS_MIN(gguf->file->size, LONGEST_HEADER), 1);
+    if (!gguf->header) return ls_out_of_memory(err);
+    reader r = {gguf->header, gguf->file->size, LONGEST_HEADER, .gguf = gguf, .err = err};
     LS_TRY(check_signature(&r, gguf, err));
     gguf->tensor_count = read_u64(&r);
     gguf->key_count = read_u64(&r);
@@ -177,13 +194,14 @@ static ls_status read_header(ls_gguf *gguf, ls_error *err) {
     }
     for (size_t i = 0; i < gguf->key_count && !r.fault; i++) read_key(&r, &gguf->keys[i]);
     for (size_t i = 0; i < gguf->tensor_count && !r.fault; i++) read_record(&r, &gguf->tensors[i]);
+    LS_TRY(r.status);
     if (!r.fault) sort_keys(&r, gguf);
 
     int64_t alignment = LS_GGUF_ALIGNMENT;
     if (!r.fault) LS_TRY(ls_gguf_get_integer(gguf, "general.alignment", &alignment, err));
     if (!require(&r, alignment > 0 && (alignment & (alignment - 1)) == 0, "its alignment is not a power of two"))
-        return ls_fail(err, LS_ERR_FORMAT, "%s is cut or damaged: %s; download it again", gguf->path, r.fault);
-    gguf->header_bytes = gguf->file.size - r.left;
+        return ls_fail(err, LS_ERR_FORMAT, "%s is cut or damaged: %s; download it again", gguf->file->path, r.fault);
+    gguf->header_bytes = gguf->file->size - r.left;
     gguf->data_start = LS_ROUND_UP(gguf->header_bytes, (size_t)alignment);
     return LS_OK;
 }
@@ -192,8 +210,7 @@ ls_status ls_gguf_open_file(const char *path, ls_gguf **out, ls_error *err) {
     *out = NULL;
     ls_gguf *gguf = ls_calloc(1, sizeof *gguf);
     if (!gguf) return ls_out_of_memory(err);
-    gguf->path = ls_strndup(path, strlen(path));
-    ls_status status = gguf->path ? ls_file_map(path, &gguf->file, err) : ls_out_of_memory(err);
+    ls_status status = ls_disk_open(path, &gguf->file, err);
     if (status == LS_OK) status = read_header(gguf, err);
     if (status == LS_OK)
         *out = gguf;
@@ -204,14 +221,14 @@ ls_status ls_gguf_open_file(const char *path, ls_gguf **out, ls_error *err) {
 
 void ls_gguf_close(ls_gguf *gguf) {
     if (!gguf) return;
-    ls_file_unmap(&gguf->file);
+    ls_disk_close(gguf->file);
+    ls_free(gguf->header);
     ls_free(gguf->tensors);
     ls_free(gguf->keys);
-    ls_free(gguf->path);
     ls_free(gguf);
 }
 
-const char *ls_gguf_path(const ls_gguf *gguf) { return gguf->path; }
+const char *ls_gguf_path(const ls_gguf *gguf) { return gguf->file->path; }
 
 /* ---- Values ---- */
 
@@ -276,8 +293,8 @@ static ls_status get(const ls_gguf *gguf, const char *key, expectation wanted, l
     const entry *found = find(gguf, key);
     if (!found) return LS_OK;
     if (!(wanted.types >> found->value.type & 1) || (wanted.lone && found->value.count != 1))
-        return ls_fail(err, LS_ERR_FORMAT, "%s: %s is not %s; download or convert the model again", gguf->path, key,
-                       wanted.words);
+        return ls_fail(err, LS_ERR_FORMAT, "%s: %s is not %s; download or convert the model again", gguf->file->path,
+                       key, wanted.words);
     *value = found->value;
     return LS_OK;
 }
@@ -329,9 +346,9 @@ const ls_gguf_tensor *ls_gguf_tensors(const ls_gguf *gguf, size_t *count) {
     return gguf->tensors;
 }
 
-const uint8_t *ls_gguf_tensor_data(const ls_gguf *gguf, const ls_gguf_tensor *tensor, size_t bytes) {
-    if (gguf->data_start > gguf->file.size) return NULL;
-    const size_t room = gguf->file.size - gguf->data_start;
-    if (tensor->offset > room || bytes > room - tensor->offset) return NULL;
-    return gguf->file.data + gguf->data_start + tensor->offset;
+ls_disk_place ls_gguf_tensor_place(const ls_gguf *gguf, const ls_gguf_tensor *tensor, size_t bytes) {
+    if (gguf->data_start > gguf->file->size) return (ls_disk_place){0};
+    const size_t room = gguf->file->size - gguf->data_start;
+    if (tensor->offset > room || bytes > room - tensor->offset) return (ls_disk_place){0};
+    return (ls_disk_place){gguf->file, gguf->data_start + tensor->offset};
 }

@@ -3,6 +3,7 @@
 #define LS_IO_GGUF_GGUF_H
 
 #include "base/bytes.h"
+#include "base/disk.h"
 
 enum { LS_GGUF_VERSION = 3, LS_GGUF_ALIGNMENT = 32 /* unless a key says otherwise */ };
 enum { LS_MAX_TENSORS = 1 << 16 }; /* of a whole model, in any kind of file */
@@ -89,7 +90,7 @@ typedef struct {
 /* The records in file order. */
 const ls_gguf_tensor *ls_gguf_tensors(const ls_gguf *gguf, size_t *count);
 
-/* The first `bytes` of a tensor's data, or NULL if the file ends sooner. */
-const uint8_t *ls_gguf_tensor_data(const ls_gguf *gguf, const ls_gguf_tensor *tensor, size_t bytes);
+/* Where a tensor's data starts; with no file, if that ends before `bytes` of it. */
+ls_disk_place ls_gguf_tensor_place(const ls_gguf *gguf, const ls_gguf_tensor *tensor, size_t bytes);
 
 #endif

@@ -49,9 +49,10 @@ static ls_status add_tensor(const reader *r, ls_source *source, const ls_gguf_te
     if (!tensor.format) return refuse_type(r, record);
     if (!read_shape(&tensor, record)) return refuse_tensor(r, &tensor, "has a shape that its type cannot hold");
     const size_t bytes = ls_tensor_bytes(&tensor), trailer = tensor.format->trailer_bytes;
-    tensor.data = ls_gguf_tensor_data(r->gguf, record, bytes);
-    if (!tensor.data) return refuse_tensor(r, &tensor, "runs past the end of the file");
-    if (trailer) memcpy(&tensor.scale, tensor.data + bytes - trailer, sizeof tensor.scale);
+    tensor.stored = ls_gguf_tensor_place(r->gguf, record, bytes);
+    if (!tensor.stored.file) return refuse_tensor(r, &tensor, "runs past the end of the file");
+    if (trailer)
+        LS_TRY(ls_disk_read(&tensor.scale, ls_disk_advance(tensor.stored, bytes - trailer), sizeof(float), r->err));
     if (!isfinite(tensor.scale)) return refuse_tensor(r, &tensor, "has a scale that is not finite");
     return ls_source_add(source, &tensor, r->err);
 }

@@ -4,6 +4,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "quant/rows.h"
 
 #include <lockstep/model.h>
 
@@ -90,24 +91,14 @@ static ls_status give_gguf_name(ls_source_entry *entry, const ls_family *family,
 
 /* ---- Ternary weights ---- */
 
-static bool read_scalar(const ls_tensor *tensor, float *value) {
-    if (tensor->rows * tensor->columns != 1) return false;
-    union {
-        float full;
-        uint16_t half;
-    } aligned;
-    memcpy(&aligned, tensor->data, ls_tensor_bytes(tensor));
-    *value = ls_float_at(&aligned, tensor->format->layout, 0);
-    return isfinite(*value);
-}
-
 static ls_status take_scale(ls_source *source, ls_tensor *tensor, ls_ternary_form form, const char *path,
                             ls_error *err) {
     char name[NAME_SIZE];
     snprintf(name, sizeof name, "%s_scale", tensor->name);
     const ls_tensor *stored = ls_source_take(source, name);
     float scale;
-    if (stored && read_scalar(stored, &scale)) {
+    if (stored && stored->rows * stored->columns == 1) {
+        LS_TRY(ls_load_vector(&scale, stored, err));
         tensor->scale = form == LS_TERNARY_DIVIDE ? 1.0F / scale : scale;
         ls_source_find(source, name)->redundant = true;
         if (isfinite(tensor->scale)) return LS_OK;
@@ -130,11 +121,7 @@ static ls_status settle_format(ls_source *source, ls_tensor *tensor, const ls_st
                        "%s: tensor %s holds %s, against the quantization_config of config.json; take the weights and "
                        "the config from the same revision",
                        path, tensor->name, packed ? "packed bytes (U8)" : "floats");
-    if (form == LS_TERNARY_MASTERS) {
-        ls_tensor_make_ternary(tensor);
-        ls_source_release(tensor);
-    }
-    return LS_OK;
+    return form == LS_TERNARY_MASTERS ? ls_tensor_round_to_ternary(tensor, err) : LS_OK;
 }
 
 /* ---- Tensors that say nothing new ---- */
@@ -147,11 +134,6 @@ bool ls_folder_skips(const char *name) {
            after(parts.rest, "multi_modal_projector.") || after(parts.rest, "visual.") || after(parts.rest, "mtp.");
 }
 
-static bool same_weights(const ls_tensor *a, const ls_tensor *b) {
-    return a->format == b->format && a->rows == b->rows && a->columns == b->columns &&
-           memcmp(a->data, b->data, ls_tensor_bytes(a)) == 0;
-}
-
 /* A tied table may be stored under either of its names, or under both. */
 static ls_status tie_head(ls_source *source, const char *path, ls_error *err) {
     ls_source_entry *head = ls_source_find(source, LS_HEAD_NAME);
@@ -161,13 +143,15 @@ static ls_status tie_head(ls_source *source, const char *path, ls_error *err) {
         LS_TRY(ls_source_rename(head, LS_EMBEDDING_NAME, err));
         return ls_source_index(source, path, err);
     }
-    if (!same_weights(&head->tensor, &embedding->tensor))
+    const ls_tensor *a = &head->tensor, *b = &embedding->tensor;
+    bool same = a->format == b->format && a->rows == b->rows && a->columns == b->columns;
+    if (same) LS_TRY(ls_disk_compare(a->stored, b->stored, ls_tensor_bytes(a), &same, err));
+    if (!same)
         return ls_fail(err, LS_ERR_FORMAT,
                        "%s: lm_head.weight differs from the embedding that config.json ties it to; set "
                        "tie_word_embeddings to false to use it",
                        path);
     head->taken = head->redundant = true;
-    ls_source_release(&head->tensor);
     return LS_OK;
 }
 

@@ -21,7 +21,7 @@ typedef struct {
 /* Reads and checks config.json. */
 ls_status ls_folder_read_config(const char *folder, ls_config *config, ls_storage *storage, ls_error *err);
 
-/* Maps the folder's safetensors files and adds their tensors under the names that they have there.
+/* Opens the folder's safetensors files and adds their tensors under the names that they have there.
  * Bytes are taken for ls_format_ternary_rows, with the scale still to be found. */
 ls_status ls_folder_read_tensors(ls_source *source, const char *folder, ls_error *err);
 

@@ -7,7 +7,7 @@
 #define SINGLE_NAME "model.safetensors"
 #define INDEX_NAME "model.safetensors.index.json"
 
-enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 /* the format's own limit */ };
+enum { LENGTH_BYTES = 8, LOOKALIKE_BYTES = 2048, LONGEST_HEADER = 100000000 /* the format's own limit */ };
 enum { MOST_SHARDS = 1024, LONGEST_HEADERS = 8 << 20 /* together */ };
 
 static const struct {
@@ -42,9 +42,10 @@ static bool read_shape(ls_tensor *tensor, const json_t *shape) {
     return ls_tensor_stack(tensor, tensor->format->block_weights); /* a packed byte holds several rows */
 }
 
-static ls_status add_tensor(ls_source *source, const char *name, const json_t *record, ls_file data, const char *path,
+static ls_status add_tensor(ls_source *source, const char *name, const json_t *record, ls_disk_place data,
                             ls_error *err) {
     if (ls_folder_skips(name)) return LS_OK;
+    const char *path = data.file->path;
     const char *dtype = json_string_value(json_object_get(record, "dtype"));
     const json_t *offsets = json_object_get(record, "data_offsets");
     ls_tensor tensor = {.name = name, .format = dtype ? format_of(dtype) : NULL};
@@ -58,9 +59,9 @@ static ls_status add_tensor(ls_source *source, const char *name, const json_t *r
         return ls_fail(err, LS_ERR_FORMAT,
                        "%s is damaged: the type, shape and offsets of tensor %s do not agree; download it again", path,
                        name);
-    if (end > data.size)
+    if (end > data.file->size - data.offset)
         return ls_fail(err, LS_ERR_FORMAT, "%s is cut: tensor %s runs past its end; download it again", path, name);
-    tensor.data = data.data + begin;
+    tensor.stored = ls_disk_advance(data, begin);
     return ls_source_add(source, &tensor, err);
 }
 
@@ -69,32 +70,44 @@ typedef struct {
     size_t header_bytes, tensors;
 } totals;
 
-static ls_status read_header_length(const ls_file *file, const char *path, size_t *out, ls_error *err) {
+static ls_status read_header_length(const ls_disk_file *file, size_t *out, ls_error *err) {
+    uint8_t bytes[LOOKALIKE_BYTES];
+    const ls_file start = {bytes, LS_MIN(file->size, sizeof bytes)};
+    LS_TRY(ls_disk_read(bytes, (ls_disk_place){file, 0}, start.size, err));
     uint64_t length = UINT64_MAX;
-    if (file->size >= LENGTH_BYTES) memcpy(&length, file->data, LENGTH_BYTES);
+    if (file->size >= LENGTH_BYTES) memcpy(&length, bytes, LENGTH_BYTES);
     *out = length;
     if (length <= LONGEST_HEADER && length <= file->size - LENGTH_BYTES) return LS_OK;
     /* A believable length may well begin with some signature's bytes. */
-    const char *other = length > LONGEST_HEADER ? ls_file_lookalike(file) : NULL;
-    return ls_fail(err, LS_ERR_FORMAT, "%s is %s", path,
+    const char *other = length > LONGEST_HEADER ? ls_file_lookalike(&start) : NULL;
+    return ls_fail(err, LS_ERR_FORMAT, "%s is %s", file->path,
                    other ? other : "cut, or not a safetensors file; download it again");
 }
 
+static ls_status read_header(const ls_disk_file *file, size_t length, json_t **out, ls_error *err) {
+    uint8_t *text = ls_realloc(NULL, length, 1);
+    ls_status status =
+        text ? ls_disk_read(text, (ls_disk_place){file, LENGTH_BYTES}, length, err) : ls_out_of_memory(err);
+    if (status == LS_OK) status = ls_json_parse(file->path, text, length, out, err);
+    ls_free(text);
+    return status;
+}
+
 static ls_status read_shard(ls_source *source, const char *folder, const char *path, totals *seen, ls_error *err) {
-    ls_file *file = &source->shards[source->shard_count++];
     size_t length;
     json_t *header;
-    LS_TRY(ls_file_map(path, file, err));
-    LS_TRY(read_header_length(file, path, &length, err));
+    LS_TRY(ls_disk_open(path, &source->shards[source->shard_count], err));
+    const ls_disk_file *file = source->shards[source->shard_count++];
+    LS_TRY(read_header_length(file, &length, err));
     seen->header_bytes += length;
     LS_TRY(ls_file_check_count(folder, "bytes of safetensors headers", seen->header_bytes, LONGEST_HEADERS, err));
-    LS_TRY(ls_json_parse(path, file->data + LENGTH_BYTES, length, &header, err));
+    LS_TRY(read_header(file, length, &header, err));
     json_object_del(header, "__metadata__");
     seen->tensors += json_object_size(header);
-    const ls_file data = {file->data + LENGTH_BYTES + length, file->size - LENGTH_BYTES - length};
+    const ls_disk_place data = {file, LENGTH_BYTES + length};
     ls_status status = ls_file_check_count(folder, "tensors", seen->tensors, LS_MAX_TENSORS, err);
     for (void *at = json_object_iter(header); at && status == LS_OK; at = json_object_iter_next(header, at))
-        status = add_tensor(source, json_object_iter_key(at), json_object_iter_value(at), data, path, err);
+        status = add_tensor(source, json_object_iter_key(at), json_object_iter_value(at), data, err);
     json_decref(header);
     return status;
 }
@@ -142,7 +155,7 @@ ls_status ls_folder_read_tensors(ls_source *source, const char *folder, ls_error
     json_t *names = json_object();
     ls_status status = names ? list_shards(names, folder, err) : ls_out_of_memory(err);
     if (status == LS_OK) {
-        source->shards = ls_calloc(json_object_size(names), sizeof *source->shards);
+        source->shards = ls_calloc(json_object_size(names), sizeof(ls_disk_file *));
         if (!source->shards) status = ls_out_of_memory(err);
     }
     totals seen = {0};
