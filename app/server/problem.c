@@ -17,6 +17,7 @@ void set_library_problem(problem *p, ls_status status, const char *parameter, co
     switch (status) {
     case LS_ERR_ARGUMENT:
     case LS_ERR_UNSUPPORTED: set_problem(p, HTTP_BAD_REQUEST, "invalid_value", parameter, "%s", message); break;
+    case LS_ERR_CONTEXT: set_problem(p, HTTP_BAD_REQUEST, "context_length_exceeded", parameter, "%s", message); break;
     case LS_ERR_MEMORY: set_problem(p, HTTP_UNAVAILABLE, "out_of_memory", NULL, "%s", message); break;
     default: set_problem(p, HTTP_FAILED, NULL, NULL, "%s", message);
     }

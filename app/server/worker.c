@@ -11,11 +11,13 @@
 #define PATIENCE_SECONDS 0.1
 #define GATHERING_SECONDS 0.008
 
+/* In bytes of response, as estimated from the events. A job with less than the second never fails for the first. */
+enum { MOST_UNSENT = 512 << 20, ALWAYS_UNSENT = 2 << 20, CHUNK_BYTES = 256, SCORE_BYTES = 96 };
+
 typedef struct {
     job *job;
     uint64_t id;
-    sorter sorter; /* only to find the end of a single call, which must stop the reply at that very token */
-    bool has_called;
+    bool has_called; /* and so has ended, if the request wants a single call */
 } reply;
 
 /* One lock guards the worker and all its jobs. Nobody holds it for longer than an append. */
@@ -28,6 +30,7 @@ struct worker {
     pthread_cond_t wake;
     job *inbox, **end_of_inbox; /* those to submit or to cancel */
     size_t load;                /* choices that have not ended */
+    size_t unsent;              /* of all jobs */
     bool stopping;
     atomic_bool device_failed;
 };
@@ -42,6 +45,7 @@ struct job {
     bool in_inbox, submitted, unwanted;
     bool wants_any; /* its connection is to be woken by any event, and not just by the last */
     buffer events;
+    size_t unsent, sending; /* all of it; and of a stream, the part that was taken last */
     problem problem;
     double opened, taken;
     reply replies[]; /* for the worker's thread alone */
@@ -66,40 +70,48 @@ static void let_go(job *j) {
     if (!j->holds || j->problem.status) pthread_cond_signal(&j->changed);
 }
 
-static void add_event(const reply *r, event e, const void *first, size_t first_size, const void *rest) {
+static bool make_room(job *j, const event *e) {
+    const size_t bytes = e->kind == EVENT_SCORE ? e->size / sizeof(ls_token_value) * SCORE_BYTES
+                                                : e->size + (j->request->stream ? CHUNK_BYTES : 0);
+    j->unsent += bytes;
+    j->worker->unsent += bytes;
+    return j->worker->unsent <= MOST_UNSENT || j->unsent <= ALWAYS_UNSENT ||
+           refuse(&j->problem, HTTP_UNAVAILABLE, "out_of_memory",
+                  "the server holds too much that its clients have yet to read; ask for less at a time, or try again");
+}
+
+/* Returns whether the job is still wanted. */
+static bool add_event(const reply *r, event e, span first, span rest) {
     job *j = r->job;
     e.choice = (size_t)(r - j->replies);
+    e.size = first.length + rest.length;
+    if (j->problem.status || !make_room(j, &e)) return false;
     put_bytes(&j->events, &e, sizeof e);
-    put_bytes(&j->events, first, first_size);
-    put_bytes(&j->events, rest, e.size - first_size);
+    put_bytes(&j->events, first.text, first.length);
+    put_bytes(&j->events, rest.text, rest.length);
     if (j->wants_any) pthread_cond_signal(&j->changed);
     j->wants_any = false;
+    return true;
 }
 
 /* ---- The worker's thread ---- */
 
-static void on_part(void *user, part_kind kind, span text, const char *function) {
-    (void)text;
-    (void)function;
-    ((reply *)user)->has_called |= kind == PART_CALL;
-}
-
-static bool on_text(void *user, const char *text, size_t length) {
+static bool on_event(void *user, const ls_event *e) {
     reply *r = user;
-    if (r->job->request->single_call) sorter_push(&r->sorter, (span){text, length});
+    r->has_called = e->kind == LS_EVENT_CALL && r->job->request->single_call;
+    const span name = {e->name, e->name ? strlen(e->name) + 1 : 0};
     pthread_mutex_lock(&r->job->worker->lock);
-    add_event(r, (event){.kind = EVENT_TEXT, .size = length}, text, length, NULL);
-    r->job->events.failed |= r->sorter.held.failed;
+    const bool wanted = add_event(r, (event){.kind = (event_kind)e->kind}, name, (span){e->text, e->length});
     pthread_mutex_unlock(&r->job->worker->lock);
-    return !r->has_called;
+    return wanted && !r->has_called;
 }
 
 static void on_token(void *user, const ls_token_score *score) {
     const reply *r = user;
-    const event e = {
-        .kind = EVENT_SCORE, .size = (1 + score->top_count) * sizeof *score->top, .position = score->position};
     pthread_mutex_lock(&r->job->worker->lock);
-    add_event(r, e, &score->chosen, sizeof score->chosen, score->top);
+    add_event(r, (event){.kind = EVENT_SCORE, .position = score->position},
+              (span){(const char *)&score->chosen, sizeof score->chosen},
+              (span){(const char *)score->top, score->top_count * sizeof *score->top});
     pthread_mutex_unlock(&r->job->worker->lock);
 }
 
@@ -115,7 +127,6 @@ static void on_done(void *user, const ls_outcome *outcome) {
     reply *r = user;
     job *j = r->job;
     worker *w = j->worker;
-    buffer_release(&r->sorter.held);
     w->metrics->cancelled_replies += outcome->finish == LS_FINISH_CANCELLED && !r->has_called;
     if (outcome->status == LS_ERR_DEVICE || outcome->finish != LS_FINISH_CANCELLED)
         w->device_failed = outcome->status == LS_ERR_DEVICE;
@@ -124,7 +135,7 @@ static void on_done(void *user, const ls_outcome *outcome) {
         .kind = EVENT_DONE, .finish = outcome->finish, .cached = outcome->cached, .generated = outcome->generated};
     pthread_mutex_lock(&w->lock);
     if (outcome->status == LS_OK)
-        add_event(r, e, NULL, 0, NULL);
+        add_event(r, e, (span){0}, (span){0});
     else
         set_library_problem(&j->problem, outcome->status, NULL, outcome->message);
     w->load--;
@@ -140,11 +151,11 @@ static void submit(worker *w, job *j, size_t choice) {
     sampling.choice = (uint32_t)(choice % r->n);
     ls_generate_options options = r->options;
     options.sampling = &sampling;
-    options.on_text = on_text;
+    options.on_event = on_event;
     options.on_token = r->logprobs ? on_token : NULL;
     options.on_done = on_done;
     options.user = user;
-    *user = (reply){.job = j, .sorter = request_sorter(r, on_part, user)};
+    *user = (reply){.job = j};
     ls_error err;
     const ls_status status = ls_scheduler_submit(w->scheduler, from->tokens, from->count, &options, &user->id, &err);
     if (status != LS_OK) on_done(user, &(ls_outcome){.status = status, .message = err.message});
@@ -224,17 +235,10 @@ job *job_open(worker *w, const request *r, problem *p) {
         .worker = w, .request = r, .changed = PTHREAD_COND_INITIALIZER, .holds = choices, .opened = seconds_now()};
     memset(j->replies, 0, choices * sizeof *j->replies);
     pthread_mutex_lock(&w->lock);
-    const bool fits = w->load < w->settings->sequences + w->settings->queue;
-    if (fits) {
-        w->load += choices;
-        post(j);
-    }
+    w->load += choices;
+    post(j);
     pthread_mutex_unlock(&w->lock);
-    if (fits) return j;
-    set_problem(p, HTTP_UNAVAILABLE, "queue_full", NULL, "the queue of %zu replies is full; try again later",
-                w->settings->queue);
-    free(j);
-    return NULL;
+    return j;
 }
 
 void job_close(job *j) {
@@ -243,6 +247,7 @@ void job_close(job *j) {
     j->unwanted = true;
     if (j->holds) post(j);
     while (j->holds) pthread_cond_wait(&j->changed, &j->worker->lock);
+    j->worker->unsent -= j->unsent;
     pthread_mutex_unlock(&j->worker->lock);
     pthread_cond_destroy(&j->changed);
     buffer_release(&j->events);
@@ -263,12 +268,15 @@ static void wait_for(job *j, double seconds) {
 
 bool job_take(job *j, buffer *events, problem *p) {
     pthread_mutex_lock(&j->worker->lock);
+    j->unsent -= j->sending;
+    j->worker->unsent -= j->sending;
     wait_for(j, j->taken + (j->request->stream ? GATHERING_SECONDS : PATIENCE_SECONDS) - seconds_now());
     j->wants_any = !j->events.length;
     if (j->wants_any) wait_for(j, PATIENCE_SECONDS);
     j->wants_any = false;
     const bool any = j->events.length, more = j->holds && !j->problem.status;
     put_moved(events, &j->events);
+    if (j->request->stream) j->sending = j->unsent;
     if (j->problem.status) *p = j->problem;
     pthread_mutex_unlock(&j->worker->lock);
 

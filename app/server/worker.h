@@ -1,14 +1,22 @@
 /* The thread that runs the scheduler, and the jobs that connections hand it. It records what happens to a job as
- * events, and never waits for them to be taken. */
+ * events, and never waits for them to be taken. If responses that have yet to be sent come to more than half a
+ * gigabyte, the large ones fail. */
 #ifndef SERVER_WORKER_H
 #define SERVER_WORKER_H
 
 #include "server/metrics.h"
 #include "server/openai/request.h"
 
-typedef enum { EVENT_TEXT, EVENT_SCORE, EVENT_DONE } event_kind;
+typedef enum {
+    EVENT_TEXT = LS_EVENT_TEXT,
+    EVENT_REASONING = LS_EVENT_REASONING,
+    EVENT_CALL = LS_EVENT_CALL,
+    EVENT_SCORE,
+    EVENT_DONE
+} event_kind;
 
-/* In a buffer, `size` bytes follow it: text, or ls_token_values of the token and then the top ones. */
+/* In a buffer, `size` bytes follow it: text; a call's name, terminated, and its arguments; or ls_token_values of the
+ * token and then the top ones. */
 typedef struct {
     event_kind kind;
     ls_finish finish;

@@ -250,9 +250,10 @@ typedef struct {
     /* For a scheduler. A prompt starts only from what replies with the same salt, of any bytes, left in the cache. */
     const char *cache_salt;
     size_t cache_salt_length;
-    size_t client;         /* replies with the same number above 0 take their turns as one; 0: this one is by itself */
+    size_t client; /* clients get equal shares of the sequences, and take turns to prefill; 0 */
+    size_t group;  /* so do the groups within a client, such as the choices of one request; 0: a group of its own */
     ls_event_fn *on_event; /* receives the reply as events, beside on_text or in its place */
-    const char *tools;     /* as in ls_chat_request, for the types of arguments. NULL: a call is text */
+    const char *tools;     /* as in ls_chat_request, and borrowed until the reply ends. NULL: a call is text */
 } ls_generate_options;
 #define ls_generate_options_init(options) ls_generate_options_init_sized(options, sizeof(ls_generate_options))
 void ls_generate_options_init_sized(ls_generate_options *options, size_t size);

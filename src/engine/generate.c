@@ -2,11 +2,11 @@
 #include "engine/reply.h"
 
 static void step(ls_reply *r) {
-    /* A step that the device has started on is worth more than guesses, which then wait for the one after. */
+    /* A step that the device has started on is worth more than draft tokens, which then wait for the one after. */
     const bool wants_drafts = ls_reply_draft(r, LS_MAX_DRAFT);
     if (ls_context_is_ahead(r->context)) ls_reply_draft(r, 0);
     ls_status status = ls_reply_run(r, SIZE_MAX, !wants_drafts);
-    if (status != LS_OK && r->guesses) { /* a guess must not be what fails it */
+    if (status != LS_OK && r->drafted) { /* a draft must not be what fails it */
         ls_reply_draft(r, 0);
         status = ls_reply_run(r, SIZE_MAX, false);
     }

@@ -6,14 +6,19 @@
 #include "tokenizer/tokenizer.h"
 
 enum {
-    ALL_FLAGS = LS_GENERATE_NEW_TEXT | LS_GENERATE_NO_SPECULATION | LS_GENERATE_IGNORE_END | LS_GENERATE_SCORE_PROMPT |
-                LS_GENERATE_TAGS | LS_GENERATE_MARK_TAGS,
-    MOST_SCORED_ROWS = 64 /* in a step. Each can be a megabyte */
+    CHAT_FLAGS = LS_GENERATE_NEW_TEXT | LS_GENERATE_TAGS,
+    ALL_FLAGS = CHAT_FLAGS | LS_GENERATE_NO_SPECULATION | LS_GENERATE_IGNORE_END | LS_GENERATE_SCORE_PROMPT |
+                LS_GENERATE_MARK_TAGS
 };
 
-static const ls_generate_options defaults = {.size = sizeof defaults, .max_tokens = SIZE_MAX};
+static ls_generate_options default_options(void) {
+    ls_generate_options options = {.size = sizeof options, .max_tokens = SIZE_MAX};
+    ls_sampler_defaults(&options);
+    return options;
+}
 
 void ls_generate_options_init_sized(ls_generate_options *options, size_t size) {
+    const ls_generate_options defaults = default_options();
     ls_options_init(options, size, &defaults, sizeof defaults);
 }
 
@@ -26,14 +31,17 @@ static ls_status read_options(ls_reply *r, const ls_generate_options *given, ls_
         return ls_fail(err, LS_ERR_ARGUMENT, "the prompt's scores have nowhere to go; set on_token");
     LS_TRY(ls_sampling_read(&r->sampling, o->sampling, err));
     o->sampling = &r->sampling;
-    r->scorer = (ls_sampler){.options = o, .vocabulary = r->context->model->config.vocabulary};
-    LS_TRY(ls_sampler_check(&r->scorer, err));
+    r->sampler = (ls_sampler){.options = o,
+                              .memory = &r->context->sampler_memory,
+                              .vocabulary = r->context->model->config.vocabulary,
+                              .sequences = r->context->options.sequences};
+    LS_TRY(ls_sampler_start(&r->sampler, err));
     LS_TRY(ls_stream_start(&r->stream, o, err));
     r->stream.drops_space = (o->flags & LS_GENERATE_NEW_TEXT) && r->tokenizer->normalizer.prefix != LS_PREFIX_NEVER;
     return LS_OK;
 }
 
-/* Leaves room for guesses after them. */
+/* Leaves room for draft tokens after them. */
 static ls_status add_tokens(ls_reply *r, const int32_t *tokens, size_t count, ls_error *err) {
     static const int32_t room[LS_MAX_DRAFT];
     if (!ls_sequence_write(&r->text, r->text.length, tokens, count)) return ls_out_of_memory(err);
@@ -45,7 +53,7 @@ static ls_status add_tokens(ls_reply *r, const int32_t *tokens, size_t count, ls
 
 ls_status ls_reply_start(ls_reply *r, ls_context *context, const ls_tokenizer *tokenizer, const int32_t *prompt,
                          size_t count, const ls_generate_options *options, bool appends, ls_error *err) {
-    *r = (ls_reply){.context = context, .tokenizer = tokenizer, .options = defaults};
+    *r = (ls_reply){.context = context, .tokenizer = tokenizer, .options = default_options()};
     if (!context || !tokenizer) return ls_fail(err, LS_ERR_ARGUMENT, "a reply needs a context and a tokenizer");
     if (!prompt || !count)
         return ls_fail(err, LS_ERR_ARGUMENT, "the prompt is empty; give the model some text to continue");
@@ -55,24 +63,26 @@ ls_status ls_reply_start(ls_reply *r, ls_context *context, const ls_tokenizer *t
     if (held) LS_TRY(add_tokens(r, context->sequences[r->options.sequence].tokens, held, err));
     r->told = held + (r->options.flags & LS_GENERATE_SCORE_PROMPT ? 1 : count);
     LS_TRY(add_tokens(r, prompt, count, err));
-    if (r->options.flags & LS_GENERATE_NEW_TEXT)
-        ls_harmony_start(&r->harmony, &tokenizer->vocabulary, r->text.tokens, r->text.length,
-                         r->options.flags & LS_GENERATE_MARK_TAGS);
-    return LS_OK;
+    if (!(r->options.flags & CHAT_FLAGS)) return LS_OK;
+    const ls_status status =
+        ls_stream_parse(&r->stream, &tokenizer->vocabulary, r->text.tokens, r->text.length, &r->failure);
+    if (status != LS_OK && err) *err = r->failure;
+    return status;
 }
 
 void ls_reply_release(ls_reply *r) {
     ls_stream_release(&r->stream);
-    ls_sampler_release(&r->scorer);
+    ls_sampler_release(&r->sampler);
     ls_free(r->text.tokens);
 }
 
 void ls_reply_end(ls_reply *r, ls_status status, ls_finish finish) {
+    if (status == LS_OK && finish != LS_FINISH_CANCELLED)
+        status = ls_stream_finish(&r->stream, finish != LS_FINISH_END);
     r->ended = true;
     r->outcome.status = status;
     r->outcome.message = status == LS_OK ? NULL : r->failure.message;
-    r->outcome.finish = finish;
-    if (status == LS_OK && finish != LS_FINISH_CANCELLED) ls_stream_flush(&r->stream);
+    r->outcome.finish = r->stream.state == LS_STREAM_STOPPED ? LS_FINISH_STOP : finish;
     if (r->options.on_done) r->options.on_done(r->options.user, &r->outcome);
 }
 
@@ -85,9 +95,9 @@ size_t ls_reply_pending(const ls_reply *r) { return r->text.length - held(r); }
 size_t ls_reply_draft(ls_reply *r, size_t most) {
     const size_t samples_left = r->options.max_tokens - r->outcome.generated;
     if (ls_reply_pending(r) > 1 || !samples_left || (r->options.flags & LS_GENERATE_NO_SPECULATION))
-        return r->guesses = 0;
+        return r->drafted = 0;
     most = LS_MIN(most, LS_MIN(samples_left - 1, ls_context_capacity(r->context) - r->text.length));
-    return r->guesses = ls_ngram_draft(&r->drafter, r->text.tokens, r->text.length, most);
+    return r->drafted = ls_ngram_draft(&r->drafter, r->text.tokens, r->text.length, most);
 }
 
 /* How many of the rows before `end` are about a position that has not been told. They are the last. */
@@ -97,39 +107,27 @@ static size_t rows_wanted(const ls_reply *r, size_t end) {
 }
 
 ls_feed ls_reply_plan(ls_reply *r, size_t budget) {
-    const size_t start = held(r),
-                 end = LS_MIN(start + LS_MIN(budget, ls_reply_pending(r)), r->told - 1 + MOST_SCORED_ROWS);
-    const size_t rows = rows_wanted(r, end + r->guesses);
+    const size_t most_rows = ls_sampler_most_rows(&r->sampler), start = held(r);
+    const size_t end = LS_MIN(start + LS_MIN(budget, ls_reply_pending(r)), r->told - 1 + most_rows);
+    r->drafted = LS_MIN(r->drafted, most_rows - 1);
+    const size_t rows = rows_wanted(r, end + r->drafted);
     ls_feed feed;
     ls_feed_init(&feed);
     feed.sequence = r->options.sequence;
     feed.tokens = r->text.tokens + start;
-    feed.count = end + r->guesses - start;
-    if (rows && ls_sampler_is_needed(&r->scorer)) {
-        const ls_status status = ls_sampler_reserve(&r->scorer, rows, &r->failure);
-        if (status != LS_OK) ls_reply_end(r, status, LS_FINISH_END);
-        feed.logits = r->scorer.logits;
-        feed.logit_rows = rows;
-    } else if (rows) {
-        feed.sampling = &r->sampling;
-        feed.next_token = r->sampled;
-        feed.draw_rows = rows;
-    }
+    feed.count = end + r->drafted - start;
+    const ls_status status = rows ? ls_sampler_plan(&r->sampler, rows, &feed, &r->failure) : LS_OK;
+    if (status != LS_OK) ls_reply_end(r, status, LS_FINISH_END);
     return feed;
 }
 
 /* ---- After it ---- */
 
-static ls_str text_of(ls_reply *r, int32_t token, bool is_end) {
-    static const char *const tags[] = {LS_THINK, LS_END_THINK, "<tool_call>", "</tool_call>"};
-    if (r->harmony.part != LS_HARMONY_ABSENT)
-        return is_end ? ls_harmony_end(&r->harmony) : ls_harmony_next(&r->harmony, token);
-    if (is_end) return ls_str_of("");
+static ls_status stream_token(ls_reply *r, int32_t token) {
     const ls_vocabulary *vocabulary = &r->tokenizer->vocabulary;
-    if ((r->options.flags & LS_GENERATE_TAGS) && ls_vocabulary_kind(vocabulary, token) == LS_TOKEN_CONTROL)
-        for (size_t i = 0; i < LS_COUNT(tags); i++)
-            if (ls_str_is(ls_vocabulary_spelling(vocabulary, token), tags[i])) return ls_str_of(tags[i]);
-    return ls_vocabulary_piece(vocabulary, token);
+    return ls_vocabulary_kind(vocabulary, token) == LS_TOKEN_CONTROL
+               ? ls_stream_control(&r->stream, ls_vocabulary_spelling(vocabulary, token))
+               : ls_stream_push(&r->stream, ls_vocabulary_piece(vocabulary, token));
 }
 
 /* Whether the reply is over, and why. */
@@ -148,35 +146,32 @@ static bool is_over(const ls_reply *r, ls_finish *finish) {
 /* Samples from a row, and streams the token. */
 static ls_status take_token(ls_reply *r, size_t row, bool *over, ls_finish *finish) {
     int32_t token = LS_NO_TOKEN;
-    if (ls_sampler_is_needed(&r->scorer))
-        LS_TRY(ls_sampler_sample(&r->scorer, row, r->told, &token, &r->failure));
-    else
-        token = r->sampled[row];
+    LS_TRY(ls_sampler_sample(&r->sampler, row, r->text.tokens, r->text.length, &token, &r->failure));
     LS_TRY(add_tokens(r, &token, 1, &r->failure));
     r->outcome.generated++;
     *over = ls_tokenizer_is_end(r->tokenizer, token) && !(r->options.flags & LS_GENERATE_IGNORE_END);
-    if (!*over) LS_TRY(ls_sampler_report(&r->scorer, row, r->told++, token, &r->failure));
-    const ls_str text = text_of(r, token, *over);
-    ls_stream_push(&r->stream, text.data, text.length);
-    *over = *over || is_over(r, finish);
+    if (*over) return LS_OK;
+    LS_TRY(ls_sampler_report(&r->sampler, row, r->told++, token, &r->failure));
+    LS_TRY(stream_token(r, token));
+    *over = is_over(r, finish);
     return LS_OK;
 }
 
-/* A row after a guess counts only if that guess is what was sampled. */
+/* A row after a draft token counts only if that token is what was sampled. */
 static ls_status take_rows(ls_reply *r, const ls_feed *feed, bool *over, ls_finish *finish) {
     const size_t rows = feed->sampling ? feed->draw_rows : feed->logit_rows;
     size_t row = 0, accepted = 0;
     for (; row < rows && r->told < r->text.length; row++, r->told++)
-        LS_TRY(ls_sampler_report(&r->scorer, row, r->told, r->text.tokens[r->told], &r->failure));
+        LS_TRY(ls_sampler_report(&r->sampler, row, r->told, r->text.tokens[r->told], &r->failure));
     if (!r->options.max_tokens) *over = !ls_reply_pending(r) && is_over(r, finish);
-    int32_t guesses[LS_MAX_DRAFT];
-    memcpy(guesses, r->text.tokens + r->text.length, r->guesses * sizeof *guesses);
+    int32_t drafts[LS_MAX_DRAFT];
+    memcpy(drafts, r->text.tokens + r->text.length, r->drafted * sizeof *drafts);
     for (; row < rows && !*over; row++, accepted++) {
         LS_TRY(take_token(r, row, over, finish));
-        if (accepted == r->guesses || guesses[accepted] != r->text.tokens[r->text.length - 1]) break;
+        if (accepted == r->drafted || drafts[accepted] != r->text.tokens[r->text.length - 1]) break;
     }
-    if (r->guesses) ls_ngram_learn(&r->drafter, r->guesses, accepted);
-    r->outcome.guessed += r->guesses;
+    if (r->drafted) ls_ngram_learn(&r->drafter, r->drafted, accepted);
+    r->outcome.guessed += r->drafted;
     r->outcome.accepted += accepted;
     return LS_OK;
 }
@@ -185,8 +180,8 @@ void ls_reply_advance(ls_reply *r, const ls_feed *feed) {
     bool over = false;
     ls_finish finish = LS_FINISH_END;
     const ls_status status = take_rows(r, feed, &over, &finish);
-    if (r->guesses) ls_context_truncate(r->context, r->options.sequence, r->text.length - 1);
-    r->guesses = 0;
+    if (r->drafted) ls_context_truncate(r->context, r->options.sequence, r->text.length - 1);
+    r->drafted = 0;
     if (over || status != LS_OK) ls_reply_end(r, status, finish);
 }
 

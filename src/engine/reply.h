@@ -3,7 +3,6 @@
 #ifndef LS_ENGINE_REPLY_H
 #define LS_ENGINE_REPLY_H
 
-#include "chat/formats/harmony.h"
 #include "engine/context.h"
 #include "engine/speculation/ngram.h"
 #include "engine/stream.h"
@@ -15,14 +14,12 @@ typedef struct {
     const ls_tokenizer *tokenizer;
     ls_generate_options options;
     ls_sampling sampling;
-    ls_sequence text; /* the prompt and the tokens sampled; past its length, the guesses of the step in progress */
+    ls_sequence text; /* the prompt and the tokens sampled; past its length, the step's draft tokens */
     size_t told;      /* the first position that has yet to be scored or sampled */
-    ls_harmony harmony;
     ls_stream stream;
-    ls_sampler scorer;
+    ls_sampler sampler;
     ls_ngram_drafter drafter;
-    size_t guesses;
-    int32_t sampled[LS_MAX_DRAFT + 1];
+    size_t drafted;
     bool ended;
     ls_outcome outcome;
     ls_error failure;
@@ -36,10 +33,10 @@ void ls_reply_release(ls_reply *reply);
 /* How many of its tokens its sequence lacks. That is 1 once the prompt has run. */
 size_t ls_reply_pending(const ls_reply *reply);
 
-/* Guesses up to `most` tokens for the next step, if it is one that samples. Returns how many. */
+/* Drafts up to `most` tokens for the next step, if it is one that samples. Returns how many. */
 size_t ls_reply_draft(ls_reply *reply, size_t most);
 
-/* The feed for its guesses and for up to `budget` pending tokens. If there can be none, it ends. */
+/* The feed for its draft tokens and for up to `budget` pending tokens. If there can be none, it ends. */
 ls_feed ls_reply_plan(ls_reply *reply, size_t budget);
 
 /* Takes the results of that feed. It may end. */

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { ROOM = 256 }; /* beyond the longest stop string; a longer token is emitted in parts */
+enum { ROOM = 256 }; /* beyond the longest stop string; a longer token is delivered in parts */
 
 ls_status ls_stream_start(ls_stream *stream, const ls_generate_options *options, ls_error *err) {
     *stream = (ls_stream){.options = options, .held_capacity = ROOM};
@@ -25,18 +25,49 @@ ls_status ls_stream_start(ls_stream *stream, const ls_generate_options *options,
 }
 
 void ls_stream_release(ls_stream *stream) {
+    ls_parser_close(stream->parser);
     ls_free(stream->stop_lengths);
     ls_free(stream->held);
 }
 
-/* Emits the held text but for its last `kept` bytes. */
-static void emit(ls_stream *stream, size_t kept) {
-    const ls_generate_options *options = stream->options;
+/* ---- To the callbacks ---- */
+
+static void deliver(ls_stream *stream, ls_reply_part part, ls_str text, const char *name) {
+    const ls_generate_options *o = stream->options;
+    if (stream->state != LS_STREAM_OPEN || !text.length) return;
+    bool goes_on = true;
+    if (o->on_event && part != LS_PART_MARKUP) {
+        if (part != LS_PART_CALL && part != stream->last && stream->begun[part])
+            goes_on = o->on_event(o->user, &(ls_event){(ls_event_kind)part, "\n\n", 2, NULL});
+        goes_on = goes_on && o->on_event(o->user, &(ls_event){(ls_event_kind)part, text.data, text.length, name});
+    }
+    if (o->on_text && part != LS_PART_CALL) goes_on &= o->on_text(o->user, text.data, text.length);
+    if (!goes_on) stream->state = LS_STREAM_CANCELLED;
+    stream->last = part;
+    stream->begun[part] = true;
+}
+
+/* ---- Stop strings ---- */
+
+/* Delivers the held text but for its last `kept` bytes. */
+static void deliver_held(ls_stream *stream, size_t kept) {
     const size_t length = stream->held_length - kept;
-    if (stream->state != LS_STREAM_OPEN || !length) return;
-    if (options->on_text && !options->on_text(options->user, stream->held, length)) stream->state = LS_STREAM_CANCELLED;
+    deliver(stream, LS_PART_TEXT, (ls_str){stream->held, length}, NULL);
     memmove(stream->held, stream->held + length, kept);
     stream->held_length = kept;
+}
+
+static void stop(ls_stream *stream) {
+    if (stream->state == LS_STREAM_OPEN) stream->state = LS_STREAM_STOPPED;
+}
+
+/* Whether a stop string is this text, or unless `exactly` has it. */
+static bool is_in_stop(const ls_stream *stream, ls_str text, bool exactly) {
+    for (size_t i = 0; text.length && i < stream->options->stop_count; i++)
+        if ((!exactly || stream->stop_lengths[i] == text.length) &&
+            memmem(stream->options->stops[i], stream->stop_lengths[i], text.data, text.length))
+            return true;
+    return false;
 }
 
 /* Both texts are valid UTF-8, so bytes that agree begin at a character. */
@@ -63,16 +94,50 @@ static size_t undecided(const ls_stream *stream) {
     return longest;
 }
 
-static void put_character(ls_stream *stream, const char *character, size_t length) {
-    if (stream->held_length + length > stream->held_capacity) emit(stream, undecided(stream));
-    if (stream->state != LS_STREAM_OPEN) return;
-    memcpy(stream->held + stream->held_length, character, length);
-    stream->held_length += length;
-    const size_t stop = completed_stop(stream);
-    if (!stop) return;
-    emit(stream, stop);
-    if (stream->state == LS_STREAM_OPEN) stream->state = LS_STREAM_STOPPED;
+static void put_answer(ls_stream *stream, ls_str text) {
+    for (size_t at = 0, length; at < text.length && stream->state == LS_STREAM_OPEN; at += length) {
+        length = ls_utf8_first(text.data + at, text.length - at).length;
+        if (stream->held_length + length > stream->held_capacity) deliver_held(stream, undecided(stream));
+        memcpy(stream->held + stream->held_length, text.data + at, length);
+        stream->held_length += length;
+        const size_t completed = completed_stop(stream);
+        if (!completed) continue;
+        deliver_held(stream, completed);
+        stop(stream);
+    }
+    deliver_held(stream, undecided(stream));
 }
+
+static void put_part(void *user, ls_reply_part part, ls_str text, const char *name) {
+    ls_stream *stream = user;
+    if (part == LS_PART_TEXT || !text.length) {
+        put_answer(stream, text);
+        return;
+    }
+    deliver_held(stream, 0);
+    if (part == LS_PART_MARKUP && *text.data == '<' && is_in_stop(stream, text, true)) stop(stream);
+    deliver(stream, part, text, name);
+}
+
+/* ---- Parsing ---- */
+
+ls_status ls_stream_parse(ls_stream *stream, const ls_vocabulary *vocabulary, const int32_t *prompt, size_t count,
+                          ls_error *err) {
+    const ls_reply_parser settings = {
+        .vocabulary = vocabulary, .options = stream->options, .emit = put_part, .user = stream, .err = err};
+    return ls_parser_open(&settings, prompt, count, &stream->parser);
+}
+
+static ls_status status_of(const ls_stream *stream) { return stream->parser ? stream->parser->status : LS_OK; }
+
+static void put_text(ls_stream *stream, ls_str text) {
+    if (stream->parser)
+        ls_parser_push(stream->parser, text);
+    else
+        put_answer(stream, text);
+}
+
+/* ---- UTF-8 ---- */
 
 static void put_byte(ls_stream *stream, char byte) {
     stream->partial[stream->partial_length++] = byte;
@@ -80,25 +145,45 @@ static void put_byte(ls_stream *stream, char byte) {
     while (stream->partial_length) {
         const ls_character c = ls_utf8_first(stream->partial, stream->partial_length);
         if (c.state == LS_UTF8_CUT) return;
-        if (c.state == LS_UTF8_WHOLE)
-            put_character(stream, stream->partial, c.length);
-        else
-            put_character(stream, LS_REPLACEMENT, strlen(LS_REPLACEMENT));
+        put_text(stream, c.state == LS_UTF8_WHOLE ? (ls_str){stream->partial, c.length} : ls_str_of(LS_REPLACEMENT));
         stream->partial_length -= c.length;
         memmove(stream->partial, stream->partial + c.length, stream->partial_length);
     }
 }
 
-void ls_stream_push(ls_stream *stream, const char *bytes, size_t length) {
-    for (size_t i = 0; i < length; i++) {
-        if (bytes[i] != ' ' || !stream->drops_space) put_byte(stream, bytes[i]);
-        stream->drops_space = false;
-    }
-    emit(stream, undecided(stream));
+static void break_off_character(ls_stream *stream) {
+    if (stream->partial_length) put_text(stream, ls_str_of(LS_REPLACEMENT));
+    stream->partial_length = 0;
 }
 
-void ls_stream_flush(ls_stream *stream) {
-    if (stream->partial_length) put_character(stream, LS_REPLACEMENT, strlen(LS_REPLACEMENT));
-    stream->partial_length = 0;
-    emit(stream, 0);
+ls_status ls_stream_push(ls_stream *stream, ls_str bytes) {
+    size_t at = stream->drops_space && ls_str_starts_with(bytes, " ");
+    if (bytes.length) stream->drops_space = false;
+    while (at < bytes.length) {
+        const size_t whole = stream->partial_length ? 0 : ls_utf8_valid_length(bytes.data + at, bytes.length - at);
+        if (whole) put_text(stream, (ls_str){bytes.data + at, whole});
+        at += whole;
+        if (at < bytes.length) put_byte(stream, bytes.data[at++]);
+    }
+    return status_of(stream);
+}
+
+/* One of the format's own, such as the end of a message, is a stop only in the answer. */
+ls_status ls_stream_control(ls_stream *stream, ls_str spelling) {
+    ls_reply_parser *parser = stream->parser;
+    const bool in_answer = !parser || parser->part == LS_PART_TEXT;
+    if (parser) break_off_character(stream);
+    const bool is_own = parser && parser->format->control(parser, spelling);
+    if ((in_answer || !is_own) && is_in_stop(stream, spelling, true)) {
+        LS_TRY(ls_stream_finish(stream, false));
+        stop(stream);
+    }
+    return !is_own && is_in_stop(stream, spelling, false) ? ls_stream_push(stream, spelling) : status_of(stream);
+}
+
+ls_status ls_stream_finish(ls_stream *stream, bool cut) {
+    break_off_character(stream);
+    if (stream->parser && status_of(stream) == LS_OK) stream->parser->format->finish(stream->parser, cut);
+    deliver_held(stream, 0);
+    return status_of(stream);
 }

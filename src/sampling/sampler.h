@@ -1,9 +1,14 @@
-/* What a reply does with logits on the host: log-probabilities, and samples with biases and penalties. It uses the
- * CPU's kernels, so without those a sample is the one that the device would have made. */
+/* Takes a reply from logits to tokens and log-probabilities. A plain sample is made by the device, in the pass. Biases,
+ * penalties and log-probabilities need the logits on the host, where the CPU's kernels give the same bits. The caller
+ * sees one path: plan a feed, run it, and sample from its rows. */
 #ifndef LS_SAMPLING_SAMPLER_H
 #define LS_SAMPLING_SAMPLER_H
 
+#include "base/bytes.h"
+
 #include <lockstep/model.h>
+
+enum { LS_MAX_SAMPLES = 16 }; /* in one feed */
 
 /* Host memory that the replies of one context share. Starts zeroed. */
 typedef struct {
@@ -15,29 +20,39 @@ typedef struct {
 
 void ls_sampler_memory_release(ls_sampler_memory *memory);
 
-/* Start from the first two fields. */
+/* Start from the first four fields. */
 typedef struct {
     const ls_generate_options *options;
-    size_t vocabulary;
+    ls_sampler_memory *memory;
+    size_t vocabulary, sequences; /* of the context */
 
-    ls_queue queue;
-    float *logits; /* [rows, vocabulary], for a feed to fill */
-    size_t rows;
-    float *work;          /* one row */
-    ls_token_value *seen; /* each token of the reply, and how often it has come */
-    size_t seen_count;
+    bool on_host;
+    float *logits;                   /* of the last feed, on the host... */
+    int32_t sampled[LS_MAX_SAMPLES]; /* ...or its tokens, from the device */
+    ls_bytes seen;                   /* an ls_token_value for each token of the reply: how often it has come */
 } ls_sampler;
 
-ls_status ls_sampler_check(const ls_sampler *scorer, ls_error *err);
-void ls_sampler_release(ls_sampler *scorer);
+/* Explains why the logits at a position give no token. */
+ls_status ls_fail_not_finite(size_t position, ls_error *err);
 
-/* Whether the options need one. */
-bool ls_sampler_is_needed(const ls_sampler *scorer);
+/* Turns off the options' sampling parameters. */
+void ls_sampler_defaults(ls_generate_options *options);
 
-ls_status ls_sampler_reserve(ls_sampler *scorer, size_t rows, ls_error *err);
+/* Checks the options. Release the sampler whether or not this fails. */
+ls_status ls_sampler_start(ls_sampler *sampler, ls_error *err);
+void ls_sampler_release(ls_sampler *sampler);
 
-/* These two read one row of the logits, which is about the token at `position`. The second calls on_token, if any. */
-ls_status ls_sampler_sample(ls_sampler *scorer, size_t row, size_t position, int32_t *token, ls_error *err);
-ls_status ls_sampler_report(ls_sampler *scorer, size_t row, size_t position, int32_t token, ls_error *err);
+/* How many rows the next feed may ask for, after the feeds that this step has already. At least 1. */
+size_t ls_sampler_most_rows(const ls_sampler *sampler);
+
+/* Has the feed ask for what its last `rows` rows are needed for. */
+ls_status ls_sampler_plan(ls_sampler *sampler, size_t rows, ls_feed *feed, ls_error *err);
+
+/* Samples the token that follows `count` others from a row of that feed. */
+ls_status ls_sampler_sample(ls_sampler *sampler, size_t row, const int32_t *tokens, size_t count, int32_t *token,
+                            ls_error *err);
+
+/* Calls on_token, if any, with what a row says of the token at `position`. */
+ls_status ls_sampler_report(ls_sampler *sampler, size_t row, size_t position, int32_t token, ls_error *err);
 
 #endif

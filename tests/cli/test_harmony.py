@@ -20,6 +20,7 @@ THOUGHT = [CHANNEL, "anal", "ysis", MESSAGE, "Hm.", END, START, "assistant"]
 PREAMBLE = [CHANNEL, "commentary", MESSAGE, "Wait.", END, START, "assistant"]
 ANSWER = [CHANNEL, "final", MESSAGE, "Yes", RETURN]
 ARGUMENTS = '{"city": "Åre"}'
+HUGE = f'{{"id": {2**80}}}'
 QUOTED = '<think>No</think> <tool_call>{"name": "weather", "arguments": {}}</tool_call>'
 
 
@@ -46,12 +47,23 @@ def saying(variant):
         ),
         ([*THOUGHT[:4], "a </think> b", END, START, "assistant", *ANSWER], ("a </think> b", "Yes", [])),
         ([*ANSWER[:3], QUOTED, RETURN], (None, QUOTED, [])),
-        ([*ANSWER[:3], "<", "\x1e", "think>", RETURN], (None, "<\ufffdthink>", [])),
+        ([*ANSWER[:3], "<", "\x1e", "think>", RETURN], (None, "<\x1ethink>", [])),
         (
             [CHANNEL, "commentary to=functions.now", MESSAGE, "{,", CALL],
             (None, '<tool_call>{"name": "now", "arguments": {,}</tool_call>', []),
         ),
-        (["no header " * 30, "at all", RETURN], (None, "assistant\n" + "no header " * 30 + "at all", [])),
+        (["no header " * 30, "at all", RETURN], (None, "no header " * 30 + "at all", [])),
+        (["Yes", RETURN], (None, "Yes", [])),
+        ([CHANNEL, "final Yes", RETURN], (None, "Yes", [])),
+        (["Well.", *ANSWER], (None, "Well.\n\nYes", [])),
+        (PREAMBLE + THOUGHT + ANSWER, ("Hm.", "Wait.\n\nYes", [])),
+        ([CHANNEL, "notes", MESSAGE, "So.", END, START, "assistant", *ANSWER], (None, "So.\n\nYes", [])),
+        ([CHANNEL, "final to=user", MESSAGE, "{}", RETURN], (None, "{}", [])),
+        ([CHANNEL, "commentary to=functions.a:é", MESSAGE, CALL], (None, None, [("a:é", "{}")])),
+        (
+            [" to=functions.analysis", CHANNEL, "commentary", MESSAGE, HUGE, END, START, "assistant", *ANSWER],
+            (None, "Yes", [("analysis", HUGE)]),
+        ),
     ],
 )
 def test_the_server_sorts_the_channels(saying, pieces, want):
@@ -60,6 +72,29 @@ def test_the_server_sorts_the_channels(saying, pieces, want):
     message = choice["message"]
     calls = [tuple(call["function"].values()) for call in message.get("tool_calls", [])]
     assert (message.get("reasoning_content"), message["content"], calls) == want
+
+
+def parts(model, **options):
+    with Server(model) as server:
+        (choice,) = server.both_ways(messages=HELLO, temperature=0, tools=TOOLS, **options)
+    return choice["message"].get("reasoning_content"), choice["message"]["content"]
+
+
+def test_a_cut_reply_keeps_its_text_and_not_its_header(saying):
+    assert parts(saying(THOUGHT + ANSWER), max_tokens=2) == (None, "")
+    call = [CHANNEL, "commentary to=functions.now", MESSAGE, '{"a', '": 1}']
+    assert parts(saying(call), max_tokens=4) == (None, '<tool_call>{"name": "now", "arguments": {"a')
+
+
+def test_stops_apply_to_the_answer(saying):
+    assert parts(saying(THOUGHT + PREAMBLE + ANSWER), stop=["Hm", "<|end|>"]) == ("Hm.", "Wait.")
+
+
+@pytest.mark.parametrize(("channel", "want"), [("analysis", ("more", "Yes")), ("final", (None, "more\n\nYes"))])
+def test_a_reply_goes_on_in_the_message_that_the_prompt_ends_in(variant, channel, want):
+    template = TEMPLATE + f"<|channel|>{channel}<|message|>So{{{{ '\n' }}}}"
+    pieces = ["more", END, START, "assistant", *ANSWER, *MARKERS]
+    assert parts(variant(*tiny_gguf.scripted(pieces, template))) == want
 
 
 def test_the_server_takes_back_its_own_call(variant):

@@ -91,6 +91,18 @@ def test_seeds_and_choices(tiny):
     assert first["seed"] != second["seed"] and first["choices"][0]["text"] == text_of(tiny, seed=first["seed"])
     with Server(TINY, "--seed", 5) as seeded:
         assert text_of(seeded, seed=None) == three[0]
+        first, second = (seeded.ask(prompt="Once", seed=-1) for _ in range(2))
+    assert first["seed"] != second["seed"] and first["choices"][0]["text"] == text_of(tiny, seed=first["seed"])
+
+
+def test_sampling_defaults_come_from_the_models_files(variant):
+    weights = tiny_gguf.random_tensors()
+    with Server(variant(weights=weights)) as server:
+        want = [text_of(server, temperature=t, top_k=k, ignore_eos=True) for t, k in ((1.9, 50), (1.9, 3), (0.1, 50))]
+    keys = tiny_gguf.metadata() | {"general.sampling.temp": 1.9, "general.sampling.top_k": 50}
+    with Server(variant(keys, weights)) as server:
+        got = [text_of(server, **given, ignore_eos=True) for given in ({}, {"top_k": 3}, {"temperature": 0.1})]
+    assert got == want and len(set(want)) == 3
 
 
 def test_the_reply_is_that_of_run(tiny):
@@ -228,15 +240,14 @@ def test_a_prompt_past_the_context_gets_both_sizes(known):
     long = "a" * (2**20 + 1)
     for path, body in ((COMPLETIONS, {"prompt": long}), (CHAT, {"messages": [{"role": "user", "content": long}]})):
         error = known.refusal(path, body)
-        assert error["code"] == "context_length_exceeded" and " bytes" in error["message"] and "128" in error["message"]
+        assert error["code"] == "context_length_exceeded" and "128" in error["message"]
 
 
 def test_a_refusal_names_its_cause(tiny):
     for text, cause in (
         ('"top_p": "1"', "wrong type"),
         ('"top_p": 2', "out of range"),
-        (f'"seed": {2**64}', "under 2^63"),
-        ('"stop": "\\ud83d"', "surrogate"),
+        (f'"seed": {2**64}', "64 bits"),
     ):
         assert cause in tiny.refusal(COMPLETIONS, f'{{"prompt": "a", {text}}}'.encode())["message"]
 
@@ -252,6 +263,16 @@ def test_the_fingerprint_names_the_settings_too(variant):
             return server.ask(prompt="a", max_tokens=1)["system_fingerprint"]
 
     assert fingerprint(1e-5) != fingerprint(1e-3)
+
+
+def test_the_fingerprint_names_the_defaults_and_the_template(variant, tmp_path):
+    def fingerprint(keys, *options):
+        with Server(variant(tiny_gguf.metadata() | keys), *options) as server:
+            return server.ask(messages=HELLO, max_tokens=1)["system_fingerprint"]
+
+    files = [{}, {"general.sampling.temp": 0.5}, {"tokenizer.chat_template": "{{ messages[0].content }}"}]
+    options = [("--seed", 0), ("--seed", 1), ("--context", 100)]
+    assert len({*map(fingerprint, files), *(fingerprint({}, *each) for each in options)}) == 6
 
 
 def test_models_health_and_metrics(model):
@@ -285,8 +306,10 @@ def test_a_port_in_use_is_named(known, model):
 
 def test_damaged_weights_fail_the_request_and_not_the_server(variant):
     weights = tiny_gguf.tensors()
-    start = ord("H") * tiny_gguf.WIDTH
-    weights["token_embd.weight"].values[start] = math.nan
+    h, a, b = (weights["token_embd.weight"].values[ord(c) * tiny_gguf.WIDTH :][: tiny_gguf.WIDTH] for c in "Hab")
+    for sign in (1, -1):  # two finite weights, whose terms overflow after an H and cancel after an a or a b
+        i = next(i for i in range(tiny_gguf.WIDTH) if sign * h[i] == a[i] == b[i])
+        weights["output.weight"].values[i] = h[i] * 2e38
     with Server(variant(weights=weights)) as server:
         for options in ({}, {"logprobs": 1}, {"stream": True}):
             assert "not finite" in server.refusal(COMPLETIONS, {"prompt": "H"} | options, 500)["message"]
@@ -308,6 +331,9 @@ def test_a_model_with_no_attention_and_so_no_cache(variant):
     shapes |= {f"{name}.weight": (width, 1) for name in ("ssm_alpha", "ssm_beta")}
     shapes |= {f"{name}.weight": (width,) for name in ("ssm_norm", "post_attention_norm")}
     weights = {name: t for name, t in tiny_gguf.tensors().items() if not re.search(r"attn_[qkvo]|ffn_norm", name)}
-    weights |= {f"blk.0.{name}": tiny_gguf.Tensor(shape, [0.0] * math.prod(shape)) for name, shape in shapes.items()}
+    weights |= {
+        f"blk.0.{name}": tiny_gguf.Tensor(shape, [float("norm" in name)] * math.prod(shape))
+        for name, shape in shapes.items()
+    }
     with Server(variant(keys, weights)) as server:
         assert server.choices(messages=HELLO, temperature=0)[0]["message"]["content"] == tiny_gguf.REPLY

@@ -10,6 +10,7 @@ TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"ty
 ARGUMENTS = '{"city": "Åre </tool_call>", "days": 0.10}'
 CALL = f'<tool_call>\n{{"name": "weather", "arguments": {ARGUMENTS}}}\n</tool_call>'
 SHORT = '<tool_call>{"name": "now"}</tool_call>'
+NOW = ("now", "{}")
 BROKEN = '<tool_call>{"name": weather}</tool_call>'
 
 
@@ -43,12 +44,54 @@ def say(variant):
         (f"{BROKEN} and {SHORT}", (None, f"{BROKEN} and", [("now", "{}")])),
         ('<tool_call>{"arguments": "{\\"a\\": 1}", "name": "f"}', (None, None, [("f", '{"a": 1}')])),
         ('<tool_call>{"name": "f", "argu', (None, '<tool_call>{"name": "f", "argu', [])),
+        (f"<think>Look.\n{SHORT}\n{SHORT}", ("Look.", None, [NOW, NOW])),
+        ("<think>Use <tool_call> tags", ("Use <tool_call> tags", "", [])),
+        ('<think><tool_call>{"a</think>Yes', ('<tool_call>{"a', "Yes", [])),
+        (f"A.\n{SHORT}\nB.{SHORT}C.", (None, "A.\n\nB.\n\nC.", [NOW, NOW])),
+        (f"A <tool_call> tag. {SHORT}", (None, "A <tool_call> tag.", [NOW])),
+        (f"A \n{BROKEN}", (None, f"A \n{BROKEN}", [])),
+        ('<tool_call>{"name": "f"}' + SHORT, (None, None, [("f", "{}"), NOW])),
+        ('<tool_call>{"name": "f"}\n{"name": "now"}</tool_call>', (None, None, [("f", "{}"), NOW])),
+        ('<tool_call>{"name": "f}\n</tool_call>' + SHORT, (None, '<tool_call>{"name": "f}\n</tool_call>', [NOW])),
+        ('<tool_call>{"name": "f\\u0000g"}', (None, '<tool_call>{"name": "f\\u0000g"}', [])),
     ],
 )
 def test_the_parts_do_not_depend_on_the_tokens(say, text, want):
     data = text.encode()
     for size in (1, 5, len(data)):
         assert say([data[i : i + size] for i in range(0, len(data), size)]) == want
+
+
+def test_any_legal_json_passes_as_it_was_written(say):
+    arguments = f'{{"id": {2**80}, "far": 1e999, "a\\u0000": "\\ud83d \\"}}", "deep": {"[" * 80}{"]" * 80}}}'
+    assert say([f'<tool_call>{{"name": "f", "arguments": {arguments}}}</tool_call>']) == (
+        None,
+        None,
+        [("f", arguments)],
+    )
+
+
+def test_a_reply_that_is_cut_makes_no_call_that_the_model_did_not(say):
+    assert say(["<think>", SHORT, "</think>"], max_tokens=2) == (SHORT, "", [])
+    start = f"<tool_call><function=write><parameter=text>{SHORT}"
+    assert say(["Hi ", start, "more"], max_tokens=2) == (None, f"Hi {start}", [])
+
+
+@pytest.mark.parametrize(
+    ("pieces", "stop", "want"),
+    [
+        (["<think>a\n\nb</think>\n\n", "Yes.", "\n\nMore"], "\n\n", ("a\n\nb", "Yes.", [])),
+        (["Sure.\n\n", CALL, "Done.", "\n\n"], ["\n\n", "city"], (None, "Sure.\n\nDone.", [("weather", ARGUMENTS)])),
+        (["Yes.", ["<turn>"], "user"], "<turn>", (None, "Yes.", [])),
+        (["Yes.", ["<turn>"], "user", "!"], "<turn>user", (None, "Yes.", [])),
+        (["Yes.", ["<turn>"], "No."], ["turn", ">"], (None, "Yes.No.", [])),
+        (["<think>Hm", ["<turn>"], "user"], "<turn>", ("Hm", "", [])),
+        (["<think>Hm\n", "</think>", "Yes"], "</think>", ("Hm", "", [])),
+        ([SHORT, SHORT], "</tool_call>", (None, None, [NOW])),
+    ],
+)
+def test_a_stop_applies_to_the_answer_or_names_a_token(say, pieces, stop, want):
+    assert say(pieces, stop=stop) == want
 
 
 def elements(name, **values):
@@ -92,11 +135,21 @@ def test_a_call_in_elements_is_typed_by_its_schema(say):
         "<function=f><parameter=a>1</function>",
         "<function=f>",
         "<function=f><parameter=a>1</parameter>",
+        "<function=f><parameter=a>\n1\n<parameter=b>\n2\n</parameter></function>",
     ],
 )
 def test_malformed_elements_stay_text(say, inside):
     text = f"<tool_call>{inside}</tool_call>"
     assert say([text, elements("now", zone="UTC")]) == (None, text, [("now", '{"zone": "UTC"}')])
+
+
+def test_no_value_takes_in_its_neighbour(say):
+    schema = {"properties": {"city": {"type": "string"}, "days": {"type": "integer"}}}
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": schema}}]
+    unclosed = elements("weather", city="Oslo", days=2**70).replace("</parameter>\n", "", 1)
+    assert say([unclosed], tools=tools)[2] == [("weather", json.dumps({"city": "Oslo", "days": 2**70}))]
+    both = (elements("f", a="x") + elements("g", b="y")).replace("</tool_call><tool_call>", "")
+    assert say([both])[2] == [("f", '{"a": "x"}'), ("g", '{"b": "y"}')]
 
 
 def test_tags_may_be_control_tokens(say):
@@ -106,6 +159,16 @@ def test_tags_may_be_control_tokens(say):
 
 def test_a_template_may_open_the_reasoning(say):
     assert say(["Hm", "</think>", "Yes"], tiny_gguf.TOOL_TEMPLATE + "{{ '<think>\n' }}") == ("Hm", "Yes", [])
+
+
+def test_a_reply_goes_on_in_the_part_that_the_prompt_ends_in(say):
+    pieces = ["more", ["</think>"], "Yes", ["<think>"]]
+
+    def after(text):
+        return say(pieces, tiny_gguf.TOOL_TEMPLATE + text + "{{ '\n' }}", stop="<think>")
+
+    assert after("<think>" + "Hm. " * 50) == ("more", "Yes", [])
+    assert after("<think>Hm.</think>So") == after("<think><|im_start|>") == (None, "more</think>Yes", [])
 
 
 def test_calls_are_found_only_when_asked_for(say):

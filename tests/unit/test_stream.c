@@ -30,12 +30,12 @@ static void start(reader *r, const char *const *stops, size_t count) {
 }
 
 static void push(reader *r, const char *bytes, const char *text_so_far) {
-    ls_stream_push(&r->stream, bytes, strlen(bytes));
+    ls_stream_push(&r->stream, ls_str_of(bytes));
     assert_string_equal(r->text, text_so_far);
 }
 
 static void finish(reader *r, const char *text, ls_stream_state state) {
-    ls_stream_flush(&r->stream);
+    ls_stream_finish(&r->stream, false);
     assert_string_equal(r->text, text);
     assert_int_equal(r->stream.state, state);
     ls_stream_release(&r->stream);
@@ -47,7 +47,8 @@ static void check(const char *bytes, const char *const *stops, size_t count, con
     for (size_t size = 1; size <= length; size++) {
         reader r;
         start(&r, stops, count);
-        for (size_t at = 0; at < length; at += size) ls_stream_push(&r.stream, bytes + at, LS_MIN(size, length - at));
+        for (size_t at = 0; at < length; at += size)
+            ls_stream_push(&r.stream, (ls_str){bytes + at, LS_MIN(size, length - at)});
         finish(&r, text, state);
     }
 }
@@ -76,7 +77,7 @@ static void joins_the_byte_tokens_of_sentencepiece(void **state) {
     start(&r, NULL, 0);
     for (size_t i = 0; i < LS_COUNT(so_far); i++) {
         const char *piece = ls_tokenizer_piece(tokenizer, tokens[i], &length);
-        ls_stream_push(&r.stream, piece, length);
+        ls_stream_push(&r.stream, (ls_str){piece, length});
         assert_string_equal(r.text, so_far[i]);
     }
     finish(&r, " a" LLAMA "b", LS_STREAM_OPEN);

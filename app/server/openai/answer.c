@@ -11,7 +11,6 @@ typedef struct {
     answer *answer;
     const prompt *prompt;
     bool begun;
-    sorter sorter;
     logprobs logprobs;
     buffer content, reasoning, calls; /* that have yet to be written; the last is JSON */
     size_t call_count;
@@ -53,7 +52,7 @@ static void put_message(buffer *out, choice *c, bool whole) {
         put_moved(out, &c->calls);
         put(out, "]");
     }
-    out->failed |= c->content.failed || c->reasoning.failed || c->calls.failed || c->sorter.held.failed;
+    out->failed |= c->content.failed || c->reasoning.failed || c->calls.failed;
 }
 
 /* All that the choice has gathered since the last time. */
@@ -106,26 +105,17 @@ static uint64_t call_id(const choice *c) {
     return ls_digest(id, (const float[]){(float)index_of(c), (float)c->call_count}, 2);
 }
 
-static void add_call(choice *c, const char *function, span arguments) {
+static void add_call(choice *c, const char *function, size_t size) {
+    const size_t length = strlen(function);
     put_comma(&c->calls);
     put(&c->calls, "{");
     if (c->answer->request->stream) put_format(&c->calls, "\"index\":%zu,", c->call_count);
     put_format(&c->calls, "\"id\":\"call_%016" PRIx64 "\",\"type\":\"function\",\"function\":{\"name\":", call_id(c));
-    put_string(&c->calls, function, strlen(function));
+    put_string(&c->calls, function, length);
     put(&c->calls, ",\"arguments\":");
-    put_string(&c->calls, arguments.text, arguments.length);
+    put_string(&c->calls, function + length + 1, size - length - 1);
     put(&c->calls, "}}");
     c->call_count++;
-}
-
-static void add_part(void *user, part_kind kind, span text, const char *function) {
-    choice *c = user;
-    if (c->call_count && c->answer->request->single_call) return; /* the rest of the token that ended it */
-    if (kind == PART_CALL)
-        add_call(c, function, text);
-    else
-        put_bytes(kind == PART_REASONING ? &c->reasoning : &c->content, text.text, text.length);
-    put_chunk(c, false);
 }
 
 /* Offsets count from the start of the prompt as it was given, which lacks a BOS or a space that encoding put first. */
@@ -147,7 +137,6 @@ static void begin_completion(choice *c) {
 
 static void end_choice(choice *c, const event *e) {
     answer *a = c->answer;
-    if (a->request->chat) sorter_finish(&c->sorter);
     const bool cut = e->finish == LS_FINISH_MAX_TOKENS || e->finish == LS_FINISH_CONTEXT;
     c->finish = cut ? "\"length\"" : c->call_count ? "\"tool_calls\"" : "\"stop\"";
     put_chunk(c, false);
@@ -166,10 +155,12 @@ static void add_event(answer *a, const event *e, const char *bytes) {
         ls_token_value values[1 + MAX_TOP_LOGPROBS];
         logprobs_add(&c->logprobs, memcpy(values, bytes, e->size), e->size / sizeof *values,
                      e->position < c->prompt->count);
-    } else if (a->request->chat) {
-        sorter_push(&c->sorter, (span){bytes, e->size});
     } else {
-        add_part(c, PART_CONTENT, (span){bytes, e->size}, NULL);
+        if (e->kind == EVENT_CALL)
+            add_call(c, bytes, e->size);
+        else
+            put_bytes(e->kind == EVENT_REASONING ? &c->reasoning : &c->content, bytes, e->size);
+        put_chunk(c, false);
     }
 }
 
@@ -199,30 +190,39 @@ void answer_end(answer *a, const problem *p) {
     if (r->stream) put(a->out, "data: [DONE]\n\n");
 }
 
+static uint64_t mix(uint64_t digest, uint64_t value) {
+    for (int shift = 0; shift < 64; shift += 16) digest = ls_digest(digest, &(float){(uint16_t)(value >> shift)}, 1);
+    return digest;
+}
+
+/* Of all that a reply depends on besides its request. A full context ends a reply, so its length counts. */
+static uint64_t fingerprint(const request *r) {
+    const server_settings *s = r->settings;
+    const uint64_t digest =
+        mix(mix(ls_model_describe(s->model)->fingerprint, r->fingerprint), ls_context_capacity(s->context));
+    return s->seed ? mix(digest, *s->seed) : digest;
+}
+
 answer *answer_open(const request *r, uint64_t id, buffer *out) {
     answer *a = calloc(1, sizeof *a + request_choices(r) * sizeof *a->choices);
     if (!a) return NULL;
     a->request = r;
     a->out = out;
     for (size_t i = 0; i < request_choices(r); i++)
-        a->choices[i] = (choice){.answer = a,
-                                 .prompt = &r->prompts[i / r->n],
-                                 .sorter = request_sorter(r, add_part, &a->choices[i]),
-                                 .logprobs.request = r};
+        a->choices[i] = (choice){.answer = a, .prompt = &r->prompts[i / r->n], .logprobs.request = r};
     const char *object = !r->chat ? "text_completion" : r->stream ? "chat.completion.chunk" : "chat.completion";
     put_format(&a->head, "{\"id\":\"%s-%016" PRIx64 "\",\"object\":\"%s\",\"created\":%jd,\"model\":",
                r->chat ? "chatcmpl" : "cmpl", id, object, (intmax_t)time(NULL));
     put_any_string(&a->head, r->settings->name);
     put_format(&a->head,
                ",\"system_fingerprint\":\"fp_%016" PRIx64 "_n%" PRIu32 "\",\"seed\":%" PRId64 ",\"choices\":[",
-               ls_model_describe(r->settings->model)->fingerprint, ls_numerics_version(), (int64_t)r->sampling.seed);
+               fingerprint(r), ls_numerics_version(), (int64_t)r->sampling.seed);
     return a;
 }
 
 void answer_close(answer *a) {
     if (!a) return;
     for (choice *c = a->choices; c < a->choices + request_choices(a->request); c++) {
-        buffer_release(&c->sorter.held);
         logprobs_release(&c->logprobs);
         buffer_release(&c->content);
         buffer_release(&c->reasoning);

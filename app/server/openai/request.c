@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { COMPLETION_TOKENS = 16, MOST_PENALTY = 2, MOST_TEMPERATURE = 2, MOST_BIAS = 100 }; /* all are OpenAI's */
+enum { COMPLETION_TOKENS = 16, MOST_BIAS = 100 }; /* both are OpenAI's */
 enum { COMPLETIONS = 1, CHAT = 2, BOTH = COMPLETIONS | CHAT };
 
 /* Every parameter that is not refused. One with `neutral` values, a list in JSON, is taken only with one of those,
@@ -23,12 +23,6 @@ static const struct {
     {"stop", BOTH, NULL},
     {"ignore_eos", BOTH, NULL},
     {"seed", BOTH, NULL},
-    {"temperature", BOTH, NULL},
-    {"top_p", BOTH, NULL},
-    {"top_k", BOTH, NULL},
-    {"min_p", BOTH, NULL},
-    {"frequency_penalty", BOTH, NULL},
-    {"presence_penalty", BOTH, NULL},
     {"logit_bias", BOTH, NULL},
     {"logprobs", BOTH, NULL},
     {"user", BOTH, NULL},
@@ -47,6 +41,8 @@ static const struct {
     {"parallel_tool_calls", CHAT, NULL},
     {"reasoning_effort", CHAT, NULL},
     {"chat_template_kwargs", CHAT, NULL},
+    {"continue_final_message", CHAT, NULL},
+    {"add_generation_prompt", CHAT, NULL},
     {"metadata", CHAT, NULL},
     {"safety_identifier", CHAT, NULL},
     {"prompt_cache_key", CHAT, NULL},
@@ -56,6 +52,24 @@ static const struct {
     {"functions", CHAT, "[[]]"},
     {"store", CHAT, "[false]"},
 };
+
+/* The sampling parameters, which both routes take. The ranges are OpenAI's, where it has one. */
+typedef struct {
+    const char *name;
+    double least, most;
+    bool is_whole;
+    const char *library_name; /* if it differs */
+} sampling_parameter;
+
+static const sampling_parameter sampling_parameters[] = {
+    {.name = "temperature", .most = 2},
+    {.name = "top_p", .most = 1},
+    {.name = "top_k", .least = -1, .most = INT32_MAX, .is_whole = true},
+    {.name = "min_p", .most = 1},
+    {.name = "frequency_penalty", .least = -2, .most = 2},
+    {.name = "presence_penalty", .least = -2, .most = 2},
+};
+enum { SAMPLING_PARAMETERS = sizeof sampling_parameters / sizeof *sampling_parameters };
 
 static bool is_among(const json_t *value, const char *list) {
     json_t *others = json_loads(list, 0, NULL);
@@ -70,6 +84,8 @@ static bool is_among(const json_t *value, const char *list) {
 }
 
 static bool check_parameter(const request *r, const char *name, const json_t *value, problem *p) {
+    for (size_t i = 0; i < SAMPLING_PARAMETERS; i++)
+        if (strcmp(sampling_parameters[i].name, name) == 0) return true;
     bool known = false;
     for (size_t i = 0; i < sizeof parameters / sizeof *parameters; i++) {
         if (strcmp(parameters[i].name, name) != 0) continue;
@@ -95,33 +111,29 @@ static bool read_flag(const json_t *object, const char *name, bool *out, problem
     return true;
 }
 
-static bool check_string(const json_t *object, const char *name, problem *p) {
+static bool read_string(const json_t *object, const char *name, span *out, problem *p) {
     const json_t *value = member(object, name);
-    return !value || json_is_string(value) || invalid(p, name, "`%s` has the wrong type; give a string", name);
+    if (value && !json_is_string(value)) return invalid(p, name, "`%s` has the wrong type; give a string", name);
+    if (value) *out = (span){json_string_value(value), json_string_length(value)};
+    return true;
 }
 
 static bool is_within(const json_t *value, double least, double most) {
     return json_is_number(value) && json_number_value(value) >= least && json_number_value(value) <= most;
 }
 
-static const char *fault_of(const json_t *number) {
-    return json_is_number(number) ? "is out of range" : "has the wrong type";
-}
-
-static bool read_real(const json_t *object, const char *name, double least, double most, float *out, problem *p) {
-    const json_t *value = member(object, name);
-    if (value && !is_within(value, least, most))
-        return invalid(p, name, "`%s` %s; give a number from %g to %g", name, fault_of(value), least, most);
-    if (value) *out = (float)json_number_value(value);
-    return true;
-}
-
-static bool read_whole(const json_t *object, const char *name, size_t least, size_t most, size_t *out, problem *p) {
-    const json_t *value = member(object, name);
+static bool check_number(const json_t *value, const char *name, double least, double most, bool is_whole, problem *p) {
     const double number = json_number_value(value);
-    if (value && (!is_within(value, (double)least, (double)most) || number != floor(number)))
-        return invalid(p, name, "`%s` %s; give a whole number from %zu to %zu", name, fault_of(value), least, most);
-    if (value) *out = (size_t)number;
+    return (is_within(value, least, most) && (!is_whole || number == floor(number))) ||
+           invalid(p, name, "`%s` %s; give a %snumber from %.10g to %.10g", name,
+                   json_is_number(value) ? "is out of range" : "has the wrong type", is_whole ? "whole " : "", least,
+                   most);
+}
+
+static bool read_whole(const json_t *object, const char *name, double least, double most, size_t *out, problem *p) {
+    const json_t *value = member(object, name);
+    if (value && !check_number(value, name, least, most, true, p)) return false;
+    if (value) *out = (size_t)json_number_value(value);
     return true;
 }
 
@@ -171,23 +183,33 @@ static bool read_stops(request *r, problem *p) {
     return true;
 }
 
-static bool read_sampling(request *r, uint64_t random_seed, problem *p) {
-    ls_sampling *s = &r->sampling;
-    ls_generate_options *o = &r->options;
-    size_t top_k = 0;
+static bool read_sampling(request *r, problem *p) {
+    ls_parameter given[SAMPLING_PARAMETERS];
+    size_t count = 0;
+    for (const sampling_parameter *s = sampling_parameters; s < sampling_parameters + SAMPLING_PARAMETERS; s++) {
+        const json_t *value = member(r->body, s->name);
+        if (!value) continue;
+        if (!check_number(value, s->name, s->least, s->most, s->is_whole, p)) return false;
+        const double number = json_number_value(value); /* a count of -1 is other servers' word for no limit */
+        given[count++] =
+            (ls_parameter){s->library_name ? s->library_name : s->name, s->is_whole ? fmax(number, 0) : number};
+    }
+    r->sampling.temperature = 1; /* OpenAI's default, for a model that has none */
+    ls_error err;
+    const ls_status status =
+        ls_generate_configure(&r->options, &r->sampling, r->settings->tokenizer, given, count, &err);
+    if (status != LS_OK) set_library_problem(p, status, NULL, err.message);
+    return status == LS_OK;
+}
+
+/* -1 asks for any, as in llama.cpp and vLLM. */
+static bool read_seed(request *r, uint64_t random_seed, problem *p) {
     const json_t *seed = member(r->body, "seed");
-    if (seed && !json_is_integer(seed)) return invalid(p, "seed", "`seed` has the wrong type; give a whole number");
-    const bool any_k = !is_within(member(r->body, "top_k"), -1, -1); /* other servers' word for "off" */
-    s->temperature = 1;
-    if (!read_real(r->body, "temperature", 0, MOST_TEMPERATURE, &s->temperature, p) ||
-        !read_real(r->body, "top_p", 0, 1, &s->top_p, p) || !read_real(r->body, "min_p", 0, 1, &s->min_p, p) ||
-        (any_k && !read_whole(r->body, "top_k", 0, INT32_MAX, &top_k, p)) ||
-        !read_real(r->body, "frequency_penalty", -MOST_PENALTY, MOST_PENALTY, &o->frequency_penalty, p) ||
-        !read_real(r->body, "presence_penalty", -MOST_PENALTY, MOST_PENALTY, &o->presence_penalty, p))
-        return false;
-    s->top_k = (uint32_t)top_k;
-    const uint64_t unseeded = r->settings->seed ? *r->settings->seed : s->temperature > 0 ? random_seed : 0;
-    s->seed = seed ? (uint64_t)json_integer_value(seed) : unseeded;
+    if (seed && !json_is_integer(seed))
+        return invalid(p, "seed", "`seed` has the wrong type or size; give a whole number of 64 bits, with its sign");
+    r->sampling.seed = r->sampling.temperature > 0 ? random_seed : 0;
+    if (!seed && r->settings->seed) r->sampling.seed = *r->settings->seed;
+    if (seed && json_integer_value(seed) != -1) r->sampling.seed = (uint64_t)json_integer_value(seed);
     return true;
 }
 
@@ -231,7 +253,10 @@ static bool read_tool_use(request *r, problem *p) {
     bool parallel = true;
     if (!read_flag(r->body, "parallel_tool_calls", &parallel, p)) return false;
     r->single_call = r->tools && !parallel;
-    return true;
+    if (!r->tools) return true;
+    const span written = member_text(r->text.text, r->text.length, "tools");
+    r->options.tools = r->tools_json = strndup(written.text, written.length);
+    return r->tools_json || no_memory(p);
 }
 
 /* A response is held in memory until it is sent. One choice is bounded by the context, and always allowed. */
@@ -241,8 +266,8 @@ static bool check_scores(const request *r, problem *p) {
     size_t scores = 0;
     for (const prompt *each = r->prompts; each < r->prompts + r->prompt_count; each++) {
         const size_t room = capacity + 1 - each->count,
-                     drawn = r->options.max_tokens < room ? r->options.max_tokens : room;
-        scores += r->n * (drawn + (r->echo ? each->count : 0)) * (1 + r->options.top_count);
+                     sampled = r->options.max_tokens < room ? r->options.max_tokens : room;
+        scores += r->n * (sampled + (r->echo ? each->count : 0)) * (1 + r->options.top_count);
     }
     return scores <= MAX_SCORES ||
            invalid(p, "logprobs",
@@ -254,8 +279,8 @@ bool request_read(request *r, const char *body, size_t length, uint64_t random_s
     r->n = 1;
     ls_sampling_init(&r->sampling);
     ls_generate_options_init(&r->options);
-    if (r->chat)
-        r->options.flags = LS_GENERATE_NEW_TEXT | LS_GENERATE_TAGS | (r->abilities.harmony ? LS_GENERATE_MARK_TAGS : 0);
+    r->text = (span){body, length};
+    r->fingerprint = ls_tokenizer_fingerprint(r->settings->tokenizer);
     if (!r->settings->speculates) r->options.flags |= LS_GENERATE_NO_SPECULATION;
     r->body = parse_object(body, length, "the body", NULL, p);
     if (!r->body) return false;
@@ -264,10 +289,13 @@ bool request_read(request *r, const char *body, size_t length, uint64_t random_s
     json_object_foreach(r->body, name, value) {
         if (!json_is_null(value) && !check_parameter(r, name, value, p)) return false;
     }
-    if (!check_string(r->body, "user", p) || !check_string(r->body, "cache_salt", p)) return false;
-    return read_streaming(r, p) && read_length(r, p) && read_stops(r, p) && read_sampling(r, random_seed, p) &&
-           read_biases(r, p) && read_logprobs(r, p) && read_tool_use(r, p) && request_read_prompts(r, p) &&
-           check_scores(r, p);
+    const bool ok = read_string(r->body, "user", &r->user, p) &&
+                    read_string(r->body, "cache_salt", &r->cache_salt, p) && read_streaming(r, p) &&
+                    read_length(r, p) && read_stops(r, p) && read_sampling(r, p) && read_seed(r, random_seed, p) &&
+                    read_biases(r, p) && read_logprobs(r, p) && read_tool_use(r, p) && request_read_prompts(r, p) &&
+                    check_scores(r, p);
+    if (r->chat) r->options.flags |= r->continues ? LS_GENERATE_TAGS : LS_GENERATE_NEW_TEXT;
+    return ok;
 }
 
 void request_release(request *r) {

@@ -4,7 +4,6 @@
 
 #include "server/http/server.h"
 #include "server/json.h"
-#include "server/sorter.h"
 
 enum { MAX_CHOICES = 128, MAX_STOPS = 64, MAX_STOP_BYTES = 1024, MAX_TOP_LOGPROBS = 20 };
 enum { MAX_SCORES = 1 << 22 }; /* log-probabilities that the choices of one request may come to */
@@ -30,11 +29,15 @@ typedef struct {
     template_abilities abilities;
     bool chat;
 
+    span text; /* the body as it came, during request_read */
     json_t *body;
+    span user, cache_salt; /* empty if absent */
+    uint64_t fingerprint;  /* the tokenizer's, for this request */
+    bool continues;        /* the reply goes on with the last message */
     bool stream, include_usage, echo, logprobs;
     bool tools;                  /* calls are looked for in the reply */
     bool single_call;            /* the reply ends with the first */
-    char *tools_json;            /* those, for the reply parser */
+    char *tools_json;            /* those, as they were written; or NULL */
     bool starts_in_thought;      /* the prompt ends with <think> */
     size_t n;                    /* choices for each prompt */
     ls_generate_options options; /* with no callbacks */
@@ -53,13 +56,5 @@ void request_release(request *r);
 bool request_read_prompts(request *r, problem *p);
 
 static inline size_t request_choices(const request *r) { return r->prompt_count * r->n; }
-
-static inline sorter request_sorter(const request *r, part_fn *emit, void *user) {
-    return (sorter){.emit = emit,
-                    .user = user,
-                    .tools = r->tools ? member(r->body, "tools") : NULL,
-                    .marked = r->abilities.harmony,
-                    .state = r->starts_in_thought ? PART_REASONING : PART_OPENING};
-}
 
 #endif

@@ -1,85 +1,170 @@
+/* gpt-oss's harmony format. A reply is messages, each with a header that names a channel and maybe a recipient:
+ *
+ *     <|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"a": 1}<|call|>
+ *
+ * The markup that this emits is the tags of other models, so that a reader of on_text can treat all alike. */
 #include "chat/formats/harmony.h"
 
 #include "base/memory.h"
 #include "base/utf8.h"
-
-#include <lockstep/model.h>
-#include <stdio.h>
+#include "chat/formats/calls.h"
 
 #define RECIPIENT "to="
 #define FUNCTIONS "functions."
-#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
+#define MARKS(p) ((p)->options->flags & LS_GENERATE_MARK_TAGS)
+#define TAG(p, name) ls_str_of(MARKS(p) ? "<" LS_TAG_MARK name ">" : "<" name ">")
 
-#define TAG(h, before, after) ((h)->marks ? before "<" LS_TAG_MARK after : before "<" after)
+enum { LONGEST_HEADER = 256 };
 
-static bool is_marker(const ls_vocabulary *vocabulary, int32_t token, const char *spelling) {
-    return ls_vocabulary_kind(vocabulary, token) == LS_TOKEN_CONTROL &&
-           ls_str_is(ls_vocabulary_spelling(vocabulary, token), spelling);
-}
+/* In a header the part is markup, and the text since the last control token is held. */
+typedef struct {
+    ls_reply_parser parser;
+    bool analysis;                      /* the header says so */
+    char recipient[LONGEST_HEADER + 1]; /* empty unless it is a call */
+    bool any_message, think_is_open;
+} harmony_parser;
 
 bool ls_is_harmony(const ls_vocabulary *vocabulary) {
     return ls_vocabulary_find_control(vocabulary, "<|channel|>") != LS_NO_TOKEN &&
            ls_vocabulary_find_control(vocabulary, "<|message|>") != LS_NO_TOKEN;
 }
 
-void ls_harmony_start(ls_harmony *h, const ls_vocabulary *vocabulary, const int32_t *prompt, size_t count, bool marks) {
-    *h = (ls_harmony){.vocabulary = vocabulary, .marks = marks};
-    if (!ls_is_harmony(vocabulary)) return;
-    size_t header = count;
-    while (header && !is_marker(vocabulary, prompt[header - 1], "<|start|>"))
-        if (is_marker(vocabulary, prompt[--header], "<|message|>")) return;
-    if (!header) return;
-    h->part = LS_HARMONY_NOTHING;
-    for (size_t i = header - 1; i < count; i++) ls_harmony_next(h, prompt[i]);
+static void emit(ls_reply_parser *p, ls_reply_part part, ls_str text) { p->emit(p->user, part, text, NULL); }
+
+/* ---- Messages ---- */
+
+static void close_think(harmony_parser *h) {
+    if (h->think_is_open) emit(&h->parser, LS_PART_MARKUP, TAG(&h->parser, "/think"));
+    h->think_is_open = false;
 }
 
-/* Closes the part in progress, and opens another. `rest` follows the markup. */
-static ls_str enter(ls_harmony *h, ls_harmony_part part, ls_str rest) {
-    const bool goes_on = part == h->part && part != LS_HARMONY_CALL;
-    const char *closing = h->part == LS_HARMONY_CALL                    ? TAG(h, "}", "/tool_call>")
-                          : h->part == LS_HARMONY_REASONING && !goes_on ? TAG(h, "", "/think>")
-                                                                        : "";
-    const char *gap = h->part == LS_HARMONY_NOTHING || part == LS_HARMONY_NOTHING ? "" : "\n\n";
-    const char *opening = part == LS_HARMONY_CALL                    ? TAG(h, "", "tool_call>{\"name\": \"")
-                          : part == LS_HARMONY_REASONING && !goes_on ? TAG(h, "", "think>")
-                                                                     : "";
-    const int length = snprintf(h->text, sizeof h->text, "%s%s%s%.*s%s", closing, gap, opening, (int)rest.length,
-                                rest.data, part == LS_HARMONY_CALL ? "\", \"arguments\": " : "");
-    h->part = part;
-    h->in_header = false;
-    h->header[h->header_length = 0] = '\0';
-    return (ls_str){h->text, (size_t)length};
+static void start_message(harmony_parser *h) {
+    ls_reply_parser *p = &h->parser;
+    p->part = *h->recipient ? LS_PART_CALL : h->analysis ? LS_PART_REASONING : LS_PART_TEXT;
+    if (p->part != LS_PART_REASONING) close_think(h);
+    if (h->any_message) emit(p, LS_PART_MARKUP, ls_str_of("\n\n"));
+    if (p->part == LS_PART_REASONING && !h->think_is_open) emit(p, LS_PART_MARKUP, TAG(p, "think"));
+    h->think_is_open = p->part == LS_PART_REASONING;
+    h->any_message = true;
 }
 
-static ls_str start_message(ls_harmony *h) {
-    const char *name = strstr(h->header, RECIPIENT);
-    if (!name) return enter(h, strstr(h->header, "analysis") ? LS_HARMONY_REASONING : LS_HARMONY_ANSWER, ls_str_of(""));
-    name += strlen(RECIPIENT);
-    if (ls_str_starts_with(ls_str_of(name), FUNCTIONS)) name += strlen(FUNCTIONS);
-    return enter(h, LS_HARMONY_CALL, (ls_str){name, strspn(name, NAME_LETTERS)});
+/* It is text if its arguments are malformed, or if there are no tools. */
+static void emit_call(harmony_parser *h, bool cut) {
+    ls_reply_parser *p = &h->parser;
+    ls_str arguments = ls_trim_space(ls_parser_held(p));
+    if (!arguments.length && !cut) arguments = ls_str_of("{}");
+    const bool valid = ls_str_starts_with(arguments, "{") && ls_is_json(p, arguments);
+    const ls_reply_part part = valid && p->options->tools ? LS_PART_MARKUP : LS_PART_TEXT;
+    if (p->status != LS_OK) return;
+    emit(p, part, TAG(p, "tool_call"));
+    emit(p, part, ls_str_of("{\"name\": \""));
+    emit(p, part, ls_str_of(h->recipient));
+    emit(p, part, ls_str_of("\", \"arguments\": "));
+    emit(p, part, arguments);
+    if (cut && !valid) return;
+    emit(p, part, ls_str_of("}"));
+    if (part == LS_PART_MARKUP) p->emit(p->user, LS_PART_CALL, arguments, h->recipient);
+    emit(p, part, TAG(p, "/tool_call"));
 }
 
-static ls_str own_text(const ls_harmony *h, int32_t token) {
-    const ls_str piece = ls_vocabulary_piece(h->vocabulary, token);
-    return h->marks && piece.length && memchr(piece.data, *LS_TAG_MARK, piece.length) ? ls_str_of(LS_REPLACEMENT)
-                                                                                      : piece;
+static void emit_text(ls_reply_parser *p) {
+    for (const char *mark; MARKS(p) && (mark = memchr(ls_parser_held(p).data, *LS_TAG_MARK, p->held.length));) {
+        ls_parser_emit(p, p->part, (size_t)(mark - ls_parser_held(p).data));
+        ls_parser_drop(p, 1);
+        emit(p, p->part, ls_str_of(LS_REPLACEMENT));
+    }
+    ls_parser_emit(p, p->part, p->held.length);
 }
 
-ls_str ls_harmony_next(ls_harmony *h, int32_t token) {
-    const ls_vocabulary *v = h->vocabulary;
-    const bool is_control = ls_vocabulary_kind(v, token) == LS_TOKEN_CONTROL;
-    h->in_header |=
-        is_marker(v, token, "<|end|>") || is_marker(v, token, "<|start|>") || is_marker(v, token, "<|channel|>");
-    if (!h->in_header) return own_text(h, token);
-    if (is_marker(v, token, "<|message|>")) return start_message(h);
-    const ls_str piece = is_control ? ls_str_of(" ") : own_text(h, token);
-    const size_t taken = LS_MIN(piece.length, sizeof h->header - 1 - h->header_length);
-    memcpy(h->header + h->header_length, piece.data, taken);
-    h->header[h->header_length += taken] = '\0';
-    if (h->header_length < sizeof h->header / 2) return ls_str_of("");
-    /* No header is so long. The model has left the format, and what it says is better shown than lost. */
-    const size_t spaces = strspn(h->header, " ");
-    return enter(h, LS_HARMONY_ANSWER, (ls_str){h->header + spaces, h->header_length - spaces});
+static void end_message(harmony_parser *h, bool cut) {
+    ls_reply_parser *p = &h->parser;
+    if (p->part == LS_PART_CALL)
+        emit_call(h, cut);
+    else
+        emit_text(p);
+    ls_parser_drop(p, p->held.length);
+    p->part = LS_PART_MARKUP;
+    h->analysis = false;
+    *h->recipient = '\0';
 }
 
-ls_str ls_harmony_end(ls_harmony *h) { return enter(h, LS_HARMONY_NOTHING, ls_str_of("")); }
+/* ---- Headers ---- */
+
+/* Returns whether it is a word that a header has, or with `cut` the start of one. */
+static bool take_word(harmony_parser *h, ls_str word, bool cut) {
+    static const char *const words[] = {"assistant", "analysis", "commentary", "final", "json", "code", RECIPIENT};
+    h->analysis |= ls_str_is(word, "analysis");
+    if (ls_str_starts_with(word, RECIPIENT) && word.length <= LONGEST_HEADER) {
+        ls_str name = ls_str_after(word, strlen(RECIPIENT));
+        if (ls_str_is(name, "user") || ls_str_is(name, "assistant") || ls_str_is(name, "all")) return true;
+        if (ls_str_starts_with(name, FUNCTIONS)) name = ls_str_after(name, strlen(FUNCTIONS));
+        memcpy(h->recipient, name.data, name.length);
+        h->recipient[name.length] = '\0';
+        return true;
+    }
+    for (size_t i = 0; i < LS_COUNT(words); i++)
+        if (ls_str_is(word, words[i]) || (cut && ls_str_may_become(word, words[i]))) return true;
+    return false;
+}
+
+/* Takes the held words. Unless the text is surely a header's, a word that no header has starts the message: the model
+ * has left the format, and what it says is better shown than lost. */
+static void read_header(harmony_parser *h, bool is_sure, bool cut) {
+    ls_reply_parser *p = &h->parser;
+    for (;;) {
+        ls_parser_drop(p, ls_leading_space(ls_parser_held(p)));
+        const ls_str held = ls_parser_held(p);
+        if (!held.length) return;
+        size_t length = 1;
+        while (length < held.length && !ls_leading_space(ls_str_after(held, length))) length++;
+        if (!take_word(h, ls_str_slice(held, 0, length), cut && length == held.length) && !is_sure) break;
+        ls_parser_drop(p, length);
+    }
+    start_message(h);
+}
+
+/* ---- The format ---- */
+
+static void read_held(ls_reply_parser *p) {
+    if (p->part == LS_PART_MARKUP && p->held.length > LONGEST_HEADER) read_header((harmony_parser *)p, false, false);
+    if (p->part == LS_PART_TEXT || p->part == LS_PART_REASONING) emit_text(p);
+}
+
+static bool take_control(ls_reply_parser *p, ls_str spelling) {
+    harmony_parser *h = (harmony_parser *)p;
+    const bool opens = ls_str_is(spelling, "<|message|>"), in_header = opens || ls_str_is(spelling, "<|constrain|>");
+    const bool ends = ls_str_is(spelling, "<|end|>") || ls_str_is(spelling, "<|start|>") ||
+                      ls_str_is(spelling, "<|call|>") || ls_str_is(spelling, "<|return|>");
+    if (!in_header && !ends && !ls_str_is(spelling, "<|channel|>")) return false;
+    if (p->part == LS_PART_MARKUP) read_header(h, in_header, false);
+    if (ends || (!in_header && p->part != LS_PART_MARKUP)) end_message(h, false);
+    if (opens && p->part == LS_PART_MARKUP) start_message(h);
+    return true;
+}
+
+static void finish(ls_reply_parser *p, bool cut) {
+    harmony_parser *h = (harmony_parser *)p;
+    if (p->part == LS_PART_MARKUP) read_header(h, false, cut);
+    end_message(h, cut);
+    if (!cut) close_think(h);
+}
+
+/* Reads the prompt's last message, which the reply goes on with. */
+static bool start(ls_reply_parser *p, const int32_t *prompt, size_t count) {
+    const ls_vocabulary *v = p->vocabulary;
+    size_t first = ls_is_harmony(v) ? count : 0;
+    while (first && !ls_str_is(ls_vocabulary_spelling(v, prompt[first - 1]), "<|start|>")) first--;
+    if (!first) return false;
+    p->part = LS_PART_MARKUP;
+    for (size_t i = first; i < count; i++) {
+        if (ls_vocabulary_kind(v, prompt[i]) == LS_TOKEN_CONTROL)
+            take_control(p, ls_vocabulary_spelling(v, prompt[i]));
+        else
+            ls_parser_push(p, ls_vocabulary_piece(v, prompt[i]));
+    }
+    p->held.length = ls_utf8_valid_length(ls_parser_held(p).data, p->held.length);
+    return true;
+}
+
+const ls_chat_format ls_format_harmony = {
+    "namespace functions", sizeof(harmony_parser), start, take_control, read_held, finish};

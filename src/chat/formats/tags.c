@@ -1,0 +1,166 @@
+/* The format of Qwen, Hermes and most others: <think>reasoning</think> at the start, the answer, and <tool_call>s. */
+#include "base/memory.h"
+#include "chat/formats/calls.h"
+
+enum { MOST_SPACE = 64 }; /* bytes of white space that go with the tag after them, and so wait for it */
+
+typedef struct {
+    ls_reply_parser parser;
+    bool at_start, after_tag; /* only white space has come since */
+    ls_call_scan call;
+} tags_parser;
+
+/* Where a tag starts; or else where the text ends with what may become one, or its length. */
+typedef struct {
+    size_t at;
+    bool found;
+} match;
+
+static match find_tag(ls_str text, size_t from, const char *tag) {
+    for (const char *next; (next = memchr(text.data + from, '<', text.length - from)); from++) {
+        from = (size_t)(next - text.data);
+        const bool found = ls_str_starts_with(ls_str_after(text, from), tag);
+        if (found || ls_str_may_become(ls_str_after(text, from), tag)) return (match){from, found};
+    }
+    return (match){text.length, false};
+}
+
+/* A <tool_call> before anything but a call is only a mention. */
+static match find_call(const ls_reply_parser *p, ls_str text) {
+    if (!p->options->tools) return (match){text.length, false};
+    for (match tag = find_tag(text, 0, LS_TOOL_CALL);; tag = find_tag(text, tag.at + 1, LS_TOOL_CALL)) {
+        if (!tag.found) return tag;
+        const ls_call_start start = ls_call_starts(ls_str_after(text, tag.at + strlen(LS_TOOL_CALL)));
+        if (start != LS_CALL_NO) return (match){tag.at, start == LS_CALL_YES};
+    }
+}
+
+/* Emits the text before a position, but for the white space at its end. Returns the length of that. */
+static size_t emit_before(ls_reply_parser *p, size_t at) {
+    const size_t space = ls_trailing_space(ls_str_slice(ls_parser_held(p), at - LS_MIN(at, MOST_SPACE), at));
+    ls_parser_emit(p, p->part, at - space);
+    return space;
+}
+
+static void emit_tag(tags_parser *t, const char *tag, ls_reply_part next) {
+    ls_parser_emit(&t->parser, LS_PART_MARKUP, ls_leading_space(ls_parser_held(&t->parser)));
+    ls_parser_emit(&t->parser, LS_PART_MARKUP, strlen(tag));
+    t->parser.part = next;
+    t->after_tag = true;
+}
+
+/* The held text is white space, a <tool_call>, and up to `end` what should be calls. If it is malformed it is text. */
+static void emit_call(tags_parser *t, size_t end) {
+    ls_reply_parser *p = &t->parser;
+    const ls_str held = ls_parser_held(p);
+    const size_t start = ls_leading_space(held) + strlen(LS_TOOL_CALL);
+    const size_t closing = ls_str_starts_with(ls_str_after(held, end), LS_END_TOOL_CALL) ? strlen(LS_END_TOOL_CALL) : 0;
+    ls_bytes calls = {0};
+    p->part = LS_PART_TEXT;
+    if (ls_calls_read(p, ls_str_slice(held, start, end), &calls)) {
+        emit_tag(t, LS_TOOL_CALL, LS_PART_TEXT);
+        ls_parser_emit(p, LS_PART_MARKUP, end - start);
+        ls_calls_emit(p, &calls);
+        ls_parser_emit(p, LS_PART_MARKUP, closing);
+    } else {
+        ls_parser_emit(p, LS_PART_TEXT, end + closing);
+    }
+    ls_free(calls.data);
+}
+
+/* ---- The states. Each returns whether it has moved on to another ---- */
+
+static bool read_start(tags_parser *t, ls_str held) {
+    const size_t space = ls_leading_space(held);
+    const ls_str rest = ls_str_after(held, space);
+    if (space <= MOST_SPACE && ls_str_may_become(rest, LS_THINK)) return false;
+    if (space <= MOST_SPACE && ls_str_starts_with(rest, LS_THINK)) emit_tag(t, LS_THINK, LS_PART_REASONING);
+    t->at_start = false;
+    return true;
+}
+
+static bool read_after_tag(tags_parser *t, ls_str held) {
+    ls_parser_emit(&t->parser, LS_PART_MARKUP, ls_leading_space(held));
+    t->after_tag = !t->parser.held.length;
+    return !t->after_tag;
+}
+
+/* A call here is only a thought if </think> follows, so all from there on is held until that is known. */
+static bool read_reasoning(tags_parser *t, ls_str held) {
+    const match close = find_tag(held, 0, LS_END_THINK), call = find_call(&t->parser, held);
+    emit_before(&t->parser, close.found ? close.at : LS_MIN(close.at, call.at));
+    if (close.found) emit_tag(t, LS_END_THINK, LS_PART_TEXT);
+    return close.found;
+}
+
+static bool read_answer(tags_parser *t, ls_str held) {
+    ls_reply_parser *p = &t->parser;
+    if (!p->options->tools) {
+        ls_parser_emit(p, LS_PART_TEXT, held.length);
+        return false;
+    }
+    const match call = find_call(p, held);
+    t->call = (ls_call_scan){.start = emit_before(p, call.at) + strlen(LS_TOOL_CALL)};
+    if (call.found) p->part = LS_PART_CALL;
+    return call.found;
+}
+
+static bool read_call(tags_parser *t, ls_str held) {
+    size_t end;
+    if (!ls_call_find_end(&t->call, held, &end)) return false;
+    emit_call(t, end);
+    return true;
+}
+
+static void read_held(ls_reply_parser *p) {
+    static bool (*const states[])(tags_parser *, ls_str) = {
+        [LS_PART_TEXT] = read_answer, [LS_PART_REASONING] = read_reasoning, [LS_PART_CALL] = read_call};
+    tags_parser *t = (tags_parser *)p;
+    while ((t->at_start ? read_start : t->after_tag ? read_after_tag : states[p->part])(t, ls_parser_held(p))) continue;
+}
+
+static void finish(ls_reply_parser *p, bool cut) {
+    if (p->part == LS_PART_REASONING && !cut && find_call(p, ls_parser_held(p)).found) {
+        p->part = LS_PART_TEXT; /* the model went from its reasoning straight to the call */
+        read_held(p);
+    }
+    if (p->part == LS_PART_CALL) emit_call((tags_parser *)p, p->held.length);
+    ls_parser_emit(p, p->part, p->held.length);
+}
+
+static bool is_tag(ls_str spelling) {
+    return ls_str_is(spelling, LS_THINK) || ls_str_is(spelling, LS_END_THINK) || ls_str_is(spelling, LS_TOOL_CALL) ||
+           ls_str_is(spelling, LS_END_TOOL_CALL);
+}
+
+static bool take_control(ls_reply_parser *p, ls_str spelling) {
+    if (is_tag(spelling)) ls_parser_push(p, spelling);
+    return is_tag(spelling);
+}
+
+/* The last turn is what follows the last control token. A user's text may be in it if the template has none, so a
+ * <think> before other text opens the reasoning only for a model that has it as a token. */
+static bool start(ls_reply_parser *p, const int32_t *prompt, size_t count) {
+    const ls_vocabulary *v = p->vocabulary;
+    size_t first = count;
+    while (first && (ls_vocabulary_kind(v, prompt[first - 1]) != LS_TOKEN_CONTROL ||
+                     is_tag(ls_vocabulary_spelling(v, prompt[first - 1]))))
+        first--;
+    for (size_t i = first; i < count; i++) {
+        const bool is_control = ls_vocabulary_kind(v, prompt[i]) == LS_TOKEN_CONTROL;
+        ls_parser_append(p, &p->held, (is_control ? ls_vocabulary_spelling : ls_vocabulary_piece)(v, prompt[i]));
+    }
+    const ls_str turn = ls_parser_held(p);
+    const match open = find_tag(turn, 0, LS_THINK);
+    const bool just_opened = ls_str_ends_with(ls_trim_space(turn), LS_THINK);
+    const bool reasons = just_opened || (open.found && !find_tag(turn, open.at, LS_END_THINK).found &&
+                                         ls_vocabulary_find(v, ls_str_of(LS_THINK)) != LS_NO_TOKEN);
+    ls_parser_drop(p, turn.length);
+    tags_parser *t = (tags_parser *)p;
+    p->part = reasons ? LS_PART_REASONING : LS_PART_TEXT;
+    t->at_start = !reasons;
+    t->after_tag = just_opened;
+    return true;
+}
+
+const ls_chat_format ls_format_tags = {LS_TOOL_CALL, sizeof(tags_parser), start, take_control, read_held, finish};
