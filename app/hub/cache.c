@@ -78,6 +78,13 @@ bool hub_cache_lock(const char *folder, int *descriptor, ls_error *err) {
     return flock(*descriptor, LOCK_EX) == 0 || hub_fail_writing(path, err);
 }
 
+/* Closing alone would leave the lock with any child that was forked in the meantime. */
+void hub_cache_unlock(int descriptor) {
+    if (descriptor < 0) return;
+    flock(descriptor, LOCK_UN);
+    close(descriptor);
+}
+
 static bool write_record(const char *folder, const json_t *snapshots, ls_error *err) {
     char path[HUB_PATH_MAX], draft[HUB_PATH_MAX];
     if (!hub_path(path, err, "%s/" RECORD, folder) || !hub_path(draft, err, "%s.part", path)) return false;

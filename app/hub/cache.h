@@ -17,8 +17,9 @@ bool hub_cache_locate(char folder[HUB_PATH_MAX], const char *repo, ls_error *err
 /* Returns an array of the recorded snapshots, newest first. A missing or damaged record counts as empty. */
 json_t *hub_cache_snapshots(const char *folder);
 
-/* Creates the folder and waits to be its only writer. Closing the descriptor, or dying, lets the next one in. */
+/* Creates the folder and waits to be its only writer. Unlocking, or dying, lets the next one in. */
 bool hub_cache_lock(const char *folder, int *descriptor, ls_error *err);
+void hub_cache_unlock(int descriptor); /* accepts -1 */
 
 /* Records `snapshot` as the newest. The caller holds the lock. */
 bool hub_cache_record(const char *folder, json_t *snapshot, ls_error *err);

@@ -6,10 +6,12 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
-enum { READ_BYTES = 1 << 16 };
+enum { READ_BYTES = 1 << 16, PART_LIFE_SECONDS = 7 * 24 * 60 * 60 };
 
 /* The beginning of a file. */
 typedef struct {
@@ -18,6 +20,59 @@ typedef struct {
     sha256 hash; /* of all that it holds, so hash.length is its size */
     hub_progress progress;
 } part_file;
+
+static void key_of(const char *name, char key[SHA256_DIGITS + 1]) {
+    sha256 hash = sha256_start();
+    sha256_add(&hash, name, strlen(name));
+    sha256_hex(hash, key);
+}
+
+static bool is_part_of_any(const char *part, const json_t *files) {
+    char key[SHA256_DIGITS + 1];
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        key_of(json_string_value(json_array_get(files, i)), key);
+        if (hub_starts_with(part, key)) return true;
+    }
+    return false;
+}
+
+/* With no `files`, only age counts. */
+static void sweep_repository(const char *folder, const json_t *files) {
+    char path[HUB_PATH_MAX];
+    DIR *parts = hub_path(path, NULL, "%s/parts", folder) ? opendir(path) : NULL;
+    if (!parts) return;
+    struct stat about;
+    for (const struct dirent *entry; (entry = readdir(parts));) {
+        const char *name = entry->d_name;
+        if (strspn(name, "0123456789abcdef") != SHA256_DIGITS || fstatat(dirfd(parts), name, &about, 0) != 0) continue;
+        if (time(NULL) - about.st_mtime > PART_LIFE_SECONDS || (files && !is_part_of_any(name, files)))
+            unlinkat(dirfd(parts), name, 0);
+    }
+    closedir(parts);
+}
+
+/* The repositories that are `depth` folders down, but for those that are being written. */
+static void sweep_below(const char *folder, int depth) { /* NOLINT(misc-no-recursion) */
+    char path[HUB_PATH_MAX];
+    if (depth == 0) {
+        const int lock = hub_path(path, NULL, "%s/lock", folder) ? open(path, O_RDWR | O_CLOEXEC) : -1;
+        if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0) sweep_repository(folder, NULL);
+        hub_cache_unlock(lock);
+        return;
+    }
+    DIR *entries = opendir(folder);
+    if (!entries) return;
+    for (const struct dirent *entry; (entry = readdir(entries));)
+        if (hub_is_inner_path(entry->d_name) && hub_path(path, NULL, "%s/%s", folder, entry->d_name))
+            sweep_below(path, depth - 1);
+    closedir(entries);
+}
+
+void hub_remove_stray_parts(const char *folder, const json_t *files) {
+    char cache[HUB_PATH_MAX];
+    sweep_repository(folder, files);
+    if (hub_cache_locate(cache, "", NULL)) sweep_below(cache, 2);
+}
 
 static void remove_other_versions(const char *folder, const char *key, const char *version) {
     DIR *parts = opendir(folder);
@@ -31,9 +86,7 @@ static void remove_other_versions(const char *folder, const char *key, const cha
 /* A part is named after the file and the version of its content, so bytes of two versions never meet. */
 static bool open_part(part_file *part, const hub_file *file, const hub_file_facts *facts, ls_error *err) {
     char folder[HUB_PATH_MAX], key[SHA256_DIGITS + 1];
-    sha256 name = sha256_start();
-    sha256_add(&name, file->name, strlen(file->name));
-    sha256_hex(name, key);
+    key_of(file->name, key);
     const char *version = *facts->sha256 ? facts->sha256 : file->commit;
     if (!hub_path(folder, err, "%s/parts", file->folder) ||
         !hub_path(part->path, err, "%s/%s-%s", folder, key, version) || !hub_make_parents(part->path, err))

@@ -4,6 +4,8 @@
 
 #include "hub/http.h"
 
+#include <jansson.h>
+
 typedef struct {
     const char *repo, *commit, *name; /* where it is on the hub */
     const char *folder;               /* the repository's, in the cache; the caller holds its lock */
@@ -11,5 +13,9 @@ typedef struct {
 } hub_file;
 
 bool hub_download(hub_client *client, const hub_file *file, ls_error *err);
+
+/* Removes the unfinished files that nobody will resume: in the repository's `folder`, whose lock the caller holds,
+ * those of files that it no longer lists; and anywhere in the cache, those that have not grown for a week. */
+void hub_remove_stray_parts(const char *folder, const json_t *files);
 
 #endif

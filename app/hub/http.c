@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <curl/curl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,7 @@
 enum {
     MAX_ATTEMPTS = 4, /* in a row that bring no new byte */
     FIRST_PAUSE_MICROSECONDS = 200 * 1000,
+    LONGEST_WAIT_SECONDS = 300, /* for Retry-After */
     MAX_REDIRECTS = 10,
     CONNECT_SECONDS = 15,
     DEFAULT_STALL_SECONDS = 30,
@@ -28,7 +30,8 @@ enum {
     HTTP_FORBIDDEN = 403,
     HTTP_NOT_FOUND = 404,
     HTTP_TOO_MANY_REQUESTS = 429,
-    HTTP_SERVER_ERROR = 500
+    HTTP_SERVER_ERROR = 500,
+    HTTP_UNAVAILABLE = 503
 };
 
 struct hub_client {
@@ -110,7 +113,11 @@ static void set_connection_options(CURL *curl) {
     if (folder) curl_easy_setopt(curl, CURLOPT_CAPATH, folder);
 }
 
+static void start_library(void) { curl_global_init(CURL_GLOBAL_DEFAULT); }
+
 static bool start_curl(hub_client *client, ls_error *err) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_library);
     client->curl = curl_easy_init();
     if (!client->curl) return hub_fail(err, "libcurl did not start; download the model another way and pass its path");
     set_connection_options(client->curl);
@@ -292,6 +299,21 @@ static bool compose_url(char url[HUB_PATH_MAX], const char *endpoint, const char
     return hub_path(url, err, "%s/%s", endpoint, escaped);
 }
 
+/* Waits for as long as the latest response asks, if that is not too long. */
+static bool obey_retry_after(const request *q) {
+    const uint64_t status = q->response.status;
+    curl_off_t seconds = 0;
+    if (status == HTTP_TOO_MANY_REQUESTS || status == HTTP_UNAVAILABLE)
+        curl_easy_getinfo(q->client->curl, CURLINFO_RETRY_AFTER, &seconds);
+    if (seconds <= 0) return true;
+    if (seconds > LONGEST_WAIT_SECONDS)
+        return hub_fail(q->err, "hf:%s: the server asks for a wait of %lld s (HTTP %" PRIu64 "); try again after that",
+                        q->client->repo, (long long)seconds, status);
+    fprintf(stderr, "waiting %lld s, as the server asks (HTTP %" PRIu64 ")\n", (long long)seconds, status);
+    for (unsigned left = (unsigned)seconds; left > 0;) left = sleep(left);
+    return true;
+}
+
 static bool perform(request *q, const char *route) {
     char url[HUB_PATH_MAX];
     if (!compose_url(url, q->client->endpoint, route, q->err)) return false;
@@ -305,7 +327,7 @@ static bool perform(request *q, const char *route) {
             furthest = q->position;
             failures = 0;
         }
-        if (failures + 1 == MAX_ATTEMPTS) return false;
+        if (failures + 1 == MAX_ATTEMPTS || !obey_retry_after(q)) return false;
         usleep(FIRST_PAUSE_MICROSECONDS << failures++);
     }
 }

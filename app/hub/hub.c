@@ -237,7 +237,8 @@ static bool download(job *j, ls_error *err) {
     int lock = -1;
     const bool ok = snapshot && hub_cache_lock(j->folder, &lock, err) && hub_cache_record(j->folder, snapshot, err) &&
                     obtain_model(j, err);
-    if (lock >= 0) close(lock);
+    if (ok) hub_remove_stray_parts(j->folder, hub_snapshot_files(snapshot));
+    hub_cache_unlock(lock);
     json_decref(snapshot);
     hub_client_close(j->client);
     return ok;

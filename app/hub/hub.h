@@ -12,7 +12,7 @@ typedef enum { HUB_TOKENIZER, HUB_EVERYTHING } hub_need;
  *                                 or the repository's only GGUF file, if it has no safetensors model
  *   hf:owner/name/path/file.gguf  that file; or if it is one part of a split model, the first, beside all the others
  * Progress goes to standard error. On failure it returns NULL and writes the cause and the way out into `err`.
- * Any number of processes may call it at once, but only one thread of each. */
+ * Any number of processes and threads may call it at once. */
 char *hub_resolve(const char *model, hub_need need, ls_error *err);
 
 #endif

@@ -6,7 +6,8 @@ Like the real one, it sends small files through a relative redirect and large on
 import hashlib
 import json
 import threading
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
@@ -22,6 +23,7 @@ class Fault:
     """What goes wrong with one GET of a file's bytes."""
 
     status: int | None = None  # answer with this instead
+    retry_after: str | None = None  # and with this header
     cut: int | None = None  # close the connection after this many bytes of the body,
     hang: bool = False  # but not before MockHub.release is set
     body: bytes | None = None  # send this in place of the file
@@ -37,6 +39,7 @@ class Request:
     path: str
     offset: int
     authorization: str | None
+    time: float = field(default_factory=time.time)
 
 
 class MockHub:
@@ -143,7 +146,7 @@ class Handler(BaseHTTPRequestHandler):
         headers = {"ETag": tag(name, data) if self.server.host == "hub" else f'"{"c" * 64}"'}
         data = fault.body or data
         if fault.status:
-            self.reply(fault.status, b"trouble")
+            self.reply(fault.status, b"trouble", {"Retry-After": fault.retry_after} if fault.retry_after else {})
         elif offset and not fault.ignore_range:
             start = offset + fault.shift
             headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"

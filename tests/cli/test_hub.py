@@ -1,6 +1,8 @@
 """hf: models, downloaded from a mock hub."""
 
 import contextlib
+import email.utils
+import fcntl
 import json
 import math
 import os
@@ -323,6 +325,40 @@ def test_retries(hub, user, faults, offsets):
     user.succeeds()
     assert user.cached() == WHOLE
     assert hub.offsets(WEIGHTS) == offsets
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_asks_again_no_sooner_than_it_is_told(hub, user, status):
+    date = int(time.time()) + 3
+    hub.faults[WEIGHTS] = [Fault(status, email.utils.formatdate(date, usegmt=True)), Fault(status, "1")]
+    assert "waiting 1 s" in user.succeeds()
+    _, second, third = (r.time for r in hub.requests if (r.host, r.method) == ("cdn", "GET"))
+    assert second >= date and third >= second + 1
+
+
+def test_does_not_wait_longer_than_its_cap(hub, user):
+    hub.faults[WEIGHTS] = [Fault(429, "301")]
+    assert "a wait of 301 s" in user.fails()
+    assert hub.offsets(WEIGHTS) == [0]
+
+
+def test_removes_the_part_of_a_file_that_has_left_the_hub(hub, user, gguf):
+    user.interrupt()
+    hub.publish({"only.gguf": gguf})
+    user.succeeds()
+    assert not user.parts()
+
+
+@pytest.mark.parametrize(("days", "locked", "kept"), [(6, False, True), (8, False, False), (8, True, True)])
+def test_any_download_removes_parts_that_were_given_up(user, days, locked, kept):
+    user.interrupt()
+    other = user.folder.rename(user.folder.with_name("other"))
+    (part,) = other.glob("parts/*")
+    os.utime(part, (time.time() - days * 24 * 3600,) * 2)
+    with open(other / "lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if locked else fcntl.LOCK_UN)
+        user.succeeds()
+    assert part.exists() == kept
 
 
 def test_gives_up_when_retries_bring_nothing_new(hub, user):
