@@ -1,9 +1,11 @@
 """Runs the program as a user would, and checks the form that every outcome shares."""
 
 import ast
+import contextlib
 import os
 import struct
 import subprocess
+import time
 from pathlib import Path
 
 PROGRAM = Path(os.environ.get("LOCKSTEP", Path(__file__).parents[2] / "build" / "lockstep")).resolve()
@@ -56,6 +58,19 @@ def bad_usage(*arguments):
     line = failure(*arguments, status=2)
     assert "--help" in line
     return line
+
+
+def wait_until_open(process, folder):
+    """Until the process has a file open in the folder, with or without a name."""
+    while True:
+        assert process.poll() is None
+        with contextlib.suppress(FileNotFoundError):
+            files = [os.readlink(link) for link in Path(f"/proc/{process.pid}/fd").iterdir()]
+            if any(file.startswith(f"{folder}/") for file in files):
+                return
+        if list(folder.glob("*.part")):
+            return
+        time.sleep(0.001)
 
 
 def device_names():

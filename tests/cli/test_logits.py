@@ -4,13 +4,24 @@ import resource
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 import tiny_gguf
-from program import PROGRAM, TINY, TINY_VOCABULARY, bad_usage, device_names, failure, output, read_npy, succeed
+from program import (
+    PROGRAM,
+    TINY,
+    TINY_VOCABULARY,
+    bad_usage,
+    device_names,
+    failure,
+    output,
+    read_npy,
+    succeed,
+    wait_until_open,
+)
 
 IDS = ",".join(str(i * 37 % TINY_VOCABULARY) for i in range(20))
+OLD = b"\x93NUMPY and more"
 
 
 def digest(*options, ids=IDS):
@@ -21,13 +32,13 @@ def digest(*options, ids=IDS):
 def old(tmp_path):
     """A file that --out would replace, alone in its folder."""
     path = tmp_path / "logits.npy"
-    path.write_bytes(b"old")
+    path.write_bytes(OLD)
     return path
 
 
 def assert_untouched(old):
     assert list(old.parent.iterdir()) == [old]
-    assert old.read_bytes() == b"old"
+    assert old.read_bytes() == OLD
 
 
 def test_the_digest_depends_on_the_ids_alone():
@@ -75,6 +86,17 @@ def test_out_follows_a_link(old):
     assert link.is_symlink() and len(read_npy(old.read_bytes())) == 20
 
 
+def test_out_replaces_no_other_kind_of_file_without_force(variant, tmp_path):
+    model, ids = variant(), tmp_path / "ids.txt"
+    ids.write_text("1,2")
+    for out in (model, ids):
+        before = out.read_bytes()
+        assert "--force" in failure("logits", model, "-f", ids, "--out", out)
+        assert out.read_bytes() == before
+    output("logits", model, "-f", ids, "--out", ids, "--force")
+    assert len(read_npy(ids.read_bytes())) == 2
+
+
 def test_out_may_be_a_pipe(tmp_path):
     path = tmp_path / "pipe"
     os.mkfifo(path)
@@ -85,7 +107,7 @@ def test_out_may_be_a_pipe(tmp_path):
 
 
 def test_out_is_checked_before_the_model(tmp_path):
-    for path in (tmp_path / "absent" / "logits.npy", tmp_path, ""):
+    for path in (tmp_path / "absent" / "logits.npy", f"{tmp_path}/absent/", tmp_path, ""):
         assert f"cannot write {path}:" in failure("logits", "absent.gguf", "--ids", 1, "--out", path)
 
 
@@ -106,8 +128,7 @@ def test_a_failed_write_keeps_the_old_file(old, ids):
 def test_a_signal_keeps_the_old_file(old):
     slow = ["shape:tiny-llama:f32", "--ids", ",".join("1" * 2000), "--device", "cpu:portable", "--threads", "1"]
     with subprocess.Popen([PROGRAM, "logits", *slow, "--out", old]) as process:
-        while process.poll() is None and not list(old.parent.glob("*.part")):
-            time.sleep(0.001)
+        wait_until_open(process, old.parent)
         process.terminate()
     assert process.returncode == -signal.SIGTERM
     assert_untouched(old)
@@ -125,10 +146,14 @@ def test_a_thread_holds_only_the_memory_that_it_uses():
     assert peak_kib(256) - peak_kib(1) < 256 * 512
 
 
-def test_logits_that_are_not_finite_draw_a_warning(variant):
+def test_logits_that_are_not_finite_are_a_failure(variant, tmp_path):
     weights = tiny_gguf.tensors()
-    weights["output.weight"].values[0] = float("nan")
-    assert "2 of the logits are not finite" in succeed("logits", variant(weights=weights), "--ids", "1,2").stderr
+    weights["output.weight"].values[: tiny_gguf.WIDTH] = [
+        3e38 * x for x in weights["token_embd.weight"].values[: tiny_gguf.WIDTH]
+    ]
+    model = variant(weights=weights)
+    assert "logits at position 0 are not finite" in failure("logits", model, "--ids", 0, "--out", tmp_path / "out.npy")
+    assert list(tmp_path.iterdir()) == [model]
 
 
 def test_quant_says_when_it_has_nothing_to_convert():

@@ -1,13 +1,15 @@
 """`quantize`: what it writes runs as its source does, and a failure loses nothing."""
 
+import fcntl
 import resource
 import signal
 import struct
 import subprocess
+import sys
 
 import pytest
 import tiny_gguf
-from program import PROGRAM, bad_usage, describe, failure, output, read_npy, succeed
+from program import PROGRAM, bad_usage, describe, failure, output, read_npy, succeed, wait_until_open
 
 IDS = ",".join(str(7 * i % 250) for i in range(40))
 
@@ -17,7 +19,7 @@ def digest(model, *options):
 
 
 def quantize(model, path, quant, *options):
-    assert output("quantize", model, path, "--quant", quant, *options) == ""
+    assert output("quantize", model, path, "--quant", quant, "--force", *options) == ""
     return path
 
 
@@ -88,42 +90,83 @@ def test_the_head_has_its_own_type(tmp_path):
 def test_a_failure_leaves_the_old_file(tmp_path):
     out = tmp_path / "out.gguf"
     out.write_bytes(b"old")
-    assert "not ternary" in failure("quantize", "shape:tiny-qwen3:f16", out, "--quant", "i2_s")
-    assert "choose i2_s" in failure("quantize", "shape:tiny-bitnet:i2_s", out, "--quant", "tq2_0")
-    assert "does not exist" in failure("quantize", tmp_path / "absent.gguf", out, "--quant", "f16")
-    assert "model itself" in failure("quantize", out, out, "--quant", "f16")
+    assert "not ternary" in failure("quantize", "shape:tiny-qwen3:f16", out, "--quant", "i2_s", "--force")
+    assert "choose i2_s" in failure("quantize", "shape:tiny-bitnet:i2_s", out, "--quant", "tq2_0", "--force")
+    assert "does not exist" in failure("quantize", tmp_path / "absent.gguf", out, "--quant", "f16", "--force")
+    assert "model itself" in failure("quantize", out, out, "--quant", "f16", "--force")
 
     def fill_the_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
-    line = failure("quantize", "shape:tiny-llama:f32", out, "--quant", "f16", preexec_fn=fill_the_disk)
+    line = failure("quantize", "shape:tiny-llama:f32", out, "--quant", "f16", "--force", preexec_fn=fill_the_disk)
     assert "cannot write" in line
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
+def start_slowly(out, *options):
+    command = [PROGRAM, "quantize", "shape:smollm2-135m:f16", out, "--quant", "q8_0", "--threads", "1", *options]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    wait_until_open(process, out.parent)
+    return process
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_a_kill_leaves_the_old_file_and_none_that_loads(tmp_path, how):
+def test_a_kill_leaves_the_old_file_and_no_part(tmp_path, how):
     out = tmp_path / "out.gguf"
     out.write_bytes(b"old")
-    command = [PROGRAM, "quantize", "shape:smollm2-135m:f16", out, "--quant", "q8_0", "--threads", "1"]
-    with subprocess.Popen(command) as process:
-        while not any(part.stat().st_size > 1 << 20 for part in tmp_path.glob("*.part")):
-            assert process.poll() is None
+    with start_slowly(out, "--force") as process:
         process.send_signal(how)
-    assert process.returncode == -how and out.read_bytes() == b"old"
-    parts = list(tmp_path.glob("*.part"))
-    assert len(parts) == (how == signal.SIGKILL)
-    for part in parts:
-        assert "cut" in failure("info", part)
+    assert process.returncode == -how
+    if sys.platform != "linux":  # where a part needs a name, and stays until the next command
+        failure("quantize", "absent.gguf", tmp_path / "next.gguf", "--quant", "f16")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_only_abandoned_parts_of_its_own_are_removed(tmp_path):
+    abandoned, in_use = (tmp_path / f"lockstep-unfinished-1-{pid}.part" for pid in (1, 2))
+    foreign = tmp_path / "out.gguf.1.part"
+    for path in (abandoned, in_use, foreign):
+        path.write_bytes(b"part")
+    with open(in_use) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        out = quantize("shape:tiny-llama:f32", tmp_path / "out.gguf", "f16")
+    assert set(tmp_path.iterdir()) == {in_use, foreign, out}
+
+
+@pytest.mark.parametrize("kind", ["model", "text", "link", "hard link", "broken link"])
+def test_no_file_is_replaced_without_force(model, tmp_path, kind):
+    old, out = tmp_path / "old", tmp_path / "out.gguf"
+    content = b"notes" if kind == "text" else model.read_bytes()
+    old.write_bytes(content)
+    if kind == "hard link":
+        out.hardlink_to(old)
+    elif "link" in kind:
+        out.symlink_to("old" if kind == "link" else "absent")
+    else:
+        out = old
+    before = out.lstat().st_ino
+    assert "--force" in failure("quantize", model, out, "--quant", "f16")
+    assert old.read_bytes() == content and out.lstat().st_ino == before
+    assert describe(quantize(model, out, "f16"))["formats"] == "f16"
+    assert set(tmp_path.iterdir()) == {old, out}
+
+
+def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
+    out = tmp_path / "out.gguf"
+    with start_slowly(out) as process:
+        out.write_bytes(b"new")
+        assert "would be lost" in process.communicate()[1]
+    assert process.returncode == 1
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"new"]
 
 
 @pytest.mark.parametrize(
     ("model", "out"),
     [("", "model.safetensors"), ("", "config.json"), ("m-00001-of-00002.gguf", "m-00002-of-00002.gguf")],
 )
-def test_no_file_of_the_model_is_replaced(tmp_path, model, out):
+def test_no_file_of_the_model_is_replaced_even_by_force(tmp_path, model, out):
     (tmp_path / out).write_bytes(b"old")
-    assert "would be lost" in failure("quantize", tmp_path / model, tmp_path / out, "--quant", "f16")
+    assert "model itself" in failure("quantize", tmp_path / model, tmp_path / out, "--quant", "f16", "--force")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 

@@ -20,7 +20,7 @@ def digest(model, path, *options):
 
 def quantize(source, quant, *options):
     path = source.with_name(f"{source.name}.{quant}.gguf")
-    lockstep("quantize", source, path, "--quant", quant, *options)
+    lockstep("quantize", source, path, "--quant", quant, "--force", *options)
     return path
 
 

@@ -5,7 +5,6 @@
 #include "cli/report.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -73,7 +72,6 @@ static bool digest_logits(const ls_model *model, const ls_context_options *setti
     ls_context *context = open_context(model, settings);
     float *logits = context ? allocate(smaller(settings->batch, ids->count), vocabulary * sizeof *logits) : NULL;
     bool ok = logits && (!out || write_npy_header(out, ids->count, vocabulary));
-    size_t not_finite = 0;
     for (size_t done = 0; ok && done < ids->count; done += settings->batch) {
         ls_feed feed = feed_of(0, ids->values + done, smaller(settings->batch, ids->count - done));
         feed.logits = logits;
@@ -81,9 +79,7 @@ static bool digest_logits(const ls_model *model, const ls_context_options *setti
         const size_t values = feed.count * vocabulary;
         ok = run_feeds(context, &feed, 1) && (!out || output_file_write(out, logits, values * sizeof *logits));
         *digest = ls_digest(*digest, logits, values);
-        for (size_t i = 0; i < values; i++) not_finite += !isfinite(logits[i]);
     }
-    if (ok && not_finite) note("%zu of the logits are not finite; the model's weights may be damaged", not_finite);
     free(logits);
     ls_context_close(context);
     return ok && (!out || output_file_commit(out));
@@ -105,11 +101,12 @@ static bool print_digest(const engine_options *engine, const id_list *ids, outpu
 static bool logits(char **arguments) {
     engine_options engine = {0};
     input_options input = {0};
-    const char *out_path = NULL;
+    output_file out = {.signature = "\x93NUMPY"};
     const option options[] = {
         {"--ids", NULL, "LIST", "token ids, separated by commas or white space", .text = &input.text},
         FILE_OPTION(input),
-        {"--out", NULL, "F.npy", "also save the logits, as f32 [positions, vocabulary]", .text = &out_path},
+        {"--out", NULL, "F.npy", "also save the logits, as f32 [positions, vocabulary]", .text = &out.name},
+        {"--force", NULL, NULL, "let --out replace a file that is not a NumPy array", .flag = &out.force},
         CONTEXT_OPTION(engine),
         BATCH_OPTION(engine, "tokens in a forward pass (default: 512, or fewer with a large vocabulary)"),
         MODEL_OPTIONS(engine),
@@ -119,10 +116,8 @@ static bool logits(char **arguments) {
     require_one_input(&logits_command, &input, "--ids");
 
     id_list ids = {0};
-    output_file out = {0};
     const bool ok = read_ids(&input, &ids) && check_fits(&engine, NULL, "the input", ids.count) &&
-                    (!out_path || output_file_open(&out, out_path)) &&
-                    print_digest(&engine, &ids, out_path ? &out : NULL);
+                    (!out.name || output_file_open(&out)) && print_digest(&engine, &ids, out.name ? &out : NULL);
     output_file_close(&out);
     free(ids.values);
     return ok;

@@ -61,6 +61,7 @@ static bool is_part_of_model(const char *out, const char *model) {
     return found;
 }
 
+/* Not even --force allows this. */
 static bool check_destination(const char *out, const char *model) {
     return !is_part_of_model(out, model) ||
            fail("%s is the model itself, or part of it, and would be lost; choose another name", out);
@@ -70,23 +71,25 @@ static bool quantize(char **arguments) {
     engine_options engine = {0};
     ls_quantize_options settings;
     ls_quantize_options_init(&settings);
-    const char *out = NULL;
+    destination d = {0};
     const option options[] = {
-        {.name = "OUT.gguf", .text = &out},
+        {.name = "OUT.gguf", .text = &d.file.name},
         {"--quant", NULL, "TYPE", "of the layers' matrices", .text = &settings.quant,
          .choices = "q8_0|q4_0|f16|tq2_0|i2_s"},
         {"--head", NULL, "TYPE", "of the output head", .text = &settings.head, .choices = "q8_0|q4_0|f16"},
+        {"--force", NULL, NULL, "replace OUT.gguf if it exists", .flag = &d.file.force},
         THREADS_OPTION(engine, "CPU threads (default: one a processor)"),
         END_OF_OPTIONS,
     };
     engine.model = parse_arguments(&quantize_command, options, arguments);
-    if (!out) usage_error(&quantize_command, "name the file to write, after MODEL");
+    if (!d.file.name) usage_error(&quantize_command, "name the file to write, after MODEL");
     if (!settings.quant) usage_error(&quantize_command, "choose a type with --quant");
     settings.threads = engine.threads;
 
-    destination d = {0};
-    char *path = output_file_open(&d.file, out) ? fetch_model(&engine) : NULL;
-    const bool ok = path && check_destination(out, path) && write_model(&d, path, &settings);
+    /* Before a long download, and again once a hub's model has a path. */
+    char *path =
+        check_destination(d.file.name, engine.model) && output_file_open(&d.file) ? fetch_model(&engine) : NULL;
+    const bool ok = path && check_destination(d.file.name, path) && write_model(&d, path, &settings);
     output_file_close(&d.file);
     free(path);
     return ok;
