@@ -183,7 +183,7 @@ void ls_rope_options_init_sized(ls_rope_options *options, size_t size);
 
 /* A row is a token's heads, as floats. Pair i of each turns by position * base^(-2i / head_size). Row r stands at the
  * options' position plus r, or plus row r of `positions`, a column of LS_I32 or LS_I64, if that is not NULL.
- * Positions count modulo 2^32. In place. */
+ * A negative position turns back. In place. */
 ls_status ls_rope(const ls_queue *queue, const ls_view *y, const ls_view *x, const ls_view *positions,
                   const ls_rope_options *options, ls_error *err);
 

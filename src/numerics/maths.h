@@ -135,8 +135,9 @@ typedef struct {
     float cos, sin;
 } ls_angle;
 
-/* `step` is the angle for each position in units of 2^-64 turn, so the product wraps exactly as the angle does. */
-LS_INLINE ls_angle ls_rope_angle(uint64_t step, uint32_t position) {
+/* `step` is the angle for each position in units of 2^-64 turn, so the product wraps exactly as the angle does. A
+ * negative position is in two's complement. */
+LS_INLINE ls_angle ls_rope_angle(uint64_t step, uint64_t position) {
     const uint32_t phase = (uint32_t)(step * position >> 32), quadrant = (phase + (1U << 29)) >> 30;
     const float x = (float)(int32_t)(phase - (quadrant << 30)) * 0x1.921fb6p-30F, xx = x * x; /* |x| <= pi / 4 */
     const float s = fmaf(fmaf(fmaf(-0x1.9943ccp-13F, xx, 0x1.11073ap-7F), xx, -0x1.555546p-3F) * xx, x, x);

@@ -128,6 +128,25 @@ static void rope_matches_float64_far_into_a_sequence(void **state) {
     }
 }
 
+static void rope_turns_back_at_negative_positions(void **state) {
+    ls_queue q = check_queue(*state);
+    enum { ROWS = 3, HALF = 32, N = 2 * HALF };
+    const float *x = check_floats((size_t)ROWS * N, ORDINARY), offsets[ROWS] = {-6, -100, -131071};
+    for (ls_type type = LS_I32; type <= LS_I64; type++) {
+        const ls_rope_options o = {sizeof o, N, 10000, 5, LS_SPLIT_HALVES};
+        const ls_view xs = check_view(&q, x, ROWS, N, plain),
+                      positions = check_view(&q, offsets, ROWS, 1, check_form_of(type));
+        assert_ok(ls_rope(&q, &xs, &xs, &positions, &o, &err));
+        const float *y = check_read(&q, xs);
+        for (size_t r = 0; r < ROWS; r++)
+            for (size_t i = 0, a = r * N, b = a + HALF; i < HALF; i++, a++, b++) {
+                const double angle = (o.position + (double)offsets[r]) * pow(o.base, -(double)i / HALF);
+                assert_near(y[a], x[a] * cos(angle) - x[b] * sin(angle), 4e-7);
+                assert_near(y[b], x[b] * cos(angle) + x[a] * sin(angle), 4e-7);
+            }
+    }
+}
+
 static check_result rope_case(ls_queue *q, size_t index) {
     static const size_t sizes[][3] = {{9, 1, 2},   {3, 5, 6},   {40, 3, 34},  {5, 32, 64},   {3, 9, 128},
                                       {2, 2, 256}, {2, 2, 258}, {2, 1, 1100}, {1, 1, 100002}};
@@ -205,6 +224,7 @@ int main(int argc, char **argv) {
         ON_FAST_DEVICES(maps_equal_the_portable),
         ON_ALL_DEVICES(split_copies_a_range_of_columns),
         ON_ALL_DEVICES(rope_matches_float64_far_into_a_sequence),
+        ON_ALL_DEVICES(rope_turns_back_at_negative_positions),
         ON_FAST_DEVICES(rope_equals_the_portable),
         ON_ALL_DEVICES(quantizers_round_to_the_nearest_code),
         ON_ALL_DEVICES(quantizer_edges),

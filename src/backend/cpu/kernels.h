@@ -186,7 +186,7 @@ typedef struct {
     void (*convolve)(float *y, const float *const inputs[LS_TAPS], const float *taps, size_t stride, size_t n);
     ls_recur_fn *recur;
 
-    void (*angles)(float *angles, const uint64_t *steps, size_t pairs, uint32_t position);
+    void (*angles)(float *angles, const uint64_t *steps, size_t pairs, uint64_t position);
     /* Rotate channels i and i + n / 2, or 2i and 2i + 1, by the angles [cosines, sines]. y may be x. */
     void (*rope)(float *y, const float *x, const float *angles, size_t n);
     void (*rope_adjacent)(float *y, const float *x, const float *angles, size_t n);

@@ -47,7 +47,7 @@ static inline void ls_scale_chunks(ls_scaling *restrict out, const ls_summary *c
     }
 }
 
-static inline void ls_rope_angles(float *restrict angles, const uint64_t *steps, size_t pairs, uint32_t position) {
+static inline void ls_rope_angles(float *restrict angles, const uint64_t *steps, size_t pairs, uint64_t position) {
     for (size_t i = 0; i < pairs; i++) {
         const ls_angle angle = ls_rope_angle(steps[i], position);
         angles[i] = angle.cos;

@@ -7,9 +7,9 @@
 
 layout(push_constant) uniform Arguments { ls_vk_rope p; };
 
-uint position_of(uint row) {
+uint64_t position_of(uint row) {
     if (p.batch != 0) return batch_row(p.batch, row).position;
-    return p.position + (is_present(p.positions) ? uint(load_integer(p.positions, row)) : row);
+    return p.position + (is_present(p.positions) ? uint64_t(load_integer(p.positions, row)) : uint64_t(row));
 }
 
 void main() {

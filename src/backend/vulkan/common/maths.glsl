@@ -67,7 +67,7 @@ uint logit_key(float logit) {
 
 // ---- RoPE: an angle is its cosine and its sine ----
 
-vec2 rope_angle(uint64_t turn, uint position) {
+vec2 rope_angle(uint64_t turn, uint64_t position) {
     const uint phase = uint(turn * position >> 32), quadrant = (phase + (1u << 29)) >> 30;
     const float x = multiply(float(int(phase - (quadrant << 30))), 1.46291812e-09), xx = multiply(x, x);
     const float s = fused(multiply(fused(fused(-0.000195152679, xx, 0.0083321603), xx, -0.166666552), xx), x, x);
