@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static ls_vk_device *enter(void **state) {
@@ -191,6 +192,23 @@ static void a_driver_that_cuts_loops_is_refused_long_work(void **state) {
     assert_non_null(strstr(err.message, "cuts long loops short"));
 }
 
+static void a_child_of_fork_is_refused_the_device(void **state) {
+    const unsigned index = check_device(*state).index;
+    ls_vk_device *d = enter(state); /* held across the fork, as another thread might */
+    const pid_t child = fork();
+    if (child == 0) {
+        ls_target target;
+        ls_error by_name = {""}, inherited = {""};
+        const bool refused = ls_target_find(*state, &target, &by_name) != LS_OK && strstr(by_name.message, "fork") &&
+                             ls_vk_enter(index, &d, &inherited) == LS_ERR_DEVICE && strstr(inherited.message, "fork");
+        _exit(!refused);
+    }
+    (void)ls_vk_leave(d, LS_OK);
+    int status = -1;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
 #define ON_VULKAN(test) ON_DEVICE(test, "vulkan:0")
 
 int main(int argc, char **argv) {
@@ -202,6 +220,7 @@ int main(int argc, char **argv) {
         ON_VULKAN(a_tensor_may_be_larger_than_a_binding),
         ON_VULKAN(what_does_not_fit_a_buffer_is_refused),
         ON_VULKAN(a_driver_that_cuts_loops_is_refused_long_work),
+        ON_VULKAN(a_child_of_fork_is_refused_the_device),
         ON_VULKAN(the_pipeline_cache_is_kept_and_a_damaged_one_is_ignored),
     };
     check_select(argc, argv);

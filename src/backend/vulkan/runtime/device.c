@@ -67,6 +67,8 @@ static void open_device(ls_vk_device *d, unsigned index) {
 ls_status ls_vk_enter(unsigned index, ls_vk_device **out, ls_error *err) {
     static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
     ls_vk_device *d = *out = &devices[index];
+    const char *why;
+    if (!ls_vk_find_gpu(index, &why)) return ls_fail(err, LS_ERR_DEVICE, "%s", why);
     pthread_mutex_lock(&opening);
     if (!d->gpu) open_device(d, index);
     pthread_mutex_unlock(&opening);

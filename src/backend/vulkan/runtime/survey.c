@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define MATRIX_EXTENSION "VK_KHR_cooperative_matrix"
 #define SUBSET_EXTENSION "VK_KHR_portability_subset"
@@ -19,6 +20,7 @@ static struct {
     ls_vk_gpu gpus[LS_VK_MOST_GPUS];
     unsigned count;
     char why_no_more[160];
+    pid_t process;
 } found;
 
 typedef struct {
@@ -176,6 +178,7 @@ static int rank_of(const ls_vk_gpu *gpu) {
 }
 
 static void survey(void) {
+    found.process = getpid();
     const char *failure = ls_vk_start(&found.instance);
     snprintf(found.why_no_more, sizeof found.why_no_more, "%s", failure ? failure : "Vulkan has no such device");
     VkPhysicalDevice handles[LS_VK_MOST_GPUS];
@@ -202,8 +205,10 @@ static void survey(void) {
 const ls_vk_gpu *ls_vk_find_gpu(unsigned index, const char **why) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, survey);
-    if (why) *why = found.why_no_more;
-    return index < found.count ? &found.gpus[index] : NULL;
+    const bool forked = found.count && found.process != getpid(); /* the driver's threads stayed with the parent */
+    if (why)
+        *why = forked ? "Vulkan cannot be used after fork; start the process with spawn or exec" : found.why_no_more;
+    return !forked && index < found.count ? &found.gpus[index] : NULL;
 }
 
 VkResult ls_vk_create_device(const ls_vk_gpu *gpu, VkDevice *out) {
