@@ -48,7 +48,8 @@ static const ls_format *wanted_format(const job *j, const ls_tensor *t) {
     /* Widening one that is quantized already would gain nothing. */
     const bool keep =
         !ls_layout_is_float(t->format->layout) && !ls_layout_is_float(j->quant->layout) && !ls_is_shape(j->path);
-    return keep ? t->format : ls_head_format(j->quant);
+    if (!keep) return ls_head_format(j->quant);
+    return t->format->layout == LS_LAYOUT_TERNARY ? &ls_format_i2_s : t->format; /* however it was packed */
 }
 
 /* The tensor as the file will have it. */

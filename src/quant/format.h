@@ -97,7 +97,6 @@ LS_INLINE size_t ls_grouped_place(ls_grouped_heads g, size_t index, size_t count
 
 /* Turns a tensor of float master weights into the ternary one that BitNet's training makes of it. Reads it whole. */
 ls_status ls_tensor_round_to_ternary(ls_tensor *tensor, ls_error *err);
-static inline void ls_tensor_make_ternary(ls_tensor *tensor) { ls_tensor_round_to_ternary(tensor, NULL); }
 
 /* Those of LS_EACH_FORMAT, ending with NULL; and look-ups that return NULL for no match. */
 extern const ls_format *const ls_formats[];

@@ -23,7 +23,6 @@ typedef struct {
     size_t stack;           /* unless 0, each part is this many matrices, and so is the result. See ls_stacked_matrix */
     bool interleave;        /* take a row from each part in turn, not one part after the other */
     const ls_format *quant; /* what float parts are converted to, or NULL */
-    void (*release)(const ls_tensor *tensor); /* if not NULL, told now and then that what was read may be dropped */
 } ls_packing;
 
 /* Finds the part that a row of the matrix, or of the whole stack, comes from, and turns *row into its row there. */

@@ -28,7 +28,6 @@ ls_row_fault ls_quantize_row(ls_row out, const ls_format *format, const float *v
 
 /* All the values of a tensor in a float format, row after row, as the model means them. Refuses damaged ones. */
 ls_status ls_load_vector(float *out, const ls_tensor *tensor, ls_error *err);
-static inline void ls_read_vector(float *out, const ls_tensor *tensor) { ls_load_vector(out, tensor, NULL); }
 
 /* Where a file with interleaved heads of this size has a row. With a size of 0, the same row. */
 LS_INLINE size_t ls_interleaved_row(size_t row, size_t head) {

@@ -18,9 +18,11 @@ typedef struct {
  * A download manager gives a file its full size first, so what has not arrived reads as zeros. Sound models have zeros
  * too: unused or pruned rows, padded columns, sparse matrices. But those fill whole rows, or recur from row to row,
  * whereas a hole starts and ends anywhere. So a hole is a long run of zeros with an edge inside a row, where the row's
- * worth of bytes beyond that edge has no run nearly as long as the part of the hole in that row. */
+ * worth of bytes beyond that edge has no run nearly as long as the part of the hole in that row.
+ * Downloaders cut files at multiples of a mebibyte, which in a few files fall between rows, so such a start counts too.
+ */
 
-enum { SMALLEST_HOLE = 4096, PROBE_BYTES = 16, SMALLEST_NEIGHBOURHOOD = 1024, MARGIN = 4 };
+enum { SMALLEST_HOLE = 4096, PROBE_BYTES = 16, SMALLEST_NEIGHBOURHOOD = 1024, MARGIN = 4, SEGMENT = 1 << 20 };
 
 static ls_status longest_zeros(const lines *l, size_t offset, size_t bytes, size_t *longest, ls_error *err) {
     uint8_t chunk[SMALLEST_HOLE];
@@ -36,6 +38,24 @@ static ls_status longest_zeros(const lines *l, size_t offset, size_t bytes, size
     return LS_OK;
 }
 
+static ls_status refuse_hole(const lines *l, const char *side, size_t at, ls_error *err) {
+    return ls_fail(err, LS_ERR_FORMAT,
+                   "%s is incomplete: tensor %s has only zeros %s byte %zu of the file; finish the download, or "
+                   "download it again",
+                   l->start.file->path, l->tensor->name, side, at);
+}
+
+/* For a line of zeros, `offset` bytes into the tensor. */
+static ls_status check_segment(const lines *l, size_t offset, ls_error *err) {
+    const size_t at = l->start.offset + offset;
+    size_t longest;
+    if (at % SEGMENT || l->start.file->size - at < SEGMENT) return LS_OK;
+    LS_TRY(longest_zeros(l, at - PROBE_BYTES, PROBE_BYTES, &longest, err));
+    if (longest == PROBE_BYTES) return LS_OK;
+    LS_TRY(longest_zeros(l, at, SEGMENT, &longest, err));
+    return longest < SEGMENT ? LS_OK : refuse_hole(l, "after", at, err);
+}
+
 /* `zeros` bytes of a line start or end at `edge`, which counts from the start of the tensor. */
 static ls_status check_edge(const lines *l, size_t edge, size_t zeros, bool starts, ls_error *err) {
     const size_t at = l->start.offset + edge, near = LS_MAX(l->pitch, SMALLEST_NEIGHBOURHOOD);
@@ -45,11 +65,7 @@ static ls_status check_edge(const lines *l, size_t edge, size_t zeros, bool star
     LS_TRY(longest_zeros(l, starts ? at : at - hole, hole, &longest, err));
     if (longest < hole) return LS_OK;
     LS_TRY(longest_zeros(l, starts ? at - near : at, near, &longest, err));
-    if (zeros < PROBE_BYTES + MARGIN * longest) return LS_OK;
-    return ls_fail(err, LS_ERR_FORMAT,
-                   "%s is incomplete: tensor %s has only zeros %s byte %zu of the file; finish the download, or "
-                   "download it again",
-                   l->start.file->path, l->tensor->name, starts ? "after" : "before", at);
+    return zeros < PROBE_BYTES + MARGIN * longest ? LS_OK : refuse_hole(l, starts ? "after" : "before", at, err);
 }
 
 /* Looks at both ends of a line and at a few places between, so that a sound one costs next to nothing. */
@@ -61,6 +77,7 @@ static ls_status check_line(const lines *l, const uint8_t *line, size_t offset, 
         if (memcmp(line + begin, zeros, PROBE_BYTES) != 0) continue;
         while (begin > 0 && !line[begin - 1]) begin--;
         while (end < l->pitch && !line[end]) end++;
+        if (end - begin == l->pitch) return check_segment(l, offset, err);
         const bool is_long = end - begin >= SMALLEST_HOLE;
         if (begin > 0 && (is_long || end == l->pitch)) LS_TRY(check_edge(l, offset + begin, end - begin, true, err));
         if (end < l->pitch && (is_long || begin == 0)) LS_TRY(check_edge(l, offset + end, end - begin, false, err));
@@ -112,8 +129,9 @@ static size_t matrix_rows(const ls_tensor *t) { return t->rows / LS_MAX(t->stack
 static size_t row_group(const ls_tensor *t) {
     if (t->transposed) return matrix_rows(t);
     if (t->grouped_rows.size || t->format == &ls_format_ternary_rows) return t->rows;
-    const size_t block = t->format->block_weights; /* blocks may run on from row to row */
-    return LS_MAX(t->interleaved_head, 1) * (t->columns % block ? block : 1);
+    size_t rows = LS_MAX(t->interleaved_head, 1);
+    while (t->format->trailer_bytes && rows % t->format->block_weights) rows *= 2; /* blocks run on from row to row */
+    return rows;
 }
 
 static size_t line_bytes(const ls_tensor *t) {

@@ -69,5 +69,5 @@ def test_refusals(model, variant):
     assert "too short to score" in failure("perplexity", model, "-f", "-", stdin=b"abc")
     assert "limit of 128" in failure("perplexity", model, "-f", "-", "--context", 129, stdin=TEXT)
     weights = tiny_gguf.tensors()
-    weights["output.weight"].values[0] = math.nan
-    assert "not finite" in failure("perplexity", variant(weights=weights), "-f", "-", stdin=TEXT)
+    weights["output_norm.weight"].values = [3e38] * tiny_gguf.WIDTH
+    assert "logits at position" in failure("perplexity", variant(weights=weights), "-f", "-", stdin=TEXT)
