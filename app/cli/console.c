@@ -3,6 +3,7 @@
 #include "cli/encoding.h"
 #include "cli/interrupt.h"
 #include "cli/report.h"
+#include "server/buffer.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -11,11 +12,6 @@
 
 #define FIRST_PROMPT "> "
 #define NEXT_PROMPT ". "
-
-typedef struct {
-    const char *text; /* NULL: no line came */
-    size_t length;
-} span;
 
 static bool drop_prefix(span *s, const char *prefix) {
     const size_t length = strlen(prefix);
@@ -43,6 +39,7 @@ void console_close(console *c) {
     free(c->line);
 }
 
+/* The line's text is NULL if none came. */
 static span read_raw_line(console *c, const char *prompt) {
     if (c->editor) {
         const char *line = editor_read(c->editor, prompt);

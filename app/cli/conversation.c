@@ -7,76 +7,120 @@
 #include <string.h>
 
 enum {
-    EXCHANGE = 2,   /* messages: the user's and its reply */
-    REPLY_SHARE = 8 /* the context counts as full when less than one part in this many is left for the reply */
+    EXCHANGE = 2,            /* messages: the user's and its reply */
+    REPLY_SHARE = 8,         /* the context counts as full when less than one part in this many is left for the reply */
+    ALWAYS_COUNTED = 1 << 16 /* tokens. Counting takes no time, and the count tells the user how much to cut */
 };
 
-bool conversation_start(conversation *c, const char *system) {
-    *c = (conversation){.first_turn = system ? 1 : 0};
-    return !system || conversation_add(c, "system", strdup(system), strlen(system));
+/* ---- Encoding ---- */
+
+static size_t start_encoding(encoded *out, size_t capacity) {
+    ls_free(out->tokens);
+    *out = (encoded){0};
+    return larger(capacity, ALWAYS_COUNTED);
 }
 
-void conversation_release(conversation *c) {
-    conversation_cut(c, 0);
-    free(c->messages);
+static bool end_encoding(encoded *out, size_t limit, ls_status status, const ls_error *err) {
+    if (status == LS_ERR_CONTEXT) *out = (encoded){.count = limit, .is_huge = true};
+    return status == LS_OK || out->is_huge || fail("%s", err->message);
 }
 
-bool conversation_add(conversation *c, const char *role, char *text, size_t length) {
-    ls_message *grown = text ? realloc(c->messages, (c->count + 1) * sizeof *grown) : NULL;
-    if (!grown) {
-        free(text);
-        return fail(NO_MEMORY);
-    }
-    c->messages = grown;
-    c->messages[c->count++] = (ls_message){role, text, length};
-    return true;
+bool encode_text(const ls_tokenizer *tokenizer, span text, uint32_t flags, size_t capacity, encoded *out) {
+    const size_t limit = start_encoding(out, capacity);
+    ls_error err;
+    const ls_status status =
+        ls_tokenizer_encode_within(tokenizer, text.text, text.length, flags, limit, &out->tokens, &out->count, &err);
+    return end_encoding(out, limit, status, &err);
 }
 
-void conversation_cut(conversation *c, size_t count) {
-    while (c->count > count) free((char *)c->messages[--c->count].content);
+static bool append(json_t *messages, const char *role, span text) {
+    json_t *message = json_pack("{s:s, s:s%}", "role", role, "content", text.text ? text.text : "", text.length);
+    return json_array_append_new(messages, message) == 0 || fail(NO_MEMORY);
 }
 
-/* Copies the messages but for the oldest `skipped` after the system's. `out` may be the conversation's own array. */
-static void copy_without(const conversation *c, size_t skipped, ls_message *out) {
-    for (size_t i = 0; i + skipped < c->count; i++) out[i] = c->messages[i < c->first_turn ? i : i + skipped];
+static size_t turns(const conversation *c) { return json_array_size(c->messages) - c->first_turn; }
+
+static void remove_turns(json_t *messages, size_t first, size_t count) {
+    while (count--) json_array_remove(messages, first);
 }
 
-/* Replaces *tokens. */
-static bool encode_without(const conversation *c, size_t skipped, const ls_tokenizer *tokenizer, int32_t **tokens,
-                           size_t *count) {
-    ls_free(*tokens);
-    *tokens = NULL;
-    ls_message *kept = allocate(c->count - skipped, sizeof *kept);
-    if (!kept) return false;
-    copy_without(c, skipped, kept);
-    const bool ok = encode_messages(tokenizer, kept, c->count - skipped, tokens, count);
-    free(kept);
-    return ok;
+/* Leaves out the oldest `skipped` messages after the system's. */
+static bool encode_without(const conversation *c, size_t skipped, span message, size_t capacity, encoded *out) {
+    json_t *messages = json_array();
+    bool ok = json_array_extend(messages, c->messages) == 0 || fail(NO_MEMORY);
+    remove_turns(messages, c->first_turn, skipped);
+    ok = ok && append(messages, "user", message);
+    char *text = ok ? json_dumps(messages, JSON_COMPACT) : NULL;
+    json_decref(messages);
+    if (!text) return ok && fail(NO_MEMORY);
+
+    ls_chat_request request;
+    ls_chat_request_init(&request);
+    request.messages = text;
+    request.limit = start_encoding(out, capacity);
+    ls_error err;
+    const ls_status status = ls_tokenizer_encode_request(c->tokenizer, &request, &out->tokens, &out->count, &err);
+    free(text);
+    return end_encoding(out, request.limit, status, &err) &&
+           (out->count || fail("the chat template printed nothing; give another with --chat-template"));
 }
 
-static void forget(conversation *c, size_t skipped, size_t capacity) {
-    for (size_t i = 0; i < skipped; i++) free((char *)c->messages[c->first_turn + i].content);
-    copy_without(c, skipped, c->messages);
-    c->count -= skipped;
-    note("the context of %zu tokens is full, so the oldest %zu messages are forgotten; /reset forgets them all",
-         capacity, skipped);
+/* The text is first encoded by itself, which finds bad UTF-8, and a huge one before it is copied. */
+bool conversation_encode_alone(const conversation *c, span message, size_t capacity, encoded *out) {
+    return encode_text(c->tokenizer, message, 0, capacity, out) &&
+           (out->is_huge || encode_without(c, turns(c), message, capacity, out));
 }
 
-bool conversation_encode(conversation *c, const ls_tokenizer *tokenizer, size_t capacity, int32_t **tokens,
-                         size_t *count) {
-    *tokens = NULL;
-    if (!encode_without(c, 0, tokenizer, tokens, count)) return false;
-    if (*count <= capacity - capacity / REPLY_SHARE) return true;
+bool conversation_encode(conversation *c, span message, size_t capacity, encoded *out) {
+    if (!conversation_encode_alone(c, message, capacity, out)) return false;
+    if (out->is_huge || out->count > capacity)
+        return fail("this message takes %s%zu tokens but the context holds %zu, so it was left out; send a shorter one",
+                    out->is_huge ? "more than " : "", out->count, capacity);
+
+    if (!encode_without(c, 0, message, capacity, out)) return false;
+    if (!out->is_huge && out->count <= capacity - capacity / REPLY_SHARE) return true;
 
     /* Forgetting moves every later token, so all must be read again. Freeing half of the context makes that rare. */
-    size_t skipped = 0;
-    while (*count > capacity / 2 && c->first_turn + skipped + EXCHANGE < c->count) {
-        skipped += EXCHANGE;
-        if (!encode_without(c, skipped, tokenizer, tokens, count)) return false;
+    size_t least = 0, skipped = turns(c) / EXCHANGE;
+    while (least < skipped) {
+        const size_t middle = (least + skipped) / 2;
+        if (!encode_without(c, middle * EXCHANGE, message, capacity, out)) return false;
+        if (out->count > capacity / 2)
+            least = middle + 1;
+        else
+            skipped = middle;
     }
-    if (*count > capacity)
-        return fail("this message takes %zu tokens but the context holds %zu, so it was left out; send a shorter one",
-                    *count, capacity);
-    if (skipped) forget(c, skipped, capacity);
+    if (!encode_without(c, skipped *= EXCHANGE, message, capacity, out)) return false;
+    remove_turns(c->messages, c->first_turn, skipped);
+    if (skipped)
+        note("the context of %zu tokens is full, so the oldest %zu messages are forgotten; /reset forgets them all",
+             capacity, skipped);
     return true;
 }
+
+/* ---- The messages ---- */
+
+bool conversation_start(conversation *c, const ls_tokenizer *tokenizer, const char *system) {
+    *c = (conversation){tokenizer, json_array(), system ? 1 : 0};
+    if (!system) return true;
+    const span text = {system, strlen(system)};
+    encoded checked = {0};
+    const bool is_text = encode_text(tokenizer, text, 0, text.length, &checked);
+    ls_free(checked.tokens);
+    return is_text && append(c->messages, "system", text);
+}
+
+void conversation_release(conversation *c) { json_decref(c->messages); }
+
+bool conversation_add(conversation *c, span message, const buffer *answer, const buffer *reasoning) {
+    if (answer->failed || reasoning->failed) return fail(NO_MEMORY);
+    if (!append(c->messages, "user", message) ||
+        !append(c->messages, "assistant", (span){answer->data, answer->length}))
+        return false;
+    json_t *reply = json_array_get(c->messages, json_array_size(c->messages) - 1);
+    return !reasoning->length ||
+           json_object_set_new(reply, "reasoning_content", json_stringn(reasoning->data, reasoning->length)) == 0 ||
+           fail(NO_MEMORY);
+}
+
+void conversation_reset(conversation *c) { remove_turns(c->messages, c->first_turn, turns(c)); }

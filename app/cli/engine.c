@@ -109,14 +109,6 @@ bool check_fits(const engine_options *options, const ls_model *model, const char
     return true;
 }
 
-bool encode_messages(const ls_tokenizer *tokenizer, const ls_message *messages, size_t message_count, int32_t **tokens,
-                     size_t *count) {
-    ls_error err;
-    if (ls_tokenizer_encode_chat(tokenizer, messages, message_count, tokens, count, &err) != LS_OK)
-        return fail("%s", err.message);
-    return *count > 0 || fail("the chat template printed nothing; give another with --chat-template");
-}
-
 ls_feed feed_of(size_t sequence, const int32_t *tokens, size_t count) {
     ls_feed feed;
     ls_feed_init(&feed);

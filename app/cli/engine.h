@@ -58,10 +58,6 @@ size_t logit_rows(const ls_model *model);
  * against --context before anything is loaded. */
 bool check_fits(const engine_options *options, const ls_model *model, const char *what, size_t count);
 
-/* ls_tokenizer_encode_chat, with at least one token as its result. */
-bool encode_messages(const ls_tokenizer *tokenizer, const ls_message *messages, size_t message_count, int32_t **tokens,
-                     size_t *count);
-
 /* A feed of `count` tokens to one sequence that asks for nothing back. */
 ls_feed feed_of(size_t sequence, const int32_t *tokens, size_t count);
 bool run_feeds(ls_context *context, const ls_feed *feeds, size_t count);

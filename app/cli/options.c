@@ -24,7 +24,6 @@ void usage_error(const command *cmd, const char *format, ...) {
 bool asks_for_help(const char *argument) { return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0; }
 
 static bool whole_in_range(const option *o, uint64_t value) { return value >= o->min && value <= o->max; }
-static bool real_in_range(const option *o, float value) { return value >= (float)o->min && value <= (float)o->max; }
 
 static void print_option(const option *o) {
     const int used =
@@ -32,7 +31,6 @@ static void print_option(const option *o) {
     printf("%*s%s", used < HELP_COLUMN ? HELP_COLUMN - used : 1, "", o->help);
     if (o->choices) printf(" (%s)", o->choices);
     if (o->whole && whole_in_range(o, *o->whole)) printf(" (default: %" PRIu64 ")", *o->whole);
-    if (o->real && real_in_range(o, *o->real)) printf(" (default: %g)", *o->real);
     putchar('\n');
 }
 
@@ -61,11 +59,26 @@ bool parse_whole(const char *text, size_t length, uint64_t *value) {
     return length > 0;
 }
 
+static _Noreturn void refuse_number(const command *cmd, const option *o, const char *kind, const char *text) {
+    usage_error(cmd, "%s takes %sa %s from %" PRIu64 " to %" PRIu64 ", not '%s'", o->name, o->any ? "-1 or " : "", kind,
+                o->min, o->max, text);
+}
+
+static uint64_t read_whole(const command *cmd, const option *o, const char *text) {
+    uint64_t value;
+    if (!parse_whole(text, strlen(text), &value) || !whole_in_range(o, value))
+        refuse_number(cmd, o, "whole number", text);
+    return value;
+}
+
 /* strtof alone would also take spaces, "nan" and hexadecimal. */
-static bool parse_real(const char *text, float *value) {
+static double read_real(const command *cmd, const option *o, const char *text) {
     char *end;
-    *value = strtof(text, &end);
-    return end != text && *end == '\0' && text[strspn(text, "0123456789.eE+-")] == '\0';
+    const float value = strtof(text, &end);
+    if (end == text || *end || text[strspn(text, "0123456789.eE+-")] || value < (float)o->min || value > (float)o->max)
+        refuse_number(cmd, o, "number", text);
+    if (o->above_zero && value == 0) usage_error(cmd, "%s must be above 0", o->name);
+    return value;
 }
 
 static bool is_choice(const char *choices, const char *text) {
@@ -86,10 +99,13 @@ static void store_value(const command *cmd, const option *o, const char *value) 
         if (*value == '\0') usage_error(cmd, "%s cannot be empty", o->name);
         if (o->list->count == MAX_LIST_ITEMS) usage_error(cmd, "give %s at most %d times", o->name, MAX_LIST_ITEMS);
         o->list->items[o->list->count++] = value;
-    } else if (o->whole ? !parse_whole(value, strlen(value), o->whole) || !whole_in_range(o, *o->whole)
-                        : !parse_real(value, o->real) || !real_in_range(o, *o->real)) {
-        usage_error(cmd, "%s takes a %snumber from %" PRIu64 " to %" PRIu64 ", not '%s'", o->name,
-                    o->whole ? "whole " : "", o->min, o->max, value);
+    } else if (o->parameters) {
+        const double number = o->is_whole ? (double)read_whole(cmd, o, value) : read_real(cmd, o, value);
+        o->parameters->items[o->parameters->count++] = (ls_parameter){o->parameter, number};
+    } else if (o->any && strcmp(value, "-1") == 0) {
+        *o->any = true;
+    } else {
+        *o->whole = read_whole(cmd, o, value);
     }
 }
 

@@ -4,8 +4,7 @@
 
 #include "cli/command.h"
 
-#include <stddef.h>
-#include <stdint.h>
+#include <lockstep/model.h>
 
 enum { MAX_LIST_ITEMS = 64 };
 
@@ -13,6 +12,11 @@ typedef struct {
     const char *items[MAX_LIST_ITEMS];
     size_t count;
 } text_list;
+
+typedef struct {
+    ls_parameter items[MAX_LIST_ITEMS];
+    size_t count;
+} parameter_list;
 
 typedef struct {
     const char *name;  /* "--max-tokens". With no dashes, the first of a table is an argument that follows MODEL */
@@ -26,9 +30,13 @@ typedef struct {
     const char **text;
     text_list *list; /* the option may be repeated; no item is empty */
     uint64_t *whole;
-    float *real;
+    parameter_list *parameters; /* it is appended under the name `parameter`, and is real unless `is_whole` */
 
-    uint64_t min, max;   /* of a whole or real number, both included */
+    uint64_t min, max; /* of a whole or real number, both included */
+    bool above_zero;   /* a real one may not be 0 */
+    bool *any;         /* if not NULL, a whole one may be -1, which sets this */
+    const char *parameter;
+    bool is_whole;
     const char *choices; /* if not NULL, the only texts taken: "one|two" */
 } option;
 

@@ -4,18 +4,19 @@
 #include "cli/interrupt.h"
 #include "cli/report.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
 
-reply_options default_reply_options(void) {
-    reply_options options = {0};
-    ls_sampling_init(&options.sampling);
-    return options;
-}
-
-void check_reply_options(const command *cmd, const reply_options *options) {
-    if (options->sampling.top_p == 0) usage_error(cmd, "--top-p must be above 0");
+bool choose_seed(reply_options *options) {
+    if (!options->any_seed) return true;
+    uint32_t seed;
+    if (getentropy(&seed, sizeof seed) != 0) return fail("the system gives no random numbers; give --seed a number");
+    options->seed = seed;
+    note("the seed is %" PRIu32 "; give that to --seed for the same again", seed);
+    return true;
 }
 
 /* Any text is a template to Jinja, and one given by mistake would become the prompt. */
@@ -28,23 +29,24 @@ static bool check_is_template(const char *source, const char *path) {
 }
 
 ls_tokenizer *open_chat_tokenizer(const engine_options *engine, const reply_options *options) {
-    if (!options->template_file) return open_tokenizer(engine);
-    size_t length;
-    char *source = read_text_file(options->template_file, "--chat-template", &length);
-    ls_tokenizer *tokenizer =
-        source && check_is_template(source, options->template_file) ? open_tokenizer(engine) : NULL;
+    const char *file = options->template_file, *refused = NULL;
+    size_t length = 0;
+    char *source = file ? read_text_file(file, "--chat-template", &length) : NULL;
+    ls_tokenizer *tokenizer = !file || (source && check_is_template(source, file)) ? open_tokenizer(engine) : NULL;
     ls_error err;
-    if (tokenizer && ls_tokenizer_set_chat_template(tokenizer, source, length, &err) != LS_OK) {
-        note("%s: %s", options->template_file, err.message);
-        ls_tokenizer_close(tokenizer);
-        tokenizer = NULL;
-    }
+    if (tokenizer && ls_tokenizer_set_date(tokenizer, options->date, &err) != LS_OK)
+        refused = "--date";
+    else if (tokenizer && file && ls_tokenizer_set_chat_template(tokenizer, source, length, &err) != LS_OK)
+        refused = file;
     free(source);
-    return tokenizer;
+    if (!refused) return tokenizer;
+    note("%s: %s", refused, err.message);
+    ls_tokenizer_close(tokenizer);
+    return NULL;
 }
 
 typedef struct {
-    FILE *copy;
+    reply *reply;
     bool terminal, started, lost;
 } printer;
 
@@ -58,33 +60,46 @@ static bool print(printer *p, const char *text, size_t length) {
     return !p->lost;
 }
 
-static bool take_piece(void *user, const char *text, size_t length) {
-    printer *p = user;
-    if (p->copy) fwrite(text, 1, length, p->copy);
-    return print(p, text, length) && !interrupted();
+/* The screen shows the text with its tags, and the conversation keeps the parts without them. */
+static bool on_text(void *user, const char *text, size_t length) { return print(user, text, length) && !interrupted(); }
+
+static bool on_event(void *user, const ls_event *event) {
+    reply *r = ((printer *)user)->reply;
+    put_bytes(event->kind == LS_EVENT_REASONING ? &r->reasoning : &r->answer, event->text, event->length);
+    return true;
 }
 
 bool stream_reply(const reply_options *options, ls_context *context, const ls_tokenizer *tokenizer, int32_t last,
-                  reply *out) {
-    printer p = {.copy = out->copy, .terminal = isatty(STDOUT_FILENO)};
-    ls_sampling sampling = options->sampling;
-    sampling.top_k = (uint32_t)options->top_k;
+                  bool is_chat, reply *out) {
+    *out = (reply){0};
+    printer p = {.reply = out, .terminal = isatty(STDOUT_FILENO)};
+    ls_sampling sampling;
+    ls_sampling_init(&sampling);
+    sampling.seed = options->seed;
     ls_generate_options settings;
     ls_generate_options_init(&settings);
     if (options->max_tokens) settings.max_tokens = options->max_tokens;
-    settings.sampling = &sampling;
     settings.stops = options->stops.items;
     settings.stop_count = options->stops.count;
-    settings.on_text = take_piece;
+    settings.on_text = on_text;
+    settings.on_event = on_event;
     settings.user = &p;
-    if (!out->continues) settings.flags = LS_GENERATE_NEW_TEXT;
+    if (is_chat) settings.flags = LS_GENERATE_NEW_TEXT;
     if (options->no_speculation) settings.flags |= LS_GENERATE_NO_SPECULATION;
 
     ls_error err;
-    const ls_status status = ls_generate(context, tokenizer, &last, 1, &settings, &out->finish, &out->generated, &err);
+    ls_status status =
+        ls_generate_configure(&settings, &sampling, tokenizer, options->sampling.items, options->sampling.count, &err);
+    if (status == LS_OK)
+        status = ls_generate(context, tokenizer, &last, 1, &settings, &out->finish, &out->generated, &err);
     if (p.lost) return false;
     if ((status == LS_OK || p.started) && !print(&p, "\n", 1)) return false;
     if (status != LS_OK) return fail("%s", err.message);
     if (out->finish == LS_FINISH_MAX_TOKENS) note("the reply was cut at -n %zu; raise it for more", out->generated);
     return true;
+}
+
+void reply_release(reply *r) {
+    buffer_release(&r->answer);
+    buffer_release(&r->reasoning);
 }

@@ -76,6 +76,17 @@ def test_what_a_message_holds(model, typed, message):
     assert prompts(chat(model, typed).stderr) == [first_prompt(message)]
 
 
+@pytest.mark.parametrize(("options", "kept"), [((), "Hm|Yes"), (("-n", 1), "Hm|")])
+def test_reasoning_goes_back_apart_from_the_answer(variant, options, kept):
+    template = (
+        "{% for m in messages if m.role == 'assistant' %}{% set got = m.reasoning_content ~ '|' ~ m.content %}"
+        f"{{% if got != '{kept}' %}}{{{{ raise_exception(got) }}}}{{% endif %}}{{% endfor %}}"
+        "{{ messages[-1].content }}{{ '<think>\\n' }}"
+    )
+    model = variant(*tiny_gguf.scripted(["Hm", "</think>\n\n", "Yes"], template))
+    assert len(prompts(chat(model, "a\nb\n", *options).stderr)) == 2
+
+
 def test_commands(model):
     said = chat(model, "a\n/reset\n/help\n/fly\na\n/exit \na\n", "--system", "Be brief.").stderr
     assert prompts(said) == [first_prompt("a") + turn("Be brief.", "system")] * 2
@@ -96,7 +107,11 @@ def test_the_chat_goes_on_after_a_reply_fills_the_context(model, template):
     assert "the reply was cut because the context of 10 tokens is full" in done.stderr
 
 
-@pytest.mark.parametrize(("bad", "cause"), [(b"x" * CONTEXT, "send a shorter one"), (b"caf\xe9", "UTF-8")])
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [(b"x" * CONTEXT, "send a shorter one"), (b"x " * 2**20, "more than 65536"), (b"caf\xe9", "UTF-8")],
+    ids=["long", "huge", "latin-1"],
+)
 def test_a_refused_message_leaves_the_conversation_as_it_was(model, bad, cause):
     done = call("chat", model, "--stats", stdin=b"a\n" + bad + b"\na\n")
     assert prompts(done.stderr) == [first_prompt("a"), first_prompt("a") + ANSWER + turn("a")]
@@ -233,9 +248,9 @@ def test_ctrl_c_stops_a_reply_and_keeps_it(terminal, endless, template):
     screen = terminal(endless, "--chat-template", template)
     screen.type("c\n")
     screen.read_until(LOOP)
-    drawn = int(re.search(r"reply (\d+) tokens", screen.send(CTRL_C))[1])
+    sampled = int(re.search(r"reply (\d+) tokens", screen.send(CTRL_C))[1])
     shown = screen.send("y\n")
-    assert "ou-é!" in shown and prompts(shown) == [1 + len("c") + drawn + len("y")]
+    assert "ou-é!" in shown and prompts(shown) == [1 + len("c") + sampled + len("y")]
 
 
 def test_ctrl_c_stops_a_long_prompt(terminal, endless, template):

@@ -111,6 +111,49 @@ def test_the_seed_alone_decides_a_sampled_reply(model):
         assert succeed("run", model, *HOT, "--seed", 0, "--device", device, "--threads", 3).stdout == reply
 
 
+def test_a_seed_of_minus_one_is_any_and_is_reported(model):
+    runs = [succeed("run", model, *HOT, "--seed", -1) for _ in range(2)]
+    seeds = [re.search(r"the seed is (\d+);", done.stderr)[1] for done in runs]
+    assert seeds[0] != seeds[1] and succeed("run", model, *HOT, "--seed", seeds[0]).stdout == runs[0].stdout
+
+
+def test_sampling_defaults_come_from_the_models_files(variant):
+    def replies(keys, *options):
+        model = variant(tiny_gguf.metadata() | {f"general.sampling.{key}": value for key, value in keys.items()})
+        reply = succeed("run", model, "-p", "a", "-n", 24, *options).stdout
+        assert succeed("chat", model, "-n", 24, *options, stdin=b"a").stdout == reply
+        return reply
+
+    files = {"temp": 40.0, "top_k": 30, "penalty_present": 2.0}
+    assert replies(files) == replies({}, "--temp", 40, "--top-k", 30, "--presence-penalty", 2) != replies({})
+    assert replies(files, "--top-k", 0, "--presence-penalty", 0) == replies({}, "--temp", 40) != replies(files)
+    assert replies(files, "--temp", 0) == REPLY + "\n"
+
+
+def test_the_date_can_be_pinned(model, tmp_path):
+    template = tmp_path / "template.jinja"
+    template.write_text("{{ messages[0].content }}{{ strftime_now('%B') }}")
+    options = (model, "-p", "", "--chat-template", template, "--date")
+    assert prompt_length(*options, "2024-05-01") == 1 + len("May")
+    assert prompt_length(*options, "2024-09-01") == 1 + len("September")
+    assert "--date" in failure("run", *options, "2024-02-30")
+
+
+@pytest.mark.parametrize("options", [(), ("--raw",), ("--context", 100)])
+def test_a_huge_prompt_is_refused_without_being_counted(model, options):
+    assert "more than 65536 tokens" in failure("run", model, "-f", "-", *options, stdin=b"a b " * 2**20)
+
+
+def test_a_long_prompt_is_counted_against_the_models_own_limit(variant):
+    model = variant(tiny_gguf.metadata() | {"llama.context_length": 70000})
+    assert "more than 70000 tokens" in failure("run", model, "-f", "-", stdin=b"a b " * 20000)
+
+
+def test_a_stop_spares_the_reasoning_which_is_shown_as_written(variant):
+    model = variant(*tiny_gguf.scripted([["<think>"], "\na.b\n", ["</think>"], "\n\nYes.", "No"]))
+    assert succeed("run", model, "-p", "a", "--stop", ".").stdout == "<think>\na.b\n</think>\n\nYes\n"
+
+
 @pytest.mark.parametrize("narrow", [("--top-k", 1), ("--top-p", 0.001), ("--min-p", 1)])
 def test_a_narrow_filter_leaves_the_most_likely_token(model, narrow):
     assert succeed("run", model, *HOT, *narrow).stdout == "bca" * 8 + "\n"

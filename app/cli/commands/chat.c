@@ -42,28 +42,19 @@ static bool prefill(const session *s, const int32_t *tokens, size_t from, size_t
 }
 
 /* What was said before an interruption stays in the conversation, as it does on the screen. */
-static bool add_reply(session *s, int32_t last, reply *r) {
-    char *text = NULL;
-    size_t length = 0;
-    r->copy = open_memstream(&text, &length);
-    if (!r->copy) return fail(NO_MEMORY);
-    const bool streamed = stream_reply(&s->options, s->context, s->tokenizer, last, r);
-    if (close_memory_stream(r->copy) && streamed) return conversation_add(&s->conversation, "assistant", text, length);
-    free(text);
-    return false;
-}
-
-static bool answer(session *s, const int32_t *tokens, size_t count) {
+static bool answer(session *s, span message, const int32_t *tokens, size_t count) {
     const size_t cached = ls_context_reuse(s->context, 0, tokens, count);
     if (!prefill(s, tokens, cached, count)) return false;
     if (interrupted()) {
-        conversation_cut(&s->conversation, s->conversation.count - 1);
         note("stopped before the reply began, so that message is left out");
         return true;
     }
-    reply r = {0};
+    reply r;
     const double start = seconds_now();
-    if (!add_reply(s, tokens[count - 1], &r)) return false;
+    const bool ok = stream_reply(&s->options, s->context, s->tokenizer, tokens[count - 1], true, &r) &&
+                    conversation_add(&s->conversation, message, &r.answer, &r.reasoning);
+    reply_release(&r);
+    if (!ok) return false;
     if (r.finish == LS_FINISH_CONTEXT)
         note("the reply was cut because the context of %zu tokens is full; go on, and the oldest messages will be "
              "forgotten, or /reset",
@@ -75,20 +66,13 @@ static bool answer(session *s, const int32_t *tokens, size_t count) {
 }
 
 /* A message that the template or the context cannot take is left out, and the chat goes on. */
-static bool take_turn(session *s, typed_message message) {
+static bool take_turn(session *s, span message) {
     set_interrupt_effect(INTERRUPT_IS_NOTED);
-    conversation *c = &s->conversation;
-    if (!conversation_add(c, "user", message.text, message.length)) return false;
-    int32_t *tokens;
-    size_t count;
-    bool ok = true;
-    if (conversation_encode(c, s->tokenizer, ls_context_capacity(s->context), &tokens, &count)) {
-        ok = answer(s, tokens, count);
-    } else {
-        conversation_cut(c, c->count - 1);
-        s->refused = true;
-    }
-    ls_free(tokens);
+    encoded prompt = {0};
+    const bool fits = conversation_encode(&s->conversation, message, ls_context_capacity(s->context), &prompt);
+    const bool ok = !fits || answer(s, message, prompt.tokens, prompt.count);
+    s->refused |= !fits;
+    ls_free(prompt.tokens);
     return ok;
 }
 
@@ -106,7 +90,7 @@ static void obey(session *s, char *name) {
     if (strcmp(name, "/exit") == 0) {
         s->leaving = true;
     } else if (strcmp(name, "/reset") == 0) {
-        conversation_cut(&s->conversation, s->conversation.first_turn);
+        conversation_reset(&s->conversation);
         note("the conversation is forgotten");
     } else {
         if (strcmp(name, "/help") != 0) note("there is no command %s; use one of these", name);
@@ -124,12 +108,11 @@ static bool converse(session *s) {
         typed_message message;
         ok = console_read(&input, &message);
         if (!message.text) break;
-        if (is_slash_command(message)) {
+        if (is_slash_command(message))
             obey(s, message.text);
-            free(message.text);
-        } else {
-            ok = take_turn(s, message);
-        }
+        else
+            ok = take_turn(s, (span){message.text, message.length});
+        free(message.text);
     }
     console_close(&input);
     /* A person saw the refusal and went on. A script has only the status to tell it that a reply is missing. */
@@ -148,11 +131,12 @@ static bool open_session(session *s) {
     if (runs_on_cpu(s->model) && !s->engine.batch) settings.batch = CPU_BATCH;
     s->batch = settings.batch ? settings.batch : batch_size(&s->engine, s->model);
     s->context = open_context(s->model, &settings);
-    return s->context && conversation_start(&s->conversation, s->options.system);
+    return s->context && conversation_start(&s->conversation, s->tokenizer, s->options.system) &&
+           choose_seed(&s->options);
 }
 
 static bool chat(char **arguments) {
-    session s = {.options = default_reply_options()};
+    session s = {0};
     const option options[] = {
         REPLY_OPTIONS(s.options),
         {"--stats", NULL, NULL, "show the token counts and the speed after each reply", .flag = &s.show_stats},
@@ -162,7 +146,6 @@ static bool chat(char **arguments) {
         END_OF_OPTIONS,
     };
     s.engine.model = parse_arguments(&chat_command, options, arguments);
-    check_reply_options(&chat_command, &s.options);
 
     const bool ok = open_session(&s) && converse(&s);
     conversation_release(&s.conversation);
@@ -176,7 +159,7 @@ const command chat_command = {
     .name = "chat",
     .synopsis = "MODEL [options]",
     .summary = "Hold a conversation with a model",
-    .details = "Each line of standard input is a message, except for these:\n" KEYS_HELP,
+    .details = "Each line of standard input is a message, except for these:\n" KEYS_HELP "\n" SAMPLING_HELP,
     .model = MODEL_REQUIRED,
     .run = chat,
 };

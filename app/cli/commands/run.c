@@ -1,10 +1,10 @@
+#include "cli/conversation.h"
 #include "cli/input.h"
 #include "cli/reply.h"
 #include "cli/report.h"
 #include "clock.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct {
     engine_options engine;
@@ -14,9 +14,10 @@ typedef struct {
 } run_options;
 
 typedef struct {
+    span text;
     ls_tokenizer *tokenizer;
-    int32_t *tokens;
-    size_t count;
+    bool is_chat;
+    encoded encoded;
 } prompt;
 
 static void parse(run_options *o, char **arguments) {
@@ -30,52 +31,57 @@ static void parse(run_options *o, char **arguments) {
     };
     o->engine.model = parse_arguments(&run_command, options, arguments);
     require_one_input(&run_command, &o->input, "-p");
-    check_reply_options(&run_command, &o->reply);
     if (o->raw && (o->reply.system || o->reply.template_file))
         usage_error(&run_command, "%s needs the chat format, which --raw turns off",
                     o->reply.system ? "--system" : "--chat-template");
 }
 
-static bool encode_text(const char *text, size_t length, uint32_t flags, prompt *p) {
-    ls_error err;
-    if (ls_tokenizer_encode(p->tokenizer, text, length, LS_ENCODE_BOS | flags, &p->tokens, &p->count, &err) != LS_OK)
-        return fail("%s", err.message);
-    return p->count > 0 || fail("the prompt is empty, and this model has no BOS token to start from; give some text");
-}
-
-static bool encode(const run_options *o, const char *text, size_t length, prompt *p) {
-    const char *system = o->reply.system;
-    if (o->raw) return encode_text(text, length, LS_ENCODE_SPECIAL, p);
-    if (ls_tokenizer_has_chat_template(p->tokenizer)) {
-        ls_message messages[2];
-        size_t count = 0;
-        if (system) messages[count++] = (ls_message){"system", system, strlen(system)};
-        messages[count++] = (ls_message){"user", text, length};
-        return encode_messages(p->tokenizer, messages, count, &p->tokens, &p->count);
-    }
-    if (system) return fail("this model has no chat template for --system; leave it out, or give --chat-template");
-    if (!encode_text(text, length, 0, p)) return false;
-    note("this model has no chat template, so it continues the text");
-    return true;
-}
-
-static bool read_prompt(const run_options *o, prompt *p) {
-    size_t length;
-    char *text = read_prose(&o->input, &length);
-    if (text) p->tokenizer = open_chat_tokenizer(&o->engine, &o->reply);
-    const bool ok = p->tokenizer && encode(o, text, length, p);
-    free(text);
+static bool encode(const run_options *o, size_t capacity, prompt *p) {
+    if (!p->is_chat)
+        return encode_text(p->tokenizer, p->text, LS_ENCODE_BOS | (o->raw ? LS_ENCODE_SPECIAL : 0), capacity,
+                           &p->encoded) &&
+               (p->encoded.count ||
+                fail("the prompt is empty, and this model has no BOS token to start from; give some text"));
+    conversation c;
+    const bool ok = conversation_start(&c, p->tokenizer, o->reply.system) &&
+                    conversation_encode_alone(&c, p->text, capacity, &p->encoded);
+    conversation_release(&c);
     return ok;
 }
 
+/* Without --context, a huge prompt has to wait for the model, whose limit may be high enough. */
+static bool check_length(const run_options *o, const ls_model *model, prompt *p) {
+    const size_t capacity = o->engine.context ? o->engine.context
+                            : model           ? ls_model_describe(model)->context_length
+                                              : 0;
+    if (p->encoded.is_huge && capacity > p->encoded.count && !encode(o, capacity, p)) return false;
+    if (!p->encoded.is_huge) return check_fits(&o->engine, model, "the prompt", p->encoded.count);
+    return !capacity || fail("the prompt has more than %zu tokens but the context holds %zu; shorten it",
+                             p->encoded.count, capacity);
+}
+
+static bool read_prompt(const run_options *o, prompt *p) {
+    p->text.text = read_prose(&o->input, &p->text.length);
+    if (p->text.text) p->tokenizer = open_chat_tokenizer(&o->engine, &o->reply);
+    if (!p->tokenizer) return false;
+    p->is_chat = !o->raw && ls_tokenizer_has_chat_template(p->tokenizer);
+    if (!p->is_chat && o->reply.system)
+        return fail("this model has no chat template for --system; leave it out, or give --chat-template");
+    if (!encode(o, o->engine.context, p) || !check_length(o, NULL, p)) return false;
+    if (!p->is_chat && !o->raw) note("this model has no chat template, so it continues the text");
+    return true;
+}
+
 static bool answer(const run_options *o, const ls_model *model, ls_context *context, const prompt *p) {
-    /* The prompt's last token is left to the reply, whose time is then that of drawing tokens and no more. */
-    const ls_feed head = feed_of(0, p->tokens, p->count - 1);
+    /* The prompt's last token is left to the reply, whose time is then that of decoding and no more. */
+    const ls_feed head = feed_of(0, p->encoded.tokens, p->encoded.count - 1);
     const double start = seconds_now();
     if (head.count > 0 && !run_feeds(context, &head, 1)) return false;
     const double prefilled = seconds_now();
-    reply r = {.continues = o->raw || !ls_tokenizer_has_chat_template(p->tokenizer)};
-    if (!stream_reply(&o->reply, context, p->tokenizer, p->tokens[head.count], &r)) return false;
+    reply r;
+    const bool ok = stream_reply(&o->reply, context, p->tokenizer, head.tokens[head.count], p->is_chat, &r);
+    reply_release(&r);
+    if (!ok) return false;
     const double end = seconds_now();
 
     const ls_model_info *about = ls_model_describe(model);
@@ -83,25 +89,26 @@ static bool answer(const run_options *o, const ls_model *model, ls_context *cont
     if (r.finish == LS_FINISH_CONTEXT)
         note("the reply was cut because the context of %zu tokens is full; %s for more", capacity,
              capacity < about->context_length ? "raise --context" : "shorten the prompt");
-    fprintf(stderr, "[%s: prompt %zu tokens, %.0f tok/s; reply %zu tokens, %.1f tok/s]\n", about->device, p->count,
-            head.count ? (double)head.count / (prefilled - start) : 0, r.generated,
+    fprintf(stderr, "[%s: prompt %zu tokens, %.0f tok/s; reply %zu tokens, %.1f tok/s]\n", about->device,
+            p->encoded.count, head.count ? (double)head.count / (prefilled - start) : 0, r.generated,
             (double)r.generated / (end - prefilled));
     return true;
 }
 
 static bool run(char **arguments) {
-    run_options o = {.reply = default_reply_options()};
+    run_options o = {0};
     parse(&o, arguments);
     const ls_context_options settings = context_settings(&o.engine);
     prompt p = {0};
     ls_model *model = NULL;
     ls_context *context = NULL;
-    if (read_prompt(&o, &p) && check_fits(&o.engine, NULL, "the prompt", p.count)) model = open_model(&o.engine);
-    if (model && check_fits(&o.engine, model, "the prompt", p.count)) context = open_context(model, &settings);
-    const bool ok = context && answer(&o, model, context, &p);
+    if (read_prompt(&o, &p)) model = open_model(&o.engine);
+    if (model && check_length(&o, model, &p)) context = open_context(model, &settings);
+    const bool ok = context && choose_seed(&o.reply) && answer(&o, model, context, &p);
     ls_context_close(context);
     ls_model_close(model);
-    ls_free(p.tokens);
+    free((char *)p.text.text);
+    ls_free(p.encoded.tokens);
     ls_tokenizer_close(p.tokenizer);
     return ok;
 }
@@ -110,8 +117,7 @@ const command run_command = {
     .name = "run",
     .synopsis = "MODEL (-p TEXT | -f FILE) [options]",
     .summary = "Stream a model's reply to a prompt",
-    .details = "The same prompt, sampling options and seed give the same reply on every device.\n"
-               "--top-k, --top-p, --min-p and --seed matter only when --temp is above 0.\n",
+    .details = "The same prompt, sampling options and seed give the same reply on every device.\n" SAMPLING_HELP,
     .model = MODEL_REQUIRED,
     .run = run,
 };
