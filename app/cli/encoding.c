@@ -2,50 +2,28 @@
 
 #include "cli/report.h"
 
+#include <errno.h>
+#include <iconv.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { HIGH_SURROGATES = 0xD800, LOW_SURROGATES = 0xDC00, SURROGATE_BITS = 10, FIRST_PAIR = 0x10000 };
-
-static char *put_utf8(char *out, uint32_t code) {
-    static const unsigned char leads[] = {0x00, 0xC0, 0xE0, 0xF0};
-    int trailing = (code >= 0x80) + (code >= 0x800) + (code >= FIRST_PAIR);
-    *out++ = (char)(leads[trailing] | code >> (6 * trailing));
-    while (trailing-- > 0) *out++ = (char)(0x80 | ((code >> (6 * trailing)) & 0x3F));
-    return out;
-}
-
-static uint32_t unit_at(const char *bytes, bool big_endian) {
-    return (uint32_t)(unsigned char)bytes[!big_endian] << 8 | (unsigned char)bytes[big_endian];
-}
-
-static bool is_surrogate(uint32_t unit, uint32_t first) { return unit >> SURROGATE_BITS == first >> SURROGATE_BITS; }
-
 /* `bytes` starts with the byte order mark. */
-static char *from_utf16(const char *bytes, size_t *length, const char *name) {
-    const bool big_endian = bytes[0] == '\xFE';
-    char *text = allocate(*length / 2, 3); /* a unit gives at most three bytes, and the mark's are left for the NUL */
-    if (!text) return NULL;
-    char *out = text;
-    size_t at = 2;
-    for (; at + 2 <= *length; at += 2) {
-        uint32_t code = unit_at(bytes + at, big_endian);
-        if (is_surrogate(code, LOW_SURROGATES)) break;
-        if (is_surrogate(code, HIGH_SURROGATES)) {
-            const uint32_t low = at + 4 <= *length ? unit_at(bytes + at + 2, big_endian) : 0;
-            if (!is_surrogate(low, LOW_SURROGATES)) break;
-            code = FIRST_PAIR + ((code - HIGH_SURROGATES) << SURROGATE_BITS) + (low - LOW_SURROGATES);
-            at += 2;
-        }
-        out = put_utf8(out, code);
-    }
-    if (at != *length) {
-        note("%s starts as UTF-16 but is damaged at byte %zu; save it as UTF-8", name, at);
-        free(text);
+static char *from_utf16(char *bytes, size_t *length, const char *name) {
+    iconv_t converter = iconv_open("UTF-8", bytes[0] == '\xFE' ? "UTF-16BE" : "UTF-16LE");
+    if ((intptr_t)converter == -1) {
+        note("%s is UTF-16, which cannot be converted here (%s); save it as UTF-8", name, strerror(errno));
         return NULL;
     }
-    *length = (size_t)(out - text);
+    size_t left = *length - 2, room = left / 2 * 3; /* a unit gives at most three bytes */
+    char *in = bytes + 2, *text = allocate(room + 1, 1), *out = text;
+    if (text && iconv(converter, &in, &left, &out, &room) == (size_t)-1) {
+        note("%s starts as UTF-16 but is damaged at byte %zu; save it as UTF-8", name, *length - left);
+        free(text);
+        text = NULL;
+    }
+    if (text) *length = (size_t)(out - text);
+    iconv_close(converter);
     return text;
 }
 

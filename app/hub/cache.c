@@ -1,16 +1,47 @@
 #include "hub/cache.h"
 
+#include "hub/progress.h"
+
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <nettle/base16.h>
+#include <nettle/sha2.h>
+#include <nettle/version.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define RECORD "snapshots.json"
 
-enum { COMMIT_DIGITS = 40 };
+enum { COMMIT_DIGITS = 40, READ_BYTES = 1 << 16, PART_LIFE_SECONDS = 7 * 24 * 60 * 60 };
+
+static bool fail_writing(const char *path, ls_error *err) {
+    const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
+    return hub_fail(err, "cannot write %s: %s; %s, or set HF_HOME to another folder", path, strerror(errno),
+                    full ? "make room and run the command again to resume" : "check the path and its permissions");
+}
+
+/* Creates the folders that lead to `path`. */
+static bool make_parents(const char *path, ls_error *err) {
+    char parent[HUB_PATH_MAX];
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        if (!hub_path(parent, err, "%.*s", (int)(slash - path), path)) return false;
+        if (mkdir(parent, ACCESSPERMS) != 0 && errno != EEXIST) return fail_writing(parent, err);
+    }
+    return true;
+}
+
+/* Gives the open file at `from` the name `to`, so that after any crash `to` is either whole or as it was. */
+static bool publish(int descriptor, const char *from, const char *to, ls_error *err) {
+    if (!make_parents(to, err)) return false;
+    return (fsync(descriptor) == 0 && rename(from, to) == 0) || fail_writing(to, err);
+}
+
+/* ---- Snapshots ---- */
 
 const char *hub_snapshot_commit(const json_t *snapshot) {
     return json_string_value(json_object_get(snapshot, "commit"));
@@ -69,13 +100,13 @@ json_t *hub_cache_snapshots(const char *folder) {
 
 bool hub_cache_lock(const char *folder, int *descriptor, ls_error *err) {
     char path[HUB_PATH_MAX];
-    if (!hub_path(path, err, "%s/lock", folder) || !hub_make_parents(path, err)) return false;
+    if (!hub_path(path, err, "%s/lock", folder) || !make_parents(path, err)) return false;
     *descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, DEFFILEMODE);
-    if (*descriptor < 0) return hub_fail_writing(path, err);
+    if (*descriptor < 0) return fail_writing(path, err);
     if (flock(*descriptor, LOCK_EX | LOCK_NB) == 0) return true;
-    if (errno != EWOULDBLOCK) return hub_fail_writing(path, err);
+    if (errno != EWOULDBLOCK) return fail_writing(path, err);
     fprintf(stderr, "waiting for another process to finish its download\n");
-    return flock(*descriptor, LOCK_EX) == 0 || hub_fail_writing(path, err);
+    return flock(*descriptor, LOCK_EX) == 0 || fail_writing(path, err);
 }
 
 /* Closing alone would leave the lock with any child that was forked in the meantime. */
@@ -89,9 +120,9 @@ static bool write_record(const char *folder, const json_t *snapshots, ls_error *
     char path[HUB_PATH_MAX], draft[HUB_PATH_MAX];
     if (!hub_path(path, err, "%s/" RECORD, folder) || !hub_path(draft, err, "%s.part", path)) return false;
     FILE *file = fopen(draft, "w");
-    if (!file) return hub_fail_writing(draft, err);
+    if (!file) return fail_writing(draft, err);
     const bool written = json_dumpf(snapshots, file, JSON_INDENT(1)) == 0 && fflush(file) == 0;
-    const bool published = written ? hub_publish(fileno(file), draft, path, err) : hub_fail_writing(draft, err);
+    const bool published = written ? publish(fileno(file), draft, path, err) : fail_writing(draft, err);
     fclose(file);
     return published;
 }
@@ -107,22 +138,167 @@ bool hub_cache_record(const char *folder, json_t *snapshot, ls_error *err) {
     return recorded;
 }
 
-bool hub_make_parents(const char *path, ls_error *err) {
-    char parent[HUB_PATH_MAX];
-    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        if (!hub_path(parent, err, "%.*s", (int)(slash - path), path)) return false;
-        if (mkdir(parent, ACCESSPERMS) != 0 && errno != EEXIST) return hub_fail_writing(parent, err);
+/* ---- Downloads ---- */
+
+/* The beginning of a file. */
+typedef struct {
+    char path[HUB_PATH_MAX];
+    int descriptor;
+    uint64_t size;
+    struct sha256_ctx hash; /* of all that it holds */
+    hub_progress progress;
+} part_file;
+
+static void hex_digest(struct sha256_ctx hash, char hex[SHA256_DIGITS + 1]) {
+    uint8_t digest[SHA256_DIGEST_SIZE];
+#if NETTLE_VERSION_MAJOR >= 4
+    sha256_digest(&hash, digest);
+#else
+    sha256_digest(&hash, sizeof digest, digest);
+#endif
+    base16_encode_update(hex, sizeof digest, digest);
+    hex[SHA256_DIGITS] = '\0';
+}
+
+static void key_of(const char *name, char key[SHA256_DIGITS + 1]) {
+    struct sha256_ctx hash;
+    sha256_init(&hash);
+    sha256_update(&hash, strlen(name), (const uint8_t *)name);
+    hex_digest(hash, key);
+}
+
+static void count_bytes(part_file *part, const char *data, size_t size) {
+    sha256_update(&part->hash, size, (const uint8_t *)data);
+    part->size += size;
+}
+
+static void remove_other_versions(const char *folder, const char *key, const char *version) {
+    DIR *parts = opendir(folder);
+    if (!parts) return;
+    for (const struct dirent *entry = readdir(parts); entry; entry = readdir(parts))
+        if (hub_starts_with(entry->d_name, key) && !hub_ends_with(entry->d_name, version))
+            unlinkat(dirfd(parts), entry->d_name, 0);
+    closedir(parts);
+}
+
+/* A part is named after the file and the version of its content, so bytes of two versions never meet. */
+static bool open_part(part_file *part, const hub_file *file, const hub_file_facts *facts, ls_error *err) {
+    char folder[HUB_PATH_MAX], key[SHA256_DIGITS + 1];
+    key_of(file->name, key);
+    const char *version = *facts->sha256 ? facts->sha256 : file->commit;
+    if (!hub_path(folder, err, "%s/parts", file->folder) ||
+        !hub_path(part->path, err, "%s/%s-%s", folder, key, version) || !make_parents(part->path, err))
+        return false;
+    remove_other_versions(folder, key, version);
+
+    part->descriptor = open(part->path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, DEFFILEMODE);
+    if (part->descriptor < 0) return fail_writing(part->path, err);
+    char buffer[READ_BYTES];
+    ssize_t count;
+    while ((count = read(part->descriptor, buffer, sizeof buffer)) > 0) count_bytes(part, buffer, (size_t)count);
+    return count == 0 || fail_writing(part->path, err);
+}
+
+static bool empty_part(part_file *part, ls_error *err) {
+    sha256_init(&part->hash);
+    part->size = 0;
+    return ftruncate(part->descriptor, 0) == 0 || fail_writing(part->path, err);
+}
+
+static bool append(void *context, uint64_t position, const char *data, size_t size, ls_error *err) {
+    part_file *part = context;
+    if (position == 0 && !empty_part(part, err)) return false;
+    for (size_t done = 0; done < size;) {
+        const ssize_t count = write(part->descriptor, data + done, size - done);
+        if (count < 0) return fail_writing(part->path, err);
+        done += (size_t)count;
     }
+    count_bytes(part, data, size);
+    hub_progress_update(&part->progress, part->size);
     return true;
 }
 
-bool hub_publish(int descriptor, const char *from, const char *to, ls_error *err) {
-    if (!hub_make_parents(to, err)) return false;
-    return (fsync(descriptor) == 0 && rename(from, to) == 0) || hub_fail_writing(to, err);
+static bool fill(hub_client *client, const char *route, part_file *part, uint64_t size, ls_error *err) {
+    if (part->size >= size) return true;
+    part->progress = hub_progress_start(strrchr(route, '/') + 1, part->size, size);
+    const bool filled = hub_get_rest(client, route, part->size, size, append, part, err);
+    hub_progress_end(&part->progress);
+    return filled;
 }
 
-bool hub_fail_writing(const char *path, ls_error *err) {
-    const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
-    return hub_fail(err, "cannot write %s: %s; %s, or set HF_HOME to another folder", path, strerror(errno),
-                    full ? "make room and run the command again to resume" : "check the path and its permissions");
+static bool matches(const part_file *part, const hub_file_facts *facts) {
+    char digest[SHA256_DIGITS + 1];
+    hex_digest(part->hash, digest);
+    return part->size == facts->size && (!*facts->sha256 || strcmp(digest, facts->sha256) == 0);
+}
+
+bool hub_download(hub_client *client, const hub_file *file, ls_error *err) {
+    char route[HUB_PATH_MAX];
+    hub_file_facts facts;
+    part_file part = {.descriptor = -1};
+    sha256_init(&part.hash);
+    bool ok = hub_path(route, err, "%s/resolve/%s/%s", file->repo, file->commit, file->name) &&
+              hub_describe(client, route, &facts, err) && open_part(&part, file, &facts, err);
+    const bool resumed = part.size > 0;
+    ok = ok && fill(client, route, &part, facts.size, err);
+    /* What an earlier run left was never synced, so a power cut may have spoilt it. */
+    if (ok && resumed && !matches(&part, &facts))
+        ok = empty_part(&part, err) && fill(client, route, &part, facts.size, err);
+    if (ok && !matches(&part, &facts)) {
+        unlink(part.path);
+        ok = hub_fail(err, "hf:%s: %s arrived damaged (wrong SHA-256) and was discarded; run the command again",
+                      file->repo, file->name);
+    }
+    ok = ok && publish(part.descriptor, part.path, file->path, err);
+    if (part.descriptor >= 0) close(part.descriptor);
+    return ok;
+}
+
+/* ---- Stray parts ---- */
+
+static bool is_part_of_any(const char *part, const json_t *files) {
+    char key[SHA256_DIGITS + 1];
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        key_of(json_string_value(json_array_get(files, i)), key);
+        if (hub_starts_with(part, key)) return true;
+    }
+    return false;
+}
+
+/* With no `files`, only age counts. */
+static void sweep_repository(const char *folder, const json_t *files) {
+    char path[HUB_PATH_MAX];
+    DIR *parts = hub_path(path, NULL, "%s/parts", folder) ? opendir(path) : NULL;
+    if (!parts) return;
+    struct stat about;
+    for (const struct dirent *entry; (entry = readdir(parts));) {
+        const char *name = entry->d_name;
+        if (strspn(name, "0123456789abcdef") != SHA256_DIGITS || fstatat(dirfd(parts), name, &about, 0) != 0) continue;
+        if (time(NULL) - about.st_mtime > PART_LIFE_SECONDS || (files && !is_part_of_any(name, files)))
+            unlinkat(dirfd(parts), name, 0);
+    }
+    closedir(parts);
+}
+
+/* The repositories that are `depth` folders down, but for those that are being written. */
+static void sweep_below(const char *folder, int depth) { /* NOLINT(misc-no-recursion) */
+    char path[HUB_PATH_MAX];
+    if (depth == 0) {
+        const int lock = hub_path(path, NULL, "%s/lock", folder) ? open(path, O_RDWR | O_CLOEXEC) : -1;
+        if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0) sweep_repository(folder, NULL);
+        hub_cache_unlock(lock);
+        return;
+    }
+    DIR *entries = opendir(folder);
+    if (!entries) return;
+    for (const struct dirent *entry; (entry = readdir(entries));)
+        if (hub_is_inner_path(entry->d_name) && hub_path(path, NULL, "%s/%s", folder, entry->d_name))
+            sweep_below(path, depth - 1);
+    closedir(entries);
+}
+
+void hub_remove_stray_parts(const char *folder, const json_t *files) {
+    char cache[HUB_PATH_MAX];
+    sweep_repository(folder, files);
+    if (hub_cache_locate(cache, "", NULL)) sweep_below(cache, 2);
 }

@@ -2,7 +2,7 @@
 #ifndef LOCKSTEP_HUB_CACHE_H
 #define LOCKSTEP_HUB_CACHE_H
 
-#include "hub/text.h"
+#include "hub/http.h"
 
 #include <jansson.h>
 
@@ -24,13 +24,17 @@ void hub_cache_unlock(int descriptor); /* accepts -1 */
 /* Records `snapshot` as the newest. The caller holds the lock. */
 bool hub_cache_record(const char *folder, json_t *snapshot, ls_error *err);
 
-/* Creates the folders that lead to `path`. */
-bool hub_make_parents(const char *path, ls_error *err);
+typedef struct {
+    const char *repo, *commit, *name; /* where it is on the hub */
+    const char *folder;               /* the repository's, in the cache; the caller holds its lock */
+    const char *path;                 /* where it goes */
+} hub_file;
 
-/* Gives the open file at `from` the name `to`, so that after any crash `to` is either whole or as it was. */
-bool hub_publish(int descriptor, const char *from, const char *to, ls_error *err);
+/* Brings one file in: resumed, checked, and under its own name only once it is whole. */
+bool hub_download(hub_client *client, const hub_file *file, ls_error *err);
 
-/* Explains errno after a failure to write `path`, and returns false. */
-bool hub_fail_writing(const char *path, ls_error *err);
+/* Removes the unfinished files that nobody will resume: in the repository's `folder`, whose lock the caller holds,
+ * those of files that it no longer lists; and anywhere in the cache, those that have not grown for a week. */
+void hub_remove_stray_parts(const char *folder, const json_t *files);
 
 #endif

@@ -2,10 +2,11 @@
 #ifndef LOCKSTEP_HUB_HTTP_H
 #define LOCKSTEP_HUB_HTTP_H
 
-#include "hub/sha256.h"
 #include "hub/text.h"
 
 #define HUB_OFFLINE_COMMAND "lockstep bench shape:smollm2-135m:q8_0"
+
+enum { SHA256_DIGITS = 64 };
 
 typedef struct hub_client hub_client;
 

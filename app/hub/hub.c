@@ -2,7 +2,6 @@
 #include "hub/hub.h"
 
 #include "hub/cache.h"
-#include "hub/download.h"
 
 #include <lockstep/model.h>
 
