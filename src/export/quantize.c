@@ -3,10 +3,12 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "export/keys.h"
-#include "export/tensors.h"
 #include "models/model.h"
 #include "models/rope.h"
+#include "quant/rows.h"
+#include "quant/slice.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 
 #define DIVISORS_NAME "rope_freqs.weight"
@@ -23,8 +25,158 @@ typedef struct {
     const ls_format *quant, *head; /* the second may be NULL */
     float divisors[LS_MAX_HEAD / 2];
     ls_gguf_writer header;
-    ls_sink sink;
+    ls_write_fn *write;
+    void *user;
+    uint64_t total; /* bytes of the file */
+    ls_pool *pool;
 } job;
+
+/* ---- One tensor ---- */
+
+enum { WORKER_ROWS = 2 };
+
+/* Rows [first, first + a count) of the file's tensor. */
+typedef struct {
+    const ls_tensor *to, *from;
+    ls_slice slice; /* of `from` */
+    size_t first, row_bytes;
+    uint8_t *out;
+    uint8_t *buffers; /* [worker][WORKER_ROWS][ls_row_bytes] */
+    float scale;      /* the size of every weight of an I2_S tensor that is not zero */
+    _Atomic(ls_row_fault) fault;
+    atomic_bool not_ternary;
+} piece;
+
+static ls_status write_bytes(const job *j, const void *bytes, size_t count, ls_error *err) {
+    if (count == 0 || j->write(j->user, bytes, count, j->total)) return LS_OK;
+    return ls_fail(err, LS_ERR_IO, "the file could not be written; make room for it, or choose another place");
+}
+
+static float largest_size(const float *values, size_t count) {
+    uint32_t size = 0;
+    for (size_t i = 0; i < count; i++) size = LS_MAX(size, ls_magnitude(values[i]));
+    return ls_from_bits(size);
+}
+
+/* False unless each value is zero or has this size. Ternary weights are made by training: rounding others ruins them.
+ */
+static bool take_signs(uint8_t *restrict codes, const float *restrict values, size_t count, float size) {
+    unsigned strays = 0;
+    for (size_t i = 0; i < count; i++) {
+        codes[i] = (uint8_t)(1 + (values[i] > 0) - (values[i] < 0));
+        strays |= values[i] != 0 && fabsf(values[i]) != size;
+    }
+    return !strays;
+}
+
+static ls_row_fault convert(ls_row out, const float *values, piece *p) {
+    const ls_format *format = p->to->format;
+    const size_t columns = p->to->columns;
+    if (format->quantize) return ls_quantize_row(out, format, values, columns);
+    if (format == &ls_format_f32) memcpy(out.codes, values, columns * sizeof *values);
+    if (format->layout == LS_LAYOUT_TERNARY && !take_signs(out.codes, values, columns, p->scale)) p->not_ternary = true;
+    for (size_t first = 0; format->layout == LS_LAYOUT_TERNARY_SPANS && first < columns; first += LS_SPAN) {
+        const float size = largest_size(values + first, LS_SPAN);
+        if (!take_signs(out.codes + first, values + first, LS_SPAN, size)) p->not_ternary = true;
+        out.scales[first / LS_SPAN] = ls_f32_to_f16(size);
+        if (!isfinite(ls_f16_to_f32(out.scales[first / LS_SPAN]))) return LS_ROW_TOO_LARGE;
+    }
+    return LS_ROW_SOUND;
+}
+
+/* The row that a file with interleaved heads has in this place. */
+static size_t row_in_place(size_t place, size_t head) {
+    if (!head) return place;
+    const size_t i = place % head;
+    return place - i + i % 2 * (head / 2) + i / 2;
+}
+
+/* TQ2_0 has no place for a scale of the whole tensor. */
+static bool keeps_codes(const piece *p) {
+    const ls_layout layout = p->from->format->layout;
+    return layout == p->to->format->layout && (layout != LS_LAYOUT_TERNARY_SPANS || p->from->scale == 1);
+}
+
+static void fill_rows(void *argument, size_t begin, size_t end, size_t worker) {
+    piece *p = argument;
+    const ls_tensor *to = p->to, *from = &p->slice.tensor;
+    uint8_t *memory = p->buffers + worker * WORKER_ROWS * ls_row_bytes(to->columns);
+    const ls_row staged = ls_row_in(memory, to->columns);
+    float *values = (float *)(memory + ls_row_bytes(to->columns));
+    for (size_t i = begin; i < end; i++) {
+        const size_t row = row_in_place(p->first + i, to->interleaved_head);
+        uint8_t *out = p->out + i * p->row_bytes;
+        const bool copied = from->format == to->format && from->data && ls_has_whole_rows(from);
+        const bool kept = copied || keeps_codes(p);
+        ls_row_fault fault =
+            kept ? ls_read_row(staged, from, row, NULL, NULL) : ls_read_weights(values, from, row, staged);
+        if (!fault && !kept) fault = convert(staged, values, p);
+        if (fault)
+            p->fault = fault;
+        else if (copied)
+            memcpy(out, from->data + (ls_stored_row(from, row) - from->first_row) * p->row_bytes, p->row_bytes);
+        else
+            to->format->store(memset(out, 0, p->row_bytes), staged, to->columns);
+    }
+}
+
+static ls_status find_ternary_scale(piece *p, ls_error *err) {
+    const ls_tensor *from = p->from;
+    float *values = (float *)(p->buffers + ls_row_bytes(from->columns));
+    p->scale = keeps_codes(p) ? from->scale : 0;
+    for (size_t row = 0; !keeps_codes(p) && row < from->rows && p->scale == 0; row++) {
+        LS_TRY(ls_slice_read(&p->slice, from, row, row + 1, NULL, err));
+        ls_read_weights(values, &p->slice.tensor, row, ls_row_in(p->buffers, from->columns));
+        p->scale = largest_size(values, from->columns);
+    }
+    return LS_OK;
+}
+
+static ls_status save_rows(const job *j, piece *p, size_t piece_rows, ls_error *err) {
+    const ls_tensor *to = p->to;
+    if (to->format->trailer_bytes) LS_TRY(find_ternary_scale(p, err));
+    for (p->first = 0; p->first < to->rows; p->first += piece_rows) {
+        const size_t count = LS_MIN(piece_rows, to->rows - p->first);
+        LS_TRY(ls_slice_read(&p->slice, p->from, p->first, p->first + count, j->pool, err));
+        ls_pool_run(j->pool, fill_rows, p, count, LS_PANEL);
+        LS_TRY(ls_refuse_row(p->fault, p->from, to->format, err));
+        if (p->not_ternary)
+            return ls_fail(err, LS_ERR_ARGUMENT,
+                           "tensor %s is not ternary, and %s would ruin it; choose q4_0, q8_0 or f16", to->name,
+                           to->format->name);
+        LS_TRY(write_bytes(j, p->out, count * p->row_bytes, err));
+    }
+    uint8_t trailer[LS_GGUF_ALIGNMENT] = {0};
+    memcpy(trailer, &p->scale, sizeof p->scale);
+    return write_bytes(j, trailer, to->format->trailer_bytes, err);
+}
+
+static ls_status save_vector(const job *j, const piece *p, ls_error *err) {
+    float *values = (float *)p->buffers, *stored = (float *)p->out;
+    LS_TRY(ls_load_vector(values, p->from, err));
+    for (size_t i = 0; i < p->to->columns; i++) stored[i] = values[row_in_place(i, p->to->interleaved_head)];
+    return write_bytes(j, stored, p->row_bytes, err);
+}
+
+/* `to` has the shape, the format and the interleaving that the file is to have, and no data. Pads to the alignment. */
+static ls_status save_tensor(job *j, const ls_tensor *to, const ls_tensor *from, ls_error *err) {
+    static const uint8_t padding[LS_GGUF_ALIGNMENT];
+    piece p = {.to = to, .from = from, .row_bytes = to->columns / to->format->block_weights * to->format->block_bytes};
+    const size_t head = LS_MAX(to->interleaved_head, 1), bytes = ls_tensor_bytes(to); /* a piece has whole heads */
+    const size_t piece_rows = LS_MIN(to->rows, LS_ROUND_UP(ls_slice_rows(from, j->pool), head));
+    p.out = ls_realloc(NULL, piece_rows, p.row_bytes);
+    p.buffers = ls_realloc(NULL, ls_pool_threads(j->pool) * WORKER_ROWS, ls_row_bytes(to->columns));
+    const ls_status status = !p.out || !p.buffers                            ? ls_out_of_memory(err)
+                             : to->rows == 1 && to->format == &ls_format_f32 ? save_vector(j, &p, err)
+                                                                             : save_rows(j, &p, piece_rows, err);
+    ls_free(p.slice.memory);
+    ls_free(p.out);
+    ls_free(p.buffers);
+    LS_TRY(status);
+    return write_bytes(j, padding, LS_ROUND_UP(bytes, LS_GGUF_ALIGNMENT) - bytes, err);
+}
+
+/* ---- The file ---- */
 
 static ls_status find_format(const char *name, bool ternary_too, const ls_format **out, ls_error *err) {
     char known[LS_LIST_SIZE] = "";
@@ -86,16 +238,12 @@ static ls_status put_record(job *j, const ls_tensor *to, const ls_tensor *from, 
     (void)err;
     const size_t stack = LS_MAX(to->stack, 1);
     ls_gguf_tensor record = {.dimensions = {to->columns, to->rows / stack, stack, 1},
-                             .offset = j->sink.total,
+                             .offset = j->total,
                              .type = (uint32_t)to->format->gguf_type};
     snprintf(record.name, sizeof record.name, "%s", to->name);
     ls_gguf_put_tensor(&j->header, &record);
-    j->sink.total += LS_ROUND_UP(ls_tensor_bytes(to), LS_GGUF_ALIGNMENT);
+    j->total += LS_ROUND_UP(ls_tensor_bytes(to), LS_GGUF_ALIGNMENT);
     return LS_OK;
-}
-
-static ls_status put_data(job *j, const ls_tensor *to, const ls_tensor *from, ls_error *err) {
-    return ls_save_tensor(&j->sink, to, from, err);
 }
 
 static ls_status each_tensor(job *j, ls_status (*put)(job *, const ls_tensor *, const ls_tensor *, ls_error *),
@@ -118,10 +266,10 @@ static ls_status quantize(job *j, const ls_quantize_options *options, ls_error *
     LS_TRY(ls_save_keys(&j->header, j->source, j->path, j->quant, err));
     LS_TRY(each_tensor(j, put_record, err));
     LS_TRY(ls_gguf_finish(&j->header, err));
-    j->sink.total += j->header.length;
-    LS_TRY(ls_pool_open(options->threads, &j->sink.pool, err));
-    LS_TRY(ls_sink_write(&j->sink, j->header.data, j->header.length, err));
-    return each_tensor(j, put_data, err);
+    j->total += j->header.length;
+    LS_TRY(ls_pool_open(options->threads, &j->pool, err));
+    LS_TRY(write_bytes(j, j->header.data, j->header.length, err));
+    return each_tensor(j, save_tensor, err);
 }
 
 ls_status ls_model_quantize(const char *path, const ls_quantize_options *given, ls_write_fn *write, void *user,
@@ -130,11 +278,11 @@ ls_status ls_model_quantize(const char *path, const ls_quantize_options *given, 
         return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_quantize needs a path and a function that writes");
     ls_quantize_options options = defaults;
     LS_TRY(ls_options_read(&options, sizeof options, given, "ls_quantize_options", err));
-    job j = {.path = path, .sink = {.write = write, .user = user}};
+    job j = {.path = path, .write = write, .user = user};
     const ls_environment caller = ls_environment_enter();
     const ls_status status = quantize(&j, &options, err);
     ls_environment_leave(caller);
-    ls_pool_close(j.sink.pool);
+    ls_pool_close(j.pool);
     ls_source_close(j.source);
     ls_free(j.header.data);
     return status;

@@ -43,7 +43,7 @@ typedef struct {
     uint8_t *codes; /* a byte for each weight; in the float layouts, the values themselves */
     /* These are there for every layout of codes, whether or not it uses them. */
     uint16_t *scales, *minima; /* see ls_scale_value; one for each block or span */
-    int8_t *factors;           /* ls_span_factors for each span */
+    int8_t *subscales;         /* ls_span_factors for each span */
 } ls_row;
 
 struct ls_format {
@@ -59,8 +59,7 @@ struct ls_format {
     void (*store)(uint8_t *out, ls_row row, size_t columns);
     /* Randomizes a row of a seeded tensor. */
     void (*randomize)(ls_row out, const ls_tensor *tensor, uint64_t row_seed);
-    uint32_t
-        gguf_file_type; /* general.file_type, for a file that is mostly of this. Only those that we write need it */
+    uint32_t gguf_file_type; /* general.file_type of a file that is mostly of this, if Lockstep writes such */
 };
 
 /* The formats that users name and GGUF files hold. */

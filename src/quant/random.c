@@ -8,16 +8,16 @@
 static float mean_square(float reach) { return reach * (reach + 1) / 3; }
 
 /* Returns their mean square. Those of a minimum are near those of the scale, which keeps the weights centred. */
-static float random_factors(int8_t *factors, ls_layout l, size_t spans, uint64_t seed) {
+static float random_subscales(int8_t *subscales, ls_layout l, size_t spans, uint64_t seed) {
     enum { TOP = 15 };
     const size_t count = ls_scale_factors(l);
     const bool minima = ls_layout_has(l, LS_MINIMA);
     if (!count) return 1;
-    for (size_t s = 0; s < spans; s++, factors += ls_span_factors(l))
+    for (size_t s = 0; s < spans; s++, subscales += ls_span_factors(l))
         for (size_t j = 0; j < count; j++) {
             const uint64_t bits = ls_random(seed, s * count + j);
-            factors[j] = (int8_t)(minima ? (int)(bits % (TOP + 1)) : (int)(bits % (2 * TOP + 1)) - TOP);
-            if (minima) factors[count + j] = (int8_t)(factors[j] ^ (int)(bits >> 63));
+            subscales[j] = (int8_t)(minima ? (int)(bits % (TOP + 1)) : (int)(bits % (2 * TOP + 1)) - TOP);
+            if (minima) subscales[count + j] = (int8_t)(subscales[j] ^ (int)(bits >> 63));
         }
     return minima ? TOP * (2 * TOP + 1) / 6.0F : mean_square(TOP);
 }
@@ -31,7 +31,7 @@ void ls_random_row(ls_row out, const ls_tensor *tensor, uint64_t seed) {
     ls_random_codes(out.codes, tensor->columns, seed,
                     minima || codebook ? 0 : (unsigned)ls_layout_offset(l) - levels / 2, levels);
     const float squares =
-        (codebook ? CODEBOOK_MEAN_SQUARE : mean_square(centre)) * random_factors(out.factors, l, units, seed + 1);
+        (codebook ? CODEBOOK_MEAN_SQUARE : mean_square(centre)) * random_subscales(out.subscales, l, units, seed + 1);
     ls_random_scales(out.scales, units, seed, tensor->deviation / sqrtf(squares));
     for (size_t i = 0; i < units; i++) {
         out.scales[i] ^= (uint16_t)(ls_random(seed + 2, i) & 0x8000);

@@ -85,11 +85,12 @@ ls_row_fault ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls
     const ls_row_fault fault = read_as_stored(spare, tensor, row);
     for (size_t first = 0; first < tensor->columns; first += RUN) {
         const size_t unit = first / ls_unit_columns(l), count = ls_scale_factors(l);
-        const int8_t *factor = spare.factors + unit * ls_span_factors(l) + first % LS_SPAN * count / LS_SPAN;
-        float scale = l == LS_LAYOUT_TERNARY ? 1 : ls_scale_value(l, spare.scales[unit]) * (float)(count ? *factor : 1);
+        const int8_t *subscale = spare.subscales + unit * ls_span_factors(l) + first % LS_SPAN * count / LS_SPAN;
+        float scale =
+            l == LS_LAYOUT_TERNARY ? 1 : ls_scale_value(l, spare.scales[unit]) * (float)(count ? *subscale : 1);
         if (ls_layout_is_ternary(l)) scale *= tensor->scale;
         const float minimum =
-            ls_layout_has(l, LS_MINIMA) ? ls_f16_to_f32(spare.minima[unit]) * (float)(count ? factor[count] : 1) : 0;
+            ls_layout_has(l, LS_MINIMA) ? ls_f16_to_f32(spare.minima[unit]) * (float)(count ? subscale[count] : 1) : 0;
         for (size_t i = first; i < LS_MIN(first + RUN, tensor->columns); i++)
             out[i] = scale * (float)ls_code_level(l, spare.codes[i]) + minimum;
     }

@@ -1,16 +1,15 @@
 /* The two ways in which safetensors files hold ternary weights. */
 #include "base/environment.h"
 #include "base/memory.h"
+#include "quant/blocks.h"
 #include "quant/slice.h"
 
 #define SMALLEST_MEAN 1e-5F
 
 /* A byte holds four rows that lie a quarter of the matrix apart, the first in the lowest bits. */
 static void unpack_rows(ls_row out, const ls_tensor *tensor, size_t row) {
-    const size_t quarter = tensor->rows / 4, columns = tensor->columns;
-    const uint8_t *bytes = tensor->data + row % quarter * columns;
-    const unsigned shift = 2 * (unsigned)(row / quarter);
-    for (size_t i = 0; i < columns; i++) out.codes[i] = bytes[i] >> shift & 3;
+    const size_t quarter = tensor->rows / 4;
+    ls_read_field(out.codes, tensor->data + row % quarter * tensor->columns, tensor->columns, 2 * (row / quarter), 2);
 }
 
 static float master_weight(const ls_tensor *tensor, size_t i) {
