@@ -37,6 +37,10 @@ typedef struct {
     SAMPLING_OPTION(o, "--top-p", "P", "top_p", "keep the fewest that make up probability P; 1 is off",                \
                     .above_zero = true, .max = 1),                                                                     \
     SAMPLING_OPTION(o, "--min-p", "P", "min_p", "drop those under P times the highest probability", .max = 1),         \
+    SAMPLING_OPTION(o, "--repeat-penalty", "X", "repeat_penalty",                                                      \
+                    "divide the logits of tokens that have come by X; 1 is off", .above_zero = true, .max = 100),      \
+    SAMPLING_OPTION(o, "--repeat-window", "N", "repeat_window", "for that, look at the last N tokens; 0 is all",       \
+                    .is_whole = true, .max = MAX_TOKENS),                                                              \
     SAMPLING_OPTION(o, "--frequency-penalty", "X", "frequency_penalty",                                                \
                     "take X from a logit for each time that the reply has its token", .max = 2),                       \
     SAMPLING_OPTION(o, "--presence-penalty", "X", "presence_penalty",                                                  \

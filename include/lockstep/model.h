@@ -254,6 +254,10 @@ typedef struct {
     size_t group;  /* so do the groups within a client, such as the choices of one request; 0: a group of its own */
     ls_event_fn *on_event; /* receives the reply as events, beside on_text or in its place */
     const char *tools;     /* as in ls_chat_request, and borrowed until the reply ends. NULL: a call is text */
+    /* Before the biases, the logit of each token among the last repeat_window, of the prompt too, is divided by this,
+     * or multiplied if it is negative. That is transformers' repetition_penalty. */
+    float repeat_penalty;   /* 1: off */
+    uint32_t repeat_window; /* 0: all */
 } ls_generate_options;
 #define ls_generate_options_init(options) ls_generate_options_init_sized(options, sizeof(ls_generate_options))
 void ls_generate_options_init_sized(ls_generate_options *options, size_t size);

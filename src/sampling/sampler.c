@@ -32,6 +32,8 @@ static const parameter parameters[] = {
     {DEVICE(min_p), false, 0, 1, 0},
     {HOST(frequency_penalty), false, -FLT_MAX, FLT_MAX, 0},
     {HOST(presence_penalty), false, -FLT_MAX, FLT_MAX, 0},
+    {HOST(repeat_penalty), false, FLT_MIN, FLT_MAX, 1},
+    {HOST(repeat_window), true, 0, UINT32_MAX, 0},
 };
 static const parameter *const parameters_end = parameters + LS_COUNT(parameters);
 
@@ -90,14 +92,18 @@ static bool counts_tokens(const ls_generate_options *o) {
     return o->frequency_penalty != 0 || o->presence_penalty != 0;
 }
 
-static bool adjusts(const ls_generate_options *o) { return o->bias_count || counts_tokens(o); }
+static bool adjusts(const ls_generate_options *o) {
+    return o->bias_count || counts_tokens(o) || o->repeat_penalty != 1;
+}
 
 /* Copies the logits that follow `count` tokens, with the biases and penalties. */
 static void adjust(const ls_sampler *s, float *out, const float *logits, const int32_t *tokens, size_t count) {
     const ls_generate_options *o = s->options;
     const ls_environment caller = ls_environment_enter();
     memcpy(out, logits, s->vocabulary * sizeof *out);
-    (void)tokens, (void)count;
+    const size_t window = o->repeat_penalty == 1 ? 0 : o->repeat_window ? LS_MIN(o->repeat_window, count) : count;
+    for (const int32_t *t = tokens + count - window; t < tokens + count; t++)
+        out[*t] = logits[*t] < 0 ? logits[*t] * o->repeat_penalty : logits[*t] / o->repeat_penalty;
     for (size_t i = 0; i < o->bias_count; i++) out[o->biases[i].token] += o->biases[i].value;
     const ls_token_value *seen = s->seen.data;
     for (size_t i = 0; i < s->seen.length / sizeof *seen; i++)

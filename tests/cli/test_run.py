@@ -130,6 +130,16 @@ def test_sampling_defaults_come_from_the_models_files(variant):
     assert replies(files, "--temp", 0) == REPLY + "\n"
 
 
+def test_a_repeat_penalty_breaks_a_loop_unless_greedy_is_asked_for(variant):
+    model = variant(tiny_gguf.metadata() | {"general.sampling.penalty_repeat": 100.0})
+
+    def reply(*options):
+        return succeed("run", model, "--raw", "-p", "c", "-n", 6, *options).stdout
+
+    assert reply("--temp", 0) == reply("--repeat-penalty", 1) == reply("--repeat-window", 1) == LOOP * 2 + "\n"
+    assert reply("--temp", 0, "--repeat-penalty", 100) == reply() != LOOP * 2 + "\n"
+
+
 def test_the_date_can_be_pinned(model, tmp_path):
     template = tmp_path / "template.jinja"
     template.write_text("{{ messages[0].content }}{{ strftime_now('%B') }}")

@@ -147,6 +147,19 @@ def test_penalties_follow_openais_formula(tiny, tmp_path):
         assert ids[step] == adjusted.index(max(adjusted))
 
 
+@pytest.mark.parametrize("window", [0, 6])
+def test_the_repeat_penalty_follows_transformers_formula(tiny, tmp_path, window):
+    only_ids = {str(token): -100 for token in range(258)}
+    options = {"prompt": [400, 401], "temperature": 0, "max_tokens": 40, "logit_bias": only_ids}
+    text = text_of(tiny, **options, repeat_penalty=1.5, repeat_window=window)
+    assert text == text_of(tiny, **options, repetition_penalty=1.5, repeat_window=window) != text_of(tiny, **options)
+    ids = [400, 401, *map(int, text.split())]
+    for count, row in list(enumerate(logits_after(ids[:-1], tmp_path), 1))[1:]:
+        seen = ids[:count][-window:]
+        adjusted = [(x * 1.5 if x < 0 else x / 1.5) if t in seen else x for t, x in enumerate(row)]
+        assert ids[count] == adjusted.index(max(adjusted[258:]))
+
+
 def test_logprobs_of_a_chat_give_each_tokens_bytes(known):
     (choice,) = known.both_ways(messages=HELLO, temperature=0, logprobs=True, top_logprobs=3)
     entries = choice["logprobs"]["content"]
@@ -197,7 +210,7 @@ REFUSED = {
     "reasoning_effort": ["low"],
     "store": [True],
     "echo": [True],
-    "repeat_penalty": [1.1],
+    "repeat_penalty": [0, "1"],
     "mirostat": [0],
     "prompt": ["a"],
     "chat_template_kwargs": [3, {"add_generation_prompt": False}],

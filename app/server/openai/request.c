@@ -28,8 +28,6 @@ static const struct {
     {"user", BOTH, NULL},
     {"cache_salt", BOTH, NULL},
     {"prompt", COMPLETIONS, NULL},
-    {"repetition_penalty", BOTH, "[1]"},
-    {"repeat_penalty", BOTH, "[1]"},
     {"echo", COMPLETIONS, NULL},
     {"echo", CHAT, "[false]"},
     {"best_of", COMPLETIONS, "[1]"},
@@ -68,6 +66,9 @@ static const sampling_parameter sampling_parameters[] = {
     {.name = "min_p", .most = 1},
     {.name = "frequency_penalty", .least = -2, .most = 2},
     {.name = "presence_penalty", .least = -2, .most = 2},
+    {.name = "repeat_penalty", .least = 0.01, .most = 100},
+    {.name = "repetition_penalty", .least = 0.01, .most = 100, .library_name = "repeat_penalty"},
+    {.name = "repeat_window", .least = -1, .most = INT32_MAX, .is_whole = true},
 };
 enum { SAMPLING_PARAMETERS = sizeof sampling_parameters / sizeof *sampling_parameters };
 
