@@ -8,7 +8,7 @@ enum { COMPLETION_TOKENS = 16, MOST_BIAS = 100 }; /* both are OpenAI's */
 enum { COMPLETIONS = 1, CHAT = 2, BOTH = COMPLETIONS | CHAT };
 
 /* Every parameter that is not refused. One with `neutral` values, a list in JSON, is taken only with one of those,
- * since then it asks for nothing. The labels, such as `user`, never change a reply. */
+ * since then it asks for nothing. The labels, such as `metadata`, never change a reply. */
 static const struct {
     const char *name;
     unsigned routes;
@@ -290,11 +290,11 @@ bool request_read(request *r, const char *body, size_t length, uint64_t random_s
     json_object_foreach(r->body, name, value) {
         if (!json_is_null(value) && !check_parameter(r, name, value, p)) return false;
     }
-    const bool ok = read_string(r->body, "user", &r->user, p) &&
-                    read_string(r->body, "cache_salt", &r->cache_salt, p) && read_streaming(r, p) &&
-                    read_length(r, p) && read_stops(r, p) && read_sampling(r, p) && read_seed(r, random_seed, p) &&
-                    read_biases(r, p) && read_logprobs(r, p) && read_tool_use(r, p) && request_read_prompts(r, p) &&
-                    check_scores(r, p);
+    const bool ok =
+        read_string(r->body, "safety_identifier", &r->user, p) && read_string(r->body, "user", &r->user, p) &&
+        read_string(r->body, "cache_salt", &r->cache_salt, p) && read_streaming(r, p) && read_length(r, p) &&
+        read_stops(r, p) && read_sampling(r, p) && read_seed(r, random_seed, p) && read_biases(r, p) &&
+        read_logprobs(r, p) && read_tool_use(r, p) && request_read_prompts(r, p) && check_scores(r, p);
     if (r->chat) r->options.flags |= r->continues ? LS_GENERATE_TAGS : LS_GENERATE_NEW_TEXT;
     return ok;
 }
