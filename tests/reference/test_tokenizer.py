@@ -16,7 +16,7 @@ from tokenizers import pre_tokenizers as pre
 LOCKSTEP = os.environ.get("LOCKSTEP", "build/lockstep")
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL = f"hf:{REPOSITORY}"
-VOCABULARIES = Path(__file__).parents[3] / "shared/data/vocab"
+DATA = os.environ.get("LOCKSTEP_TEST_DATA")  # its vocab/ holds the ggml-vocab-* files of llama.cpp's models/
 
 
 def mixed_text(reference, seed, strings):
@@ -98,9 +98,9 @@ def test_tokenizers_in_the_cache(compare, repository):
 
 @pytest.mark.parametrize(("name", "convert"), [("llama-spm", pipelines.llama2_from), ("falcon", pipelines.falcon_from)])
 def test_real_vocabularies_in_both_forms(compare, tmp_path, name, convert):
-    gguf = VOCABULARIES / f"ggml-vocab-{name}.gguf"
-    if not gguf.exists():
-        pytest.skip(f"{gguf} is absent")
+    if not DATA:
+        pytest.skip("LOCKSTEP_TEST_DATA is not set")
+    gguf = Path(DATA, "vocab", f"ggml-vocab-{name}.gguf")
     reference = convert(gguf)
     dropped = [chr(byte) for byte in range(128) if not reference.encode(chr(byte)).ids]  # Falcon lacks a few
     compare(reference, gguf, save(reference, tmp_path), without=dropped)

@@ -1,29 +1,35 @@
-/* Real vocabularies, from a folder beside the repository. Skipped where that is absent. */
+/* Real vocabularies, from $LOCKSTEP_TEST_DATA/vocab. llama.cpp publishes the ggml-vocab-* files in its models/. */
 #include "base/memory.h"
 #include "io/file.h"
 
 #include <lockstep/text.h>
 
+#include <limits.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include <cmocka.h>
 
-#define DATA LS_SOURCE_DIR "/../shared/data/"
-#define VOCABULARY(name) DATA "vocab/ggml-vocab-" name ".gguf"
 #define CASE_END "\n__ggml_vocab_test__\n"
 
 enum { CASES = 46 };
 
-static char *read_or_skip(const char *path) {
-    if (access(path, R_OK) != 0) skip();
+static const char *data_path(const char *name, const char *extension) {
+    static char path[PATH_MAX];
+    const char *folder = getenv("LOCKSTEP_TEST_DATA");
+    if (!folder || !*folder) skip();
+    snprintf(path, sizeof path, "%s/vocab/ggml-vocab-%s.%s", folder, name, extension);
+    return path;
+}
+
+static char *read_text(const char *path) {
     ls_file file;
-    assert_int_equal(ls_file_map(path, &file, NULL), LS_OK);
+    assert_int_equal(ls_file_read(path, "bytes", SIZE_MAX, &file, NULL), LS_OK);
     char *text = ls_strndup((const char *)file.data, file.size);
-    ls_file_unmap(&file);
+    ls_file_free(&file);
     assert_non_null(text);
     return text;
 }
@@ -47,10 +53,11 @@ static void check_case(const ls_tokenizer *tokenizer, const char *text, size_t l
     ls_free(tokens);
 }
 
-static void check_cases(const char *model, const char *inputs_path, const char *outputs_path, const char *prefix) {
-    char *inputs = read_or_skip(inputs_path), *outputs = read_or_skip(outputs_path), *ids = outputs;
+static void check_cases(const char *name, const char *prefix) {
+    char *inputs = read_text(data_path(name, "gguf.inp")), *outputs = read_text(data_path(name, "gguf.out")),
+         *ids = outputs;
     ls_tokenizer *tokenizer;
-    assert_int_equal(ls_tokenizer_open(model, &tokenizer, NULL), LS_OK);
+    assert_int_equal(ls_tokenizer_open(data_path(name, "gguf"), &tokenizer, NULL), LS_OK);
     size_t cases = 0;
     for (const char *text = inputs, *end; (end = strstr(text, CASE_END)); text = end + strlen(CASE_END), cases++)
         check_case(tokenizer, text, (size_t)(end - text), prefix, &ids);
@@ -62,17 +69,17 @@ static void check_cases(const char *model, const char *inputs_path, const char *
 
 static void gpt2_cases(void **state) {
     (void)state;
-    check_cases(VOCABULARY("gpt-2"), VOCABULARY("gpt-2") ".inp", VOCABULARY("gpt-2") ".out", "");
+    check_cases("gpt-2", "");
 }
 
 static void falcon_cases(void **state) {
     (void)state;
-    check_cases(VOCABULARY("falcon"), VOCABULARY("falcon") ".inp", VOCABULARY("falcon") ".out", "");
+    check_cases("falcon", "");
 }
 
 static void llama2_cases(void **state) {
     (void)state;
-    check_cases(VOCABULARY("llama-spm"), VOCABULARY("llama-spm") ".inp", VOCABULARY("llama-spm") ".out", " ");
+    check_cases("llama-spm", " ");
 }
 
 int main(void) {
