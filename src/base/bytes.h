@@ -48,6 +48,6 @@ typedef struct {
 ls_status ls_bytes_reserve(ls_bytes *buffer, size_t extra, ls_error *err);
 ls_status ls_bytes_append(ls_bytes *buffer, const void *bytes, size_t length, ls_error *err);
 
-static inline ls_str ls_bytes_str(const ls_bytes *buffer) { return (ls_str){buffer->data, buffer->length}; }
+static inline ls_str ls_bytes_str(const ls_bytes *bytes) { return (ls_str){bytes->data, bytes->length}; }
 
 #endif

@@ -212,7 +212,7 @@ void ls_encoding_release(ls_encoding *encoding) {
 }
 
 static bool has_byte_tokens(const ls_bpe *bpe, ls_str character) {
-    if (!bpe->falls_back) return false;
+    if (!bpe->byte_fallback) return false;
     for (size_t i = 0; i < character.length; i++)
         if (bpe->byte_tokens[(unsigned char)character.data[i]] == LS_NO_TOKEN) return false;
     return true;
@@ -323,7 +323,7 @@ ls_status ls_bpe_check_length(const ls_bpe *bpe, size_t length, const ls_encodin
 }
 
 ls_status ls_bpe_encode(const ls_bpe *bpe, ls_str word, ls_encoding *encoding, ls_error *err) {
-    if (bpe->whole_words && word.length <= bpe->vocabulary->longest) {
+    if (bpe->ignore_merges && word.length <= bpe->vocabulary->longest) {
         const int32_t id = ls_vocabulary_find(bpe->vocabulary, word);
         if (ls_vocabulary_kind(bpe->vocabulary, id) == LS_TOKEN_NORMAL) return ls_encoding_append(encoding, id, err);
     }

@@ -18,11 +18,11 @@ typedef struct {
     size_t slot_mask;
     uint32_t merge_count;
     /* The loader sets these after ls_bpe_create. */
-    float *scores;     /* in place of merges: any pair that spells a token merges, the highest score first. Owned */
-    bool whole_words;  /* a word that is itself a token is not merged: Hugging Face's ignore_merges */
-    bool falls_back;   /* SentencePiece's byte tokens spell a character that has no token */
-    int32_t unknown;   /* stands for a character that nothing spells; without it such a character is an error */
-    bool fuse_unknown; /* one for a run of such characters */
+    float *scores;      /* in place of merges: any pair that spells a token merges, the highest score first. Owned */
+    bool ignore_merges; /* a word that is itself a token is not merged */
+    bool byte_fallback; /* SentencePiece's byte tokens spell a character that has no token */
+    int32_t unknown;    /* stands for a character that nothing spells; without it such a character is an error */
+    bool fuse_unknown;  /* one for a run of such characters */
 } ls_bpe;
 
 /* Makes room for `merges`, which are then added from the most urgent to the least. The indexed vocabulary and the

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "tokenizer/nfc.h"
 
 #include <utf8proc.h>
 
@@ -26,13 +25,10 @@ static ls_status encode_word(void *user, ls_str word, ls_error *err) {
 }
 
 void ls_encoder_start_within(ls_encoder *encoder, const ls_tokenizer *tokenizer, size_t limit) {
-    *encoder = (ls_encoder){.tokenizer = tokenizer,
-                            .splitting = {.splitter = &tokenizer->splitter, .on_word = encode_word, .user = encoder},
-                            .encoding = {.ids = &encoder->ids, .limit = limit}};
-}
-
-void ls_encoder_start(ls_encoder *encoder, const ls_tokenizer *tokenizer) {
-    ls_encoder_start_within(encoder, tokenizer, SIZE_MAX);
+    *encoder = (ls_encoder){
+        .tokenizer = tokenizer,
+        .pre_tokenizing = {.pre_tokenizer = &tokenizer->pre_tokenizer, .on_word = encode_word, .user = encoder},
+        .encoding = {.ids = &encoder->ids, .limit = limit}};
 }
 
 ls_status ls_encoder_token(ls_encoder *encoder, int32_t id, ls_error *err) {
@@ -48,12 +44,12 @@ static bool is_white(ls_character c) {
 
 /* Widens an added token's place over the white space that it strips, but not to before `done`. */
 static ls_match widen(const ls_token *token, ls_str text, size_t done, ls_match place) {
-    while (token->strips_left && place.start > done) {
+    while (token->lstrip && place.start > done) {
         const ls_character c = ls_utf8_last(text.data, place.start);
         if (!is_white(c)) break;
         place.start -= c.length;
     }
-    while (token->strips_right && place.end < text.length) {
+    while (token->rstrip && place.end < text.length) {
         const ls_character c = ls_utf8_first(text.data + place.end, text.length - place.end);
         if (!is_white(c)) break;
         place.end += c.length;
@@ -61,13 +57,13 @@ static ls_match widen(const ls_token *token, ls_str text, size_t done, ls_match 
     return place;
 }
 
-static ls_status encode_stretch(ls_encoder *encoder, ls_str text, size_t start, size_t end, ls_error *err) {
+static ls_status encode_segment(ls_encoder *encoder, ls_str text, size_t start, size_t end, ls_error *err) {
     if (start == end) return LS_OK;
-    ls_str stretch = ls_str_slice(text, start, end);
-    const size_t shortest = stretch.length / (encoder->tokenizer->normalizer.composes ? LS_NFC_MOST_SHRINKING : 1);
+    ls_str segment = ls_str_slice(text, start, end);
+    const size_t shortest = segment.length / (encoder->tokenizer->normalizer.nfc ? LS_NFC_MOST_SHRINKING : 1);
     LS_TRY(ls_bpe_check_length(&encoder->tokenizer->bpe, shortest, &encoder->encoding, err));
-    LS_TRY(ls_normalize(&encoder->tokenizer->normalizer, &encoder->normalizing, &stretch, start == 0, err));
-    return ls_splitting_run(&encoder->splitting, stretch, err);
+    LS_TRY(ls_normalize(&encoder->tokenizer->normalizer, &encoder->normalizing, &segment, start == 0, err));
+    return ls_pre_tokenize(&encoder->pre_tokenizing, segment, err);
 }
 
 static ls_status encode_parts(ls_encoder *encoder, ls_str text, bool control, const bool *literal, ls_error *err) {
@@ -85,11 +81,11 @@ static ls_status encode_parts(ls_encoder *encoder, ls_str text, bool control, co
         }
         const ls_match place =
             widen(&vocabulary->tokens[added->id], text, done, (ls_match){at, at + added->spelling.length});
-        LS_TRY(encode_stretch(encoder, text, done, place.start, err));
+        LS_TRY(encode_segment(encoder, text, done, place.start, err));
         LS_TRY(ls_encoder_token(encoder, added->id, err));
         done = at = place.end;
     }
-    return encode_stretch(encoder, text, done, text.length, err);
+    return encode_segment(encoder, text, done, text.length, err);
 }
 
 ls_status ls_encoder_text(ls_encoder *encoder, ls_str text, bool control, ls_error *err) {
@@ -102,7 +98,7 @@ ls_status ls_encoder_mixed(ls_encoder *encoder, ls_str text, const bool *literal
 
 ls_status ls_encoder_finish(ls_encoder *encoder, ls_status status, int32_t **tokens, size_t *count) {
     ls_normalizing_release(&encoder->normalizing);
-    ls_splitting_release(&encoder->splitting);
+    ls_pre_tokenizing_release(&encoder->pre_tokenizing);
     ls_encoding_release(&encoder->encoding);
     if (status != LS_OK) {
         ls_free(encoder->ids.data);

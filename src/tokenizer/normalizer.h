@@ -6,7 +6,9 @@
 
 #define LS_SPACE_MARK "\xE2\x96\x81" /* U+2581, SentencePiece's spelling of a space */
 
-/* Which stretches of text get a space in front. Added tokens divide a text into stretches. */
+enum { LS_NFC_MOST_SHRINKING = 4 }; /* NFC leaves at least a quarter of a text's bytes */
+
+/* Which segments of text get a space in front. Added tokens divide a text into segments. */
 typedef enum {
     LS_PREFIX_NEVER = 0,
     LS_PREFIX_EVERY,  /* GGUF's add_space_prefix, and the Prepend normalizer */
@@ -15,7 +17,7 @@ typedef enum {
 } ls_space_prefix;
 
 typedef struct {
-    bool composes;     /* to Unicode's form NFC */
+    bool nfc;          /* to Unicode's form NFC */
     bool marks_spaces; /* as LS_SPACE_MARK */
     ls_space_prefix prefix;
 } ls_normalizer;

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "tokenizer/advice.h"
+#include "tokenizer/vocabulary.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>

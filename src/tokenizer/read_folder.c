@@ -1,28 +1,8 @@
-/* Reads a tokenizer from a Hugging Face folder. */
+/* Reads what a Hugging Face folder's other files add to its tokenizer.json. */
 #include "base/error.h"
 #include "base/memory.h"
 #include "io/file.h"
-#include "tokenizer/read_json.h"
-
-#define TOKENIZER_FILE "tokenizer.json"
-
-static ls_status read_main_file(ls_tokenizer *tokenizer, ls_error *err) {
-    const char *folder = tokenizer->path;
-    if (!ls_folder_has(folder, TOKENIZER_FILE))
-        return ls_fail(err, LS_ERR_IO,
-                       "%s has no " TOKENIZER_FILE "; download it from the model's repository, or write it with "
-                       "save_pretrained in transformers",
-                       folder);
-    char *path = ls_path_join(folder, TOKENIZER_FILE);
-    if (!path) return ls_out_of_memory(err);
-    ls_file file;
-    ls_status status = ls_file_map(path, &file, err);
-    if (status == LS_OK)
-        status = ls_tokenizer_read_json(tokenizer, path, (ls_str){(const char *)file.data, file.size}, err);
-    ls_file_unmap(&file);
-    ls_free(path);
-    return status;
-}
+#include "tokenizer/readers.h"
 
 static ls_status read_optional(const char *folder, const char *name, json_t **out, ls_error *err) {
     return ls_folder_has(folder, name) ? ls_json_read(folder, name, out, err) : LS_OK;
@@ -61,7 +41,6 @@ static void read_named(ls_tokenizer *tokenizer, const json_t *settings, const js
 }
 
 ls_status ls_tokenizer_read_folder(ls_tokenizer *tokenizer, ls_error *err) {
-    LS_TRY(read_main_file(tokenizer, err));
     json_t *settings = NULL, *model = NULL, *generation = NULL;
     ls_status status = read_optional(tokenizer->path, "tokenizer_config.json", &settings, err);
     if (status == LS_OK) status = read_optional(tokenizer->path, "config.json", &model, err);

@@ -3,9 +3,7 @@
 #include "base/memory.h"
 #include "io/gguf/gguf.h"
 #include "io/source.h"
-#include "tokenizer/advice.h"
-#include "tokenizer/gguf_keys.h"
-#include "tokenizer/pre_tokenizers.h"
+#include "tokenizer/readers.h"
 
 /* What a SentencePiece file means if it does not say. */
 enum { USUAL_UNKNOWN = 0, USUAL_BOS = 1, USUAL_EOS = 2 };
@@ -94,18 +92,18 @@ static ls_status read_byte_level(ls_tokenizer *tokenizer, const ls_gguf *gguf, l
     ls_str name, architecture;
     LS_TRY(get_text(gguf, LS_KEY "pre", &name, err));
     LS_TRY(get_text(gguf, "general.architecture", &architecture, err));
-    const ls_pre_tokenizer *pre = ls_pre_tokenizer_find(name, architecture);
+    const ls_preset *pre = ls_preset_find(name, architecture);
     if (!pre)
         return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: unknown pre-tokenizer \"%.*s\"; " LS_USE_IDS, tokenizer->path,
                        LS_STR_ARGS(name));
-    for (size_t i = 0; i < LS_MAX_PASSES && pre->passes[i]; i++)
-        LS_TRY(ls_splitter_add(&tokenizer->splitter, pre->passes[i], tokenizer->path, err));
-    tokenizer->splitter.raw_passes = tokenizer->splitter.pass_count - pre->spelled_passes;
-    tokenizer->normalizer.composes = pre->composes;
+    for (size_t i = 0; i < LS_MAX_SPLITS && pre->splits[i]; i++)
+        LS_TRY(ls_pre_tokenizer_add(&tokenizer->pre_tokenizer, pre->splits[i], tokenizer->path, err));
+    tokenizer->pre_tokenizer.raw_splits = tokenizer->pre_tokenizer.split_count - pre->byte_level_splits;
+    tokenizer->normalizer.nfc = pre->nfc;
 
     LS_TRY(read_tokens(tokenizer, gguf, false, err));
     LS_TRY(read_merges(tokenizer, gguf, err));
-    tokenizer->bpe.whole_words = pre->whole_words;
+    tokenizer->bpe.ignore_merges = pre->ignore_merges;
     return read_roles(tokenizer, gguf, pre->adds_bos, err);
 }
 
@@ -139,7 +137,7 @@ static ls_status read_space_prefix(ls_tokenizer *tokenizer, const ls_gguf *gguf,
 
 static ls_status read_sentencepiece(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
     tokenizer->normalizer.marks_spaces = true;
-    tokenizer->splitter.raw_passes = LS_NEVER_SPELLED;
+    tokenizer->pre_tokenizer.raw_splits = LS_NO_BYTE_LEVEL;
     LS_TRY(read_space_prefix(tokenizer, gguf, err));
     LS_TRY(read_tokens(tokenizer, gguf, true, err));
     LS_TRY(read_scores(tokenizer, gguf, err));
@@ -147,7 +145,7 @@ static ls_status read_sentencepiece(ls_tokenizer *tokenizer, const ls_gguf *gguf
         (ls_named_tokens){.bos = USUAL_BOS, .eos = USUAL_EOS, .unknown = USUAL_UNKNOWN, .padding = LS_NO_TOKEN};
     LS_TRY(read_roles(tokenizer, gguf, true, err));
     tokenizer->bpe.unknown = tokenizer->named.unknown;
-    tokenizer->bpe.falls_back = tokenizer->bpe.fuse_unknown = true;
+    tokenizer->bpe.byte_fallback = tokenizer->bpe.fuse_unknown = true;
     return LS_OK;
 }
 

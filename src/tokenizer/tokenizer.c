@@ -3,13 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "io/source.h"
 #include "numerics/hash.h"
-
-/* A GGUF file declares one EOS, which is often not the token that ends a turn: BitNet's leaves out <|eot_id|>. */
-static const char *const end_spellings[] = {"<|eot_id|>",    "<|eom_id|>",    "<|end_of_text|>", "<|im_end|>",
-                                            "<|endoftext|>", "<end_of_turn>", "<eos>",           "</s>",
-                                            "<|return|>",    "<|call|>"};
 
 ls_status ls_tokenizer_set_bos(ls_tokenizer *tokenizer, int64_t id, ls_error *err) {
     if (ls_vocabulary_kind(&tokenizer->vocabulary, id) == LS_TOKEN_UNUSED)
@@ -27,32 +21,9 @@ void ls_tokenizer_add_end(ls_tokenizer *tokenizer, int64_t id) {
     ls_vocabulary_protect(&tokenizer->vocabulary, (int32_t)id);
 }
 
-static void add_usual_ends(ls_tokenizer *tokenizer) {
-    const ls_vocabulary *vocabulary = &tokenizer->vocabulary;
-    ls_tokenizer_add_end(tokenizer, tokenizer->named.eos);
-    for (size_t i = 0; i < LS_COUNT(end_spellings); i++)
-        ls_tokenizer_add_end(tokenizer, ls_vocabulary_find_control(vocabulary, end_spellings[i]));
-    /* In gpt-oss, which has <|return|>, this closes the reasoning that comes before the answer. */
-    if (ls_vocabulary_find_control(vocabulary, "<|return|>") == LS_NO_TOKEN)
-        ls_tokenizer_add_end(tokenizer, ls_vocabulary_find_control(vocabulary, "<|end|>"));
-}
-
-ls_status ls_tokenizer_read(ls_tokenizer *tokenizer, const char *path, const ls_gguf *gguf, ls_error *err) {
-    tokenizer->bos = LS_NO_TOKEN;
-    tokenizer->named = (ls_named_tokens){LS_NO_TOKEN, LS_NO_TOKEN, LS_NO_TOKEN, LS_NO_TOKEN};
-    tokenizer->path = ls_strndup(path, strlen(path));
-    if (!tokenizer->path) return ls_out_of_memory(err);
-    if (gguf)
-        LS_TRY(ls_tokenizer_read_gguf(tokenizer, gguf, err));
-    else
-        LS_TRY(ls_is_shape(path) ? ls_tokenizer_make_up(tokenizer, err) : ls_tokenizer_read_folder(tokenizer, err));
-    add_usual_ends(tokenizer);
-    return LS_OK;
-}
-
 void ls_tokenizer_release(ls_tokenizer *tokenizer) {
     ls_bpe_release(&tokenizer->bpe);
-    ls_splitter_release(&tokenizer->splitter);
+    ls_pre_tokenizer_release(&tokenizer->pre_tokenizer);
     ls_vocabulary_release(&tokenizer->vocabulary);
     ls_free(tokenizer->path);
 }
@@ -61,8 +32,7 @@ static uint64_t hash_vocabulary(uint64_t hash, const ls_vocabulary *vocabulary) 
     for (int32_t id = 0; (size_t)id < vocabulary->count; id++) {
         const ls_token *token = &vocabulary->tokens[id];
         const ls_str spelling = ls_vocabulary_spelling(vocabulary, id);
-        const uint64_t traits[] = {token->kind, token->ends_reply, token->strips_left, token->strips_right,
-                                   spelling.length};
+        const uint64_t traits[] = {token->kind, token->ends_reply, token->lstrip, token->rstrip, spelling.length};
         hash = ls_hash(ls_hash(hash, traits, sizeof traits), spelling.data, spelling.length);
     }
     return hash;
@@ -70,7 +40,7 @@ static uint64_t hash_vocabulary(uint64_t hash, const ls_vocabulary *vocabulary) 
 
 /* The order of the table differs from run to run, so the merges' hashes are summed. Each includes its rank. */
 static uint64_t hash_model(uint64_t hash, const ls_bpe *bpe) {
-    const int64_t options[] = {bpe->whole_words, bpe->falls_back, bpe->unknown, bpe->fuse_unknown};
+    const int64_t options[] = {bpe->ignore_merges, bpe->byte_fallback, bpe->unknown, bpe->fuse_unknown};
     uint64_t sum = 0;
     for (size_t i = 0; i <= bpe->slot_mask; i++)
         if (bpe->merges[i].rank) sum += ls_hash(0, &bpe->merges[i], sizeof *bpe->merges);
@@ -80,18 +50,22 @@ static uint64_t hash_model(uint64_t hash, const ls_bpe *bpe) {
 
 uint64_t ls_tokenizer_hash(const ls_tokenizer *tokenizer) {
     const ls_normalizer *normalizer = &tokenizer->normalizer;
-    const ls_splitter *splitter = &tokenizer->splitter;
+    const ls_pre_tokenizer *pre_tokenizer = &tokenizer->pre_tokenizer;
     const ls_named_tokens *named = &tokenizer->named;
-    const int64_t settings[] = {normalizer->composes, normalizer->marks_spaces, normalizer->prefix,
-                                (int64_t)LS_MIN(splitter->raw_passes, LS_MAX_PASSES + 1), tokenizer->bos};
+    const int64_t settings[] = {normalizer->nfc, normalizer->marks_spaces, normalizer->prefix,
+                                (int64_t)LS_MIN(pre_tokenizer->raw_splits, LS_MAX_SPLITS + 1), tokenizer->bos};
     uint64_t hash = ls_hash(ls_hash(0, settings, sizeof settings), named, sizeof *named);
     hash = ls_hash(hash, tokenizer->sampling.given, sizeof tokenizer->sampling.given);
     hash = ls_hash(hash, tokenizer->sampling.values, sizeof tokenizer->sampling.values);
-    for (size_t i = 0; i < splitter->pass_count; i++) {
-        const char *pattern = ls_pattern_source(splitter->passes[i]);
+    for (size_t i = 0; i < pre_tokenizer->split_count; i++) {
+        const char *pattern = ls_pattern_source(pre_tokenizer->splits[i]);
         hash = ls_hash(hash, pattern, strlen(pattern));
     }
     return hash_model(hash_vocabulary(hash, &tokenizer->vocabulary), &tokenizer->bpe);
+}
+
+bool ls_tokenizer_prepends_space(const ls_tokenizer *tokenizer) {
+    return tokenizer->normalizer.prefix != LS_PREFIX_NEVER;
 }
 
 bool ls_tokenizer_sampling_default(const ls_tokenizer *tokenizer, const char *name, double *value) {

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "tokenizer/advice.h"
 #include "tokenizer/alphabet.h"
 #include "tokenizer/normalizer.h"
 

@@ -7,6 +7,9 @@
 
 #include <lockstep/kernels.h>
 
+/* The way out that a refusal of a tokenizer ends with. */
+#define LS_USE_IDS "choose another model, or give this one token ids with `lockstep logits --ids`"
+
 typedef enum {
     LS_TOKEN_UNUSED = 0, /* padding */
     LS_TOKEN_NORMAL,     /* reached by merging */
@@ -20,7 +23,7 @@ typedef struct {
     size_t spelling_length, piece_length;
     ls_token_kind kind;
     bool ends_reply;
-    bool strips_left, strips_right; /* an added token takes in the white space on that side */
+    bool lstrip, rstrip; /* an added token takes in the white space on that side */
 } ls_token;
 
 /* A user or control token. */

@@ -2,8 +2,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "tokenizer/gguf_keys.h"
-#include "tokenizer/pre_tokenizers.h"
+#include "tokenizer/readers.h"
 
 #include <stdio.h>
 
@@ -31,7 +30,7 @@ static ls_status check_tokens(const exporter *e, ls_error *err) {
             return ls_fail(err, LS_ERR_FORMAT,
                            "%s: the tokenizer has token %d, but the model only %d; use the model's own tokenizer",
                            e->tokenizer->path, id, e->count);
-        if (token->strips_left || token->strips_right)
+        if (token->lstrip || token->rstrip)
             return ls_fail(err, LS_ERR_UNSUPPORTED,
                            "%s: GGUF cannot say that the token \"%.*s\" strips spaces; " KEEP_THE_FOLDER,
                            e->tokenizer->path, LS_STR_ARGS(ls_vocabulary_spelling(e->vocabulary, id)));
@@ -63,8 +62,40 @@ static void put_merges(const exporter *e) {
     }
 }
 
+static bool describes(const ls_preset *pre, const ls_tokenizer *tokenizer) {
+    const ls_pre_tokenizer *pre_tokenizer = &tokenizer->pre_tokenizer;
+    size_t count = 0;
+    for (; count < LS_MAX_SPLITS && pre->splits[count]; count++)
+        if (count == pre_tokenizer->split_count ||
+            strcmp(pre->splits[count], ls_pattern_source(pre_tokenizer->splits[count])) != 0)
+            return false;
+    return count == pre_tokenizer->split_count && count - pre->byte_level_splits == pre_tokenizer->raw_splits &&
+           pre->ignore_merges == tokenizer->bpe.ignore_merges && pre->nfc == tokenizer->normalizer.nfc;
+}
+
+static bool merges_digits(const ls_vocabulary *vocabulary) {
+    for (int32_t id = 0; (size_t)id < vocabulary->count; id++) {
+        const ls_str piece = ls_vocabulary_piece(vocabulary, id);
+        if (ls_vocabulary_kind(vocabulary, id) != LS_TOKEN_NORMAL || piece.length == 1) continue;
+        for (size_t i = 0; i < piece.length; i++)
+            if (piece.data[i] >= '0' && piece.data[i] <= '9') return true;
+    }
+    return false;
+}
+
+/* NULL if GGUF has no name for the pre-tokenizer. */
+static const char *preset_name(const ls_tokenizer *tokenizer) {
+    for (const ls_preset *pre = ls_presets; pre->name; pre++) {
+        const char *name = pre->name;
+        if (!describes(pre, tokenizer)) continue;
+        /* llama.cpp takes "falcon3" for Llama 3's pattern. "falcon" differs only in how it groups digits. */
+        return strcmp(name, "falcon3") == 0 && !merges_digits(&tokenizer->vocabulary) ? "falcon" : name;
+    }
+    return NULL;
+}
+
 static ls_status put_byte_level(const exporter *e, ls_error *err) {
-    const char *pre = ls_pre_tokenizer_name(e->tokenizer);
+    const char *pre = preset_name(e->tokenizer);
     if (!pre)
         return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: GGUF has no name for this pre-tokenizer; " KEEP_THE_FOLDER,
                        e->tokenizer->path);
@@ -90,7 +121,7 @@ static ls_status find_scores(exporter *e, ls_error *err) {
 
 static ls_status put_sentencepiece(exporter *e, ls_error *err) {
     const ls_normalizer *normalizer = &e->tokenizer->normalizer;
-    if (normalizer->composes || e->tokenizer->splitter.pass_count || e->tokenizer->bpe.whole_words)
+    if (normalizer->nfc || e->tokenizer->pre_tokenizer.split_count || e->tokenizer->bpe.ignore_merges)
         return ls_fail(
             err, LS_ERR_UNSUPPORTED,
             "%s: GGUF cannot say how this SentencePiece tokenizer splits or normalizes text; " KEEP_THE_FOLDER,

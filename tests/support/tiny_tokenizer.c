@@ -1,7 +1,7 @@
 #include "support/tiny_tokenizer.h"
 
 #include "base/memory.h"
-#include "tokenizer/gguf_keys.h"
+#include "tokenizer/readers.h"
 #include "tokenizer/tokenizer.h"
 
 #include <stdio.h>

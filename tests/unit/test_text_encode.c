@@ -2,7 +2,6 @@
 #include "support/tiny_tokenizer.h"
 #include "tokenizer/alphabet.h"
 #include "tokenizer/encoder.h"
-#include "tokenizer/nfc.h"
 
 #include <stdio.h>
 
@@ -81,11 +80,11 @@ static void qwen_composes_its_text(void **state) {
                                            {"\u1100\u1161\u11A8", "\uAC01"},
                                            {"\uAC00\u11A7", "\uAC00\u11A7"}};
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
-        ls_bytes out = {0}, scratch = {0};
-        assert_int_equal(ls_nfc_append(&out, ls_str_of(cases[i][0]), &scratch, NULL), LS_OK);
-        assert_true(ls_str_is(ls_bytes_str(&out), cases[i][1]));
-        ls_free(out.data);
-        ls_free(scratch.data);
+        ls_normalizing memory = {0};
+        ls_str text = ls_str_of(cases[i][0]);
+        assert_int_equal(ls_normalize(&(ls_normalizer){.nfc = true}, &memory, &text, true, NULL), LS_OK);
+        assert_true(ls_str_is(text, cases[i][1]));
+        ls_normalizing_release(&memory);
     }
 }
 

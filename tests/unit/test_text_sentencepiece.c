@@ -99,7 +99,7 @@ static void end_tokens_are_known_by_their_spelling(void **state) {
 
 enum { TINY_LLAMA_VOCABULARY = 515, REPLY_SIZE = 64 };
 
-/* Whichever token a random model draws, it is a space and a number. */
+/* Whichever token a random model samples, it is a space and a number. */
 static const char *folder_of_numbers(void) {
     char changes[TINY_LLAMA_VOCABULARY * sizeof ", '▁514': 514"] =
         "{'added_tokens': [], 'model': {'merges': [], 'vocab': {";
@@ -115,7 +115,7 @@ static bool append_text(void *user, const char *text, size_t length) {
     return true;
 }
 
-static ls_status draw_reply(char reply[REPLY_SIZE], size_t flags) {
+static ls_status sample_reply(char reply[REPLY_SIZE], size_t flags) {
     ls_tokenizer *tokenizer = tokenizer_open(folder_of_numbers());
     ls_model *model;
     ls_context *context;
@@ -137,11 +137,11 @@ static ls_status draw_reply(char reply[REPLY_SIZE], size_t flags) {
 static void only_a_new_text_loses_its_prefix(void **state) {
     (void)state;
     char continued[REPLY_SIZE] = "", fresh[REPLY_SIZE] = "";
-    assert_int_equal(draw_reply(continued, 0), LS_OK);
-    assert_int_equal(draw_reply(fresh, LS_GENERATE_NEW_TEXT), LS_OK);
+    assert_int_equal(sample_reply(continued, 0), LS_OK);
+    assert_int_equal(sample_reply(fresh, LS_GENERATE_NEW_TEXT), LS_OK);
     assert_int_equal(continued[0], ' ');
     assert_string_equal(fresh, continued + 1);
-    assert_int_equal(draw_reply(fresh, ~(SIZE_MAX >> 1)), LS_ERR_ARGUMENT);
+    assert_int_equal(sample_reply(fresh, ~(SIZE_MAX >> 1)), LS_ERR_ARGUMENT);
 }
 
 static void scores_must_be_there(void **state) {

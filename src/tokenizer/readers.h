@@ -1,6 +1,12 @@
-/* How a GGUF file holds a tokenizer, for the reader and the writer. */
-#ifndef LS_TOKENIZER_GGUF_KEYS_H
-#define LS_TOKENIZER_GGUF_KEYS_H
+/* The readers of a tokenizer's files, and the GGUF keys that they share with the writer. */
+#ifndef LS_TOKENIZER_READERS_H
+#define LS_TOKENIZER_READERS_H
+
+#include "tokenizer/tokenizer.h"
+
+ls_status ls_tokenizer_read_json(ls_tokenizer *tokenizer, ls_error *err);
+ls_status ls_tokenizer_read_folder(ls_tokenizer *tokenizer, ls_error *err); /* after ls_tokenizer_read_json */
+ls_status ls_tokenizer_read_gguf(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err);
 
 #define LS_KEY "tokenizer.ggml."
 
