@@ -57,6 +57,10 @@ size_t ls_device_list(ls_device_info *devices, size_t capacity);
  * container's CPU quota, rounded up, if that is less. */
 uint32_t ls_default_threads(void);
 
+/* The bytes of host memory that this process can still use: the least of what the machine has available, what its
+ * container has left, and what its resource limits leave. SIZE_MAX if the system does not say. */
+size_t ls_available_memory(void);
+
 /* Folds values into a running digest, which starts at 0. The result does not depend on how the values are split
  * between calls, any one flipped bit changes it, and all NaNs count alike. It is not cryptographic. */
 uint64_t ls_digest(uint64_t digest, const float *values, size_t count);

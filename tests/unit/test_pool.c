@@ -1,5 +1,5 @@
 #include "base/pool.h"
-#include "base/processors.h"
+#include "base/resources.h"
 #include "support/check.h"
 
 #include <ftw.h>
@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { MOST_ITEMS = 300, MOST_THREADS = 16 };
@@ -62,10 +63,10 @@ static void the_tightest_container_quota_counts(void **state) {
     (void)state;
     char root[] = "/tmp/lockstep-quota-XXXXXX";
     assert_non_null(mkdtemp(root));
-    assert_int_equal(ls_processor_quota(root), 0);
+    assert_int_equal(ls_processor_quota(root), SIZE_MAX);
     write_file(root, "proc/self/cgroup", "0::/pods/one\n");
     write_file(root, "sys/fs/cgroup/pods/one/cpu.max", "max 100000\n");
-    assert_int_equal(ls_processor_quota(root), 0);
+    assert_int_equal(ls_processor_quota(root), SIZE_MAX);
     write_file(root, "sys/fs/cgroup/pods/one/cpu.max", "800000 100000\n");
     assert_int_equal(ls_processor_quota(root), 8);
     write_file(root, "sys/fs/cgroup/pods/cpu.max", "250000 100000\n");
@@ -75,9 +76,49 @@ static void the_tightest_container_quota_counts(void **state) {
     write_file(root, "proc/self/cgroup", "5:memory:/docker/two\n3:cpu,cpuacct:/docker/two\n");
     write_file(root, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
     write_file(root, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
-    assert_int_equal(ls_processor_quota(root), 0);
+    assert_int_equal(ls_processor_quota(root), SIZE_MAX);
     write_file(root, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
     assert_int_equal(ls_processor_quota(root), 1);
+    assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH), 0);
+}
+
+static void the_tightest_memory_limit_counts(void **state) {
+    (void)state;
+    char root[] = "/tmp/lockstep-memory-XXXXXX";
+    assert_non_null(mkdtemp(root));
+    write_file(root, "proc/meminfo", "MemTotal:  9000 kB\nMemFree:  10 kB\nMemAvailable:  8000 kB\n");
+    write_file(root, "proc/self/cgroup", "0::/pods/one\n");
+    write_file(root, "sys/fs/cgroup/pods/one/memory.max", "max\n");
+    write_file(root, "sys/fs/cgroup/pods/one/memory.current", "1000\n");
+    assert_int_equal(ls_memory_left(root), 8000 * 1024);
+    write_file(root, "sys/fs/cgroup/pods/one/memory.max", "7000\n");
+    assert_int_equal(ls_memory_left(root), 6000);
+    write_file(root, "sys/fs/cgroup/pods/one/memory.high", "6500\n");
+    assert_int_equal(ls_memory_left(root), 5500);
+    write_file(root, "sys/fs/cgroup/pods/memory.max", "9000\n");
+    write_file(root, "sys/fs/cgroup/pods/memory.current", "9100\n");
+    assert_int_equal(ls_memory_left(root), 0);
+    write_file(root, "sys/fs/cgroup/pods/memory.stat", "anon 5\nfile 9\ninactive_file 2000\nactive_file 300\n");
+    assert_int_equal(ls_memory_left(root), 2200);
+
+    write_file(root, "proc/self/cgroup", "5:memory:/docker/two\n3:cpu,cpuacct:/docker/two\n");
+    write_file(root, "sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
+    write_file(root, "sys/fs/cgroup/memory/memory.usage_in_bytes", "3000\n");
+    assert_int_equal(ls_memory_left(root), 8000 * 1024);
+    write_file(root, "sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n");
+    write_file(root, "sys/fs/cgroup/memory/memory.stat", "cache 1\ninactive_file 7\ntotal_inactive_file 500\n");
+    assert_int_equal(ls_memory_left(root), 1500);
+
+    struct rlimit before;
+    assert_int_equal(getrlimit(RLIMIT_AS, &before), 0);
+    const struct rlimit lower = {LS_MIN(before.rlim_cur, (rlim_t)1 << 50), before.rlim_max};
+    char status[64];
+    snprintf(status, sizeof status, "Name:\ttest\nVmSize:\t%ju kB\n", (uintmax_t)lower.rlim_cur / 1024 - 1);
+    write_file(root, "proc/self/status", status);
+    assert_int_equal(setrlimit(RLIMIT_AS, &lower), 0);
+    const size_t left = ls_memory_left(root);
+    assert_int_equal(setrlimit(RLIMIT_AS, &before), 0);
+    assert_int_equal(left, 1024);
     assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH), 0);
 }
 
@@ -165,6 +206,7 @@ static void too_many_threads_are_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(every_item_is_done_once_in_the_contracts_environment),
                                        TEST(the_tightest_container_quota_counts),
+                                       TEST(the_tightest_memory_limit_counts),
                                        TEST(the_default_follows_the_affinity_mask),
                                        TEST(a_stalled_thread_keeps_only_a_small_share),
                                        TEST(an_idle_thread_sleeps_until_the_next_job),
