@@ -21,16 +21,18 @@ typedef struct ls_scheduler ls_scheduler;
 ls_status ls_scheduler_open(ls_context *context, const ls_tokenizer *tokenizer, ls_scheduler **out, ls_error *err);
 void ls_scheduler_close(ls_scheduler *scheduler);
 
-/* Queues a reply to a whole prompt. Unless this fails, on_done is called exactly once, and the options' stops and
- * biases are borrowed until then. Their `sequence` is not used. `id`, which may be NULL, receives a number above 0. */
+/* Queues a reply to a whole prompt. Unless this fails, on_done is called exactly once, and the options' stops, biases
+ * and salt are borrowed until then. Their `sequence` is not used. A prompt that memory could not hold even by itself
+ * gets LS_ERR_CONTEXT. `id`, which may be NULL, receives a number above 0. */
 ls_status ls_scheduler_submit(ls_scheduler *scheduler, const int32_t *prompt, size_t count,
                               const ls_generate_options *options, uint64_t *id, ls_error *err);
 
 /* Ends a reply now, unless it has ended. What it has run stays in the cache. */
 void ls_scheduler_cancel(ls_scheduler *scheduler, uint64_t id);
 
-/* Runs a step of each reply in progress, and a chunk of the prompts. Returns how many replies have yet to end.
- * A failure ends only the replies that it concerns. With memory short, the youngest go back to waiting. */
+/* Decodes a token of each running reply, beside as much prefill as takes the step to about three times its usual
+ * length. Returns how many replies have yet to end. A failure ends only the replies that it concerns. A reply may be
+ * preempted, when memory is short or its client has more than its share of the sequences, and later resumes. */
 size_t ls_scheduler_step(ls_scheduler *scheduler);
 
 size_t ls_scheduler_running(const ls_scheduler *scheduler);

@@ -153,7 +153,7 @@ static ls_status read_logits(const ls_context *c, size_t output, ls_error *err) 
     LS_TRY(ls_runner_read(&c->runner, logits, rows, output, err));
     unsigned faults = 0;
     for (size_t i = 0; i < rows.width; i++) faults |= ls_magnitude(logits[i]) >= LS_INFINITY_BITS;
-    return faults && !c->options.trace ? ls_fail_to_sample(c->batch.rows[c->batch.outputs[output]].position, err)
+    return faults && !c->options.trace ? ls_fail_not_finite(c->batch.rows[c->batch.outputs[output]].position, err)
                                        : LS_OK;
 }
 
@@ -197,7 +197,7 @@ ls_status ls_context_run_batch(ls_context *c, ls_error *err) {
     for (size_t i = 0; i < batch->sample_count; i++) {
         const uint32_t output = batch->samples[i].output;
         if (batch->sampled[i] == LS_NO_TOKEN)
-            return ls_fail_to_sample(batch->rows[batch->outputs[output]].position, err);
+            return ls_fail_not_finite(batch->rows[batch->outputs[output]].position, err);
         *c->destinations[output].token = batch->sampled[i];
     }
     ls_states_end_pass(&c->cache.states);

@@ -38,12 +38,6 @@ struct ls_context {
     ls_sampler_memory sampler_memory;
 };
 
-static inline ls_status ls_fail_to_sample(size_t position, ls_error *err) {
-    return ls_fail(err, LS_ERR_NUMERIC,
-                   "the logits at position %zu are not finite; the weights may be damaged, so get the model again",
-                   position);
-}
-
 /* Runs the batch, delivers its results and empties it. */
 ls_status ls_context_run_batch(ls_context *context, ls_error *err);
 

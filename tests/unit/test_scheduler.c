@@ -1,5 +1,6 @@
 /* Replies in a crowd are those that a CPU gives one at a time, with no cache and no speculation. */
 #include "engine/context.h"
+#include "engine/scheduler/pacer.h"
 #include "engine/speculation/ngram.h"
 #include "numerics/hash.h"
 #include "support/tiny_model.h"
@@ -88,6 +89,8 @@ static request *make_requests(const char *path, bool simple) {
         r->sampling.seed = i;
         r->sampling.temperature = i % 3 ? 0 : 0.9F;
         r->sampling.top_k = i % 6 ? 0 : 30;
+        r->options.client = i % 7 / 5;
+        r->options.group = i % 2 ? i / 16 : 0;
         r->options.stops = stops;
         r->options.stop_count = i % 4 ? 0 : LS_COUNT(stops);
         if (!simple) {
@@ -244,6 +247,153 @@ static void a_long_prompt_does_not_hold_up_a_reply(void **state) {
     assert_int_equal(late.crowded.outcome.finish, LS_FINISH_CANCELLED);
 }
 
+static void a_short_prompt_does_not_wait_behind_a_long_one(void **state) {
+    (void)state;
+    for (size_t sequences = 1; sequences <= 2; sequences++) {
+        const runner on = open_runner("cpu", "shape:tiny-qwen2:q8_0", 20, sequences, 0);
+        request slow, quick;
+        plain_request(&slow, random_tokens(320), 320, 1);
+        plain_request(&quick, random_tokens(10), 10, 1);
+        submit(&on, &slow);
+        ls_scheduler_step(on.scheduler);
+        submit(&on, &quick);
+        ls_scheduler_step(on.scheduler);
+        assert_int_equal(quick.crowded.endings, 1);
+        finish_all(&on);
+        assert_int_equal(slow.crowded.outcome.generated, 1);
+        close_runner(&on);
+    }
+}
+
+static void a_stream_of_short_prompts_does_not_starve_a_long_one(void **state) {
+    (void)state;
+    const runner on = open_runner("cpu", "shape:tiny-qwen2:q8_0", 20, SEQUENCES, 0);
+    request slow, quick[40];
+    plain_request(&slow, random_tokens(200), 200, 1);
+    submit(&on, &slow);
+    for (size_t i = 0; i < LS_COUNT(quick); i++) {
+        plain_request(&quick[i], random_tokens(20), 20, 1);
+        submit(&on, &quick[i]);
+    }
+    while (!slow.crowded.endings) ls_scheduler_step(on.scheduler);
+    assert_int_equal(quick[15].crowded.endings, 0);
+    close_runner(&on);
+}
+
+/* The crowd is one group of choices, or else another client's separate requests. */
+static void a_newcomer_does_not_wait_behind_a_crowd(void **state) {
+    (void)state;
+    for (size_t variant = 0; variant < 4; variant++) {
+        const runner on = open_runner("cpu", "shape:tiny-qwen3.5:q4_0", 0, variant % 2 ? 1 : SEQUENCES, 0);
+        const int32_t *prompt = random_tokens(4);
+        request crowd[3 * SEQUENCES], newcomer;
+        for (size_t i = 0; i < LS_COUNT(crowd); i++) {
+            plain_request(&crowd[i], prompt, 4, 20);
+            crowd[i].options.flags = LS_GENERATE_IGNORE_END | LS_GENERATE_NO_SPECULATION;
+            *(variant / 2 ? &crowd[i].options.client : &crowd[i].options.group) = 1;
+            submit(&on, &crowd[i]);
+        }
+        for (size_t step = 0; step < 3; step++) ls_scheduler_step(on.scheduler);
+        plain_request(&newcomer, prompt, 1, 1);
+        submit(&on, &newcomer);
+        ls_scheduler_step(on.scheduler);
+        assert_int_equal(newcomer.crowded.endings, 1);
+        finish_all(&on);
+        for (size_t i = 0; i < LS_COUNT(crowd); i++) {
+            assert_int_equal(crowd[i].crowded.outcome.generated, 20);
+            assert_int_equal(crowd[i].crowded.digest, crowd[LS_COUNT(crowd) - 1].crowded.digest);
+        }
+        close_runner(&on);
+    }
+}
+
+/* The one with another salt neither waits for the first one's pages nor finds them. */
+static void only_the_same_salt_shares_a_prefix(void **state) {
+    (void)state;
+    static const char *const models[] = {"shape:tiny-qwen2:q8_0", "shape:tiny-gemma3:q4_0", "shape:tiny-qwen3.5:q4_0"};
+    static const ls_str salts[] = {{"a\0b", 3}, {"a\0c", 3}, {"a", 1}, {NULL, 0}, {"a\0b", 3}};
+    for (size_t m = 0; m < LS_COUNT(models); m++) {
+        const runner on = open_runner("cpu", models[m], 0, SEQUENCES, 5000);
+        const int32_t *prompt = random_tokens(100);
+        request r[LS_COUNT(salts)];
+        for (size_t round = 0; round < 2; round++) {
+            for (size_t i = 0; i < LS_COUNT(r); i++) {
+                plain_request(&r[i], prompt, 100, 1);
+                r[i].options.cache_salt = salts[i].data;
+                r[i].options.cache_salt_length = salts[i].length;
+                submit(&on, &r[i]);
+            }
+            finish_all(&on);
+            for (size_t i = 0; i < LS_COUNT(r); i++) assert_int_equal(r[i].crowded.outcome.cached > 0, round || i == 4);
+        }
+        close_runner(&on);
+    }
+}
+
+/* A device on which a step takes `fixed` seconds, and each token `flat` more, and `slope` for each position before. */
+typedef struct {
+    double fixed, flat, slope;
+} simulated_device;
+
+/* Prefills from one position to another. Returns the longest step, and counts the steps. */
+static double simulate(ls_pacer *pacer, simulated_device d, size_t decodes, size_t from, size_t to, size_t *steps) {
+    double longest = 0;
+    for (*steps = 0; from < to; ++*steps) {
+        ls_pacer_begin(pacer, decodes);
+        ls_prefill_chunk chunk = {from, to - from, false};
+        chunk.count = ls_pacer_fit(pacer, chunk);
+        if (chunk.count) ls_pacer_add(pacer, chunk);
+        double seconds = d.fixed + d.flat * (double)decodes;
+        for (size_t i = 0; i < chunk.count; i++) seconds += d.flat + d.slope * (double)from++;
+        ls_pacer_end(pacer, &chunk, chunk.count > 0, seconds);
+        longest = LS_MAX(longest, seconds);
+    }
+    return longest;
+}
+
+static void prefill_is_paced_by_time_at_any_depth(void **state) {
+    (void)state;
+    const simulated_device cpu = {0.015, 0.005, 2e-6}, gpu = {0.0004, 1e-5, 1e-8};
+    size_t steps;
+    ls_pacer pacer = {.batch = 512, .full_speed = 128};
+    assert_true(simulate(&pacer, cpu, 1, 0, 1000, &steps) <= 6 * 0.02);
+    assert_in_range(steps, 1, 1000 / 13);
+    assert_true(simulate(&pacer, cpu, 1, 30000, 30100, &steps) <= 6 * 0.02); /* after a long cached prefix */
+    assert_true(simulate(&pacer, cpu, 32, 0, 1000, &steps) <= 4 * 0.175);
+    assert_true(simulate(&pacer, cpu, 1, 0, 1000, &steps) <= 6 * 0.02);
+    simulate(&pacer, cpu, 0, 0, 1280, &steps);
+    assert_in_range(steps, 1, 10);
+
+    pacer = (ls_pacer){.batch = 2048, .full_speed = 128};
+    assert_true(simulate(&pacer, gpu, 1, 0, 100000, &steps) <= 0.06);
+    simulate(&pacer, gpu, 32, 0, 2048, &steps);
+    assert_in_range(steps, 1, 6);
+    simulate(&pacer, gpu, 0, 0, 8192, &steps);
+    assert_int_equal(steps, 4);
+}
+
+static void a_cleared_cache_holds_no_memory_and_gives_the_same_replies(void **state) {
+    (void)state;
+    const runner on = open_runner("cpu", "shape:tiny-qwen3.5:q4_0", 0, SEQUENCES, 0);
+    request r[SEQUENCES];
+    for (size_t i = 0; i < SEQUENCES; i++) {
+        plain_request(&r[i], random_tokens(30), 30, 3);
+        submit(&on, &r[i]);
+    }
+    finish_all(&on);
+    ls_cache *cache = &on.context->cache;
+    const size_t before = cache->budgets[true].allocated;
+    ls_cache_clear(cache);
+    assert_true(before > 0 && cache->budgets[true].allocated == 0 && ls_context_cached(on.context) == 0);
+    for (size_t i = 0; i < SEQUENCES; i++) {
+        r[i].alone = r[i].crowded;
+        submit(&on, &r[i]);
+    }
+    finish_all(&on);
+    for (size_t i = 0; i < SEQUENCES; i++) check_same_reply(&r[i]);
+    close_runner(&on);
+}
+
 static void bad_requests_are_refused_at_once(void **state) {
     (void)state;
     const runner on = open_runner("cpu", "shape:tiny-qwen2:q8_0", 0, 1, 0);
@@ -291,6 +441,12 @@ int main(int argc, char **argv) {
         TEST(with_memory_short_replies_wait_and_only_one_that_cannot_fit_fails),
         TEST(choices_of_one_prompt_run_it_once),
         TEST(a_long_prompt_does_not_hold_up_a_reply),
+        TEST(a_short_prompt_does_not_wait_behind_a_long_one),
+        TEST(a_stream_of_short_prompts_does_not_starve_a_long_one),
+        TEST(a_newcomer_does_not_wait_behind_a_crowd),
+        TEST(only_the_same_salt_shares_a_prefix),
+        TEST(prefill_is_paced_by_time_at_any_depth),
+        TEST(a_cleared_cache_holds_no_memory_and_gives_the_same_replies),
         TEST(bad_requests_are_refused_at_once),
         TEST(guesses_grow_while_they_hit_and_stop_when_they_miss),
     };

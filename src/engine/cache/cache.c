@@ -27,6 +27,7 @@ ls_status ls_cache_open(ls_cache *cache, const ls_runner *runner, size_t kept_to
     *cache = (ls_cache){.device = own->memory.device, .executor = own->executor, .plan = plan, .window = graph->window};
     for (size_t kind = 0; kind < kinds(cache); kind++) {
         cache->pools[kind] = (ls_page_pool){.memory.device = cache->device,
+                                            .budget = &cache->budgets[cache->device.backend->on_host],
                                             .page_bytes = LS_MAX(graph->page_bytes[kind], TOKEN_PAGE),
                                             .limit = kept_tokens / LS_CHUNK,
                                             .most = plan->sequences * most_pinned(cache, kind)};
@@ -37,7 +38,9 @@ ls_status ls_cache_open(ls_cache *cache, const ls_runner *runner, size_t kept_to
     if (!cache->table || !cache->paths) return ls_out_of_memory(err);
     for (size_t i = 0; i < plan->sequences; i++)
         if (!(cache->paths[i].nodes = ls_calloc(plan->max_pages, sizeof(ls_node *)))) return ls_out_of_memory(err);
-    cache->states = (ls_states){.executor = states->executor, .plan = plan};
+    cache->states = (ls_states){.executor = states->executor,
+                                .plan = plan,
+                                .pool.budget = &cache->budgets[states->memory.device.backend->on_host]};
     return ls_states_open(&cache->states, states->memory.device, graph->state_bytes, err);
 }
 
@@ -54,6 +57,22 @@ void ls_cache_close(ls_cache *cache) {
     for (size_t i = 0; cache->paths && i < cache->plan->sequences; i++) ls_free(cache->paths[i].nodes);
     ls_free(cache->paths);
     ls_free(cache->table);
+}
+
+ls_status ls_cache_check_fit(ls_cache *cache, size_t length, ls_error *err) {
+    enum { STATES = 2, MIB = 1 << 20 }; /* a pass reads one and writes another */
+    ls_page_budget *budget = cache->pools[FULL].budget;
+    size_t bytes = cache->states.pool.budget == budget ? STATES * cache->states.pool.page_bytes : 0;
+    for (size_t kind = 0; kind < kinds(cache); kind++)
+        bytes += LS_MIN(LS_CEIL_DIV(length, LS_CHUNK), most_pinned(cache, kind)) * cache->pools[kind].page_bytes;
+    if (bytes <= budget->allocated) return LS_OK;
+    const bool fits = cache->device.backend->on_host
+                          ? bytes <= ls_pages_host_limit(budget)
+                          : ls_target_check_room(cache->device, bytes - budget->allocated, "", NULL) != LS_ERR_MEMORY;
+    return fits ? LS_OK
+                : ls_fail(err, LS_ERR_CONTEXT,
+                          "%zu tokens need %zu MiB of KV cache, which is more than memory can hold; shorten the prompt",
+                          length, LS_CEIL_DIV(bytes, MIB));
 }
 
 /* ---- Nodes ---- */
@@ -87,6 +106,24 @@ static void remove_node(ls_cache *cache, ls_node *node) {
     ls_free(node);
 }
 
+/* A single pool reuses its own pages. A GPU may still have work queued on the memory. */
+bool ls_cache_can_clear(const ls_cache *cache) {
+    return !cache->budgets[false].allocated && (cache->window || cache->states.all);
+}
+
+void ls_cache_clear(ls_cache *cache) {
+    for (ls_node *node = &cache->root, *parent; node != &cache->root || node->child; node = parent) {
+        while (node->child) node = node->child;
+        parent = node->parent;
+        remove_node(cache, node);
+    }
+    for (size_t kind = 0; kind < kinds(cache); kind++) {
+        ls_pages_close(&cache->pools[kind]);
+        ls_pages_open(&cache->pools[kind]);
+    }
+    ls_states_clear(&cache->states);
+}
+
 /* Frees a page of this kind, if none is free. */
 static ls_status find_page(ls_cache *cache, size_t kind, size_t entry, size_t goal, ls_page **page, ls_error *err) {
     const size_t needed = LS_MIN(LS_CEIL_DIV(goal, LS_CHUNK) - entry, most_pinned(cache, kind));
@@ -98,12 +135,16 @@ static ls_status find_page(ls_cache *cache, size_t kind, size_t entry, size_t go
 }
 
 /* An empty node, with each of its pages pinned once. */
-static ls_status add_node(ls_cache *cache, ls_node *parent, size_t entry, size_t goal, ls_node **out, ls_error *err) {
+static ls_status add_node(ls_cache *cache, const ls_path *path, size_t entry, size_t goal, ls_node **out,
+                          ls_error *err) {
+    ls_node *parent = entry ? path->nodes[entry - 1] : &cache->root;
+    const size_t salted = entry ? 0 : path->salt.length;
     ls_page *pages[LS_LAYER_KINDS] = {NULL};
     for (size_t kind = 0; kind < kinds(cache); kind++) LS_TRY(find_page(cache, kind, entry, goal, &pages[kind], err));
-    ls_node *node = *out = ls_calloc(1, sizeof *node);
+    ls_node *node = *out = ls_calloc(1, sizeof *node + salted);
     if (!node) return ls_out_of_memory(err);
     *node = (ls_node){.parent = parent, .next = parent->child, .entry = (uint32_t)entry};
+    if (salted) node->salt = (ls_str){memcpy(node + 1, path->salt.data, salted), salted};
     if (node->next) node->next->previous = node;
     parent->child = node;
     pin(parent);
@@ -147,8 +188,7 @@ static ls_status own_last_node(ls_cache *cache, ls_path *path, size_t goal, ls_e
     const size_t entry = path->length / LS_CHUNK, offset = path->length % LS_CHUNK;
     ls_node *old = entry < path->depth ? path->nodes[entry] : NULL, *node;
     if (old && old->pages[FULL]->pins == 1 && old->count == offset) return LS_OK;
-    ls_node *parent = entry ? path->nodes[entry - 1] : &cache->root;
-    LS_TRY(add_node(cache, parent, entry, goal, &node, err));
+    LS_TRY(add_node(cache, path, entry, goal, &node, err));
     ls_status status = LS_OK;
     if (old) {
         for (size_t kind = 0; kind < kinds(cache) && status == LS_OK; kind++)
@@ -157,7 +197,7 @@ static ls_status own_last_node(ls_cache *cache, ls_path *path, size_t goal, ls_e
         memcpy(node->tokens, old->tokens, offset * sizeof *node->tokens);
         step_back(cache, path, true);
     }
-    unpin(cache, parent, true);
+    unpin(cache, node->parent, true);
     path->nodes[path->depth++] = node;
     set_count(cache, node, status == LS_OK ? offset : 0);
     path->length = entry * LS_CHUNK + node->count;
@@ -236,7 +276,8 @@ typedef struct {
 } match;
 
 static match match_node(const ls_cache *cache, const ls_path *own, ls_node *node, const int32_t *tokens, size_t count) {
-    const size_t start = node->entry * (size_t)LS_CHUNK, most = LS_MIN(node->count, count - start);
+    const size_t start = node->entry * (size_t)LS_CHUNK,
+                 most = start || ls_str_equal(node->salt, own->salt) ? LS_MIN(node->count, count - start) : 0;
     size_t same = 0;
     while (same < most && node->tokens[same] == tokens[start + same]) same++;
     node->windows = node->pages[WINDOWED] || !cache->window ? node->parent->windows + 1 : 0;

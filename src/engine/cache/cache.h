@@ -9,6 +9,7 @@
 #ifndef LS_ENGINE_CACHE_CACHE_H
 #define LS_ENGINE_CACHE_CACHE_H
 
+#include "base/bytes.h"
 #include "engine/cache/states.h"
 #include "plan/runner.h"
 
@@ -20,9 +21,11 @@ typedef struct ls_node {
     uint32_t windows; /* during a search: how many nodes in a row, up to this one, have their windowed pages */
     uint32_t count;
     int32_t tokens[LS_CHUNK];
+    ls_str salt; /* of a child of the root: a copy of its path's, which follows the node in memory */
 } ls_node;
 
 typedef struct {
+    ls_str salt; /* it shares nodes only with paths that have the same. It may change while the path is empty */
     ls_node **nodes;
     size_t depth;       /* of those. The last may be empty, or hold more tokens than this sequence does */
     size_t length;      /* in tokens */
@@ -40,6 +43,7 @@ typedef struct {
     const ls_plan *plan;
     uint32_t window; /* 0 if no layer has one */
 
+    ls_page_budget budgets[2]; /* by whether the memory is on the host */
     ls_page_pool pools[LS_LAYER_KINDS];
     ls_states states;
     ls_node root;
@@ -51,6 +55,13 @@ typedef struct {
 /* Start from zeros. Branches are kept until the cache has grown to `kept_tokens`. */
 ls_status ls_cache_open(ls_cache *cache, const ls_runner *runner, size_t kept_tokens, ls_error *err);
 void ls_cache_close(ls_cache *cache);
+
+/* Fails if a sequence of this length could not fit in the device's memory even by itself. */
+ls_status ls_cache_check_fit(ls_cache *cache, size_t length, ls_error *err);
+
+/* Whether it can help to drop every prefix and free the pools, which the second does. Every path must be empty. */
+bool ls_cache_can_clear(const ls_cache *cache);
+void ls_cache_clear(ls_cache *cache);
 
 /* Whether the sequence has this length, and all that its next token attends to is still there. If not, resume. */
 bool ls_cache_can_continue(const ls_cache *cache, size_t sequence, size_t length);

@@ -15,8 +15,16 @@ typedef struct ls_page {
 
 typedef struct ls_slab ls_slab;
 
+/* What the pools of one cache have between them. On the host, allocation succeeds and the kernel kills the process
+ * later, so they stop short of what is available. Starts zeroed. */
+typedef struct {
+    size_t allocated;      /* bytes */
+    size_t most_available; /* that the host has been seen to have */
+} ls_page_budget;
+
 typedef struct {
     ls_arena memory;
+    ls_page_budget *budget;
     size_t page_bytes;
     size_t limit; /* it grows to this many before it gives up any contents, and past it only for pages in use */
     size_t most;  /* that can ever be needed */
@@ -27,7 +35,10 @@ typedef struct {
 
 /* Start from the fields up to `most`. */
 void ls_pages_open(ls_page_pool *pool);
-void ls_pages_close(ls_page_pool *pool);
+void ls_pages_close(ls_page_pool *pool); /* it can then be opened again */
+
+/* The most bytes that the pools may have between them, on the host as it is now. */
+size_t ls_pages_host_limit(ls_page_budget *budget);
 
 /* The page to use next. If it has an owner, that must release it first. `needed` more are expected, for a sequence of
  * `tokens`. */

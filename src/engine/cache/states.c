@@ -19,7 +19,8 @@ size_t ls_states_needed(const ls_plan *plan, size_t state_bytes, size_t kept_byt
 
 ls_status ls_states_open(ls_states *s, ls_target device, size_t state_bytes, ls_error *err) {
     if (!state_bytes) return LS_OK;
-    s->pool = (ls_page_pool){.memory.device = device, .page_bytes = state_bytes};
+    s->pool.memory.device = device;
+    s->pool.page_bytes = state_bytes;
     ls_pages_open(&s->pool);
     s->most_idle = s->plan->max_states - most_pinned(s->plan);
     s->all = ls_calloc(s->plan->max_states + 1, sizeof *s->all);
@@ -31,6 +32,12 @@ void ls_states_close(ls_states *s) {
     ls_pages_close(&s->pool);
     ls_free(s->all);
     ls_free(s->held);
+}
+
+void ls_states_clear(ls_states *s) {
+    for (size_t i = 1; i <= s->pool.total; i++) s->all[i] = (ls_state){0};
+    ls_pages_close(&s->pool);
+    ls_pages_open(&s->pool);
 }
 
 static void detach(ls_states *s, ls_state *state) {

@@ -1,184 +1,247 @@
 /* Chooses what runs in each step. No choice made here can change a reply, so each is about speed or fairness alone. */
 #include "base/memory.h"
 #include "engine/reply.h"
+#include "engine/scheduler/pacer.h"
+#include "engine/scheduler/queue.h"
 
 #include <lockstep/scheduler.h>
+#include <time.h>
 
 enum {
-    CHUNK_DIVISOR = 4, /* while replies are in progress, prompts get this part of a batch, so that those keep flowing */
-    MAX_DRAFT_ROWS = LS_MAX_DRAFT + 1 /* past so many, a row is no longer nearly free */
+    MAX_DRAFT_ROWS = LS_MAX_DRAFT + 1, /* past so many, a row is no longer nearly free */
+    TURN_TOKENS = 1024,                /* a request decodes so many before one with an equal claim may preempt it */
+    SHORTER_BY = 4,                    /* a prompt so many times shorter than another may preempt it */
+    FULL_SPEED_TOKENS = 128            /* a dense model prefills no faster in larger chunks, where they take long */
 };
 
-typedef struct request {
-    struct request *next;
+typedef struct {
+    ls_party place; /* first, so that the queue's leaves are requests */
     uint64_t id;
     ls_reply reply;
-    bool started; /* it has had a sequence before */
+    bool admitted;   /* it has had a sequence */
+    bool deferred;   /* it has one, but waits for another prefill to put its prefix in the cache */
+    bool started;    /* it has looked in the cache */
+    bool retried;    /* in an emptied cache */
+    bool planned;    /* in this step */
+    size_t reached;  /* the most tokens that it held when it was preempted */
+    size_t turn_end; /* in tokens generated */
 } request;
 
 struct ls_scheduler {
     ls_context *context;
     const ls_tokenizer *tokenizer;
-    uint64_t last_id;
-    request *waiting, **end_of_waiting;
-    size_t waiting_count;
-    request **running; /* the oldest first */
+    uint64_t last_id, last_turn;
+    ls_party queue;
+    ls_pacer pacer;
+    request **running; /* in the order of admission */
     size_t running_count;
     size_t most_running; /* fewer than the sequences from when memory runs out until a reply ends */
     bool *taken;         /* for each sequence */
-    ls_feed *feeds;      /* of a step... */
-    ls_reply **fed;      /* ...and whose they are */
+
+    /* The step being planned. */
+    ls_feed *feeds;
+    request **fed;
+    ls_prefill_chunk *chunks;
+    size_t feed_count, chunk_count;
 };
 
 static size_t sequences(const ls_scheduler *s) { return s->context->options.sequences; }
+static ls_party *client_of(const request *r) { return r->place.parent->parent; }
+static size_t pending(const request *r) { return ls_reply_pending(&r->reply); }
+static size_t held(const request *r) { return r->reply.text.length - pending(r); }
+static ls_str salt_of(const request *r) {
+    return (ls_str){r->reply.options.cache_salt, r->reply.options.cache_salt_length};
+}
 
 ls_status ls_scheduler_open(ls_context *context, const ls_tokenizer *tokenizer, ls_scheduler **out, ls_error *err) {
     if (out) *out = NULL;
     if (!context || !tokenizer || !out)
         return ls_fail(err, LS_ERR_ARGUMENT,
                        "ls_scheduler_open needs a context, a tokenizer and a place for the scheduler");
-    const size_t count = context->options.sequences;
+    const size_t count = context->options.sequences, batch = context->plan.max_rows;
+    const bool dense = !ls_model_describe(context->model)->experts; /* each expert sees only a part of a chunk */
     ls_scheduler *s = ls_calloc(1, sizeof *s);
     if (!s) return ls_out_of_memory(err);
     *s = (ls_scheduler){.context = context,
                         .tokenizer = tokenizer,
-                        .end_of_waiting = &s->waiting,
+                        .pacer = {.batch = batch, .full_speed = dense ? FULL_SPEED_TOKENS : batch},
                         .running = ls_calloc(count, sizeof(request *)),
                         .most_running = count,
                         .taken = ls_calloc(count, sizeof *s->taken),
                         .feeds = ls_calloc(count, sizeof *s->feeds),
-                        .fed = ls_calloc(count, sizeof(ls_reply *))};
-    if (!s->running || !s->taken || !s->feeds || !s->fed) {
+                        .fed = ls_calloc(count, sizeof(request *)),
+                        .chunks = ls_calloc(count, sizeof *s->chunks)};
+    if (!s->running || !s->taken || !s->feeds || !s->fed || !s->chunks) {
         ls_scheduler_close(s);
         return ls_out_of_memory(err);
     }
+    for (size_t i = 0; i < count; i++) ls_context_reuse(context, i, NULL, 0);
     *out = s;
     return LS_OK;
 }
 
 void ls_scheduler_close(ls_scheduler *s) {
     if (!s) return;
-    while (s->running_count) ls_scheduler_cancel(s, s->running[0]->id);
-    while (s->waiting) ls_scheduler_cancel(s, s->waiting->id);
+    while (s->queue.first) ls_scheduler_cancel(s, ((request *)ls_queue_after(&s->queue))->id);
     ls_free(s->running);
     ls_free(s->taken);
     ls_free(s->feeds);
     ls_free(s->fed);
+    ls_free(s->chunks);
     ls_free(s);
 }
 
-size_t ls_scheduler_running(const ls_scheduler *s) { return s->running_count; }
-size_t ls_scheduler_waiting(const ls_scheduler *s) { return s->waiting_count; }
+size_t ls_scheduler_running(const ls_scheduler *s) { return s->queue.running; }
+size_t ls_scheduler_waiting(const ls_scheduler *s) { return s->queue.waiting; }
 
-/* ---- Coming and going ---- */
-
-static void insert_waiting(ls_scheduler *s, request **link, request *r) {
-    r->next = *link;
-    *link = r;
-    if (!r->next) s->end_of_waiting = &r->next;
-    s->waiting_count++;
-}
-
-static request *remove_waiting(ls_scheduler *s, request **link) {
-    request *r = *link;
-    *link = r->next;
-    if (!r->next) s->end_of_waiting = link;
-    s->waiting_count--;
-    return r;
-}
+/* ---- Submitting and ending ---- */
 
 static void free_request(request *r) {
+    if (r->place.parent) ls_queue_remove(&r->place);
     ls_reply_release(&r->reply);
     ls_free(r);
 }
 
+/* Its pages stay in the prefix cache until they are needed. */
 static void leave_sequence(ls_scheduler *s, const request *r) {
-    ls_context_reuse(s->context, r->reply.options.sequence, NULL, 0);
-    s->taken[r->reply.options.sequence] = false;
+    const size_t sequence = r->reply.options.sequence;
+    ls_context_reuse(s->context, sequence, NULL, 0);
+    s->context->cache.paths[sequence].salt = (ls_str){0};
+    s->taken[sequence] = false;
+    size_t i = 0;
+    while (s->running[i] != r) i++;
+    memmove(s->running + i, s->running + i + 1, (--s->running_count - i) * sizeof(request *));
 }
 
 static void remove_ended(ls_scheduler *s) {
-    size_t kept = 0;
-    for (size_t i = 0; i < s->running_count; i++) {
+    for (size_t i = s->running_count; i-- > 0;) {
         request *r = s->running[i];
-        if (!r->reply.ended) {
-            s->running[kept++] = r;
-            continue;
-        }
+        if (!r->reply.ended) continue;
         leave_sequence(s, r);
         free_request(r);
         s->most_running = sequences(s);
     }
-    s->running_count = kept;
 }
 
 ls_status ls_scheduler_submit(ls_scheduler *s, const int32_t *prompt, size_t count, const ls_generate_options *options,
                               uint64_t *id, ls_error *err) {
     request *r = ls_calloc(1, sizeof *r);
     if (!r) return ls_out_of_memory(err);
-    const ls_status status = ls_reply_start(&r->reply, s->context, s->tokenizer, prompt, count, options, false, err);
+    const ls_generate_options *o = &r->reply.options;
+    ls_status status = ls_reply_start(&r->reply, s->context, s->tokenizer, prompt, count, options, false, err);
+    if (status == LS_OK && o->cache_salt_length && !o->cache_salt)
+        status = ls_fail(err, LS_ERR_ARGUMENT, "cache_salt is NULL; give its bytes, or a length of 0");
+    if (status == LS_OK) status = ls_cache_check_fit(&s->context->cache, count, err);
+    if (status == LS_OK && !ls_queue_add(&s->queue, &r->place, o->client, o->group)) status = ls_out_of_memory(err);
     if (status != LS_OK) {
         free_request(r);
         return status;
     }
     r->id = ++s->last_id;
     if (id) *id = r->id;
-    insert_waiting(s, s->end_of_waiting, r);
     return LS_OK;
 }
 
 void ls_scheduler_cancel(ls_scheduler *s, uint64_t id) {
-    for (size_t i = 0; i < s->running_count; i++)
-        if (s->running[i]->id == id) ls_reply_end(&s->running[i]->reply, LS_OK, LS_FINISH_CANCELLED);
-    remove_ended(s);
-    request **link = &s->waiting;
-    while (*link && (*link)->id != id) link = &(*link)->next;
-    if (!*link) return;
-    request *r = remove_waiting(s, link);
+    request *r = (request *)ls_queue_after(&s->queue);
+    while (r && r->id != id) r = (request *)ls_queue_after(&r->place);
+    if (!r) return;
     ls_reply_end(&r->reply, LS_OK, LS_FINISH_CANCELLED);
-    free_request(r);
+    if (r->place.running)
+        remove_ended(s);
+    else
+        free_request(r);
 }
 
-/* Whether a prompt that is running now is about to put a page's worth of this one in the cache. */
-static bool is_better_later(const ls_scheduler *s, const ls_reply *r) {
+/* ---- Admission and preemption ---- */
+
+static bool has_had_its_turn(const request *r) { return !r->deferred && r->reply.outcome.generated >= r->turn_end; }
+
+/* It later resumes from what the cache still has, and recomputes the rest. */
+static void preempt(ls_scheduler *s, request *r) {
+    ls_reply_draft(&r->reply, 0);
+    r->reached = LS_MAX(r->reached, held(r));
+    leave_sequence(s, r);
+    ls_queue_move(&r->place, false, !has_had_its_turn(r));
+}
+
+/* Whether `a` is to be preempted before `b`: its party has more running, or else it is the younger. */
+static bool yields_first(const request *a, const request *b) {
+    const ls_party *own = &a->place, *other = &b->place;
+    ls_queue_rivals(&own, &other);
+    return own->running != other->running ? own->running > other->running : a->id > b->id;
+}
+
+static bool may_preempt(const request *next, const request *victim) {
+    const ls_party *wanting = &next->place, *holding = &victim->place;
+    ls_queue_rivals(&wanting, &holding);
+    if (holding->running > wanting->running + 1) return true;
+    if (wanting->running || wanting == &next->place) return false; /* a group's own requests simply queue */
+    if (has_had_its_turn(victim)) return true;
+    /* A new request need not wait out the turn of a party that has more requests, or of a far longer prompt unless
+     * others wait too. The victim must have got further since it was last preempted. */
+    const bool is_shorter = wanting->parent->waiting == 1 && pending(victim) > SHORTER_BY * next->reply.text.length;
+    return !next->admitted && held(victim) > victim->reached && (holding->waiting >= wanting->waiting || is_shorter);
+}
+
+/* The request to admit now, or NULL. With no sequence free, *victim must first give up its own. */
+static request *next_admission(ls_scheduler *s, request **victim) {
+    request *next = (request *)ls_queue_next(&s->queue);
+    *victim = NULL;
+    if (!next || s->running_count < s->most_running) return next;
+    for (size_t i = 0; i < s->running_count; i++)
+        if (may_preempt(next, s->running[i]) && (!*victim || yields_first(s->running[i], *victim)))
+            *victim = s->running[i];
+    return *victim ? next : NULL;
+}
+
+static void take_sequence(ls_scheduler *s, request *r) {
+    size_t sequence = 0;
+    while (s->taken[sequence]) sequence++;
+    s->taken[sequence] = true;
+    s->running[s->running_count++] = r;
+    s->context->cache.paths[sequence].salt = salt_of(r);
+    r->reply.options.sequence = sequence;
+    r->admitted = r->deferred = true;
+    ls_queue_move(&r->place, true, false);
+}
+
+/* Whether another prefill is about to put a page's worth of this prompt in the cache. */
+static bool is_being_prefilled(const ls_scheduler *s, const request *r) {
     for (size_t i = 0; i < s->running_count; i++) {
-        const ls_reply *other = &s->running[i]->reply;
-        const size_t end = other->text.length - ls_reply_pending(other) + LS_CHUNK;
-        if (end <= other->text.length && end < r->told &&
-            memcmp(other->text.tokens, r->text.tokens, end * sizeof *r->text.tokens) == 0)
+        const request *other = s->running[i];
+        const size_t end = held(other) + LS_CHUNK;
+        if (!other->deferred && end <= other->reply.text.length && end < r->reply.told &&
+            ls_str_equal(salt_of(other), salt_of(r)) &&
+            memcmp(other->reply.text.tokens, r->reply.text.tokens, end * sizeof *r->reply.text.tokens) == 0)
             return true;
     }
     return false;
 }
 
-static void start_running(ls_scheduler *s, request *r) {
+/* A turn is longer by the tokens that must be recomputed, which bounds the share of the time that goes to those. */
+static void start_from_cache(ls_scheduler *s, request *r) {
     ls_reply *reply = &r->reply;
-    size_t sequence = 0;
-    while (s->taken[sequence]) sequence++;
-    s->taken[sequence] = true;
-    s->running[s->running_count++] = r;
-    reply->options.sequence = sequence;
-    const size_t cached = ls_context_reuse(s->context, sequence, reply->text.tokens, reply->told);
+    const size_t cached = ls_context_reuse(s->context, reply->options.sequence, reply->text.tokens, reply->told);
     if (!r->started) reply->outcome.cached = cached;
     r->started = true;
+    r->deferred = false;
+    r->reached = LS_MAX(r->reached, cached);
+    r->turn_end = reply->outcome.generated + TURN_TOKENS + (r->reached - cached);
 }
 
-/* In order. One that is better later keeps a sequence free for itself, so that others cannot starve it. */
 static void admit(ls_scheduler *s) {
-    size_t promised = 0;
-    for (request **link = &s->waiting; *link && s->running_count + promised < s->most_running;) {
-        if (is_better_later(s, &(*link)->reply)) {
-            promised++;
-            link = &(*link)->next;
-        } else {
-            start_running(s, remove_waiting(s, link));
-        }
+    for (request *next, *victim; (next = next_admission(s, &victim));) {
+        if (victim) preempt(s, victim);
+        take_sequence(s, next);
     }
+    for (size_t i = 0; i < s->running_count; i++)
+        if (s->running[i]->deferred && !is_being_prefilled(s, s->running[i])) start_from_cache(s, s->running[i]);
 }
 
-/* ---- A step ---- */
+/* ---- Planning a step ---- */
 
-/* Returns whether any reply would like to guess, whether or not it may. */
+/* Returns whether any reply has draft tokens to offer, whether or not it may. */
 static bool make_drafts(ls_scheduler *s, bool allowed) {
     const size_t share = MAX_DRAFT_ROWS / s->running_count;
     bool wanted = false;
@@ -189,58 +252,118 @@ static bool make_drafts(ls_scheduler *s, bool allowed) {
     return wanted;
 }
 
-static size_t plan_feeds(ls_scheduler *s) {
-    size_t sampling = 0, count = 0;
-    for (size_t i = 0; i < s->running_count; i++) sampling += ls_reply_pending(&s->running[i]->reply) == 1;
-    const size_t batch = s->context->plan.max_rows;
-    size_t budget = sampling ? LS_CEIL_DIV(batch, CHUNK_DIVISOR) : batch;
-    for (size_t i = 0; i < s->running_count; i++) {
-        ls_reply *r = &s->running[i]->reply;
-        const bool in_prompt = ls_reply_pending(r) > 1;
-        if (in_prompt && !budget) continue;
-        s->feeds[count] = ls_reply_plan(r, in_prompt ? budget : 1);
-        if (r->ended) continue;
-        if (in_prompt) budget -= s->feeds[count].count;
-        s->fed[count++] = r;
-    }
-    return count;
+/* Returns how many tokens the feed has. */
+static size_t add_feed(ls_scheduler *s, request *r, size_t budget) {
+    s->feeds[s->feed_count] = ls_reply_plan(&r->reply, budget);
+    if (r->reply.ended) return 0;
+    s->fed[s->feed_count] = r;
+    return s->feeds[s->feed_count++].count;
 }
 
-/* Its pages can then be taken, and it runs again whatever it loses of them. */
-static void send_youngest_back(ls_scheduler *s) {
-    request *r = s->running[--s->running_count];
-    ls_reply_draft(&r->reply, 0);
-    leave_sequence(s, r);
-    insert_waiting(s, &s->waiting, r);
+static size_t prefill_work(const request *r) { return pending(r) * r->place.parent->running; }
+
+/* Clients take turns. Within one, the least work goes first, but every other chunk is the oldest prompt's. */
+static request *next_prefill(ls_scheduler *s) {
+    request *oldest = NULL, *least = NULL;
+    for (size_t i = 0; i < s->running_count; i++) {
+        request *r = s->running[i];
+        if (r->planned || r->deferred) continue;
+        if (!oldest || client_of(r)->last_turn < client_of(oldest)->last_turn) oldest = least = r;
+        if (client_of(r) != client_of(oldest)) continue;
+        if (r->id < oldest->id) oldest = r;
+        if (prefill_work(r) < prefill_work(least)) least = r;
+    }
+    if (!oldest) return NULL;
+    ls_party *client = client_of(oldest);
+    if (s->chunk_count) return least; /* what is left of a step counts as nobody's turn */
+    client->last_turn = ++s->last_turn;
+    client->passed_over = !client->passed_over && least != oldest;
+    return client->passed_over ? least : oldest;
+}
+
+/* A token for each request that decodes, and as much prefill as there is time for. */
+static void plan_step(ls_scheduler *s) {
+    s->feed_count = s->chunk_count = 0;
+    for (size_t i = 0; i < s->running_count; i++) {
+        request *r = s->running[i];
+        r->planned = !r->deferred && pending(r) == 1;
+        if (r->planned) add_feed(s, r, 1);
+    }
+    ls_pacer_begin(&s->pacer, s->feed_count);
+    for (request *r; s->pacer.most_tokens && (r = next_prefill(s));) {
+        ls_prefill_chunk chunk = {held(r), pending(r), r->reply.told < r->reply.text.length};
+        const size_t fit = ls_pacer_fit(&s->pacer, chunk);
+        /* With no decodes a step is long, and the first token of a short prompt should not wait for all of it. */
+        if (!fit || (!s->pacer.decodes && s->pacer.tokens && chunk.count > s->pacer.batch)) break;
+        r->planned = true;
+        if (!(chunk.count = add_feed(s, r, fit))) continue;
+        ls_pacer_add(&s->pacer, chunk);
+        s->chunks[s->chunk_count++] = chunk;
+    }
+}
+
+/* ---- Running it ---- */
+
+static double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* The oldest request is spared, so that one always gets to its end. */
+static void preempt_for_memory(ls_scheduler *s) {
+    request *oldest = s->running[0], *victim = NULL;
+    for (size_t i = 0; i < s->running_count; i++)
+        if (s->running[i]->id < oldest->id) oldest = s->running[i];
+    for (size_t i = 0; i < s->running_count; i++)
+        if (s->running[i] != oldest && (!victim || yields_first(s->running[i], victim))) victim = s->running[i];
+    if (victim) preempt(s, victim);
     s->most_running = s->running_count;
 }
 
+/* Memory that one kind of page has taken may be what another kind lacks. */
+static void retry_in_empty_cache(ls_scheduler *s, request *r) {
+    ls_reply_draft(&r->reply, 0);
+    ls_context_reuse(s->context, r->reply.options.sequence, NULL, 0);
+    ls_cache_clear(&s->context->cache);
+    r->retried = true;
+}
+
 /* Finds out whose failure it was. */
-static void run_each_alone(ls_scheduler *s, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        ls_reply_draft(s->fed[i], 0);
-        const ls_status status = ls_reply_run(s->fed[i], s->feeds[i].count, false);
-        if (status != LS_OK) ls_reply_end(s->fed[i], status, LS_FINISH_END);
+static void run_each_alone(ls_scheduler *s) {
+    for (size_t i = 0; i < s->feed_count; i++) {
+        ls_reply *reply = &s->fed[i]->reply;
+        ls_reply_draft(reply, 0);
+        const ls_status status = ls_reply_run(reply, s->feeds[i].count, false);
+        if (status != LS_OK) ls_reply_end(reply, status, LS_FINISH_END);
+    }
+}
+
+static void run_step(ls_scheduler *s, bool may_run_ahead) {
+    const double start = seconds_now();
+    const ls_status status = ls_context_step(s->context, s->feeds, s->feed_count, may_run_ahead, NULL);
+    if (status == LS_OK) {
+        for (size_t i = 0; i < s->feed_count; i++) ls_reply_advance(&s->fed[i]->reply, &s->feeds[i]);
+        ls_pacer_end(&s->pacer, s->chunks, s->chunk_count, seconds_now() - start);
+    } else if (status == LS_ERR_MEMORY && s->running_count > 1) {
+        remove_ended(s);
+        preempt_for_memory(s);
+    } else if (status == LS_ERR_MEMORY && !s->fed[0]->retried && ls_cache_can_clear(&s->context->cache)) {
+        retry_in_empty_cache(s, s->fed[0]);
+    } else {
+        run_each_alone(s);
     }
 }
 
 size_t ls_scheduler_step(ls_scheduler *s) {
-    /* A step that the device has started on is taken as it is. Newcomers and guesses are in the one after. */
+    /* A step that the device has started on is taken as it is. New requests and drafts are in the one after. */
     const bool ahead = s->running_count && ls_context_is_ahead(s->context);
     if (!ahead) admit(s);
-    if (!s->running_count) return 0;
-    const bool guessing = make_drafts(s, !ahead), admitting = s->waiting && s->running_count < s->most_running;
-    const size_t count = plan_feeds(s);
-    const ls_status status =
-        count ? ls_context_step(s->context, s->feeds, count, !guessing && !admitting, NULL) : LS_OK;
-    if (status == LS_OK) {
-        for (size_t i = 0; i < count; i++) ls_reply_advance(s->fed[i], &s->feeds[i]);
-    } else if (status == LS_ERR_MEMORY && s->running_count > 1) {
-        remove_ended(s);
-        if (s->running_count > 1) send_youngest_back(s);
-    } else {
-        run_each_alone(s, count);
-    }
+    if (!s->running_count) return s->queue.waiting;
+    request *victim;
+    const bool drafting = make_drafts(s, !ahead), admitting = next_admission(s, &victim);
+    plan_step(s);
+    if (s->feed_count) run_step(s, !drafting && !admitting && s->feed_count == s->running_count);
     remove_ended(s);
-    return s->running_count + s->waiting_count;
+    return s->queue.running + s->queue.waiting;
 }
