@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time `lockstep serve` from a client on loopback: many streams at once, a repeated prompt, and speculation."""
+"""Time `lockstep serve` from a client on loopback: many streams, a repeated prompt, speculation, and stalls."""
 
 import argparse
 import json
@@ -11,7 +11,9 @@ import statistics
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +57,7 @@ def connect(port: int) -> socket.socket:
 
 def send(client: socket.socket, body: Body) -> None:
     data = json.dumps({"stream": True, "temperature": 0, "ignore_eos": True} | body).encode()
-    client.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s" % (len(data), data))
+    client.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(data) + data)
 
 
 def receive(client: socket.socket, data: bytearray) -> bool:
@@ -130,6 +132,58 @@ def time_speculation(program: Path, model: list[str]) -> None:
                 print(f"{name} at temperature {temperature}: {off:,.0f} tok/s, speculating {on:,.0f} ({on / off:.2f}x)")
 
 
+def token_times(port: int) -> Iterator[tuple[float, int]]:
+    """When each read of an endless stream ends, and how many tokens it had. The bias gives every token some text."""
+    with connect(port) as client:
+        send(client, {"prompt": random_prompt(PROMPT), "max_tokens": 2**31 - 1, "logit_bias": {"100": 100}})
+        while part := client.recv(1 << 16):
+            if b'"error"' in part or END in part:
+                raise SystemExit("the stream ended before the other request; use a shorter --stalls or another model")
+            if tokens := part.count(b"data: {"):
+                yield time.perf_counter(), tokens
+
+
+def time_beside(port: int, name: str, body: Body) -> None:
+    """The longest wait in a stream while another request runs. The server gathers writes for 8 ms, so on a GPU even an
+    undisturbed stream waits for that long."""
+    stream = token_times(port)
+    quiet = [next(stream) for _ in range(40)]
+    usual = (quiet[-1][0] - quiet[0][0]) / sum(tokens for _, tokens in quiet[1:])
+    with ThreadPoolExecutor(1) as pool:
+        other, times = pool.submit(time_reply, port, body), [quiet[-1][0]]
+        while not other.done():
+            times.append(next(stream)[0])
+    longest = max(after - before for before, after in pairwise(times))
+    print(
+        f"Beside {name}, which took {sum(other.result()):,.2f} s: the longest wait was {longest * 1e3:,.1f} ms, ",
+        end="",
+    )
+    print(f"or {longest / usual:.1f} usual gaps of {usual * 1e3:,.2f} ms")
+
+
+def time_stalls(program: Path, model: list[str], length: int) -> None:
+    options = ["--json", "--prefill", str(length), "--decode", "0", "--repeat", "1"]
+    limit = run_json(program, "bench", *model, *options)["prefill_tok_s"]
+    with serving(program, *model, "--no-speculation") as port:
+        time_reply(port, {"prompt": random_prompt(PROMPT), "max_tokens": 8})
+        rate = length / time_reply(port, {"prompt": random_prompt(length), "max_tokens": 1})[0]
+        print(f"A prompt of {length:,} alone: {rate:,.0f} tok/s, {rate / limit:.1%} of bench's {limit:,.0f}")
+        prompt, scored = random_prompt(length), random_prompt(length // 8)
+        time_beside(port, f"a prompt of {length:,}", {"prompt": prompt, "max_tokens": 1})
+        time_beside(port, "256 more after that prompt", {"prompt": prompt + random_prompt(256), "max_tokens": 1})
+        time_beside(port, f"scoring {len(scored):,}", {"prompt": scored, "max_tokens": 0, "echo": True, "logprobs": 1})
+        rivals: dict[str, Body] = {
+            "a long prompt": {"prompt": random_prompt(length)},
+            "128 choices": {"prompt": [1], "n": 128},
+        }
+        for name, body in rivals.items():
+            with connect(port) as rival:
+                send(rival, body | {"max_tokens": 4096})
+                time.sleep(min(1, length / rate / 4))
+                waited = time_reply(port, {"prompt": random_prompt(PROMPT), "max_tokens": 1})[0]
+            print(f"The first token of a short prompt sent after {name}: {waited * 1e3:,.1f} ms")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
@@ -139,11 +193,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1, help="requests from each client")
     parser.add_argument("--tokens", type=int, default=REPLY, help="in each reply")
     parser.add_argument("--speculation", metavar="MODEL", help="time that instead, on a model with real weights")
+    parser.add_argument("--stalls", type=int, metavar="TOKENS", help="time the waits that a prompt so long causes")
     options = parser.parse_args()
     program, device = options.build / "lockstep", ["--device", options.device]
     random.seed(1)
     if options.speculation:
         time_speculation(program, [options.speculation, "--quant", "q8_0", *device])
+    elif options.stalls:
+        time_stalls(program, [options.model, *device], options.stalls)
     else:
         time_crowd(program, [options.model, *device], options.clients, options.rounds, options.tokens)
 
