@@ -2,12 +2,21 @@
 #include "server/http/exchange.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 enum { STREAM_BLOCK = 16 << 10, EXACT_BITS = 53 /* of a whole number that any JSON reader keeps */ };
+enum { MAX_LABEL_BYTES = 1024 }; /* of `user` or `cache_salt`, which each cached prompt has a copy of */
+
+/* Estimates of the memory that a request holds. */
+enum {
+    BYTES_PER_BODY_BYTE = 8,    /* once it is parsed */
+    BYTES_PER_PROMPT_TOKEN = 8, /* for each choice */
+    BYTES_PER_SCORE_BYTE = 16   /* in an event, once it is JSON */
+};
 
 static bool client_has_left(const exchange *x) {
     const int fd = MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
@@ -16,11 +25,22 @@ static bool client_has_left(const exchange *x) {
     return got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
 }
 
+/* A stream lets go of what it has sent, and any other response is held until its end. */
+static bool hold_events(exchange *x) {
+    const size_t bytes = x->held_bytes + x->events.length * (x->request.logprobs ? BYTES_PER_SCORE_BYTE : 1);
+    if (!x->request.stream) x->held_bytes = bytes;
+    return admission_hold(&x->server->admission, &x->ticket, bytes, &x->problem);
+}
+
 /* Waits until there is more to send. Returns false if there is nobody to send it to. */
 static bool wait_for_output(exchange *x) {
     while (!x->out.length && !x->out.failed && !x->ended) {
         x->ended = !job_take(x->job, &x->events, &x->problem);
-        answer_add(x->answer, &x->events);
+        if (hold_events(x))
+            answer_add(x->answer, &x->events);
+        else
+            x->ended = true;
+        if (x->ended) admission_leave(&x->server->admission, &x->ticket);
         if (!x->ended && !x->out.length && client_has_left(x)) return false;
     }
     /* The client was not idle while it waited for us. Turning the timeout off and on restarts its clock. */
@@ -46,6 +66,35 @@ static ssize_t read_stream(void *user, uint64_t position, char *to, size_t room)
     return (ssize_t)count;
 }
 
+/* The prefix cache is shared only by requests with the same key, `user` and `cache_salt`. With labels too long to keep,
+ * a request shares it with no other. */
+static bool set_salt(exchange *x, uint64_t unique) {
+    const span user = x->request.user, salt = x->request.cache_salt;
+    if (user.length > MAX_LABEL_BYTES || salt.length > MAX_LABEL_BYTES) {
+        put_format(&x->salt, "#%" PRIu64, unique);
+    } else {
+        put_format(&x->salt, "%zu,%zu,", x->key, user.length);
+        put_bytes(&x->salt, user.text, user.length);
+        put_bytes(&x->salt, salt.text, salt.length);
+    }
+    x->request.options.cache_salt = x->salt.data;
+    x->request.options.cache_salt_length = x->salt.length;
+    return !x->salt.failed || no_memory(&x->problem);
+}
+
+static bool admit(exchange *x, uint64_t id) {
+    request *r = &x->request;
+    admission *a = &x->server->admission;
+    x->held_bytes = BYTES_PER_BODY_BYTE * x->received;
+    for (size_t i = 0; i < r->prompt_count; i++) x->held_bytes += BYTES_PER_PROMPT_TOKEN * r->n * r->prompts[i].count;
+    if (!admission_hold(a, &x->ticket, x->held_bytes, &x->problem) ||
+        !admission_enter(a, &x->ticket, r->user, request_choices(r), &x->problem))
+        return false;
+    r->options.client = x->ticket.client;
+    r->options.group = x->ticket.group;
+    return set_salt(x, id);
+}
+
 static bool start(exchange *x, bool chat) {
     server *s = x->server;
     x->in_flight = true;
@@ -58,8 +107,8 @@ static bool start(exchange *x, bool chat) {
     x->request = (request){.settings = &s->settings, .abilities = s->abilities, .chat = chat};
     const bool valid =
         request_read(&x->request, x->body.data, x->body.length, random[0] >> (64 - EXACT_BITS), &x->problem);
-    exchange_release_body(x);
-    if (!valid) return false;
+    buffer_release(&x->body);
+    if (!valid || !admit(x, random[1])) return false;
     x->answer = answer_open(&x->request, random[1], &x->out);
     if (!x->answer) return no_memory(&x->problem);
     x->job = job_open(s->worker, &x->request, &x->problem);
@@ -91,6 +140,8 @@ enum MHD_Result respond_with_completion(exchange *x) { return respond(x, false);
 
 void generation_release(exchange *x) {
     job_close(x->job);
+    admission_leave(&x->server->admission, &x->ticket);
+    buffer_release(&x->salt);
     answer_close(x->answer);
     request_release(&x->request);
     buffer_release(&x->events);

@@ -56,18 +56,21 @@ def join_chunks(chunks):
 
 
 class Client:
-    def __init__(self, port):
-        self.port = port
+    def __init__(self, port, key=None, address="127.0.0.1"):
+        self.port, self.source = port, (address, 0)
+        self.headers = {"Authorization": f"Bearer {key}"} if key else {}
 
     def connect(self):
-        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=HANG_SECONDS)
+        return http.client.HTTPConnection("127.0.0.1", self.port, HANG_SECONDS, self.source)
 
     def send(self, path, body=None, method=None, headers=None):
         """The response, with its body read into `data`."""
         connection = self.connect()
         try:
             data = json.dumps(body).encode() if isinstance(body, dict) else body
-            connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
+            connection.request(
+                method or ("GET" if body is None else "POST"), path, data, self.headers | (headers or {})
+            )
             response = connection.getresponse()
             response.data = response.read()
             return response
@@ -77,8 +80,10 @@ class Client:
     def begin(self, body, path=COMPLETIONS):
         """A socket on which a request has been sent."""
         data = json.dumps(body).encode()
-        raw = socket.create_connection(("127.0.0.1", self.port), timeout=HANG_SECONDS)
-        raw.sendall(f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data)
+        raw = socket.create_connection(("127.0.0.1", self.port), HANG_SECONDS, self.source)
+        headers = self.headers | {"Host": "localhost", "Content-Length": len(data)}
+        head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        raw.sendall(f"POST {path} HTTP/1.1\r\n{head}\r\n".encode() + data)
         return raw
 
     def ask(self, **body):

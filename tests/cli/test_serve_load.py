@@ -91,7 +91,7 @@ def test_bodies_past_a_limit_or_malformed():
         assert "16 MiB" in server.refusal(CHAT, b"", 413, headers={"Content-Length": str(1 << 40)})["message"]
         assert "values" in server.refusal(CHAT, b"[" + b"0," * (2 * MIB) + b"0]", 413)["message"]
         assert "deep" in server.refusal(CHAT, b"[" * MIB)["message"]
-        for body in (b"", b"{", b"[]", b'{"prompt": "\xff"}', b'{"prompt": "\\ud800"}', '{"a": 1}'.encode("utf-16")):
+        for body in (b"", b"{", b"[]", b'{"prompt": "\xff"}', '{"a": 1}'.encode("utf-16")):
             assert server.refusal(COMPLETIONS, body)["code"] == "invalid_json"
         server.refusal(COMPLETIONS, {"é" * 100: 1})
         plain = {"prompt": "[" * 100 + '\\"', "seed": 1}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from program import device_names
-from serving import Client, Server, eventually, mixed_requests
+from serving import COMPLETIONS, Client, Server, eventually, mixed_requests
 
 MODEL = "shape:tiny-llama:q4_0"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "nginx.conf"
@@ -23,9 +23,10 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def start_nginx(folder, *ports):
+def start_nginx(folder, *ports, without=None):
     text, replaced = re.subn(r"(?<=127\.0\.0\.1:)808(\d)", lambda found: str(ports[int(found[1])]), EXAMPLE.read_text())
     assert replaced == len(ports)
+    text = "".join(line for line in text.splitlines(keepends=True) if not without or without not in line)
     places = "".join(f"{kind}_temp_path {kind}; " for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (folder / "nginx.conf").write_text(text.replace("http {", "http { " + places))
     program = shutil.which("nginx") or "/usr/sbin/nginx"
@@ -77,3 +78,20 @@ def test_a_retried_request_gets_the_reply_that_it_would_have_had(tmp_path):
             nginx.terminate()
             nginx.wait()
     assert "upstream prematurely closed" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize("without", [None, "proxy_set_header Host"])
+def test_the_proxy_is_no_way_in_for_a_web_page(tmp_path, without):
+    with Server(MODEL) as server:
+        proxy = Client(free_port())
+        nginx = start_nginx(tmp_path, proxy.port, server.port, server.port, without=without)
+        try:
+            assert proxy.choices(prompt="a", seed=1) == server.choices(prompt="a", seed=1)
+            rebound = {"Host": f"page.example:{proxy.port}", "Origin": f"http://page.example:{proxy.port}"}
+            for headers in ({"Origin": "https://page.example"}, {"Origin": "http://lockstep"}, rebound):
+                proxy.refusal(COMPLETIONS, {"prompt": "a"}, 403, headers=headers)
+            if not without:
+                proxy.refusal("/metrics", None, 403, headers={"Host": rebound["Host"]})
+        finally:
+            nginx.terminate()
+            nginx.wait()

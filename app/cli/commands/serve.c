@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define KEY_VARIABLE "LOCKSTEP_API_KEY"
+#define KEY_SEPARATORS " \t\r\n"
 #define NO_SEED UINT64_MAX
 
 enum {
@@ -24,15 +25,36 @@ enum { CPU_CACHE_MIB = 1024, GPU_CACHE_MIB = 8192, MOST_CACHE_TOKENS = 1 << 20 }
 typedef struct {
     engine_options engine;
     reply_options reply; /* only its template and speculation */
-    const char *host, *api_key;
+    const char *host;
+    text_list api_keys, allowed_origins, allowed_hosts;
     uint64_t port, sequences, cache_tokens, queue, connections, idle_seconds, seed;
 } serve_options;
+
+/* A key has no spaces, so those separate several. The copy lasts as long as the program. */
+static void read_key_variable(text_list *keys) {
+    static char *copy;
+    const char *value = getenv(KEY_VARIABLE);
+    if (!value) return;
+    char *rest;
+    if (!(copy = strdup(value))) usage_error(&serve_command, KEY_VARIABLE " does not fit in memory");
+    for (char *key = strtok_r(copy, KEY_SEPARATORS, &rest); key; key = strtok_r(NULL, KEY_SEPARATORS, &rest)) {
+        if (keys->count == MAX_LIST_ITEMS) usage_error(&serve_command, "give at most %d API keys", MAX_LIST_ITEMS);
+        keys->items[keys->count++] = key;
+    }
+    /* A variable that was meant to hold one must not leave the server open. */
+    if (!keys->count) usage_error(&serve_command, "the API key in " KEY_VARIABLE " is empty");
+}
 
 static void parse(serve_options *o, char **arguments) {
     const option options[] = {
         {"--host", NULL, "ADDRESS", "where to listen (default: 127.0.0.1, for this machine alone)", .text = &o->host},
         {"--port", NULL, "N", "0 takes any that is free", .whole = &o->port, .max = MAX_PORT},
-        {"--api-key", NULL, "KEY", "what clients must send (default: $" KEY_VARIABLE ", or none)", .text = &o->api_key},
+        {"--api-key", NULL, "KEY", "what clients must send; repeat it for more (default: $" KEY_VARIABLE ")",
+         .list = &o->api_keys},
+        {"--allow-origin", NULL, "ORIGIN", "let web pages from there use the server; may be repeated, and have *",
+         .list = &o->allowed_origins},
+        {"--allow-host", NULL, "NAME", "another name by which clients reach it; may be repeated, and have *",
+         .list = &o->allowed_hosts},
         {"--sequences", NULL, "N", "replies in progress at once", .whole = &o->sequences, .min = 1,
          .max = MAX_SEQUENCES},
         {"--queue", NULL, "N", "replies that may wait their turn", .whole = &o->queue, .max = MAX_QUEUE},
@@ -50,13 +72,12 @@ static void parse(serve_options *o, char **arguments) {
         END_OF_OPTIONS,
     };
     o->engine.model = parse_arguments(&serve_command, options, arguments);
-    if (!o->api_key) o->api_key = getenv(KEY_VARIABLE);
     if (!o->host) o->host = "127.0.0.1";
-    if (o->api_key && !*o->api_key) /* a variable that was meant to hold one must not leave the server open */
-        usage_error(&serve_command, "the API key from --api-key or " KEY_VARIABLE " is empty");
-    for (const char *c = o->api_key; c && *c; c++)
-        if (*c <= ' ' || *c > '~')
-            usage_error(&serve_command, "an API key can have only visible ASCII, with no spaces");
+    if (!o->api_keys.count) read_key_variable(&o->api_keys);
+    for (size_t i = 0; i < o->api_keys.count; i++)
+        for (const char *c = o->api_keys.items[i]; *c; c++)
+            if (*c <= ' ' || *c > '~')
+                usage_error(&serve_command, "an API key can have only visible ASCII, with no spaces");
 }
 
 /* A local path is not the clients' business. */
@@ -136,7 +157,10 @@ static bool serve(char **arguments) {
                                       .context = context,
                                       .sequences = o.sequences,
                                       .name = name,
-                                      .api_key = o.api_key,
+                                      .host = o.host,
+                                      .api_keys = {o.api_keys.items, o.api_keys.count},
+                                      .allowed_origins = {o.allowed_origins.items, o.allowed_origins.count},
+                                      .allowed_hosts = {o.allowed_hosts.items, o.allowed_hosts.count},
                                       .queue = o.queue,
                                       .connections = o.connections,
                                       .idle_seconds = (unsigned)o.idle_seconds,

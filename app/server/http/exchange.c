@@ -1,13 +1,10 @@
 #include "server/http/exchange.h"
 
-void exchange_release_body(exchange *x) {
-    x->server->body_bytes -= x->body.length;
-    buffer_release(&x->body);
-}
-
 enum MHD_Result send_response(exchange *x, unsigned status, const char *type, struct MHD_Response *response) {
     if (!response) return MHD_NO;
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
+    if (type) MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
+    if (x->origin) MHD_add_response_header(response, MHD_HTTP_HEADER_ACCESS_CONTROL_ALLOW_ORIGIN, x->origin);
+    if (x->server->settings.allowed_origins.count) MHD_add_response_header(response, MHD_HTTP_HEADER_VARY, "Origin");
     if (status == HTTP_UNAUTHORIZED) MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
     if (status == HTTP_WRONG_METHOD) MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, x->route->method);
     if (status == HTTP_UNAVAILABLE) {

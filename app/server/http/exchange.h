@@ -2,9 +2,13 @@
 #ifndef SERVER_HTTP_EXCHANGE_H
 #define SERVER_HTTP_EXCHANGE_H
 
+#include "server/admission.h"
+#include "server/http/server.h"
 #include "server/openai/answer.h"
 
 #include <microhttpd.h>
+
+enum { ADDRESS_BUCKETS = 1024 };
 
 struct server {
     server_settings settings;
@@ -13,8 +17,10 @@ struct server {
     worker *worker;
     struct MHD_Daemon *daemon;
     time_t started;
-    atomic_size_t body_bytes; /* of all requests that have yet to be parsed */
-    atomic_size_t in_flight;  /* requests that SIGTERM waits for */
+    bool on_loopback;
+    admission admission;
+    atomic_size_t served[ADDRESS_BUCKETS], surplus[ADDRESS_BUCKETS]; /* connections, by a hash of their address */
+    atomic_size_t in_flight;                                         /* requests that SIGTERM waits for */
     atomic_bool stopping;
 };
 
@@ -24,13 +30,16 @@ typedef enum MHD_Result route_fn(exchange *x);
 typedef struct {
     const char *path, *method;
     route_fn *respond;
-    bool needs_key;
+    enum { ANYONE, ANY_KEY, FIRST_KEY } audience;
 } route;
 
 struct exchange {
     server *server;
     struct MHD_Connection *connection;
     const route *route;
+    const char *origin; /* if its pages may read the response */
+    size_t key;         /* see check_key */
+    ticket ticket;
     problem problem; /* with one, the body is read and thrown away */
     buffer body;
     size_t received;
@@ -39,6 +48,8 @@ struct exchange {
 
     bool in_flight, ended;
     request request;
+    buffer salt;
+    size_t held_bytes; /* the request, and what it has gathered of its response */
     job *job;
     answer *answer;
     buffer events;
@@ -46,8 +57,6 @@ struct exchange {
 
 /* NULL if there is none. */
 const route *find_route(const char *path);
-
-void exchange_release_body(exchange *x);
 
 /* Queues a response, which may be NULL after a failure, and lets go of it. */
 enum MHD_Result send_response(exchange *x, unsigned status, const char *type, struct MHD_Response *response);

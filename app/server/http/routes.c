@@ -38,14 +38,14 @@ static enum MHD_Result respond_with_models(exchange *x) {
     return send_json(x);
 }
 
-/* A path that ends in a slash takes anything after it. */
+/* A path that ends in a slash takes anything after it. The metrics would show one key what the others send. */
 static const route routes[] = {
-    {"/v1/chat/completions", "POST", respond_with_chat, true},
-    {"/v1/completions", "POST", respond_with_completion, true},
-    {"/v1/models", "GET", respond_with_models, true},
-    {"/v1/models/", "GET", respond_with_model, true},
-    {"/metrics", "GET", respond_with_metrics, true},
-    {"/health", "GET", respond_with_health, false},
+    {"/v1/chat/completions", "POST", respond_with_chat, ANY_KEY},
+    {"/v1/completions", "POST", respond_with_completion, ANY_KEY},
+    {"/v1/models", "GET", respond_with_models, ANY_KEY},
+    {"/v1/models/", "GET", respond_with_model, ANY_KEY},
+    {"/metrics", "GET", respond_with_metrics, FIRST_KEY},
+    {"/health", "GET", respond_with_health, ANYONE},
 };
 
 const route *find_route(const char *path) {

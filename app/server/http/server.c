@@ -1,7 +1,9 @@
 /* Connections, and their limits. */
+#include "server/http/access.h"
 #include "server/http/exchange.h"
 
 #include <errno.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -13,30 +15,81 @@
 enum {
     MIB = 1 << 20,
     MAX_BODY = 16 * MIB,
-    MAX_BODIES = 256 * MIB, /* of all requests together */
+    BYTES_PER_BODY_BYTE = 16, /* that parsing, templating and tokenizing may need */
     MAX_DRAINED = 64 * MIB, /* a client may not hear a refusal until it has sent its body, so up to this much is read */
     SPARE_CONNECTIONS = 256, /* past the limit, so many are kept long enough to be told */
     SPARE_FILES = 64,
     STACK_BYTES = 8 * MIB, /* a template may recurse, and some systems give a thread far less */
 };
 
-/* ---- Receiving ---- */
+/* ---- Connections ---- */
 
-static const char *header(const exchange *x, const char *name) {
-    const char *value = MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
-    return value ? value : "";
+/* An IPv4 address, or the network of an IPv6 address, since one machine may have all of that. */
+static uint64_t network_of(const struct sockaddr *address) {
+    uint64_t network = 0;
+    const struct in6_addr *v6 = &((const struct sockaddr_in6 *)(const void *)address)->sin6_addr;
+    if (address->sa_family == AF_INET)
+        memcpy(&network, &((const struct sockaddr_in *)(const void *)address)->sin_addr, sizeof(struct in_addr));
+    else if (IN6_IS_ADDR_V4MAPPED(v6))
+        memcpy(&network, v6->s6_addr + sizeof *v6 - sizeof(struct in_addr), sizeof(struct in_addr));
+    else
+        memcpy(&network, v6, sizeof network);
+    return network;
 }
 
-/* Its time does not depend on how much of the key is right. */
-static bool has_key(const exchange *x, const char *key) {
-    static const char scheme[] = "Bearer ";
-    const char *given = MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION);
-    if (!given || strncasecmp(given, scheme, strlen(scheme)) != 0) return false;
-    given += strlen(scheme);
-    const size_t length = strlen(key);
-    size_t difference = strlen(given) ^ length;
-    for (size_t i = 0; given[i]; i++) difference |= (unsigned char)(given[i] ^ key[i % length]);
-    return difference == 0;
+static uint64_t network_of_peer(struct MHD_Connection *connection) {
+    return network_of(MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr);
+}
+
+static size_t bucket_of(uint64_t network) { return network % (ADDRESS_BUCKETS - 3); } /* which is prime */
+
+/* One address may not take all the spare connections either. */
+static enum MHD_Result on_accept(void *user, const struct sockaddr *address, socklen_t size) {
+    (void)size;
+    const server *s = user;
+    return s->surplus[bucket_of(network_of(address))] < SPARE_CONNECTIONS / 2 ? MHD_YES : MHD_NO;
+}
+
+/* When one address has most of the connections, others get some of the spare ones. */
+static bool has_connection_for(const server *s, size_t bucket) {
+    if (s->metrics.connections < s->settings.connections) return true;
+    const size_t own = s->served[bucket];
+    for (size_t i = 0; own < SPARE_CONNECTIONS / 4 && i < ADDRESS_BUCKETS; i++)
+        if (s->served[i] > own && 2 * s->served[i] > s->settings.connections) return true;
+    return false;
+}
+
+static bool is_surplus(const server *s, const void *state) {
+    return (uintptr_t)state - (uintptr_t)s->surplus < sizeof s->surplus;
+}
+
+/* A connection's state is the counter that it is in. */
+static void on_connection(void *user, struct MHD_Connection *connection, void **state,
+                          enum MHD_ConnectionNotificationCode what) {
+    server *s = user;
+    const bool starts = what == MHD_CONNECTION_NOTIFY_STARTED;
+    if (starts) {
+        const size_t bucket = bucket_of(network_of_peer(connection));
+        *state = has_connection_for(s, bucket) ? &s->served[bucket] : &s->surplus[bucket];
+    }
+    if (!*state) return;
+    *(atomic_size_t *)*state += starts ? 1 : SIZE_MAX;
+    if (!is_surplus(s, *state)) s->metrics.connections += starts ? 1 : SIZE_MAX;
+}
+
+/* ---- Receiving ---- */
+
+/* NULL if there is none. */
+static const char *header(const exchange *x, const char *name) {
+    return MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
+}
+
+/* A browser asks this before a page from another origin may send JSON or a key. */
+static enum MHD_Result respond_to_preflight(exchange *x) {
+    struct MHD_Response *response = MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT);
+    const char *headers = header(x, "Access-Control-Request-Headers");
+    if (response && headers) MHD_add_response_header(response, "Access-Control-Allow-Headers", headers);
+    return send_response(x, HTTP_NO_CONTENT, NULL, response);
 }
 
 static bool check_size(exchange *x, unsigned long long bytes) {
@@ -45,44 +98,55 @@ static bool check_size(exchange *x, unsigned long long bytes) {
 }
 
 static bool check_head(exchange *x, const char *path, const char *method) {
+    static const route preflight = {"", "OPTIONS", respond_to_preflight, ANYONE};
     const server_settings *settings = &x->server->settings;
     problem *p = &x->problem;
-    if (MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context)
+    const char *origin = header(x, "Origin");
+    if (is_listed_origin(settings, origin)) x->origin = origin;
+    if (is_surplus(x->server,
+                   MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context))
         return refuse(p, HTTP_UNAVAILABLE, "too_many_connections",
                       "the server has its limit of %zu connections; try again later", settings->connections);
-    x->route = find_route(path);
+    if (!check_site(settings, x->server->on_loopback, header(x, MHD_HTTP_HEADER_HOST), origin, p)) return false;
+    x->route = x->origin && strcmp(method, preflight.method) == 0 ? &preflight : find_route(path);
     if (!x->route)
         return refuse(p, HTTP_NOT_FOUND, "unknown_url",
                       "there is no route %.100s; try /v1/chat/completions, /v1/completions or /v1/models", path);
-    if (settings->api_key && x->route->needs_key && !has_key(x, settings->api_key))
-        return refuse(p, HTTP_UNAUTHORIZED, "invalid_api_key",
-                      "the API key is missing or wrong; send 'Authorization: Bearer KEY'");
+    if (x->route->audience != ANYONE && !check_key(settings, header(x, MHD_HTTP_HEADER_AUTHORIZATION), &x->key, p))
+        return false;
+    if (x->route->audience == FIRST_KEY && x->key > 1)
+        return refuse(p, HTTP_FORBIDDEN, "wrong_api_key", "%s covers every client; send the server's first API key",
+                      x->route->path);
     if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, x->route->method) != 0)
         return refuse(p, HTTP_WRONG_METHOD, NULL, "%s does not take %.20s; use %s", x->route->path, method,
                       x->route->method);
     const char *encoding = header(x, MHD_HTTP_HEADER_CONTENT_ENCODING);
-    if (*encoding && strcasecmp(encoding, "identity") != 0)
+    if (encoding && *encoding && strcasecmp(encoding, "identity") != 0)
         return refuse(p, HTTP_BAD_REQUEST, NULL, "the body is encoded as %.20s; send it uncompressed", encoding);
+    x->ticket.client = settings->api_keys.count > 1 ? x->key : network_of_peer(x->connection);
     return true;
 }
 
 static enum MHD_Result receive_head(exchange *x, const char *path, const char *method) {
-    const unsigned long long declared = strtoull(header(x, MHD_HTTP_HEADER_CONTENT_LENGTH), NULL, 10);
+    const char *length = header(x, MHD_HTTP_HEADER_CONTENT_LENGTH);
+    const unsigned long long declared = length ? strtoull(length, NULL, 10) : 0;
     if (check_head(x, path, method) && check_size(x, declared)) return MHD_YES;
-    return declared > MAX_DRAINED || *header(x, MHD_HTTP_HEADER_EXPECT) ? send_json(x) : MHD_YES;
+    return declared > MAX_DRAINED || header(x, MHD_HTTP_HEADER_EXPECT) ? send_json(x) : MHD_YES;
 }
 
+static void release_body(exchange *x) {
+    buffer_release(&x->body);
+    admission_hold(&x->server->admission, &x->ticket, 0, NULL);
+}
+
+/* Only the routes that generate have a use for a body. */
 static enum MHD_Result receive_body(exchange *x, const char *bytes, size_t count) {
     x->received += count;
-    if (!x->problem.status && check_size(x, x->received)) {
-        if (x->server->body_bytes + count <= MAX_BODIES) put_bytes(&x->body, bytes, count);
-        if (x->body.length == x->received)
-            x->server->body_bytes += count;
-        else
-            set_problem(&x->problem, HTTP_UNAVAILABLE, "overloaded", NULL,
-                        "the server is receiving too much; try again later");
-    }
-    if (x->problem.status) exchange_release_body(x);
+    if (!x->problem.status && check_size(x, x->received) && strcmp(x->route->method, "POST") == 0 &&
+        admission_hold(&x->server->admission, &x->ticket, BYTES_PER_BODY_BYTE * x->received, &x->problem))
+        put_bytes(&x->body, bytes, count);
+    if (x->body.failed) (void)no_memory(&x->problem);
+    if (x->problem.status) release_body(x);
     return x->received <= MAX_DRAINED ? MHD_YES : MHD_NO;
 }
 
@@ -111,19 +175,10 @@ static void on_request_end(void *user, struct MHD_Connection *connection, void *
     exchange *x = *state;
     if (!x) return;
     generation_release(x);
-    exchange_release_body(x);
+    release_body(x);
     buffer_release(&x->out);
     free(x);
     *state = NULL;
-}
-
-/* A connection past the limit is marked with a state that is not NULL, and is not counted. */
-static void on_connection(void *user, struct MHD_Connection *connection, void **state,
-                          enum MHD_ConnectionNotificationCode what) {
-    (void)connection;
-    server *s = user;
-    if (what == MHD_CONNECTION_NOTIFY_STARTED) *state = s->metrics.connections < s->settings.connections ? NULL : s;
-    if (!*state) s->metrics.connections += what == MHD_CONNECTION_NOTIFY_STARTED ? 1 : SIZE_MAX;
 }
 
 /* ---- Starting and stopping ---- */
@@ -140,6 +195,18 @@ static bool allow_files(size_t connections, ls_error *err) {
     return false;
 }
 
+static bool is_on_loopback(int socket) {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } bound = {.v6 = {0}};
+    if (getsockname(socket, &bound.any, &(socklen_t){sizeof bound}) != 0) return true;
+    const bool is_v4 = bound.any.sa_family == AF_INET || IN6_IS_ADDR_V4MAPPED(&bound.v6.sin6_addr);
+    const uint64_t network = network_of(&bound.any);
+    return is_v4 ? *(const uint8_t *)&network == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(&bound.v6.sin6_addr);
+}
+
 static bool start(server *s, int socket, ls_error *err) {
     if (listen(socket, SOMAXCONN) != 0) {
         snprintf(err->message, sizeof err->message, "cannot listen: %s; choose another --port", strerror(errno));
@@ -147,12 +214,15 @@ static bool start(server *s, int socket, ls_error *err) {
     }
     json_object_seed(0); /* before there are threads */
     s->started = time(NULL);
+    s->on_loopback = is_on_loopback(socket);
+    s->admission =
+        (admission){.lock = PTHREAD_MUTEX_INITIALIZER, .most_choices = s->settings.sequences + s->settings.queue};
     s->abilities = probe_template(s->settings.tokenizer);
     if (!allow_files(s->settings.connections, err) || !(s->worker = worker_start(&s->settings, &s->metrics, err)))
         return false;
     /* clang-format off */
     s->daemon = MHD_start_daemon(
-        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, on_request, s,
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, on_accept, s, on_request, s,
         MHD_OPTION_LISTEN_SOCKET, socket,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)s->settings.connections + SPARE_CONNECTIONS,
         MHD_OPTION_CONNECTION_TIMEOUT, s->settings.idle_seconds,

@@ -3,22 +3,7 @@
 #ifndef SERVER_HTTP_SERVER_H
 #define SERVER_HTTP_SERVER_H
 
-#include <lockstep/model.h>
-
-/* All that it points to must outlive the server. */
-typedef struct {
-    const ls_model *model; /* with a fingerprint */
-    const ls_tokenizer *tokenizer;
-    ls_context *context;
-    size_t sequences; /* of that context */
-    const char *name;
-    const char *api_key; /* or NULL */
-    size_t queue;        /* replies that may wait for a sequence */
-    size_t connections;
-    unsigned idle_seconds;
-    bool speculates;
-    const uint64_t *seed; /* for a request with none; NULL for a random one */
-} server_settings;
+#include "server/settings.h"
 
 typedef struct server server;
 

@@ -1,0 +1,18 @@
+/* Who may use the server: API keys, and guards against the web pages that its user has open. A header that is absent is
+ * passed as NULL. */
+#ifndef SERVER_HTTP_ACCESS_H
+#define SERVER_HTTP_ACCESS_H
+
+#include "server/problem.h"
+#include "server/settings.h"
+
+/* Sets *key to the place of the client's key, from 1, or 0 if the server has none. */
+bool check_key(const server_settings *settings, const char *authorization, size_t *key, problem *p);
+
+/* Refuses a foreign Origin; and a foreign Host, if only the loopback address protects the server. */
+bool check_site(const server_settings *settings, bool on_loopback, const char *host, const char *origin, problem *p);
+
+/* Whether --allow-origin names it, so that its pages may read responses. */
+bool is_listed_origin(const server_settings *settings, const char *origin);
+
+#endif
