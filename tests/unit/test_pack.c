@@ -1,10 +1,11 @@
 /* File formats against their specifications, and packing as a lossless step. */
 #include "support/check.h"
+#include "support/model_files.h"
 #include "support/specified.h"
 
 enum { ROWS = 20, COLUMNS = 288 };
 
-/* At an odd address, as a mapped file may have it. Scales may be anything, infinite and NaN too. */
+/* At an odd address, as a caller may have it. Scales may be anything, infinite and NaN too. */
 static ls_tensor random_tensor(const ls_format *format) {
     ls_tensor tensor = {.name = "t",
                         .format = format,
@@ -115,6 +116,44 @@ static void a_value_too_large_for_the_format_is_refused(void **state) {
     ls_pool_close(pool);
 }
 
+/* Each is several slices long, and its rows lie in the file in another way. */
+static void a_tensor_packs_the_same_from_a_file_as_from_memory(void **state) {
+    enum { BYTES = 6 << 20, EXPONENTS = 5 << 20, START = 3, THREADS = 3 };
+    const ls_tensor tensors[] = {
+        {"plain", &ls_format_q4_k, 9001, 512, .scale = 1},
+        {"interleaved", &ls_format_bf16, 4800, 256, .interleaved_head = 96},
+        {"grouped", &ls_format_f16, 4096, 256, .grouped_rows = {1024, 128, 4}},
+        {"transposed twins", &ls_format_f16, 3000, 400, .stack = 3, .twin = 2, .transposed = true},
+        {"blocks across rows", &ls_format_i2_s, 16384, 500, .scale = 2},
+        {"four rows to a byte", &ls_format_ternary_rows, 16384, 500, .scale = 2},
+        {"exponents apart", &ls_format_mxfp4_apart, 9000, 512, .stack = 3, .twin = 1},
+    };
+    uint8_t *bytes = check_memory(BYTES);
+    for (size_t i = 0; i < BYTES; i++) bytes[i] = (uint8_t)(check_random() & 0xBF); /* finite, in any float */
+    ls_disk_file *file;
+    ls_pool *pool;
+    assert_int_equal(model_folder_create(state), 0);
+    assert_ok(ls_disk_open(model_file_write("tensor", bytes, BYTES), &file, &err));
+    assert_int_equal(model_folder_remove(state), 0);
+    assert_ok(ls_pool_open(THREADS, &pool, &err));
+    for (size_t i = 0; i < LS_COUNT(tensors); i++) {
+        ls_tensor held = tensors[i], stored = tensors[i];
+        held.data = bytes + START;
+        held.exponents = bytes + EXPONENTS;
+        stored.stored = (ls_disk_place){file, START};
+        if (stored.format == &ls_format_mxfp4_apart) stored.stored_exponents = (ls_disk_place){file, EXPONENTS};
+        ls_packing packing = {.parts = {&held}, .count = 1, .stack = held.stack};
+        const uint8_t *want = check_pack(&packing).data;
+        const size_t size = ls_packed_bytes(&packing);
+        packing.parts[0] = &stored;
+        uint8_t *got = memset(check_memory(size), 0, size);
+        assert_ok(ls_pack(got, &packing, pool, &err));
+        if (memcmp(got, want, size) != 0) fail_msg("%s differs", held.name);
+    }
+    ls_pool_close(pool);
+    ls_disk_close(file);
+}
+
 static void master_weights_round_as_bitnet_trains(void **state) {
     (void)state;
     const float values[] = {1, -1, 1.25F, -1.25F, 5, -6, 0, 0.5F}, want[] = {0, 0, 2, -2, 2, -2, 0, 0};
@@ -149,6 +188,7 @@ int main(void) {
         TEST(parts_stack_interleave_and_lose_their_permutation),
         TEST(quantizing_errs_by_under_a_step),
         TEST(a_value_too_large_for_the_format_is_refused),
+        TEST(a_tensor_packs_the_same_from_a_file_as_from_memory),
         TEST(master_weights_round_as_bitnet_trains),
         TEST(seeded_weights_have_the_spread_asked_for),
     };
