@@ -25,7 +25,7 @@ static size_t count_differences(const float *x, const float *want) {
     const ls_isa *isa;
     for (unsigned index = 0; (isa = ls_isa_present(index))->kernels != &ls_kernels_portable; index++) {
         float got[RUN];
-        isa->kernels->odds(got, x, RUN, 0, 1); /* by way of ls_exp_or_zero */
+        isa->kernels->probabilities(got, x, RUN, 0, 1); /* by way of ls_exp_or_zero */
         for (size_t i = 0; i < RUN; i++) count += ls_bits(got[i]) != ls_bits(isnan(x[i]) ? 0 : want[i]);
     }
     return count;

@@ -30,7 +30,7 @@ ls_status ls_sampling_softmax(const ls_queue *queue, const ls_view *weights, con
     ls_op op = sample_op(&call, logits, &sampling, &rows);
     const size_t blocks = LS_CEIL_DIV(op.src.width, LS_SAMPLING_BLOCK);
     op.sample.greedy = true;
-    op.sample.odds = ls_call_operand(&call, "weights", weights, LS_FLOATS | output, rows, op.src.width);
+    op.sample.probabilities = ls_call_operand(&call, "weights", weights, LS_FLOATS | output, rows, op.src.width);
     op.sample.sums = ls_call_operand(&call, "block_sums", block_sums, LS_SCALES | output, rows, blocks);
     op.dst = ls_call_operand(&call, "argmax", argmax, LS_INTEGERS | output, rows, 1);
     ls_call_submit(&call, &op, rows);

@@ -50,7 +50,7 @@ ls_rows ls_build_angles(ls_builder *b, const ls_rope_config *rope, const char *d
 static void matmul(ls_builder *b, const char *name, ls_rows dst, ls_input x, ls_projection w, ls_epilogue epilogue) {
     const ls_matmul_op m = {.weights = w.weights,
                             .experts = x.experts,
-                            .factor = w.scale,
+                            .scale = w.scale,
                             .bias = w.bias,
                             .gamma = x.gamma,
                             .branch = x.branch,

@@ -36,8 +36,8 @@ LS_INLINE float ls_convolved(const float inputs[LS_TAPS], const float taps[LS_TA
 }
 
 /* What a head of keys is multiplied by, with a scale of 1, or one of queries. */
-LS_INLINE float ls_length_factor(float sum_of_squares, float scale) {
-    return ls_norm_factor(sum_of_squares, LS_LENGTH_EPSILON) * scale;
+LS_INLINE float ls_l2_scale(float sum_of_squares, float scale) {
+    return ls_rstd(sum_of_squares, LS_LENGTH_EPSILON) * scale;
 }
 
 /* What a token keeps of a head's state: exp(rate * softplus(step + bias)), for a rate that is negative. */

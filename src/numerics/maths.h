@@ -26,7 +26,7 @@ enum {
 #define LS_KEY_RADIUS 32000.0F
 #define LS_VALUE_LIMIT 4095.0F
 #define LS_WEIGHT_LIMIT 8191.0F
-#define LS_MASS_ONE 0x1p22F /* attention sums its probabilities as integers of this unit */
+#define LS_PROBABILITY_ONE 0x1p22F /* attention sums its probabilities as integers of this unit */
 
 #define LS_NAN_BITS 0x7FC00000U
 #define LS_INFINITY_BITS 0x7F800000U
@@ -218,20 +218,20 @@ LS_INLINE uint32_t ls_oldest_key(uint32_t position, uint32_t window) {
     return window && position >= window ? position + 1 - window : 0;
 }
 
-/* A query's softmax over the chunks seen so far: the largest score, and the sum of exp(score - top). */
+/* A query's softmax over the chunks seen so far: the largest score, and the sum of exp(score - row_max). */
 typedef struct {
-    float top, mass;
+    float row_max, row_sum;
 } ls_softmax_state;
 
-/* What one chunk gives, from its own largest score. Its weighted values are integers in units of `unit`. */
+/* What one chunk gives, from its own largest score. Its weighted values are integers in units of `weight_scale`. */
 typedef struct {
-    float top, mass, unit;
+    float row_max, row_sum, weight_scale;
 } ls_chunk_summary;
 
-/* What the sums so far, the chunk's mass and the chunk's integers are each multiplied by. */
+/* What the sums so far, the chunk's row_sum and the chunk's integers are each multiplied by. */
 typedef struct {
-    float kept, mass, values;
-} ls_merge_factors;
+    float running, row_sum, values;
+} ls_rescale;
 
 /* A head's sink is a score that has no value. `sinks` may be NULL; one that is not finite gives NaN. */
 LS_INLINE ls_softmax_state ls_softmax_start(const float *sinks, size_t head) {
@@ -239,16 +239,21 @@ LS_INLINE ls_softmax_state ls_softmax_start(const float *sinks, size_t head) {
     return state;
 }
 
-LS_INLINE float ls_chunk_mass(uint32_t integer_mass) { return (float)(int32_t)integer_mass * (1.0F / LS_MASS_ONE); }
+LS_INLINE float ls_chunk_row_sum(uint32_t integer_probability) {
+    return (float)(int32_t)integer_probability * (1.0F / LS_PROBABILITY_ONE);
+}
 
-LS_INLINE float ls_merge_sum(float sum, float kept, float term, float factor) { return fmaf(term, factor, sum * kept); }
+LS_INLINE float ls_merge_sum(float sum, float running, float term, float scale) {
+    return fmaf(term, scale, sum * running);
+}
 
-LS_INLINE ls_merge_factors ls_softmax_merge(ls_softmax_state *state, ls_chunk_summary chunk) {
-    const float top = chunk.top > state->top ? chunk.top : state->top, fresh = ls_exp(chunk.top - top);
-    const ls_merge_factors factors = {ls_exp(state->top - top), fresh, chunk.unit * fresh};
-    state->top = top;
-    state->mass = ls_merge_sum(state->mass, factors.kept, chunk.mass, factors.mass);
-    return factors;
+LS_INLINE ls_rescale ls_softmax_merge(ls_softmax_state *state, ls_chunk_summary chunk) {
+    const float row_max = chunk.row_max > state->row_max ? chunk.row_max : state->row_max,
+                fresh = ls_exp(chunk.row_max - row_max);
+    const ls_rescale rescale = {ls_exp(state->row_max - row_max), fresh, chunk.weight_scale * fresh};
+    state->row_max = row_max;
+    state->row_sum = ls_merge_sum(state->row_sum, rescale.running, chunk.row_sum, rescale.row_sum);
+    return rescale;
 }
 
 /* ---- Random numbers ---- */

@@ -21,9 +21,9 @@ typedef struct {
     float unused; /* so that a GPU moves it in one access */
 } ls_summary;
 
-/* An element becomes fma(x - origin, factor, shift). For the softmax, x is the element's exp. */
+/* An element becomes fma(x - origin, scale, shift). For the softmax, x is the element's exp. */
 typedef struct {
-    float origin, factor, shift;
+    float origin, scale, shift;
 } ls_scaling;
 
 /* ---- log ---- */
@@ -45,7 +45,9 @@ LS_INLINE float ls_log(float x) {
 
 /* ---- Merging: what each chunk adds to the row's sums ---- */
 
-LS_INLINE float ls_softmax_share(ls_summary chunk, float top) { return ls_exp(chunk.origin - ls_softmax_origin(top)); }
+LS_INLINE float ls_softmax_rescale(ls_summary chunk, float top) {
+    return ls_exp(chunk.origin - ls_softmax_origin(top));
+}
 
 /* Toward the row's mean, which is measured from the first chunk's. `count` is the chunk's length. */
 LS_INLINE float ls_mean_term(ls_summary chunk, float count, float first) { return (chunk.origin - first) * count; }
@@ -78,13 +80,13 @@ LS_INLINE float ls_pair_sum_total(const ls_pair_sum *sum) {
 
 /* ---- Scaling ---- */
 
-#define LS_LEAST_FACTOR 0x1p-60F /* times the least exp, this is still a normal number */
+#define LS_LEAST_SCALE 0x1p-60F /* times the least exp, this is still a normal number */
 
 /* With an epsilon of 0, a row with no spread gets 0 and not infinity. */
-LS_INLINE float ls_norm_factor(float variance, float epsilon) { return ls_softmax_factor(sqrtf(variance + epsilon)); }
+LS_INLINE float ls_rstd(float variance, float epsilon) { return ls_softmax_factor(sqrtf(variance + epsilon)); }
 
 LS_INLINE float ls_rms_scale(float sum_of_squares, float width, float epsilon) {
-    return ls_norm_factor(sum_of_squares / width, epsilon);
+    return ls_rstd(sum_of_squares / width, epsilon);
 }
 
 /* What scaling needs to know of an operation. */
@@ -101,19 +103,19 @@ LS_INLINE ls_row_constants ls_row_constants_of(size_t width, float epsilon) {
 LS_INLINE ls_scaling ls_row_scaling(ls_row_kind kind, ls_summary row, const ls_summary *chunk, ls_row_constants c) {
     ls_scaling s = {0, 1, -0.0F};
     if (kind == LS_SOFTMAX) {
-        s.factor = ls_softmax_factor(row.sum);
-        if (chunk) s.factor = ls_softmax_share(*chunk, row.origin) * s.factor;
-        if (chunk && s.factor < LS_LEAST_FACTOR) s.factor = 0;
+        s.scale = ls_softmax_factor(row.sum);
+        if (chunk) s.scale = ls_softmax_rescale(*chunk, row.origin) * s.scale;
+        if (chunk && s.scale < LS_LEAST_SCALE) s.scale = 0;
     } else if (kind == LS_LOG_SOFTMAX) {
         s.origin = ls_softmax_origin(row.origin);
         s.shift = -(row.sum > 0 ? ls_log(row.sum) : row.sum);
     } else if (kind == LS_LAYER_NORM) {
         const float rest = row.sum * c.inverse_width, variance = fmaf(-rest, rest, row.squares * c.inverse_width);
         s.origin = chunk ? chunk->origin : row.origin;
-        s.factor = ls_norm_factor(variance < 0 ? 0.0F : variance, c.epsilon);
-        s.shift = (chunk ? (s.origin - row.origin) - rest : -rest) * s.factor;
+        s.scale = ls_rstd(variance < 0 ? 0.0F : variance, c.epsilon);
+        s.shift = (chunk ? (s.origin - row.origin) - rest : -rest) * s.scale;
     } else {
-        s.factor = ls_rms_scale(row.squares, c.width, c.epsilon);
+        s.scale = ls_rms_scale(row.squares, c.width, c.epsilon);
     }
     return s;
 }

@@ -25,7 +25,7 @@ ls_sample_args ls_sampling_args(const ls_sampling *s, uint32_t position) {
         .random = ls_sample_random(s->seed, s->choice, position),
         .top_p = s->top_p < 1 ? LS_MAX(1, (uint64_t)(s->top_p * 0x1p64F)) : 0,
         .top_k = s->top_k,
-        .least_weight = LS_MAX(1, ls_odds_weight(s->min_p)),
+        .least_weight = LS_MAX(1, ls_probability_weight(s->min_p)),
         .temperature = s->temperature,
     };
 }

@@ -40,11 +40,13 @@ LS_INLINE int32_t ls_best_token(uint64_t key) {
 }
 
 /* A token's probability over that of the most likely one, for a temperature above 0. */
-LS_INLINE float ls_token_odds(float logit, float top, float temperature) {
+LS_INLINE float ls_token_probability(float logit, float top, float temperature) {
     return ls_exp_or_zero((logit - top) / temperature);
 }
 
-LS_INLINE uint32_t ls_odds_weight(float odds) { return (uint32_t)(int32_t)(odds * LS_WEIGHT_ONE); }
+LS_INLINE uint32_t ls_probability_weight(float probabilities) {
+    return (uint32_t)(int32_t)(probabilities * LS_WEIGHT_ONE);
+}
 
 LS_INLINE uint64_t ls_sample_random(uint64_t seed, uint32_t choice, uint32_t position) {
     return ls_random(ls_random(seed, choice), position);

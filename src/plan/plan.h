@@ -21,7 +21,7 @@
     /* dst = the cosine of each RoPE pair at the position, then the sines */ \
     X(LS_OP_ANGLES, angles, READS(steps)) \
     /* dst = epilogue(weights * norm(src)) */ \
-    X(LS_OP_MATMUL, matmul, READS(matmul.gamma) READS(matmul.weights) READS(matmul.factor) READS(matmul.bias) \
+    X(LS_OP_MATMUL, matmul, READS(matmul.gamma) READS(matmul.weights) READS(matmul.scale) READS(matmul.bias) \
       READS(matmul.experts.routes) READS(matmul.branch.rows) READS(matmul.branch.gamma) WRITES(matmul.branch.sum)) \
     /* appends any keys and values to the cache, and attends with any queries in src */ \
     X(LS_OP_ATTENTION, attention, READS(attention.keys) READS(attention.values) READS(attention.angles) \
@@ -78,7 +78,7 @@ typedef struct {
     const float *gamma; /* NULL for no branch */
 } ls_branch;
 
-/* The weights, their factors and their biases are a stack of `count`, of which each row of dst takes its route's. */
+/* The weights, their scales and their biases are a stack of `count`, of which each row of dst takes its route's. */
 typedef struct {
     const ls_route *routes; /* NULL for one matrix. Otherwise src is f32, and has no branch */
     uint32_t count;
@@ -101,8 +101,7 @@ typedef struct {
     ls_experts experts;
     ls_branch branch;   /* only beside a gamma */
     const float *gamma; /* of an RMS norm of the input, which is then f32 and aligned to 16 bytes; NULL for no norm */
-    const float *factor,
-        *bias; /* y = product * factor + bias, with one for each row of the weights. Either may be NULL */
+    const float *scale, *bias; /* y = product * scale + bias, with one for each row of the weights, or NULL */
     float epsilon;
     ls_epilogue epilogue;
     ls_activation activation;
@@ -132,8 +131,8 @@ typedef struct {
     uint64_t seed;
     uint32_t choice, position;
     ls_rows positions;
-    bool greedy;        /* the token is the most likely, whatever the temperature */
-    ls_rows odds, sums; /* see ls_sampling_softmax */
+    bool greedy;                 /* the token is the most likely, whatever the temperature */
+    ls_rows probabilities, sums; /* see ls_sampling_softmax */
 } ls_sample_op;
 
 typedef struct {

@@ -5,14 +5,15 @@
  * is ever summed across lanes. With [x] for what only some layouts have:
  *
  *   panel = its spans of 256 columns, [an f32 scale for each row]
- *   span  = its blocks of 32 or 64 columns, [a plane of factors], [f16 scales, [f16 minima]]
+ *   span  = its blocks of 32 or 64 columns, [a plane of sub-scales], [f16 scales, [f16 minima]]
  *   block = a plane of codes, [a plane of their high bits], [f16 scales, [f16 minima]] or [byte scales]
  *
  * A plane is a few 64-byte vectors, each with one 32-bit word for each row. A word holds a group of four adjacent
  * values, a byte each; narrower values put further groups in the higher bits of the same bytes. A block of floats is
  * instead 32 columns, each of 16 values.
  *
- * weight = scale * factor * (code - offset) + minimum * its factor, where each factor serves 16 or 32 columns. */
+ * weight = scale * sub-scale * (code - offset) + minimum * its sub-scale, where each sub-scale serves 16 or 32 columns.
+ */
 #ifndef LS_QUANT_LAYOUT_H
 #define LS_QUANT_LAYOUT_H
 
@@ -35,8 +36,8 @@ enum {
     LS_BLOCK_SCALES = 1 << 17,
     LS_SPAN_SCALES = 1 << 18,
     LS_MINIMA = 1 << 19,
-    LS_FACTORS_16 = 1 << 20,
-    LS_FACTORS_32 = 1 << 21,
+    LS_SUBSCALES_16 = 1 << 20,
+    LS_SUBSCALES_32 = 1 << 21,
     LS_CODEBOOK = 1 << 22, /* a code is an index into ls_codebook */
     LS_FLOATING = 1 << 23,
     LS_FLOAT_BF16 = 1 << 24,
@@ -57,12 +58,12 @@ typedef enum {
     LS_LAYOUT_Q5_MINIMA = LS_CODED(5, 0) | LS_BLOCK_SCALES | LS_MINIMA,
     LS_LAYOUT_Q4_CODEBOOK = LS_CODED(4, 128) | LS_BLOCK_SCALES | LS_CODEBOOK,
     LS_LAYOUT_FP4 = LS_CODED(4, 12) | LS_BLOCK_SCALES | LS_CODEBOOK | LS_FP4_CODEBOOK | LS_POWERS,
-    LS_LAYOUT_K2 = LS_CODED(2, 0) | LS_SPAN_SCALES | LS_FACTORS_16 | LS_MINIMA,
-    LS_LAYOUT_K3 = LS_CODED(3, 4) | LS_SPAN_SCALES | LS_FACTORS_16,
-    LS_LAYOUT_K4 = LS_CODED(4, 0) | LS_SPAN_SCALES | LS_FACTORS_32 | LS_MINIMA,
-    LS_LAYOUT_K5 = LS_CODED(5, 0) | LS_SPAN_SCALES | LS_FACTORS_32 | LS_MINIMA,
-    LS_LAYOUT_K6 = LS_CODED(6, 32) | LS_SPAN_SCALES | LS_FACTORS_16,
-    LS_LAYOUT_K4_CODEBOOK = LS_CODED(4, 128) | LS_SPAN_SCALES | LS_FACTORS_32 | LS_CODEBOOK,
+    LS_LAYOUT_K2 = LS_CODED(2, 0) | LS_SPAN_SCALES | LS_SUBSCALES_16 | LS_MINIMA,
+    LS_LAYOUT_K3 = LS_CODED(3, 4) | LS_SPAN_SCALES | LS_SUBSCALES_16,
+    LS_LAYOUT_K4 = LS_CODED(4, 0) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_MINIMA,
+    LS_LAYOUT_K5 = LS_CODED(5, 0) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_MINIMA,
+    LS_LAYOUT_K6 = LS_CODED(6, 32) | LS_SPAN_SCALES | LS_SUBSCALES_16,
+    LS_LAYOUT_K4_CODEBOOK = LS_CODED(4, 128) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_CODEBOOK,
     LS_LAYOUT_F16 = 16 | LS_FLOATING,
     LS_LAYOUT_BF16 = 16 | LS_FLOATING | LS_FLOAT_BF16,
     LS_LAYOUT_F32 = 32 | LS_FLOATING
@@ -96,15 +97,15 @@ LS_CONSTANT uint64_t ls_signed_codebook(ls_layout l, unsigned half) {
            0x8080808080808080ULL;
 }
 
-/* The columns that a factor serves, or 0; and how many factors a span has for its scale. As many again follow for its
- * minimum, if it has one. */
-LS_CONSTANT unsigned ls_factor_columns(ls_layout l) {
-    return ls_layout_has(l, LS_FACTORS_16) ? 16 : ls_layout_has(l, LS_FACTORS_32) ? 32 : 0;
+/* The columns that a sub-scale serves, or 0; and how many sub-scales a span has for its scale. As many again follow for
+ * its minimum, if it has one. */
+LS_CONSTANT unsigned ls_subscale_columns(ls_layout l) {
+    return ls_layout_has(l, LS_SUBSCALES_16) ? 16 : ls_layout_has(l, LS_SUBSCALES_32) ? 32 : 0;
 }
-LS_CONSTANT unsigned ls_scale_factors(ls_layout l) {
-    return ls_layout_has(l, LS_FACTORS_16) ? LS_SPAN / 16 : ls_layout_has(l, LS_FACTORS_32) ? LS_SPAN / 32 : 0;
+LS_CONSTANT unsigned ls_subscale_count(ls_layout l) {
+    return ls_layout_has(l, LS_SUBSCALES_16) ? LS_SPAN / 16 : ls_layout_has(l, LS_SUBSCALES_32) ? LS_SPAN / 32 : 0;
 }
-LS_CONSTANT unsigned ls_span_factors(ls_layout l) { return ls_scale_factors(l) << ls_layout_has(l, LS_MINIMA); }
+LS_CONSTANT unsigned ls_span_subscales(ls_layout l) { return ls_subscale_count(l) << ls_layout_has(l, LS_MINIMA); }
 
 /* The columns that share a scale in the int8 input of a matmul; 0 for the whole row. */
 LS_CONSTANT unsigned ls_input_block(ls_layout l) {
@@ -154,12 +155,12 @@ LS_CONSTANT unsigned ls_block_bytes(ls_layout l) {
 }
 LS_CONSTANT unsigned ls_span_blocks(ls_layout l) { return LS_SPAN / ls_block_columns(l); }
 
-/* Factors are signed bytes or, where a span has 32 of them, unsigned nibbles. */
-LS_CONSTANT ls_plane ls_factor_plane(ls_layout l) {
-    return ls_plane_of(ls_span_blocks(l) * ls_block_bytes(l), ls_span_factors(l) == 32 ? 4 : 8, ls_span_factors(l));
+/* Sub-scales are signed bytes or, where a span has 32 of them, unsigned nibbles. */
+LS_CONSTANT ls_plane ls_subscale_plane(ls_layout l) {
+    return ls_plane_of(ls_span_blocks(l) * ls_block_bytes(l), ls_span_subscales(l) == 32 ? 4 : 8, ls_span_subscales(l));
 }
 
-LS_CONSTANT unsigned ls_span_code_bytes(ls_layout l) { return ls_plane_end(ls_factor_plane(l)); }
+LS_CONSTANT unsigned ls_span_code_bytes(ls_layout l) { return ls_plane_end(ls_subscale_plane(l)); }
 LS_CONSTANT unsigned ls_span_bytes(ls_layout l) { return ls_span_code_bytes(l) + ls_scales_bytes(l, LS_SPAN_SCALES); }
 
 /* The columns that share a scale. A row is padded to a whole number of them. */
@@ -172,6 +173,10 @@ LS_CONSTANT unsigned ls_unit_bytes(ls_layout l) {
 LS_CONSTANT unsigned ls_unit_code_bytes(ls_layout l) {
     return ls_layout_has(l, LS_SPAN_SCALES) ? ls_span_code_bytes(l) : ls_block_code_bytes(l);
 }
+
+#define ls_scale_factors ls_subscale_count
+#define ls_span_factors ls_span_subscales
+#define ls_factor_plane ls_subscale_plane
 
 /* ---- Matrices ---- */
 

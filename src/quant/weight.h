@@ -26,11 +26,11 @@ LS_INLINE int ls_span_code(const uint8_t *span, ls_layout l, unsigned row, unsig
 
 typedef enum { LS_OF_SCALE, LS_OF_MINIMUM } ls_term;
 
-/* 1 if the layout has no factors. */
-LS_INLINE int ls_span_factor(const uint8_t *span, ls_layout l, unsigned row, unsigned column, ls_term term) {
-    if (!ls_scale_factors(l)) return 1;
-    const unsigned index = term * ls_scale_factors(l) + column * ls_scale_factors(l) / LS_SPAN;
-    return (int8_t)ls_plane_value(span, ls_factor_plane(l), row, index);
+/* 1 if the layout has no sub-scales. */
+LS_INLINE int ls_subscale(const uint8_t *span, ls_layout l, unsigned row, unsigned column, ls_term term) {
+    if (!ls_subscale_count(l)) return 1;
+    const unsigned index = term * ls_subscale_count(l) + column * ls_subscale_count(l) / LS_SPAN;
+    return (int8_t)ls_plane_value(span, ls_subscale_plane(l), row, index);
 }
 
 LS_INLINE float ls_scale_value(ls_layout l, uint16_t stored) {
@@ -55,9 +55,9 @@ LS_INLINE float ls_matrix_weight(const ls_matrix *m, size_t row, size_t column) 
     if (ls_layout_is_float(l)) return ls_flush(ls_float_at(span, l, c * LS_PANEL + r));
     float weight = (float)ls_span_code(span, l, r, c);
     if (l != LS_LAYOUT_TERNARY)
-        weight *= ls_span_scale(span, l, r, c, LS_OF_SCALE) * (float)ls_span_factor(span, l, r, c, LS_OF_SCALE);
+        weight *= ls_span_scale(span, l, r, c, LS_OF_SCALE) * (float)ls_subscale(span, l, r, c, LS_OF_SCALE);
     if (ls_layout_has(l, LS_MINIMA))
-        weight += ls_span_scale(span, l, r, c, LS_OF_MINIMUM) * (float)ls_span_factor(span, l, r, c, LS_OF_MINIMUM);
+        weight += ls_span_scale(span, l, r, c, LS_OF_MINIMUM) * (float)ls_subscale(span, l, r, c, LS_OF_MINIMUM);
     return ls_layout_is_ternary(l) ? weight * ls_panel_row_scales(m, row / LS_PANEL)[r] : weight;
 }
 

@@ -20,7 +20,7 @@ static uint8_t *unit_at(const ls_matrix *m, size_t row, size_t column) {
            column / ls_unit_columns(m->layout) * ls_unit_bytes(m->layout);
 }
 
-/* Random bits for the codes and factors, which reach the extremes that no quantizer makes, and scales of either sign
+/* Random bits for the codes and sub-scales, which reach the extremes that no quantizer makes, and scales of either sign
  * that go down to f16's subnormals. Powers of two are from 2^-15 to 1. */
 static void roughen(ls_matrix *m) {
     if (!ls_layout_has(m->layout, LS_BLOCK_SCALES | LS_SPAN_SCALES)) return;
@@ -49,7 +49,7 @@ static problem make_problem(ls_matrix weights, size_t tokens, ls_epilogue epilog
     const float *gamma = normed ? check_floats(weights.columns, ORDINARY) : NULL;
     return (problem){{.weights = weights,
                       .gamma = gamma,
-                      .factor = normed && check_random() % 2 ? check_floats(weights.rows, ORDINARY) : NULL,
+                      .scale = normed && check_random() % 2 ? check_floats(weights.rows, ORDINARY) : NULL,
                       .bias = normed && check_random() % 2 ? check_floats(weights.rows, ORDINARY) : NULL,
                       .epsilon = 1e-5F,
                       .epilogue = epilogue,
@@ -68,7 +68,7 @@ static const float *solve(ls_target device, const problem *p) {
                 .matmul = p->matmul};
     op.matmul.weights.data = check_upload(device, w->data, ls_matrix_bytes(w));
     if (p->matmul.gamma) op.matmul.gamma = check_upload(device, p->matmul.gamma, w->columns * sizeof(float));
-    if (p->matmul.factor) op.matmul.factor = check_upload(device, p->matmul.factor, w->rows * sizeof(float));
+    if (p->matmul.scale) op.matmul.scale = check_upload(device, p->matmul.scale, w->rows * sizeof(float));
     if (p->matmul.bias) op.matmul.bias = check_upload(device, p->matmul.bias, w->rows * sizeof(float));
     const ls_batch batch = batch_of(p->tokens);
     if (p->branch)
@@ -118,7 +118,7 @@ static void norms_and_epilogues_match_float64(void **state) {
     for (ls_epilogue epilogue = LS_STORE; epilogue <= LS_GATE_PAIRS; epilogue++) {
         problem p = make_problem(random_matrix(&ls_format_f32, ROWS, COLUMNS), 1, epilogue, true, ORDINARY);
         p.matmul.activation = LS_SILU;
-        p.matmul.factor = check_floats(ROWS, ORDINARY);
+        p.matmul.scale = check_floats(ROWS, ORDINARY);
         p.matmul.bias = check_floats(ROWS, ORDINARY);
         double squares = 0, y[ROWS] = {0};
         for (size_t i = 0; i < COLUMNS; i++) squares += (double)p.x[i] * p.x[i];
@@ -126,7 +126,7 @@ static void norms_and_epilogues_match_float64(void **state) {
             for (size_t i = 0; i < COLUMNS; i++)
                 y[r] += ls_matrix_weight(&p.matmul.weights, r, i) *
                         (p.x[i] / sqrt(squares / COLUMNS + 1e-5) * p.matmul.gamma[i]);
-        for (size_t r = 0; r < ROWS; r++) y[r] = y[r] * p.matmul.factor[r] + p.matmul.bias[r];
+        for (size_t r = 0; r < ROWS; r++) y[r] = y[r] * p.matmul.scale[r] + p.matmul.bias[r];
         const float *got = solve(device, &p);
         for (size_t i = 0; i < p.width; i++) {
             const double gate = epilogue == LS_GATE_PAIRS ? y[2 * i] : p.before[i],
@@ -151,11 +151,11 @@ static void extreme_codes_do_not_overflow(void **state) {
             const size_t tokens = token_counts[i % 3], columns = l == LS_LAYOUT_TERNARY ? LS_MAX_COLUMNS : 2 * LS_SPAN;
             const problem p = make_problem(random_matrix(*format, 1, columns), tokens, LS_STORE, false, ORDINARY);
             const ls_matrix *w = &p.matmul.weights;
-            const size_t factor_bytes = (size_t)ls_factor_plane(l).vectors * LS_VECTOR_BYTES;
+            const size_t subscale_bytes = (size_t)ls_subscale_plane(l).vectors * LS_VECTOR_BYTES;
             for (size_t column = 0; column < columns; column += ls_unit_columns(l)) {
                 uint8_t *unit = unit_at(w, 0, column), *scales = unit + ls_unit_code_bytes(l);
                 memset(unit, i % 2 ? 0xFF : 0, ls_unit_code_bytes(l));
-                memset(scales - factor_bytes, i < 6 ? 0x7F : 0x80, factor_bytes);
+                memset(scales - subscale_bytes, i < 6 ? 0x7F : 0x80, subscale_bytes);
                 for (; scales < unit + ls_unit_bytes(l); scales += 2) memcpy(scales, &(uint16_t){ls_f32_to_f16(1)}, 2);
             }
             if (ls_layout_is_ternary(l)) *(float *)ls_panel_row_scales(w, 0) = 1;

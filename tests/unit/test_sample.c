@@ -36,7 +36,8 @@ static uint64_t filtered_weights(uint32_t *weights, const float *logits, size_t 
         const uint32_t id = ls_key_token(keys[rank]);
         weights[id] = draw->top_k && rank >= draw->top_k
                           ? 0
-                          : ls_odds_weight(ls_token_odds(logits[id], logits[ls_key_token(keys[0])], draw->temperature));
+                          : ls_probability_weight(
+                                ls_token_probability(logits[id], logits[ls_key_token(keys[0])], draw->temperature));
         total += weights[id];
     }
     for (size_t rank = 0; rank < n; rank++) {

@@ -84,7 +84,7 @@ static void start_query(const ls_cpu_job *job, ls_query *query, size_t row, size
 
 static void finish_query(const ls_cpu_job *job, ls_query *query, size_t row, size_t head) {
     const size_t size = job->op->attention.head_size;
-    const float inverse = 1.0F / query->softmax.mass;
+    const float inverse = 1.0F / query->softmax.row_sum;
     for (size_t c = 0; c < size; c++) query->sums[c] *= inverse;
     ls_cpu_write(job, job->op->dst, row, head * size, query->sums, size);
 }
@@ -114,8 +114,8 @@ static void attend_queries(const ls_cpu_job *job, ls_cpu_heads *own, size_t kv_h
         ls_chunk_visit visit = visit_at(job, sequence, kv_head, first, last);
         for (size_t i = done; i < started; i += LS_CPU_QUERY_BATCH, visit.next = NULL) {
             const size_t n = LS_MIN(LS_CPU_QUERY_BATCH, started - i);
-            job->kernels->weigh(own->shares, queries + i, n, &visit);
-            job->kernels->absorb(queries + i, own->shares, n, visit.head_size);
+            job->kernels->attend(own->partials, queries + i, n, &visit);
+            job->kernels->accumulate(queries + i, own->partials, n, visit.head_size);
         }
     }
     for (size_t i = begin; i < end; i++)
@@ -147,14 +147,14 @@ static void attend_groups(void *argument, size_t begin, size_t end, size_t worke
 
 /* ---- One row's chunks among the threads ---- */
 
-/* As many of a row's chunks as there is room for the shares of. Shares are [chunk][head]. */
+/* A run of a row's chunks, as many as have room for their partial results, which are [chunk][head]. */
 typedef struct {
     const ls_cpu_job *job;
     ls_cpu_heads *heads;
     size_t row, first, chunks;
 } wave;
 
-static void weigh_chunks(void *argument, size_t begin, size_t end, size_t worker) {
+static void attend_chunks(void *argument, size_t begin, size_t end, size_t worker) {
     (void)worker;
     const wave *w = argument;
     const ls_attention_op *a = &w->job->op->attention;
@@ -163,7 +163,8 @@ static void weigh_chunks(void *argument, size_t begin, size_t end, size_t worker
     for (size_t item = begin; item < end; item++) {
         const size_t kv_head = item / w->chunks, chunk = item % w->chunks, head = kv_head * sharing;
         const ls_chunk_visit visit = visit_at(w->job, row.sequence, kv_head, w->first + chunk * LS_CHUNK, row.position);
-        w->job->kernels->weigh(w->heads->shares + chunk * a->heads + head, w->heads->queries + head, sharing, &visit);
+        w->job->kernels->attend(w->heads->partials + chunk * a->heads + head, w->heads->queries + head, sharing,
+                                &visit);
     }
 }
 
@@ -173,19 +174,19 @@ static void absorb_chunks(void *argument, size_t begin, size_t end, size_t worke
     const ls_attention_op *a = &w->job->op->attention;
     for (size_t chunk = 0; chunk < w->chunks; chunk++)
         for (size_t head = begin; head < end; head += LS_CPU_QUERY_BATCH)
-            w->job->kernels->absorb(w->heads->queries + head, w->heads->shares + chunk * a->heads + head,
-                                    LS_MIN(LS_CPU_QUERY_BATCH, end - head), a->head_size);
+            w->job->kernels->accumulate(w->heads->queries + head, w->heads->partials + chunk * a->heads + head,
+                                        LS_MIN(LS_CPU_QUERY_BATCH, end - head), a->head_size);
 }
 
 static void attend_row(const ls_cpu_job *job, size_t row) {
     const ls_attention_op *a = &job->op->attention;
     ls_cpu_heads *heads = &job->executor->workspaces[0].heads;
-    const size_t most_chunks = LS_CPU_SHARES / a->heads;
+    const size_t most_chunks = LS_CPU_PARTIALS / a->heads;
     for (size_t head = 0; head < a->heads; head++) start_query(job, &heads->queries[head], row, head);
     const size_t last = heads->queries->position;
     for (wave w = {job, heads, row, first_chunk(heads->queries), 0}; w.first <= last; w.first += w.chunks * LS_CHUNK) {
         w.chunks = LS_MIN(most_chunks, (last - w.first) / LS_CHUNK + 1);
-        ls_pool_run(job->executor->pool, weigh_chunks, &w, w.chunks * a->kv_heads, 1);
+        ls_pool_run(job->executor->pool, attend_chunks, &w, w.chunks * a->kv_heads, 1);
         ls_pool_run(job->executor->pool, absorb_chunks, &w, a->heads, LS_CPU_GRAIN / (w.chunks * a->head_size) + 1);
     }
     for (size_t head = 0; head < a->heads; head++) finish_query(job, &heads->queries[head], row, head);

@@ -13,8 +13,8 @@ static void set_length(const ls_cpu_job *job, float *head, size_t size, float sc
     const ls_rows rows = {.data = head, .width = size};
     ls_summary summary;
     job->kernels->summarize(&summary, &rows, &rows, 1, LS_RMS_NORM);
-    const float factor = ls_length_factor(summary.squares, scale);
-    for (size_t i = 0; i < size; i++) head[i] *= factor;
+    const float multiplier = ls_l2_scale(summary.squares, scale);
+    for (size_t i = 0; i < size; i++) head[i] *= multiplier;
 }
 
 static void convolve_heads(void *argument, size_t begin, size_t end, size_t worker) {

@@ -12,7 +12,7 @@
 enum {
     LS_CPU_GRAIN = 8192,     /* elements: less than this is not worth handing to another thread */
     LS_CPU_QUERY_GROUP = 64, /* queries that pass over a chunk of keys together */
-    LS_CPU_SHARES = 1024,    /* that threads work out before any is merged, where they divide a query's keys */
+    LS_CPU_PARTIALS = 1024,  /* that threads work out before any is merged, where they divide a query's keys */
     LS_CPU_TILE_ROWS = 32,   /* the most that a softmax or a norm takes together */
     LS_CPU_TILE = LS_CPU_TILE_ROWS * (LS_SUM_CHUNK + 16),
     LS_CPU_HELD_EXPS = 1 << 18 /* a softmax up to this wide computes each exp once */
@@ -28,7 +28,7 @@ typedef struct {
 
 typedef struct {
     ls_query queries[LS_CPU_QUERY_GROUP];
-    ls_chunk_share shares[LS_CPU_SHARES];
+    ls_partial partials[LS_CPU_PARTIALS];
 } ls_cpu_heads;
 
 /* One for each thread. */

@@ -25,7 +25,7 @@ typedef struct {
     union {
         int32_t start[LS_SPAN_BLOCKS]; /* that correction; with block scales, plus LS_MAGIC_BITS */
         float total[LS_SPAN_BLOCKS];   /* with block minima instead: the sum of the codes, times their scale */
-        int16_t sums[4][2][2]; /* with factors instead: the sum that factor 4g + 2h + odd serves is [g][odd][h] */
+        int16_t sums[4][2][2]; /* with sub-scales instead: the sum that sub-scale 4g + 2h + odd serves is [g][odd][h] */
     };
     float scale[LS_SPAN_BLOCKS];
     float bias[LS_SPAN_BLOCKS]; /* -LS_MAGIC * scale */
@@ -39,7 +39,7 @@ LS_INLINE size_t ls_input_span_bytes(ls_layout l) {
     return ls_layout_is_float(l) ? sizeof(ls_float_span) : sizeof(ls_code_span);
 }
 
-LS_INLINE int16_t *ls_factor_sum(ls_code_span *span, size_t j) { return &span->sums[j / 4][j % 2][j % 4 / 2]; }
+LS_INLINE int16_t *ls_subscale_sum(ls_code_span *span, size_t j) { return &span->sums[j / 4][j % 2][j % 4 / 2]; }
 
 /* Records the scale of block b, and the sums of the two halves of its codes. */
 LS_INLINE void ls_finish_block(ls_code_span *span, size_t b, ls_layout l, float scale, int32_t first, int32_t second) {
@@ -48,11 +48,11 @@ LS_INLINE void ls_finish_block(ls_code_span *span, size_t b, ls_layout l, float 
     span->bias[b] = -LS_MAGIC * scale;
     if (ls_layout_is_ternary(l)) {
         span->start[0] = (b ? span->start[0] : 0) - ls_layout_offset(l) * sum;
-    } else if (ls_layout_has(l, LS_FACTORS_32)) {
-        *ls_factor_sum(span, b) = (int16_t)sum;
-    } else if (ls_layout_has(l, LS_FACTORS_16)) {
-        *ls_factor_sum(span, 2 * b) = (int16_t)first;
-        *ls_factor_sum(span, 2 * b + 1) = (int16_t)second;
+    } else if (ls_layout_has(l, LS_SUBSCALES_32)) {
+        *ls_subscale_sum(span, b) = (int16_t)sum;
+    } else if (ls_layout_has(l, LS_SUBSCALES_16)) {
+        *ls_subscale_sum(span, 2 * b) = (int16_t)first;
+        *ls_subscale_sum(span, 2 * b + 1) = (int16_t)second;
     } else if (ls_layout_has(l, LS_MINIMA)) {
         span->total[b] = (float)sum * scale;
     } else {
@@ -102,7 +102,7 @@ typedef struct {
 typedef struct {
     alignas(LS_VECTOR_BYTES) int32_t dots[LS_MAX_HEAD]; /* of the weights with each channel of the values */
     ls_chunk_summary summary;
-} ls_chunk_share;
+} ls_partial;
 
 /* The keys that a query sees, counted from the first of a chunk that has some. */
 typedef struct {
@@ -121,7 +121,7 @@ LS_INLINE size_t ls_chunk_length(size_t width, size_t chunk) {
     return left < LS_SUM_CHUNK ? left : LS_SUM_CHUNK;
 }
 
-/* y = fma(values - origin, factor, shift) * gamma + bias, with a scaling for each row. */
+/* y = fma(values - origin, scale, shift) * gamma + bias, with a scaling for each row. */
 typedef struct {
     ls_rows y, values, gamma, bias; /* the values are f32, or of y's type */
     const ls_scaling *scalings;     /* NULL, with no gamma or bias: y = values */
@@ -193,14 +193,15 @@ typedef struct {
     /* Both write ls_padded_head(n) codes and return the scale. Queries are quantized as keys are. */
     float (*quantize_key)(int16_t *codes, const float *x, size_t n);
     float (*quantize_value)(int16_t *codes, const float *x, size_t n);
-    /* Each query sees some of the chunk's keys, and the queries' positions do not fall. */
-    void (*weigh)(ls_chunk_share *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit);
-    /* Merges a share into each query. A query takes its chunks in order. */
-    void (*absorb)(ls_query *queries, const ls_chunk_share *shares, size_t count, size_t head_size);
+    /* Scores, softmax and weighted values for one chunk. Each query sees some of its keys, and the queries' positions
+     * do not fall. */
+    void (*attend)(ls_partial *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit);
+    /* Merges a partial result into each query. A query takes its chunks in order. */
+    void (*accumulate)(ls_query *queries, const ls_partial *partials, size_t count, size_t head_size);
 
     /* The id with the largest ls_token_key. */
     size_t (*argmax)(const float *logits, size_t n);
-    void (*odds)(float *y, const float *logits, size_t n, float top, float temperature); /* y may be logits */
+    void (*probabilities)(float *y, const float *logits, size_t n, float top, float temperature); /* y may be logits */
 } ls_cpu_kernels;
 
 extern const ls_cpu_kernels ls_kernels_portable, ls_kernels_avx2, ls_kernels_avxvnni, ls_kernels_avx512,

@@ -163,7 +163,7 @@ static void finish(const ls_cpu_job *job, size_t r, size_t expert, float *produc
     const ls_matmul_op *m = &job->op->matmul;
     float *y = m->epilogue == LS_STORE ? NULL : ls_row_at(job->op->dst, r);
     const size_t term = expert * m->weights.rows + first;
-    if (m->factor) kernels->map(products, products, m->factor + term, n, LS_MAP_MULTIPLY, m->activation);
+    if (m->scale) kernels->map(products, products, m->scale + term, n, LS_MAP_MULTIPLY, m->activation);
     if (m->bias) kernels->map(products, products, m->bias + term, n, LS_MAP_ADD, m->activation);
     switch (m->epilogue) {
     case LS_STORE: ls_cpu_write(job, job->op->dst, r, first, products, n); break;

@@ -45,44 +45,46 @@ static void find_best(void *argument, size_t begin, size_t end, size_t worker) {
     }
 }
 
-static void block_odds(const row_job *r, float *odds, size_t b) {
+static void block_probabilities(const row_job *r, float *probabilities, size_t b) {
     if (r->sample.temperature > 0) {
-        r->job->kernels->odds(odds, read_block(r, odds, b), block_length(r, b), ls_key_logit(r->best),
-                              r->sample.temperature);
+        r->job->kernels->probabilities(probabilities, read_block(r, probabilities, b), block_length(r, b),
+                                       ls_key_logit(r->best), r->sample.temperature);
         return;
     }
     const size_t best = (size_t)ls_best_token(r->best);
-    memset(odds, 0, BLOCK * sizeof *odds);
-    if (best / BLOCK == b) odds[best % BLOCK] = 1;
+    memset(probabilities, 0, BLOCK * sizeof *probabilities);
+    if (best / BLOCK == b) probabilities[best % BLOCK] = 1;
 }
 
-static void write_odds(void *argument, size_t begin, size_t end, size_t worker) {
+static void write_probabilities(void *argument, size_t begin, size_t end, size_t worker) {
     (void)worker;
     const row_job *r = argument;
     const ls_sample_op *d = &r->job->op->sample;
-    float odds[BLOCK];
+    float probabilities[BLOCK];
     for (size_t b = begin; b < end; b++) {
-        block_odds(r, odds, b);
-        if (d->odds.data) ls_cpu_write(r->job, d->odds, r->sample.output, b * BLOCK, odds, block_length(r, b));
+        block_probabilities(r, probabilities, b);
+        if (d->probabilities.data)
+            ls_cpu_write(r->job, d->probabilities, r->sample.output, b * BLOCK, probabilities, block_length(r, b));
         if (d->sums.data)
-            ((float *)ls_row_at(d->sums, r->sample.output))[b] = r->job->kernels->sum(odds, block_length(r, b));
+            ((float *)ls_row_at(d->sums, r->sample.output))[b] =
+                r->job->kernels->sum(probabilities, block_length(r, b));
     }
 }
 
 static bool has_cuts(const ls_sample_args *sample) { return sample->top_k || sample->top_p; }
 
 /* With no cuts to find, min-p can apply at once. */
-static void weigh(void *argument, size_t begin, size_t end, size_t worker) {
+static void find_weights(void *argument, size_t begin, size_t end, size_t worker) {
     (void)worker;
     const row_job *r = argument;
     const int32_t least = has_cuts(&r->sample) ? 0 : (int32_t)r->sample.least_weight;
-    float odds[BLOCK];
+    float probabilities[BLOCK];
     for (size_t b = begin; b < end; b++) {
         uint32_t *weights = r->c.weights + b * BLOCK;
         uint64_t total = 0;
-        block_odds(r, odds, b);
+        block_probabilities(r, probabilities, b);
         for (size_t i = 0, n = block_length(r, b); i < n; i++) {
-            const uint32_t weight = ls_odds_weight(odds[i]);
+            const uint32_t weight = ls_probability_weight(probabilities[i]);
             total += weights[i] = (int32_t)weight < least ? 0 : weight;
         }
         r->blocks[b] = total;
@@ -163,10 +165,10 @@ static int32_t sample_token(const ls_cpu_job *job, ls_sample_args sample) {
 
     ls_pool_run(pool, find_best, &r, blocks, BLOCK_GRAIN);
     for (size_t b = 0; b < blocks; b++) r.best = LS_MAX(r.best, r.blocks[b]);
-    if (d->odds.data || d->sums.data) ls_pool_run(pool, write_odds, &r, blocks, BLOCK_GRAIN);
+    if (d->probabilities.data || d->sums.data) ls_pool_run(pool, write_probabilities, &r, blocks, BLOCK_GRAIN);
     const int32_t best = ls_best_token(r.best);
     if (d->greedy || sample.temperature == 0 || best == LS_NO_TOKEN) return best;
-    ls_pool_run(pool, weigh, &r, blocks, BLOCK_GRAIN);
+    ls_pool_run(pool, find_weights, &r, blocks, BLOCK_GRAIN);
     return has_cuts(&sample) ? sample_with_cuts(&r, blocks) : walk_blocks(&r, blocks);
 }
 

@@ -22,7 +22,7 @@ static inline ls_summary ls_merge_chunks(ls_row_kind kind, const ls_summary *chu
     }
     for (size_t c = 0; c < count; c++) {
         ls_summary chunk = chunks[c * stride];
-        if (ls_is_softmax(kind)) chunk.sum *= ls_softmax_share(chunk, origin);
+        if (ls_is_softmax(kind)) chunk.sum *= ls_softmax_rescale(chunk, origin);
         if (kind == LS_LAYER_NORM) chunk = ls_recentre(chunk, (float)ls_chunk_length(width, c), origin);
         if (kind != LS_RMS_NORM) ls_pair_sum_add(&sum, chunk.sum);
         if (!ls_is_softmax(kind)) ls_pair_sum_add(&squares, chunk.squares);

@@ -66,7 +66,7 @@ static void emit(const ls_emission *e, size_t rows) {
         const ls_scaling *s = e->scalings ? e->scalings + r : NULL;
         for (size_t i = 0; i < e->y.width; i++) {
             float y = element(&e->values, r, i);
-            if (s) y = fmaf(y - s->origin, s->factor, s->shift);
+            if (s) y = fmaf(y - s->origin, s->scale, s->shift);
             if (e->gamma.data) y = y * element(&e->gamma, r, i);
             if (e->bias.data) y = y + element(&e->bias, r, i);
             ls_set_float(ls_row_at(e->y, r), e->y.type, i, y);
@@ -112,7 +112,7 @@ static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layo
 /* One span of one row of weights, out of its layout. */
 typedef struct {
     size_t columns;
-    int16_t codes[2][LS_SPAN]; /* by ls_term: code * factor, and the minimum's factor */
+    int16_t codes[2][LS_SPAN]; /* by ls_term: code * sub-scale, and the minimum's sub-scale */
     float scales[2][LS_SPAN_BLOCKS], values[LS_SPAN];
 } weight_span;
 
@@ -126,8 +126,7 @@ LS_INLINE void read_span_as(weight_span *w, const ls_matrix *m, ls_layout l, siz
             continue;
         }
         for (ls_term term = LS_OF_SCALE; term <= ls_layout_has(l, LS_MINIMA); term++) {
-            w->codes[term][c] =
-                (int16_t)((term ? 1 : ls_span_code(span, l, r, c)) * ls_span_factor(span, l, r, c, term));
+            w->codes[term][c] = (int16_t)((term ? 1 : ls_span_code(span, l, r, c)) * ls_subscale(span, l, r, c, term));
             if (l != LS_LAYOUT_TERNARY && c % LS_BLOCK == 0)
                 w->scales[term][c / LS_BLOCK] = ls_span_scale(span, l, r, c, term);
         }
@@ -225,29 +224,29 @@ static float quantize_value(int16_t *codes, const float *x, size_t n) {
     return quantize_head(codes, x, n, ls_range_quantizer(largest_magnitude(x, n), LS_VALUE_LIMIT));
 }
 
-static void weigh_one(ls_chunk_share *out, const ls_query *query, const ls_kv_chunk *chunk, ls_key_range keys,
-                      size_t head_size) {
+static void attend_one(ls_partial *out, const ls_query *query, const ls_kv_chunk *chunk, ls_key_range keys,
+                       size_t head_size) {
     const size_t padded = ls_padded_head(head_size);
-    float scores[LS_CHUNK], top = -INFINITY;
+    float scores[LS_CHUNK], row_max = -INFINITY;
     for (size_t k = keys.begin; k < keys.end; k++) {
         int32_t dot = 0;
         for (size_t c = 0; c < head_size; c++) dot += query->codes[c] * chunk->codes[ls_key_index(k, c, padded)];
         scores[k] = ((float)dot * chunk->key_scales[k]) * query->scale;
-        if (scores[k] > top) top = scores[k];
+        if (scores[k] > row_max) row_max = scores[k];
     }
 
     float weights[LS_CHUNK] = {0};
-    uint32_t mass = 0;
+    uint32_t row_sum = 0;
     for (size_t k = keys.begin; k < keys.end; k++) {
-        const float p = ls_exp(scores[k] - top);
-        if (!isnan(p)) mass += (uint32_t)ls_round(p * LS_MASS_ONE); /* a NaN reaches the result through the unit */
+        const float p = ls_exp(scores[k] - row_max);
+        if (!isnan(p)) row_sum += (uint32_t)ls_round(p * LS_PROBABILITY_ONE); /* NaN stays in the weights */
         weights[k] = p * chunk->value_scales[k];
     }
     int16_t codes[LS_CHUNK];
-    const float unit = quantize_head(codes, weights, LS_CHUNK,
-                                     ls_range_quantizer(largest_magnitude(weights, LS_CHUNK), LS_WEIGHT_LIMIT));
+    const float weight_scale = quantize_head(codes, weights, LS_CHUNK,
+                                             ls_range_quantizer(largest_magnitude(weights, LS_CHUNK), LS_WEIGHT_LIMIT));
 
-    out->summary = (ls_chunk_summary){top, ls_chunk_mass(mass), unit};
+    out->summary = (ls_chunk_summary){row_max, ls_chunk_row_sum(row_sum), weight_scale};
     for (size_t c = 0; c < head_size; c++) {
         int32_t dot = 0;
         for (size_t k = keys.begin; k < keys.end; k++) dot += codes[k] * chunk->codes[ls_value_index(k, c, padded)];
@@ -255,17 +254,17 @@ static void weigh_one(ls_chunk_share *out, const ls_query *query, const ls_kv_ch
     }
 }
 
-static void weigh(ls_chunk_share *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit) {
+static void attend(ls_partial *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit) {
     for (size_t i = 0; i < count; i++)
-        weigh_one(&out[i], &queries[i], visit->chunk, ls_visible_keys(&queries[i], visit->first), visit->head_size);
+        attend_one(&out[i], &queries[i], visit->chunk, ls_visible_keys(&queries[i], visit->first), visit->head_size);
 }
 
-static void absorb(ls_query *queries, const ls_chunk_share *shares, size_t count, size_t head_size) {
+static void accumulate(ls_query *queries, const ls_partial *partials, size_t count, size_t head_size) {
     for (size_t i = 0; i < count; i++) {
-        const ls_merge_factors factors = ls_softmax_merge(&queries[i].softmax, shares[i].summary);
+        const ls_rescale rescale = ls_softmax_merge(&queries[i].softmax, partials[i].summary);
         for (size_t c = 0; c < head_size; c++)
             queries[i].sums[c] =
-                ls_merge_sum(queries[i].sums[c], factors.kept, (float)shares[i].dots[c], factors.values);
+                ls_merge_sum(queries[i].sums[c], rescale.running, (float)partials[i].dots[c], rescale.values);
     }
 }
 
@@ -314,8 +313,8 @@ static size_t argmax(const float *logits, size_t n) {
     return ls_key_token(best);
 }
 
-static void odds(float *y, const float *logits, size_t n, float top, float temperature) {
-    for (size_t i = 0; i < n; i++) y[i] = ls_token_odds(logits[i], top, temperature);
+static void probabilities(float *y, const float *logits, size_t n, float top, float temperature) {
+    for (size_t i = 0; i < n; i++) y[i] = ls_token_probability(logits[i], top, temperature);
 }
 
 const ls_cpu_kernels ls_kernels_portable = {
@@ -340,8 +339,8 @@ const ls_cpu_kernels ls_kernels_portable = {
     .rope_adjacent = rope_adjacent,
     .quantize_key = quantize_key,
     .quantize_value = quantize_value,
-    .weigh = weigh,
-    .absorb = absorb,
+    .attend = attend,
+    .accumulate = accumulate,
     .argmax = argmax,
-    .odds = odds,
+    .probabilities = probabilities,
 };

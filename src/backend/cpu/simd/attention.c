@@ -13,7 +13,7 @@ typedef struct {
     size_t depth;
 } product;
 
-LS_INLINE void dot_tile(ls_chunk_share *out, const product *m, size_t first_panel, size_t queries, size_t panels) {
+LS_INLINE void dot_tile(ls_partial *out, const product *m, size_t first_panel, size_t queries, size_t panels) {
     ls_vi sums[TILE_QUERIES][LS_ATTENTION_PANELS], codes[LS_ATTENTION_PANELS];
     LS_UNROLL
     for (size_t i = 0; i < queries * panels; i++) sums[i / panels][i % panels] = ls_vi_splat(0);
@@ -38,7 +38,7 @@ LS_INLINE void dot_tile(ls_chunk_share *out, const product *m, size_t first_pane
 }
 
 /* Takes the next few queries. Only the first of these calls need fetch the next chunk. */
-LS_INLINE ls_chunk_share *dot_panels(ls_chunk_share *out, product *m, size_t queries) {
+LS_INLINE ls_partial *dot_panels(ls_partial *out, product *m, size_t queries) {
     size_t p = 0;
     for (; p + LS_ATTENTION_PANELS <= m->panels; p += LS_ATTENTION_PANELS)
         dot_tile(out, m, p, queries, LS_ATTENTION_PANELS);
@@ -48,7 +48,7 @@ LS_INLINE ls_chunk_share *dot_panels(ls_chunk_share *out, product *m, size_t que
     return out + queries;
 }
 
-LS_INLINE void multiply(ls_chunk_share *out, product m, size_t count) {
+LS_INLINE void multiply(ls_partial *out, product m, size_t count) {
     if (count & 1) out = dot_panels(out, &m, 1);
     if (count & 2) out = dot_panels(out, &m, 2);
     for (; count >= TILE_QUERIES; count -= TILE_QUERIES) out = dot_panels(out, &m, TILE_QUERIES);
@@ -61,23 +61,23 @@ LS_INLINE ls_vf mask_keys(ls_vf x, ls_vf hidden, size_t k, ls_key_range keys) {
 }
 
 /* Turns a query's integer dots with the visible keys into integer weights, with zeros for the rest. */
-LS_INLINE ls_chunk_summary weigh_keys(int16_t *weights, const int32_t *dots, float query_scale,
-                                      const ls_kv_chunk *chunk, ls_key_range keys) {
+LS_INLINE ls_chunk_summary chunk_softmax(int16_t *weights, const int32_t *dots, float query_scale,
+                                         const ls_kv_chunk *chunk, ls_key_range keys) {
     const ls_vf lowest = ls_vf_splat(-INFINITY), zero = ls_vf_splat(0);
     const size_t panels = LS_CEIL_DIV(keys.end, LS_LANES);
-    ls_vf x[KEY_PANELS], tops = lowest;
+    ls_vf x[KEY_PANELS], maxima = lowest;
     for (size_t p = 0, k = 0; p < panels; p++, k += LS_LANES) {
         const ls_vf dot = ls_vf_from_int(ls_vi_load(dots + k));
         x[p] = ls_vf_mul(ls_vf_mul(dot, ls_vf_load(chunk->key_scales + k, LS_LANES)), ls_vf_splat(query_scale));
         x[p] = mask_keys(x[p], lowest, k, keys);
-        tops = ls_vf_max(x[p], tops);
+        maxima = ls_vf_max(x[p], maxima);
     }
-    const float top = ls_vf_largest(tops);
+    const float row_max = ls_vf_largest(maxima);
 
-    ls_vi mass = ls_vi_splat(0), size = ls_vi_splat(0);
+    ls_vi row_sum = ls_vi_splat(0), size = ls_vi_splat(0);
     for (size_t p = 0, k = 0; p < panels; p++, k += LS_LANES) {
-        const ls_vf e = ls_vf_exp(ls_vf_sub(x[p], ls_vf_splat(top)));
-        mass = ls_vi_add(mass, ls_vf_round(ls_vf_mul(ls_vf_max(e, zero), ls_vf_splat(LS_MASS_ONE))));
+        const ls_vf e = ls_vf_exp(ls_vf_sub(x[p], ls_vf_splat(row_max)));
+        row_sum = ls_vi_add(row_sum, ls_vf_round(ls_vf_mul(ls_vf_max(e, zero), ls_vf_splat(LS_PROBABILITY_ONE))));
         x[p] = ls_vf_mul(e, ls_vf_load(chunk->value_scales + k, LS_LANES));
         x[p] = mask_keys(x[p], zero, k, keys);
         size = ls_vi_max(size, ls_vf_magnitude(x[p]));
@@ -85,10 +85,10 @@ LS_INLINE ls_chunk_summary weigh_keys(int16_t *weights, const int32_t *dots, flo
     const ls_quantizer q = ls_range_quantizer((uint32_t)ls_vi_largest(size), LS_WEIGHT_LIMIT);
     for (size_t p = 0; p < KEY_PANELS; p++)
         ls_vi_store_i16(weights + p * LS_LANES, p < panels ? ls_vf_quantize(q, x[p]) : ls_vi_splat(0));
-    return (ls_chunk_summary){top, ls_chunk_mass((uint32_t)ls_vi_total(mass)), q.scale};
+    return (ls_chunk_summary){row_max, ls_chunk_row_sum((uint32_t)ls_vi_total(row_sum)), q.scale};
 }
 
-void LS_ISA(ls_weigh)(ls_chunk_share *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit) {
+void LS_ISA(ls_attend)(ls_partial *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit) {
     const ls_kv_chunk *chunk = visit->chunk, *next = visit->next;
     const size_t padded = ls_padded_head(visit->head_size), values = ls_value_index(0, 0, padded);
     const size_t most_keys = ls_visible_keys(&queries[count - 1], visit->first).end;
@@ -104,9 +104,10 @@ void LS_ISA(ls_weigh)(ls_chunk_share *out, const ls_query *queries, size_t count
              count);
     for (size_t q = 0; q < count; q++) {
         const ls_key_range keys = ls_visible_keys(&queries[q], visit->first);
-        out[q].summary = keys.end - keys.begin == LS_CHUNK /* the usual case, compiled without its masks */
-                             ? weigh_keys(weights[q], out[q].dots, queries[q].scale, chunk, (ls_key_range){0, LS_CHUNK})
-                             : weigh_keys(weights[q], out[q].dots, queries[q].scale, chunk, keys);
+        out[q].summary =
+            keys.end - keys.begin == LS_CHUNK /* the usual case, compiled without its masks */
+                ? chunk_softmax(weights[q], out[q].dots, queries[q].scale, chunk, (ls_key_range){0, LS_CHUNK})
+                : chunk_softmax(weights[q], out[q].dots, queries[q].scale, chunk, keys);
     }
     multiply(out,
              (product){*weights, LS_CHUNK, chunk->codes + values, next ? next->codes + values : NULL, padded / LS_PANEL,
@@ -114,14 +115,14 @@ void LS_ISA(ls_weigh)(ls_chunk_share *out, const ls_query *queries, size_t count
              count);
 }
 
-void LS_ISA(ls_absorb)(ls_query *queries, const ls_chunk_share *shares, size_t count, size_t head_size) {
+void LS_ISA(ls_accumulate)(ls_query *queries, const ls_partial *partials, size_t count, size_t head_size) {
     for (size_t q = 0; q < count; q++) {
-        const ls_merge_factors factors = ls_softmax_merge(&queries[q].softmax, shares[q].summary);
-        const ls_vf kept = ls_vf_splat(factors.kept), fresh = ls_vf_splat(factors.values);
+        const ls_rescale rescale = ls_softmax_merge(&queries[q].softmax, partials[q].summary);
+        const ls_vf running = ls_vf_splat(rescale.running), fresh = ls_vf_splat(rescale.values);
         for (size_t c = 0; c < head_size; c += LS_LANES) {
-            const ls_vf before = ls_vf_mul(ls_vf_load(queries[q].sums + c, LS_LANES), kept);
+            const ls_vf before = ls_vf_mul(ls_vf_load(queries[q].sums + c, LS_LANES), running);
             ls_vf_store(queries[q].sums + c, LS_LANES,
-                        ls_vf_fma(ls_vf_from_int(ls_vi_load(shares[q].dots + c)), fresh, before));
+                        ls_vf_fma(ls_vf_from_int(ls_vi_load(partials[q].dots + c)), fresh, before));
         }
     }
 }

@@ -9,17 +9,17 @@
 enum {
     MAX_TILE_TOKENS = 6,
     CACHE_LINE = 64,
-    SLICE_COLUMNS = 16,         /* every stretch is a whole number of slices */
-    NEAR_BYTES = 1024,          /* how far ahead a near prefetch reads */
-    FACTORED_NEAR_BYTES = 4096, /* a whole span and more, since its factors lie last and are needed first */
+    SLICE_COLUMNS = 16,          /* every stretch is a whole number of slices */
+    NEAR_BYTES = 1024,           /* how far ahead a near prefetch reads */
+    SUBSCALED_NEAR_BYTES = 4096, /* a whole span and more, since its sub-scales lie last and are needed first */
     WIDEN_FROM_TOKENS = 12 /* from here on, splitting even plain codes into bytes once beats doing it in each tile */
 };
 _Static_assert(WIDEN_FROM_TOKENS - LS_TILE_TOKENS >= 0, "widened codes serve a whole tile at least");
 
-/* A panel's span, with a byte for each code, and its factors as ls_dots_end_times takes them. */
+/* A panel's span, with a byte for each code, and its sub-scales as ls_dots_end_times takes them. */
 typedef struct {
     alignas(CACHE_LINE) uint8_t codes[LS_SPAN / LS_GROUP][LS_VECTOR_BYTES];
-    uint8_t factors[LS_SPAN / 16][LS_VECTOR_BYTES];
+    uint8_t subscales[LS_SPAN / 16][LS_VECTOR_BYTES];
 } widened_panel;
 
 /* One span of a strip. */
@@ -73,7 +73,7 @@ LS_INLINE bool prefers_near_prefetch(void) {
  * follows `place` to the first-level cache, or the same bytes of the next strip to the second, which can have more
  * misses in flight. Only calls in the order of their addresses fill the bus: the processor then joins in. */
 LS_INLINE void prefetch_bytes(const span_view *w, ls_layout layout, const uint8_t *place, unsigned bytes) {
-    const size_t near = ls_factor_columns(layout) ? FACTORED_NEAR_BYTES : NEAR_BYTES;
+    const size_t near = ls_subscale_columns(layout) ? SUBSCALED_NEAR_BYTES : NEAR_BYTES;
     place += w->prefetch_near ? near : LS_STRIP_PANELS * w->panel_bytes;
     /* Otherwise a compiler gathers a tile's prefetches in one burst, from addresses that it has had to spill. */
     __asm__ volatile("" : "+r"(place));
@@ -138,15 +138,15 @@ LS_INLINE ls_vi code_part(ls_vi codes, ls_layout layout, unsigned part) {
     return code_parts(layout) == 1 ? codes : byte_field(codes, part * part_bits(layout), part_bits(layout), 0);
 }
 
-/* Of a group of four factors, the even or the odd ones, as the 16-bit halves of each lane. */
-LS_INLINE ls_vi factor_pair(const uint8_t *span, ls_layout layout, ls_term term, unsigned group, unsigned odd) {
-    const unsigned place = term * ls_scale_factors(layout) / LS_GROUP + group;
-    return ls_vi_signed_bytes(plane_group(span, ls_factor_plane(layout), place, 0), odd);
+/* Of a group of four sub-scales, the even or the odd ones, as the 16-bit halves of each lane. */
+LS_INLINE ls_vi subscale_pair(const uint8_t *span, ls_layout layout, ls_term term, unsigned group, unsigned odd) {
+    const unsigned place = term * ls_subscale_count(layout) / LS_GROUP + group;
+    return ls_vi_signed_bytes(plane_group(span, ls_subscale_plane(layout), place, 0), odd);
 }
 
-/* Factor j of a group, for the scale. */
-LS_INLINE ls_vi scale_factor(const uint8_t *span, ls_layout layout, unsigned group, unsigned j) {
-    return ls_dots_factor(factor_pair(span, layout, LS_OF_SCALE, group, j % 2), j / 2);
+/* Sub-scale j of a group, for the scale. */
+LS_INLINE ls_vi scale_subscale(const uint8_t *span, ls_layout layout, unsigned group, unsigned j) {
+    return ls_dots_subscale(subscale_pair(span, layout, LS_OF_SCALE, group, j % 2), j / 2);
 }
 
 LS_INLINE void widen(widened_panel *out, const span_view *w, ls_layout layout) {
@@ -160,8 +160,9 @@ LS_INLINE void widen(widened_panel *out, const span_view *w, ls_layout layout) {
                 ls_vi_store(out[p].codes[b * groups + g], group_codes(block_at(w, layout, p, b), layout, g));
         }
         LS_UNROLL
-        for (unsigned j = 0; j < ls_scale_factors(layout); j++)
-            ls_vi_store(out[p].factors[j], scale_factor(block_at(w, layout, p, 0), layout, j / LS_GROUP, j % LS_GROUP));
+        for (unsigned j = 0; j < ls_subscale_count(layout); j++)
+            ls_vi_store(out[p].subscales[j],
+                        scale_subscale(block_at(w, layout, p, 0), layout, j / LS_GROUP, j % LS_GROUP));
     }
 }
 
@@ -185,9 +186,9 @@ LS_INLINE void prefetch_in_step(const span_view *w, stretch s, unsigned step, un
     EACH_PANEL (p) prefetch_bytes(w, layout, block_at(w, layout, p, 0) + offset, (end_line - line) * CACHE_LINE);
 }
 
-/* Adds the stretch's integer dots to `sums`, each times its panel's factor if there are `factors`. Each part of the
- * codes goes in runs that the dot instruction's sums have room for. */
-LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_vi *factors, const ls_code_span *x,
+/* Adds the stretch's integer dots to `sums`, each times its panel's sub-scale if there are `subscales`. Each part of
+ * the codes goes in runs that the dot instruction's sums have room for. */
+LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_vi *subscales, const ls_code_span *x,
                         tile_shape shape) {
     const ls_layout layout = shape.layout;
     const unsigned parts = code_parts(layout), groups = s.count / LS_GROUP;
@@ -200,7 +201,7 @@ LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_
         const int shift = (int)(part * part_bits(layout));
         const size_t first = s.first / LS_GROUP + (size_t)(pass % runs) * run;
         /* Loading the block again is cheaper than the spills that come of the compiler keeping it. */
-        if (part || (LS_DOTS_ARE_NARROW && factors)) __asm__ volatile("" : : : "memory");
+        if (part || (LS_DOTS_ARE_NARROW && subscales)) __asm__ volatile("" : : : "memory");
         tile_dots dots;
         ls_vi codes[LS_STRIP_PANELS];
         LS_UNROLL
@@ -217,12 +218,12 @@ LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_
                 const ls_vi inputs = ls_vi_load_splat(x[t].codes + (skipped + group) * LS_GROUP);
                 EACH_PANEL (p)
                     dots[p][t] = i ? ls_dots_add(dots[p][t], codes[p], inputs)
-                                   : ls_dots_begin(factors ? ls_vi_splat(0) : sums[p][t], shift, codes[p], inputs);
+                                   : ls_dots_begin(subscales ? ls_vi_splat(0) : sums[p][t], shift, codes[p], inputs);
             }
         }
         EACH_OUTPUT (p, t)
-            sums[p][t] = factors ? ls_dots_end_times(sums[p][t], dots[p][t], factors[p], shift)
-                                 : ls_dots_end(sums[p][t], dots[p][t], shift);
+            sums[p][t] = subscales ? ls_dots_end_times(sums[p][t], dots[p][t], subscales[p], shift)
+                                   : ls_dots_end(sums[p][t], dots[p][t], shift);
     }
 }
 
@@ -276,19 +277,19 @@ LS_INLINE ls_vf add_span_term(ls_vf sum, ls_vi dots, const ls_code_span *x, cons
     return ls_vf_fma(ls_vf_mul(ls_vf_from_int(dots), ls_vf_splat(x->scale[0])), unit_scales(span, layout, term), sum);
 }
 
-/* Adds the dots of a span, each stretch times its factor. Packed codes need constant shifts, so there the loop is
- * unrolled over a group of factors. */
-LS_INLINE void add_factored_dots(tile_dots dots, const span_view *w, const ls_code_span *x, tile_shape shape) {
+/* Adds the dots of a span, each stretch times its sub-scale. Packed codes need constant shifts, so there the loop is
+ * unrolled over a group of sub-scales. */
+LS_INLINE void add_subscaled_dots(tile_dots dots, const span_view *w, const ls_code_span *x, tile_shape shape) {
     const ls_layout layout = shape.layout;
-    const unsigned columns = ls_factor_columns(layout), block = ls_block_columns(layout),
-                   count = ls_scale_factors(layout);
+    const unsigned columns = ls_subscale_columns(layout), block = ls_block_columns(layout),
+                   count = ls_subscale_count(layout);
     const unsigned groups = count / LS_GROUP, group_blocks = LS_GROUP * columns / block;
-    ls_vi factors[LS_STRIP_PANELS];
+    ls_vi subscales[LS_STRIP_PANELS];
     if (shape.widened) {
         LS_ROLLED
         for (size_t j = 0; j < count; j++) {
-            EACH_PANEL (p) factors[p] = ls_vi_load(w->widened[p].factors[j]);
-            add_dots(dots, w, (stretch){0, j * columns, columns}, factors, x, shape);
+            EACH_PANEL (p) subscales[p] = ls_vi_load(w->widened[p].subscales[j]);
+            add_dots(dots, w, (stretch){0, j * columns, columns}, subscales, x, shape);
         }
         return;
     }
@@ -298,29 +299,29 @@ LS_INLINE void add_factored_dots(tile_dots dots, const span_view *w, const ls_co
         for (unsigned j = 0; j < LS_GROUP; j++) {
             const stretch s = {group * group_blocks + j * columns / block, j * columns % block, columns};
             if (s.first == 0) prefetch_block(w, s.block, shape);
-            EACH_PANEL (p) factors[p] = scale_factor(block_at(w, layout, p, 0), layout, (unsigned)group, j);
-            add_dots(dots, w, s, factors, x, shape);
+            EACH_PANEL (p) subscales[p] = scale_subscale(block_at(w, layout, p, 0), layout, (unsigned)group, j);
+            add_dots(dots, w, s, subscales, x, shape);
         }
     }
-    prefetch(w, ls_span_blocks(layout), ls_span_bytes(layout) - ls_factor_plane(layout).start, shape);
+    prefetch(w, ls_span_blocks(layout), ls_span_bytes(layout) - ls_subscale_plane(layout).start, shape);
 }
 
-LS_INLINE void factored_tile(float *out, const span_view *w, const ls_code_span *x, tile_shape shape) {
+LS_INLINE void subscaled_tile(float *out, const span_view *w, const ls_code_span *x, tile_shape shape) {
     const ls_layout layout = shape.layout;
-    const unsigned groups = ls_scale_factors(layout) / LS_GROUP;
+    const unsigned groups = ls_subscale_count(layout) / LS_GROUP;
     const ls_term summed = ls_layout_has(layout, LS_MINIMA) ? LS_OF_MINIMUM : LS_OF_SCALE;
     tile_dots dots, bases;
-    ls_vi factors[LS_STRIP_PANELS];
+    ls_vi subscales[LS_STRIP_PANELS];
     EACH_OUTPUT (p, t) dots[p][t] = bases[p][t] = ls_vi_splat(0);
-    add_factored_dots(dots, w, x, shape);
-    /* The sums of the inputs, times the factors: that is the minima's share, or else what the offset has added. */
+    add_subscaled_dots(dots, w, x, shape);
+    /* The sums of the inputs, times the sub-scales: that is the minima's share, or else what the offset has added. */
     LS_ROLLED
     for (unsigned group = 0; group < groups; group++) {
         LS_UNROLL
         for (unsigned odd = 0; odd < 2; odd++) {
-            EACH_PANEL (p) factors[p] = factor_pair(block_at(w, layout, p, 0), layout, summed, group, odd);
+            EACH_PANEL (p) subscales[p] = subscale_pair(block_at(w, layout, p, 0), layout, summed, group, odd);
             EACH_OUTPUT (p, t)
-                bases[p][t] = ls_dot_i16(bases[p][t], factors[p], ls_vi_load_splat(x[t].sums[group][odd]));
+                bases[p][t] = ls_dot_i16(bases[p][t], subscales[p], ls_vi_load_splat(x[t].sums[group][odd]));
         }
     }
     EACH_OUTPUT (p, t) {
@@ -430,8 +431,8 @@ LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t
                                     w.widened + p};
             if (ls_layout_is_ternary(shape.layout))
                 ternary_tile(corner, &part, x, shape);
-            else if (ls_factor_columns(shape.layout))
-                factored_tile(corner, &part, x, shape);
+            else if (ls_subscale_columns(shape.layout))
+                subscaled_tile(corner, &part, x, shape);
             else if (!ls_layout_is_float(shape.layout))
                 block_scaled_tile(corner, &part, x, shape);
             else if (shape.tokens == 1)
@@ -448,13 +449,13 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
     widened_panel panels[LS_STRIP_PANELS];
     const bool floats = ls_layout_is_float(layout);
     const bool plain = floats || ls_layout_is_ternary(layout) || layout == LS_LAYOUT_Q4 || layout == LS_LAYOUT_Q8;
-    /* A full tile gammas only from prefetches that come in step. Of widened tiles, only the first makes them. */
+    /* A full tile gains only from prefetches that come in step. Of widened tiles, only the first makes them. */
     const tile_shape full = {layout, LS_TILE_PANELS, floats ? LS_FLOAT_TILE_TOKENS : LS_TILE_TOKENS,
                              .prefetches = LS_DOTS_ARE_NARROW};
     const tile_shape leading = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .widened = true, .prefetches = true};
     const tile_shape widened = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .widened = true};
     /* More panels are more streams from memory, but these layouts have too much to keep in registers for each. */
-    const bool crowded = ls_factor_columns(layout) && (code_bits(layout) % 2 || code_parts(layout) > 1);
+    const bool crowded = ls_subscale_columns(layout) && (code_bits(layout) % 2 || code_parts(layout) > 1);
     const tile_shape lone = {layout, crowded ? LS_TILE_PANELS : LS_LONE_TOKEN_PANELS, 1, .prefetches = true};
     memset(out, 0, tokens * LS_STRIP * sizeof *out);
     for (size_t span = 0; span < ls_matrix_spans(m); span++) {

@@ -174,12 +174,12 @@ typedef struct {
     void *y;
     const void *values, *gamma, *bias;
     bool widened; /* the values are f32 and not of the result's type */
-    ls_vf origin, factor, shift;
+    ls_vf origin, scale, shift;
 } emitted_row;
 
 LS_INLINE void emit_vector(const emitted_row *row, size_t i, size_t left, emission_form form, bool stream) {
     ls_vf y = ls_vf_load_as(row->values, row->widened ? LS_F32 : form.y, i, left);
-    if (form.scaled) y = ls_vf_fma(ls_vf_sub(y, row->origin), row->factor, row->shift);
+    if (form.scaled) y = ls_vf_fma(ls_vf_sub(y, row->origin), row->scale, row->shift);
     if (form.has_gamma) y = ls_vf_mul(y, ls_vf_load_as(row->gamma, form.gamma, i, left));
     if (form.has_bias) y = ls_vf_add(y, ls_vf_load_as(row->bias, form.bias, i, left));
     ls_vf_store_as(row->y, form.y, i, left, y, stream);
@@ -222,7 +222,7 @@ LS_INLINE void emit(const ls_emission *e, size_t rows, emission_form form) {
                                  form.has_bias ? row_of(&e->bias, form.bias, r) : NULL,
                                  e->values.type == LS_F32,
                                  ls_vf_splat(s.origin),
-                                 ls_vf_splat(s.factor),
+                                 ls_vf_splat(s.scale),
                                  ls_vf_splat(s.shift)};
         /* A long row is worth starting at a cache line of the result. */
         const size_t head =

@@ -140,7 +140,7 @@ static size_t argmax(const float *logits, size_t n) {
     return best;
 }
 
-static void odds(float *y, const float *logits, size_t n, float top, float temperature) {
+static void probabilities(float *y, const float *logits, size_t n, float top, float temperature) {
     for (size_t i = 0; i < n; i += LS_LANES) {
         const ls_vf x = ls_vf_div(ls_vf_sub(ls_vf_load(logits + i, n - i), ls_vf_splat(top)), ls_vf_splat(temperature));
         ls_vf_store(y + i, n - i, ls_vf_max(ls_vf_exp(x), ls_vf_splat(0)));
@@ -170,8 +170,8 @@ const ls_cpu_kernels LS_ISA(ls_kernels) = {
     .rope_adjacent = rope_adjacent,
     .quantize_key = quantize_key,
     .quantize_value = quantize_value,
-    .weigh = LS_ISA(ls_weigh),
-    .absorb = LS_ISA(ls_absorb),
+    .attend = LS_ISA(ls_attend),
+    .accumulate = LS_ISA(ls_accumulate),
     .argmax = argmax,
-    .odds = odds,
+    .probabilities = probabilities,
 };

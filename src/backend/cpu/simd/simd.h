@@ -11,8 +11,8 @@
  * - ls_dot_i16(sum, a, b) adds to each lane the dot of its two signed 16-bit halves.
  * - ls_dots_begin, _add and _end do likewise for a lane's four bytes: unsigned codes of at most LS_DOT_BITS by signed
  *   inputs, in up to LS_DOT_ROOM >> bits steps, of which _begin takes the first. _end gives sum + (dots << shift).
- *   _end_times is for dots that began at zero, and multiplies them by a factor too, which ls_dots_factor takes from one
- *   16-bit half of each lane. With LS_DOTS_ARE_SIGNED, a code is a signed byte.
+ *   _end_times is for dots that began at zero, and multiplies them by a sub-scale too, which ls_dots_subscale takes
+ * from one 16-bit half of each lane. With LS_DOTS_ARE_SIGNED, a code is a signed byte.
  * - LS_VI_HOLD(a) asks that a variable stay in registers from here on.
  * - ls_vi_signed_bytes(a, odd) widens the even or the odd bytes to 16 bits.
  * - ls_vi_look_up(low, high, a) replaces each byte, which is under 16, with that byte of the table. */
@@ -43,8 +43,8 @@ LS_INLINE ls_vi ls_dots_begin(ls_vi sum, int shift, ls_vi codes, ls_vi inputs) {
 LS_INLINE ls_vi ls_dots_end(ls_vi sum, ls_vi dots, int shift) {
     return shift ? ls_vi_add(sum, ls_vi_left(dots, shift)) : dots;
 }
-LS_INLINE ls_vi ls_dots_end_times(ls_vi sum, ls_vi dots, ls_vi factor, int shift) {
-    return ls_vi_add(sum, ls_vi_mul(dots, shift ? ls_vi_left(factor, shift) : factor));
+LS_INLINE ls_vi ls_dots_end_times(ls_vi sum, ls_vi dots, ls_vi subscale, int shift) {
+    return ls_vi_add(sum, ls_vi_mul(dots, shift ? ls_vi_left(subscale, shift) : subscale));
 }
 #endif
 
@@ -169,7 +169,7 @@ float LS_ISA(ls_sum)(const float *x, size_t n);
 float LS_ISA(ls_sum_of_squares)(const float *x, size_t n);
 ls_matmul_fn LS_ISA(ls_matmul);
 ls_recur_fn LS_ISA(ls_recur);
-void LS_ISA(ls_weigh)(ls_chunk_share *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit);
-void LS_ISA(ls_absorb)(ls_query *queries, const ls_chunk_share *shares, size_t count, size_t head_size);
+void LS_ISA(ls_attend)(ls_partial *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit);
+void LS_ISA(ls_accumulate)(ls_query *queries, const ls_partial *partials, size_t count, size_t head_size);
 
 #endif

@@ -33,8 +33,10 @@ LS_DEVICE Octet quantize_octet(const Eight &x, ls_quantizer q) {
             {__byte_perm(pairs[0], pairs[1], 0x5410), __byte_perm(pairs[2], pairs[3], 0x5410)}};
 }
 
-// ls_round(p * LS_MASS_ONE), whose product is exact. If p is NaN, that reaches the result through the unit.
-LS_DEVICE uint32_t integer_mass(float p) { return ls_bits(fmaf(p, LS_MASS_ONE, LS_MAGIC)) - LS_MAGIC_BITS; }
+// ls_round(p * LS_PROBABILITY_ONE), whose product is exact. If p is NaN, so is the weights' scale.
+LS_DEVICE uint32_t integer_probability(float p) {
+    return ls_bits(fmaf(p, LS_PROBABILITY_ONE, LS_MAGIC)) - LS_MAGIC_BITS;
+}
 
 // One KV head for LS_CHUNK tokens. D is the head size, padded with zeros.
 template <unsigned D> struct Chunk {

@@ -47,11 +47,11 @@ template <unsigned D, bool PLAIN> struct Head {
             cosines = load(angles, LS_F32, [&](unsigned c) { return min(c, partner(c)); });
             sines = load(angles, LS_F32, [&](unsigned c) { return max(c, partner(c)); });
         }
-        // The padding stays zero unless the factor is NaN, and then so is the scale.
+        // The padding stays zero unless the norm is NaN, and then so is the scale.
         if (normed) {
-            const float factor = ls_rms_scale(sum_of_squares(x), float(n), a.epsilon);
-            EACH_CHANNEL(i) x.at[i] = (x.at[i] * factor) * gammas.at[i];
-            EACH_CHANNEL(i) partners.at[i] = (partners.at[i] * factor) * partner_gammas.at[i];
+            const float rstd = ls_rms_scale(sum_of_squares(x), float(n), a.epsilon);
+            EACH_CHANNEL(i) x.at[i] = (x.at[i] * rstd) * gammas.at[i];
+            EACH_CHANNEL(i) partners.at[i] = (partners.at[i] * rstd) * partner_gammas.at[i];
         }
         if (angles) {
             EACH_CHANNEL(i) {

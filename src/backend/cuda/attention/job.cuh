@@ -3,7 +3,7 @@
 #define LS_BACKEND_CUDA_ATTENTION_JOB_CUH
 
 #include "backend/cuda/attention/core.cuh"
-#include "backend/cuda/runtime/arrival.cuh"
+#include "backend/cuda/runtime/mbarrier.cuh"
 
 #include <type_traits>
 

@@ -31,7 +31,7 @@ struct ChunkWork {
 // The start of a block's shared memory. Its chunks and their work follow.
 template <unsigned D> struct alignas(SHARED_ALIGNMENT) BlockSpace {
     Query<D> queries[BLOCK_HEADS];
-    Arrival arrival;
+    Mbarrier barrier;
 };
 
 template <unsigned D> struct RowPlan {
@@ -72,25 +72,26 @@ LS_DEVICE float warp_max(float x) {
 
 // A lane has two adjacent keys.
 template <unsigned D>
-LS_DEVICE void weigh_keys(ChunkWork &work, const Chunk<D> &chunk, unsigned head, float query_scale, KeyRange visible) {
+LS_DEVICE void chunk_softmax(ChunkWork &work, const Chunk<D> &chunk, unsigned head, float query_scale,
+                             KeyRange visible) {
     const unsigned first = 2 * lane_id();
-    float x[2], top = -INFINITY;
+    float x[2], row_max = -INFINITY;
     LS_UNROLL
     for (unsigned i = 0; i < 2; i++) {
         const float score = (work.dots[head][first + i] * chunk.key_scales[first + i]) * query_scale;
-        top = fmaxf(top, x[i] = visible.has(first + i) ? score : -INFINITY);
+        row_max = fmaxf(row_max, x[i] = visible.has(first + i) ? score : -INFINITY);
     }
-    top = warp_max(top);
-    uint32_t mass = 0, size = 0;
+    row_max = warp_max(row_max);
+    uint32_t row_sum = 0, size = 0;
     LS_UNROLL
     for (unsigned i = 0; i < 2; i++) {
-        const float p = ls_exp(x[i] - top);
-        mass += integer_mass(p);
+        const float p = ls_exp(x[i] - row_max);
+        row_sum += integer_probability(p);
         x[i] = visible.has(first + i) ? p * chunk.value_scales[first + i] : 0.0F;
         size = max(size, ls_magnitude(x[i]));
     }
     const ls_quantizer q = range_quantizer(__reduce_max_sync(ALL_LANES, size), LS_WEIGHT_LIMIT);
-    const ls_chunk_summary summary = {top, ls_chunk_mass(__reduce_add_sync(ALL_LANES, mass)), q.scale};
+    const ls_chunk_summary summary = {row_max, ls_chunk_row_sum(__reduce_add_sync(ALL_LANES, row_sum)), q.scale};
     store_two(work.weights[first / MMA_DEPTH][head][first % MMA_DEPTH / 8], first % 8, quantize_two(x[0], x[1], q));
     if (lane_id() == 0) work.summaries[head] = summary;
 }
@@ -106,11 +107,11 @@ template <unsigned D> LS_DEVICE CodeDots sum_values(const ChunkWork &work, const
     return dots;
 }
 
-// What ls_softmax_merge gives, from one exp: the other is of 0. Where a top is not finite they may differ, but then a
-// unit is NaN, and so is the result.
-LS_DEVICE ls_merge_factors merge_factors(float top, ls_chunk_summary chunk) {
-    const float smaller = ls_exp(-fabsf(top - chunk.top)), fresh = chunk.top > top ? 1 : smaller;
-    return {chunk.top > top ? smaller : 1, fresh, chunk.unit * fresh};
+// What ls_softmax_merge gives, from one exp: the other is of 0. Where a maximum is not finite they may differ, but then
+// a weight scale is NaN, and so is the result.
+LS_DEVICE ls_rescale rescale_of(float row_max, ls_chunk_summary chunk) {
+    const float smaller = ls_exp(-fabsf(row_max - chunk.row_max)), fresh = chunk.row_max > row_max ? 1 : smaller;
+    return {chunk.row_max > row_max ? smaller : 1, fresh, chunk.weight_scale * fresh};
 }
 
 // A lane's share of a row's result, in the order of sum_values.
@@ -124,36 +125,36 @@ struct RunningSums {
             softmax[h] = ls_softmax_start(sinks, first_head + min(2 * mma_member() + h, heads - 1));
     }
 
-    // The factors come from a running maximum alone, so group g works out those of chunk g, side by side with the rest.
+    // The rescaling comes from a running maximum alone, so group g works out that of chunk g, side by side with the
+    // rest.
     template <unsigned D>
     __device__ __forceinline__ void merge(const ChunkWork *works, const Chunk<D> *chunks, unsigned count,
                                           unsigned channel) {
         const unsigned g = mma_group(), t = mma_member();
-        float before[2] = {softmax[0].top, softmax[1].top};
-        ls_merge_factors own[2];
+        float before[2] = {softmax[0].row_max, softmax[1].row_max};
+        ls_rescale own[2];
 #pragma unroll 1
         for (unsigned c = 0; c < count; c++) {
             LS_UNROLL
             for (unsigned h = 0; h < 2; h++) {
-                softmax[h].top = fmaxf(softmax[h].top, works[c].summaries[2 * t + h].top);
-                if (c < g) before[h] = softmax[h].top;
+                softmax[h].row_max = fmaxf(softmax[h].row_max, works[c].summaries[2 * t + h].row_max);
+                if (c < g) before[h] = softmax[h].row_max;
             }
         }
         LS_UNROLL
-        for (unsigned h = 0; h < 2; h++)
-            own[h] = merge_factors(before[h], works[min(g, count - 1)].summaries[2 * t + h]);
+        for (unsigned h = 0; h < 2; h++) own[h] = rescale_of(before[h], works[min(g, count - 1)].summaries[2 * t + h]);
 #pragma unroll 1
         for (unsigned c = 0; c < count; c++) {
             const CodeDots dots = sum_values(works[c], chunks[c], channel);
             const auto of_chunk = [=](float x) { return __shfl_sync(ALL_LANES, x, 4 * c + t); };
             LS_UNROLL
             for (unsigned h = 0; h < 2; h++) {
-                const float kept = of_chunk(own[h].kept), factor = of_chunk(own[h].values);
-                softmax[h].mass =
-                    ls_merge_sum(softmax[h].mass, kept, works[c].summaries[2 * t + h].mass, of_chunk(own[h].mass));
+                const float running = of_chunk(own[h].running), scale = of_chunk(own[h].values);
+                softmax[h].row_sum = ls_merge_sum(softmax[h].row_sum, running, works[c].summaries[2 * t + h].row_sum,
+                                                  of_chunk(own[h].row_sum));
                 LS_UNROLL
                 for (unsigned r = 0; r < 2; r++)
-                    sums[r][h] = ls_merge_sum(sums[r][h], kept, h ? dots.row(r).y : dots.row(r).x, factor);
+                    sums[r][h] = ls_merge_sum(sums[r][h], running, h ? dots.row(r).y : dots.row(r).x, scale);
             }
         }
     }
@@ -207,8 +208,8 @@ LS_DEVICE void save_result(void *y, ls_type type, unsigned heads, unsigned head_
     LS_UNROLL
     for (unsigned h = 0; h < 2; h++) {
         const unsigned head = 2 * mma_member() + h;
-        // A mass is from 1 up to the number of keys, unless the sums are NaN.
-        const float inverse = divide_in_range(1, running.softmax[h].mass);
+        // A row sum is from 1 up to the number of keys, unless the sums are NaN.
+        const float inverse = divide_in_range(1, running.softmax[h].row_sum);
         LS_UNROLL
         for (unsigned r = 0; r < 2; r++)
             if (head < heads && channel + 8 * r < head_size)
@@ -231,10 +232,10 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     const unsigned warp = uniform(warp_id()), channel = warp % CHANNEL_TILES * MMA_ROWS + mma_group();
     const auto fetch = [&](unsigned first) {
         if (warp < plan.held && first + warp < share.end)
-            space.arrival.copy(chunks + warp, job.chunk(share.row, first + warp, share.kv_head), sizeof *chunks);
-        space.arrival.commit();
+            space.barrier.copy(chunks + warp, job.chunk(share.row, first + warp, share.kv_head), sizeof *chunks);
+        space.barrier.commit();
     };
-    if (threadIdx.x == 0) space.arrival.open(WARPS);
+    if (threadIdx.x == 0) space.barrier.open(WARPS);
     __syncthreads();
 
     const bool early = plan.stores || !a.keys.data; // no kernel of this pass has written to the chunks
@@ -259,7 +260,7 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     for (unsigned first = share.begin, round = 0;; round++) {
         const unsigned count = min(plan.held, share.end - first);
         const bool last = first + count == share.end;
-        space.arrival.wait(round);
+        space.barrier.wait(round);
         if (stores && last) head.store_scale(chunks + count - 1, newest);
         if (stores && last && warp == KEY_WARP) head.store_codes(chunks + count - 1, newest);
         __syncthreads();
@@ -271,8 +272,8 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
         const unsigned h = warp & ((1U << plan.head_bits) - 1);
 #pragma unroll 1
         for (unsigned c = warp >> plan.head_bits; c < count && h < share.heads; c += WARPS >> plan.head_bits)
-            weigh_keys(works[c], chunks[c], h, space.queries[h].scale,
-                       KeyRange(share.row.position, a.window, first + c));
+            chunk_softmax(works[c], chunks[c], h, space.queries[h].scale,
+                          KeyRange(share.row.position, a.window, first + c));
         __syncthreads();
         if (plan.parts > 1) {
 #pragma unroll 1
@@ -293,14 +294,14 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     }
 }
 
-// A lane for each channel. As above, the lanes work out the factors of 64 chunks side by side, and only the additions
+// A lane for each channel. As above, the lanes work out the rescaling of 64 chunks side by side, and only the additions
 // go in turn.
 template <unsigned D>
 LS_DEVICE float merge_partials(const Partial<D> *partials, unsigned chunks, unsigned channel, ls_softmax_state start) {
     constexpr unsigned OWN = 2, BATCH = OWN * WARP, RUN = 8;
-    __shared__ float4 all_factors[HALF_WARPS][BATCH];
-    float4 *factors = all_factors[warp_id()];
-    float top = start.top, mass = start.mass, sum = 0;
+    __shared__ float4 all_rescales[HALF_WARPS][BATCH];
+    float4 *rescale = all_rescales[warp_id()];
+    float row_max = start.row_max, row_sum = start.row_sum, sum = 0;
     for (unsigned left = chunks;; left -= BATCH, partials += BATCH) {
         ls_chunk_summary own[OWN];
         float values[BATCH];
@@ -312,30 +313,30 @@ LS_DEVICE float merge_partials(const Partial<D> *partials, unsigned chunks, unsi
             values[i] = i < left ? partials[i].values[channel] : 0.0F;
         }
 
-        float running = fmaxf(top, fmaxf(own[0].top, own[1].top));
+        float running = fmaxf(row_max, fmaxf(own[0].row_max, own[1].row_max));
         LS_UNROLL
         for (unsigned step = 1; step < WARP; step *= 2)
             running = fmaxf(running, __shfl_up_sync(ALL_LANES, running, step));
-        const float earlier = __shfl_up_sync(ALL_LANES, running, 1), before = lane_id() ? earlier : top;
-        top = __shfl_sync(ALL_LANES, running, WARP - 1);
+        const float earlier = __shfl_up_sync(ALL_LANES, running, 1), before = lane_id() ? earlier : row_max;
+        row_max = __shfl_sync(ALL_LANES, running, WARP - 1);
         __syncwarp();
         LS_UNROLL
         for (unsigned i = 0; i < OWN; i++) {
-            const ls_merge_factors f = merge_factors(i ? fmaxf(before, own[0].top) : before, own[i]);
+            const ls_rescale f = rescale_of(i ? fmaxf(before, own[0].row_max) : before, own[i]);
             // Past the end, these add 0 times -0, which changes nothing.
             const bool present = OWN * lane_id() + i < left;
-            factors[OWN * lane_id() + i] =
-                present ? float4{f.kept, f.mass, f.values, own[i].mass} : float4{1, -0.0F, -0.0F, 0};
+            rescale[OWN * lane_id() + i] =
+                present ? float4{f.running, f.row_sum, f.values, own[i].row_sum} : float4{1, -0.0F, -0.0F, 0};
         }
         __syncwarp();
         LS_UNROLL
         for (unsigned i = 0; i < BATCH; i++) {
             if (i % RUN == 0 && i >= left) break;
-            const float4 f = factors[i];
-            mass = ls_merge_sum(mass, f.x, f.w, f.y);
+            const float4 f = rescale[i];
+            row_sum = ls_merge_sum(row_sum, f.x, f.w, f.y);
             sum = ls_merge_sum(sum, f.x, values[i], f.z);
         }
-        if (left <= BATCH) return sum * (1.0F / mass);
+        if (left <= BATCH) return sum * (1.0F / row_sum);
     }
 }
 
@@ -374,10 +375,10 @@ template <unsigned D> static Division divide(const ls_cuda_pass *pass, size_t it
         return LS_MAX(1, LS_MIN(count, LS_MIN(MOST_HELD, MOST_HELD_BYTES / sizeof(Chunk<D>))));
     };
     const size_t in_whole = fitting(pass->shared_limit - STATIC_SHARED), in_half = fitting(half_shared(pass));
-    size_t parts = LS_MIN(chunks, LS_MAX(1, pass->processors / items));
-    if (LS_CEIL_DIV(chunks, parts) > in_whole) parts = LS_MIN(chunks, LS_MAX(1, 2 * pass->processors / items));
+    size_t parts = LS_MIN(chunks, LS_MAX(1, pass->sm_count / items));
+    if (LS_CEIL_DIV(chunks, parts) > in_whole) parts = LS_MIN(chunks, LS_MAX(1, 2 * pass->sm_count / items));
     if (chunks <= in_whole || chunks > LS_CUDA_SPLIT_CHUNKS) parts = 1;
-    return {parts, LS_MIN(LS_CEIL_DIV(chunks, parts), items * parts <= pass->processors ? in_whole : in_half)};
+    return {parts, LS_MIN(LS_CEIL_DIV(chunks, parts), items * parts <= pass->sm_count ? in_whole : in_half)};
 }
 
 template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t chunks, bool stores) {
@@ -404,11 +405,11 @@ template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, si
         plan.blocks = unsigned(plan.rows * row_items * plan.parts);
         plan.prefetch = prefetch_for(pass, pass->large_weights, plan.blocks, PREFETCH_PIECES);
         launch_sharing(pass, is_plain<D>(op) ? rows_kernel<D, true> : rows_kernel<D, false>,
-                       LS_MAX(plan.blocks, pass->processors), THREADS,
+                       LS_MAX(plan.blocks, pass->sm_count), THREADS,
                        sizeof(BlockSpace<D>) + plan.held * (sizeof(Chunk<D>) + sizeof(ChunkWork)), job, plan);
         const size_t merging = LS_CEIL_DIV(size_t(plan.rows) * a.heads * (D / WARP), HALF_WARPS);
         if (plan.parts > 1)
-            launch_sharing(pass, merge_kernel<D>, LS_MAX(merging, pass->processors), HALF_THREADS, 0, job, plan);
+            launch_sharing(pass, merge_kernel<D>, LS_MAX(merging, pass->sm_count), HALF_THREADS, 0, job, plan);
     }
 }
 

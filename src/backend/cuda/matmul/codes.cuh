@@ -103,7 +103,7 @@ LS_DEVICE float2 two_halves(uint32_t bits) { return unpack_pair(bits, LS_F16); }
 // A lane's share of 32 columns of a panel. In each pair, x is for one row and y for the next.
 struct Block {
     uint4 codes;
-    int2 factors[2]; // for each 16 columns, or just one for all
+    int2 subscales[2]; // for each 16 columns, or just one for all
     float2 scales, minima;
 };
 
@@ -115,15 +115,15 @@ template <ls_layout L> LS_DEVICE Block load_block(const uint8_t *span, unsigned 
     if constexpr (ls_high_plane(L).bits != 0) more = load_words(block, ls_high_plane(L), mma_member());
     const uint2 upper = unpack_row<L>(low.x, more.x, b), lower = unpack_row<L>(low.y, more.y, b);
     Block out = {{upper.x, lower.x, upper.y, lower.y}, {}, {}, {}};
-    if constexpr (ls_scale_factors(L) != 0) {
-        constexpr unsigned FACTORS = ls_scale_factors(L) / SPAN_BLOCKS;
-        const uint2 words = load_words(span, ls_factor_plane(L), b * FACTORS / LS_GROUP);
+    if constexpr (ls_subscale_count(L) != 0) {
+        constexpr unsigned SUBSCALES = ls_subscale_count(L) / SPAN_BLOCKS;
+        const uint2 words = load_words(span, ls_subscale_plane(L), b * SUBSCALES / LS_GROUP);
         LS_UNROLL
-        for (unsigned i = 0; i < FACTORS; i++) {
-            const auto factor = [=](uint32_t word) {
-                return int(int8_t(group_field(word, ls_factor_plane(L), 0) >> (b * FACTORS + i) % LS_GROUP * 8));
+        for (unsigned i = 0; i < SUBSCALES; i++) {
+            const auto subscale = [=](uint32_t word) {
+                return int(int8_t(group_field(word, ls_subscale_plane(L), 0) >> (b * SUBSCALES + i) % LS_GROUP * 8));
             };
-            out.factors[i] = {factor(words.x), factor(words.y)};
+            out.subscales[i] = {subscale(words.x), subscale(words.y)};
         }
     }
     if constexpr (ls_layout_has(L, LS_POWERS)) {
@@ -179,15 +179,15 @@ LS_DEVICE void add_block(Dots<L> &sums, const Block &w, const CodeSpan<L, TOKENS
     const uint2 codes = x.codes(b);
     if constexpr (ls_layout_is_ternary(L)) {
         sums = mma_signed(w.codes, codes, sums);
-    } else if constexpr (ls_scale_factors(L) != 0) {
+    } else if constexpr (ls_subscale_count(L) != 0) {
         const auto add = [&](int4 dots, int2 f) {
             sums = {sums.x + dots.x * f.x, sums.y + dots.y * f.x, sums.z + dots.z * f.y, sums.w + dots.w * f.y};
         };
-        if constexpr (ls_layout_has(L, LS_FACTORS_32)) {
-            add(mma_signed(w.codes, codes, {}), w.factors[0]);
+        if constexpr (ls_layout_has(L, LS_SUBSCALES_32)) {
+            add(mma_signed(w.codes, codes, {}), w.subscales[0]);
         } else {
-            add(mma_signed_16({w.codes.x, w.codes.y}, codes.x), w.factors[0]);
-            add(mma_signed_16({w.codes.z, w.codes.w}, codes.y), w.factors[1]);
+            add(mma_signed_16({w.codes.x, w.codes.y}, codes.x), w.subscales[0]);
+            add(mma_signed_16({w.codes.z, w.codes.w}, codes.y), w.subscales[1]);
         }
     } else {
         add_block_dots(sums, mma_signed(w.codes, codes, dot_origins<L>()), w, x, b);
@@ -256,20 +256,20 @@ template <ls_layout L, unsigned TOKENS> LS_DEVICE int4 ternary_dots(const uint8_
 // What a lane needs of a span besides its blocks.
 struct SpanEnd {
     uint32_t scales, minima;
-    uint2 minimum_factors[4];
+    uint2 minimum_subscales[4];
 };
 
 template <ls_layout L> LS_DEVICE SpanEnd load_span_end(const uint8_t *span) {
     SpanEnd end = {};
     if constexpr (ls_layout_has(L, LS_SPAN_SCALES)) end.scales = load_halves<L>(span, LS_OF_SCALE);
     if constexpr (ls_layout_has(L, LS_SPAN_SCALES) && ls_layout_has(L, LS_MINIMA)) {
-        constexpr unsigned GROUPS = ls_scale_factors(L) / LS_GROUP;
+        constexpr unsigned GROUPS = ls_subscale_count(L) / LS_GROUP;
         end.minima = load_halves<L>(span, LS_OF_MINIMUM);
         LS_UNROLL
         for (unsigned g = 0; g < GROUPS; g++) {
-            const uint2 words = load_words(span, ls_factor_plane(L), GROUPS + g);
-            end.minimum_factors[g] = {group_field(words.x, ls_factor_plane(L), GROUPS + g),
-                                      group_field(words.y, ls_factor_plane(L), GROUPS + g)};
+            const uint2 words = load_words(span, ls_subscale_plane(L), GROUPS + g);
+            end.minimum_subscales[g] = {group_field(words.x, ls_subscale_plane(L), GROUPS + g),
+                                        group_field(words.y, ls_subscale_plane(L), GROUPS + g)};
         }
     }
     return end;
@@ -287,12 +287,12 @@ LS_DEVICE Sums<L> end_span(Dots<L> dots, const SpanEnd &end, const CodeSpan<L, T
         if constexpr (ls_layout_has(L, LS_MINIMA)) {
             int4 bases = {};
             LS_UNROLL
-            for (unsigned g = 0; g < ls_scale_factors(L) / LS_GROUP; g++) {
-                const auto add = [&](int base, unsigned token, int factors) {
+            for (unsigned g = 0; g < ls_subscale_count(L) / LS_GROUP; g++) {
+                const auto add = [&](int base, unsigned token, int subscales) {
                     const int2 four = reinterpret_cast<const int2 *>(x.sums[token])[g];
-                    return __dp2a_hi(four.y, factors, __dp2a_lo(four.x, factors, base));
+                    return __dp2a_hi(four.y, subscales, __dp2a_lo(four.x, subscales, base));
                 };
-                const uint2 f = end.minimum_factors[g];
+                const uint2 f = end.minimum_subscales[g];
                 const unsigned even = x.even_token(), odd = x.odd_token();
                 bases = {add(bases.x, even, f.x), add(bases.y, odd, f.x), add(bases.z, even, f.y),
                          add(bases.w, odd, f.y)};

@@ -3,7 +3,7 @@
 // A block owns a run of panels. It fills half of a multiprocessor, so it starts, and brings its weights to shared
 // memory, while the kernel before is still at work in the other half. Warps leave each span's sum in shared memory, and
 // the block adds those up in the contract's order.
-#include "backend/cuda/matmul/finish.cuh"
+#include "backend/cuda/matmul/epilogue.cuh"
 #include "backend/cuda/matmul/matmul.cuh"
 #include "backend/cuda/matmul/prepare.cuh"
 #include "backend/cuda/matmul/weight_ring.cuh"
@@ -22,7 +22,7 @@ struct FewPlan {
     unsigned share, spare; // panels for each block, and the blocks that get one more
     unsigned round_panels; // between two summings
     unsigned sums, input;  // places in shared memory
-    Finish finish;
+    PairEpilogue epilogue;
     bool awaits_routes; // without which it does not know its weights
 };
 
@@ -111,15 +111,15 @@ LS_DEVICE void sum_units(WeightRing<L> &ring, const FewPlan &plan, const InputSp
 
 // What a thread finishes at the end of a round: a pair of rows, for one token. The last threads have the first pairs,
 // because the first warps are the busiest.
-template <ls_layout L, unsigned TOKENS> struct Finisher {
+template <ls_layout L, unsigned TOKENS> struct ThreadEpilogue {
     bool active;
     unsigned token, row;
     const float2 *sums;
     float *place;
     RowTerms<L> terms;
 
-    __device__ __forceinline__ void aim(const ls_op &op, const FewPlan &plan, unsigned expert, unsigned first_panel,
-                                        unsigned panels) {
+    __device__ __forceinline__ void assign(const ls_op &op, const FewPlan &plan, unsigned expert, unsigned first_panel,
+                                           unsigned panels) {
         const unsigned i = HALF_THREADS - 1 - threadIdx.x, pair = i % PANEL_PAIRS, panel = i / PANEL_PAIRS / TOKENS;
         const unsigned own_token = i / PANEL_PAIRS % TOKENS;
         token = blockIdx.y * TOKENS + own_token;
@@ -127,19 +127,19 @@ template <ls_layout L, unsigned TOKENS> struct Finisher {
         active = panel < panels && token < plan.tokens && row < op.matmul.weights.rows;
         if (!active) return;
         sums = &dynamic_shared<SpanSums<TOKENS>>(plan.sums)[panel * plan.ring.spans].pairs[own_token][pair];
-        place = pair_place(plan.finish, op, token, row);
+        place = pair_place(plan.epilogue, op, token, row);
         terms = RowTerms<L>(op.matmul, expert, row);
     }
 
-    __device__ __forceinline__ void finish(const ls_op &op, const FewPlan &plan, const InputSpan<L, TOKENS> *x) const {
+    __device__ __forceinline__ void run(const ls_op &op, const FewPlan &plan, const InputSpan<L, TOKENS> *x) const {
         if (!active) return;
         float token_scale = 0;
         if constexpr (L == LS_LAYOUT_TERNARY) token_scale = x->scales[0][token % TOKENS].scale;
         const float2 products = terms.adjusted(op.matmul, terms.scaled(add_spans(plan.ring.spans), token_scale));
-        if (plan.finish == ANY_FINISH)
-            finish_pair(op, token, row, products);
+        if (plan.epilogue == ANY_EPILOGUE)
+            general_epilogue(op, token, row, products);
         else
-            finish_shortly(plan.finish, op.matmul.activation, place, products);
+            short_epilogue(plan.epilogue, op.matmul.activation, place, products);
     }
 
   private:
@@ -173,15 +173,15 @@ LS_DEVICE const InputSpan<L, TOKENS> *get_input(const ls_op &op, const InputSpan
         await_previous_kernel();
         return prepared + blockIdx.y;
     } else {
-        __shared__ Arrival arrival;
-        if (threadIdx.x == 0) arrival.open(HALF_WARPS);
+        __shared__ Mbarrier barrier;
+        if (threadIdx.x == 0) barrier.open(HALF_WARPS);
         __syncthreads();
         await_previous_kernel();
 #pragma unroll 1
         for (unsigned span = uniform(warp_id()); span < plan.ring.spans; span += HALF_WARPS)
-            arrival.copy(own + span, prepared + span * gridDim.y + blockIdx.y, sizeof *own);
-        arrival.commit();
-        arrival.wait(0);
+            barrier.copy(own + span, prepared + span * gridDim.y + blockIdx.y, sizeof *own);
+        barrier.commit();
+        barrier.wait(0);
     }
     return own;
 }
@@ -201,8 +201,8 @@ static __global__ void __launch_bounds__(HALF_THREADS, 2)
         first_panel += ls_stacked_panel(&op.matmul.weights, expert);
     }
     WeightRing<L> ring(plan.ring, first_panel, panels * spans);
-    Finisher<L, TOKENS> finisher;
-    finisher.aim(op, plan, expert, begin, min(panels, plan.round_panels));
+    ThreadEpilogue<L, TOKENS> epilogue;
+    epilogue.assign(op, plan, expert, begin, min(panels, plan.round_panels));
     ring.fill();
     const InputSpan<L, TOKENS> *x = get_input<L, TOKENS>(op, prepared, plan);
     if constexpr (TOKENS == 1) ring.top_up();
@@ -212,9 +212,9 @@ static __global__ void __launch_bounds__(HALF_THREADS, 2)
         __syncthreads();
         sum_units<L, TOKENS>(ring, plan, x, first * spans, stop * spans);
         __syncthreads();
-        finisher.finish(op, plan, x);
+        epilogue.run(op, plan, x);
         if ((first = stop) == panels) break;
-        finisher.aim(op, plan, expert, begin + first, min(panels - first, plan.round_panels));
+        epilogue.assign(op, plan, expert, begin + first, min(panels - first, plan.round_panels));
     }
 }
 
@@ -224,7 +224,7 @@ static RingPlan plan_rings(const ls_cuda_pass *pass, const ls_matrix *w, size_t 
                            bool starts_late) {
     const size_t spans = ls_matrix_spans(w), span_bytes = ls_span_bytes(w->layout);
     const auto slots_in = [&](size_t bytes) {
-        return (bytes - LS_MIN(bytes, others)) / (span_bytes + sizeof(Arrival));
+        return (bytes - LS_MIN(bytes, others)) / (span_bytes + sizeof(Mbarrier));
     };
     const size_t wanted = LS_MIN(units, HALF_WARPS);
     size_t slots = slots_in(half_shared(pass));
@@ -254,7 +254,7 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
     // With experts few weights are fetched early, so a kernel may as well take the whole device.
     const bool doubled =
         (groups > 1 && (TOKENS == 1 || ls_layout_is_float(L))) || ls_matrix_bytes(w) > 2 * pass->cache_bytes;
-    const size_t blocks = LS_MAX(1, (doubled ? 2 : 1) * pass->processors / groups), share = LS_CEIL_DIV(panels, blocks);
+    const size_t blocks = LS_MAX(1, (doubled ? 2 : 1) * pass->sm_count / groups), share = LS_CEIL_DIV(panels, blocks);
     const size_t panel_sums = spans * sizeof(SpanSums<TOKENS>);
     const size_t round_panels = LS_MIN(LS_MIN(share, HALF_THREADS / PANEL_PAIRS / TOKENS),
                                        LS_MAX(1, (TOKENS == 1 ? 2 : 4) * SUMS_BYTES / panel_sums));
@@ -268,7 +268,7 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
     SharedSpace space;
     const size_t slots = ring.warps * ring.depth;
     space.take(slots * ls_span_bytes(L));
-    ring.arrivals = space.take(slots * sizeof(Arrival));
+    ring.barriers = space.take(slots * sizeof(Mbarrier));
     const FewPlan plan = {ring,
                           unsigned(tokens),
                           unsigned(panels / blocks),
@@ -276,7 +276,7 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
                           unsigned(round_panels),
                           space.take(round_panels * panel_sums),
                           space.take(input_bytes),
-                          finish_of(*op),
+                          pair_epilogue_of(*op),
                           awaits_routes};
     launch_sharing(pass, few_tokens_kernel<L, TOKENS>, dim3(blocks, groups), HALF_THREADS, space.bytes, *op,
                    static_cast<const InputSpan<L> *>(pass->scratch), plan);
@@ -299,8 +299,8 @@ bool multiply_few_tokens(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
     const size_t groups = LS_CEIL_DIV(tokens, MMA_TOKENS), fragments = groups * LS_CEIL_DIV(w->rows, LS_PANEL);
     const size_t float_tiles = LS_CEIL_DIV(tokens, FLOAT_TILE_TOKENS) * LS_CEIL_DIV(w->rows, FLOAT_TILE_ROWS);
     const bool quicker = ls_layout_is_float(w->layout)
-                             ? fragments <= FLOAT_FRAGMENTS * LS_ROUND_UP(float_tiles, pass->processors)
-                             : groups <= MOST_CODE_GROUPS && fragments <= CODE_FRAGMENTS * pass->processors;
+                             ? fragments <= FLOAT_FRAGMENTS * LS_ROUND_UP(float_tiles, pass->sm_count)
+                             : groups <= MOST_CODE_GROUPS && fragments <= CODE_FRAGMENTS * pass->sm_count;
     bool done = false;
     if (groups == 1 || (quicker && groups <= MOST_GRID_ROWS))
         with_layout(w->layout, [&](auto l) { done = multiply<decltype(l)::value, MMA_TOKENS>(pass, op, tokens); });

@@ -1,9 +1,9 @@
 // Matmul of float weights for many tokens, in f32 arithmetic. A block makes a tile, and has a multiprocessor to itself.
 // It goes through the columns in slices, and fetches the next while it multiplies one.
-#include "backend/cuda/matmul/finish.cuh"
+#include "backend/cuda/matmul/epilogue.cuh"
 #include "backend/cuda/matmul/input.cuh"
 #include "backend/cuda/matmul/matmul.cuh"
-#include "backend/cuda/runtime/arrival.cuh"
+#include "backend/cuda/runtime/mbarrier.cuh"
 
 constexpr unsigned THREADS = 256, TILE_ROWS = FLOAT_TILE_ROWS, TILE_TOKENS = FLOAT_TILE_TOKENS;
 
@@ -34,8 +34,8 @@ LS_DEVICE unsigned thread_token(unsigned k) {
 
 // A thread's share of a slice, on its way to shared memory. Past the end of the panels or the tokens it reads the last
 // again, and nothing comes of those.
-template <ls_layout L> struct Carrier {
-    __device__ __forceinline__ Carrier(const ls_matrix &w, const FloatSpan<1> *input, unsigned tokens)
+template <ls_layout L> struct SliceLoader {
+    __device__ __forceinline__ SliceLoader(const ls_matrix &w, const FloatSpan<1> *input, unsigned tokens)
         : stride(LS_ROUND_UP(tokens, MMA_TOKENS)) {
         const size_t panel = blockIdx.y * (TILE_ROWS / LS_PANEL) + threadIdx.x / PANEL_THREADS;
         columns = reinterpret_cast<const Packed *>(ls_matrix_span(&w, L, min(panel, (w.rows - 1) / LS_PANEL), 0));
@@ -105,8 +105,8 @@ static __global__ void __launch_bounds__(THREADS, 1)
     if (first.row == LS_NO_ROW) return;
     const ls_matrix w = ls_stacked_matrix(op.matmul.weights, first.expert);
     const unsigned slices = unsigned(w.blocks);
-    Carrier<L> carrier(w, input, tokens);
-    carrier.fetch(0);
+    SliceLoader<L> loader(w, input, tokens);
+    loader.fetch(0);
 
     ThreadTile totals = {};
     for (unsigned next = 0; next < slices;) {
@@ -115,8 +115,8 @@ static __global__ void __launch_bounds__(THREADS, 1)
         do {
             // There are two, so one barrier will do: whoever passes it knows that all have left the other.
             Slice &slice = dynamic_shared<Slice>()[next % 2];
-            carrier.deliver(slice);
-            if (++next < slices) carrier.fetch(next);
+            loader.deliver(slice);
+            if (++next < slices) loader.fetch(next);
             __syncthreads();
             LS_UNROLL
             for (unsigned c = 0; c < LS_CHAINS; c++) extend_chain(chains[c], slice, c);
@@ -127,7 +127,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
     }
     const auto row_of = [](unsigned p) { return blockIdx.y * TILE_ROWS + 4 * thread_quad(p) + p % 2 * 2; };
     EACH_PAIR (p, k) totals[p][k] = RowTerms<L>(op.matmul, first.expert, row_of(p)).adjusted(op.matmul, totals[p][k]);
-    finish_tile(op, totals, tokens, places, row_of, [=](unsigned k) { return first_token + thread_token(k); });
+    tile_epilogue(op, totals, tokens, places, row_of, [=](unsigned k) { return first_token + thread_token(k); });
 }
 
 void multiply_floats(ls_cuda_pass *pass, const ls_op *op, Tokens tokens) {

@@ -30,7 +30,7 @@ struct alignas(16) InputScales {
 template <unsigned TOKENS> struct CodeSums {
     union {
         float totals[SPAN_BLOCKS][TOKENS];  // of each block's codes, times their scale
-        int16_t sums[TOKENS][LS_SPAN / 16]; // of the codes that each factor serves
+        int16_t sums[TOKENS][LS_SPAN / 16]; // of the codes that each sub-scale serves
     };
 };
 struct NoCodeSums {};
@@ -77,7 +77,7 @@ struct alignas(16) CodeSpan : std::conditional_t<ls_layout_has(L, LS_MINIMA), Co
         if constexpr (ls_layout_is_ternary(L)) own.start = -ls_layout_offset(L) * __reduce_add_sync(ALL_LANES, sum);
         if ((ls_layout_has(L, LS_BLOCK_SCALES) ? mma_member() : lane_id()) == 0) scales[mma_group()][token] = own;
         if constexpr (ls_layout_has(L, LS_MINIMA)) {
-            constexpr unsigned LANES = (ls_layout_has(L, LS_FACTORS_16) ? 16 : LS_BLOCK) / PER_LANE;
+            constexpr unsigned LANES = (ls_layout_has(L, LS_SUBSCALES_16) ? 16 : LS_BLOCK) / PER_LANE;
             LS_UNROLL
             for (unsigned step = 1; step < LANES; step *= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
             if (lane_id() % LANES) return;

@@ -17,7 +17,7 @@ static size_t input_bytes(const ls_op *op, size_t rows) {
 static size_t expert_tile(const ls_matmul_op &m, size_t rows) {
     if (ls_layout_is_float(m.weights.layout)) return FLOAT_TILE_TOKENS;
     const size_t average = rows / m.experts.count;
-    return MMA_TOKENS * WARP_FORMS[average < MMA_TOKENS ? 0 : average < 16 * MMA_TOKENS ? 1 : 2].groups;
+    return MMA_TOKENS * WARP_TILES[average < MMA_TOKENS ? 0 : average < 16 * MMA_TOKENS ? 1 : 2].groups;
 }
 
 size_t ls_cuda_matmul_bytes(const ls_op *op, size_t rows, const ls_plan *) {
@@ -31,7 +31,9 @@ static constexpr ls_layout same_input(ls_layout l) {
     if (ls_layout_is_float(l)) return LS_LAYOUT_F32;
     if (ls_layout_is_ternary(l) || l == LS_LAYOUT_Q4) return l;
     if (ls_layout_has(l, LS_BLOCK_SCALES)) return ls_layout_has(l, LS_MINIMA) ? LS_LAYOUT_Q4_MINIMA : LS_LAYOUT_Q8;
-    return !ls_layout_has(l, LS_MINIMA) ? LS_LAYOUT_K6 : ls_layout_has(l, LS_FACTORS_16) ? LS_LAYOUT_K2 : LS_LAYOUT_K4;
+    return !ls_layout_has(l, LS_MINIMA)        ? LS_LAYOUT_K6
+           : ls_layout_has(l, LS_SUBSCALES_16) ? LS_LAYOUT_K2
+                                               : LS_LAYOUT_K4;
 }
 
 template <ls_layout L, bool PLAIN>
@@ -54,7 +56,7 @@ static __global__ void __launch_bounds__(PLAIN ? HALF_THREADS : MOST_NORMED_CHUN
 
 static void prepare_input(ls_cuda_pass *pass, const ls_op *op, size_t tokens, const ls_place *places) {
     const bool plain = is_plain(op, tokens);
-    const size_t chunks = LS_CEIL_DIV(op->src.width, LS_SUM_CHUNK), padded = LS_MAX(tokens, pass->processors);
+    const size_t chunks = LS_CEIL_DIV(op->src.width, LS_SUM_CHUNK), padded = LS_MAX(tokens, pass->sm_count);
     const size_t warps =
         LS_MIN(plain ? HALF_WARPS : MOST_NORMED_CHUNKS, padded > tokens ? LS_MAX(chunks, HALF_WARPS) : chunks);
     const Prefetch prefetch = prefetch_for(pass, places ? nullptr : &op->matmul.weights, tokens, PREFETCH_PIECES);

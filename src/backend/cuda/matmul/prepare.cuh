@@ -79,7 +79,7 @@ LS_DEVICE void touch_chunk(const float *row, unsigned chunk, unsigned n) {
 LS_DEVICE float norm_scale(float *sums, const RowChunk &x, unsigned warps, unsigned n, float epsilon) {
     const float own = row_sum_of_squares(x.all());
     if (lane_id() == 0 || (warp_id() == 0 && lane_id() >= warps)) sums[warp_id() + lane_id()] = lane_id() ? 0 : own;
-    meet_block();
+    sync_block();
     const bool few = warps <= PER_LANE;
     const Eight s = load_eight(sums + (few ? 0 : mma_member() * PER_LANE), 0, PER_LANE);
     const float sum = ((s.at[0] + s.at[1]) + (s.at[2] + s.at[3])) + ((s.at[4] + s.at[5]) + (s.at[6] + s.at[7]));
@@ -90,7 +90,7 @@ LS_DEVICE uint32_t max_of_warps(uint32_t x, unsigned warps) {
     __shared__ uint32_t maxima[WARP];
     x = __reduce_max_sync(ALL_LANES, x);
     if (lane_id() == 0) maxima[warp_id()] = x;
-    meet_block();
+    sync_block();
     return __reduce_max_sync(ALL_LANES, lane_id() < warps ? maxima[lane_id()] : 0);
 }
 
@@ -126,9 +126,9 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS> &place, const ls_op &op, 
     const unsigned n = op.src.width, own = uniform(warp_id()), chunks = LS_CEIL_DIV(n, LS_SUM_CHUNK);
     if (own >= chunks) { // working on zeros would slow the warps that have a chunk, so only go to their barriers
         await_previous_kernel();
-        if (branch.gamma) meet_block();
-        if (m.gamma) meet_block();
-        if (L == LS_LAYOUT_TERNARY) meet_block();
+        if (branch.gamma) sync_block();
+        if (m.gamma) sync_block();
+        if (L == LS_LAYOUT_TERNARY) sync_block();
         return;
     }
     warps = min(warps, chunks);

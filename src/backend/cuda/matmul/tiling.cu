@@ -3,23 +3,24 @@
 #include "backend/cuda/matmul/wgmma.cuh"
 
 // Cycles for a span, measured on an H100: of a scheduler that has warps enough to stay busy, and of a warp by itself.
-struct FormCost {
+struct WarpTileCost {
     unsigned busy, alone;
 };
-constexpr FormCost BLOCK_COSTS[] = {{500, 1000}, {1200, 1750}, {3100, 3900}},
-                   TERNARY_COSTS[] = {{380, 900}, {620, 1200}, {1250, 1700}};
+constexpr WarpTileCost BLOCK_COSTS[] = {{500, 1000}, {1200, 1750}, {3100, 3900}},
+                       TERNARY_COSTS[] = {{380, 900}, {620, 1200}, {1250, 1700}};
 constexpr unsigned SCHEDULERS = 4, BYTES_PER_CYCLE = 32; // for each multiprocessor
 
 // Fills in the rest of a tiling, and returns the cycles for a span on the busiest multiprocessor; or 0 if it cannot
 // run.
 static size_t complete(Tiling &t, const ls_cuda_pass *pass, const ls_matrix *w, size_t group_bytes) {
-    const WarpForm form = WARP_FORMS[t.form];
+    const WarpTile warp_tile = WARP_TILES[t.warp_tile];
     const bool ternary = ls_layout_is_ternary(w->layout);
-    if (ternary && form.groups == WGMMA_GROUPS && t.down % WARPGROUP) return 0;
-    const size_t panels = t.down * form.panels, groups = t.across * form.groups, warps = t.down * t.across;
+    if (ternary && warp_tile.groups == WGMMA_GROUPS && t.warps_m % WARPGROUP) return 0;
+    const size_t panels = t.warps_m * warp_tile.panels, groups = t.warps_n * warp_tile.groups,
+                 warps = t.warps_m * t.warps_n;
     const size_t weight_bytes = panels * ls_span_bytes(w->layout);
-    t.tiles_across = LS_CEIL_DIV(t.groups, groups);
-    const size_t tiles = t.tiles_across * LS_CEIL_DIV(t.panels, panels), share = LS_CEIL_DIV(tiles, pass->processors);
+    t.tiles_n = LS_CEIL_DIV(t.groups, groups);
+    const size_t tiles = t.tiles_n * LS_CEIL_DIV(t.panels, panels), share = LS_CEIL_DIV(tiles, pass->sm_count);
     t.tiles = unsigned(tiles);
     t.stage_bytes = LS_ROUND_UP(weight_bytes + groups * group_bytes, SHARED_ALIGNMENT);
 
@@ -30,7 +31,7 @@ static size_t complete(Tiling &t, const ls_cuda_pass *pass, const ls_matrix *w, 
     t.stages = LS_MIN(LS_MIN(stages, MOST_STAGES), t.spans);
     t.shared_bytes = LS_MAX(t.stages * t.stage_bytes, halved ? 0 : half_shared(pass) + 2 * STATIC_SHARED);
 
-    const FormCost cost = (ternary ? TERNARY_COSTS : BLOCK_COSTS)[t.form];
+    const WarpTileCost cost = (ternary ? TERNARY_COSTS : BLOCK_COSTS)[t.warp_tile];
     const auto together = [&](size_t blocks) {
         return LS_MAX(LS_CEIL_DIV(blocks * warps, SCHEDULERS) * cost.busy, cost.alone);
     };
@@ -49,10 +50,11 @@ Tiling choose_tiling(const ls_cuda_pass *pass, const ls_matrix *w, Tokens tokens
     t.spans = ls_matrix_spans(w);
     t.last_blocks = ls_matrix_span_blocks(w, w->layout, t.spans - 1);
     size_t least = SIZE_MAX;
-    for (t.form = 0; t.form < LS_COUNT(WARP_FORMS); t.form++)
-        for (t.down = 1; t.down <= MOST_TILE_WARPS; t.down *= 2)
-            for (t.across = 1; t.down * t.across * WARP_FORMS[t.form].panels <= MOST_TILE_WARPS; t.across *= 2) {
-                if (tokens.places && t.across * WARP_FORMS[t.form].groups * MMA_TOKENS != tokens.tile) continue;
+    for (t.warp_tile = 0; t.warp_tile < LS_COUNT(WARP_TILES); t.warp_tile++)
+        for (t.warps_m = 1; t.warps_m <= MOST_TILE_WARPS; t.warps_m *= 2)
+            for (t.warps_n = 1; t.warps_m * t.warps_n * WARP_TILES[t.warp_tile].panels <= MOST_TILE_WARPS;
+                 t.warps_n *= 2) {
+                if (tokens.places && t.warps_n * WARP_TILES[t.warp_tile].groups * MMA_TOKENS != tokens.tile) continue;
                 size_t cycles = complete(t, pass, w, group_bytes);
                 if (cycles == 0 || cycles >= least) continue;
                 least = cycles;

@@ -3,23 +3,23 @@
 #define LS_BACKEND_CUDA_MATMUL_TILING_CUH
 
 #include "backend/cuda/matmul/matmul.cuh"
-#include "backend/cuda/runtime/arrival.cuh"
+#include "backend/cuda/runtime/mbarrier.cuh"
 
 // Two blocks fit a multiprocessor, if one whose warps have two panels each has half as many.
 constexpr unsigned MOST_TILE_WARPS = 8, MOST_STAGES = 8;
 
 // What a warp holds. The largest does the least for each product, and the smaller ones fill the device with less work.
-struct WarpForm {
+struct WarpTile {
     unsigned panels, groups;
 };
-constexpr WarpForm WARP_FORMS[] = {{1, 1}, {1, 4}, {2, 8}};
+constexpr WarpTile WARP_TILES[] = {{1, 1}, {1, 4}, {2, 8}};
 
 struct Tiling {
     const ls_place *places;
-    unsigned tokens, panels, groups; // of the whole matmul
-    unsigned spans, last_blocks;     // as the layout counts them
-    unsigned form, down, across;     // a block's warps
-    unsigned tiles, tiles_across;
+    unsigned tokens, panels, groups;      // of the whole matmul
+    unsigned spans, last_blocks;          // as the layout counts them
+    unsigned warp_tile, warps_m, warps_n; // a block's warps
+    unsigned tiles, tiles_n;
     unsigned stages, stage_bytes, shared_bytes;
 };
 

@@ -4,7 +4,7 @@
 #define LS_BACKEND_CUDA_MATMUL_WEIGHT_RING_CUH
 
 #include "backend/cuda/matmul/codes.cuh"
-#include "backend/cuda/runtime/arrival.cuh"
+#include "backend/cuda/runtime/mbarrier.cuh"
 
 // The host works these out, to spare every warp the divisions.
 struct RingPlan {
@@ -15,7 +15,7 @@ struct RingPlan {
     unsigned early, window;      // slots that a warp fetches before the input is ready; and at a time
     unsigned step_spans;         // from a warp's unit to its next, besides whole panels...
     size_t step_bytes;           // ...and with them
-    unsigned arrivals;           // their place in shared memory, which the slots start
+    unsigned barriers;           // their place in shared memory, which the slots start
 };
 
 struct Unit {
@@ -40,11 +40,11 @@ template <ls_layout L> struct WeightRing {
     // A full ring's worth at once would queue up in the memory, ahead of the loads that the running kernel waits for.
     __device__ __forceinline__ void fill() {
         if (back_unit >= units) return;
-        if (lane_id() < plan.depth) arrival(first_slot + lane_id()).open(1);
+        if (lane_id() < plan.depth) barrier(first_slot + lane_id()).open(1);
         __syncwarp();
 #pragma unroll 1
         for (unsigned i = 0; i < plan.early && back_unit < units; i++) {
-            if (i >= plan.window) arrival(first_slot + i - plan.window).wait(0);
+            if (i >= plan.window) barrier(first_slot + i - plan.window).wait(0);
             fetch(first_slot + i);
         }
     }
@@ -62,7 +62,7 @@ template <ls_layout L> struct WeightRing {
     // Waits for the unit at the front, and goes on to the next.
     __device__ __forceinline__ Unit take() {
         const Unit taken = {unit, span, slot};
-        arrival(slot).wait(round);
+        barrier(slot).wait(round);
         unit += plan.warps;
         span = min(span + plan.step_spans, span + plan.step_spans - plan.spans);
         const bool wraps = ++slot == first_slot + plan.depth;
@@ -87,10 +87,12 @@ template <ls_layout L> struct WeightRing {
     unsigned slot, round = 0;
     const uint8_t *back;
 
-    __device__ __forceinline__ Arrival &arrival(unsigned i) const { return dynamic_shared<Arrival>(plan.arrivals)[i]; }
+    __device__ __forceinline__ Mbarrier &barrier(unsigned i) const {
+        return dynamic_shared<Mbarrier>(plan.barriers)[i];
+    }
 
     __device__ __forceinline__ void fetch(unsigned i) {
-        arrival(i).copy_and_commit(weights(i), back, span_bytes<L>(blocks(back_span)));
+        barrier(i).copy_and_commit(weights(i), back, span_bytes<L>(blocks(back_span)));
         back_unit += plan.warps;
         back += plan.step_bytes;
         if ((back_span += plan.step_spans) < plan.spans) return;

@@ -39,7 +39,7 @@ struct Image {
     template <typename Quad, bool OUT>
     __device__ __forceinline__ void copy(const ls_rows &operand, unsigned ahead) const {
         const unsigned threads = WARP * blockDim.y * blockDim.z,
-                       thread = afresh((threadIdx.z * blockDim.y + threadIdx.y) * WARP + threadIdx.x);
+                       thread = opaque((threadIdx.z * blockDim.y + threadIdx.y) * WARP + threadIdx.x);
         Quad *corner = static_cast<Quad *>(operand.data) + first / LS_QUAD * operand.stride + row;
         const bool aligned = uintptr_t(corner) % sizeof(Quad) == 0;
         const unsigned quads = LS_CEIL_DIV(count, LS_QUAD), step = max(threads >> row_bits, 1U);

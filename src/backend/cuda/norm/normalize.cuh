@@ -14,7 +14,7 @@
 #include "backend/cuda/norm/row_core.cuh"
 #include "backend/cuda/runtime/cluster.cuh"
 
-constexpr unsigned MOST_BLOCK_WARPS = 16, BLOCKS_PER_PROCESSOR = 2;
+constexpr unsigned MOST_BLOCK_WARPS = 16, BLOCKS_PER_SM = 2;
 
 enum Reach { IN_WARP, IN_BLOCK, IN_CLUSTER, TO_SCRATCH, FROM_SCRATCH };
 
@@ -75,7 +75,7 @@ template <unsigned ROWS, bool C4> constexpr bool ROOMY = ROWS == 2 || (C4 && ROW
 
 template <ls_row_kind KIND, unsigned ROWS, bool C4>
 static __global__ void __launch_bounds__(ROOMY<ROWS, C4> ? 8 * WARP : MOST_BLOCK_WARPS *WARP,
-                                         ROOMY<ROWS, C4> ? 3 : BLOCKS_PER_PROCESSOR)
+                                         ROOMY<ROWS, C4> ? 3 : BLOCKS_PER_SM)
     normalize_kernel(const __grid_constant__ ls_op op, const __grid_constant__ RowShape shape) {
     extern __shared__ float4 shared[]; // the summaries, then the stores' buffers or the image
     __shared__ Mailbox mailbox;
@@ -119,7 +119,7 @@ static __global__ void __launch_bounds__(ROOMY<ROWS, C4> ? 8 * WARP : MOST_BLOCK
             image.store(x, tile, operand);
         else
             store_tile(x, tile, operand,
-                       spare + (ROWS == 1 ? warp_tile * blockDim.y + warp_chunk : afresh(threadIdx.z)) *
+                       spare + (ROWS == 1 ? warp_tile * blockDim.y + warp_chunk : opaque(threadIdx.z)) *
                                    shape.buffer_units);
     };
 

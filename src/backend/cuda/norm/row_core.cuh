@@ -53,13 +53,13 @@ LS_DEVICE void scale_whole_rows(ls_scaling (&out)[ROWS], const ls_summary (&s)[R
     ls_summary own = s[0];
     EACH_ROW (r) {
         const bool mine =
-            afresh(lane_id()) % ROWS == r; // or the compiler makes this an index, and s an array in memory
+            opaque(lane_id()) % ROWS == r; // or the compiler makes this an index, and s an array in memory
         own = {mine ? s[r].origin : own.origin, mine ? s[r].sum : own.sum, mine ? s[r].squares : own.squares, 0};
     }
     const ls_scaling scaling = ls_row_scaling(KIND, own, nullptr, constants);
     EACH_ROW (r) {
         const auto from_row = [r](float value) { return __shfl_sync(ALL_LANES, value, r, ROWS); };
-        out[r] = {ls_softmax_origin(s[r].origin), KIND == LS_LOG_SOFTMAX ? 1 : from_row(scaling.factor),
+        out[r] = {ls_softmax_origin(s[r].origin), KIND == LS_LOG_SOFTMAX ? 1 : from_row(scaling.scale),
                   KIND == LS_RMS_NORM ? 0 : from_row(scaling.shift)};
     }
 }
@@ -68,9 +68,9 @@ LS_DEVICE void scale_whole_rows(ls_scaling (&out)[ROWS], const ls_summary (&s)[R
 template <ls_row_kind KIND, unsigned N> LS_DEVICE void apply(float (&x)[N], ls_scaling s) {
     LS_UNROLL
     for (float &value : x)
-        value = KIND == LS_LAYER_NORM    ? fmaf(value, s.factor, s.shift)
+        value = KIND == LS_LAYER_NORM    ? fmaf(value, s.scale, s.shift)
                 : KIND == LS_LOG_SOFTMAX ? (value - s.origin) + s.shift
-                                         : value * s.factor;
+                                         : value * s.scale;
 }
 
 // ---- Merging ----
@@ -137,7 +137,7 @@ template <ls_row_kind KIND, unsigned MOST> LS_DEVICE ls_summary merge(const floa
         for (unsigned first = 0; first < (MOST <= WARP_CHUNKS ? MOST : chunks.count); first += WARP)
             top[0] = fmaxf(top[0], at(min(first + lane_id(), chunks.count - 1)).origin);
         row.origin = row_max(top);
-        row.sum = sum([&](unsigned chunk) { return at(chunk).sum * ls_softmax_share(at(chunk), row.origin); });
+        row.sum = sum([&](unsigned chunk) { return at(chunk).sum * ls_softmax_rescale(at(chunk), row.origin); });
     } else if constexpr (KIND == LS_LAYER_NORM) {
         const auto length = [=](unsigned chunk) {
             return chunk + 1 < chunks.count ? float(LS_SUM_CHUNK) : chunks.last_length;

@@ -2,7 +2,7 @@
 #include "backend/cuda/norm/normalize.cuh"
 
 // These were measured on an H100.
-constexpr unsigned PROCESSOR_WARPS = MOST_BLOCK_WARPS * BLOCKS_PER_PROCESSOR, LEAST_BLOCK_WARPS = 4;
+constexpr unsigned SM_WARPS = MOST_BLOCK_WARPS * BLOCKS_PER_SM, LEAST_BLOCK_WARPS = 4;
 constexpr unsigned LEAST_CLUSTER_BLOCK_WARPS = 5;            // fewer spend too much of their time on merging
 constexpr unsigned SPREAD_BLOCK_WARPS = 2, SPREAD_UP_TO = 4; // chunks for each processor, in all rows together
 constexpr unsigned C4_ROWS = 16, WIDE_C4_ROWS = 8, WIDE_C4_CHUNKS = 4; // so that a block's quads fill cache lines
@@ -32,7 +32,7 @@ static unsigned best_cluster(unsigned chunks, unsigned largest) {
     float most_busy = 0;
     for (unsigned blocks = 1; blocks <= largest; blocks++) {
         const unsigned warps = LS_CEIL_DIV(chunks, blocks);
-        const float busy = float(PROCESSOR_WARPS / warps * chunks) / float(blocks);
+        const float busy = float(SM_WARPS / warps * chunks) / float(blocks);
         if (blocks > 1 && (warps < LEAST_CLUSTER_BLOCK_WARPS || chunks <= MOST_BLOCK_WARPS / 2)) break;
         if (warps > MOST_BLOCK_WARPS || busy <= most_busy) continue;
         best = blocks;
@@ -49,7 +49,7 @@ static unsigned c4_cluster(unsigned chunks, unsigned largest) {
 
 static void shape_reach(RowShape &s, const ls_cuda_pass *pass, bool c4) {
     const unsigned chunks = s.chunks.count;
-    const bool few = chunks > MOST_BLOCK_WARPS && s.rows * chunks <= SPREAD_UP_TO * pass->processors;
+    const bool few = chunks > MOST_BLOCK_WARPS && s.rows * chunks <= SPREAD_UP_TO * pass->sm_count;
     const unsigned blocks = few ? 0 : (c4 ? c4_cluster : best_cluster)(chunks, pass->largest_cluster);
     s.reach = blocks == 0 ? TO_SCRATCH : blocks > 1 ? IN_CLUSTER : chunks > 1 ? IN_BLOCK : IN_WARP;
     s.block.y = blocks ? LS_CEIL_DIV(chunks, blocks) : c4 ? 1 : SPREAD_BLOCK_WARPS;

@@ -11,7 +11,7 @@ cudaError_t ls_cuda_largest_cluster(size_t shared_limit, unsigned *out) {
     cudaLaunchConfig_t config = {};
     config.gridDim = WARP_CHUNKS / MOST_BLOCK_WARPS;
     config.blockDim = MOST_BLOCK_WARPS * WARP;
-    config.dynamicSmemBytes = shared_limit / BLOCKS_PER_PROCESSOR - (4 << 10);
+    config.dynamicSmemBytes = shared_limit / BLOCKS_PER_SM - (4 << 10);
     int size = 1;
     cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
     if (error == cudaSuccess)

@@ -15,7 +15,7 @@ constexpr unsigned OCTETS = LS_SUM_CHUNK / LS_SUM_LANES; // runs of eight column
 
 // The same value, but the compiler cannot tell. What follows from it is then worked out where it is used, and not kept
 // from an earlier operand or round in registers that the tile needs.
-LS_DEVICE unsigned afresh(unsigned value) {
+LS_DEVICE unsigned opaque(unsigned value) {
     asm volatile("" : "+r"(value));
     return value;
 }
@@ -48,7 +48,7 @@ template <unsigned ROWS> struct Tile {
     // Sets the places past the rows' ends, which after a load hold anything, to value(row).
     template <typename Value> __device__ __forceinline__ void pad_each(Values &x, Value value) const {
         if (count == lanes() * LENGTH) return;
-        const int left = int(count - column_of(0, afresh(lane_id())));
+        const int left = int(count - column_of(0, opaque(lane_id())));
         LS_UNROLL
         for (int i = 0; i < int(ROWS * LENGTH); i++) {
             const int r = i / int(LENGTH), at = i % int(LENGTH);
@@ -164,7 +164,7 @@ LS_DEVICE void load_typed(float *x, const Tile<ROWS> &tile, const ls_rows &opera
     if (ahead) region.prefetch_row(ahead);
     // Beside a tile that is already full, the registers have room for only four loads at a time.
     const auto each_unit = [&](unsigned loads, auto load) {
-        const unsigned lane = afresh(lane_id());
+        const unsigned lane = opaque(lane_id());
         LS_UNROLL
         for (unsigned u = 0; u < OCTETS * PER_LANE / PER_UNIT; u++) {
             if (!FILLS && u && u * loads % 4 == 0) __syncwarp();
@@ -277,7 +277,7 @@ LS_DEVICE void store_traded(const Region<4, ROWS> &region, unsigned lane, unsign
 template <bool TO_SHARED, unsigned SIZE, unsigned ROWS>
 LS_DEVICE void store_units(const uint4 (&units)[OCTETS * SIZE / 2], const Region<SIZE, ROWS> &region, uint4 *buffer) {
     constexpr unsigned OCTET_UNITS = Region<SIZE, ROWS>::OCTET_UNITS;
-    const unsigned lane = afresh(lane_id());
+    const unsigned lane = opaque(lane_id());
     const Tile<ROWS> &tile = region.tile;
     const auto store_aligned = [&](bool full) {
         LS_UNROLL

@@ -51,9 +51,9 @@ static __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_c
         y.at[i] = ls_convolved(own, own_taps);
     }
     if (head < 2 * d.heads.key_heads) {
-        const float factor = ls_length_factor(row_sum_of_squares(y.at), head < d.heads.key_heads ? d.query_scale : 1);
+        const float scale = ls_l2_scale(row_sum_of_squares(y.at), head < d.heads.key_heads ? d.query_scale : 1);
         LS_UNROLL
-        for (float &value : y.at) value *= factor;
+        for (float &value : y.at) value *= scale;
     }
     store(ls_row_at(job.op.dst, r), y);
 }
@@ -93,7 +93,7 @@ template <unsigned ROUNDS> struct Chain {
         return sum;
     }
 
-    __device__ __forceinline__ void learn(const Chain &key, float update, float decay) {
+    __device__ __forceinline__ void update_with(const Chain &key, float update, float decay) {
         LS_UNROLL
         for (unsigned i = 0; i < ROUNDS; i++) {
             const float4 s = runs[i], k = key.runs[i];
@@ -134,7 +134,7 @@ static __global__ void __launch_bounds__(THREADS) delta_kernel(const __grid_cons
     await_previous_kernel();
     DeltaToken<ROUNDS> next = fetch(begin);
     for (unsigned first = begin; first < end; first += WARP) {
-        const unsigned own = min(first + lane_id(), end - 1); // the lanes work out a token's factors each
+        const unsigned own = min(first + lane_id(), end - 1); // the lanes work out a token's gates each
         const float decays = ls_delta_decay(floats(d.steps, own)[head], d.step_biases[head], d.rates[head]);
         const float strengths = ls_activated(LS_SIGMOID, floats(d.strengths, own)[head]);
 #pragma unroll 2
@@ -143,7 +143,7 @@ static __global__ void __launch_bounds__(THREADS) delta_kernel(const __grid_cons
             next = fetch(min(r + 1, end - 1));
             const float decay = __shfl_sync(ALL_LANES, decays, r - first),
                         strength = __shfl_sync(ALL_LANES, strengths, r - first);
-            state.learn(token.key, ls_delta_update(token.value, state.dot(token.key), decay, strength), decay);
+            state.update_with(token.key, ls_delta_update(token.value, state.dot(token.key), decay, strength), decay);
             const float recalled = state.dot(token.query);
             if (threadIdx.x % LS_DELTA_CHAINS == 0) floats(job.op.dst, r)[column] = recalled;
             if (token.save) state.store(column_in(token.save));

@@ -104,7 +104,7 @@ LS_DEVICE unsigned lane_id() { return threadIdx.x % WARP; }
 LS_DEVICE unsigned warp_id() { return threadIdx.x / WARP; }
 
 // The block's barrier, for warps that come to it from different places in the code.
-LS_DEVICE void meet_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
+LS_DEVICE void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
 // A warp starts bringing memory, aligned to 16 bytes at both ends, into the second-level cache.
 LS_DEVICE void prefetch(const void *memory, unsigned bytes) {

@@ -80,11 +80,11 @@ static cudaError_t read_limits(ls_cuda_pass *pass) {
     if (error == cudaSuccess) error = cudaGetDeviceProperties(&gpu, ordinal);
     if (error == cudaSuccess) error = ls_cuda_kernels_can_overlap(&pass->can_overlap);
     if (error != cudaSuccess) return error;
-    pass->processors = (unsigned)gpu.multiProcessorCount;
+    pass->sm_count = (unsigned)gpu.multiProcessorCount;
     pass->shared_limit = gpu.sharedMemPerBlockOptin;
     pass->cache_bytes = (size_t)gpu.l2CacheSize;
 #ifdef LS_CUDA_AS_SM86
-    pass->processors = SM86_PROCESSORS;
+    pass->sm_count = SM86_PROCESSORS;
     pass->shared_limit = SM86_SHARED_LIMIT;
 #endif
     pass->largest_cluster = 1;

@@ -33,7 +33,7 @@ typedef struct {
 typedef struct {
     cudaStream_t stream;
     cudaError_t error;   /* the first; later launches are skipped */
-    unsigned processors; /* multiprocessors */
+    unsigned sm_count;   /* multiprocessors */
     size_t shared_limit; /* for a block */
     size_t cache_bytes;  /* of the second-level cache */
     /* A kernel may start while the one before it runs, and wait inside. It can then fetch weights meanwhile. */

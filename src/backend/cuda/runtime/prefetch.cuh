@@ -32,10 +32,10 @@ struct Prefetch {
 
 // `w` may be null. Each spare block sends for up to `pieces`.
 static inline Prefetch prefetch_for(const ls_cuda_pass *pass, const ls_matrix *w, size_t busy, size_t pieces) {
-    if (!w || !pass->overlap || busy >= pass->processors) return {};
-    const size_t stretch_pieces = ls_matrix_bytes(w) / Prefetch::PIECE_BYTES / pass->processors;
-    return {w->data, pass->processors, unsigned(stretch_pieces),
-            unsigned(LS_MIN(stretch_pieces * pass->processors, (pass->processors - busy) * pieces))};
+    if (!w || !pass->overlap || busy >= pass->sm_count) return {};
+    const size_t stretch_pieces = ls_matrix_bytes(w) / Prefetch::PIECE_BYTES / pass->sm_count;
+    return {w->data, pass->sm_count, unsigned(stretch_pieces),
+            unsigned(LS_MIN(stretch_pieces * pass->sm_count, (pass->sm_count - busy) * pieces))};
 }
 
 #endif

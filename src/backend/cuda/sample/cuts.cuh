@@ -9,8 +9,8 @@
 
 constexpr unsigned BINS = WARP * PER_LANE;
 
-// A token that ranks lower never gets a lower bin. Weights end at odds of 2^-30, or e^-20.8, and the bins reach past
-// that.
+// A token that ranks lower never gets a lower bin. The bins reach past 2^-30, or e^-20.8, of the best token's
+// probability, where weights end.
 LS_DEVICE unsigned bin_of(float logit, float top, float temperature) {
     constexpr float BINS_PER_NAT = 12;
     return unsigned(fminf((logit - top) / temperature * -BINS_PER_NAT, BINS - 1));
@@ -125,7 +125,7 @@ struct alignas(16) Candidate {
 };
 
 // The tokens of a list that are still in the running.
-struct Field {
+struct CandidateList {
     const Candidate *list;
     unsigned count;
     uint64_t least_key;

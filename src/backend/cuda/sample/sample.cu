@@ -43,7 +43,7 @@ static __global__ void best_kernel(const __grid_constant__ SampleJob job) {
 }
 
 // The sampling softmax.
-static __global__ void odds_kernel(const __grid_constant__ SampleJob job) {
+static __global__ void probabilities_kernel(const __grid_constant__ SampleJob job) {
     __shared__ uint4 buffers[TILE_WARPS][tile_buffer_units(sizeof(float))];
     const ls_sample_op &d = job.op.sample;
     const unsigned block = blockIdx.x * TILE_WARPS + uniform(warp_id());
@@ -55,11 +55,11 @@ static __global__ void odds_kernel(const __grid_constant__ SampleJob job) {
     const Tile<1> tile = load_block(x, job, sample.output, block);
     LS_UNROLL
     for (unsigned i = 0; i < Tile<1>::LENGTH; i++)
-        x[0][i] = sample.temperature > 0 ? ls_token_odds(x[0][i], ls_key_logit(best), sample.temperature)
+        x[0][i] = sample.temperature > 0 ? ls_token_probability(x[0][i], ls_key_logit(best), sample.temperature)
                                          : float(int32_t(block * BLOCK + column(i)) == ls_best_token(best));
     const float sum = row_sum(x[0]);
     if (d.sums.data && lane_id() == 0) static_cast<float *>(ls_row_at(d.sums, sample.output))[block] = sum;
-    if (d.odds.data) store_tile(x, tile, d.odds, buffers[warp_id()]);
+    if (d.probabilities.data) store_tile(x, tile, d.probabilities, buffers[warp_id()]);
 }
 
 static __global__ void greedy_kernel(const __grid_constant__ SampleJob job) {
@@ -77,7 +77,7 @@ void ls_cuda_sample(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
          job.first < rows; job.first += batch) {
         const dim3 grid(LS_CEIL_DIV(blocks, TILE_WARPS), LS_MIN(batch, rows - job.first));
         launch_sharing(pass, best_kernel, grid, TILE_WARPS * WARP, 0, job);
-        if (d.odds.data || d.sums.data) launch(pass, odds_kernel, grid, TILE_WARPS * WARP, 0, job);
+        if (d.probabilities.data || d.sums.data) launch(pass, probabilities_kernel, grid, TILE_WARPS * WARP, 0, job);
         if (sampled)
             sample_rows(pass, job, grid.y, cuts);
         else if (job.sampled || op->dst.data)

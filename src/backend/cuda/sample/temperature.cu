@@ -26,9 +26,9 @@ struct TokenRun {
         EACH_OF_RUN(i) logits[i] = first + i < job.width ? get_float(row, job.op.src.type, first + i) : -INFINITY;
     }
 
-    __device__ __forceinline__ void weigh(uint64_t best, float temperature) {
+    __device__ __forceinline__ void find_weights(uint64_t best, float temperature) {
         EACH_OF_RUN(i) {
-            weights[i] = ls_odds_weight(ls_token_odds(logits[i], ls_key_logit(best), temperature));
+            weights[i] = ls_probability_weight(ls_token_probability(logits[i], ls_key_logit(best), temperature));
             bins[i] = bin_of(logits[i], ls_key_logit(best), temperature);
         }
     }
@@ -49,7 +49,7 @@ static __global__ void tally_kernel(const __grid_constant__ SampleJob job) {
     await_previous_kernel();
     if (!ls_sample_has_cuts(&sample)) return;
     TokenRun tokens(job, sample, blockIdx.x);
-    tokens.weigh(job.best_key(), sample.temperature);
+    tokens.find_weights(job.best_key(), sample.temperature);
     EACH_OF_RUN(i) {
         if (tokens.weights[i] == 0) continue;
         atomicAdd(counts + tokens.bins[i], 1);
@@ -60,7 +60,7 @@ static __global__ void tally_kernel(const __grid_constant__ SampleJob job) {
     if (counts[own]) job.state().histogram->add(own, counts[own], (uint64_t(highs[own]) << HALF_BITS) + lows[own]);
 }
 
-static __global__ void weigh_kernel(const __grid_constant__ SampleJob job) {
+static __global__ void candidates_kernel(const __grid_constant__ SampleJob job) {
     const ls_sample_args sample = job.sample();
     const RowState state = job.state();
     await_previous_kernel();
@@ -68,7 +68,7 @@ static __global__ void weigh_kernel(const __grid_constant__ SampleJob job) {
     TokenRun tokens(job, sample, blockIdx.x);
     const uint64_t best = job.best_key();
     const CutBins bins = state.histogram->cut_bins(sample);
-    tokens.weigh(best, sample.temperature);
+    tokens.find_weights(best, sample.temperature);
     uint64_t total = 0;
     unsigned listed = 0; // a bit for each
     EACH_OF_RUN(i) {
@@ -87,19 +87,19 @@ static __global__ void weigh_kernel(const __grid_constant__ SampleJob job) {
 LS_DEVICE uint64_t apply_cuts(const RowState &state, const ls_sample_args &sample) {
     const CutBins bins = state.histogram->cuts;
     if (bins.first == BINS) return 0;
-    Field field = {state.list, *state.listed, 0};
+    CandidateList candidates = {state.list, *state.listed, 0};
     uint64_t total = bins.all_weight;
     if (bins.limits_count) {
-        field.least_key = field.find_cut(sample.top_k - bins.count_above, false);
-        if (sample.top_p) total = bins.weight_above + field.total_weight();
+        candidates.least_key = candidates.find_cut(sample.top_k - bins.count_above, false);
+        if (sample.top_p) total = bins.weight_above + candidates.total_weight();
     }
     if (sample.top_p)
-        field.least_key = field.find_cut(ls_fraction_of(total, sample.top_p) + 1 - bins.weight_above, true);
-    field.each([&](Candidate c) {
+        candidates.least_key = candidates.find_cut(ls_fraction_of(total, sample.top_p) + 1 - bins.weight_above, true);
+    candidates.each([&](Candidate c) {
         if (c.weight >= sample.least_weight) add_atomically(state.totals + ls_key_token(c.key) / BLOCK, c.weight);
     });
     __syncthreads();
-    return field.least_key;
+    return candidates.least_key;
 }
 
 // The first item at which the running weight passes `target`, which is left at what remains for that item. The threads
@@ -142,7 +142,7 @@ LS_DEVICE int32_t sample_token(const SampleJob &job, const ls_sample_args &sampl
     }
 
     TokenRun tokens(job, sample, block);
-    tokens.weigh(best, sample.temperature);
+    tokens.find_weights(best, sample.temperature);
     EACH_OF_RUN(i)
     if (tokens.key(i) >= least_key && tokens.weights[i] >= sample.least_weight) weights[i] = tokens.weights[i];
     return block * BLOCK + walk(target, weights);
@@ -159,6 +159,6 @@ static __global__ void pick_kernel(const __grid_constant__ SampleJob job) {
 
 void sample_rows(ls_cuda_pass *pass, const SampleJob &job, unsigned rows, bool cuts) {
     if (cuts) launch_sharing(pass, tally_kernel, dim3(job.blocks, rows), THREADS, 0, job);
-    launch_sharing(pass, weigh_kernel, dim3(job.blocks, rows), THREADS, 0, job);
+    launch_sharing(pass, candidates_kernel, dim3(job.blocks, rows), THREADS, 0, job);
     launch_sharing(pass, pick_kernel, dim3(1, rows), THREADS, 0, job);
 }

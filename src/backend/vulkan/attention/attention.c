@@ -31,7 +31,7 @@ size_t ls_vk_attention_bytes(const ls_op *op, size_t rows, const ls_plan *plan) 
         LS_ROUND_UP(visible_chunks(a, plan ? plan->max_pages : a->ring_pages + 1), LS_VK_ROUND_CHUNKS);
     const size_t split_rows = LS_MIN(rows, plan ? ENOUGH_WORKGROUPS / LS_MAX(a->heads, 1) : LS_VK_FEW_ROWS);
     return LS_MIN(split_rows * chunks, LS_VK_SPLIT_CHUNKS) * a->heads *
-           (LS_VK_SHARE_HEADER + padded_head(a->head_size)) * sizeof(float);
+           (LS_VK_PARTIAL_HEADER + padded_head(a->head_size)) * sizeof(float);
 }
 
 static ls_vk_variant variant_of(const ls_vk_recorder *r, const ls_op *op, uint32_t group) {

@@ -6,7 +6,7 @@
 //
 //   the keys' scales, the values' scales, keys[octet of channels][key], values[octet of ranks][channel]
 //
-// where a key's rank puts keys 16 apart in one word, as the threads that weigh them have them.
+// where a key's rank puts keys 16 apart in one word, as the threads of the softmax hold them.
 #include "backend/vulkan/common/common.glsl"
 #include "backend/vulkan/common/dots.glsl"
 #include "backend/vulkan/common/maths.glsl"
@@ -129,11 +129,11 @@ Head prepare_head(uint role, uint row, uint head) {
     const Octet partner_gamma = load_partners(vector_at(gammas), F32, 0, normed);
     const Octet cosine = load_angles(0, row, turned), sine = load_angles(head_size() / 2, row, turned);
     if (KIND != WITH_SINKS && (p.query_norm != 0 || p.key_norm != 0)) {
-        const float factor = rms_factor(head_squares(x), head_size(), p.epsilon);
+        const float scale = rms_factor(head_squares(x), head_size(), p.epsilon);
         if (normed != 0)
             EACH (i, OCTET) {
-                x[i] = multiply(multiply(x[i], factor), gamma[i]);
-                partner[i] = multiply(multiply(partner[i], factor), partner_gamma[i]);
+                x[i] = multiply(multiply(x[i], scale), gamma[i]);
+                partner[i] = multiply(multiply(partner[i], scale), partner_gamma[i]);
             }
     }
     if (turned != 0)
@@ -169,25 +169,25 @@ void store_head(uint role, Head h, uint64_t chunk, uint key) {
 float score_of(ivec3 sums, float key_scale, float query_scale) {
     return multiply(multiply(wide_total(sums), key_scale), query_scale);
 }
-float toward_top(float score, bool seen) { return pick(seen && !is_nan(score), score, MINUS_INFINITY); }
+float toward_max(float score, bool seen) { return pick(seen && !is_nan(score), score, MINUS_INFINITY); }
 
-// Returns the key's weight, and adds to the chunk's integer mass.
-float weigh(float score, float top, float value_scale, bool seen, inout uint mass) {
-    const float odds = exponential(subtract(score, top));
-    mass += pick(seen && !is_nan(odds), uint(nearest(multiply(odds, POWER_OF_TWO(22)))), 0u);
-    return pick(seen, multiply(odds, value_scale), 0.0);
+// Returns the key's weight, and adds to the chunk's integer sum.
+float key_softmax(float score, float row_max, float value_scale, bool seen, inout uint row_sum) {
+    const float probability = exponential(subtract(score, row_max));
+    row_sum += pick(seen && !is_nan(probability), uint(nearest(multiply(probability, POWER_OF_TWO(22)))), 0u);
+    return pick(seen, multiply(probability, value_scale), 0.0);
 }
 
 struct ChunkSummary {
-    float top, mass, unit;
+    float row_max, row_sum, weight_scale;
 };
 
-ChunkSummary summary_of(float top, uint mass, Quantizer q) {
-    return ChunkSummary(top, multiply(float(mass), POWER_OF_TWO(-22)), q.scale);
+ChunkSummary summary_of(float row_max, uint row_sum, Quantizer q) {
+    return ChunkSummary(row_max, multiply(float(row_sum), POWER_OF_TWO(-22)), q.scale);
 }
 
 struct Softmax {
-    float top, mass;
+    float row_max, row_sum;
 };
 
 Softmax start_softmax(uint head) {
@@ -196,24 +196,25 @@ Softmax start_softmax(uint head) {
     return Softmax(sink, pick(magnitude(sink) < INFINITY_BITS, 1.0, from_bits(NAN_BITS)));
 }
 
-float merged(float sum, float term, vec2 factors) { return fused(term, factors.y, multiply(sum, factors.x)); }
+float merged(float sum, float term, vec2 rescale) { return fused(term, rescale.y, multiply(sum, rescale.x)); }
 
 // Returns what the sums so far and the chunk's integers are each multiplied by.
 vec2 merge_chunk(inout Softmax s, ChunkSummary chunk) {
-    const float top = pick(chunk.top > s.top, chunk.top, s.top);
-    const float kept = exponential(subtract(s.top, top)), fresh = exponential(subtract(chunk.top, top));
-    s = Softmax(top, merged(s.mass, chunk.mass, vec2(kept, fresh)));
-    return vec2(kept, multiply(chunk.unit, fresh));
+    const float row_max = pick(chunk.row_max > s.row_max, chunk.row_max, s.row_max);
+    const float running = exponential(subtract(s.row_max, row_max)),
+                fresh = exponential(subtract(chunk.row_max, row_max));
+    s = Softmax(row_max, merged(s.row_sum, chunk.row_sum, vec2(running, fresh)));
+    return vec2(running, multiply(chunk.weight_scale, fresh));
 }
 
-void store_result(uint row, uint head, uint channel, float sum, float inverse_mass) {
+void store_result(uint row, uint head, uint channel, float sum, float inverse_sum) {
     if (channel < head_size())
         store_element(p.dst, main_type(p.dst), element_index(p.dst, row, head * head_size() + channel),
-                      multiply(sum, inverse_mass));
+                      multiply(sum, inverse_sum));
 }
 
 // Where a query's chunks are split among workgroups, each leaves its ChunkSummary and then its sums.
-uint64_t share_at(uint row, uint head, uint chunk) {
+uint64_t partial_at(uint row, uint head, uint chunk) {
     return p.extra +
-           4 * ((row * heads() + head) * splits() * ROUND_CHUNKS + chunk) * (SHARE_HEADER + head_octets() * OCTET);
+           4 * ((row * heads() + head) * splits() * ROUND_CHUNKS + chunk) * (PARTIAL_HEADER + head_octets() * OCTET);
 }

@@ -68,7 +68,7 @@ void store_own() {
     store_head(role, h, chunk_at(place.sequence, place.position / CHUNK, kv_head), place.position % CHUNK);
 }
 
-void weigh_keys(uint first, uint count) {
+void chunk_softmax(uint first, uint count) {
     const uint c = thread() / CHUNK, rank = thread() % CHUNK;
     const bool seen = sees(place.position, own_key(first)), is_own = has_own && own_key(first) == place.position;
     ivec3 dots = ivec3(0);
@@ -82,18 +82,18 @@ void weigh_keys(uint first, uint count) {
     if (!VALUES_EARLY) fetch_values(count);
 
     const float score = score_of(dots, key_scale, own_scales[QUERY]);
-    const float top = reduce(toward_top(score, seen), FLOAT_MAX, 1, CHUNK);
-    uint mass = 0;
-    const float weight = weigh(score, top, value_scale, seen, mass);
+    const float row_max = reduce(toward_max(score, seen), FLOAT_MAX, 1, CHUNK);
+    uint row_sum = 0;
+    const float weight = key_softmax(score, row_max, value_scale, seen, row_sum);
     const uvec4 whole =
-        reduce(uvec4(mass, magnitude(weight), 0, 0), uvec4(INTEGER_SUM, INTEGER_MAX, 0, 0), 2, 1, CHUNK);
+        reduce(uvec4(row_sum, magnitude(weight), 0, 0), uvec4(INTEGER_SUM, INTEGER_MAX, 0, 0), 2, 1, CHUNK);
     const Quantizer q = range_quantizer(whole.y, WEIGHT_LIMIT);
     const int code = quantize(q, weight);
     const uvec2 bytes = split_codes(ivec4(is_own ? 0 : code, 0, 0, 0)) << rank % 4 * 8;
     const uvec2 four = reduce(uvec4(bytes, 0, 0), uvec4(BIT_OR), 2, 1, 4).xy;
     if (is_own) own_weight = code;
     if (rank % 4 == 0) weights[c][rank / 4] = four;
-    if (rank == 0) summaries[c] = summary_of(top, whole.x, q);
+    if (rank == 0) summaries[c] = summary_of(row_max, whole.x, q);
     barrier();
 }
 
@@ -114,11 +114,12 @@ void sum_values(uint first, uint count) {
     barrier();
 }
 
-void leave_shares(uint count) {
+void leave_partials(uint count) {
     [[dont_unroll]] for (uint c = 0; c < count; c++) {
-        const uint64_t share = share_at(row, head, gl_WorkGroupID.x * ROUND_CHUNKS + c);
-        if (thread() == 0) Quad(share).value = bits(vec4(summaries[c].top, summaries[c].mass, summaries[c].unit, 0));
-        Float(share + 4 * (SHARE_HEADER + thread())).value = sums[c][thread()];
+        const uint64_t partial = partial_at(row, head, gl_WorkGroupID.x * ROUND_CHUNKS + c);
+        if (thread() == 0)
+            Quad(partial).value = bits(vec4(summaries[c].row_max, summaries[c].row_sum, summaries[c].weight_scale, 0));
+        Float(partial + 4 * (PARTIAL_HEADER + thread())).value = sums[c][thread()];
     }
 }
 
@@ -141,10 +142,10 @@ void main() {
     float sum = 0;
     for (uint first = begin;;) {
         const uint count = min(ROUND_CHUNKS, end - first);
-        weigh_keys(first, count);
+        chunk_softmax(first, count);
         sum_values(first, count);
         if (thread() < head_size() && splits() > 1)
-            leave_shares(count);
+            leave_partials(count);
         else if (thread() < head_size()) [[dont_unroll]]
             for (uint c = 0; c < count; c++) sum = merged(sum, sums[c][thread()], merge_chunk(softmax, summaries[c]));
         first += count;
@@ -152,5 +153,5 @@ void main() {
         fetch_round(first, min(ROUND_CHUNKS, end - first));
         barrier();
     }
-    if (splits() == 1) store_result(row, head, thread(), sum, divide(1, softmax.mass));
+    if (splits() == 1) store_result(row, head, thread(), sum, divide(1, softmax.row_sum));
 }

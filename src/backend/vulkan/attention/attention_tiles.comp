@@ -14,7 +14,7 @@ shared float query_scales[QUERY_TILE];
 uint first_row, rows, head;
 ivec3 dots[SIDE][SIDE]; // [query][key or channel]
 Softmax softmaxes[SIDE];
-vec2 factors[SIDE];
+vec2 rescale[SIDE];
 vec4 sums[CHANNEL_RUNS][SIDE];
 
 uint own_query(uint i) { return thread() / KEY_LANES + i * (QUERY_TILE / SIDE); }
@@ -48,10 +48,10 @@ void find_dots(uint first, uint pitch, uint octets, uint64_t columns[SIDE], uint
     }
 }
 
-// Stages the weights, and finds the factors. A query that sees none of the chunk gets factors that change nothing.
-void weigh_keys(uint64_t chunk, uint first_key, uint first_position) {
-    vec4 key_scales, value_scales, scores[SIDE], weights[SIDE], tops;
-    uvec4 masses = uvec4(0), sizes = uvec4(0);
+// Stages the weights, and finds the rescaling. For a query that sees none of the chunk, that changes nothing.
+void chunk_softmax(uint64_t chunk, uint first_key, uint first_position) {
+    vec4 key_scales, value_scales, scores[SIDE], weights[SIDE], maxima;
+    uvec4 row_sums = uvec4(0), sizes = uvec4(0);
     uint64_t columns[SIDE];
     EACH (j, SIDE) {
         key_scales[j] = from_bits(FixedWord(key_scale_at(chunk, own_column(j))).value);
@@ -60,21 +60,21 @@ void weigh_keys(uint64_t chunk, uint first_key, uint first_position) {
     }
     find_dots(0, QUERY_PITCH, head_octets(), columns, CHUNK * QUAD_BYTES);
     EACH (i, SIDE) {
-        tops[i] = MINUS_INFINITY;
+        maxima[i] = MINUS_INFINITY;
         EACH (j, SIDE) {
             scores[i][j] = score_of(dots[i][j], key_scales[j], query_scales[own_query(i)]);
-            tops[i] =
-                max(tops[i], toward_top(scores[i][j], sees(first_position + own_query(i), first_key + own_column(j))));
+            maxima[i] = max(maxima[i],
+                            toward_max(scores[i][j], sees(first_position + own_query(i), first_key + own_column(j))));
         }
     }
-    tops = from_bits(reduce(bits(tops), uvec4(FLOAT_MAX), SIDE, 1, KEY_LANES));
+    maxima = from_bits(reduce(bits(maxima), uvec4(FLOAT_MAX), SIDE, 1, KEY_LANES));
     EACH (i, SIDE)
         EACH (j, SIDE) {
             const bool seen = sees(first_position + own_query(i), first_key + own_column(j));
-            weights[i][j] = weigh(scores[i][j], tops[i], value_scales[j], seen, masses[i]);
+            weights[i][j] = key_softmax(scores[i][j], maxima[i], value_scales[j], seen, row_sums[i]);
             sizes[i] = max(sizes[i], magnitude(weights[i][j]));
         }
-    masses = reduce(masses, uvec4(INTEGER_SUM), SIDE, 1, KEY_LANES);
+    row_sums = reduce(row_sums, uvec4(INTEGER_SUM), SIDE, 1, KEY_LANES);
     sizes = reduce(sizes, uvec4(INTEGER_MAX), SIDE, 1, KEY_LANES);
     EACH (i, SIDE) {
         const Quantizer q = range_quantizer(sizes[i], WEIGHT_LIMIT);
@@ -82,9 +82,9 @@ void weigh_keys(uint64_t chunk, uint first_key, uint first_position) {
         ivec4 codes;
         EACH (j, SIDE) codes[j] = quantize(q, weights[i][j]);
         stage[WEIGHTS + own_query(i) * WEIGHT_PITCH + own_column(0)] = split_codes(codes);
-        factors[i] = vec2(1, negated(0)); // its dots are +0, and -0 is what a sum of either sign takes unchanged
+        rescale[i] = vec2(1, negated(0)); // its dots are +0, and -0 is what a sum of either sign takes unchanged
         if (position >= first_key && oldest_key(position) < first_key + CHUNK)
-            factors[i] = merge_chunk(softmaxes[i], summary_of(tops[i], masses[i], q));
+            rescale[i] = merge_chunk(softmaxes[i], summary_of(maxima[i], row_sums[i], q));
     }
     barrier();
 }
@@ -96,7 +96,7 @@ void sum_run(uint64_t chunk, uint run) {
     // The grid is 1 wide. A count that the compiler knew would have it unroll the loop, past what its caches hold.
     find_dots(WEIGHTS, WEIGHT_PITCH, CHUNK_OCTETS * gl_NumWorkGroups.x, columns, head_octets() * OCTET * QUAD_BYTES);
     EACH (i, SIDE)
-        EACH (j, SIDE) sums[run][i][j] = merged(sums[run][i][j], wide_total(dots[i][j]), factors[i]);
+        EACH (j, SIDE) sums[run][i][j] = merged(sums[run][i][j], wide_total(dots[i][j]), rescale[i]);
 }
 
 // As a loop this would not be unrolled, and the sums would leave the registers.
@@ -124,11 +124,11 @@ void main() {
         EACH (i, SIDE) sums[run][i] = vec4(0);
     for (uint index = oldest_key(place.position) / CHUNK; index * CHUNK < place.position + rows; index++) {
         const uint64_t chunk = chunk_at(place.sequence, index, kv_head_of(head));
-        weigh_keys(chunk, index * CHUNK, place.position);
+        chunk_softmax(chunk, index * CHUNK, place.position);
         sum_values(chunk);
     }
     EACH (i, SIDE) {
-        const float inverse = divide(1, softmaxes[i].mass);
+        const float inverse = divide(1, softmaxes[i].row_sum);
         if (own_query(i) < rows)
             EACH (run, CHANNEL_RUNS)
                 EACH (j, SIDE)

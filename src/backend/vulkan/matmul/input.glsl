@@ -1,7 +1,7 @@
 // A matmul's input, through any branch and norm, and then as codes. A workgroup takes one token, an octet to a thread,
 // and all of its threads make each call. The shader has an ls_vk_input named p.x.
 
-float branch_factor, input_factor;
+float branch_scale, input_scale;
 Quantizer row_quantizer;
 Octet first_gamma; // of the thread's first octet, which is fetched while the norm is measured
 
@@ -12,8 +12,8 @@ uint source_row(uint row) { return STEP == ROUTED ? row / p.x.branch.form : row;
 
 Octet load_gamma(uint64_t gammas, uint column) { return load_octet(vector_at(gammas), F32, 0, column, p.x.width); }
 
-Octet normed(Octet x, float factor, Octet gamma, uint column) {
-    EACH (i, OCTET) x[i] = multiply(multiply(x[i], factor), gamma[i]);
+Octet normed(Octet x, float scale, Octet gamma, uint column) {
+    EACH (i, OCTET) x[i] = multiply(multiply(x[i], scale), gamma[i]);
     return within(x, column, p.x.width);
 }
 
@@ -23,7 +23,7 @@ Octet with_branch(uint token, uint column) {
     Octet x = load_octet(p.x.src, main_type(p.x.src), token, column, p.x.width);
     if (has_branch()) {
         const Octet branch =
-            normed(load_branch(token, column), branch_factor, load_gamma(p.x.branch_gamma, column), column);
+            normed(load_branch(token, column), branch_scale, load_gamma(p.x.branch_gamma, column), column);
         EACH (i, OCTET) x[i] = add(x[i], branch[i]);
     }
     return x;
@@ -33,7 +33,7 @@ Octet with_branch(uint token, uint column) {
 Octet input_at(uint token, uint column) {
     const Octet x = with_branch(token, column);
     if (!has_norm()) return x;
-    return normed(x, input_factor, column < GROUP * OCTET ? first_gamma : load_gamma(p.x.gamma, column), column);
+    return normed(x, input_scale, column < GROUP * OCTET ? first_gamma : load_gamma(p.x.gamma, column), column);
 }
 
 // In a round each team takes a chunk. There are at most four rounds, which are then added by pairs too.
@@ -60,8 +60,8 @@ float measure_rms(uint token, bool of_branch, bool keeps_sum) {
 // the same token, one stores the sum with the branch.
 void measure_input(uint token, uint block, bool stores_sum) {
     if (has_norm()) first_gamma = load_gamma(p.x.gamma, thread() * OCTET);
-    if (has_branch()) branch_factor = measure_rms(token, true, false);
-    if (has_norm()) input_factor = measure_rms(token, false, stores_sum && has_branch());
+    if (has_branch()) branch_scale = measure_rms(token, true, false);
+    if (has_norm()) input_scale = measure_rms(token, false, stores_sum && has_branch());
     if (block != 0) return;
     uint size = 0;
     [[dont_unroll]] for (uint column = thread() * OCTET; column < p.x.width; column += GROUP * OCTET) size =

@@ -67,7 +67,7 @@ static uint32_t extras_of(const ls_vk_recorder *r, const ls_op *op) {
     const ls_matmul_op *m = &op->matmul;
     const uint32_t of_input = (m->gamma ? LS_VK_WITH_NORM : 0) | (m->branch.gamma ? LS_VK_WITH_BRANCH : 0);
     const uint32_t of_weights = m->weights.blocks % ls_span_blocks(m->weights.layout) ? LS_VK_WITH_SHORT_SPAN : 0;
-    const uint32_t of_output = (m->factor || m->bias ? LS_VK_WITH_ADJUSTMENTS : 0) |
+    const uint32_t of_output = (m->scale || m->bias ? LS_VK_WITH_ADJUSTMENTS : 0) |
                                (m->epilogue >= LS_ACTIVATE ? LS_VK_WITH_ACTIVATION : 0) |
                                (op->dst.type != LS_F32 ? LS_VK_WITH_16_BITS : 0);
     return ls_vk_extras(r, of_input | of_weights | of_output);
@@ -84,7 +84,7 @@ static ls_vk_variant input_variant(const ls_vk_recorder *r, const ls_op *op, uin
 
 static ls_vk_output output_of(ls_vk_recorder *r, const ls_op *op) {
     const ls_matmul_op *m = &op->matmul;
-    return (ls_vk_output){ls_vk_address(m->factor), ls_vk_address(m->bias), ls_vk_operand(r, op->dst),
+    return (ls_vk_output){ls_vk_address(m->scale), ls_vk_address(m->bias), ls_vk_operand(r, op->dst),
                           m->epilogue + m->activation * LS_VK_ENDING_ACTIVATION};
 }
 

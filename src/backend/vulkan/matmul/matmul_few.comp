@@ -64,7 +64,7 @@ uint sum_codes(uint span) {
                     sum = fused(multiply(float(dots[term]), x_scales[column / BLOCK]),
                                 unit_scale(pieces[piece], thread(), unit, term), sum);
                 else
-                    whole[term] += dots[term] * unit_factor(pieces[piece], piece, unit, term);
+                    whole[term] += dots[term] * unit_subscale(pieces[piece], piece, unit, term);
             }
         }
     if (HAS_SPAN_SCALES)
@@ -142,7 +142,7 @@ void main() {
         if (last && adds) {
             const uvec2 two = uvec2(total, subgroupShuffleXor(total, 1));
             const uvec4 four = uvec4(two, subgroupShuffleXor(two, 2));
-            if (thread() % 4 == 0) finish(four, token, place.x + thread(), row_quantizer.scale);
+            if (thread() % 4 == 0) apply_epilogue(four, token, place.x + thread(), row_quantizer.scale);
             total = 0;
         }
         place = next;

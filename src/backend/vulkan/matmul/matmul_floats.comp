@@ -68,7 +68,7 @@ void main() {
             }
     }
     [[dont_unroll]] for (uint t = 0; t < SIDE && tile_token + own_token(t) < p.x.tokens; t++) {
-        finish_in_tile(totals[0], own_token(t), thread() % DOWN * SIDE, 0);
+        epilogue_in_tile(totals[0], own_token(t), thread() % DOWN * SIDE, 0);
         EACH (i, SIDE - 1) totals[i] = totals[i + 1]; // an index that varied would take them out of registers
     }
 }

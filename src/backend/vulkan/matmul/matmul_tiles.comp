@@ -38,8 +38,8 @@ uint weights_at(uint slot) { return slot * WEIGHT_PITCH; }
 uint input_at(uint token) { return STRIP * WEIGHT_PITCH + token * INPUT_PITCH; }
 uint total_at(uint token, uint row) { return token * TOTAL_PITCH + row / 2; }
 
-// Lists with a word for each slot or token. For each unit: the scale or factor of each term, the input's scale, and the
-// sum of its codes. Then the span's scale of each term.
+// Lists with a word for each slot or token. For each unit: the scale or sub-scale of each term, the input's scale, and
+// the sum of its codes. Then the span's scale of each term.
 const uint INPUT_SCALE = TERMS, INPUT_SUM = TERMS + 1, UNIT_LISTS = 2 * TERMS;
 shared int terms[(STEP_UNITS * UNIT_LISTS + TERMS) * STRIP];
 
@@ -95,9 +95,9 @@ void stage_terms(uint step) {
     EACH (i, PIECE_UNITS) {
         const uint unit = thread() / STRIP * PIECE_UNITS + i;
         EACH (term, TERMS)
-            terms[unit_list(unit, term) + slot] = HAS_BLOCK_SCALES
-                                                      ? floatBitsToInt(unit_scale(fetched.w, thread(), i, term))
-                                                      : unit_factor(fetched.w, own_piece(step) % SPAN_PIECES, i, term);
+            terms[unit_list(unit, term) + slot] =
+                HAS_BLOCK_SCALES ? floatBitsToInt(unit_scale(fetched.w, thread(), i, term))
+                                 : unit_subscale(fetched.w, own_piece(step) % SPAN_PIECES, i, term);
         if (HAS_BLOCK_SCALES || i == 0) terms[unit_list(unit, INPUT_SCALE) + token] = int(fetched.scales[i % 2]);
         if (HAS_MINIMA)
             terms[unit_list(unit, INPUT_SUM) + token] =
@@ -109,7 +109,8 @@ void stage_terms(uint step) {
 
 // ---- Sums ----
 
-// Of the span so far. With block scales, the first holds the float sum; with factors, each holds a term's integer dot.
+// Of the span so far. With block scales, the first holds the float sum; with sub-scales, each holds a term's integer
+// dot.
 Fragment span_sums[2][DOWN_FRAGMENTS][ACROSS_FRAGMENTS];
 
 // With an exact fma, a dot that starts at MAGIC_BITS needs no conversion: see ls_block_input_scale.
@@ -153,7 +154,7 @@ Fragment span_sum(uint r, uint t) {
     Fragment sum = Fragment(0), x_scale = token_terms(unit_list(0, INPUT_SCALE), t);
     EACH (term, TERMS) {
         Fragment whole = dots[r][t], w_scale = slot_terms(span_list(term), r);
-        if (HAS_FACTORS) whole = span_sums[term][r][t];
+        if (HAS_SUBSCALES) whole = span_sums[term][r][t];
         EACH_ELEMENT (e, sum)
             ELEMENT(sum, e) =
                 scaled_sum(ELEMENT(sum, e), ELEMENT(whole, e), false, ELEMENT(x_scale, e), ELEMENT(w_scale, e));
@@ -175,7 +176,7 @@ void end_span() {
 }
 
 // The totals pass through the stage, so that neighbouring threads store neighbouring rows.
-void finish_tile() {
+void tile_epilogue() {
     if (ONE_DOT)
         EACH_FRAGMENT (r, t) totals[r][t] = dots[r][t];
     stage_totals();
@@ -183,7 +184,7 @@ void finish_tile() {
     const uint row = thread() % (STRIP / 4) * 4, end = min(TILE_TOKENS, p.x.tokens - tile_token);
     [[dont_unroll]] for (uint token = thread() / (STRIP / 4); token < end; token += CODE_TILE_GROUP / (STRIP / 4)) {
         const float scale = ONE_DOT ? from_bits(FixedWord(p.x.scales + 4 * (tile_token + token)).value) : 0;
-        finish_in_tile(uvec4(stage[total_at(token, row)], stage[total_at(token, row) + 1]), token, row, scale);
+        epilogue_in_tile(uvec4(stage[total_at(token, row)], stage[total_at(token, row) + 1]), token, row, scale);
     }
 }
 
@@ -202,5 +203,5 @@ void main() {
         if (!ONE_DOT && ((step + 1) % (SPAN / STEP_COLUMNS) == 0 || step + 1 == steps)) end_span();
         barrier();
     }
-    finish_tile();
+    tile_epilogue();
 }

@@ -30,9 +30,9 @@ vec4 products(uvec4 totals, uint row, uint count, float token_scale) {
     if (HAS_ROW_SCALES)
         EACH (i, 4)
             y[i] = multiply(y[i], ONE_DOT ? multiply(row_scale(p.w, row + i), token_scale) : row_scale(p.w, row + i));
-    if (may_have(WITH_ADJUSTMENTS) && p.y.factor != 0) {
-        const vec4 factor = load_four(p.y.factor + 4 * (expert * p.w.rows + row), count);
-        EACH (i, 4) y[i] = multiply(y[i], factor[i]);
+    if (may_have(WITH_ADJUSTMENTS) && p.y.scale != 0) {
+        const vec4 scale = load_four(p.y.scale + 4 * (expert * p.w.rows + row), count);
+        EACH (i, 4) y[i] = multiply(y[i], scale[i]);
     }
     if (may_have(WITH_ADJUSTMENTS) && p.y.bias != 0) {
         const vec4 bias = load_four(p.y.bias + 4 * (expert * p.w.rows + row), count);
@@ -41,7 +41,7 @@ vec4 products(uvec4 totals, uint row, uint count, float token_scale) {
     return y;
 }
 
-void finish(uvec4 totals, uint token, uint row, float token_scale) {
+void apply_epilogue(uvec4 totals, uint token, uint row, float token_scale) {
     if (row >= p.w.rows) return;
     const uint epilogue = p.y.ending % ENDING_ACTIVATION, activation = p.y.ending / ENDING_ACTIVATION;
     const uint halved = uint(epilogue == GATE_PAIRS), count = min(p.w.rows - row, 4);

@@ -13,7 +13,7 @@ bool find_tile() {
 }
 
 // The token and the row count from the tile's first.
-void finish_in_tile(uvec4 totals, uint token, uint row, float token_scale) {
+void epilogue_in_tile(uvec4 totals, uint token, uint row, float token_scale) {
     const uint of_dst = STEP == ROUTED ? row_at_place(p.x.places, tile_token + token) : tile_token + token;
-    if (of_dst != NO_ROW) finish(totals, of_dst, tile_row + row, token_scale);
+    if (of_dst != NO_ROW) apply_epilogue(totals, of_dst, tile_row + row, token_scale);
 }

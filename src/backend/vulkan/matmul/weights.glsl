@@ -3,7 +3,7 @@
 const uint BITS = LAYOUT & 0xFF, OFFSET = LAYOUT >> 8 & 0xFF;
 const bool IS_FLOAT = (LAYOUT & FLOATING) != 0, HAS_ROW_SCALES = (LAYOUT & ROW_SCALES) != 0;
 const bool HAS_BLOCK_SCALES = (LAYOUT & BLOCK_SCALES) != 0, HAS_SPAN_SCALES = (LAYOUT & SPAN_SCALES) != 0;
-const bool HAS_FACTORS = (LAYOUT & (FACTORS_16 | FACTORS_32)) != 0, HAS_MINIMA = (LAYOUT & MINIMA) != 0;
+const bool HAS_SUBSCALES = (LAYOUT & (SUBSCALES_16 | SUBSCALES_32)) != 0, HAS_MINIMA = (LAYOUT & MINIMA) != 0;
 const bool HAS_POWERS = (LAYOUT & POWERS) != 0;
 const bool ONE_DOT = HAS_ROW_SCALES && !HAS_SPAN_SCALES; // for the whole row
 const uint FLOAT_TYPE = BITS == 32 ? F32 : (LAYOUT & FLOAT_BF16) != 0 ? BF16 : F16;
@@ -11,21 +11,22 @@ const uint INPUT_BLOCK = ONE_DOT ? 0 : HAS_SPAN_SCALES ? SPAN : BLOCK;
 
 // Integer weights are read a piece at a time. A unit is the columns of a piece that share everything but their codes.
 const uint PIECE = 64, SPAN_PIECES = SPAN / PIECE;
-const uint UNIT = (LAYOUT & FACTORS_16) != 0 ? 16 : 32, PIECE_UNITS = PIECE / UNIT, UNIT_WORDS = UNIT / 4;
+const uint UNIT = (LAYOUT & SUBSCALES_16) != 0 ? 16 : 32, PIECE_UNITS = PIECE / UNIT, UNIT_WORDS = UNIT / 4;
 
 const uint LOW_BITS = BITS >= 8 ? 8 : BITS >= 4 ? 4 : 2, HIGH_BITS = IS_FLOAT ? 0 : BITS - LOW_BITS;
 const uint BLOCK_COLUMNS = LOW_BITS == 2 ? PIECE : BLOCK, PIECE_BLOCKS = PIECE / BLOCK_COLUMNS;
 const uint SPAN_BLOCKS = SPAN / BLOCK_COLUMNS;
 const uint LOW_VECTORS = BLOCK_COLUMNS * LOW_BITS / 32, HIGH_VECTORS = BLOCK_COLUMNS * HIGH_BITS / 32;
 const uint TERMS = HAS_MINIMA ? 2 : 1, OF_SCALE = 0, OF_MINIMUM = 1;
-const uint FACTOR_BITS = TERMS * SPAN / UNIT == 32 ? 4 : 8, FACTOR_VECTORS = TERMS * SPAN / UNIT * FACTOR_BITS / 32;
+const uint SUBSCALE_BITS = TERMS * SPAN / UNIT == 32 ? 4 : 8,
+           SUBSCALE_VECTORS = TERMS * SPAN / UNIT * SUBSCALE_BITS / 32;
 const uint EACH_BYTE = 0x01010101u;
 
 // One row's words, as they lie in memory. Nothing is computed as they are fetched, so the loads can stay in flight.
 struct Piece {
     uint low[2][8], high[2][2];
     uint scales[2][2]; // [block][term], each for two rows, or for four if they are powers
-    uint factors[2];   // [term]
+    uint subscales[2]; // [term]
 };
 
 uint expert = 0; // whose matrix of a stack is read
@@ -38,8 +39,8 @@ float row_scale(ls_vk_matrix m, uint row) {
     return flush(from_bits(FixedWord(panel_at(m, row) + (m.panel_bytes - 4 * (PANEL - row % PANEL))).value));
 }
 
-// Which group of four holds the factors of a span's piece.
-uint factor_group(uint piece, uint term) { return (term * SPAN_PIECES + piece) * PIECE_UNITS / 4; }
+// Which group of four holds the sub-scales of a span's piece.
+uint subscale_group(uint piece, uint term) { return (term * SPAN_PIECES + piece) * PIECE_UNITS / 4; }
 
 // Blocks past the end of the row come with scales of zero.
 Piece fetch_piece(ls_vk_matrix m, uint row, uint span, uint piece) {
@@ -59,11 +60,11 @@ Piece fetch_piece(ls_vk_matrix m, uint row, uint span, uint piece) {
         if (!ONE_DOT)
             EACH (term, TERMS) w.scales[b][term] = FixedWord(halves + scales + term * HALVES_BYTES).value;
     }
-    if (HAS_FACTORS)
+    if (HAS_SUBSCALES)
         EACH (term, TERMS)
-            w.factors[term] =
-                FixedWord(words + SPAN_BLOCKS * BLOCK_BYTES + factor_group(piece, term) % FACTOR_VECTORS * VECTOR_BYTES)
-                    .value;
+            w.subscales[term] = FixedWord(words + SPAN_BLOCKS * BLOCK_BYTES +
+                                          subscale_group(piece, term) % SUBSCALE_VECTORS * VECTOR_BYTES)
+                                    .value;
     return w;
 }
 
@@ -101,9 +102,9 @@ float unit_scale(Piece w, uint row, uint unit, uint term) {
     return HAS_POWERS ? from_bits((word >> row % 4 * 8 & 0xFF) << FRACTION_BITS) : widen(word >> row % 2 * 16, F16).x;
 }
 
-int unit_factor(Piece w, uint piece, uint unit, uint term) {
-    if (!HAS_FACTORS) return 1;
-    const uint four = field(w.factors[term], factor_group(piece, term) / FACTOR_VECTORS, FACTOR_BITS);
+int unit_subscale(Piece w, uint piece, uint unit, uint term) {
+    if (!HAS_SUBSCALES) return 1;
+    const uint four = field(w.subscales[term], subscale_group(piece, term) / SUBSCALE_VECTORS, SUBSCALE_BITS);
     return bitfieldExtract(int(four), int((piece * PIECE_UNITS + unit) % 4 * 8), 8);
 }
 

@@ -158,19 +158,18 @@ Summary merge() {
 
 // ---- Scaling ----
 
-// The factor and the shift of ls_row_scaling.
+// The scale and the shift of ls_row_scaling.
 vec2 scaling(Summary whole) {
     if (KIND == SOFTMAX) {
-        const float factor = inverse_or_zero(whole.sum), part = multiply(softmax_share(own, whole.origin), factor);
-        return vec2(ONE_CHUNK ? factor : pick(part < POWER_OF_TWO(-60), 0.0, part), 0);
+        const float scale = inverse_or_zero(whole.sum), part = multiply(softmax_share(own, whole.origin), scale);
+        return vec2(ONE_CHUNK ? scale : pick(part < POWER_OF_TWO(-60), 0.0, part), 0);
     }
     if (KIND == LOG_SOFTMAX) return vec2(1, negated(pick(whole.sum > 0, logarithm(whole.sum), whole.sum)));
     if (KIND == RMS_NORM) return vec2(rms_factor(whole.squares, p.width, p.epsilon), 0);
     const float rest = multiply(whole.sum, p.inverse_width);
     const float variance = fused(negated(rest), rest, multiply(whole.squares, p.inverse_width));
-    const float factor = norm_factor(pick(variance < 0, 0.0, variance), p.epsilon);
-    return vec2(factor,
-                multiply(ONE_CHUNK ? negated(rest) : subtract(subtract(own.origin, whole.origin), rest), factor));
+    const float scale = norm_factor(pick(variance < 0, 0.0, variance), p.epsilon);
+    return vec2(scale, multiply(ONE_CHUNK ? negated(rest) : subtract(subtract(own.origin, whole.origin), rest), scale));
 }
 
 Octet load_vector(Rows vector, uint octet) {

@@ -35,9 +35,9 @@ void main() {
         y[i] = activated(SILU, y[i]);
         squares[i] = multiply(y[i], y[i]);
     }
-    const float factor =
+    const float scale =
         multiply(norm_factor(sum_lanes(squares, TEAM), LENGTH_EPSILON), head < p.key_heads ? p.query_scale : 1);
     if (head < 2 * p.key_heads)
-        EACH (i, OCTET) y[i] = multiply(y[i], factor);
+        EACH (i, OCTET) y[i] = multiply(y[i], scale);
     store_octet(p.dst, F32, row, channel, end, y);
 }

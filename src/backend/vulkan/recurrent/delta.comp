@@ -6,7 +6,7 @@
 
 const uint ROUNDS = SIZE / DELTA_ROUND;
 
-shared vec2 factors[GROUP]; // the decay and the strength of a batch of tokens
+shared vec2 gates[GROUP]; // the decay and the strength of a batch of tokens
 
 vec4 state[ROUNDS];
 
@@ -25,7 +25,7 @@ float state_dot(vec4 x[ROUNDS]) {
     return reduce(sum, FLOAT_SUM, 1, DELTA_CHAINS);
 }
 
-vec2 factors_of(uint row, uint head) {
+vec2 gates_of(uint row, uint head) {
     const float x = add(element_of(p.steps, row, head), element_of(vector_at(p.step_biases), 0, head));
     const float softplus = add(pick(x < 0, 0.0, x), logarithm(add(1, decaying(x))));
     return vec2(decaying(multiply(element_of(vector_at(p.rates), 0, head), softplus)),
@@ -56,10 +56,10 @@ void main() {
     EACH (i, ROUNDS) state[i] = vec4(0);
     if (load != 0) load_chain(state, column_in(load, column));
     for (uint first = begin; first < end; first += GROUP) {
-        factors[thread()] = factors_of(min(first + thread(), end - 1), column / SIZE);
+        gates[thread()] = gates_of(min(first + thread(), end - 1), column / SIZE);
         barrier();
         [[dont_unroll]] for (uint i = 0; i < min(GROUP, end - first); i++)
-            take_token(first + i, column, factors[i].x, factors[i].y);
+            take_token(first + i, column, gates[i].x, gates[i].y);
         barrier();
     }
 }

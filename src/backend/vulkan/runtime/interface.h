@@ -24,7 +24,7 @@ LS_VK_SAME(SUM_LANES, 256) LS_VK_SAME(SUM_CHUNK, 1024) LS_VK_SAME(QUAD, 4) LS_VK
 LS_VK_SAME(BLOCK, 32) LS_VK_SAME(SPAN, 256) LS_VK_SAME(CHAINS, 4) LS_VK_SAME(MAX_COLUMNS, 32768)
 LS_VK_SAME(PANEL, 16) LS_VK_SAME(STRIP, 64) LS_VK_SAME(VECTOR_BYTES, 64) LS_VK_SAME(HALVES_BYTES, 32)
 LS_VK_SAME(ROW_SCALES, 1 << 16) LS_VK_SAME(BLOCK_SCALES, 1 << 17) LS_VK_SAME(SPAN_SCALES, 1 << 18)
-LS_VK_SAME(MINIMA, 1 << 19) LS_VK_SAME(FACTORS_16, 1 << 20) LS_VK_SAME(FACTORS_32, 1 << 21)
+LS_VK_SAME(MINIMA, 1 << 19) LS_VK_SAME(SUBSCALES_16, 1 << 20) LS_VK_SAME(SUBSCALES_32, 1 << 21)
 LS_VK_SAME(CODEBOOK, 1 << 22) LS_VK_SAME(FLOATING, 1 << 23) LS_VK_SAME(FLOAT_BF16, 1 << 24)
 LS_VK_SAME(FP4_CODEBOOK, 1 << 25) LS_VK_SAME(POWERS, 1 << 26)
 LS_VK_SAME(MAX_EXPERTS, 256) LS_VK_SAME(MAX_CHOSEN, 8) LS_VK_SAME(NO_ROW, 0xFFFFFFFFU)
@@ -117,7 +117,7 @@ LS_VK_STRUCT(ls_vk_input) {
 };
 
 LS_VK_STRUCT(ls_vk_output) {
-    uint64_t factor, bias;
+    uint64_t scale, bias;
     ls_vk_rows dst;
     uint32_t ending; /* the epilogue, and the activation times ENDING_ACTIVATION */
 };
@@ -193,12 +193,12 @@ LS_VK_NUMBER(IN_PAGES, 0) LS_VK_NUMBER(IN_RING, 1) /* with a batch, and with non
 LS_VK_NUMBER(ROW_GROUP, 256)     /* a thread for each key of... */
 LS_VK_NUMBER(ROUND_CHUNKS, 4)    /* ...these many chunks */
 LS_VK_NUMBER(QUERY_TILE, 32) LS_VK_NUMBER(QUERY_TILE_GROUP, 128)
-LS_VK_NUMBER(SHARE_HEADER, 4)    /* floats before a chunk's sums: its ls_chunk_summary */
+LS_VK_NUMBER(PARTIAL_HEADER, 4)    /* floats before a chunk's sums: its ls_chunk_summary */
 
 LS_VK_STRUCT(ls_vk_attention) {
     uint64_t cache; /* with a batch, the first of the tables of pages; with none, a ring */
     uint64_t batch;
-    uint64_t extra; /* the tiles; or, if the chunks are split among workgroups, their shares */
+    uint64_t extra; /* the tiles; or, if the chunks are split among workgroups, their partial results */
     uint64_t query_norm, key_norm; /* WITH_SINKS, the first has those instead */
     ls_vk_rows src, dst, keys, values, angles;
     uint32_t heads_and_kv_heads, head_size_and_splits; /* 16 bits each, the first named in the lower half */
@@ -210,14 +210,14 @@ LS_VK_STRUCT(ls_vk_attention) {
 
 /* ---- Sampling ---- */
 
-LS_VK_NUMBER(FIND_BEST, 0) LS_VK_NUMBER(WEIGH, 1) LS_VK_NUMBER(PICK, 2)
+LS_VK_NUMBER(FIND_BEST, 0) LS_VK_NUMBER(LIST_TOKENS, 1) LS_VK_NUMBER(PICK, 2)
 LS_VK_NUMBER(SAMPLE_HEADER_BYTES, 16) LS_VK_NUMBER(CANDIDATE_BYTES, 16)
 
 LS_VK_STRUCT(ls_vk_sample) {
     uint64_t samples; /* an ls_sample_args for each row; if 0, they are made from the fields below */
     uint64_t scratch; /* for each row, a header, a key for each block, and the candidates */
     uint64_t seed, top_p;
-    ls_vk_rows src, dst, positions, odds, sums;
+    ls_vk_rows src, dst, positions, probabilities, sums;
     uint32_t rows, width, greedy, choice, position, top_k, least_weight;
     float temperature;
 };

@@ -8,7 +8,7 @@
 enum {
     LS_VK_SAMPLES_AT_ONCE = 32, /* each needs four times its logits in scratch memory */
     LS_VK_FEW_ROWS = 8,         /* so few go through attention and matmul one by one */
-    LS_VK_SPLIT_CHUNKS = 4096   /* the most (row, chunk) pairs whose shares a second shader merges */
+    LS_VK_SPLIT_CHUNKS = 4096   /* the most (row, chunk) pairs whose partial results a second shader merges */
 };
 
 typedef struct {

@@ -13,7 +13,7 @@ size_t ls_vk_sample_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
            (LS_VK_SAMPLE_HEADER_BYTES + keys * sizeof(uint64_t) + width * LS_VK_CANDIDATE_BYTES);
 }
 
-static void draw_rows(ls_vk_recorder *r, const ls_op *op, size_t first, size_t rows) {
+static void sample_rows(ls_vk_recorder *r, const ls_op *op, size_t first, size_t rows) {
     const ls_sample_op *d = &op->sample;
     const ls_rows sampled = {ls_vk_pointer(r->sampled), 1, 1, LS_I32, LS_ROW_MAJOR},
                   dst = r->samples ? sampled : op->dst;
@@ -24,7 +24,7 @@ static void draw_rows(ls_vk_recorder *r, const ls_op *op, size_t first, size_t r
                                     ls_vk_operand(r, ls_rows_part(op->src, r->samples ? 0 : first, 0, 0)),
                                     ls_vk_operand(r, ls_rows_part(dst, first, 0, 0)),
                                     ls_vk_operand(r, ls_rows_part(d->positions, first, 0, 0)),
-                                    ls_vk_operand(r, ls_rows_part(d->odds, first, 0, 0)),
+                                    ls_vk_operand(r, ls_rows_part(d->probabilities, first, 0, 0)),
                                     ls_vk_operand(r, ls_rows_part(d->sums, first, 0, 0)),
                                     (uint32_t)rows,
                                     (uint32_t)op->src.width,
@@ -34,14 +34,14 @@ static void draw_rows(ls_vk_recorder *r, const ls_op *op, size_t first, size_t r
                                     d->settings.top_k,
                                     d->settings.least_weight,
                                     d->settings.temperature};
-    const ls_rows operands[] = {op->src, d->odds};
+    const ls_rows operands[] = {op->src, d->probabilities};
     const bool samples = r->samples ? r->shape.sampled : !d->greedy && d->settings.temperature > 0;
     const ls_vk_grid by_block = ls_vk_line(rows * LS_CEIL_DIV(LS_CEIL_DIV(op->src.width, LS_SAMPLING_BLOCK), TEAMS));
     ls_vk_variant v = ls_vk_variant_for(r, operands, LS_COUNT(operands), GROUP);
     v.step = LS_VK_FIND_BEST;
     LS_VK_LAUNCH(r, sample, v, arguments, by_block);
-    v.step = LS_VK_WEIGH;
-    if (samples || d->odds.data || d->sums.data) LS_VK_LAUNCH(r, sample, v, arguments, by_block);
+    v.step = LS_VK_LIST_TOKENS;
+    if (samples || d->probabilities.data || d->sums.data) LS_VK_LAUNCH(r, sample, v, arguments, by_block);
     const ls_vk_variant pick = {.group = LS_VK_LARGEST_GROUP, .step = LS_VK_PICK, .kind = samples};
     if (dst.data) LS_VK_LAUNCH(r, sample, pick, arguments, ls_vk_line(rows));
 }
@@ -50,5 +50,5 @@ void ls_vk_record_sample(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     enum { TOKENS_TO_A_TURN = 64 }; /* of up to 20 passes by a workgroup */
     ls_vk_require_turns(r, op->src.width / TOKENS_TO_A_TURN, "so many logits");
     for (size_t first = 0; first < rows; first += LS_VK_SAMPLES_AT_ONCE)
-        draw_rows(r, op, first, LS_MIN(rows - first, LS_VK_SAMPLES_AT_ONCE));
+        sample_rows(r, op, first, LS_MIN(rows - first, LS_VK_SAMPLES_AT_ONCE));
 }

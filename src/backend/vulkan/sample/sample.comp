@@ -1,6 +1,6 @@
-// LS_OP_SAMPLE, in the steps FIND_BEST and WEIGH, where a team takes a block of a row, and PICK, where a workgroup
-// takes the row. WEIGH lists the tokens that have any weight, in no order. Both cuts and the sample itself are then
-// selections by radix from that list, so nothing is sorted. In PICK, KIND is 0 if no row samples.
+// LS_OP_SAMPLE, in the steps FIND_BEST and LIST_TOKENS, where a team takes a block of a row, and PICK, where a
+// workgroup takes the row. LIST_TOKENS lists the tokens that have any weight, in no order. Both cuts and the sample
+// itself are then selections by radix from that list, so nothing is sorted. In PICK, KIND is 0 if no row samples.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
@@ -85,11 +85,11 @@ void find_best() {
     if (own_block() == 0 && thread() == 0) Word(count_at()).value = 0;
 }
 
-void list_candidates(Octet logits, Octet odds, uint column) {
+void list_candidates(Octet logits, Octet probabilities, uint column) {
     // With no cuts to find, min-p can apply at once.
     const uint least = args.top_k != 0 || args.top_p != 0 ? 1 : max(args.least_weight, 1);
     uint weights[OCTET], count = 0, place = 0;
-    EACH (i, OCTET) weights[i] = uint(multiply(odds[i], POWER_OF_TWO(30)));
+    EACH (i, OCTET) weights[i] = uint(multiply(probabilities[i], POWER_OF_TWO(30)));
     EACH (i, OCTET) count += uint(weights[i] >= least);
     const uint total = subgroupAdd(count);
     Word listed = Word(count_at()); // SPIRV-Cross wants an atomic to have a variable
@@ -100,20 +100,21 @@ void list_candidates(Octet logits, Octet odds, uint column) {
             Quad(candidate_at(place++)).value = uvec4(~(column + i), logit_key(logits[i]), weights[i], 0);
 }
 
-void weigh_block() {
+void softmax_block() {
     const uvec2 best = row_best();
     Octet lanes = zeros();
     [[dont_unroll]] for (uint o = 0; o < OCTETS; o++) {
         const Octet logits = load_logits(o);
-        Octet odds;
+        Octet probabilities;
         EACH (i, OCTET) {
             const float x = divide(subtract(logits[i], key_logit(best)), args.temperature);
-            odds[i] = args.temperature > 0 ? pick(x >= EXP_FLOOR, exponential(x), 0.0)
-                                           : float(int(column_of(o) + i) == best_token(best));
-            lanes[i] = add(lanes[i], odds[i]);
+            probabilities[i] = args.temperature > 0 ? pick(x >= EXP_FLOOR, exponential(x), 0.0)
+                                                    : float(int(column_of(o) + i) == best_token(best));
+            lanes[i] = add(lanes[i], probabilities[i]);
         }
-        if (is_present(p.odds)) store_octet(p.odds, own_type(p.odds), row, column_of(o), p.width, odds);
-        if (has_temperature()) list_candidates(logits, odds, column_of(o));
+        if (is_present(p.probabilities))
+            store_octet(p.probabilities, own_type(p.probabilities), row, column_of(o), p.width, probabilities);
+        if (has_temperature()) list_candidates(logits, probabilities, column_of(o));
     }
     const float sum = sum_lanes(lanes, CHUNK_TEAM);
     if (is_present(p.sums) && own_block() < blocks && thread() % CHUNK_TEAM == 0)
@@ -135,8 +136,8 @@ void main() {
     args = args_of_row();
     if (STEP == FIND_BEST)
         find_best();
-    else if (STEP == WEIGH)
-        weigh_block();
+    else if (STEP == LIST_TOKENS)
+        softmax_block();
     else
         pick_token();
 }

@@ -220,7 +220,7 @@ LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
 }
 #endif
 
-LS_INLINE ls_vi ls_dots_factor(ls_vi pair, unsigned half) {
+LS_INLINE ls_vi ls_dots_subscale(ls_vi pair, unsigned half) {
     if (!half) pair = ls_vi_left(pair, 16);
     RETURN_PARTS(ls_vi, vshrq_n_s32(pair.part[i], 16));
 }

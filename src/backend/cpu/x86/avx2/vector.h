@@ -263,7 +263,7 @@ LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
     return dots;
 }
 
-LS_INLINE ls_vi ls_dots_factor(ls_vi pair, unsigned half) {
+LS_INLINE ls_vi ls_dots_subscale(ls_vi pair, unsigned half) {
     if (!half) pair = ls_vi_left(pair, 16);
     return (ls_vi){_mm256_srai_epi32(pair.low, 16), _mm256_srai_epi32(pair.high, 16)};
 }
@@ -304,19 +304,19 @@ LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
 }
 
 LS_INLINE ls_vi ls_dots_end(ls_vi sum, ls_vi dots, int shift) {
-    const ls_vi factor = ls_vi_splat(0x00010001 << shift);
-    return ls_vi_add(sum, HALVES2(ls_vi, _mm256_madd_epi16, dots, factor));
+    const ls_vi weights = ls_vi_splat(0x00010001 << shift);
+    return ls_vi_add(sum, HALVES2(ls_vi, _mm256_madd_epi16, dots, weights));
 }
 
 /* The multiplication that widens the sums applies it, so it stands in both halves of a lane. */
-LS_INLINE ls_vi ls_dots_factor(ls_vi pair, unsigned half) {
+LS_INLINE ls_vi ls_dots_subscale(ls_vi pair, unsigned half) {
     const uint64_t step = half * 0x0202020202020202ULL;
     const ls_vi order = sixteen_bytes(0x0504050401000100ULL + step, 0x0D0C0D0C09080908ULL + step);
     return HALVES2(ls_vi, _mm256_shuffle_epi8, pair, order);
 }
 
-LS_INLINE ls_vi ls_dots_end_times(ls_vi sum, ls_vi dots, ls_vi factor, int shift) {
-    return ls_dot_i16(sum, dots, shift ? left_16(factor, shift) : factor);
+LS_INLINE ls_vi ls_dots_end_times(ls_vi sum, ls_vi dots, ls_vi subscale, int shift) {
+    return ls_dot_i16(sum, dots, shift ? left_16(subscale, shift) : subscale);
 }
 #endif
 

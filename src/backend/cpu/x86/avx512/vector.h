@@ -138,7 +138,7 @@ LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
     return dots;
 }
 
-LS_INLINE ls_vi ls_dots_factor(ls_vi pair, unsigned half) {
+LS_INLINE ls_vi ls_dots_subscale(ls_vi pair, unsigned half) {
     return _mm512_srai_epi32(half ? pair : ls_vi_left(pair, 16), 16);
 }
 

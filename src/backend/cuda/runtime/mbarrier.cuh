@@ -1,7 +1,7 @@
 // Copies from global to shared memory that run by themselves, and that any warp of the block can wait for. From sm_90
 // on, the copy engine makes them.
-#ifndef LS_BACKEND_CUDA_RUNTIME_ARRIVAL_CUH
-#define LS_BACKEND_CUDA_RUNTIME_ARRIVAL_CUH
+#ifndef LS_BACKEND_CUDA_RUNTIME_MBARRIER_CUH
+#define LS_BACKEND_CUDA_RUNTIME_MBARRIER_CUH
 
 #include "backend/cuda/runtime/common.cuh"
 
@@ -24,7 +24,7 @@ struct SharedSpace {
 };
 
 // Lives in shared memory. In each round, every warp that feeds it calls `copy` any number of times and then `commit`.
-struct Arrival {
+struct Mbarrier {
     uint64_t state;
 
     // By one thread, with a barrier between this and any use.
@@ -71,15 +71,15 @@ struct Arrival {
     // Rounds count from 0, and a thread waits for each in turn.
     __device__ __forceinline__ void wait(unsigned round) {
 #if __CUDA_ARCH__ >= 900
-#define TEST_ARRIVAL "mbarrier.try_wait.parity.shared.b64"
+#define TEST_PHASE "mbarrier.try_wait.parity.shared.b64"
 #else
-#define TEST_ARRIVAL "mbarrier.test_wait.parity.shared.b64"
+#define TEST_PHASE "mbarrier.test_wait.parity.shared.b64"
 #endif
-        asm volatile("{\n\t.reg .pred done;\nAGAIN:\n\t" TEST_ARRIVAL
+        asm volatile("{\n\t.reg .pred done;\nAGAIN:\n\t" TEST_PHASE
                      " done, [%0], %1;\n\t@!done bra AGAIN;\n}" ::"r"(address()),
                      "r"(round % 2)
                      : "memory");
-#undef TEST_ARRIVAL
+#undef TEST_PHASE
     }
 
   private:

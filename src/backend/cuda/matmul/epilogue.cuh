@@ -1,12 +1,12 @@
 // From a matmul's totals to its output, for an even row and the next.
-#ifndef LS_BACKEND_CUDA_MATMUL_FINISH_CUH
-#define LS_BACKEND_CUDA_MATMUL_FINISH_CUH
+#ifndef LS_BACKEND_CUDA_MATMUL_EPILOGUE_CUH
+#define LS_BACKEND_CUDA_MATMUL_EPILOGUE_CUH
 
 #include "backend/cuda/runtime/floats.cuh"
 
 // What two rows' totals are scaled by, and what is added. It is loaded well before it is used.
 template <ls_layout L> struct RowTerms {
-    float2 scales = {}, factors = {}, biases = {};
+    float2 scales = {}, output_scales = {}, biases = {};
 
     RowTerms() = default;
 
@@ -17,7 +17,7 @@ template <ls_layout L> struct RowTerms {
         if constexpr (ls_layout_is_ternary(L))
             scales = reinterpret_cast<const float2 *>(ls_panel_row_scales(
                 &m.weights, ls_stacked_panel(&m.weights, expert) + upper / LS_PANEL))[row % LS_PANEL / 2];
-        if (m.factor) factors = {m.factor[first + upper], m.factor[first + lower]};
+        if (m.scale) output_scales = {m.scale[first + upper], m.scale[first + lower]};
         if (m.bias) biases = {m.bias[first + upper], m.bias[first + lower]};
     }
 
@@ -30,7 +30,7 @@ template <ls_layout L> struct RowTerms {
     }
 
     __device__ __forceinline__ float2 adjusted(const ls_matmul_op &m, float2 products) const {
-        if (m.factor) products = {products.x * factors.x, products.y * factors.y};
+        if (m.scale) products = {products.x * output_scales.x, products.y * output_scales.y};
         if (m.bias) products = {products.x + biases.x, products.y + biases.y};
         return products;
     }
@@ -47,7 +47,7 @@ LS_DEVICE void add_pair(float *aligned, float2 x) {
 }
 
 // Applies any epilogue, to rows that need not exist.
-LS_DEVICE void finish_pair(const ls_op &op, unsigned token, unsigned row, float2 products) {
+LS_DEVICE void general_epilogue(const ls_op &op, unsigned token, unsigned row, float2 products) {
     const ls_matmul_op &m = op.matmul;
     float *y = static_cast<float *>(ls_row_at(op.dst, token));
     if (row >= m.weights.rows) return;
@@ -70,27 +70,27 @@ LS_DEVICE void finish_pair(const ls_op &op, unsigned token, unsigned row, float2
 }
 
 // The epilogues that a layer uses have short forms, for rows that exist.
-enum Finish { GATE_PAIR, STORE_PAIR, ADD_PAIR, ANY_FINISH };
+enum PairEpilogue { GATE_PAIR, STORE_PAIR, ADD_PAIR, ANY_EPILOGUE };
 
-LS_INLINE Finish finish_of(const ls_op &op) {
+LS_INLINE PairEpilogue pair_epilogue_of(const ls_op &op) {
     const ls_matmul_op &m = op.matmul;
     const bool whole_pairs = op.dst.type == LS_F32 && (m.weights.rows | op.dst.stride) % 2 == 0 &&
                              uintptr_t(op.dst.data) % sizeof(float2) == 0;
     if (m.epilogue == LS_GATE_PAIRS) return GATE_PAIR;
-    return !whole_pairs             ? ANY_FINISH
+    return !whole_pairs             ? ANY_EPILOGUE
            : m.epilogue == LS_STORE ? STORE_PAIR
            : m.epilogue == LS_ADD   ? ADD_PAIR
-                                    : ANY_FINISH;
+                                    : ANY_EPILOGUE;
 }
 
-LS_DEVICE float *pair_place(Finish finish, const ls_op &op, unsigned token, unsigned row) {
-    return static_cast<float *>(op.dst.data) + token * op.dst.stride + (finish == GATE_PAIR ? row / 2 : row);
+LS_DEVICE float *pair_place(PairEpilogue kind, const ls_op &op, unsigned token, unsigned row) {
+    return static_cast<float *>(op.dst.data) + token * op.dst.stride + (kind == GATE_PAIR ? row / 2 : row);
 }
 
-LS_DEVICE void finish_shortly(Finish finish, ls_activation activation, float *place, float2 products) {
-    if (finish == ADD_PAIR)
+LS_DEVICE void short_epilogue(PairEpilogue kind, ls_activation activation, float *place, float2 products) {
+    if (kind == ADD_PAIR)
         add_pair(place, products);
-    else if (finish == STORE_PAIR)
+    else if (kind == STORE_PAIR)
         *reinterpret_cast<float2 *>(place) = products;
     else
         *place = ls_gated(activation, products.x, products.y);
@@ -118,23 +118,23 @@ LS_DEVICE bool gate_quickly(ls_activation activation, float (&out)[N], const flo
 // A lane's pairs of a tile: pairs[p][k] is for rows row_of(p) and the next, and token token_of(k). With experts,
 // that is an index into `places`.
 template <unsigned PAIRS, unsigned TOKENS, typename RowOf, typename TokenOf>
-LS_DEVICE void finish_tile(const ls_op &op, const float2 (&pairs)[PAIRS][TOKENS], unsigned tokens,
-                           const ls_place *places, RowOf row_of, TokenOf token_of) {
-    const Finish finish = places ? ANY_FINISH : finish_of(op);
+LS_DEVICE void tile_epilogue(const ls_op &op, const float2 (&pairs)[PAIRS][TOKENS], unsigned tokens,
+                             const ls_place *places, RowOf row_of, TokenOf token_of) {
+    const PairEpilogue kind = places ? ANY_EPILOGUE : pair_epilogue_of(op);
     const auto each = [&](auto save) {
         LS_UNROLL
         for (unsigned i = 0; i < PAIRS * TOKENS; i++) {
             const unsigned p = i % PAIRS, k = i / PAIRS;
-            float *place = pair_place(finish, op, token_of(k), row_of(p));
+            float *place = pair_place(kind, op, token_of(k), row_of(p));
             if (token_of(k) < tokens && row_of(p) < unsigned(op.matmul.weights.rows)) save(place, p, k);
         }
     };
-    const auto shortly = [&](Finish kind) {
-        each([&](float *place, unsigned p, unsigned k) { finish_shortly(kind, LS_SILU, place, pairs[p][k]); });
+    const auto shortly = [&](PairEpilogue known) {
+        each([&](float *place, unsigned p, unsigned k) { short_epilogue(known, LS_SILU, place, pairs[p][k]); });
     };
-    if (finish == STORE_PAIR) return shortly(STORE_PAIR);
-    if (finish == ADD_PAIR) return shortly(ADD_PAIR);
-    if (finish == GATE_PAIR && op.matmul.activation <= LS_GELU) {
+    if (kind == STORE_PAIR) return shortly(STORE_PAIR);
+    if (kind == ADD_PAIR) return shortly(ADD_PAIR);
+    if (kind == GATE_PAIR && op.matmul.activation <= LS_GELU) {
         float gates[PAIRS * TOKENS];
         const ls_activation activation = op.matmul.activation;
         const auto wanted = [&](unsigned i) { return token_of(i % TOKENS) < tokens; };
@@ -150,7 +150,7 @@ LS_DEVICE void finish_tile(const ls_op &op, const float2 (&pairs)[PAIRS][TOKENS]
     for (unsigned i = 0; i < PAIRS * TOKENS; i++) {
         unsigned token = token_of(i / PAIRS);
         if (token >= tokens || (places && (token = places[token].row) == LS_NO_ROW)) continue;
-        finish_pair(op, token, row_of(i % PAIRS), indexed[i]);
+        general_epilogue(op, token, row_of(i % PAIRS), indexed[i]);
     }
 }
 
