@@ -120,3 +120,8 @@ def test_a_second_signal_ends_it_at_once():
         assert "finishing" in server.process.stderr.readline()
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait() == -signal.SIGINT
+
+
+def test_a_seed_of_minus_one_is_a_new_one_for_each_request():
+    with Server(TINY, "--seed", -1, "--date", "2025-01-02") as server:
+        assert server.ask(prompt="a")["seed"] != server.ask(prompt="a")["seed"]

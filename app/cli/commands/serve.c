@@ -24,7 +24,7 @@ enum { CPU_CACHE_MIB = 1024, GPU_CACHE_MIB = 8192, MOST_CACHE_TOKENS = 1 << 20 }
 
 typedef struct {
     engine_options engine;
-    reply_options reply; /* only its template and speculation */
+    reply_options reply; /* only its template, date and speculation */
     const char *host;
     text_list api_keys, allowed_origins, allowed_hosts;
     uint64_t port, sequences, cache_tokens, queue, connections, idle_seconds, seed;
@@ -64,10 +64,11 @@ static void parse(serve_options *o, char **arguments) {
          .min = 1, .max = MAX_IDLE_SECONDS},
         {"--cache-tokens", NULL, "N", "tokens kept for later prompts (default: 1 GiB, or 8 on a GPU)",
          .whole = &o->cache_tokens, .max = MAX_TOKENS},
-        {"--seed", NULL, "N", "for a request with none (default: a random one each)", .whole = &o->seed,
-         .max = INT64_MAX},
+        {"--seed", NULL, "N", "for a request with none (default: -1, a random one each)", .whole = &o->seed,
+         .any = &o->reply.any_seed, .max = INT64_MAX},
         SPECULATION_OPTION(o->reply.no_speculation),
         TEMPLATE_OPTION(o->reply.template_file),
+        DATE_OPTION(o->reply.date),
         ENGINE_OPTIONS(o->engine),
         END_OF_OPTIONS,
     };

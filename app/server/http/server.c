@@ -214,6 +214,7 @@ static bool start(server *s, int socket, ls_error *err) {
     }
     json_object_seed(0); /* before there are threads */
     s->started = time(NULL);
+    (void)ls_tokenizer_fingerprint(s->settings.tokenizer); /* the first call is slow */
     s->on_loopback = is_on_loopback(socket);
     s->admission =
         (admission){.lock = PTHREAD_MUTEX_INITIALIZER, .most_choices = s->settings.sequences + s->settings.queue};
