@@ -3,11 +3,13 @@
 import json
 import math
 import re
+import sys
+from pathlib import Path
 
 import pytest
 import tiny_gguf
 from program import TINY, TINY_VOCABULARY, bad_usage, failure, read_npy, succeed
-from serving import CHAT, COMPLETIONS, ENDLESS, HELLO, UNLIMITED, Server
+from serving import CHAT, COMPLETIONS, ENDLESS, HELLO, UNLIMITED, Server, eventually
 
 
 @pytest.fixture(scope="module")
@@ -268,6 +270,36 @@ def test_a_refusal_names_its_cause(tiny):
 def test_many_choices_cannot_ask_for_endless_log_probabilities():
     with Server(ENDLESS) as server:
         assert str(2**22) in server.refusal(COMPLETIONS, UNLIMITED | {"n": 128, "logprobs": 20})["message"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_scoring_many_prompts_holds_no_more_logits_than_scoring_one(variant):
+    vocabulary = 2**15  # so a row of logits is 128 KiB
+    keys, weights = tiny_gguf.metadata() | {"llama.context_length": 2048}, tiny_gguf.tensors(vocabulary=vocabulary)
+
+    def peak_mib(prompts, length):
+        with Server(variant(keys, weights), "--device", "cpu") as server:
+            server.ask(prompt=[[i] * length for i in range(prompts)], echo=True, logprobs=0, max_tokens=0)
+            return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) >> 10
+
+    assert peak_mib(32, 64) < peak_mib(1, 2048) + 32  # all their rows would be 256
+
+
+def test_a_client_that_does_not_read_cannot_make_the_server_hold_any_amount(model):
+    body = {"prompt": [[97] * 120] * 128, "echo": True, "logprobs": 20, "max_tokens": 0}
+    with Server(model) as server:
+        unread, response = [], None
+        while not response or response.status == 200:
+            assert len(unread) < 20  # each counts as 29 MiB
+            connection = server.connect()
+            connection.request("POST", COMPLETIONS, json.dumps(body))
+            response = connection.getresponse()
+            unread.append(connection)
+        assert response.status == 503 and json.loads(response.read())["error"]["code"] == "out_of_memory"
+        assert text_of(server, prompt="a", temperature=0, max_tokens=2) == "bc"
+        for connection in unread:
+            connection.close()
+        eventually(lambda: server.send(COMPLETIONS, body).status == 200)
 
 
 def test_the_fingerprint_names_the_settings_too(variant):

@@ -1,0 +1,189 @@
+/* What holds of any reply. tests/cli/test_serve_tools.py and test_harmony.py say how particular ones are parsed. */
+#include "base/memory.h"
+#include "engine/stream.h"
+#include "support/check.h"
+#include "support/scarce_memory.h"
+
+#include <stdio.h>
+
+enum { ROOM = 4096, MOST_PIECES = 14, REPLIES = 20000 };
+
+#define TOOLS "[{\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {\"a\": {\"type\": \"array\"}}}}}]"
+#define CALL "<tool_call>{\"name\": \"f\", \"arguments\": {\"a\": [1]}}</tool_call>"
+#define ELEMENTS "<function=f><parameter=a>[1]</parameter><parameter=b>x</parameter></function>"
+
+typedef struct {
+    char text[ROOM], events[ROOM]; /* the second has a line for each run of one kind */
+    char words[ROOM];              /* of the answer and the reasoning */
+    int last_kind;
+    size_t calls;
+} reader;
+
+static bool on_text(void *user, const char *text, size_t length) {
+    return strncat(((reader *)user)->text, text, length);
+}
+
+static bool on_event(void *user, const ls_event *e) {
+    reader *r = user;
+    if ((int)e->kind != r->last_kind || e->name)
+        snprintf(r->events + strlen(r->events), ROOM / 2, "\n%d %s:", e->kind, e->name ? e->name : "");
+    strncat(r->events, e->text, e->length);
+    if (!e->name) strncat(r->words, e->text, e->length);
+    r->last_kind = (int)e->kind;
+    r->calls += e->name != NULL;
+    return true;
+}
+
+static ls_vocabulary harmony, plain;
+
+static int make_vocabularies(void **state) {
+    (void)state;
+    static const char *const markers[] = {"<|start|>", "<|channel|>", "<|message|>"};
+    ls_vocabulary *const both[] = {&harmony, &plain};
+    for (size_t v = 0; v < LS_COUNT(both); v++) {
+        assert_ok(ls_vocabulary_create(both[v], LS_COUNT(markers), false, &err));
+        for (size_t i = 0; i < (v ? 1 : LS_COUNT(markers)); i++)
+            assert_ok(ls_vocabulary_set(both[v], i, ls_str_of(markers[i]), LS_TOKEN_CONTROL, &err));
+        assert_ok(ls_vocabulary_index(both[v], "", &err));
+    }
+    return 0;
+}
+
+static int release_vocabularies(void **state) {
+    (void)state;
+    ls_vocabulary_release(&harmony);
+    ls_vocabulary_release(&plain);
+    return 0;
+}
+
+/* Sends text in tokens of up to `size` bytes. What is between <| and |> is a control token. */
+static ls_status parse(reader *r, const ls_vocabulary *v, const char *text, size_t size, size_t flags, bool cut) {
+    *r = (reader){.last_kind = -1};
+    const ls_generate_options options = {
+        .on_text = on_text, .on_event = on_event, .user = r, .tools = TOOLS, .flags = flags};
+    ls_stream stream;
+    ls_status status = ls_stream_start(&stream, &options, NULL);
+    if (status == LS_OK) status = ls_stream_parse(&stream, v, &(int32_t){0}, 1, NULL);
+    for (size_t length; *text && status == LS_OK; text += length) {
+        const char *marker = strstr(text, "<|");
+        length = marker == text ? (size_t)(strstr(text, "|>") + 2 - text)
+                                : LS_MIN(size, marker ? (size_t)(marker - text) : strlen(text));
+        status = (marker == text ? ls_stream_control : ls_stream_push)(&stream, (ls_str){text, length});
+    }
+    if (status == LS_OK) status = ls_stream_finish(&stream, cut);
+    ls_stream_release(&stream);
+    return status;
+}
+
+static void join_at_random(char *text, const char *const *pieces, size_t count, uint64_t seed) {
+    *text = '\0';
+    for (uint64_t i = 1; i <= ls_random(seed, 0) % MOST_PIECES; i++)
+        snprintf(text + strlen(text), ROOM / 2, "%s", pieces[ls_random(seed, i) % count]);
+}
+
+static size_t count_of(const char *text, char letter) {
+    size_t count = 0;
+    for (; *text; text++) count += *text == letter;
+    return count;
+}
+
+/* No tag or header has a Z, so each must reach an event. */
+static size_t check_random_replies(const ls_vocabulary *v, const char *const *pieces, size_t count) {
+    static reader whole, cut_up;
+    size_t calls = 0;
+    for (uint64_t seed = 0; seed < REPLIES; seed += check_case_step) {
+        char text[ROOM];
+        join_at_random(text, pieces, count, seed);
+        assert_int_equal(parse(&whole, v, text, ROOM, 0, seed % 2), LS_OK);
+        assert_int_equal(parse(&cut_up, v, text, 1 + seed % 5, 0, seed % 2), LS_OK);
+        if (strcmp(whole.events, cut_up.events) != 0 || strcmp(whole.text, cut_up.text) != 0 ||
+            count_of(whole.events, 'Z') != count_of(text, 'Z') || (v == &plain && strcmp(whole.text, text) != 0))
+            fail_msg("%s\ngives%s\nand%s", text, whole.events, cut_up.events);
+        calls += whole.calls;
+    }
+    return calls;
+}
+
+static void tags_lose_nothing_however_the_tokens_fall(void **state) {
+    (void)state;
+    static const char *const pieces[] = {"<think>",
+                                         "</think>",
+                                         "<tool_call>",
+                                         "</tool_call>",
+                                         CALL,
+                                         ELEMENTS,
+                                         "{\"name\": \"Z\"}",
+                                         "<function=f>",
+                                         "</function>",
+                                         "<parameter=a>",
+                                         "</parameter>",
+                                         "{",
+                                         "\"",
+                                         "\\",
+                                         "<",
+                                         "Z",
+                                         "\xC3\xA9",
+                                         "\n",
+                                         "                                        "};
+    assert_true(check_random_replies(&plain, pieces, LS_COUNT(pieces)) > 0);
+}
+
+static void harmony_loses_nothing_however_the_tokens_fall(void **state) {
+    (void)state;
+    static const char *const pieces[] = {"<|start|>assistant ",
+                                         "<|channel|>final<|message|>",
+                                         "<|channel|>analysis<|message|>",
+                                         "<|channel|>commentary to=functions.f <|constrain|>json<|message|>",
+                                         "<|channel|>final ",
+                                         "<|end|>",
+                                         "{\"Z\": 1}",
+                                         "Z",
+                                         "\xC3\xA9",
+                                         "\n"};
+    assert_true(check_random_replies(&harmony, pieces, LS_COUNT(pieces)) > 0);
+}
+
+static void harmony_becomes_tags_for_on_text(void **state) {
+    (void)state;
+    static const char text[] = "<|channel|>analysis<|message|>Hm<|end|><|channel|>commentary<|message|><" LS_TAG_MARK
+                               "<|end|> to=functions.f<|message|>{}";
+    reader r;
+    assert_int_equal(parse(&r, &harmony, text, ROOM, 0, false), LS_OK);
+    assert_string_equal(r.text,
+                        "<think>Hm</think>\n\n<\036\n\n<tool_call>{\"name\": \"f\", \"arguments\": {}}</tool_call>");
+    assert_int_equal(parse(&r, &harmony, text, ROOM, LS_GENERATE_MARK_TAGS, false), LS_OK);
+    assert_string_equal(r.text, "<\036think>Hm<\036/think>\n\n<" LS_REPLACEMENT
+                                "\n\n<\036tool_call>{\"name\": \"f\", \"arguments\": {}}<\036/tool_call>");
+}
+
+static void a_failed_allocation_is_no_wrong_reply(void **state) {
+    (void)state;
+    if (!HAS_SCARCE_MEMORY) skip();
+    static const char *const texts[] = {"<think>Hm</think>Yes" CALL "<tool_call>" ELEMENTS,
+                                        " to=functions.f<|message|>{\"a\": [1]}<|end|><|channel|>final<|message|>Yes"};
+    static reader want, got;
+    for (size_t i = 0; i < LS_COUNT(texts); i++) {
+        assert_int_equal(parse(&want, i ? &harmony : &plain, texts[i], 3, 0, false), LS_OK);
+        assert_int_equal(want.calls, 2 - i);
+        bool reached = true;
+        for (long request = 1; reached; request++) {
+            const long blocks = scarce.blocks;
+            scarce_begin(request, request);
+            const ls_status status = parse(&got, i ? &harmony : &plain, texts[i], 3, 0, false);
+            reached = scarce_end();
+            assert_int_equal(scarce.blocks, blocks);
+            assert_true(status == LS_OK || status == LS_ERR_MEMORY);
+            assert_memory_equal(got.events, want.events, strlen(status == LS_OK ? want.events : got.events));
+        }
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(tags_lose_nothing_however_the_tokens_fall),
+        cmocka_unit_test(harmony_loses_nothing_however_the_tokens_fall),
+        cmocka_unit_test(harmony_becomes_tags_for_on_text),
+        cmocka_unit_test(a_failed_allocation_is_no_wrong_reply),
+    };
+    return cmocka_run_group_tests(tests, make_vocabularies, release_vocabularies);
+}
