@@ -37,7 +37,7 @@ static ls_status read_options(ls_reply *r, const ls_generate_options *given, ls_
                               .sequences = r->context->options.sequences};
     LS_TRY(ls_sampler_start(&r->sampler, err));
     LS_TRY(ls_stream_start(&r->stream, o, err));
-    r->stream.drops_space = (o->flags & LS_GENERATE_NEW_TEXT) && r->tokenizer->normalizer.prefix != LS_PREFIX_NEVER;
+    r->stream.drops_space = (o->flags & LS_GENERATE_NEW_TEXT) && ls_tokenizer_prepends_space(r->tokenizer);
     return LS_OK;
 }
 
