@@ -19,8 +19,11 @@ int main(int argc, char **argv) {
         return 2;
     }
     const ls_message question = {"user", argv[2], strlen(argv[2])};
+    ls_sampling sampling;
+    ls_sampling_init(&sampling);
     ls_generate_options options;
     ls_generate_options_init(&options);
+    options.flags = LS_GENERATE_NEW_TEXT;
     options.on_text = print;
     options.user = stdout;
 
@@ -33,6 +36,7 @@ int main(int argc, char **argv) {
     ls_error err;
     ls_status status = ls_tokenizer_open(argv[1], &tokenizer, &err);
     if (status == LS_OK) status = ls_tokenizer_encode_chat(tokenizer, &question, 1, &prompt, &count, &err);
+    if (status == LS_OK) status = ls_generate_configure(&options, &sampling, tokenizer, NULL, 0, &err);
     if (status == LS_OK) status = ls_model_open(argv[1], NULL, &model, &err);
     if (status == LS_OK) status = ls_context_open(model, NULL, &context, &err);
     if (status == LS_OK) status = ls_generate(context, tokenizer, prompt, count, &options, &finish, NULL, &err);
