@@ -13,21 +13,21 @@
 #define FIRST_PROMPT "> "
 #define NEXT_PROMPT ". "
 
-static bool drop_prefix(span *s, const char *prefix) {
+static bool drop_prefix(string_view *s, const char *prefix) {
     const size_t length = strlen(prefix);
     if (s->length < length || memcmp(s->text, prefix, length) != 0) return false;
-    *s = (span){s->text + length, s->length - length};
+    *s = (string_view){s->text + length, s->length - length};
     return true;
 }
 
-static bool drop_suffix(span *s, const char *suffix) {
+static bool drop_suffix(string_view *s, const char *suffix) {
     const size_t length = strlen(suffix);
     if (s->length < length || memcmp(s->text + s->length - length, suffix, length) != 0) return false;
     s->length -= length;
     return true;
 }
 
-static bool is_utf16(span s) { return drop_prefix(&s, "\xFF\xFE") || drop_prefix(&s, "\xFE\xFF"); }
+static bool is_utf16(string_view s) { return drop_prefix(&s, "\xFF\xFE") || drop_prefix(&s, "\xFE\xFF"); }
 
 console console_open(void) {
     const bool interactive = isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
@@ -40,21 +40,21 @@ void console_close(console *c) {
 }
 
 /* The line's text is NULL if none came. */
-static span read_raw_line(console *c, const char *prompt) {
+static string_view read_raw_line(console *c, const char *prompt) {
     if (c->editor) {
         const char *line = editor_read(c->editor, prompt);
-        return (span){line, line ? strlen(line) : 0};
+        return (string_view){line, line ? strlen(line) : 0};
     }
     if (c->interactive) fputs(prompt, stderr);
     const ssize_t length = getline(&c->line, &c->line_room, stdin);
-    if (!interrupted()) return length < 0 ? (span){0} : (span){c->line, (size_t)length};
+    if (!interrupted()) return length < 0 ? (string_view){0} : (string_view){c->line, (size_t)length};
     clearerr(stdin);
-    return (span){0};
+    return (string_view){0};
 }
 
-static span read_line(console *c, const char *prompt) {
+static string_view read_line(console *c, const char *prompt) {
     set_interrupt_effect(c->interactive ? INTERRUPT_BREAKS_READ : INTERRUPT_ENDS_PROGRAM);
-    span line = read_raw_line(c, prompt);
+    string_view line = read_raw_line(c, prompt);
     if (!line.text) {
         if (c->interactive) fputc('\n', stderr);
         return line;
@@ -63,7 +63,7 @@ static span read_line(console *c, const char *prompt) {
     /* In UTF-16 the lines would not even end where they seem to, so none after it can be trusted. */
     if (!c->interactive && (memchr(line.text, '\0', line.length) || (!c->started && is_utf16(line)))) {
         c->fault = "standard input is UTF-16, or holds NULs; convert it to UTF-8";
-        return (span){0};
+        return (string_view){0};
     }
     c->started = true;
     drop_suffix(&line, "\n");
@@ -72,7 +72,7 @@ static span read_line(console *c, const char *prompt) {
 }
 
 /* `line` is what followed the opening quotes. A line that holds only quotes adds no empty line to the message. */
-static void copy_quoted(console *c, span line, FILE *text) {
+static void copy_quoted(console *c, string_view line, FILE *text) {
     const char *separator = "";
     for (bool first = true; line.text; first = false) {
         const bool last = drop_suffix(&line, MESSAGE_QUOTES);
@@ -92,7 +92,7 @@ static void copy_quoted(console *c, span line, FILE *text) {
 static bool read_once(console *c, typed_message *out, bool *ended) {
     FILE *text = open_memstream(&out->text, &out->length);
     if (!text) return fail(NO_MEMORY);
-    span line = read_line(c, FIRST_PROMPT);
+    string_view line = read_line(c, FIRST_PROMPT);
     *ended = !line.text;
     out->quoted = line.text && drop_prefix(&line, MESSAGE_QUOTES);
     if (out->quoted)

@@ -25,7 +25,7 @@ static bool end_encoding(encoded *out, size_t limit, ls_status status, const ls_
     return status == LS_OK || out->is_huge || fail("%s", err->message);
 }
 
-bool encode_text(const ls_tokenizer *tokenizer, span text, uint32_t flags, size_t capacity, encoded *out) {
+bool encode_text(const ls_tokenizer *tokenizer, string_view text, uint32_t flags, size_t capacity, encoded *out) {
     const size_t limit = start_encoding(out, capacity);
     ls_error err;
     const ls_status status =
@@ -33,7 +33,7 @@ bool encode_text(const ls_tokenizer *tokenizer, span text, uint32_t flags, size_
     return end_encoding(out, limit, status, &err);
 }
 
-static bool append(json_t *messages, const char *role, span text) {
+static bool append(json_t *messages, const char *role, string_view text) {
     json_t *message = json_pack("{s:s, s:s%}", "role", role, "content", text.text ? text.text : "", text.length);
     return json_array_append_new(messages, message) == 0 || fail(NO_MEMORY);
 }
@@ -45,7 +45,7 @@ static void remove_turns(json_t *messages, size_t first, size_t count) {
 }
 
 /* Leaves out the oldest `skipped` messages after the system's. */
-static bool encode_without(const conversation *c, size_t skipped, span message, size_t capacity, encoded *out) {
+static bool encode_without(const conversation *c, size_t skipped, string_view message, size_t capacity, encoded *out) {
     json_t *messages = json_array();
     bool ok = json_array_extend(messages, c->messages) == 0 || fail(NO_MEMORY);
     remove_turns(messages, c->first_turn, skipped);
@@ -66,12 +66,12 @@ static bool encode_without(const conversation *c, size_t skipped, span message, 
 }
 
 /* The text is first encoded by itself, which finds bad UTF-8, and a huge one before it is copied. */
-bool conversation_encode_alone(const conversation *c, span message, size_t capacity, encoded *out) {
+bool conversation_encode_alone(const conversation *c, string_view message, size_t capacity, encoded *out) {
     return encode_text(c->tokenizer, message, 0, capacity, out) &&
            (out->is_huge || encode_without(c, turns(c), message, capacity, out));
 }
 
-bool conversation_encode(conversation *c, span message, size_t capacity, encoded *out) {
+bool conversation_encode(conversation *c, string_view message, size_t capacity, encoded *out) {
     if (!conversation_encode_alone(c, message, capacity, out)) return false;
     if (out->is_huge || out->count > capacity)
         return fail("this message takes %s%zu tokens but the context holds %zu, so it was left out; send a shorter one",
@@ -103,7 +103,7 @@ bool conversation_encode(conversation *c, span message, size_t capacity, encoded
 bool conversation_start(conversation *c, const ls_tokenizer *tokenizer, const char *system) {
     *c = (conversation){tokenizer, json_array(), system ? 1 : 0};
     if (!system) return true;
-    const span text = {system, strlen(system)};
+    const string_view text = {system, strlen(system)};
     encoded checked = {0};
     const bool is_text = encode_text(tokenizer, text, 0, text.length, &checked);
     ls_free(checked.tokens);
@@ -112,10 +112,10 @@ bool conversation_start(conversation *c, const ls_tokenizer *tokenizer, const ch
 
 void conversation_release(conversation *c) { json_decref(c->messages); }
 
-bool conversation_add(conversation *c, span message, const buffer *answer, const buffer *reasoning) {
+bool conversation_add(conversation *c, string_view message, const buffer *answer, const buffer *reasoning) {
     if (answer->failed || reasoning->failed) return fail(NO_MEMORY);
     if (!append(c->messages, "user", message) ||
-        !append(c->messages, "assistant", (span){answer->data, answer->length}))
+        !append(c->messages, "assistant", (string_view){answer->data, answer->length}))
         return false;
     json_t *reply = json_array_get(c->messages, json_array_size(c->messages) - 1);
     return !reasoning->length ||

@@ -30,9 +30,9 @@ bool check_device(const char *name) {
 
 static char *fetch(const engine_options *options, hub_need need) {
     if (strncmp(options->model, "hf:", strlen("hf:")) != 0) {
-        const size_t size = strlen(options->model) + 1;
-        char *path = allocate(size, 1);
-        return path ? memcpy(path, options->model, size) : NULL;
+        char *path = strdup(options->model);
+        if (!path) note(NO_MEMORY);
+        return path;
     }
     if (options->device && !check_device(options->device)) return NULL; /* before a long download */
     ls_error err;

@@ -5,10 +5,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* Borrowed, and not terminated. */
 typedef struct {
     const char *text;
     size_t length;
-} span;
+} string_view, span;
 
 /* Starts zeroed. */
 typedef struct {

@@ -81,7 +81,7 @@ static bool make_room(job *j, const event *e) {
 }
 
 /* Returns whether the job is still wanted. */
-static bool add_event(const reply *r, event e, span first, span rest) {
+static bool add_event(const reply *r, event e, string_view first, string_view rest) {
     job *j = r->job;
     e.choice = (size_t)(r - j->replies);
     e.size = first.length + rest.length;
@@ -99,9 +99,9 @@ static bool add_event(const reply *r, event e, span first, span rest) {
 static bool on_event(void *user, const ls_event *e) {
     reply *r = user;
     r->has_called = e->kind == LS_EVENT_CALL && r->job->request->single_call;
-    const span name = {e->name, e->name ? strlen(e->name) + 1 : 0};
+    const string_view name = {e->name, e->name ? strlen(e->name) + 1 : 0};
     pthread_mutex_lock(&r->job->worker->lock);
-    const bool wanted = add_event(r, (event){.kind = (event_kind)e->kind}, name, (span){e->text, e->length});
+    const bool wanted = add_event(r, (event){.kind = (event_kind)e->kind}, name, (string_view){e->text, e->length});
     pthread_mutex_unlock(&r->job->worker->lock);
     return wanted && !r->has_called;
 }
@@ -110,8 +110,8 @@ static void on_token(void *user, const ls_token_score *score) {
     const reply *r = user;
     pthread_mutex_lock(&r->job->worker->lock);
     add_event(r, (event){.kind = EVENT_SCORE, .position = score->position},
-              (span){(const char *)&score->chosen, sizeof score->chosen},
-              (span){(const char *)score->top, score->top_count * sizeof *score->top});
+              (string_view){(const char *)&score->chosen, sizeof score->chosen},
+              (string_view){(const char *)score->top, score->top_count * sizeof *score->top});
     pthread_mutex_unlock(&r->job->worker->lock);
 }
 
@@ -135,7 +135,7 @@ static void on_done(void *user, const ls_outcome *outcome) {
         .kind = EVENT_DONE, .finish = outcome->finish, .cached = outcome->cached, .generated = outcome->generated};
     pthread_mutex_lock(&w->lock);
     if (outcome->status == LS_OK)
-        add_event(r, e, (span){0}, (span){0});
+        add_event(r, e, (string_view){0}, (string_view){0});
     else
         set_library_problem(&j->problem, outcome->status, NULL, outcome->message);
     w->load--;

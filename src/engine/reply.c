@@ -5,6 +5,8 @@
 #include "base/options.h"
 #include "tokenizer/tokenizer.h"
 
+_Static_assert(LS_MAX_DRAFT + 1 <= LS_MAX_SAMPLES, "one feed samples after a token and each draft token");
+
 enum {
     CHAT_FLAGS = LS_GENERATE_NEW_TEXT | LS_GENERATE_TAGS,
     ALL_FLAGS = CHAT_FLAGS | LS_GENERATE_NO_SPECULATION | LS_GENERATE_IGNORE_END | LS_GENERATE_SCORE_PROMPT |
@@ -100,7 +102,7 @@ size_t ls_reply_draft(ls_reply *r, size_t most) {
     return r->drafted = ls_ngram_draft(&r->drafter, r->text.tokens, r->text.length, most);
 }
 
-/* How many of the rows before `end` are about a position that has not been told. They are the last. */
+/* How many of the rows before `end` are about a position that has yet to be scored or sampled. They are the last. */
 static size_t rows_wanted(const ls_reply *r, size_t end) {
     const bool any = r->options.max_tokens || r->told < r->text.length;
     return any && end >= r->told ? end + 1 - r->told : 0;
@@ -191,4 +193,30 @@ ls_status ls_reply_run(ls_reply *r, size_t budget, bool may_go_on) {
     LS_TRY(ls_context_step(r->context, &feed, 1, may_go_on, &r->failure));
     ls_reply_advance(r, &feed);
     return LS_OK;
+}
+
+/* ---- One reply by itself ---- */
+
+static void step(ls_reply *r) {
+    /* A step that the device has started on is worth more than draft tokens, which then wait for the one after. */
+    const bool wants_drafts = ls_reply_draft(r, LS_MAX_DRAFT);
+    if (ls_context_is_ahead(r->context)) ls_reply_draft(r, 0);
+    ls_status status = ls_reply_run(r, SIZE_MAX, !wants_drafts);
+    if (status != LS_OK && r->drafted) { /* a draft must not be what fails it */
+        ls_reply_draft(r, 0);
+        status = ls_reply_run(r, SIZE_MAX, false);
+    }
+    if (status != LS_OK) ls_reply_end(r, status, LS_FINISH_END);
+}
+
+ls_status ls_generate(ls_context *context, const ls_tokenizer *tokenizer, const int32_t *prompt, size_t count,
+                      const ls_generate_options *options, ls_finish *finish, size_t *generated, ls_error *err) {
+    ls_reply reply;
+    const ls_status status = ls_reply_start(&reply, context, tokenizer, prompt, count, options, true, err);
+    while (status == LS_OK && !reply.ended) step(&reply);
+    ls_reply_release(&reply);
+    if (finish) *finish = reply.outcome.finish;
+    if (generated) *generated = reply.outcome.generated;
+    if (err && reply.outcome.status != LS_OK) *err = reply.failure;
+    return status == LS_OK ? reply.outcome.status : status;
 }

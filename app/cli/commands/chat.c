@@ -42,7 +42,7 @@ static bool prefill(const session *s, const int32_t *tokens, size_t from, size_t
 }
 
 /* What was said before an interruption stays in the conversation, as it does on the screen. */
-static bool answer(session *s, span message, const int32_t *tokens, size_t count) {
+static bool answer(session *s, string_view message, const int32_t *tokens, size_t count) {
     const size_t cached = ls_context_reuse(s->context, 0, tokens, count);
     if (!prefill(s, tokens, cached, count)) return false;
     if (interrupted()) {
@@ -66,7 +66,7 @@ static bool answer(session *s, span message, const int32_t *tokens, size_t count
 }
 
 /* A message that the template or the context cannot take is left out, and the chat goes on. */
-static bool take_turn(session *s, span message) {
+static bool take_turn(session *s, string_view message) {
     set_interrupt_effect(INTERRUPT_IS_NOTED);
     encoded prompt = {0};
     const bool fits = conversation_encode(&s->conversation, message, ls_context_capacity(s->context), &prompt);
@@ -111,7 +111,7 @@ static bool converse(session *s) {
         if (is_slash_command(message))
             obey(s, message.text);
         else
-            ok = take_turn(s, (span){message.text, message.length});
+            ok = take_turn(s, (string_view){message.text, message.length});
         free(message.text);
     }
     console_close(&input);

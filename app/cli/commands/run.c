@@ -14,7 +14,7 @@ typedef struct {
 } run_options;
 
 typedef struct {
-    span text;
+    string_view text;
     ls_tokenizer *tokenizer;
     bool is_chat;
     encoded encoded;

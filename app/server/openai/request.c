@@ -112,10 +112,10 @@ static bool read_flag(const json_t *object, const char *name, bool *out, problem
     return true;
 }
 
-static bool read_string(const json_t *object, const char *name, span *out, problem *p) {
+static bool read_string(const json_t *object, const char *name, string_view *out, problem *p) {
     const json_t *value = member(object, name);
     if (value && !json_is_string(value)) return invalid(p, name, "`%s` has the wrong type; give a string", name);
-    if (value) *out = (span){json_string_value(value), json_string_length(value)};
+    if (value) *out = (string_view){json_string_value(value), json_string_length(value)};
     return true;
 }
 
@@ -255,7 +255,7 @@ static bool read_tool_use(request *r, problem *p) {
     if (!read_flag(r->body, "parallel_tool_calls", &parallel, p)) return false;
     r->single_call = r->tools && !parallel;
     if (!r->tools) return true;
-    const span written = member_text(r->text.text, r->text.length, "tools");
+    const string_view written = member_text(r->text.text, r->text.length, "tools");
     r->options.tools = r->tools_json = strndup(written.text, written.length);
     return r->tools_json || no_memory(p);
 }
@@ -280,7 +280,7 @@ bool request_read(request *r, const char *body, size_t length, uint64_t random_s
     r->n = 1;
     ls_sampling_init(&r->sampling);
     ls_generate_options_init(&r->options);
-    r->text = (span){body, length};
+    r->text = (string_view){body, length};
     r->fingerprint = ls_tokenizer_fingerprint(r->settings->tokenizer);
     if (!r->settings->speculates) r->options.flags |= LS_GENERATE_NO_SPECULATION;
     r->body = parse_object(body, length, "the body", NULL, p);

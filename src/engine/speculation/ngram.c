@@ -2,14 +2,10 @@
 
 #include "base/memory.h"
 
-/* With the token before them, guesses make passes of 4, 8 or 16 rows, which are the sizes of the kernels' tiles. */
-enum {
-    LEAST_ROWS = 4,
-    MOST_CONFIDENCE = 2,
-    LEAST_MATCH = 3,
-    MOST_DOUBT = 4,
-    LONGEST_MATCH = LEAST_MATCH << MOST_DOUBT
-};
+/* With the token before them, draft tokens make passes of 4, 8 or 16 rows, which are the sizes of the kernels' tiles.
+ */
+enum { LEAST_ROWS = 4, MOST_GROWTH = 2 };
+enum { LEAST_MATCH = 3, MOST_BACKOFF = 4, LONGEST_MATCH = LEAST_MATCH << MOST_BACKOFF };
 
 size_t ls_ngram_draft(const ls_ngram_drafter *drafter, int32_t *tokens, size_t count, size_t most) {
     if (!most) return 0;
@@ -21,19 +17,18 @@ size_t ls_ngram_draft(const ls_ngram_drafter *drafter, int32_t *tokens, size_t c
         longest = length;
         sequel = end;
     }
-    if (longest < (size_t)LEAST_MATCH << drafter->doubt) return 0;
-    const size_t guesses = LS_MIN(most, ((size_t)LEAST_ROWS << drafter->confidence) - 1);
-    for (size_t i = 0; i < guesses; i++)
-        tokens[count + i] = tokens[sequel + i]; /* a loop runs on into its own guesses */
-    return guesses;
+    if (longest < (size_t)LEAST_MATCH << drafter->backoff) return 0;
+    const size_t drafted = LS_MIN(most, ((size_t)LEAST_ROWS << drafter->growth) - 1);
+    for (size_t i = 0; i < drafted; i++) tokens[count + i] = tokens[sequel + i]; /* a loop runs on into its own draft */
+    return drafted;
 }
 
-void ls_ngram_learn(ls_ngram_drafter *drafter, size_t guessed, size_t accepted) {
-    if (accepted == guessed) {
-        drafter->doubt -= drafter->doubt > 0;
-        drafter->confidence += drafter->confidence < MOST_CONFIDENCE;
+void ls_ngram_learn(ls_ngram_drafter *drafter, size_t drafted, size_t accepted) {
+    if (accepted == drafted) {
+        drafter->backoff -= drafter->backoff > 0;
+        drafter->growth += drafter->growth < MOST_GROWTH;
         return;
     }
-    drafter->confidence -= drafter->confidence > 0;
-    if (!accepted) drafter->doubt += drafter->doubt < MOST_DOUBT;
+    drafter->growth -= drafter->growth > 0;
+    if (!accepted) drafter->backoff += drafter->backoff < MOST_BACKOFF;
 }
