@@ -9,13 +9,6 @@
 
 #define DAMAGED "; download or convert the model again"
 
-ls_status ls_config_set_size(uint32_t *size, int64_t value, const char *path, const char *key, ls_error *err) {
-    if (value < 1 || value > UINT32_MAX)
-        return ls_fail(err, LS_ERR_FORMAT, "%s: %s cannot be %" PRId64 DAMAGED, path, key, value);
-    *size = (uint32_t)value;
-    return LS_OK;
-}
-
 void ls_config_set_period(ls_config *c, uint32_t period) {
     for (uint32_t i = 0; i < LS_MAX_LAYERS; i++) c->windowed[i] = i < c->layers && i % period != period - 1;
 }
@@ -27,16 +20,16 @@ static const struct {
                    {"relu2", LS_RELU_SQUARED}, {"gelu_pytorch_tanh", LS_GELU},
                    {"gelu_new", LS_GELU},      {"gelu_fast", LS_GELU}};
 
-ls_status ls_config_set_activation(ls_config *c, const char *name, size_t length, const char *path, const char *key,
-                                   ls_error *err) {
+void ls_config_read_activation(ls_keys *k, const char *key, ls_config *c) {
+    ls_str name;
+    if (!ls_keys_text(k, key, &name)) return;
     char known[LS_LIST_SIZE] = "";
     for (size_t i = 0; i < LS_COUNT(activations); i++) {
         c->activation = activations[i].activation;
-        if (strlen(activations[i].name) == length && memcmp(activations[i].name, name, length) == 0) return LS_OK;
+        if (ls_str_is(name, activations[i].name)) return;
         ls_list_append(known, activations[i].name);
     }
-    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: %s is %.*s, which Lockstep cannot run; use a model with one of %s",
-                   path, key, (int)LS_MIN(length, 80), name, known);
+    ls_keys_refuse(k, key, name, known);
 }
 
 const char *ls_activation_name(ls_activation activation) {

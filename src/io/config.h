@@ -2,6 +2,7 @@
 #ifndef LS_IO_CONFIG_H
 #define LS_IO_CONFIG_H
 
+#include "io/keys.h"
 #include "numerics/delta.h"
 #include "numerics/routing.h"
 
@@ -51,15 +52,11 @@ static inline bool ls_config_attends(const ls_config *c, size_t layer) {
     return !c->attention_period || (layer + 1) % c->attention_period == 0;
 }
 
-/* Stores the value that a file gives for `key`, if it is positive and fits. */
-ls_status ls_config_set_size(uint32_t *size, int64_t value, const char *path, const char *key, ls_error *err);
-
 /* Gives a window to all but the last of every `period` layers. */
 void ls_config_set_period(ls_config *config, uint32_t period);
 
 /* Sets the activation by transformers' name for it; and gives that name. */
-ls_status ls_config_set_activation(ls_config *config, const char *name, size_t length, const char *path,
-                                   const char *key, ls_error *err);
+void ls_config_read_activation(ls_keys *keys, const char *key, ls_config *config);
 const char *ls_activation_name(ls_activation activation);
 
 /* Enforces what ls_config promises. */

@@ -10,18 +10,16 @@ enum {
     LS_HEAD_NORMS = 1 << 2,       /* a norm of each head of Q and K */
     LS_QKV_BIASES = 1 << 3,       /* which the other families may have, but need not */
     LS_SCALED_EMBEDDING = 1 << 4, /* by the root of the width */
-    LS_WINDOWS = 1 << 5,
-    LS_PARTIAL_ROPE = 1 << 6,
-    LS_YARN = 1 << 7, /* with bounds that are not rounded */
     /* How the files store things. */
-    LS_GGUF_INTERLEAVES = 1 << 8, /* the rows of Q and K: see ls_tensor */
+    LS_GGUF_MAY_LACK_ROPE_BASE = 1 << 7, /* as its files older than that key do, which have the default */
+    LS_GGUF_INTERLEAVES = 1 << 8,        /* the rows of Q and K: see ls_tensor */
     LS_FOLDER_NORMS_LESS_ONE = 1 << 9,
     LS_FOLDER_TRANSPOSES = 1 << 10 /* the layers' matrices */
 };
 
 typedef enum { LS_PASS_LLAMA, LS_PASS_GPT2, LS_PASS_QWEN35, LS_PASS_GPT_OSS } ls_pass_kind;
 
-/* A module or a setting, as transformers names it for this family and as Lockstep does. Lists end with NULLs. */
+/* A module, as transformers names it for this family and as Lockstep does. Lists end with NULLs. */
 typedef struct {
     const char *theirs, *ours;
 } ls_alias;
@@ -42,24 +40,32 @@ static inline uint32_t *ls_size_in(const ls_config *config, const ls_size_key *k
     .context_length = (context)
 
 typedef struct ls_source ls_source;
+typedef struct ls_key_writer ls_key_writer;
+typedef struct ls_family ls_family;
 
 enum { LS_FAMILY_NAMES = 3 };
 
-typedef struct {
+struct ls_family {
     ls_pass_kind pass;
     unsigned traits;
-    const char *gguf_names[LS_FAMILY_NAMES]; /* the first is the one that we write */
-    const char *model_types[LS_FAMILY_NAMES];
-    const ls_alias *modules, *settings; /* beyond, or in place of, Llama's; either may be NULL */
-    const ls_alias *parameters;         /* those of a layer that are no module's weight or bias, by their whole names */
+    const char *gguf_names[LS_FAMILY_NAMES];  /* the first is the one that we write */
+    const char *model_type, *multimodal_type; /* the second, if any, has its settings in text_config */
+    const char *classes;                      /* transformers' own, for ls_name_matches */
+    const char *harmless;       /* keys, of either kind of file, that change nothing in this family; likewise */
+    const ls_alias *modules;    /* beyond, or in place of, Llama's; it may be NULL */
+    const ls_alias *parameters; /* those of a layer that are no module's weight or bias, by their whole names */
     const ls_size_key *sizes;
+    /* Each handles the keys that not every family has. The config starts as the defaults. */
+    void (*read_folder)(ls_keys *keys, const ls_family *family, ls_config *config);
+    void (*read_gguf)(ls_keys *keys, const ls_family *family, ls_config *config);
+    void (*write_gguf)(ls_key_writer *writer, const ls_config *config);
     /* Unless NULL, says how a folder stores its tensors, once they have GGUF's names. It may add some. */
     ls_status (*adapt_folder)(ls_source *source, const char *path, ls_error *err);
-    uint32_t window_period; /* if a file does not say; with 0, its last layers have the window */
-    /* Those of its configuration class, where a size of 0 follows from the others. A GGUF file gives all but the
-     * activation and the windows' RoPE base. */
+    uint32_t window_period; /* if a file does not say */
+    /* Those of its configuration class, where a size of 0 follows from the others. A family has windows, YaRN, partial
+     * RoPE or experts only if these do. */
     ls_config defaults;
-} ls_family;
+};
 
 /* Those with files of their own. */
 extern const ls_family ls_family_qwen35, ls_family_gpt_oss;

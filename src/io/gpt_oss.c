@@ -1,5 +1,7 @@
 /* How files describe gpt-oss. */
+#include "io/gguf/config.h"
 #include "io/loader.h"
+#include "io/safetensors/config.h"
 
 #include <stddef.h>
 #include <stdio.h>
@@ -63,11 +65,32 @@ static ls_status adapt_folder(ls_source *source, const char *path, ls_error *err
     return LS_OK;
 }
 
+static void read_folder(ls_keys *k, const ls_family *family, ls_config *c) {
+    ls_folder_read_decoder(k, c);
+    ls_folder_read_rope(k, family, ls_keys_section(k, "rope_parameters"), c);
+    ls_keys_size(k, "num_experts", &c->experts); /* the class's other name for num_local_experts */
+    ls_keys_expect(k, "experts_per_token", c->chosen, "the same as num_experts_per_tok");
+    ls_keys_expect(k, "swiglu_limit", LS_CLAMP, "a limit of 7");
+    ls_keys_expect(k, "swiglu_alpha", LS_CLAMPED_SLOPE, "an alpha of 1.702");
+    ls_config_set_period(c, family->window_period);
+    ls_folder_read_windows(k, c);
+}
+
+static void read_gguf(ls_keys *k, const ls_family *family, ls_config *c) {
+    /* Other converters give no vocab_size, and may leave these out of a model that has them. Ours means none by it. */
+    if (!ls_keys_has(k, "vocab_size") || ls_keys_has(k, "rope.scaling.factor")) ls_keys_require(k, "rope.scaling.type");
+    if (!ls_keys_has(k, "vocab_size")) ls_keys_require(k, "attention.sliding_window");
+    ls_gguf_read_decoder(k, family, c);
+    ls_keys_expect(k, "rope.freq_base_swa", c->rope.base, "one RoPE base for all its layers");
+    ls_gguf_read_windows(k, c, family->window_period);
+}
+
 const ls_family ls_family_gpt_oss = {
     .pass = LS_PASS_GPT_OSS,
-    .traits = LS_WINDOWS | LS_YARN,
     .gguf_names = {"gpt-oss"},
-    .model_types = {"gpt_oss"},
+    .model_type = "gpt_oss",
+    .classes = "GptOssForCausalLM",
+    .harmless = "hidden_act initial_context_length",
     .modules = (const ls_alias[]){{"post_attention_layernorm", "post_attention_norm"},
                                   {"mlp.router", "ffn_gate_inp"},
                                   {NULL, NULL}},
@@ -86,6 +109,9 @@ const ls_family ls_family_gpt_oss = {
                                    {"expert_feed_forward_length", "intermediate_size", offsetof(ls_config, ffn_width),
                                     false},
                                    {NULL, NULL, 0, false}},
+    .read_folder = read_folder,
+    .read_gguf = read_gguf,
+    .write_gguf = ls_gguf_write_decoder,
     .adapt_folder = adapt_folder,
     .window_period = 2,
     .defaults = {"gpt-oss", LS_SIZES(36, 2880, 2880, 64, 201088, 131072), .kv_heads = 8, .head_size = 64,

@@ -53,16 +53,7 @@ bool ls_is_layer_matrix(const ls_tensor *tensor);
 /* Multiplies a tensor's `rows` by one more dimension. False if it would have no weights, or absurdly many. */
 bool ls_tensor_stack(ls_tensor *tensor, uint64_t dimension);
 
-/* Reads and checks the keys of a GGUF file whose tensors are in the source. */
-ls_status ls_gguf_read_config(const ls_source *source, const char *path, ls_config *config, ls_error *err);
-
-/* The family that a GGUF file names. */
-ls_status ls_gguf_find_family(const ls_gguf *gguf, const char *path, const ls_family **family, ls_error *err);
-
 /* Whether a GGUF file of this family interleaves the tensor's heads. */
 bool ls_gguf_interleaves(const ls_family *family, const char *name);
-
-/* What a GGUF file's scores are scaled by if it does not say: 0, or for Gemma 3 27B, by its width over its heads. */
-float ls_gguf_usual_scale(const ls_config *config);
 
 #endif

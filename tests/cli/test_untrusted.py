@@ -114,7 +114,7 @@ def test_sizes_in_gguf_keys(key, value, words, variant):
         ("gpt_oss", "num_local_experts", 257, "of 257 experts"),
         ("gpt_oss", "num_experts_per_tok", 3, "chooses 3 of 2"),
         ("gpt_oss-mxfp4", "num_local_experts", 256, "is not the 256 experts"),
-        ("qwen3_5_text", "linear_key_head_dim", 256, "2 heads of 256"),
+        ("qwen3_5_text", "linear_key_head_dim", 256, "the same as linear_key_head_dim"),
         ("qwen3_5_text", "linear_num_value_heads", 512, "attn_qkv.weight is 256 x 32"),
         ("qwen3_5_text", "linear_num_key_heads", 1 << 31, "cannot share"),
     ],

@@ -12,6 +12,11 @@
 #define BITNET(settings) "'quantization_config': {'quant_method': 'bitnet'" settings "}"
 #define AUTO ", 'linear_class': 'autobitlinear'"
 #define ONLINE AUTO ", 'quantization_mode': 'online'"
+#define GEMMA "'model_type': 'gemma3_text', "
+#define GPT2 "'model_type': 'gpt2', "
+#define GPT_OSS "'model_type': 'gpt_oss', "
+#define QWEN35 "'model_type': 'qwen3_5_text', "
+#define OWN_CODE "'auto_map': {'AutoModelForCausalLM': 'modeling.Model'}, "
 #define LLAMA3 "'rope_type': 'llama3', 'factor': 32.0, 'low_freq_factor': 1.0, 'high_freq_factor': 4"
 
 static const float table[] = {1, 2, 3, 4, 5, 6};
@@ -129,11 +134,12 @@ static void settings_that_would_run_wrongly_are_refused(void **state) {
         {"'model_type': null", "model_type is missing"},
         {"'hidden_act': 'gelu'", "hidden_act is gelu"},
         {"'rope_scaling': {'rope_type': 'yarn', 'factor': 4}", "rope_type is yarn"},
-        {"'rope_scaling': {'factor': 4}", "rope_type is missing"},
+        {"'rope_scaling': {'factor': 4}", "rope_scaling.factor is 4"},
         {"'rope_parameters': {'partial_rotary_factor': 0.5}", "partial_rotary_factor"},
-        {"'rope_parameters': {'full_attention': {}}", "each type of layer"},
+        {"'rope_parameters': {'full_attention': {'rope_theta': 5}}", "rope_parameters.full_attention"},
         {"'sliding_window': 512", "sliding_window"},
         {"'vocab_size': 3000000", "vocabulary is 3000000"},
+        {QWEN35 "'linear_key_head_dim': 256, 'linear_value_head_dim': 256", "32 heads of 256"},
         {"'hidden_size': 8", "head size is 0"},
         {"'quantization_config': {'quant_method': 'gptq'}", "quant_method is gptq"},
         {BITNET(", 'use_rms_norm': true"), "use_rms_norm"},
@@ -148,7 +154,9 @@ static void settings_that_would_run_wrongly_are_refused(void **state) {
         {"'tie_word_embeddings': 'yes'", "true or false"},
         {"'rms_norm_eps': 1e300", "norm epsilon"},
         {"'rope_scaling': 'linear'", "must be an object"},
-        {"'rope_scaling': {'type': 'linear'}", "factor must be given"},
+        {"'rope_scaling': {'type': 'linear'}", "lacks the key rope_scaling.factor"},
+        {"'model_type': 'gemma3', 'num_hidden_layers': 2", "lacks the key text_config"},
+        {GEMMA "'rope_scaling': {'type': 'linear', 'factor': 8}", "lacks the key rope_scaling.rope_type"},
         {"'rope_scaling': {" LLAMA3 ", 'low_freq_factor': 4}", "frequency factor"},
     };
     for (size_t i = 0; i < LS_COUNT(unsupported); i++) {
@@ -161,7 +169,79 @@ static void settings_that_would_run_wrongly_are_refused(void **state) {
     }
 }
 
+static void keys_that_could_matter_are_refused_by_name(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"'embedding_multiplier': 12", "key embedding_multiplier"},
+        {"'rope_interleaved': true", "key rope_interleaved"},
+        {"'no_rope_layers': [1, 0]", "key no_rope_layers"},
+        {"'per_layer_config': {'0': {'rms_norm_eps': 1}}", "key per_layer_config"},
+        {"'is_causal': false", "is_causal is false"},
+        {"'num_hidden_layers': 1, 'layer_types': ['sliding_attention']", "layer_types is sliding_attention"},
+        {OWN_CODE "'wobble': 3", "key wobble"},
+        {OWN_CODE "'architectures': ['LlamaBidirectionalModel']", "architectures is LlamaBidirectionalModel"},
+        {"'rope_scaling': {" LLAMA3 ", 'wobble': 3}", "key rope_scaling.wobble"},
+        {"'rope_scaling': {" LLAMA3 "}, 'rope_parameters': {'rope_theta': 5e5}", "rope_parameters.rope_theta"},
+        {"'rope_scaling': {" LLAMA3 "}, 'original_max_position_embeddings': 64", "original_max_position_embeddings"},
+        {BITNET(", 'group_size': 128"), "key quantization_config.group_size"},
+        {"'model_type': 'gemma3', 'text_config': {'logit_scale': 2}", "key text_config.logit_scale"},
+        {"'model_type': 'gemma3', 'text_config': {'head_dim': 8}, 'rope_theta': 5", "key rope_theta"},
+        {GEMMA "'rope_parameters': {'rope_type': 'linear', 'factor': 8}", "key rope_parameters.factor"},
+        {GEMMA "'rope_parameters': {'sliding_attention': {'factor': 8}}", "sliding_attention.factor"},
+        {GEMMA "'sliding_window': null", "sliding_window is null"},
+        {GPT_OSS "'swiglu_alpha': 1.0", "swiglu_alpha is 1"},
+        {GPT_OSS "'swiglu_limit': 9", "swiglu_limit is 9"},
+        {GPT_OSS "'experts_per_token': 2", "experts_per_token is 2"},
+        {GPT_OSS "'rope_scaling': {'type': 'yarn', 'factor': 4, 'truncate': false, 'mscale': 2}", "mscale"},
+        {QWEN35 "'hidden_act': 'gelu_new'", "hidden_act is gelu_new"},
+        {QWEN35 "'output_gate_type': 'sigmoid'", "output_gate_type is sigmoid"},
+        {QWEN35 "'linear_value_head_dim': 64", "linear_value_head_dim is 64"},
+        /* These belong to other families. */
+        {"'query_pre_attn_scalar': 20", "key query_pre_attn_scalar"},
+        {GPT2 "'rope_theta': 5", "key rope_theta"},
+        {GPT_OSS "'sliding_window_pattern': 3", "key sliding_window_pattern"},
+    };
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        write_config(cases[i][0]);
+        assert_refused(LS_ERR_UNSUPPORTED, cases[i][1]);
+    }
+}
+
+static void keys_that_the_class_would_ignore_change_nothing(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"", "'unsloth_fixed': true, 'trained_by': 'me', 'global_step': 500, 'attention_dropout': 0.1"},
+        {"", "'rope_interleaved': false, 'clip_qkv': null, 'num_experts': 0, 'mlp_only_layers': []"},
+        {"", OWN_CODE "'architectures': ['LlamaForCausalLM'], 'torch_dtype': 'bfloat16', 'pad_token_id': 7"},
+        {"", "'scale_attn_weights': false, 'text_config': {'num_hidden_layers': 3}"},
+        {GEMMA "'head_dim': 8", GEMMA "'head_dim': 8, 'use_sliding_window': false, 'hidden_act': 'silu'"},
+        {GEMMA "'head_dim': 8", "'model_type': 'gemma3', 'text_config': {'head_dim': 8, 'rope_theta': 1e6}, "
+                                "'rope_theta': 1e6, 'hidden_size': 5, 'vision_config': {'num_hidden_layers': 1}"},
+        {GPT2 "'n_embd': 96", GPT2 "'hidden_size': 96, 'num_key_value_heads': 1, 'head_dim': 2, 'n_ctx': 5"},
+        {GPT_OSS "'num_local_experts': 8", GPT_OSS "'num_experts': 8, 'swiglu_alpha': 1.702, 'hidden_act': 'relu2'"},
+    };
+    write_table(WEIGHTS, EMBEDDING);
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        write_config(cases[i][0]);
+        ls_source *plain = source_open(model_folder());
+        assert_config(cases[i][1], *ls_source_config(plain));
+        ls_source_close(plain);
+    }
+}
+
 /* ---- Tensors ---- */
+
+static void biases_that_the_config_denies_are_refused(void **state) {
+    (void)state;
+    write_config("'attention_bias': false, 'mlp_bias': false");
+    write_table(WEIGHTS, "model.layers.0.self_attn.o_proj.bias");
+    assert_refused(LS_ERR_FORMAT, "attention_bias is false");
+    write_table(WEIGHTS, "model.layers.0.mlp.up_proj.bias");
+    assert_refused(LS_ERR_FORMAT, "mlp_bias is false");
+    write_config("'model_type': 'qwen2', 'attention_bias': false");
+    write_table(WEIGHTS, "model.layers.0.self_attn.q_proj.bias");
+    ls_source_close(source_open(model_folder()));
+}
 
 static void tensors_get_their_gguf_names(void **state) {
     (void)state;
@@ -382,6 +462,9 @@ int main(void) {
         model_file_test(given_settings_are_read),
         model_file_test(rope_is_read_in_the_old_and_the_new_form),
         model_file_test(settings_that_would_run_wrongly_are_refused),
+        model_file_test(keys_that_could_matter_are_refused_by_name),
+        model_file_test(keys_that_the_class_would_ignore_change_nothing),
+        model_file_test(biases_that_the_config_denies_are_refused),
         model_file_test(tensors_get_their_gguf_names),
         model_file_test(a_tied_table_may_have_either_name_or_both),
         model_file_test(shards_are_read_from_the_folder_alone),

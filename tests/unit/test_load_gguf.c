@@ -17,6 +17,7 @@ typedef struct {
 static const setting required[] = {
     {"block_count", 1},          {"context_length", 64},      {"embedding_length", WIDTH},
     {"feed_forward_length", 96}, {"attention.head_count", 4}, {"attention.layer_norm_rms_epsilon", 0x1p-16},
+    {"rope.freq_base", 1e4},
 };
 
 static const ls_config plain = {
@@ -62,7 +63,7 @@ static void add_ternary(gguf_draft *draft, const char *name, float scale) {
 
 static void absent_keys_take_their_defaults(void **state) {
     (void)state;
-    assert_config(model("llama"), plain);
+    assert_config(model_with("llama", (setting){"rope.freq_base", NAN}), plain);
     assert_config(model_with("llama", (setting){"rope.scaling.factor", 0}), plain);
     assert_config(model_with("llama", (setting){"expert_count", 0}), plain);
     assert_config(model_with("llama", (setting){"attention.sliding_window", 64}), plain);
@@ -146,7 +147,6 @@ static void gemma_gets_what_its_files_leave_out(void **state) {
     ls_config want = plain;
     want.architecture = "gemma3";
     want.activation = LS_GELU;
-    want.rope.base = 1e6;
     want.window_rope_base = 1e4;
     want.layers = 62;
     want.attention_scale = 1 / sqrtf(HEAD);
@@ -229,9 +229,90 @@ static void other_kinds_of_model_are_refused_by_name(void **state) {
     gguf_add_number(&draft, "llama.attention.causal", GGUF_BOOL, 0);
     assert_refused(draft, LS_ERR_UNSUPPORTED, "bidirectional");
     gguf_add_string(&draft, "llama.rope.scaling.type", "yarn");
-    assert_refused(draft, LS_ERR_UNSUPPORTED, "'yarn'");
+    assert_refused(draft, LS_ERR_UNSUPPORTED, "rope.scaling.type is yarn");
     gguf_add_numbers(&draft, "llama.attention.head_count_kv", GGUF_U32, (double[]){2, 2, 4}, 3);
     assert_refused(draft, LS_ERR_UNSUPPORTED, "differ between layers");
+}
+
+static void keys_that_could_matter_are_refused_by_name(void **state) {
+    (void)state;
+    static const char *const keys[] = {"llama.logit_scale",        "llama.wobble",         "llama.attention.scale",
+                                       "llama.rope.freq_base_swa", "qwen2.rope.freq_base", "prism.hadamard.version"};
+    for (size_t i = 0; i < LS_COUNT(keys); i++) {
+        gguf_draft draft = model("llama");
+        gguf_add_number(&draft, keys[i], GGUF_U32, 2);
+        assert_refused(draft, LS_ERR_UNSUPPORTED, keys[i]);
+    }
+    gguf_draft draft = model("llama");
+    gguf_add_string(&draft, "acme.rotation", "walsh");
+    assert_refused(draft, LS_ERR_UNSUPPORTED, "acme.rotation");
+}
+
+static void notes_and_keys_that_are_off_change_nothing(void **state) {
+    (void)state;
+    gguf_draft draft = model_with("llama", (setting){"logit_scale", 0});
+    gguf_add_string(&draft, "acme.converted_on", "a laptop");
+    gguf_add_number(&draft, "quantize.imatrix.chunks_count", GGUF_U32, 125);
+    gguf_add_number(&draft, "general.base_model.count", GGUF_U32, 1);
+    gguf_add_number(&draft, "llama.rope.scaling.original_context_length", GGUF_U32, 32);
+    assert_config(draft, plain);
+}
+
+static gguf_draft model_and(const char *architecture, const setting *settings, size_t count) {
+    gguf_draft draft = model(architecture);
+    for (size_t i = 0; i < count; i++) add_setting(&draft, architecture, settings[i]);
+    return draft;
+}
+
+static void keys_that_have_no_safe_default_are_required(void **state) {
+    (void)state;
+    static const char *const families[] = {"bitnet", "qwen2", "qwen3", "gemma3"};
+    for (size_t i = 0; i < LS_COUNT(families); i++)
+        assert_refused(model_with(families[i], (setting){"rope.freq_base", NAN}), LS_ERR_FORMAT, "rope.freq_base");
+
+    static const setting experts[] = {
+        {"expert_count", 4}, {"expert_used_count", 2}, {"expert_feed_forward_length", 32}};
+    gguf_draft draft = model_and("gpt-oss", experts, LS_COUNT(experts)), ours = draft;
+    assert_refused(draft, LS_ERR_FORMAT, "lacks the key gpt-oss.rope.scaling.type");
+    gguf_add_string(&draft, "gpt-oss.rope.scaling.type", "yarn");
+    assert_refused(draft, LS_ERR_FORMAT, "lacks the key gpt-oss.attention.sliding_window");
+    add_setting(&draft, "gpt-oss", (setting){"attention.sliding_window", 8});
+    add_setting(&draft, "gpt-oss", (setting){"rope.scaling.original_context_length", 32});
+    assert_refused(draft, LS_ERR_FORMAT, "lacks the key gpt-oss.rope.scaling.factor");
+    add_setting(&ours, "gpt-oss", (setting){"vocab_size", VOCABULARY});
+    ls_source_close(open_draft(&ours));
+}
+
+static void qwen35_follows_its_list_of_recurrent_layers(void **state) {
+    (void)state;
+    static const setting sizes[] = {
+        {"ssm.group_count", 1}, {"ssm.time_step_rank", 2}, {"ssm.state_size", 32}, {"ssm.conv_kernel", 4}};
+    gguf_draft draft = model_and("qwen35", sizes, LS_COUNT(sizes));
+    assert_refused(draft, LS_ERR_FORMAT, "lacks the key qwen35.rope.dimension_count");
+    add_setting(&draft, "qwen35", (setting){"rope.dimension_count", 2});
+    gguf_add_numbers(&draft, "qwen35.attention.recurrent_layers", GGUF_BOOL, (double[]){0}, 1);
+    ls_source *source = open_draft(&draft);
+    assert_int_equal(ls_source_config(source)->attention_period, 1);
+    ls_source_close(source);
+    gguf_add_number(&draft, "qwen35.ssm.v_head_reordered", GGUF_BOOL, 0);
+    assert_refused(draft, LS_ERR_UNSUPPORTED, "v_head_reordered is false");
+}
+
+static void every_part_of_a_split_model_is_accounted_for(void **state) {
+    (void)state;
+    static const char first[] = "m-00001-of-00002.gguf", second[] = "m-00002-of-00002.gguf";
+    gguf_draft draft = {0};
+    add_setting(&draft, "llama", (setting){"block_count", 1});
+    write_part(model("llama"), 0, first);
+    write_part(draft, 1, second);
+    ls_source_close(source_open(model_file_path(first)));
+    add_setting(&draft, "llama", (setting){"rope.freq_base", 5e5});
+    write_part(draft, 1, second);
+    assert_source_refused(model_file_path(second), LS_ERR_UNSUPPORTED, "llama.rope.freq_base");
+    draft = model("llama");
+    gguf_add_number(&draft, "split.tensors.count", GGUF_I32, 2);
+    write_part(draft, 0, first);
+    assert_source_refused(model_file_path(first), LS_ERR_FORMAT, "split.tensors.count is 2");
 }
 
 static void bad_tensors_are_refused_by_name(void **state) {
@@ -286,6 +367,11 @@ int main(void) {
         model_file_test(bitnet_squares_relu_and_keeps_its_rows),
         model_file_test(bad_settings_are_refused_by_name),
         model_file_test(other_kinds_of_model_are_refused_by_name),
+        model_file_test(keys_that_could_matter_are_refused_by_name),
+        model_file_test(notes_and_keys_that_are_off_change_nothing),
+        model_file_test(keys_that_have_no_safe_default_are_required),
+        model_file_test(qwen35_follows_its_list_of_recurrent_layers),
+        model_file_test(every_part_of_a_split_model_is_accounted_for),
         model_file_test(bad_tensors_are_refused_by_name),
         model_file_test(cuts_are_refused_and_damage_is_survived),
     };

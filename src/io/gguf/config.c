@@ -1,219 +1,212 @@
-/* A GGUF file's keys, as a config. */
+#include "io/gguf/config.h"
+
 #include "base/error.h"
 #include "base/memory.h"
-#include "io/loader.h"
 
 #include <stdio.h>
 
-#define DEFAULT_ROPE_BASE 10000.0
+/* Keys under the architecture's name that say nothing of a text model's logits, or nothing that the others do not. */
+#define HARMLESS                                                                                                       \
+    "*_token_id vision.* mm.* pooling_type tensor_data_layout attention.head_dim attention.layer_norm_epsilon "        \
+    "attention.layer_norm_rms_epsilon rope.scaling.finetuned rope.scaling.original_context_length "                    \
+    "rope.scaling.yarn_beta_*"
 
-enum { KEY_SIZE = 96, REQUIRED = 0 };
+/* The tokenizer accounts for its own. */
+#define OTHER_HARMLESS "general.* tokenizer.* split.* quantize.* imatrix.* training.* mradermacher.* unsloth.*"
 
-/* Keys that change the forward pass unless they hold the neutral value. */
-static const struct {
-    const char *key, *feature;
-    double neutral;
-} absent_features[] = {
-    {"rope.scaling.attn_factor", "a RoPE attention factor", 1},
-    {"attention.max_alibi_bias", "ALiBi", 0},
-    {"attention.clamp_kqv", "clamped attention", 0},
-    {"attn_logit_softcapping", "soft-capping", 0},
-    {"final_logit_softcapping", "soft-capping", 0},
-};
+/* ---- Reading ---- */
 
-typedef struct {
-    const ls_gguf *gguf;
-    const ls_family *family;
-    const char *prefix; /* of its keys */
-    const char *path;
-    ls_error *err;
-    char key[KEY_SIZE]; /* the last one looked up */
-} reader;
-
-static const char *key(reader *r, const char *suffix) {
-    snprintf(r->key, sizeof r->key, "%s.%s", r->prefix, suffix);
-    return r->key;
-}
-
-static ls_status require(const reader *r, const char *name) {
-    if (ls_gguf_has(r->gguf, name)) return LS_OK;
-    return ls_fail(r->err, LS_ERR_FORMAT, "%s lacks the key %s; use the GGUF file of a whole language model", r->path,
-                   name);
-}
-
-static ls_status refuse(const reader *r, const char *feature) {
-    return ls_fail(r->err, LS_ERR_UNSUPPORTED, "%s uses %s (%s), which Lockstep cannot run; use a model without it",
-                   r->path, feature, r->key);
-}
-
-static ls_status read_number(reader *r, const char *suffix, double *value) {
-    return ls_gguf_get_number(r->gguf, key(r, suffix), value, r->err);
-}
-
-/* Some sizes may be given for each layer. */
-static ls_status read_size(reader *r, const char *suffix, int64_t fallback, uint32_t *size) {
-    ls_gguf_array values = {0};
-    LS_TRY(ls_gguf_get_integers(r->gguf, key(r, suffix), &values, r->err));
-    if (fallback == REQUIRED) LS_TRY(require(r, r->key));
-    const int64_t value = values.count ? ls_gguf_next_integer(&values) : fallback;
-    while (values.count)
-        if (ls_gguf_next_integer(&values) != value) return refuse(r, "sizes that differ between layers");
-    return ls_config_set_size(size, value, r->path, r->key, r->err);
-}
-
-static ls_status find_family(reader *r) {
+ls_status ls_gguf_open_keys(const ls_gguf *gguf, const char *path, ls_status *status, ls_error *err, ls_keys *k,
+                            const ls_family **out) {
+    *k = (ls_keys){.gguf = gguf, .path = path, .status = status, .err = err};
     ls_str name = {0};
-    LS_TRY(require(r, "general.architecture"));
-    LS_TRY(ls_gguf_get_string(r->gguf, "general.architecture", &name, r->err));
+    ls_keys_require(k, "general.architecture");
+    if (!ls_keys_text(k, "general.architecture", &name)) return *status;
     char known[LS_LIST_SIZE] = "";
     for (const ls_family *const *family = ls_families; *family; family++)
         for (size_t i = 0; i < LS_FAMILY_NAMES && (*family)->gguf_names[i]; i++) {
-            r->family = *family;
-            r->prefix = r->family->gguf_names[i];
-            if (ls_str_is(name, r->prefix)) return LS_OK;
-            ls_list_append(known, r->prefix);
+            *out = *family;
+            snprintf(k->prefix, sizeof k->prefix, "%s.", (*family)->gguf_names[i]);
+            if (ls_str_is(name, (*family)->gguf_names[i])) return LS_OK;
+            ls_list_append(known, (*family)->gguf_names[i]);
         }
-    return ls_fail(r->err, LS_ERR_UNSUPPORTED, "%s has the architecture '%.*s', which Lockstep lacks; use one of %s",
-                   r->path, LS_STR_ARGS(name), known);
+    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s has the architecture '%.*s', which Lockstep lacks; use one of %s", path,
+                   LS_STR_ARGS(name), known);
 }
 
-ls_status ls_gguf_find_family(const ls_gguf *gguf, const char *path, const ls_family **family, ls_error *err) {
-    reader r = {.gguf = gguf, .path = path, .err = err};
-    LS_TRY(find_family(&r));
-    *family = r.family;
-    return LS_OK;
+static void require_size(ls_keys *k, const char *key, uint32_t *size) {
+    ls_keys_require(k, key);
+    ls_keys_size(k, key, size);
 }
 
-static ls_status read_sizes(reader *r, const ls_tensor *embedding, ls_config *c) {
-    LS_TRY(read_size(r, "vocab_size", (int64_t)embedding->rows, &c->vocabulary));
-    LS_TRY(read_size(r, "block_count", REQUIRED, &c->layers));
+static void read_sizes(ls_keys *k, const ls_family *family, ls_config *c) {
+    ls_keys_size(k, "vocab_size", &c->vocabulary);
+    require_size(k, "block_count", &c->layers);
     int64_t drafts = 0;
-    LS_TRY(ls_gguf_get_integer(r->gguf, key(r, "nextn_predict_layers"), &drafts, r->err));
-    if (drafts) LS_TRY(ls_config_set_size(&c->drafts, drafts, r->path, r->key, r->err));
+    if (ls_keys_integer(k, "nextn_predict_layers", &drafts) && drafts)
+        ls_keys_size(k, "nextn_predict_layers", &c->drafts);
     c->layers -= LS_MIN(c->drafts, c->layers);
-    LS_TRY(read_size(r, "context_length", REQUIRED, &c->context_length));
-    LS_TRY(read_size(r, "embedding_length", REQUIRED, &c->width));
-    LS_TRY(read_size(r, "feed_forward_length", REQUIRED, &c->ffn_width));
-    LS_TRY(read_size(r, "attention.head_count", REQUIRED, &c->heads));
-    LS_TRY(read_size(r, "attention.head_count_kv", c->heads, &c->kv_heads));
-    LS_TRY(read_size(r, "attention.key_length", c->width / c->heads, &c->head_size));
-    if (r->family->traits & LS_PARTIAL_ROPE) LS_TRY(read_size(r, "rope.dimension_count", c->head_size, &c->rotated));
-    for (const ls_size_key *k = r->family->sizes; k && k->gguf; k++)
-        LS_TRY(read_size(r, k->gguf, k->optional ? *ls_size_in(&r->family->defaults, k) : REQUIRED, ls_size_in(c, k)));
-    return LS_OK;
+    require_size(k, "context_length", &c->context_length);
+    require_size(k, "embedding_length", &c->width);
+    require_size(k, "feed_forward_length", &c->ffn_width);
+    require_size(k, "attention.head_count", &c->heads);
+    if (!ls_keys_size(k, "attention.head_count_kv", &c->kv_heads)) c->kv_heads = c->heads;
+    if (!ls_keys_size(k, "attention.key_length", &c->head_size)) c->head_size = c->width / c->heads;
+    for (const ls_size_key *size = family->sizes; size && size->gguf; size++) {
+        if (!size->optional) ls_keys_require(k, size->gguf);
+        ls_keys_size(k, size->gguf, ls_size_in(c, size));
+    }
 }
 
-static ls_status read_yarn(reader *r, ls_rope_config *rope) {
-    const double base = rope->base;
-    *rope = r->family->defaults.rope;
-    rope->base = base;
+static void read_yarn(ls_keys *k, ls_rope_config *rope) {
     uint32_t original = 0;
-    LS_TRY(read_size(r, "rope.scaling.original_context_length", (int64_t)rope->original_context, &original));
+    require_size(k, "rope.scaling.original_context_length", &original);
     rope->original_context = original;
-    LS_TRY(read_number(r, "rope.scaling.yarn_beta_slow", &rope->low_factor));
-    LS_TRY(read_number(r, "rope.scaling.yarn_beta_fast", &rope->high_factor));
-    return read_number(r, "rope.scaling.factor", &rope->factor);
+    ls_keys_number(k, "rope.scaling.yarn_beta_slow", &rope->low_factor);
+    ls_keys_number(k, "rope.scaling.yarn_beta_fast", &rope->high_factor);
+    ls_keys_require(k, "rope.scaling.factor");
+    ls_keys_expect_bool(k, "rope.scaling.yarn_truncate", false, "YaRN's bounds unrounded");
+    ls_keys_expect(k, "rope.scaling.yarn_ext_factor", 1, "YaRN's usual blend");
 }
 
-static ls_status read_rope(reader *r, ls_config *c) {
-    c->rope.base = c->window_rope_base != 0 ? r->family->defaults.rope.base : DEFAULT_ROPE_BASE;
-    c->rope.factor = 1;
-    LS_TRY(read_number(r, "rope.freq_base", &c->rope.base));
-    if (c->window_rope_base != 0) LS_TRY(read_number(r, "rope.freq_base_swa", &c->window_rope_base));
-    ls_str type = {"linear", strlen("linear")};
-    LS_TRY(ls_gguf_get_string(r->gguf, key(r, "rope.scaling.type"), &type, r->err));
-    if (ls_str_is(type, "none")) return LS_OK;
-    if (ls_str_is(type, "yarn") && (r->family->traits & LS_YARN)) return read_yarn(r, &c->rope);
-    if (!ls_str_is(type, "linear"))
-        return ls_fail(r->err, LS_ERR_UNSUPPORTED,
-                       "%s uses '%.*s' RoPE scaling, which Lockstep lacks; use a model with none, linear or Llama 3's",
-                       r->path, LS_STR_ARGS(type));
+void ls_gguf_read_decoder(ls_keys *k, const ls_family *family, ls_config *c) {
+    ls_keys_require(k, "attention.layer_norm_rms_epsilon");
+    ls_keys_float(k, "attention.layer_norm_rms_epsilon", &c->norm_epsilon);
+    if (family->defaults.rotated) require_size(k, "rope.dimension_count", &c->rotated);
+    ls_keys_expect(k, "rope.dimension_count", (double)ls_config_rotated(c), "no partial RoPE");
+    ls_keys_expect(k, "rope.scaling.attn_factor", 1, "no RoPE attention factor");
+    if (!(family->traits & LS_GGUF_MAY_LACK_ROPE_BASE)) ls_keys_require(k, "rope.freq_base");
+    ls_keys_number(k, "rope.freq_base", &c->rope.base);
+
+    ls_str type = ls_str_of("linear");
     double factor = 0;
-    LS_TRY(read_number(r, "rope.scale_linear", &factor)); /* the older name */
-    LS_TRY(read_number(r, "rope.scaling.factor", &factor));
-    if (factor != 0) c->rope.factor = factor;
-    return LS_OK;
-}
-
-static ls_status expect_number(reader *r, const char *suffix, double neutral, const char *feature) {
-    double value = neutral;
-    LS_TRY(read_number(r, suffix, &value));
-    return value == neutral ? LS_OK : refuse(r, feature);
-}
-
-static ls_status refuse_absent_features(reader *r, const ls_config *c) {
-    for (size_t i = 0; i < LS_COUNT(absent_features); i++)
-        LS_TRY(expect_number(r, absent_features[i].key, absent_features[i].neutral, absent_features[i].feature));
-    LS_TRY(expect_number(r, "expert_count", c->experts, "a mixture of experts"));
-    LS_TRY(expect_number(r, "rope.dimension_count", (double)ls_config_rotated(c), "partial RoPE"));
-    LS_TRY(expect_number(r, "attention.value_length", c->head_size, "values of another size than keys"));
-    bool causal = true;
-    LS_TRY(ls_gguf_get_bool(r->gguf, key(r, "attention.causal"), &causal, r->err));
-    return causal ? LS_OK : refuse(r, "bidirectional attention");
+    ls_keys_text(k, "rope.scaling.type", &type);
+    ls_keys_number(k, "rope.scale_linear", &factor); /* the older name */
+    ls_keys_number(k, "rope.scaling.factor", &factor);
+    c->rope.factor = factor == 0 || ls_str_is(type, "none") ? 1 : factor;
+    if (ls_str_is(type, "yarn") && family->defaults.rope.yarn)
+        read_yarn(k, &c->rope);
+    else if (ls_name_matches(type, "none linear"))
+        c->rope = (ls_rope_config){.base = c->rope.base, .factor = c->rope.factor};
+    else
+        ls_keys_refuse(k, "rope.scaling.type", type, "none, linear or Llama 3's RoPE scaling");
 }
 
 /* The pattern is a period, or a flag for each layer. */
-static ls_status read_windows(reader *r, ls_config *c) {
+void ls_gguf_read_windows(ls_keys *k, ls_config *c, uint32_t period) {
+    static const char pattern[] = "attention.sliding_window_pattern";
     int64_t window = 0;
-    LS_TRY(ls_gguf_get_integer(r->gguf, key(r, "attention.sliding_window"), &window, r->err));
-    if (window == 0) return LS_OK;
-    if (!(r->family->traits & LS_WINDOWS)) return window < c->context_length ? refuse(r, "a sliding window") : LS_OK;
-    LS_TRY(ls_config_set_size(&c->window, window, r->path, r->key, r->err));
-    ls_gguf_array pattern = {0};
-    LS_TRY(ls_gguf_get_integers(r->gguf, key(r, "attention.sliding_window_pattern"), &pattern, r->err));
-    if (pattern.count > 1 || ls_gguf_has_bools(r->gguf, r->key)) {
-        if (pattern.count != c->layers) return refuse(r, "a pattern of windows for another number of layers");
-        for (size_t i = 0; i < c->layers; i++) c->windowed[i] = ls_gguf_next_integer(&pattern) != 0;
-        return LS_OK;
+    ls_keys_integer(k, "attention.sliding_window", &window);
+    ls_gguf_array flags = ls_keys_integers(k, pattern);
+    const bool listed = flags.count > 1 || flags.type == LS_GGUF_BOOL;
+    if (window == 0 || !ls_keys_size(k, "attention.sliding_window", &c->window)) return;
+    if (listed && flags.count != c->layers)
+        ls_keys_refuse(k, pattern, ls_str_of("a list for another number of layers"), "a flag for each layer");
+    else if (listed)
+        for (size_t i = 0; i < LS_MIN(c->layers, LS_MAX_LAYERS); i++) c->windowed[i] = ls_gguf_next_integer(&flags);
+    else if (ls_keys_size(k, pattern, &period) || period)
+        ls_config_set_period(c, period);
+    else
+        ls_keys_refuse(k, "attention.sliding_window", ls_str_of("for layers that the file does not name"), pattern);
+}
+
+void ls_gguf_read_activation(ls_keys *k, ls_config *c) { ls_config_read_activation(k, "hidden_activation", c); }
+
+void ls_gguf_read_attention_scale(ls_keys *k, ls_config *c) {
+    float scale = 0;
+    if (ls_keys_float(k, "attention.scale", &scale) && scale != 0) c->attention_scale = scale;
+}
+
+void ls_gguf_read_config(ls_keys *k, const ls_family *family, ls_config *c) {
+    const ls_config shown = *c;
+    *c = family->defaults;
+    c->vocabulary = shown.vocabulary;
+    c->tied_head = shown.tied_head;
+    c->attention_scale = 0;
+    c->window = 0;
+    read_sizes(k, family, c);
+    if (*k->status == LS_OK) family->read_gguf(k, family, c);
+    if (*k->status == LS_OK) ls_keys_check(k, ls_config_check(c, k->path, k->err));
+
+    int64_t window = 0;
+    if (!c->window && ls_keys_integer(k, "attention.sliding_window", &window) && window && window < c->context_length)
+        ls_keys_refuse(k, "attention.sliding_window", ls_str_of("shorter than the context"), "no sliding window");
+    ls_keys_expect(k, "expert_count", c->experts, "no mixture of experts");
+    ls_keys_expect(k, "attention.value_length", c->head_size, "values of the size of its keys");
+    ls_keys_expect_bool(k, "attention.causal", true, "no bidirectional attention");
+}
+
+void ls_gguf_refuse_unread(ls_keys *k, const ls_family *family, const ls_gguf *part) {
+    ls_keys_refuse_unread_part(k, part, (ls_unread){.harmless = {HARMLESS, family->harmless}}, OTHER_HARMLESS);
+}
+
+/* ---- Writing ---- */
+
+const char *ls_gguf_key_name(ls_key_writer *w, const char *key) {
+    snprintf(w->name, sizeof w->name, "%s.%s", w->family->gguf_names[0], key);
+    return w->name;
+}
+
+void ls_gguf_write_size(ls_key_writer *w, const char *key, uint32_t value) {
+    ls_gguf_put_u32(w->gguf, ls_gguf_key_name(w, key), value);
+}
+
+void ls_gguf_write_number(ls_key_writer *w, const char *key, double value) {
+    ls_gguf_put_f32(w->gguf, ls_gguf_key_name(w, key), (float)value);
+}
+
+/* Llama 3's scaling goes into a tensor instead. */
+void ls_gguf_write_decoder(ls_key_writer *w, const ls_config *c) {
+    ls_gguf_write_number(w, "attention.layer_norm_rms_epsilon", c->norm_epsilon);
+    ls_gguf_write_size(w, "rope.dimension_count", (uint32_t)ls_config_rotated(c));
+    ls_gguf_write_number(w, "rope.freq_base", c->rope.base);
+    if (!c->rope.yarn && (c->rope.factor == 1 || c->rope.original_context != 0)) return;
+    ls_gguf_put_text(w->gguf, ls_gguf_key_name(w, "rope.scaling.type"), c->rope.yarn ? "yarn" : "linear");
+    ls_gguf_write_number(w, "rope.scaling.factor", c->rope.factor);
+    if (!c->rope.yarn) return;
+    ls_gguf_write_size(w, "rope.scaling.original_context_length", (uint32_t)c->rope.original_context);
+    ls_gguf_write_number(w, "rope.scaling.yarn_beta_slow", c->rope.low_factor);
+    ls_gguf_write_number(w, "rope.scaling.yarn_beta_fast", c->rope.high_factor);
+}
+
+void ls_gguf_write_attention_scale(ls_key_writer *w, const ls_config *c, float usual) {
+    if (c->attention_scale == usual) return;
+    ls_gguf_write_number(w, "attention.scale",
+                         c->attention_scale != 0 ? c->attention_scale : 1 / sqrtf((float)c->head_size));
+}
+
+static void write_windows(ls_key_writer *w, const ls_config *c) {
+    if (!memchr(c->windowed, true, c->layers)) return;
+    ls_gguf_write_size(w, "attention.sliding_window", c->window);
+    const bool *first_full = memchr(c->windowed, false, c->layers);
+    const uint32_t period = 1 + (first_full ? (uint32_t)(first_full - c->windowed) : c->layers);
+    ls_config periodic = *c;
+    ls_config_set_period(&periodic, period);
+    if (memcmp(periodic.windowed, c->windowed, c->layers) == 0) {
+        ls_gguf_write_size(w, "attention.sliding_window_pattern", period);
+        return;
     }
-    if (!pattern.count && !r->family->window_period)
-        return refuse(r, "a sliding window in layers that it does not name");
-    uint32_t period = 0;
-    LS_TRY(read_size(r, "attention.sliding_window_pattern", r->family->window_period, &period));
-    ls_config_set_period(c, period);
-    return LS_OK;
+    ls_gguf_put_array(w->gguf, ls_gguf_key_name(w, "attention.sliding_window_pattern"), LS_GGUF_BOOL, c->layers);
+    ls_gguf_add_bytes(w->gguf, c->windowed, c->layers);
 }
 
-/* Hardly any file names it. The name `bitnet` was made for models with SiLU and Llama 2's SentencePiece vocabulary, but
- * is also given to conversions of b1.58 2B-4T, which has neither. */
-static ls_status read_activation(reader *r, ls_config *c) {
-    ls_str name = {0}, tokenizer = {0};
-    LS_TRY(ls_gguf_get_string(r->gguf, "tokenizer.ggml.model", &tokenizer, r->err));
-    if (strcmp(r->prefix, "bitnet") == 0 && ls_str_is(tokenizer, "llama")) c->activation = LS_SILU;
-    LS_TRY(ls_gguf_get_string(r->gguf, key(r, "hidden_activation"), &name, r->err));
-    return name.data ? ls_config_set_activation(c, name.data, name.length, r->path, r->key, r->err) : LS_OK;
-}
-
-float ls_gguf_usual_scale(const ls_config *c) {
-    enum { GEMMA_27B_LAYERS = 62 };
-    const uint32_t share = c->width / c->heads;
-    return strcmp(c->architecture, "gemma3") == 0 && c->layers == GEMMA_27B_LAYERS && share ? 1 / sqrtf((float)share)
-                                                                                            : 0;
-}
-
-static ls_status read_scalars(reader *r, ls_config *c) {
-    double scale = 0, epsilon = 0;
-    LS_TRY(read_number(r, "attention.scale", &scale));
-    c->attention_scale = scale == 0 ? ls_gguf_usual_scale(c) : (float)scale;
-    const bool layer_norm = r->family->pass == LS_PASS_GPT2;
-    LS_TRY(read_number(r, layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", &epsilon));
-    c->norm_epsilon = (float)epsilon;
-    return require(r, r->key);
-}
-
-ls_status ls_gguf_read_config(const ls_source *source, const char *path, ls_config *c, ls_error *err) {
-    reader r = {.gguf = source->parts[0], .path = path, .err = err};
-    LS_TRY(find_family(&r));
-    const ls_config *usual = &r.family->defaults;
-    *c = (ls_config){.architecture = usual->architecture,
-                     .activation = usual->activation,
-                     .window_rope_base = usual->window_rope_base,
-                     .tied_head = !ls_source_find(source, LS_HEAD_NAME)};
-    LS_TRY(read_sizes(&r, &ls_source_find(source, LS_EMBEDDING_NAME)->tensor, c));
-    LS_TRY(read_rope(&r, c));
-    LS_TRY(read_scalars(&r, c));
-    LS_TRY(read_activation(&r, c));
-    LS_TRY(ls_config_check(c, path, err));
-    LS_TRY(read_windows(&r, c));
-    return refuse_absent_features(&r, c);
+void ls_gguf_write_config(ls_gguf_writer *gguf, const ls_config *c) {
+    const ls_family *family = ls_family_named(c->architecture);
+    ls_key_writer w = {.gguf = gguf, .family = family};
+    ls_gguf_put_text(gguf, "general.architecture", family->gguf_names[0]);
+    ls_gguf_write_size(&w, "vocab_size", c->vocabulary);
+    ls_gguf_write_size(&w, "block_count", c->layers);
+    ls_gguf_write_size(&w, "context_length", c->context_length);
+    ls_gguf_write_size(&w, "embedding_length", c->width);
+    ls_gguf_write_size(&w, "feed_forward_length", c->ffn_width);
+    ls_gguf_write_size(&w, "attention.head_count", c->heads);
+    ls_gguf_write_size(&w, "attention.head_count_kv", c->kv_heads);
+    ls_gguf_write_size(&w, "attention.key_length", c->head_size);
+    ls_gguf_write_size(&w, "attention.value_length", c->head_size);
+    family->write_gguf(&w, c);
+    for (const ls_size_key *size = family->sizes; size && size->gguf; size++)
+        ls_gguf_write_size(&w, size->gguf, *ls_size_in(c, size));
+    write_windows(&w, c);
+    if (c->activation != family->defaults.activation)
+        ls_gguf_put_text(gguf, ls_gguf_key_name(&w, "hidden_activation"), ls_activation_name(c->activation));
 }

@@ -31,7 +31,7 @@ enum {
     SMALLEST_RECORD = 8 + 4 + 4 + 8, /* name, rank, type, offset */
 };
 
-enum { MOST_KEYS = 1 << 16, LONGEST_HEADER = 128 << 20, READ_AHEAD = 64 << 10 };
+enum { LONGEST_HEADER = 128 << 20, READ_AHEAD = 64 << 10 };
 
 typedef struct {
     ls_str name, stored;
@@ -174,7 +174,7 @@ ls_status ls_gguf_add_to_tally(const ls_gguf *gguf, ls_gguf_tally *tally, ls_err
     tally->keys += gguf->key_count;
     tally->tensors += gguf->tensor_count;
     tally->bytes += gguf->header_bytes;
-    LS_TRY(ls_file_check_count(gguf->file->path, "keys", tally->keys, MOST_KEYS, err));
+    LS_TRY(ls_file_check_count(gguf->file->path, "keys", tally->keys, LS_MAX_KEYS, err));
     LS_TRY(ls_file_check_count(gguf->file->path, "tensors", tally->tensors, LS_MAX_TENSORS, err));
     return ls_file_check_count(gguf->file->path, "bytes of header", tally->bytes, LONGEST_HEADER, err);
 }
@@ -264,17 +264,19 @@ ls_str ls_gguf_next_string(ls_gguf_array *array) {
 
 /* ---- Look-ups ---- */
 
-static const entry *find(const ls_gguf *gguf, const char *key) {
-    const entry wanted = {.name = {key, strlen(key)}};
+static const entry *find(const ls_gguf *gguf, ls_str name) {
+    const entry wanted = {.name = name};
     return bsearch(&wanted, gguf->keys, gguf->key_count, sizeof wanted, compare_keys);
 }
 
-bool ls_gguf_has(const ls_gguf *gguf, const char *key) { return find(gguf, key) != NULL; }
+bool ls_gguf_has(const ls_gguf *gguf, const char *key) { return find(gguf, ls_str_of(key)) != NULL; }
 
-bool ls_gguf_has_bools(const ls_gguf *gguf, const char *key) {
-    const entry *found = find(gguf, key);
-    return found && found->value.type == LS_GGUF_BOOL;
+ls_str ls_gguf_stored(const ls_gguf *gguf, ls_str name) {
+    const entry *found = find(gguf, name);
+    return found ? found->stored : (ls_str){0};
 }
+
+ls_gguf_array ls_gguf_value(const ls_gguf *gguf, size_t index) { return gguf->keys[index].value; }
 
 bool ls_gguf_key(const ls_gguf *gguf, size_t index, ls_str *name, ls_str *stored) {
     if (index >= gguf->key_count) return false;
@@ -290,7 +292,7 @@ typedef struct {
 } expectation;
 
 static ls_status get(const ls_gguf *gguf, const char *key, expectation wanted, ls_gguf_array *value, ls_error *err) {
-    const entry *found = find(gguf, key);
+    const entry *found = find(gguf, ls_str_of(key));
     if (!found) return LS_OK;
     if (!(wanted.types >> found->value.type & 1) || (wanted.lone && found->value.count != 1))
         return ls_fail(err, LS_ERR_FORMAT, "%s: %s is not %s; download or convert the model again", gguf->file->path,

@@ -6,7 +6,7 @@
 #include "base/disk.h"
 
 enum { LS_GGUF_VERSION = 3, LS_GGUF_ALIGNMENT = 32 /* unless a key says otherwise */ };
-enum { LS_MAX_TENSORS = 1 << 16 }; /* of a whole model, in any kind of file */
+enum { LS_MAX_TENSORS = 1 << 16, LS_MAX_KEYS = 1 << 16 }; /* of a whole model, in any kind of file */
 
 typedef enum {
     LS_GGUF_U8,
@@ -57,6 +57,10 @@ bool ls_gguf_has(const ls_gguf *gguf, const char *key);
 
 /* A key's name, and all the bytes that the file has for it. False past the last. */
 bool ls_gguf_key(const ls_gguf *gguf, size_t index, ls_str *name, ls_str *stored);
+/* That key's value, of any type. */
+ls_gguf_array ls_gguf_value(const ls_gguf *gguf, size_t index);
+/* The same bytes by the key's name, or none. */
+ls_str ls_gguf_stored(const ls_gguf *gguf, ls_str name);
 
 /* A string is bytes of the file, and not always UTF-8.
  * An absent key is no failure and leaves *value alone, so set the default first. A value of another type is
@@ -68,9 +72,6 @@ ls_status ls_gguf_get_string(const ls_gguf *gguf, const char *key, ls_str *value
 ls_status ls_gguf_get_integers(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err);
 ls_status ls_gguf_get_numbers(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err);
 ls_status ls_gguf_get_strings(const ls_gguf *gguf, const char *key, ls_gguf_array *value, ls_error *err);
-
-/* Whether the key holds true or false, or an array of those, which read as integers. */
-bool ls_gguf_has_bools(const ls_gguf *gguf, const char *key);
 
 /* Each takes the next element of an array from the matching look-up, whose count must not be 0.
  * An integer above INT64_MAX reads as INT64_MAX. */

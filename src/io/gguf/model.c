@@ -1,6 +1,7 @@
 /* A model from a GGUF file, or from the parts of a split one: the records become the tensors. */
 #include "base/error.h"
 #include "base/memory.h"
+#include "io/gguf/config.h"
 #include "io/loader.h"
 
 #include <stdlib.h>
@@ -90,6 +91,16 @@ static ls_status add_tensors(ls_source *source, const char *path, ls_error *err)
                    path);
 }
 
+/* A part from another conversion could leave out a tensor that is optional, such as the head. */
+static ls_status check_tensor_count(const ls_source *source, const char *path, ls_error *err) {
+    int64_t count = (int64_t)source->count;
+    if (source->part_count > 1) LS_TRY(ls_gguf_get_integer(source->parts[0], "split.tensors.count", &count, err));
+    if (count == (int64_t)source->count) return LS_OK;
+    return ls_fail(err, LS_ERR_FORMAT,
+                   "%s: its parts hold %zu tensors, but split.tensors.count is %lld; download all the parts again",
+                   path, source->count, (long long)count);
+}
+
 bool ls_gguf_interleaves(const ls_family *family, const char *name) {
     return family->traits & LS_GGUF_INTERLEAVES && (strstr(name, ".attn_q.") || strstr(name, ".attn_k."));
 }
@@ -104,11 +115,18 @@ static bool is_draft(const ls_source *source, const char *name) {
 ls_status ls_load_gguf(ls_source *source, const char *path, ls_error *err) {
     ls_gguf *first;
     const ls_family *family;
+    ls_keys keys;
+    ls_status status = LS_OK;
     LS_TRY(ls_gguf_open(path, &first, err));
     LS_TRY(add_parts(source, first, err));
-    LS_TRY(ls_gguf_find_family(first, path, &family, err)); /* a better reason than any tensor's type */
+    LS_TRY(ls_gguf_open_keys(first, path, &status, err, &keys, &family)); /* a better reason than any tensor's type */
     LS_TRY(add_tensors(source, path, err));
-    LS_TRY(ls_gguf_read_config(source, path, &source->config, err));
+    LS_TRY(check_tensor_count(source, path, err));
+    source->config.vocabulary = (uint32_t)LS_MIN(ls_source_find(source, LS_EMBEDDING_NAME)->tensor.rows, UINT32_MAX);
+    source->config.tied_head = !ls_source_find(source, LS_HEAD_NAME);
+    ls_gguf_read_config(&keys, family, &source->config);
+    for (size_t i = 0; i < source->part_count; i++) ls_gguf_refuse_unread(&keys, family, source->parts[i]);
+    LS_TRY(status);
     for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++) {
         if (ls_gguf_interleaves(family, entry->tensor.name)) entry->tensor.interleaved_head = source->config.head_size;
         entry->taken = is_draft(source, entry->tensor.name);

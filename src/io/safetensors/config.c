@@ -1,320 +1,237 @@
-/* config.json, read as transformers reads it. */
+#include "io/safetensors/config.h"
+
 #include "base/error.h"
 #include "base/memory.h"
-#include "io/safetensors/folder.h"
-#include "json/json.h"
+#include "io/file.h"
 
 #define CONFIG_NAME "config.json"
 
-enum { FFN_WIDTHS = 4, FIRST_WINDOWED_LAYER = 28 }; /* the defaults of GPT-2, and of Qwen */
+/* Keys that cannot change a text model's logits: labels, and the settings of training, of sampling, of other kernels
+ * and of the parts that are not run. Those of the last line show in the tensors, which are checked. */
+#define HARMLESS                                                                                                       \
+    "_* *_version *name *_or_path unsloth* quantized_by transformers.js_config model_type architectures auto_map "     \
+    "is_decoder is_llama_config tokenizer* task_specific_params id2label label2id num_labels *_token_id* "             \
+    "initializer_* *dropout* *_pdrop *_loss* neftune* gradient_checkpointing pretraining_tp tensor_parallel* "         \
+    "sequence_parallel do_sample temperature top_k top_p typical_p *_penalty num_beam* num_return_sequences "          \
+    "min_length max_length max_sequence_length use_cache return_dict* output_attentions output_hidden_states "         \
+    "output_scores output_past output_router_logits *dtype *_fp32 *_implementation *flash_att* *fuse* mask_value "     \
+    "chunk_size_feed_forward vision_config *_token_index mm_* mtp_* num_nextn_predict_layers max_window_layers "       \
+    "use_sliding_window original_max_position_embeddings "                                                             \
+    "hidden_size intermediate_size head_dim num_key_value_heads bias *lora*"
 
-/* An object of the file, which may be absent. Reading a key that is absent or null leaves the value alone. */
-typedef struct {
-    json_t *json;
-    const char *path;
-    ls_error *err;
-    const ls_alias *aliases;
-} section;
+#define HARMLESS_IN_ROPE "finetuned original_max_position_embeddings"
+#define HARMLESS_IN_QUANTIZATION "_* dequantize modules_to_not_convert rms_norm_eps offline_quantization"
 
-/* The key that the file's family uses in place of Llama's. */
-static const char *alias(section s, const char *key) {
-    for (const ls_alias *a = s.aliases; a && a->ours; a++)
-        if (strcmp(a->ours, key) == 0) return a->theirs;
-    return key;
-}
+/* ---- For the families ---- */
 
-static ls_status expect(section s, const char *key, bool holds, const char *kind) {
-    if (holds) return LS_OK;
-    return ls_fail(s.err, LS_ERR_FORMAT, "%s: %s must be %s; correct it, or download the file again", s.path, key,
-                   kind);
-}
-
-static ls_status refuse(section s, const char *key, const char *value, const char *supported) {
-    return ls_fail(s.err, LS_ERR_UNSUPPORTED, "%s: %s is %s, which Lockstep cannot run; use a model with %s", s.path,
-                   key, value, supported);
-}
-
-static ls_status read_size(section s, const char *key, uint32_t *size) {
-    const json_t *json = ls_json_member(s.json, key);
-    if (!json) return LS_OK;
-    int64_t value = 0;
-    LS_TRY(expect(s, key, ls_json_integer(json, &value), "a whole number"));
-    return ls_config_set_size(size, value, s.path, key, s.err);
-}
-
-static ls_status read_number(section s, const char *key, double *value) {
-    const json_t *json = ls_json_member(s.json, key);
-    if (json) *value = json_number_value(json);
-    return expect(s, key, !json || json_is_number(json), "a number");
-}
-
-static ls_status require_number(section s, const char *key, double *value) {
-    LS_TRY(expect(s, key, ls_json_member(s.json, key) != NULL, "given"));
-    return read_number(s, key, value);
-}
-
-static ls_status read_bool(section s, const char *key, bool *value) {
-    const json_t *json = ls_json_member(s.json, key);
-    if (json) *value = json_is_true(json);
-    return expect(s, key, !json || json_is_boolean(json), "true or false");
-}
-
-static ls_status read_string(section s, const char *key, const char **value) {
-    const json_t *json = ls_json_member(s.json, key);
-    if (json_is_string(json)) *value = json_string_value(json);
-    return expect(s, key, !json || json_is_string(json), "a string");
-}
-
-static ls_status read_section(section s, const char *key, section *inner) {
-    json_t *json = ls_json_member(s.json, key);
-    if (json_object_size(json)) inner->json = json;
-    return expect(s, key, !json || json_is_object(json), "an object");
-}
-
-static bool is(const char *text, const char *other) { return strcmp(text, other) == 0; }
-
-static ls_status read_family(section root, const ls_family **out) {
-    const char *type = "missing";
-    LS_TRY(read_string(root, "model_type", &type));
-    char known[LS_LIST_SIZE] = "";
-    for (const ls_family *const *family = ls_families; *family; family++)
-        for (size_t i = 0; i < LS_FAMILY_NAMES && (*family)->model_types[i]; i++) {
-            *out = *family;
-            if (is(type, (*family)->model_types[i])) return LS_OK;
-            ls_list_append(known, (*family)->model_types[i]);
-        }
-    return ls_fail(root.err, LS_ERR_UNSUPPORTED, "%s: model_type is %s; use one of the architectures %s", root.path,
-                   type, known);
-}
-
-static ls_status read_sizes(section root, const ls_family *family, ls_config *c) {
-    for (const ls_size_key *k = family->sizes; k && k->folder; k++)
-        LS_TRY(read_size(root, k->folder, ls_size_in(c, k)));
-    LS_TRY(read_size(root, alias(root, "num_hidden_layers"), &c->layers));
-    LS_TRY(read_size(root, alias(root, "hidden_size"), &c->width));
-    LS_TRY(read_size(root, alias(root, "intermediate_size"), &c->ffn_width));
-    LS_TRY(read_size(root, "vocab_size", &c->vocabulary));
-    LS_TRY(read_size(root, alias(root, "max_position_embeddings"), &c->context_length));
-    LS_TRY(read_size(root, alias(root, "num_attention_heads"), &c->heads));
-    if (c->ffn_width == 0) c->ffn_width = FFN_WIDTHS * LS_MIN(c->width, LS_MAX_COLUMNS);
-    /* Here alone null is not the default: it means a KV head for every head. */
-    if (c->kv_heads == 0 || json_is_null(json_object_get(root.json, "num_key_value_heads"))) c->kv_heads = c->heads;
-    LS_TRY(read_size(root, "num_key_value_heads", &c->kv_heads));
+void ls_folder_read_decoder(ls_keys *k, ls_config *c) {
+    ls_keys_size(k, "num_hidden_layers", &c->layers);
+    ls_keys_size(k, "hidden_size", &c->width);
+    ls_keys_size(k, "intermediate_size", &c->ffn_width);
+    ls_keys_size(k, "max_position_embeddings", &c->context_length);
+    ls_keys_size(k, "num_attention_heads", &c->heads);
+    /* Here null is not the default: it means a KV head for every head. */
+    if (c->kv_heads == 0 || ls_keys_is_null(k, "num_key_value_heads")) c->kv_heads = c->heads;
+    ls_keys_size(k, "num_key_value_heads", &c->kv_heads);
     if (c->head_size == 0) c->head_size = c->width / c->heads;
-    return read_size(root, "head_dim", &c->head_size);
+    ls_keys_size(k, "head_dim", &c->head_size);
+    ls_keys_float(k, "rms_norm_eps", &c->norm_epsilon);
 }
 
-static ls_status read_activation(section root, ls_config *c) {
-    const char *key = alias(root, "hidden_act"), *name = NULL;
-    if (c->activation == LS_CLAMPED_SILU) { /* its hidden_act says silu, and counts for nothing */
-        double limit = LS_CLAMP;
-        LS_TRY(read_number(root, "swiglu_limit", &limit));
-        return limit == LS_CLAMP ? LS_OK : refuse(root, "swiglu_limit", "not 7", "that limit");
+static void require_number(ls_keys *k, const char *key, double *value) {
+    ls_keys_require(k, key);
+    ls_keys_number(k, key, value);
+}
+
+static void read_rope_scaling(ls_keys *k, const ls_family *family, ls_config *c) {
+    const ls_rope_config *usual = &family->defaults.rope;
+    ls_str type = ls_str_of("default");
+    ls_keys_text(k, "type", &type); /* the older name */
+    ls_keys_text(k, "rope_type", &type);
+    c->rope = (ls_rope_config){.base = c->rope.base, .factor = 1, .yarn = usual->yarn && ls_str_is(type, "yarn")};
+    if (!c->rope.yarn && !ls_name_matches(type, "default linear llama3"))
+        ls_keys_refuse(k, "rope_type", type, "default, linear or llama3");
+    if (ls_str_is(type, "default")) {
+        ls_keys_expect(k, "factor", 1, "a rope_type beside it");
+        return;
     }
-    LS_TRY(read_string(root, key, &name));
-    return name ? ls_config_set_activation(c, name, strlen(name), root.path, key, root.err) : LS_OK;
-}
-
-static ls_status read_layer_types(section root, ls_config *c) {
-    const json_t *types = ls_json_member(root.json, "layer_types");
-    if (!types) return LS_OK;
-    LS_TRY(expect(root, "layer_types", json_array_size(types) == c->layers, "a list with a type for each layer"));
-    for (size_t i = 0; i < c->layers; i++) {
-        const char *type = json_string_value(json_array_get(types, i));
-        c->windowed[i] = type && is(type, "sliding_attention");
-        if (!c->windowed[i] && !(type && is(type, "full_attention")))
-            return refuse(root, "one of layer_types", type ? type : "not a string", "full or sliding attention");
-    }
-    return LS_OK;
-}
-
-/* A list of layer types overrides the interval. */
-static ls_status read_delta_layers(section root, ls_config *c) {
-    uint32_t value_size = c->delta.size;
-    LS_TRY(read_size(root, "linear_value_head_dim", &value_size));
-    if (value_size != c->delta.size)
-        return refuse(root, "linear_value_head_dim", "not linear_key_head_dim", "the two alike");
-    const json_t *types = ls_json_member(root.json, "layer_types");
-    if (!types) return LS_OK;
-    LS_TRY(expect(root, "layer_types", json_array_size(types) == c->layers, "a list with a type for each layer"));
-    c->attention_period = c->layers + 1;
-    for (uint32_t i = 0; i < c->layers; i++) {
-        const char *type = json_string_value(json_array_get(types, i));
-        if (type && is(type, "full_attention")) c->attention_period = LS_MIN(c->attention_period, i + 1);
-        if (!type || !is(type, ls_config_attends(c, i) ? "full_attention" : "linear_attention"))
-            return refuse(root, "layer_types", "irregular", "full attention at a fixed interval, and linear between");
-    }
-    return LS_OK;
-}
-
-static ls_status read_windows(section root, const ls_family *family, ls_config *c) {
-    const bool has_windows = family->traits & LS_WINDOWS;
-    bool used = !has_windows || family->window_period;
-    double window = c->window, first = FIRST_WINDOWED_LAYER;
-    uint32_t period = family->window_period;
-    LS_TRY(read_bool(root, "use_sliding_window", &used));
-    LS_TRY(read_number(root, "sliding_window", &window));
-    c->window = 0;
-    if (!used || window == 0 || json_is_null(json_object_get(root.json, "sliding_window"))) return LS_OK;
-    if (!has_windows)
-        return window >= c->context_length
-                   ? LS_OK
-                   : refuse(root, "sliding_window", "shorter than the context", "full attention");
-    c->window = family->defaults.window;
-    LS_TRY(read_size(root, "sliding_window", &c->window));
-    LS_TRY(read_size(root, "sliding_window_pattern", &period));
-    LS_TRY(read_number(root, "max_window_layers", &first));
-    for (uint32_t i = 0; i < c->layers; i++) c->windowed[i] = i >= first;
-    if (family->window_period) ls_config_set_period(c, period);
-    return read_layer_types(root, c);
-}
-
-static ls_status read_attention_scale(section root, ls_config *c) {
-    bool scaled = true;
-    double size = 0;
-    LS_TRY(read_bool(root, "scale_attn_weights", &scaled));
-    LS_TRY(read_number(root, "query_pre_attn_scalar", &size));
-    if (!scaled || size != 0) c->attention_scale = scaled ? 1 / sqrtf((float)size) : 1;
-    return LS_OK;
-}
-
-static ls_status refuse_absent_features(section root) {
-    static const char *const keys[] = {"final_logit_softcapping", "attn_logit_softcapping",
-                                       "use_bidirectional_attention", "scale_attn_by_inverse_layer_idx"};
-    for (size_t i = 0; i < LS_COUNT(keys); i++) {
-        const json_t *json = ls_json_member(root.json, keys[i]);
-        if (json && !json_is_false(json)) return refuse(root, keys[i], "set", "no such setting");
-    }
-    return LS_OK;
-}
-
-static ls_status read_yarn(section rope, const ls_family *family, ls_config *c) {
-    static const char *const others[] = {"attention_factor", "mscale", "mscale_all_dim"};
-    for (size_t i = 0; i < LS_COUNT(others); i++)
-        if (ls_json_member(rope.json, others[i])) return refuse(rope, others[i], "set", "YaRN's usual factor");
-    bool rounds = true;
-    LS_TRY(read_bool(rope, "truncate", &rounds));
-    if (rounds) return refuse(rope, "truncate", "not false", "YaRN as gpt-oss defines it");
+    require_number(k, "factor", &c->rope.factor);
+    if (ls_str_is(type, "linear")) return;
     uint32_t original = c->context_length;
-    LS_TRY(read_size(rope, "original_max_position_embeddings", &original));
-    c->rope = (ls_rope_config){
-        c->rope.base, 1, original, family->defaults.rope.low_factor, family->defaults.rope.high_factor, true};
-    LS_TRY(read_number(rope, "beta_slow", &c->rope.low_factor));
-    LS_TRY(read_number(rope, "beta_fast", &c->rope.high_factor));
-    return require_number(rope, "factor", &c->rope.factor);
-}
-
-static ls_status read_rope_scaling(section rope, const ls_family *family, ls_config *c) {
-    const char *type = ls_json_member(rope.json, "factor") ? "missing" : "default";
-    LS_TRY(read_string(rope, "type", &type)); /* the older name */
-    LS_TRY(read_string(rope, "rope_type", &type));
-    if (!rope.json && c->rope.yarn) return LS_OK;
-    c->rope = (ls_rope_config){.base = c->rope.base, .factor = 1};
-    if (is(type, "default")) return LS_OK;
-    if (is(type, "yarn") && (family->traits & LS_YARN)) return read_yarn(rope, family, c);
-    if (!is(type, "linear") && !is(type, "llama3")) return refuse(rope, "rope_type", type, "default, linear or llama3");
-    LS_TRY(require_number(rope, "factor", &c->rope.factor));
-    if (is(type, "linear")) return LS_OK;
-    uint32_t original = c->context_length;
-    LS_TRY(read_size(rope, "original_max_position_embeddings", &original));
+    ls_keys_size(k, "original_max_position_embeddings", &original);
     c->rope.original_context = original;
-    LS_TRY(require_number(rope, "low_freq_factor", &c->rope.low_factor));
-    return require_number(rope, "high_freq_factor", &c->rope.high_factor);
-}
-
-/* Gemma gives its two kinds of layer a RoPE each. `rope` becomes that of the layers with no window. */
-static ls_status read_window_rope(section root, section *rope, ls_config *c) {
-    const section both = *rope;
-    section windowed = {.path = root.path, .err = root.err};
-    const char *type = "default";
-    LS_TRY(read_section(both, "full_attention", rope));
-    LS_TRY(read_section(both, "sliding_attention", &windowed));
-    LS_TRY(read_number(root, "rope_local_base_freq", &c->window_rope_base));
-    LS_TRY(read_number(windowed, "rope_theta", &c->window_rope_base));
-    LS_TRY(read_string(windowed, "rope_type", &type));
-    return is(type, "default") ? LS_OK : refuse(windowed, "the sliding layers' rope_type", type, "the default there");
-}
-
-/* transformers 5 gathers under rope_parameters what used to be rope_scaling and keys of the root. */
-static ls_status read_rope(section root, const ls_family *family, ls_config *c) {
-    section rope = {.path = root.path, .err = root.err};
-    LS_TRY(read_section(root, "rope_parameters", &rope));
-    if (c->window_rope_base != 0) LS_TRY(read_window_rope(root, &rope, c));
-    LS_TRY(read_number(root, "rope_theta", &c->rope.base));
-    LS_TRY(read_number(rope, "rope_theta", &c->rope.base));
-    LS_TRY(read_section(root, "rope_scaling", &rope));
-    LS_TRY(read_number(rope, "rope_theta", &c->rope.base));
-    if (ls_json_member(rope.json, "full_attention"))
-        return refuse(rope, "rope_parameters", "given for each type of layer", "one RoPE for all layers");
-    double rotated = c->rotated ? (double)c->rotated / family->defaults.head_size : 1;
-    LS_TRY(read_number(root, "partial_rotary_factor", &rotated));
-    LS_TRY(read_number(rope, "partial_rotary_factor", &rotated));
-    if (family->traits & LS_PARTIAL_ROPE) {
-        LS_TRY(expect(root, "partial_rotary_factor", rotated * c->head_size >= 1 && rotated <= 1,
-                      "above 0 and at most 1"));
-        c->rotated = (uint32_t)(rotated * c->head_size);
-    } else if (rotated != 1) {
-        return refuse(root, "partial_rotary_factor", "not 1", "RoPE over the whole head");
+    if (!c->rope.yarn) {
+        require_number(k, "low_freq_factor", &c->rope.low_factor);
+        require_number(k, "high_freq_factor", &c->rope.high_factor);
+        return;
     }
-    return read_rope_scaling(rope, family, c);
+    if (!ls_keys_number(k, "beta_slow", &c->rope.low_factor)) c->rope.low_factor = usual->low_factor;
+    if (!ls_keys_number(k, "beta_fast", &c->rope.high_factor)) c->rope.high_factor = usual->high_factor;
+    bool rounds = true;
+    ls_keys_bool(k, "truncate", &rounds);
+    if (rounds) ls_keys_refuse(k, "truncate", ls_str_of("not false"), "YaRN's bounds unrounded");
+}
+
+void ls_folder_read_rope(ls_keys *k, const ls_family *family, ls_keys parameters, ls_config *c) {
+    const ls_config *usual = &family->defaults;
+    ls_keys scaling = ls_keys_section(k, "rope_scaling"), *rope = scaling.json ? &scaling : &parameters;
+    ls_keys_number(k, "rope_theta", &c->rope.base);
+    ls_keys_number(rope, "rope_theta", &c->rope.base);
+    if (rope->json || !c->rope.yarn) read_rope_scaling(rope, family, c);
+    if (c->rope.original_context != 0)
+        ls_keys_expect(k, "original_max_position_embeddings", c->rope.original_context, "the same in its RoPE");
+
+    double share = usual->rotated ? (double)usual->rotated / usual->head_size : 1;
+    ls_keys_number(k, "partial_rotary_factor", &share);
+    ls_keys_number(rope, "partial_rotary_factor", &share);
+    if (usual->rotated && share <= 1 && share * c->head_size >= 1)
+        c->rotated = (uint32_t)(share * c->head_size);
+    else if (share != 1)
+        ls_keys_refuse(k, "partial_rotary_factor", ls_str_of(usual->rotated ? "out of range" : "not 1"),
+                       "RoPE over the whole head");
+
+    /* transformers lets rope_scaling replace the parameters, which must then say nothing else. */
+    ls_keys_expect(&parameters, "rope_theta", c->rope.base, "the same base in rope_scaling");
+    ls_keys_expect(&parameters, "partial_rotary_factor", share, "the same factor in rope_scaling");
+    ls_keys_has(&parameters, "rope_type");
+    ls_keys_refuse_unread(&parameters, (ls_unread){{HARMLESS_IN_ROPE, family->harmless}, .repeats = scaling.json});
+    ls_keys_refuse_unread(&scaling, (ls_unread){.harmless = {HARMLESS_IN_ROPE, family->harmless}});
+}
+
+bool ls_folder_read_layer_types(ls_keys *k, const ls_config *c, const char *type, bool *flags) {
+    const json_t *types = ls_keys_list(k, "layer_types");
+    if (types && json_array_size(types) != c->layers)
+        ls_keys_refuse(k, "layer_types", ls_str_of("a list for another number of layers"), "a type for each layer");
+    for (size_t i = 0; i < LS_MIN(json_array_size(types), LS_MAX_LAYERS); i++) {
+        const json_t *item = json_array_get(types, i);
+        const ls_str found = ls_str_of(json_is_string(item) ? json_string_value(item) : "not a string");
+        flags[i] = ls_name_matches(found, type);
+        if (!flags[i] && !ls_str_is(found, "full_attention"))
+            ls_keys_refuse(k, "layer_types", found, "only the types of layer that its architecture has");
+    }
+    return types != NULL;
+}
+
+void ls_folder_read_windows(ls_keys *k, ls_config *c) {
+    ls_keys_size(k, "sliding_window", &c->window);
+    ls_folder_read_layer_types(k, c, "sliding_attention", c->windowed);
+    if (ls_keys_is_null(k, "sliding_window") && memchr(c->windowed, true, sizeof c->windowed))
+        ls_keys_refuse(k, "sliding_window", ls_str_of("null"), "a size for the windows of its sliding layers");
+}
+
+/* ---- The whole file ---- */
+
+static ls_status find_family(ls_keys *root, const ls_family **out, bool *multimodal) {
+    ls_str type = ls_str_of("missing");
+    ls_keys_text(root, "model_type", &type);
+    LS_TRY(*root->status);
+    char known[LS_LIST_SIZE] = "";
+    for (const ls_family *const *family = ls_families; *family; family++) {
+        *out = *family;
+        *multimodal = ls_name_matches(type, (*family)->multimodal_type);
+        if (*multimodal || ls_str_is(type, (*family)->model_type)) return LS_OK;
+        ls_list_append(known, (*family)->model_type);
+        if ((*family)->multimodal_type) ls_list_append(known, (*family)->multimodal_type);
+    }
+    return ls_fail(root->err, LS_ERR_UNSUPPORTED, "%s: model_type is %.*s; use one of the architectures %s", root->path,
+                   LS_STR_ARGS(type), known);
+}
+
+/* Whether the folder brings code of its own, which may read any key. Only a copy of the family's class will do. */
+static bool has_own_code(ls_keys *root, const ls_family *family) {
+    if (!ls_keys_has(root, "auto_map")) return false;
+    const char *class = json_string_value(json_array_get(ls_keys_list(root, "architectures"), 0));
+    if (class && !ls_name_matches(ls_str_of(class), family->classes))
+        ls_keys_refuse(root, "architectures", ls_str_of(class), "no code of its own in auto_map");
+    return true;
 }
 
 static bool names_more_than_head(const json_t *modules) {
     for (size_t i = 0; i < json_array_size(modules); i++) {
         const char *name = json_string_value(json_array_get(modules, i));
-        if (!name || !is(name, "lm_head")) return true;
+        if (!name || strcmp(name, "lm_head") != 0) return true;
     }
     return false;
 }
 
-static ls_status read_quantization(section root, ls_storage *storage) {
-    section q = {.path = root.path, .err = root.err};
-    LS_TRY(read_section(root, "quantization_config", &q));
-    if (!q.json) return LS_OK;
-    const char *method = "missing", *linear_class = "bitlinear", *mode = "offline";
-    bool inner_norm = false;
-    LS_TRY(read_string(q, "quant_method", &method));
-    if (is(method, "mxfp4") && storage->family->defaults.experts) return LS_OK; /* the tensors' names show it */
-    if (!is(method, "bitnet")) return refuse(q, "quant_method", method, "unquantized or bitnet weights");
+static void read_ternary_form(ls_keys *q, ls_storage *storage) {
+    ls_str class = ls_str_of("bitlinear"), mode = ls_str_of("offline");
     if (storage->family->traits & LS_FOLDER_TRANSPOSES)
-        return refuse(q, "quant_method", "bitnet for transposed matrices", "unquantized weights");
-    LS_TRY(read_bool(q, "use_rms_norm", &inner_norm));
-    if (inner_norm) return refuse(q, "use_rms_norm", "true", "no norm inside its projections");
-    LS_TRY(read_string(q, "linear_class", &linear_class));
-    LS_TRY(read_string(q, "quantization_mode", &mode));
-    if (!is(mode, "offline") && !is(mode, "online")) return refuse(q, "quantization_mode", mode, "offline or online");
-    if (is(linear_class, "bitlinear"))
-        storage->ternary = LS_TERNARY_DIVIDE;
-    else if (is(linear_class, "autobitlinear"))
-        storage->ternary = is(mode, "online") ? LS_TERNARY_MASTERS : LS_TERNARY_MULTIPLY;
-    else
-        return refuse(q, "linear_class", linear_class, "bitlinear or autobitlinear");
+        ls_keys_refuse(q, "quant_method", ls_str_of("bitnet for transposed matrices"), "unquantized weights");
+    ls_keys_expect_bool(q, "use_rms_norm", false, "no norm inside its projections");
+    if (ls_keys_text(q, "quantization_mode", &mode) && !ls_name_matches(mode, "offline online"))
+        ls_keys_refuse(q, "quantization_mode", mode, "offline or online");
+    if (ls_keys_text(q, "linear_class", &class) && !ls_name_matches(class, "bitlinear autobitlinear"))
+        ls_keys_refuse(q, "linear_class", class, "bitlinear or autobitlinear");
+    storage->ternary = ls_str_is(class, "bitlinear") ? LS_TERNARY_DIVIDE
+                       : ls_str_is(mode, "online")   ? LS_TERNARY_MASTERS
+                                                     : LS_TERNARY_MULTIPLY;
     /* A packed tensor shows by its type that it is ternary. A master weight does not. */
-    storage->some_left_float = names_more_than_head(ls_json_member(q.json, "modules_to_not_convert"));
+    storage->some_left_float = names_more_than_head(ls_keys_list(q, "modules_to_not_convert"));
     if (storage->some_left_float && storage->ternary == LS_TERNARY_MASTERS)
-        return refuse(q, "modules_to_not_convert", "more than lm_head", "packed weights");
-    return LS_OK;
+        ls_keys_refuse(q, "modules_to_not_convert", ls_str_of("more than lm_head"), "packed weights");
 }
 
-static ls_status read_root(section root, ls_config *c, ls_storage *storage) {
-    LS_TRY(read_family(root, &storage->family));
-    *c = storage->family->defaults;
-    section text = {root.json, root.path, root.err, storage->family->settings};
-    LS_TRY(read_section(root, "text_config", &text)); /* of a model that also sees */
-    LS_TRY(read_sizes(text, storage->family, c));
-    LS_TRY(read_activation(text, c));
-    LS_TRY(read_rope(text, storage->family, c));
-    LS_TRY(read_attention_scale(text, c));
-    LS_TRY(read_bool(text, "tie_word_embeddings", &c->tied_head));
-    LS_TRY(read_bool(root, "tie_word_embeddings", &c->tied_head));
-    double epsilon = c->norm_epsilon;
-    LS_TRY(read_number(text, alias(text, "rms_norm_eps"), &epsilon));
-    c->norm_epsilon = (float)epsilon;
-    LS_TRY(refuse_absent_features(text));
-    LS_TRY(read_quantization(root, storage));
-    LS_TRY(ls_config_check(c, root.path, root.err));
-    if (c->attention_period) LS_TRY(read_delta_layers(text, c));
-    return read_windows(text, storage->family, c);
+static void read_quantization(ls_keys *root, ls_storage *storage) {
+    ls_keys q = ls_keys_section(root, "quantization_config");
+    if (!q.json) return;
+    ls_str method = ls_str_of("missing");
+    ls_keys_text(&q, "quant_method", &method);
+    if (ls_str_is(method, "bitnet"))
+        read_ternary_form(&q, storage);
+    else if (!ls_str_is(method, "mxfp4") || !storage->family->defaults.experts) /* the tensors' names show MXFP4 */
+        ls_keys_refuse(&q, "quant_method", method, "unquantized or bitnet weights");
+    ls_keys_refuse_unread(&q, (ls_unread){.harmless = {HARMLESS_IN_QUANTIZATION}});
+}
+
+static bool is_false(ls_keys *k, const ls_family *family, const char *key) {
+    bool value = true;
+    return !ls_name_matches(ls_str_of(key), family->harmless) && ls_keys_bool(k, key, &value) && !value;
+}
+
+/* transformers' cache obeys these even where the model's class does not. */
+static void refuse_windows(ls_keys *k, ls_config *c) {
+    bool used = true;
+    double window = 0;
+    ls_keys_bool(k, "use_sliding_window", &used);
+    if (ls_keys_number(k, "sliding_window", &window) && used && window != 0 && window < c->context_length)
+        ls_keys_refuse(k, "sliding_window", ls_str_of("shorter than the context"), "full attention");
+    if (!c->attention_period) ls_folder_read_layer_types(k, c, NULL, c->windowed);
+}
+
+static void read_text(ls_keys *k, ls_config *c, ls_storage *storage) {
+    const ls_family *family = storage->family;
+    *c = family->defaults;
+    ls_keys_size(k, "vocab_size", &c->vocabulary);
+    for (const ls_size_key *size = family->sizes; size && size->folder; size++)
+        ls_keys_size(k, size->folder, ls_size_in(c, size));
+    family->read_folder(k, family, c);
+    if (!family->defaults.window) refuse_windows(k, c);
+    ls_keys_bool(k, "tie_word_embeddings", &c->tied_head);
+    ls_keys_expect_bool(k, "is_causal", true, "causal attention");
+    storage->no_attention_bias = is_false(k, family, "attention_bias");
+    storage->no_mlp_bias = is_false(k, family, "mlp_bias");
+}
+
+static ls_status read_root(ls_keys *root, ls_config *c, ls_storage *storage) {
+    bool multimodal = false;
+    LS_TRY(find_family(root, &storage->family, &multimodal));
+    const ls_family *family = storage->family;
+    read_quantization(root, storage);
+    ls_unread rules = {{HARMLESS, family->harmless}, .notes = !has_own_code(root, family)};
+    if (multimodal) {
+        ls_keys_require(root, "text_config");
+        ls_keys text = ls_keys_section(root, "text_config");
+        read_text(&text, c, storage);
+        ls_keys_bool(root, "tie_word_embeddings", &c->tied_head);
+        ls_keys_refuse_unread(&text, rules);
+        rules.repeats = text.json;
+    } else {
+        read_text(root, c, storage);
+    }
+    ls_keys_refuse_unread(root, rules);
+    LS_TRY(*root->status);
+    return ls_config_check(c, root->path, root->err);
 }
 
 ls_status ls_folder_read_config(const char *folder, ls_config *config, ls_storage *storage, ls_error *err) {
@@ -328,7 +245,8 @@ ls_status ls_folder_read_config(const char *folder, ls_config *config, ls_storag
     if (!path) return ls_out_of_memory(err);
     json_t *json;
     ls_status status = ls_json_read(folder, CONFIG_NAME, &json, err);
-    if (status == LS_OK) status = read_root((section){json, path, err, NULL}, config, storage);
+    ls_keys root = {.json = json, .path = path, .status = &status, .err = err};
+    if (status == LS_OK) status = read_root(&root, config, storage);
     json_decref(json);
     ls_free(path);
     return status;

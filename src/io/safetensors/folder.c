@@ -155,6 +155,19 @@ static ls_status tie_head(ls_source *source, const char *path, ls_error *err) {
     return LS_OK;
 }
 
+static ls_status check_biases(const ls_source *source, const ls_storage *storage, const char *path, ls_error *err) {
+    for (const ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++) {
+        const ls_str name = ls_str_of(entry->tensor.name);
+        const bool in_attention =
+            storage->no_attention_bias && ls_name_matches(name, "*_q.bias *_k.bias *_v.bias *.attn_output.bias");
+        if (in_attention || (storage->no_mlp_bias && ls_name_matches(name, "*_gate.bias *_up.bias *_down.bias")))
+            return ls_fail(err, LS_ERR_FORMAT,
+                           "%s has the tensor %s, but %s is false in config.json; set it to true to use it", path,
+                           name.data, in_attention ? "attention_bias" : "mlp_bias");
+    }
+    return LS_OK;
+}
+
 ls_status ls_model_check_folder(const char *folder, ls_error *err) {
     if (!folder) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_check_folder needs a path");
     ls_config config = {0};
@@ -174,6 +187,7 @@ ls_status ls_load_folder(ls_source *source, const char *path, ls_error *err) {
         LS_TRY(settle_format(source, &source->entries[i].tensor, &storage, path, err));
     for (size_t i = 0; i < source->count; i++) LS_TRY(give_gguf_name(&source->entries[i], storage.family, err));
     LS_TRY(ls_source_index(source, path, err));
+    LS_TRY(check_biases(source, &storage, path, err));
     if (storage.family->adapt_folder) {
         LS_TRY(storage.family->adapt_folder(source, path, err));
         LS_TRY(ls_source_index(source, path, err));
