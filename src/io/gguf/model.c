@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "io/gguf/config.h"
 #include "io/loader.h"
+#include "quant/i2_s.h"
 
 #include <stdlib.h>
 
@@ -112,6 +113,18 @@ static bool is_draft(const ls_source *source, const char *name) {
     return layer >= source->config.layers && layer - source->config.layers < source->config.drafts;
 }
 
+static ls_status settle_i2_s_packing(ls_source *source, ls_error *err) {
+    ls_i2_s_evidence evidence = {0};
+    const size_t layers = source->config.layers;
+    for (size_t layer = 0; layer < layers; layer += LS_CEIL_DIV(layers, LS_I2_S_SAMPLED_LAYERS)) {
+        const ls_source_entry *up = ls_source_find_in_layer(source, layer, "ffn_up", "weight");
+        const ls_source_entry *down = ls_source_find_in_layer(source, layer, "ffn_down", "weight");
+        if (up && down) LS_TRY(ls_i2_s_sample(&evidence, &up->tensor, &down->tensor, err));
+    }
+    for (size_t i = 0; i < source->count; i++) ls_i2_s_settle(&evidence, &source->entries[i].tensor);
+    return LS_OK;
+}
+
 ls_status ls_load_gguf(ls_source *source, const char *path, ls_error *err) {
     ls_gguf *first;
     const ls_family *family;
@@ -131,5 +144,5 @@ ls_status ls_load_gguf(ls_source *source, const char *path, ls_error *err) {
         if (ls_gguf_interleaves(family, entry->tensor.name)) entry->tensor.interleaved_head = source->config.head_size;
         entry->taken = is_draft(source, entry->tensor.name);
     }
-    return LS_OK;
+    return settle_i2_s_packing(source, err);
 }
