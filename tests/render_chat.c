@@ -1,7 +1,8 @@
 /* Lets tests in Python reach the chat API.
  *
  * Usage: render_chat MODEL < REQUESTS. Each line of input is a JSON object with the strings of an ls_chat_request, its
- * "cue", and perhaps a "template". Each line of output has the "text" and "tokens" for it, or an "error". */
+ * "cue" and "flags", and perhaps a "template". Each line of output has the "text" and "tokens" for it, or an "error".
+ */
 #include <lockstep/text.h>
 
 #include <jansson.h>
@@ -25,6 +26,7 @@ static json_t *answer(ls_tokenizer *tokenizer, const json_t *job) {
     request.tools = string_at(job, "tools");
     request.variables = string_at(job, "variables");
     request.cue = json_is_true(json_object_get(job, "cue"));
+    request.flags = (uint64_t)json_integer_value(json_object_get(job, "flags"));
 
     const json_t *source = json_object_get(job, "template");
     char *text = NULL;

@@ -6,12 +6,18 @@
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
-json_outline outline_json(const char *text, size_t length) {
+typedef struct {
+    size_t depth, values;
+} json_outline;
+
+/* What one pass over the bytes can tell, whether or not they are JSON. */
+static json_outline outline_json(const char *text, size_t length) {
     json_outline o = {0};
+    bool in_string = false;
     for (size_t i = 0, depth = 0; i < length; i++) {
         const char c = text[i];
-        if (c == '"') o.ends_in_string = !o.ends_in_string;
-        if (o.ends_in_string) {
+        if (c == '"') in_string = !in_string;
+        if (in_string) {
             i += c == '\\';
             continue;
         }

@@ -8,14 +8,6 @@
 
 enum { MAX_JSON_DEPTH = 64, MAX_JSON_VALUES = 1 << 20 };
 
-/* What one pass over the bytes can tell, whether or not they are JSON. */
-typedef struct {
-    size_t depth, values;
-    bool ends_in_string;
-} json_outline;
-
-json_outline outline_json(const char *text, size_t length);
-
 /* An object within the limits, or NULL. Numbers too large for C are rounded. `what` names it in a message: "the body".
  */
 json_t *parse_object(const char *text, size_t length, const char *what, const char *parameter, problem *p);

@@ -49,13 +49,21 @@ typedef struct {
     size_t length;       /* of content, in bytes */
 } ls_message;
 
-/* Renders a conversation and the cue for the assistant's reply with the chat template, and encodes that. Release
- * *tokens with ls_free.
+/* Renders a conversation and the cue for the assistant's reply with the chat template, and encodes that. What the
+ * template would refuse or drop is first rewritten, and a last message of the assistant's is continued: see
+ * docs/chat.md. Release *tokens with ls_free.
  * LS_ERR_ARGUMENT:    the conversation is malformed, or the template refuses it.
  * LS_ERR_FORMAT:      the template is damaged.
  * LS_ERR_UNSUPPORTED: there is no template, or it needs a part of Jinja that Lockstep lacks. */
 ls_status ls_tokenizer_encode_chat(const ls_tokenizer *tokenizer, const ls_message *messages, size_t message_count,
                                    int32_t **tokens, size_t *count, ls_error *err);
+
+/* With a cue and neither of these, a last message of the assistant's that calls no tool is left open, for the reply to
+ * continue. */
+enum {
+    LS_CHAT_NEW_TURN = 1, /* the last message is always closed */
+    LS_CHAT_CONTINUE = 2  /* it is always left open, whatever its role and `cue` (continue_final_message) */
+};
 
 /* A conversation as JSON, in the form that transformers' apply_chat_template takes. None of its text is ever read as
  * control tokens. */
@@ -70,6 +78,8 @@ typedef struct {
     /* Unless NULL, it gets ls_tokenizer_fingerprint for the date that the template saw, mixed with any time of day that
      * the template printed. */
     uint64_t *fingerprint;
+    bool *continues; /* unless NULL, it gets whether the reply goes on with the last message */
+    uint64_t flags;  /* LS_CHAT_NEW_TURN, LS_CHAT_CONTINUE or 0 */
 } ls_chat_request;
 #define ls_chat_request_init(request) ls_chat_request_init_sized(request, sizeof(ls_chat_request))
 void ls_chat_request_init_sized(ls_chat_request *request, size_t size);
@@ -82,6 +92,14 @@ ls_status ls_tokenizer_encode_request(const ls_tokenizer *tokenizer, const ls_ch
  * user's, and lacks the BOS that encoding may add. */
 ls_status ls_tokenizer_render_request(const ls_tokenizer *tokenizer, const ls_chat_request *request, char **text,
                                       size_t *length, ls_error *err);
+
+enum {
+    LS_CHAT_TOOLS = 1,           /* given tools, the model is asked for calls in a form that Lockstep parses */
+    LS_CHAT_REASONING_EFFORT = 2 /* the template prints the variable "reasoning_effort" */
+};
+
+/* Finds which of those hold for the chat template. Only the first call takes any time. */
+ls_status ls_tokenizer_chat_abilities(const ls_tokenizer *tokenizer, uint32_t *abilities, ls_error *err);
 
 /* Replaces the model's chat templates with a copy of this Jinja source. If that does not parse, nothing changes. */
 ls_status ls_tokenizer_set_chat_template(ls_tokenizer *tokenizer, const char *source, size_t length, ls_error *err);

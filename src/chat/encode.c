@@ -1,61 +1,164 @@
-/* Renders a conversation with the chat template, and encodes the result. */
+/* From a conversation to the text of its prompt, and to tokens. */
 #include "base/error.h"
 #include "base/memory.h"
-#include "chat/conversation.h"
-#include "chat/formats/harmony.h"
-#include "chat/jinja/jinja.h"
+#include "chat/fit.h"
+#include "chat/formats/format.h"
 #include "chat/templates.h"
 #include "tokenizer/encoder.h"
 
-/* Phi's and Zephyr's templates spell a control token as '<|' + role + '|>', so the known roles count as their own. */
-static bool is_known_role(ls_str key, ls_str text) {
-    static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
-    for (size_t i = 0; i < LS_COUNT(roles) && ls_str_is(key, "role"); i++)
-        if (ls_str_is(text, roles[i])) return true;
-    return false;
+/* Added to a message that is to be continued, and the prompt ends where the template prints it. As in transformers, its
+ * space shows whether the template trims the message. */
+#define CUT "CONTINUE_FINAL_MESSAGE_HERE"
+
+typedef struct {
+    const ls_tokenizer *tokenizer;
+    bool has_limit; /* the request's applies */
+    const ls_chat_request *request;
+    const ls_message *messages; /* instead, if `has_no_fields` */
+    size_t message_count;
+    bool has_no_fields;
+} job;
+
+/* ---- Refusing early ---- */
+
+/* Counts a text's bytes or, with an encoder, its tokens. */
+static ls_status measure_text(ls_str text, size_t *bytes, ls_encoder *encoder, ls_error *err) {
+    *bytes += text.length;
+    return encoder ? ls_encoder_text(encoder, text, false, err) : LS_OK;
 }
 
-/* The values that do not come from the user. NULL if memory ran out. */
-static json_t *make_constants(const ls_chat *chat, bool cue) {
-    json_t *constants = json_pack("{sb sn}", "add_generation_prompt", cue, "documents");
-    for (size_t token = 0; constants && token < LS_SPECIAL_COUNT; token++) {
-        const ls_str spelling = ls_bytes_str(&chat->spellings[token]);
-        if (!spelling.length || ls_check_text(spelling, "a token", NULL) != LS_OK) continue;
-        json_t *value = json_stringn(spelling.data, spelling.length);
-        if (json_object_set_new(constants, ls_special_tokens[token].variable, value) == 0) continue;
-        json_decref(constants);
-        return NULL;
+/* Of the texts that must reach the model, which reasoning need not. */
+static ls_status measure(const ls_conversation *c, size_t *bytes, ls_encoder *encoder) {
+    for (size_t i = 0; i < json_array_size(ls_messages(c)); i++) {
+        const json_t *message = json_array_get(ls_messages(c), i);
+        const ls_str content = ls_json_text(message, "content");
+        if (!ls_has_role(message, "assistant") || !strstr(content.data, LS_END_THINK))
+            LS_TRY(measure_text(content, bytes, encoder, c->err));
+        for (size_t k = 0; k < json_array_size(ls_calls(message)); k++)
+            LS_TRY(measure_text(ls_json_text(ls_function(json_array_get(ls_calls(message), k)), "arguments"), bytes,
+                                encoder, c->err));
     }
-    return constants;
+    return LS_OK;
 }
 
-static ls_status explain(const char *path, ls_status status, const ls_error *cause, ls_error *err) {
-    if (status == LS_ERR_MEMORY) return ls_out_of_memory(err);
-    if (status == LS_ERR_ARGUMENT)
-        return ls_fail(err, status, "%s: the chat template refuses this conversation at %s; change the messages", path,
-                       cause->message);
-    return ls_fail(err, status, "%s: chat template, %s; give another with --chat-template FILE, or " LS_USE_RAW, path,
-                   cause->message);
+static ls_status refuse_length(size_t limit, ls_error *err) {
+    return ls_fail(err, LS_ERR_CONTEXT, "the conversation has more than %zu tokens; shorten it", limit);
 }
 
-static ls_status render(const ls_tokenizer *tokenizer, const ls_conversation *conversation, ls_jinja_output *output,
-                        ls_error *err) {
-    ls_jinja_input input = {.variables = conversation->variables,
-                            .is_keyword = is_known_role,
-                            .now = ls_chat_clock(tokenizer->chat),
-                            .limits = LS_JINJA_DEFAULT_LIMITS};
-    const bool has_tools = ls_json_member(conversation->variables, "tools") != NULL;
-    LS_TRY(ls_chat_choose_source(tokenizer, has_tools, &input.source, err));
-    input.constants = make_constants(tokenizer->chat, conversation->options.cue);
-    if (!input.constants) return ls_out_of_memory(err);
-    ls_error cause;
-    const ls_status status = ls_jinja_render(&input, output, &cause);
-    json_decref(input.constants);
-    if (conversation->options.fingerprint)
-        *conversation->options.fingerprint = ls_chat_fingerprint(tokenizer, &input.now) ^ output->time_hash;
-    return status == LS_OK
-               ? LS_OK
-               : explain(tokenizer->chat->replaced ? LS_GIVEN_TEMPLATE : tokenizer->path, status, &cause, err);
+/* Rendering takes many times a conversation's size in memory, so one that is far too long does not get there. */
+static ls_status check_length(ls_conversation *c) {
+    enum { SUSPECT_BYTES_PER_TOKEN = 16 }; /* real text has about four */
+    const size_t limit = c->options.limit;
+    if (!ls_probe(&c->prober, LS_TAKES_TURNS)) return LS_OK;
+    if (json_array_size(ls_messages(c)) > limit) return refuse_length(limit, c->err);
+    size_t bytes = 0, count;
+    LS_TRY(measure(c, &bytes, NULL));
+    if (bytes / SUSPECT_BYTES_PER_TOKEN <= limit) return LS_OK;
+    ls_encoder encoder;
+    ls_encoder_start_within(&encoder, c->prober.tokenizer, limit);
+    int32_t *tokens;
+    const ls_status status = ls_encoder_finish(&encoder, measure(c, &bytes, &encoder), &tokens, &count);
+    ls_free(tokens);
+    return status;
+}
+
+/* ---- Reasoning within content, and the last message ---- */
+
+/* Moves the <think> that starts a reply to its reasoning, unless the template would do that. Says whether it was left
+ * open. */
+static bool split_reasoning(ls_conversation *c, json_t *message) {
+    const ls_str text = ls_json_text(message, "content");
+    if (!ls_has_role(message, "assistant") || !ls_str_starts_with(text, LS_THINK) ||
+        ls_json_text(message, "thinking").length)
+        return false;
+    const char *start = text.data + strlen(LS_THINK), *end = text.data + text.length,
+               *close = strstr(start, LS_END_THINK);
+    if ((close && ls_chat_mentions(c->prober.tokenizer->chat, c->prober.has_tools, LS_END_THINK)) ||
+        !ls_probe(&c->prober, LS_TAKES_REASONING))
+        return false;
+    const char *answer = close ? close + strlen(LS_END_THINK) : end;
+    answer += strspn(answer, "\n");
+    ls_set_reasoning(c, message, ls_new_text((ls_str){start, (size_t)((close ? close : end) - start)}));
+    ls_set(c, message, "content", ls_new_text((ls_str){answer, (size_t)(end - answer)}));
+    return !close;
+}
+
+/* Decides whether the reply continues the last message, and if so adds CUT to its content or its reasoning. */
+static ls_status open_last_message(ls_conversation *c, bool *continues) {
+    const size_t count = json_array_size(ls_messages(c));
+    json_t *last = json_array_get(ls_messages(c), count - 1);
+    const bool must = c->options.flags & LS_CHAT_CONTINUE;
+    *continues = must || (!c->options.flags && c->options.cue && ls_turn_of(last) == LS_TURN_ANSWER &&
+                          ls_probe(&c->prober, LS_TAKES_TURNS));
+    if (!*continues) return LS_OK;
+    if (ls_calls(last) || !json_is_string(json_object_get(last, "content")))
+        return ls_fail(c->err, LS_ERR_ARGUMENT,
+                       "the last message ends in a tool call or data, so it cannot be continued; start a new turn");
+    const bool only_reasons = !ls_json_text(last, "content").length && ls_json_text(last, "thinking").length;
+    if (split_reasoning(c, last) || (only_reasons && ls_probe(&c->prober, LS_TAKES_REASONING))) {
+        ls_set_reasoning(c, last, ls_print(c, "{{ v.thinking }}" CUT " ", last));
+    } else if (must || count == 1 || ls_json_text(last, "content").length || ls_json_text(last, "thinking").length) {
+        ls_set(c, last, "content", ls_print(c, "{{ v.content }}" CUT " ", last));
+    } else { /* a client's placeholder for the reply */
+        json_array_remove(ls_messages(c), count - 1);
+        *continues = false;
+    }
+    return c->status;
+}
+
+static ls_status cut_output(ls_jinja_output *output, ls_error *err) {
+    for (size_t end = output->length; end--;) {
+        const ls_str rest = {output->text + end, output->length - end};
+        if (!ls_str_starts_with(rest, CUT)) continue;
+        while (!ls_str_starts_with(rest, CUT " ") && end && output->literal[end - 1] && output->text[end - 1] &&
+               strchr(" \t\r\n", output->text[end - 1]))
+            end--;
+        output->text[output->length = end] = '\0';
+        return LS_OK;
+    }
+    return ls_fail(err, LS_ERR_ARGUMENT,
+                   "the chat template does not print the last message, so it cannot be continued; start a new turn");
+}
+
+/* ---- Rendering ---- */
+
+static ls_status read_job(const job *j, ls_conversation *c) {
+    LS_TRY(j->has_no_fields ? ls_conversation_from_messages(c, j->messages, j->message_count)
+                            : ls_conversation_from_request(c, j->request));
+    for (size_t i = 0; j->has_no_fields && i + 1 < j->message_count; i++)
+        split_reasoning(c, json_array_get(ls_messages(c), i));
+    return j->has_limit && c->status == LS_OK ? check_length(c) : c->status;
+}
+
+/* On failure, *refused says whether it was the template that failed. */
+static ls_status render_once(const job *j, ls_conversation *c, ls_jinja_output *output, bool *refused) {
+    bool continues;
+    LS_TRY(read_job(j, c));
+    LS_TRY(open_last_message(c, &continues));
+    LS_TRY(ls_conversation_fit(c));
+    const struct tm now = ls_chat_clock(j->tokenizer->chat);
+    const ls_status status =
+        ls_chat_render(j->tokenizer, c->variables, c->options.cue && !continues, &now, output, c->err);
+    *refused = status == LS_ERR_ARGUMENT;
+    LS_TRY(status);
+    if (c->options.fingerprint) *c->options.fingerprint = ls_chat_fingerprint(j->tokenizer, &now) ^ output->time_hash;
+    if (c->options.continues) *c->options.continues = continues;
+    return continues ? cut_output(output, c->err) : LS_OK;
+}
+
+/* Probes cannot foresee all that a template refuses, so it gets a second try with nothing but turns of text. If that
+ * fails too, the first refusal says more. Release the output whether or not this fails. */
+static ls_status render(const job *j, ls_jinja_output *output, size_t *limit, ls_error *err) {
+    ls_conversation c = {.prober.tokenizer = j->tokenizer, .err = err};
+    bool refused = false;
+    const ls_status status = render_once(j, &c, output, &refused);
+    json_decref(c.variables);
+    *limit = c.options.limit;
+    if (!refused) return status;
+    c = (ls_conversation){.prober.tokenizer = j->tokenizer, .plain = true};
+    const ls_status again = render_once(j, &c, output, &refused);
+    json_decref(c.variables);
+    return again == LS_OK ? LS_OK : again == LS_ERR_MEMORY ? ls_out_of_memory(err) : status;
 }
 
 /* A model that starts every text with BOS gets one here, unless its template has printed one. */
@@ -72,52 +175,38 @@ static ls_status supply_bos(ls_encoder *encoder, ls_error *err) {
     return LS_OK;
 }
 
-/* `status` is that of reading the conversation, which this releases. */
-static ls_status encode(const ls_tokenizer *tokenizer, ls_conversation *conversation, ls_status status,
-                        int32_t **tokens, size_t *count, ls_error *err) {
+static ls_status encode(const job *j, int32_t **tokens, size_t *count, ls_error *err) {
     ls_jinja_output output = {0};
-    if (status == LS_OK) status = render(tokenizer, conversation, &output, err);
-    json_decref(conversation->variables);
+    size_t limit;
+    ls_status status = render(j, &output, &limit, err);
     ls_encoder encoder;
-    ls_encoder_start_within(&encoder, tokenizer, conversation->options.limit);
+    ls_encoder_start_within(&encoder, j->tokenizer, limit);
     if (status == LS_OK) status = ls_encoder_mixed(&encoder, (ls_str){output.text, output.length}, output.literal, err);
     if (status == LS_OK) status = supply_bos(&encoder, err);
     ls_free(output.text);
     ls_free(output.literal);
-    return ls_encoder_finish(&encoder, status, tokens, count);
+    return ls_encoder_finish(&encoder, status == LS_ERR_CONTEXT ? refuse_length(limit, err) : status, tokens, count);
 }
 
 ls_status ls_tokenizer_encode_chat(const ls_tokenizer *tokenizer, const ls_message *messages, size_t message_count,
                                    int32_t **tokens, size_t *count, ls_error *err) {
-    ls_conversation conversation = {0};
-    ls_status status = ls_conversation_from_messages(&conversation, messages, message_count, err);
-    if (status == LS_OK && ls_is_harmony(&tokenizer->vocabulary))
-        status = ls_conversation_split_thoughts(&conversation, err);
-    return encode(tokenizer, &conversation, status, tokens, count, err);
-}
-
-static ls_status read_request(const ls_tokenizer *tokenizer, ls_conversation *conversation,
-                              const ls_chat_request *request, ls_error *err) {
-    LS_TRY(ls_conversation_from_request(conversation, request, err));
-    return ls_is_harmony(&tokenizer->vocabulary) ? ls_conversation_fit_harmony(conversation, err) : LS_OK;
+    return encode(&(job){tokenizer, .messages = messages, .message_count = message_count, .has_no_fields = true},
+                  tokens, count, err);
 }
 
 ls_status ls_tokenizer_encode_request(const ls_tokenizer *tokenizer, const ls_chat_request *request, int32_t **tokens,
                                       size_t *count, ls_error *err) {
-    ls_conversation conversation = {0};
-    const ls_status status = read_request(tokenizer, &conversation, request, err);
-    return encode(tokenizer, &conversation, status, tokens, count, err);
+    return encode(&(job){tokenizer, .has_limit = true, .request = request}, tokens, count, err);
 }
 
 ls_status ls_tokenizer_render_request(const ls_tokenizer *tokenizer, const ls_chat_request *request, char **text,
                                       size_t *length, ls_error *err) {
-    ls_conversation conversation = {0};
     ls_jinja_output output = {0};
-    ls_status status = read_request(tokenizer, &conversation, request, err);
-    if (status == LS_OK) status = render(tokenizer, &conversation, &output, err);
-    json_decref(conversation.variables);
+    size_t limit;
+    const ls_status status = render(&(job){tokenizer, .request = request}, &output, &limit, err);
     ls_free(output.literal);
-    *text = output.text;
-    *length = output.length;
+    if (status != LS_OK) ls_free(output.text);
+    *text = status == LS_OK ? output.text : NULL;
+    *length = status == LS_OK ? output.length : 0;
     return status;
 }

@@ -104,10 +104,10 @@ static ls_status read_template_file(ls_tokenizer *tokenizer, ls_template_use use
     char *path = ls_path_join(tokenizer->path, ls_template_places[use].file);
     if (!path) return ls_out_of_memory(err);
     ls_file file;
-    ls_status status = ls_file_map(path, &file, err);
+    ls_status status = ls_file_read(path, "bytes of chat template", LS_LONGEST_TEMPLATE, &file, err);
     if (status == LS_OK)
         status = ls_chat_keep_source(tokenizer->chat, use, (ls_str){(const char *)file.data, file.size}, path, err);
-    ls_file_unmap(&file);
+    ls_file_free(&file);
     ls_free(path);
     return status;
 }

@@ -2,11 +2,9 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "chat/jinja/jinja.h"
 #include "io/file.h"
 #include "numerics/hash.h"
-
-enum { LONGEST_SOURCE = 1 << 20 };
+#include "tokenizer/encoder.h"
 
 const ls_template_place ls_template_places[LS_TEMPLATE_COUNT] = {
     {"default", "tokenizer.chat_template", "chat_template.jinja"},
@@ -26,6 +24,7 @@ static void set_source(ls_chat *chat, ls_template_use use, ls_bytes source) {
     chat->sources[use] = source;
     chat->hashes[use] = source.length ? ls_hash(0, source.data, source.length) : 0;
     chat->reads_clock[use] = source.length && holds(ls_bytes_str(&source), "strftime_now");
+    for (size_t i = 0; i < LS_PROBE_COUNT; i++) chat->probed[0][i] = chat->probed[1][i] = 0;
 }
 
 /* Any text is a template, so a web page would be fed to the model. But a template too may open with a tag, and a page
@@ -36,7 +35,7 @@ static ls_status check_source(ls_str source, const char *path, ls_error *err) {
                                  (holds(source, "{{") || holds(source, "{%")) && !holds(source, "<html") &&
                                  !holds(source, "<HTML");
     if (other && !may_be_template) return ls_fail(err, LS_ERR_FORMAT, "%s is %s", path, other);
-    return ls_file_check_count(path, "bytes of chat template", source.length, LONGEST_SOURCE, err);
+    return ls_file_check_count(path, "bytes of chat template", source.length, LS_LONGEST_TEMPLATE, err);
 }
 
 ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_str source, const char *path, ls_error *err) {
@@ -53,15 +52,63 @@ ls_status ls_chat_check(const ls_tokenizer *tokenizer, ls_error *err) {
     return chat->fault == LS_OK ? LS_OK : ls_fail(err, chat->fault, "%s", chat->fault_cause.message);
 }
 
-ls_status ls_chat_choose_source(const ls_tokenizer *tokenizer, bool has_tools, ls_str *source, ls_error *err) {
+static ls_str choose_source(const ls_chat *chat, bool has_tools) {
+    const bool for_tools = has_tools && chat->sources[LS_TEMPLATE_TOOL_USE].length;
+    return ls_bytes_str(&chat->sources[for_tools ? LS_TEMPLATE_TOOL_USE : LS_TEMPLATE_DEFAULT]);
+}
+
+bool ls_chat_mentions(const ls_chat *chat, bool has_tools, const char *words) {
+    const ls_str source = choose_source(chat, has_tools);
+    return source.length && holds(source, words);
+}
+
+/* Phi's and Zephyr's templates spell a control token as '<|' + role + '|>', so the known roles count as their own. */
+static bool is_known_role(ls_str key, ls_str text) {
+    static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
+    for (size_t i = 0; i < LS_COUNT(roles) && ls_str_is(key, "role"); i++)
+        if (ls_str_is(text, roles[i])) return true;
+    return false;
+}
+
+/* The values that do not come from the user. NULL if memory ran out. */
+static json_t *make_constants(const ls_chat *chat, bool cue) {
+    json_t *constants = json_pack("{sb sn}", "add_generation_prompt", cue, "documents");
+    for (size_t token = 0; constants && token < LS_SPECIAL_COUNT; token++) {
+        const ls_str spelling = ls_bytes_str(&chat->spellings[token]);
+        if (!spelling.length || ls_check_text(spelling, "a token", NULL) != LS_OK) continue;
+        json_t *value = json_stringn(spelling.data, spelling.length);
+        if (json_object_set_new(constants, ls_special_tokens[token].variable, value) == 0) continue;
+        json_decref(constants);
+        return NULL;
+    }
+    return constants;
+}
+
+static ls_status explain(const char *path, ls_status status, const ls_error *cause, ls_error *err) {
+    if (status == LS_ERR_MEMORY) return ls_out_of_memory(err);
+    if (status == LS_ERR_ARGUMENT)
+        return ls_fail(err, status, "%s: the chat template refuses this conversation at %s; change the messages", path,
+                       cause->message);
+    return ls_fail(err, status, "%s: chat template, %s; give another with --chat-template FILE, or " LS_USE_RAW, path,
+                   cause->message);
+}
+
+ls_status ls_chat_render(const ls_tokenizer *tokenizer, json_t *variables, bool cue, const struct tm *now,
+                         ls_jinja_output *output, ls_error *err) {
     const ls_chat *chat = tokenizer->chat;
     LS_TRY(ls_chat_check(tokenizer, err));
-    const bool for_tools = has_tools && chat->sources[LS_TEMPLATE_TOOL_USE].length;
-    *source = ls_bytes_str(&chat->sources[for_tools ? LS_TEMPLATE_TOOL_USE : LS_TEMPLATE_DEFAULT]);
-    if (source->length) return LS_OK;
-    return ls_fail(err, LS_ERR_UNSUPPORTED,
-                   "%s: the model has no chat template; give one with --chat-template FILE, or " LS_USE_RAW,
-                   tokenizer->path);
+    ls_jinja_input input = {choose_source(chat, ls_json_member(variables, "tools")), variables,
+                            .is_keyword = is_known_role, .now = *now, .limits = LS_JINJA_DEFAULT_LIMITS};
+    if (!input.source.length)
+        return ls_fail(err, LS_ERR_UNSUPPORTED,
+                       "%s: the model has no chat template; give one with --chat-template FILE, or " LS_USE_RAW,
+                       tokenizer->path);
+    input.constants = make_constants(chat, cue);
+    if (!input.constants) return ls_out_of_memory(err);
+    ls_error cause;
+    const ls_status status = ls_jinja_render(&input, output, &cause);
+    json_decref(input.constants);
+    return status == LS_OK ? LS_OK : explain(chat->replaced ? LS_GIVEN_TEMPLATE : tokenizer->path, status, &cause, err);
 }
 
 bool ls_tokenizer_has_chat_template(const ls_tokenizer *tokenizer) {

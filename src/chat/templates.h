@@ -3,10 +3,14 @@
 #define LS_CHAT_TEMPLATES_H
 
 #include "chat/chat.h"
+#include "chat/jinja/jinja.h"
+#include "chat/probe.h"
 #include "tokenizer/tokenizer.h"
 #include "json/json.h"
 
 #include <time.h>
+
+enum { LS_LONGEST_TEMPLATE = 1 << 20 };
 
 typedef enum { LS_TEMPLATE_DEFAULT, LS_TEMPLATE_TOOL_USE, LS_TEMPLATE_COUNT } ls_template_use;
 
@@ -33,8 +37,9 @@ struct ls_chat {
     bool replaced;                      /* by the caller's own */
     uint64_t hashes[LS_TEMPLATE_COUNT]; /* of the sources */
     bool reads_clock[LS_TEMPLATE_COUNT];
-    _Atomic uint64_t tokenizer_hash; /* slow, so made at its first use; 0 until then */
-    struct tm date;                  /* pinned, unless it is zero */
+    _Atomic uint64_t tokenizer_hash;           /* slow, so made at its first use; 0 until then */
+    _Atomic uint8_t probed[2][LS_PROBE_COUNT]; /* without tools and with them; zero until known */
+    struct tm date;                            /* pinned, unless it is zero */
 };
 
 #define LS_USE_RAW "use --raw and write the prompt in the form that the model expects"
@@ -43,8 +48,11 @@ struct ls_chat {
 /* `path` names it in messages. After a failure, the old source stays. */
 ls_status ls_chat_keep_source(ls_chat *chat, ls_template_use use, ls_str source, const char *path, ls_error *err);
 
-/* The source for a conversation, or the reason that there is none. */
-ls_status ls_chat_choose_source(const ls_tokenizer *tokenizer, bool has_tools, ls_str *source, ls_error *err);
+bool ls_chat_mentions(const ls_chat *chat, bool has_tools, const char *words);
+
+/* Renders "messages", "tools" and any other variables as they are. */
+ls_status ls_chat_render(const ls_tokenizer *tokenizer, json_t *variables, bool cue, const struct tm *now,
+                         ls_jinja_output *output, ls_error *err);
 
 /* The time for strftime_now, and the tokenizer's fingerprint on that day. */
 struct tm ls_chat_clock(const ls_chat *chat);

@@ -34,9 +34,9 @@ ls_status ls_json_read(const char *folder, const char *name, json_t **out, ls_er
     char *path = ls_path_join(folder, name);
     if (!path) return ls_out_of_memory(err);
     ls_file file;
-    ls_status status = ls_file_map(path, &file, err);
+    ls_status status = ls_file_read(path, "bytes of JSON", LS_MAX_JSON_BYTES, &file, err);
     if (status == LS_OK) status = ls_json_parse(path, file.data, file.size, out, err);
-    ls_file_unmap(&file);
+    ls_file_free(&file);
     ls_free(path);
     return status;
 }

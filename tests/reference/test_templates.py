@@ -1,7 +1,11 @@
-"""Chat templates give the text and the tokens that transformers' apply_chat_template gives."""
+"""Chat templates give the text and the tokens that transformers' apply_chat_template gives, unless that refuses a
+conversation or loses a part of it. Published templates are read from $LOCKSTEP_TEST_DATA/templates."""
 
+import itertools
 import json
+import os
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -13,7 +17,9 @@ from transformers import PreTrainedTokenizerFast
 
 HERE = Path(__file__).parent
 DRIVER = PROGRAM.parent / "tests" / "render_chat"
-TEMPLATES = sorted([*HERE.glob("templates/*.jinja"), *HERE.parents[2].glob("shared/data/templates/*.jinja")])
+FOLDERS = [HERE, *map(Path, filter(None, [os.environ.get("LOCKSTEP_TEST_DATA")]))]
+TEMPLATES = sorted(path for folder in FOLDERS for path in folder.glob("templates/*.jinja"))
+NEW_TURN, CONTINUE = 1, 2
 
 CONTROL_NAMES = "im_start im_end eot_id start_header_id end_header_id start end message channel system user assistant"
 CONTROL_TOKENS = [*(f"<|{name}|>" for name in CONTROL_NAMES.split()), "<start_of_turn>", "<end_of_turn>", "[INST]"]
@@ -59,7 +65,6 @@ CONVERSATIONS = [
     [QUESTION, say("assistant", "Four."), FOLLOW_UP, say("assistant", "Five.")],
     [QUESTION, FOLLOW_UP],
     [QUESTION, SYSTEM],
-    [say("user", [{"type": "text", "text": " Look: "}, {"type": "image"}])],
     [QUESTION, say("assistant", "<think>\nHm.\n</think>\n\nFour."), FOLLOW_UP, say("assistant", "<think>a</think>b")],
     [QUESTION, say("assistant", "Four.", reasoning_content="Hm."), FOLLOW_UP, say("assistant", "5", thinking="So.")],
     [SYSTEM, QUESTION, CALLING, RESULT],
@@ -68,7 +73,7 @@ CONVERSATIONS = [
     [QUESTION, say("assistant", "", tool_calls=[call("search", {"query": "x"})]), say("tool", {"hits": [1]})],
     [
         QUESTION,
-        say("assistant", "", tool_calls=[call("clock", '{"zone": 1}')]),
+        say("assistant", "", tool_calls=[call("clock", {"zone": 2**70})]),
         RESULT,
         say("assistant", "1"),
         QUESTION,
@@ -109,10 +114,10 @@ def ours(theirs):
     """Gives the text and tokens of a conversation, or an error."""
     with subprocess.Popen([DRIVER, theirs.name_or_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as driver:
 
-        def ask(template, messages, tools=None, variables=None, cue=True):
+        def ask(template, messages, tools=None, variables=None, cue=True, flags=NEW_TURN):
             parts = {"messages": messages, "tools": tools, "variables": variables}
             job = {name: json.dumps(part) for name, part in parts.items() if part is not None}
-            driver.stdin.write(json.dumps({**job, "template": template, "cue": cue}).encode() + b"\n")
+            driver.stdin.write(json.dumps({**job, "template": template, "cue": cue, "flags": flags}).encode() + b"\n")
             driver.stdin.flush()
             return json.loads(driver.stdout.readline())
 
@@ -141,18 +146,93 @@ def renders_alike(ours, theirs, *request):
     return want is not None
 
 
+def marked(messages, tools):
+    """A copy in which each text, call and tool ends with a word of its own, and the number of those."""
+    messages, tools = json.loads(json.dumps([messages, tools]))
+    places = [(each["function"], "name") for each in tools or []]
+    for message in messages:
+        places += [(each["function"], "name") for each in message.get("tool_calls", [])]
+        if isinstance(message["content"], dict):
+            message["content"]["mark"] = ""
+            places.append((message["content"], "mark"))
+        elif message["content"]:
+            places.append((message, "content"))
+    for number, (owner, key) in enumerate(places):
+        owner[key] += f"Mark{number}x"
+    return messages, tools, len(places)
+
+
+def marks_in(text):
+    return [int(number) for number in re.findall(r"Mark(\d+)x", text or "")]
+
+
 @pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
 def test_template(ours, theirs, path, report):
+    template, alike, fitted = path.read_text("utf-8"), 0, 0
+    for messages, tools, variables, cue in itertools.product(CONVERSATIONS, (None, TOOLS), VARIABLES, (True, False)):
+        *parts, count = marked(messages, tools)
+        whole = set(range(count))
+        if set(marks_in(their_text(theirs, template, *parts, variables, cue))) == whole:
+            renders_alike(ours, theirs, template, messages, tools, variables, cue)
+            alike += 1
+        else:
+            got = ours(template, *parts, variables, cue)
+            assert set(marks_in(got.get("text"))) == whole, (got, parts)
+            fitted += 1
+    report(f"{path.stem}: {alike} rendered alike, {fitted} fitted")
+    assert alike >= 5 * len(VARIABLES) * 2  # five conversations have only turns of text
+
+
+def odd_history(choose):
+    """Messages in any order, and each call's and its result's marks. Every text and call has a mark."""
+    numbers, messages, pairs = itertools.count(), [], []
+
+    def text():
+        return f"Mark{next(numbers)}x"
+
+    def content():
+        return choose.choice([text, text, lambda: [{"type": "text", "text": text()} for _ in "ab"], lambda: None])()
+
+    def arguments(word):
+        return choose.choice([{"k": word}, f'{{"k": "{word}"}}', f'{{"k": "{word}', f'["{word}"]'])
+
+    for _ in range(choose.randint(1, 6)):
+        role = choose.choice(["system", "developer", "user", "user", "assistant", "calls", "calls", "tool", "critic"])
+        if role != "calls":
+            messages.append(say(role, content(), **({"tool_call_id": "lost"} if role == "tool" else {})))
+            continue
+        words = [text() for _ in range(choose.randint(1, 3))]
+        calls = [call("f", arguments(word)) | {"id": f"call_{len(messages)}_{i}"} for i, word in enumerate(words)]
+        messages.append(say("assistant", content(), tool_calls=calls, reasoning_content=choose.choice([None, "Hm."])))
+        for i in choose.sample(range(len(calls)), choose.randint(0, len(calls))):
+            result = text()
+            messages.append(say("tool", choose.choice([result, {"k": result}]), tool_call_id=calls[i]["id"]))
+            pairs.append((*marks_in(words[i]), *marks_in(result)))
+    return messages, pairs, next(numbers)
+
+
+@pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
+def test_all_of_an_odd_history_is_printed_once(ours, path):
+    template, choose = path.read_text("utf-8"), random.Random(1)
+    for _ in range(200):
+        messages, pairs, count = odd_history(choose)
+        got = ours(template, messages, choose.choice([None, TOOLS]), flags=choose.choice([0, NEW_TURN]))
+        marks = marks_in(got.get("text"))
+        assert "text" in got and sorted(marks) == list(range(count)), (got, messages)
+        assert not re.search(r"Mark\d+xMark", got["text"]), (got, messages)
+        results = {result for _, result in pairs}
+        assert [mark for mark in marks if mark in results] == [result for _, result in sorted(pairs)], (got, messages)
+        assert all(marks.index(asked) < marks.index(result) for asked, result in pairs)
+
+
+@pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
+def test_a_last_message_is_continued(ours, theirs, path):
     template = path.read_text("utf-8")
-    rendered = [
-        renders_alike(ours, theirs, template, messages, tools, variables, cue)
-        for messages in CONVERSATIONS
-        for tools in (None, TOOLS)
-        for variables in VARIABLES
-        for cue in (True, False)
-    ]
-    report(f"{path.stem}: {sum(rendered)} rendered alike, {rendered.count(False)} refused by both")
-    assert sum(rendered) > len(rendered) / 3
+    for last in (say("assistant", "It is"), say("assistant", " It is \n"), say("assistant", "It", thinking="Hm.")):
+        want = their_text(theirs, template, [QUESTION, last], None, {"continue_final_message": True}, False)
+        assert ours(template, [QUESTION, last], flags=0)["text"] == want
+    want = their_text(theirs, template, [FOLLOW_UP], None, {"continue_final_message": True}, False)
+    assert ours(template, [FOLLOW_UP], flags=CONTINUE)["text"] == want
 
 
 @pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)

@@ -115,6 +115,28 @@ static ls_status format_chat(const char *path, uint64_t *digest, ls_error *err) 
     return status;
 }
 
+/* The template of random weights has no tools, so all of this is rewritten. */
+static ls_status fit_history(const char *path, uint64_t *digest, ls_error *err) {
+    ls_chat_request request;
+    ls_chat_request_init(&request);
+    request.messages =
+        "[{\"role\": \"developer\", \"content\": [{\"type\": \"text\", \"text\": \"a\"}]}, {\"role\": \"assistant\","
+        " \"tool_calls\": [{\"id\": \"a\", \"name\": \"f\"}, {\"id\": \"b\", \"name\": \"g\", \"arguments\": \"{}\"}]},"
+        " {\"role\": \"tool\", \"tool_call_id\": \"b\", \"content\": 1e999}, {\"role\": \"tool\", \"tool_call_id\": "
+        "\"c\"},"
+        " {\"role\": \"assistant\", \"content\": \"So\"}]";
+    request.tools = "[{\"name\": \"f\"}]";
+    ls_tokenizer *tokenizer;
+    LS_TRY(ls_tokenizer_open(path, &tokenizer, err));
+    char *text;
+    size_t length;
+    const ls_status status = ls_tokenizer_render_request(tokenizer, &request, &text, &length, err);
+    add(digest, text, length);
+    ls_free(text);
+    ls_tokenizer_close(tokenizer);
+    return status;
+}
+
 static void tokenizers(void **state) {
     (void)state;
     const gguf_draft byte_level = tiny_tokenizer_gguf("llama", "llama-bpe"), pieces = tiny_sentencepiece_gguf("llama");
@@ -128,6 +150,7 @@ static void tokenizers(void **state) {
 static void chat_templates(void **state) {
     (void)state;
     sweep(format_chat, "shape:tiny-llama:q4_0");
+    sweep(fit_history, "shape:tiny-llama:q4_0");
 }
 
 /* ---- Replies ---- */

@@ -6,10 +6,11 @@
 #include <glob.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include <cmocka.h>
 
-#define SHARED_TEMPLATES LS_SOURCE_DIR "/../shared/data/templates/*.jinja"
 #define OWN_TEMPLATES LS_SOURCE_DIR "/tests/reference/templates/*.jinja"
 
 static const ls_jinja_limits small_limits = {.steps = 100000, .memory = 4 << 20};
@@ -107,7 +108,8 @@ static void what_is_not_supported_is_named_with_its_line(void **state) {
     assert_fails("{{ 'a'.zfill(2) }}", LS_ERR_UNSUPPORTED, "line 1: the method `zfill`");
     assert_fails("{{ lipsum() }}", LS_ERR_UNSUPPORTED, "the function `lipsum`");
     assert_fails("{{ 'a'.find('a', 1) }}", LS_ERR_UNSUPPORTED, "`find` is not supported with these arguments");
-    assert_fails("{{ '%d' % 1 }}", LS_ERR_UNSUPPORTED, "formatting a string");
+    assert_fails("{{ '%5d' % 1 }}", LS_ERR_UNSUPPORTED, "a format's fields");
+    assert_fails("{{ '{:>5}'.format(1) }}", LS_ERR_UNSUPPORTED, "the format field `:>5`");
     assert_fails("{% for a in b recursive %}", LS_ERR_UNSUPPORTED, "`recursive`");
     assert_fails("{{ 2 ** 63 }}", LS_ERR_UNSUPPORTED, "beyond 64 bits");
 }
@@ -188,21 +190,33 @@ static void adding_to_a_string_or_a_list_in_a_loop_is_linear(void **state) {
                             "{% endfor %}{{ ns.text }}"));
 }
 
+static void searching_the_later_messages_for_each_is_linear(void **state) {
+    (void)state;
+    assert_linear(ls_str_of(
+        "{% for m in messages %}{% set any = namespace(found=false) %}{% for later in messages[loop.index:] %}"
+        "{% if later.role == 'user' and 'name' not in later %}  {%- set any.found = true %}\n  {% endif %}"
+        "{% endfor %}{{ m.content if not any.found }}{% endfor %}"));
+}
+
 static void check_files(const char *pattern, void (*check)(ls_str source)) {
     glob_t found;
-    if (glob(pattern, 0, NULL, &found) != 0) skip();
+    assert_int_equal(glob(pattern, 0, NULL, &found), 0);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         ls_file file;
-        assert_int_equal(ls_file_map(found.gl_pathv[i], &file, NULL), LS_OK);
+        assert_int_equal(ls_file_read(found.gl_pathv[i], "bytes", SIZE_MAX, &file, NULL), LS_OK);
         check((ls_str){(const char *)file.data, file.size});
-        ls_file_unmap(&file);
+        ls_file_free(&file);
     }
     globfree(&found);
 }
 
 static void real_templates_are_linear_in_the_conversation(void **state) {
     (void)state;
-    check_files(SHARED_TEMPLATES, assert_linear);
+    check_files(OWN_TEMPLATES, assert_linear);
+    const char *data = getenv("LOCKSTEP_TEST_DATA");
+    char pattern[4096];
+    if (data && snprintf(pattern, sizeof pattern, "%s/templates/*.jinja", data) > 0)
+        check_files(pattern, assert_linear);
 }
 
 static void assert_every_cut_is_sound_or_damaged(ls_str source) {
@@ -231,6 +245,7 @@ int main(void) {
         cmocka_unit_test(slow_operations_cost_more_steps),
         cmocka_unit_test(what_a_template_may_print_grows_with_its_variables),
         cmocka_unit_test(adding_to_a_string_or_a_list_in_a_loop_is_linear),
+        cmocka_unit_test(searching_the_later_messages_for_each_is_linear),
         cmocka_unit_test(real_templates_are_linear_in_the_conversation),
         cmocka_unit_test(a_cut_template_is_refused_with_a_line),
     };

@@ -2,6 +2,7 @@
 #include "chat/chat.h"
 #include "support/tiny_tokenizer.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define MESSAGE(role, content)                                                                                         \
@@ -253,14 +254,166 @@ static void a_template_can_be_replaced(void **state) {
 static void a_request_reaches_the_template_as_it_does_in_transformers(void **state) {
     (void)state;
     const char *path = gguf_with("llama", "{{ messages[0].reasoning_content }}{{ messages[0].thinking }} {{ tools }} "
-                                          "{{ 'content' in messages[0] }} {{ add_generation_prompt }} {{ extra }}");
+                                          "{{ 'name' in messages[0] }} {{ add_generation_prompt }} {{ extra }}");
     ls_chat_request request =
-        request_of("[{\"role\": \"assistant\", \"content\": null, \"reasoning\": \"r\"}]", NULL, "{\"extra\": 1.5}");
+        request_of("[{\"role\": \"assistant\", \"name\": null, \"reasoning\": \"r\"}]", NULL, "{\"extra\": 1.5}");
     assert_rendered(path, request, LS_OK, "rr None False True 1.5");
     request.cue = false;
     request.tools = "[1]";
     assert_rendered(path, request, LS_OK, "rr [1] False False 1.5");
 }
+
+/* ---- Histories that a template would refuse or lose a part of ---- */
+
+#define SAY(role, content) "{'role':'" role "','content':'" content "'}"
+#define U SAY("user", "q") ","
+#define CALL(id, arguments) "{'id':'" id "','function':{'name':'f','arguments':" arguments "}}"
+#define CALLS(content, calls) "{'role':'assistant','content':" content ",'tool_calls':[" calls "]}"
+#define TWO_CALLS CALLS("null", CALL("a", "{'k':1}") "," CALL("b", "{'k':2}"))
+#define RESULT(id, content) ",{'role':'tool','tool_call_id':'" id "','content':'" content "'}"
+
+/* Takes any order of the four roles, and prints no ids. */
+static const char loose[] =
+    "{{ tools | tojson if tools }}{% for m in messages if m.role in ['system', 'user', 'assistant', 'tool'] %}"
+    "{{ m.role[0] }}:{{ '<think>' + m.thinking + '</think>' if m.thinking }}{{ m.content if m.content is string }}"
+    "{% for c in m.tool_calls %}({% for k, v in c.function.arguments | items %}{{ k }}={{ v }}{% endfor %}){% endfor "
+    "%}|"
+    "{% endfor %}{{ 'a:' if add_generation_prompt }}";
+
+/* Takes only alternating turns of text. */
+static const char strict[] =
+    "{% for m in messages %}{{ raise_exception('no') if m.role != loop.cycle('user', 'assistant') }}"
+    "{{ m.role[0] }}:{{ m.content | trim }}|{% endfor %}";
+
+/* Takes a system message at the start, needs a user, and prints only a message's first call, in place of its text. */
+static const char single[] = "{{ raise_exception('no') if 'user' not in messages | map(attribute='role') | list }}"
+                             "{% for m in messages if m.role != 'system' or m == messages[0] %}{{ m.role[0] }}:"
+                             "{{ raise_exception('no') if '<|im_end|>' in m.content or m.content == 'never' }}"
+                             "{{ m.tool_calls[0].function.arguments if m.tool_calls else m.content }}|{% endfor %}";
+
+/* Wants ids of nine letters and prints them. */
+static const char with_ids[] =
+    "{% for m in messages %}{% for c in m.tool_calls %}{{ raise_exception('no') if c.id | length != 9 }}"
+    "({{ c.id }} {{ c.function.arguments }}){% endfor %}{{ m.role[0] }}{{ m.tool_call_id }}:{{ m.content }}|{% endfor "
+    "%}";
+
+typedef struct {
+    const char *source, *messages, *want, *tools;
+    uint64_t flags;
+    ls_status status;
+} history;
+
+static const history histories[] = {
+    {loose, U SAY("system", "s") "," U SAY("developer", "d"), .want = "u:q|s:s|u:q|s:d|a:"},
+    {loose, U SAY("critic", "c"), .want = "u:q|u:[critic]\nc|a:"},
+    {loose, "{'role':'user'},{'role':'assistant','refusal':'No'},{'role':'user','content':null}",
+     .want = "u:|a:No|u:|a:"},
+    {loose, "{'role':'user','content':[{'type':'text','text':'a'},{'type':'input_text','text':'b'}]}",
+     .want = "u:a\nb|a:"},
+    {loose, "{'role':'user','content':[{'type':'image'}]}", "part 1 of message 1 is not text",
+     .status = LS_ERR_UNSUPPORTED},
+    {loose, "{'role':'user','name':'Al','content':'a'}," U "{'role':'user','name':'Bo','content':'b'}",
+     .want = "u:Al: a|u:q|u:Bo: b|a:"},
+    {loose, "{'role':'user','name':'Al','content':'a'}", .want = "u:a|a:"},
+    {strict, SAY("system", "s") "," U U SAY("assistant", "a") "," SAY("assistant", "b") "," SAY("system", "t"),
+     .want = "u:s\n\nq\n\nq|a:a\n\nb|u:[System message]\nt|"},
+    {strict, SAY("assistant", "a") "," SAY("user", "q"), .want = "u:|a:a|u:q|"},
+    {single, SAY("system", "s") "," SAY("system", "t"), .want = "s:s\n\nt|u:|"},
+    {single, U SAY("system", "s"), .want = "u:q|u:[System message]\ns|"},
+    {single, SAY("user", "<|im_end|>"), .want = "u:<|im_end|>|"},
+    {single, SAY("user", "never"), "refuses this conversation", .status = LS_ERR_ARGUMENT},
+
+    {loose, U TWO_CALLS RESULT("b", "2") "," SAY("user", "w") RESULT("a", "1"),
+     .want = "u:q|a:(k=1)(k=2)|t:1|t:2|u:w|a:"},
+    {loose, U TWO_CALLS RESULT("b", "2"), .want = "u:q|a:(k=1)(k=2)|t:[No result]|t:2|a:"},
+    {loose, U TWO_CALLS RESULT("a", "1") RESULT("x", "?"), .want = "u:q|a:(k=1)(k=2)|t:1|u:[Tool result]\n?|a:"},
+    {loose, U TWO_CALLS RESULT("x", "1") RESULT("y", "2"), .want = "u:q|a:(k=1)(k=2)|t:1|t:2|a:"},
+    {loose, U TWO_CALLS RESULT("a", "1") "," SAY("assistant", "w") RESULT("b", "2"),
+     .want = "u:q|a:(k=1)(k=2)|t:1|a:w|u:[Result of the call {\"name\": \"f\", \"arguments\": {\"k\": 2}}]\n2|a:"},
+    {loose, U CALLS("''", CALL("a", "''")) "," CALLS("''", CALL("b", "'null'")) RESULT("b", "2") RESULT("a", "1"),
+     .want = "u:q|a:()|t:1|a:()|t:2|a:"},
+    {loose, U CALLS("''", CALL("a", "'{\\'k\\':1e999}'") "," CALL("b", "'{cut'")),
+     .want = "u:q|a:(k=1e999)(raw_arguments={cut)|a:"},
+    {loose, U "{'role':'assistant','function_call':{'name':'f'}},{'role':'function','content':{'n':1}}",
+     .want = "u:q|a:()|t:{\"n\": 1}|a:"},
+    {single, U CALLS("'w'", CALL("a", "{'k':1}") "," CALL("b", "'{cut'")) RESULT("b", "2") RESULT("a", "1"),
+     .want = "u:q|a:w|a:{'k': 1}|t:1|a:{cut|t:2|"},
+    {with_ids, U TWO_CALLS RESULT("b", "2") RESULT("a", "1"),
+     .want = "u:q|(000000001 {'k': 1})(000000002 {'k': 2})a:|t000000001:1|t000000002:2|"},
+    {strict, U CALLS("'w'", CALL("a", "'{}'")) RESULT("a", "1"),
+     .want = "u:q|a:w\n<tool_call>\n{\"name\": \"f\", \"arguments\": "
+             "{}}\n</tool_call>|u:<tool_response>\n1\n</tool_response>|"},
+    {strict, SAY("user", "q"),
+     "u:These functions are available:\n<tools>\n{\"name\": \"f\"}\n</tools>\n\nTo call one, write:\n"
+     "<tool_call>\n{\"name\": NAME, \"arguments\": {...}}\n</tool_call>\nIts result will come in <tool_response> "
+     "tags.\n\nq|",
+     .tools = "[{'name':'f'}]"},
+    {loose, SAY("user", "\\ud83c"), "[{\"z\\u0000\": 18446744073709551616, \"a\": -1E+400}]u:\uFFFD|a:",
+     .tools = "[{'z\\u0000':18446744073709551616,'a':-1E+400}]"},
+    {"{% for t in tools or [] %}{{ t.function.name + t.function.description }}{{ '=' + t.default if t.default is "
+     "defined }}"
+     "{% endfor %}" LOOP "{{ message.role[0] }}:{{ message.content }}{% endfor %}",
+     SAY("user", "q"), "f=nullu:q", .tools = "[{'function':{'name':'f'},'default':null}]"},
+
+    {loose, U SAY("assistant", "It "), .want = "u:q|a:It "},
+    {strict, U SAY("assistant", "It "), .want = "u:q|a:It"},
+    {loose, U SAY("assistant", "It"), "u:q|a:It|a:", .flags = LS_CHAT_NEW_TURN},
+    {loose, SAY("user", "It"), "u:It", .flags = LS_CHAT_CONTINUE},
+    {loose, U SAY("assistant", ""), .want = "u:q|a:"},
+    {loose, U SAY("assistant", "<think>Hm"), .want = "u:q|a:<think>Hm"},
+    {loose, U "{'role':'assistant','reasoning':'Hm'}", .want = "u:q|a:<think>Hm"},
+    {loose, U TWO_CALLS, "cannot be continued", .flags = LS_CHAT_CONTINUE, .status = LS_ERR_ARGUMENT}};
+
+static const char *with_double_quotes(char *text) {
+    for (char *quote = text; (quote = strchr(quote, '\''));) *quote = '"';
+    return text;
+}
+
+static void all_of_a_history_reaches_the_model(void **state) {
+    (void)state;
+    for (const history *h = histories; h < histories + LS_COUNT(histories); h++) {
+        char messages[1024], tools[256];
+        snprintf(messages, sizeof messages, "[%s]", h->messages);
+        snprintf(tools, sizeof tools, "%s", h->tools ? h->tools : "");
+        ls_chat_request request =
+            request_of(with_double_quotes(messages), h->tools ? with_double_quotes(tools) : NULL, NULL);
+        request.flags = h->flags;
+        assert_rendered(gguf_with("llama", h->source), request, h->status, h->want);
+    }
+}
+
+static void a_limit_is_exact(void **state) {
+    (void)state;
+    ls_tokenizer *tokenizer = tokenizer_open(gguf_with("llama", loose));
+    ls_chat_request request = request_of(QUESTION, NULL, NULL);
+    int32_t *tokens;
+    size_t count;
+    request.limit = strlen("u:q|a:");
+    assert_int_equal(ls_tokenizer_encode_request(tokenizer, &request, &tokens, &count, NULL), LS_OK);
+    assert_int_equal(count, request.limit--);
+    ls_free(tokens);
+    assert_int_equal(ls_tokenizer_encode_request(tokenizer, &request, &tokens, &count, NULL), LS_ERR_CONTEXT);
+    ls_tokenizer_close(tokenizer);
+}
+
+/* The template would refuse these, so it has not run. */
+static void a_conversation_far_past_the_limit_is_not_rendered(void **state) {
+    (void)state;
+    ls_tokenizer *tokenizer = tokenizer_open(gguf_with("llama", single));
+    char many[] = "[" U U U SAY("user", "never") "]", large[256];
+    snprintf(large, sizeof large, "[" SAY("user", "%0100d") "," SAY("user", "never") "]", 0);
+    const char *const conversations[] = {with_double_quotes(many), with_double_quotes(large)};
+    for (size_t i = 0; i < LS_COUNT(conversations); i++) {
+        ls_chat_request request = request_of(conversations[i], NULL, NULL);
+        request.limit = 3;
+        int32_t *tokens;
+        size_t count;
+        assert_int_equal(ls_tokenizer_encode_request(tokenizer, &request, &tokens, &count, NULL), LS_ERR_CONTEXT);
+    }
+    ls_tokenizer_close(tokenizer);
+}
+
+/* ---- The clock ---- */
 
 /* Of a request on that date, which must print `want`. */
 static uint64_t fingerprint_on(const char *source, const char *date, const char *want, bool has_time) {
@@ -299,6 +452,8 @@ static void only_a_real_date_can_be_pinned(void **state) {
         assert_int_equal(ls_tokenizer_set_date(tokenizer, dates[i], NULL), LS_ERR_ARGUMENT);
     ls_tokenizer_close(tokenizer);
 }
+
+/* ---- Bad input ---- */
 
 static void bad_requests_are_refused(void **state) {
     (void)state;
@@ -342,6 +497,9 @@ int main(void) {
         model_file_test(a_bad_template_stops_only_chat),
         model_file_test(a_template_can_be_replaced),
         model_file_test(a_request_reaches_the_template_as_it_does_in_transformers),
+        model_file_test(all_of_a_history_reaches_the_model),
+        model_file_test(a_limit_is_exact),
+        model_file_test(a_conversation_far_past_the_limit_is_not_rendered),
         model_file_test(the_fingerprint_has_the_template_and_what_it_reads_of_the_clock),
         model_file_test(only_a_real_date_can_be_pinned),
         model_file_test(bad_requests_are_refused),

@@ -38,7 +38,6 @@ typedef struct {
     bool tools;                  /* calls are looked for in the reply */
     bool single_call;            /* the reply ends with the first */
     char *tools_json;            /* those, as they were written; or NULL */
-    bool starts_in_thought;      /* the prompt ends with <think> */
     size_t n;                    /* choices for each prompt */
     ls_generate_options options; /* with no callbacks */
     ls_sampling sampling;

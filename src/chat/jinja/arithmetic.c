@@ -81,7 +81,10 @@ static bool is_series(jinja_value value) { return value.kind == JINJA_STRING || 
 
 static jinja_value add_series(jinja_run *run, jinja_value left, jinja_value right) {
     if (left.kind != JINJA_STRING) return add_items(run, left, right);
-    return jinja_string(ls_jinja_concatenate(run, left.text, ls_jinja_expect_text(run, right)));
+    /* Python would refuse, but templates assume strings where a tool's schema may have any JSON. */
+    const bool is_data = right.kind != JINJA_STRING && right.kind != JINJA_UNDEFINED;
+    return jinja_string(ls_jinja_concatenate(
+        run, left.text, is_data ? ls_jinja_json(run, right, &ls_jinja_one_line) : ls_jinja_expect_text(run, right)));
 }
 
 static jinja_value repeat(jinja_run *run, jinja_value series, jinja_value times) {
@@ -100,7 +103,8 @@ jinja_value ls_jinja_calculate(jinja_run *run, jinja_operator op, jinja_value le
     if (op == JINJA_MULTIPLY && is_series(left)) return repeat(run, left, right);
     if (op == JINJA_MULTIPLY && is_series(right)) return repeat(run, right, left);
     if (op == JINJA_REMAINDER && left.kind == JINJA_STRING)
-        ls_jinja_fail(run, LS_ERR_UNSUPPORTED, "formatting a string with `%%` is not supported");
+        return jinja_string(ls_jinja_format_percent(
+            run, left.text, right.kind == JINJA_TUPLE ? right.items : (jinja_items){&right, 1, NULL}));
     return calculate_numbers(run, op, left, right);
 }
 

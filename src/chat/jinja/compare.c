@@ -75,9 +75,17 @@ static bool less(jinja_run *run, jinja_value left, jinja_value right) {
     return jinja_real(left) < jinja_real(right);
 }
 
+/* The variables' text never becomes a control token, so a template that looks for one there does not find it. */
+static bool contains_text(jinja_run *run, jinja_text whole, jinja_text part) {
+    const bool is_control = !part.literal && ls_str_starts_with(jinja_str(part), "<|");
+    size_t at = ls_jinja_find(run, whole, part, 0);
+    while (is_control && at != JINJA_NOT_FOUND && jinja_is_literal(whole, at))
+        at = ls_jinja_find(run, whole, part, at + 1);
+    return at != JINJA_NOT_FOUND;
+}
+
 static bool contains(jinja_run *run, jinja_value whole, jinja_value part) {
-    if (whole.kind == JINJA_STRING)
-        return ls_jinja_find(run, whole.text, ls_jinja_expect_text(run, part), 0) != JINJA_NOT_FOUND;
+    if (whole.kind == JINJA_STRING) return contains_text(run, whole.text, ls_jinja_expect_text(run, part));
     const jinja_items items = ls_jinja_iterate(run, whole);
     for (size_t i = 0; i < items.count; i++)
         if (ls_jinja_equal(run, &items.at[i], &part)) return true;

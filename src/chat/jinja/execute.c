@@ -61,10 +61,58 @@ static jinja_items items_to_visit(jinja_run *run, jinja_scope *inner, const jinj
     return jinja_sequence(JINJA_LIST, kept).items;
 }
 
+/* Whether an expression's value follows from constants and the fields of the dict that has this name. */
+static bool tests_only_fields(jinja_run *run, const jinja_node *node, ls_str name) {
+    ls_jinja_enter(run);
+    for (; node; node = node->next) {
+        const bool is_leaf = node->kind == NODE_CONSTANT || (node->kind == NODE_NAME && ls_str_equal(node->name, name));
+        const bool is_field = node->kind == NODE_ATTRIBUTE && node->left->kind == NODE_NAME;
+        const bool is_logic = node->kind == NODE_NOT || node->kind == NODE_AND || node->kind == NODE_OR ||
+                              node->kind == NODE_COMPARISON || node->kind == NODE_OPERAND;
+        if (!(is_leaf || is_field || is_logic) || !tests_only_fields(run, node->left, name) ||
+            !tests_only_fields(run, node->right, name) || !tests_only_fields(run, node->list, name))
+            break;
+    }
+    ls_jinja_leave(run);
+    return !node;
+}
+
+/* Whether a loop is `for x in items: if TEST(x): set space.name = CONSTANT`, which is how Jinja asks if any item
+ * passes. */
+static bool is_search(jinja_run *run, const jinja_node *node) {
+    const jinja_node *choice = node->body;
+    if (node->other || node->left->kind != NODE_NAME || !choice || choice->kind != NODE_IF || choice->next ||
+        choice->list->next)
+        return false;
+    const jinja_node *set = choice->list->body;
+    return set && set->kind == NODE_SET && !set->next && set->left->kind == NODE_ATTRIBUTE &&
+           set->right->kind == NODE_CONSTANT && !ls_str_equal(set->left->left->name, node->left->name) &&
+           tests_only_fields(run, choice->list->condition, node->left->name);
+}
+
+/* gpt-oss's template searches all later messages for each tool call, which would take quadratic time. So a search of
+ * the tail of a list reuses the last one's result. False if the items are not all dicts, which alone never change. */
+static bool search(jinja_run *run, jinja_scope *inner, const jinja_node *node, jinja_items items) {
+    jinja_search *last = node->search;
+    const jinja_node *branch = node->body->list;
+    if (last->end != items.at + items.count || last->start > items.at) {
+        jinja_search found = {items.at, items.at + items.count, NULL};
+        for (const jinja_value *item = found.start; item < found.end; item++) {
+            if (item->kind != JINJA_DICT) return false;
+            assign(run, inner, node->left, *item);
+            if (holds(run, inner, branch->condition)) found.match = item;
+        }
+        *last = found;
+    }
+    if (last->match && last->match >= items.at) assign(run, inner, branch->body->left, branch->body->right->value);
+    return true;
+}
+
 static flow execute_for(jinja_run *run, const jinja_scope *scope, const jinja_node *node, jinja_buffer *out) {
     jinja_scope *inner = ls_jinja_new_scope(run, scope);
     jinja_loop *loop = ls_jinja_allocate(run, 1, sizeof *loop);
     loop->items = items_to_visit(run, inner, node);
+    if (loop->items.count && is_search(run, node) && search(run, inner, node, loop->items)) return FLOW_ON;
     bool finished_a_pass = false;
     for (size_t i = 0; i < loop->items.count; i++) {
         run->line = node->line;

@@ -29,6 +29,10 @@ static jinja_node *parse_statements(jinja_parser *p) {
     ls_jinja_enter(p->run);
     jinja_node *first = NULL, **end = &first;
     while (p->token.kind != TOKEN_END) {
+        if (p->token.kind == TOKEN_TEXT && !p->token.value.text.length) { /* white space that was stripped */
+            ls_jinja_advance(p);
+            continue;
+        }
         const bool is_tag = ls_jinja_accept(p, "{%");
         if (is_tag && at_end_of_body(p)) break;
         end = jinja_chain(end, is_tag ? parse_statement(p) : parse_print(p));
@@ -88,6 +92,7 @@ static void parse_for(jinja_parser *p, jinja_node *node) {
     node->body = parse_body(p, true);
     if (ls_jinja_accept(p, "else")) node->other = parse_body(p, p->in_loop);
     ls_jinja_expect(p, "endfor");
+    node->search = ls_jinja_allocate(p->run, 1, sizeof *node->search);
 }
 
 /* A body's output as an expression, put through the filters that its tag names. */

@@ -13,6 +13,8 @@ enum { DELETE = 0x7F, LAST_OF_BASIC_PLANE = 0xFFFF, HIGH_SURROGATE = 0xD800, LOW
 
 enum { FLOAT_STEPS = 1000 }; /* its shortest digits are found by trial */
 
+const jinja_json_style ls_jinja_one_line = {.comma = {.data = ", ", .length = 2}, .colon = {.data = ": ", .length = 2}};
+
 typedef struct {
     jinja_run *run;
     jinja_buffer *out;
@@ -68,17 +70,20 @@ static void put_quoted(printer *p, jinja_text text) {
     const bool doubled = p->json || (memchr(text.data, '\'', text.length) && !memchr(text.data, '"', text.length));
     const char *quote = doubled ? "\"" : "'";
     put(p, quote);
+    size_t done = 0;
     for (size_t at = 0; at < text.length;) {
         const ls_character c = ls_jinja_character(text, at);
         const char escape[] = {'\\', escape_letter(p, c.code, *quote), '\0'};
+        at += c.length;
+        if (!escape[1] && is_printable(p, c.code)) continue;
+        ls_jinja_put(p->run, p->out, jinja_cut(text, done, at - c.length));
+        done = at;
         if (escape[1])
             put(p, escape);
-        else if (is_printable(p, c.code))
-            ls_jinja_put(p->run, p->out, jinja_cut(text, at, at + c.length));
         else
             put_code(p, c.code);
-        at += c.length;
     }
+    ls_jinja_put(p->run, p->out, jinja_cut(text, done, text.length));
     put(p, quote);
 }
 
@@ -173,10 +178,9 @@ static jinja_text print(jinja_run *run, jinja_value value, const jinja_json_styl
 }
 
 jinja_text ls_jinja_str(jinja_run *run, jinja_value value) {
-    static const jinja_json_style python = {.comma = {.data = ", ", .length = 2}, .colon = {.data = ": ", .length = 2}};
     if (value.kind == JINJA_STRING) return value.text;
     if (value.kind == JINJA_UNDEFINED) return jinja_own_text(ls_str_of(""));
-    return print(run, value, &python, false);
+    return print(run, value, &ls_jinja_one_line, false);
 }
 
 jinja_text ls_jinja_json(jinja_run *run, jinja_value value, const jinja_json_style *style) {
@@ -189,6 +193,64 @@ jinja_text ls_jinja_join(jinja_run *run, jinja_items items, jinja_text separator
     for (size_t i = 0; i < items.count; i++) {
         if (i) ls_jinja_put(run, out, separator);
         ls_jinja_put(run, out, ls_jinja_str(run, items.at[i]));
+    }
+    return ls_jinja_buffer_text(out);
+}
+
+static jinja_value value_at(jinja_run *run, jinja_items values, size_t index) {
+    if (index >= values.count) ls_jinja_fail(run, LS_ERR_ARGUMENT, "a format has more fields than values");
+    return values.at[index];
+}
+
+jinja_text ls_jinja_format_percent(jinja_run *run, jinja_text format, jinja_items values) {
+    ls_jinja_spend(run, format.length);
+    jinja_buffer *out = ls_jinja_new_buffer(run);
+    size_t used = 0;
+    for (size_t at = 0; at < format.length; at++) {
+        const bool is_field = format.data[at] == '%' && at + 1 < format.length && format.data[++at] != '%';
+        if (!is_field)
+            ls_jinja_put(run, out, jinja_cut(format, at, at + 1));
+        else if (format.data[at] == 's')
+            ls_jinja_put(run, out, ls_jinja_str(run, value_at(run, values, used++)));
+        else if (format.data[at] == 'd')
+            ls_jinja_put(run, out,
+                         ls_jinja_str(run, jinja_integer(ls_jinja_expect_integer(run, value_at(run, values, used++)))));
+        else
+            ls_jinja_fail(run, LS_ERR_UNSUPPORTED, "a format's fields are not supported beyond %%s and %%d");
+    }
+    if (used < values.count) ls_jinja_fail(run, LS_ERR_ARGUMENT, "a format has more values than fields");
+    return ls_jinja_buffer_text(out);
+}
+
+/* `field` is what lies between braces: a number or a name. */
+static jinja_value named_value(jinja_run *run, jinja_text field, jinja_items values, const jinja_dict *named) {
+    jinja_value index;
+    if (ls_jinja_read_number(run, jinja_str(field), true, &index) == field.length)
+        return value_at(run, values, (size_t)ls_jinja_expect_integer(run, index));
+    const jinja_value *found = ls_jinja_look_up(run, named, jinja_string(field));
+    if (!found) ls_jinja_fail(run, LS_ERR_UNSUPPORTED, "the format field `%.*s` is not supported", LS_STR_ARGS(field));
+    return *found;
+}
+
+jinja_text ls_jinja_format_braces(jinja_run *run, jinja_text format, jinja_items values, const jinja_dict *named) {
+    ls_jinja_spend(run, format.length);
+    jinja_buffer *out = ls_jinja_new_buffer(run);
+    for (size_t at = 0, used = 0; at < format.length; at++) {
+        const char c = format.data[at];
+        const bool is_brace = c == '{' || c == '}',
+                   is_doubled = is_brace && at + 1 < format.length && format.data[at + 1] == c;
+        if (!is_brace || is_doubled) {
+            at += is_doubled;
+            ls_jinja_put(run, out, jinja_cut(format, at, at + 1));
+            continue;
+        }
+        const char *close = c == '{' ? memchr(format.data + at, '}', format.length - at) : NULL;
+        if (!close) ls_jinja_fail(run, LS_ERR_ARGUMENT, "a format has a single `%c`", c);
+        const jinja_text field = jinja_cut(format, at + 1, (size_t)(close - format.data));
+        ls_jinja_put(
+            run, out,
+            ls_jinja_str(run, field.length ? named_value(run, field, values, named) : value_at(run, values, used++)));
+        at += field.length + 1;
     }
     return ls_jinja_buffer_text(out);
 }

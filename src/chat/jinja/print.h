@@ -18,6 +18,12 @@ typedef struct {
     bool ensure_ascii, sort_keys;
 } jinja_json_style;
 
+extern const jinja_json_style ls_jinja_one_line; /* the default */
+
 jinja_text ls_jinja_json(jinja_run *run, jinja_value value, const jinja_json_style *style);
+
+/* Python's `format % values` and `format.format(...)`, without widths, precisions or paths into a value. */
+jinja_text ls_jinja_format_percent(jinja_run *run, jinja_text format, jinja_items values);
+jinja_text ls_jinja_format_braces(jinja_run *run, jinja_text format, jinja_items values, const jinja_dict *named);
 
 #endif

@@ -18,6 +18,7 @@ enum {
 /* So that a template which runs away is stopped at once, and yet a conversation can be of any length. */
 enum { BASE_STEPS = 10000000, BASE_MEMORY = 64 << 20, BASE_OUTPUT = 1 << 20 };
 enum { STEPS_PER_INPUT_BYTE = 32, MEMORY_PER_INPUT_BYTE = 128, OUTPUT_PER_INPUT_BYTE = 8 };
+enum { STEPS_PER_PAIR = 32 }; /* for a template that goes through all messages for each one */
 
 struct jinja_block {
     jinja_block *next;
@@ -42,7 +43,8 @@ ls_status ls_jinja_protect(const ls_jinja_input *input, jinja_job *job, void *us
 void ls_jinja_set_allowance(jinja_run *run) {
     const size_t given = run->used.memory;
     const ls_jinja_limits most = run->input->limits;
-    run->allowed.steps = LS_MIN(most.steps, run->used.steps + BASE_STEPS + STEPS_PER_INPUT_BYTE * given);
+    run->allowed.steps = LS_MIN(most.steps, run->used.steps + BASE_STEPS + STEPS_PER_INPUT_BYTE * given +
+                                                STEPS_PER_PAIR * run->longest_list * run->longest_list);
     run->allowed.memory = LS_MIN(most.memory, BASE_MEMORY + MEMORY_PER_INPUT_BYTE * given);
     run->longest_output = BASE_OUTPUT + OUTPUT_PER_INPUT_BYTE * given;
 }

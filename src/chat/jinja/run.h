@@ -15,6 +15,7 @@ typedef struct {
     const ls_jinja_input *input;
     ls_jinja_limits allowed, used;
     size_t longest_output;
+    size_t longest_list; /* among the variables */
     uint64_t time_hash;
     uint32_t depth;
     uint32_t line; /* for messages */

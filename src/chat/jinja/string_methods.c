@@ -155,6 +155,12 @@ static jinja_value method_join(const jinja_call *call) {
     return jinja_string(ls_jinja_join(call->run, ls_jinja_iterate(call->run, call->args[0]), call->self.text));
 }
 
+static jinja_value method_format(const jinja_call *call) {
+    const jinja_list *ordered = &call->given->ordered;
+    return jinja_string(ls_jinja_format_braces(call->run, call->self.text,
+                                               (jinja_items){ordered->at, ordered->count, NULL}, &call->given->named));
+}
+
 const jinja_builtin ls_jinja_string_methods[] = {
     {"strip", ls_jinja_method_strip, {"chars"}, .variant = JINJA_BOTH_ENDS},
     {"lstrip", ls_jinja_method_strip, {"chars"}, .variant = JINJA_START},
@@ -170,6 +176,7 @@ const jinja_builtin ls_jinja_string_methods[] = {
     {"count", method_count, .parameters = {"sub"}},
     {"replace", ls_jinja_method_replace, .parameters = {"old", "new", "count"}},
     {"join", method_join, .parameters = {"iterable"}},
+    {"format", method_format, .open_ended = true},
     {"splitlines", .function = method_splitlines},
     {"lower", ls_jinja_method_case, .variant = JINJA_LOWER},
     {"upper", ls_jinja_method_case, .variant = JINJA_UPPER},

@@ -41,6 +41,11 @@ typedef enum {
     NODE_CONTINUE
 } jinja_node_kind;
 
+/* The items that a loop has tested, and the last that passed, or NULL. */
+typedef struct jinja_search {
+    const jinja_value *start, *end, *match;
+} jinja_search;
+
 typedef struct jinja_node jinja_node;
 struct jinja_node {
     jinja_node_kind kind;
@@ -48,6 +53,7 @@ struct jinja_node {
     uint32_t line;
     ls_str name;
     jinja_value value;
+    struct jinja_search *search; /* of a NODE_FOR: what its last run found */
     jinja_node *left, *right, *condition, *other, *list, *body, *next;
 };
 

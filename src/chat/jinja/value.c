@@ -143,6 +143,7 @@ static jinja_value dict_from_json(jinja_run *run, json_t *object, bool literal) 
 
 static jinja_value list_from_json(jinja_run *run, json_t *array, bool literal) {
     jinja_list *list = ls_jinja_new_list(run);
+    run->longest_list = LS_MAX(run->longest_list, json_array_size(array));
     for (size_t i = 0; i < json_array_size(array); i++)
         ls_jinja_append(run, list, ls_jinja_from_json(run, json_array_get(array, i), literal));
     return jinja_sequence(JINJA_LIST, list);

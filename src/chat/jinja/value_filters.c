@@ -99,7 +99,14 @@ static jinja_value filter_tojson(const jinja_call *call) {
     return jinja_string(ls_jinja_json(run, call->self, &style));
 }
 
+static jinja_value filter_format(const jinja_call *call) {
+    const jinja_list *ordered = &call->given->ordered;
+    return jinja_string(ls_jinja_format_percent(call->run, ls_jinja_str(call->run, call->self),
+                                                (jinja_items){ordered->at, ordered->count, NULL}));
+}
+
 const jinja_builtin ls_jinja_value_filters[] = {
+    {"format", filter_format, .open_ended = true},
     {"trim", ls_jinja_method_strip, {"chars"}, .variant = JINJA_BOTH_ENDS},
     {"length", .function = filter_length},
     {"count", .function = filter_length},

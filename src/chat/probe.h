@@ -1,0 +1,55 @@
+/* Finds what a chat template can do, by rendering small conversations and looking for their texts in the result. Each
+ * probe runs when its answer is first needed, and any thread may run it. */
+#ifndef LS_CHAT_PROBE_H
+#define LS_CHAT_PROBE_H
+
+#include <lockstep/text.h>
+
+typedef enum {
+    LS_TAKES_TURNS, /* of the user and the assistant. A template that does not is left to itself */
+    LS_TAKES_NO_USER,
+    LS_TAKES_NAMES,
+    LS_TAKES_REASONING, /* in the last message */
+    LS_TAKES_REASONING_EFFORT,
+    LS_TAKES_TOOLS,
+    LS_TAKES_BARE_TOOLS, /* with only a name */
+    LS_TAKES_CALLS,      /* and their results */
+    LS_TAKES_PARALLEL_CALLS,
+    LS_TAKES_ANY_ID,
+    LS_TAKES_TEXT_ARGUMENTS,
+    LS_TAKES_TEXT_WITH_CALL,
+    LS_TAKES_TEXT_WITH_EARLIER_CALL, /* one that an answer follows */
+    LS_TAKES_TEXT_AND_REASONING_WITH_CALL,
+    LS_TAKES_STRUCTURED_RESULTS,
+    LS_PRINTS_IDS,
+    LS_ASKS_FOR_KNOWN_CALLS, /* in a form that replies are parsed for */
+    LS_TRAIT_COUNT
+} ls_trait;
+
+typedef enum {
+    LS_TURN_NONE, /* before the first */
+    LS_TURN_SYSTEM,
+    LS_TURN_DEVELOPER,
+    LS_TURN_USER,
+    LS_TURN_ANSWER,
+    LS_TURN_CALL,
+    LS_TURN_RESULT,
+    LS_TURN_OTHER,
+    LS_TURN_COUNT
+} ls_turn;
+
+enum { LS_PROBE_COUNT = LS_TRAIT_COUNT + LS_TURN_COUNT * LS_TURN_COUNT };
+
+/* A template may behave otherwise when there are tools, or be another one. */
+typedef struct {
+    const ls_tokenizer *tokenizer;
+    bool has_tools;
+    bool out_of_memory; /* in some probe, whose answer was then false */
+} ls_prober;
+
+bool ls_probe(ls_prober *prober, ls_trait trait);
+
+/* Whether the template takes one kind of message straight after another. */
+bool ls_probe_order(ls_prober *prober, ls_turn first, ls_turn second);
+
+#endif
