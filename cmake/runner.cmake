@@ -56,7 +56,8 @@ target_link_libraries(lockstep_server PUBLIC lockstep PRIVATE PkgConfig::MICROHT
 
 sources_in(cli_sources app/cli)
 add_library(cli_objects OBJECT ${cli_sources})
-target_link_libraries(cli_objects PUBLIC lockstep_hub lockstep_server PkgConfig::JANSSON)
+find_package(Iconv REQUIRED)
+target_link_libraries(cli_objects PUBLIC lockstep_hub lockstep_server PkgConfig::JANSSON Iconv::Iconv)
 add_executable(lockstep_cli)
 target_link_libraries(lockstep_cli PRIVATE cli_objects)
 set_target_properties(lockstep_cli PROPERTIES OUTPUT_NAME lockstep)

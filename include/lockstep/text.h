@@ -32,7 +32,8 @@ ls_status ls_tokenizer_encode_within(const ls_tokenizer *tokenizer, const char *
                                      size_t limit, int32_t **tokens, size_t *count, ls_error *err);
 
 /* Whether the model's files give a default for a sampling parameter, and if so its value. The names are the server's:
- * "temperature", "top_k", "top_p", "min_p", "repeat_penalty", "frequency_penalty" and "presence_penalty". */
+ * "temperature", "top_k", "top_p", "min_p", "repeat_penalty", "repeat_window", "frequency_penalty" and
+ * "presence_penalty". */
 bool ls_tokenizer_sampling_default(const ls_tokenizer *tokenizer, const char *name, double *value);
 
 /* Pins the clock that a chat template reads to the start of a day, given as "YYYY-MM-DD". NULL: the local time. */

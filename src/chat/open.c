@@ -4,7 +4,7 @@
 #include "chat/chat.h"
 #include "io/file.h"
 #include "io/source.h"
-#include "tokenizer/tokenizer.h"
+#include "tokenizer/read.h"
 
 ls_status ls_tokenizer_open(const char *path, ls_tokenizer **out, ls_error *err) {
     if (out) *out = NULL;

@@ -31,7 +31,6 @@ set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS
                             "-fsanitize=fuzzer-no-link;-fno-sanitize-coverage=stack-depth")
 add_library(fuzzed STATIC ${parsers} ${others} harness.c portable_only.c)
 target_link_libraries(fuzzed PUBLIC PkgConfig::LIBRARIES Threads::Threads m)
-target_link_options(fuzzed PUBLIC LINKER:--wrap=ls_file_map,--wrap=ls_file_unmap,--wrap=ls_file_release)
 
 sources_matching(targets tests/fuzz/fuzz_*.c)
 foreach(source ${targets})

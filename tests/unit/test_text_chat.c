@@ -26,7 +26,7 @@
 static const ls_message question[] = {MESSAGE("user", "q")};
 
 static const char *gguf_with(const char *architecture, const char *chat_template) {
-    gguf_draft draft = tiny_tokenizer_gguf(architecture, NULL);
+    gguf_draft draft = tiny_tokenizer_gguf(architecture, "default");
     if (chat_template) gguf_add_string(&draft, "tokenizer.chat_template", chat_template);
     return gguf_write(&draft, "model.gguf");
 }
