@@ -1,5 +1,4 @@
-/* Takes a request through the worker. All of it runs on the connection's own thread, so it simply waits. */
-#include "server/http/exchange.h"
+#include "server/generate.h"
 
 #include <errno.h>
 #include <inttypes.h>

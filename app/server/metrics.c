@@ -39,10 +39,10 @@ void put_metrics(buffer *out, metrics *m) {
     put_value(out, "prompt_tokens_total", "counter", "Tokens in the prompts of replies that have ended.",
               m->prompt_tokens);
     put_value(out, "cached_tokens_total", "counter", "Those of them that were found in the cache.", m->cached_tokens);
-    put_value(out, "generated_tokens_total", "counter", "Tokens drawn for replies that have ended.",
+    put_value(out, "generated_tokens_total", "counter", "Tokens sampled for replies that have ended.",
               m->generated_tokens);
-    put_value(out, "guessed_tokens_total", "counter", "Tokens that speculation proposed.", m->guessed_tokens);
-    put_value(out, "accepted_tokens_total", "counter", "Those of them that were drawn.", m->accepted_tokens);
+    put_value(out, "guessed_tokens_total", "counter", "Draft tokens.", m->guessed_tokens);
+    put_value(out, "accepted_tokens_total", "counter", "Those of them that were accepted.", m->accepted_tokens);
     put_value(out, "cancelled_replies_total", "counter", "Replies that nobody was waiting for any more.",
               m->cancelled_replies);
     put_value(out, "running_replies", "gauge", "Replies in progress.", m->running);

@@ -2,7 +2,7 @@
 #define LS_ENGINE_CONTEXT_H
 
 #include "base/error.h"
-#include "engine/cache/checkpoints.h"
+#include "engine/cache/cache.h"
 #include "models/model.h"
 #include "sampling/sampler.h"
 
@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     int32_t *tokens;
     size_t length, room;
-    int32_t sampled; /* by its last feed: a guess at the next feed's token */
+    int32_t sampled; /* by its last feed, and so the token that the next is expected to bring */
     /* In the call in progress: the first token that runs, and the length to reach, or 0 if no feed names it. */
     size_t start, goal;
     ls_marks marks;

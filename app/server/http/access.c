@@ -8,6 +8,21 @@
 
 enum { NAME_BYTES = 256 }; /* more than DNS allows */
 
+uint64_t network_of(const struct sockaddr *address) {
+    socket_address a = {.v6 = {0}};
+    memcpy(&a, address, address->sa_family == AF_INET ? sizeof a.v4 : sizeof a.v6);
+    if (address->sa_family == AF_INET) return ntohl(a.v4.sin_addr.s_addr);
+    const size_t first = IN6_IS_ADDR_V4MAPPED(&a.v6.sin6_addr) ? 12 : 0, end = first ? 16 : 8;
+    uint64_t network = 0;
+    for (size_t i = first; i < end; i++) network = network << 8 | a.v6.sin6_addr.s6_addr[i];
+    return network;
+}
+
+bool is_loopback(const socket_address *a) {
+    return network_of(&a->any) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET ||
+           (a->any.sa_family == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&a->v6.sin6_addr));
+}
+
 /* Its time does not depend on how much of the key is right. */
 static bool is_key(const char *given, const char *key) {
     const size_t length = strlen(key);

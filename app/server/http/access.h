@@ -6,6 +6,18 @@
 #include "server/problem.h"
 #include "server/settings.h"
 
+#include <netinet/in.h>
+
+typedef union {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+} socket_address;
+
+/* An IPv4 address, or the network of an IPv6 address, since one machine may have all of that. */
+uint64_t network_of(const struct sockaddr *address);
+bool is_loopback(const socket_address *address);
+
 /* Sets *key to the place of the client's key, from 1, or 0 if the server has none. */
 bool check_key(const server_settings *settings, const char *authorization, size_t *key, problem *p);
 

@@ -1,16 +1,15 @@
-/* One HTTP request and its response. server.c receives it, and routes.c or generate.c answers it. */
+/* One HTTP request and its response, and the state that all of them share. */
 #ifndef SERVER_HTTP_EXCHANGE_H
 #define SERVER_HTTP_EXCHANGE_H
 
 #include "server/admission.h"
-#include "server/http/server.h"
 #include "server/openai/answer.h"
 
 #include <microhttpd.h>
 
-enum { ADDRESS_BUCKETS = 1024 };
+enum { ADDRESS_BUCKETS = 1021 }; /* a prime */
 
-struct server {
+typedef struct server {
     server_settings settings;
     template_abilities abilities;
     metrics metrics;
@@ -22,7 +21,7 @@ struct server {
     atomic_size_t served[ADDRESS_BUCKETS], surplus[ADDRESS_BUCKETS]; /* connections, by a hash of their address */
     atomic_size_t in_flight;                                         /* requests that SIGTERM waits for */
     atomic_bool stopping;
-};
+} server;
 
 typedef struct exchange exchange;
 typedef enum MHD_Result route_fn(exchange *x);
@@ -55,18 +54,19 @@ struct exchange {
     buffer events;
 };
 
-/* NULL if there is none. */
-const route *find_route(const char *path);
+static inline const struct sockaddr *peer_of(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
+}
+
+/* Whether a connection with this state is past the limit, and kept only to be told so. */
+static inline bool is_surplus(const server *s, const void *state) {
+    return (uintptr_t)state - (uintptr_t)s->surplus < sizeof s->surplus;
+}
 
 /* Queues a response, which may be NULL after a failure, and lets go of it. */
 enum MHD_Result send_response(exchange *x, unsigned status, const char *type, struct MHD_Response *response);
 
 /* Sends x->out as JSON, or the problem if there is one. */
 enum MHD_Result send_json(exchange *x);
-
-route_fn respond_with_chat, respond_with_completion;
-
-/* Cancels what is left of those two, and frees it. */
-void generation_release(exchange *x);
 
 #endif

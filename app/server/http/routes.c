@@ -1,7 +1,20 @@
-/* The table of routes, and those that run no model. */
-#include "server/http/exchange.h"
+#include "server/http/routes.h"
 
+#include "server/generate.h"
+#include "server/http/access.h"
+
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+
+enum {
+    MIB = 1 << 20,
+    MAX_BODY = 16 * MIB,
+    MAX_DRAINED = 64 * MIB, /* a client may not hear a refusal until it has sent its body, so up to this much is read */
+    BYTES_PER_BODY_BYTE = 16 /* that parsing, templating and tokenizing may need */
+};
+
+/* ---- The routes ---- */
 
 static enum MHD_Result respond_with_health(exchange *x) {
     if (x->server->stopping)
@@ -48,10 +61,112 @@ static const route routes[] = {
     {"/health", "GET", respond_with_health, ANYONE},
 };
 
-const route *find_route(const char *path) {
+static const route *find_route(const char *path) {
     for (const route *r = routes; r < routes + sizeof routes / sizeof *routes; r++) {
         const size_t length = strlen(r->path);
         if (strncmp(path, r->path, length) == 0 && (!path[length] || r->path[length - 1] == '/')) return r;
     }
     return NULL;
+}
+
+/* ---- Receiving ---- */
+
+/* NULL if there is none. */
+static const char *header(const exchange *x, const char *name) {
+    return MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
+}
+
+/* A browser asks this before a page from another origin may send JSON or a key. */
+static enum MHD_Result respond_to_preflight(exchange *x) {
+    struct MHD_Response *response = MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT);
+    const char *headers = header(x, "Access-Control-Request-Headers");
+    if (response && headers) MHD_add_response_header(response, "Access-Control-Allow-Headers", headers);
+    return send_response(x, HTTP_NO_CONTENT, NULL, response);
+}
+
+static bool check_size(exchange *x, unsigned long long bytes) {
+    return bytes <= MAX_BODY || refuse(&x->problem, HTTP_TOO_LARGE, "request_too_large",
+                                       "the body is larger than the limit of %d MiB; send less", MAX_BODY / MIB);
+}
+
+static bool check_head(exchange *x, const char *path, const char *method) {
+    static const route preflight = {"", "OPTIONS", respond_to_preflight, ANYONE};
+    const server_settings *settings = &x->server->settings;
+    problem *p = &x->problem;
+    const char *origin = header(x, "Origin");
+    if (is_listed_origin(settings, origin)) x->origin = origin;
+    if (is_surplus(x->server,
+                   MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context))
+        return refuse(p, HTTP_UNAVAILABLE, "too_many_connections",
+                      "the server has its limit of %zu connections; try again later", settings->connections);
+    if (!check_site(settings, x->server->on_loopback, header(x, MHD_HTTP_HEADER_HOST), origin, p)) return false;
+    x->route = x->origin && strcmp(method, preflight.method) == 0 ? &preflight : find_route(path);
+    if (!x->route)
+        return refuse(p, HTTP_NOT_FOUND, "unknown_url",
+                      "there is no route %.100s; try /v1/chat/completions, /v1/completions or /v1/models", path);
+    if (x->route->audience != ANYONE && !check_key(settings, header(x, MHD_HTTP_HEADER_AUTHORIZATION), &x->key, p))
+        return false;
+    if (x->route->audience == FIRST_KEY && x->key > 1)
+        return refuse(p, HTTP_FORBIDDEN, "wrong_api_key", "%s covers every client; send the server's first API key",
+                      x->route->path);
+    if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, x->route->method) != 0)
+        return refuse(p, HTTP_WRONG_METHOD, NULL, "%s does not take %.20s; use %s", x->route->path, method,
+                      x->route->method);
+    const char *encoding = header(x, MHD_HTTP_HEADER_CONTENT_ENCODING);
+    if (encoding && *encoding && strcasecmp(encoding, "identity") != 0)
+        return refuse(p, HTTP_BAD_REQUEST, NULL, "the body is encoded as %.20s; send it uncompressed", encoding);
+    x->ticket.client = settings->api_keys.count > 1 ? x->key : network_of(peer_of(x->connection));
+    return true;
+}
+
+static enum MHD_Result receive_head(exchange *x, const char *path, const char *method) {
+    const char *length = header(x, MHD_HTTP_HEADER_CONTENT_LENGTH);
+    const unsigned long long declared = length ? strtoull(length, NULL, 10) : 0;
+    if (check_head(x, path, method) && check_size(x, declared)) return MHD_YES;
+    return declared > MAX_DRAINED || header(x, MHD_HTTP_HEADER_EXPECT) ? send_json(x) : MHD_YES;
+}
+
+static void release_body(exchange *x) {
+    buffer_release(&x->body);
+    admission_hold(&x->server->admission, &x->ticket, 0, NULL);
+}
+
+/* Only the routes that generate have a use for a body. */
+static enum MHD_Result receive_body(exchange *x, const char *bytes, size_t count) {
+    x->received += count;
+    if (!x->problem.status && check_size(x, x->received) && strcmp(x->route->method, "POST") == 0 &&
+        admission_hold(&x->server->admission, &x->ticket, BYTES_PER_BODY_BYTE * x->received, &x->problem))
+        put_bytes(&x->body, bytes, count);
+    if (x->body.failed) (void)no_memory(&x->problem);
+    if (x->problem.status) release_body(x);
+    return x->received <= MAX_DRAINED ? MHD_YES : MHD_NO;
+}
+
+enum MHD_Result on_request(void *user, struct MHD_Connection *connection, const char *path, const char *method,
+                           const char *version, const char *bytes, size_t *count, void **state) {
+    (void)version;
+    exchange *x = *state;
+    if (!x) {
+        if (!(*state = x = calloc(1, sizeof *x))) return MHD_NO;
+        x->server = user;
+        x->connection = connection;
+        return receive_head(x, path, method);
+    }
+    if (!*count) return x->problem.status ? send_json(x) : x->route->respond(x);
+    const size_t taken = *count;
+    *count = 0;
+    return receive_body(x, bytes, taken);
+}
+
+void on_request_end(void *user, struct MHD_Connection *connection, void **state, enum MHD_RequestTerminationCode why) {
+    (void)user;
+    (void)connection;
+    (void)why;
+    exchange *x = *state;
+    if (!x) return;
+    generation_release(x);
+    release_body(x);
+    buffer_release(&x->out);
+    free(x);
+    *state = NULL;
 }

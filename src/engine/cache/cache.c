@@ -7,8 +7,9 @@
 
 enum { FULL = LS_FULL_LAYERS, WINDOWED = LS_WINDOWED_LAYERS };
 enum {
-    SLACK = 128,     /* tokens beyond the window, so that a short step back finds its keys even with small batches */
-    TOKEN_PAGE = 64, /* bytes: every node has a page of full layers, even in a model that has none */
+    SLACK = 128,        /* tokens beyond the window, so that a short step back finds its keys even with small batches */
+    PROMPT_MARGIN = 16, /* see ls_marks */
+    TOKEN_PAGE = 64,    /* bytes: every node has a page of full layers, even in a model that has none */
 };
 
 static size_t kinds(const ls_cache *cache) { return cache->window ? LS_LAYER_KINDS : 1; }
@@ -31,7 +32,7 @@ ls_status ls_cache_open(ls_cache *cache, const ls_runner *runner, size_t kept_to
                                             .page_bytes = LS_MAX(graph->page_bytes[kind], TOKEN_PAGE),
                                             .limit = kept_tokens / LS_CHUNK,
                                             .most = plan->sequences * most_pinned(cache, kind)};
-        ls_pages_open(&cache->pools[kind]);
+        ls_pages_clear(&cache->pools[kind]);
     }
     cache->table = ls_calloc(plan->max_pages, sizeof *cache->table);
     cache->paths = ls_calloc(plan->sequences, sizeof *cache->paths);
@@ -44,15 +45,25 @@ ls_status ls_cache_open(ls_cache *cache, const ls_runner *runner, size_t kept_to
     return ls_states_open(&cache->states, states->memory.device, graph->state_bytes, err);
 }
 
-void ls_cache_close(ls_cache *cache) {
-    for (ls_node *node = &cache->root; node != &cache->root || node->child;) {
+/* A single pool reuses its own pages. A GPU may still have work queued on the memory. */
+bool ls_cache_can_clear(const ls_cache *cache) {
+    return !cache->budgets[false].allocated && (cache->window || cache->states.all);
+}
+
+void ls_cache_clear(ls_cache *cache) {
+    for (ls_node *node = &cache->root, *parent; node != &cache->root || node->child; node = parent) {
         while (node->child) node = node->child;
-        ls_node *parent = node->parent;
+        parent = node->parent;
         parent->child = node->next;
         ls_free(node);
-        node = parent;
     }
-    for (size_t kind = 0; kind < LS_LAYER_KINDS; kind++) ls_pages_close(&cache->pools[kind]);
+    cache->tokens = 0;
+    for (size_t kind = 0; kind < LS_LAYER_KINDS; kind++) ls_pages_clear(&cache->pools[kind]);
+    ls_states_clear(&cache->states);
+}
+
+void ls_cache_close(ls_cache *cache) {
+    ls_cache_clear(cache);
     ls_states_close(&cache->states);
     for (size_t i = 0; cache->paths && i < cache->plan->sequences; i++) ls_free(cache->paths[i].nodes);
     ls_free(cache->paths);
@@ -106,25 +117,7 @@ static void remove_node(ls_cache *cache, ls_node *node) {
     ls_free(node);
 }
 
-/* A single pool reuses its own pages. A GPU may still have work queued on the memory. */
-bool ls_cache_can_clear(const ls_cache *cache) {
-    return !cache->budgets[false].allocated && (cache->window || cache->states.all);
-}
-
-void ls_cache_clear(ls_cache *cache) {
-    for (ls_node *node = &cache->root, *parent; node != &cache->root || node->child; node = parent) {
-        while (node->child) node = node->child;
-        parent = node->parent;
-        remove_node(cache, node);
-    }
-    for (size_t kind = 0; kind < kinds(cache); kind++) {
-        ls_pages_close(&cache->pools[kind]);
-        ls_pages_open(&cache->pools[kind]);
-    }
-    ls_states_clear(&cache->states);
-}
-
-/* Frees a page of this kind, if none is free. */
+/* A free page of this kind, by eviction if need be. */
 static ls_status find_page(ls_cache *cache, size_t kind, size_t entry, size_t goal, ls_page **page, ls_error *err) {
     const size_t needed = LS_MIN(LS_CEIL_DIV(goal, LS_CHUNK) - entry, most_pinned(cache, kind));
     LS_TRY(ls_pages_next(&cache->pools[kind], needed, goal, page, err));
@@ -312,7 +305,7 @@ size_t ls_cache_resume(ls_cache *cache, size_t sequence, const int32_t *tokens, 
     ls_path *path = &cache->paths[sequence];
     size_t agreed = 0;
     const match best = find_prefix(cache, path, tokens, count, &agreed);
-    if (best.state != path->state) { /* one is left behind, and the other has proved its worth */
+    if (best.state != path->state) { /* both are likely to be resumed from again */
         if (path->state) path->state->kept = true;
         if (best.state) best.state->kept = true;
     }
@@ -334,4 +327,38 @@ size_t ls_cache_resume(ls_cache *cache, size_t sequence, const int32_t *tokens, 
     path->mapped = LS_MIN(path->mapped, shared);
     for (size_t i = path->window_from; cache->window && i < depth; i++) ls_page_pin(path->nodes[i]->pages[WINDOWED]);
     return best.length;
+}
+
+/* ---- Checkpoints of recurrent states. Going back elsewhere recomputes tokens, so the choice is about speed ---- */
+
+ls_marks ls_feed_marks(size_t start, size_t goal, size_t count, size_t outputs) {
+    return (ls_marks){outputs && count > outputs ? goal - LS_MIN(goal - start, PROMPT_MARGIN) : 0,
+                      outputs > 1 ? goal - outputs + 1 : 0};
+}
+
+ls_status ls_place_states(ls_cache *cache, ls_batch_row *rows, size_t count, ls_marks marks, uint16_t *next_save,
+                          ls_error *err) {
+    ls_states *states = &cache->states;
+    ls_path *path = &cache->paths[rows->sequence];
+    const uint16_t load = ls_state_number(path->state);
+    if (path->state && path->state->length == marks.prompt) path->state->kept = true;
+    if (path->fallback && path->fallback->length != marks.drafts) ls_states_hold(states, &path->fallback, NULL);
+    for (ls_batch_row *row = rows; row < rows + count; row++) {
+        const size_t length = row->position + (size_t)1;
+        const bool kept = length % LS_CHECKPOINT_TOKENS == 0 || length == marks.prompt || length == path->fork;
+        row->load = load;
+        if (!kept && length != marks.drafts && length != path->length) continue;
+        ls_state *saved = path->spare;
+        path->spare = NULL;
+        if (!saved) LS_TRY(ls_states_take(states, length, &saved, err));
+        ls_state_attach(saved, &path->nodes[row->position / LS_CHUNK]->states, length, kept);
+        if (length == marks.drafts) ls_states_hold(states, &path->fallback, saved);
+        ls_states_hold_for_pass(states, path->state);
+        path->state = saved;
+        row->save = ls_state_number(saved);
+    }
+    if (!next_save) return LS_OK;
+    LS_TRY(ls_states_take(states, path->length + 1, &path->spare, err));
+    *next_save = ls_state_number(path->spare);
+    return LS_OK;
 }

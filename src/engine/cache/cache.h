@@ -1,11 +1,11 @@
-/* The KV cache: a tree in which each node has the pages of up to LS_CHUNK tokens, and a sequence is a path from the
- * root. Keys and values depend on the tokens before them and on nothing else, so sequences that start alike share
- * nodes, and a branch that its sequence has left stays until its pages are needed.
+/* The paged KV cache, which is also the prefix cache. It is a tree: each node has the pages of up to LS_CHUNK tokens,
+ * and a sequence is a path from the root. Sequences with a common prefix share its nodes, and copy the one where they
+ * diverge. A branch that no sequence uses stays until it is evicted, least recently used first.
  *
- * A node's page of full layers is pinned by its children, and by the sequences that end in it: leaves go first. Its
- * page of windowed layers is pinned only while a sequence's window is near, and may go before the node does.
+ * A node's page of full-attention layers is pinned by its children and by the sequences that end in it, so leaves are
+ * evicted first. Its page of sliding-window layers is pinned only while a sequence's window is near.
  *
- * In a model with recurrent layers, a sequence can also go on only from where there is a state. */
+ * In a model with recurrent layers, a sequence can continue only from a checkpoint of their state. */
 #ifndef LS_ENGINE_CACHE_CACHE_H
 #define LS_ENGINE_CACHE_CACHE_H
 
@@ -32,7 +32,7 @@ typedef struct {
     size_t window_from; /* the first node whose windowed page it pins */
     size_t mapped;      /* how many are in the back end's tables */
 
-    /* The states that it pins: at its length, before its guesses, and for a pass that runs ahead. */
+    /* The states that it pins: at its length, before its draft tokens, and for a pass that runs ahead. */
     ls_state *state, *fallback, *spare;
     size_t fork; /* the length at which it leaves an earlier branch, if no state was near there */
 } ls_path;
@@ -52,7 +52,7 @@ typedef struct {
     uint8_t **table; /* room for one */
 } ls_cache;
 
-/* Start from zeros. Branches are kept until the cache has grown to `kept_tokens`. */
+/* Start from zeros. Unused prefixes are kept until the cache has grown to `kept_tokens`. */
 ls_status ls_cache_open(ls_cache *cache, const ls_runner *runner, size_t kept_tokens, ls_error *err);
 void ls_cache_close(ls_cache *cache);
 
@@ -77,5 +77,19 @@ ls_status ls_cache_append(ls_cache *cache, size_t sequence, const int32_t *token
 
 /* Shortens a sequence, further if that is where it has a state, and discards what only it held. */
 void ls_cache_cut(ls_cache *cache, size_t sequence, size_t length);
+
+/* The lengths that a feed is likely to be truncated to, and so where it checkpoints its state; 0 for none. */
+typedef struct {
+    size_t prompt; /* a little before its end, since a template often rewrites the last tokens in the next turn */
+    size_t drafts; /* before the first draft token */
+} ls_marks;
+
+/* For `count` tokens that take a sequence from `start` to `goal`. The last `outputs` give logits or a sample. */
+ls_marks ls_feed_marks(size_t start, size_t goal, size_t count, size_t outputs);
+
+/* Sets `load` and `save` in the rows that were last appended to their sequence. Unless it is NULL, *next_save gets a
+ * state for the row after them. */
+ls_status ls_place_states(ls_cache *cache, ls_batch_row *rows, size_t count, ls_marks marks, uint16_t *next_save,
+                          ls_error *err);
 
 #endif

@@ -19,13 +19,12 @@ struct ls_slab {
     ls_page pages[];
 };
 
-void ls_pages_open(ls_page_pool *pool) { pool->unpinned.older = pool->unpinned.newer = &pool->unpinned; }
-
-void ls_pages_close(ls_page_pool *pool) {
+void ls_pages_clear(ls_page_pool *pool) {
     ls_arena_release(&pool->memory);
     for (ls_slab *slab; (slab = pool->slabs); ls_free(slab)) pool->slabs = slab->next;
     if (pool->total) pool->budget->allocated -= pool->total * pool->page_bytes;
     pool->total = 0;
+    pool->unpinned.older = pool->unpinned.newer = &pool->unpinned;
 }
 
 static void insert_after(ls_page *older, ls_page *page) {

@@ -1,5 +1,5 @@
 /* The memory of the KV cache. A page holds LS_CHUNK tokens for all layers of one kind; what is in it is the back end's
- * business. A page that nobody has pinned keeps its contents until it is needed for others, oldest first. */
+ * business. A page that nobody has pinned keeps its contents until it is evicted, least recently used first. */
 #ifndef LS_ENGINE_CACHE_PAGES_H
 #define LS_ENGINE_CACHE_PAGES_H
 
@@ -26,16 +26,15 @@ typedef struct {
     ls_arena memory;
     ls_page_budget *budget;
     size_t page_bytes;
-    size_t limit; /* it grows to this many before it gives up any contents, and past it only for pages in use */
+    size_t limit; /* it grows to this many before it evicts any, and past it only for pages in use */
     size_t most;  /* that can ever be needed */
     size_t total;
     ls_slab *slabs;
     ls_page unpinned; /* the head of a ring, from the oldest to the newest. Free pages count as the oldest */
 } ls_page_pool;
 
-/* Start from the fields up to `most`. */
-void ls_pages_open(ls_page_pool *pool);
-void ls_pages_close(ls_page_pool *pool); /* it can then be opened again */
+/* Frees all its memory, and leaves it ready for use. A new pool starts from the fields up to `most`, and this. */
+void ls_pages_clear(ls_page_pool *pool);
 
 /* The most bytes that the pools may have between them, on the host as it is now. */
 size_t ls_pages_host_limit(ls_page_budget *budget);

@@ -21,7 +21,7 @@ ls_status ls_states_open(ls_states *s, ls_target device, size_t state_bytes, ls_
     if (!state_bytes) return LS_OK;
     s->pool.memory.device = device;
     s->pool.page_bytes = state_bytes;
-    ls_pages_open(&s->pool);
+    ls_pages_clear(&s->pool);
     s->most_idle = s->plan->max_states - most_pinned(s->plan);
     s->all = ls_calloc(s->plan->max_states + 1, sizeof *s->all);
     s->held = ls_calloc(most_pinned(s->plan), sizeof(ls_state *));
@@ -29,15 +29,13 @@ ls_status ls_states_open(ls_states *s, ls_target device, size_t state_bytes, ls_
 }
 
 void ls_states_close(ls_states *s) {
-    ls_pages_close(&s->pool);
     ls_free(s->all);
     ls_free(s->held);
 }
 
 void ls_states_clear(ls_states *s) {
     for (size_t i = 1; i <= s->pool.total; i++) s->all[i] = (ls_state){0};
-    ls_pages_close(&s->pool);
-    ls_pages_open(&s->pool);
+    ls_pages_clear(&s->pool);
 }
 
 static void detach(ls_states *s, ls_state *state) {

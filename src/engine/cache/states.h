@@ -29,9 +29,8 @@ size_t ls_states_needed(const ls_plan *plan, size_t state_bytes, size_t kept_byt
 
 /* Start from the first two fields, and the pool's budget. With a size of 0 there are none. */
 ls_status ls_states_open(ls_states *states, ls_target device, size_t state_bytes, ls_error *err);
-void ls_states_close(ls_states *states);
-/* Frees their memory. None may be pinned or on a list. */
-void ls_states_clear(ls_states *states);
+void ls_states_clear(ls_states *states); /* frees their pages, and forgets every list */
+void ls_states_close(ls_states *states); /* after that */
 
 /* One to write, pinned once and on no list, for a sequence on its way to `goal` tokens. */
 ls_status ls_states_take(ls_states *states, size_t goal, ls_state **out, ls_error *err);
