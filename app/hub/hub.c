@@ -14,6 +14,7 @@
 
 #define SCHEME "hf:"
 #define TOKENIZER "tokenizer.json"
+#define ADDED_TOKENS "added_tokens.json"
 #define WEIGHTS "model.safetensors"
 #define SHARD_INDEX "model.safetensors.index.json"
 
@@ -93,6 +94,8 @@ static bool obtain_weights(const job *j, ls_error *err) {
 /* The weights come last, so a folder that has them lacks nothing else. */
 static bool obtain_folder(job *j, ls_error *err) {
     char path[HUB_PATH_MAX];
+    /* Older releases did not fetch this, and their folders count as whole. It comes first, so that ours all have it. */
+    if (j->client && is_listed(j, ADDED_TOKENS) && !obtain(j, ADDED_TOKENS, path, err)) return false;
     for (size_t i = 0; i < sizeof small_files / sizeof *small_files; i++)
         if (is_listed(j, small_files[i]) && !obtain(j, small_files[i], path, err)) return false;
     if (!hub_path(j->result, err, "%s/%s", j->folder, hub_snapshot_commit(j->snapshot))) return false;

@@ -192,6 +192,7 @@ def test_takes_the_only_gguf_file(hub, user, gguf):
 
 def test_takes_templates_but_no_other_form_of_the_weights(hub, user):
     wanted = WHOLE | {
+        "added_tokens.json": b"{}",
         "special_tokens_map.json": b"{}",
         "chat_template.jinja": CHATML.encode(),
         "additional_chat_templates/tool_use.jinja": CHATML.encode(),
@@ -263,6 +264,15 @@ def test_reads_a_cache_laid_out_as_documented(hub, user):
     for name, data in WHOLE.items():
         (user.folder / commit / name).write_bytes(data)
     (user.folder / "snapshots.json").write_bytes(as_json([{"commit": commit, "files": list(WHOLE), "later": 1}]))
+    user.succeeds()
+    assert not hub.requests
+
+
+def test_a_cache_from_before_added_tokens_were_fetched_is_whole(hub, user):
+    hub.publish(WHOLE | {"added_tokens.json": b"{}"})
+    user.succeeds()
+    (user.folder / hub.head / "added_tokens.json").unlink()
+    hub.requests.clear()
     user.succeeds()
     assert not hub.requests
 
