@@ -47,7 +47,7 @@ LS_INLINE void ls_read_bit_pairs(uint8_t *codes, const uint8_t *bytes) {
 /* Where a row's unit b starts. */
 LS_INLINE ls_row ls_row_unit(ls_row row, ls_layout l, size_t b) {
     return (ls_row){row.codes + b * ls_unit_columns(l), row.scales + b, row.minima + b,
-                    row.subscales + b * ls_span_factors(l)};
+                    row.subscales + b * ls_span_subscales(l)};
 }
 
 /* Defines ls_format_NAME, from the file's type `block` and its function unpack_block. Further fields may follow. */

@@ -43,7 +43,7 @@ typedef struct {
     uint8_t *codes; /* a byte for each weight; in the float layouts, the values themselves */
     /* These are there for every layout of codes, whether or not it uses them. */
     uint16_t *scales, *minima; /* see ls_scale_value; one for each block or span */
-    int8_t *subscales;         /* ls_span_factors for each span */
+    int8_t *subscales;         /* ls_span_subscales for each span */
 } ls_row;
 
 struct ls_format {

@@ -174,10 +174,6 @@ LS_CONSTANT unsigned ls_unit_code_bytes(ls_layout l) {
     return ls_layout_has(l, LS_SPAN_SCALES) ? ls_span_code_bytes(l) : ls_block_code_bytes(l);
 }
 
-#define ls_scale_factors ls_subscale_count
-#define ls_span_factors ls_span_subscales
-#define ls_factor_plane ls_subscale_plane
-
 /* ---- Matrices ---- */
 
 /* Weights in a compute layout. `data` is in the memory of the device that computes with them. */

@@ -94,7 +94,7 @@ LS_INLINE void lay_unit(uint8_t *restrict unit, ls_layout l, size_t r, ls_row ro
         lay_plane(unit + b * ls_block_bytes(l), ls_low_plane(l), r, codes, 0);
         lay_plane(unit + b * ls_block_bytes(l), ls_high_plane(l), r, codes, ls_low_bits(l));
     }
-    lay_plane(unit, ls_factor_plane(l), r, (const uint8_t *)row.subscales + u * ls_span_factors(l), 0);
+    lay_plane(unit, ls_subscale_plane(l), r, (const uint8_t *)row.subscales + u * ls_span_subscales(l), 0);
     uint16_t *halves = (uint16_t *)(unit + ls_unit_code_bytes(l));
     if (ls_layout_has(l, LS_POWERS))
         unit[ls_unit_code_bytes(l) + r] = (uint8_t)row.scales[u];

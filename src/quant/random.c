@@ -10,10 +10,10 @@ static float mean_square(float reach) { return reach * (reach + 1) / 3; }
 /* Returns their mean square. Those of a minimum are near those of the scale, which keeps the weights centred. */
 static float random_subscales(int8_t *subscales, ls_layout l, size_t spans, uint64_t seed) {
     enum { TOP = 15 };
-    const size_t count = ls_scale_factors(l);
+    const size_t count = ls_subscale_count(l);
     const bool minima = ls_layout_has(l, LS_MINIMA);
     if (!count) return 1;
-    for (size_t s = 0; s < spans; s++, subscales += ls_span_factors(l))
+    for (size_t s = 0; s < spans; s++, subscales += ls_span_subscales(l))
         for (size_t j = 0; j < count; j++) {
             const uint64_t bits = ls_random(seed, s * count + j);
             subscales[j] = (int8_t)(minima ? (int)(bits % (TOP + 1)) : (int)(bits % (2 * TOP + 1)) - TOP);

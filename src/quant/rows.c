@@ -84,8 +84,8 @@ ls_row_fault ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls
     if (ls_layout_is_float(l)) return read_floats(out, tensor, row);
     const ls_row_fault fault = read_as_stored(spare, tensor, row);
     for (size_t first = 0; first < tensor->columns; first += RUN) {
-        const size_t unit = first / ls_unit_columns(l), count = ls_scale_factors(l);
-        const int8_t *subscale = spare.subscales + unit * ls_span_factors(l) + first % LS_SPAN * count / LS_SPAN;
+        const size_t unit = first / ls_unit_columns(l), count = ls_subscale_count(l);
+        const int8_t *subscale = spare.subscales + unit * ls_span_subscales(l) + first % LS_SPAN * count / LS_SPAN;
         float scale =
             l == LS_LAYOUT_TERNARY ? 1 : ls_scale_value(l, spare.scales[unit]) * (float)(count ? *subscale : 1);
         if (ls_layout_is_ternary(l)) scale *= tensor->scale;
