@@ -45,6 +45,9 @@ void ls_gguf_put_bool(ls_gguf_writer *w, const char *key, bool value) {
 void ls_gguf_put_u32(ls_gguf_writer *w, const char *key, uint32_t value) {
     put(w, key, LS_GGUF_U32, &value, sizeof value);
 }
+void ls_gguf_put_i32(ls_gguf_writer *w, const char *key, int32_t value) {
+    put(w, key, LS_GGUF_I32, &value, sizeof value);
+}
 void ls_gguf_put_f32(ls_gguf_writer *w, const char *key, float value) {
     put(w, key, LS_GGUF_F32, &value, sizeof value);
 }

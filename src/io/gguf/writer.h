@@ -14,6 +14,7 @@ typedef struct {
 
 void ls_gguf_put_bool(ls_gguf_writer *writer, const char *key, bool value);
 void ls_gguf_put_u32(ls_gguf_writer *writer, const char *key, uint32_t value);
+void ls_gguf_put_i32(ls_gguf_writer *writer, const char *key, int32_t value);
 void ls_gguf_put_f32(ls_gguf_writer *writer, const char *key, float value);
 void ls_gguf_put_string(ls_gguf_writer *writer, const char *key, const char *text, size_t length);
 
