@@ -62,9 +62,9 @@ json_t *parse_object(const char *text, size_t length, const char *what, const ch
     return NULL;
 }
 
-span member_text(const char *text, size_t length, const char *key) {
+string_view member_text(const char *text, size_t length, const char *key) {
     const ls_str found = ls_json_find_last_member(without_mark(text, length), key);
-    return (span){found.data, found.length};
+    return (string_view){found.data, found.length};
 }
 
 json_t *member(const json_t *object, const char *key) {

@@ -13,7 +13,7 @@ enum { MAX_JSON_DEPTH = 64, MAX_JSON_VALUES = 1 << 20 };
 json_t *parse_object(const char *text, size_t length, const char *what, const char *parameter, problem *p);
 
 /* A member of a text that parse_object took, as it was written. Empty if there is none. */
-span member_text(const char *text, size_t length, const char *key);
+string_view member_text(const char *text, size_t length, const char *key);
 
 /* An object's member. One that is null counts as absent. */
 json_t *member(const json_t *object, const char *key);

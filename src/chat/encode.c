@@ -1,9 +1,9 @@
 /* From a conversation to the text of its prompt, and to tokens. */
 #include "base/error.h"
 #include "base/memory.h"
+#include "chat/chat.h"
 #include "chat/fit.h"
 #include "chat/formats/format.h"
-#include "chat/templates.h"
 #include "tokenizer/encoder.h"
 
 /* Added to a message that is to be continued, and the prompt ends where the template prints it. As in transformers, its

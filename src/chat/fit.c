@@ -1,8 +1,7 @@
 #include "chat/fit.h"
 
 #include "base/error.h"
-#include "chat/pairing.h"
-#include "chat/templates.h"
+#include "chat/chat.h"
 #include "json/tree.h"
 
 #include <stdio.h>

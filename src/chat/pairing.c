@@ -1,6 +1,6 @@
-/* It works on a round at a time: the assistant's messages with calls that come in a row, and all that others say before
- * the assistant speaks again. */
-#include "chat/pairing.h"
+/* Pairs tool results with their calls. It works on a round at a time: the assistant's messages with calls that come in
+ * a row, and all that others say before the assistant speaks again. */
+#include "chat/fit.h"
 
 enum { ID_LENGTH = 9 };
 

@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "chat/chat.h"
 #include "chat/formats/format.h"
-#include "chat/templates.h"
 #include "json/tree.h"
 
 #include <stdio.h>
@@ -98,7 +98,7 @@ static bool has_trait(ls_prober *prober, ls_trait trait) {
     char *text = run(prober, &traits[trait]);
     bool has = text && trait != LS_ASKS_FOR_KNOWN_CALLS;
     for (const ls_chat_format *const *format = ls_chat_formats; text && !has && *format; format++)
-        has = strstr(text, (*format)->tools_marker);
+        has = (*format)->tools_marker && strstr(text, (*format)->tools_marker);
     ls_free(text);
     return has;
 }
@@ -129,6 +129,8 @@ static bool takes_order(ls_prober *prober, ls_turn first, ls_turn second) {
     ls_free(as_user);
     return takes;
 }
+
+_Static_assert(LS_TRAIT_COUNT + LS_TURN_COUNT * LS_TURN_COUNT <= LS_MOST_PROBES, "each probe has a place");
 
 static bool answer(ls_prober *prober, unsigned index) {
     _Atomic uint8_t *known = &prober->tokenizer->chat->probed[prober->has_tools][index];

@@ -38,8 +38,6 @@ typedef enum {
     LS_TURN_COUNT
 } ls_turn;
 
-enum { LS_PROBE_COUNT = LS_TRAIT_COUNT + LS_TURN_COUNT * LS_TURN_COUNT };
-
 /* A template may behave otherwise when there are tools, or be another one. */
 typedef struct {
     const ls_tokenizer *tokenizer;

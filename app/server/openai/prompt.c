@@ -112,7 +112,7 @@ static bool put_variables(buffer *out, const request *r, uint32_t abilities, pro
                            "this model's chat template has no use for `reasoning_effort`; leave it out");
     if (effort && !is_word(effort, "low") && !is_word(effort, "medium") && !is_word(effort, "high"))
         return invalid(p, "reasoning_effort", "`reasoning_effort` is out of range; give low, medium or high");
-    const span given = variables ? member_text(r->text.text, r->text.length, name) : (span){"{}", 2};
+    const string_view given = variables ? member_text(r->text.text, r->text.length, name) : (string_view){"{}", 2};
     put_bytes(out, given.text, given.length - 1);
     if (effort)
         put_format(out, "%s\"reasoning_effort\":\"%s\"", json_object_size(variables) ? "," : "",
@@ -138,7 +138,7 @@ static bool encode_chat(request *r, const buffer *variables, problem *p) {
     ls_chat_request chat;
     ls_chat_request_init(&chat);
     if (!read_ending(r, &chat, p)) return false;
-    const span given = member_text(r->text.text, r->text.length, "messages");
+    const string_view given = member_text(r->text.text, r->text.length, "messages");
     char *messages = variables->failed ? NULL : strndup(given.text, given.length);
     if (!messages) return no_memory(p);
     chat.messages = messages;

@@ -27,9 +27,11 @@ typedef struct jinja_builtin {
     bool open_ended; /* takes any arguments, and reads them from `given` */
 } jinja_builtin;
 
-/* Each table has a file of its own. */
-extern const jinja_builtin ls_jinja_functions[], ls_jinja_tests[], ls_jinja_value_filters[], ls_jinja_list_filters[],
-    ls_jinja_string_methods[];
+extern const jinja_builtin ls_jinja_functions[], ls_jinja_string_methods[];
+
+/* a[key] and a.name. An item wins over a method of the same name in the first, and loses in the second. */
+jinja_value ls_jinja_item(jinja_run *run, jinja_value owner, jinja_value key);
+jinja_value ls_jinja_attribute(jinja_run *run, jinja_value owner, ls_str name);
 
 /* These give NULL if there is none. */
 const jinja_builtin *ls_jinja_find_builtin(const jinja_builtin *table, ls_str name);

@@ -1,50 +1,63 @@
-/* What the parsers of expressions and of statements share. */
+/* Parses a template, by recursive descent. */
 #ifndef LS_CHAT_JINJA_PARSER_H
 #define LS_CHAT_JINJA_PARSER_H
 
-#include "chat/jinja/lexer.h"
-#include "chat/jinja/syntax.h"
+#include "chat/jinja/value.h"
 
-typedef struct {
-    jinja_run *run;
-    jinja_lexer lexer;
-    jinja_token token; /* the next one to be used */
-    bool in_loop;
-} jinja_parser;
+/* The comments name the fields that each kind uses. `list`, `body` and a statement's `other` are chains through `next`.
+ */
+typedef enum {
+    /* Expressions */
+    NODE_CONSTANT,   /* value */
+    NODE_NAME,       /* name */
+    NODE_LIST,       /* [list] */
+    NODE_TUPLE,      /* (list) */
+    NODE_DICT,       /* {list}, where keys and values alternate */
+    NODE_ATTRIBUTE,  /* left.name */
+    NODE_ITEM,       /* left[right] */
+    NODE_SLICE,      /* left[list], where the list is start, stop and step */
+    NODE_CALL,       /* left(list) */
+    NODE_FILTER,     /* left | name(list) */
+    NODE_TEST,       /* left is name(list) */
+    NODE_KEYWORD,    /* name=left, as an argument; or a macro's parameter, where `left` may be NULL */
+    NODE_NOT,        /* not left */
+    NODE_NEGATE,     /* -left */
+    NODE_AND,        /* left and right */
+    NODE_OR,         /* left or right */
+    NODE_ARITHMETIC, /* left, then each NODE_OPERAND of the list in turn */
+    NODE_COMPARISON, /* likewise */
+    NODE_OPERAND,    /* op left */
+    NODE_CHOICE,     /* left if condition else other, which may be NULL */
+    NODE_CAPTURE,    /* what the body prints */
 
-/* ---- parser.c: tokens. A word is a name, a symbol, or a tag's opener or closer. ---- */
+    /* Statements */
+    NODE_PRINT,  /* {{ left }}, and text */
+    NODE_IF,     /* the first NODE_BRANCH of the list that holds */
+    NODE_BRANCH, /* if condition: body; the condition of `else` is NULL */
+    NODE_FOR,    /* for left in right if condition: body; else: other */
+    NODE_SET,    /* set left = right */
+    NODE_MACRO,  /* macro name(list): body */
+    NODE_BREAK,
+    NODE_CONTINUE
+} jinja_node_kind;
 
-void ls_jinja_advance(jinja_parser *p);
-bool ls_jinja_at(const jinja_parser *p, const char *word);
-bool ls_jinja_second_is(const jinja_parser *p, const char *word);
-bool ls_jinja_accept(jinja_parser *p, const char *word);
-void ls_jinja_expect(jinja_parser *p, const char *word);
-ls_str ls_jinja_expect_name(jinja_parser *p);
-_Noreturn void ls_jinja_unexpected(jinja_parser *p, const char *wanted);
+/* The items that a loop has tested, and the last that passed, or NULL. */
+typedef struct jinja_search {
+    const jinja_value *start, *end, *match;
+} jinja_search;
 
-/* In a list with commas, says whether an item comes next, and otherwise moves past the closer. */
-bool ls_jinja_next_item(jinja_parser *p, bool is_first, const char *closer);
+typedef struct jinja_node jinja_node;
+struct jinja_node {
+    jinja_node_kind kind;
+    jinja_operator op;
+    uint32_t line;
+    ls_str name;
+    jinja_value value;
+    struct jinja_search *search; /* of a NODE_FOR: what its last run found */
+    jinja_node *left, *right, *condition, *other, *list, *body, *next;
+};
 
-/* On the line of the next token. */
-jinja_node *ls_jinja_new_node(jinja_parser *p, jinja_node_kind kind, jinja_node *left);
-
-/* Puts a node at the end of a chain, and gives the new end. */
-static inline jinja_node **jinja_chain(jinja_node **end, jinja_node *node) {
-    *end = node;
-    return &node->next;
-}
-
-/* ---- parse_expression.c ---- */
-
-typedef jinja_node *jinja_rule(jinja_parser *p);
-
-jinja_node *ls_jinja_parse_expression(jinja_parser *p);
-jinja_node *ls_jinja_parse_disjunction(jinja_parser *p); /* stops at an `if` */
-
-/* One item, or a tuple of them without parentheses. */
-jinja_node *ls_jinja_parse_tuple(jinja_parser *p, jinja_rule *parse_item);
-
-/* After a `|`. */
-jinja_node *ls_jinja_parse_filter(jinja_parser *p, jinja_node *subject);
+/* Gives the first statement, or NULL. */
+const jinja_node *ls_jinja_parse(jinja_run *run, ls_str source);
 
 #endif

@@ -2,7 +2,6 @@
 #include "chat/jinja/print.h"
 
 #include "chat/jinja/number.h"
-#include "chat/jinja/operators.h"
 
 #include <inttypes.h>
 #include <math.h>

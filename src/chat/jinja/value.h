@@ -86,6 +86,7 @@ static inline jinja_value jinja_sequence(jinja_kind kind, jinja_list *list) {
 static inline bool jinja_is_whole(jinja_value v) { return v.kind == JINJA_BOOLEAN || v.kind == JINJA_INTEGER; }
 static inline bool jinja_is_number(jinja_value v) { return jinja_is_whole(v) || v.kind == JINJA_FLOAT; }
 static inline bool jinja_has_items(jinja_value v) { return v.kind >= JINJA_LIST && v.kind <= JINJA_GENERATOR; }
+static inline bool jinja_is_series(jinja_value v) { return v.kind == JINJA_STRING || jinja_has_items(v); }
 static inline bool jinja_is_absent(jinja_value v) { return v.kind == JINJA_UNDEFINED || v.kind == JINJA_NONE; }
 static inline double jinja_real(jinja_value v) { return v.kind == JINJA_FLOAT ? v.real : (double)v.integer; }
 
@@ -112,5 +113,31 @@ jinja_items ls_jinja_iterate(jinja_run *run, jinja_value value);
 
 /* Its strings are borrowed, and get the mark `literal`. */
 jinja_value ls_jinja_from_json(jinja_run *run, json_t *json, bool literal);
+
+typedef enum {
+    JINJA_EQUAL,
+    JINJA_UNEQUAL,
+    JINJA_LESS,
+    JINJA_AT_MOST,
+    JINJA_GREATER,
+    JINJA_AT_LEAST,
+    JINJA_IN,
+    JINJA_NOT_IN,
+    JINJA_ADD,
+    JINJA_SUBTRACT,
+    JINJA_MULTIPLY,
+    JINJA_DIVIDE,
+    JINJA_FLOOR_DIVIDE,
+    JINJA_REMAINDER,
+    JINJA_POWER,
+    JINJA_JOIN /* ~ */
+} jinja_operator;
+
+/* For the operators up to JINJA_NOT_IN. */
+bool ls_jinja_compare(jinja_run *run, jinja_operator op, jinja_value left, jinja_value right);
+bool ls_jinja_equal(jinja_run *run, const jinja_value *left, const jinja_value *right);
+
+/* The items in the order of their keys, one for each. Items with equal keys keep their order. */
+jinja_list *ls_jinja_sort(jinja_run *run, jinja_items items, const jinja_value *keys, bool descending);
 
 #endif

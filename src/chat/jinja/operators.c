@@ -1,8 +1,61 @@
-/* Arithmetic on numbers, and adding and repeating strings and lists. */
 #include "chat/jinja/operators.h"
+
+#include "base/memory.h"
 #include "chat/jinja/print.h"
 
 #include <math.h>
+
+/* ---- Indices and slices ---- */
+
+static int64_t length_of(jinja_run *run, jinja_value owner) {
+    return (int64_t)(owner.kind == JINJA_STRING ? ls_jinja_count_characters(run, owner.text) : owner.items.count);
+}
+
+/* Shares its owner's memory. */
+static jinja_value stretch(jinja_run *run, jinja_value owner, size_t start, size_t count) {
+    if (owner.kind != JINJA_STRING)
+        return (jinja_value){owner.kind, .items = {count ? owner.items.at + start : NULL, count, owner.items.home}};
+    const jinja_text rest = jinja_cut(owner.text, ls_jinja_skip_characters(run, owner.text, start), owner.text.length);
+    return jinja_string(jinja_cut(rest, 0, ls_jinja_skip_characters(run, rest, count)));
+}
+
+jinja_value ls_jinja_element(jinja_run *run, jinja_value owner, int64_t index) {
+    const int64_t length = length_of(run, owner);
+    if (index < -length || index >= length) return (jinja_value){0};
+    const size_t at = (size_t)(index < 0 ? index + length : index);
+    return owner.kind == JINJA_STRING ? stretch(run, owner, at, 1) : owner.items.at[at];
+}
+
+/* Going backwards, a slice runs from length - 1 at most, to -1 at least. */
+static int64_t slice_bound(jinja_run *run, jinja_value bound, int64_t length, bool backwards, bool is_start) {
+    const int64_t lowest = backwards ? -1 : 0, highest = lowest + length;
+    if (bound.kind == JINJA_NONE) return is_start == backwards ? highest : lowest;
+    const int64_t index = ls_jinja_expect_integer(run, bound);
+    return index < 0 ? LS_MAX(index + length, lowest) : LS_MIN(index, highest);
+}
+
+static jinja_value pick(jinja_run *run, jinja_value owner, int64_t first, int64_t end, int64_t stride) {
+    const jinja_items items = ls_jinja_iterate(run, owner);
+    jinja_list *picked = ls_jinja_new_list(run);
+    for (int64_t i = first; stride > 0 ? i < end : i > end; i += stride) ls_jinja_append(run, picked, items.at[i]);
+    if (owner.kind != JINJA_STRING) return jinja_sequence(owner.kind, picked);
+    jinja_buffer *text = ls_jinja_new_buffer(run);
+    for (size_t i = 0; i < picked->count; i++) ls_jinja_put(run, text, picked->at[i].text);
+    return jinja_string(ls_jinja_buffer_text(text));
+}
+
+jinja_value ls_jinja_slice(jinja_run *run, jinja_value owner, jinja_value start, jinja_value stop, jinja_value step) {
+    if (!jinja_is_series(owner)) ls_jinja_wrong_type(run, owner, "a string or a list to slice");
+    const int64_t stride = step.kind == JINJA_NONE ? 1 : ls_jinja_expect_integer(run, step);
+    if (!stride) ls_jinja_fail(run, LS_ERR_ARGUMENT, "a slice has a step of zero");
+    const int64_t length = length_of(run, owner);
+    const int64_t first = slice_bound(run, start, length, stride < 0, true);
+    const int64_t end = slice_bound(run, stop, length, stride < 0, false);
+    if (stride == 1) return stretch(run, owner, (size_t)first, (size_t)LS_MAX(end - first, 0));
+    return pick(run, owner, first, end, LS_MAX(LS_MIN(stride, length + 1), -length - 1));
+}
+
+/* ---- Arithmetic on numbers, and adding and repeating strings and lists ---- */
 
 enum { REMAINDER_STEPS = 500 }; /* fmod may go a bit at a time */
 
@@ -77,8 +130,6 @@ static jinja_value add_items(jinja_run *run, jinja_value left, jinja_value right
     return (jinja_value){left.kind, .items = {list->at + list->count - count, count, list}};
 }
 
-static bool is_series(jinja_value value) { return value.kind == JINJA_STRING || jinja_has_items(value); }
-
 static jinja_value add_series(jinja_run *run, jinja_value left, jinja_value right) {
     if (left.kind != JINJA_STRING) return add_items(run, left, right);
     /* Python would refuse, but templates assume strings where a tool's schema may have any JSON. */
@@ -99,9 +150,9 @@ static jinja_value repeat(jinja_run *run, jinja_value series, jinja_value times)
 jinja_value ls_jinja_calculate(jinja_run *run, jinja_operator op, jinja_value left, jinja_value right) {
     if (op == JINJA_JOIN)
         return jinja_string(ls_jinja_concatenate(run, ls_jinja_str(run, left), ls_jinja_str(run, right)));
-    if (op == JINJA_ADD && is_series(left)) return add_series(run, left, right);
-    if (op == JINJA_MULTIPLY && is_series(left)) return repeat(run, left, right);
-    if (op == JINJA_MULTIPLY && is_series(right)) return repeat(run, right, left);
+    if (op == JINJA_ADD && jinja_is_series(left)) return add_series(run, left, right);
+    if (op == JINJA_MULTIPLY && jinja_is_series(left)) return repeat(run, left, right);
+    if (op == JINJA_MULTIPLY && jinja_is_series(right)) return repeat(run, right, left);
     if (op == JINJA_REMAINDER && left.kind == JINJA_STRING)
         return jinja_string(ls_jinja_format_percent(
             run, left.text, right.kind == JINJA_TUPLE ? right.items : (jinja_items){&right, 1, NULL}));

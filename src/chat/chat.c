@@ -1,4 +1,4 @@
-#include "chat/templates.h"
+#include "chat/chat.h"
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -24,7 +24,7 @@ static void set_source(ls_chat *chat, ls_template_use use, ls_bytes source) {
     chat->sources[use] = source;
     chat->hashes[use] = source.length ? ls_hash(0, source.data, source.length) : 0;
     chat->reads_clock[use] = source.length && holds(ls_bytes_str(&source), "strftime_now");
-    for (size_t i = 0; i < LS_PROBE_COUNT; i++) chat->probed[0][i] = chat->probed[1][i] = 0;
+    for (size_t i = 0; i < LS_MOST_PROBES; i++) chat->probed[0][i] = chat->probed[1][i] = 0;
 }
 
 /* Any text is a template, so a web page would be fed to the model. But a template too may open with a tag, and a page
@@ -175,11 +175,4 @@ void ls_chat_export(const ls_tokenizer *tokenizer, ls_gguf_writer *writer) {
     const char *name = ls_template_places[LS_TEMPLATE_TOOL_USE].name;
     ls_gguf_put_array(writer, "tokenizer.chat_templates", LS_GGUF_STRING, 1);
     ls_gguf_add_string(writer, name, strlen(name));
-}
-
-void ls_chat_close(ls_chat *chat) {
-    if (!chat) return;
-    for (size_t i = 0; i < LS_TEMPLATE_COUNT; i++) ls_free(chat->sources[i].data);
-    for (size_t i = 0; i < LS_SPECIAL_COUNT; i++) ls_free(chat->spellings[i].data);
-    ls_free(chat);
 }
