@@ -32,11 +32,10 @@ typedef struct {
     uint64_t *whole;
     parameter_list *parameters; /* it is appended under the name `parameter`, and is real unless `is_whole` */
 
-    uint64_t min, max; /* of a whole or real number, both included */
-    bool above_zero;   /* a real one may not be 0 */
-    bool *any;         /* if not NULL, a whole one may be -1, which sets this */
+    uint64_t min, max;         /* of a whole or real number, both included */
+    bool above_zero, is_whole; /* a real one may not be 0; a parameter is whole */
+    bool *any;                 /* if not NULL, a whole one may be -1, which sets this */
     const char *parameter;
-    bool is_whole;
     const char *choices; /* if not NULL, the only texts taken: "one|two" */
 } option;
 

@@ -16,14 +16,14 @@ enum { SHARED_ROWS = 64 };
 
 typedef struct {
     const char *name;
-    bool in_options; /* and otherwise in ls_sampling, which the device takes */
     size_t offset;
-    bool is_whole; /* a uint32_t, and otherwise a float */
+    bool in_options; /* and otherwise in ls_sampling, which the device takes */
+    bool is_whole;   /* a uint32_t, and otherwise a float */
     double least, most, off;
 } parameter;
 
-#define DEVICE(field) #field, false, offsetof(ls_sampling, field)
-#define HOST(field) #field, true, offsetof(ls_generate_options, field)
+#define DEVICE(field) #field, offsetof(ls_sampling, field), false
+#define HOST(field) #field, offsetof(ls_generate_options, field), true
 
 static const parameter parameters[] = {
     {DEVICE(temperature), false, 0, FLT_MAX, 0},

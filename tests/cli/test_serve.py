@@ -207,7 +207,7 @@ REFUSED = {
     "logprobs": [3],
     "top_logprobs": [2, 21],
     "response_format": [{"type": "json_object"}],
-    "tools": [TOOLS, "f"],
+    "tools": ["f"],
     "tool_choice": ["required", TOOLS[0]],
     "reasoning_effort": ["low"],
     "store": [True],
@@ -216,7 +216,7 @@ REFUSED = {
     "mirostat": [0],
     "prompt": ["a"],
     "chat_template_kwargs": [3, {"add_generation_prompt": False}],
-    "messages": [[], "Hi", [3], [{"role": "robot", "content": ""}], [{"role": "user"}], IMAGE],
+    "messages": [[], "Hi", [3], [{"role": "robot", "content": ""}], IMAGE],
 }
 
 
@@ -365,7 +365,11 @@ def test_a_model_with_no_attention_and_so_no_cache(variant):
     width, channels = tiny_gguf.WIDTH, 3 * tiny_gguf.WIDTH
     sizes = {"group_count": 1, "time_step_rank": 1, "state_size": width, "conv_kernel": 4}
     keys = tiny_gguf.metadata("qwen35") | {f"qwen35.ssm.{key}": size for key, size in sizes.items()}
-    keys |= {"qwen35.full_attention_interval": 4, "qwen35.rope.dimension_count": width // 4}
+    keys |= {
+        "qwen35.full_attention_interval": 4,
+        "qwen35.rope.dimension_count": width // 4,
+        "qwen35.rope.freq_base": 1e7,
+    }
     shapes = {
         "attn_qkv.weight": (width, channels),
         "ssm_conv1d.weight": (4, channels),

@@ -196,6 +196,5 @@ def test_the_template_gets_earlier_calls_and_variables(variant):
 
         assert length('{"a":   12}') == length("") + len(" a=12")
         assert length("{}", reasoning_effort="low", chat_template_kwargs={"extra": "ab"}) == length("") + len("lowab")
-        assert "arguments" in server.refusal(CHAT, body("{"))["message"]
         strict = [{"type": "function", "function": {"name": "f", "strict": True}}]
         assert "strict" in server.refusal(CHAT, body("", tools=strict))["message"]

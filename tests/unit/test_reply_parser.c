@@ -76,7 +76,6 @@ static ls_status parse(reader *r, const ls_vocabulary *v, const char *text, size
 }
 
 static void join_at_random(char *text, const char *const *pieces, size_t count, uint64_t seed) {
-    *text = '\0';
     for (uint64_t i = 1; i <= ls_random(seed, 0) % MOST_PIECES; i++)
         snprintf(text + strlen(text), ROOM / 2, "%s", pieces[ls_random(seed, i) % count]);
 }
@@ -92,7 +91,7 @@ static size_t check_random_replies(const ls_vocabulary *v, const char *const *pi
     static reader whole, cut_up;
     size_t calls = 0;
     for (uint64_t seed = 0; seed < REPLIES; seed += check_case_step) {
-        char text[ROOM];
+        char text[ROOM] = "";
         join_at_random(text, pieces, count, seed);
         assert_int_equal(parse(&whole, v, text, ROOM, 0, seed % 2), LS_OK);
         assert_int_equal(parse(&cut_up, v, text, 1 + seed % 5, 0, seed % 2), LS_OK);

@@ -11,7 +11,7 @@ static void ignore(void *user, ls_reply_part part, ls_str text, const char *name
 }
 
 ls_status ls_parser_open(const ls_reply_parser *settings, const int32_t *prompt, size_t count, ls_reply_parser **out) {
-    for (const ls_chat_format *const *format = ls_chat_formats;; format++) {
+    for (const ls_chat_format *const *format = ls_chat_formats; *format; format++) {
         ls_reply_parser *parser = *out = ls_calloc(1, (*format)->size);
         if (!parser) return ls_out_of_memory(settings->err);
         *parser = *settings;
@@ -23,6 +23,8 @@ ls_status ls_parser_open(const ls_reply_parser *settings, const int32_t *prompt,
         }
         ls_parser_close(parser);
     }
+    *out = NULL;
+    return LS_OK;
 }
 
 void ls_parser_close(ls_reply_parser *parser) {

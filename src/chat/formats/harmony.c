@@ -3,8 +3,6 @@
  *     <|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"a": 1}<|call|>
  *
  * The markup that this emits is the tags of other models, so that a reader of on_text can treat all alike. */
-#include "chat/formats/harmony.h"
-
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "chat/formats/calls.h"
@@ -24,7 +22,7 @@ typedef struct {
     bool any_message, think_is_open;
 } harmony_parser;
 
-bool ls_is_harmony(const ls_vocabulary *vocabulary) {
+static bool is_harmony(const ls_vocabulary *vocabulary) {
     return ls_vocabulary_find_control(vocabulary, "<|channel|>") != LS_NO_TOKEN &&
            ls_vocabulary_find_control(vocabulary, "<|message|>") != LS_NO_TOKEN;
 }
@@ -152,7 +150,7 @@ static void finish(ls_reply_parser *p, bool cut) {
 /* Reads the prompt's last message, which the reply goes on with. */
 static bool start(ls_reply_parser *p, const int32_t *prompt, size_t count) {
     const ls_vocabulary *v = p->vocabulary;
-    size_t first = ls_is_harmony(v) ? count : 0;
+    size_t first = is_harmony(v) ? count : 0;
     while (first && !ls_str_is(ls_vocabulary_spelling(v, prompt[first - 1]), "<|start|>")) first--;
     if (!first) return false;
     p->part = LS_PART_MARKUP;
