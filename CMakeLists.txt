@@ -5,8 +5,8 @@ project(Lockstep VERSION ${version} LANGUAGES C)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/lockstep/base.h)
 string(COMPARE EQUAL "${PROJECT_SOURCE_DIR}" "${CMAKE_SOURCE_DIR}" is_top_level)
 
-option(LOCKSTEP_CUDA "Build the CUDA back end if nvcc is found" ON)
-option(LOCKSTEP_VULKAN "Build the Vulkan back end if glslang and its headers are found" ON)
+set(LOCKSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for if nvcc is found")
+set(LOCKSTEP_VULKAN AUTO CACHE STRING "Build the Vulkan back end: ON, OFF, or AUTO for if glslang and its headers are found")
 set(LOCKSTEP_RUNNER ON CACHE STRING "Build the model runner too: ON, OFF, or AUTO for as much as its libraries allow")
 option(LOCKSTEP_LIBEDIT "Give the program line editing if libedit is found" ON)
 option(LOCKSTEP_PYTHON "Build the Python package's module" OFF)
@@ -56,6 +56,21 @@ function(sources_in variable)
         list(APPEND found ${files})
     endforeach()
     set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
+function(stop_for option cause)
+    message(FATAL_ERROR "${cause}\nTo build without this back end, use one of:\n"
+                        " make CMAKE_FLAGS=-D${option}=OFF\n CMAKE_ARGS=-D${option}=OFF pip install .\n cmake -D${option}=OFF")
+endfunction()
+
+# Only AUTO goes on without a back end, and only if its tools are absent: ones that are there have to work.
+function(lacks_tools option cause)
+    string(TOUPPER "${${option}}" choice)
+    if(NOT choice STREQUAL "AUTO")
+        stop_for(${option} "${option} is ${choice}, but ${cause}")
+    endif()
+    string(REPLACE LOCKSTEP_ "" name ${option})
+    message(NOTICE "Building without ${name}: ${cause}")
 endfunction()
 
 include(cmake/libraries.cmake)

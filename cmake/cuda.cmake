@@ -1,5 +1,5 @@
-# Adds the CUDA back end if nvcc is there. Its runtime is linked statically and opens the driver only when asked, so
-# the program starts on a machine without one.
+# Adds the CUDA back end. Its runtime is linked statically and opens the driver only when asked, so the program
+# starts on a machine without one.
 set(LOCKSTEP_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPUs to compile for; newer ones compile the PTX of the last")
 
 if(NOT LOCKSTEP_CUDA)
@@ -7,17 +7,19 @@ if(NOT LOCKSTEP_CUDA)
     return()
 endif()
 
-find_program(NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
-if(NOT NVCC AND NOT CMAKE_CUDA_COMPILER)
-    message(NOTICE "Building without CUDA: nvcc was not found. To use an NVIDIA GPU, install the CUDA toolkit.")
+if(CMAKE_CUDA_COMPILER)
+    set(NVCC ${CMAKE_CUDA_COMPILER})
+elseif(NOT "$ENV{CUDACXX}" STREQUAL "")
+    set(NVCC $ENV{CUDACXX})
+else()
+    find_program(NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
+endif()
+if(NOT NVCC)
+    lacks_tools(LOCKSTEP_CUDA "nvcc was not found. To use an NVIDIA GPU, install the CUDA toolkit.")
     return()
 endif()
 
-if(CMAKE_CUDA_COMPILER)
-    set(NVCC ${CMAKE_CUDA_COMPILER})
-endif()
-
-# An nvcc that is too old, or that cannot use the host's C++ compiler, must not stop a build for the CPU.
+# CMake's own test of a compiler would not say how to build without it.
 if(NOT NVCC STREQUAL LOCKSTEP_WORKING_NVCC)
     set(probe ${PROJECT_BINARY_DIR}/CMakeFiles/nvcc_probe.cu)
     file(WRITE ${probe} "#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1201\n#error too old\n#endif\n")
@@ -29,12 +31,15 @@ if(NOT NVCC STREQUAL LOCKSTEP_WORKING_NVCC)
     execute_process(COMMAND ${NVCC} ${host_option} -c ${probe} -o ${probe}.o
                     RESULT_VARIABLE failed OUTPUT_VARIABLE said ERROR_VARIABLE said)
     if(failed)
-        message(NOTICE "Building without CUDA: ${NVCC} is older than CUDA 12.1, or has no g++ that it can use.\n${said}")
-        return()
+        message(NOTICE "${said}")
+        set(cause "${NVCC} failed (${failed}). It must be of CUDA 12.1 or later, with a g++ that it supports, which CUDAHOSTCXX can name.")
+        unset(NVCC CACHE) # so that the next attempt looks again
+        stop_for(LOCKSTEP_CUDA "${cause}")
     endif()
     set(LOCKSTEP_WORKING_NVCC ${NVCC} CACHE INTERNAL "")
 endif()
 
+message(STATUS "Building CUDA with ${NVCC}; -DLOCKSTEP_CUDA=OFF leaves it out")
 set(CMAKE_CUDA_COMPILER ${NVCC})
 set(CMAKE_CUDA_ARCHITECTURES ${LOCKSTEP_CUDA_ARCHITECTURES})
 if(LOCKSTEP_CUDA_AS_SM86)

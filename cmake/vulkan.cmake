@@ -1,5 +1,5 @@
-# Adds the Vulkan back end if glslang and the headers are there. Its shaders are compiled now and embedded, and the loader
-# is opened only when asked for, so the program starts on a machine without one.
+# Adds the Vulkan back end. Its shaders are compiled now and embedded, and the loader is opened only when asked for, so
+# the program starts on a machine without one.
 if(NOT LOCKSTEP_VULKAN)
     message(NOTICE "Building without Vulkan, as asked.")
     return()
@@ -8,19 +8,17 @@ endif()
 find_program(GLSLANG NAMES glslang glslangValidator HINTS ENV VULKAN_SDK PATH_SUFFIXES bin)
 find_path(VULKAN_HEADERS vulkan/vulkan_core.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include CMAKE_FIND_ROOT_PATH_BOTH)
 if(NOT GLSLANG OR NOT VULKAN_HEADERS)
-    message(NOTICE "Building without Vulkan: glslang or the Vulkan headers were not found. To use an AMD, Intel or Apple "
-                   "GPU, run: scripts/packages.sh install vulkan")
+    lacks_tools(LOCKSTEP_VULKAN
+                "glslang or the Vulkan headers were not found. To use an AMD, Intel or Apple GPU, run: scripts/packages.sh install vulkan")
     return()
 endif()
 
-# Older tools must not stop a build for the CPU.
 execute_process(COMMAND ${GLSLANG} --version OUTPUT_VARIABLE said)
 string(REGEX MATCH "Glslang Version: [0-9]+:([0-9.]+)" said "${said}")
 set(glslang_version ${CMAKE_MATCH_1})
 file(STRINGS ${VULKAN_HEADERS}/vulkan/vulkan_core.h recent REGEX "VK_KHR_portability_enumeration 1")
 if(NOT glslang_version OR glslang_version VERSION_LESS 12 OR NOT recent)
-    message(NOTICE "Building without Vulkan: it needs glslang 12 and the headers of Vulkan 1.3.216, or later ones.")
-    return()
+    stop_for(LOCKSTEP_VULKAN "${GLSLANG} must be glslang 12 or later, and ${VULKAN_HEADERS} must have Vulkan 1.3.216 or later.")
 endif()
 
 set(shader_folder ${PROJECT_SOURCE_DIR}/src/backend/vulkan)
