@@ -50,9 +50,8 @@ def test_no_promise_is_broken(today):
 
 
 def test_additions_are_recorded(today):
-    if added := sorted(key for key, _ in today.items() - record.load(record.RECORD).items()):
-        pytest.skip(f"not guarded until 'make interface' records them: {', '.join(added)}")
-    assert record.load(record.RECORD) == today
+    added = sorted(key for key, _ in today.items() - record.load(record.RECORD).items())
+    assert not added, f"run 'make interface', so that these are guarded too: {', '.join(added)}"
 
 
 @pytest.mark.parametrize(
