@@ -3,7 +3,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 add_custom_target(python_modules)
 
 function(add_python_module name library)
-    Python_add_library(${name} MODULE ${ARGN} native/errors.c)
+    Python_add_library(${name} MODULE ${ARGN} native/binding.c)
     target_compile_definitions(${name} PRIVATE Py_LIMITED_API=0x030A0000)
     target_link_libraries(${name} PRIVATE ${library})
     set_target_properties(${name} PROPERTIES SUFFIX .abi3.so C_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)

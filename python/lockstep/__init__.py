@@ -1,7 +1,8 @@
 """Transformer inference kernels, and a runner for language models, that give the same bits on every device.
 
 `Model` is the runner. Each kernel takes NumPy arrays, or PyTorch tensors on the CPU or on CUDA, and returns the same
-kind. Floats are float32, float16 or bfloat16. On CUDA the work is queued on the current stream. They are forward only.
+kind. Floats are float32, float16 or bfloat16. On CUDA the work is queued on the current stream. Kernels have no
+derivatives.
 """
 
 from ._attention import KVCache, attention
@@ -10,11 +11,12 @@ from ._elementwise import add, gelu, mul, quantize_blocks, quantize_tokens, relu
 from ._model import Model, ReplyOptions
 from ._native import numerics_version
 from ._native import version as __version__
-from ._reply import Outcome, Reply
+from ._reply import Event, Outcome, Reply
 from ._rows import add_layer_norm, add_rms_norm, layer_norm, log_softmax, rms_norm, sample, sampling_softmax, softmax
 from ._weights import Weights, embedding, linear, linear_int8
 
 __all__ = [
+    "Event",
     "KVCache",
     "Model",
     "Outcome",

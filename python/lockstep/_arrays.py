@@ -52,6 +52,11 @@ class Framework:
         if not isinstance(x, np.ndarray) or isinstance(x, np.ma.MaskedArray):
             raise TypeError(f"{name} is a {type(x).__name__}; give a plain NumPy array, like the first operand")
 
+    def check_scalar(self, x: Any) -> None:
+        """An array may stand for a number, but `float()` would drop its gradient or its mask."""
+        if hasattr(x, "__dlpack__"):
+            framework_of(x).check("a scalar argument", x)
+
     def fits(self, x: Any, dense: bool) -> bool:
         """Whether a kernel can use the array where it lies."""
         flags = x.flags
@@ -87,9 +92,16 @@ class _Torch(Framework):
         self.device = device
         self.place = "cpu" if device.type == "cpu" else str(device)
         self.tensor, self.strided = self.torch.Tensor, self.torch.strided
+        self.plain_dispatch = self.tensor.__torch_dispatch__
         # Called directly, since a call's own overhead is most of the time for a small tensor.
         self.export = self.torch.utils.dlpack.to_dlpack
         self.empty_like = self.torch.empty_like  # keeps the order of rows that fit, and drops their gaps
+        self.forward_ad = self.torch.autograd.forward_ad
+        # Whether PyTorch is recording or rewriting operations. It has no public way to ask.
+        state = self.torch._C
+        self.modes, self.function_modes = state._len_torch_dispatch_stack, state._is_torch_function_mode_enabled
+        self.transforms = state._are_functorch_transforms_active
+        self.jit_traces = getattr(state, "_is_tracing", bool)  # TorchScript is on its way out
 
     def stream(self) -> int:
         return 0 if self.place == "cpu" else int(self.torch.cuda.current_stream(self.device).cuda_stream)
@@ -100,14 +112,20 @@ class _Torch(Framework):
         )
 
     def check(self, name: str, x: Any) -> None:
-        if not isinstance(x, self.torch.Tensor) or x.layout is not self.torch.strided:
+        if not isinstance(x, self.tensor) or x.layout is not self.strided or x.is_nested:
             raise TypeError(f"{name} is not a dense PyTorch tensor; give one, like the first operand")
-        if x.device != self.device:
+        if type(x).__torch_dispatch__ is not self.plain_dispatch:
+            raise TypeError(f"{name} is a {type(x).__name__}, which defines its own operations; give a plain tensor")
+        if not (x.is_cpu if self.place == "cpu" else x.device == self.device):
             raise ValueError(f"{name} is on {x.device} but the first operand is on {self.device}; move one of them")
         if x.requires_grad and self.torch.is_grad_enabled():
             raise RuntimeError(
-                f"{name} requires a gradient, but the kernels are forward only; detach() it, or use torch.no_grad()"
+                f"{name} requires a gradient, but the kernels have no derivatives; detach() it, or use torch.no_grad()"
             )
+        if self.forward_ad._current_level >= 0 and self.forward_ad.unpack_dual(x).tangent is not None:
+            raise RuntimeError(f"{name} has a tangent, but the kernels have no derivatives; detach() it")
+        if x.data_ptr() <= 8 * x.storage_offset() and x.numel() and not x.untyped_storage().data_ptr():
+            raise ValueError(f"{name} has no memory, as after FSDP has freed it; give a tensor that holds its values")
 
     def fits(self, x: Any, dense: bool) -> bool:
         return bool(not x.is_neg() and (x.is_contiguous() or (not dense and _steps_evenly(x.shape, x.stride(), 1))))
@@ -116,14 +134,16 @@ class _Torch(Framework):
         return x.resolve_neg().contiguous()
 
     def is_plain(self, x: Any) -> bool:
-        return (
-            type(x) is self.tensor
-            and x.layout is self.strided
-            and x.device == self.device
-            and not x.requires_grad
-            and x.is_contiguous()
-            and not x.is_neg()
-        )
+        try:
+            return (
+                type(x) is self.tensor
+                and (x.is_cpu if self.place == "cpu" else x.device == self.device)
+                and not (x.requires_grad or x.is_nested or x.is_neg() or self.forward_ad._current_level >= 0)
+                and x.is_contiguous()
+                and x.data_ptr() > 8 * x.storage_offset()  # more than an offset from NULL
+            )
+        except RuntimeError:  # it has no strides or no storage
+            return False
 
     def will_write(self, x: Any) -> None:
         if not x.is_inference():
@@ -134,7 +154,7 @@ class _Torch(Framework):
 
 
 NUMPY = Framework()
-_torch_devices: dict[object, Framework] = {}
+_torch_devices: dict[object, _Torch] = {}
 
 
 def framework_of(x: Any) -> Framework:
@@ -143,8 +163,19 @@ def framework_of(x: Any) -> Framework:
     torch = sys.modules.get("torch")  # whoever has a tensor has imported it
     if torch is None or not isinstance(x, torch.Tensor):
         raise TypeError(f"a {type(x).__name__} is not an array; give a NumPy array or a PyTorch tensor")
-    device = x.device
-    return _torch_devices.get(device) or _torch_devices.setdefault(device, _Torch(device))
+    key = x.is_cpu or x.device  # making a device object is slow
+    framework = _torch_devices.get(key) or _torch_devices.setdefault(key, _Torch(x.device))
+    if (
+        framework.modes()
+        or framework.transforms()
+        or framework.jit_traces()
+        or (framework.function_modes() and torch._ops._len_torch_dispatch_stack_pre_dispatch())
+    ):
+        raise RuntimeError(
+            "PyTorch cannot see Lockstep's kernels, so a trace, a dispatch mode or a torch.func transform would miss "
+            "this one; call it outside, or from a torch.library.custom_op"
+        )
+    return framework
 
 
 def framework_on(device: object) -> Framework:
@@ -163,6 +194,11 @@ def whole(name: str, value: int, bits: int = 32) -> int:
     return value
 
 
+def check_shape(name: str, x: Any, shape: Shape) -> None:
+    if x.shape != shape:
+        raise ValueError(f"{name} has the shape {tuple(x.shape)}; it must be {tuple(shape)}")
+
+
 class Call:
     """One call of a kernel, on the device and the current stream of its first operand."""
 
@@ -179,8 +215,8 @@ class Call:
         if self.framework.is_plain(x) and (shape is None or x.shape == shape):
             return x
         self.framework.check(name, x)
-        if shape is not None and x.shape != shape:
-            raise ValueError(f"{name} has the shape {tuple(x.shape)}; it must be {tuple(shape)}")
+        if shape is not None:
+            check_shape(name, x, shape)
         return x if self.framework.fits(x, self.c4_columns > 0) else self.framework.packed(x)
 
     def optional(self, name: str, x: Any, shape: Shape) -> Any:
@@ -190,11 +226,12 @@ class Call:
         """Where the kernel puts its main result. If that cannot be `out`, `run` then copies it there."""
         if out is None:
             return self.framework.empty(shape, dtype)
-        self.framework.check("out", out)
-        if out.shape != shape:
-            raise ValueError(f"out has the shape {tuple(out.shape)}; it must be {tuple(shape)}")
+        plain = self.framework.is_plain(out)
+        if not plain:
+            self.framework.check("out", out)
+        check_shape("out", out, shape)
         self.framework.will_write(out)
-        if self.framework.fits(out, self.c4_columns > 0):
+        if plain or self.framework.fits(out, self.c4_columns > 0):
             return out
         self.late = out, self.framework.packed(out)
         return self.late[1]
@@ -203,15 +240,13 @@ class Call:
         """The same, for a result like an input that has been read."""
         return self.framework.empty_like(x) if out is None else self.write(out, x.shape, x.dtype)
 
-    def run(self, kernel: str, operands: Sequence[Any], *numbers: float) -> Any:
+    def run(self, kernel: str, operands: tuple[Any, ...], *numbers: float) -> Any:
         """Returns the first operand, or the `out` that it stands for."""
         framework = self.framework
-        if 0 not in operands[0].shape:
-            capsules = tuple([None if x is None else framework.export(x) for x in operands])
-            device = _devices.handle(framework.place)
-            _native.run(
-                kernel, device, framework.stream(), capsules, numbers, framework.scratch, self.weights, self.c4_columns
-            )
+        device, stream = _devices.handle(framework.place), framework.stream()
+        _native.run(
+            kernel, device, stream, framework, framework.export, operands, numbers, self.weights, self.c4_columns
+        )
         if self.late is None:
             return operands[0]
         out, result = self.late

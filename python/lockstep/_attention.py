@@ -1,11 +1,17 @@
 """The KV cache, and attention over it."""
 
 import math
+import os
+import threading
 from typing import Any, NamedTuple, cast
 
 from . import _devices, _native
-from ._arrays import Array, Call, framework_on, whole
+from ._arrays import Array, Call, check_shape, framework_on, whole
 from ._elementwise import as_tokens
+
+# Keeps a cache's length in step with its memory. One serves all caches, since a device takes one call at a time anyway.
+_turn = threading.RLock()
+os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
 
 
 class _Sizes(NamedTuple):
@@ -43,18 +49,19 @@ class KVCache:
         """Stores keys and values of the shape `(tokens, kv_heads, head_size)`."""
         call = Call(keys)
         rows = self._rows(call, "keys", keys), self._rows(call, "values", values)
-        if values.shape != keys.shape:
-            raise ValueError(
-                f"values has the shape {tuple(values.shape)}; it must be that of keys, {tuple(keys.shape)}"
-            )
-        call.run("kv_store", (*rows, self._bytes(call)), *self._sizes, self._length)
-        self._length += keys.shape[0]
-        self._oldest = max(self._oldest, self._length - self._sizes.capacity)
+        if keys.shape[1] != self._sizes.kv_heads:
+            raise ValueError(f"keys has {keys.shape[1]} heads; the cache has {self._sizes.kv_heads}")
+        check_shape("values", values, keys.shape)
+        with _turn:
+            call.run("kv_store", (*rows, self._bytes(call)), *self._sizes, self._length)
+            self._length += keys.shape[0]
+            self._oldest = max(self._oldest, self._length - self._sizes.capacity)
 
     def truncate(self, length: int) -> None:
         """Forgets all but the first `length` tokens."""
-        self._length = min(self._length, whole("length", length))
-        self._oldest = min(self._oldest, self._length)
+        with _turn:
+            self._length = min(self._length, whole("length", length))
+            self._oldest = min(self._oldest, self._length)
 
     def _rows(self, call: Call, name: str, x: Any) -> Any:
         rows = as_tokens(call, name, x)
@@ -80,17 +87,14 @@ def attention(queries: Array, cache: KVCache, scale: float | None = None) -> Arr
     """
     call = Call(queries)
     rows = cache._rows(call, "queries", queries)
-    position, window = len(cache) - queries.shape[0], cache._sizes.window
-    if position < 0:
-        raise ValueError(f"there are {queries.shape[0]} queries but only {len(cache)} keys; append their keys first")
-    if window and max(position + 1 - window, 0) < cache._oldest:
-        raise ValueError("some keys that these queries see have left the ring; use a cache of a larger capacity")
     scale = 1 / math.sqrt(queries.shape[-1]) if scale is None else scale
-    y = call.run(
-        "attention",
-        (call.write_like(None, rows), rows, cache._bytes(call)),
-        *cache._sizes,
-        position,
-        scale,
-    )
+    with _turn:
+        position, window = len(cache) - queries.shape[0], cache._sizes.window
+        if position < 0:
+            raise ValueError(f"there are {queries.shape[0]} queries but only {len(cache)} keys; append theirs first")
+        if window and max(position + 1 - window, 0) < cache._oldest:
+            raise ValueError("some keys that these queries see have left the ring; use a cache of a larger capacity")
+        y = call.run(
+            "attention", (call.write_like(None, rows), rows, cache._bytes(call)), *cache._sizes, position, scale
+        )
     return cast(Array, y.reshape(queries.shape))

@@ -47,11 +47,5 @@ def set_cpu(name: str) -> None:
     _cpu = name
 
 
-def _forget_after_fork() -> None:
-    """A child has none of its parent's threads, so it can neither use these devices nor close them."""
-    for device in _open.values():
-        _native.disown_device(device)
-    _open.clear()
-
-
-os.register_at_fork(after_in_child=_forget_after_fork)
+# A child has none of its parent's threads, so it opens devices of its own.
+os.register_at_fork(after_in_child=_open.clear)

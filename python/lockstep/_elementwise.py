@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, cast
 
-from ._arrays import Array, Call, whole
+from ._arrays import Array, Call, check_shape, whole
 from ._rows import read_positions
 
 _SILU, _RELU_SQUARED, _GELU = range(3)
@@ -35,9 +35,10 @@ def relu_squared(x: Array, up: Array | None = None, *, out: Array | None = None)
 def _combine(kernel: str, a: Array, b: Array, out: Array | None) -> Array:
     call = Call(a)
     a = call.read("a", a)
-    call.framework.check("b", b)
-    is_row = 0 < b.ndim <= a.ndim and all(size == 1 for size in b.shape[:-1])
-    b = call.read("b", b, (*b.shape[:-1], a.shape[-1]) if is_row else a.shape)
+    b = call.read("b", b)
+    if b.shape != a.shape:
+        is_row = 0 < b.ndim <= a.ndim and all(size == 1 for size in b.shape[:-1])
+        check_shape("b", b, (*b.shape[:-1], a.shape[-1]) if is_row else a.shape)
     return cast(Array, call.run(kernel, (call.write_like(out, a), a, b)))
 
 
@@ -66,10 +67,14 @@ def split(x: Array, sizes: Sequence[int]) -> tuple[Array, ...]:
 
 def as_tokens(call: Call, name: str, x: Any) -> Any:
     """`(..., heads, head_size)` with the last two axes as one."""
-    call.framework.check(name, x)
+    plain = call.framework.is_plain(x)
+    if not plain:
+        call.framework.check(name, x)
     if x.ndim < 3:
         raise ValueError(f"{name} has the shape {tuple(x.shape)}; it must be (tokens, heads, head_size)")
-    return call.read(name, x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1]))
+    *tokens, heads, head_size = x.shape
+    rows = x.reshape(*tokens, heads * head_size)
+    return rows if plain else call.read(name, rows)
 
 
 def rope(x: Array, position: int | Array = 0, *, base: float = 10000.0, interleaved: bool = False) -> Array:

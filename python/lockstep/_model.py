@@ -7,19 +7,21 @@ import json
 import operator
 import os
 import re
+import secrets
 import sys
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, NoReturn, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._reply import Emit, Outcome, Reply, thread_for
+from ._reply import Emit, Event, Outcome, Reply, thread_for
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -36,21 +38,26 @@ LOGIT_ROWS = 512  # asked for at a time, since each is held twice
 MAX_THREADS = 1024
 
 Tokens = NDArray[np.int32]
-Settings = tuple[int, tuple[str, ...], float, int, float, float, int]
-
-_one_download = threading.Lock()
+Settings = tuple[int, tuple[str, ...], int, tuple[tuple[str, object], ...]]  # max_tokens, stop, seed and the others
 
 
 class ReplyOptions(TypedDict, total=False):
-    """The keywords of `Model.generate` and `Model.chat`. They mean what the options of `lockstep run` do."""
+    """The keywords of `Model.generate` and `Model.chat`. They mean what the options of `lockstep run` do.
+
+    Those after `seed` go to the library by name, and their defaults come from the model's files.
+    """
 
     max_tokens: int | None
     stop: str | Iterable[str] | None
+    seed: int
     temperature: float
     top_k: int
     top_p: float
     min_p: float
-    seed: int
+    frequency_penalty: float
+    presence_penalty: float
+    repeat_penalty: float
+    repeat_window: int
 
 
 def _whole(name: str, value: int, least: int, most: int) -> int:
@@ -62,16 +69,11 @@ def _whole(name: str, value: int, least: int, most: int) -> int:
 def _settings(options: ReplyOptions) -> Settings:
     for name in options.keys() - ReplyOptions.__optional_keys__:
         raise TypeError(f"there is no option '{name}'; use one of {', '.join(ReplyOptions.__annotations__)}")
-    limit, stop = options.get("max_tokens"), options.get("stop")
-    return (
-        sys.maxsize if limit is None else _whole("max_tokens", limit, 0, sys.maxsize),
-        (stop,) if isinstance(stop, str) else tuple(stop or ()),
-        options.get("temperature", 0),
-        _whole("top_k", options.get("top_k", 0), 0, 2**32 - 1),
-        options.get("top_p", 1),
-        options.get("min_p", 0),
-        _whole("seed", options.get("seed", 0), 0, 2**64 - 1),
-    )
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    limit = _whole("max_tokens", given.pop("max_tokens", sys.maxsize), 0, sys.maxsize)
+    stop, seed = given.pop("stop", ()), _whole("seed", given.pop("seed", 0), -1, 2**64 - 1)
+    stops = (stop,) if isinstance(stop, str) else tuple(stop)
+    return limit, stops, secrets.randbits(64) if seed < 0 else seed, tuple(given.items())
 
 
 def _template_source(template: str | os.PathLike[str] | None) -> str | None:
@@ -90,13 +92,8 @@ def _template_source(template: str | os.PathLike[str] | None) -> str | None:
 
 def _download(name: bytes) -> bytes:
     """On another thread, so that this one can take a KeyboardInterrupt."""
-
-    def fetch() -> bytes:
-        with _one_download:
-            return _runner.download(name)
-
     path: Future[bytes] = Future()
-    thread_for(fetch, path).start()
+    thread_for(lambda: _runner.download(name), path).start()
     return path.result()
 
 
@@ -110,12 +107,15 @@ class _Engine:
     def __init__(self, model: object, length: int, on_cpu: bool, threads: int) -> None:
         self.batch = CPU_BATCH if on_cpu else GPU_BATCH
         self.tokenizer: object = None
+        self._gpu_process = None if on_cpu else os.getpid()
         self._context_arguments = model, length, CPU_BATCH if on_cpu else 0, threads  # 0: the library's choice
         self._idle: deque[tuple[int, object]] = deque(maxlen=1)  # the last context used, and by which process
 
     @contextmanager
     def context(self) -> Iterator[object]:
         """Calls that overlap each get a context of their own, so none waits for another."""
+        if self._gpu_process not in (None, os.getpid()):
+            raise RuntimeError("a GPU's driver does not survive a fork; start this process with the 'spawn' method")
         try:
             process, context = self._idle.pop()
         except IndexError:
@@ -127,15 +127,22 @@ class _Engine:
         finally:
             self._idle.append((os.getpid(), context))
 
-    def reply(self, prompt: Tokens, settings: Settings, new_text: bool, emit: Emit) -> Outcome:
+    def reply(
+        self, prompt: Tokens, settings: Settings, flags: int, tools: str | None, emit: Emit, events: bool
+    ) -> Outcome:
+        # An event can be long in coming, so the text is still heard, to check whether the reply is wanted.
+        on_text = (lambda _: emit("")) if events else emit
+        on_event = (lambda *fields: emit(Event(*fields))) if events else None
         with self.context() as context:
             cached = _runner.reuse(context, prompt.tobytes())
             for start in range(cached, len(prompt) - 1, self.batch):
                 _runner.feed(context, prompt[:-1][start : start + self.batch].tobytes(), False)
                 if not emit(""):
                     return Outcome("cancelled", len(prompt), cached, 0)
-            finish, drawn = _runner.generate(context, self.tokenizer, prompt[-1:].tobytes(), settings, new_text, emit)
-        return Outcome(finish, len(prompt), cached, drawn)
+            finish, sampled = _runner.generate(
+                context, self.tokenizer, prompt[-1:].tobytes(), settings, flags, tools, on_text, on_event
+            )
+        return Outcome(finish, len(prompt), cached, sampled)
 
 
 class Model:
@@ -144,7 +151,7 @@ class Model:
     `path` is a GGUF file, a Hugging Face folder, "hf:owner/name[/file.gguf]" or "shape:NAME:TYPE". `device` is a name
     from `devices()`; by default the fastest. `quant` converts float weights while loading, to a type such as "q8_0".
     `context` lowers the most tokens in a sequence from the model's own limit. `chat_template` replaces the model's: it
-    is Jinja source, or a `pathlib.Path` to a file of that.
+    is Jinja source, or a `pathlib.Path` to a file of that. `date`, as "YYYY-MM-DD", pins the day that it may print.
 
     Threads may share a model.
     """
@@ -157,11 +164,12 @@ class Model:
         threads: int | None = None,
         context: int | None = None,
         chat_template: str | os.PathLike[str] | None = None,
+        date: str | None = None,
     ) -> None:
         if _missing_runner:
             raise ImportError(
                 "lockstep.Model needs jansson, PCRE2 and utf8proc; install them (on Debian: apt install pkg-config "
-                "libjansson-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev), and then lockstep again"
+                "libjansson-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev nettle-dev), and then lockstep again"
             ) from _missing_runner
         threads = 0 if threads is None else _whole("threads", threads, 1, MAX_THREADS)
         template = _template_source(chat_template)
@@ -174,9 +182,9 @@ class Model:
         engine = _Engine(model, self.context, self.device.startswith("cpu"), threads)
         self._no_tokenizer = ""
         try:
-            engine.tokenizer = _runner.open_tokenizer(local, template)
+            engine.tokenizer = _runner.open_tokenizer(local, template, date)
         except (OSError, RuntimeError, ValueError) as error:
-            if template is not None:
+            if template is not None or date is not None:
                 raise
             self._no_tokenizer = str(error)  # the logits of token ids need none
         self._engine: _Engine | None = engine
@@ -184,6 +192,9 @@ class Model:
     def close(self) -> None:
         """Releases the weights and the cache, as soon as any calls and replies in progress have ended."""
         self._engine = None
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Model cannot be pickled or copied; pass its path, and open it where it is needed")
 
     def __enter__(self) -> Self:
         return self
@@ -196,7 +207,7 @@ class Model:
 
         With `special`, a control token spelled in the text becomes that token, so turn it off for text from a user.
         """
-        return memoryview(_runner.encode(self._tokenizer(), text, bos, special)).cast("i").tolist()
+        return memoryview(_runner.encode(self._tokenizer(), text, bos, special, sys.maxsize)).cast("i").tolist()
 
     def detokenize(self, tokens: Iterable[int]) -> str:
         """The text of some ids. Control tokens have none, and bytes that are not UTF-8 become U+FFFD."""
@@ -222,10 +233,10 @@ class Model:
     def generate(self, prompt: str | Iterable[int], **options: Unpack[ReplyOptions]) -> Reply:
         """Continues token ids, or a text that is first given to `tokenize`. No chat template is used.
 
-        The reply ends after `max_tokens`, or before a `stop` string. At the default `temperature` of 0, each token is
-        the most likely; above that, `top_k`, `top_p`, `min_p` and `seed` apply.
+        The reply ends after `max_tokens`, or before a `stop` string. At a `temperature` of 0 each token is the most
+        likely. The same `seed` gives the same reply, but for -1, which means any seed.
         """
-        return self._reply(prompt, options, new_text=False)
+        return self._reply(prompt, options)
 
     def chat(
         self,
@@ -238,22 +249,26 @@ class Model:
         """The assistant's reply to messages such as {"role": "user", "content": "Hello"}, with `generate`'s options.
 
         The chat template also sees `tools`, as JSON schemas, and `variables`, such as {"enable_thinking": False}.
-        No text in any of these becomes a control token.
+        No text in any of these becomes a control token. A last message of the assistant's is continued.
         """
         if isinstance(messages, str | Mapping):
             raise TypeError('messages must be a list; write [{"role": "user", "content": ...}]')
-        ids = _runner.encode_chat(
+        schemas = None if tools is None else _as_json([dict(tool) for tool in tools])
+        ids, flags = _runner.encode_chat(
             self._tokenizer(),
             _as_json([dict(message) for message in messages]),
-            None if tools is None else _as_json([dict(tool) for tool in tools]),
+            schemas,
             None if variables is None else _as_json(dict(variables)),
+            self.context,
         )
-        return self._reply(memoryview(ids).cast("i"), options, new_text=True)
+        return self._reply(memoryview(ids).cast("i"), options, flags, schemas)
 
-    def _reply(self, prompt: str | Iterable[int], options: ReplyOptions, *, new_text: bool) -> Reply:
+    def _reply(
+        self, prompt: str | Iterable[int], options: ReplyOptions, flags: int = 0, tools: str | None = None
+    ) -> Reply:
         engine, ids, settings = self._open(), self._prompt(prompt), _settings(options)
         self._tokenizer()  # raises if there is none
-        return Reply(lambda emit: engine.reply(ids, settings, new_text, emit))
+        return Reply(partial(engine.reply, ids, settings, flags, tools))
 
     def _open(self) -> _Engine:
         if (engine := self._engine) is None:
@@ -275,9 +290,11 @@ class Model:
     def _prompt(self, prompt: str | Iterable[int]) -> Tokens:
         if isinstance(prompt, bytes):
             raise TypeError("bytes could be a text or token ids; give a str, or a list of ids")
-        ids = self._checked(self.tokenize(prompt) if isinstance(prompt, str) else prompt)
+        if isinstance(prompt, str):
+            prompt = memoryview(_runner.encode(self._tokenizer(), prompt, True, True, self.context)).cast("i")
+        ids = self._checked(islice(prompt, self.context + 1))
         if not ids:
             raise ValueError("the prompt is empty; give at least one token")
         if len(ids) > self.context:
-            raise ValueError(f"the prompt has {len(ids)} tokens but the context holds {self.context}; shorten it")
+            raise ValueError(f"the prompt has more than the {self.context} tokens that the context holds; shorten it")
         return np.array(ids, np.int32)

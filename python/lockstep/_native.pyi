@@ -1,5 +1,7 @@
 from collections.abc import Callable
 
+from ._arrays import Framework
+
 version: str
 numerics_version: int
 default_threads: int
@@ -8,15 +10,15 @@ def run(
     kernel: str,
     device: object,
     stream: int,
-    capsules: tuple[object, ...],
+    framework: Framework,
+    export: Callable[[object], object],
+    operands: tuple[object, ...],
     numbers: tuple[float, ...],
-    allocate_scratch: Callable[[int], object],
     weights: object,
     c4_columns: int,
     /,
 ) -> None: ...
 def open_device(name: str, threads: int, /) -> object: ...
-def disown_device(device: object, /) -> None: ...
 def open_weights(
     device: object, format: str, rows: int, columns: int, data: object, scales: list[float], /
 ) -> object: ...

@@ -1,15 +1,23 @@
 """A reply as an iterator. The library pushes text to a callback, so it runs on a thread that the reader pulls from."""
 
-import sys
+import os
 import threading
-from collections.abc import Callable, Generator, Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar, cast
 
 T = TypeVar("T")
 Finish = Literal["end", "stop", "max_tokens", "context", "cancelled"]
-Emit = Callable[[str], bool]  # False asks its caller to stop; an empty text only checks for that
+
+
+class Event(NamedTuple):
+    """A part of a reply, without its format's tags: a piece of the answer or of the reasoning, or a whole tool call."""
+
+    kind: Literal["text", "reasoning", "tool_call"]
+    text: str  # of a tool call, its arguments as JSON
+    name: str | None = None  # of a tool call's function
 
 
 class Outcome(NamedTuple):
@@ -19,6 +27,10 @@ class Outcome(NamedTuple):
     prompt_tokens: int
     cached_tokens: int  # of the prompt's, those that an earlier call had left in the cache
     reply_tokens: int
+
+
+Emit = Callable[[str | Event], bool]  # False asks its caller to stop; an empty text only checks for that
+Produce = Callable[[Emit, bool], Outcome]  # the flag asks for events in place of text
 
 
 def thread_for(work: Callable[[], T], result: Future[T]) -> threading.Thread:
@@ -33,52 +45,96 @@ def thread_for(work: Callable[[], T], result: Future[T]) -> threading.Thread:
     return threading.Thread(target=run, name="lockstep", daemon=True)
 
 
-def _pull(produce: Callable[[Emit], Outcome]) -> Generator[str, None, Outcome]:
-    pieces: SimpleQueue[str | None] = SimpleQueue()
-    permits: SimpleQueue[None] = SimpleQueue()
-    permits.put(None)  # the producer runs one piece ahead, so that it need not wait for the reader to wake
-    wanted = True
+class _Producer:
+    """The model's side of a reply, which starts at the first read. Any threads may read it or stop it."""
 
-    def emit(piece: str) -> bool:
-        if piece:
-            pieces.put(piece)
-            permits.get()
-        return wanted
+    def __init__(self, produce: Produce) -> None:
+        self._unstarted = [produce]  # popping is atomic, so one reader starts it
+        self._process: int | None = None
+        self._form: dict[str, bool] = {}
+        self._thread: threading.Thread | None = None
+        self._wanted = True
+        self._pieces: SimpleQueue[str | Event | None] = SimpleQueue()
+        self._permits: SimpleQueue[None] = SimpleQueue()
+        self._permits.put(None)  # the model runs one piece ahead, so that it need not wait for the reader to wake
+        self._outcome: Future[Outcome] = Future()
 
-    outcome: Future[Outcome] = Future()
-    outcome.add_done_callback(lambda _: pieces.put(None))
-    producer = thread_for(lambda: produce(emit), outcome)
-    try:
-        producer.start()
-        while (piece := pieces.get()) is not None:
-            permits.put(None)
-            yield piece
-    finally:
-        wanted = False
-        permits.put(None)
-        # The garbage collector can end up here on any thread, and at exit, when daemons no longer run.
-        if not sys.is_finalizing() and producer.is_alive() and producer is not threading.current_thread():
-            producer.join()
-    return outcome.result()
+    def read(self, events: bool) -> str | Event | Outcome | None:
+        """The next piece; or at the end, the outcome; or None once it has been stopped."""
+        self._process = self._process or os.getpid()
+        if self._wanted and self._process != os.getpid():
+            raise RuntimeError("this reply began before the fork, and only the parent can read it; ask for a new one")
+        if self._wanted and self._form.setdefault("events", events) != events:
+            raise RuntimeError("a reply is read either as text or as events; keep to the way that it began")
+        try:
+            self._start(events)
+            piece = self._pieces.get() if self._wanted else None
+        except BaseException:  # such as a KeyboardInterrupt
+            self.stop()
+            raise
+        if piece is not None and self._wanted:
+            self._permits.put(None)
+            return piece
+        self._pieces.put(None)  # for any other reader
+        if not self._wanted:
+            return None
+        outcome = self._outcome.result()
+        self.stop()
+        return outcome
+
+    def stop(self) -> None:
+        self._wanted = False
+        self._unstarted.clear()
+        self._pieces.put(None)
+        self._permits.put(None)
+        # The garbage collector can end up here on any thread.
+        if self._thread and self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join()
+
+    def _start(self, events: bool) -> None:
+        try:
+            produce = self._unstarted.pop()
+        except IndexError:
+            return
+        self._outcome.add_done_callback(lambda _: self._pieces.put(None))
+        self._thread = thread_for(lambda: produce(self._emit, events), self._outcome)
+        self._thread.start()
+
+    def _emit(self, piece: str | Event) -> bool:
+        if piece and self._wanted:
+            self._pieces.put(piece)
+            self._permits.get()
+        return self._wanted
 
 
 class Reply(Iterator[str]):
-    """The pieces of a reply, drawn as they are read. Closing or dropping it stops the model.
+    """The pieces of a reply, sampled as they are read. Closing or dropping it stops the model.
 
     `outcome` is None until the last piece has been read.
     """
 
-    def __init__(self, produce: Callable[[Emit], Outcome]) -> None:
-        self._pieces = _pull(produce)
+    def __init__(self, produce: Produce) -> None:
+        self._producer = _Producer(produce)
+        weakref.finalize(self, self._producer.stop)  # also at exit, before the devices go
         self.outcome: Outcome | None = None
 
     def __next__(self) -> str:
-        try:
-            return next(self._pieces)
-        except StopIteration as end:
-            self.outcome = self.outcome or end.value
-            raise
+        if (piece := self._read(events=False)) is None:
+            raise StopIteration
+        return cast(str, piece)
+
+    def events(self) -> Iterator[Event]:
+        """The reply as answer, reasoning and tool calls, to be read in place of its text."""
+        while (event := self._read(events=True)) is not None:
+            yield cast(Event, event)
 
     def close(self) -> None:
-        """Stops the model, and leaves the cache to its next call."""
-        self._pieces.close()
+        """Stops the model, and leaves the cache to its next call. Any thread may call it, even while another reads."""
+        self._producer.stop()
+
+    def _read(self, events: bool) -> str | Event | None:
+        piece = self._producer.read(events)
+        if not isinstance(piece, Outcome):
+            return piece
+        self.outcome = piece
+        return None

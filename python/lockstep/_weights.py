@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -51,10 +51,12 @@ class Weights:
             raise TypeError("give a matrix of float32, float16 or bfloat16, or bytes with their format and shape")
         self.format, self.shape = format, (shape[0], shape[1])
         self.device = framework_on(getattr(data, "device", "cpu") if device is None else device).place
-        self._owner = _devices.handle(self.device)  # which has to outlive the weights
         numbers = np.array(() if scales is None else scales, np.float64).reshape(-1).tolist()
         capsule = NUMPY.export(raw if NUMPY.fits(raw, dense=True) else NUMPY.packed(raw))
-        self._handle = _native.open_weights(self._owner, format, *self.shape, capsule, numbers)
+        self._handle = _native.open_weights(_devices.handle(self.device), format, *self.shape, capsule, numbers)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("Weights cannot be pickled or copied; prepare them again from their data")
 
     def __repr__(self) -> str:
         return f"Weights(format={self.format!r}, shape={self.shape}, device={self.device!r})"

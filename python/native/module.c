@@ -1,11 +1,7 @@
-/* lockstep._native: from DLPack capsules to views, and from statuses to exceptions. _native.pyi describes it.
- *
- * A capsule is only borrowed: the caller keeps it for the length of the call, and its own destructor then releases the
- * tensor. */
-#include <Python.h>
-
+/* lockstep._native: from arrays, through their DLPack capsules, to the kernels' views. _native.pyi describes it.
+ * A capsule is only read, never consumed, so its own destructor releases the tensor. */
+#include "binding.h"
 #include "dlpack.h"
-#include "errors.h"
 #include "requests.h"
 
 #include <fenv.h>
@@ -71,68 +67,87 @@ static bool read_view(ls_view *view, PyObject *capsule, size_t c4_columns) {
     return true;
 }
 
-static bool read_operands(request *r, ls_view *views, PyObject *capsules, PyObject *numbers, size_t c4_columns) {
-    if (PyTuple_Size(capsules) > MAX_VIEWS || PyTuple_Size(numbers) > MAX_NUMBERS)
-        return refuse(PyExc_TypeError, "too many operands");
-    for (Py_ssize_t i = 0; i < PyTuple_Size(capsules); i++) {
-        PyObject *capsule = PyTuple_GetItem(capsules, i);
-        if (capsule != Py_None && !read_view(views + i, capsule, c4_columns)) return false;
-        r->views[i] = capsule == Py_None ? NULL : views + i;
+/* One call: the kernel's request, and what has to live until it has been queued. */
+typedef struct {
+    request request;
+    ls_view views[MAX_VIEWS];
+    PyObject *capsules[MAX_VIEWS], *scratch;
+} call;
+
+static bool read_operands(call *c, PyObject *operands, PyObject *export, size_t c4_columns) {
+    if (PyTuple_Size(operands) > MAX_VIEWS) return refuse(PyExc_TypeError, "too many operands");
+    for (Py_ssize_t i = 0; i < PyTuple_Size(operands); i++) {
+        PyObject *operand = PyTuple_GetItem(operands, i);
+        if (operand == Py_None) continue;
+        c->capsules[i] = PyObject_CallFunctionObjArgs(export, operand, NULL);
+        if (!c->capsules[i] || !read_view(c->views + i, c->capsules[i], c4_columns)) return false;
+        c->request.views[i] = c->views + i;
     }
-    for (Py_ssize_t i = 0; i < PyTuple_Size(numbers); i++) {
-        PyObject *number = PyTuple_GetItem(numbers, i);
-        r->reals[i] = PyFloat_AsDouble(number);
-        r->floats[i] = nearest_float(r->reals[i]);
-        if (PyLong_Check(number)) r->wholes[i] = PyLong_AsUnsignedLongLongMask(number);
-        if (PyErr_Occurred()) return false;
-    }
-    return r->views[0] || refuse(PyExc_TypeError, "the first operand is missing");
+    return c->request.views[0] || refuse(PyExc_TypeError, "the first operand is missing");
 }
 
-/* Calls `allocate` for an array of bytes, whose capsule has to be kept while the kernel is queued. */
-static PyObject *take_scratch(request *r, size_t bytes, PyObject *allocate) {
-    PyObject *capsule = PyObject_CallFunction(allocate, "K", (unsigned long long)bytes);
-    ls_view scratch;
-    if (capsule && read_view(&scratch, capsule, 0)) {
-        r->queue.scratch = scratch.buffer;
-        r->queue.scratch_bytes = scratch.columns;
-        return capsule;
+static bool read_numbers(request *r, PyObject *numbers, PyObject *framework) {
+    if (PyTuple_Size(numbers) > MAX_NUMBERS) return refuse(PyExc_TypeError, "too many numbers");
+    for (Py_ssize_t i = 0; i < PyTuple_Size(numbers); i++) {
+        PyObject *number = PyTuple_GetItem(numbers, i);
+        if (PyLong_Check(number)) {
+            r->wholes[i] = PyLong_AsUnsignedLongLongMask(number);
+        } else if (!PyFloat_Check(number)) {
+            PyObject *checked = PyObject_CallMethod(framework, "check_scalar", "(O)", number);
+            if (!checked) return false;
+            Py_DECREF(checked);
+        }
+        r->reals[i] = PyFloat_AsDouble(number);
+        r->floats[i] = nearest_float(r->reals[i]);
+        if (PyErr_Occurred()) return false;
     }
-    Py_XDECREF(capsule);
-    return NULL;
+    return true;
+}
+
+static bool take_scratch(call *c, const kernel *k, PyObject *framework) {
+    const size_t bytes = k->scratch_bytes ? k->scratch_bytes(&c->request) : 0;
+    if (!bytes) return true;
+    c->scratch = PyObject_CallMethod(framework, "scratch", "K", (unsigned long long)bytes);
+    ls_view scratch;
+    if (!c->scratch || !read_view(&scratch, c->scratch, 0)) return false;
+    c->request.queue.scratch = scratch.buffer;
+    c->request.queue.scratch_bytes = scratch.columns;
+    return true;
+}
+
+static PyObject *submit(call *c, const kernel *k, PyObject *framework) {
+    if (!take_scratch(c, k, framework)) return NULL;
+    ls_error err;
+    ls_status status;
+    WITHOUT_GIL(status = k->run(&c->request, &err));
+    return status == LS_OK ? Py_NewRef(Py_None) : raise_status(status, &err);
 }
 
 static PyObject *run(PyObject *module, PyObject *arguments) {
     (void)module;
     const char *name;
-    PyObject *device, *capsules, *numbers, *allocate, *weights, *scratch = NULL;
+    PyObject *device, *framework, *export, *operands, *numbers, *weights, *result = NULL;
     unsigned long long stream, c4_columns;
-    if (!PyArg_ParseTuple(arguments, "sOKO!O!OOK", &name, &device, &stream, &PyTuple_Type, &capsules, &PyTuple_Type,
-                          &numbers, &allocate, &weights, &c4_columns))
+    if (!PyArg_ParseTuple(arguments, "sOKOOO!O!OK", &name, &device, &stream, &framework, &export, &PyTuple_Type,
+                          &operands, &PyTuple_Type, &numbers, &weights, &c4_columns))
         return NULL;
     const kernel *k = find_kernel(name);
     if (!k) return PyErr_Format(PyExc_ValueError, "there is no kernel '%s'", name);
-    request r = {.queue.device = PyCapsule_GetPointer(device, DEVICE)};
-    memcpy(&r.queue.stream, &stream, sizeof r.queue.stream);
-    if (weights != Py_None) r.weights = PyCapsule_GetPointer(weights, WEIGHTS);
-    ls_view views[MAX_VIEWS];
-    if (PyErr_Occurred() || !read_operands(&r, views, capsules, numbers, c4_columns)) return NULL;
-    const size_t bytes = k->scratch_bytes ? k->scratch_bytes(&r) : 0;
-    if (bytes) scratch = take_scratch(&r, bytes, allocate);
-    if (bytes && !scratch) return NULL;
-
-    ls_error err;
-    PyThreadState *thread = PyEval_SaveThread();
-    const ls_status status = k->run(&r, &err);
-    PyEval_RestoreThread(thread);
-    Py_XDECREF(scratch);
-    return status == LS_OK ? Py_NewRef(Py_None) : raise_status(status, &err);
+    call c = {.request.queue.device = PyCapsule_GetPointer(device, DEVICE)};
+    memcpy(&c.request.queue.stream, &stream, sizeof c.request.queue.stream);
+    if (weights != Py_None) c.request.weights = PyCapsule_GetPointer(weights, WEIGHTS);
+    if (!PyErr_Occurred() && read_numbers(&c.request, numbers, framework) &&
+        read_operands(&c, operands, export, c4_columns))
+        result = c.views[0].rows && c.views[0].columns ? submit(&c, k, framework) : Py_NewRef(Py_None);
+    for (size_t i = 0; i < MAX_VIEWS; i++) Py_XDECREF(c.capsules[i]);
+    Py_XDECREF(c.scratch);
+    return result;
 }
 
 /* ---- Handles ---- */
 
-static void close_device(PyObject *capsule) { ls_device_close(PyCapsule_GetPointer(capsule, DEVICE)); }
-static void close_weights(PyObject *capsule) { ls_weights_close(PyCapsule_GetPointer(capsule, WEIGHTS)); }
+static void close_device(void *device) { ls_device_close(device); }
+static void close_weights(void *weights) { ls_weights_close(weights); }
 
 static PyObject *open_device(PyObject *module, PyObject *arguments) {
     (void)module;
@@ -142,15 +157,7 @@ static PyObject *open_device(PyObject *module, PyObject *arguments) {
     ls_device *device;
     ls_error err;
     const ls_status status = ls_device_open(name, (size_t)threads, &device, &err);
-    if (status != LS_OK) return raise_status(status, &err);
-    PyObject *capsule = PyCapsule_New(device, DEVICE, close_device);
-    if (!capsule) ls_device_close(device);
-    return capsule;
-}
-
-static PyObject *disown_device(PyObject *module, PyObject *capsule) {
-    (void)module;
-    return PyCapsule_SetDestructor(capsule, NULL) == 0 ? Py_NewRef(Py_None) : NULL;
+    return status == LS_OK ? wrap_handle(device, DEVICE, close_device, NULL) : raise_status(status, &err);
 }
 
 /* For PyMem_Free; or NULL, with an exception. */
@@ -185,14 +192,10 @@ static PyObject *open_weights(PyObject *module, PyObject *arguments) {
 
     ls_weights *weights;
     ls_error err;
-    PyThreadState *thread = PyEval_SaveThread();
-    const ls_status status = ls_weights_open(own, &source, &weights, &err);
-    PyEval_RestoreThread(thread);
+    ls_status status;
+    WITHOUT_GIL(status = ls_weights_open(own, &source, &weights, &err));
     PyMem_Free(floats);
-    if (status != LS_OK) return raise_status(status, &err);
-    PyObject *capsule = PyCapsule_New(weights, WEIGHTS, close_weights);
-    if (!capsule) ls_weights_close(weights);
-    return capsule;
+    return status == LS_OK ? wrap_handle(weights, WEIGHTS, close_weights, device) : raise_status(status, &err);
 }
 
 /* ---- Questions ---- */
@@ -226,7 +229,6 @@ static PyObject *device_names(PyObject *module, PyObject *unused) {
 static PyMethodDef functions[] = {
     {"run", run, METH_VARARGS, NULL},
     {"open_device", open_device, METH_VARARGS, NULL},
-    {"disown_device", disown_device, METH_O, NULL},
     {"open_weights", open_weights, METH_VARARGS, NULL},
     {"kv_cache_bytes", kv_cache_bytes, METH_VARARGS, NULL},
     {"device_names", device_names, METH_NOARGS, NULL},

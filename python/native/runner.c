@@ -2,12 +2,9 @@
  *
  * Token ids cross as bytes that hold int32 values. Every call that can take long releases the GIL, so it is for the
  * package to keep a context to one thread at a time. */
-#define PY_SSIZE_T_CLEAN
-#include "errors.h"
+#include "binding.h"
 
 #include <lockstep/model.h>
-
-#include <unistd.h>
 
 #ifdef LS_PYTHON_HAS_HUB
 #include "hub/hub.h"
@@ -17,21 +14,7 @@
 #define TOKENIZER "lockstep.tokenizer"
 #define CONTEXT "lockstep.context"
 
-#define WITHOUT_GIL(statement)                                                                                         \
-    do {                                                                                                               \
-        PyThreadState *thread = PyEval_SaveThread();                                                                   \
-        statement;                                                                                                     \
-        PyEval_RestoreThread(thread);                                                                                  \
-    } while (0)
-
 /* ---- Handles ---- */
-
-typedef struct {
-    ls_context *context;
-    PyObject *model; /* its capsule, which must outlive the context */
-    size_t vocabulary;
-    pid_t process; /* that has the context's threads */
-} context_handle;
 
 typedef struct {
     const int32_t *ids;
@@ -44,7 +27,7 @@ static int as_tokenizer(PyObject *capsule, ls_tokenizer **out) {
     return *out != NULL;
 }
 
-static int as_context(PyObject *capsule, context_handle **out) {
+static int as_context(PyObject *capsule, ls_context **out) {
     *out = PyCapsule_GetPointer(capsule, CONTEXT);
     return *out != NULL;
 }
@@ -55,17 +38,9 @@ static int as_tokens(PyObject *bytes, token_list *out) {
     return out->ids != NULL;
 }
 
-static void release_context(context_handle *handle) {
-    /* After a fork, closing would wait for threads that only the parent has. */
-    if (handle->process != getpid()) return;
-    ls_context_close(handle->context);
-    Py_DECREF(handle->model);
-    PyMem_Free(handle);
-}
-
-static void close_context(PyObject *capsule) { release_context(PyCapsule_GetPointer(capsule, CONTEXT)); }
-static void close_model(PyObject *capsule) { ls_model_close(PyCapsule_GetPointer(capsule, MODEL)); }
-static void close_tokenizer(PyObject *capsule) { ls_tokenizer_close(PyCapsule_GetPointer(capsule, TOKENIZER)); }
+static void close_context(void *context) { ls_context_close(context); }
+static void close_model(void *model) { ls_model_close(model); }
+static void close_tokenizer(void *tokenizer) { ls_tokenizer_close(tokenizer); }
 
 static PyObject *open_model(PyObject *module, PyObject *arguments) {
     (void)module;
@@ -79,10 +54,8 @@ static PyObject *open_model(PyObject *module, PyObject *arguments) {
     WITHOUT_GIL(status = ls_model_open(path, &options, &model, &err));
     if (status != LS_OK) return raise_status(status, &err);
     const ls_model_info *about = ls_model_describe(model);
-    PyObject *capsule = PyCapsule_New(model, MODEL, close_model);
-    if (capsule) return Py_BuildValue("NsII", capsule, about->device, about->vocabulary, about->context_length);
-    ls_model_close(model);
-    return NULL;
+    PyObject *capsule = wrap_handle(model, MODEL, close_model, NULL);
+    return capsule ? Py_BuildValue("NsII", capsule, about->device, about->vocabulary, about->context_length) : NULL;
 }
 
 static PyObject *open_context(PyObject *module, PyObject *arguments) {
@@ -94,31 +67,27 @@ static PyObject *open_context(PyObject *module, PyObject *arguments) {
         return NULL;
     const ls_model *model = PyCapsule_GetPointer(owner, MODEL);
     if (!model) return NULL;
-    context_handle *handle = PyMem_Malloc(sizeof *handle);
-    if (!handle) return PyErr_NoMemory();
-    *handle = (context_handle){NULL, Py_NewRef(owner), ls_model_describe(model)->vocabulary, getpid()};
+    ls_context *context;
     ls_error err;
     ls_status status;
-    WITHOUT_GIL(status = ls_context_open(model, &options, &handle->context, &err));
-    PyObject *capsule = status == LS_OK ? PyCapsule_New(handle, CONTEXT, close_context) : raise_status(status, &err);
-    if (!capsule) release_context(handle);
-    return capsule;
+    WITHOUT_GIL(status = ls_context_open(model, &options, &context, &err));
+    return status == LS_OK ? wrap_handle(context, CONTEXT, close_context, owner) : raise_status(status, &err);
 }
 
 static PyObject *open_tokenizer(PyObject *module, PyObject *arguments) {
     (void)module;
-    const char *path, *template;
+    const char *path, *template, *date;
     Py_ssize_t length;
-    if (!PyArg_ParseTuple(arguments, "yz#", &path, &template, &length)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "yz#z", &path, &template, &length, &date)) return NULL;
     ls_tokenizer *tokenizer;
     ls_error err;
     ls_status status;
     WITHOUT_GIL(status = ls_tokenizer_open(path, &tokenizer, &err));
     if (status == LS_OK && template) status = ls_tokenizer_set_chat_template(tokenizer, template, (size_t)length, &err);
-    PyObject *capsule =
-        status == LS_OK ? PyCapsule_New(tokenizer, TOKENIZER, close_tokenizer) : raise_status(status, &err);
-    if (!capsule) ls_tokenizer_close(tokenizer);
-    return capsule;
+    if (status == LS_OK && date) status = ls_tokenizer_set_date(tokenizer, date, &err);
+    if (status == LS_OK) return wrap_handle(tokenizer, TOKENIZER, close_tokenizer, NULL);
+    ls_tokenizer_close(tokenizer);
+    return raise_status(status, &err);
 }
 
 static PyObject *download(PyObject *module, PyObject *arguments) {
@@ -133,10 +102,11 @@ static PyObject *download(PyObject *module, PyObject *arguments) {
     free(path);
     return result;
 #else
-    return PyErr_Format(PyExc_RuntimeError,
-                        "cannot download %s, as lockstep was built without libcurl; give a local path, or install "
-                        "libcurl4-openssl-dev and then lockstep again",
-                        name);
+    return PyErr_Format(
+        PyExc_RuntimeError,
+        "cannot download %s, as lockstep was built without libcurl or Nettle; give a local path, or install "
+        "libcurl4-openssl-dev and nettle-dev, and then lockstep again",
+        name);
 #endif
 }
 
@@ -156,13 +126,16 @@ static PyObject *encode(PyObject *module, PyObject *arguments) {
     const char *text;
     Py_ssize_t length;
     int bos, special;
-    if (!PyArg_ParseTuple(arguments, "O&s#pp", as_tokenizer, &tokenizer, &text, &length, &bos, &special)) return NULL;
+    size_t limit;
+    if (!PyArg_ParseTuple(arguments, "O&s#ppn", as_tokenizer, &tokenizer, &text, &length, &bos, &special, &limit))
+        return NULL;
     const uint32_t flags = (bos ? LS_ENCODE_BOS : 0) | (special ? LS_ENCODE_SPECIAL : 0);
     int32_t *tokens = NULL;
     size_t count = 0;
     ls_error err;
     ls_status status;
-    WITHOUT_GIL(status = ls_tokenizer_encode(tokenizer, text, (size_t)length, flags, &tokens, &count, &err));
+    WITHOUT_GIL(status =
+                    ls_tokenizer_encode_within(tokenizer, text, (size_t)length, flags, limit, &tokens, &count, &err));
     return encoded(status, tokens, count, &err);
 }
 
@@ -171,8 +144,10 @@ static PyObject *encode_chat(PyObject *module, PyObject *arguments) {
     ls_tokenizer *tokenizer;
     ls_chat_request request;
     ls_chat_request_init(&request);
-    if (!PyArg_ParseTuple(arguments, "O&szz", as_tokenizer, &tokenizer, &request.messages, &request.tools,
-                          &request.variables))
+    bool continues = false;
+    request.continues = &continues;
+    if (!PyArg_ParseTuple(arguments, "O&szzn", as_tokenizer, &tokenizer, &request.messages, &request.tools,
+                          &request.variables, &request.limit))
         return NULL;
     if (!ls_tokenizer_has_chat_template(tokenizer))
         return PyErr_Format(PyExc_ValueError, "this model has no chat template; give Model a chat_template, or "
@@ -182,7 +157,8 @@ static PyObject *encode_chat(PyObject *module, PyObject *arguments) {
     ls_error err;
     ls_status status;
     WITHOUT_GIL(status = ls_tokenizer_encode_request(tokenizer, &request, &tokens, &count, &err));
-    return encoded(status, tokens, count, &err);
+    PyObject *ids = encoded(status, tokens, count, &err);
+    return ids ? Py_BuildValue("Ni", ids, continues ? LS_GENERATE_TAGS : LS_GENERATE_NEW_TEXT) : NULL;
 }
 
 static PyObject *piece(PyObject *module, PyObject *arguments) {
@@ -199,97 +175,126 @@ static PyObject *piece(PyObject *module, PyObject *arguments) {
 
 static PyObject *reuse(PyObject *module, PyObject *arguments) {
     (void)module;
-    context_handle *handle;
+    ls_context *context;
     token_list tokens;
-    if (!PyArg_ParseTuple(arguments, "O&O&", as_context, &handle, as_tokens, &tokens)) return NULL;
-    return PyLong_FromSize_t(ls_context_reuse(handle->context, 0, tokens.ids, tokens.count));
+    if (!PyArg_ParseTuple(arguments, "O&O&", as_context, &context, as_tokens, &tokens)) return NULL;
+    return PyLong_FromSize_t(ls_context_reuse(context, 0, tokens.ids, tokens.count));
 }
 
 static PyObject *feed(PyObject *module, PyObject *arguments) {
     (void)module;
-    context_handle *handle;
+    ls_context *context;
     token_list tokens;
     int wants_logits;
-    if (!PyArg_ParseTuple(arguments, "O&O&p", as_context, &handle, as_tokens, &tokens, &wants_logits)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O&O&p", as_context, &context, as_tokens, &tokens, &wants_logits)) return NULL;
     ls_feed request;
     ls_feed_init(&request);
     request.tokens = tokens.ids;
     request.count = tokens.count;
     request.logit_rows = wants_logits ? tokens.count : 0;
-    const size_t bytes = request.logit_rows * handle->vocabulary * sizeof *request.logits;
+    const ls_model *model = PyCapsule_GetPointer(owner_of(PyTuple_GetItem(arguments, 0)), MODEL);
+    const size_t bytes = request.logit_rows * ls_model_describe(model)->vocabulary * sizeof *request.logits;
     PyObject *logits = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bytes);
     if (!logits) return NULL;
     request.logits = (void *)PyBytes_AsString(logits);
     ls_error err;
     ls_status status;
-    WITHOUT_GIL(status = ls_context_feed(handle->context, &request, 1, &err));
+    WITHOUT_GIL(status = ls_context_feed(context, &request, 1, &err));
     if (status == LS_OK) return logits;
     Py_DECREF(logits);
     return raise_status(status, &err);
 }
 
 typedef struct {
-    PyObject *on_text;
+    PyObject *on_text, *on_event;
     PyThreadState *thread;
 } listener;
 
-/* An exception stops the reply, and stays set until generate returns. */
-static bool deliver(void *user, const char *text, size_t length) {
-    listener *l = user;
+/* Calls back with the GIL. An exception stops the reply, and stays set until generate returns. */
+static bool deliver(listener *l, PyObject *callback, const char *format, ...) {
     PyEval_RestoreThread(l->thread);
-    PyObject *answer = PyObject_CallFunction(l->on_text, "s#", text, (Py_ssize_t)length);
+    va_list values;
+    va_start(values, format);
+    PyObject *arguments = PyErr_Occurred() ? NULL : Py_VaBuildValue(format, values);
+    va_end(values);
+    PyObject *answer = arguments ? PyObject_CallObject(callback, arguments) : NULL;
     const bool go_on = answer == Py_True;
+    Py_XDECREF(arguments);
     Py_XDECREF(answer);
     l->thread = PyEval_SaveThread();
     return go_on;
 }
 
-/* For PyMem_Free; or NULL, with an exception. The tuple keeps the strings alive. */
-static const char **borrow_strings(PyObject *tuple) {
-    const char **strings = PyMem_Calloc((size_t)PyTuple_Size(tuple) + 1, sizeof *strings);
-    if (!strings) PyErr_NoMemory();
-    for (Py_ssize_t i = 0; strings && i < PyTuple_Size(tuple); i++) {
-        if (PyArg_Parse(PyTuple_GetItem(tuple, i), "s", strings + i)) continue;
-        PyMem_Free(strings);
+static bool deliver_text(void *user, const char *text, size_t length) {
+    listener *l = user;
+    return deliver(l, l->on_text, "(s#)", text, (Py_ssize_t)length);
+}
+
+static bool deliver_event(void *user, const ls_event *event) {
+    static const char *const kinds[] = {
+        [LS_EVENT_TEXT] = "text", [LS_EVENT_REASONING] = "reasoning", [LS_EVENT_CALL] = "tool_call"};
+    listener *l = user;
+    return deliver(l, l->on_event, "(ss#z)", kinds[event->kind], event->text, (Py_ssize_t)event->length, event->name);
+}
+
+static bool as_string(PyObject *item, void *out) { return PyArg_Parse(item, "s", out); }
+
+static bool as_parameter(PyObject *item, void *out) {
+    ls_parameter *parameter = out;
+    return PyArg_ParseTuple(item, "sd", &parameter->name, &parameter->value);
+}
+
+/* An array for PyMem_Free; or NULL, with an exception. The tuple keeps its strings alive. */
+static void *read_items(PyObject *tuple, size_t size, bool (*convert)(PyObject *, void *)) {
+    char *items = PyMem_Calloc((size_t)PyTuple_Size(tuple) + 1, size);
+    if (!items) PyErr_NoMemory();
+    for (Py_ssize_t i = 0; items && i < PyTuple_Size(tuple); i++) {
+        if (convert(PyTuple_GetItem(tuple, i), items + (size_t)i * size)) continue;
+        PyMem_Free(items);
         return NULL;
     }
-    return strings;
+    return items;
 }
 
 static PyObject *generate(PyObject *module, PyObject *arguments) {
     (void)module;
-    context_handle *handle;
+    ls_context *context;
     ls_tokenizer *tokenizer;
     token_list prompt;
-    PyObject *stop_tuple;
+    PyObject *stop_tuple, *parameter_tuple;
     unsigned long long seed;
-    int new_text;
     listener l;
-    ls_sampling sampling;
-    ls_sampling_init(&sampling);
     ls_generate_options options;
     ls_generate_options_init(&options);
-    if (!PyArg_ParseTuple(arguments, "O&O&O&(nO!fIffK)pO", as_context, &handle, as_tokenizer, &tokenizer, as_tokens,
-                          &prompt, &options.max_tokens, &PyTuple_Type, &stop_tuple, &sampling.temperature,
-                          &sampling.top_k, &sampling.top_p, &sampling.min_p, &seed, &new_text, &l.on_text))
+    if (!PyArg_ParseTuple(arguments, "O&O&O&(nO!KO!)nzOO", as_context, &context, as_tokenizer, &tokenizer, as_tokens,
+                          &prompt, &options.max_tokens, &PyTuple_Type, &stop_tuple, &seed, &PyTuple_Type,
+                          &parameter_tuple, &options.flags, &options.tools, &l.on_text, &l.on_event))
         return NULL;
-    const char **stops = borrow_strings(stop_tuple);
-    if (!stops) return NULL;
-    sampling.seed = seed;
-    options.sampling = &sampling;
+    const char **stops = read_items(stop_tuple, sizeof *stops, as_string);
+    ls_parameter *parameters = stops ? read_items(parameter_tuple, sizeof *parameters, as_parameter) : NULL;
+    if (!parameters) {
+        PyMem_Free(stops);
+        return NULL;
+    }
     options.stops = stops;
     options.stop_count = (size_t)PyTuple_Size(stop_tuple);
-    options.on_text = deliver;
+    options.on_text = deliver_text;
+    options.on_event = l.on_event == Py_None ? NULL : deliver_event;
     options.user = &l;
-    options.flags = new_text ? LS_GENERATE_NEW_TEXT : 0;
 
-    ls_finish finish;
-    size_t generated;
+    ls_sampling sampling;
+    ls_sampling_init(&sampling);
+    sampling.seed = seed;
+    ls_finish finish = LS_FINISH_END;
+    size_t generated = 0;
     ls_error err;
+    ls_status status =
+        ls_generate_configure(&options, &sampling, tokenizer, parameters, (size_t)PyTuple_Size(parameter_tuple), &err);
     l.thread = PyEval_SaveThread();
-    const ls_status status =
-        ls_generate(handle->context, tokenizer, prompt.ids, prompt.count, &options, &finish, &generated, &err);
+    if (status == LS_OK)
+        status = ls_generate(context, tokenizer, prompt.ids, prompt.count, &options, &finish, &generated, &err);
     PyEval_RestoreThread(l.thread);
+    PyMem_Free(parameters);
     PyMem_Free(stops);
     if (PyErr_Occurred()) return NULL;
     static const char *const names[] = {[LS_FINISH_END] = "end",

@@ -2,16 +2,19 @@
 
 import ctypes
 import multiprocessing
+import pickle
 import platform
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import lockstep
 import numpy as np
 import pytest
 import torch
+from program import HANG_SECONDS
 
 
 def same(a, b):
@@ -85,18 +88,6 @@ def test_rows_with_gaps_are_used_where_they_lie():
     assert same(x[:, :8], want)
 
 
-def test_gradients_are_refused():
-    x, weight = torch.randn(2, 8), torch.nn.Parameter(torch.ones(8))
-    with pytest.raises(RuntimeError, match=r"weight requires a gradient.*detach"):
-        lockstep.rms_norm(x, weight)
-    with torch.no_grad():
-        assert same(lockstep.rms_norm(x, weight), lockstep.rms_norm(x))
-    loss = (x * weight).sum()
-    lockstep.softmax(x, out=x)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
-
-
 X = np.ones((2, 8), np.float32)
 
 
@@ -122,6 +113,9 @@ X = np.ones((2, 8), np.float32)
         (lambda: lockstep.KVCache(8, 1, 300), ValueError, "256"),
         (lambda: lockstep.attention(X[None], lockstep.KVCache(8, 1, 8)), ValueError, "append"),
         (lambda: lockstep.KVCache(1, 1, 8).append(X[:, None], X[:, None]), ValueError, "holds 1"),
+        (lambda: lockstep.KVCache(2, 1, 8).append(X[:, None][:, :0], X[:, None][:, :0]), ValueError, "0 heads"),
+        (lambda: lockstep.softmax(X, scale=np.ma.masked_array(2.0, True)), TypeError, "plain NumPy"),
+        (lambda: pickle.dumps(lockstep.Weights(X)), TypeError, "Weights cannot be pickled"),
         (lambda: lockstep.set_cpu("cpu:abacus"), ValueError, "abacus"),
     ],
 )
@@ -219,6 +213,32 @@ def test_the_gil_is_released():
     finally:
         sys.setswitchinterval(interval)
         other.join()
+
+
+def test_threads_may_append_to_one_cache():
+    cache, ones = lockstep.KVCache(4096, 8, 128), np.ones((64, 8, 128), np.float32)
+    cache._memory[:] = -1  # NaN, wherever nothing is stored
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: cache.append(ones, ones), range(64)))
+    assert len(cache) == 4096
+    assert np.allclose(lockstep.attention(ones[:1], cache), 1, atol=1e-2)
+
+
+def test_a_forked_child_may_drop_what_its_parent_opened():
+    script = """
+import lockstep, numpy, os, sys
+lockstep.set_num_threads(3)
+weights = lockstep.Weights(numpy.ones((4, 32), "f"))
+lockstep.set_num_threads(2)
+if os.fork() == 0:
+    cache = lockstep.KVCache(1, 1, 32)
+    cache.append(*numpy.ones((2, 1, 1, 32), "f"))
+    y = lockstep.linear(numpy.ones(32, "f"), weights)
+    del weights
+    sys.exit(int((y != 32).any()))
+sys.exit(os.wait()[1] != 0)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=HANG_SECONDS)
 
 
 def test_a_forked_child_gets_threads_of_its_own():

@@ -1,8 +1,11 @@
 """lockstep.Model, on tiny files and against the program."""
 
 import contextlib
+import itertools
 import os
+import pickle
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -102,7 +105,43 @@ def test_chat(random, random_file):
     assert "".join(random.chat(messages, **SAMPLED)) + "\n" == printed
 
 
+def test_sampling_defaults_come_from_the_file(random, tmp_path):
+    keys = tiny_gguf.metadata() | {"general.sampling.temp": 1.5, "general.sampling.top_k": 40}
+    path = tiny_gguf.write(tmp_path / "warm.gguf", keys, tiny_gguf.random_tensors())
+
+    def text(model, **options):
+        return "".join(model.chat(HELLO, max_tokens=30, **options))
+
+    warm = lockstep.Model(path)
+    assert text(warm) == text(random, temperature=1.5, top_k=40) != text(random) == text(warm, temperature=0)
+    assert text(warm) + "\n" == succeed("run", path, "-p", "Hello", "-n", 30).stdout
+    assert len({text(warm, seed=-1) for _ in range(4)}) > 1
+
+
 # Replies
+
+
+def test_events_part_what_the_text_has_in_tags(tmp_path):
+    pieces = ["<think>", "Hm.", "</think>", "Yes.", '<tool_call>{"name": "now", "arguments": {"a": 1}}</tool_call>']
+    model = lockstep.Model(tiny_gguf.write(tmp_path / "calls.gguf", *tiny_gguf.scripted(pieces)))
+    tools = [{"type": "function", "function": {"name": "now"}}]
+    assert "".join(model.chat(HELLO, tools=tools)) == "".join(pieces)
+    reply = model.chat(HELLO, tools=tools)
+    events = reply.events()
+    assert next(events) == lockstep.Event("reasoning", "Hm.")
+    with pytest.raises(RuntimeError, match="either as text or as events"):
+        next(reply)
+    assert (list(events), reply.outcome.finish) == ([("text", "Yes.", None), ("tool_call", '{"a": 1}', "now")], "end")
+
+
+def test_a_last_assistant_message_is_continued(known):
+    assert "Hi," + "".join(known.chat([*HELLO, {"role": "assistant", "content": "Hi,"}])) == REPLY
+
+
+def test_the_date_can_be_pinned(known_file):
+    template = "{{ messages[0].content }}{{ 'y' if strftime_now('%Y %m %d') == '2001 02 03' else 'o' }}"
+    model = lockstep.Model(known_file, chat_template=template, date="2001-02-03")
+    assert "".join(model.chat(HELLO)) == REPLY.partition("y")[2]
 
 
 def test_pieces_are_whole_characters(known):
@@ -159,6 +198,42 @@ def test_a_reply_may_be_closed_or_dropped(known):
     assert outcome(known.generate("ccc", max_tokens=1)).cached_tokens == 3
 
 
+def test_another_thread_may_close_a_reply_that_is_being_read(known, monkeypatch):
+    feed, feeding, may_feed = lockstep._runner.feed, threading.Event(), threading.Event()
+    batches = []
+
+    def slow_feed(*arguments):
+        batches.append(feeding.set())
+        assert may_feed.wait(HANG_SECONDS)
+        return feed(*arguments)
+
+    monkeypatch.setattr(lockstep._runner, "feed", slow_feed)
+    reply = known.generate("c" * 100)
+    with ThreadPoolExecutor(3) as pool:
+        readers = [pool.submit(list, reply) for _ in range(2)]
+        assert feeding.wait(HANG_SECONDS)
+        closing = pool.submit(reply.close)
+        assert [reader.result(HANG_SECONDS) for reader in readers] == [[], []]
+        may_feed.set()
+        closing.result(HANG_SECONDS)
+    assert (len(batches), reply.outcome) == (1, None)
+    assert "".join(known.chat(HELLO)) == REPLY
+
+
+def test_two_readers_get_each_piece_once(known):
+    reply = known.generate("c", max_tokens=90)
+    with ThreadPoolExecutor(2) as pool:
+        pieces = [piece for share in pool.map(list, [reply, reply]) for piece in share]
+    assert (sorted(pieces), reply.outcome.finish) == (sorted(LOOP * 30), "max_tokens")
+
+
+def test_a_failed_reply_never_seems_to_have_ended(known):
+    reply = known.generate("a", stop="")
+    for _ in range(2):
+        with pytest.raises(ValueError, match="empty"):
+            next(reply)
+
+
 def test_keyboard_interrupt_during_a_prompt(known, monkeypatch):
     feed, interrupted = lockstep._runner.feed, threading.Event()
 
@@ -213,19 +288,58 @@ print(os.wait()[1])
     assert run_script(script, known_file).stdout == "0\n"
 
 
+def test_a_forked_child_reads_a_reply_whole_or_is_refused(known_file):
+    script = """
+model = lockstep.Model(sys.argv[1], "cpu", threads=2)
+new, begun, ended = (model.generate("c", max_tokens=6) for _ in range(3))
+next(begun), list(ended)
+if os.fork() == 0:
+    print("".join(new), list(ended))
+    try:
+        next(begun)
+    except RuntimeError as error:
+        print(error)
+    sys.exit()
+print(os.wait()[1], "".join(begun))
+"""
+    child, refusal, parent = run_script(script, known_file).stdout.splitlines()
+    assert (child, parent) == ("abcabc []", "0 bcabc") and "before the fork" in refusal
+
+
 # Opening, and refusals
 
 
-def test_a_hub_name_is_downloaded(known_file, tmp_path, monkeypatch):
+@pytest.fixture
+def hub(known_file, tmp_path, monkeypatch):
     with contextlib.closing(MockHub()) as hub:
         hub.publish({"tiny.gguf": known_file.read_bytes()})
         for name in [name for name in os.environ if name.startswith("HF_")]:
             monkeypatch.delenv(name)
         for name, value in {"HF_ENDPOINT": hub.url(), "HF_HOME": str(tmp_path), "no_proxy": "*"}.items():
             monkeypatch.setenv(name, value)
-        assert "".join(lockstep.Model(f"hf:{REPO}").chat(HELLO)) == REPLY
-        with pytest.raises(OSError, match="was not found"):
-            lockstep.Model("hf:acme/absent")
+        yield hub
+
+
+def test_a_hub_name_is_downloaded_once_by_any_threads(hub):
+    with ThreadPoolExecutor(3) as pool:
+        assert ["".join(model.chat(HELLO)) for model in pool.map(lockstep.Model, [f"hf:{REPO}"] * 3)] == [REPLY] * 3
+    with pytest.raises(OSError, match="was not found"):
+        lockstep.Model("hf:acme/absent")
+
+
+def test_a_cached_model_opens_during_a_download(hub, monkeypatch):
+    lockstep.Model(f"hf:{REPO}")
+    with ThreadPoolExecutor(2) as pool, socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", str(2 * HANG_SECONDS))
+        stalled = pool.submit(lockstep.Model, "hf:acme/slow")
+        with silent.accept()[0] as connection:
+            try:
+                assert "".join(pool.submit(lockstep.Model, f"hf:{REPO}").result(HANG_SECONDS).chat(HELLO)) == REPLY
+                assert not stalled.done()
+            finally:
+                connection.recv(4096)
+                connection.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
 
 
 def test_logits_need_no_tokenizer(tmp_path):
@@ -255,6 +369,7 @@ lockstep.Model("any")
     [
         ({"path": "absent.gguf"}, OSError, "absent.gguf"),
         ({"path": __file__}, ValueError, "GGUF"),
+        ({"date": "tomorrow"}, ValueError, "YYYY-MM-DD"),
         ({"threads": 0}, ValueError, "threads=0"),
         ({"context": CONTEXT + 1}, ValueError, f"1 to {CONTEXT}"),
         ({"chat_template": "template.jinja"}, ValueError, "pathlib.Path"),
@@ -275,11 +390,14 @@ def test_refusals_when_opening(known_file, options, kind, cause):
         (lambda model: model.logits([1.5]), TypeError, "integer"),
         (lambda model: model.detokenize([-1]), ValueError, "out of range"),
         (lambda model: model.generate(b"a"), TypeError, "give a str"),
-        (lambda model: model.generate("a" * CONTEXT), ValueError, f"context holds {CONTEXT}"),
+        (lambda model: model.generate("a" * CONTEXT), ValueError, f"{CONTEXT} tokens"),
+        (lambda model: model.generate(itertools.repeat(1)), ValueError, f"{CONTEXT} tokens"),
+        (lambda model: model.chat([{"role": "user", "content": "a " * 10**6}]), ValueError, f"{CONTEXT} tokens"),
         (lambda model: model.generate("a", temp=1), TypeError, "no option 'temp'"),
-        (lambda model: model.generate("a", seed=-1), ValueError, "seed=-1"),
+        (lambda model: model.generate("a", seed=-2), ValueError, "seed=-2"),
         (lambda model: next(model.generate("a", temperature=-1)), ValueError, "temperature"),
         (lambda model: next(model.generate("a", stop="")), ValueError, "empty"),
+        (pickle.dumps, TypeError, "Model cannot be pickled"),
         (lambda model: model.chat("Hello"), TypeError, "must be a list"),
         (lambda model: model.chat([{"content": "Hello"}]), ValueError, "role"),
     ],
