@@ -148,8 +148,9 @@ static bool is_media(const json_t *part) {
 /* Parts are joined here, since templates run them together, drop them or print them as a list. A tool's result may
  * instead be any data. */
 static ls_status read_content(ls_conversation *c, json_t *message, size_t number) {
-    json_t *content = json_object_get(message, "content");
-    if (json_is_string(content)) return LS_OK;
+    const json_t *content = json_object_get(message, "content");
+    if (json_string_length(content)) return LS_OK;
+    if (json_is_string(content)) content = NULL;
     const bool may_be_data = ls_has_role(message, "tool");
     if (content && !json_is_array(content))
         return may_be_data ? LS_OK

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "chat/chat.h"
+#include "chat/formats/format.h"
 #include "json/tree.h"
 
 #include <stdio.h>
@@ -146,6 +147,16 @@ static void name_speakers(ls_conversation *c, const char *role) {
     }
 }
 
+/* Without a reasoning field, Qwen takes all before a </think> for reasoning and drops it. But a tag in the middle of a
+ * line, which nothing opens, is only being talked about. */
+static void keep_quoted_tag(ls_conversation *c, json_t *message) {
+    const char *text = ls_json_text(message, "content").data, *tag = strstr(text, LS_END_THINK);
+    if (!tag || !ls_has_role(message, "assistant") || json_object_get(message, "reasoning_content")) return;
+    const bool closes = tag == text || tag[-1] == '\n' || tag[strlen(LS_END_THINK)] == '\n' ||
+                        ls_str_starts_with(ls_str_of(text + strspn(text, " \n")), LS_THINK);
+    if (!closes) ls_set(c, message, "reasoning_content", json_string(""));
+}
+
 /* Qwen does not count a message that looks like a result. */
 static void supply_user(ls_conversation *c) {
     json_t *messages = ls_messages(c);
@@ -218,6 +229,7 @@ ls_status ls_conversation_fit(ls_conversation *c) {
             ls_set(c, message, "role", json_string("system"));
         if (is_usual && !json_is_string(json_object_get(message, "content")) && !takes(c, LS_TAKES_STRUCTURED_RESULTS))
             reprint(c, message, NULL, "{{ v.content | tojson }}");
+        keep_quoted_tag(c, message);
         EACH (k, ls_calls(message)) fit_arguments(c, ls_function(json_array_get(ls_calls(message), k)));
         has_calls |= ls_calls(message) != NULL;
     }

@@ -305,8 +305,12 @@ typedef struct {
 
 static const history histories[] = {
     {loose, U SAY("system", "s") "," U SAY("developer", "d"), .want = "u:q|s:s|u:q|s:d|a:"},
+    {LOOP "{{ message.role[0] }}:{{ message.content if message.reasoning_content is defined else "
+          "message.content.split('</think>')[-1] }}{% endfor %}",
+     SAY("assistant", "a </think> b") "," U SAY("assistant", "Hm\\n</think>c") "," SAY("user", "q"),
+     .want = "a:a </think> bu:qa:cu:q"},
     {loose, U SAY("critic", "c"), .want = "u:q|u:[critic]\nc|a:"},
-    {loose, "{'role':'user'},{'role':'assistant','refusal':'No'},{'role':'user','content':null}",
+    {loose, "{'role':'user'},{'role':'assistant','content':'','refusal':'No'},{'role':'user','content':null}",
      .want = "u:|a:No|u:|a:"},
     {loose, "{'role':'user','content':[{'type':'text','text':'a'},{'type':'input_text','text':'b'}]}",
      .want = "u:a\nb|a:"},
