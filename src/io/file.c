@@ -5,55 +5,10 @@
 #include "base/memory.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
-
-static ls_status system_failure(const char *path, ls_error *err) {
-    const int cause = errno;
-    if (cause == ENOENT || cause == ENOTDIR)
-        return ls_fail(err, LS_ERR_IO,
-                       "%s does not exist; check the path, or name a hub's model to `lockstep` as hf:owner/name", path);
-    if (cause == ENOMEM) return ls_out_of_memory(err);
-    return ls_fail(err, LS_ERR_IO, "%s cannot be read (%s); check the path and its permissions", path, strerror(cause));
-}
-
-static ls_status map_descriptor(int descriptor, const char *path, ls_file *file, ls_error *err) {
-    struct stat about;
-    if (fstat(descriptor, &about) != 0) return system_failure(path, err);
-    if (!S_ISREG(about.st_mode))
-        return ls_fail(err, LS_ERR_IO, "%s is %s; give the path of a file on disk", path,
-                       S_ISDIR(about.st_mode) ? "a folder" : "a pipe or a device");
-    if (about.st_size == 0) return ls_fail(err, LS_ERR_FORMAT, "%s is empty; download it again", path);
-    const void *data = mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (data == MAP_FAILED) return system_failure(path, err);
-    *file = (ls_file){data, (size_t)about.st_size};
-    return LS_OK;
-}
-
-ls_status ls_file_map(const char *path, ls_file *file, ls_error *err) {
-    *file = (ls_file){0};
-    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) return system_failure(path, err);
-    const ls_status status = map_descriptor(descriptor, path, file, err);
-    close(descriptor);
-    return status;
-}
-
-void ls_file_unmap(ls_file *file) {
-    if (file->data) munmap((void *)file->data, file->size);
-    *file = (ls_file){0};
-}
-
-void ls_file_release(const uint8_t *data, size_t size) {
-    const size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)data % page;
-    if (size >= lead + page) madvise((void *)(data + lead), (size - lead) / page * page, MADV_DONTNEED);
-}
 
 ls_status ls_file_read(const char *path, const char *what, size_t limit, ls_file *file, ls_error *err) {
     *file = (ls_file){0};

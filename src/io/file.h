@@ -1,4 +1,4 @@
-/* Mapped files and their paths. */
+/* Small files that are read whole, and paths. */
 #ifndef LS_IO_FILE_H
 #define LS_IO_FILE_H
 
@@ -13,13 +13,6 @@ typedef struct {
  * JSON". A failure leaves `file` zeroed, which ls_file_free accepts. */
 ls_status ls_file_read(const char *path, const char *what, size_t limit, ls_file *file, ls_error *err);
 void ls_file_free(ls_file *file);
-
-/* Maps a regular file for reading. An empty one is refused. A failure leaves `file` zeroed, which unmap accepts. */
-ls_status ls_file_map(const char *path, ls_file *file, ls_error *err);
-void ls_file_unmap(ls_file *file);
-
-/* Lets the system drop the pages that lie wholly inside a stretch of a mapped file. They can still be read. */
-void ls_file_release(const uint8_t *data, size_t size);
 
 /* Some editors start a UTF-8 file with one. */
 ls_str ls_skip_byte_order_mark(ls_str text);

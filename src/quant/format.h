@@ -27,11 +27,11 @@ typedef struct {
     size_t interleaved_head;
     ls_grouped_heads grouped_rows, grouped_columns; /* the second for floats only */
     size_t stack;                                   /* the rows are those of this many matrices; 0 for one */
-    unsigned twin;            /* 1 or 2: its values, or in a block format its rows, take turns with another tensor's */
-    const uint8_t *exponents; /* of ls_format_mxfp4_apart */
-    bool transposed;          /* floats only: the file has each matrix's columns one after another */
-    bool less_one;            /* float vectors only: the file has 1 less than each value... */
-    bool logarithm;           /* ...or the logarithm of minus each */
+    const uint8_t *exponents;                       /* of ls_format_mxfp4_apart */
+    unsigned twin;   /* 1 or 2: its values, or in a block format its rows, take turns with another tensor's */
+    bool transposed; /* floats only: the file has each matrix's columns one after another */
+    bool less_one;   /* float vectors only: the file has 1 less than each value... */
+    bool logarithm;  /* ...or the logarithm of minus each */
     ls_disk_place stored, stored_exponents; /* if it is in a file. Only a slice of it has `data`... */
     size_t first_row;                       /* ...which starts at this row */
     uint64_t seed;                          /* if it is in neither, its weights are random: this names them... */

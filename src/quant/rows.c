@@ -56,12 +56,16 @@ ls_status ls_refuse_row(ls_row_fault fault, const ls_tensor *tensor, const ls_fo
         tensor->stored.file->path, tensor->name);
 }
 
-static ls_row_fault read_as_stored(ls_row out, const ls_tensor *tensor, size_t row) {
+static void read_unchecked(ls_row out, const ls_tensor *tensor, size_t row) {
     row = ls_stored_row(tensor, row);
     if (tensor->data)
         tensor->format->unpack(out, tensor, row - tensor->first_row);
     else
         tensor->format->randomize(out, tensor, ls_random(tensor->seed, row));
+}
+
+static ls_row_fault read_as_stored(ls_row out, const ls_tensor *tensor, size_t row) {
+    read_unchecked(out, tensor, row);
     if (!tensor->stored.file) return LS_ROW_SOUND;
     return isfinite(tensor->scale) && is_finite(out, tensor->format->layout, tensor->columns) ? LS_ROW_SOUND
                                                                                               : LS_ROW_NOT_FINITE;
@@ -69,13 +73,13 @@ static ls_row_fault read_as_stored(ls_row out, const ls_tensor *tensor, size_t r
 
 static ls_row_fault read_floats(float *out, const ls_tensor *tensor, size_t row) {
     const ls_layout layout = tensor->format->layout;
-    const ls_row_fault fault = read_as_stored((ls_row){.codes = (uint8_t *)out}, tensor, row);
+    read_unchecked((ls_row){.codes = (uint8_t *)out}, tensor, row);
     for (size_t i = tensor->columns; layout != LS_LAYOUT_F32 && i-- > 0;) { /* backward, to widen in place */
         uint16_t half;
         memcpy(&half, (const uint16_t *)out + i, sizeof half);
         out[i] = ls_float_at(&half, layout, 0);
     }
-    return fault;
+    return !tensor->stored.file || are_finite(out, tensor->columns) ? LS_ROW_SOUND : LS_ROW_NOT_FINITE;
 }
 
 ls_row_fault ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spare) {

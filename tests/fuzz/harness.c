@@ -1,7 +1,6 @@
 #include "fuzz/harness.h"
 
 #include "base/memory.h"
-#include "io/file.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -25,34 +24,6 @@ bool fuzz_succeeded(ls_status status, const ls_error *err) {
     REQUIRE(status == LS_OK || *err->message);
     return status == LS_OK;
 }
-
-/* ---- The linker puts these in place of the library's, since AddressSanitizer knows no bounds of a mapped file ---- */
-
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-ls_status __real_ls_file_map(const char *path, ls_file *file, ls_error *err);
-ls_status __wrap_ls_file_map(const char *path, ls_file *file, ls_error *err);
-void __real_ls_file_unmap(ls_file *file);
-void __wrap_ls_file_unmap(ls_file *file);
-void __wrap_ls_file_release(const uint8_t *data, size_t size);
-
-ls_status __wrap_ls_file_map(const char *path, ls_file *file, ls_error *err) {
-    const ls_status status = __real_ls_file_map(path, file, err);
-    if (status != LS_OK) return status;
-    ls_file mapped = *file;
-    uint8_t *copy = malloc(mapped.size);
-    REQUIRE(copy);
-    file->data = memcpy(copy, mapped.data, mapped.size);
-    __real_ls_file_unmap(&mapped);
-    return LS_OK;
-}
-
-void __wrap_ls_file_unmap(ls_file *file) {
-    free((void *)file->data);
-    *file = (ls_file){0};
-}
-
-void __wrap_ls_file_release(const uint8_t *data, size_t size) { (void)data, (void)size; }
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 /* ---- The scratch folder ---- */
 
