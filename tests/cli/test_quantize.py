@@ -1,11 +1,11 @@
 """`quantize`: what it writes runs as its source does, and a failure loses nothing."""
 
 import fcntl
+import os
 import resource
 import signal
 import struct
 import subprocess
-import sys
 
 import pytest
 import tiny_gguf
@@ -110,6 +110,14 @@ def start_slowly(out, *options):
     return process
 
 
+def has_unnamed_files(folder):
+    try:
+        os.close(os.open(folder, os.O_WRONLY | os.O_TMPFILE))
+    except (AttributeError, OSError):
+        return False
+    return True
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_a_kill_leaves_the_old_file_and_no_part(tmp_path, how):
     out = tmp_path / "out.gguf"
@@ -117,7 +125,7 @@ def test_a_kill_leaves_the_old_file_and_no_part(tmp_path, how):
     with start_slowly(out, "--force") as process:
         process.send_signal(how)
     assert process.returncode == -how
-    if sys.platform != "linux":  # where a part needs a name, and stays until the next command
+    if not has_unnamed_files(tmp_path):  # the part stays until the next command
         failure("quantize", "absent.gguf", tmp_path / "next.gguf", "--quant", "f16")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 

@@ -4,6 +4,7 @@
 #include "cli/output_file.h"
 #include "cli/report.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,17 +18,23 @@ typedef struct {
     size_t count;
 } id_list;
 
-/* `text` is terminated, and `ids` has room. Returns NULL, or the place where an id was expected but is not. */
+static const char *skip_spaces(const char *text) {
+    while (isspace((unsigned char)*text)) text++;
+    return text;
+}
+
+/* `text` is terminated, and `ids` has room. Returns NULL, or the place where an id was expected but is not. One pass
+ * with no calls, so that an input that is far too long is refused soon after it is read. */
 static const char *parse_ids(const char *text, size_t length, id_list *ids) {
-    const char *next = text + strspn(text, SPACES);
-    for (;;) {
-        const size_t digits = strcspn(next, "," SPACES);
-        uint64_t id;
-        if (!parse_whole(next, digits, &id) || id > INT32_MAX) return next;
+    for (const char *item = skip_spaces(text);;) {
+        const char *end = item;
+        uint64_t id = 0;
+        for (; *end >= '0' && *end <= '9' && id <= INT32_MAX; end++) id = 10 * id + (uint64_t)(*end - '0');
+        const char *next = skip_spaces(end);
+        if (end == item || id > INT32_MAX || (next == end && *next && *next != ',')) return item;
         ids->values[ids->count++] = (int32_t)id;
-        next += digits + strspn(next + digits, SPACES);
         if (next == text + length) return NULL;
-        if (*next == ',') next += 1 + strspn(next + 1, SPACES);
+        item = *next == ',' ? skip_spaces(next + 1) : next;
     }
 }
 
