@@ -19,9 +19,11 @@ typedef struct {
     bool yarn;
 } ls_rope_config;
 
+typedef struct ls_architecture ls_architecture;
+
 /* Every size is checked: at least 1 and within the limits, heads a multiple of kv_heads, head_size even. */
 typedef struct {
-    const char *architecture; /* the name of its ls_family */
+    const ls_architecture *architecture;
     uint32_t layers, width, ffn_width, heads, kv_heads, head_size, vocabulary, context_length;
     float norm_epsilon;
     ls_activation activation;
@@ -32,13 +34,13 @@ typedef struct {
     uint32_t window;         /* the keys that a query sees, in the layers that are windowed */
     bool windowed[LS_MAX_LAYERS];
 
-    /* These are 0 in a family that has no use for them. */
+    /* These are 0 in an architecture that has no use for them. */
     uint32_t rotated;          /* the channels at the start of a head that RoPE turns */
     uint32_t experts, chosen;  /* in a layer, each of ffn_width; and for a token */
     uint32_t attention_period; /* the last of every so many layers has attention, and the others a delta net */
     ls_delta_heads delta;
     uint32_t taps;
-    uint32_t drafts; /* further layers in a GGUF file, which guess at later tokens and are not run */
+    uint32_t drafts; /* further layers in a GGUF file, for speculation, which are not run */
 } ls_config;
 
 /* Of all the heads: the queries; the keys, or the values; and the three side by side. */

@@ -1,29 +1,14 @@
-#include "base/environment.h"
-#include "base/error.h"
+#include "io/source.h"
+
 #include "base/memory.h"
-#include "io/loader.h"
 
-static ls_status load(ls_source *source, const char *path, ls_error *err) {
-    if (ls_is_shape(path)) return ls_load_shape(source, path, err);
-    return ls_path_is_folder(path) ? ls_load_folder(source, path, err) : ls_load_gguf(source, path, err);
-}
+#include <stdio.h>
+#include <stdlib.h>
 
-ls_status ls_source_open(const char *path, ls_source **out, ls_error *err) {
-    *out = NULL;
-    if (!path || !*path)
-        return ls_fail(err, LS_ERR_ARGUMENT, "the model's path is empty; give a GGUF file or a Hugging Face folder");
-    ls_source *source = ls_calloc(1, sizeof *source);
-    if (!source) return ls_out_of_memory(err);
-    /* Scales and settings are rounded here, and they reach the logits. */
-    const ls_environment caller = ls_environment_enter();
-    const ls_status status = load(source, path, err);
-    ls_environment_leave(caller);
-    if (status == LS_OK)
-        *out = source;
-    else
-        ls_source_close(source);
-    return status;
-}
+enum { FIRST_CAPACITY = 64 };
+
+/* Far more than any file holds, and few enough that a count of bytes cannot overflow. */
+#define MOST_WEIGHTS (SIZE_MAX >> 8)
 
 void ls_source_close(ls_source *source) {
     if (!source) return;
@@ -36,8 +21,6 @@ void ls_source_close(ls_source *source) {
     ls_free(source);
 }
 
-const ls_config *ls_source_config(const ls_source *source) { return &source->config; }
-
 const ls_tensor *ls_source_take(ls_source *source, const char *name) {
     ls_source_entry *entry = ls_source_find(source, name);
     if (!entry) return NULL;
@@ -49,4 +32,90 @@ const ls_tensor *ls_source_untaken(const ls_source *source) {
     for (size_t i = 0; i < source->count; i++)
         if (!source->entries[i].taken) return &source->entries[i].tensor;
     return NULL;
+}
+
+ls_status ls_source_add(ls_source *source, const ls_tensor *tensor, ls_error *err) {
+    if (source->count == source->capacity) {
+        const size_t capacity = LS_MAX(2 * source->capacity, FIRST_CAPACITY);
+        ls_source_entry *entries = ls_realloc(source->entries, capacity, sizeof *entries);
+        if (!entries) return ls_out_of_memory(err);
+        source->entries = entries;
+        source->capacity = capacity;
+    }
+    ls_source_entry *entry = &source->entries[source->count++];
+    *entry = (ls_source_entry){.tensor = *tensor};
+    entry->tensor.name = NULL;
+    return ls_source_rename(entry, tensor->name, err);
+}
+
+ls_status ls_source_rename(ls_source_entry *entry, const char *name, ls_error *err) {
+    char *copy = ls_strndup(name, strlen(name));
+    if (!copy) return ls_out_of_memory(err);
+    ls_free((char *)entry->tensor.name);
+    entry->tensor.name = copy;
+    return LS_OK;
+}
+
+static const ls_tensor *tensor_of(const void *entry) { return &((const ls_source_entry *)entry)->tensor; }
+
+static int compare_names(const void *a, const void *b) { return strcmp(tensor_of(a)->name, tensor_of(b)->name); }
+
+static int compare_places(const void *left, const void *right) {
+    const ls_disk_place a = tensor_of(left)->stored, b = tensor_of(right)->stored;
+    if (a.file != b.file) return (uintptr_t)a.file < (uintptr_t)b.file ? -1 : 1;
+    return (a.offset > b.offset) - (a.offset < b.offset);
+}
+
+ls_status ls_source_index(ls_source *source, const char *path, ls_error *err) {
+    ls_source_entry *entries = source->entries;
+    if (source->count == 0) return ls_fail(err, LS_ERR_FORMAT, "%s holds no tensors; download the model again", path);
+    /* Shared bytes would let a small file ask for any amount of memory and time. */
+    qsort(entries, source->count, sizeof *entries, compare_places);
+    for (size_t i = 1; i < source->count; i++) {
+        const ls_tensor *first = &entries[i - 1].tensor, *second = &entries[i].tensor;
+        if (first->stored.file && first->stored.file == second->stored.file && !first->twin &&
+            second->stored.offset - first->stored.offset < ls_tensor_bytes(first))
+            return ls_fail(err, LS_ERR_FORMAT, "%s is damaged: tensors %s and %s overlap; download it again", path,
+                           first->name, second->name);
+    }
+    qsort(entries, source->count, sizeof *entries, compare_names);
+    for (size_t i = 1; i < source->count; i++)
+        if (compare_names(&entries[i - 1], &entries[i]) == 0)
+            return ls_fail(err, LS_ERR_FORMAT, "%s is damaged: tensor %s occurs twice; download it again", path,
+                           entries[i].tensor.name);
+    return LS_OK;
+}
+
+ls_source_entry *ls_source_find(const ls_source *source, const char *name) {
+    const ls_source_entry wanted = {.tensor.name = name};
+    if (!source->recipe.usual) return bsearch(&wanted, source->entries, source->count, sizeof wanted, compare_names);
+    for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++)
+        if (compare_names(entry, &wanted) == 0) return entry;
+    return NULL;
+}
+
+ls_source_entry *ls_source_find_in_layer(const ls_source *source, size_t layer, const char *module,
+                                         const char *suffix) {
+    char name[LS_GGUF_NAME_SIZE];
+    snprintf(name, sizeof name, "blk.%zu.%s.%s", layer, module, suffix);
+    return ls_source_find(source, name);
+}
+
+static const char *after_layer(const char *name) {
+    const char *dot = strncmp(name, "blk.", strlen("blk.")) == 0 ? strchr(name + strlen("blk."), '.') : NULL;
+    return dot ? dot + 1 : "";
+}
+
+bool ls_is_in_layer(const char *name, const char *rest) { return strcmp(after_layer(name), rest) == 0; }
+
+bool ls_is_layer_matrix(const ls_tensor *t) {
+    return t->rows > 1 && strstr(after_layer(t->name), ".weight") && !ls_is_in_layer(t->name, "ffn_gate_inp.weight") &&
+           !ls_is_in_layer(t->name, "ssm_conv1d.weight");
+}
+
+bool ls_tensor_stack(ls_tensor *tensor, uint64_t dimension) {
+    if (tensor->columns == 0 || dimension == 0 || dimension > MOST_WEIGHTS / tensor->columns / tensor->rows)
+        return false;
+    tensor->rows *= dimension;
+    return true;
 }

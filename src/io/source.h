@@ -2,31 +2,67 @@
 #ifndef LS_IO_SOURCE_H
 #define LS_IO_SOURCE_H
 
-#include "base/bytes.h"
-#include "io/family.h"
+#include "base/error.h"
+#include "io/config.h"
+#include "io/file.h"
 #include "quant/format.h"
 
 #define LS_SHAPE_PREFIX "shape:"
+#define LS_EMBEDDING_NAME "token_embd.weight"
+#define LS_HEAD_NAME "output.weight"
 
 static inline bool ls_is_shape(const char *path) { return ls_str_starts_with(ls_str_of(path), LS_SHAPE_PREFIX); }
 
-/* `path` is a GGUF file, a Hugging Face folder or "shape:NAME:TYPE". */
+typedef struct {
+    ls_tensor tensor;      /* owns its name */
+    bool taken, redundant; /* the second is for one that another tensor stands for, and implies the first */
+} ls_source_entry;
+
+/* The formats of a shape's tensors. In a mix, the values and the down projections of some layers have the finer one. */
+typedef struct {
+    const ls_format *usual, *finer, *head, *experts;
+} ls_recipe;
+
+typedef struct {
+    ls_config config;
+    ls_source_entry *entries;
+    size_t count, capacity;
+    ls_gguf **parts;       /* the tensors' data lies here... */
+    ls_disk_file **shards; /* ...or here */
+    size_t part_count, shard_count;
+    ls_recipe recipe; /* of a shape, whose entries are in the order in which they were asked for */
+} ls_source;
+
 ls_status ls_source_open(const char *path, ls_source **out, ls_error *err);
 void ls_source_close(ls_source *source);
 
-const ls_config *ls_source_config(const ls_source *source);
+static inline const ls_config *ls_source_config(const ls_source *source) { return &source->config; }
 
 /* Tensors go by their GGUF names ("blk.0.attn_q.weight") and lie wholly inside their files. Taking one that is absent
  * gives NULL. */
 const ls_tensor *ls_source_take(ls_source *source, const char *name);
 
-/* A shape has whatever its architecture cannot do without: this makes and takes a tensor with the name and the sizes of
- * `wanted`. For any other source, *out is NULL. */
-ls_status ls_source_synthesize(ls_source *source, const ls_tensor *wanted, const ls_tensor **out, ls_error *err);
-
 /* A tensor that nobody took, or NULL. Running without it would be silently wrong. */
 const ls_tensor *ls_source_untaken(const ls_source *source);
 
-static inline void ls_source_release(const ls_tensor *tensor) { (void)tensor; }
+/* ---- For the loaders ---- */
+
+/* These copy the name. */
+ls_status ls_source_add(ls_source *source, const ls_tensor *tensor, ls_error *err);
+ls_status ls_source_rename(ls_source_entry *entry, const char *name, ls_error *err);
+
+/* Readies the tensors for look-up after any were added or renamed. Refuses two that share a name or bytes. */
+ls_status ls_source_index(ls_source *source, const char *path, ls_error *err);
+ls_source_entry *ls_source_find(const ls_source *source, const char *name);
+ls_source_entry *ls_source_find_in_layer(const ls_source *source, size_t layer, const char *module, const char *suffix);
+
+/* Whether a name is "blk.N." and then this. */
+bool ls_is_in_layer(const char *name, const char *rest);
+
+/* Whether a layer's tensor is one that a file has in the format of its weights. The others are small, and f32. */
+bool ls_is_layer_matrix(const ls_tensor *tensor);
+
+/* Multiplies a tensor's `rows` by one more dimension. False if it would have no weights, or absurdly many. */
+bool ls_tensor_stack(ls_tensor *tensor, uint64_t dimension);
 
 #endif

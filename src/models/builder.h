@@ -6,7 +6,7 @@
 #ifndef LS_MODELS_BUILDER_H
 #define LS_MODELS_BUILDER_H
 
-#include "io/source.h"
+#include "io/architecture.h"
 #include "plan/graph.h"
 #include "quant/pack.h"
 
@@ -17,7 +17,7 @@ typedef struct {
     uint64_t bytes;
 } ls_format_share;
 
-typedef struct {
+struct ls_builder {
     const char *path;
     ls_source *source;
     const ls_config *config;
@@ -36,7 +36,7 @@ typedef struct {
     ls_matrix embedding; /* which may be the head too */
     uint64_t parameters, layer_parameters, bytes_per_token;
     ls_format_share shares[LS_MAX_FORMATS];
-} ls_builder;
+};
 
 /* ---- Weights (weights.c) ---- */
 

@@ -1,5 +1,5 @@
 /* GPT-2: learned positions, LayerNorm, a bias on every projection, and no gate. */
-#include "models/model.h"
+#include "models/architectures.h"
 
 #define BIASED(name) ((ls_part){name, .biased = true})
 
@@ -34,4 +34,68 @@ static void build(ls_builder *b, const ls_config *c) {
     ls_build_logits(b, last);
 }
 
-const ls_architecture ls_architecture_gpt2 = {build};
+static void read_folder(ls_keys *k, ls_config *c) {
+    const struct {
+        const char *key, *alias;
+        uint32_t *size;
+    } sizes[] = {{"n_layer", "num_hidden_layers", &c->layers},
+                 {"n_embd", "hidden_size", &c->width},
+                 {"n_head", "num_attention_heads", &c->heads},
+                 {"n_positions", "max_position_embeddings", &c->context_length}};
+    for (size_t i = 0; i < LS_COUNT(sizes); i++) {
+        ls_keys_size(k, sizes[i].key, sizes[i].size);
+        ls_keys_size(k, sizes[i].alias, sizes[i].size);
+    }
+    if (!ls_keys_size(k, "n_inner", &c->ffn_width)) c->ffn_width = 4 * LS_MIN(c->width, LS_MAX_COLUMNS);
+    c->kv_heads = c->heads;
+    c->head_size = c->width / c->heads;
+    ls_keys_float(k, "layer_norm_epsilon", &c->norm_epsilon);
+    ls_config_read_activation(k, "activation_function", c);
+    bool scaled = true;
+    if (ls_keys_bool(k, "scale_attn_weights", &scaled) && !scaled) c->attention_scale = 1;
+}
+
+static void read_gguf(ls_keys *k, ls_config *c) {
+    ls_keys_require(k, "attention.layer_norm_epsilon");
+    ls_keys_float(k, "attention.layer_norm_epsilon", &c->norm_epsilon);
+    ls_config_read_activation(k, "hidden_activation", c);
+    ls_gguf_read_attention_scale(k, c);
+}
+
+static void write_gguf(ls_key_writer *w, const ls_config *c) {
+    ls_gguf_write_number(w, "attention.layer_norm_epsilon", c->norm_epsilon);
+    ls_gguf_write_attention_scale(w, c, 0);
+}
+
+static const ls_shape shapes[] = {
+    {"gpt2-124m", 768, 3072, 12, 12, 12, 64, 50257, 1024, 1e4F, 1e-5F, .tied_head = true},
+    {"tiny-gpt2", 96, 384, 2, 3, 3, 32, 515, 600, 1e4F, 1e-5F, .tied_head = true},
+    {NULL},
+};
+
+const ls_architecture ls_architecture_gpt2 = {
+    .name = "gpt2",
+    .gguf_names = {"gpt2"},
+    .model_type = "gpt2",
+    .classes = "GPT2LMHeadModel",
+    .harmless = "n_ctx n_special predict_special_tokens summary_* reorder_and_upcast_attn attention_bias mlp_bias",
+    .modules = (const ls_alias[]){{"wte", "token_embd"},
+                                  {"wpe", "position_embd"},
+                                  {"ln_f", "output_norm"},
+                                  {"ln_1", "attn_norm"},
+                                  {"ln_2", "ffn_norm"},
+                                  {"attn.c_attn", "attn_qkv"},
+                                  {"attn.c_proj", "attn_output"},
+                                  {"mlp.c_fc", "ffn_up"},
+                                  {"mlp.c_proj", "ffn_down"},
+                                  {NULL}},
+    .skipped = "*.attn.bias *.attn.masked_bias", /* causal masks */
+    .folder_transposes = true,
+    .read_folder = read_folder,
+    .read_gguf = read_gguf,
+    .write_gguf = write_gguf,
+    .build = build,
+    .shapes = shapes,
+    .defaults = {LS_SIZES(12, 768, 0, 12, 50257, 1024), .norm_epsilon = 1e-5F, .activation = LS_GELU, .tied_head = true,
+                 .rope = {.base = 1e4, .factor = 1}},
+};

@@ -1,6 +1,5 @@
-/* Llama, and the families that are Llama with more norms or biases: BitNet, Qwen and Gemma. */
-#include "base/memory.h"
-#include "models/model.h"
+/* Llama. SmolLM2, Falcon-E and Falcon3 are Llamas too. */
+#include "models/llama.h"
 
 static const float *norm_if(ls_builder *b, unsigned wanted, const char *name, size_t length) {
     return wanted ? ls_vector_weight(b, name, "weight", length) : NULL;
@@ -9,7 +8,7 @@ static const float *norm_if(ls_builder *b, unsigned wanted, const char *name, si
 /* The residual stream. A branch that ends in a norm waits here for the next matmul, which adds it as it reads. */
 typedef struct {
     ls_rows x;
-    ls_branch waiting; /* it has buffers only in a family with such norms */
+    ls_branch waiting; /* it has buffers only in an architecture with such norms */
 } residual;
 
 static void add_branch(ls_builder *b, const char *name, residual *r, ls_input input, const char *weights,
@@ -27,21 +26,20 @@ static ls_input read_normed(ls_builder *b, residual *r, const char *norm) {
     return input;
 }
 
-static ls_input sub_normed(ls_builder *b, unsigned traits, ls_rows x, const char *norm) {
-    return traits & LS_SUB_NORMS ? ls_rms_normed(b, x, norm) : ls_plain(x);
+static ls_input sub_normed(ls_builder *b, unsigned features, ls_rows x, const char *norm) {
+    return features & LS_SUB_NORMS ? ls_rms_normed(b, x, norm) : ls_plain(x);
 }
 
-static void build(ls_builder *b, const ls_config *c) {
-    const unsigned traits = ls_family_named(c->architecture)->traits;
-    const bool biased = traits & LS_QKV_BIASES;
+void ls_llama_build(ls_builder *b, const ls_config *c, unsigned features) {
+    const bool biased = features & LS_QKV_BIASES;
     const ls_part qkv_parts[] = {{"attn_q", ls_query_width(c), .biased = biased},
                                  {"attn_k", ls_key_width(c), .biased = biased},
                                  {"attn_v", ls_key_width(c), .biased = biased}};
     ls_rows attended = ls_build_rows(b, ls_query_width(c));
     const ls_rows qkv = ls_build_rows(b, ls_qkv_width(c)), ffn = ls_build_rows(b, c->ffn_width);
 
-    residual r = {.x = ls_build_embedding(b, traits & LS_SCALED_EMBEDDING ? sqrtf((float)c->width) : 1)};
-    if (traits & LS_POST_NORMS) {
+    residual r = {.x = ls_build_embedding(b, features & LS_SCALED_EMBEDDING ? sqrtf((float)c->width) : 1)};
+    if (features & LS_POST_NORMS) {
         r.waiting.rows = ls_build_rows(b, c->width);
         r.waiting.sum = ls_build_rows(b, c->width);
     }
@@ -52,18 +50,52 @@ static void build(ls_builder *b, const ls_config *c) {
     for (b->layer = 0; b->layer < (int)c->layers; b->layer++) {
         ls_build_stacked(b, "qkv", qkv, read_normed(b, &r, "attn_norm"), qkv_parts, LS_COUNT(qkv_parts));
         ls_attention_op terms = {.angles = c->windowed[b->layer] ? window_angles : angles};
-        terms.query_norm = norm_if(b, traits & LS_HEAD_NORMS, "attn_q_norm", c->head_size);
-        terms.key_norm = norm_if(b, traits & LS_HEAD_NORMS, "attn_k_norm", c->head_size);
+        terms.query_norm = norm_if(b, features & LS_HEAD_NORMS, "attn_q_norm", c->head_size);
+        terms.key_norm = norm_if(b, features & LS_HEAD_NORMS, "attn_k_norm", c->head_size);
         ls_build_attention(b, attended, qkv, terms);
         ls_build_select_if_last(b, &r.x, &attended);
-        add_branch(b, "attention_output", &r, sub_normed(b, traits, attended, "attn_sub_norm"), "attn_output",
+        add_branch(b, "attention_output", &r, sub_normed(b, features, attended, "attn_sub_norm"), "attn_output",
                    "post_attention_norm");
         ls_build_gated(b, "gate_up", ffn, read_normed(b, &r, "ffn_norm"), (ls_part){.name = "ffn_gate"},
                        (ls_part){.name = "ffn_up"});
-        add_branch(b, "down", &r, sub_normed(b, traits, ffn, "ffn_sub_norm"), "ffn_down", "post_ffw_norm");
+        add_branch(b, "down", &r, sub_normed(b, features, ffn, "ffn_sub_norm"), "ffn_down", "post_ffw_norm");
     }
     b->layer = LS_NO_LAYER;
     ls_build_logits(b, read_normed(b, &r, "output_norm"));
 }
 
-const ls_architecture ls_architecture_llama = {build};
+static void build(ls_builder *b, const ls_config *c) { ls_llama_build(b, c, 0); }
+
+void ls_llama_read_folder(ls_keys *k, ls_config *c) {
+    ls_folder_read_decoder(k, c);
+    ls_folder_read_rope(k, ls_keys_section(k, "rope_parameters"), c);
+    ls_config_read_activation(k, "hidden_act", c);
+}
+
+void ls_llama_read_gguf(ls_keys *k, ls_config *c) {
+    ls_gguf_read_decoder(k, c);
+    ls_config_read_activation(k, "hidden_activation", c);
+}
+
+static const ls_shape shapes[] = {
+    {"llama-3.2-1b", 2048, 8192, 16, 32, 8, 64, 128256, 131072, 5e5F, 1e-5F, .tied_head = true},
+    {"smollm2-135m", 576, 1536, 30, 9, 3, 64, 49152, 8192, 1e5F, 1e-5F, .tied_head = true},
+    {"llama-3.1-8b", 4096, 14336, 32, 32, 8, 128, 128256, 131072, 5e5F, 1e-5F, .tied_head = false},
+    {"tiny-llama", 288, 544, 2, 6, 2, 48, 515, 2048, 1e4F, 1e-5F, .tied_head = false},
+    {NULL},
+};
+
+const ls_architecture ls_architecture_llama = {
+    .name = "llama",
+    .gguf_names = {"llama"},
+    .model_type = "llama",
+    .classes = "LlamaForCausalLM LLaMAForCausalLM",
+    .gguf_interleaves = true,
+    .gguf_may_lack_rope_base = true,
+    .read_folder = ls_llama_read_folder,
+    .read_gguf = ls_llama_read_gguf,
+    .write_gguf = ls_gguf_write_decoder,
+    .build = build,
+    .shapes = shapes,
+    .defaults = {LS_SIZES(32, 4096, 11008, 32, 32000, 2048), .norm_epsilon = 1e-6F, .rope.base = 1e4},
+};

@@ -1,21 +1,46 @@
 #include "models/model.h"
 
 #include "base/environment.h"
-#include "base/error.h"
-#include "base/memory.h"
 #include "base/options.h"
+#include "io/loader.h"
+#include "models/architectures.h"
 #include "models/rope.h"
 #include "numerics/hash.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-static const ls_architecture *const architectures[] = {
-    [LS_PASS_LLAMA] = &ls_architecture_llama,
-    [LS_PASS_GPT2] = &ls_architecture_gpt2,
-    [LS_PASS_QWEN35] = &ls_architecture_qwen35,
-    [LS_PASS_GPT_OSS] = &ls_architecture_gpt_oss,
-};
+#define ROW(name) &ls_architecture_##name,
+const ls_architecture *const ls_all_architectures[] = {LS_EACH_ARCHITECTURE(ROW) NULL};
+
+ls_status ls_source_open(const char *path, ls_source **out, ls_error *err) {
+    *out = NULL;
+    if (!path || !*path)
+        return ls_fail(err, LS_ERR_ARGUMENT, "the model's path is empty; give a GGUF file or a Hugging Face folder");
+    ls_source *source = ls_calloc(1, sizeof *source);
+    if (!source) return ls_out_of_memory(err);
+    /* Scales and settings are rounded here, and they reach the logits. */
+    const ls_environment caller = ls_environment_enter();
+    const ls_status status = (ls_is_shape(path)         ? ls_load_shape
+                              : ls_path_is_folder(path) ? ls_load_folder
+                                                        : ls_load_gguf)(source, path, ls_all_architectures, err);
+    ls_environment_leave(caller);
+    if (status == LS_OK)
+        *out = source;
+    else
+        ls_source_close(source);
+    return status;
+}
+
+ls_status ls_model_check_folder(const char *folder, ls_error *err) {
+    if (!folder) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_check_folder needs a path");
+    ls_config config = {0};
+    ls_storage storage;
+    const ls_environment caller = ls_environment_enter();
+    const ls_status status = ls_folder_read_config(folder, ls_all_architectures, &config, &storage, err);
+    ls_environment_leave(caller);
+    return status;
+}
 
 static const ls_model_options defaults = {.size = sizeof defaults};
 
@@ -41,7 +66,7 @@ static int most_bytes_first(const void *a, const void *b) {
 static uint64_t hash_settings(uint64_t hash, const ls_config *c) {
     const double numbers[] = {c->heads,           c->kv_heads, c->norm_epsilon, c->activation,
                               c->attention_scale, c->window,   c->chosen,       ls_rope_score_factor(&c->rope)};
-    hash = ls_hash(ls_hash(hash, c->architecture, strlen(c->architecture)), numbers, sizeof numbers);
+    hash = ls_hash(ls_hash(hash, c->architecture->name, strlen(c->architecture->name)), numbers, sizeof numbers);
     return ls_hash(hash, c->windowed, c->layers * sizeof *c->windowed);
 }
 
@@ -53,7 +78,7 @@ static void describe(ls_model *model, ls_builder *b) {
     qsort(b->shares, LS_MAX_FORMATS, sizeof *b->shares, most_bytes_first);
     for (const ls_format_share *share = b->shares; share->name; share++) ls_list_append(model->formats, share->name);
     model->info = (ls_model_info){
-        .architecture = c->architecture,
+        .architecture = c->architecture->name,
         .device = model->device.name,
         .formats = model->formats,
         .parameters = b->parameters,
@@ -77,13 +102,13 @@ static void describe(ls_model *model, ls_builder *b) {
 }
 
 static ls_status build(ls_builder *b) {
-    architectures[ls_family_named(b->config->architecture)->pass]->build(b, b->config);
+    b->config->architecture->build(b, b->config);
     LS_TRY(b->status);
     const ls_tensor *extra = ls_source_untaken(b->source);
     if (!extra) return LS_OK;
     return ls_fail(b->err, LS_ERR_UNSUPPORTED,
                    "%s: tensor %s has no place in Lockstep's %s, so the results would be wrong; use another model",
-                   b->path, extra->name, b->config->architecture);
+                   b->path, extra->name, b->config->architecture->name);
 }
 
 ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *err) {

@@ -1,20 +1,15 @@
-/* A model on a device, and what an architecture has to supply. */
+/* A model on a device, and the source that it comes from. */
 #ifndef LS_MODELS_MODEL_H
 #define LS_MODELS_MODEL_H
 
-#include "base/error.h"
 #include "models/builder.h"
 
 #include <lockstep/model.h>
 
-/* A kind of forward pass is one file that defines one of these, and a row in model.c. Families share them. */
-typedef struct {
-    /* Writes its forward pass, from ls_build_embedding to ls_build_logits. */
-    void (*build)(ls_builder *builder, const ls_config *config);
-} ls_architecture;
+extern const ls_architecture *const ls_all_architectures[]; /* it ends with NULL */
 
-extern const ls_architecture ls_architecture_llama, ls_architecture_gpt2, ls_architecture_qwen35,
-    ls_architecture_gpt_oss;
+/* `path` is a GGUF file, a Hugging Face folder or "shape:NAME:TYPE". */
+ls_status ls_source_open(const char *path, ls_source **out, ls_error *err);
 
 /* Checks that the source has all the tensors that its architecture needs, and no others. */
 ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *err);

@@ -1,6 +1,7 @@
 /* Declaring weights: each is taken from the source and checked, and becomes a buffer of the graph that can read it. */
 #include "base/error.h"
 #include "base/memory.h"
+#include "io/loader.h"
 #include "models/builder.h"
 #include "models/rope.h"
 #include "numerics/hash.h"

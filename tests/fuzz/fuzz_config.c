@@ -1,6 +1,6 @@
 /* A config.json: reads it, and binds made-up weights of the sizes that it calls for. */
 #include "fuzz/harness.h"
-#include "io/safetensors/folder.h"
+#include "io/safetensors/config.h"
 #include "models/model.h"
 
 enum { MOST_BOUND_ROWS = 1 << 12 };
@@ -16,7 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     ls_storage storage;
     ls_error err = {""};
     REQUIRE(ls_source_open("shape:tiny-llama:f16", &source, NULL) == LS_OK);
-    if (fuzz_succeeded(ls_folder_read_config(folder, &source->config, &storage, &err), &err)) {
+    if (fuzz_succeeded(ls_folder_read_config(folder, ls_all_architectures, &source->config, &storage, &err), &err)) {
         REQUIRE(ls_config_check(&source->config, folder, NULL) == LS_OK);
         if (is_small(&source->config)) fuzz_succeeded(ls_model_check_source(source, folder, &err), &err);
     }

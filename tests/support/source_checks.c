@@ -25,7 +25,7 @@ void assert_source_refused(const char *path, ls_status status, const char *words
 
 void assert_source_config(const ls_source *source, ls_config want) {
     const ls_config *got = ls_source_config(source);
-    assert_string_equal(got->architecture, want.architecture);
+    assert_ptr_equal(got->architecture, want.architecture);
     assert_int_equal(got->layers, want.layers);
     assert_int_equal(got->width, want.width);
     assert_int_equal(got->ffn_width, want.ffn_width);

@@ -2,7 +2,8 @@
 #ifndef LS_TESTS_SOURCE_CHECKS_H
 #define LS_TESTS_SOURCE_CHECKS_H
 
-#include "io/source.h"
+#include "models/architectures.h"
+#include "models/model.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

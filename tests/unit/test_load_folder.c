@@ -20,8 +20,19 @@
 #define LLAMA3 "'rope_type': 'llama3', 'factor': 32.0, 'low_freq_factor': 1.0, 'high_freq_factor': 4"
 
 static const float table[] = {1, 2, 3, 4, 5, 6};
-static const ls_config llama_defaults = {
-    "llama", 32, 4096, 11008, 32, 32, 128, 32000, 2048, 1e-6F, LS_SILU, false, .rope = {.base = 1e4, .factor = 1}};
+static const ls_config llama_defaults = {&ls_architecture_llama,
+                                         32,
+                                         4096,
+                                         11008,
+                                         32,
+                                         32,
+                                         128,
+                                         32000,
+                                         2048,
+                                         1e-6F,
+                                         LS_SILU,
+                                         false,
+                                         .rope = {.base = 1e4, .factor = 1}};
 
 /* JSON is written with single quotes here, to spare the backslashes. */
 static const char *quoted(const char *before, const char *text, const char *after) {
@@ -62,19 +73,9 @@ static void absent_and_null_settings_take_the_defaults(void **state) {
     assert_config("", llama_defaults);
     assert_config("'head_dim': null, 'rope_scaling': null, 'quantization_config': null", llama_defaults);
     assert_config("'sliding_window': 8, 'use_sliding_window': false", llama_defaults);
-    ls_config bitnet = {"bitnet",
-                        30,
-                        2560,
-                        6912,
-                        20,
-                        5,
-                        128,
-                        128256,
-                        2048,
-                        1e-5F,
-                        LS_RELU_SQUARED,
-                        false,
-                        .rope = {.base = 5e5, .factor = 1}};
+    ls_config bitnet = {
+        &ls_architecture_bitnet,           30, 2560, 6912, 20, 5, 128, 128256, 2048, 1e-5F, LS_RELU_SQUARED, false,
+        .rope = {.base = 5e5, .factor = 1}};
     assert_config("'model_type': 'bitnet'", bitnet);
     bitnet.kv_heads = 20;
     assert_config("'model_type': 'bitnet', 'num_key_value_heads': null", bitnet);
@@ -85,7 +86,7 @@ static void given_settings_are_read(void **state) {
     assert_config("'num_hidden_layers': 3, 'hidden_size': 64, 'intermediate_size': 96, 'num_attention_heads': 4,"
                   "'num_key_value_heads': 2, 'head_dim': 32, 'vocab_size': 99, 'max_position_embeddings': 512.0,"
                   "'rms_norm_eps': 1e-05, 'hidden_act': 'relu2', 'tie_word_embeddings': true, 'rope_theta': 100000",
-                  (ls_config){"llama", 3, 64, 96, 4, 2, 32, 99, 512, 1e-5F, LS_RELU_SQUARED, true,
+                  (ls_config){&ls_architecture_llama, 3, 64, 96, 4, 2, 32, 99, 512, 1e-5F, LS_RELU_SQUARED, true,
                               .rope = {.base = 1e5, .factor = 1}});
 }
 

@@ -20,8 +20,19 @@ static const setting required[] = {
     {"rope.freq_base", 1e4},
 };
 
-static const ls_config plain = {
-    "llama", 1, WIDTH, 96, 4, 4, HEAD, VOCABULARY, 64, 0x1p-16F, LS_SILU, true, .rope = {.base = 1e4, .factor = 1}};
+static const ls_config plain = {&ls_architecture_llama,
+                                1,
+                                WIDTH,
+                                96,
+                                4,
+                                4,
+                                HEAD,
+                                VOCABULARY,
+                                64,
+                                0x1p-16F,
+                                LS_SILU,
+                                true,
+                                .rope = {.base = 1e4, .factor = 1}};
 
 static void add_setting(gguf_draft *draft, const char *architecture, setting s) {
     char key[128];
@@ -117,7 +128,7 @@ static void bitnet_squares_relu_and_keeps_its_rows(void **state) {
     (void)state;
     static const char *const names[] = {"bitnet-b1.58", "bitnet-25", "bitnet"};
     ls_config want = plain;
-    want.architecture = "bitnet";
+    want.architecture = &ls_architecture_bitnet;
     want.activation = LS_RELU_SQUARED;
     for (size_t i = 0; i < LS_COUNT(names); i++) {
         gguf_draft draft = model(names[i]);
@@ -135,7 +146,7 @@ static void the_first_bitnets_have_silu_unless_a_key_says(void **state) {
     gguf_draft draft = model("bitnet");
     gguf_add_string(&draft, "tokenizer.ggml.model", "llama");
     ls_config want = plain;
-    want.architecture = "bitnet";
+    want.architecture = &ls_architecture_bitnet;
     assert_config(draft, want);
     gguf_add_string(&draft, "bitnet.hidden_activation", "relu2");
     want.activation = LS_RELU_SQUARED;
@@ -145,7 +156,7 @@ static void the_first_bitnets_have_silu_unless_a_key_says(void **state) {
 static void gemma_gets_what_its_files_leave_out(void **state) {
     (void)state;
     ls_config want = plain;
-    want.architecture = "gemma3";
+    want.architecture = &ls_architecture_gemma3;
     want.activation = LS_GELU;
     want.window_rope_base = 1e4;
     want.layers = 62;

@@ -1,6 +1,5 @@
 /* Seeded models, and the parts of a source that do not depend on a file. */
 #include "base/memory.h"
-#include "io/loader.h"
 #include "models/model.h"
 #include "support/source_checks.h"
 
@@ -17,8 +16,8 @@ static ls_source *open_drawn(const char *path) {
 static void tiny_llama_has_its_sizes_and_spreads(void **state) {
     (void)state;
     ls_source *source = open_drawn("shape:tiny-llama:q4_0");
-    assert_source_config(source, (ls_config){"llama", 2, 288, 544, 6, 2, 48, 515, 2048, 1e-5F, LS_SILU, false,
-                                             .rope = {.base = 1e4, .factor = 1}});
+    assert_source_config(source, (ls_config){&ls_architecture_llama, 2, 288, 544, 6, 2, 48, 515, 2048, 1e-5F, LS_SILU,
+                                             false, .rope = {.base = 1e4, .factor = 1}});
     const ls_tensor *down = source_take(source, "blk.1.ffn_down.weight", &ls_format_q4_0, 288, 544);
     assert_null(down->data);
     assert_true(down->mean == 0 && down->deviation == 1 / sqrtf(544) && down->interleaved_head == 0);
@@ -37,8 +36,8 @@ static void tiny_bitnet_is_ternary_in_any_rounding_mode(void **state) {
     ls_source *source = open_drawn("shape:tiny-bitnet:i2_s");
     assert_int_equal(fegetround(), FE_UPWARD);
     fesetround(FE_TONEAREST);
-    assert_source_config(source, (ls_config){"bitnet", 2, 384, 640, 3, 1, 128, 515, 2048, 1e-5F, LS_RELU_SQUARED, true,
-                                             .rope = {.base = 5e5, .factor = 1}});
+    assert_source_config(source, (ls_config){&ls_architecture_bitnet, 2, 384, 640, 3, 1, 128, 515, 2048, 1e-5F,
+                                             LS_RELU_SQUARED, true, .rope = {.base = 5e5, .factor = 1}});
     const ls_tensor *up = source_take(source, "blk.0.ffn_up.weight", &ls_format_i2_s, 640, 384);
     assert_true(up->scale == 1 / sqrtf(384) * sqrtf(1.5F));
     source_take(source, "blk.1.attn_sub_norm.weight", &ls_format_f32, 1, 384);
@@ -94,8 +93,8 @@ static void the_mixed_type_gives_half_the_layers_finer_values(void **state) {
 
 static void unknown_names_get_the_known_ones(void **state) {
     (void)state;
-    assert_source_refused("shape:", LS_ERR_ARGUMENT, "bitnet-2b, llama-3.2-1b");
-    assert_source_refused("shape:tiny:f16", LS_ERR_ARGUMENT, "tiny-llama, tiny-bitnet");
+    assert_source_refused("shape:", LS_ERR_ARGUMENT, "llama-3.2-1b, smollm2-135m");
+    assert_source_refused("shape:tiny:f16", LS_ERR_ARGUMENT, "gpt-oss-20b, tiny-gpt-oss");
     assert_source_refused("shape:tiny-llama", LS_ERR_ARGUMENT, "q8_0, q4_0, i2_s");
     assert_source_refused("shape:tiny-llama:f16:2", LS_ERR_ARGUMENT, "no known type");
     assert_source_refused("", LS_ERR_ARGUMENT, "empty");

@@ -1,6 +1,5 @@
 #include "io/gguf/config.h"
 
-#include "base/error.h"
 #include "base/memory.h"
 
 #include <stdio.h>
@@ -16,22 +15,22 @@
 
 /* ---- Reading ---- */
 
-ls_status ls_gguf_open_keys(const ls_gguf *gguf, const char *path, ls_status *status, ls_error *err, ls_keys *k,
-                            const ls_family **out) {
-    *k = (ls_keys){.gguf = gguf, .path = path, .status = status, .err = err};
+ls_status ls_gguf_find_architecture(ls_keys *k, ls_architectures known, ls_config *c) {
     ls_str name = {0};
     ls_keys_require(k, "general.architecture");
-    if (!ls_keys_text(k, "general.architecture", &name)) return *status;
-    char known[LS_LIST_SIZE] = "";
-    for (const ls_family *const *family = ls_families; *family; family++)
-        for (size_t i = 0; i < LS_FAMILY_NAMES && (*family)->gguf_names[i]; i++) {
-            *out = *family;
-            snprintf(k->prefix, sizeof k->prefix, "%s.", (*family)->gguf_names[i]);
-            if (ls_str_is(name, (*family)->gguf_names[i])) return LS_OK;
-            ls_list_append(known, (*family)->gguf_names[i]);
+    if (!ls_keys_text(k, "general.architecture", &name)) return *k->status;
+    char names[LS_LIST_SIZE] = "";
+    for (; *known; known++)
+        for (size_t i = 0; i < LS_GGUF_NAMES && (*known)->gguf_names[i]; i++) {
+            ls_list_append(names, (*known)->gguf_names[i]);
+            if (!ls_str_is(name, (*known)->gguf_names[i])) continue;
+            snprintf(k->prefix, sizeof k->prefix, "%s.", (*known)->gguf_names[i]);
+            *c = (*known)->defaults;
+            c->architecture = *known;
+            return LS_OK;
         }
-    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s has the architecture '%.*s', which Lockstep lacks; use one of %s", path,
-                   LS_STR_ARGS(name), known);
+    return ls_fail(k->err, LS_ERR_UNSUPPORTED, "%s has the architecture '%.*s', which Lockstep lacks; use one of %s",
+                   k->path, LS_STR_ARGS(name), names);
 }
 
 static void require_size(ls_keys *k, const char *key, uint32_t *size) {
@@ -39,7 +38,7 @@ static void require_size(ls_keys *k, const char *key, uint32_t *size) {
     ls_keys_size(k, key, size);
 }
 
-static void read_sizes(ls_keys *k, const ls_family *family, ls_config *c) {
+static void read_sizes(ls_keys *k, ls_config *c) {
     ls_keys_size(k, "vocab_size", &c->vocabulary);
     require_size(k, "block_count", &c->layers);
     int64_t drafts = 0;
@@ -52,7 +51,7 @@ static void read_sizes(ls_keys *k, const ls_family *family, ls_config *c) {
     require_size(k, "attention.head_count", &c->heads);
     if (!ls_keys_size(k, "attention.head_count_kv", &c->kv_heads)) c->kv_heads = c->heads;
     if (!ls_keys_size(k, "attention.key_length", &c->head_size)) c->head_size = c->width / c->heads;
-    for (const ls_size_key *size = family->sizes; size && size->gguf; size++) {
+    for (const ls_size_key *size = c->architecture->sizes; size && size->gguf; size++) {
         if (!size->optional) ls_keys_require(k, size->gguf);
         ls_keys_size(k, size->gguf, ls_size_in(c, size));
     }
@@ -69,13 +68,13 @@ static void read_yarn(ls_keys *k, ls_rope_config *rope) {
     ls_keys_expect(k, "rope.scaling.yarn_ext_factor", 1, "YaRN's usual blend");
 }
 
-void ls_gguf_read_decoder(ls_keys *k, const ls_family *family, ls_config *c) {
+void ls_gguf_read_decoder(ls_keys *k, ls_config *c) {
     ls_keys_require(k, "attention.layer_norm_rms_epsilon");
     ls_keys_float(k, "attention.layer_norm_rms_epsilon", &c->norm_epsilon);
-    if (family->defaults.rotated) require_size(k, "rope.dimension_count", &c->rotated);
+    if (c->architecture->defaults.rotated) require_size(k, "rope.dimension_count", &c->rotated);
     ls_keys_expect(k, "rope.dimension_count", (double)ls_config_rotated(c), "no partial RoPE");
     ls_keys_expect(k, "rope.scaling.attn_factor", 1, "no RoPE attention factor");
-    if (!(family->traits & LS_GGUF_MAY_LACK_ROPE_BASE)) ls_keys_require(k, "rope.freq_base");
+    if (!c->architecture->gguf_may_lack_rope_base) ls_keys_require(k, "rope.freq_base");
     ls_keys_number(k, "rope.freq_base", &c->rope.base);
 
     ls_str type = ls_str_of("linear");
@@ -84,7 +83,7 @@ void ls_gguf_read_decoder(ls_keys *k, const ls_family *family, ls_config *c) {
     ls_keys_number(k, "rope.scale_linear", &factor); /* the older name */
     ls_keys_number(k, "rope.scaling.factor", &factor);
     c->rope.factor = factor == 0 || ls_str_is(type, "none") ? 1 : factor;
-    if (ls_str_is(type, "yarn") && family->defaults.rope.yarn)
+    if (ls_str_is(type, "yarn") && c->architecture->defaults.rope.yarn)
         read_yarn(k, &c->rope);
     else if (ls_name_matches(type, "none linear"))
         c->rope = (ls_rope_config){.base = c->rope.base, .factor = c->rope.factor};
@@ -110,22 +109,16 @@ void ls_gguf_read_windows(ls_keys *k, ls_config *c, uint32_t period) {
         ls_keys_refuse(k, "attention.sliding_window", ls_str_of("for layers that the file does not name"), pattern);
 }
 
-void ls_gguf_read_activation(ls_keys *k, ls_config *c) { ls_config_read_activation(k, "hidden_activation", c); }
-
 void ls_gguf_read_attention_scale(ls_keys *k, ls_config *c) {
     float scale = 0;
     if (ls_keys_float(k, "attention.scale", &scale) && scale != 0) c->attention_scale = scale;
 }
 
-void ls_gguf_read_config(ls_keys *k, const ls_family *family, ls_config *c) {
-    const ls_config shown = *c;
-    *c = family->defaults;
-    c->vocabulary = shown.vocabulary;
-    c->tied_head = shown.tied_head;
+void ls_gguf_read_config(ls_keys *k, ls_config *c) {
     c->attention_scale = 0;
     c->window = 0;
-    read_sizes(k, family, c);
-    if (*k->status == LS_OK) family->read_gguf(k, family, c);
+    read_sizes(k, c);
+    if (*k->status == LS_OK) c->architecture->read_gguf(k, c);
     if (*k->status == LS_OK) ls_keys_check(k, ls_config_check(c, k->path, k->err));
 
     int64_t window = 0;
@@ -136,14 +129,14 @@ void ls_gguf_read_config(ls_keys *k, const ls_family *family, ls_config *c) {
     ls_keys_expect_bool(k, "attention.causal", true, "no bidirectional attention");
 }
 
-void ls_gguf_refuse_unread(ls_keys *k, const ls_family *family, const ls_gguf *part) {
-    ls_keys_refuse_unread_part(k, part, (ls_unread){.harmless = {HARMLESS, family->harmless}}, OTHER_HARMLESS);
+void ls_gguf_refuse_unread(ls_keys *k, const ls_config *c, const ls_gguf *part) {
+    ls_keys_refuse_unread_part(k, part, (ls_unread){.harmless = {HARMLESS, c->architecture->harmless}}, OTHER_HARMLESS);
 }
 
 /* ---- Writing ---- */
 
 const char *ls_gguf_key_name(ls_key_writer *w, const char *key) {
-    snprintf(w->name, sizeof w->name, "%s.%s", w->family->gguf_names[0], key);
+    snprintf(w->name, sizeof w->name, "%s.%s", w->prefix, key);
     return w->name;
 }
 
@@ -191,9 +184,8 @@ static void write_windows(ls_key_writer *w, const ls_config *c) {
 }
 
 void ls_gguf_write_config(ls_gguf_writer *gguf, const ls_config *c) {
-    const ls_family *family = ls_family_named(c->architecture);
-    ls_key_writer w = {.gguf = gguf, .family = family};
-    ls_gguf_put_text(gguf, "general.architecture", family->gguf_names[0]);
+    ls_key_writer w = {.gguf = gguf, .prefix = c->architecture->gguf_names[0]};
+    ls_gguf_put_text(gguf, "general.architecture", w.prefix);
     ls_gguf_write_size(&w, "vocab_size", c->vocabulary);
     ls_gguf_write_size(&w, "block_count", c->layers);
     ls_gguf_write_size(&w, "context_length", c->context_length);
@@ -203,10 +195,10 @@ void ls_gguf_write_config(ls_gguf_writer *gguf, const ls_config *c) {
     ls_gguf_write_size(&w, "attention.head_count_kv", c->kv_heads);
     ls_gguf_write_size(&w, "attention.key_length", c->head_size);
     ls_gguf_write_size(&w, "attention.value_length", c->head_size);
-    family->write_gguf(&w, c);
-    for (const ls_size_key *size = family->sizes; size && size->gguf; size++)
+    c->architecture->write_gguf(&w, c);
+    for (const ls_size_key *size = c->architecture->sizes; size && size->gguf; size++)
         ls_gguf_write_size(&w, size->gguf, *ls_size_in(c, size));
     write_windows(&w, c);
-    if (c->activation != family->defaults.activation)
+    if (c->activation != c->architecture->defaults.activation)
         ls_gguf_put_text(gguf, ls_gguf_key_name(&w, "hidden_activation"), ls_activation_name(c->activation));
 }

@@ -2,31 +2,28 @@
 #ifndef LS_IO_GGUF_CONFIG_H
 #define LS_IO_GGUF_CONFIG_H
 
-#include "io/family.h"
+#include "io/architecture.h"
 #include "io/gguf/writer.h"
 
-/* The family that a file names, and a reader of the keys under that name. `status` must be LS_OK. */
-ls_status ls_gguf_open_keys(const ls_gguf *gguf, const char *path, ls_status *status, ls_error *err, ls_keys *keys,
-                            const ls_family **family);
+/* Starts a config as the defaults of the architecture that a file names, and turns the reader to its keys. */
+ls_status ls_gguf_find_architecture(ls_keys *keys, ls_architectures known, ls_config *config);
 
 /* Reads and checks the keys. The config comes with its vocabulary and tied_head, as the tensors show them. */
-void ls_gguf_read_config(ls_keys *keys, const ls_family *family, ls_config *config);
+void ls_gguf_read_config(ls_keys *keys, ls_config *config);
 
 /* Refuses a part's keys that were not read and could matter. */
-void ls_gguf_refuse_unread(ls_keys *keys, const ls_family *family, const ls_gguf *part);
+void ls_gguf_refuse_unread(ls_keys *keys, const ls_config *config, const ls_gguf *part);
 
 /* RMSNorm's epsilon, and RoPE. */
-void ls_gguf_read_decoder(ls_keys *keys, const ls_family *family, ls_config *config);
+void ls_gguf_read_decoder(ls_keys *keys, ls_config *config);
 /* `period` is for a file that does not say which layers have the window; with 0, it must. */
 void ls_gguf_read_windows(ls_keys *keys, ls_config *config, uint32_t period);
-/* These two keys are written only where a model differs from its family. */
-void ls_gguf_read_activation(ls_keys *keys, ls_config *config);
 void ls_gguf_read_attention_scale(ls_keys *keys, ls_config *config);
 
-/* Puts keys under a family's name. */
+/* Puts keys under an architecture's name. */
 struct ls_key_writer {
     ls_gguf_writer *gguf;
-    const ls_family *family;
+    const char *prefix;
     char name[LS_KEY_SIZE];
 };
 

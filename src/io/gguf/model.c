@@ -1,5 +1,4 @@
 /* A model from a GGUF file, or from the parts of a split one: the records become the tensors. */
-#include "base/error.h"
 #include "base/memory.h"
 #include "io/gguf/config.h"
 #include "io/loader.h"
@@ -102,8 +101,8 @@ static ls_status check_tensor_count(const ls_source *source, const char *path, l
                    path, source->count, (long long)count);
 }
 
-bool ls_gguf_interleaves(const ls_family *family, const char *name) {
-    return family->traits & LS_GGUF_INTERLEAVES && (strstr(name, ".attn_q.") || strstr(name, ".attn_k."));
+bool ls_gguf_interleaves(const ls_architecture *architecture, const char *name) {
+    return architecture->gguf_interleaves && (strstr(name, ".attn_q.") || strstr(name, ".attn_k."));
 }
 
 /* Whether it is in a layer that the file counts, and the config does not. */
@@ -125,23 +124,23 @@ static ls_status settle_i2_s_packing(ls_source *source, ls_error *err) {
     return LS_OK;
 }
 
-ls_status ls_load_gguf(ls_source *source, const char *path, ls_error *err) {
+ls_status ls_load_gguf(ls_source *source, const char *path, ls_architectures known, ls_error *err) {
     ls_gguf *first;
-    const ls_family *family;
-    ls_keys keys;
-    ls_status status = LS_OK;
+    ls_config *c = &source->config;
     LS_TRY(ls_gguf_open(path, &first, err));
     LS_TRY(add_parts(source, first, err));
-    LS_TRY(ls_gguf_open_keys(first, path, &status, err, &keys, &family)); /* a better reason than any tensor's type */
+    ls_status status = LS_OK;
+    ls_keys keys = {.gguf = first, .path = path, .status = &status, .err = err};
+    LS_TRY(ls_gguf_find_architecture(&keys, known, c)); /* a better reason than any tensor's type */
     LS_TRY(add_tensors(source, path, err));
     LS_TRY(check_tensor_count(source, path, err));
-    source->config.vocabulary = (uint32_t)LS_MIN(ls_source_find(source, LS_EMBEDDING_NAME)->tensor.rows, UINT32_MAX);
-    source->config.tied_head = !ls_source_find(source, LS_HEAD_NAME);
-    ls_gguf_read_config(&keys, family, &source->config);
-    for (size_t i = 0; i < source->part_count; i++) ls_gguf_refuse_unread(&keys, family, source->parts[i]);
+    c->vocabulary = (uint32_t)LS_MIN(ls_source_find(source, LS_EMBEDDING_NAME)->tensor.rows, UINT32_MAX);
+    c->tied_head = !ls_source_find(source, LS_HEAD_NAME);
+    ls_gguf_read_config(&keys, c);
+    for (size_t i = 0; i < source->part_count; i++) ls_gguf_refuse_unread(&keys, c, source->parts[i]);
     LS_TRY(status);
     for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++) {
-        if (ls_gguf_interleaves(family, entry->tensor.name)) entry->tensor.interleaved_head = source->config.head_size;
+        if (ls_gguf_interleaves(c->architecture, entry->tensor.name)) entry->tensor.interleaved_head = c->head_size;
         entry->taken = is_draft(source, entry->tensor.name);
     }
     return settle_i2_s_packing(source, err);

@@ -1,8 +1,6 @@
 #include "io/safetensors/config.h"
 
-#include "base/error.h"
 #include "base/memory.h"
-#include "io/file.h"
 
 #define CONFIG_NAME "config.json"
 
@@ -22,7 +20,7 @@
 #define HARMLESS_IN_ROPE "finetuned original_max_position_embeddings"
 #define HARMLESS_IN_QUANTIZATION "_* dequantize modules_to_not_convert rms_norm_eps offline_quantization"
 
-/* ---- For the families ---- */
+/* ---- For the architectures ---- */
 
 void ls_folder_read_decoder(ls_keys *k, ls_config *c) {
     ls_keys_size(k, "num_hidden_layers", &c->layers);
@@ -43,8 +41,8 @@ static void require_number(ls_keys *k, const char *key, double *value) {
     ls_keys_number(k, key, value);
 }
 
-static void read_rope_scaling(ls_keys *k, const ls_family *family, ls_config *c) {
-    const ls_rope_config *usual = &family->defaults.rope;
+static void read_rope_scaling(ls_keys *k, ls_config *c) {
+    const ls_rope_config *usual = &c->architecture->defaults.rope;
     ls_str type = ls_str_of("default");
     ls_keys_text(k, "type", &type); /* the older name */
     ls_keys_text(k, "rope_type", &type);
@@ -72,12 +70,12 @@ static void read_rope_scaling(ls_keys *k, const ls_family *family, ls_config *c)
     if (rounds) ls_keys_refuse(k, "truncate", ls_str_of("not false"), "YaRN's bounds unrounded");
 }
 
-void ls_folder_read_rope(ls_keys *k, const ls_family *family, ls_keys parameters, ls_config *c) {
-    const ls_config *usual = &family->defaults;
+void ls_folder_read_rope(ls_keys *k, ls_keys parameters, ls_config *c) {
+    const ls_config *usual = &c->architecture->defaults;
     ls_keys scaling = ls_keys_section(k, "rope_scaling"), *rope = scaling.json ? &scaling : &parameters;
     ls_keys_number(k, "rope_theta", &c->rope.base);
     ls_keys_number(rope, "rope_theta", &c->rope.base);
-    if (rope->json || !c->rope.yarn) read_rope_scaling(rope, family, c);
+    if (rope->json || !c->rope.yarn) read_rope_scaling(rope, c);
     if (c->rope.original_context != 0)
         ls_keys_expect(k, "original_max_position_embeddings", c->rope.original_context, "the same in its RoPE");
 
@@ -94,8 +92,9 @@ void ls_folder_read_rope(ls_keys *k, const ls_family *family, ls_keys parameters
     ls_keys_expect(&parameters, "rope_theta", c->rope.base, "the same base in rope_scaling");
     ls_keys_expect(&parameters, "partial_rotary_factor", share, "the same factor in rope_scaling");
     ls_keys_has(&parameters, "rope_type");
-    ls_keys_refuse_unread(&parameters, (ls_unread){{HARMLESS_IN_ROPE, family->harmless}, .repeats = scaling.json});
-    ls_keys_refuse_unread(&scaling, (ls_unread){.harmless = {HARMLESS_IN_ROPE, family->harmless}});
+    ls_keys_refuse_unread(&parameters,
+                          (ls_unread){{HARMLESS_IN_ROPE, c->architecture->harmless}, .repeats = scaling.json});
+    ls_keys_refuse_unread(&scaling, (ls_unread){.harmless = {HARMLESS_IN_ROPE, c->architecture->harmless}});
 }
 
 bool ls_folder_read_layer_types(ls_keys *k, const ls_config *c, const char *type, bool *flags) {
@@ -121,27 +120,30 @@ void ls_folder_read_windows(ls_keys *k, ls_config *c) {
 
 /* ---- The whole file ---- */
 
-static ls_status find_family(ls_keys *root, const ls_family **out, bool *multimodal) {
+/* Starts the config as that architecture's defaults. */
+static ls_status find_architecture(ls_keys *root, ls_architectures known, ls_config *c, bool *multimodal) {
     ls_str type = ls_str_of("missing");
     ls_keys_text(root, "model_type", &type);
     LS_TRY(*root->status);
-    char known[LS_LIST_SIZE] = "";
-    for (const ls_family *const *family = ls_families; *family; family++) {
-        *out = *family;
-        *multimodal = ls_name_matches(type, (*family)->multimodal_type);
-        if (*multimodal || ls_str_is(type, (*family)->model_type)) return LS_OK;
-        ls_list_append(known, (*family)->model_type);
-        if ((*family)->multimodal_type) ls_list_append(known, (*family)->multimodal_type);
+    char types[LS_LIST_SIZE] = "";
+    for (; *known; known++) {
+        *c = (*known)->defaults;
+        c->architecture = *known;
+        *multimodal = ls_name_matches(type, (*known)->multimodal_type);
+        if (*multimodal || ls_str_is(type, (*known)->model_type)) return LS_OK;
+        ls_list_append(types, (*known)->model_type);
+        if ((*known)->multimodal_type) ls_list_append(types, (*known)->multimodal_type);
     }
     return ls_fail(root->err, LS_ERR_UNSUPPORTED, "%s: model_type is %.*s; use one of the architectures %s", root->path,
-                   LS_STR_ARGS(type), known);
+                   LS_STR_ARGS(type), types);
 }
 
-/* Whether the folder brings code of its own, which may read any key. Only a copy of the family's class will do. */
-static bool has_own_code(ls_keys *root, const ls_family *family) {
+/* Whether the folder brings code of its own, which may read any key. Only a copy of the architecture's class will do.
+ */
+static bool has_own_code(ls_keys *root, const ls_config *c) {
     if (!ls_keys_has(root, "auto_map")) return false;
     const char *class = json_string_value(json_array_get(ls_keys_list(root, "architectures"), 0));
-    if (class && !ls_name_matches(ls_str_of(class), family->classes))
+    if (class && !ls_name_matches(ls_str_of(class), c->architecture->classes))
         ls_keys_refuse(root, "architectures", ls_str_of(class), "no code of its own in auto_map");
     return true;
 }
@@ -154,9 +156,9 @@ static bool names_more_than_head(const json_t *modules) {
     return false;
 }
 
-static void read_ternary_form(ls_keys *q, ls_storage *storage) {
+static void read_ternary_form(ls_keys *q, const ls_config *c, ls_storage *storage) {
     ls_str class = ls_str_of("bitlinear"), mode = ls_str_of("offline");
-    if (storage->family->traits & LS_FOLDER_TRANSPOSES)
+    if (c->architecture->folder_transposes)
         ls_keys_refuse(q, "quant_method", ls_str_of("bitnet for transposed matrices"), "unquantized weights");
     ls_keys_expect_bool(q, "use_rms_norm", false, "no norm inside its projections");
     if (ls_keys_text(q, "quantization_mode", &mode) && !ls_name_matches(mode, "offline online"))
@@ -172,21 +174,21 @@ static void read_ternary_form(ls_keys *q, ls_storage *storage) {
         ls_keys_refuse(q, "modules_to_not_convert", ls_str_of("more than lm_head"), "packed weights");
 }
 
-static void read_quantization(ls_keys *root, ls_storage *storage) {
+static void read_quantization(ls_keys *root, const ls_config *c, ls_storage *storage) {
     ls_keys q = ls_keys_section(root, "quantization_config");
     if (!q.json) return;
     ls_str method = ls_str_of("missing");
     ls_keys_text(&q, "quant_method", &method);
     if (ls_str_is(method, "bitnet"))
-        read_ternary_form(&q, storage);
-    else if (!ls_str_is(method, "mxfp4") || !storage->family->defaults.experts) /* the tensors' names show MXFP4 */
+        read_ternary_form(&q, c, storage);
+    else if (!ls_str_is(method, "mxfp4") || !c->experts) /* the tensors' names show MXFP4 */
         ls_keys_refuse(&q, "quant_method", method, "unquantized or bitnet weights");
     ls_keys_refuse_unread(&q, (ls_unread){.harmless = {HARMLESS_IN_QUANTIZATION}});
 }
 
-static bool is_false(ls_keys *k, const ls_family *family, const char *key) {
+static bool is_false(ls_keys *k, const ls_config *c, const char *key) {
     bool value = true;
-    return !ls_name_matches(ls_str_of(key), family->harmless) && ls_keys_bool(k, key, &value) && !value;
+    return !ls_name_matches(ls_str_of(key), c->architecture->harmless) && ls_keys_bool(k, key, &value) && !value;
 }
 
 /* transformers' cache obeys these even where the model's class does not. */
@@ -200,25 +202,22 @@ static void refuse_windows(ls_keys *k, ls_config *c) {
 }
 
 static void read_text(ls_keys *k, ls_config *c, ls_storage *storage) {
-    const ls_family *family = storage->family;
-    *c = family->defaults;
     ls_keys_size(k, "vocab_size", &c->vocabulary);
-    for (const ls_size_key *size = family->sizes; size && size->folder; size++)
+    for (const ls_size_key *size = c->architecture->sizes; size && size->folder; size++)
         ls_keys_size(k, size->folder, ls_size_in(c, size));
-    family->read_folder(k, family, c);
-    if (!family->defaults.window) refuse_windows(k, c);
+    c->architecture->read_folder(k, c);
+    if (!c->architecture->defaults.window) refuse_windows(k, c);
     ls_keys_bool(k, "tie_word_embeddings", &c->tied_head);
     ls_keys_expect_bool(k, "is_causal", true, "causal attention");
-    storage->no_attention_bias = is_false(k, family, "attention_bias");
-    storage->no_mlp_bias = is_false(k, family, "mlp_bias");
+    storage->no_attention_bias = is_false(k, c, "attention_bias");
+    storage->no_mlp_bias = is_false(k, c, "mlp_bias");
 }
 
-static ls_status read_root(ls_keys *root, ls_config *c, ls_storage *storage) {
+static ls_status read_root(ls_keys *root, ls_architectures known, ls_config *c, ls_storage *storage) {
     bool multimodal = false;
-    LS_TRY(find_family(root, &storage->family, &multimodal));
-    const ls_family *family = storage->family;
-    read_quantization(root, storage);
-    ls_unread rules = {{HARMLESS, family->harmless}, .notes = !has_own_code(root, family)};
+    LS_TRY(find_architecture(root, known, c, &multimodal));
+    read_quantization(root, c, storage);
+    ls_unread rules = {{HARMLESS, c->architecture->harmless}, .notes = !has_own_code(root, c)};
     if (multimodal) {
         ls_keys_require(root, "text_config");
         ls_keys text = ls_keys_section(root, "text_config");
@@ -234,7 +233,8 @@ static ls_status read_root(ls_keys *root, ls_config *c, ls_storage *storage) {
     return ls_config_check(c, root->path, root->err);
 }
 
-ls_status ls_folder_read_config(const char *folder, ls_config *config, ls_storage *storage, ls_error *err) {
+ls_status ls_folder_read_config(const char *folder, ls_architectures known, ls_config *config, ls_storage *storage,
+                                ls_error *err) {
     *storage = (ls_storage){0};
     if (!ls_folder_has(folder, CONFIG_NAME))
         return ls_fail(err, LS_ERR_IO,
@@ -246,7 +246,7 @@ ls_status ls_folder_read_config(const char *folder, ls_config *config, ls_storag
     json_t *json;
     ls_status status = ls_json_read(folder, CONFIG_NAME, &json, err);
     ls_keys root = {.json = json, .path = path, .status = &status, .err = err};
-    if (status == LS_OK) status = read_root(&root, config, storage);
+    if (status == LS_OK) status = read_root(&root, known, config, storage);
     json_decref(json);
     ls_free(path);
     return status;

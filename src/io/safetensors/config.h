@@ -1,8 +1,8 @@
-/* config.json, read as the family's class in transformers reads it. */
+/* config.json, read as the architecture's class in transformers reads it. */
 #ifndef LS_IO_SAFETENSORS_CONFIG_H
 #define LS_IO_SAFETENSORS_CONFIG_H
 
-#include "io/family.h"
+#include "io/architecture.h"
 
 typedef enum {
     LS_TERNARY_NONE,
@@ -13,22 +13,22 @@ typedef enum {
 
 /* What config.json says about how the weights are stored. */
 typedef struct {
-    const ls_family *family;
     ls_ternary_form ternary;
     bool some_left_float;                /* not every projection is ternary */
     bool no_attention_bias, no_mlp_bias; /* transformers would drop such tensors */
 } ls_storage;
 
 /* Reads and checks config.json. */
-ls_status ls_folder_read_config(const char *folder, ls_config *config, ls_storage *storage, ls_error *err);
+ls_status ls_folder_read_config(const char *folder, ls_architectures known, ls_config *config, ls_storage *storage,
+                                ls_error *err);
 
-/* The rest are for the families' hooks. */
+/* The rest are for the architectures' hooks. */
 
 /* Llama's sizes, and RMSNorm's epsilon. */
 void ls_folder_read_decoder(ls_keys *keys, ls_config *config);
 
 /* `parameters` is the section that transformers 5 writes in place of rope_theta and rope_scaling. */
-void ls_folder_read_rope(ls_keys *keys, const ls_family *family, ls_keys parameters, ls_config *config);
+void ls_folder_read_rope(ls_keys *keys, ls_keys parameters, ls_config *config);
 
 /* The window's size, and layer_types, which overrides the layers that the config has marked so far. */
 void ls_folder_read_windows(ls_keys *keys, ls_config *config);

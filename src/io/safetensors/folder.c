@@ -1,35 +1,30 @@
 /* A model from a Hugging Face folder: its tensors get their ternary scales, and then their GGUF names. */
-#include "io/safetensors/folder.h"
-
-#include "base/environment.h"
-#include "base/error.h"
 #include "base/memory.h"
+#include "io/loader.h"
+#include "io/safetensors/config.h"
+#include "io/safetensors/safetensors.h"
 #include "quant/rows.h"
-
-#include <lockstep/model.h>
 
 #include <stdio.h>
 
 enum { MOST_LAYER_DIGITS = 9, NAME_SIZE = 128 };
 
 static const ls_alias outer_modules[] = {
-    {"embed_tokens", "token_embd"}, {"norm", "output_norm"}, {"lm_head", "output"}, {NULL, NULL}};
+    {"embed_tokens", "token_embd"}, {"norm", "output_norm"}, {"lm_head", "output"}, {NULL}};
 
 static const ls_alias layer_norms[] = {
     {"input_layernorm", "attn_norm"},
     {"post_attention_layernorm", "ffn_norm"},
     {"self_attn.q_norm", "attn_q_norm"},
     {"self_attn.k_norm", "attn_k_norm"},
-    {"self_attn.attn_sub_norm", "attn_sub_norm"},
-    {"mlp.ffn_sub_norm", "ffn_sub_norm"},
-    {NULL, NULL},
+    {NULL},
 };
 
 static const ls_alias projections[] = {
     {"self_attn.q_proj", "attn_q"}, {"self_attn.k_proj", "attn_k"},
     {"self_attn.v_proj", "attn_v"}, {"self_attn.o_proj", "attn_output"},
     {"mlp.gate_proj", "ffn_gate"},  {"mlp.up_proj", "ffn_up"},
-    {"mlp.down_proj", "ffn_down"},  {NULL, NULL},
+    {"mlp.down_proj", "ffn_down"},  {NULL},
 };
 
 /* ---- Names ---- */
@@ -57,25 +52,25 @@ static split_name split(const char *name) {
 
 /* GGUF's name for the module that has such a parameter, or NULL. */
 static const char *find_module(const ls_alias *modules, const char *name, const char *parameter) {
-    for (; modules && modules->theirs; modules++) {
-        const char *suffix = after(name, modules->theirs);
-        if (suffix && strcmp(suffix, parameter) == 0) return modules->ours;
+    for (; modules && modules->folder; modules++) {
+        const char *suffix = after(name, modules->folder);
+        if (suffix && strcmp(suffix, parameter) == 0) return modules->gguf;
     }
     return NULL;
 }
 
 /* A tensor that no table knows keeps its name, so that it is reported as the user's files have it. */
-static ls_status give_gguf_name(ls_source_entry *entry, const ls_family *family, ls_error *err) {
+static ls_status give_gguf_name(ls_source_entry *entry, const ls_architecture *architecture, ls_error *err) {
     ls_tensor *tensor = &entry->tensor;
     const split_name name = split(tensor->name);
     const char *dot = strrchr(name.rest, '.'), *parameter = dot && strcmp(dot, ".bias") == 0 ? ".bias" : ".weight";
-    const char *module = find_module(family->modules, name.rest, parameter);
+    const char *module = find_module(architecture->modules, name.rest, parameter);
     if (!module) module = find_module(name.digits ? layer_norms : outer_modules, name.rest, parameter);
     if (!module && name.digits) module = find_module(projections, name.rest, parameter);
-    if (!module && name.digits && (module = find_module(family->parameters, name.rest, ""))) parameter = "";
+    if (!module && name.digits && (module = find_module(architecture->parameters, name.rest, ""))) parameter = "";
     if (!module) return LS_OK;
-    tensor->less_one = family->traits & LS_FOLDER_NORMS_LESS_ONE && strstr(module, "norm");
-    tensor->transposed = family->traits & LS_FOLDER_TRANSPOSES && name.digits && tensor->rows > 1;
+    tensor->less_one = architecture->folder_norms_less_one && strstr(module, "norm");
+    tensor->transposed = architecture->folder_transposes && name.digits && tensor->rows > 1;
     if (tensor->transposed) {
         const size_t rows = tensor->columns;
         tensor->columns = tensor->rows;
@@ -114,7 +109,7 @@ static ls_status settle_format(ls_source *source, ls_tensor *tensor, const ls_st
         name.digits && find_module(projections, name.rest, ".weight") ? storage->ternary : LS_TERNARY_NONE;
     const bool packed = tensor->format == &ls_format_ternary_rows;
     const bool should_be_packed = form == LS_TERNARY_DIVIDE || form == LS_TERNARY_MULTIPLY;
-    if (packed && name.digits && after(name.rest, "mlp.experts.") && storage->family->adapt_folder) return LS_OK;
+    if (packed && name.digits && after(name.rest, "mlp.experts.") && source->config.experts) return LS_OK;
     if (packed && should_be_packed) return take_scale(source, tensor, form, path, err);
     if (packed || (should_be_packed && !storage->some_left_float))
         return ls_fail(err, LS_ERR_FORMAT,
@@ -125,14 +120,6 @@ static ls_status settle_format(ls_source *source, ls_tensor *tensor, const ls_st
 }
 
 /* ---- Tensors that say nothing new ---- */
-
-bool ls_folder_skips(const char *name) {
-    const split_name parts = split(name);
-    const bool mask =
-        parts.digits && (strcmp(parts.rest, "attn.bias") == 0 || strcmp(parts.rest, "attn.masked_bias") == 0);
-    return mask || strstr(name, "rotary_emb.inv_freq") || after(parts.rest, "vision_tower.") ||
-           after(parts.rest, "multi_modal_projector.") || after(parts.rest, "visual.") || after(parts.rest, "mtp.");
-}
 
 /* A tied table may be stored under either of its names, or under both. */
 static ls_status tie_head(ls_source *source, const char *path, ls_error *err) {
@@ -168,28 +155,19 @@ static ls_status check_biases(const ls_source *source, const ls_storage *storage
     return LS_OK;
 }
 
-ls_status ls_model_check_folder(const char *folder, ls_error *err) {
-    if (!folder) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_check_folder needs a path");
-    ls_config config = {0};
+ls_status ls_load_folder(ls_source *source, const char *path, ls_architectures known, ls_error *err) {
     ls_storage storage;
-    const ls_environment caller = ls_environment_enter();
-    const ls_status status = ls_folder_read_config(folder, &config, &storage, err);
-    ls_environment_leave(caller);
-    return status;
-}
-
-ls_status ls_load_folder(ls_source *source, const char *path, ls_error *err) {
-    ls_storage storage;
-    LS_TRY(ls_folder_read_config(path, &source->config, &storage, err));
+    LS_TRY(ls_folder_read_config(path, known, &source->config, &storage, err));
+    const ls_architecture *architecture = source->config.architecture;
     LS_TRY(ls_folder_read_tensors(source, path, err));
     LS_TRY(ls_source_index(source, path, err));
     for (size_t i = 0; i < source->count; i++)
         LS_TRY(settle_format(source, &source->entries[i].tensor, &storage, path, err));
-    for (size_t i = 0; i < source->count; i++) LS_TRY(give_gguf_name(&source->entries[i], storage.family, err));
+    for (size_t i = 0; i < source->count; i++) LS_TRY(give_gguf_name(&source->entries[i], architecture, err));
     LS_TRY(ls_source_index(source, path, err));
     LS_TRY(check_biases(source, &storage, path, err));
-    if (storage.family->adapt_folder) {
-        LS_TRY(storage.family->adapt_folder(source, path, err));
+    if (architecture->adapt_folder) {
+        LS_TRY(architecture->adapt_folder(source, path, err));
         LS_TRY(ls_source_index(source, path, err));
     }
     return source->config.tied_head ? tie_head(source, path, err) : LS_OK;

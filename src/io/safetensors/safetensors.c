@@ -1,11 +1,13 @@
 /* A safetensors file is the length of its header, the header in JSON, and the data. An index may list several. */
-#include "base/error.h"
+#include "io/safetensors/safetensors.h"
+
 #include "base/memory.h"
-#include "io/safetensors/folder.h"
-#include "json/json.h"
 
 #define SINGLE_NAME "model.safetensors"
 #define INDEX_NAME "model.safetensors.index.json"
+
+/* These play no part in a model's text: tables that it works out, its vision, and its draft layers. */
+#define SKIPPED "*rotary_emb.inv_freq* *vision_tower.* *multi_modal_projector.* visual.* *.visual.* mtp.* *.mtp.*"
 
 enum { LENGTH_BYTES = 8, LOOKALIKE_BYTES = 2048, LONGEST_HEADER = 100000000 /* the format's own limit */ };
 enum { MOST_SHARDS = 1024, LONGEST_HEADERS = 8 << 20 /* together */ };
@@ -44,7 +46,8 @@ static bool read_shape(ls_tensor *tensor, const json_t *shape) {
 
 static ls_status add_tensor(ls_source *source, const char *name, const json_t *record, ls_disk_place data,
                             ls_error *err) {
-    if (ls_folder_skips(name)) return LS_OK;
+    const ls_str whole = ls_str_of(name);
+    if (ls_name_matches(whole, SKIPPED) || ls_name_matches(whole, source->config.architecture->skipped)) return LS_OK;
     const char *path = data.file->path;
     const char *dtype = json_string_value(json_object_get(record, "dtype"));
     const json_t *offsets = json_object_get(record, "data_offsets");

@@ -1,0 +1,78 @@
+/* All that sets an architecture apart. Each is defined by a file in models/, and the loaders follow what it says. */
+#ifndef LS_IO_ARCHITECTURE_H
+#define LS_IO_ARCHITECTURE_H
+
+#include "io/source.h"
+
+/* The lists of the next three types end with {NULL}. */
+
+/* A module's name in transformers, and in GGUF. */
+typedef struct {
+    const char *folder, *gguf;
+} ls_alias;
+
+/* A size that only some architectures have, by its keys in a GGUF file and in config.json. */
+typedef struct {
+    const char *gguf, *folder;
+    size_t offset; /* of its uint32_t in ls_config */
+    bool optional; /* in a GGUF file */
+} ls_size_key;
+
+/* The sizes of "shape:NAME:TYPE". Committed digests depend on them. Tiny ones are for tests, and awkward on purpose. */
+typedef struct {
+    const char *name;
+    uint32_t width, ffn_width, layers, heads, kv_heads, head_size, vocabulary, context_length;
+    float rope_base, norm_epsilon;
+    uint32_t window;
+    bool tied_head;
+    uint32_t experts[2]; /* in a layer, and for a token */
+    ls_delta_heads delta;
+} ls_shape;
+
+static inline uint32_t *ls_size_in(const ls_config *config, const ls_size_key *key) {
+    return (uint32_t *)((const char *)config + key->offset);
+}
+
+#define LS_SIZES(layer_count, hidden, ffn, head_count, tokens, context)                                                \
+    .layers = (layer_count), .width = (hidden), .ffn_width = (ffn), .heads = (head_count), .vocabulary = (tokens),     \
+    .context_length = (context)
+
+typedef struct ls_builder ls_builder;
+typedef struct ls_key_writer ls_key_writer;
+
+enum { LS_GGUF_NAMES = 3 };
+
+struct ls_architecture {
+    const char *name;
+    const char *gguf_names[LS_GGUF_NAMES];    /* general.architecture; the first is the one that we write */
+    const char *model_type, *multimodal_type; /* the second, if any, has its settings in text_config */
+    /* Lists for ls_name_matches: its classes in transformers; keys, in either kind of file, that change nothing for it;
+     * and a folder's tensors that it has no need of. */
+    const char *classes, *harmless, *skipped;
+
+    const ls_alias *modules;    /* beyond, or in place of, the usual ones in io/safetensors/folder.c */
+    const ls_alias *parameters; /* those of a layer that are no module's weight or bias, by their whole names */
+    bool gguf_interleaves, folder_norms_less_one, folder_transposes; /* how files store tensors: see ls_tensor */
+    /* Unless NULL, says more of how a folder stores its tensors, once they have GGUF's names. It may add some. */
+    ls_status (*adapt_folder)(ls_source *source, const char *path, ls_error *err);
+
+    /* The keys that not every architecture has. When these read them, the config starts as the defaults. */
+    const ls_size_key *sizes;
+    void (*read_folder)(ls_keys *keys, ls_config *config);
+    void (*read_gguf)(ls_keys *keys, ls_config *config);
+    void (*write_gguf)(ls_key_writer *writer, const ls_config *config);
+    bool gguf_may_lack_rope_base; /* as files older than that key do */
+    uint32_t window_period;       /* if a file does not say which layers have the window */
+
+    /* Writes its forward pass, from ls_build_embedding to ls_build_logits. */
+    void (*build)(ls_builder *builder, const ls_config *config);
+    const ls_shape *shapes;
+    /* Those of its class in transformers, where a size of 0 follows from the others. It has windows, YaRN, partial RoPE
+     * or experts only if these do. */
+    ls_config defaults;
+};
+
+/* Those that a loader may choose from, ending with NULL. */
+typedef const ls_architecture *const *ls_architectures;
+
+#endif

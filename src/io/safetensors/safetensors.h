@@ -1,0 +1,10 @@
+#ifndef LS_IO_SAFETENSORS_SAFETENSORS_H
+#define LS_IO_SAFETENSORS_SAFETENSORS_H
+
+#include "io/architecture.h"
+
+/* Opens the folder's safetensors files and adds their tensors under the names that they have there.
+ * Bytes are taken for ls_format_ternary_rows, with the scale still to be found. */
+ls_status ls_folder_read_tensors(ls_source *source, const char *folder, ls_error *err);
+
+#endif

@@ -1,0 +1,85 @@
+/* Gemma 3: Llama with norms on both sides of each branch and on Q and K, and a sliding window in most layers. */
+#include "models/llama.h"
+
+static void build(ls_builder *b, const ls_config *c) {
+    ls_llama_build(b, c, LS_HEAD_NORMS | LS_POST_NORMS | LS_SCALED_EMBEDDING);
+}
+
+/* Its two kinds of layer have a RoPE each, and only the global layers' can be scaled. */
+static void read_rope(ls_keys *k, ls_config *c) {
+    ls_keys both = ls_keys_section(k, "rope_parameters"), scaling = ls_keys_section(k, "rope_scaling");
+    ls_keys local = ls_keys_section(&both, "sliding_attention");
+    const ls_keys global = ls_keys_section(&both, "full_attention");
+    if (ls_keys_has(&scaling, "type")) ls_keys_require(&scaling, "rope_type"); /* the class ignores the older name */
+    ls_folder_read_rope(k, global, c);
+    ls_keys_number(k, "rope_local_base_freq", &c->window_rope_base);
+    ls_keys_number(&local, "rope_theta", &c->window_rope_base);
+    ls_str type;
+    if (ls_keys_text(&local, "rope_type", &type) && !ls_str_is(type, "default"))
+        ls_keys_refuse(&local, "rope_type", type, "the default there");
+    ls_keys_refuse_unread(&local, (ls_unread){0});
+    ls_keys_expect(&both, "rope_theta", c->rope.base, "its base under full_attention");
+    ls_keys_refuse_unread(&both, (ls_unread){.harmless = {"rope_type"}, .repeats = global.json});
+}
+
+static void read_folder(ls_keys *k, ls_config *c) {
+    ls_folder_read_decoder(k, c);
+    read_rope(k, c);
+    ls_config_read_activation(k, "hidden_activation", c);
+    float size = 0;
+    if (ls_keys_float(k, "query_pre_attn_scalar", &size)) c->attention_scale = 1 / sqrtf(size);
+    uint32_t period = c->architecture->window_period;
+    ls_keys_size(k, "sliding_window_pattern", &period);
+    ls_config_set_period(c, period);
+    ls_folder_read_windows(k, c);
+}
+
+/* GGUF files do not give the scores' scale. The 27B's is by its width over its heads, and the others' the usual one. */
+static float gguf_scale(const ls_config *c) {
+    enum { LAYERS_OF_27B = 62 };
+    const uint32_t share = c->width / c->heads;
+    return c->layers == LAYERS_OF_27B && share ? 1 / sqrtf((float)share) : 0;
+}
+
+static void read_gguf(ls_keys *k, ls_config *c) {
+    ls_llama_read_gguf(k, c);
+    ls_keys_number(k, "rope.freq_base_swa", &c->window_rope_base);
+    c->attention_scale = gguf_scale(c);
+    ls_gguf_read_attention_scale(k, c);
+    ls_gguf_read_windows(k, c, c->architecture->window_period);
+}
+
+static void write_gguf(ls_key_writer *w, const ls_config *c) {
+    ls_gguf_write_decoder(w, c);
+    ls_gguf_write_number(w, "rope.freq_base_swa", c->window_rope_base);
+    ls_gguf_write_attention_scale(w, c, gguf_scale(c));
+}
+
+static const ls_shape shapes[] = {
+    {"gemma3-1b", 1152, 6912, 26, 4, 1, 256, 262144, 32768, 1e6F, 1e-6F, .window = 512, .tied_head = true},
+    {"tiny-gemma3", 96, 160, 7, 2, 1, 80, 515, 2048, 1e6F, 1e-6F, .window = 21, .tied_head = true},
+    {NULL},
+};
+
+const ls_architecture ls_architecture_gemma3 = {
+    .name = "gemma3",
+    .gguf_names = {"gemma3"},
+    .model_type = "gemma3_text",
+    .multimodal_type = "gemma3",
+    .classes = "Gemma3ForCausalLM Gemma3ForConditionalGeneration",
+    .harmless = "hidden_act",
+    .modules = (const ls_alias[]){{"post_attention_layernorm", "post_attention_norm"},
+                                  {"pre_feedforward_layernorm", "ffn_norm"},
+                                  {"post_feedforward_layernorm", "post_ffw_norm"},
+                                  {NULL}},
+    .folder_norms_less_one = true,
+    .read_folder = read_folder,
+    .read_gguf = read_gguf,
+    .write_gguf = write_gguf,
+    .window_period = 6,
+    .build = build,
+    .shapes = shapes,
+    .defaults = {LS_SIZES(26, 2304, 9216, 8, 262208, 131072), .kv_heads = 4, .head_size = 256, .norm_epsilon = 1e-6F,
+                 .activation = LS_GELU, .tied_head = true, .rope.base = 1e6, .window_rope_base = 1e4,
+                 .attention_scale = 0.0625F, .window = 4096},
+};
