@@ -4,7 +4,7 @@
 
 #include "io/source.h"
 
-/* The lists of the next three types end with {NULL}. */
+/* The lists of the next three types end with {0}. */
 
 /* A module's name in transformers, and in GGUF. */
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
 /* The sizes of "shape:NAME:TYPE". Committed digests depend on them. Tiny ones are for tests, and awkward on purpose. */
 typedef struct {
     const char *name;
-    uint32_t width, ffn_width, layers, heads, kv_heads, head_size, vocabulary, context_length;
+    uint32_t hidden_size, intermediate_size, layers, heads, kv_heads, head_size, vocabulary, context_length;
     float rope_base, norm_epsilon;
     uint32_t window;
     bool tied_head;
@@ -34,8 +34,8 @@ static inline uint32_t *ls_size_in(const ls_config *config, const ls_size_key *k
 }
 
 #define LS_SIZES(layer_count, hidden, ffn, head_count, tokens, context)                                                \
-    .layers = (layer_count), .width = (hidden), .ffn_width = (ffn), .heads = (head_count), .vocabulary = (tokens),     \
-    .context_length = (context)
+    .layers = (layer_count), .hidden_size = (hidden), .intermediate_size = (ffn), .heads = (head_count),               \
+    .vocabulary = (tokens), .context_length = (context)
 
 typedef struct ls_builder ls_builder;
 typedef struct ls_key_writer ls_key_writer;

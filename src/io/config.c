@@ -44,10 +44,10 @@ static ls_status check_sizes(const ls_config *c, const char *path, ls_error *err
         uint64_t value, limit;
     } sizes[] = {
         {"layer count", c->layers, LS_MAX_LAYERS},
-        {"width", c->width, LS_MAX_COLUMNS},
-        {"feed-forward width", c->ffn_width, LS_MAX_COLUMNS},
+        {"hidden size", c->hidden_size, LS_MAX_COLUMNS},
+        {"intermediate size", c->intermediate_size, LS_MAX_COLUMNS},
         {"head size", c->head_size, LS_MAX_HEAD},
-        {"width of all heads", (uint64_t)c->heads * c->head_size, LS_MAX_COLUMNS},
+        {"size of all heads", (uint64_t)c->heads * c->head_size, LS_MAX_COLUMNS},
         {"vocabulary", c->vocabulary, LS_MAX_VOCABULARY},
         {"context length", c->context_length, LS_MAX_CONTEXT},
     };
@@ -64,23 +64,23 @@ static ls_status check_sizes(const ls_config *c, const char *path, ls_error *err
     return LS_OK;
 }
 
-static ls_status check_mixers(const ls_config *c, const char *path, ls_error *err) {
+static ls_status check_layers(const ls_config *c, const char *path, ls_error *err) {
     const ls_delta_heads d = c->delta;
-    if (c->rotated % 2 != 0 || c->rotated > c->head_size)
-        return ls_fail(err, LS_ERR_FORMAT, "%s: RoPE cannot turn %u channels of a head of %u" DAMAGED, path, c->rotated,
-                       c->head_size);
-    if (c->experts > LS_MAX_EXPERTS || c->chosen > LS_MIN(c->experts, LS_MAX_CHOSEN))
+    if (c->rotary_dim % 2 != 0 || c->rotary_dim > c->head_size)
+        return ls_fail(err, LS_ERR_FORMAT, "%s: RoPE cannot turn %u channels of a head of %u" DAMAGED, path,
+                       c->rotary_dim, c->head_size);
+    if (c->experts > LS_MAX_EXPERTS || c->experts_per_token > LS_MIN(c->experts, LS_MAX_CHOSEN))
         return ls_fail(err, LS_ERR_UNSUPPORTED,
-                       "%s chooses %u of %u experts; use a model that chooses up to %d of up to %d", path, c->chosen,
-                       c->experts, LS_MAX_CHOSEN, LS_MAX_EXPERTS);
-    if (!c->attention_period) return LS_OK;
-    if (d.size % LS_DELTA_ROUND != 0 || d.size > LS_MAX_DELTA_SIZE || c->taps != LS_TAPS ||
+                       "%s chooses %u of %u experts; use a model that chooses up to %d of up to %d", path,
+                       c->experts_per_token, c->experts, LS_MAX_CHOSEN, LS_MAX_EXPERTS);
+    if (!c->full_attention_interval) return LS_OK;
+    if (d.size % LS_DELTA_ROUND != 0 || d.size > LS_MAX_DELTA_SIZE || c->conv_kernel != LS_TAPS ||
         (uint64_t)d.value_heads * d.size > LS_MAX_COLUMNS)
         return ls_fail(
             err, LS_ERR_UNSUPPORTED,
             "%s: its delta net has %u heads of %u, and %u taps; use a model with %d taps, heads of a multiple of %d "
             "up to %d, and up to %d channels in all",
-            path, d.value_heads, d.size, c->taps, LS_TAPS, LS_DELTA_ROUND, LS_MAX_DELTA_SIZE, LS_MAX_COLUMNS);
+            path, d.value_heads, d.size, c->conv_kernel, LS_TAPS, LS_DELTA_ROUND, LS_MAX_DELTA_SIZE, LS_MAX_COLUMNS);
     if (d.value_heads % d.key_heads != 0)
         return ls_fail(err, LS_ERR_FORMAT, "%s: %u value heads cannot share %u key heads evenly" DAMAGED, path,
                        d.value_heads, d.key_heads);
@@ -95,7 +95,7 @@ static ls_status check_number(double value, double least, const char *name, cons
 
 ls_status ls_config_check(const ls_config *c, const char *path, ls_error *err) {
     LS_TRY(check_sizes(c, path, err));
-    LS_TRY(check_mixers(c, path, err));
+    LS_TRY(check_layers(c, path, err));
     LS_TRY(check_number(c->norm_epsilon, FLT_MIN, "norm epsilon", path, err));
     LS_TRY(check_number(c->rope.base, 1, "RoPE base", path, err));
     LS_TRY(check_number(c->rope.factor, 1, "RoPE scaling factor", path, err));

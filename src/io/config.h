@@ -6,7 +6,7 @@
 #include "numerics/delta.h"
 #include "numerics/routing.h"
 
-/* Widths, heads * head_size among them, are limited by LS_MAX_COLUMNS, and a head by LS_MAX_HEAD. */
+/* LS_MAX_COLUMNS limits the hidden and intermediate sizes and heads * head_size, and LS_MAX_HEAD limits a head. */
 enum { LS_MAX_LAYERS = 1024, LS_MAX_VOCABULARY = 1 << 21, LS_MAX_CONTEXT = 1 << 24 };
 
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct ls_architecture ls_architecture;
 /* Every size is checked: at least 1 and within the limits, heads a multiple of kv_heads, head_size even. */
 typedef struct {
     const ls_architecture *architecture;
-    uint32_t layers, width, ffn_width, heads, kv_heads, head_size, vocabulary, context_length;
+    uint32_t layers, hidden_size, intermediate_size, heads, kv_heads, head_size, vocabulary, context_length;
     float norm_epsilon;
     ls_activation activation;
     bool tied_head; /* the embedding table is also the output head */
@@ -35,12 +35,12 @@ typedef struct {
     bool windowed[LS_MAX_LAYERS];
 
     /* These are 0 in an architecture that has no use for them. */
-    uint32_t rotated;          /* the channels at the start of a head that RoPE turns */
-    uint32_t experts, chosen;  /* in a layer, each of ffn_width; and for a token */
-    uint32_t attention_period; /* the last of every so many layers has attention, and the others a delta net */
+    uint32_t rotary_dim;                 /* the channels at the start of a head that RoPE turns */
+    uint32_t experts, experts_per_token; /* each expert has the intermediate size */
+    uint32_t full_attention_interval; /* the last of every so many layers has attention, and the others a delta net */
     ls_delta_heads delta;
-    uint32_t taps;
-    uint32_t drafts; /* further layers in a GGUF file, for speculation, which are not run */
+    uint32_t conv_kernel;  /* the taps of a delta net's convolution */
+    uint32_t draft_layers; /* further layers in a GGUF file, for speculation, which are not run */
 } ls_config;
 
 /* Of all the heads: the queries; the keys, or the values; and the three side by side. */
@@ -48,10 +48,10 @@ static inline size_t ls_query_width(const ls_config *c) { return (size_t)c->head
 static inline size_t ls_key_width(const ls_config *c) { return (size_t)c->kv_heads * c->head_size; }
 static inline size_t ls_qkv_width(const ls_config *c) { return ls_query_width(c) + 2 * ls_key_width(c); }
 
-static inline size_t ls_config_rotated(const ls_config *c) { return c->rotated ? c->rotated : c->head_size; }
+static inline size_t ls_config_rotated(const ls_config *c) { return c->rotary_dim ? c->rotary_dim : c->head_size; }
 
 static inline bool ls_config_attends(const ls_config *c, size_t layer) {
-    return !c->attention_period || (layer + 1) % c->attention_period == 0;
+    return !c->full_attention_interval || (layer + 1) % c->full_attention_interval == 0;
 }
 
 /* Gives a window to all but the last of every `period` layers. */

@@ -15,7 +15,7 @@ static void read_gguf(ls_keys *k, ls_config *c) {
 static const ls_shape shapes[] = {
     {"bitnet-2b", 2560, 6912, 30, 20, 5, 128, 128256, 4096, 5e5F, 1e-5F, .tied_head = true},
     {"tiny-bitnet", 384, 640, 2, 3, 1, 128, 515, 2048, 5e5F, 1e-5F, .tied_head = true},
-    {NULL},
+    {0},
 };
 
 const ls_architecture ls_architecture_bitnet = {
@@ -24,7 +24,7 @@ const ls_architecture ls_architecture_bitnet = {
     .model_type = "bitnet",
     .classes = "BitNetForCausalLM",
     .modules =
-        (const ls_alias[]){{"self_attn.attn_sub_norm", "attn_sub_norm"}, {"mlp.ffn_sub_norm", "ffn_sub_norm"}, {NULL}},
+        (const ls_alias[]){{"self_attn.attn_sub_norm", "attn_sub_norm"}, {"mlp.ffn_sub_norm", "ffn_sub_norm"}, {0}},
     .read_folder = ls_llama_read_folder,
     .read_gguf = read_gguf,
     .write_gguf = ls_gguf_write_decoder,

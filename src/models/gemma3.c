@@ -34,10 +34,10 @@ static void read_folder(ls_keys *k, ls_config *c) {
     ls_folder_read_windows(k, c);
 }
 
-/* GGUF files do not give the scores' scale. The 27B's is by its width over its heads, and the others' the usual one. */
+/* GGUF files do not give the scores' scale. The 27B's is by hidden size / heads, and the others' the usual one. */
 static float gguf_scale(const ls_config *c) {
     enum { LAYERS_OF_27B = 62 };
-    const uint32_t share = c->width / c->heads;
+    const uint32_t share = c->hidden_size / c->heads;
     return c->layers == LAYERS_OF_27B && share ? 1 / sqrtf((float)share) : 0;
 }
 
@@ -58,7 +58,7 @@ static void write_gguf(ls_key_writer *w, const ls_config *c) {
 static const ls_shape shapes[] = {
     {"gemma3-1b", 1152, 6912, 26, 4, 1, 256, 262144, 32768, 1e6F, 1e-6F, .window = 512, .tied_head = true},
     {"tiny-gemma3", 96, 160, 7, 2, 1, 80, 515, 2048, 1e6F, 1e-6F, .window = 21, .tied_head = true},
-    {NULL},
+    {0},
 };
 
 const ls_architecture ls_architecture_gemma3 = {
@@ -71,7 +71,7 @@ const ls_architecture ls_architecture_gemma3 = {
     .modules = (const ls_alias[]){{"post_attention_layernorm", "post_attention_norm"},
                                   {"pre_feedforward_layernorm", "ffn_norm"},
                                   {"post_feedforward_layernorm", "post_ffw_norm"},
-                                  {NULL}},
+                                  {0}},
     .folder_norms_less_one = true,
     .read_folder = read_folder,
     .read_gguf = read_gguf,

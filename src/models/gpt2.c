@@ -11,8 +11,8 @@ static ls_input layer_norm(ls_builder *b, const char *name, ls_rows dst, ls_rows
 
 static void build(ls_builder *b, const ls_config *c) {
     ls_rows attended = ls_build_rows(b, ls_query_width(c));
-    const ls_rows h = ls_build_rows(b, c->width), qkv = ls_build_rows(b, ls_qkv_width(c));
-    const ls_rows ffn = ls_build_rows(b, c->ffn_width);
+    const ls_rows h = ls_build_rows(b, c->hidden_size), qkv = ls_build_rows(b, ls_qkv_width(c));
+    const ls_rows ffn = ls_build_rows(b, c->intermediate_size);
 
     ls_rows x = ls_build_embedding(b, 1);
     const ls_matrix positions = ls_table_weight(b, "position_embd", c->context_length, NULL, false);
@@ -39,16 +39,17 @@ static void read_folder(ls_keys *k, ls_config *c) {
         const char *key, *alias;
         uint32_t *size;
     } sizes[] = {{"n_layer", "num_hidden_layers", &c->layers},
-                 {"n_embd", "hidden_size", &c->width},
+                 {"n_embd", "hidden_size", &c->hidden_size},
                  {"n_head", "num_attention_heads", &c->heads},
                  {"n_positions", "max_position_embeddings", &c->context_length}};
     for (size_t i = 0; i < LS_COUNT(sizes); i++) {
         ls_keys_size(k, sizes[i].key, sizes[i].size);
         ls_keys_size(k, sizes[i].alias, sizes[i].size);
     }
-    if (!ls_keys_size(k, "n_inner", &c->ffn_width)) c->ffn_width = 4 * LS_MIN(c->width, LS_MAX_COLUMNS);
+    if (!ls_keys_size(k, "n_inner", &c->intermediate_size))
+        c->intermediate_size = 4 * LS_MIN(c->hidden_size, LS_MAX_COLUMNS);
     c->kv_heads = c->heads;
-    c->head_size = c->width / c->heads;
+    c->head_size = c->hidden_size / c->heads;
     ls_keys_float(k, "layer_norm_epsilon", &c->norm_epsilon);
     ls_config_read_activation(k, "activation_function", c);
     bool scaled = true;
@@ -70,7 +71,7 @@ static void write_gguf(ls_key_writer *w, const ls_config *c) {
 static const ls_shape shapes[] = {
     {"gpt2-124m", 768, 3072, 12, 12, 12, 64, 50257, 1024, 1e4F, 1e-5F, .tied_head = true},
     {"tiny-gpt2", 96, 384, 2, 3, 3, 32, 515, 600, 1e4F, 1e-5F, .tied_head = true},
-    {NULL},
+    {0},
 };
 
 const ls_architecture ls_architecture_gpt2 = {
@@ -88,7 +89,7 @@ const ls_architecture ls_architecture_gpt2 = {
                                   {"attn.c_proj", "attn_output"},
                                   {"mlp.c_fc", "ffn_up"},
                                   {"mlp.c_proj", "ffn_down"},
-                                  {NULL}},
+                                  {0}},
     .skipped = "*.attn.bias *.attn.masked_bias", /* causal masks */
     .folder_transposes = true,
     .read_folder = read_folder,

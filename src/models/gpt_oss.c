@@ -11,7 +11,7 @@ static void build(ls_builder *b, const ls_config *c) {
     ls_rows attended = ls_build_rows(b, ls_query_width(c));
     const ls_rows qkv = ls_build_rows(b, ls_qkv_width(c));
     const ls_rows logits = ls_build_rows(b, c->experts), routes = ls_build_routes(b);
-    const ls_rows ffn = ls_build_slots(b, c->ffn_width), expert_outputs = ls_build_slots(b, c->width);
+    const ls_rows ffn = ls_build_slots(b, c->intermediate_size), expert_outputs = ls_build_slots(b, c->hidden_size);
 
     ls_rows x = ls_build_embedding(b, 1);
     const ls_rows angles = ls_build_angles(b, &c->rope, "rope_freqs");
@@ -89,8 +89,9 @@ static ls_status split_twins(ls_source *source, size_t index, ls_error *err) {
 static ls_status adapt_folder(ls_source *source, const char *path, ls_error *err) {
     const ls_config *c = &source->config;
     for (size_t layer = 0; layer < c->layers; layer++) {
-        LS_TRY(stack_experts(source, "ffn_gate_exps", layer, (size_t)2 * c->ffn_width, c->width, path, err));
-        LS_TRY(stack_experts(source, "ffn_down_exps", layer, c->width, c->ffn_width, path, err));
+        LS_TRY(
+            stack_experts(source, "ffn_gate_exps", layer, (size_t)2 * c->intermediate_size, c->hidden_size, path, err));
+        LS_TRY(stack_experts(source, "ffn_down_exps", layer, c->hidden_size, c->intermediate_size, path, err));
     }
     for (size_t i = source->count; i-- > 0;) LS_TRY(split_twins(source, i, err));
     return LS_OK;
@@ -100,7 +101,7 @@ static void read_folder(ls_keys *k, ls_config *c) {
     ls_folder_read_decoder(k, c);
     ls_folder_read_rope(k, ls_keys_section(k, "rope_parameters"), c);
     ls_keys_size(k, "num_experts", &c->experts); /* the class's other name for num_local_experts */
-    ls_keys_expect(k, "experts_per_token", c->chosen, "the same as num_experts_per_tok");
+    ls_keys_expect(k, "experts_per_token", c->experts_per_token, "the same as num_experts_per_tok");
     ls_keys_expect(k, "swiglu_limit", LS_CLAMP, "a limit of 7");
     ls_keys_expect(k, "swiglu_alpha", LS_CLAMPED_SLOPE, "an alpha of 1.702");
     ls_config_set_period(c, c->architecture->window_period);
@@ -121,7 +122,7 @@ static const ls_shape shapes[] = {
      .experts = {32, 4}},
     {"tiny-gpt-oss", 288, 96, 2, 4, 2, 40, 515, 2048, 15e4F, 1e-5F, .window = 21, .tied_head = false,
      .experts = {7, 3}},
-    {NULL},
+    {0},
 };
 
 const ls_architecture ls_architecture_gpt_oss = {
@@ -131,7 +132,7 @@ const ls_architecture ls_architecture_gpt_oss = {
     .classes = "GptOssForCausalLM",
     .harmless = "hidden_act initial_context_length",
     .modules =
-        (const ls_alias[]){{"post_attention_layernorm", "post_attention_norm"}, {"mlp.router", "ffn_gate_inp"}, {NULL}},
+        (const ls_alias[]){{"post_attention_layernorm", "post_attention_norm"}, {"mlp.router", "ffn_gate_inp"}, {0}},
     .parameters = (const ls_alias[]){{"self_attn.sinks", "attn_sinks.weight"},
                                      {"mlp.experts.gate_up_proj", "ffn_gate_exps.weight"},
                                      {"mlp.experts.gate_up_proj_blocks", "ffn_gate_exps.weight"},
@@ -141,12 +142,13 @@ const ls_architecture ls_architecture_gpt_oss = {
                                      {"mlp.experts.down_proj_blocks", "ffn_down_exps.weight"},
                                      {"mlp.experts.down_proj_scales", "ffn_down_exps.scales"},
                                      {"mlp.experts.down_proj_bias", "ffn_down_exps.bias"},
-                                     {NULL}},
-    .sizes = (const ls_size_key[]){{"expert_count", "num_local_experts", offsetof(ls_config, experts), false},
-                                   {"expert_used_count", "num_experts_per_tok", offsetof(ls_config, chosen), false},
-                                   {"expert_feed_forward_length", "intermediate_size", offsetof(ls_config, ffn_width),
-                                    false},
-                                   {NULL}},
+                                     {0}},
+    .sizes =
+        (const ls_size_key[]){
+            {"expert_count", "num_local_experts", offsetof(ls_config, experts), false},
+            {"expert_used_count", "num_experts_per_tok", offsetof(ls_config, experts_per_token), false},
+            {"expert_feed_forward_length", "intermediate_size", offsetof(ls_config, intermediate_size), false},
+            {0}},
     .read_folder = read_folder,
     .read_gguf = read_gguf,
     .write_gguf = ls_gguf_write_decoder,
@@ -162,5 +164,5 @@ const ls_architecture ls_architecture_gpt_oss = {
                           .low_factor = 1,
                           .high_factor = 32,
                           .yarn = true},
-                 .window = 128, .experts = 128, .chosen = 4},
+                 .window = 128, .experts = 128, .experts_per_token = 4},
 };

@@ -36,12 +36,12 @@ void ls_llama_build(ls_builder *b, const ls_config *c, unsigned features) {
                                  {"attn_k", ls_key_width(c), .biased = biased},
                                  {"attn_v", ls_key_width(c), .biased = biased}};
     ls_rows attended = ls_build_rows(b, ls_query_width(c));
-    const ls_rows qkv = ls_build_rows(b, ls_qkv_width(c)), ffn = ls_build_rows(b, c->ffn_width);
+    const ls_rows qkv = ls_build_rows(b, ls_qkv_width(c)), ffn = ls_build_rows(b, c->intermediate_size);
 
-    residual r = {.x = ls_build_embedding(b, features & LS_SCALED_EMBEDDING ? sqrtf((float)c->width) : 1)};
+    residual r = {.x = ls_build_embedding(b, features & LS_SCALED_EMBEDDING ? sqrtf((float)c->hidden_size) : 1)};
     if (features & LS_POST_NORMS) {
-        r.waiting.rows = ls_build_rows(b, c->width);
-        r.waiting.sum = ls_build_rows(b, c->width);
+        r.waiting.rows = ls_build_rows(b, c->hidden_size);
+        r.waiting.sum = ls_build_rows(b, c->hidden_size);
     }
     const ls_rope_config window_rope = {.base = c->window_rope_base, .factor = 1};
     const ls_rows angles = ls_build_angles(b, &c->rope, "rope_freqs");
@@ -82,7 +82,7 @@ static const ls_shape shapes[] = {
     {"smollm2-135m", 576, 1536, 30, 9, 3, 64, 49152, 8192, 1e5F, 1e-5F, .tied_head = true},
     {"llama-3.1-8b", 4096, 14336, 32, 32, 8, 128, 128256, 131072, 5e5F, 1e-5F, .tied_head = false},
     {"tiny-llama", 288, 544, 2, 6, 2, 48, 515, 2048, 1e4F, 1e-5F, .tied_head = false},
-    {NULL},
+    {0},
 };
 
 const ls_architecture ls_architecture_llama = {

@@ -9,7 +9,7 @@ enum {
     LS_POST_NORMS = 1 << 1,       /* a norm after each of those */
     LS_HEAD_NORMS = 1 << 2,       /* a norm of each head of Q and K */
     LS_QKV_BIASES = 1 << 3,       /* which the other architectures may have, but need not */
-    LS_SCALED_EMBEDDING = 1 << 4, /* by the root of the width */
+    LS_SCALED_EMBEDDING = 1 << 4, /* by the root of the hidden size */
 };
 
 void ls_llama_build(ls_builder *b, const ls_config *c, unsigned features);

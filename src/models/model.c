@@ -64,8 +64,8 @@ static int most_bytes_first(const void *a, const void *b) {
 
 /* The settings that change the logits and do not show in the weights or in RoPE's steps. */
 static uint64_t hash_settings(uint64_t hash, const ls_config *c) {
-    const double numbers[] = {c->heads,           c->kv_heads, c->norm_epsilon, c->activation,
-                              c->attention_scale, c->window,   c->chosen,       ls_rope_score_factor(&c->rope)};
+    const double numbers[] = {c->heads,           c->kv_heads, c->norm_epsilon,      c->activation,
+                              c->attention_scale, c->window,   c->experts_per_token, ls_rope_score_factor(&c->rope)};
     hash = ls_hash(ls_hash(hash, c->architecture->name, strlen(c->architecture->name)), numbers, sizeof numbers);
     return ls_hash(hash, c->windowed, c->layers * sizeof *c->windowed);
 }
@@ -86,8 +86,8 @@ static void describe(ls_model *model, ls_builder *b) {
         .bytes_per_token = b->bytes_per_token,
         .cache_token_bytes = (graph->page_bytes[LS_FULL_LAYERS] + graph->page_bytes[LS_WINDOWED_LAYERS]) / LS_CHUNK,
         .layers = c->layers,
-        .width = c->width,
-        .ffn_width = c->ffn_width,
+        .width = c->hidden_size,
+        .ffn_width = c->intermediate_size,
         .heads = c->heads,
         .kv_heads = c->kv_heads,
         .head_size = c->head_size,
@@ -97,7 +97,7 @@ static void describe(ls_model *model, ls_builder *b) {
         .fingerprint = b->fingerprints ? hash_settings(b->fingerprint, c) : 0,
         .state_bytes = graph->state_bytes,
         .experts = c->experts,
-        .chosen_experts = c->chosen,
+        .chosen_experts = c->experts_per_token,
     };
 }
 

@@ -27,13 +27,13 @@ ls_rows ls_build_rows(ls_builder *b, size_t width) {
 }
 
 ls_rows ls_build_slots(ls_builder *b, size_t width) {
-    return add_buffer(b, width, LS_ROUND_UP(width, ROW_ALIGNMENT), b->config->chosen);
+    return add_buffer(b, width, LS_ROUND_UP(width, ROW_ALIGNMENT), b->config->experts_per_token);
 }
 
 static const ls_format *head_format(const ls_builder *b) { return b->quant ? ls_head_format(b->quant) : NULL; }
 
 ls_rows ls_build_embedding(ls_builder *b, float scale) {
-    const ls_rows x = ls_build_rows(b, b->config->width);
+    const ls_rows x = ls_build_rows(b, b->config->hidden_size);
     b->embedding = ls_table_weight(b, "token_embd", b->config->vocabulary, head_format(b), b->config->tied_head);
     ls_build_op(b, "embedding", (ls_op){LS_OP_EMBED, .dst = x, .embed = {b->embedding, scale, false}});
     return x;
@@ -57,7 +57,7 @@ static void matmul(ls_builder *b, const char *name, ls_rows dst, ls_input x, ls_
                             .epsilon = b->config->norm_epsilon,
                             .epilogue = epilogue,
                             .activation = b->config->activation};
-    const uint32_t slots = x.experts.routes ? b->config->chosen : 0;
+    const uint32_t slots = x.experts.routes ? b->config->experts_per_token : 0;
     ls_build_op(b, name, (ls_op){LS_OP_MATMUL, .slots = slots, .dst = dst, .src = x.rows, .matmul = m});
 }
 
@@ -122,20 +122,21 @@ void ls_build_attention(ls_builder *b, ls_rows dst, ls_rows qkv, ls_attention_op
 
 ls_rows ls_build_routes(ls_builder *b) {
     const size_t width = sizeof(ls_route) / sizeof(float);
-    return add_buffer(b, width, width, b->config->chosen);
+    return add_buffer(b, width, width, b->config->experts_per_token);
 }
 
 void ls_build_route(ls_builder *b, ls_rows routes, ls_rows logits) {
-    ls_build_op(b, "routes", (ls_op){LS_OP_ROUTE, .slots = b->config->chosen, .dst = routes, .src = logits});
+    ls_build_op(b, "routes", (ls_op){LS_OP_ROUTE, .slots = b->config->experts_per_token, .dst = routes, .src = logits});
 }
 
 ls_input ls_for_experts(const ls_builder *b, ls_input x, ls_rows routes, bool has_slots) {
-    x.experts = (ls_experts){routes.data, b->config->experts, has_slots ? 1 : b->config->chosen};
+    x.experts = (ls_experts){routes.data, b->config->experts, has_slots ? 1 : b->config->experts_per_token};
     return x;
 }
 
 void ls_build_mix(ls_builder *b, ls_rows dst, ls_rows slots, ls_rows routes) {
-    ls_build_op(b, "mix", (ls_op){LS_OP_MIX, .dst = dst, .src = slots, .mix = {routes.data, b->config->chosen}});
+    ls_build_op(b, "mix",
+                (ls_op){LS_OP_MIX, .dst = dst, .src = slots, .mix = {routes.data, b->config->experts_per_token}});
 }
 
 /* ---- The end of a pass ---- */

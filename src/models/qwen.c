@@ -27,7 +27,7 @@ static void read_gguf(ls_keys *k, ls_config *c) {
 
 static const ls_shape qwen2_shapes[] = {
     {"tiny-qwen2", 160, 288, 2, 4, 2, 40, 515, 2048, 1e6F, 1e-6F, .tied_head = true},
-    {NULL},
+    {0},
 };
 
 const ls_architecture ls_architecture_qwen2 = {
@@ -48,7 +48,7 @@ const ls_architecture ls_architecture_qwen2 = {
 static const ls_shape qwen3_shapes[] = {
     {"qwen3-0.6b", 1024, 3072, 28, 16, 8, 128, 151936, 40960, 1e6F, 1e-6F, .tied_head = true},
     {"tiny-qwen3", 256, 512, 2, 4, 2, 128, 515, 2048, 1e6F, 1e-6F, .tied_head = true},
-    {NULL},
+    {0},
 };
 
 const ls_architecture ls_architecture_qwen3 = {

@@ -73,7 +73,7 @@ static void build(ls_builder *b, const ls_config *c) {
     const size_t channels = ls_delta_channels(c->delta);
     const size_t inputs =
         LS_MAX(2 * (ls_query_width(c) + ls_key_width(c)), channels + delta_width(c) + (size_t)2 * c->delta.value_heads);
-    const ls_rows ffn = ls_build_rows(b, c->ffn_width);
+    const ls_rows ffn = ls_build_rows(b, c->intermediate_size);
     buffers in = {.inputs = ls_build_rows(b, inputs)};
     in.attended = ls_build_rows(b, ls_query_width(c));
     in.convolved = ls_build_rows(b, channels);
@@ -134,7 +134,7 @@ static ls_status adapt_folder(ls_source *source, const char *path, ls_error *err
 static void set_recurrent_layers(ls_keys *k, const char *key, const bool *recurrent, ls_config *c) {
     const uint32_t layers = LS_MIN(c->layers, LS_MAX_LAYERS);
     const bool *first_full = memchr(recurrent, false, layers);
-    c->attention_period = 1 + (first_full ? (uint32_t)(first_full - recurrent) : layers);
+    c->full_attention_interval = 1 + (first_full ? (uint32_t)(first_full - recurrent) : layers);
     for (uint32_t i = 0; i < layers; i++)
         if (recurrent[i] == ls_config_attends(c, i))
             ls_keys_refuse(k, key, ls_str_of("irregular"), "full attention at a fixed interval, and linear between");
@@ -168,7 +168,7 @@ static void read_gguf(ls_keys *k, ls_config *c) {
 
 /* Other runners want the last two keys. */
 static void write_gguf(ls_key_writer *w, const ls_config *c) {
-    const int32_t pairs = (int32_t)c->rotated / 2, sections[] = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0};
+    const int32_t pairs = (int32_t)c->rotary_dim / 2, sections[] = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0};
     ls_gguf_write_decoder(w, c);
     ls_gguf_write_size(w, "ssm.inner_size", c->delta.value_heads * c->delta.size);
     ls_gguf_put_array(w->gguf, ls_gguf_key_name(w, "rope.dimension_sections"), LS_GGUF_I32, LS_COUNT(sections));
@@ -179,7 +179,7 @@ static const ls_shape shapes[] = {
     {"qwen3.5-0.8b", 1024, 3584, 24, 8, 2, 256, 248320, 262144, 1e7F, 1e-6F, .tied_head = true, .delta = {16, 16, 128}},
     {"qwen3.5-4b", 2560, 9216, 32, 16, 4, 256, 248320, 262144, 1e7F, 1e-6F, .tied_head = true, .delta = {16, 32, 128}},
     {"tiny-qwen3.5", 96, 160, 5, 2, 1, 80, 515, 2048, 1e7F, 1e-6F, .tied_head = true, .delta = {1, 3, 64}},
-    {NULL},
+    {0},
 };
 
 const ls_architecture ls_architecture_qwen35 = {
@@ -198,16 +198,16 @@ const ls_architecture ls_architecture_qwen35 = {
                                   {"linear_attn.conv1d", "ssm_conv1d"},
                                   {"linear_attn.norm", "ssm_norm"},
                                   {"linear_attn.out_proj", "ssm_out"},
-                                  {NULL}},
-    .parameters = (const ls_alias[]){{"linear_attn.A_log", "ssm_a"}, {"linear_attn.dt_bias", "ssm_dt.bias"}, {NULL}},
+                                  {0}},
+    .parameters = (const ls_alias[]){{"linear_attn.A_log", "ssm_a"}, {"linear_attn.dt_bias", "ssm_dt.bias"}, {0}},
     .sizes =
         (const ls_size_key[]){
             {"ssm.group_count", "linear_num_key_heads", offsetof(ls_config, delta.key_heads), false},
             {"ssm.time_step_rank", "linear_num_value_heads", offsetof(ls_config, delta.value_heads), false},
             {"ssm.state_size", "linear_key_head_dim", offsetof(ls_config, delta.size), false},
-            {"ssm.conv_kernel", "linear_conv_kernel_dim", offsetof(ls_config, taps), false},
-            {"full_attention_interval", "full_attention_interval", offsetof(ls_config, attention_period), true},
-            {NULL}},
+            {"ssm.conv_kernel", "linear_conv_kernel_dim", offsetof(ls_config, conv_kernel), false},
+            {"full_attention_interval", "full_attention_interval", offsetof(ls_config, full_attention_interval), true},
+            {0}},
     .folder_norms_less_one = true,
     .read_folder = read_folder,
     .read_gguf = read_gguf,
@@ -216,5 +216,6 @@ const ls_architecture ls_architecture_qwen35 = {
     .build = build,
     .shapes = shapes,
     .defaults = {LS_SIZES(32, 4096, 12288, 16, 248320, 32768), .kv_heads = 4, .head_size = 256, .norm_epsilon = 1e-6F,
-                 .rope.base = 1e4, .rotated = 64, .attention_period = 4, .delta = {16, 32, 128}, .taps = LS_TAPS},
+                 .rope.base = 1e4, .rotary_dim = 64, .full_attention_interval = 4, .delta = {16, 32, 128},
+                 .conv_kernel = LS_TAPS},
 };

@@ -152,7 +152,7 @@ static void count_tensor(ls_builder *b, const ls_tensor *tensor, const ls_packin
     share->name = loaded.format->name;
     share->bytes += ls_tensor_bytes(&loaded);
     b->parameters += tensor->rows * tensor->columns;
-    if (packing->stack) loaded.rows = loaded.rows / packing->stack * b->config->chosen;
+    if (packing->stack) loaded.rows = loaded.rows / packing->stack * b->config->experts_per_token;
     if (b->layer != LS_NO_LAYER) b->layer_parameters += loaded.rows * loaded.columns;
     if (read_whole) b->bytes_per_token += ls_tensor_bytes(&loaded);
 }
@@ -170,12 +170,12 @@ static ls_matrix matrix_of(ls_builder *b, const ls_packing *packing, bool read_w
 }
 
 ls_matrix ls_table_weight(ls_builder *b, const char *name, size_t rows, const ls_format *quant, bool is_head) {
-    const ls_tensor *tensor = take(b, name, "weight", REQUIRED, rows, b->config->width, 0);
+    const ls_tensor *tensor = take(b, name, "weight", REQUIRED, rows, b->config->hidden_size, 0);
     return matrix_of(b, &(ls_packing){.parts = {tensor}, .count = 1, .quant = quant}, is_head);
 }
 
 static ls_projection projection_of(ls_builder *b, const ls_packing *packing, const ls_part *parts) {
-    const ls_tensor *scales[LS_MAX_PARTS] = {NULL}, *biases[LS_MAX_PARTS] = {NULL};
+    const ls_tensor *scales[LS_MAX_PARTS] = {0}, *biases[LS_MAX_PARTS] = {0};
     for (size_t i = 0; i < packing->count; i++) {
         scales[i] = take_floats(b, parts[i].name, "scale", OPTIONAL, 1, 1);
         biases[i] = take_floats(b, parts[i].name, "bias", parts[i].biased, LS_MAX(packing->stack, 1), parts[i].rows);

@@ -103,8 +103,8 @@ def test_sizes_in_gguf_keys(key, value, words, variant):
 @pytest.mark.parametrize(
     ("variant", "key", "value", "words"),
     [
-        ("llama", "hidden_size", 32769, "width is 32769"),
-        ("llama", "intermediate_size", 32769, "feed-forward width is 32769"),
+        ("llama", "hidden_size", 32769, "hidden size is 32769"),
+        ("llama", "intermediate_size", 32769, "intermediate size is 32769"),
         ("llama", "num_attention_heads", 4097, "all heads is 32776"),
         ("llama", "head_dim", 258, "head size is 258"),
         ("llama", "num_hidden_layers", 1025, "layer count is 1025"),

@@ -7,7 +7,8 @@ enum { MOST_BOUND_ROWS = 1 << 12 };
 
 /* A bias is drawn for each of these rows, which takes time. */
 static bool is_small(const ls_config *c) {
-    return (uint64_t)(c->experts + 1) * (c->width + c->ffn_width + c->heads * c->head_size) <= MOST_BOUND_ROWS;
+    return (uint64_t)(c->experts + 1) * (c->hidden_size + c->intermediate_size + c->heads * c->head_size) <=
+           MOST_BOUND_ROWS;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -303,7 +303,7 @@ static void qwen35_follows_its_list_of_recurrent_layers(void **state) {
     add_setting(&draft, "qwen35", (setting){"rope.dimension_count", 2});
     gguf_add_numbers(&draft, "qwen35.attention.recurrent_layers", GGUF_BOOL, (double[]){0}, 1);
     ls_source *source = open_draft(&draft);
-    assert_int_equal(ls_source_config(source)->attention_period, 1);
+    assert_int_equal(ls_source_config(source)->full_attention_interval, 1);
     ls_source_close(source);
     gguf_add_number(&draft, "qwen35.ssm.v_head_reordered", GGUF_BOOL, 0);
     assert_refused(draft, LS_ERR_UNSUPPORTED, "v_head_reordered is false");

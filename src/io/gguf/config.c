@@ -43,14 +43,14 @@ static void read_sizes(ls_keys *k, ls_config *c) {
     require_size(k, "block_count", &c->layers);
     int64_t drafts = 0;
     if (ls_keys_integer(k, "nextn_predict_layers", &drafts) && drafts)
-        ls_keys_size(k, "nextn_predict_layers", &c->drafts);
-    c->layers -= LS_MIN(c->drafts, c->layers);
+        ls_keys_size(k, "nextn_predict_layers", &c->draft_layers);
+    c->layers -= LS_MIN(c->draft_layers, c->layers);
     require_size(k, "context_length", &c->context_length);
-    require_size(k, "embedding_length", &c->width);
-    require_size(k, "feed_forward_length", &c->ffn_width);
+    require_size(k, "embedding_length", &c->hidden_size);
+    require_size(k, "feed_forward_length", &c->intermediate_size);
     require_size(k, "attention.head_count", &c->heads);
     if (!ls_keys_size(k, "attention.head_count_kv", &c->kv_heads)) c->kv_heads = c->heads;
-    if (!ls_keys_size(k, "attention.key_length", &c->head_size)) c->head_size = c->width / c->heads;
+    if (!ls_keys_size(k, "attention.key_length", &c->head_size)) c->head_size = c->hidden_size / c->heads;
     for (const ls_size_key *size = c->architecture->sizes; size && size->gguf; size++) {
         if (!size->optional) ls_keys_require(k, size->gguf);
         ls_keys_size(k, size->gguf, ls_size_in(c, size));
@@ -71,7 +71,7 @@ static void read_yarn(ls_keys *k, ls_rope_config *rope) {
 void ls_gguf_read_decoder(ls_keys *k, ls_config *c) {
     ls_keys_require(k, "attention.layer_norm_rms_epsilon");
     ls_keys_float(k, "attention.layer_norm_rms_epsilon", &c->norm_epsilon);
-    if (c->architecture->defaults.rotated) require_size(k, "rope.dimension_count", &c->rotated);
+    if (c->architecture->defaults.rotary_dim) require_size(k, "rope.dimension_count", &c->rotary_dim);
     ls_keys_expect(k, "rope.dimension_count", (double)ls_config_rotated(c), "no partial RoPE");
     ls_keys_expect(k, "rope.scaling.attn_factor", 1, "no RoPE attention factor");
     if (!c->architecture->gguf_may_lack_rope_base) ls_keys_require(k, "rope.freq_base");
@@ -189,8 +189,8 @@ void ls_gguf_write_config(ls_gguf_writer *gguf, const ls_config *c) {
     ls_gguf_write_size(&w, "vocab_size", c->vocabulary);
     ls_gguf_write_size(&w, "block_count", c->layers);
     ls_gguf_write_size(&w, "context_length", c->context_length);
-    ls_gguf_write_size(&w, "embedding_length", c->width);
-    ls_gguf_write_size(&w, "feed_forward_length", c->ffn_width);
+    ls_gguf_write_size(&w, "embedding_length", c->hidden_size);
+    ls_gguf_write_size(&w, "feed_forward_length", c->intermediate_size);
     ls_gguf_write_size(&w, "attention.head_count", c->heads);
     ls_gguf_write_size(&w, "attention.head_count_kv", c->kv_heads);
     ls_gguf_write_size(&w, "attention.key_length", c->head_size);

@@ -109,7 +109,7 @@ bool ls_gguf_interleaves(const ls_architecture *architecture, const char *name) 
 static bool is_draft(const ls_source *source, const char *name) {
     if (strncmp(name, "blk.", strlen("blk.")) != 0) return false;
     const size_t layer = strtoul(name + strlen("blk."), NULL, 10);
-    return layer >= source->config.layers && layer - source->config.layers < source->config.drafts;
+    return layer >= source->config.layers && layer - source->config.layers < source->config.draft_layers;
 }
 
 static ls_status settle_i2_s_packing(ls_source *source, ls_error *err) {

@@ -24,14 +24,14 @@
 
 void ls_folder_read_decoder(ls_keys *k, ls_config *c) {
     ls_keys_size(k, "num_hidden_layers", &c->layers);
-    ls_keys_size(k, "hidden_size", &c->width);
-    ls_keys_size(k, "intermediate_size", &c->ffn_width);
+    ls_keys_size(k, "hidden_size", &c->hidden_size);
+    ls_keys_size(k, "intermediate_size", &c->intermediate_size);
     ls_keys_size(k, "max_position_embeddings", &c->context_length);
     ls_keys_size(k, "num_attention_heads", &c->heads);
     /* Here null is not the default: it means a KV head for every head. */
     if (c->kv_heads == 0 || ls_keys_is_null(k, "num_key_value_heads")) c->kv_heads = c->heads;
     ls_keys_size(k, "num_key_value_heads", &c->kv_heads);
-    if (c->head_size == 0) c->head_size = c->width / c->heads;
+    if (c->head_size == 0) c->head_size = c->hidden_size / c->heads;
     ls_keys_size(k, "head_dim", &c->head_size);
     ls_keys_float(k, "rms_norm_eps", &c->norm_epsilon);
 }
@@ -79,13 +79,13 @@ void ls_folder_read_rope(ls_keys *k, ls_keys parameters, ls_config *c) {
     if (c->rope.original_context != 0)
         ls_keys_expect(k, "original_max_position_embeddings", c->rope.original_context, "the same in its RoPE");
 
-    double share = usual->rotated ? (double)usual->rotated / usual->head_size : 1;
+    double share = usual->rotary_dim ? (double)usual->rotary_dim / usual->head_size : 1;
     ls_keys_number(k, "partial_rotary_factor", &share);
     ls_keys_number(rope, "partial_rotary_factor", &share);
-    if (usual->rotated && share <= 1 && share * c->head_size >= 1)
-        c->rotated = (uint32_t)(share * c->head_size);
+    if (usual->rotary_dim && share <= 1 && share * c->head_size >= 1)
+        c->rotary_dim = (uint32_t)(share * c->head_size);
     else if (share != 1)
-        ls_keys_refuse(k, "partial_rotary_factor", ls_str_of(usual->rotated ? "out of range" : "not 1"),
+        ls_keys_refuse(k, "partial_rotary_factor", ls_str_of(usual->rotary_dim ? "out of range" : "not 1"),
                        "RoPE over the whole head");
 
     /* transformers lets rope_scaling replace the parameters, which must then say nothing else. */
@@ -198,7 +198,7 @@ static void refuse_windows(ls_keys *k, ls_config *c) {
     ls_keys_bool(k, "use_sliding_window", &used);
     if (ls_keys_number(k, "sliding_window", &window) && used && window != 0 && window < c->context_length)
         ls_keys_refuse(k, "sliding_window", ls_str_of("shorter than the context"), "full attention");
-    if (!c->attention_period) ls_folder_read_layer_types(k, c, NULL, c->windowed);
+    if (!c->full_attention_interval) ls_folder_read_layer_types(k, c, NULL, c->windowed);
 }
 
 static void read_text(ls_keys *k, ls_config *c, ls_storage *storage) {

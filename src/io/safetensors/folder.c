@@ -10,21 +10,21 @@
 enum { MOST_LAYER_DIGITS = 9, NAME_SIZE = 128 };
 
 static const ls_alias outer_modules[] = {
-    {"embed_tokens", "token_embd"}, {"norm", "output_norm"}, {"lm_head", "output"}, {NULL}};
+    {"embed_tokens", "token_embd"}, {"norm", "output_norm"}, {"lm_head", "output"}, {0}};
 
 static const ls_alias layer_norms[] = {
     {"input_layernorm", "attn_norm"},
     {"post_attention_layernorm", "ffn_norm"},
     {"self_attn.q_norm", "attn_q_norm"},
     {"self_attn.k_norm", "attn_k_norm"},
-    {NULL},
+    {0},
 };
 
 static const ls_alias projections[] = {
     {"self_attn.q_proj", "attn_q"}, {"self_attn.k_proj", "attn_k"},
     {"self_attn.v_proj", "attn_v"}, {"self_attn.o_proj", "attn_output"},
     {"mlp.gate_proj", "ffn_gate"},  {"mlp.up_proj", "ffn_up"},
-    {"mlp.down_proj", "ffn_down"},  {NULL},
+    {"mlp.down_proj", "ffn_down"},  {0},
 };
 
 /* ---- Names ---- */

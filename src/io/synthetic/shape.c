@@ -61,11 +61,11 @@ static void configure(ls_config *c, const ls_architecture *architecture, const l
     *c = architecture->defaults;
     c->architecture = architecture;
     c->layers = s->layers;
-    c->width = s->width;
-    c->ffn_width = s->ffn_width;
+    c->hidden_size = s->hidden_size;
+    c->intermediate_size = s->intermediate_size;
     c->heads = s->heads;
     c->kv_heads = s->kv_heads;
-    c->rotated = c->rotated ? c->rotated * s->head_size / c->head_size : 0;
+    c->rotary_dim = c->rotary_dim ? c->rotary_dim * s->head_size / c->head_size : 0;
     c->head_size = s->head_size;
     c->vocabulary = s->vocabulary;
     c->context_length = s->context_length;
@@ -76,7 +76,7 @@ static void configure(ls_config *c, const ls_architecture *architecture, const l
     c->attention_scale = 0;
     c->window = s->window;
     c->experts = s->experts[0];
-    c->chosen = s->experts[1];
+    c->experts_per_token = s->experts[1];
     c->delta = s->delta;
     if (s->window) ls_config_set_period(c, architecture->window_period);
 }
