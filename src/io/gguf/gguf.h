@@ -28,15 +28,14 @@ typedef enum {
 /* Immutable once open. Every string, array and record that it gives out lives until it is closed. */
 typedef struct ls_gguf ls_gguf;
 
-/* Checks the whole header, but not that the tensors' data is there. */
-ls_status ls_gguf_open_file(const char *path, ls_gguf **out, ls_error *err);
+/* Checks the whole header, but not that the tensors' data is there. For any part of a split model it opens the first.
+ */
+ls_status ls_gguf_open(const char *path, ls_gguf **out, ls_error *err);
 void ls_gguf_close(ls_gguf *gguf);
 const char *ls_gguf_path(const ls_gguf *gguf);
 
 enum { LS_GGUF_MAX_PARTS = 1024 };
 
-/* The same, but for any part of a split model it opens the first. */
-ls_status ls_gguf_open(const char *path, ls_gguf **out, ls_error *err);
 ls_status ls_gguf_part_count(const ls_gguf *gguf, unsigned *count, ls_error *err);
 ls_status ls_gguf_open_part(const ls_gguf *known, unsigned index, ls_gguf **out, ls_error *err);
 
