@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chart import Series, draw_bars
-from tables import print_row, run_json
+from tables import file_starting_with, print_row, run_json
 
 # What is timed, by the table's headings: the half of `bench`, and its options.
 WORK = {
@@ -131,7 +131,7 @@ def main() -> None:
     parser.add_argument(
         "--run", type=Path, metavar="MODEL", help="a model with a tokenizer, to time `run` beside `bench`"
     )
-    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="where to draw the chart")
+    parser.add_argument("--chart", type=file_starting_with(b"<svg"), metavar="FILE.svg", help="where to draw the chart")
     options = parser.parse_args()
     build = options.build.absolute()
     if not (build / "bench/gpu_limit").exists():

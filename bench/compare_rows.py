@@ -13,13 +13,13 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import lockstep
 import torch
 from chart import Series, draw
 from ratios import median_interval
+from tables import file_starting_with
 
 F = torch.nn.functional
 WIDTHS = [32, 128, 1024, 4096, 16384, 50257, 131072, 262144]
@@ -165,8 +165,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=lockstep.get_num_threads())
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--no-compile", dest="compile", action="store_false", help="leave out torch.compile")
-    parser.add_argument("--chart", type=Path, metavar="F.svg")
-    parser.add_argument("--json", type=Path, metavar="F.json")
+    parser.add_argument("--chart", type=file_starting_with(b"<svg"), metavar="F.svg")
+    parser.add_argument("--json", type=file_starting_with(b'[{"'), metavar="F.json")
     options = parser.parse_args()
     if unknown := set(options.kernels) - set(KERNELS):
         parser.error(f"there is no kernel {unknown.pop()}")
