@@ -212,7 +212,7 @@ static ls_status plan_tensor(const job *j, const ls_tensor *from, ls_tensor *to,
                       .rows = from->rows,
                       .columns = from->columns,
                       .stack = from->stack};
-    if (ls_gguf_interleaves(ls_family_named(c->architecture), to->name) && !strstr(to->name, ".scale"))
+    if (ls_gguf_interleaves(c->architecture, to->name) && !strstr(to->name, ".scale"))
         to->interleaved_head = c->head_size;
     if (to->columns % to->format->block_weights == 0) return LS_OK;
     if (ls_layout_is_ternary(to->format->layout))

@@ -1,4 +1,3 @@
-import math
 import os
 import platform
 import re
@@ -125,8 +124,9 @@ def test_a_batch_too_small_to_share_is_said_so():
 
 def test_non_finite_logits_fail(variant):
     weights = tiny_gguf.tensors()
-    weights["output.weight"].values[0] = math.nan
-    assert "not finite" in failure("verify", variant(weights=weights))
+    norm = weights["output_norm.weight"]
+    norm.values = [3e38] * len(norm.values)  # finite, so that the model loads
+    assert "gives logits that are not finite" in failure("verify", variant(weights=weights))
 
 
 @needs_faulty
