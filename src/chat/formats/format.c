@@ -4,7 +4,7 @@
 #include "base/memory.h"
 
 /* The first that knows the prompt is used. The last takes any. */
-const ls_chat_format *const ls_chat_formats[] = {&ls_format_harmony, &ls_format_tags, NULL};
+const ls_chat_format *const ls_chat_formats[] = {&ls_format_bitnet, &ls_format_harmony, &ls_format_tags, NULL};
 
 static void ignore(void *user, ls_reply_part part, ls_str text, const char *name) {
     (void)user, (void)part, (void)text, (void)name;
@@ -12,6 +12,7 @@ static void ignore(void *user, ls_reply_part part, ls_str text, const char *name
 
 ls_status ls_parser_open(const ls_reply_parser *settings, const int32_t *prompt, size_t count, ls_reply_parser **out) {
     for (const ls_chat_format *const *format = ls_chat_formats; *format; format++) {
+        if (!(*format)->size) continue;
         ls_reply_parser *parser = *out = ls_calloc(1, (*format)->size);
         if (!parser) return ls_out_of_memory(settings->err);
         *parser = *settings;

@@ -38,9 +38,13 @@ typedef struct {
     ls_error *err;
 } ls_reply_parser;
 
+/* The first two may be NULL. */
 typedef struct ls_chat_format {
     const char *tools_marker; /* what a template prints, given tools, if it asks for calls in this format */
-    size_t size;              /* of its state */
+    /* The source to use in place of a model's template, which may be empty; or NULL. */
+    const char *(*correct_template)(const ls_vocabulary *vocabulary, ls_str architecture, ls_str source);
+
+    size_t size; /* of its parser's state; 0 if its replies need no parser of their own */
     /* Whether the prompt is in this format. If so, it finds which part the prompt's last tokens have opened. */
     bool (*start)(ls_reply_parser *parser, const int32_t *prompt, size_t count);
     /* Takes a control token, if it is one of the format's own. */
@@ -51,7 +55,7 @@ typedef struct ls_chat_format {
     void (*finish)(ls_reply_parser *parser, bool cut);
 } ls_chat_format;
 
-extern const ls_chat_format ls_format_harmony, ls_format_tags;
+extern const ls_chat_format ls_format_bitnet, ls_format_harmony, ls_format_tags;
 extern const ls_chat_format *const ls_chat_formats[]; /* ends with NULL */
 
 /* Opens a parser for the reply to a prompt. `settings` has the vocabulary, options, emit, user and err. Close *out

@@ -165,4 +165,4 @@ static bool start(ls_reply_parser *p, const int32_t *prompt, size_t count) {
 }
 
 const ls_chat_format ls_format_harmony = {
-    "namespace functions", sizeof(harmony_parser), start, take_control, read_held, finish};
+    "namespace functions", NULL, sizeof(harmony_parser), start, take_control, read_held, finish};

@@ -163,4 +163,4 @@ static bool start(ls_reply_parser *p, const int32_t *prompt, size_t count) {
     return true;
 }
 
-const ls_chat_format ls_format_tags = {LS_TOOL_CALL, sizeof(tags_parser), start, take_control, read_held, finish};
+const ls_chat_format ls_format_tags = {LS_TOOL_CALL, NULL, sizeof(tags_parser), start, take_control, read_held, finish};
