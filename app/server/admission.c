@@ -38,7 +38,7 @@ static bool has_room(const admission *a, const ticket *t, size_t choices) {
            (of_group + choices) * groups * clients <= a->most_choices;
 }
 
-bool admission_enter(admission *a, ticket *t, span user, size_t choices, problem *p) {
+bool admission_enter(admission *a, ticket *t, string_view user, size_t choices, problem *p) {
     t->user = user;
     pthread_mutex_lock(&a->lock);
     ticket **link = place_of(a, t);

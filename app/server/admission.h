@@ -14,7 +14,7 @@ typedef struct ticket {
     size_t group;   /* is set on entering the queue: one for each `user` of a client, or else for each request */
     size_t choices; /* in the queue or running */
     size_t bytes;
-    span user;
+    string_view user;
     struct ticket *next;
 } ticket;
 
@@ -28,7 +28,7 @@ typedef struct {
 } admission;
 
 /* `user` is borrowed until the ticket leaves, which it may do more than once. */
-bool admission_enter(admission *a, ticket *t, span user, size_t choices, problem *p);
+bool admission_enter(admission *a, ticket *t, string_view user, size_t choices, problem *p);
 void admission_leave(admission *a, ticket *t);
 
 /* Sets the memory that the request is about to hold. Only an increase can fail. */

@@ -68,7 +68,7 @@ static ssize_t read_stream(void *user, uint64_t position, char *to, size_t room)
 /* The prefix cache is shared only by requests with the same key, `user` and `cache_salt`. With labels too long to keep,
  * a request shares it with no other. */
 static bool set_salt(exchange *x, uint64_t unique) {
-    const span user = x->request.user, salt = x->request.cache_salt;
+    const string_view user = x->request.user, salt = x->request.cache_salt;
     if (user.length > MAX_LABEL_BYTES || salt.length > MAX_LABEL_BYTES) {
         put_format(&x->salt, "#%" PRIu64, unique);
     } else {
@@ -103,7 +103,7 @@ static bool start(exchange *x, bool chat) {
     uint64_t random[2];
     if (getentropy(random, sizeof random) != 0)
         return refuse(&x->problem, HTTP_FAILED, NULL, "the system gives no random numbers; check the server");
-    x->request = (request){.settings = &s->settings, .abilities = s->abilities, .chat = chat};
+    x->request = (request){.settings = &s->settings, .chat = chat};
     const bool valid =
         request_read(&x->request, x->body.data, x->body.length, random[0] >> (64 - EXACT_BITS), &x->problem);
     buffer_release(&x->body);

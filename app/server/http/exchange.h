@@ -11,7 +11,6 @@ enum { ADDRESS_BUCKETS = 1021 }; /* a prime */
 
 typedef struct server {
     server_settings settings;
-    template_abilities abilities;
     metrics metrics;
     worker *worker;
     struct MHD_Daemon *daemon;

@@ -121,7 +121,6 @@ static bool start(server *s, int socket, ls_error *err) {
     s->on_loopback = !find_address(socket, &bound) || is_loopback(&bound);
     s->admission =
         (admission){.lock = PTHREAD_MUTEX_INITIALIZER, .most_choices = s->settings.sequences + s->settings.queue};
-    s->abilities = probe_template(s->settings.tokenizer);
     if (!allow_files(s->settings.connections, err) || !(s->worker = worker_start(&s->settings, &s->metrics, err)))
         return false;
     /* clang-format off */
