@@ -36,7 +36,7 @@ static int32_t find_byte(const ls_bpe *bpe, char byte) {
         return find_text(bpe, (ls_str){spelling, ls_alphabet_spell(spelling, (ls_str){&byte, 1})});
     snprintf(spelling, sizeof spelling, "<0x%02X>", (unsigned char)byte);
     const int32_t id = ls_vocabulary_find(bpe->vocabulary, ls_str_of(spelling));
-    return ls_vocabulary_kind(bpe->vocabulary, id) == LS_TOKEN_BYTE ? id : LS_NO_TOKEN;
+    return ls_vocabulary_piece(bpe->vocabulary, id).length == 1 ? id : LS_NO_TOKEN;
 }
 
 ls_status ls_bpe_create(ls_bpe *bpe, const ls_vocabulary *vocabulary, size_t merges, const char *path, ls_error *err) {
@@ -54,19 +54,26 @@ void ls_bpe_release(ls_bpe *bpe) {
     ls_free(bpe->scores);
 }
 
+void ls_bpe_add(ls_bpe *bpe, int32_t left, int32_t right, int32_t result) {
+    *slot_of(bpe, left, right) = (ls_merge){left, right, result, ++bpe->merge_count};
+}
+
 ls_status ls_bpe_add_pair(ls_bpe *bpe, ls_str left, ls_str right, ls_bytes *scratch, ls_error *err) {
     scratch->length = 0;
     LS_TRY(ls_bytes_append(scratch, left.data, left.length, err));
     LS_TRY(ls_bytes_append(scratch, right.data, right.length, err));
     const ls_merge merge = {.left = ls_vocabulary_find(bpe->vocabulary, left),
                             .right = ls_vocabulary_find(bpe->vocabulary, right),
-                            .result = ls_vocabulary_find(bpe->vocabulary, ls_bytes_str(scratch)),
-                            .rank = ++bpe->merge_count};
+                            .result = ls_vocabulary_find(bpe->vocabulary, ls_bytes_str(scratch))};
     if (merge.left == LS_NO_TOKEN || merge.right == LS_NO_TOKEN || merge.result == LS_NO_TOKEN)
         return ls_fail(err, LS_ERR_FORMAT,
                        "%s: the merge \"%.*s %.*s\" needs a token that the vocabulary lacks; download it again",
                        bpe->path, LS_STR_ARGS(left), LS_STR_ARGS(right));
-    *slot_of(bpe, merge.left, merge.right) = merge;
+    const ls_token *tokens = bpe->vocabulary->tokens;
+    if (tokens[merge.left].kind == LS_TOKEN_BYTE || tokens[merge.right].kind == LS_TOKEN_BYTE)
+        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: the merge \"%.*s %.*s\" joins a byte token; " LS_USE_IDS,
+                       bpe->path, LS_STR_ARGS(left), LS_STR_ARGS(right));
+    ls_bpe_add(bpe, merge.left, merge.right, merge.result);
     return LS_OK;
 }
 
@@ -196,14 +203,14 @@ static void merge_all(merger *m) {
 
 /* ---- From symbols to ids ---- */
 
-static size_t room(const ls_encoding *encoding) { return encoding->limit - encoding->ids->length / sizeof(int32_t); }
-
-static ls_status refuse_length(const ls_encoding *encoding, ls_error *err) {
+ls_status ls_encoding_check(const ls_encoding *encoding, size_t more, ls_error *err) {
+    if (more <= encoding->limit - encoding->ids->length / sizeof(int32_t)) return LS_OK;
     return ls_fail(err, LS_ERR_CONTEXT, "the text has more than %zu tokens; shorten it", encoding->limit);
 }
 
 ls_status ls_encoding_append(ls_encoding *encoding, int32_t id, ls_error *err) {
-    return room(encoding) ? ls_bytes_append(encoding->ids, &id, sizeof id, err) : refuse_length(encoding, err);
+    LS_TRY(ls_encoding_check(encoding, 1, err));
+    return ls_bytes_append(encoding->ids, &id, sizeof id, err);
 }
 
 void ls_encoding_release(ls_encoding *encoding) {
@@ -309,17 +316,16 @@ static ls_status measure_part(const ls_bpe *bpe, ls_str word, const ls_encoding 
         start = at;
         allowed = SIZE_MAX;
         pieces += starts_known(bpe, ls_str_slice(word, at, word.length));
-        if (pieces > room(encoding)) return refuse_length(encoding, err);
+        LS_TRY(ls_encoding_check(encoding, pieces, err));
     }
     *length = at;
     return LS_OK;
 }
 
-ls_status ls_bpe_check_length(const ls_bpe *bpe, size_t length, const ls_encoding *encoding, ls_error *err) {
-    if (length / LS_MAX(bpe->vocabulary->longest, LS_UTF8_MAX) <= room(encoding)) return LS_OK;
-    for (int value = 0; bpe->fuse_unknown && value < LS_BYTE_VALUES; value++)
-        if (!has_byte_tokens(bpe, (ls_str){&(char){(char)value}, 1})) return LS_OK; /* it may all be one unknown */
-    return refuse_length(encoding, err);
+bool ls_bpe_has_all_bytes(const ls_bpe *bpe) {
+    for (int value = 0; value < LS_BYTE_VALUES; value++)
+        if (bpe->byte_tokens[value] == LS_NO_TOKEN) return false;
+    return bpe->byte_fallback || !bpe->vocabulary->is_sentencepiece;
 }
 
 ls_status ls_bpe_encode(const ls_bpe *bpe, ls_str word, ls_encoding *encoding, ls_error *err) {

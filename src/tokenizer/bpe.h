@@ -25,12 +25,14 @@ typedef struct {
     bool fuse_unknown;  /* one for a run of such characters */
 } ls_bpe;
 
-/* Makes room for `merges`, which are then added from the most urgent to the least. The indexed vocabulary and the
+/* Makes room for `merges`, which are then added from the most urgent to the least. The vocabulary and the
  * path must outlive `bpe`. */
 ls_status ls_bpe_create(ls_bpe *bpe, const ls_vocabulary *vocabulary, size_t merges, const char *path, ls_error *err);
 void ls_bpe_release(ls_bpe *bpe);
 
-/* `scratch` is the caller's, to be reused from call to call. A line is "left right". */
+void ls_bpe_add(ls_bpe *bpe, int32_t left, int32_t right, int32_t result);
+
+/* The same by spellings. `scratch` is the caller's, to be reused from call to call. A line is "left right". */
 ls_status ls_bpe_add_pair(ls_bpe *bpe, ls_str left, ls_str right, ls_bytes *scratch, ls_error *err);
 ls_status ls_bpe_add_line(ls_bpe *bpe, ls_str line, ls_bytes *scratch, ls_error *err);
 
@@ -45,11 +47,13 @@ typedef struct {
     uint16_t *spans; /* made for the first long word */
 } ls_encoding;
 
+/* Fails if `more` ids would pass the limit. */
+ls_status ls_encoding_check(const ls_encoding *encoding, size_t more, ls_error *err);
 ls_status ls_encoding_append(ls_encoding *encoding, int32_t id, ls_error *err);
 void ls_encoding_release(ls_encoding *encoding);
 
-/* Fails if any text of `length` bytes would pass the limit. */
-ls_status ls_bpe_check_length(const ls_bpe *bpe, size_t length, const ls_encoding *encoding, ls_error *err);
+/* Whether every character has tokens, so that `unknown` is never needed. */
+bool ls_bpe_has_all_bytes(const ls_bpe *bpe);
 
 /* Appends the tokens of a word that is spelled as the vocabulary is. None is a control token, but for `unknown`. */
 ls_status ls_bpe_encode(const ls_bpe *bpe, ls_str word, ls_encoding *encoding, ls_error *err);

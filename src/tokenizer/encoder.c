@@ -4,9 +4,7 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 
-#include <utf8proc.h>
-
-enum { MAX_TEXT = 1 << 30, NEXT_LINE = 0x85 };
+enum { MAX_TEXT = 1 << 30 };
 
 ls_status ls_check_text(ls_str text, const char *name, ls_error *err) {
     if (text.length > MAX_TEXT)
@@ -35,65 +33,62 @@ ls_status ls_encoder_token(ls_encoder *encoder, int32_t id, ls_error *err) {
     return ls_encoding_append(&encoder->encoding, id, err);
 }
 
-/* Unicode's White_Space. */
-static bool is_white(ls_character c) {
-    const utf8proc_category_t category = utf8proc_category((int32_t)c.code);
-    return (c.code >= '\t' && c.code <= '\r') || c.code == NEXT_LINE || category == UTF8PROC_CATEGORY_ZS ||
-           category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
+ls_status ls_encoder_prepend(ls_encoder *encoder, int32_t id, ls_error *err) {
+    LS_TRY(ls_encoder_token(encoder, id, err));
+    int32_t *ids = encoder->ids.data;
+    memmove(ids + 1, ids, encoder->ids.length - sizeof *ids);
+    ids[0] = id;
+    return LS_OK;
 }
 
-/* Widens an added token's place over the white space that it strips, but not to before `done`. */
-static ls_match widen(const ls_token *token, ls_str text, size_t done, ls_match place) {
-    while (token->lstrip && place.start > done) {
-        const ls_character c = ls_utf8_last(text.data, place.start);
-        if (!is_white(c)) break;
-        place.start -= c.length;
-    }
-    while (token->rstrip && place.end < text.length) {
-        const ls_character c = ls_utf8_first(text.data + place.end, text.length - place.end);
-        if (!is_white(c)) break;
-        place.end += c.length;
-    }
-    return place;
-}
+/* Encodes the text between added tokens. `is_first` says that it starts the whole text. */
+typedef ls_status segment_fn(ls_encoder *encoder, ls_segment segment, bool is_first, ls_error *err);
 
-static ls_status encode_segment(ls_encoder *encoder, ls_str text, size_t start, size_t end, ls_error *err) {
-    if (start == end) return LS_OK;
-    ls_str segment = ls_str_slice(text, start, end);
-    const size_t shortest = segment.length / (encoder->tokenizer->normalizer.nfc ? LS_NFC_MOST_SHRINKING : 1);
-    LS_TRY(ls_bpe_check_length(&encoder->tokenizer->bpe, shortest, &encoder->encoding, err));
-    LS_TRY(ls_normalize(&encoder->tokenizer->normalizer, &encoder->normalizing, &segment, start == 0, err));
-    return ls_pre_tokenize(&encoder->pre_tokenizing, segment, err);
-}
-
-static ls_status encode_parts(ls_encoder *encoder, ls_str text, bool control, const bool *literal, ls_error *err) {
-    if (!text.length) return LS_OK;
-    const ls_vocabulary *vocabulary = &encoder->tokenizer->vocabulary;
-    size_t done = 0;
-    for (size_t at = 0; at < text.length;) {
-        while (at < text.length && !vocabulary->starts_added[(uint8_t)text.data[at]]) at++;
-        const ls_added_token *added = ls_vocabulary_match(vocabulary, ls_str_slice(text, at, text.length), control);
-        if (added && literal && memchr(literal + at, true, added->spelling.length))
-            added = ls_vocabulary_match(vocabulary, ls_str_slice(text, at, text.length), false);
-        if (!added) {
-            at++;
-            continue;
+static ls_status split_at_added(ls_encoder *encoder, const ls_added_tokens *added, ls_segment input, bool is_first,
+                                segment_fn *encode_segment, ls_error *err) {
+    for (ls_added_match match = {0}; match.resume < input.text.length;) {
+        const size_t done = match.end;
+        ls_added_tokens_next(added, input, encoder->control, &match);
+        if (done < match.start) {
+            const ls_segment segment = {ls_str_slice(input.text, done, match.start),
+                                        input.literal ? input.literal + done : NULL};
+            LS_TRY(encode_segment(encoder, segment, is_first && done == 0, err));
         }
-        const ls_match place =
-            widen(&vocabulary->tokens[added->id], text, done, (ls_match){at, at + added->spelling.length});
-        LS_TRY(encode_segment(encoder, text, done, place.start, err));
-        LS_TRY(ls_encoder_token(encoder, added->id, err));
-        done = at = place.end;
+        if (match.id != LS_NO_TOKEN) LS_TRY(ls_encoder_token(encoder, match.id, err));
     }
-    return encode_segment(encoder, text, done, text.length, err);
+    return LS_OK;
+}
+
+static ls_status encode_normalized(ls_encoder *encoder, ls_segment segment, bool is_first, ls_error *err) {
+    LS_TRY(ls_metaspace(&encoder->tokenizer->normalizer, &encoder->normalizing, &segment.text, is_first, err));
+    return ls_pre_tokenize(&encoder->pre_tokenizing, segment.text, err);
+}
+
+/* Refuses by its length alone a segment that cannot fit, unless one token may stand for any amount of text. */
+static ls_status check_length(const ls_encoder *encoder, size_t length, ls_error *err) {
+    const ls_tokenizer *t = encoder->tokenizer;
+    const size_t longest = LS_MAX(LS_MAX(t->vocabulary.longest, t->normalized_tokens.longest), LS_UTF8_MAX);
+    const size_t fewest = length / longest / (t->normalizer.nfc ? LS_NFC_MOST_SHRINKING : 1);
+    if (!fewest || t->normalized_tokens.strips || (t->bpe.fuse_unknown && !ls_bpe_has_all_bytes(&t->bpe))) return LS_OK;
+    return ls_encoding_check(&encoder->encoding, fewest, err);
+}
+
+static ls_status encode_raw(ls_encoder *encoder, ls_segment segment, bool is_first, ls_error *err) {
+    const ls_tokenizer *tokenizer = encoder->tokenizer;
+    LS_TRY(check_length(encoder, segment.text.length, err));
+    if (!tokenizer->normalized_tokens.count) segment.literal = NULL;
+    LS_TRY(ls_normalize(&tokenizer->normalizer, &encoder->normalizing, &segment, err));
+    return split_at_added(encoder, &tokenizer->normalized_tokens, segment, is_first, encode_normalized, err);
 }
 
 ls_status ls_encoder_text(ls_encoder *encoder, ls_str text, bool control, ls_error *err) {
-    return encode_parts(encoder, text, control, NULL, err);
+    encoder->control = control;
+    return split_at_added(encoder, &encoder->tokenizer->raw_tokens, (ls_segment){text, NULL}, true, encode_raw, err);
 }
 
 ls_status ls_encoder_mixed(ls_encoder *encoder, ls_str text, const bool *literal, ls_error *err) {
-    return encode_parts(encoder, text, true, literal, err);
+    encoder->control = true;
+    return split_at_added(encoder, &encoder->tokenizer->raw_tokens, (ls_segment){text, literal}, true, encode_raw, err);
 }
 
 ls_status ls_encoder_finish(ls_encoder *encoder, ls_status status, int32_t **tokens, size_t *count) {
@@ -114,13 +109,10 @@ static ls_status encode(ls_encoder *encoder, ls_str text, uint32_t flags, ls_err
         return ls_fail(err, LS_ERR_ARGUMENT, "unknown flags 0x%X; pass LS_ENCODE_BOS, LS_ENCODE_SPECIAL or both",
                        flags);
     LS_TRY(ls_check_text(text, "the text", err));
-    const ls_tokenizer *tokenizer = encoder->tokenizer;
-    const bool control = flags & LS_ENCODE_SPECIAL;
-    const ls_added_token *first = ls_vocabulary_match(&tokenizer->vocabulary, text, control);
-    const bool spells_bos = first && first->id == tokenizer->bos;
-    if ((flags & LS_ENCODE_BOS) && tokenizer->bos != LS_NO_TOKEN && !spells_bos)
-        LS_TRY(ls_encoder_token(encoder, tokenizer->bos, err));
-    return ls_encoder_text(encoder, text, control, err);
+    LS_TRY(ls_encoder_text(encoder, text, flags & LS_ENCODE_SPECIAL, err));
+    const int32_t bos = encoder->tokenizer->bos, *ids = encoder->ids.data;
+    const bool spells_bos = (flags & LS_ENCODE_SPECIAL) && encoder->ids.length && ids[0] == bos;
+    return (flags & LS_ENCODE_BOS) && bos != LS_NO_TOKEN && !spells_bos ? ls_encoder_prepend(encoder, bos, err) : LS_OK;
 }
 
 ls_status ls_tokenizer_encode_within(const ls_tokenizer *tokenizer, const char *text, size_t length, uint32_t flags,

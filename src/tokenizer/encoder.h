@@ -6,6 +6,7 @@
 
 typedef struct {
     const ls_tokenizer *tokenizer;
+    bool control; /* whether control tokens are parsed */
     ls_normalizing normalizing;
     ls_pre_tokenizing pre_tokenizing;
     ls_bytes ids; /* of int32_t */
@@ -18,6 +19,7 @@ ls_status ls_check_text(ls_str text, const char *name, ls_error *err);
 /* A call that would give more than `limit` ids in all fails with LS_ERR_CONTEXT, soon however long its text is. */
 void ls_encoder_start_within(ls_encoder *encoder, const ls_tokenizer *tokenizer, size_t limit);
 ls_status ls_encoder_token(ls_encoder *encoder, int32_t id, ls_error *err);
+ls_status ls_encoder_prepend(ls_encoder *encoder, int32_t id, ls_error *err);
 ls_status ls_encoder_text(ls_encoder *encoder, ls_str text, bool control, ls_error *err);
 /* Control tokens are parsed, except those that take in a byte for which `literal` is true. */
 ls_status ls_encoder_mixed(ls_encoder *encoder, ls_str text, const bool *literal, ls_error *err);

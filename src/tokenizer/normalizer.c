@@ -4,7 +4,6 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 
-#include <stdlib.h>
 #include <utf8proc.h>
 
 /* ---- NFC ----
@@ -15,35 +14,49 @@
 enum {
     MAX_DECOMPOSITION = 4,   /* characters that one can become, by Unicode's stability policy */
     FIRST_COMBINING = 0x300, /* characters before this are in NFC, and never join the one before them */
-    /* Nor does this vowel, yet some versions of utf8proc take it for a final consonant and drop it. */
-    HANGUL_O_YAE = 0x11A7,
-    /* A mark is sorted by its class, and then by its place. Its code rides in the lowest bits. */
-    PLACE_SHIFT = 21,
-    CLASS_SHIFT = 56
+    CLASSES = 256
 };
 
-static uint64_t class_of(int32_t code) { return (uint64_t)utf8proc_get_property(code)->combining_class; }
+static size_t class_of(int32_t code) { return (size_t)utf8proc_get_property(code)->combining_class; }
 
-static int compare_keys(const void *left, const void *right) {
-    const uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
+/* Besides marks, the vowels and finals of Hangul and two vowels of Kirat Rai do. U+11A7 does not, and must be kept
+ * apart: some versions of utf8proc take it for a final and drop it. */
+static bool may_join_previous(uint32_t code) {
+    if (code < FIRST_COMBINING) return false;
+    const utf8proc_category_t category = utf8proc_category((int32_t)code);
+    return (category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME) ||
+           (code >= 0x1161 && code <= 0x11C2 && code != 0x11A7) || code == 0x16D67 || code == 0x16D68;
 }
 
+/* The end of the characters from `at` on that may join the one before them. */
+static size_t end_of_cluster(ls_str text, size_t at) {
+    while (at < text.length) {
+        const ls_character c = ls_utf8_first(text.data + at, text.length - at);
+        if (!may_join_previous(c.code)) break;
+        at += c.length;
+    }
+    return at;
+}
+
+/* A counting sort by class, which keeps the order within one. */
 static ls_status sort_marks(int32_t *marks, size_t count, ls_error *err) {
-    uint64_t *keys = ls_calloc(count, sizeof *keys);
-    if (!keys) return ls_out_of_memory(err);
-    for (size_t i = 0; i < count; i++)
-        keys[i] = class_of(marks[i]) << CLASS_SHIFT | (uint64_t)i << PLACE_SHIFT | (uint64_t)marks[i];
-    qsort(keys, count, sizeof *keys, compare_keys);
-    for (size_t i = 0; i < count; i++) marks[i] = (int32_t)(keys[i] & ((1U << PLACE_SHIFT) - 1));
-    ls_free(keys);
+    int32_t *sorted = ls_calloc(count, sizeof *sorted);
+    if (!sorted) return ls_out_of_memory(err);
+    uint32_t starts[CLASSES + 1] = {0};
+    for (size_t i = 0; i < count; i++) starts[class_of(marks[i]) + 1]++;
+    for (size_t i = 0; i < CLASSES; i++) starts[i + 1] += starts[i];
+    for (size_t i = 0; i < count; i++) sorted[starts[class_of(marks[i])]++] = marks[i];
+    memcpy(marks, sorted, count * sizeof *marks);
+    ls_free(sorted);
     return LS_OK;
 }
 
 static ls_status order_marks(int32_t *codes, size_t count, ls_error *err) {
     for (size_t start = 0, end = 0; start < count; start = ++end) {
-        while (end < count && class_of(codes[end])) end++;
-        if (end - start > 1) LS_TRY(sort_marks(codes + start, end - start, err));
+        bool in_order = true;
+        for (; end < count && class_of(codes[end]); end++)
+            in_order &= end == start || class_of(codes[end - 1]) <= class_of(codes[end]);
+        if (!in_order) LS_TRY(sort_marks(codes + start, end - start, err));
     }
     return LS_OK;
 }
@@ -74,86 +87,114 @@ static ls_status compose(ls_bytes *out, ls_str text, ls_bytes *scratch, ls_error
     return LS_OK;
 }
 
-/* The length of a character and of all after it that might join it. */
-static size_t cluster_length(ls_str text) {
-    size_t length = ls_utf8_first(text.data, text.length).length;
-    while (length < text.length) {
-        const ls_character c = ls_utf8_first(text.data + length, text.length - length);
-        if (c.code < FIRST_COMBINING || c.code == HANGUL_O_YAE) break;
-        length += c.length;
-    }
-    return length;
+/* Whether a character that stands alone is in NFC. Hangul's syllables are, and utf8proc lists no parts for them. */
+static bool is_settled(uint32_t code) {
+    const utf8proc_property_t *property = utf8proc_get_property((int32_t)code);
+    return property->decomp_seqindex == UINT16_MAX || property->decomp_type;
 }
 
-/* The length of the ASCII that the text starts with, less its last character if something might join that. */
-static size_t settled_length(ls_str text) {
-    size_t length = 0;
-    while (length < text.length && (uint8_t)text.data[length] < 0x80) length++;
-    return length - (length && length < text.length);
-}
-
+/* Copies the text, but for the clusters that NFC may change. */
 static ls_status append_nfc(ls_bytes *out, ls_str text, ls_bytes *scratch, ls_error *err) {
-    while (text.length) {
-        const size_t settled = settled_length(text), length = settled ? settled : cluster_length(text);
-        const ls_str part = ls_str_slice(text, 0, length);
-        LS_TRY(settled || length == 1 ? ls_bytes_append(out, part.data, length, err)
-                                      : compose(out, part, scratch, err));
-        text = ls_str_slice(text, length, text.length);
+    size_t copied = 0;
+    for (size_t at = 0, end; at < text.length; at = end) {
+        while (at + 1 < text.length && (uint8_t)(text.data[at] | text.data[at + 1]) < 0x80) at++;
+        const ls_character c = ls_utf8_first(text.data + at, text.length - at);
+        end = end_of_cluster(text, at + c.length);
+        if (end == at + c.length && (c.code < FIRST_COMBINING || is_settled(c.code))) continue;
+        LS_TRY(ls_bytes_append(out, text.data + copied, at - copied, err));
+        LS_TRY(compose(out, ls_str_slice(text, at, end), scratch, err));
+        copied = end;
     }
-    return LS_OK;
+    return ls_bytes_append(out, text.data + copied, text.length - copied, err);
 }
 
 /* ---- SentencePiece's spaces ---- */
 
-static const char *const prefix_names[] = {
-    [LS_PREFIX_NEVER] = "never", [LS_PREFIX_ALWAYS] = "always", [LS_PREFIX_FIRST] = "first"};
+static const char *const scheme_names[] = {
+    [LS_PREPEND_NEVER] = "never", [LS_PREPEND_ALWAYS] = "always", [LS_PREPEND_FIRST] = "first"};
 
-bool ls_space_prefix_find(ls_str name, ls_space_prefix *prefix) {
-    for (size_t i = 0; i < LS_COUNT(prefix_names); i++) {
-        if (!prefix_names[i] || !ls_str_is(name, prefix_names[i])) continue;
-        *prefix = (ls_space_prefix)i;
+bool ls_prepend_scheme_find(ls_str name, ls_prepend_scheme *scheme) {
+    for (size_t i = 0; i < LS_COUNT(scheme_names); i++) {
+        if (!ls_str_is(name, scheme_names[i])) continue;
+        *scheme = (ls_prepend_scheme)i;
         return true;
     }
     return false;
 }
 
-const char *ls_space_prefix_name(ls_space_prefix prefix) { return prefix_names[prefix]; }
+const char *ls_prepend_scheme_name(ls_prepend_scheme scheme) { return scheme_names[scheme]; }
 
-static bool gets_prefix(ls_space_prefix prefix, ls_str text, bool is_first) {
-    if (prefix == LS_PREFIX_EVERY) return true;
-    if (text.data[0] == ' ' || ls_str_starts_with(text, LS_SPACE_MARK)) return false;
-    return prefix == LS_PREFIX_ALWAYS || (prefix == LS_PREFIX_FIRST && is_first);
+static ls_status append_mark(ls_bytes *out, ls_error *err) {
+    return ls_bytes_append(out, LS_SPACE_MARK, strlen(LS_SPACE_MARK), err);
 }
 
-static ls_status mark_spaces(ls_bytes *out, ls_str text, bool prefix, ls_error *err) {
-    const ls_str mark = ls_str_of(LS_SPACE_MARK);
-    if (prefix) LS_TRY(ls_bytes_append(out, mark.data, mark.length, err));
+static ls_status append_marked(ls_bytes *out, ls_str text, ls_error *err) {
     for (const char *space; (space = memchr(text.data, ' ', text.length));) {
         const size_t length = (size_t)(space - text.data);
         LS_TRY(ls_bytes_append(out, text.data, length, err));
-        LS_TRY(ls_bytes_append(out, mark.data, mark.length, err));
+        LS_TRY(append_mark(out, err));
         text = ls_str_slice(text, length + 1, text.length);
     }
     return ls_bytes_append(out, text.data, text.length, err);
 }
 
-ls_status ls_normalize(const ls_normalizer *normalizer, ls_normalizing *memory, ls_str *text, bool is_first,
+ls_status ls_metaspace(const ls_normalizer *normalizer, ls_normalizing *memory, ls_str *text, bool is_first,
                        ls_error *err) {
+    if (!normalizer->metaspace) return LS_OK;
+    const bool wants_space =
+        normalizer->scheme == LS_PREPEND_ALWAYS || (normalizer->scheme == LS_PREPEND_FIRST && is_first);
+    const bool has_space = text->data[0] == ' ' || ls_str_starts_with(*text, LS_SPACE_MARK);
+    memory->marked.length = 0;
+    if (wants_space && !has_space) LS_TRY(append_mark(&memory->marked, err));
+    LS_TRY(append_marked(&memory->marked, *text, err));
+    *text = ls_bytes_str(&memory->marked);
+    return LS_OK;
+}
+
+/* ---- The normalizer ---- */
+
+static ls_status append_normalized(const ls_normalizer *normalizer, ls_normalizing *memory, ls_str text,
+                                   ls_error *err) {
+    ls_bytes *out = &memory->normalized;
+    if (normalizer->nfc && !normalizer->replaces) return append_nfc(out, text, &memory->codes, err);
     if (normalizer->nfc) {
         memory->composed.length = 0;
-        LS_TRY(append_nfc(&memory->composed, *text, &memory->scratch, err));
-        *text = ls_bytes_str(&memory->composed);
+        LS_TRY(append_nfc(&memory->composed, text, &memory->codes, err));
+        text = ls_bytes_str(&memory->composed);
     }
-    if (normalizer->marks_spaces) {
-        memory->marked.length = 0;
-        LS_TRY(mark_spaces(&memory->marked, *text, gets_prefix(normalizer->prefix, *text, is_first), err));
-        *text = ls_bytes_str(&memory->marked);
+    return normalizer->replaces ? append_marked(out, text, err) : ls_bytes_append(out, text.data, text.length, err);
+}
+
+/* Goes through the runs of bytes that are all literal or all not, so that the result can be marked likewise. */
+static ls_status append_runs(const ls_normalizer *normalizer, ls_normalizing *memory, ls_segment input, ls_error *err) {
+    ls_bytes *flags = &memory->literal;
+    for (size_t at = 0, end; at < input.text.length; at = end) {
+        const bool *change = memchr(input.literal + at, !input.literal[at], input.text.length - at);
+        end = change ? (size_t)(change - input.literal) : input.text.length;
+        if (normalizer->nfc) end = end_of_cluster(input.text, end);
+        LS_TRY(append_normalized(normalizer, memory, ls_str_slice(input.text, at, end), err));
+        const size_t more = memory->normalized.length - flags->length;
+        LS_TRY(ls_bytes_reserve(flags, more, err));
+        memset((bool *)flags->data + flags->length, input.literal[at], more);
+        flags->length += more;
     }
     return LS_OK;
 }
 
+ls_status ls_normalize(const ls_normalizer *normalizer, ls_normalizing *memory, ls_segment *input, ls_error *err) {
+    if (!normalizer->nfc && !normalizer->prepends && !normalizer->replaces) return LS_OK;
+    memory->normalized.length = memory->literal.length = 0;
+    if (normalizer->prepends) LS_TRY(append_mark(&memory->normalized, err));
+    LS_TRY(input->literal ? append_runs(normalizer, memory, *input, err)
+                          : append_normalized(normalizer, memory, input->text, err));
+    *input = (ls_segment){ls_bytes_str(&memory->normalized), input->literal ? memory->literal.data : NULL};
+    return LS_OK;
+}
+
 void ls_normalizing_release(ls_normalizing *memory) {
+    ls_free(memory->normalized.data);
+    ls_free(memory->literal.data);
     ls_free(memory->composed.data);
+    ls_free(memory->codes.data);
     ls_free(memory->marked.data);
-    ls_free(memory->scratch.data);
 }

@@ -9,16 +9,21 @@
 
 struct ls_pattern {
     pcre2_code *code;
+    uint64_t steps_per_byte;
     char source[];
 };
 
 struct ls_matcher {
     pcre2_match_data *data;
     pcre2_match_context *context;
+    uint64_t steps_left;
+    size_t position; /* at the last step */
 };
 
-/* A file's pattern may backtrack exponentially. A real one backs out of a long run only a few times. */
-enum { LONGEST_SOURCE = 4096, BASE_STEPS = 10000, STEPS_PER_BYTE = 16, MOST_HEAP_KIB = 256 << 10 };
+/* A file's pattern may backtrack exponentially, or read to the end of the text for each short match. So one that is not
+ * known to be linear pays a step for each item that it tries and each byte that it moves over. The allowance is for the
+ * whole text, and lets each item be tried twice at each byte. */
+enum { LONGEST_SOURCE = 4096, BASE_STEPS = 10000, STEPS_PER_BYTE = 64, MOST_HEAP_KIB = 256 << 10 };
 
 /* Unicode's White_Space. PCRE2's own \s also takes U+180E, which left that set in Unicode 6.3. */
 #define WHITE_SPACE "\\t-\\r\\x{85}\\p{Z}"
@@ -87,9 +92,10 @@ static ls_status compile(ls_pattern *pattern, ls_str translated, ls_str source, 
     pcre2_compile_context *context = memory ? pcre2_compile_context_create(memory) : NULL;
     int failure = PCRE2_ERROR_HEAP_FAILED;
     size_t offset = 0;
+    const uint32_t options = PCRE2_UTF | PCRE2_UCP | (pattern->steps_per_byte ? PCRE2_AUTO_CALLOUT : 0);
     if (context)
-        pattern->code = pcre2_compile((PCRE2_SPTR)translated.data, translated.length, PCRE2_UTF | PCRE2_UCP, &failure,
-                                      &offset, context);
+        pattern->code =
+            pcre2_compile((PCRE2_SPTR)translated.data, translated.length, options, &failure, &offset, context);
     pcre2_compile_context_free(context);
     pcre2_general_context_free(memory);
     if (!pattern->code) {
@@ -106,11 +112,12 @@ static ls_status compile(ls_pattern *pattern, ls_str translated, ls_str source, 
     return LS_OK;
 }
 
-ls_status ls_pattern_open(const char *source, const char *path, ls_pattern **out, ls_error *err) {
+ls_status ls_pattern_open(const char *source, bool is_linear, const char *path, ls_pattern **out, ls_error *err) {
     *out = NULL;
     ls_pattern *pattern = ls_calloc(1, sizeof *pattern + strlen(source) + 1);
     if (!pattern) return ls_out_of_memory(err);
     memcpy(pattern->source, source, strlen(source) + 1);
+    if (!is_linear) pattern->steps_per_byte = STEPS_PER_BYTE + 2 * strlen(source);
     ls_bytes translated = {0};
     ls_status status = translate(&translated, ls_str_of(source), path, err);
     if (status == LS_OK) status = compile(pattern, ls_bytes_str(&translated), ls_str_of(source), path, err);
@@ -130,6 +137,15 @@ void ls_pattern_close(ls_pattern *pattern) {
 
 const char *ls_pattern_source(const ls_pattern *pattern) { return pattern->source; }
 
+static int pay_step(pcre2_callout_block *step, void *user) {
+    ls_matcher *matcher = user;
+    const size_t from = matcher->position, to = matcher->position = step->current_position;
+    const uint64_t cost = 1 + LS_MAX(from, to) - LS_MIN(from, to);
+    if (cost > matcher->steps_left) return PCRE2_ERROR_CALLOUT;
+    matcher->steps_left -= cost;
+    return 0;
+}
+
 ls_status ls_matcher_open(ls_matcher **out, ls_error *err) {
     *out = NULL;
     ls_matcher *matcher = ls_calloc(1, sizeof *matcher);
@@ -144,6 +160,9 @@ ls_status ls_matcher_open(ls_matcher **out, ls_error *err) {
         return ls_out_of_memory(err);
     }
     pcre2_set_heap_limit(matcher->context, MOST_HEAP_KIB);
+    pcre2_set_match_limit(matcher->context, UINT32_MAX);
+    pcre2_set_callout(matcher->context, pay_step, matcher);
+    matcher->steps_left = BASE_STEPS;
     *out = matcher;
     return LS_OK;
 }
@@ -163,8 +182,8 @@ static int run(const ls_pattern *pattern, ls_matcher *matcher, ls_str text, size
 
 ls_status ls_pattern_find(const ls_pattern *pattern, ls_matcher *matcher, ls_str text, size_t from, ls_match *match,
                           ls_error *err) {
-    const uint64_t steps = BASE_STEPS + (uint64_t)STEPS_PER_BYTE * (text.length - from);
-    pcre2_set_match_limit(matcher->context, (uint32_t)LS_MIN(steps, UINT32_MAX));
+    if (from == 0) matcher->steps_left += pattern->steps_per_byte * text.length;
+    matcher->position = from;
     int result = run(pattern, matcher, text, from, 0);
     /* Only a repeated group fills the JIT's small stack. The interpreter keeps its own on the heap. */
     if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = run(pattern, matcher, text, from, PCRE2_NO_JIT);

@@ -7,8 +7,9 @@
 typedef struct ls_pattern ls_pattern; /* immutable */
 typedef struct ls_matcher ls_matcher; /* one thread's working memory, for any pattern */
 
-/* Refuses a pattern that the two engines might read differently. `path` is for messages. */
-ls_status ls_pattern_open(const char *source, const char *path, ls_pattern **out, ls_error *err);
+/* Refuses a pattern that the two engines might read differently. Unless it is known to take linear time, its
+ * work is counted, and a search fails once that is out of proportion to the text. `path` is for messages. */
+ls_status ls_pattern_open(const char *source, bool is_linear, const char *path, ls_pattern **out, ls_error *err);
 void ls_pattern_close(ls_pattern *pattern);
 const char *ls_pattern_source(const ls_pattern *pattern);
 
@@ -19,7 +20,8 @@ typedef struct {
     size_t start, end;
 } ls_match;
 
-/* The first match at or after `from` in valid UTF-8. A match is never empty; with none, both ends are text.length. */
+/* The first match at or after `from` in valid UTF-8. A match is never empty; with none, both ends are text.length.
+ * The first search of a text starts from 0. */
 ls_status ls_pattern_find(const ls_pattern *pattern, ls_matcher *matcher, ls_str text, size_t from, ls_match *match,
                           ls_error *err);
 

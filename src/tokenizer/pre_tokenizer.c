@@ -9,7 +9,8 @@ ls_status ls_pre_tokenizer_add(ls_pre_tokenizer *pre_tokenizer, const char *patt
     if (pre_tokenizer->split_count == LS_MAX_SPLITS)
         return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: the pre-tokenizer has more than %d steps; " LS_USE_IDS, path,
                        LS_MAX_SPLITS);
-    LS_TRY(ls_pattern_open(pattern, path, &pre_tokenizer->splits[pre_tokenizer->split_count], err));
+    LS_TRY(ls_pattern_open(pattern, ls_pattern_is_linear(pattern), path,
+                           &pre_tokenizer->splits[pre_tokenizer->split_count], err));
     pre_tokenizer->split_count++;
     return LS_OK;
 }

@@ -3,10 +3,13 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "io/source.h"
+#include "models/model.h"
 #include "tokenizer/alphabet.h"
 #include "tokenizer/readers.h"
 
 #include <stdio.h>
+
+enum { LONGEST_TOKEN = 4096 }; /* in bytes. Matching may go that far from each byte of a text */
 
 /* A tokenizer for random weights, so that all that takes text can be timed and tested on them. Text becomes a token for
  * each byte. ChatML's two markers follow those, and every other id stands for itself: " 300". */
@@ -25,9 +28,8 @@ static ls_status make_up(ls_tokenizer *tokenizer, ls_error *err) {
     LS_TRY(ls_source_open(tokenizer->path, &source, err));
     const size_t count = ls_source_config(source)->vocabulary;
     ls_source_close(source);
-    LS_TRY(ls_vocabulary_create(&tokenizer->vocabulary, count, false, err));
+    LS_TRY(ls_vocabulary_grow(&tokenizer->vocabulary, count, err));
     for (size_t id = 0; id < count; id++) LS_TRY(set_token(&tokenizer->vocabulary, id, err));
-    LS_TRY(ls_vocabulary_index(&tokenizer->vocabulary, tokenizer->path, err));
     return ls_bpe_create(&tokenizer->bpe, &tokenizer->vocabulary, 0, tokenizer->path, err);
 }
 
@@ -46,6 +48,19 @@ static void add_usual_ends(ls_tokenizer *tokenizer) {
         ls_tokenizer_add_end(tokenizer, ls_vocabulary_find_control(vocabulary, "<|end|>"));
 }
 
+static ls_status list_added_tokens(ls_tokenizer *tokenizer, ls_error *err) {
+    ls_vocabulary *vocabulary = &tokenizer->vocabulary;
+    if (vocabulary->longest > LONGEST_TOKEN)
+        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: a token has %zu bytes, and the limit is %d; " LS_USE_IDS,
+                       tokenizer->path, vocabulary->longest, LONGEST_TOKEN);
+    /* After Prepend, a normalized token takes in the space before it, and so stands for that too. */
+    for (int32_t id = 0; tokenizer->normalizer.prepends && (size_t)id < vocabulary->count; id++)
+        if (vocabulary->tokens[id].normalized && vocabulary->tokens[id].kind == LS_TOKEN_USER)
+            LS_TRY(ls_vocabulary_prepend_space(vocabulary, id, err));
+    LS_TRY(ls_added_tokens_create(&tokenizer->raw_tokens, vocabulary, NULL, err));
+    return ls_added_tokens_create(&tokenizer->normalized_tokens, vocabulary, &tokenizer->normalizer, err);
+}
+
 ls_status ls_tokenizer_read(ls_tokenizer *tokenizer, const char *path, const ls_gguf *gguf, ls_error *err) {
     tokenizer->bos = LS_NO_TOKEN;
     tokenizer->named = (ls_named_tokens){LS_NO_TOKEN, LS_NO_TOKEN, LS_NO_TOKEN, LS_NO_TOKEN};
@@ -60,5 +75,5 @@ ls_status ls_tokenizer_read(ls_tokenizer *tokenizer, const char *path, const ls_
         LS_TRY(ls_tokenizer_read_folder(tokenizer, err));
     }
     add_usual_ends(tokenizer);
-    return LS_OK;
+    return list_added_tokens(tokenizer, err);
 }

@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "io/file.h"
+#include "io/keys.h"
 #include "io/source.h"
 #include "tokenizer/readers.h"
 #include "json/scan.h"
@@ -13,6 +14,7 @@ enum { LARGEST_FILE = 64 << 20 };
 /* All of the file becomes a tree but its vocabulary and merges, which stay text and are scanned. */
 typedef struct {
     ls_tokenizer *tokenizer;
+    const char *path;
     ls_str vocab, merges;
     json_t *root;
     const json_t *model;
@@ -41,7 +43,7 @@ static ls_status leave_out(ls_bytes *out, ls_str *text, ls_str part, ls_error *e
     return ls_bytes_append(out, "null", strlen("null"), err);
 }
 
-static ls_status parse(reader *r, const char *path, ls_str text, ls_error *err) {
+static ls_status parse(reader *r, ls_str text, ls_error *err) {
     text = ls_skip_byte_order_mark(text);
     const ls_str model = ls_json_find_member(text, "model");
     r->vocab = ls_json_find_member(model, "vocab");
@@ -51,11 +53,20 @@ static ls_status parse(reader *r, const char *path, ls_str text, ls_error *err) 
     LS_TRY(leave_out(rest, &text, vocab_is_first ? r->vocab : r->merges, err));
     LS_TRY(leave_out(rest, &text, vocab_is_first ? r->merges : r->vocab, err));
     LS_TRY(ls_bytes_append(rest, text.data, text.length, err));
-    LS_TRY(ls_json_parse(path, rest->data, rest->length, &r->root, err));
+    LS_TRY(ls_json_parse(r->path, rest->data, rest->length, &r->root, err));
     r->model = json_object_get(r->root, "model");
     return LS_OK;
 }
 
+/* Refuses any other key, unless it is off: a later version of the package may give it a meaning. */
+static ls_status check_keys(const char *path, const json_t *object, const char *known, ls_error *err) {
+    ls_status status = LS_OK;
+    ls_keys keys = {.json = object, .path = path, .status = &status, .err = err};
+    ls_keys_refuse_unread(&keys, (ls_unread){.harmless = {"type __type", known}});
+    return status;
+}
+
+/* transformers pads and truncates only when a call asks it to. */
 static ls_status check_model(const reader *r, ls_error *err) {
     if (!json_is_object(r->model)) return damaged(r, "model", err);
     const ls_str type = ls_json_text(r->model, "type"); /* absent from the oldest files */
@@ -64,7 +75,10 @@ static ls_status check_model(const reader *r, ls_error *err) {
     for (size_t i = 0; i < LS_COUNT(options); i++)
         if (json_number_value(json_object_get(r->model, options[i])) != 0 || ls_json_text(r->model, options[i]).length)
             return refuse_part(r->tokenizer, "BPE option", ls_str_of(options[i]), err);
-    return LS_OK;
+    LS_TRY(check_keys(r->path, r->model, "unk_token fuse_unk byte_fallback ignore_merges", err));
+    return check_keys(r->path, r->root,
+                      "version truncation padding added_tokens normalizer pre_tokenizer model post_processor decoder",
+                      err);
 }
 
 static bool is_set(const json_t *object, const char *key) { return json_is_true(json_object_get(object, key)); }
@@ -73,27 +87,51 @@ static bool is_set(const json_t *object, const char *key) { return json_is_true(
 
 static bool is_type(const json_t *object, const char *type) { return ls_str_is(ls_json_text(object, "type"), type); }
 
-/* Normalizers, pre-tokenizers and post-processors each come as one step or as a Sequence, which lists its steps under
- * `list` and may hold further Sequences. */
+/* The options of each kind of step that is followed. trim_offsets changes no token, and `pair` is for two texts. */
+static const char *options_of(const json_t *step) {
+    static const char *const options[][2] = {{"NFC", ""},
+                                             {"Prepend", "prepend"},
+                                             {"Replace", "pattern content"},
+                                             {"ByteLevel", "add_prefix_space use_regex trim_offsets"},
+                                             {"Metaspace", "replacement str_rep add_prefix_space prepend_scheme split"},
+                                             {"Split", "pattern behavior invert"},
+                                             {"Punctuation", "behavior"},
+                                             {"Digits", "individual_digits"},
+                                             {"TemplateProcessing", "single pair special_tokens"},
+                                             {"Strip", "content start"}};
+    for (size_t i = 0; i < LS_COUNT(options); i++)
+        if (is_type(step, options[i][0])) return options[i][1];
+    return NULL;
+}
+
+/* Each part of the pipeline is one step or a Sequence, which lists its steps under `list` and may hold further ones. */
 typedef ls_status step_fn(ls_tokenizer *tokenizer, const json_t *step, ls_error *err);
 
 /* NOLINTNEXTLINE(misc-no-recursion): ls_json_build limits the depth of a document */
-static ls_status read_steps(ls_tokenizer *tokenizer, const json_t *step, const char *list, step_fn *read,
-                            ls_error *err) {
+static ls_status read_steps(const reader *r, const json_t *step, const char *list, step_fn *read, ls_error *err) {
     if (!step) return LS_OK;
-    if (!is_type(step, "Sequence")) return read(tokenizer, step, err);
+    if (!is_type(step, "Sequence")) {
+        LS_TRY(read(r->tokenizer, step, err));
+        return check_keys(r->path, step, options_of(step), err);
+    }
     const json_t *steps = json_object_get(step, list);
     for (size_t i = 0; i < json_array_size(steps); i++)
-        LS_TRY(read_steps(tokenizer, json_array_get(steps, i), list, read, err));
-    return LS_OK;
+        LS_TRY(read_steps(r, json_array_get(steps, i), list, read, err));
+    return check_keys(r->path, step, list, err);
 }
+
+static bool marks_spaces(const ls_normalizer *normalizer) { return normalizer->replaces || normalizer->metaspace; }
 
 static bool is_byte_level(const ls_tokenizer *tokenizer) {
     return tokenizer->pre_tokenizer.raw_splits != LS_NO_BYTE_LEVEL;
 }
 
-static bool matches_a_space(const json_t *step) {
-    return ls_str_is(ls_json_text(json_object_get(step, "pattern"), "String"), " ");
+static bool has_pattern(const json_t *step, const char *string) {
+    return ls_str_is(ls_json_text(json_object_get(step, "pattern"), "String"), string);
+}
+
+static bool replaces(const json_t *step, const char *string, const char *content) {
+    return is_type(step, "Replace") && has_pattern(step, string) && ls_str_is(ls_json_text(step, "content"), content);
 }
 
 /* ---- The normalizer ---- */
@@ -102,12 +140,11 @@ static ls_status read_normalizer(ls_tokenizer *tokenizer, const json_t *step, ls
     ls_normalizer *normalizer = &tokenizer->normalizer;
     if (is_type(step, "NFC"))
         normalizer->nfc = true;
-    else if (is_type(step, "Replace") && matches_a_space(step) &&
-             ls_str_is(ls_json_text(step, "content"), LS_SPACE_MARK))
-        normalizer->marks_spaces = true;
-    else if (is_type(step, "Prepend") && normalizer->prefix == LS_PREFIX_NEVER &&
+    else if (replaces(step, " ", LS_SPACE_MARK))
+        normalizer->replaces = true;
+    else if (is_type(step, "Prepend") && !normalizer->prepends &&
              ls_str_is(ls_json_text(step, "prepend"), LS_SPACE_MARK))
-        normalizer->prefix = LS_PREFIX_EVERY;
+        normalizer->prepends = true;
     else
         return refuse_part(tokenizer, "normalizer", ls_json_text(step, "type"), err);
     return LS_OK;
@@ -131,27 +168,30 @@ static ls_status read_byte_level(ls_tokenizer *tokenizer, const json_t *step, ls
 
 /* Older files have add_prefix_space in place of the scheme, and always split. */
 static ls_status read_metaspace(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
-    if (tokenizer->pre_tokenizer.split_count || !ls_str_is(ls_json_text(step, "replacement"), LS_SPACE_MARK))
+    ls_normalizer *normalizer = &tokenizer->normalizer;
+    if (tokenizer->pre_tokenizer.split_count || normalizer->metaspace ||
+        !ls_str_is(ls_json_text(step, "replacement"), LS_SPACE_MARK))
         return refuse_part(tokenizer, "unusual pre-tokenizer", ls_str_of("Metaspace"), err);
-    ls_space_prefix prefix =
-        json_is_false(json_object_get(step, "add_prefix_space")) ? LS_PREFIX_NEVER : LS_PREFIX_ALWAYS;
+    normalizer->metaspace = true;
+    normalizer->scheme =
+        json_is_false(json_object_get(step, "add_prefix_space")) ? LS_PREPEND_NEVER : LS_PREPEND_ALWAYS;
     const ls_str scheme = ls_json_text(step, "prepend_scheme");
-    if (scheme.length && !ls_space_prefix_find(scheme, &prefix))
+    if (scheme.length && !ls_prepend_scheme_find(scheme, &normalizer->scheme))
         return refuse_part(tokenizer, "prepend_scheme", scheme, err);
-    tokenizer->normalizer.marks_spaces = true;
-    if (tokenizer->normalizer.prefix == LS_PREFIX_NEVER) tokenizer->normalizer.prefix = prefix;
-    if (json_is_false(json_object_get(step, "split"))) return LS_OK;
-    return add_split(tokenizer, LS_SPACE_MARK "[^" LS_SPACE_MARK "]*", err);
+    return json_is_false(json_object_get(step, "split")) ? LS_OK : add_split(tokenizer, LS_METASPACE_PATTERN, err);
 }
 
 /* A step that keeps both its matches and the text between them gives the same pieces with `invert` as without. */
 static ls_status read_split(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
     /* Gemma splits at spaces when its normalizer has left none. */
-    if (tokenizer->normalizer.marks_spaces && matches_a_space(step) && !is_set(step, "invert")) return LS_OK;
-    const ls_str behavior = ls_json_text(step, "behavior");
-    if (!ls_str_is(behavior, "Isolated")) return refuse_part(tokenizer, "Split behavior", behavior, err);
+    const bool inverts = is_set(step, "invert");
+    if (marks_spaces(&tokenizer->normalizer) && has_pattern(step, " ") && !inverts) return LS_OK;
     const json_t *pattern = json_object_get(step, "pattern");
-    const ls_str regex = ls_json_text(pattern, "Regex");
+    const ls_str behavior = ls_json_text(step, "behavior"), regex = ls_json_text(pattern, "Regex");
+    /* Files that come from tiktoken remove what lies between the matches, which is nothing. */
+    const bool removes_nothing = ls_str_is(behavior, "Removed") && inverts && ls_pattern_matches_all(regex.data);
+    if (!ls_str_is(behavior, "Isolated") && !removes_nothing)
+        return refuse_part(tokenizer, "Split behavior", behavior, err);
     if (!regex.length) return refuse_part(tokenizer, "Split at the plain string", ls_json_text(pattern, "String"), err);
     if (strlen(regex.data) < regex.length) return refuse_part(tokenizer, "Split at a NUL after", regex, err);
     return add_split(tokenizer, regex.data, err);
@@ -174,20 +214,31 @@ static ls_status read_pre_tokenizer(ls_tokenizer *tokenizer, const json_t *step,
     return refuse_part(tokenizer, "pre-tokenizer", ls_json_text(step, "type"), err);
 }
 
-static ls_status read_text_steps(ls_tokenizer *tokenizer, const json_t *root, ls_error *err) {
+static ls_status read_text_steps(const reader *r, ls_error *err) {
+    ls_tokenizer *tokenizer = r->tokenizer;
     tokenizer->pre_tokenizer.raw_splits = LS_NO_BYTE_LEVEL;
-    LS_TRY(read_steps(tokenizer, ls_json_member(root, "normalizer"), "normalizers", read_normalizer, err));
-    LS_TRY(read_steps(tokenizer, ls_json_member(root, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer, err));
+    LS_TRY(read_steps(r, ls_json_member(r->root, "normalizer"), "normalizers", read_normalizer, err));
+    LS_TRY(read_steps(r, ls_json_member(r->root, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer, err));
     const ls_normalizer *normalizer = &tokenizer->normalizer;
-    const bool has_marks = normalizer->marks_spaces || normalizer->prefix != LS_PREFIX_NEVER;
-    if (is_byte_level(tokenizer) ? !has_marks : normalizer->marks_spaces) return LS_OK;
+    const bool has_marks = tokenizer->vocabulary.is_sentencepiece = marks_spaces(normalizer);
+    if (is_byte_level(tokenizer) ? !has_marks && !normalizer->prepends : has_marks) return LS_OK;
     return ls_fail(
         err, LS_ERR_UNSUPPORTED,
         "%s: tokenizer.json must have either a ByteLevel step or SentencePiece's marks for spaces; " LS_USE_IDS,
         tokenizer->path);
 }
 
-/* ---- The post-processor ---- */
+/* ---- The decoder and the post-processor ---- */
+
+/* Decoding undoes the steps above, so it is enough that these do no more than that. */
+static ls_status check_decoder(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
+    const ls_str type = ls_json_text(step, "type");
+    const bool strips_space = is_type(step, "Strip") && ls_str_is(ls_json_text(step, "content"), " ");
+    if (ls_name_matches(type, "ByteLevel Metaspace ByteFallback Fuse") || strips_space ||
+        replaces(step, LS_SPACE_MARK, " "))
+        return LS_OK;
+    return refuse_part(tokenizer, "decoder", type, err);
+}
 
 /* Takes BOS from the template for a single text. What that puts after the text is left out, as it would end a prompt.
  */
@@ -222,44 +273,55 @@ static ls_status scan_vocab(reader *r, ls_vocabulary *vocabulary, size_t *count,
         ls_json_expect(&scan, ':');
         const size_t id = ls_json_take_index(&scan, LS_MAX_VOCABULARY);
         *count = LS_MAX(*count, id + 1);
-        if (vocabulary) LS_TRY(ls_vocabulary_set(vocabulary, id, ls_bytes_str(&r->left), LS_TOKEN_NORMAL, err));
+        if (!vocabulary) continue;
+        if (vocabulary->tokens[id].kind != LS_TOKEN_UNUSED)
+            return damaged(r, "vocabulary: two tokens have one id", err);
+        LS_TRY(ls_vocabulary_set(vocabulary, id, ls_bytes_str(&r->left), LS_TOKEN_NORMAL, err));
+        vocabulary->next_id++;
     }
     return scan.failed || !*count ? damaged(r, "vocabulary of spellings and ids", err) : LS_OK;
 }
 
-static bool find_added_id(const json_t *token, size_t *id) {
-    int64_t value;
-    if (!ls_json_integer(json_object_get(token, "id"), &value) || value < 0 || value >= LS_MAX_VOCABULARY) return false;
-    *id = (size_t)value;
-    return true;
-}
-
-static ls_status read_added_token(ls_tokenizer *tokenizer, const json_t *token, size_t id, ls_error *err) {
-    if (is_set(token, "single_word"))
-        return refuse_part(tokenizer, "added-token option", ls_str_of("single_word"), err);
+/* As in the package, the id that a file gives an added token does not count. It has its id in the model's vocabulary,
+ * or else the next one after those and the added tokens before it. */
+ls_status ls_tokenizer_add_token(ls_tokenizer *tokenizer, ls_str content, const json_t *options, bool special,
+                                 bool normalized, ls_error *err) {
     ls_vocabulary *vocabulary = &tokenizer->vocabulary;
-    const ls_token_kind kind = is_set(token, "special") ? LS_TOKEN_CONTROL : LS_TOKEN_USER;
-    LS_TRY(ls_vocabulary_set(vocabulary, id, ls_json_text(token, "content"), kind, err));
-    vocabulary->tokens[id].lstrip = is_set(token, "lstrip");
-    vocabulary->tokens[id].rstrip = is_set(token, "rstrip");
+    LS_TRY(check_keys(tokenizer->path, options, "id content special normalized lstrip rstrip single_word", err));
+    if (!content.length) return LS_OK;
+    int32_t id = ls_vocabulary_find(vocabulary, content);
+    if (id == LS_NO_TOKEN) {
+        id = (int32_t)vocabulary->next_id;
+        if (id >= LS_MAX_VOCABULARY || ls_vocabulary_kind(vocabulary, id) != LS_TOKEN_UNUSED)
+            return ls_fail(err, LS_ERR_FORMAT, "%s: the added token \"%.*s\" has no free id; put it in the vocabulary",
+                           tokenizer->path, LS_STR_ARGS(content));
+        LS_TRY(ls_vocabulary_grow(vocabulary, (size_t)id + 1, err));
+        LS_TRY(ls_vocabulary_set(vocabulary, (size_t)id, content, LS_TOKEN_USER, err));
+    }
+    vocabulary->next_id = LS_MAX(vocabulary->next_id, (size_t)id + 1);
+    ls_vocabulary_make_added(vocabulary, id, special || is_set(options, "special"));
+    ls_token *token = &vocabulary->tokens[id];
+    token->lstrip = is_set(options, "lstrip");
+    token->rstrip = is_set(options, "rstrip");
+    token->single_word = is_set(options, "single_word");
+    token->normalized = ls_json_member(options, "normalized") ? is_set(options, "normalized") : normalized;
     return LS_OK;
 }
 
 static ls_status read_tokens(reader *r, ls_error *err) {
-    const json_t *added = json_object_get(r->root, "added_tokens");
-    size_t count = 0, id;
+    size_t count = 0;
     LS_TRY(scan_vocab(r, NULL, &count, err));
+    LS_TRY(ls_vocabulary_grow(&r->tokenizer->vocabulary, count, err));
+    LS_TRY(scan_vocab(r, &r->tokenizer->vocabulary, &count, err));
+    const json_t *added = json_object_get(r->root, "added_tokens");
     for (size_t i = 0; i < json_array_size(added); i++) {
-        if (!find_added_id(json_array_get(added, i), &id)) return damaged(r, "id for one of its added tokens", err);
-        count = LS_MAX(count, id + 1);
+        const json_t *token = json_array_get(added, i);
+        int64_t id;
+        if (!ls_json_integer(json_object_get(token, "id"), &id) || id < 0 || id >= LS_MAX_VOCABULARY)
+            return damaged(r, "id for one of its added tokens", err);
+        LS_TRY(ls_tokenizer_add_token(r->tokenizer, ls_json_text(token, "content"), token, false, false, err));
     }
-
-    ls_vocabulary *vocabulary = &r->tokenizer->vocabulary;
-    LS_TRY(ls_vocabulary_create(vocabulary, count, r->tokenizer->normalizer.marks_spaces, err));
-    LS_TRY(scan_vocab(r, vocabulary, &count, err));
-    for (size_t i = 0; find_added_id(json_array_get(added, i), &id); i++)
-        LS_TRY(read_added_token(r->tokenizer, json_array_get(added, i), id, err));
-    return ls_vocabulary_index(vocabulary, r->tokenizer->path, err);
+    return LS_OK;
 }
 
 /* ---- Merges ---- */
@@ -298,14 +360,15 @@ static void read_options(ls_bpe *bpe, const json_t *model) {
     if (unknown.length) bpe->unknown = ls_vocabulary_find(bpe->vocabulary, unknown);
 }
 
-static ls_status read_file(reader *r, const char *path, ls_str text, ls_error *err) {
-    LS_TRY(parse(r, path, text, err));
+static ls_status read_file(reader *r, ls_str text, ls_error *err) {
+    LS_TRY(parse(r, text, err));
     LS_TRY(check_model(r, err));
-    LS_TRY(read_text_steps(r->tokenizer, r->root, err));
+    LS_TRY(read_text_steps(r, err));
     LS_TRY(read_tokens(r, err));
     LS_TRY(read_merges(r, err));
     read_options(&r->tokenizer->bpe, r->model);
-    return read_steps(r->tokenizer, ls_json_member(r->root, "post_processor"), "processors", read_post_processor, err);
+    LS_TRY(read_steps(r, ls_json_member(r->root, "decoder"), "decoders", check_decoder, err));
+    return read_steps(r, ls_json_member(r->root, "post_processor"), "processors", read_post_processor, err);
 }
 
 ls_status ls_tokenizer_read_json(ls_tokenizer *tokenizer, ls_error *err) {
@@ -316,10 +379,10 @@ ls_status ls_tokenizer_read_json(ls_tokenizer *tokenizer, ls_error *err) {
                        tokenizer->path);
     char *path = ls_path_join(tokenizer->path, FILE_NAME);
     if (!path) return ls_out_of_memory(err);
-    reader r = {.tokenizer = tokenizer};
+    reader r = {.tokenizer = tokenizer, .path = path};
     ls_file file;
     ls_status status = ls_file_read(path, "bytes of JSON", LARGEST_FILE, &file, err);
-    if (status == LS_OK) status = read_file(&r, path, (ls_str){(const char *)file.data, file.size}, err);
+    if (status == LS_OK) status = read_file(&r, (ls_str){(const char *)file.data, file.size}, err);
     ls_file_free(&file);
     ls_free(path);
     json_decref(r.root);

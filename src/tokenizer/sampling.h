@@ -5,15 +5,17 @@
 #include "io/gguf/writer.h"
 #include "json/json.h"
 
-enum { LS_SAMPLING_PARAMETERS = 7 };
+enum { LS_SAMPLING_PARAMETERS = 8 };
 
 /* Starts zeroed. The values are floats, as in GGUF, so that a folder and the file made from it agree. */
 typedef struct {
     bool given[LS_SAMPLING_PARAMETERS];
     float values[LS_SAMPLING_PARAMETERS];
+    ls_bytes suppressed; /* int32_t ids that are never sampled, which the model may lack. Its data goes to ls_free */
 } ls_sampling_defaults;
 
-/* `config` may be NULL. `folder` and `file` name it in messages. */
+/* These refuse a key that would change a reply in a way that Lockstep lacks.
+ * `config` may be NULL. `folder` and `file` name it in messages. */
 ls_status ls_sampling_defaults_read_json(ls_sampling_defaults *defaults, const json_t *config, const char *folder,
                                          const char *file, ls_error *err);
 ls_status ls_sampling_defaults_read_gguf(ls_sampling_defaults *defaults, const ls_gguf *gguf, ls_error *err);

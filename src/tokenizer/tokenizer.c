@@ -22,6 +22,9 @@ void ls_tokenizer_add_end(ls_tokenizer *tokenizer, int64_t id) {
 }
 
 void ls_tokenizer_release(ls_tokenizer *tokenizer) {
+    ls_added_tokens_release(&tokenizer->raw_tokens);
+    ls_added_tokens_release(&tokenizer->normalized_tokens);
+    ls_free(tokenizer->sampling.suppressed.data);
     ls_bpe_release(&tokenizer->bpe);
     ls_pre_tokenizer_release(&tokenizer->pre_tokenizer);
     ls_vocabulary_release(&tokenizer->vocabulary);
@@ -32,7 +35,8 @@ static uint64_t hash_vocabulary(uint64_t hash, const ls_vocabulary *vocabulary) 
     for (int32_t id = 0; (size_t)id < vocabulary->count; id++) {
         const ls_token *token = &vocabulary->tokens[id];
         const ls_str spelling = ls_vocabulary_spelling(vocabulary, id);
-        const uint64_t traits[] = {token->kind, token->ends_reply, token->lstrip, token->rstrip, spelling.length};
+        const uint64_t traits[] = {token->kind,        token->ends_reply, token->lstrip,  token->rstrip,
+                                   token->single_word, token->normalized, spelling.length};
         hash = ls_hash(ls_hash(hash, traits, sizeof traits), spelling.data, spelling.length);
     }
     return hash;
@@ -52,11 +56,14 @@ uint64_t ls_tokenizer_hash(const ls_tokenizer *tokenizer) {
     const ls_normalizer *normalizer = &tokenizer->normalizer;
     const ls_pre_tokenizer *pre_tokenizer = &tokenizer->pre_tokenizer;
     const ls_named_tokens *named = &tokenizer->named;
-    const int64_t settings[] = {normalizer->nfc, normalizer->marks_spaces, normalizer->prefix,
-                                (int64_t)LS_MIN(pre_tokenizer->raw_splits, LS_MAX_SPLITS + 1), tokenizer->bos};
+    const int64_t settings[] = {normalizer->nfc,      normalizer->prepends,
+                                normalizer->replaces, normalizer->metaspace,
+                                normalizer->scheme,   (int64_t)LS_MIN(pre_tokenizer->raw_splits, LS_MAX_SPLITS + 1),
+                                tokenizer->bos};
     uint64_t hash = ls_hash(ls_hash(0, settings, sizeof settings), named, sizeof *named);
     hash = ls_hash(hash, tokenizer->sampling.given, sizeof tokenizer->sampling.given);
     hash = ls_hash(hash, tokenizer->sampling.values, sizeof tokenizer->sampling.values);
+    hash = ls_hash(hash, tokenizer->sampling.suppressed.data, tokenizer->sampling.suppressed.length);
     for (size_t i = 0; i < pre_tokenizer->split_count; i++) {
         const char *pattern = ls_pattern_source(pre_tokenizer->splits[i]);
         hash = ls_hash(hash, pattern, strlen(pattern));
@@ -65,7 +72,7 @@ uint64_t ls_tokenizer_hash(const ls_tokenizer *tokenizer) {
 }
 
 bool ls_tokenizer_prepends_space(const ls_tokenizer *tokenizer) {
-    return tokenizer->normalizer.prefix != LS_PREFIX_NEVER;
+    return tokenizer->normalizer.prepends || tokenizer->normalizer.scheme != LS_PREPEND_NEVER;
 }
 
 bool ls_tokenizer_sampling_default(const ls_tokenizer *tokenizer, const char *name, double *value) {

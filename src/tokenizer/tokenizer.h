@@ -3,8 +3,8 @@
 #define LS_TOKENIZER_TOKENIZER_H
 
 #include "io/gguf/gguf.h"
+#include "tokenizer/added_tokens.h"
 #include "tokenizer/bpe.h"
-#include "tokenizer/normalizer.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/sampling.h"
 
@@ -18,6 +18,7 @@ typedef struct {
 struct ls_tokenizer {
     char *path;
     ls_vocabulary vocabulary;
+    ls_added_tokens raw_tokens, normalized_tokens;
     ls_normalizer normalizer;
     ls_pre_tokenizer pre_tokenizer;
     ls_bpe bpe;
@@ -27,7 +28,6 @@ struct ls_tokenizer {
     struct ls_chat *chat; /* belongs to the layer above */
 };
 
-ls_status ls_tokenizer_read(ls_tokenizer *tokenizer, const char *path, const ls_gguf *gguf, ls_error *err);
 void ls_tokenizer_release(ls_tokenizer *tokenizer);
 
 /* Of all here that a prompt's tokens or a reply depends on, which the path is not. The same on every machine. */

@@ -2,21 +2,46 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "base/utf8.h"
 #include "tokenizer/alphabet.h"
 #include "tokenizer/normalizer.h"
 
-#include <stdlib.h>
-
 #define FNV_PRIME 0x100000001B3ULL
 
-enum { LONGEST_TOKEN = 4096 }; /* in bytes. Matching may go that far from each byte of a text */
+/* The slot that holds the spelling, or the empty one where it belongs. */
+static int32_t *slot_of(const ls_vocabulary *vocabulary, ls_str spelling) {
+    uint64_t hash = (uintptr_t)vocabulary->slots;
+    for (size_t i = 0; i < spelling.length; i++) hash = (hash ^ (unsigned char)spelling.data[i]) * FNV_PRIME;
+    for (hash = ls_slot_hash(vocabulary->slots, hash);; hash++) {
+        int32_t *slot = &vocabulary->slots[hash & vocabulary->slot_mask];
+        if (*slot == LS_NO_TOKEN || ls_str_equal(ls_vocabulary_spelling(vocabulary, *slot), spelling)) return slot;
+    }
+}
 
-ls_status ls_vocabulary_create(ls_vocabulary *vocabulary, size_t count, bool is_sentencepiece, ls_error *err) {
-    vocabulary->tokens = ls_calloc(count, sizeof *vocabulary->tokens);
-    if (!vocabulary->tokens) return ls_out_of_memory(err);
-    vocabulary->count = count;
-    vocabulary->is_sentencepiece = is_sentencepiece;
+/* Of two tokens with one spelling, the first is found. */
+static void index_token(ls_vocabulary *vocabulary, int32_t id) {
+    if (vocabulary->tokens[id].kind == LS_TOKEN_UNUSED) return;
+    int32_t *slot = slot_of(vocabulary, ls_vocabulary_spelling(vocabulary, id));
+    if (*slot == LS_NO_TOKEN) *slot = id;
+}
+
+/* There is room for half as many tokens as slots. */
+static ls_status make_room(ls_vocabulary *vocabulary, size_t count, ls_error *err) {
+    const size_t mask = ls_slot_mask(count);
+    ls_token *tokens = ls_realloc(vocabulary->tokens, mask / 2 + 1, sizeof *tokens);
+    if (!tokens) return ls_out_of_memory(err);
+    vocabulary->tokens = tokens;
+    int32_t *slots = ls_realloc(vocabulary->slots, mask + 1, sizeof *slots);
+    if (!slots) return ls_out_of_memory(err);
+    vocabulary->slots = slots;
+    vocabulary->slot_mask = mask;
+    for (size_t i = 0; i <= mask; i++) slots[i] = LS_NO_TOKEN;
+    for (int32_t id = 0; (size_t)id < vocabulary->count; id++) index_token(vocabulary, id);
+    return LS_OK;
+}
+
+ls_status ls_vocabulary_grow(ls_vocabulary *vocabulary, size_t count, ls_error *err) {
+    if (count > vocabulary->slot_mask / 2) LS_TRY(make_room(vocabulary, count, err));
+    while (vocabulary->count < count) vocabulary->tokens[vocabulary->count++] = (ls_token){0};
     return LS_OK;
 }
 
@@ -24,7 +49,6 @@ void ls_vocabulary_release(ls_vocabulary *vocabulary) {
     ls_free(vocabulary->tokens);
     ls_free(vocabulary->text.data);
     ls_free(vocabulary->slots);
-    ls_free(vocabulary->added);
 }
 
 /* ---- Setting a token ---- */
@@ -91,19 +115,47 @@ ls_status ls_vocabulary_set(ls_vocabulary *vocabulary, size_t id, ls_str spellin
                                         .spelling_length = spelling.length,
                                         .piece_length = text->length - offset - spelling.length,
                                         .kind = kind};
+    vocabulary->longest = LS_MAX(vocabulary->longest, spelling.length);
+    index_token(vocabulary, (int32_t)id);
+    return LS_OK;
+}
+
+ls_status ls_vocabulary_prepend_space(ls_vocabulary *vocabulary, int32_t id, ls_error *err) {
+    ls_token *token = &vocabulary->tokens[id];
+    ls_bytes *text = &vocabulary->text;
+    LS_TRY(ls_bytes_reserve(text, token->spelling_length + 1 + token->piece_length, err)); /* so that these stay put */
+    const ls_str parts[] = {ls_vocabulary_spelling(vocabulary, id), ls_str_of(" "),
+                            ls_vocabulary_piece(vocabulary, id)};
+    token->offset = text->length;
+    token->piece_length++;
+    for (size_t i = 0; i < LS_COUNT(parts); i++) LS_TRY(ls_bytes_append(text, parts[i].data, parts[i].length, err));
     return LS_OK;
 }
 
 void ls_vocabulary_protect(ls_vocabulary *vocabulary, int32_t id) {
     if (ls_vocabulary_kind(vocabulary, id) != LS_TOKEN_USER) return;
+    ls_str spelling = ls_vocabulary_spelling(vocabulary, id);
+    if (spelling.length && ls_alphabet_read(&spelling) >= 0 && !spelling.length) return;
     vocabulary->tokens[id].kind = LS_TOKEN_CONTROL;
     vocabulary->tokens[id].piece_length = 0;
+}
+
+void ls_vocabulary_make_added(ls_vocabulary *vocabulary, int32_t id, bool special) {
+    if (vocabulary->tokens[id].kind == LS_TOKEN_CONTROL) return;
+    vocabulary->tokens[id].kind = LS_TOKEN_USER;
+    if (special || is_marker(ls_vocabulary_spelling(vocabulary, id), LS_TOKEN_USER))
+        ls_vocabulary_protect(vocabulary, id);
 }
 
 /* ---- Look-ups ---- */
 
 ls_token_kind ls_vocabulary_kind(const ls_vocabulary *vocabulary, int64_t id) {
     return id >= 0 && (uint64_t)id < vocabulary->count ? vocabulary->tokens[id].kind : LS_TOKEN_UNUSED;
+}
+
+bool ls_vocabulary_is_added(const ls_vocabulary *vocabulary, int64_t id) {
+    const ls_token_kind kind = ls_vocabulary_kind(vocabulary, id);
+    return kind == LS_TOKEN_USER || kind == LS_TOKEN_CONTROL;
 }
 
 int32_t ls_vocabulary_id(const ls_vocabulary *vocabulary, int64_t id) {
@@ -122,99 +174,9 @@ ls_str ls_vocabulary_piece(const ls_vocabulary *vocabulary, int32_t id) {
     return (ls_str){spelling.data + spelling.length, vocabulary->tokens[id].piece_length};
 }
 
-/* The slot that holds the spelling, or the empty one where it belongs. */
-static int32_t *slot_of(const ls_vocabulary *vocabulary, ls_str spelling) {
-    uint64_t hash = (uintptr_t)vocabulary->slots;
-    for (size_t i = 0; i < spelling.length; i++) hash = (hash ^ (unsigned char)spelling.data[i]) * FNV_PRIME;
-    for (hash = ls_slot_hash(vocabulary->slots, hash);; hash++) {
-        int32_t *slot = &vocabulary->slots[hash & vocabulary->slot_mask];
-        if (*slot == LS_NO_TOKEN || ls_str_equal(ls_vocabulary_spelling(vocabulary, *slot), spelling)) return slot;
-    }
-}
-
 int32_t ls_vocabulary_find(const ls_vocabulary *vocabulary, ls_str spelling) { return *slot_of(vocabulary, spelling); }
 
 int32_t ls_vocabulary_find_control(const ls_vocabulary *vocabulary, const char *spelling) {
     const int32_t id = ls_vocabulary_find(vocabulary, ls_str_of(spelling));
     return ls_vocabulary_kind(vocabulary, id) == LS_TOKEN_CONTROL ? id : LS_NO_TOKEN;
-}
-
-static ls_status index_spellings(ls_vocabulary *vocabulary, ls_error *err) {
-    vocabulary->slot_mask = ls_slot_mask(vocabulary->count);
-    vocabulary->slots = ls_calloc(vocabulary->slot_mask + 1, sizeof *vocabulary->slots);
-    if (!vocabulary->slots) return ls_out_of_memory(err);
-    for (size_t i = 0; i <= vocabulary->slot_mask; i++) vocabulary->slots[i] = LS_NO_TOKEN;
-    for (int32_t id = 0; (size_t)id < vocabulary->count; id++) {
-        if (vocabulary->tokens[id].kind == LS_TOKEN_UNUSED) continue;
-        int32_t *slot = slot_of(vocabulary, ls_vocabulary_spelling(vocabulary, id));
-        if (*slot == LS_NO_TOKEN) *slot = id;
-    }
-    return LS_OK;
-}
-
-/* A spelling that is not whole characters is left out: matching it would cut the input inside a character. */
-static bool is_added(const ls_vocabulary *vocabulary, int32_t id) {
-    const ls_token_kind kind = vocabulary->tokens[id].kind;
-    if (kind != LS_TOKEN_USER && kind != LS_TOKEN_CONTROL) return false;
-    const ls_str spelling = ls_vocabulary_spelling(vocabulary, id);
-    return spelling.length && ls_utf8_valid_length(spelling.data, spelling.length) == spelling.length;
-}
-
-static int compare_added(const void *left, const void *right) {
-    const ls_added_token *a = left, *b = right;
-    const int order = memcmp(a->spelling.data, b->spelling.data, LS_MIN(a->spelling.length, b->spelling.length));
-    if (order) return order;
-    if (a->spelling.length != b->spelling.length) return a->spelling.length < b->spelling.length ? -1 : 1;
-    return a->id - b->id;
-}
-
-static ls_status index_added(ls_vocabulary *vocabulary, ls_error *err) {
-    size_t count = 0;
-    for (int32_t id = 0; (size_t)id < vocabulary->count; id++) count += is_added(vocabulary, id);
-    vocabulary->added = ls_calloc(count, sizeof *vocabulary->added);
-    if (!vocabulary->added) return ls_out_of_memory(err);
-    for (int32_t id = 0; (size_t)id < vocabulary->count; id++)
-        if (is_added(vocabulary, id))
-            vocabulary->added[vocabulary->added_count++] = (ls_added_token){ls_vocabulary_spelling(vocabulary, id), id};
-    for (size_t i = 0; i < count; i++) vocabulary->starts_added[(uint8_t)vocabulary->added[i].spelling.data[0]] = true;
-    qsort(vocabulary->added, count, sizeof *vocabulary->added, compare_added);
-    return LS_OK;
-}
-
-ls_status ls_vocabulary_index(ls_vocabulary *vocabulary, const char *path, ls_error *err) {
-    for (size_t id = 0; id < vocabulary->count; id++) {
-        vocabulary->longest = LS_MAX(vocabulary->longest, vocabulary->tokens[id].spelling_length);
-        if (vocabulary->longest > LONGEST_TOKEN)
-            return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: token %zu has %zu bytes, and the limit is %d; " LS_USE_IDS,
-                           path, id, vocabulary->longest, LONGEST_TOKEN);
-    }
-    LS_TRY(index_spellings(vocabulary, err));
-    return index_added(vocabulary, err);
-}
-
-/* Among tokens that agree before `depth`, the first whose byte there is at least `byte`. */
-static const ls_added_token *lower_bound(const ls_added_token *first, const ls_added_token *end, size_t depth,
-                                         int byte) {
-    while (first < end) {
-        const ls_added_token *middle = first + (end - first) / 2;
-        if (middle->spelling.length > depth && (unsigned char)middle->spelling.data[depth] >= byte)
-            end = middle;
-        else
-            first = middle + 1;
-    }
-    return first;
-}
-
-/* The sorted list serves as a trie: each byte of the text narrows the range, and a whole match leads its range. */
-const ls_added_token *ls_vocabulary_match(const ls_vocabulary *vocabulary, ls_str text, bool control) {
-    const ls_added_token *first = vocabulary->added, *end = first + vocabulary->added_count, *longest = NULL;
-    for (size_t depth = 0; depth < text.length; depth++) {
-        const int byte = (unsigned char)text.data[depth];
-        first = lower_bound(first, end, depth, byte);
-        end = lower_bound(first, end, depth, byte + 1);
-        if (first == end) break;
-        const bool wanted = control || vocabulary->tokens[first->id].kind == LS_TOKEN_USER;
-        if (wanted && first->spelling.length == depth + 1) longest = first;
-    }
-    return longest;
 }

@@ -23,26 +23,21 @@ typedef struct {
     size_t spelling_length, piece_length;
     ls_token_kind kind;
     bool ends_reply;
-    bool lstrip, rstrip; /* an added token takes in the white space on that side */
+    /* An added token's options. */
+    bool lstrip, rstrip; /* it takes in the white space on that side */
+    bool single_word;    /* it is not found inside a word */
+    bool normalized;     /* it is normalized, and found in normalized text */
 } ls_token;
-
-/* A user or control token. */
-typedef struct {
-    ls_str spelling;
-    int32_t id;
-} ls_added_token;
 
 typedef struct {
     ls_token *tokens;
     size_t count;
     bool is_sentencepiece; /* normal tokens are text with marks for spaces, not letters of alphabet.h */
     ls_bytes text;
-    int32_t *slots;        /* a hash table of ids, by spelling */
-    size_t slot_mask;      /* its size less one */
-    ls_added_token *added; /* sorted by spelling */
-    size_t added_count;
-    bool starts_added[UINT8_MAX + 1]; /* by first byte */
-    size_t longest;                   /* of the spellings, in bytes */
+    int32_t *slots;   /* a hash table of ids, by spelling */
+    size_t slot_mask; /* its size less one */
+    size_t longest;   /* of the spellings, in bytes */
+    size_t next_id;   /* for an added token that is new */
 } ls_vocabulary;
 
 /* One less than the power of two that leaves a hash table of `count` entries at least half empty. */
@@ -56,18 +51,27 @@ static inline size_t ls_slot_mask(size_t count) {
  * entries all fall together. */
 static inline uint64_t ls_slot_hash(const void *table, uint64_t value) { return ls_random((uintptr_t)table, value); }
 
-/* Building: create with every token unused, set tokens in any order, then index once. A normal token that is
- * spelled as a byte token becomes one, and a token that is spelled as a turn marker becomes a control token. */
-ls_status ls_vocabulary_create(ls_vocabulary *vocabulary, size_t count, bool is_sentencepiece, ls_error *err);
-ls_status ls_vocabulary_set(ls_vocabulary *vocabulary, size_t id, ls_str spelling, ls_token_kind kind, ls_error *err);
-ls_status ls_vocabulary_index(ls_vocabulary *vocabulary, const char *path, ls_error *err);
+/* Makes a zeroed vocabulary, or a smaller one, have at least `count` tokens. The new ones are unused. */
+ls_status ls_vocabulary_grow(ls_vocabulary *vocabulary, size_t count, ls_error *err);
 void ls_vocabulary_release(ls_vocabulary *vocabulary);
 
-/* Makes a user token a control token, so that plain text cannot become it. Leaves any other id alone. */
+/* Sets an unused token. A normal token that is spelled as a byte token becomes one, and a token that is spelled as a
+ * turn marker becomes a control token. */
+ls_status ls_vocabulary_set(ls_vocabulary *vocabulary, size_t id, ls_str spelling, ls_token_kind kind, ls_error *err);
+
+/* Makes a token that is in use an added one. It stands for the same bytes, unless it becomes a control token. */
+void ls_vocabulary_make_added(ls_vocabulary *vocabulary, int32_t id, bool special);
+
+/* Puts a space before the bytes that a token stands for. */
+ls_status ls_vocabulary_prepend_space(ls_vocabulary *vocabulary, int32_t id, ls_error *err);
+
+/* Makes a user token a control token, so that plain text cannot become it. Leaves any other id alone, and a
+ * letter of the alphabet, without which some texts would have no tokens: fine-tunes pad with "!". */
 void ls_vocabulary_protect(ls_vocabulary *vocabulary, int32_t id);
 
 /* An id outside the vocabulary, such as LS_NO_TOKEN, is unused and has an empty spelling and piece. */
 ls_token_kind ls_vocabulary_kind(const ls_vocabulary *vocabulary, int64_t id);
+bool ls_vocabulary_is_added(const ls_vocabulary *vocabulary, int64_t id); /* a user or control token */
 ls_str ls_vocabulary_spelling(const ls_vocabulary *vocabulary, int32_t id);
 ls_str ls_vocabulary_piece(const ls_vocabulary *vocabulary, int32_t id);
 
@@ -75,8 +79,5 @@ ls_str ls_vocabulary_piece(const ls_vocabulary *vocabulary, int32_t id);
 int32_t ls_vocabulary_id(const ls_vocabulary *vocabulary, int64_t id);
 int32_t ls_vocabulary_find(const ls_vocabulary *vocabulary, ls_str spelling);
 int32_t ls_vocabulary_find_control(const ls_vocabulary *vocabulary, const char *spelling);
-
-/* The longest user token, or with `control` also control token, that the text starts with; or NULL. */
-const ls_added_token *ls_vocabulary_match(const ls_vocabulary *vocabulary, ls_str text, bool control);
 
 #endif

@@ -30,28 +30,30 @@ static ls_status check_tokens(const exporter *e, ls_error *err) {
             return ls_fail(err, LS_ERR_FORMAT,
                            "%s: the tokenizer has token %d, but the model only %d; use the model's own tokenizer",
                            e->tokenizer->path, id, e->count);
-        if (token->lstrip || token->rstrip)
-            return ls_fail(err, LS_ERR_UNSUPPORTED,
-                           "%s: GGUF cannot say that the token \"%.*s\" strips spaces; " KEEP_THE_FOLDER,
-                           e->tokenizer->path, LS_STR_ARGS(ls_vocabulary_spelling(e->vocabulary, id)));
+        if (token->lstrip || token->rstrip || token->single_word)
+            return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: GGUF cannot say that the token \"%.*s\" %s; " KEEP_THE_FOLDER,
+                           e->tokenizer->path, LS_STR_ARGS(ls_vocabulary_spelling(e->vocabulary, id)),
+                           token->single_word ? "is a single_word" : "strips spaces");
     }
+    return LS_OK;
+}
+
+static bool has_row(const exporter *e, int32_t id) { return id >= 0 && id < e->count; }
+
+static ls_status list_merges(exporter *e, ls_error *err) {
+    size_t count;
+    LS_TRY(ls_bpe_list_merges(&e->tokenizer->bpe, &e->merges, &count, err));
+    for (const ls_merge *merge = e->merges; merge < e->merges + count; merge++)
+        if (has_row(e, merge->left) && has_row(e, merge->right) && has_row(e, merge->result))
+            e->merges[e->merge_count++] = *merge;
     return LS_OK;
 }
 
 /* ---- Byte-level BPE ---- */
 
-static bool has_row(const exporter *e, int32_t id) { return id >= 0 && id < e->count; }
-
-static bool is_kept(const exporter *e, const ls_merge *merge) {
-    return has_row(e, merge->left) && has_row(e, merge->right) && has_row(e, merge->result);
-}
-
 static void put_merges(const exporter *e) {
-    size_t kept = 0;
-    for (size_t i = 0; i < e->merge_count; i++) kept += is_kept(e, &e->merges[i]);
-    ls_gguf_put_array(e->writer, LS_KEY "merges", LS_GGUF_STRING, kept);
+    ls_gguf_put_array(e->writer, LS_KEY "merges", LS_GGUF_STRING, e->merge_count);
     for (size_t i = 0; i < e->merge_count; i++) {
-        if (!is_kept(e, &e->merges[i])) continue;
         const ls_str left = ls_vocabulary_spelling(e->vocabulary, e->merges[i].left);
         const ls_str right = ls_vocabulary_spelling(e->vocabulary, e->merges[i].right);
         const uint64_t length = left.length + 1 + right.length;
@@ -83,24 +85,18 @@ static bool merges_digits(const ls_vocabulary *vocabulary) {
     return false;
 }
 
-/* NULL if GGUF has no name for the pre-tokenizer. */
-static const char *preset_name(const ls_tokenizer *tokenizer) {
-    for (const ls_preset *pre = ls_presets; pre->name; pre++) {
-        const char *name = pre->name;
-        if (!describes(pre, tokenizer)) continue;
-        /* llama.cpp takes "falcon3" for Llama 3's pattern. "falcon" differs only in how it groups digits. */
-        return strcmp(name, "falcon3") == 0 && !merges_digits(&tokenizer->vocabulary) ? "falcon" : name;
-    }
-    return NULL;
-}
-
 static ls_status put_byte_level(const exporter *e, ls_error *err) {
-    const char *pre = preset_name(e->tokenizer);
-    if (!pre)
+    const ls_preset *preset = ls_presets;
+    while (preset->names && !describes(preset, e->tokenizer)) preset++;
+    if (!preset->names)
         return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: GGUF has no name for this pre-tokenizer; " KEEP_THE_FOLDER,
                        e->tokenizer->path);
     ls_gguf_put_text(e->writer, LS_KEY "model", LS_FAMILY_BYTE_LEVEL);
-    ls_gguf_put_text(e->writer, LS_KEY "pre", pre);
+    const char *nearest = preset->written_as;
+    /* llama.cpp takes "falcon3" for Llama 3's pattern. "falcon" differs only in how it groups digits. */
+    if (nearest && strcmp(nearest, "falcon3") == 0 && !merges_digits(e->vocabulary)) nearest = "falcon";
+    if (nearest) ls_gguf_put_text(e->writer, LS_KEY "pre", nearest);
+    ls_gguf_put_string(e->writer, nearest ? LS_KEY_PRESET : LS_KEY "pre", preset->names, strcspn(preset->names, " "));
     put_merges(e);
     return LS_OK;
 }
@@ -119,19 +115,39 @@ static ls_status find_scores(exporter *e, ls_error *err) {
     return LS_OK;
 }
 
+/* GGUF's SentencePiece marks spaces once, falls back to any byte tokens, and gives one unknown token for a run. */
+static bool is_plain_sentencepiece(const ls_tokenizer *t) {
+    const ls_normalizer *n = &t->normalizer;
+    if (n->nfc || t->pre_tokenizer.split_count || t->bpe.ignore_merges) return false;
+    if (n->metaspace && (n->prepends || n->replaces) && t->normalized_tokens.count) return false;
+    for (int value = 0; !t->bpe.byte_fallback && value < LS_BYTE_VALUES; value++)
+        if (t->bpe.byte_tokens[value] != LS_NO_TOKEN) return false;
+    return ls_bpe_has_all_bytes(&t->bpe) || (t->bpe.fuse_unknown && t->bpe.unknown != LS_NO_TOKEN);
+}
+
+/* Scores are for llama.cpp. They let any pair merge that spells a token, which a list of merges need not. */
+static void put_merge_ids(const exporter *e) {
+    ls_gguf_put_array(e->writer, LS_KEY_MERGES, LS_GGUF_I32, 3 * e->merge_count);
+    for (const ls_merge *merge = e->merges; merge < e->merges + e->merge_count; merge++) {
+        const int32_t ids[] = {merge->left, merge->right, merge->result};
+        ls_gguf_add_bytes(e->writer, ids, sizeof ids);
+    }
+}
+
 static ls_status put_sentencepiece(exporter *e, ls_error *err) {
     const ls_normalizer *normalizer = &e->tokenizer->normalizer;
-    if (normalizer->nfc || e->tokenizer->pre_tokenizer.split_count || e->tokenizer->bpe.ignore_merges)
+    if (!is_plain_sentencepiece(e->tokenizer))
         return ls_fail(
             err, LS_ERR_UNSUPPORTED,
-            "%s: GGUF cannot say how this SentencePiece tokenizer splits or normalizes text; " KEEP_THE_FOLDER,
+            "%s: GGUF cannot say how this SentencePiece tokenizer splits, normalizes or spells text; " KEEP_THE_FOLDER,
             e->tokenizer->path);
     LS_TRY(find_scores(e, err));
     ls_gguf_put_text(e->writer, LS_KEY "model", LS_FAMILY_SENTENCEPIECE);
     ls_gguf_put_text(e->writer, LS_KEY "pre", "default");
-    ls_gguf_put_bool(e->writer, LS_KEY "add_space_prefix", normalizer->prefix != LS_PREFIX_NEVER);
-    if (normalizer->prefix == LS_PREFIX_ALWAYS || normalizer->prefix == LS_PREFIX_FIRST)
-        ls_gguf_put_text(e->writer, LS_KEY_PREFIX, ls_space_prefix_name(normalizer->prefix));
+    ls_gguf_put_bool(e->writer, LS_KEY "add_space_prefix", ls_tokenizer_prepends_space(e->tokenizer));
+    if (normalizer->metaspace && !normalizer->prepends)
+        ls_gguf_put_text(e->writer, LS_KEY_PREFIX, ls_prepend_scheme_name(normalizer->scheme));
+    if (!e->tokenizer->bpe.scores) put_merge_ids(e);
     ls_gguf_put_array(e->writer, LS_KEY "scores", LS_GGUF_F32, (size_t)e->count);
     for (size_t id = 0; id < (size_t)e->count; id++)
         ls_gguf_add_bytes(e->writer, &(float){id < e->vocabulary->count ? e->scores[id] : 0}, sizeof(float));
@@ -140,17 +156,34 @@ static ls_status put_sentencepiece(exporter *e, ls_error *err) {
 
 /* ---- Tokens ---- */
 
-/* Gemma's runs of spaces are added tokens, but text reaches them by merging. llama.cpp would print their marks. */
-static bool is_merged_space(const exporter *e, int32_t id) {
-    return e->scores && e->merge_count && e->scores[id] > unmerged_score(e) &&
+/* Gemma's runs of spaces are added tokens, but text also reaches them by merging. llama.cpp would print the spelling of
+ * such a token in place of its bytes. */
+static bool is_typed_normal(const exporter *e, int32_t id) {
+    return ls_vocabulary_kind(e->vocabulary, id) == LS_TOKEN_USER &&
+           (!e->scores || (e->merge_count && e->scores[id] > unmerged_score(e))) &&
            !ls_str_equal(ls_vocabulary_spelling(e->vocabulary, id), ls_vocabulary_piece(e->vocabulary, id));
+}
+
+static bool is_normalized(const exporter *e, int32_t id) {
+    return ls_vocabulary_is_added(e->vocabulary, id) && e->vocabulary->tokens[id].normalized;
+}
+
+static bool is_end(const exporter *e, int32_t id) { return ls_tokenizer_is_end(e->tokenizer, id); }
+
+/* Lists the ids that pass a test, if any do. */
+static void put_ids(const exporter *e, const char *key, bool (*passes)(const exporter *e, int32_t id)) {
+    size_t count = 0;
+    for (int32_t id = 0; id < e->count; id++) count += passes(e, id);
+    if (count) ls_gguf_put_array(e->writer, key, LS_GGUF_I32, count);
+    for (int32_t id = 0; id < e->count; id++)
+        if (passes(e, id)) add_i32(e->writer, id);
 }
 
 static int32_t type_of(const exporter *e, int32_t id) {
     switch (ls_vocabulary_kind(e->vocabulary, id)) {
     case LS_TOKEN_NORMAL: return LS_TYPE_NORMAL;
     case LS_TOKEN_BYTE: return LS_TYPE_BYTE;
-    case LS_TOKEN_USER: return is_merged_space(e, id) ? LS_TYPE_NORMAL : LS_TYPE_USER;
+    case LS_TOKEN_USER: return is_typed_normal(e, id) ? LS_TYPE_NORMAL : LS_TYPE_USER;
     case LS_TOKEN_CONTROL: return e->scores && id == e->tokenizer->bpe.unknown ? LS_TYPE_UNKNOWN : LS_TYPE_CONTROL;
     default: return LS_TYPE_UNUSED;
     }
@@ -177,15 +210,10 @@ static void put_id(const exporter *e, const char *key, int32_t id) {
  * the end of a turn follows the end of a text in a vocabulary. */
 static void put_ends(const exporter *e) {
     static const char *const keys[] = {LS_KEY "eot_token_id", LS_KEY "eom_token_id"};
-    size_t count = 0, used = 0;
-    for (int32_t id = e->count; id--;) {
-        if (!ls_tokenizer_is_end(e->tokenizer, id)) continue;
-        count++;
-        if (id != e->tokenizer->named.eos && used < LS_COUNT(keys)) put_id(e, keys[used++], id);
-    }
-    ls_gguf_put_array(e->writer, LS_KEY_ENDS, LS_GGUF_I32, count);
-    for (int32_t id = 0; id < e->count; id++)
-        if (ls_tokenizer_is_end(e->tokenizer, id)) add_i32(e->writer, id);
+    size_t used = 0;
+    for (int32_t id = e->count; id-- && used < LS_COUNT(keys);)
+        if (is_end(e, id) && id != e->tokenizer->named.eos) put_id(e, keys[used++], id);
+    put_ids(e, LS_KEY_ENDS, is_end);
 }
 
 static void put_roles(const exporter *e) {
@@ -201,9 +229,11 @@ static void put_roles(const exporter *e) {
 
 static ls_status put_keys(exporter *e, ls_error *err) {
     LS_TRY(check_tokens(e, err));
-    LS_TRY(ls_bpe_list_merges(&e->tokenizer->bpe, &e->merges, &e->merge_count, err));
+    LS_TRY(list_merges(e, err));
     LS_TRY(e->vocabulary->is_sentencepiece ? put_sentencepiece(e, err) : put_byte_level(e, err));
     put_tokens(e);
+    put_ids(e, LS_KEY_ADDED, is_typed_normal);
+    put_ids(e, LS_KEY_NORMALIZED, is_normalized);
     put_roles(e);
     put_ends(e);
     ls_sampling_defaults_write(&e->tokenizer->sampling, e->writer);

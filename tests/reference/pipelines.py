@@ -80,6 +80,7 @@ CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 LEAD = r"[^\r\n\p{L}\p{N}]?"
 SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+LLAMA3 = "|".join([CONTRACTION, LEAD + r"\p{L}+", r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n]*", SPACES])
 BYTE_LEVEL = pre.ByteLevel(add_prefix_space=False)
 SPELL_ONLY = pre.ByteLevel(add_prefix_space=False, use_regex=False)
 
@@ -90,7 +91,7 @@ def split_by(*alternatives):
 
 # By their names in GGUF.
 STEPS = {
-    "llama-bpe": split_by(CONTRACTION, LEAD + r"\p{L}+", r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n]*"),
+    "llama-bpe": [pre.Split(Regex(LLAMA3), "isolated"), SPELL_ONLY],
     "qwen2": split_by(CONTRACTION, LEAD + r"\p{L}+", r"\p{N}", r" ?[^\s\p{L}\p{N}]+[\r\n]*"),
     "qwen35": split_by(CONTRACTION, LEAD + r"[\p{L}\p{M}]+", r"\p{N}", r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*"),
     "gpt-4o": split_by(
@@ -99,20 +100,21 @@ STEPS = {
         r"\p{N}{1,3}",
         r" ?[^\s\p{L}\p{N}]+[\r\n/]*",
     ),
+    "tekken": split_by(f"{LEAD}{UPPER}*{LOWER}+", f"{LEAD}{UPPER}+{LOWER}*", r"\p{N}", r" ?[^\s\p{L}\p{N}]+[\r\n/]*"),
     "falcon": [pre.Punctuation("contiguous"), BYTE_LEVEL, pre.Digits(), pre.Split(Regex("[0-9]" * 3), "isolated")],
     "falcon3": [pre.Punctuation("contiguous"), BYTE_LEVEL, pre.Digits(individual_digits=True)],
 }
 
 
 def byte_level(name):
-    tokenizer = Tokenizer(BPE(ignore_merges=name in ("llama-bpe", "gpt-4o")))
+    tokenizer = Tokenizer(BPE(ignore_merges=name in ("llama-bpe", "gpt-4o", "tekken")))
     tokenizer.pre_tokenizer = pre.Sequence(STEPS[name])
     if name.startswith("qwen"):
         tokenizer.normalizer = normalizers.NFC()
     train(tokenizer, initial_alphabet=pre.ByteLevel.alphabet())
     tokenizer.add_special_tokens([END, "<|im_start|>", "<|im_end|>"])
     tokenizer.add_tokens(plain("<think>"))
-    return start_with(tokenizer, "<|im_start|>") if name == "llama-bpe" else tokenizer
+    return start_with(tokenizer, "<|im_start|>") if name in ("llama-bpe", "tekken") else tokenizer
 
 
 # ---- SentencePiece ----

@@ -10,8 +10,9 @@ import pytest
 from gguf import GGUFWriter, TokenType
 from huggingface_hub import try_to_load_from_cache
 from pipelines import END, STAND_INS, STEPS, mixed_strings
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken, Regex, Tokenizer
 from tokenizers import pre_tokenizers as pre
+from transformers import AutoTokenizer
 
 LOCKSTEP = os.environ.get("LOCKSTEP", "build/lockstep")
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -153,6 +154,67 @@ def test_added_tokens_that_strip(compare, tmp_path):
     sides = {"<think>": (True, False), "<|im_end|>": (False, True), "<repo_name>": (True, True)}
     reference.add_special_tokens([AddedToken(text, lstrip=left, rstrip=right) for text, (left, right) in sides.items()])
     compare(reference, save(reference, tmp_path), strings=2_000)
+
+
+@pytest.mark.parametrize("name", ["llama2", "gemma3", "metaspace-first", "metaspace-always", "qwen2"])
+def test_added_tokens_that_are_normalized_or_whole_words(compare, tmp_path, name):
+    reference = STAND_INS[name]()
+    reference.add_tokens(["<repo_name>", "<|im_", " the", "e\u0301", "\u212b", AddedToken("'re", rstrip=True)])
+    reference.add_tokens([AddedToken("izer", single_word=True), AddedToken("|>", single_word=True, normalized=False)])
+    reference.add_tokens([AddedToken("<0x41>.", special=True, normalized=True)])
+    compare(reference, save(reference, tmp_path), strings=2_000)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "behavior"), [(pipelines.LLAMA3, "removed"), (r"\p{N}{1,3}|" + pipelines.LLAMA3, "isolated")]
+)
+def test_other_splits(compare, tmp_path, pattern, behavior):
+    reference = STAND_INS["llama-bpe"]()
+    reference.pre_tokenizer = pre.Sequence([pre.Split(Regex(pattern), behavior, invert=True), pipelines.SPELL_ONLY])
+    compare(reference, save(reference, tmp_path), strings=2_000)
+
+
+FOLDERS = {
+    "listed": {
+        "tokenizer_config.json": {
+            "added_tokens_decoder": {
+                "9001": {"content": "<repo_name>", "lstrip": True},
+                "9000": {"content": "izer"},
+                "7": {"content": "<think>", "rstrip": True},
+            },
+        },
+        "added_tokens.json": {"<|im_": 9002},
+    },
+    "roles": {
+        "tokenizer_config.json": {
+            "pad_token": "!",
+            "image_token": "<repo_name>",
+            "mask_token": "<s>",
+            "additional_special_tokens": ["<end_of_turn>", "<think>"],
+        }
+    },
+    "older": {
+        "tokenizer_config.json": {"pad_token": "<repo_name>"},
+        "special_tokens_map.json": {"pad_token": {"content": "<s>", "lstrip": True}, "eos_token": "<end_of_turn>"},
+        "added_tokens.json": {"<|im_": 9001, "izer": 9000, "<end_of_turn>": 9002},
+    },
+}
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_tokens_that_other_files_add(compare, tmp_path, name):
+    save(STAND_INS["qwen2"](), tmp_path)
+    for file, content in FOLDERS[name].items():
+        more = {"tokenizer_class": "PreTrainedTokenizerFast"} if file == "tokenizer_config.json" else {}
+        (tmp_path / file).write_text(json.dumps(content | more))
+    compare(AutoTokenizer.from_pretrained(tmp_path).backend_tokenizer, tmp_path, strings=2_000)
+
+
+def test_the_settings_may_turn_the_prefix_off(compare, tmp_path):
+    save(pipelines.llama2(), tmp_path)
+    settings = {"tokenizer_class": "LlamaTokenizer", "add_prefix_space": False}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    compare(AutoTokenizer.from_pretrained(tmp_path).backend_tokenizer, tmp_path, strings=1_000)
 
 
 def test_bos_can_be_left_out(tokenize, tmp_path):

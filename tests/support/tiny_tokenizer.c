@@ -81,8 +81,29 @@ static json_t *parse(const char *quoted) {
     return json;
 }
 
+/* Gives an id of the vocabulary to this spelling alone. */
+static void respell(json_t *vocab, const char *spelling, json_t *id) {
+    const char *key;
+    json_t *value;
+    void *next;
+    bool found = false;
+    json_object_foreach_safe(vocab, next, key, value) {
+        if (json_equal(value, id)) found |= json_object_del(vocab, key) == 0;
+    }
+    if (found) json_object_set(vocab, spelling, id);
+}
+
 static const char *write_folder(json_t *root, const char *changes) {
     json_t *overlay = parse(changes);
+    json_t *vocab = json_object_get(json_object_get(root, "model"), "vocab"), *value;
+    const char *key;
+    size_t i;
+    json_array_foreach(json_object_get(overlay, "added_tokens"), i, value) {
+        respell(vocab, json_string_value(json_object_get(value, "content")), json_object_get(value, "id"));
+    }
+    json_object_foreach(json_object_get(json_object_get(overlay, "model"), "vocab"), key, value) {
+        respell(vocab, key, value);
+    }
     assert_int_equal(json_object_update_recursive(root, overlay), 0);
     assert_int_equal(json_dump_file(root, model_file_path("tokenizer.json"), 0), 0);
     json_decref(overlay);

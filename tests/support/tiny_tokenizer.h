@@ -21,7 +21,7 @@ enum { TINY_BEGIN, TINY_END_OF_TEXT, TINY_EOT, TINY_IM_START, TINY_IM_END, TINY_
 gguf_draft tiny_tokenizer_gguf(const char *architecture, const char *pre);
 
 /* Writes tokenizer.json, with GPT-2's pre-tokenizer, and gives the folder. `changes` is JSON to lay over it, in which
- * single quotes stand for double ones. */
+ * single quotes stand for double ones. A token there takes the place of the one that had its id. */
 const char *tiny_tokenizer_folder(const char *changes);
 
 /* The same for SentencePiece, with Llama 2's steps. Its only byte tokens are those of a newline and of TINY_EMOJI. */

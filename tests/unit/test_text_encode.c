@@ -50,7 +50,7 @@ static void each_named_pre_tokenizer_splits_its_own_way(void **state) {
     static const char *const cases[][2] = {
         {"gpt-2", "1234 ( a 's"},      {"smollm", "1 2 3 4 ( a 's"},   {"llama-bpe", "12 3 4 (a 's"},
         {"falcon", "12 3 4 ( a ' s"},  {"falcon3", "1 2 3 4 ( a ' s"}, {"falcon_e", "1 2 3 4 ( a ' s"},
-        {"default", "12 3 4 ( a ' s"}, {NULL, "12 3 4 ( a ' s"},       {"qwen2", "1 2 3 4 (a 's"},
+        {"default", "12 3 4 ( a ' s"}, {"tekken", "1 2 3 4 (a 's"},    {"qwen2", "1 2 3 4 (a 's"},
         {"qwen35", "1 2 3 4 (a 's"},   {"gpt-4o", "12 3 4 (a 's"}};
     for (size_t i = 0; i < LS_COUNT(cases); i++) assert_encodes(gguf_with(cases[i][0]), "1234(a's", 0, cases[i][1]);
 }
@@ -68,6 +68,72 @@ static void the_architecture_decides_where_no_pre_tokenizer_is_named(void **stat
     }
 }
 
+static void a_known_vocabulary_decides_before_the_architecture(void **state) {
+    (void)state;
+    enum { LLAMA3_BOS = 128000 };
+    static const char *const tokens[] = {"1", "11", "1111"};
+    ls_gguf_writer writer = {0};
+    ls_gguf_put_text(&writer, "general.architecture", "gpt2");
+    ls_gguf_put_text(&writer, "tokenizer.ggml.model", "gpt2");
+    ls_gguf_put_u32(&writer, "tokenizer.ggml.bos_token_id", LLAMA3_BOS);
+    ls_gguf_put_array(&writer, "tokenizer.ggml.tokens", LS_GGUF_STRING, LLAMA3_BOS + 1);
+    for (size_t id = 0; id <= LLAMA3_BOS; id++) {
+        const char *token = id < LS_COUNT(tokens) ? tokens[id] : id == LLAMA3_BOS ? "<|begin_of_text|>" : "";
+        ls_gguf_add_string(&writer, token, strlen(token));
+    }
+    ls_gguf_put_array(&writer, "tokenizer.ggml.merges", LS_GGUF_STRING, 2);
+    ls_gguf_add_string(&writer, "1 1", strlen("1 1"));
+    ls_gguf_add_string(&writer, "11 11", strlen("11 11"));
+    assert_int_equal(ls_gguf_finish(&writer, NULL), LS_OK);
+    assert_encodes(model_file_write("model.gguf", writer.data, writer.length), "1111", LS_ENCODE_BOS,
+                   "<|begin_of_text|> 11 1 1");
+    ls_free(writer.data);
+}
+
+static void unknown_gguf_keys_are_refused_unless_they_are_off(void **state) {
+    (void)state;
+    static const char *const keys[] = {"tokenizer.ggml.normalizer.lowercase", "general.sampling.mirostat",
+                                       "general.sampling.xtc_probability"};
+    for (size_t i = 0; i < 2 * LS_COUNT(keys); i++) {
+        gguf_draft draft = tiny_tokenizer_gguf("llama", "gpt-2");
+        gguf_add_number(&draft, keys[i / 2], GGUF_U32, (double)(i % 2));
+        if (i % 2)
+            assert_tokenizer_refused(gguf_write(&draft, "model.gguf"), LS_ERR_UNSUPPORTED, keys[i / 2]);
+        else
+            assert_encodes(gguf_write(&draft, "model.gguf"), "ab", 0, "ab");
+    }
+}
+
+static void settings_that_cannot_be_followed_are_refused(void **state) {
+    (void)state;
+    static const char *const cases[][3] = {{"tokenizer_config.json", "split_special_tokens", "true"},
+                                           {"tokenizer_config.json", "add_prefix_space", "true"},
+                                           {"config.json", "num_beams", "4"},
+                                           {"generation_config.json", "no_repeat_ngram_size", "3"},
+                                           {"generation_config.json", "forced_bos_token_id", "0"},
+                                           {"generation_config.json", "bad_words_ids", "[[1, 2]]"},
+                                           {"generation_config.json", "stop_strings", "\"ab\""}};
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        char json[64];
+        snprintf(json, sizeof json, "{\"%s\": %s}", cases[i][1], cases[i][2]);
+        model_file_write_text(cases[i][0], json);
+        assert_tokenizer_refused(tiny_tokenizer_folder("{}"), LS_ERR_UNSUPPORTED, cases[i][1]);
+        model_file_write_text(cases[i][0], "{\"num_beams\": 1, \"no_repeat_ngram_size\": 0, \"max_length\": 20}");
+        assert_encodes(model_folder(), "ab", 0, "ab");
+    }
+}
+
+static void a_folder_adds_tokens_in_its_other_files(void **state) {
+    (void)state;
+    const char *folder = tiny_tokenizer_folder("{}");
+    model_file_write_text("added_tokens.json", "{\"<a>\": 124}");
+    model_file_write_text("special_tokens_map.json", "{\"pad_token\": \"<p>\", \"unk_token\": \"!\"}");
+    assert_encodes(folder, "<a><p><r>", LS_ENCODE_SPECIAL, "<a> <p> < r >");
+    assert_encodes(folder, "<a><p>!", 0, "<a> < p > !");
+    model_file_write_text("tokenizer_config.json", "{\"added_tokens_decoder\": {\"124\": {\"content\": \"<r>\"}}}");
+    assert_encodes(folder, "<a><r>", LS_ENCODE_SPECIAL, "< a > <r>");
+}
+
 static void qwen_composes_its_text(void **state) {
     (void)state;
     assert_encodes(gguf_with("qwen2"), "\u212A", 0, "K"); /* the Kelvin sign */
@@ -81,9 +147,9 @@ static void qwen_composes_its_text(void **state) {
                                            {"\uAC00\u11A7", "\uAC00\u11A7"}};
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
         ls_normalizing memory = {0};
-        ls_str text = ls_str_of(cases[i][0]);
-        assert_int_equal(ls_normalize(&(ls_normalizer){.nfc = true}, &memory, &text, true, NULL), LS_OK);
-        assert_true(ls_str_is(text, cases[i][1]));
+        ls_segment input = {ls_str_of(cases[i][0]), NULL};
+        assert_int_equal(ls_normalize(&(ls_normalizer){.nfc = true}, &memory, &input, NULL), LS_OK);
+        assert_true(ls_str_is(input.text, cases[i][1]));
         ls_normalizing_release(&memory);
     }
 }
@@ -239,7 +305,7 @@ static void assert_refused_early(const char *path, const char *unit, size_t limi
     ls_encoder_start_within(&encoder, tokenizer, limit);
     assert_int_equal(ls_encoder_text(&encoder, ls_bytes_str(&text), true, NULL), LS_ERR_CONTEXT);
     assert_in_range(encoder.encoding.scratch.capacity, 0, 1000);
-    assert_int_equal(encoder.normalizing.composed.capacity, 0);
+    if (tokenizer->normalizer.nfc) assert_int_equal(encoder.normalizing.normalized.capacity, 0);
     int32_t *tokens;
     size_t count;
     ls_encoder_finish(&encoder, LS_ERR_CONTEXT, &tokens, &count);
@@ -305,6 +371,7 @@ static void a_folder_names_its_end_tokens_in_three_files(void **state) {
     (void)state;
     assert_stop_ends_a_reply("config.json", "{\"eos_token_id\": 5}", true);
     assert_stop_ends_a_reply("generation_config.json", "{\"eos_token_id\": [-1, 9999, 5]}", true);
+    assert_stop_ends_a_reply("generation_config.json", "{\"stop_strings\": [\"STOP\"]}", true);
     assert_stop_ends_a_reply("generation_config.json", "{\"eos_token_id\": 1}", false);
     assert_stop_ends_a_reply("tokenizer_config.json", "{\"eos_token\": \"STOP\"}", true);
     assert_stop_ends_a_reply("tokenizer_config.json", "{\"eos_token\": {\"content\": \"STOP\"}}", true);
@@ -313,7 +380,8 @@ static void a_folder_names_its_end_tokens_in_three_files(void **state) {
 static void unsupported_files_are_refused_by_name(void **state) {
     (void)state;
     assert_tokenizer_refused("shape:bitnet-3b:i2_s", LS_ERR_ARGUMENT, "no known shape");
-    assert_tokenizer_refused(gguf_with("tekken"), LS_ERR_UNSUPPORTED, "tekken");
+    assert_tokenizer_refused(gguf_with("viking"), LS_ERR_UNSUPPORTED, "viking");
+    assert_tokenizer_refused(gguf_with(NULL), LS_ERR_UNSUPPORTED, "tokenizer.ggml.pre");
     static const char *const families[][2] = {{"bert", "bert"}, {"none", "no tokenizer"}};
     for (size_t i = 0; i < LS_COUNT(families); i++) {
         gguf_draft draft = {0};
@@ -337,7 +405,11 @@ static void unsupported_json_is_refused_by_name(void **state) {
         {"{'pre_tokenizer': {'type': 'Metaspace'}}", "Metaspace"},
         {"{'pre_tokenizer': {'add_prefix_space': true}}", "add_prefix_space"},
         {"{'pre_tokenizer': {'type': 'Split', 'behavior': 'Removed'}}", "Removed"},
-        {"{'added_tokens': [{'id': 0, 'content': 'a', 'single_word': true}]}", "single_word"},
+        {"{'added_tokens': [{'id': 0, 'content': 'L', 'lowercase': true}]}", "lowercase"},
+        {"{'pre_tokenizer': {'use_nfkc': true}}", "use_nfkc"},
+        {"{'model': {'max_word': 3}}", "max_word"},
+        {"{'filter': {'type': 'Any'}}", "filter"},
+        {"{'decoder': {'type': 'WordPiece'}}", "WordPiece"},
         {"{'post_processor': {'type': 'RobertaProcessing'}}", "RobertaProcessing"}};
     for (size_t i = 0; i < LS_COUNT(cases); i++)
         assert_tokenizer_refused(tiny_tokenizer_folder(cases[i][0]), LS_ERR_UNSUPPORTED, cases[i][1]);
@@ -348,17 +420,22 @@ static void unsupported_json_is_refused_by_name(void **state) {
         assert_tokenizer_refused(folder_with_split(patterns[i]), LS_ERR_UNSUPPORTED, "pattern");
 }
 
-static void a_pattern_cannot_backtrack_without_bound(void **state) {
+/* One backtracks exponentially. The others read to the end of the text for each match, or for each start. */
+static void a_pattern_cannot_work_without_bound(void **state) {
     (void)state;
-    char text[100];
-    memset(text, 'a', sizeof text);
-    ls_tokenizer *tokenizer = tokenizer_open(folder_with_split("(a|aa)+\\\\d"));
-    int32_t *tokens;
-    size_t count;
-    ls_error err;
-    assert_int_equal(ls_tokenizer_encode(tokenizer, text, sizeof text, 0, &tokens, &count, &err), LS_ERR_UNSUPPORTED);
-    assert_non_null(strstr(err.message, "too much work"));
-    ls_tokenizer_close(tokenizer);
+    static const char *const patterns[] = {"(a|aa)+\\\\d", "a+\\\\d|a", "a(?=a*\\\\d)"};
+    const ls_bytes text = repeat("a", 2000);
+    for (size_t i = 0; i < LS_COUNT(patterns); i++) {
+        ls_tokenizer *tokenizer = tokenizer_open(folder_with_split(patterns[i]));
+        int32_t *tokens;
+        size_t count;
+        ls_error err;
+        assert_int_equal(ls_tokenizer_encode(tokenizer, text.data, text.length, 0, &tokens, &count, &err),
+                         LS_ERR_UNSUPPORTED);
+        assert_non_null(strstr(err.message, "too much work"));
+        ls_tokenizer_close(tokenizer);
+    }
+    ls_free(text.data);
 }
 
 static void damaged_json_is_refused(void **state) {
@@ -428,6 +505,10 @@ int main(void) {
         model_file_test(whole_words_skip_merging),
         model_file_test(each_named_pre_tokenizer_splits_its_own_way),
         model_file_test(the_architecture_decides_where_no_pre_tokenizer_is_named),
+        model_file_test(a_known_vocabulary_decides_before_the_architecture),
+        model_file_test(unknown_gguf_keys_are_refused_unless_they_are_off),
+        model_file_test(settings_that_cannot_be_followed_are_refused),
+        model_file_test(a_folder_adds_tokens_in_its_other_files),
         model_file_test(qwen_composes_its_text),
         model_file_test(added_tokens_may_strip_white_space),
         model_file_test(the_mongolian_vowel_separator_is_no_space),
@@ -444,7 +525,7 @@ int main(void) {
         model_file_test(a_folder_names_its_end_tokens_in_three_files),
         model_file_test(unsupported_files_are_refused_by_name),
         model_file_test(unsupported_json_is_refused_by_name),
-        model_file_test(a_pattern_cannot_backtrack_without_bound),
+        model_file_test(a_pattern_cannot_work_without_bound),
         model_file_test(damaged_json_is_refused),
         model_file_test(spellings_may_hold_any_escape),
         model_file_test(json_that_is_cut_anywhere_is_refused),

@@ -31,7 +31,7 @@ static void assert_same_ids(const ls_tokenizer *source, const ls_tokenizer *copy
 }
 
 static void assert_survives(const char *path) {
-    const char *text = "abc aaa  xyz 1234(a's\n\n<|eot_id|>STOP<|eot,c<b>c<b> ca c<s><end_of_turn>";
+    const char *text = "abc aaa  xyz 1234(a's\n\n<|eot_id|>STOP<|eot,c<b>c <b> ca c<s><end_of_turn>";
     ls_tokenizer *source = tokenizer_open(path), *copy = tokenizer_open(export_file(source, ROWS));
     assert_same_ids(source, copy, text, 0);
     assert_same_ids(source, copy, text, LS_ENCODE_BOS | LS_ENCODE_SPECIAL);
@@ -68,7 +68,7 @@ static void named_pre_tokenizers_survive(void **state) {
     (void)state;
     static const char *const cases[][2] = {{"gpt-2", "gpt-2"},   {"smollm", "smollm"},    {"llama3", "llama-bpe"},
                                            {"qwen2", "qwen2"},   {"qwen35", "qwen35"},    {"gpt-4o", "gpt-4o"},
-                                           {"falcon", "falcon"}, {"falcon_e", "falcon3"}, {NULL, "default"}};
+                                           {"falcon", "falcon"}, {"falcon_e", "falcon3"}, {"default", "default"}};
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
         const gguf_draft draft = tiny_tokenizer_gguf("llama", cases[i][0]);
         assert_survives(gguf_write(&draft, "model.gguf"));
@@ -112,12 +112,20 @@ static void sentencepiece_survives(void **state) {
         tiny_sentencepiece_folder("{'model': {'merges': ['a ▁', '▁ ▁', '▁ a', 'a a', 'a b', 'b c', '< s']}}"));
     assert_survives(tiny_sentencepiece_folder("{'normalizer': null, 'pre_tokenizer': {'type': 'Metaspace', "
                                               "'replacement': '▁', 'prepend_scheme': 'first', 'split': false}}"));
+    assert_survives(tiny_sentencepiece_folder("{'model': {'merges': ['a a']}}")); /* scores would also merge "bc" */
+    assert_survives(tiny_sentencepiece_folder("{'added_tokens': [{'id': 5, 'content': '<b>', 'normalized': true}]}"));
 }
 
 /* Gemma 3 1B has no row for its image token. */
 static void an_added_token_without_a_row_is_left_out(void **state) {
     (void)state;
-    assert_survives(tiny_tokenizer_folder("{'added_tokens': [{'id': 200, 'content': '<image>', 'special': true}]}"));
+    ls_tokenizer *source =
+        tokenizer_open(tiny_tokenizer_folder("{'added_tokens': [{'id': 124, 'content': '<image>'}]}"));
+    ls_tokenizer *copy = tokenizer_open(export_file(source, 124));
+    assert_int_equal(source->vocabulary.count, 125);
+    assert_int_equal(copy->vocabulary.count, 124);
+    ls_tokenizer_close(source);
+    ls_tokenizer_close(copy);
 }
 
 /* NAN stands for no default. */
@@ -151,6 +159,21 @@ static void sampling_defaults_are_those_of_transformers_and_survive(void **state
     }
 }
 
+static void gguf_penalizes_within_a_window(void **state) {
+    (void)state;
+    static const float cases[][3] = {
+        {NAN, 2, 64}, {8, 2, 8}, {-1, 2, NAN}, {0, NAN, NAN}}; /* last_n, then what is read */
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        gguf_draft draft = tiny_tokenizer_gguf("llama", "gpt-2");
+        gguf_add_number(&draft, "general.sampling.penalty_repeat", GGUF_F32, 2);
+        if (!isnan(cases[i][0])) gguf_add_number(&draft, "general.sampling.penalty_last_n", GGUF_I32, cases[i][0]);
+        ls_tokenizer *tokenizer = tokenizer_open(gguf_write(&draft, "model.gguf"));
+        assert_default(tokenizer, "repeat_penalty", cases[i][1]);
+        assert_default(tokenizer, "repeat_window", cases[i][2]);
+        ls_tokenizer_close(tokenizer);
+    }
+}
+
 static void bad_sampling_defaults_are_refused(void **state) {
     (void)state;
     static const char *const cases[][2] = {{"{\"do_sample\": 1}", "do_sample"},
@@ -181,7 +204,8 @@ static void the_hash_follows_the_content_and_not_the_path(void **state) {
                                           "{'model': {'ignore_merges': true}}", "{'model': {'merges': ['a b']}}",
                                           "{'model': {'vocab': {'zz': 124}}}"};
     for (size_t i = 0; i < LS_COUNT(changes); i++) assert_true(hash_of(tiny_tokenizer_folder(changes[i])) != plain);
-    static const char *const configs[] = {"{\"eos_token_id\": [-1, 5]}", "{\"top_k\": 0}"};
+    static const char *const configs[] = {"{\"eos_token_id\": [-1, 5]}", "{\"suppress_tokens\": [7]}",
+                                          "{\"repetition_penalty\": 2, \"bad_words_ids\": [[7]]}"};
     for (size_t i = 0; i < LS_COUNT(configs); i++) {
         model_file_write_text("generation_config.json", configs[i]);
         assert_true(hash_of(tiny_tokenizer_folder("{}")) != plain);
@@ -204,14 +228,18 @@ static void assert_not_exported(const char *path, size_t rows, ls_status status,
 static void what_gguf_cannot_hold_is_refused(void **state) {
     (void)state;
     assert_not_exported(tiny_tokenizer_folder("{}"), 10, LS_ERR_FORMAT, "only 10");
-    static const char *const cases[][2] = {{"{'pre_tokenizer': {'use_regex': false}}", "no name"},
-                                           {"{'normalizer': {'type': 'NFC'}}", "no name"},
-                                           {"{'model': {'ignore_merges': true}}", "no name"},
-                                           {"{'added_tokens': [{'id': 0, 'content': 'L', 'lstrip': true}]}", "strips"}};
+    static const char *const cases[][2] = {
+        {"{'pre_tokenizer': {'use_regex': false}}", "no name"},
+        {"{'normalizer': {'type': 'NFC'}}", "no name"},
+        {"{'model': {'ignore_merges': true}}", "no name"},
+        {"{'added_tokens': [{'id': 0, 'content': 'L', 'lstrip': true}]}", "strips"},
+        {"{'added_tokens': [{'id': 0, 'content': 'W', 'single_word': true}]}", "single_word"}};
     for (size_t i = 0; i < LS_COUNT(cases); i++)
         assert_not_exported(tiny_tokenizer_folder(cases[i][0]), ROWS, LS_ERR_UNSUPPORTED, cases[i][1]);
     assert_not_exported(tiny_sentencepiece_folder("{'pre_tokenizer': {'type': 'Digits'}}"), ROWS, LS_ERR_UNSUPPORTED,
                         "splits");
+    assert_not_exported(tiny_sentencepiece_folder("{'model': {'byte_fallback': false}}"), ROWS, LS_ERR_UNSUPPORTED,
+                        "spells");
 }
 
 int main(void) {
@@ -222,6 +250,7 @@ int main(void) {
         model_file_test(sentencepiece_survives),
         model_file_test(an_added_token_without_a_row_is_left_out),
         model_file_test(sampling_defaults_are_those_of_transformers_and_survive),
+        model_file_test(gguf_penalizes_within_a_window),
         model_file_test(bad_sampling_defaults_are_refused),
         model_file_test(the_hash_follows_the_content_and_not_the_path),
         model_file_test(what_gguf_cannot_hold_is_refused),

@@ -1,5 +1,6 @@
 #include "base/memory.h"
 #include "support/tiny_tokenizer.h"
+#include "tokenizer/encoder.h"
 
 #include <lockstep/model.h>
 
@@ -58,6 +59,39 @@ static void each_scheme_puts_its_own_prefixes(void **state) {
     gguf_draft draft = tiny_sentencepiece_gguf("llama");
     gguf_add_number(&draft, "tokenizer.ggml.add_space_prefix", GGUF_BOOL, false);
     assert_encodes(gguf_write(&draft, "model.gguf"), "c", 0, "c");
+}
+
+static void a_normalized_token_is_found_in_normalized_text(void **state) {
+    (void)state;
+    const char *folder = tiny_sentencepiece_folder(
+        "{'added_tokens': [{'id': 5, 'content': '<b>', 'normalized': true, 'special': true}]}");
+    assert_encodes(folder, "<b>c <b> c<b>", LS_ENCODE_SPECIAL, "<b> c <b> ▁ c < b >");
+
+    /* The template spells the first, after a space of the user's. The user spells the second. */
+    ls_tokenizer *tokenizer = tokenizer_open(folder);
+    const bool literal[] = {true, true, false, false, false, false, true, true, true};
+    ls_encoder encoder;
+    ls_encoder_start_within(&encoder, tokenizer, SIZE_MAX);
+    int32_t *tokens;
+    size_t count;
+    const ls_status status = ls_encoder_mixed(&encoder, ls_str_of("a <b> <b>"), literal, NULL);
+    assert_int_equal(ls_encoder_finish(&encoder, status, &tokens, &count), LS_OK);
+    assert_int_equal(count, 6); /* ▁a <b> ▁ < b > */
+    assert_int_equal(tokens[1], TINY_TAG);
+    ls_free(tokens);
+    ls_tokenizer_close(tokenizer);
+
+    tokenizer = tokenizer_open(
+        tiny_sentencepiece_folder("{'added_tokens': [{'id': 5, 'content': '<b>', 'normalized': true}]}"));
+    assert_true(ls_str_is(ls_vocabulary_piece(&tokenizer->vocabulary, TINY_TAG), " <b>"));
+    ls_tokenizer_close(tokenizer);
+}
+
+static void the_tokens_of_phi3_strip_white_space(void **state) {
+    (void)state;
+    gguf_draft draft = tiny_sentencepiece_gguf("llama");
+    gguf_add_string(&draft, "general.name", "Phi-3.5-mini");
+    assert_encodes(gguf_write(&draft, "model.gguf"), "<b>\na<s>\n", LS_ENCODE_SPECIAL, "<b> ▁a <s> ▁ <0x0A>");
 }
 
 static void metaspace_may_split_words(void **state) {
@@ -157,6 +191,8 @@ int main(void) {
         model_file_test(the_highest_score_merges_first_and_then_the_leftmost),
         model_file_test(characters_without_a_token_become_bytes_or_unknown),
         model_file_test(each_scheme_puts_its_own_prefixes),
+        model_file_test(a_normalized_token_is_found_in_normalized_text),
+        model_file_test(the_tokens_of_phi3_strip_white_space),
         model_file_test(metaspace_may_split_words),
         model_file_test(plain_text_never_becomes_a_control_token),
         model_file_test(end_tokens_are_known_by_their_spelling),
