@@ -119,11 +119,20 @@ static void the_pipeline_cache_is_kept_and_a_damaged_one_is_ignored(void **state
              d->gpu->properties.deviceID);
     assert_int_equal(loaded_bytes(d), 0);
 
+    char draft[sizeof path + 8]; /* as a killed process leaves it, and longer than the cache */
+    snprintf(draft, sizeof draft, "%s/lockstep", folder);
+    assert_int_equal(mkdir(draft, S_IRWXU), 0);
+    snprintf(draft, sizeof draft, "%s.part", path);
+    fclose(fopen(draft, "wb"));
+    assert_int_equal(truncate(draft, 64 << 20), 0);
+
     d->pipelines.saved_count = SIZE_MAX;
     d->pipelines.saved_bytes = 0;
     ls_vk_cache_save(&d->pipelines);
     assert_true(d->pipelines.saved_bytes > 0);
     assert_int_equal(loaded_bytes(d), d->pipelines.saved_bytes);
+
+    assert_int_not_equal(access(draft, F_OK), 0);
 
     FILE *file = fopen(path, "r+b");
     assert_int_equal(fseek(file, -1, SEEK_END), 0);

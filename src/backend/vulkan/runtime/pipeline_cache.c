@@ -3,8 +3,10 @@
 
 #include "base/memory.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -73,17 +75,22 @@ static void make_folders(char *path) {
     }
 }
 
-/* Under another name at first, so that no other process reads half of it. */
+/* Under another name at first, so that no other process reads half of it. There is one such name, so a draft that a
+ * killed process left is used again. Whoever holds its lock writes it, unless the last holder has just renamed it. */
 static bool write_file(char *path, uint64_t sum, const uint8_t *data, size_t bytes) {
-    char draft[PATH_BYTES + sizeof ".XXXXXX"];
-    snprintf(draft, sizeof draft, "%s.XXXXXX", path);
+    char draft[PATH_BYTES + sizeof ".part"];
+    snprintf(draft, sizeof draft, "%s.part", path);
     make_folders(path);
-    const int file = mkstemp(draft);
+    const int file = open(draft, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (file < 0) return false;
-    const bool whole = write(file, &sum, sizeof sum) == sizeof sum && write(file, data, bytes) == (ssize_t)bytes;
-    if (close(file) == 0 && whole && rename(draft, path) == 0) return true;
-    unlink(draft);
-    return false;
+    struct stat held, named;
+    const bool ours = flock(file, LOCK_EX | LOCK_NB) == 0 && fstat(file, &held) == 0 && stat(draft, &named) == 0 &&
+                      held.st_ino == named.st_ino;
+    const bool saved = ours && ftruncate(file, 0) == 0 && write(file, &sum, sizeof sum) == sizeof sum &&
+                       write(file, data, bytes) == (ssize_t)bytes && rename(draft, path) == 0;
+    if (ours && !saved) unlink(draft);
+    close(file);
+    return saved;
 }
 
 void ls_vk_cache_save(ls_vk_pipelines *p) {
