@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_DEVICES = 4, THREADS = 3, POISON = 0xFF };
+enum { MOST_DEVICES = 8, THREADS = 3, POISON = 0xFF };
 
 static ls_device *devices[MOST_DEVICES];
 
