@@ -7,7 +7,7 @@
 
 #include <stdio.h>
 
-#define EACH(i, list) for (size_t i = 0; i < json_array_size(list); i++)
+#define EACH(i, list) for (size_t i = 0; (i) < json_array_size(list); (i)++)
 
 /* For a template with no form of its own, that of Hermes and Qwen, which most models have seen. */
 #define TOOLS_AS_TEXT                                                                                                  \
