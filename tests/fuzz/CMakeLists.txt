@@ -25,7 +25,7 @@ endfunction()
 sources_matching(parsers src/json/*.c src/io/*.c src/models/*.c src/tokenizer/*.c src/chat/*.c app/server/openai/request.c
                  app/server/openai/prompt.c app/server/json.c)
 sources_matching(others src/base/*.c src/numerics/*.c src/quant/*.c src/plan/*.c src/backend/*.c src/kernels/*.c
-                 src/sampling/*.c src/engine/*.c src/export/*.c app/server/abilities.c app/server/buffer.c app/server/problem.c)
+                 src/sampling/*.c src/engine/*.c src/export/*.c app/server/buffer.c app/server/problem.c)
 list(FILTER others EXCLUDE REGEX "/src/backend/(cpu/isas.c|cpu/simd/|cuda/|vulkan/)")
 set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS
                             "-fsanitize=fuzzer-no-link;-fno-sanitize-coverage=stack-depth")

@@ -54,12 +54,8 @@ static void read_body(request *r, const uint8_t *data, size_t size) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static server_settings settings;
-    static template_abilities abilities;
-    if (!settings.model) {
-        settings = open_model();
-        abilities = probe_template(settings.tokenizer);
-    }
-    read_body(&(request){.settings = &settings, .abilities = abilities, .chat = true}, data, size);
-    read_body(&(request){.settings = &settings, .abilities = abilities, .chat = false}, data, size);
+    if (!settings.model) settings = open_model();
+    read_body(&(request){.settings = &settings, .chat = true}, data, size);
+    read_body(&(request){.settings = &settings, .chat = false}, data, size);
     return 0;
 }

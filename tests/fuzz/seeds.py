@@ -136,8 +136,10 @@ def request():
     call = {"function": {"name": "f", "arguments": '{"a": [1.5, null]}'}}
     messages = [
         {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]},
-        {"role": "assistant", "content": None, "reasoning": "So.", "tool_calls": [call]},
-        {"role": "tool", "content": "1"},
+        {"role": "assistant", "content": None, "reasoning": "So.", "tool_calls": [call, call | {"id": "b"}]},
+        {"role": "tool", "content": [2**70], "tool_call_id": "b"},
+        {"role": "tool", "content": "1", "name": "f"},
+        {"role": "assistant", "content": "<think>It"},
     ]
     tools = {"tools": [{"type": "function", "function": {"name": "f", "strict": False}}], "tool_choice": "auto"}
     thinking = {"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": True}}
