@@ -168,11 +168,7 @@ static ls_status supply_bos(ls_encoder *encoder, ls_error *err) {
     const size_t count = encoder->ids.length / sizeof bos;
     for (size_t i = 0; i < count; i++)
         if (((const int32_t *)encoder->ids.data)[i] == bos) return LS_OK;
-    LS_TRY(ls_encoder_token(encoder, bos, err));
-    int32_t *ids = encoder->ids.data;
-    memmove(ids + 1, ids, count * sizeof *ids);
-    ids[0] = bos;
-    return LS_OK;
+    return ls_encoder_prepend(encoder, bos, err);
 }
 
 static ls_status encode(const job *j, int32_t **tokens, size_t *count, ls_error *err) {

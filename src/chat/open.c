@@ -2,30 +2,20 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "chat/chat.h"
+#include "chat/formats/format.h"
 #include "io/file.h"
 #include "io/source.h"
 #include "tokenizer/read.h"
 
-/* The form that BitNet b1.58 was trained on. */
-#define BITNET_TEMPLATE                                                                                                \
-    "{{ '<|begin_of_text|>' }}{% for message in messages %}"                                                           \
-    "{{ message.role | capitalize }}: {{ message.content | trim }}<|eot_id|>"                                          \
-    "{% endfor %}{% if add_generation_prompt %}{{ 'Assistant: ' }}{% endif %}"
-
-/* Found in the template that BitNet's converter writes in its place. */
-#define FAULTY_BITNET_CUE "BITNETAssistant"
-
-/* Other models that are called BitNet have other vocabularies, and other forms of chat. */
-static ls_status repair_bitnet(ls_tokenizer *tokenizer, ls_str architecture, ls_error *err) {
-    const bool is_bitnet = ls_str_is(architecture, "bitnet") || ls_str_is(architecture, "bitnet-25") ||
-                           ls_str_is(architecture, "bitnet-b1.58");
-    if (!is_bitnet || ls_vocabulary_find_control(&tokenizer->vocabulary, "<|begin_of_text|>") == LS_NO_TOKEN ||
-        ls_vocabulary_find_control(&tokenizer->vocabulary, "<|eot_id|>") == LS_NO_TOKEN)
-        return LS_OK;
-    const ls_bytes *source = &tokenizer->chat->sources[LS_TEMPLATE_DEFAULT];
-    if (source->length && !memmem(source->data, source->length, FAULTY_BITNET_CUE, strlen(FAULTY_BITNET_CUE)))
-        return LS_OK;
-    return ls_chat_keep_source(tokenizer->chat, LS_TEMPLATE_DEFAULT, ls_str_of(BITNET_TEMPLATE), tokenizer->path, err);
+static ls_status correct_template(ls_tokenizer *tokenizer, ls_str architecture, ls_error *err) {
+    const ls_str source = ls_bytes_str(&tokenizer->chat->sources[LS_TEMPLATE_DEFAULT]);
+    for (const ls_chat_format *const *format = ls_chat_formats; *format; format++) {
+        if (!(*format)->correct_template) continue;
+        const char *better = (*format)->correct_template(&tokenizer->vocabulary, architecture, source);
+        if (better)
+            return ls_chat_keep_source(tokenizer->chat, LS_TEMPLATE_DEFAULT, ls_str_of(better), tokenizer->path, err);
+    }
+    return LS_OK;
 }
 
 /* The first spelling that is found for a token stays. */
@@ -48,11 +38,11 @@ static ls_status read_gguf(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_erro
     for (ls_template_use use = 0; use < LS_TEMPLATE_COUNT; use++) {
         ls_str source = {"", 0};
         LS_TRY(ls_gguf_get_string(gguf, ls_template_places[use].gguf_key, &source, err));
-        LS_TRY(ls_chat_keep_source(tokenizer->chat, use, (ls_str){source.data, source.length}, tokenizer->path, err));
+        LS_TRY(ls_chat_keep_source(tokenizer->chat, use, source, tokenizer->path, err));
     }
     ls_str architecture = {"", 0};
     LS_TRY(ls_gguf_get_string(gguf, "general.architecture", &architecture, err));
-    return repair_bitnet(tokenizer, (ls_str){architecture.data, architecture.length}, err);
+    return correct_template(tokenizer, architecture, err);
 }
 
 /* A token is a spelling, or an object that holds one. */
@@ -86,7 +76,7 @@ static ls_status take_templates(ls_tokenizer *tokenizer, const json_t *settings,
 }
 
 static ls_status take_model_type(ls_tokenizer *tokenizer, const json_t *config, ls_error *err) {
-    return repair_bitnet(tokenizer, ls_json_text(config, "model_type"), err);
+    return correct_template(tokenizer, ls_json_text(config, "model_type"), err);
 }
 
 typedef ls_status json_taker(ls_tokenizer *tokenizer, const json_t *root, ls_error *err);
