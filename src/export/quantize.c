@@ -2,16 +2,23 @@
 #include "base/environment.h"
 #include "base/memory.h"
 #include "base/options.h"
-#include "export/keys.h"
+#include "chat/chat.h"
+#include "io/gguf/config.h"
+#include "io/loader.h"
 #include "models/model.h"
 #include "models/rope.h"
 #include "quant/rows.h"
 #include "quant/slice.h"
+#include "tokenizer/write_gguf.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
 
 #define DIVISORS_NAME "rope_freqs.weight"
+/* These say how a GGUF file was stored, and nothing of its model. */
+#define STORAGE_KEYS "general.file_type general.alignment general.quantization_version split.* quantize.*"
+
+enum { QUANTIZATION_VERSION = 2 };
 
 static const ls_quantize_options defaults = {.size = sizeof defaults};
 
@@ -176,6 +183,41 @@ static ls_status save_tensor(job *j, const ls_tensor *to, const ls_tensor *from,
     return write_bytes(j, padding, LS_ROUND_UP(bytes, LS_GGUF_ALIGNMENT) - bytes, err);
 }
 
+/* ---- The keys ---- */
+
+/* A folder with nothing of a tokenizer is a model for token ids, as a shape is. */
+static ls_status put_tokenizer(ls_gguf_writer *w, const ls_source *source, const char *path, ls_error *err) {
+    static const char *const files[] = {"tokenizer.json", "tokenizer.model", "vocab.json"};
+    bool any = false;
+    for (size_t i = 0; source->shards && i < LS_COUNT(files); i++) any |= ls_folder_has(path, files[i]);
+    if (!any) {
+        ls_gguf_put_text(w, "tokenizer.ggml.model", "none");
+        return LS_OK;
+    }
+    ls_tokenizer *tokenizer;
+    LS_TRY(ls_tokenizer_open(path, &tokenizer, err));
+    ls_status status = ls_chat_check(tokenizer, err); /* or the file would quietly lack its template */
+    if (status == LS_OK) status = ls_tokenizer_export(tokenizer, w, source->config.vocabulary, err);
+    ls_chat_export(tokenizer, w);
+    ls_tokenizer_close(tokenizer);
+    return status;
+}
+
+static ls_status put_keys(job *j, ls_error *err) {
+    ls_gguf_writer *w = &j->header;
+    if (j->source->parts) {
+        ls_str name, stored;
+        for (size_t i = 0; ls_gguf_key(j->source->parts[0], i, &name, &stored); i++)
+            if (!ls_name_matches(name, STORAGE_KEYS)) ls_gguf_put_copy(w, stored);
+    } else {
+        ls_gguf_write_config(w, &j->source->config);
+        LS_TRY(put_tokenizer(w, j->source, j->path, err));
+    }
+    ls_gguf_put_u32(w, "general.file_type", j->quant->gguf_file_type);
+    ls_gguf_put_u32(w, "general.quantization_version", QUANTIZATION_VERSION);
+    return LS_OK;
+}
+
 /* ---- The file ---- */
 
 static ls_status find_format(const char *name, bool ternary_too, const ls_format **out, ls_error *err) {
@@ -263,7 +305,7 @@ static ls_status quantize(job *j, const ls_quantize_options *options, ls_error *
     LS_TRY(ls_source_open(j->path, &j->source, err));
     LS_TRY(ls_model_check_source(j->source, j->path, err));
     LS_TRY(add_divisors(j, err));
-    LS_TRY(ls_save_keys(&j->header, j->source, j->path, j->quant, err));
+    LS_TRY(put_keys(j, err));
     LS_TRY(each_tensor(j, put_record, err));
     LS_TRY(ls_gguf_finish(&j->header, err));
     j->total += j->header.length;

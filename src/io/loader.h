@@ -16,6 +16,4 @@ ls_status ls_source_synthesize(ls_source *source, const ls_tensor *wanted, const
 /* Whether a GGUF file of this architecture interleaves the tensor's heads. */
 bool ls_gguf_interleaves(const ls_architecture *architecture, const char *name);
 
-#define ls_family_named(architecture) (architecture)
-
 #endif

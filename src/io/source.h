@@ -33,7 +33,6 @@ typedef struct {
     ls_recipe recipe; /* of a shape, whose entries are in the order in which they were asked for */
 } ls_source;
 
-ls_status ls_source_open(const char *path, ls_source **out, ls_error *err);
 void ls_source_close(ls_source *source);
 
 static inline const ls_config *ls_source_config(const ls_source *source) { return &source->config; }
