@@ -36,7 +36,8 @@ static ls_status read_options(ls_reply *r, const ls_generate_options *given, ls_
     r->sampler = (ls_sampler){.options = o,
                               .memory = &r->context->sampler_memory,
                               .vocabulary = r->context->model->config.vocabulary,
-                              .sequences = r->context->options.sequences};
+                              .sequences = r->context->options.sequences,
+                              .suppressed = &r->tokenizer->sampling.suppressed};
     LS_TRY(ls_sampler_start(&r->sampler, err));
     LS_TRY(ls_stream_start(&r->stream, o, err));
     r->stream.drops_space = (o->flags & LS_GENERATE_NEW_TEXT) && ls_tokenizer_prepends_space(r->tokenizer);

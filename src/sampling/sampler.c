@@ -108,6 +108,9 @@ static void adjust(const ls_sampler *s, float *out, const float *logits, const i
     const ls_token_value *seen = s->seen.data;
     for (size_t i = 0; i < s->seen.length / sizeof *seen; i++)
         out[seen[i].token] -= fmaf(seen[i].value, o->frequency_penalty, o->presence_penalty);
+    const uint32_t *suppressed = s->suppressed->data;
+    for (size_t i = 0; i < s->suppressed->length / sizeof *suppressed; i++)
+        if (suppressed[i] < s->vocabulary) out[suppressed[i]] = -INFINITY;
     ls_environment_leave(caller);
 }
 
@@ -125,7 +128,7 @@ ls_status ls_sampler_start(ls_sampler *s, ls_error *err) {
             return ls_fail(err, LS_ERR_ARGUMENT,
                            "bias %zu is out of range; use ids from 0 to %zu, and a value below infinity", i + 1,
                            s->vocabulary - 1);
-    s->on_host = o->on_token || adjusts(o);
+    s->on_host = o->on_token || adjusts(o) || s->suppressed->length;
     return LS_OK;
 }
 

@@ -20,11 +20,12 @@ typedef struct {
 
 void ls_sampler_memory_release(ls_sampler_memory *memory);
 
-/* Start from the first four fields. */
+/* Start from the first five fields. */
 typedef struct {
     const ls_generate_options *options;
     ls_sampler_memory *memory;
     size_t vocabulary, sequences; /* of the context */
+    const ls_bytes *suppressed;   /* int32_t ids that the model's files forbid */
 
     bool on_host;
     float *logits;                   /* of the last feed, on the host... */

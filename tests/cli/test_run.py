@@ -140,6 +140,13 @@ def test_a_repeat_penalty_breaks_a_loop_unless_greedy_is_asked_for(variant):
     assert reply("--temp", 0, "--repeat-penalty", 100) == reply() != LOOP * 2 + "\n"
 
 
+def test_a_token_that_the_models_files_suppress_is_never_sampled(variant):
+    model = variant(tiny_gguf.metadata() | {"tokenizer.ggml.suppress_tokens": [ord("b"), 10**6]})
+    for temperature in (0, 1):
+        reply = succeed("run", model, "--raw", "-p", "c", "-n", 12, "--temp", temperature).stdout
+        assert reply.startswith("a") and "b" not in reply
+
+
 def test_the_date_can_be_pinned(model, tmp_path):
     template = tmp_path / "template.jinja"
     template.write_text("{{ messages[0].content }}{{ strftime_now('%B') }}")
