@@ -25,7 +25,7 @@ set(shader_folder ${PROJECT_SOURCE_DIR}/src/backend/vulkan)
 set(spirv_folder ${PROJECT_BINARY_DIR}/shaders)
 file(GLOB_RECURSE shaders CONFIGURE_DEPENDS ${shader_folder}/*.comp)
 file(GLOB_RECURSE shader_includes CONFIGURE_DEPENDS ${shader_folder}/*.glsl ${shader_folder}/interface.h
-     ${PROJECT_SOURCE_DIR}/src/numerics/*.h)
+     ${PROJECT_SOURCE_DIR}/src/numerics/*.h ${PROJECT_SOURCE_DIR}/include/lockstep/scalar.h)
 file(MAKE_DIRECTORY ${spirv_folder})
 
 # A shader is compiled plain, and again for each ability that it has a use for, best first.
@@ -47,7 +47,7 @@ foreach(shader ${shaders})
         set(module ${spirv_folder}/${name}.${form}.spv)
         add_custom_command(OUTPUT ${module} DEPENDS ${shader} ${shader_includes} COMMENT "Compiling ${name}.comp (${form})" VERBATIM
                            COMMAND ${GLSLANG} --quiet -V --target-env vulkan1.2 -g0 -D${form} -I${PROJECT_SOURCE_DIR}/src
-                                   -o ${module} ${shader})
+                                   -I${PROJECT_SOURCE_DIR}/include -o ${module} ${shader})
         list(APPEND modules ${module})
     endforeach()
 endforeach()

@@ -1,10 +1,11 @@
-/* The part of the numerics contract that lockstep/warp.cuh needs, written once for C and for CUDA.
+/* The part of the numerics contract that lockstep/warp.cuh needs, written once for C, CUDA and our shaders.
  *
  * In device code each step is one PTX instruction with its rounding and flushing spelled out, so no compiler flag can
  * change a result. Host code gets the contract's bits only with -ffp-contract=off and with subnormals flushed. */
 #ifndef LOCKSTEP_SCALAR_H
 #define LOCKSTEP_SCALAR_H
 
+#ifndef LS_GLSL /* the shaders bring their own of these */
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -52,22 +53,25 @@ enum {
     LS_SUM_CHUNK = 1024 /* ...within chunks of this many */
 };
 
+#define LS_OUT /* marks an array of one that a function fills */
+#endif
+
 /* Adding 1.5 * 2^23 rounds a float below 2^22 to an integer, which then stands in the low bits of the sum. */
-#define LS_MAGIC 0x1.8p23F
+#define LS_MAGIC 12582912.0F
 #define LS_MAGIC_BITS 0x4B400000
 
 #define LS_EXP_FLOOR (-44.0F) /* below this exp is +0, which keeps its products clear of the subnormals */
-#define LS_LOG2_E 0x1.715476p0F
-#define LS_LN2_HIGH 0x1.62e43p-1F
-#define LS_LN2_LOW (-0x1.05c61p-29F)
-#define LS_EXP_C2 0x1.fffffcp-2F
-#define LS_EXP_C3 0x1.55549p-3F
-#define LS_EXP_C4 0x1.5558f4p-5F
-#define LS_EXP_C5 0x1.123a3cp-7F
-#define LS_EXP_C6 0x1.6a23b6p-10F
+#define LS_LOG2_E 1.44269502F
+#define LS_LN2_HIGH 0.693147182F
+#define LS_LN2_LOW (-1.90465421e-09F)
+#define LS_EXP_C2 0.49999994F
+#define LS_EXP_C3 0.166665196F
+#define LS_EXP_C4 0.0416683927F
+#define LS_EXP_C5 0.00836875848F
+#define LS_EXP_C6 0.00138145254F
 
 /* e^x = 2^n * e^r, with a minimax polynomial on |r| <= ln(2) / 2. Returns e^r, and n in a float's exponent field. */
-LS_INLINE float ls_exp_fraction(float x, uint32_t *exponent) {
+LS_INLINE float ls_exp_fraction(float x, LS_OUT uint32_t exponent[1]) {
     const float shifted = ls_fma(x, LS_LOG2_E, LS_MAGIC), n = ls_minus(shifted, LS_MAGIC);
     const float r = ls_fma(n, -LS_LN2_LOW, ls_fma(n, -LS_LN2_HIGH, x));
     float p = ls_fma(LS_EXP_C6, r, LS_EXP_C5);
@@ -75,23 +79,23 @@ LS_INLINE float ls_exp_fraction(float x, uint32_t *exponent) {
     p = ls_fma(p, r, LS_EXP_C3);
     p = ls_fma(p, r, LS_EXP_C2);
     p = ls_fma(p, r, 1.0F);
-    *exponent = ls_bits(shifted) << 23;
+    exponent[0] = ls_bits(shifted) << 23;
     return ls_fma(p, r, 1.0F);
 }
 
 /* For x <= 0, and NaN for NaN. */
 LS_INLINE float ls_exp(float x) {
-    uint32_t exponent;
-    const float fraction = ls_exp_fraction(x, &exponent),
-                e = ls_times(fraction, ls_from_bits(exponent + ls_bits(1.0F)));
+    uint32_t exponent[1];
+    const float fraction = ls_exp_fraction(x, exponent),
+                e = ls_times(fraction, ls_from_bits(exponent[0] + ls_bits(1.0F)));
     return x < LS_EXP_FLOOR ? 0.0F : e;
 }
 
 /* The same but 0 for NaN, which saves an instruction. */
 LS_INLINE float ls_exp_or_zero(float x) {
-    uint32_t exponent;
-    const float fraction = ls_exp_fraction(x, &exponent);
-    return x >= LS_EXP_FLOOR ? ls_from_bits(ls_bits(fraction) + exponent) : 0.0F;
+    uint32_t exponent[1];
+    const float fraction = ls_exp_fraction(x, exponent), e = ls_from_bits(ls_bits(fraction) + exponent[0]);
+    return x >= LS_EXP_FLOOR ? e : 0.0F;
 }
 
 /* What a softmax subtracts, given its largest element, and what it multiplies by, given its sum. Both are 0 where every

@@ -1,9 +1,10 @@
-/* The scalar maths of the gated delta net (docs/numerics.md), shared by C and CUDA. */
+/* The scalar maths of the gated delta net (docs/numerics.md), for C, CUDA and GLSL. */
 #ifndef LS_NUMERICS_DELTA_H
 #define LS_NUMERICS_DELTA_H
 
 #include "numerics/rows.h"
 
+#ifndef LS_GLSL
 enum {
     LS_TAPS = 4,             /* of the convolution */
     LS_MAX_DELTA_SIZE = 128, /* of a head, which is a whole number of rounds */
@@ -26,29 +27,29 @@ LS_INLINE size_t ls_delta_state_floats(ls_delta_heads h) {
     return ls_delta_history_floats(h) + (size_t)h.value_heads * h.size * h.size;
 }
 
-#define LS_LENGTH_EPSILON 1e-6F
-
 /* The oldest input comes first. */
 LS_INLINE float ls_convolved(const float inputs[LS_TAPS], const float taps[LS_TAPS]) {
     float sum = inputs[0] * taps[0];
     for (size_t t = 1; t < LS_TAPS; t++) sum = fmaf(inputs[t], taps[t], sum);
     return ls_activated(LS_SILU, sum);
 }
+#endif
 
 /* What a head of keys is multiplied by, with a scale of 1, or one of queries. */
 LS_INLINE float ls_l2_scale(float sum_of_squares, float scale) {
-    return ls_rstd(sum_of_squares, LS_LENGTH_EPSILON) * scale;
+    return ls_fmul(ls_rstd(sum_of_squares, 1e-6F), scale);
 }
 
 /* What a token keeps of a head's state: exp(rate * softplus(step + bias)), for a rate that is negative. */
 LS_INLINE float ls_delta_decay(float step, float bias, float rate) {
-    const float x = step + bias, softplus = (x < 0 ? 0.0F : x) + ls_log(1.0F + ls_exp(-fabsf(x)));
-    return ls_exp(-fabsf(rate * softplus));
+    const float x = ls_fadd(step, bias);
+    const float softplus = ls_fadd(LS_SELECT(x < 0, 0.0F, x), ls_log(ls_fadd(1.0F, ls_exp_minus_abs(x))));
+    return ls_exp_minus_abs(ls_fmul(rate, softplus));
 }
 
 /* What a token adds to a column of the state, for each unit of its key. `recalled` is the old state's dot with that. */
 LS_INLINE float ls_delta_update(float value, float recalled, float decay, float strength) {
-    return fmaf(-decay, recalled, value) * strength;
+    return ls_fmul(fmaf(ls_fneg(decay), recalled, value), strength);
 }
 
 #endif

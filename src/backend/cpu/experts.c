@@ -14,7 +14,7 @@ static void route_row(ls_route *routes, size_t chosen, const float *logits, size
         routes[i].expert = (float)ls_key_token(next);
         best[i] = logits[ls_key_token(next)];
     }
-    for (size_t i = 0; i < chosen; i++) routes[i].weight = ls_route_weight(best, i);
+    for (size_t i = 0; i < chosen; i++) routes[i].weight = ls_route_weight(best, best[i]);
 }
 
 static void route_rows(void *argument, size_t begin, size_t end, size_t worker) {

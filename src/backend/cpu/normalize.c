@@ -58,7 +58,7 @@ void ls_cpu_rms_norm(const ls_cpu_kernels *kernels, float *y, const float *x, co
         kernels->summarize(chunks + c, NULL, &values, 1, LS_RMS_NORM);
     }
     const ls_summary row = kernels->merge(LS_RMS_NORM, chunks, 1, n);
-    const ls_scaling s = ls_row_scaling(LS_RMS_NORM, row, NULL, ls_row_constants_of(n, epsilon));
+    const ls_scaling s = ls_row_scaling(LS_RMS_NORM, row, row, false, ls_row_constants_of(n, epsilon));
     kernels->emit(
         &(ls_emission){.y = vector_of(y, n), .values = vector_of(x, n), .gamma = vector_of(gamma, n), .scalings = &s},
         1);

@@ -34,13 +34,13 @@ static inline void ls_scale_chunks(ls_scaling *restrict out, const ls_summary *c
                                    const ls_summary *rows, size_t row_stride, const ls_row_constants *constants) {
     const ls_row_constants c = *constants;
     if (rows) {
-        for (size_t i = 0; i < count; i++) out[i] = ls_row_scaling(kind, rows[i * row_stride], chunks + i, c);
+        for (size_t i = 0; i < count; i++) out[i] = ls_row_scaling(kind, rows[i * row_stride], chunks[i], true, c);
         return;
     }
     switch (kind) { /* a constant kind lets the compiler take several short rows at once */
 #define CASE(KIND)                                                                                                     \
     case KIND:                                                                                                         \
-        for (size_t i = 0; i < count; i++) out[i] = ls_row_scaling(KIND, chunks[i], NULL, c);                          \
+        for (size_t i = 0; i < count; i++) out[i] = ls_row_scaling(KIND, chunks[i], chunks[i], false, c);              \
         break;
         CASE(LS_SOFTMAX) CASE(LS_LOG_SOFTMAX) CASE(LS_LAYER_NORM) CASE(LS_RMS_NORM)
 #undef CASE

@@ -62,7 +62,7 @@ template <unsigned D, bool PLAIN> struct Head {
         }
         const uint32_t size =
             kind == VALUE ? __reduce_max_sync(ALL_LANES, largest_magnitude(x.at)) : ls_key_size(sum_of_squares(x));
-        const ls_quantizer q = range_quantizer(size, kind == VALUE ? LS_VALUE_LIMIT : LS_KEY_RADIUS);
+        const ls_quantizer q = ls_range_quantizer(size, kind == VALUE ? LS_VALUE_LIMIT : LS_KEY_RADIUS);
         LS_UNROLL
         for (unsigned i = 0; i < OWN / 2; i++) codes[i] = quantize_two(x.at[2 * i], x.at[2 * i + 1], q);
         scale = kind == QUERY ? q.scale * a.scale : q.scale;

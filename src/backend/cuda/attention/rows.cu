@@ -90,7 +90,7 @@ LS_DEVICE void chunk_softmax(ChunkWork &work, const Chunk<D> &chunk, unsigned he
         x[i] = visible.has(first + i) ? p * chunk.value_scales[first + i] : 0.0F;
         size = max(size, ls_magnitude(x[i]));
     }
-    const ls_quantizer q = range_quantizer(__reduce_max_sync(ALL_LANES, size), LS_WEIGHT_LIMIT);
+    const ls_quantizer q = ls_range_quantizer(__reduce_max_sync(ALL_LANES, size), LS_WEIGHT_LIMIT);
     const ls_chunk_summary summary = {row_max, ls_chunk_row_sum(__reduce_add_sync(ALL_LANES, row_sum)), q.scale};
     store_two(work.weights[first / MMA_DEPTH][head][first % MMA_DEPTH / 8], first % 8, quantize_two(x[0], x[1], q));
     if (lane_id() == 0) work.summaries[head] = summary;
@@ -209,7 +209,7 @@ LS_DEVICE void save_result(void *y, ls_type type, unsigned heads, unsigned head_
     for (unsigned h = 0; h < 2; h++) {
         const unsigned head = 2 * mma_member() + h;
         // A row sum is from 1 up to the number of keys, unless the sums are NaN.
-        const float inverse = divide_in_range(1, running.softmax[h].row_sum);
+        const float inverse = ls_fdiv_in_range(1, running.softmax[h].row_sum);
         LS_UNROLL
         for (unsigned r = 0; r < 2; r++)
             if (head < heads && channel + 8 * r < head_size)

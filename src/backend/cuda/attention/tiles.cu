@@ -72,7 +72,7 @@ template <unsigned D> struct ChunkWeights {
             x[half].at[i] = visible(half, i) ? p * own(chunk->value_scales, half).at[i] : 0.0F;
             size = max(size, ls_magnitude(x[half].at[i]));
         }
-        const ls_quantizer q = range_quantizer(quad_max(size), LS_WEIGHT_LIMIT);
+        const ls_quantizer q = ls_range_quantizer(quad_max(size), LS_WEIGHT_LIMIT);
         LS_UNROLL
         for (unsigned half = 0; half < CHUNK_HALVES; half++) codes[half] = quantize_octet(x[half], q);
         return {row_max, ls_chunk_row_sum(quad_reduce(row_sum, [](uint32_t a, uint32_t b) { return a + b; })), q.scale};

@@ -109,7 +109,7 @@ LS_DEVICE bool gate_quickly(ls_activation activation, float (&out)[N], const flo
             const ls_fraction f = ls_sigmoid_activation(activation, pairs[i].x);
             const float size = fabsf(f.numerator);
             in_range &= !wanted(i) || size == 0 || (size >= LS_LEAST_SIZE && size < LS_LARGEST_SIZE);
-            out[i] = (size == 0 ? f.numerator : divide_in_range(f.numerator, f.denominator)) * pairs[i].y;
+            out[i] = (size == 0 ? f.numerator : ls_fdiv_in_range(f.numerator, f.denominator)) * pairs[i].y;
         }
     }
     return in_range;

@@ -8,9 +8,7 @@
 LS_DEVICE ls_quantizer lane_quantizer(const Eight &x, unsigned block, ls_quantizer row) {
     if (block == 0) return row;
     const uint32_t size = largest_magnitude(x);
-    const ls_quantizer q =
-        range_quantizer(block == LS_BLOCK ? quad_max(size) : __reduce_max_sync(ALL_LANES, size), LS_INT8_LIMIT);
-    return {q.multiplier, ls_block_input_scale(q.scale)};
+    return ls_block_quantizer(block == LS_BLOCK ? quad_max(size) : __reduce_max_sync(ALL_LANES, size));
 }
 
 LS_DEVICE uint2 quantize_eight(const Eight &x, ls_quantizer q) {

@@ -21,7 +21,7 @@ static __global__ void route_kernel(const __grid_constant__ ls_op op) {
     __syncthreads();
     if (rank < op.slots && expert < experts)
         static_cast<ls_route *>(op.dst.data)[blockIdx.x * op.slots + rank] = {float(expert),
-                                                                              ls_route_weight(chosen, rank)};
+                                                                              ls_route_weight(chosen, chosen[rank])};
 }
 
 void ls_cuda_route(ls_cuda_pass *pass, const ls_op *op, size_t rows) {

@@ -147,7 +147,7 @@ static __global__ void __launch_bounds__(ROOMY<ROWS, C4> ? 8 * WARP : MOST_BLOCK
     } else {
         const ls_summary row =
             share_summary<KIND>(shape, shared + warp_tile * shape.slots, mailbox, tile.row, chunk, own[0]);
-        scalings[0] = ls_row_scaling(KIND, row, own, shape.constants);
+        scalings[0] = ls_row_scaling(KIND, row, own[0], true, shape.constants);
     }
     EACH_ROW (r) apply<KIND>(x[r], scalings[r]);
 

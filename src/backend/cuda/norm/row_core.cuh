@@ -47,7 +47,7 @@ template <ls_row_kind KIND, unsigned ROWS>
 LS_DEVICE void scale_whole_rows(ls_scaling (&out)[ROWS], const ls_summary (&s)[ROWS], unsigned lanes,
                                 ls_row_constants constants) {
     if (ROWS < OCTETS || KIND == LS_SOFTMAX || lanes < ROWS) {
-        EACH_ROW (r) out[r] = ls_row_scaling(KIND, s[r], nullptr, constants);
+        EACH_ROW (r) out[r] = ls_row_scaling(KIND, s[r], s[r], false, constants);
         return;
     }
     ls_summary own = s[0];
@@ -56,7 +56,7 @@ LS_DEVICE void scale_whole_rows(ls_scaling (&out)[ROWS], const ls_summary (&s)[R
             opaque(lane_id()) % ROWS == r; // or the compiler makes this an index, and s an array in memory
         own = {mine ? s[r].origin : own.origin, mine ? s[r].sum : own.sum, mine ? s[r].squares : own.squares, 0};
     }
-    const ls_scaling scaling = ls_row_scaling(KIND, own, nullptr, constants);
+    const ls_scaling scaling = ls_row_scaling(KIND, own, own, false, constants);
     EACH_ROW (r) {
         const auto from_row = [r](float value) { return __shfl_sync(ALL_LANES, value, r, ROWS); };
         out[r] = {ls_softmax_origin(s[r].origin), KIND == LS_LOG_SOFTMAX ? 1 : from_row(scaling.scale),

@@ -154,24 +154,6 @@ template <unsigned N> LS_DEVICE uint32_t largest_magnitude(const float (&x)[N]) 
 
 LS_DEVICE uint32_t largest_magnitude(const Eight &x) { return largest_magnitude(x.at); }
 
-// a / b, where b and the quotient are within 2^-111 to 2^111, and a is from 2^-64 up. These are the steps of any
-// division, without the test and the branch for other operands, which would keep two divisions from overlapping.
-LS_DEVICE float divide_in_range(float a, float b) {
-    float inverse;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
-    inverse = fmaf(inverse, fmaf(-b, inverse, 1), inverse);
-    const float quotient = a * inverse;
-    return fmaf(inverse, fmaf(-b, quotient, a), quotient);
-}
-
-// ls_range_quantizer, with no branch.
-LS_DEVICE ls_quantizer range_quantizer(uint32_t size, float limit) {
-    const float multiplier = divide_in_range(limit, ls_from_bits(size)),
-                scale = divide_in_range(ls_from_bits(size), limit);
-    const bool large = size >= ls_bits(LS_LARGEST_SIZE), usable = !large && size >= ls_bits(LS_LEAST_SIZE);
-    return {usable ? multiplier : 0.0F, usable ? scale : large ? ls_from_bits(LS_NAN_BITS) : 0.0F};
-}
-
 // The low 16 bits are those of ls_quantize, for a multiplier that is not 0.
 LS_DEVICE uint32_t low_code_bits(ls_quantizer q, float x) { return ls_bits(x * q.multiplier + LS_MAGIC); }
 

@@ -9,7 +9,6 @@
 // where a key's rank puts keys 16 apart in one word, as the threads of the softmax hold them.
 #include "backend/vulkan/common/common.glsl"
 #include "backend/vulkan/common/dots.glsl"
-#include "backend/vulkan/common/maths.glsl"
 #include "backend/vulkan/common/reduce.glsl"
 #include "backend/vulkan/common/rows.glsl"
 
@@ -25,7 +24,7 @@ uint head_octets() { return ceil_div(head_size(), OCTET); }
 uint kv_head_of(uint head) { return head / (heads() / kv_heads()); }
 
 BatchRow place_of(uint row) { return STEP == IN_PAGES ? batch_row(p.batch, row) : BatchRow(0, p.start + row); }
-uint oldest_key(uint position) { return p.window != 0 && position >= p.window ? position + 1 - p.window : 0; }
+uint oldest_key(uint position) { return ls_oldest_key(position, p.window); }
 bool sees(uint position, uint key) { return key <= position && key >= oldest_key(position); }
 
 // ---- The cache ----
@@ -129,7 +128,7 @@ Head prepare_head(uint role, uint row, uint head) {
     const Octet partner_gamma = load_partners(vector_at(gammas), F32, 0, normed);
     const Octet cosine = load_angles(0, row, turned), sine = load_angles(head_size() / 2, row, turned);
     if (KIND != WITH_SINKS && (p.query_norm != 0 || p.key_norm != 0)) {
-        const float scale = rms_factor(head_squares(x), head_size(), p.epsilon);
+        const float scale = ls_rms_scale(head_squares(x), float(head_size()), flush(p.epsilon));
         if (normed != 0)
             EACH (i, OCTET) {
                 x[i] = multiply(multiply(x[i], scale), gamma[i]);
@@ -137,14 +136,16 @@ Head prepare_head(uint role, uint row, uint head) {
             }
     }
     if (turned != 0)
-        EACH (i, OCTET) x[i] = rotated(x[i], partner[i], vec2(cosine[i], sine[i]), channel + i < head_size() / 2);
+        EACH (i, OCTET)
+            x[i] = ls_rotated(x[i], partner[i], ls_angle(cosine[i], sine[i]), channel + i < head_size() / 2);
     x = within(x, channel, size);
 
-    const uint by_length = key_size(head_squares(x)),
+    const uint by_length = ls_key_size(head_squares(x)),
                by_size = reduce(largest_magnitude(x), INTEGER_MAX, 1, HEAD_OCTETS);
-    const Quantizer q = range_quantizer(role == VALUE ? by_size : by_length, role == VALUE ? VALUE_LIMIT : KEY_RADIUS);
+    const ls_quantizer q =
+        ls_range_quantizer(role == VALUE ? by_size : by_length, role == VALUE ? LS_VALUE_LIMIT : LS_KEY_RADIUS);
     ivec4 codes[2];
-    EACH (i, OCTET) codes[i / 4][i % 4] = quantize(q, x[i]);
+    EACH (i, OCTET) codes[i / 4][i % 4] = ls_quantize(q, x[i]);
     return Head(uvec4(split_codes(codes[0]), split_codes(codes[1])),
                 role == QUERY ? multiply(q.scale, flush(p.scale)) : q.scale);
 }
@@ -173,38 +174,19 @@ float toward_max(float score, bool seen) { return pick(seen && !is_nan(score), s
 
 // Returns the key's weight, and adds to the chunk's integer sum.
 float key_softmax(float score, float row_max, float value_scale, bool seen, inout uint row_sum) {
-    const float probability = exponential(subtract(score, row_max));
-    row_sum += pick(seen && !is_nan(probability), uint(nearest(multiply(probability, POWER_OF_TWO(22)))), 0u);
+    const float probability = ls_exp(subtract(score, row_max));
+    row_sum += pick(seen && !is_nan(probability), uint(ls_round(multiply(probability, LS_PROBABILITY_ONE))), 0u);
     return pick(seen, multiply(probability, value_scale), 0.0);
 }
 
-struct ChunkSummary {
-    float row_max, row_sum, weight_scale;
-};
-
-ChunkSummary summary_of(float row_max, uint row_sum, Quantizer q) {
-    return ChunkSummary(row_max, multiply(float(row_sum), POWER_OF_TWO(-22)), q.scale);
+ls_chunk_summary summary_of(float row_max, uint row_sum, ls_quantizer q) {
+    return ls_chunk_summary(row_max, ls_chunk_row_sum(row_sum), q.scale);
 }
 
-struct Softmax {
-    float row_max, row_sum;
-};
-
-Softmax start_softmax(uint head) {
-    if (KIND != WITH_SINKS) return Softmax(MINUS_INFINITY, 0);
+ls_softmax_state start_softmax(uint head) {
+    if (KIND != WITH_SINKS) return ls_softmax_state(MINUS_INFINITY, 0);
     const float sink = flush(from_bits(FixedWord(p.query_norm + 4 * head).value));
-    return Softmax(sink, pick(magnitude(sink) < INFINITY_BITS, 1.0, from_bits(NAN_BITS)));
-}
-
-float merged(float sum, float term, vec2 rescale) { return fused(term, rescale.y, multiply(sum, rescale.x)); }
-
-// Returns what the sums so far and the chunk's integers are each multiplied by.
-vec2 merge_chunk(inout Softmax s, ChunkSummary chunk) {
-    const float row_max = pick(chunk.row_max > s.row_max, chunk.row_max, s.row_max);
-    const float running = exponential(subtract(s.row_max, row_max)),
-                fresh = exponential(subtract(chunk.row_max, row_max));
-    s = Softmax(row_max, merged(s.row_sum, chunk.row_sum, vec2(running, fresh)));
-    return vec2(running, multiply(chunk.weight_scale, fresh));
+    return ls_softmax_state(sink, pick(magnitude(sink) < INFINITY_BITS, 1.0, from_bits(NAN_BITS)));
 }
 
 void store_result(uint row, uint head, uint channel, float sum, float inverse_sum) {
@@ -213,7 +195,7 @@ void store_result(uint row, uint head, uint channel, float sum, float inverse_su
                       multiply(sum, inverse_sum));
 }
 
-// Where a query's chunks are split among workgroups, each leaves its ChunkSummary and then its sums.
+// Where a query's chunks are split among workgroups, each leaves its ls_chunk_summary and then its sums.
 uint64_t partial_at(uint row, uint head, uint chunk) {
     return p.extra +
            4 * ((row * heads() + head) * splits() * ROUND_CHUNKS + chunk) * (PARTIAL_HEADER + head_octets() * OCTET);

@@ -6,13 +6,13 @@
 
 const uint BATCH = 16;
 
-shared vec4 steps[BATCH]; // a chunk's two rescale, and then its row_sum and the scale of that
+shared vec4 steps[BATCH]; // a chunk's ls_rescale, with its row sum in z
 shared float maxima[BATCH];
 
 void main() {
     const uint row = gl_WorkGroupID.z, head = gl_WorkGroupID.y, position = place_of(row).position;
     const uint chunks = position / CHUNK + 1 - oldest_key(position) / CHUNK, channel = min(thread(), head_size() - 1);
-    const Softmax start = start_softmax(head);
+    const ls_softmax_state start = start_softmax(head);
     float row_max = start.row_max, row_sum = start.row_sum, sum = 0;
     for (uint first = 0; first < chunks; first += BATCH) {
         float terms[BATCH];
@@ -26,15 +26,14 @@ void main() {
             before = pick(i == thread(), row_max, before);
             row_max = pick(maxima[i] > row_max, maxima[i], row_max);
         }
-        // With a row_sum of 0 so far and of 1 in the chunk, what comes out is the scale of the chunk's row_sum.
-        Softmax weight_scale = Softmax(before, 0);
-        const vec2 rescale = merge_chunk(weight_scale, ChunkSummary(own.x, 1, own.z));
-        if (thread() < BATCH) steps[thread()] = vec4(rescale, own.y, weight_scale.row_sum);
+        ls_softmax_state earlier = ls_softmax_state(before, 0); // only its maximum counts
+        const ls_rescale rescale = ls_softmax_merge(earlier, ls_chunk_summary(own.x, own.y, own.z));
+        if (thread() < BATCH) steps[thread()] = vec4(rescale.running, rescale.values, own.y, rescale.row_sum);
         barrier();
         EACH (i, BATCH) {
             if (first + i >= chunks) continue;
-            row_sum = merged(row_sum, steps[i].z, steps[i].xw);
-            sum = merged(sum, terms[i], steps[i].xy);
+            row_sum = ls_merge_sum(row_sum, steps[i].x, steps[i].z, steps[i].w);
+            sum = ls_merge_sum(sum, steps[i].x, terms[i], steps[i].y);
         }
     }
     store_result(row, head, thread(), sum, divide(1, row_sum));

@@ -16,7 +16,7 @@ shared uvec4 own_codes[IDLE][HEAD_OCTETS]; // by role
 shared float own_scales[IDLE];
 shared int own_weight;
 shared uvec2 weights[ROUND_CHUNKS][KEY_LANES];
-shared ChunkSummary summaries[ROUND_CHUNKS];
+shared ls_chunk_summary summaries[ROUND_CHUNKS];
 shared float sums[ROUND_CHUNKS][SIZE];
 
 uint row, head, kv_head;
@@ -87,8 +87,8 @@ void chunk_softmax(uint first, uint count) {
     const float weight = key_softmax(score, row_max, value_scale, seen, row_sum);
     const uvec4 whole =
         reduce(uvec4(row_sum, magnitude(weight), 0, 0), uvec4(INTEGER_SUM, INTEGER_MAX, 0, 0), 2, 1, CHUNK);
-    const Quantizer q = range_quantizer(whole.y, WEIGHT_LIMIT);
-    const int code = quantize(q, weight);
+    const ls_quantizer q = ls_range_quantizer(whole.y, LS_WEIGHT_LIMIT);
+    const int code = ls_quantize(q, weight);
     const uvec2 bytes = split_codes(ivec4(is_own ? 0 : code, 0, 0, 0)) << rank % 4 * 8;
     const uvec2 four = reduce(uvec4(bytes, 0, 0), uvec4(BIT_OR), 2, 1, 4).xy;
     if (is_own) own_weight = code;
@@ -138,7 +138,7 @@ void main() {
     barrier();
     store_own();
 
-    Softmax softmax = start_softmax(head);
+    ls_softmax_state softmax = start_softmax(head);
     float sum = 0;
     for (uint first = begin;;) {
         const uint count = min(ROUND_CHUNKS, end - first);
@@ -147,7 +147,10 @@ void main() {
         if (thread() < head_size() && splits() > 1)
             leave_partials(count);
         else if (thread() < head_size()) [[dont_unroll]]
-            for (uint c = 0; c < count; c++) sum = merged(sum, sums[c][thread()], merge_chunk(softmax, summaries[c]));
+            for (uint c = 0; c < count; c++) {
+                const ls_rescale rescale = ls_softmax_merge(softmax, summaries[c]);
+                sum = ls_merge_sum(sum, rescale.running, sums[c][thread()], rescale.values);
+            }
         first += count;
         if (first == end) break;
         fetch_round(first, min(ROUND_CHUNKS, end - first));

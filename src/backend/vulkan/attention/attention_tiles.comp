@@ -13,8 +13,8 @@ shared float query_scales[QUERY_TILE];
 
 uint first_row, rows, head;
 ivec3 dots[SIDE][SIDE]; // [query][key or channel]
-Softmax softmaxes[SIDE];
-vec2 rescale[SIDE];
+ls_softmax_state softmaxes[SIDE];
+ls_rescale rescale[SIDE];
 vec4 sums[CHANNEL_RUNS][SIDE];
 
 uint own_query(uint i) { return thread() / KEY_LANES + i * (QUERY_TILE / SIDE); }
@@ -77,14 +77,15 @@ void chunk_softmax(uint64_t chunk, uint first_key, uint first_position) {
     row_sums = reduce(row_sums, uvec4(INTEGER_SUM), SIDE, 1, KEY_LANES);
     sizes = reduce(sizes, uvec4(INTEGER_MAX), SIDE, 1, KEY_LANES);
     EACH (i, SIDE) {
-        const Quantizer q = range_quantizer(sizes[i], WEIGHT_LIMIT);
+        const ls_quantizer q = ls_range_quantizer(sizes[i], LS_WEIGHT_LIMIT);
         const uint position = first_position + own_query(i);
         ivec4 codes;
-        EACH (j, SIDE) codes[j] = quantize(q, weights[i][j]);
+        EACH (j, SIDE) codes[j] = ls_quantize(q, weights[i][j]);
         stage[WEIGHTS + own_query(i) * WEIGHT_PITCH + own_column(0)] = split_codes(codes);
-        rescale[i] = vec2(1, negated(0)); // its dots are +0, and -0 is what a sum of either sign takes unchanged
+        rescale[i] =
+            ls_rescale(1, 0, negated(0)); // its dots are +0, and -0 is what a sum of either sign takes unchanged
         if (position >= first_key && oldest_key(position) < first_key + CHUNK)
-            rescale[i] = merge_chunk(softmaxes[i], summary_of(maxima[i], row_sums[i], q));
+            rescale[i] = ls_softmax_merge(softmaxes[i], summary_of(maxima[i], row_sums[i], q));
     }
     barrier();
 }
@@ -96,7 +97,9 @@ void sum_run(uint64_t chunk, uint run) {
     // The grid is 1 wide. A count that the compiler knew would have it unroll the loop, past what its caches hold.
     find_dots(WEIGHTS, WEIGHT_PITCH, CHUNK_OCTETS * gl_NumWorkGroups.x, columns, head_octets() * OCTET * QUAD_BYTES);
     EACH (i, SIDE)
-        EACH (j, SIDE) sums[run][i][j] = merged(sums[run][i][j], wide_total(dots[i][j]), rescale[i]);
+        EACH (j, SIDE)
+            sums[run][i][j] =
+                ls_merge_sum(sums[run][i][j], rescale[i].running, wide_total(dots[i][j]), rescale[i].values);
 }
 
 // As a loop this would not be unrolled, and the sums would leave the registers.

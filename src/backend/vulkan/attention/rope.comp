@@ -2,7 +2,6 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/maths.glsl"
 #include "backend/vulkan/common/rows.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_rope p; };
@@ -16,7 +15,7 @@ void main() {
     const uint item = workgroup() * GROUP + thread(), runs = ceil_div(p.heads, SIZE);
     const uint pair = item % p.pairs, first_head = item / p.pairs % runs * SIZE, row = item / p.pairs / runs;
     if (row >= p.rows) return;
-    const vec2 angle = rope_angle(Long(p.steps + 8 * pair).value, position_of(row));
+    const ls_angle angle = ls_rope_angle(Long(p.steps + 8 * pair).value, position_of(row));
     const uint first = (p.first_pair + pair) << p.adjacent, apart = p.adjacent != 0 ? 1 : p.head_size / 2;
 
     vec2 x[SIZE];
@@ -29,7 +28,8 @@ void main() {
     EACH (h, SIZE)
         EACH (i, 2) {
             const uint column = (first_head + h) * p.head_size + first + i * apart;
-            const float y = p.batch != 0 ? angle[i] : rotated(x[h][i], x[h][1 - i], angle, i == 0);
+            const float y =
+                p.batch != 0 ? (i == 0 ? angle.cos : angle.sin) : ls_rotated(x[h][i], x[h][1 - i], angle, i == 0);
             if (first_head + h < p.heads) store_element(p.dst, main_type(p.dst), element_index(p.dst, row, column), y);
         }
 }

@@ -1,4 +1,5 @@
-// What every shader starts with: extensions, constants, where a thread stands, and memory by address.
+// What every shader starts with: extensions, constants, where a thread stands, memory by address, and the
+// scalar maths.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_16bit_storage : require
@@ -70,3 +71,10 @@ uvec2 row_states(uint64_t batch, uint row) {
 uint routed_expert(uint64_t routes, uint row) { return uint(uintBitsToFloat(FixedWord(routes + 8 * row).value)); }
 uint row_at_place(uint64_t places, uint place) { return FixedWord(places + 8 * place).value; }
 uint expert_at_place(uint64_t places, uint place) { return FixedWord(places + (8 * place + 4)).value; }
+
+// clang-format off
+#include "backend/vulkan/common/exact.glsl"
+#include "numerics/delta.h"
+#include "numerics/routing.h"
+#include "numerics/sampling.h"
+// clang-format on

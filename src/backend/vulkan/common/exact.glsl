@@ -1,6 +1,6 @@
-// The contract's operations. Vulkan promises only that add and multiply round correctly, so the rest is built from
-// those and from integers, unless the self-test has seen the device's own instruction get it right. Nothing here uses
-// f64. What comes from memory goes through `flush` before it gets here.
+// The contract's operations, in which src/numerics is written. Vulkan promises only that add and multiply round
+// correctly, so the rest is built from those and from integers, unless the self-test has seen the device's own
+// instruction get it right. Nothing here uses f64. What comes from memory goes through `flush` before it gets here.
 
 const uint SIGN_BIT = 0x80000000u, INFINITY_BITS = 0x7F800000u, NAN_BITS = 0x7FC00000u;
 const uint FRACTION_BITS = 23, FRACTION_MASK = 0x007FFFFFu;
@@ -140,13 +140,19 @@ float square_root(float x) {
     return pick(is_ordinary(x), from_significand(root, power >> 1), pick(exponent(x) == 0, 0.0, x));
 }
 
+float ls_inverse_root(float x) {
+    const float root = square_root(x);
+    return pick(is_ordinary(root), quotient(1, root), pick(is_nan(root), root, 0.0));
+}
+
+// floor(total * fraction / 2^64)
+uint64_t ls_fraction_of(uint64_t total, uint64_t fraction) {
+    const u64vec2 a = u64vec2(unpackUint2x32(total)), b = u64vec2(unpackUint2x32(fraction));
+    const uint64_t middle = a.y * b.x + (a.x * b.x >> 32), other = a.x * b.y + uint(middle);
+    return a.y * b.y + (middle >> 32) + (other >> 32);
+}
+
 // ---- Conversions ----
-
-const float MAGIC = 12582912.0; // 1.5 * 2^23: see lockstep/scalar.h
-const uint MAGIC_BITS = 0x4B400000u;
-
-// The nearest integer, ties to even, for |x| <= 2^22.
-int nearest(float x) { return int(bits(add(x, MAGIC)) - MAGIC_BITS); }
 
 const uint F16_SHIFT = 13, F16_REBIAS = (127 - 15) << 23, F16_INFINITY = 0x7C00, F16_LEAST_NORMAL = 0x0400;
 
@@ -176,3 +182,38 @@ uint narrow(vec2 x, uint type) {
     if (type == BF16) return rounded_to_bf16(x.x) >> 16 | rounded_to_bf16(x.y) & 0xFFFF0000u;
     return HALVES != 0 ? packHalf2x16(x) : emulated_to_f16(x.x) | emulated_to_f16(x.y) << 16;
 }
+
+// ---- The GLSL side of numerics/language.h and lockstep/scalar.h ----
+
+#define LS_GLSL
+#define LS_INLINE
+#define LS_CAST(type, x) type(x)
+#define LS_OUT out
+#define LS_INOUT(type) inout type
+#define LS_DEREF(name) name
+#define LS_EACH EACH
+#define LS_SELECT pick
+#define LS_POW2 POWER_OF_TWO
+#define LS_NAN_BITS NAN_BITS
+#define LS_INFINITY_BITS INFINITY_BITS
+#define INFINITY from_bits(INFINITY_BITS)
+#define ls_activation uint
+#define ls_map_kind uint
+#define ls_row_kind uint
+#define ls_bits bits
+#define ls_from_bits from_bits
+#define ls_magnitude magnitude
+#define ls_fadd add
+#define ls_plus add
+#define ls_fsub subtract
+#define ls_minus subtract
+#define ls_fmul multiply
+#define ls_times multiply
+#define fmaf fused
+#define ls_fma fused
+#define ls_fdiv divide
+#define ls_fdiv_in_range quotient
+#define ls_inverse(x) divide(1, x)
+#define ls_fneg negated
+#define fabsf(x) from_bits(magnitude(x))
+#define sqrtf square_root

@@ -2,7 +2,6 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/maths.glsl"
 #include "backend/vulkan/common/rows.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_map p; };
@@ -14,9 +13,9 @@ void main() {
     Octet x = load_octet(p.src, main_type(p.src), row, column, p.width);
     Octet other = load_octet(p.other, main_type(p.other), row, column, is_present(p.other) ? p.width : 0);
     if (p.kind <= MAP_GATE)
-        EACH (i, OCTET) x[i] = activated(p.activation, x[i]);
+        EACH (i, OCTET) x[i] = ls_activated(p.activation, x[i]);
     if (p.kind == MAP_GATE)
-        EACH (i, OCTET) other[i] = gated_value(p.activation, other[i]);
+        EACH (i, OCTET) other[i] = ls_gated_value(p.activation, other[i]);
     if (p.kind != MAP_ACTIVATE)
         EACH (i, OCTET) x[i] = p.kind == MAP_ADD ? add(x[i], other[i]) : multiply(x[i], other[i]);
     store_octet(p.dst, main_type(p.dst), row, column, p.width, x);

@@ -2,7 +2,6 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/maths.glsl"
 #include "backend/vulkan/common/rows.glsl"
 #include "backend/vulkan/matmul/weights.glsl"
 

@@ -2,7 +2,7 @@
 // and all of its threads make each call. The shader has an ls_vk_input named p.x.
 
 float branch_scale, input_scale;
-Quantizer row_quantizer;
+ls_quantizer row_quantizer;
 Octet first_gamma; // of the thread's first octet, which is fetched while the norm is measured
 
 bool has_norm() { return may_have(WITH_NORM) && p.x.gamma != 0; }
@@ -53,7 +53,7 @@ float measure_rms(uint token, bool of_branch, bool keeps_sum) {
         const float sum = sum_lanes(lanes, GROUP);
         pairs = first < 2 * ROUND ? vec2(add(pairs.x, sum), 0) : vec2(pairs.x, add(pairs.y, sum));
     }
-    return rms_factor(add(pairs.x, pairs.y), p.x.width, p.x.epsilon);
+    return ls_rms_scale(add(pairs.x, pairs.y), float(p.x.width), flush(p.x.epsilon));
 }
 
 // Comes before any other call. `block` is the columns that share a scale, or 0 for the row. Of the workgroups that have
@@ -66,7 +66,7 @@ void measure_input(uint token, uint block, bool stores_sum) {
     uint size = 0;
     [[dont_unroll]] for (uint column = thread() * OCTET; column < p.x.width; column += GROUP * OCTET) size =
         max(size, largest_magnitude(input_at(token, column)));
-    row_quantizer = token_quantizer(reduce(size, INTEGER_MAX, 1, GROUP));
+    row_quantizer = ls_token_quantizer(reduce(size, INTEGER_MAX, 1, GROUP));
 }
 
 struct Codes {
@@ -75,9 +75,9 @@ struct Codes {
 };
 
 Codes quantize_octet(Octet x, uint block) {
-    const Quantizer q =
-        block == 0 ? row_quantizer : block_quantizer(reduce(largest_magnitude(x), INTEGER_MAX, 1, block / OCTET));
+    const ls_quantizer q =
+        block == 0 ? row_quantizer : ls_block_quantizer(reduce(largest_magnitude(x), INTEGER_MAX, 1, block / OCTET));
     ivec4 codes[2];
-    EACH (i, OCTET) codes[i / 4][i % 4] = quantize(q, x[i]);
+    EACH (i, OCTET) codes[i / 4][i % 4] = ls_quantize(q, x[i]);
     return Codes(uvec2(pack_bytes(codes[0]), pack_bytes(codes[1])), q.scale);
 }

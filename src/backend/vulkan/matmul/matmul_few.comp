@@ -4,7 +4,6 @@
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
 #include "backend/vulkan/common/dots.glsl"
-#include "backend/vulkan/common/maths.glsl"
 #include "backend/vulkan/common/reduce.glsl"
 #include "backend/vulkan/common/rows.glsl"
 #include "backend/vulkan/matmul/weights.glsl"

@@ -9,7 +9,6 @@
 #endif
 #include "backend/vulkan/common/common.glsl"
 #include "backend/vulkan/common/dots.glsl"
-#include "backend/vulkan/common/maths.glsl"
 #include "backend/vulkan/common/rows.glsl"
 #include "backend/vulkan/matmul/weights.glsl"
 
@@ -113,19 +112,19 @@ void stage_terms(uint step) {
 // dot.
 Fragment span_sums[2][DOWN_FRAGMENTS][ACROSS_FRAGMENTS];
 
-// With an exact fma, a dot that starts at MAGIC_BITS needs no conversion: see ls_block_input_scale.
+// With an exact fma, a dot that starts at LS_MAGIC_BITS needs no conversion: see ls_block_input_scale.
 const bool FROM_MAGIC = HAS_BLOCK_SCALES && FUSES != 0;
 
 int scaled_sum(int sum, int whole, bool from_magic, int x_scale, int w_scale) {
     const float scale = intBitsToFloat(x_scale);
     const float product =
-        from_magic ? fused(intBitsToFloat(whole), scale, multiply(scale, -MAGIC)) : multiply(float(whole), scale);
+        from_magic ? fused(intBitsToFloat(whole), scale, multiply(scale, -LS_MAGIC)) : multiply(float(whole), scale);
     return floatBitsToInt(fused(product, intBitsToFloat(w_scale), intBitsToFloat(sum)));
 }
 
 void add_unit(uint unit) {
     if (!HAS_ROW_SCALES)
-        EACH_FRAGMENT (r, t) dots[r][t] = Fragment(FROM_MAGIC ? int(MAGIC_BITS) : 0);
+        EACH_FRAGMENT (r, t) dots[r][t] = Fragment(FROM_MAGIC ? int(LS_MAGIC_BITS) : 0);
     add_dots(unit);
     if (HAS_ROW_SCALES) return; // nothing comes between ternary codes and the end of the span
     EACH (term, TERMS) {

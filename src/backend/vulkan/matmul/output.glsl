@@ -53,10 +53,10 @@ void apply_epilogue(uvec4 totals, uint token, uint row, float token_scale) {
     } else if (may_have(WITH_ACTIVATION) && epilogue != STORE) {
         const vec4 gate = epilogue == GATE ? old : epilogue == GATE_PAIRS ? y.xzxz : y;
         vec4 up = epilogue == GATE ? y : y.ywyw;
-        EACH (i, 4) up[i] = pick(epilogue == ACTIVATE, 1.0, gated_value(activation, up[i]));
-        EACH (i, 2) y[i] = multiply(activated(activation, gate[i]), up[i]);
+        EACH (i, 4) up[i] = pick(epilogue == ACTIVATE, 1.0, ls_gated_value(activation, up[i]));
+        EACH (i, 2) y[i] = multiply(ls_activated(activation, gate[i]), up[i]);
         if (halved == 0)
-            EACH (i, 2) y[2 + i] = multiply(activated(activation, gate[2 + i]), up[2 + i]);
+            EACH (i, 2) y[2 + i] = multiply(ls_activated(activation, gate[2 + i]), up[2 + i]);
     }
     store_four(index, count >> halved, y);
 }

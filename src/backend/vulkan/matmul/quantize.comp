@@ -4,7 +4,6 @@
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
 #include "backend/vulkan/common/dots.glsl"
-#include "backend/vulkan/common/maths.glsl"
 #include "backend/vulkan/common/reduce.glsl"
 #include "backend/vulkan/common/rows.glsl"
 
@@ -24,7 +23,7 @@ Codes callers_codes(uint column) {
     EACH (i, OCTET)
         if (column + i < p.x.width) c.bytes[i / 4] |= uint(Byte(row + column + i).value) << i % 4 * 8;
     if (column < p.x.width) c.scale = flush(Float(scale_at(column)).value);
-    if (SIZE != 0) c.scale = block_input_scale(c.scale);
+    if (SIZE != 0) c.scale = ls_block_input_scale(c.scale);
     return c;
 }
 
@@ -50,7 +49,7 @@ void store_codes(Codes c, uint column) {
 }
 
 void store_remainder(Octet x, Codes c, uint column) {
-    EACH (i, OCTET) x[i] = fused(negated(float(unpack_bytes(c.bytes[i / 4])[i % 4])), c.scale, x[i]);
+    EACH (i, OCTET) x[i] = ls_remainder(x[i], unpack_bytes(c.bytes[i / 4])[i % 4], c.scale);
     store_octet(p.dst, F32, token, column, p.x.width, x);
 }
 

@@ -2,7 +2,6 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/maths.glsl"
 #include "backend/vulkan/common/rows.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_experts p; };
@@ -10,20 +9,12 @@ layout(push_constant) uniform Arguments { ls_vk_experts p; };
 shared uint keys[MAX_EXPERTS], counts[MAX_EXPERTS], next[MAX_EXPERTS];
 shared float chosen[MAX_CHOSEN];
 
-float route_weight(uint rank) {
-    const float origin = pick(chosen[0] == MINUS_INFINITY, 0.0, chosen[0]);
-    float e[MAX_CHOSEN];
-    EACH (i, MAX_CHOSEN) e[i] = exponential(subtract(chosen[i], origin));
-    const float sum = add(add(add(e[0], e[1]), add(e[2], e[3])), add(add(e[4], e[5]), add(e[6], e[7])));
-    return multiply(exponential(subtract(chosen[rank], origin)), inverse_or_zero(sum));
-}
-
 // A workgroup has a row. Each expert's thread counts those that come before it.
 void choose() {
     const uint row = workgroup(), expert = thread();
     if (row >= p.rows) return;
     const float logit = load_element(p.src, F32, element_index(p.src, row, min(expert, p.width - 1)));
-    const uint key = logit_key(logit);
+    const uint key = ls_logit_key(logit);
     keys[expert] = key;
     if (expert < MAX_CHOSEN) chosen[expert] = MINUS_INFINITY;
     barrier();
@@ -33,7 +24,8 @@ void choose() {
     if (rank < p.slots) chosen[rank] = logit;
     barrier();
     if (rank < p.slots)
-        Pair(p.routes + 8 * (row * p.slots + rank)).value = uvec2(bits(float(expert)), bits(route_weight(rank)));
+        Pair(p.routes + 8 * (row * p.slots + rank)).value =
+            uvec2(bits(float(expert)), bits(ls_route_weight(chosen, logit)));
 }
 
 // By one workgroup. The order of an expert's rows is left to chance, and changes no result.

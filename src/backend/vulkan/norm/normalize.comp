@@ -4,7 +4,6 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/maths.glsl"
 #include "backend/vulkan/common/reduce.glsl"
 #include "backend/vulkan/common/rows.glsl"
 
@@ -15,25 +14,19 @@ const uint TEAM = SIZE < CHUNK_TEAM ? SIZE : CHUNK_TEAM, MOST_OCTETS = SUM_CHUNK
 const uint OCTETS = SIZE < CHUNK_TEAM ? 1 : MOST_OCTETS;
 const uint SHARERS = STEP == MERGE ? 1 : CHUNK_TEAM; // threads that have the same chunk's summary
 
-struct Summary {
-    float origin, sum, squares; // see ls_summary
-};
-
 uint row, chunk, chunks, width; // past the last row, the width is 0
 float x[MOST_OCTETS][OCTET];
-Summary own;
+ls_summary own;
 
 uint column_of(uint octet) { return chunk * SUM_CHUNK + octet * SUM_LANES + thread() % TEAM * OCTET; }
 uint chunk_length(uint c) { return min(p.width - min(p.width, c * SUM_CHUNK), SUM_CHUNK); }
-float softmax_origin(float top) { return pick(top == MINUS_INFINITY, 0.0, top); }
-float softmax_share(Summary s, float top) { return exponential(subtract(s.origin, softmax_origin(top))); }
 
 uint64_t summary_at(uint c) { return p.summaries + 16 * (row * (chunks + 1) + c); }
-void store_summary(uint c, Summary s) { Quad(summary_at(c)).value = bits(vec4(s.origin, s.sum, s.squares, 0)); }
+void store_summary(uint c, ls_summary s) { Quad(summary_at(c)).value = bits(vec4(s.origin, s.sum, s.squares, 0)); }
 
-Summary load_summary(uint c) {
+ls_summary load_summary(uint c) {
     const vec4 s = from_bits(Quad(summary_at(c)).value);
-    return Summary(s.x, s.y, s.z);
+    return ls_summary(s.x, s.y, s.z, 0);
 }
 
 // ---- A chunk ----
@@ -61,7 +54,7 @@ Octet centred(uint octet, float origin) {
 
 Octet exps(uint octet, float top) {
     Octet y;
-    EACH (i, OCTET) y[i] = exponential(subtract(x[octet][i], softmax_origin(top)));
+    EACH (i, OCTET) y[i] = ls_exp(subtract(x[octet][i], ls_softmax_origin(top)));
     return y;
 }
 
@@ -96,7 +89,7 @@ Octet measure_from(uint octet, float origin) {
     return terms;
 }
 
-Summary summarize() {
+ls_summary summarize() {
     const float origin = chunk_origin();
     Octet sums = zeros(), squares = zeros();
     EACH (o, OCTETS) {
@@ -104,7 +97,8 @@ Summary summarize() {
         accumulate(sums, terms, o, false);
         if (!IS_SOFTMAX) accumulate(squares, terms, o, true);
     }
-    return Summary(origin, KIND == RMS_NORM ? 0 : sum_lanes(sums, TEAM), IS_SOFTMAX ? 0 : sum_lanes(squares, TEAM));
+    return ls_summary(origin, KIND == RMS_NORM ? 0 : sum_lanes(sums, TEAM), IS_SOFTMAX ? 0 : sum_lanes(squares, TEAM),
+                      0);
 }
 
 // ---- Merging ----
@@ -112,12 +106,13 @@ Summary summarize() {
 const uint TOWARD_MEAN = 0, OF_SUM = 1, OF_SQUARES = 2;
 const uint MOST_LEVELS = 12; // of a thread's run, in a row of 2^31
 
-float term_of(uint term, Summary s, uint c, float origin) {
-    const float count = float(chunk_length(c)), move = subtract(s.origin, origin), sum = fused(count, move, s.sum);
+float term_of(uint term, ls_summary s, uint c, float origin) {
+    const float count = float(chunk_length(c));
+    const ls_summary moved = ls_recentre(s, count, origin);
     if (c >= chunks) return 0;
-    if (IS_SOFTMAX) return multiply(s.sum, softmax_share(s, origin));
+    if (IS_SOFTMAX) return multiply(s.sum, ls_softmax_rescale(s, origin));
     if (KIND == RMS_NORM) return s.squares;
-    return term == TOWARD_MEAN ? multiply(move, count) : term == OF_SUM ? sum : fused(move, add(s.sum, sum), s.squares);
+    return term == TOWARD_MEAN ? ls_mean_term(s, count, origin) : term == OF_SUM ? moved.sum : moved.squares;
 }
 
 // In the step MERGE a thread has a run of chunks, whose length is a power of two. It sums them as ls_pair_sum does.
@@ -150,27 +145,13 @@ float row_origin() {
     return fused(sum_over_chunks(TOWARD_MEAN, first), p.inverse_width, first);
 }
 
-Summary merge() {
+ls_summary merge() {
     const float origin = row_origin();
-    return Summary(origin, KIND == RMS_NORM ? 0 : sum_over_chunks(OF_SUM, origin),
-                   IS_SOFTMAX ? 0 : sum_over_chunks(OF_SQUARES, origin));
+    return ls_summary(origin, KIND == RMS_NORM ? 0 : sum_over_chunks(OF_SUM, origin),
+                      IS_SOFTMAX ? 0 : sum_over_chunks(OF_SQUARES, origin), 0);
 }
 
 // ---- Scaling ----
-
-// The scale and the shift of ls_row_scaling.
-vec2 scaling(Summary whole) {
-    if (KIND == SOFTMAX) {
-        const float scale = inverse_or_zero(whole.sum), part = multiply(softmax_share(own, whole.origin), scale);
-        return vec2(ONE_CHUNK ? scale : pick(part < POWER_OF_TWO(-60), 0.0, part), 0);
-    }
-    if (KIND == LOG_SOFTMAX) return vec2(1, negated(pick(whole.sum > 0, logarithm(whole.sum), whole.sum)));
-    if (KIND == RMS_NORM) return vec2(rms_factor(whole.squares, p.width, p.epsilon), 0);
-    const float rest = multiply(whole.sum, p.inverse_width);
-    const float variance = fused(negated(rest), rest, multiply(whole.squares, p.inverse_width));
-    const float scale = norm_factor(pick(variance < 0, 0.0, variance), p.epsilon);
-    return vec2(scale, multiply(ONE_CHUNK ? negated(rest) : subtract(subtract(own.origin, whole.origin), rest), scale));
-}
 
 Octet load_vector(Rows vector, uint octet) {
     return load_octet(vector, may_have(WITH_OTHER_TYPES) ? own_type(vector) : main_type(vector), 0, column_of(octet),
@@ -178,13 +159,14 @@ Octet load_vector(Rows vector, uint octet) {
 }
 
 // No load comes after a store, which it would have to wait for.
-void finish(Summary whole) {
-    const vec2 s = scaling(whole);
+void finish(ls_summary whole) {
+    const ls_row_constants constants = {float(p.width), p.inverse_width, flush(p.epsilon)};
+    const ls_scaling s = ls_row_scaling(KIND, whole, own, !ONE_CHUNK, constants);
     EACH (o, OCTETS)
         EACH (i, OCTET) {
-            x[o][i] = KIND == LOG_SOFTMAX  ? add(subtract(x[o][i], softmax_origin(whole.origin)), s.y)
-                      : KIND == LAYER_NORM ? fused(x[o][i], s.x, s.y)
-                                           : multiply(x[o][i], s.x);
+            x[o][i] = KIND == LOG_SOFTMAX  ? add(subtract(x[o][i], s.origin), s.shift)
+                      : KIND == LAYER_NORM ? fused(x[o][i], s.scale, s.shift)
+                                           : multiply(x[o][i], s.scale);
         }
     if (!IS_SOFTMAX && may_have(WITH_GAMMA) && is_present(p.gamma))
         EACH (o, OCTETS) {
@@ -218,7 +200,7 @@ void main() {
     } else if (width == 0) {
         return;
     } else if (STEP == MERGE) {
-        const Summary whole = merge();
+        const ls_summary whole = merge();
         if (thread() == 0) store_summary(chunks, whole);
     } else {
         load_chunk();

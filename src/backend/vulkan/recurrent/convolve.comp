@@ -4,7 +4,6 @@
 #include "backend/vulkan/recurrent/delta.glsl"
 
 const uint TEAM = MAX_DELTA_SIZE / OCTET;
-const float LENGTH_EPSILON = 1e-6;
 
 // As in ls_convolution_inputs. `present` rows of the sequence, up to this one, are in the batch.
 uint64_t input_at(uint row, uint back, uint present, uint state) {
@@ -32,11 +31,10 @@ void main() {
     }
     Octet squares;
     EACH (i, OCTET) {
-        y[i] = activated(SILU, y[i]);
+        y[i] = ls_activated(SILU, y[i]);
         squares[i] = multiply(y[i], y[i]);
     }
-    const float scale =
-        multiply(norm_factor(sum_lanes(squares, TEAM), LENGTH_EPSILON), head < p.key_heads ? p.query_scale : 1);
+    const float scale = ls_l2_scale(sum_lanes(squares, TEAM), head < p.key_heads ? p.query_scale : 1);
     if (head < 2 * p.key_heads)
         EACH (i, OCTET) y[i] = multiply(y[i], scale);
     store_octet(p.dst, F32, row, channel, end, y);

@@ -26,10 +26,9 @@ float state_dot(vec4 x[ROUNDS]) {
 }
 
 vec2 gates_of(uint row, uint head) {
-    const float x = add(element_of(p.steps, row, head), element_of(vector_at(p.step_biases), 0, head));
-    const float softplus = add(pick(x < 0, 0.0, x), logarithm(add(1, decaying(x))));
-    return vec2(decaying(multiply(element_of(vector_at(p.rates), 0, head), softplus)),
-                activated(SIGMOID, element_of(p.strengths, row, head)));
+    const float bias = element_of(vector_at(p.step_biases), 0, head), rate = element_of(vector_at(p.rates), 0, head);
+    return vec2(ls_delta_decay(element_of(p.steps, row, head), bias, rate),
+                ls_activated(SIGMOID, element_of(p.strengths, row, head)));
 }
 
 void take_token(uint row, uint column, float decay, float strength) {
@@ -38,7 +37,7 @@ void take_token(uint row, uint column, float decay, float strength) {
     load_chain(query, queries);
     load_chain(key, queries + 4 * p.key_heads * SIZE);
     const float value = element_of(p.src, row, 2 * p.key_heads * SIZE + column);
-    const float update = multiply(fused(negated(decay), state_dot(key), value), strength);
+    const float update = ls_delta_update(value, state_dot(key), decay, strength);
     EACH (i, ROUNDS)
         EACH (j, 4) state[i][j] = fused(key[i][j], update, multiply(state[i][j], decay));
     const float recalled = state_dot(query);

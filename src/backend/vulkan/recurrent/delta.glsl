@@ -1,6 +1,5 @@
 // What the delta net's shaders share. SIZE is that of a head.
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/maths.glsl"
 #include "backend/vulkan/common/reduce.glsl"
 #include "backend/vulkan/common/rows.glsl"
 

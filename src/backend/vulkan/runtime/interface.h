@@ -6,13 +6,13 @@
 /* clang-format off */
 #ifdef __STDC__
 #include "plan/plan.h"
-#define LS_VK_STRUCT(name) typedef struct name name; struct name
 #define LS_VK_NUMBER(name, value) enum { LS_VK_##name = (value) };
 #define LS_VK_SAME(name, value) _Static_assert(LS_##name == (value), "the shaders have another " #name);
 #else
-#define LS_VK_STRUCT(name) struct name
+#define LS_STRUCT(name) struct name
 #define LS_VK_NUMBER(name, value) const uint name = value;
-#define LS_VK_SAME(name, value) const uint name = value;
+#define LS_VK_SAME(name, value) const uint name = value, LS_##name = value; /* src/numerics uses the second */
+const int LS_NO_TOKEN = -1;
 #endif
 
 LS_VK_SAME(F32, 0) LS_VK_SAME(F16, 1) LS_VK_SAME(BF16, 2) LS_VK_SAME(I8, 3) LS_VK_SAME(I64, 5)
@@ -58,7 +58,7 @@ LS_VK_NUMBER(LARGEST_GROUP, 512)
 LS_VK_NUMBER(FORM_C4, 8) LS_VK_NUMBER(FORM_STRIDE, 16)
 
 /* An ls_rows. No allocation reaches 4 GiB, so offsets within an operand have 32 bits. */
-LS_VK_STRUCT(ls_vk_rows) {
+LS_STRUCT(ls_vk_rows) {
     uint32_t low, high; /* of the address, which is 0 if the operand is absent */
     uint32_t form;      /* the type, any FORM_C4, and the stride times FORM_STRIDE */
 };
@@ -69,25 +69,25 @@ LS_VK_STRUCT(ls_vk_rows) {
 LS_VK_NUMBER(WHOLE_ROW, 0) LS_VK_NUMBER(SUMMARIZE, 1) LS_VK_NUMBER(MERGE, 2) LS_VK_NUMBER(RESCALE, 3)
 LS_VK_NUMBER(CHUNK_TEAM, 32) /* threads that hold the lanes of a row sum */
 
-LS_VK_STRUCT(ls_vk_normalize) {
+LS_STRUCT(ls_vk_normalize) {
     uint64_t summaries; /* an ls_summary for each chunk of a row and then one for the row */
     ls_vk_rows src, addend, dst, sum, gamma, bias;
     uint32_t rows, width;
     float scale, epsilon, inverse_width;
 };
 
-LS_VK_STRUCT(ls_vk_map) {
+LS_STRUCT(ls_vk_map) {
     ls_vk_rows src, other, dst;
     uint32_t rows, width, kind, activation;
 };
 
 /* Sizes are in the units that it moves. */
-LS_VK_STRUCT(ls_vk_copy) {
+LS_STRUCT(ls_vk_copy) {
     uint64_t src, dst, picks; /* if there are picks, row r is row picks[r] of src */
     uint32_t rows, width, src_stride, dst_stride;
 };
 
-LS_VK_STRUCT(ls_vk_rope) {
+LS_STRUCT(ls_vk_rope) {
     uint64_t steps, batch; /* with a batch, its rows have the positions, and dst gets the angles themselves */
     ls_vk_rows src, dst, positions;
     uint32_t rows, heads, head_size, first_pair, pairs, adjacent, position;
@@ -95,12 +95,12 @@ LS_VK_STRUCT(ls_vk_rope) {
 
 /* ---- Weights ---- */
 
-LS_VK_STRUCT(ls_vk_matrix) {
+LS_STRUCT(ls_vk_matrix) {
     uint64_t data;
     uint32_t rows, spans, blocks, panel_bytes;
 };
 
-LS_VK_STRUCT(ls_vk_embed) {
+LS_STRUCT(ls_vk_embed) {
     ls_vk_matrix table;
     ls_vk_rows ids, dst;
     uint32_t rows, width;
@@ -109,14 +109,14 @@ LS_VK_STRUCT(ls_vk_embed) {
 
 LS_VK_NUMBER(ROUTED, 1) /* the STEP of a matmul that has experts, and of its quantizer */
 
-LS_VK_STRUCT(ls_vk_input) {
+LS_STRUCT(ls_vk_input) {
     uint64_t gamma, branch_gamma;
     ls_vk_rows src, branch, sum; /* if ROUTED, the branch has the routes' address, and their sharing as its form */
     uint32_t width;
     float epsilon;
 };
 
-LS_VK_STRUCT(ls_vk_output) {
+LS_STRUCT(ls_vk_output) {
     uint64_t scale, bias;
     ls_vk_rows dst;
     uint32_t ending; /* the epilogue, and the activation times ENDING_ACTIVATION */
@@ -137,7 +137,7 @@ LS_VK_NUMBER(TILE_TOKENS, 64)
 LS_VK_NUMBER(HALF_BLOCK, 16)
 
 /* The input of tiles, padded to whole spans and to a pitch of whole tiles. */
-LS_VK_STRUCT(ls_vk_prepared) {
+LS_STRUCT(ls_vk_prepared) {
     uint64_t values; /* [token][column], as int8 or f32 */
     uint64_t scales; /* [block][pitch] */
     uint64_t sums;   /* [half block][pitch], of the codes; 0 if the weights have no minima */
@@ -145,20 +145,20 @@ LS_VK_STRUCT(ls_vk_prepared) {
     uint32_t tokens, pitch;
 };
 
-LS_VK_STRUCT(ls_vk_quantize) {
+LS_STRUCT(ls_vk_quantize) {
     ls_vk_input x;
     ls_vk_prepared prepared;
     ls_vk_rows dst, scales;
 };
 
-LS_VK_STRUCT(ls_vk_matmul_few) {
+LS_STRUCT(ls_vk_matmul_few) {
     ls_vk_input x;
     ls_vk_matrix w;
     ls_vk_output y;
     uint32_t side_by_side, panels; /* a workgroup takes this many spans at once, of each of this many panels */
 };
 
-LS_VK_STRUCT(ls_vk_matmul_tiles) {
+LS_STRUCT(ls_vk_matmul_tiles) {
     ls_vk_prepared x;
     ls_vk_matrix w;
     ls_vk_output y;
@@ -169,7 +169,7 @@ LS_VK_NUMBER(CODE_TILE_GROUP, 128) LS_VK_NUMBER(FLOAT_TILE_GROUP, 256)
 
 LS_VK_NUMBER(CHOOSE, 0) LS_VK_NUMBER(GROUP_ROWS, 1) LS_VK_NUMBER(MIX, 2)
 
-LS_VK_STRUCT(ls_vk_experts) {
+LS_STRUCT(ls_vk_experts) {
     uint64_t routes, places;
     ls_vk_rows src, dst;
     uint32_t rows, slots;
@@ -178,7 +178,7 @@ LS_VK_STRUCT(ls_vk_experts) {
 
 /* ---- The delta net ---- */
 
-LS_VK_STRUCT(ls_vk_delta) {
+LS_STRUCT(ls_vk_delta) {
     uint64_t batch, runs, states, taps, step_biases, rates;
     ls_vk_rows src, dst, steps, strengths;
     uint32_t rows, key_heads, value_heads;
@@ -195,7 +195,7 @@ LS_VK_NUMBER(ROUND_CHUNKS, 4)    /* ...these many chunks */
 LS_VK_NUMBER(QUERY_TILE, 32) LS_VK_NUMBER(QUERY_TILE_GROUP, 128)
 LS_VK_NUMBER(PARTIAL_HEADER, 4)    /* floats before a chunk's sums: its ls_chunk_summary */
 
-LS_VK_STRUCT(ls_vk_attention) {
+LS_STRUCT(ls_vk_attention) {
     uint64_t cache; /* with a batch, the first of the tables of pages; with none, a ring */
     uint64_t batch;
     uint64_t extra; /* the tiles; or, if the chunks are split among workgroups, their partial results */
@@ -213,7 +213,7 @@ LS_VK_STRUCT(ls_vk_attention) {
 LS_VK_NUMBER(FIND_BEST, 0) LS_VK_NUMBER(LIST_TOKENS, 1) LS_VK_NUMBER(PICK, 2)
 LS_VK_NUMBER(SAMPLE_HEADER_BYTES, 16) LS_VK_NUMBER(CANDIDATE_BYTES, 16)
 
-LS_VK_STRUCT(ls_vk_sample) {
+LS_STRUCT(ls_vk_sample) {
     uint64_t samples; /* an ls_sample_args for each row; if 0, they are made from the fields below */
     uint64_t scratch; /* for each row, a header, a key for each block, and the candidates */
     uint64_t seed, top_p;
@@ -231,7 +231,7 @@ LS_VK_NUMBER(PROBE_UNFUSED, 6) LS_VK_NUMBER(PROBE_DIVIDE, 7) LS_VK_NUMBER(PROBE_
 LS_VK_NUMBER(PROBE_FROM_INTEGER, 9) LS_VK_NUMBER(PROBE_EXP, 10) LS_VK_NUMBER(PROBE_SUBGROUPS, 11)
 LS_VK_NUMBER(PROBE_DOT, 12) LS_VK_NUMBER(PROBE_LOOP, 13) LS_VK_NUMBER(PROBES, 14)
 
-LS_VK_STRUCT(ls_vk_probe) {
+LS_STRUCT(ls_vk_probe) {
     uint64_t inputs, results;
     uint32_t turns; /* of the first case's loop */
 };

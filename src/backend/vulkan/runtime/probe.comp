@@ -3,7 +3,6 @@
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
 #include "backend/vulkan/common/dots.glsl"
-#include "backend/vulkan/common/maths.glsl"
 #include "backend/vulkan/common/reduce.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_probe p; };
@@ -23,7 +22,7 @@ void main() {
     results[PROBE_DIVIDE] = bits(divide(a, b));
     results[PROBE_ROOT] = bits(square_root(from_bits(magnitude(a))));
     results[PROBE_FROM_INTEGER] = bits(float(int(words.x)));
-    results[PROBE_EXP] = bits(exponential(from_bits(bits(b) | SIGN_BIT)));
+    results[PROBE_EXP] = bits(ls_exp(from_bits(bits(b) | SIGN_BIT)));
     results[PROBE_SUBGROUPS] = reduce(words.x, INTEGER_SUM, 1, GROUP) + (gl_SubgroupSize - SUBGROUP);
     results[PROBE_DOT] = uint(byte_dot(words.x, words.y));
     EACH (i, PROBE_LOOP) Word(p.results + 4 * (item * PROBES + i)).value = results[i];

@@ -5,7 +5,8 @@
 
 enum { GROUP = 256, TEAMS = GROUP / LS_VK_CHUNK_TEAM };
 
-_Static_assert(sizeof(ls_sample_args) == 32 && sizeof(ls_batch_row) == 16, "the shaders read these");
+_Static_assert(LS_NO_TOKEN + 1 == 0 && sizeof(ls_sample_args) == 32 && sizeof(ls_batch_row) == 16,
+               "the shaders read these");
 
 size_t ls_vk_sample_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
     const size_t width = op->src.width, keys = LS_ROUND_UP(LS_CEIL_DIV(width, LS_SAMPLING_BLOCK), 2);

@@ -4,14 +4,12 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/maths.glsl"
 #include "backend/vulkan/common/reduce.glsl"
 #include "backend/vulkan/common/rows.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_sample p; };
 
 const uint OCTETS = SUM_CHUNK / SUM_LANES, TEAMS = GROUP / CHUNK_TEAM, SAMPLE_BYTES = 32;
-const int NO_TOKEN = -1;
 
 struct SampleArgs {
     uint64_t random, top_p;
@@ -21,13 +19,6 @@ struct SampleArgs {
 
 uint row, blocks;
 
-uint64_t split_mix(uint64_t key, uint counter) {
-    uint64_t z = key + (uint64_t(counter) + 1) * 0x9E3779B97F4A7C15ul;
-    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ul;
-    z = (z ^ z >> 27) * 0x94D049BB133111EBul;
-    return z ^ z >> 31;
-}
-
 SampleArgs args_of_row() {
     if (p.samples != 0) {
         const uvec4 wide = FixedQuad(p.samples + row * SAMPLE_BYTES).value,
@@ -36,7 +27,7 @@ SampleArgs args_of_row() {
                           flush(from_bits(rest.w)));
     }
     const uint position = p.position + (is_present(p.positions) ? uint(load_integer(p.positions, row)) : 0);
-    return SampleArgs(split_mix(split_mix(p.seed, p.choice + row), position), p.top_p, row, p.top_k, p.least_weight,
+    return SampleArgs(ls_sample_random(p.seed, p.choice + row, position), p.top_p, row, p.top_k, p.least_weight,
                       flush(p.temperature));
 }
 
@@ -44,8 +35,6 @@ bool has_temperature() { return p.greedy == 0 && args.temperature > 0; }
 
 // ---- Keys, as in ls_token_key: y orders the logits, and x the ids ----
 
-float key_logit(uvec2 key) { return from_bits(pick(key.y >= SIGN_BIT, key.y & ~SIGN_BIT, ~key.y)); }
-int best_token(uvec2 key) { return magnitude(key_logit(key)) < INFINITY_BITS ? int(~key.x) : NO_TOKEN; }
 uvec2 larger(uvec2 a, uvec2 b) { return unpackUint2x32(max(packUint2x32(a), packUint2x32(b))); }
 
 uvec2 largest_among(uvec2 key, uint threads) {
@@ -60,10 +49,10 @@ uint64_t count_at() { return p.scratch + uint64_t(row) * (candidates_offset() + 
 uint64_t block_best_at(uint block) { return count_at() + (SAMPLE_HEADER_BYTES + 8 * block); }
 uint64_t candidate_at(uint i) { return count_at() + (candidates_offset() + i * CANDIDATE_BYTES); }
 
-uvec2 row_best() {
+uint64_t row_best() {
     uvec2 best = uvec2(0);
     for (uint block = thread(); block < blocks; block += GROUP) best = larger(best, Pair(block_best_at(block)).value);
-    return largest_among(best, GROUP);
+    return packUint2x32(largest_among(best, GROUP));
 }
 
 // ---- Blocks ----
@@ -78,7 +67,8 @@ void find_best() {
     uvec2 best = uvec2(0);
     EACH (o, OCTETS) {
         const Octet logits = load_logits(o);
-        EACH (i, OCTET) best = logit_key(logits[i]) > best.y ? uvec2(~(column_of(o) + i), logit_key(logits[i])) : best;
+        EACH (i, OCTET)
+            best = ls_logit_key(logits[i]) > best.y ? uvec2(~(column_of(o) + i), ls_logit_key(logits[i])) : best;
     }
     best = largest_among(best, CHUNK_TEAM);
     if (own_block() < blocks && thread() % CHUNK_TEAM == 0) Pair(block_best_at(own_block())).value = best;
@@ -89,7 +79,7 @@ void list_candidates(Octet logits, Octet probabilities, uint column) {
     // With no cuts to find, min-p can apply at once.
     const uint least = args.top_k != 0 || args.top_p != 0 ? 1 : max(args.least_weight, 1);
     uint weights[OCTET], count = 0, place = 0;
-    EACH (i, OCTET) weights[i] = uint(multiply(probabilities[i], POWER_OF_TWO(30)));
+    EACH (i, OCTET) weights[i] = ls_probability_weight(probabilities[i]);
     EACH (i, OCTET) count += uint(weights[i] >= least);
     const uint total = subgroupAdd(count);
     Word listed = Word(count_at()); // SPIRV-Cross wants an atomic to have a variable
@@ -97,19 +87,19 @@ void list_candidates(Octet logits, Octet probabilities, uint column) {
     place = subgroupShuffle(place, 0) + subgroupExclusiveAdd(count);
     EACH (i, OCTET)
         if (weights[i] >= least)
-            Quad(candidate_at(place++)).value = uvec4(~(column + i), logit_key(logits[i]), weights[i], 0);
+            Quad(candidate_at(place++)).value = uvec4(~(column + i), ls_logit_key(logits[i]), weights[i], 0);
 }
 
 void softmax_block() {
-    const uvec2 best = row_best();
+    const uint64_t best = row_best();
     Octet lanes = zeros();
     [[dont_unroll]] for (uint o = 0; o < OCTETS; o++) {
         const Octet logits = load_logits(o);
         Octet probabilities;
         EACH (i, OCTET) {
-            const float x = divide(subtract(logits[i], key_logit(best)), args.temperature);
-            probabilities[i] = args.temperature > 0 ? pick(x >= EXP_FLOOR, exponential(x), 0.0)
-                                                    : float(int(column_of(o) + i) == best_token(best));
+            probabilities[i] = args.temperature > 0
+                                   ? ls_token_probability(logits[i], ls_key_logit(best), args.temperature)
+                                   : float(int(column_of(o) + i) == ls_best_token(best));
             lanes[i] = add(lanes[i], probabilities[i]);
         }
         if (is_present(p.probabilities))
@@ -124,8 +114,8 @@ void softmax_block() {
 #include "backend/vulkan/sample/select.glsl"
 
 void pick_token() {
-    int token = best_token(row_best());
-    if (KIND != 0 && has_temperature() && token != NO_TOKEN) token = sample_candidates();
+    int token = ls_best_token(row_best());
+    if (KIND != 0 && has_temperature() && token != LS_NO_TOKEN) token = sample_candidates();
     if (thread() == 0 && is_present(p.dst)) store_integer(p.dst, row, token);
 }
 

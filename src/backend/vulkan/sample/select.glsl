@@ -20,13 +20,6 @@ void add_to_digit(uint digit, uint count, uint64_t sum) {
     atomicAdd(counts[digit], count);
 }
 
-// floor(total * fraction / 2^64)
-uint64_t fraction_of(uint64_t total, uint64_t fraction) {
-    const u64vec2 a = u64vec2(unpackUint2x32(total)), b = u64vec2(unpackUint2x32(fraction));
-    const uint64_t middle = a.y * b.x + (a.x * b.x >> 32), other = a.x * b.y + uint(middle);
-    return a.y * b.y + (middle >> 32) + (other >> 32);
-}
-
 // Sums by the digit at `shift`, over the candidates whose higher digits are those of `found`. A thread gathers equal
 // digits before it adds them, because the first digit is nearly always the same.
 void tally(uint selection, uint64_t found, uint shift) {
@@ -67,7 +60,7 @@ uint64_t goal_of(uint selection) {
     uint64_t total = 0;
     EACH (i, DIGITS / RUN) total += run_sums[i];
     if (selection == TOP_K) return min(uint64_t(args.top_k), total) - 1;
-    return fraction_of(total, selection == TOP_P ? args.top_p : args.random);
+    return ls_fraction_of(total, selection == TOP_P ? args.top_p : args.random);
 }
 
 // For a cut, the digits after those that tell its key from all others are left zero.
