@@ -94,8 +94,8 @@ LS_INLINE float ls_exp(float x) {
 /* The same but 0 for NaN, which saves an instruction. */
 LS_INLINE float ls_exp_or_zero(float x) {
     uint32_t exponent[1];
-    const float fraction = ls_exp_fraction(x, exponent), e = ls_from_bits(ls_bits(fraction) + exponent[0]);
-    return x >= LS_EXP_FLOOR ? e : 0.0F;
+    const float fraction = ls_exp_fraction(x, exponent);
+    return x >= LS_EXP_FLOOR ? ls_from_bits(ls_bits(fraction) + exponent[0]) : 0.0F;
 }
 
 /* What a softmax subtracts, given its largest element, and what it multiplies by, given its sum. Both are 0 where every

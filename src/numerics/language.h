@@ -3,7 +3,7 @@
  * - Float arithmetic is ls_fadd, ls_fsub, ls_fmul, ls_fdiv, ls_fneg, fmaf, fabsf and sqrtf, never an operator: Vulkan
  *   does not promise exact results, so the shaders build these in vulkan/common/exact.glsl. Comparisons are plain.
  * - A float constant is decimal, with the nine digits that name an f32 exactly, or else LS_POW2(n).
- * - Types are float, bool, int32_t, uint32_t, uint64_t, fixed arrays and LS_STRUCT. There are no pointers.
+ * - Types are float, bool, int32_t, uint32_t, uint64_t, fixed arrays and LS_STRUCT. LS_INOUT replaces a pointer.
  * - A condition is a bool. LS_SELECT is a ?: that a shader computes with no branch.
  * - What shaders cannot read or do not need stands under #ifndef LS_GLSL. They get its enums from interface.h.
  *

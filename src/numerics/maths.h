@@ -117,9 +117,9 @@ LS_INLINE float ls_rotate_second(float a, float b, ls_angle angle) { return ls_r
 #define LS_VALUE_LIMIT 4095.0F
 #define LS_WEIGHT_LIMIT 8191.0F
 
-/* Sizes from the first of these up to the second get codes. */
-#define LS_LEAST_SIZE LS_POW2(-64)
-#define LS_LARGEST_SIZE LS_POW2(110)
+/* Sizes from 2^-64 up to 2^110 get codes. */
+#define LS_LEAST_SIZE 5.42101086e-20F
+#define LS_LARGEST_SIZE 1.29807421e33F
 
 LS_STRUCT(ls_quantizer) {
     float multiplier; /* 0: every code is 0, whatever x is */

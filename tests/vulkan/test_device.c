@@ -1,5 +1,6 @@
 /* What only the Vulkan back end has: its self-test, its pipeline cache, and the limits that it refuses. */
-#include "backend/vulkan/runtime/device.h"
+#include "backend/vulkan/runtime/open.h"
+#include "backend/vulkan/runtime/self_test.h"
 #include "support/views.h"
 
 #include <stdio.h>

@@ -7,6 +7,7 @@
 
 #include "plan/plan.h"
 
+#include <assert.h>
 #include <stdalign.h>
 
 enum {

@@ -264,7 +264,7 @@ static size_t rows_together(const ls_cpu_job *job) {
     const size_t width = job->op->src.width, threads = ls_pool_threads(job->executor->pool);
     if (job->op->src.order == LS_C4) return LS_CPU_TILE_ROWS;
     if (width < LS_SUM_CHUNK) return LS_MIN(LS_CPU_TILE_ROWS, WIDEST_GROUPED / width);
-    /* Wider rows go together only to share the reading of a gamma. Either way, every thread has to get some. */
+    /* Wider rows go together only to share the reading of gamma. Either way, every thread has to get some. */
     const bool shares = width <= WIDEST_GROUPED || job->op->normalize.gamma.data;
     return shares ? LS_MIN(TILE_CHUNKS, LS_CEIL_DIV(job->rows, threads)) : 1;
 }

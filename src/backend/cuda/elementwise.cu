@@ -1,5 +1,5 @@
 // LS_OP_MAP, LS_OP_COPY, LS_OP_ROPE and LS_OP_QUANTIZE: a thread to eight elements.
-#include "backend/cuda/matmul/quantize.cuh"
+#include "backend/cuda/matmul/input.cuh"
 
 constexpr unsigned THREADS = 256, MOST_THREADS = 1024;
 
@@ -38,7 +38,7 @@ static __global__ void map_kernel(const __grid_constant__ ls_op op, size_t rows)
     });
 }
 
-void ls_cuda_map(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+static void launch_map(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     launch(pass, map_kernel, blocks_for(rows * LS_CEIL_DIV(op->src.width, PER_LANE), THREADS), THREADS, 0, *op, rows);
 }
 
@@ -49,7 +49,7 @@ template <typename Unit> static __global__ void copy_kernel(ls_rows dst, ls_rows
 }
 
 // In the widest unit that divides every address and length.
-void ls_cuda_copy(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+static void launch_copy(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     const size_t size = ls_type_bytes(op->dst.type), bytes = op->dst.width * size;
     const size_t all =
         bytes | (op->dst.stride | op->src.stride) * size | uintptr_t(op->dst.data) | uintptr_t(op->src.data);
@@ -111,7 +111,7 @@ static __global__ void rope_kernel(const __grid_constant__ ls_op op, const __gri
 
 static unsigned threads_for(size_t items, size_t most) { return LS_MIN(LS_ROUND_UP(items, WARP), most); }
 
-void ls_cuda_rope(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+static void launch_rope(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     RopeSteps steps = {};
     memcpy(steps.at, op->rope.steps, op->rope.pairs * sizeof *steps.at);
     const size_t items = op->src.width / op->rope.head_size * LS_CEIL_DIV(op->rope.pairs, PER_LANE);
@@ -154,10 +154,15 @@ static __global__ void __launch_bounds__(MOST_THREADS) quantize_kernel(const __g
     }
 }
 
-void ls_cuda_quantize(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+static void launch_quantize(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     const size_t items = LS_CEIL_DIV(op->src.width, PER_LANE);
     const bool by_row = ls_input_block(op->quantize.layout) == 0;
     const unsigned threads = by_row ? threads_for(LS_CEIL_DIV(items, 2), MOST_THREADS) : threads_for(items, THREADS);
     const size_t shares = by_row ? 1 : LS_MIN(LS_CEIL_DIV(items, 2 * threads), size_t(MOST_GRID_ROWS));
     launch(pass, quantize_kernel, dim3(blocks_for(rows, 1), shares), threads, 0, *op, rows);
 }
+
+extern "C" const ls_cuda_operation ls_cuda_op_map = {launch_map, nullptr};
+extern "C" const ls_cuda_operation ls_cuda_op_copy = {launch_copy, nullptr};
+extern "C" const ls_cuda_operation ls_cuda_op_rope = {launch_rope, nullptr};
+extern "C" const ls_cuda_operation ls_cuda_op_quantize = {launch_quantize, nullptr};

@@ -1,4 +1,4 @@
-// The operations that only look something up for each row.
+// The operations that only look something up, a thread to an element, and the copy of a batch to the device.
 #include "backend/cuda/runtime/floats.cuh"
 
 constexpr unsigned THREADS = 256;
@@ -54,7 +54,11 @@ static __global__ void look_up_kernel(const __grid_constant__ ls_op op, size_t c
     }
 }
 
-void ls_cuda_look_up(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+static void launch_look_up(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     launch_sharing(pass, look_up_kernel, dim3(blocks_for(rows, 1), LS_CEIL_DIV(op->dst.width, THREADS)), THREADS, 0,
                    *op, rows, pass->rows, pass->outputs);
 }
+
+extern "C" const ls_cuda_operation ls_cuda_op_embed = {launch_look_up, nullptr};
+extern "C" const ls_cuda_operation ls_cuda_op_angles = {launch_look_up, nullptr};
+extern "C" const ls_cuda_operation ls_cuda_op_select = {launch_look_up, nullptr};

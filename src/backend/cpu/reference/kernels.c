@@ -12,6 +12,7 @@ static void narrow(void *y, const float *x, size_t n, ls_type type) {
 }
 
 static float chunk_sum(const float *x, size_t n, bool squares) {
+    assert(n <= LS_SUM_CHUNK);
     float lanes[LS_SUM_LANES] = {0};
     for (size_t i = 0; i < n; i++) {
         float *lane = &lanes[i % LS_SUM_LANES];
@@ -53,6 +54,7 @@ static ls_summary layer_norm_summary(const float *x, size_t n) {
 }
 
 static void summarize(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows, ls_row_kind kind) {
+    assert(values->type == LS_F32 && values->width <= LS_SUM_CHUNK);
     for (size_t r = 0; r < rows; r++) {
         const float *x = ls_row_at(*values, r);
         out[r] = ls_is_softmax(kind)     ? softmax_summary(ls_row_at(*exps, r), x, values->width)
@@ -95,6 +97,7 @@ static void add_scaled(float *y, const float *x, size_t n, float scale) {
 /* ---- Matmul ---- */
 
 static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer q) {
+    assert(n <= LS_SPAN && !ls_layout_is_float(layout));
     const size_t block = ls_input_block(layout);
     for (size_t first = 0; first < LS_ROUND_UP(n, ls_unit_columns(layout)); first += LS_BLOCK) {
         if (block && first % block == 0)
@@ -186,6 +189,7 @@ static void matmul_row(float *out, const ls_matrix *m, size_t row, const void *i
 }
 
 static void matmul(float *out, const ls_matrix *m, size_t strip, const void *input, size_t tokens) {
+    assert(tokens <= LS_CPU_TOKEN_GROUP && strip < ls_matrix_strips(m));
     memset(out, 0, tokens * LS_STRIP * sizeof *out);
     for (size_t r = 0; r < LS_MIN(LS_STRIP, m->rows - strip * LS_STRIP); r++)
         matmul_row(out + r, m, strip * LS_STRIP + r, input, tokens);
@@ -194,6 +198,7 @@ static void matmul(float *out, const ls_matrix *m, size_t strip, const void *inp
 /* ---- Attention ---- */
 
 static void rope(float *y, const float *x, const float *angles, size_t n) {
+    assert(n % 2 == 0);
     for (size_t i = 0, j = n / 2; j < n; i++, j++) {
         const ls_angle angle = {angles[i], angles[j]};
         const float a = x[i], b = x[j];
@@ -203,6 +208,7 @@ static void rope(float *y, const float *x, const float *angles, size_t n) {
 }
 
 static void rope_adjacent(float *y, const float *x, const float *angles, size_t n) {
+    assert(n % 2 == 0);
     for (size_t i = 0; i < n / 2; i++) {
         const ls_angle angle = {angles[i], angles[i + n / 2]};
         const float a = x[2 * i], b = x[2 * i + 1];
@@ -255,6 +261,7 @@ static void attend_one(ls_partial *out, const ls_query *query, const ls_kv_chunk
 }
 
 static void attend(ls_partial *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit) {
+    assert(count <= LS_CPU_QUERY_BATCH && visit->head_size <= LS_MAX_HEAD && queries->position >= visit->first);
     for (size_t i = 0; i < count; i++)
         attend_one(&out[i], &queries[i], visit->chunk, ls_visible_keys(&queries[i], visit->first), visit->head_size);
 }
@@ -291,6 +298,7 @@ static float column_dot(const float *column, const float *x, size_t size) {
 }
 
 static void recur(float *to, const float *from, const ls_delta_tokens *tokens, size_t size) {
+    assert(size <= LS_MAX_DELTA_SIZE && size % LS_DELTA_ROUND == 0 && tokens->count <= LS_CPU_DELTA_TOKENS);
     memmove(to, from, size * size * sizeof *to);
     for (const ls_delta_token *t = tokens->at; t < tokens->at + tokens->count; t++) {
         const float decay = ls_delta_decay(t->step, tokens->step_bias, tokens->rate);

@@ -1,5 +1,8 @@
-/* Attention over one chunk of keys, for a few queries at a time. A lane is a key for the scores and a channel for the
- * weighted values, so both are the same product of 16-bit codes. */
+/* Attention over one chunk of 64 keys, for up to 16 queries, so the chunk is read once for all the heads that share it.
+ *
+ * A lane is a key for Q K^T and a channel for P V, so both are the same product of 16-bit codes, with the query's side
+ * broadcast. The register tile is 4 queries by LS_ATTENTION_PANELS vectors. A chunk's result depends on no other chunk,
+ * so threads can divide a long context; ls_accumulate then merges the partial results in the contract's order. */
 #include "backend/cpu/simd/simd.h"
 
 enum { TILE_QUERIES = 4, KEY_PANELS = LS_CHUNK / LS_PANEL };
@@ -89,6 +92,7 @@ LS_INLINE ls_chunk_summary chunk_softmax(int16_t *weights, const int32_t *dots, 
 }
 
 void LS_ISA(ls_attend)(ls_partial *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit) {
+    assert(count <= LS_CPU_QUERY_BATCH && visit->head_size <= LS_MAX_HEAD && queries->position >= visit->first);
     const ls_kv_chunk *chunk = visit->chunk, *next = visit->next;
     const size_t padded = ls_padded_head(visit->head_size), values = ls_value_index(0, 0, padded);
     const size_t most_keys = ls_visible_keys(&queries[count - 1], visit->first).end;

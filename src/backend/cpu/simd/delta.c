@@ -29,6 +29,7 @@ LS_INLINE ls_vf sweep(float *to, const float *from, const float *x, size_t size,
 }
 
 void LS_ISA(ls_recur)(float *to, const float *from, const ls_delta_tokens *tokens, size_t size) {
+    assert(size <= LS_MAX_DELTA_SIZE && size % LS_DELTA_ROUND == 0 && tokens->count <= LS_CPU_DELTA_TOKENS);
     float decays[LS_CPU_DELTA_TOKENS], strengths[LS_CPU_DELTA_TOKENS];
     for (size_t t = 0; t < tokens->count; t++) {
         decays[t] = ls_delta_decay(tokens->at[t].step, tokens->step_bias, tokens->rate);

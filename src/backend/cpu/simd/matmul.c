@@ -1,7 +1,10 @@
-/* Matmul for every layout, one strip and one span at a time.
+/* Matmul for every layout: a strip of 64 rows, in four panels of 16, by up to 128 tokens, a span of 256 columns at a
+ * time.
  *
- * A lane is an output row and the input is broadcast, so nothing is summed across lanes. The span of weights stays in
- * the first-level cache while all the tokens pass over it, in register tiles of a few panels by a few tokens. */
+ * A lane is an output row and the input is broadcast, so nothing is summed across lanes. The register tile is
+ * LS_TILE_PANELS by LS_TILE_TOKENS vectors of sums, as each vector.h has room for. For a prompt, the span is unpacked
+ * to bytes once and stays in the first-level cache while all the tokens pass over it. One token is bound by memory, so
+ * its tile is more panels, streamed while they are packed, with prefetches to keep the bus full. */
 #include "backend/cpu/simd/simd.h"
 
 #include <stdalign.h>
@@ -483,6 +486,7 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
 LS_EACH_LAYOUT(DEFINE)
 
 void LS_ISA(ls_matmul)(float *out, const ls_matrix *weights, size_t strip, const void *input, size_t tokens) {
+    assert(tokens <= LS_CPU_TOKEN_GROUP && strip < ls_matrix_strips(weights));
     switch (weights->layout) {
 #define CASE(layout)                                                                                                   \
     case layout: matmul_##layout(out, weights, strip, input, tokens); break;

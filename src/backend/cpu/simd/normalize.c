@@ -1,5 +1,6 @@
-/* The three kernels under softmax and the norms. Each takes its rows phase by phase, so that the long chain of
- * dependent steps in one short row overlaps those of its neighbours. */
+/* The three kernels under softmax and the norms: load, summarize and store. A tile is some rows of up to 1,024 floats,
+ * which stay in the cache between them. The contract's 256 lanes of a sum are 16 vectors. Each kernel takes its rows
+ * phase by phase, so that the long chain of dependent steps in one short row overlaps those of its neighbours. */
 #include "backend/cpu/simd/simd.h"
 
 enum { CACHE_LINE = 64, LONG_ROW = 512, AHEAD = 2 * LS_SUM_CHUNK };
@@ -62,6 +63,7 @@ LS_INLINE vector_sums tree_sums(const float *x, size_t n, ls_vf origin, wanted w
 }
 
 LS_INLINE void chunk_sums(ls_summary *s, const float *x, size_t n, wanted w) {
+    assert(n <= LS_SUM_CHUNK);
     const ls_vf origin = ls_vf_splat(w.centred ? s->origin : 0);
     const vector_sums v = n == LS_SUM_CHUNK ? tree_sums(x, LS_SUM_CHUNK, origin, w) : tree_sums(x, n, origin, w);
     s->sum = w.sum ? ls_vf_sum_by_pairs(v.sum) + 0.0F : 0;
@@ -124,6 +126,7 @@ static void layer_norm_summaries(ls_summary *out, const ls_rows *values, size_t 
 }
 
 void LS_ISA(ls_summarize)(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows, ls_row_kind kind) {
+    assert(values->type == LS_F32 && values->width <= LS_SUM_CHUNK);
     if (ls_is_softmax(kind))
         softmax_summaries(out, exps, values, rows);
     else if (kind == LS_LAYER_NORM)
@@ -133,8 +136,7 @@ void LS_ISA(ls_summarize)(ls_summary *out, const ls_rows *exps, const ls_rows *v
             out[r] = (ls_summary){.squares = LS_ISA(ls_sum_of_squares)(f32_row(values, r), values->width)};
 }
 
-/* ---- Reading and writing. Operands nearly always have one type, and for that these are compiled without branches ----
- */
+/* ---- Loading and storing, compiled without branches for the usual case, in which operands have one type ---- */
 
 LS_INLINE void stage(ls_rows values, ls_rows x, ls_rows addend, float scale, size_t rows, ls_type type,
                      ls_type addend_type) {

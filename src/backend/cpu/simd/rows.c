@@ -1,4 +1,4 @@
-/* The kernels that make one pass over a row, and the instruction set's table. */
+/* The kernels that make one pass over a row, 16 adjacent elements at a time, and the instruction set's table. */
 #include "backend/cpu/scalar_kernels.h"
 #include "backend/cpu/simd/simd.h"
 
@@ -19,6 +19,7 @@ static uint32_t largest_magnitude(const float *x, size_t n) {
 }
 
 static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer q) {
+    assert(n <= LS_SPAN && !ls_layout_is_float(layout));
     const size_t block = ls_input_block(layout), padded = LS_ROUND_UP(n, ls_unit_columns(layout));
     if (block == LS_SPAN) q = ls_block_quantizer(largest_magnitude(x, n));
     for (size_t i = 0; i < padded; i += LS_BLOCK) {
@@ -79,6 +80,7 @@ static void add_scaled(float *y, const float *x, size_t n, float scale) {
 }
 
 static void convolve(float *y, const float *const inputs[LS_TAPS], const float *taps, size_t stride, size_t n) {
+    assert(n % LS_LANES == 0);
     for (size_t i = 0; i < n; i += LS_LANES) {
         ls_vf sum = ls_vf_mul(ls_vf_load(inputs[0] + i, LS_LANES), ls_vf_load(taps + i, LS_LANES));
         for (size_t t = 1; t < LS_TAPS; t++)
@@ -96,6 +98,7 @@ LS_INLINE void rotate(ls_vf *a, ls_vf *b, const float *angles, size_t i, size_t 
 }
 
 static void rope(float *y, const float *x, const float *angles, size_t n) {
+    assert(n % 2 == 0);
     for (size_t i = 0, j = n / 2; j < n; i += LS_LANES, j += LS_LANES) {
         ls_vf a = ls_vf_load(x + i, n - j), b = ls_vf_load(x + j, n - j);
         rotate(&a, &b, angles, i, n);
@@ -105,6 +108,7 @@ static void rope(float *y, const float *x, const float *angles, size_t n) {
 }
 
 static void rope_adjacent(float *y, const float *x, const float *angles, size_t n) {
+    assert(n % 2 == 0);
     for (size_t i = 0, j = LS_LANES; i < n; i += 2 * LS_LANES, j += 2 * LS_LANES) {
         const ls_vf low = ls_vf_load_padded(x, i, n), high = ls_vf_load_padded(x, j, n);
         ls_vf a = ls_vf_evens(low, high), b = ls_vf_odds(low, high);

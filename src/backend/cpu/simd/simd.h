@@ -94,6 +94,7 @@ LS_INLINE ls_vh ls_vf_to_bf16(ls_vf a) {
 
 /* `stream` needs a whole, aligned vector. */
 LS_INLINE void ls_vf_store_as(void *array, ls_type type, size_t i, size_t n, ls_vf a, bool stream) {
+    assert(!stream || ((uintptr_t)array / ls_type_bytes(type) + i) % LS_LANES == 0);
     if (type == LS_F32) {
         if (stream)
             ls_vf_stream((float *)array + i, a);

@@ -1,7 +1,6 @@
-// LS_OP_ATTENTION. A first kernel makes the codes of Q, K and V, and attention_tiles.cu then takes a prompt through
-// them. New tokens go to attention_rows.cu, which usually needs no kernel before it.
+// LS_OP_ATTENTION. store_kernel, with a warp to a head of a token, makes the codes of Q, K and V and appends to the
+// cache. tiles.cu then takes a prompt through them. New tokens go to rows.cu, which usually needs no kernel before it.
 #include "backend/cuda/attention/head.cuh"
-#include "backend/cuda/attention/job.cuh"
 
 // A block has a warp for each key of an octet. A tile that starts within one reaches into one more.
 constexpr unsigned OCTET_KEYS = 8, TILE_OCTETS = LS_CUDA_TILE_ROWS / OCTET_KEYS + 1;
@@ -45,7 +44,7 @@ size_t ls_cuda_chunk_bytes(size_t head_size) {
     return with_padded_head(head_size, [](auto d) { return sizeof(Chunk<decltype(d)::value>); });
 }
 
-size_t ls_cuda_attention_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
+static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
     // A window may start and end in the same page of a ring.
     const size_t pairs =
         plan ? rows * plan->max_pages : LS_MIN(rows, size_t(LS_CUDA_SPLIT_ROWS)) * (op->attention.ring_pages + 1);
@@ -82,6 +81,8 @@ template <unsigned D> static void attention(ls_cuda_pass *pass, const ls_op *op,
         attend_tiles(pass, op, rows, shape.tiles);
 }
 
-void ls_cuda_attention(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+static void launch_attention(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     with_padded_head(op->attention.head_size, [&](auto d) { attention<decltype(d)::value>(pass, op, rows); });
 }
+
+extern "C" const ls_cuda_operation ls_cuda_op_attention = {launch_attention, scratch_bytes};

@@ -1,11 +1,16 @@
-// Attention for new tokens. A block takes one row through a run of chunks, for up to eight heads that share them, and
-// has the chunks in shared memory before its queries exist. All its warps divide each step, since it is the time to the
-// result that counts: the keys are the rows of the mma, and the heads its columns.
+// Decode attention, in the manner of FlashDecoding, fused with RoPE and the store to the cache.
 //
-// A block that has all of a row's chunks merges them itself. Otherwise a second kernel does.
+// A block of 16 warps takes one token through a run of chunks of 64 keys, for up to 8 query heads that share a KV head.
+// It has up to 8 chunks in shared memory, requested before its queries exist. It is the time to the result that counts,
+// so all the warps divide each step, and the heads are the mma's 8 columns:
+//
+//   Q K^T     a warp to 16 keys of a chunk
+//   softmax   a warp to a chunk and a head, a lane to two keys
+//   P V       a warp to 16 channels. Lane 4g + t keeps channels g and g + 8 of heads 2t and 2t + 1
+//
+// A block that has all of a token's chunks merges them itself. If that would leave SMs idle, the chunks are split among
+// blocks, which leave a Partial for each chunk, and merge_kernel joins those in the contract's order.
 #include "backend/cuda/attention/head.cuh"
-#include "backend/cuda/attention/job.cuh"
-#include "backend/cuda/runtime/prefetch.cuh"
 
 constexpr unsigned BLOCK_HEADS = 8, MMA_ROWS = 16, KEY_TILES = LS_CHUNK / MMA_ROWS;
 // Half of a multiprocessor, as more warps than a matmul's. The first have a query each.

@@ -1,8 +1,12 @@
-// Attention for a prompt. A block takes a tile of rows of one head through their chunks, as three teams of four warps,
-// a warp to 16 rows. Some teams turn keys into weights, and a step behind them the others sum and merge the values.
-// Those that row_softmax, QK_TEAMS of them, have a chunk each in a step, and those that sum divide the channels.
-// Neither kind needs the other's registers, so there is room for three warps to a scheduler.
-#include "backend/cuda/attention/job.cuh"
+// Prefill attention, in the manner of FlashAttention with warp specialization, on the int8 tensor cores.
+//
+// A block takes a tile of 64 queries of one head through their chunks of 64 keys. It is three teams of four warps, a
+// warp to 16 queries, of which lane 4g + t has g and g + 8. QK_TEAMS of the teams keep the queries in registers, and
+// each takes one chunk in a step: Q K^T, the softmax, and quantizing the weights. They hand those over in shared
+// memory. A step behind, the other teams do P V and keep the running sums, dividing the channels. Neither kind needs
+// the other's registers, so there is room for three warps to a scheduler. Chunks come through two stages, or one on a
+// small GPU.
+#include "backend/cuda/attention/core.cuh"
 
 constexpr unsigned WARP_ROWS = 16, TEAM_WARPS = LS_CUDA_TILE_ROWS / WARP_ROWS, TEAM = TEAM_WARPS * WARP, TEAMS = 3;
 

@@ -1,4 +1,4 @@
-// From a matmul's totals to its output, for an even row and the next.
+// A matmul's epilogue: from its accumulators to its output, for an even row and the next.
 #ifndef LS_BACKEND_CUDA_MATMUL_EPILOGUE_CUH
 #define LS_BACKEND_CUDA_MATMUL_EPILOGUE_CUH
 

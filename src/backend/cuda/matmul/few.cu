@@ -1,20 +1,126 @@
-// Matmul for a few tokens, where all that counts is reading the weights, and how soon the result follows the input.
+// The decode matmul, for up to 8 tokens, and for more if the matrix is short. All that counts is reading the weights,
+// and how soon the result follows the input. tiles.cuh explains panels, spans and groups.
 //
-// A block owns a run of panels. It fills half of a multiprocessor, so it starts, and brings its weights to shared
-// memory, while the kernel before is still at work in the other half. Warps leave each span's sum in shared memory, and
-// the block adds those up in the contract's order.
+// A block of 8 warps owns a run of panels, over all of K, for one token or one group. Its units, each 16 rows by 256
+// columns, are dealt to the warps in turn, so a row's spans go side by side. Each warp streams its own units through a
+// ring of slots in shared memory, multiplies one by mma (or f32 fma, for float weights), and leaves the span's sums in
+// shared memory. A thread for each two rows and token then adds those in the contract's order, and does the epilogue.
+//
+// The block takes half of an SM, so it starts, and fills its rings, while the kernel before still runs in the other
+// half. For one token, each block also does the norm and the quantizing. The first matmul with experts must wait for
+// its routes. It lets the next kernel start only then, so that one knows its weights and can fetch early again.
+#include "backend/cuda/matmul/codes.cuh"
 #include "backend/cuda/matmul/epilogue.cuh"
 #include "backend/cuda/matmul/matmul.cuh"
 #include "backend/cuda/matmul/prepare.cuh"
-#include "backend/cuda/matmul/weight_ring.cuh"
+#include "backend/cuda/runtime/mbarrier.cuh"
 
 constexpr unsigned PANEL_PAIRS = LS_PANEL / 2, LEAST_RINGS = 4, SUM_BATCH = 16;
 // A fragment is a panel for a group of tokens. A multiprocessor does this many in the time of a tile, on an H100.
 constexpr size_t CODE_FRAGMENTS = 7, FLOAT_FRAGMENTS = 22, MOST_CODE_GROUPS = 16;
 constexpr size_t SUMS_BYTES = 4 << 10;
 
-constexpr size_t EARLY_BYTES =
-    16000; // that a block has on their way before its input is ready: about what fills the memory
+// What a block has in flight before its input is ready: about enough to saturate the memory.
+constexpr size_t EARLY_BYTES = 16000;
+
+// ---- Each warp's ring of weights ----
+
+// The host works these out, to spare every warp the divisions.
+struct RingPlan {
+    const uint8_t *weights;
+    size_t panel_bytes;
+    unsigned spans, last_blocks; // in a panel; and in its last span, as the layout counts them
+    unsigned warps, depth;       // that have a ring, and its slots
+    unsigned early, window;      // slots that a warp fetches before the input is ready; and at a time
+    unsigned step_spans;         // from a warp's unit to its next, besides whole panels...
+    size_t step_bytes;           // ...and with them
+    unsigned barriers;           // their place in shared memory, which the slots start
+};
+
+struct Unit {
+    unsigned index, span, slot;
+};
+
+// Using a unit takes only about a hundred instructions, so going on to the next must take few.
+template <ls_layout L> struct WeightRing {
+    unsigned unit, span; // at the front
+
+    __device__ __forceinline__ WeightRing(const RingPlan &plan, unsigned first_panel, unsigned units)
+        : unit(warp_id()), plan(plan), units(unit < plan.warps ? units : 0), back_unit(unit),
+          first_slot(unit * plan.depth), slot(first_slot) {
+        unsigned panel = first_panel;
+#pragma unroll 1
+        for (span = unit; span >= plan.spans; span -= plan.spans) panel++;
+        back_span = span;
+        back = plan.weights + panel * plan.panel_bytes + span * ls_span_bytes(L);
+        if (unit >= this->units) unit = UINT32_MAX;
+    }
+
+    // A full ring's worth at once would queue up in the memory, ahead of the loads that the running kernel waits for.
+    __device__ __forceinline__ void fill() {
+        if (back_unit >= units) return;
+        if (lane_id() < plan.depth) barrier(first_slot + lane_id()).open(1);
+        __syncwarp();
+#pragma unroll 1
+        for (unsigned i = 0; i < plan.early && back_unit < units; i++) {
+            if (i >= plan.window) barrier(first_slot + i - plan.window).wait(0);
+            fetch(first_slot + i);
+        }
+    }
+
+    // Once the input is ready.
+    __device__ __forceinline__ void top_up() {
+#pragma unroll 1
+        for (unsigned i = plan.early; i < plan.depth && back_unit < units; i++) fetch(first_slot + i);
+    }
+
+    __device__ __forceinline__ unsigned blocks(unsigned of_span) const {
+        return of_span + 1 < plan.spans ? ls_span_blocks(L) : plan.last_blocks;
+    }
+
+    // Waits for the unit at the front, and goes on to the next.
+    __device__ __forceinline__ Unit take() {
+        const Unit taken = {unit, span, slot};
+        barrier(slot).wait(round);
+        unit += plan.warps;
+        span = min(span + plan.step_spans, span + plan.step_spans - plan.spans);
+        const bool wraps = ++slot == first_slot + plan.depth;
+        slot = wraps ? first_slot : slot;
+        round += wraps;
+        return taken;
+    }
+
+    LS_DEVICE uint8_t *weights(unsigned of_slot) { return dynamic_shared<uint8_t>(of_slot * ls_span_bytes(L)); }
+
+    __device__ __forceinline__ void give_back(Unit used) {
+        if (back_unit >= units) return;
+        __syncwarp();
+        fetch(used.slot);
+    }
+
+  private:
+    const RingPlan &plan;
+    const unsigned units;
+    unsigned back_unit, back_span;
+    const unsigned first_slot;
+    unsigned slot, round = 0;
+    const uint8_t *back;
+
+    __device__ __forceinline__ Mbarrier &barrier(unsigned i) const {
+        return dynamic_shared<Mbarrier>(plan.barriers)[i];
+    }
+
+    __device__ __forceinline__ void fetch(unsigned i) {
+        barrier(i).copy_and_commit(weights(i), back, span_bytes<L>(blocks(back_span)));
+        back_unit += plan.warps;
+        back += plan.step_bytes;
+        if ((back_span += plan.step_spans) < plan.spans) return;
+        back_span -= plan.spans;
+        back += plan.panel_bytes - size_t(plan.spans) * ls_span_bytes(L);
+    }
+};
+
+// ---- The kernel ----
 
 struct FewPlan {
     RingPlan ring;

@@ -1,5 +1,9 @@
-// Matmul of float weights for many tokens, in f32 arithmetic. A block makes a tile, and has a multiprocessor to itself.
-// It goes through the columns in slices, and fetches the next while it multiplies one.
+// The prefill matmul for float weights. It uses f32 fma, since a CPU cannot reproduce the float tensor cores' sums.
+//
+// A block of 256 threads makes a tile of 256 rows by 32 tokens, and has an SM to itself. A thread has 8 rows by 4
+// tokens in registers, five times over: the contract's four chains, and the totals. K goes in slices of 32 columns,
+// widened to f32 and double-buffered in shared memory, and the next slice is loaded to registers while one is
+// multiplied.
 #include "backend/cuda/matmul/epilogue.cuh"
 #include "backend/cuda/matmul/input.cuh"
 #include "backend/cuda/matmul/matmul.cuh"

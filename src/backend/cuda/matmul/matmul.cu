@@ -2,8 +2,7 @@
 #include "backend/cuda/matmul/matmul.cuh"
 
 #include "backend/cuda/matmul/prepare.cuh"
-#include "backend/cuda/matmul/tiling.cuh"
-#include "backend/cuda/runtime/prefetch.cuh"
+#include "backend/cuda/matmul/tiles.cuh"
 
 constexpr unsigned PREFETCH_PIECES = 8; // as many as last while the kernel before runs
 
@@ -20,7 +19,7 @@ static size_t expert_tile(const ls_matmul_op &m, size_t rows) {
     return MMA_TOKENS * WARP_TILES[average < MMA_TOKENS ? 0 : average < 16 * MMA_TOKENS ? 1 : 2].groups;
 }
 
-size_t ls_cuda_matmul_bytes(const ls_op *op, size_t rows, const ls_plan *) {
+static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *) {
     if (!op->matmul.experts.routes) return input_bytes(op, rows);
     const size_t places = ls_most_places(&op->matmul.experts, rows, expert_tile(op->matmul, rows));
     return input_bytes(op, places) + places * sizeof(ls_place);
@@ -67,7 +66,7 @@ static void prepare_input(ls_cuda_pass *pass, const ls_op *op, size_t tokens, co
     });
 }
 
-void ls_cuda_matmul(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+static void launch_matmul(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     const ls_experts &experts = op->matmul.experts;
     // Until rows outnumber the experts, few of them share one.
     if (rows <= (experts.routes ? experts.count : 1) && multiply_singly(pass, op, rows)) return;
@@ -84,3 +83,5 @@ void ls_cuda_matmul(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
      : ls_layout_is_ternary(layout) ? multiply_ternary
                                     : multiply_blocks)(pass, op, tokens);
 }
+
+extern "C" const ls_cuda_operation ls_cuda_op_matmul = {launch_matmul, scratch_bytes};

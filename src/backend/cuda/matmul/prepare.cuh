@@ -116,7 +116,7 @@ template <ls_layout L, unsigned TOKENS> struct InputPlace {
 static inline size_t input_spans(const ls_matrix *w) { return LS_ROUND_UP(ls_matrix_spans(w), CHUNK_SPANS); }
 
 // Prepares a row of floats. For a norm, the block's `warps` must be enough for all the chunks. This also does the
-// kernel's waiting, once the gamma is on its way.
+// kernel's waiting, once gamma is on its way.
 template <bool PLAIN, ls_layout L, unsigned TOKENS>
 LS_DEVICE void prepare_row(const InputPlace<L, TOKENS> &place, const ls_op &op, size_t row, unsigned warps,
                            bool saves_sum) {

@@ -24,7 +24,7 @@ static __global__ void route_kernel(const __grid_constant__ ls_op op) {
                                                                               ls_route_weight(chosen, chosen[rank])};
 }
 
-void ls_cuda_route(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+static void launch_route(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     launch_sharing(pass, route_kernel, rows / op->slots, LS_ROUND_UP(op->src.width, WARP), 0, *op);
 }
 
@@ -41,7 +41,7 @@ static __global__ void mix_kernel(const __grid_constant__ ls_op op) {
     *y = sum;
 }
 
-void ls_cuda_mix(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+static void launch_mix(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     launch_sharing(pass, mix_kernel, dim3(rows, LS_CEIL_DIV(op->dst.width, THREADS)), THREADS, 0, *op);
 }
 
@@ -73,3 +73,6 @@ Tokens group_by_expert(ls_cuda_pass *pass, const ls_experts &experts, size_t row
                    unsigned(tile));
     return {count, places, tile};
 }
+
+extern "C" const ls_cuda_operation ls_cuda_op_route = {launch_route, nullptr};
+extern "C" const ls_cuda_operation ls_cuda_op_mix = {launch_mix, nullptr};

@@ -8,7 +8,7 @@ constexpr unsigned SPREAD_BLOCK_WARPS = 2, SPREAD_UP_TO = 4; // chunks for each 
 constexpr unsigned C4_ROWS = 16, WIDE_C4_ROWS = 8, WIDE_C4_CHUNKS = 4; // so that a block's quads fill cache lines
 constexpr size_t PREFETCH_BYTES = 2 << 20; // ahead of 16-bit rows. Anything further is evicted before it is used
 
-size_t ls_cuda_normalize_bytes(const ls_op *op, size_t rows, const ls_plan *) {
+static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *) {
     return op->src.width <= LS_WIDEST_WITHOUT_SCRATCH
                ? 0
                : rows * summary_slots(LS_CEIL_DIV(op->src.width, LS_SUM_CHUNK)) * sizeof(float4);
@@ -109,3 +109,11 @@ RowShape shape_rows(const ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     }
     return s;
 }
+
+static void launch_normalize(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+    (ls_is_softmax(op->normalize.kind) ? launch_softmax
+     : op->src.order == LS_C4          ? launch_c4_norm
+                                       : launch_norm)(pass, op, rows);
+}
+
+extern "C" const ls_cuda_operation ls_cuda_op_normalize = {launch_normalize, scratch_bytes};

@@ -1,6 +1,6 @@
 #include "backend/cuda/norm/normalize.cuh"
 
-void ls_cuda_softmax(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+void launch_softmax(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     (op->normalize.kind == LS_SOFTMAX ? normalize<LS_SOFTMAX, false> : normalize<LS_LOG_SOFTMAX, false>)(pass, op,
                                                                                                          rows);
 }

@@ -1,4 +1,6 @@
-// LS_OP_CONVOLVE and LS_OP_DELTA. A value head's state is [column][row], and stays in registers through a sequence.
+// LS_OP_CONVOLVE and LS_OP_DELTA: the gated delta net. A value head's state is [column][row], and columns do not
+// interact. Eight lanes, one for each of the contract's chains, keep a column in registers through a whole sequence, so
+// the state is read once. A block of 128 threads has 16 columns.
 #include "backend/cuda/runtime/floats.cuh"
 
 constexpr unsigned THREADS = 128, WARPS = THREADS / WARP, BLOCK_COLUMNS = THREADS / LS_DELTA_CHAINS;
@@ -58,7 +60,7 @@ static __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_c
     store(ls_row_at(job.op.dst, r), y);
 }
 
-void ls_cuda_convolve(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+static void launch_convolve(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     launch_sharing(pass, convolve_kernel, dim3(rows, LS_CEIL_DIV(op->src.width / op->delta.heads.size, WARPS)), THREADS,
                    0, job_of(pass, op, rows));
 }
@@ -151,9 +153,12 @@ static __global__ void __launch_bounds__(THREADS) delta_kernel(const __grid_cons
     }
 }
 
-void ls_cuda_delta(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+static void launch_delta(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     static constexpr void (*kernels[MOST_ROUNDS])(DeltaJob) = {delta_kernel<1>, delta_kernel<2>, delta_kernel<3>,
                                                                delta_kernel<4>};
     launch_sharing(pass, kernels[op->delta.heads.size / LS_DELTA_ROUND - 1],
                    dim3(op->dst.width / BLOCK_COLUMNS, pass->shape.runs), THREADS, 0, job_of(pass, op, rows));
 }
+
+extern "C" const ls_cuda_operation ls_cuda_op_convolve = {launch_convolve, nullptr};
+extern "C" const ls_cuda_operation ls_cuda_op_delta = {launch_delta, nullptr};

@@ -1,4 +1,12 @@
-#include "backend/cuda/runtime/executor.h"
+/* The CUDA back end's table: devices, memory, and the executor, which runs a plan on one stream.
+ *
+ * Kernels read the tokens and positions from device memory, so a decoding step is captured once as a graph and
+ * replayed. Only the sampled tokens come back, written straight to pinned memory. In the middle of a reply the next
+ * step is queued before this one has ended, and takes its token over on the device. If the caller does something else,
+ * that one step is thrown away. */
+#include "plan/backend.h"
+#include "backend/cuda/runtime/launch.h"
+#include "backend/preconditions.h"
 #include "base/error.h"
 #include "base/memory.h"
 
@@ -8,7 +16,10 @@
 
 enum { OLDEST_MAJOR = 8, MIB = 1 << 20 };
 
-ls_status ls_cuda_check(cudaError_t error, const char *doing, ls_error *err) {
+typedef struct CUctx_st *cuda_context;
+
+/* `doing` completes "failed while ...". */
+static ls_status check(cudaError_t error, const char *doing, ls_error *err) {
     if (error == cudaSuccess) return LS_OK;
     (void)cudaGetLastError(); /* so that the failure is not reported again by an innocent call */
     return ls_fail(err, error == cudaErrorMemoryAllocation ? LS_ERR_MEMORY : LS_ERR_DEVICE,
@@ -29,8 +40,8 @@ static cudaError_t find_ordinal(unsigned index, int *ordinal) {
 /* The runtime cannot tell a thread that chose the first GPU from one that chose none, and putting that choice back
  * would start up a GPU that nobody uses. The driver can. */
 static struct {
-    int (*get)(ls_cuda_caller *context);
-    int (*set)(ls_cuda_caller context);
+    int (*get)(cuda_context *context);
+    int (*set)(cuda_context context);
 } current;
 
 static void find_driver(void) {
@@ -42,7 +53,9 @@ static void find_driver(void) {
     memcpy(&current.set, &set, sizeof set);
 }
 
-cudaError_t ls_cuda_enter(unsigned index, ls_cuda_caller *caller) {
+/* Makes a device current for this thread. `index` counts only the GPUs that are new enough. Whether or not that
+ * succeeds, leave_device then puts back the caller's own, and passes the status on. */
+static cudaError_t enter_device(unsigned index, cuda_context *caller) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_driver);
     int ordinal;
@@ -51,7 +64,7 @@ cudaError_t ls_cuda_enter(unsigned index, ls_cuda_caller *caller) {
     return error == cudaSuccess ? cudaSetDevice(ordinal) : error;
 }
 
-ls_status ls_cuda_leave(ls_cuda_caller caller, ls_status status) {
+static ls_status leave_device(cuda_context caller, ls_status status) {
     if (caller) (void)current.set(caller);
     return status;
 }
@@ -82,19 +95,19 @@ static bool describe(unsigned index, ls_device_info *info) {
 static void release(unsigned index, ls_memory memory) {
     if (!memory.data) return;
     /* There is nothing to do about a failure here, and the next call that can report one will meet it too. */
-    ls_cuda_caller caller;
-    if (ls_cuda_enter(index, &caller) == cudaSuccess) (void)cudaFree(memory.data);
-    (void)ls_cuda_leave(caller, LS_OK);
+    cuda_context caller;
+    if (enter_device(index, &caller) == cudaSuccess) (void)cudaFree(memory.data);
+    (void)leave_device(caller, LS_OK);
 }
 
 static ls_status check_room(unsigned index, size_t bytes, const char *what, ls_error *err) {
-    ls_cuda_caller caller;
+    cuda_context caller;
     size_t available = 0, total = 0;
-    cudaError_t error = ls_cuda_enter(index, &caller);
+    cudaError_t error = enter_device(index, &caller);
     if (error == cudaSuccess) error = cudaMemGetInfo(&available, &total);
-    const ls_status status = ls_cuda_check(error, "starting", err);
-    return ls_cuda_leave(caller, status == LS_OK && bytes > available ? ls_no_room(what, bytes, available, total, err)
-                                                                      : status);
+    const ls_status status = check(error, "starting", err);
+    return leave_device(caller,
+                        status == LS_OK && bytes > available ? ls_no_room(what, bytes, available, total, err) : status);
 }
 
 /* Allocates on the current device, and fills the memory from `host`, or with zeros. */
@@ -112,14 +125,14 @@ static ls_status fill_new(ls_memory *memory, const void *host, ls_error *err) {
                      : cudaMemsetAsync(memory->data, 0, memory->bytes, stream);
     if (error == cudaSuccess) error = cudaStreamSynchronize(stream);
     if (error != cudaSuccess) (void)cudaFree(memory->data);
-    return ls_cuda_check(error, "allocating memory", err);
+    return check(error, "allocating memory", err);
 }
 
 static ls_status create(unsigned index, size_t bytes, const void *host, ls_memory *out, ls_error *err) {
     *out = (ls_memory){NULL, bytes};
-    ls_cuda_caller caller;
-    const ls_status status = ls_cuda_check(ls_cuda_enter(index, &caller), "starting", err);
-    return ls_cuda_leave(caller, status == LS_OK ? fill_new(out, host, err) : status);
+    cuda_context caller;
+    const ls_status status = check(enter_device(index, &caller), "starting", err);
+    return leave_device(caller, status == LS_OK ? fill_new(out, host, err) : status);
 }
 
 static ls_status allocate(unsigned index, size_t bytes, ls_memory *out, ls_error *err) {
@@ -135,17 +148,351 @@ static ls_status adopt(unsigned index, ls_memory host, ls_memory *out, ls_error 
 static ls_status copy(unsigned index, void *stream, void *to, const void *from, size_t bytes, ls_direction direction,
                       ls_error *err) {
     (void)direction; /* the runtime can tell */
-    ls_cuda_caller caller;
-    cudaError_t error = ls_cuda_enter(index, &caller);
+    cuda_context caller;
+    cudaError_t error = enter_device(index, &caller);
     if (error == cudaSuccess) error = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
-    return ls_cuda_leave(caller, ls_cuda_check(error, "copying", err));
+    return leave_device(caller, check(error, "copying", err));
 }
 
 static ls_status wait_for(unsigned index, void *stream, ls_error *err) {
-    ls_cuda_caller caller;
-    cudaError_t error = ls_cuda_enter(index, &caller);
+    cuda_context caller;
+    cudaError_t error = enter_device(index, &caller);
     if (error == cudaSuccess) error = cudaStreamSynchronize(stream);
-    return ls_cuda_leave(caller, ls_cuda_check(error, "running kernels", err));
+    return leave_device(caller, check(error, "running kernels", err));
+}
+
+/* ---- The executor ---- */
+
+enum { GRAPHS = 128, ALIGNMENT = 16, LEAST_SPLIT_CHUNKS = 2 };
+enum { SM86_PROCESSORS = 28, SM86_SHARED_LIMIT = 99 << 10 }; /* of a small card, for a larger one to test with */
+
+typedef struct {
+    ls_cuda_shape shape;
+    cudaGraphExec_t graph;
+} cached_graph;
+
+typedef struct {
+    const ls_plan *plan;
+    ls_arena memory;
+    ls_cuda_pass pass;
+    uint8_t *pinned;
+    ls_cuda_staging staging;
+    size_t passes; /* queued so far. Each has the side of the staging that its number's parity gives */
+    size_t batch_bytes;
+    cudaEvent_t ended[2];
+    bool ahead;    /* the last pass was queued before it was asked for... */
+    bool outdated; /* ...and pages that it used have been replaced since */
+    bool failed;   /* the last run did */
+    ls_cuda_tile *tiles;
+    uint32_t *matches; /* see was_expected */
+    cached_graph graphs[GRAPHS];
+    size_t graphs_made;
+} cuda_executor;
+
+/* What this back end runs. Each is defined as ls_cuda_op_NAME beside its kernels. In a model, one that is left out here
+ * runs on the CPU. */
+/* clang-format off */
+#define EACH_OPERATION(X)                                                                                              \
+    X(LS_OP_EMBED, embed) X(LS_OP_ANGLES, angles) X(LS_OP_SELECT, select) X(LS_OP_COPY, copy) X(LS_OP_MAP, map)        \
+    X(LS_OP_MATMUL, matmul) X(LS_OP_QUANTIZE, quantize) X(LS_OP_ATTENTION, attention) X(LS_OP_ROPE, rope)              \
+    X(LS_OP_NORMALIZE, normalize) X(LS_OP_SAMPLE, sample) X(LS_OP_ROUTE, route) X(LS_OP_MIX, mix)                      \
+    X(LS_OP_CONVOLVE, convolve) X(LS_OP_DELTA, delta)
+/* clang-format on */
+#define DECLARE(kind, name) extern const ls_cuda_operation ls_cuda_op_##name;
+#define ROW(kind, name) [kind] = &ls_cuda_op_##name,
+EACH_OPERATION(DECLARE)
+static const ls_cuda_operation *const operations[LS_OP_KINDS] = {EACH_OPERATION(ROW)};
+
+static bool supports(const ls_op *op) { return operations[op->kind]; }
+
+static void launch(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+    ls_assert_preconditions(op);
+    operations[op->kind]->launch(pass, op, rows);
+}
+
+static size_t op_scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
+    return operations[op->kind]->scratch_bytes ? operations[op->kind]->scratch_bytes(op, rows, plan) : 0;
+}
+
+static size_t scratch_bytes(const ls_op *op, size_t rows) { return op_scratch_bytes(op, rows, NULL); }
+
+/* ---- Opening and closing ---- */
+
+static cudaError_t read_limits(ls_cuda_pass *pass) {
+    int ordinal;
+    struct cudaDeviceProp gpu;
+    cudaError_t error = cudaGetDevice(&ordinal);
+    if (error == cudaSuccess) error = cudaGetDeviceProperties(&gpu, ordinal);
+    if (error == cudaSuccess) error = ls_cuda_kernels_can_overlap(&pass->can_overlap);
+    if (error != cudaSuccess) return error;
+    pass->sm_count = (unsigned)gpu.multiProcessorCount;
+    pass->shared_limit = gpu.sharedMemPerBlockOptin;
+    pass->cache_bytes = (size_t)gpu.l2CacheSize;
+#ifdef LS_CUDA_AS_SM86
+    pass->sm_count = SM86_PROCESSORS;
+    pass->shared_limit = SM86_SHARED_LIMIT;
+#endif
+    pass->largest_cluster = 1;
+    return pass->can_overlap && gpu.clusterLaunch ? ls_cuda_largest_cluster(pass->shared_limit, &pass->largest_cluster)
+                                                  : cudaSuccess;
+}
+
+static ls_status ready_plan(cuda_executor *e, const ls_plan *plan, ls_error *err) {
+    e->pass.max_pages = plan->max_pages;
+    e->tiles = ls_calloc(plan->max_rows, sizeof *e->tiles);
+    e->matches = ls_calloc(plan->max_rows, sizeof *e->matches);
+    if (!e->tiles || !e->matches) return ls_out_of_memory(err);
+
+    const size_t row_bytes =
+        sizeof(ls_batch_row) + 2 * sizeof(uint32_t) + sizeof(ls_sample_args) + sizeof(ls_cuda_tile);
+    const size_t most_batch_bytes = LS_ROUND_UP(plan->max_rows, ALIGNMENT) * row_bytes;
+    const size_t side_bytes = most_batch_bytes + LS_ROUND_UP(plan->max_rows * sizeof(int32_t), ALIGNMENT);
+    void *pinned = NULL, *turn, *pages;
+    cudaError_t error = cudaStreamCreateWithFlags(&e->pass.stream, cudaStreamNonBlocking);
+    if (error == cudaSuccess) error = cudaMallocHost(&pinned, 2 * side_bytes);
+    e->pinned = pinned;
+    for (size_t side = 0; side < 2 && error == cudaSuccess; side++) {
+        e->staging.batches[side] = e->pinned + side * side_bytes;
+        e->staging.sampled[side] = (int32_t *)(e->pinned + side * side_bytes + most_batch_bytes);
+        error = cudaEventCreateWithFlags(&e->ended[side], cudaEventDisableTiming);
+    }
+    LS_TRY(check(error, "starting", err));
+    LS_TRY(ls_arena_allocate(&e->memory, most_batch_bytes, &e->staging.staged, err));
+    LS_TRY(ls_arena_allocate(&e->memory, sizeof *e->staging.turn, &turn, err));
+    LS_TRY(ls_arena_allocate(&e->memory, ls_table_entries(plan) * sizeof(void *), &pages, err));
+    e->staging.turn = turn;
+    e->pass.sampled = &e->staging.turn->sampled;
+    e->pass.pages = pages;
+    e->pass.states = e->pass.pages + ls_state_table(plan) * plan->max_pages;
+    size_t bytes = 0;
+    for (const ls_op *op = plan->ops; op < plan->ops + plan->count; op++)
+        bytes = LS_MAX(bytes, op_scratch_bytes(op, ls_op_most_rows(op, plan), plan));
+    return ls_arena_allocate(&e->memory, bytes, &e->pass.scratch, err);
+}
+
+static ls_status open_executor(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err) {
+    (void)threads;
+    cuda_executor *e = ls_calloc(1, sizeof *e);
+    *out = (ls_executor *)e;
+    if (!e) return ls_out_of_memory(err);
+    e->plan = plan;
+    e->memory.device = (ls_target){&ls_backend_cuda, index};
+    cuda_context caller;
+    cudaError_t error = enter_device(index, &caller);
+    if (error == cudaSuccess) error = read_limits(&e->pass);
+    const ls_status status = check(error, "starting", err);
+    return leave_device(caller, status == LS_OK && plan ? ready_plan(e, plan, err) : status);
+}
+
+static void close_executor(ls_executor *executor) {
+    cuda_executor *e = (cuda_executor *)executor;
+    if (!e) return;
+    cuda_context caller;
+    if (enter_device(e->memory.device.index, &caller) == cudaSuccess) {
+        if (e->pass.stream) (void)cudaStreamSynchronize(e->pass.stream);
+        for (size_t side = 0; side < 2 && e->ended[side]; side++) (void)cudaEventDestroy(e->ended[side]);
+        for (size_t i = 0; i < LS_MIN(e->graphs_made, GRAPHS); i++) (void)cudaGraphExecDestroy(e->graphs[i].graph);
+        if (e->pass.stream) (void)cudaStreamDestroy(e->pass.stream);
+        (void)cudaFreeHost(e->pinned);
+    }
+    (void)leave_device(caller, LS_OK);
+    ls_arena_release(&e->memory);
+    ls_free(e->tiles);
+    ls_free(e->matches);
+    ls_free(e);
+}
+
+/* Those of the pass that was queued last. */
+static const ls_batch_row *queued_rows(const cuda_executor *e) { return e->staging.batches[(e->passes - 1) % 2]; }
+
+static ls_status copy_page(ls_executor *executor, void *to, const void *from, size_t bytes, ls_error *err) {
+    const cuda_executor *e = (const cuda_executor *)executor;
+    return copy(e->memory.device.index, e->pass.stream, to, from, bytes, LS_ON_DEVICE, err);
+}
+
+static ls_status map_pages(ls_executor *executor, size_t table, size_t first, size_t count, uint8_t *const *pages,
+                           ls_error *err) {
+    cuda_executor *e = (cuda_executor *)executor;
+    for (size_t r = 0; e->ahead && table != ls_state_table(e->plan) && r < e->pass.shape.rows; r++) {
+        const ls_batch_row row = queued_rows(e)[r];
+        e->outdated |= row.sequence == table % e->plan->sequences && first <= row.position / LS_CHUNK;
+    }
+    /* A copy from pageable memory has read its source by the time that it returns. */
+    return copy_page(executor, e->pass.pages + table * e->pass.max_pages + first, pages, count * sizeof *pages, err);
+}
+
+/* The first kernel does not overlap the caller's last, of which nothing is known. */
+static ls_status submit(ls_executor *executor, const ls_op *op, size_t rows, void *stream, void *scratch,
+                        ls_error *err) {
+    const cuda_executor *e = (const cuda_executor *)executor;
+    ls_cuda_pass pass = e->pass;
+    cuda_context caller;
+    pass.stream = stream;
+    pass.scratch = scratch;
+    pass.error = enter_device(e->memory.device.index, &caller);
+    launch(&pass, op, rows);
+    return leave_device(caller, check(pass.error, "launching a kernel", err));
+}
+
+/* ---- A pass ---- */
+
+static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch, bool next) {
+    ls_cuda_shape shape = {.rows = batch->row_count,
+                           .outputs = batch->output_count,
+                           .samples = batch->sample_count,
+                           .runs = batch->run_count};
+    for (size_t i = 0; i < batch->sample_count; i++) {
+        shape.sampled |= batch->samples[i].temperature > 0;
+        shape.cuts |= ls_sample_has_cuts(&batch->samples[i]);
+    }
+    size_t chunks = LEAST_SPLIT_CHUNKS; /* a power of two, so that a growing sequence seldom needs a new graph */
+    for (uint32_t r = 0; r < batch->row_count; r++) {
+        if (r == 0 || batch->rows[r].sequence != batch->rows[r - 1].sequence ||
+            e->tiles[shape.tiles - 1].count == LS_CUDA_TILE_ROWS)
+            e->tiles[shape.tiles++] = (ls_cuda_tile){r, 0};
+        e->tiles[shape.tiles - 1].count++;
+        while (chunks * LS_CHUNK <= batch->rows[r].position + next) chunks *= 2;
+    }
+    shape.apart = shape.tiles == shape.rows;
+    if (shape.rows <= LS_CUDA_SPLIT_ROWS || shape.rows <= 2 * shape.tiles) { /* tiles would be mostly empty */
+        shape.split_chunks = LS_MIN(chunks, e->plan->max_pages);
+        shape.tiles = 0;
+    }
+    return shape;
+}
+
+/* Appends an array to the pinned batch, and returns where the kernels will find it. */
+static const void *stage(cuda_executor *e, const void *items, size_t bytes) {
+    const size_t offset = e->batch_bytes;
+    if (bytes) memcpy((uint8_t *)e->staging.batches[e->passes % 2] + offset, items, bytes);
+    e->batch_bytes += LS_ROUND_UP(bytes, ALIGNMENT);
+    return (uint8_t *)e->staging.staged + offset;
+}
+
+static const ls_matrix *larger_of_two(const ls_op *op, const ls_op *end, const ls_batch *batch) {
+    const ls_matrix *larger = NULL;
+    for (unsigned seen = 0; op < end && seen < 2; op++) {
+        if (op->kind != LS_OP_MATMUL || !ls_op_rows(op, batch)) continue;
+        if (seen++ == 0 || ls_matrix_bytes(&op->matmul.weights) > ls_matrix_bytes(larger)) larger = &op->matmul.weights;
+    }
+    return larger;
+}
+
+static cudaError_t launch_ops(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end) {
+    e->pass.error = cudaSuccess;
+    ls_cuda_stage(&e->pass, &e->staging, e->batch_bytes);
+    for (const ls_op *op = e->plan->ops + begin; op < e->plan->ops + end; op++) {
+        if (op->kind == LS_OP_ATTENTION) e->pass.large_weights = larger_of_two(op, e->plan->ops + end, batch);
+        if (ls_op_rows(op, batch)) launch(&e->pass, op, ls_op_rows(op, batch));
+    }
+    return e->pass.error;
+}
+
+static cudaError_t capture(cuda_executor *e, const ls_batch *batch, cudaGraphExec_t *out) {
+    cudaError_t error = cudaStreamBeginCapture(e->pass.stream, cudaStreamCaptureModeThreadLocal);
+    if (error != cudaSuccess) return error;
+    cudaGraph_t graph = NULL;
+    const cudaError_t launched = launch_ops(e, batch, 0, e->plan->count);
+    error = cudaStreamEndCapture(e->pass.stream, &graph);
+    if (launched != cudaSuccess) error = launched;
+    if (error == cudaSuccess) error = cudaGraphInstantiateWithFlags(out, graph, 0);
+    if (graph) (void)cudaGraphDestroy(graph);
+    return error;
+}
+
+static cudaError_t launch_graph(cuda_executor *e, const ls_batch *batch) {
+    for (size_t i = 0; i < LS_MIN(e->graphs_made, GRAPHS); i++)
+        if (memcmp(&e->graphs[i].shape, &e->pass.shape, sizeof e->pass.shape) == 0)
+            return cudaGraphLaunch(e->graphs[i].graph, e->pass.stream);
+    cudaGraphExec_t graph;
+    const cudaError_t error = capture(e, batch, &graph);
+    if (error != cudaSuccess) return error;
+    cached_graph *oldest = &e->graphs[e->graphs_made % GRAPHS];
+    if (e->graphs_made++ >= GRAPHS) (void)cudaGraphExecDestroy(oldest->graph);
+    *oldest = (cached_graph){e->pass.shape, graph};
+    return cudaGraphLaunch(graph, e->pass.stream);
+}
+
+/* Queues a pass or, if `next`, the one that is expected to follow it. */
+static cudaError_t queue_pass(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end, bool next) {
+    ls_cuda_pass *pass = &e->pass;
+    const size_t side = e->passes % 2;
+    pass->shape = shape_batch(e, batch, next);
+    e->batch_bytes = 0;
+    pass->rows = stage(e, batch->rows, batch->row_count * sizeof *batch->rows);
+    pass->samples = stage(e, next ? batch->next_samples : batch->samples, batch->sample_count * sizeof *batch->samples);
+    pass->outputs = stage(e, batch->outputs, batch->output_count * sizeof *batch->outputs);
+    pass->tiles = stage(e, e->tiles, pass->shape.tiles * sizeof *e->tiles);
+    pass->runs = stage(e, batch->runs, batch->run_count * sizeof *batch->runs);
+    ls_batch_row *rows = e->staging.batches[side];
+    for (size_t r = 0; next && r < batch->row_count; r++)
+        rows[r] = (ls_batch_row){LS_CUDA_LAST_SAMPLED, rows[r].sequence, rows[r].position + 1, rows[r].save,
+                                 batch->next_saves[r]};
+
+    /* A prompt's kernels last longer than their launches, and its shape seldom comes again. */
+    const bool recurs =
+        (pass->shape.apart || pass->shape.rows <= LS_CUDA_SPLIT_ROWS) && begin == 0 && end == e->plan->count;
+    const cudaError_t error = recurs ? launch_graph(e, batch) : launch_ops(e, batch, begin, end);
+    e->passes++;
+    return error == cudaSuccess ? cudaEventRecord(e->ended[side], pass->stream) : error;
+}
+
+/* Whether the pass that was queued ahead has all of this one's rows, in order. It has more once a reply has ended.
+ * e->matches then says where each is. */
+static bool was_expected(cuda_executor *e, const ls_batch *batch) {
+    if (!e->ahead || e->outdated || !batch->only_samples) return false;
+    const size_t count = e->pass.shape.rows;
+    const ls_batch_row *rows = queued_rows(e);
+    const ls_sample_args *samples =
+        (const void *)((const uint8_t *)rows + LS_ROUND_UP(count * sizeof *rows, ALIGNMENT));
+    const int32_t *tokens = e->staging.sampled[e->passes % 2];
+    for (uint32_t r = 0, q = 0; r < batch->row_count; e->matches[r++] = q++) {
+        while (q < count && rows[q].sequence != batch->rows[r].sequence) q++;
+        if (q == count) return false;
+        ls_batch_row row = rows[q];
+        row.token = tokens[q];
+        if (memcmp(&row, &batch->rows[r], sizeof row) != 0) return false;
+        ls_sample_args sample = batch->samples[r];
+        sample.output = q;
+        if (memcmp(&sample, &samples[q], sizeof sample) != 0) return false;
+    }
+    return true;
+}
+
+/* After a failure nothing is known of which kernels ran, so host and device start counting passes afresh. */
+static cudaError_t start_again(cuda_executor *e) {
+    e->ahead = false;
+    e->passes = 0;
+    const cudaError_t error = cudaMemsetAsync(e->staging.turn, 0, sizeof *e->staging.turn, e->pass.stream);
+    return error == cudaSuccess ? cudaStreamSynchronize(e->pass.stream) : error;
+}
+
+static cudaError_t run_pass(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end) {
+    cudaError_t error = cudaSuccess;
+    const bool expected = was_expected(e, batch);
+    if (!expected) {
+        if (e->ahead) error = cudaStreamSynchronize(e->pass.stream); /* so that both sides are free */
+        if (error == cudaSuccess) error = queue_pass(e, batch, begin, end, false);
+    }
+    const size_t side = (e->passes - 1) % 2;
+    /* The next pass takes each row's token from the same row of this one. */
+    e->ahead = error == cudaSuccess && batch->next_samples && batch->row_count == e->pass.shape.rows;
+    e->outdated = false;
+    if (e->ahead) error = queue_pass(e, batch, begin, end, true);
+    if (error == cudaSuccess) error = cudaEventSynchronize(e->ended[side]);
+    for (size_t i = 0; error == cudaSuccess && i < batch->sample_count; i++)
+        batch->sampled[i] = e->staging.sampled[side][expected ? e->matches[i] : i];
+    return error;
+}
+
+static ls_status run(ls_executor *executor, const ls_batch *batch, size_t begin, size_t end, ls_error *err) {
+    cuda_executor *e = (cuda_executor *)executor;
+    cuda_context caller;
+    cudaError_t error = enter_device(e->memory.device.index, &caller);
+    if (error == cudaSuccess && e->failed) error = start_again(e);
+    if (error == cudaSuccess) error = run_pass(e, batch, begin, end);
+    e->failed = error != cudaSuccess;
+    return leave_device(caller, check(error, "running the model", err));
 }
 
 const ls_backend ls_backend_cuda = {
@@ -159,14 +506,14 @@ const ls_backend ls_backend_cuda = {
     .adopt = adopt,
     .copy = copy,
     .wait = wait_for,
-    .supports = ls_cuda_supports,
+    .supports = supports,
     .pack = ls_pack_unchanged,
     .chunk_bytes = ls_cuda_chunk_bytes,
-    .open = ls_cuda_open,
-    .close = ls_cuda_close,
-    .map_pages = ls_cuda_map_pages,
-    .copy_page = ls_cuda_copy_page,
-    .run = ls_cuda_run,
-    .submit = ls_cuda_submit,
-    .scratch_bytes = ls_cuda_scratch_bytes,
+    .open = open_executor,
+    .close = close_executor,
+    .map_pages = map_pages,
+    .copy_page = copy_page,
+    .run = run,
+    .submit = submit,
+    .scratch_bytes = scratch_bytes,
 };

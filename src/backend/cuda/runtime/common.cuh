@@ -10,6 +10,7 @@ extern "C" {
 
 #include <lockstep/warp.cuh>
 
+#include <cassert>
 #include <cuda_pipeline.h>
 #include <cuda_runtime.h>
 
@@ -22,6 +23,7 @@ constexpr size_t STATIC_SHARED = 1 << 10; // at most, in a kernel that also has 
 template <typename... Parameters, typename... Arguments>
 static void launch_clusters(ls_cuda_pass *pass, void (*kernel)(Parameters...), dim3 grid, unsigned cluster,
                             dim3 threads, size_t shared, Arguments... arguments) {
+    assert(shared <= pass->shared_limit && grid.y <= MOST_GRID_ROWS && grid.z <= MOST_GRID_ROWS);
     constexpr size_t DEFAULT_SHARED_LIMIT = (48 << 10) - STATIC_SHARED;
     if (pass->error == cudaSuccess && shared > DEFAULT_SHARED_LIMIT)
         pass->error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
@@ -49,7 +51,8 @@ static void launch(ls_cuda_pass *pass, void (*kernel)(Parameters...), dim3 grid,
     launch_clusters(pass, kernel, grid, 1, threads, shared, arguments...);
 }
 
-// The kernels of a decoding step each take half of a multiprocessor, and so overlap with the one before.
+// The kernels of a decoding step each take half of an SM. With programmatic dependent launch, from sm_90 on, the next
+// then starts in the other half, and fetches its weights or its part of the KV cache while it waits for its input.
 constexpr unsigned HALF_THREADS = 256, HALF_WARPS = HALF_THREADS / WARP;
 
 // The dynamic shared memory that leaves as much for a second block. The system keeps a kilobyte for each.
@@ -121,6 +124,41 @@ LS_DEVICE void prefetch(const void *memory, unsigned bytes) {
 LS_DEVICE void copy_async(void *to, const void *from, unsigned bytes, unsigned thread, unsigned threads) {
     for (unsigned i = thread * sizeof(uint4); i < bytes; i += threads * sizeof(uint4))
         __pipeline_memcpy_async(static_cast<char *>(to) + i, static_cast<const char *>(from) + i, sizeof(uint4));
+}
+
+// ---- Prefetching, by the blocks that pad a small kernel's grid out to one for each SM ----
+
+// They are there to hold their places: otherwise the next kernel, which starts early, would put two blocks on some
+// multiprocessors and none on others. The memory has little to do meanwhile, so they bring weights to the second-level
+// cache: the ends of equal stretches of a matrix, which are what its blocks will ask for last.
+struct Prefetch {
+    // A little under the memory's pace, so that no queue forms in front of the running kernel's loads.
+    static constexpr unsigned PIECE_BYTES = 4096, PIECE_CYCLES = 320;
+
+    const uint8_t *weights;
+    unsigned stretches, stretch_pieces, pieces;
+
+    // All that a block past the first `busy` does.
+    __device__ __forceinline__ void run(unsigned busy) const {
+        let_next_kernel_start();
+        const unsigned start = clock();
+        for (unsigned i = blockIdx.x - busy, due = 0; warp_id() == 0 && i < pieces; i += gridDim.x - busy) {
+            while (unsigned(clock()) - start < due) {
+            }
+            prefetch(weights + (size_t(i % stretches + 1) * stretch_pieces - 1 - i / stretches) * PIECE_BYTES,
+                     PIECE_BYTES);
+            due += PIECE_CYCLES;
+        }
+        await_previous_kernel();
+    }
+};
+
+// `w` may be null. Each spare block sends for up to `pieces`.
+static inline Prefetch prefetch_for(const ls_cuda_pass *pass, const ls_matrix *w, size_t busy, size_t pieces) {
+    if (!w || !pass->overlap || busy >= pass->sm_count) return {};
+    const size_t stretch_pieces = ls_matrix_bytes(w) / Prefetch::PIECE_BYTES / pass->sm_count;
+    return {w->data, pass->sm_count, unsigned(stretch_pieces),
+            unsigned(LS_MIN(stretch_pieces * pass->sm_count, (pass->sm_count - busy) * pieces))};
 }
 
 // ---- A span in a warp: lane i holds elements 8i to 8i + 7 ----

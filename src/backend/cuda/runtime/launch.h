@@ -76,20 +76,20 @@ typedef struct {
     void *staged;       /* ...the batch's copy, which starts with its rows */
 } ls_cuda_staging;
 
-/* As a row's token: the one that the pass before drew for it. */
+/* As a row's token: the one that the pass before sampled for it. */
 enum { LS_CUDA_LAST_SAMPLED = -2 };
 
 /* Copies the batch from pinned memory. As a kernel it starts sooner than a copy engine would. */
 void ls_cuda_stage(ls_cuda_pass *pass, const ls_cuda_staging *staging, size_t bytes);
 
 typedef void ls_cuda_launch_fn(ls_cuda_pass *pass, const ls_op *op, size_t rows);
-ls_cuda_launch_fn ls_cuda_look_up, ls_cuda_copy, ls_cuda_matmul, ls_cuda_quantize, ls_cuda_attention, ls_cuda_sample,
-    ls_cuda_softmax, ls_cuda_norm, ls_cuda_c4_norm, ls_cuda_map, ls_cuda_rope, ls_cuda_route, ls_cuda_mix,
-    ls_cuda_convolve, ls_cuda_delta;
 
-/* The scratch memory that each needs. The plan is NULL outside one. */
-typedef size_t ls_cuda_bytes_fn(const ls_op *op, size_t rows, const ls_plan *plan);
-ls_cuda_bytes_fn ls_cuda_matmul_bytes, ls_cuda_attention_bytes, ls_cuda_sample_bytes, ls_cuda_normalize_bytes;
+/* An operation's fast version. backend.c lists them. */
+typedef struct {
+    ls_cuda_launch_fn *launch;
+    size_t (*scratch_bytes)(const ls_op *op, size_t rows,
+                            const ls_plan *plan); /* or NULL; so is the plan, outside one */
+} ls_cuda_operation;
 
 size_t ls_cuda_chunk_bytes(size_t head_size);
 

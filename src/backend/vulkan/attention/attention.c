@@ -1,8 +1,6 @@
 /* LS_OP_ATTENTION: row by row for new tokens, with long contexts split among workgroups, and in tiles for a prompt. */
 #include "backend/vulkan/runtime/record.h"
 
-#include "base/memory.h"
-
 enum {
     STORE_GROUP = 128,
     ENOUGH_WORKGROUPS = 512, /* with as many queries, nothing is gained by splitting them */
@@ -25,7 +23,7 @@ static size_t splits_of(const ls_attention_op *a, size_t rows, size_t chunks) {
     return rows * a->heads < ENOUGH_WORKGROUPS && rows * splits * LS_VK_ROUND_CHUNKS <= LS_VK_SPLIT_CHUNKS ? splits : 1;
 }
 
-size_t ls_vk_attention_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
+static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
     const ls_attention_op *a = &op->attention;
     const size_t chunks =
         LS_ROUND_UP(visible_chunks(a, plan ? plan->max_pages : a->ring_pages + 1), LS_VK_ROUND_CHUNKS);
@@ -114,7 +112,7 @@ static void attend(ls_vk_recorder *r, const ls_op *op, size_t rows) {
         attend_by_row(r, op, rows, chunks, a->keys.data && !stores_first);
 }
 
-void ls_vk_record_attention(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_attention(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     for (size_t first = 0; first < rows; first += ROWS_AT_ONCE) {
         ls_op part = *op;
         ls_rows *operands[] = {&part.src, &part.dst, &part.attention.keys, &part.attention.values};
@@ -124,3 +122,5 @@ void ls_vk_record_attention(ls_vk_recorder *r, const ls_op *op, size_t rows) {
         attend(r, &part, LS_MIN(rows - first, ROWS_AT_ONCE));
     }
 }
+
+const ls_vk_operation ls_vk_op_attention = {record_attention, scratch_bytes};

@@ -8,9 +8,7 @@
 //
 // where a key's rank puts keys 16 apart in one word, as the threads of the softmax hold them.
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/dots.glsl"
 #include "backend/vulkan/common/reduce.glsl"
-#include "backend/vulkan/common/rows.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_attention p; };
 
@@ -110,7 +108,7 @@ Octet load_angles(uint first, uint row, uint size) {
 }
 
 float head_squares(Octet x) {
-    EACH (i, OCTET) x[i] = multiply(x[i], x[i]);
+    EACH (i, OCTET) x[i] = ls_fmul(x[i], x[i]);
     return sum_lanes(x, HEAD_OCTETS);
 }
 
@@ -131,8 +129,8 @@ Head prepare_head(uint role, uint row, uint head) {
         const float scale = ls_rms_scale(head_squares(x), float(head_size()), flush(p.epsilon));
         if (normed != 0)
             EACH (i, OCTET) {
-                x[i] = multiply(multiply(x[i], scale), gamma[i]);
-                partner[i] = multiply(multiply(partner[i], scale), partner_gamma[i]);
+                x[i] = ls_fmul(ls_fmul(x[i], scale), gamma[i]);
+                partner[i] = ls_fmul(ls_fmul(partner[i], scale), partner_gamma[i]);
             }
     }
     if (turned != 0)
@@ -147,7 +145,7 @@ Head prepare_head(uint role, uint row, uint head) {
     ivec4 codes[2];
     EACH (i, OCTET) codes[i / 4][i % 4] = ls_quantize(q, x[i]);
     return Head(uvec4(split_codes(codes[0]), split_codes(codes[1])),
-                role == QUERY ? multiply(q.scale, flush(p.scale)) : q.scale);
+                role == QUERY ? ls_fmul(q.scale, flush(p.scale)) : q.scale);
 }
 
 // For a KEY or a VALUE.
@@ -168,15 +166,15 @@ void store_head(uint role, Head h, uint64_t chunk, uint key) {
 // ---- A chunk's softmax ----
 
 float score_of(ivec3 sums, float key_scale, float query_scale) {
-    return multiply(multiply(wide_total(sums), key_scale), query_scale);
+    return ls_fmul(ls_fmul(wide_total(sums), key_scale), query_scale);
 }
 float toward_max(float score, bool seen) { return pick(seen && !is_nan(score), score, MINUS_INFINITY); }
 
 // Returns the key's weight, and adds to the chunk's integer sum.
 float key_softmax(float score, float row_max, float value_scale, bool seen, inout uint row_sum) {
-    const float probability = ls_exp(subtract(score, row_max));
-    row_sum += pick(seen && !is_nan(probability), uint(ls_round(multiply(probability, LS_PROBABILITY_ONE))), 0u);
-    return pick(seen, multiply(probability, value_scale), 0.0);
+    const float probability = ls_exp(ls_fsub(score, row_max));
+    row_sum += pick(seen && !is_nan(probability), uint(ls_round(ls_fmul(probability, LS_PROBABILITY_ONE))), 0u);
+    return pick(seen, ls_fmul(probability, value_scale), 0.0);
 }
 
 ls_chunk_summary summary_of(float row_max, uint row_sum, ls_quantizer q) {
@@ -185,14 +183,14 @@ ls_chunk_summary summary_of(float row_max, uint row_sum, ls_quantizer q) {
 
 ls_softmax_state start_softmax(uint head) {
     if (KIND != WITH_SINKS) return ls_softmax_state(MINUS_INFINITY, 0);
-    const float sink = flush(from_bits(FixedWord(p.query_norm + 4 * head).value));
-    return ls_softmax_state(sink, pick(magnitude(sink) < INFINITY_BITS, 1.0, from_bits(NAN_BITS)));
+    const float sink = flush(ls_from_bits(FixedWord(p.query_norm + 4 * head).value));
+    return ls_softmax_state(sink, pick(ls_magnitude(sink) < LS_INFINITY_BITS, 1.0, ls_from_bits(LS_NAN_BITS)));
 }
 
 void store_result(uint row, uint head, uint channel, float sum, float inverse_sum) {
     if (channel < head_size())
         store_element(p.dst, main_type(p.dst), element_index(p.dst, row, head * head_size() + channel),
-                      multiply(sum, inverse_sum));
+                      ls_fmul(sum, inverse_sum));
 }
 
 // Where a query's chunks are split among workgroups, each leaves its ls_chunk_summary and then its sums.

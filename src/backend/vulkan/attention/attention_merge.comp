@@ -1,5 +1,5 @@
-// Merges the shares that attention_rows.comp left. A workgroup has one query, and a thread for each channel. The
-// rescale of a batch of chunks are found side by side, which leaves only two operations a chunk to go in turn.
+// Merges the partial results that attention_rows.comp left. A workgroup has one query, and a thread for each channel.
+// The rescaling of 16 chunks is found side by side, which leaves only two operations a chunk to go in turn.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/attention/attention.glsl"
@@ -18,7 +18,7 @@ void main() {
         float terms[BATCH];
         EACH (i, BATCH)
             terms[i] = Float(partial_at(row, head, min(first + i, chunks - 1)) + 4 * (PARTIAL_HEADER + channel)).value;
-        const vec4 own = from_bits(Quad(partial_at(row, head, min(first + thread() % BATCH, chunks - 1))).value);
+        const vec4 own = ls_from_bits(Quad(partial_at(row, head, min(first + thread() % BATCH, chunks - 1))).value);
         if (thread() < BATCH) maxima[thread()] = own.x;
         barrier();
         float before = row_max;
@@ -36,5 +36,5 @@ void main() {
             sum = ls_merge_sum(sum, steps[i].x, terms[i], steps[i].y);
         }
     }
-    store_result(row, head, thread(), sum, divide(1, row_sum));
+    store_result(row, head, thread(), sum, ls_fdiv(1, row_sum));
 }

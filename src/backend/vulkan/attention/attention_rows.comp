@@ -1,4 +1,4 @@
-// Attention for new tokens. A workgroup has one query, and a thread for each key of a round of chunks. Its x is the
+// Decode attention. A workgroup has one query, and a thread for each of the 256 keys of a round of chunks. Its x is the
 // split, y the head and z the row. With one split it takes every round and merges them; with more it takes one, and
 // attention_merge.comp does the rest.
 //
@@ -43,8 +43,8 @@ void fetch_round(uint first, uint count) {
     const uint64_t chunk = round_chunk(thread() / CHUNK);
     const uint key = own_key(first) % CHUNK;
     if (sees(place.position, own_key(first))) {
-        key_scale = from_bits(FixedWord(key_scale_at(chunk, key)).value);
-        value_scale = from_bits(FixedWord(value_scale_at(chunk, key)).value);
+        key_scale = ls_from_bits(FixedWord(key_scale_at(chunk, key)).value);
+        value_scale = ls_from_bits(FixedWord(value_scale_at(chunk, key)).value);
         // Past the head's end, the query's codes are zeros.
         EACH (o, HEAD_OCTETS) keys[o] = FixedQuad(keys_at(chunk, min(o, head_octets() - 1), key)).value;
     }
@@ -86,7 +86,7 @@ void chunk_softmax(uint first, uint count) {
     uint row_sum = 0;
     const float weight = key_softmax(score, row_max, value_scale, seen, row_sum);
     const uvec4 whole =
-        reduce(uvec4(row_sum, magnitude(weight), 0, 0), uvec4(INTEGER_SUM, INTEGER_MAX, 0, 0), 2, 1, CHUNK);
+        reduce(uvec4(row_sum, ls_magnitude(weight), 0, 0), uvec4(INTEGER_SUM, INTEGER_MAX, 0, 0), 2, 1, CHUNK);
     const ls_quantizer q = ls_range_quantizer(whole.y, LS_WEIGHT_LIMIT);
     const int code = ls_quantize(q, weight);
     const uvec2 bytes = split_codes(ivec4(is_own ? 0 : code, 0, 0, 0)) << rank % 4 * 8;
@@ -118,7 +118,8 @@ void leave_partials(uint count) {
     [[dont_unroll]] for (uint c = 0; c < count; c++) {
         const uint64_t partial = partial_at(row, head, gl_WorkGroupID.x * ROUND_CHUNKS + c);
         if (thread() == 0)
-            Quad(partial).value = bits(vec4(summaries[c].row_max, summaries[c].row_sum, summaries[c].weight_scale, 0));
+            Quad(partial).value =
+                ls_bits(vec4(summaries[c].row_max, summaries[c].row_sum, summaries[c].weight_scale, 0));
         Float(partial + 4 * (PARTIAL_HEADER + thread())).value = sums[c][thread()];
     }
 }
@@ -156,5 +157,5 @@ void main() {
         fetch_round(first, min(ROUND_CHUNKS, end - first));
         barrier();
     }
-    if (splits() == 1) store_result(row, head, thread(), sum, divide(1, softmax.row_sum));
+    if (splits() == 1) store_result(row, head, thread(), sum, ls_fdiv(1, softmax.row_sum));
 }

@@ -1,5 +1,6 @@
-// Attention for a prompt. A workgroup has one head, its y, of a tile of one sequence's rows, its z. A thread has four
-// queries: their scores for four keys, and then their sums for every 16th channel.
+// Prefill attention, in the manner of FlashAttention. A workgroup of 128 threads takes 32 queries (its z) of one head
+// (its y) through their chunks of 64 keys. A thread has four queries: their scores for four keys, and then their sums
+// for every 16th channel. Queries and weights are in shared memory, and keys and values come straight from the cache.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/attention/attention.glsl"
@@ -54,8 +55,8 @@ void chunk_softmax(uint64_t chunk, uint first_key, uint first_position) {
     uvec4 row_sums = uvec4(0), sizes = uvec4(0);
     uint64_t columns[SIDE];
     EACH (j, SIDE) {
-        key_scales[j] = from_bits(FixedWord(key_scale_at(chunk, own_column(j))).value);
-        value_scales[j] = from_bits(FixedWord(value_scale_at(chunk, own_column(j))).value);
+        key_scales[j] = ls_from_bits(FixedWord(key_scale_at(chunk, own_column(j))).value);
+        value_scales[j] = ls_from_bits(FixedWord(value_scale_at(chunk, own_column(j))).value);
         columns[j] = keys_at(chunk, 0, own_column(j));
     }
     find_dots(0, QUERY_PITCH, head_octets(), columns, CHUNK * QUAD_BYTES);
@@ -67,12 +68,12 @@ void chunk_softmax(uint64_t chunk, uint first_key, uint first_position) {
                             toward_max(scores[i][j], sees(first_position + own_query(i), first_key + own_column(j))));
         }
     }
-    maxima = from_bits(reduce(bits(maxima), uvec4(FLOAT_MAX), SIDE, 1, KEY_LANES));
+    maxima = ls_from_bits(reduce(ls_bits(maxima), uvec4(FLOAT_MAX), SIDE, 1, KEY_LANES));
     EACH (i, SIDE)
         EACH (j, SIDE) {
             const bool seen = sees(first_position + own_query(i), first_key + own_column(j));
             weights[i][j] = key_softmax(scores[i][j], maxima[i], value_scales[j], seen, row_sums[i]);
-            sizes[i] = max(sizes[i], magnitude(weights[i][j]));
+            sizes[i] = max(sizes[i], ls_magnitude(weights[i][j]));
         }
     row_sums = reduce(row_sums, uvec4(INTEGER_SUM), SIDE, 1, KEY_LANES);
     sizes = reduce(sizes, uvec4(INTEGER_MAX), SIDE, 1, KEY_LANES);
@@ -83,7 +84,7 @@ void chunk_softmax(uint64_t chunk, uint first_key, uint first_position) {
         EACH (j, SIDE) codes[j] = ls_quantize(q, weights[i][j]);
         stage[WEIGHTS + own_query(i) * WEIGHT_PITCH + own_column(0)] = split_codes(codes);
         rescale[i] =
-            ls_rescale(1, 0, negated(0)); // its dots are +0, and -0 is what a sum of either sign takes unchanged
+            ls_rescale(1, 0, ls_fneg(0)); // its dots are +0, and -0 is what a sum of either sign takes unchanged
         if (position >= first_key && oldest_key(position) < first_key + CHUNK)
             rescale[i] = ls_softmax_merge(softmaxes[i], summary_of(maxima[i], row_sums[i], q));
     }
@@ -131,7 +132,7 @@ void main() {
         sum_values(chunk);
     }
     EACH (i, SIDE) {
-        const float inverse = divide(1, softmaxes[i].row_sum);
+        const float inverse = ls_fdiv(1, softmaxes[i].row_sum);
         if (own_query(i) < rows)
             EACH (run, CHANNEL_RUNS)
                 EACH (j, SIDE)

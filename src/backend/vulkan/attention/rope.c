@@ -1,11 +1,9 @@
 /* RoPE, and the angles that attention takes for it. */
 #include "backend/vulkan/runtime/record.h"
 
-#include "base/memory.h"
-
 enum { GROUP = 256, ROPE_HEADS = 4 };
 
-void ls_vk_record_rope(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_rope(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const ls_rope_op *rope = &op->rope;
     const ls_vk_buffer *note = &r->device->note;
     const size_t heads = op->src.width / rope->head_size;
@@ -28,7 +26,7 @@ void ls_vk_record_rope(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     LS_VK_LAUNCH(r, rope, v, arguments, ls_vk_cover(rows * LS_CEIL_DIV(heads, ROPE_HEADS) * rope->pairs, GROUP));
 }
 
-void ls_vk_record_angles(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_angles(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const ls_vk_rope arguments = {.steps = ls_vk_address(op->steps),
                                   .batch = r->rows,
                                   .dst = ls_vk_operand(r, op->dst),
@@ -39,3 +37,6 @@ void ls_vk_record_angles(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     LS_VK_LAUNCH(r, rope, ((ls_vk_variant){.group = GROUP, .type = LS_F32, .size = 1}), arguments,
                  ls_vk_cover(rows * arguments.pairs, GROUP));
 }
+
+const ls_vk_operation ls_vk_op_rope = {record_rope, NULL};
+const ls_vk_operation ls_vk_op_angles = {record_angles, NULL};

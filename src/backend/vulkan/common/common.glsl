@@ -1,5 +1,4 @@
-// What every shader starts with: extensions, constants, where a thread stands, memory by address, and the
-// scalar maths.
+// What every shader starts with: constants, where a thread stands, memory by address, byte dots and the scalar maths.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_16bit_storage : require
@@ -72,9 +71,34 @@ uint routed_expert(uint64_t routes, uint row) { return uint(uintBitsToFloat(Fixe
 uint row_at_place(uint64_t places, uint place) { return FixedWord(places + 8 * place).value; }
 uint expert_at_place(uint64_t places, uint place) { return FixedWord(places + (8 * place + 4)).value; }
 
+// Dots of packed signed bytes: one instruction in the shaders that are compiled with DOTS, and spelled out in the rest.
+
+ivec4 unpack_bytes(uint word) {
+    ivec4 x;
+    EACH (i, 4) x[i] = bitfieldExtract(int(word), int(8 * i), 8);
+    return x;
+}
+
+uint pack_bytes(ivec4 x) { return uint(x.x & 0xFF | (x.y & 0xFF) << 8 | (x.z & 0xFF) << 16 | x.w << 24); }
+
+int integer_dot(ivec4 a, ivec4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
+
+#ifdef DOTS
+// OpSDot, with the capabilities DotProduct and DotProductInput4x8BitPacked.
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [ 6019, 6018 ],
+                  id = 4450) int packed_dot(uint a, uint b, spirv_literal int format);
+
+int byte_dot(uint a, uint b) { return packed_dot(a, b, 0); }
+#else
+int byte_dot(uint a, uint b) { return integer_dot(unpack_bytes(a), unpack_bytes(b)); }
+#endif
+
+int byte_sum(uvec2 words) { return byte_dot(words.x, 0x01010101u) + byte_dot(words.y, 0x01010101u); }
+
 // clang-format off
 #include "backend/vulkan/common/exact.glsl"
 #include "numerics/delta.h"
 #include "numerics/routing.h"
 #include "numerics/sampling.h"
+#include "backend/vulkan/common/rows.glsl"
 // clang-format on

@@ -2,44 +2,48 @@
 // correctly, so the rest is built from those and from integers, unless the self-test has seen the device's own
 // instruction get it right. Nothing here uses f64. What comes from memory goes through `flush` before it gets here.
 
-const uint SIGN_BIT = 0x80000000u, INFINITY_BITS = 0x7F800000u, NAN_BITS = 0x7FC00000u;
+const uint SIGN_BIT = 0x80000000u, LS_INFINITY_BITS = 0x7F800000u, LS_NAN_BITS = 0x7FC00000u;
 const uint FRACTION_BITS = 23, FRACTION_MASK = 0x007FFFFFu;
 const int BIAS = 127, TOP_EXPONENT = 255;
 
-#define bits floatBitsToUint
-#define from_bits uintBitsToFloat
-#define MINUS_INFINITY from_bits(SIGN_BIT | INFINITY_BITS)
-#define POWER_OF_TWO(n) from_bits(uint(BIAS + (n)) << FRACTION_BITS)
+#define ls_bits floatBitsToUint
+#define ls_from_bits uintBitsToFloat
+#define MINUS_INFINITY ls_from_bits(SIGN_BIT | LS_INFINITY_BITS)
+#define LS_POW2(n) ls_from_bits(uint(BIAS + (n)) << FRACTION_BITS)
 
 // |x| as an integer, which puts NaN above infinity.
-uint magnitude(float x) { return bits(x) & ~SIGN_BIT; }
-int exponent(float x) { return int(magnitude(x) >> FRACTION_BITS); }
-bool is_nan(float x) { return magnitude(x) > INFINITY_BITS; }
+uint ls_magnitude(float x) { return ls_bits(x) & ~SIGN_BIT; }
+int exponent(float x) { return int(ls_magnitude(x) >> FRACTION_BITS); }
+bool is_nan(float x) { return ls_magnitude(x) > LS_INFINITY_BITS; }
 bool is_ordinary(float x) { return uint(exponent(x) - 1) < TOP_EXPONENT - 1; } // not zero, infinite or NaN
-float with_exponent(float x, int biased) { return from_bits(bits(x) & ~INFINITY_BITS | uint(biased) << FRACTION_BITS); }
-float negated(float x) { return from_bits(bits(x) ^ SIGN_BIT); }
+float with_exponent(float x, int biased) {
+    return ls_from_bits(ls_bits(x) & ~LS_INFINITY_BITS | uint(biased) << FRACTION_BITS);
+}
+float ls_fneg(float x) { return ls_from_bits(ls_bits(x) ^ SIGN_BIT); }
 
-float flush_always(float x) { return from_bits(pick((bits(x) & INFINITY_BITS) == 0, bits(x) & SIGN_BIT, bits(x))); }
+float flush_always(float x) {
+    return ls_from_bits(pick((ls_bits(x) & LS_INFINITY_BITS) == 0, ls_bits(x) & SIGN_BIT, ls_bits(x)));
+}
 float flush(float x) { return FLUSHES != 0 ? x : flush_always(x); }
 
 // An ordinary x times 2^shift.
 float shifted(float x, int shift) {
     const int biased = exponent(x) + shift;
-    const uint beyond = bits(x) & SIGN_BIT | pick(biased > 0, INFINITY_BITS, 0u);
-    return pick(uint(biased - 1) < TOP_EXPONENT - 1, with_exponent(x, biased), from_bits(beyond));
+    const uint beyond = ls_bits(x) & SIGN_BIT | pick(biased > 0, LS_INFINITY_BITS, 0u);
+    return pick(uint(biased - 1) < TOP_EXPONENT - 1, with_exponent(x, biased), ls_from_bits(beyond));
 }
 
-float add(float a, float b) {
+float ls_fadd(float a, float b) {
     precise float sum = a + b;
     return flush(sum);
 }
 
-float subtract(float a, float b) {
+float ls_fsub(float a, float b) {
     precise float difference = a - b;
     return flush(difference);
 }
 
-float multiply(float a, float b) {
+float ls_fmul(float a, float b) {
     precise float product = a * b;
     return flush(product);
 }
@@ -55,8 +59,8 @@ vec2 whole_sum(float a, float b) {
 // For magnitudes from 1 to 2. Halves of 12 bits multiply exactly.
 vec2 whole_product(float a, float b) {
     const uint UPPER_HALF = 0xFFFFF000u;
-    precise float a_high = from_bits(bits(a) & UPPER_HALF), a_low = a - a_high;
-    precise float b_high = from_bits(bits(b) & UPPER_HALF), b_low = b - b_high;
+    precise float a_high = ls_from_bits(ls_bits(a) & UPPER_HALF), a_low = a - a_high;
+    precise float b_high = ls_from_bits(ls_bits(b) & UPPER_HALF), b_low = b - b_high;
     precise float product = a * b;
     precise float rest = (((a_high * b_high - product) + a_high * b_low) + a_low * b_high) + a_low * b_low;
     return vec2(product, rest);
@@ -65,8 +69,8 @@ vec2 whole_product(float a, float b) {
 // Rounded toward zero, with the last bit set if anything was lost. A later, coarser rounding then goes the right way.
 float sum_rounded_to_odd(float a, float b) {
     const vec2 sum = whole_sum(a, b);
-    const uint toward_zero = bits(sum.x) - ((bits(sum.x) ^ bits(sum.y)) >> 31);
-    return pick(sum.y == 0, sum.x, from_bits(toward_zero | 1));
+    const uint toward_zero = ls_bits(sum.x) - ((ls_bits(sum.x) ^ ls_bits(sum.y)) >> 31);
+    return pick(sum.y == 0, sum.x, ls_from_bits(toward_zero | 1));
 }
 
 // Boldo and Melquiond's method, on operands that are scaled so that nothing in between can overflow or vanish.
@@ -82,7 +86,7 @@ float emulated_fma(float a, float b, float c) {
     return pick(all(bvec2(is_ordinary(a), is_ordinary(b))), result, unrounded);
 }
 
-float fused(float a, float b, float c) {
+float fmaf(float a, float b, float c) {
     if (FUSES == 0) return emulated_fma(a, b, c);
     precise float result = fma(a, b, c);
     return flush(result);
@@ -93,17 +97,19 @@ float fused(float a, float b, float c) {
 // An estimate is corrected by its remainder, which is exact: from an fma, or because it is small, in integers that
 // wrap. The device's own division is not used even as the estimate, since it may cost as much as all of this.
 
-uint significand(float x) { return bits(x) & FRACTION_MASK | 1u << FRACTION_BITS; }
+uint significand(float x) { return ls_bits(x) & FRACTION_MASK | 1u << FRACTION_BITS; }
 
 // The value of a significand from 2^23 up to 2^24 itself, times 2^(shift - 23).
-float from_significand(uint whole, int shift) { return from_bits(whole + (uint(BIAS - 1 + shift) << FRACTION_BITS)); }
+float from_significand(uint whole, int shift) {
+    return ls_from_bits(whole + (uint(BIAS - 1 + shift) << FRACTION_BITS));
+}
 
 float rough_inverse(float x) { return inversesqrt(x) * inversesqrt(x); }
 
 float quotient_by_integers(float a, float b) {
     const uint bottom = significand(b), doubled = uint(significand(a) < bottom), top = significand(a) << doubled;
     const float inverse = rough_inverse(float(bottom));
-    uint whole = uint(float(top) * inverse * POWER_OF_TWO(23));
+    uint whole = uint(float(top) * inverse * LS_POW2(23));
     whole += int(roundEven(float(int((top << FRACTION_BITS) - whole * bottom)) * inverse));
     const int twice_rest = 2 * int((top << FRACTION_BITS) - whole * bottom);
     whole += int(twice_rest > int(bottom)) - int(twice_rest < -int(bottom));
@@ -111,29 +117,30 @@ float quotient_by_integers(float a, float b) {
 }
 
 // For a, b and a result that are all from 2^-120 to 2^120, with a from 2^-64. A quotient is never a tie.
-float quotient(float a, float b) {
+float ls_fdiv_in_range(float a, float b) {
     if (FUSES == 0) return quotient_by_integers(a, b);
     const float inverse = rough_inverse(b), rough = a * inverse;
-    const float near = fused(fused(-b, rough, a), inverse, rough); // one of the two floats beside the truth
-    const float rest = fused(-b, near, a), other = from_bits(bits(near) + (floatBitsToInt(rest) >> 31 | 1));
-    return pick(abs(fused(-b, other, a)) < abs(rest), other, near);
+    const float near = fmaf(fmaf(-b, rough, a), inverse, rough); // one of the two floats beside the truth
+    const float rest = fmaf(-b, near, a), other = ls_from_bits(ls_bits(near) + (floatBitsToInt(rest) >> 31 | 1));
+    return pick(abs(fmaf(-b, other, a)) < abs(rest), other, near);
 }
 
-float divide(float a, float b) {
-    const float size = quotient(abs(with_exponent(a, BIAS)), abs(with_exponent(b, BIAS)));
-    const float result = shifted(from_bits(bits(size) | (bits(a) ^ bits(b)) & SIGN_BIT), exponent(a) - exponent(b));
+float ls_fdiv(float a, float b) {
+    const float size = ls_fdiv_in_range(abs(with_exponent(a, BIAS)), abs(with_exponent(b, BIAS)));
+    const float result =
+        shifted(ls_from_bits(ls_bits(size) | (ls_bits(a) ^ ls_bits(b)) & SIGN_BIT), exponent(a) - exponent(b));
     // Otherwise a product will do: by 1, or by the inverse of a zero, an infinity or a NaN.
-    const uint inverse = pick(exponent(b) == 0, INFINITY_BITS, pick(is_nan(b), NAN_BITS, 0u));
-    const float factor = from_bits(bits(b) & SIGN_BIT | pick(is_ordinary(b), bits(1.0), inverse));
-    return pick(all(bvec2(is_ordinary(a), is_ordinary(b))), result, multiply(a, factor));
+    const uint inverse = pick(exponent(b) == 0, LS_INFINITY_BITS, pick(is_nan(b), LS_NAN_BITS, 0u));
+    const float factor = ls_from_bits(ls_bits(b) & SIGN_BIT | pick(is_ordinary(b), ls_bits(1.0), inverse));
+    return pick(all(bvec2(is_ordinary(a), is_ordinary(b))), result, ls_fmul(a, factor));
 }
 
 // For an x that is not below zero.
-float square_root(float x) {
+float sqrtf(float x) {
     const int power = exponent(x) - BIAS;
     const uint square = significand(x) << (power & 1);
-    const float inverse = inversesqrt(float(square) * POWER_OF_TWO(23));
-    uint root = uint(float(square) * POWER_OF_TWO(23) * inverse);
+    const float inverse = inversesqrt(float(square) * LS_POW2(23));
+    uint root = uint(float(square) * LS_POW2(23) * inverse);
     root += int(roundEven(float(int((square << FRACTION_BITS) - root * root)) * inverse * 0.5));
     const int rest = int((square << FRACTION_BITS) - root * root);
     root += int(rest > int(root)) - int(rest <= -int(root));
@@ -141,8 +148,8 @@ float square_root(float x) {
 }
 
 float ls_inverse_root(float x) {
-    const float root = square_root(x);
-    return pick(is_ordinary(root), quotient(1, root), pick(is_nan(root), root, 0.0));
+    const float root = sqrtf(x);
+    return pick(is_ordinary(root), ls_fdiv_in_range(1, root), pick(is_nan(root), root, 0.0));
 }
 
 // floor(total * fraction / 2^64)
@@ -159,31 +166,31 @@ const uint F16_SHIFT = 13, F16_REBIAS = (127 - 15) << 23, F16_INFINITY = 0x7C00,
 float emulated_from_f16(uint half_bits) {
     const uint size = half_bits & 0x7FFF;
     const uint normal = (size << F16_SHIFT) + pick(size >= F16_INFINITY, 2 * F16_REBIAS, F16_REBIAS);
-    const uint small = bits(float(size) * POWER_OF_TWO(-24));
-    return from_bits((half_bits & 0x8000) << 16 | pick(size >= F16_LEAST_NORMAL, normal, small));
+    const uint small = ls_bits(float(size) * LS_POW2(-24));
+    return ls_from_bits((half_bits & 0x8000) << 16 | pick(size >= F16_LEAST_NORMAL, normal, small));
 }
 
 uint emulated_to_f16(float x) {
-    const uint size = magnitude(x);
+    const uint size = ls_magnitude(x);
     const uint normal = min((size - F16_REBIAS + 0xFFF + (size >> F16_SHIFT & 1)) >> F16_SHIFT, F16_INFINITY);
-    const uint small = bits(add(from_bits(size), 0.5)) - bits(0.5); // beside 0.5, the last place is 2^-24
-    return bits(x) >> 16 & 0x8000 | pick(is_nan(x), 0x7E00u, pick(size < bits(POWER_OF_TWO(-14)), small, normal));
+    const uint small = ls_bits(ls_fadd(ls_from_bits(size), 0.5)) - ls_bits(0.5); // beside 0.5, the last place is 2^-24
+    return ls_bits(x) >> 16 & 0x8000 | pick(is_nan(x), 0x7E00u, pick(size < ls_bits(LS_POW2(-14)), small, normal));
 }
 
 // Two values of a 16-bit type, to and from a word.
 vec2 widen(uint word, uint type) {
-    if (type == BF16) return vec2(flush(from_bits(word << 16)), flush(from_bits(word & 0xFFFF0000u)));
+    if (type == BF16) return vec2(flush(ls_from_bits(word << 16)), flush(ls_from_bits(word & 0xFFFF0000u)));
     return HALVES != 0 ? unpackHalf2x16(word) : vec2(emulated_from_f16(word), emulated_from_f16(word >> 16));
 }
 
-uint rounded_to_bf16(float x) { return pick(isnan(x), NAN_BITS, bits(x) + 0x7FFF + (bits(x) >> 16 & 1)); }
+uint rounded_to_bf16(float x) { return pick(isnan(x), LS_NAN_BITS, ls_bits(x) + 0x7FFF + (ls_bits(x) >> 16 & 1)); }
 
 uint narrow(vec2 x, uint type) {
     if (type == BF16) return rounded_to_bf16(x.x) >> 16 | rounded_to_bf16(x.y) & 0xFFFF0000u;
     return HALVES != 0 ? packHalf2x16(x) : emulated_to_f16(x.x) | emulated_to_f16(x.y) << 16;
 }
 
-// ---- The GLSL side of numerics/language.h and lockstep/scalar.h ----
+// ---- The rest of the GLSL side of numerics/language.h and lockstep/scalar.h ----
 
 #define LS_GLSL
 #define LS_INLINE
@@ -193,27 +200,13 @@ uint narrow(vec2 x, uint type) {
 #define LS_DEREF(name) name
 #define LS_EACH EACH
 #define LS_SELECT pick
-#define LS_POW2 POWER_OF_TWO
-#define LS_NAN_BITS NAN_BITS
-#define LS_INFINITY_BITS INFINITY_BITS
-#define INFINITY from_bits(INFINITY_BITS)
+#define INFINITY ls_from_bits(LS_INFINITY_BITS)
 #define ls_activation uint
 #define ls_map_kind uint
 #define ls_row_kind uint
-#define ls_bits bits
-#define ls_from_bits from_bits
-#define ls_magnitude magnitude
-#define ls_fadd add
-#define ls_plus add
-#define ls_fsub subtract
-#define ls_minus subtract
-#define ls_fmul multiply
-#define ls_times multiply
-#define fmaf fused
-#define ls_fma fused
-#define ls_fdiv divide
-#define ls_fdiv_in_range quotient
-#define ls_inverse(x) divide(1, x)
-#define ls_fneg negated
-#define fabsf(x) from_bits(magnitude(x))
-#define sqrtf square_root
+#define ls_plus ls_fadd
+#define ls_minus ls_fsub
+#define ls_times ls_fmul
+#define ls_fma fmaf
+#define ls_inverse(x) ls_fdiv(1, x)
+#define fabsf(x) ls_from_bits(ls_magnitude(x))

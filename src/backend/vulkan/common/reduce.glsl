@@ -10,8 +10,8 @@ shared uint partials[2][4][GROUP / SUBGROUP];
 uint turn = 0;
 
 uint combine(uint how, uint a, uint b) {
-    if (how == FLOAT_SUM) return bits(add(from_bits(a), from_bits(b)));
-    if (how == FLOAT_MAX) return bits(max(from_bits(a), from_bits(b))); // with a NaN, either
+    if (how == FLOAT_SUM) return ls_bits(ls_fadd(ls_from_bits(a), ls_from_bits(b)));
+    if (how == FLOAT_MAX) return ls_bits(max(ls_from_bits(a), ls_from_bits(b))); // with a NaN, either
     return how == INTEGER_SUM ? a + b : how == INTEGER_MAX ? max(a, b) : a | b;
 }
 
@@ -55,17 +55,17 @@ uvec4 reduce(uvec4 x, uvec4 how, uint count, uint from, uint to) {
 }
 
 uint reduce(uint x, uint how, uint from, uint to) { return reduce(uvec4(x), uvec4(how), 1, from, to).x; }
-float reduce(float x, uint how, uint from, uint to) { return from_bits(reduce(bits(x), how, from, to)); }
+float reduce(float x, uint how, uint from, uint to) { return ls_from_bits(reduce(ls_bits(x), how, from, to)); }
 
 // The x of the first among those threads.
 float first_of(float x, uint from, uint to) {
     if (to <= SUBGROUP) return subgroupShuffle(x, gl_SubgroupInvocationID & ~(to - from));
-    return from_bits(reduce(pick((thread() & (to - from)) == 0, bits(x), 0u), BIT_OR, from, to));
+    return ls_from_bits(reduce(pick((thread() & (to - from)) == 0, ls_bits(x), 0u), BIT_OR, from, to));
 }
 
 // The row sum of a chunk, from the lanes that each of `team` threads has.
 float sum_lanes(float lanes[OCTET], uint team) {
-    const float own = add(add(add(lanes[0], lanes[1]), add(lanes[2], lanes[3])),
-                          add(add(lanes[4], lanes[5]), add(lanes[6], lanes[7])));
-    return add(reduce(own, FLOAT_SUM, 1, team), 0);
+    const float own = ls_fadd(ls_fadd(ls_fadd(lanes[0], lanes[1]), ls_fadd(lanes[2], lanes[3])),
+                              ls_fadd(ls_fadd(lanes[4], lanes[5]), ls_fadd(lanes[6], lanes[7])));
+    return ls_fadd(reduce(own, FLOAT_SUM, 1, team), 0);
 }

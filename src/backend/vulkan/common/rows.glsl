@@ -45,17 +45,17 @@ void store_integer(Rows r, uint row, int x) {
 // Columns from `width` on are not read. They give -infinity if `masks`, and otherwise 0.
 Octet load_octet(Rows r, uint type, uint row, uint column, uint width, bool masks) {
     Octet x;
-    const uint index = element_index(r, row, column), fill = masks ? bits(MINUS_INFINITY) : 0;
+    const uint index = element_index(r, row, column), fill = masks ? ls_bits(MINUS_INFINITY) : 0;
     if (ALIGNED == 0) {
         EACH (i, OCTET) {
-            x[i] = from_bits(fill);
+            x[i] = ls_from_bits(fill);
             if (column + i < width) x[i] = load_element(r, type, element_index(r, row, column + i));
         }
     } else if (type == F32) {
         uvec4 quads[2] = {uvec4(fill), uvec4(fill)};
         if (column < width)
             EACH (i, 2) quads[i] = Quad(address(r) + 4 * index + 16 * i).value;
-        EACH (i, OCTET) x[i] = flush(from_bits(quads[i / 4][i % 4]));
+        EACH (i, OCTET) x[i] = flush(ls_from_bits(quads[i / 4][i % 4]));
     } else {
         uvec4 words = uvec4(masks ? (type == F16 ? 0xFC00FC00u : 0xFF80FF80u) : 0);
         if (column < width) words = Quad(address(r) + 2 * index).value;
@@ -71,7 +71,7 @@ Octet load_octet(Rows r, uint type, uint row, uint column, uint width) {
     return load_octet(r, type, row, column, width, false);
 }
 
-uvec4 quad_of(Octet x, uint i) { return bits(vec4(x[4 * i], x[4 * i + 1], x[4 * i + 2], x[4 * i + 3])); }
+uvec4 quad_of(Octet x, uint i) { return ls_bits(vec4(x[4 * i], x[4 * i + 1], x[4 * i + 2], x[4 * i + 3])); }
 
 // In the C4 order, the padding of the last quad gets zeros.
 void store_octet(Rows r, uint type, uint row, uint column, uint width, Octet x) {
@@ -103,6 +103,6 @@ Octet zeros() { return Octet(0, 0, 0, 0, 0, 0, 0, 0); }
 
 uint largest_magnitude(Octet x) {
     uint size = 0;
-    EACH (i, OCTET) size = max(size, magnitude(x[i]));
+    EACH (i, OCTET) size = max(size, ls_magnitude(x[i]));
     return size;
 }

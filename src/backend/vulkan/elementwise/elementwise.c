@@ -1,11 +1,9 @@
 /* The elementwise operations, and copies. */
 #include "backend/vulkan/runtime/record.h"
 
-#include "base/memory.h"
-
 enum { GROUP = 256, WIDEST_UNIT = 16 };
 
-void ls_vk_record_map(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_map(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const ls_rows operands[] = {op->src, op->map.other, op->dst};
     const ls_vk_map arguments = {ls_vk_operand(r, op->src), ls_vk_operand(r, op->map.other),
                                  ls_vk_operand(r, op->dst), (uint32_t)rows,
@@ -15,7 +13,7 @@ void ls_vk_record_map(ls_vk_recorder *r, const ls_op *op, size_t rows) {
                  ls_vk_cover(rows * LS_CEIL_DIV(op->src.width, LS_VK_OCTET), GROUP));
 }
 
-void ls_vk_record_copy(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_copy(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const size_t size = ls_type_bytes(op->dst.type), bytes = op->dst.width * size;
     const size_t src_pitch = op->src.stride * size, dst_pitch = op->dst.stride * size;
     const uint64_t src = ls_vk_address(op->src.data), dst = ls_vk_address(op->dst.data);
@@ -31,3 +29,7 @@ void ls_vk_record_copy(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     LS_VK_LAUNCH(r, copy, ((ls_vk_variant){.group = GROUP, .size = (uint32_t)unit}), arguments,
                  ls_vk_cover(rows * bytes / unit, GROUP));
 }
+
+const ls_vk_operation ls_vk_op_map = {record_map, NULL};
+const ls_vk_operation ls_vk_op_copy = {record_copy, NULL};
+const ls_vk_operation ls_vk_op_select = {record_copy, NULL};

@@ -2,7 +2,6 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/rows.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_map p; };
 
@@ -17,6 +16,6 @@ void main() {
     if (p.kind == MAP_GATE)
         EACH (i, OCTET) other[i] = ls_gated_value(p.activation, other[i]);
     if (p.kind != MAP_ACTIVATE)
-        EACH (i, OCTET) x[i] = p.kind == MAP_ADD ? add(x[i], other[i]) : multiply(x[i], other[i]);
+        EACH (i, OCTET) x[i] = p.kind == MAP_ADD ? ls_fadd(x[i], other[i]) : ls_fmul(x[i], other[i]);
     store_octet(p.dst, main_type(p.dst), row, column, p.width, x);
 }

@@ -2,13 +2,12 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/rows.glsl"
 #include "backend/vulkan/matmul/weights.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_embed p; };
 
 float term_of(Piece w, uint id, uint piece, uint unit, uint term) {
-    return multiply(unit_scale(w, id, unit, term), float(unit_subscale(w, piece, unit, term)));
+    return ls_fmul(unit_scale(w, id, unit, term), float(unit_subscale(w, piece, unit, term)));
 }
 
 vec4 look_up(uint id, uint column) {
@@ -22,9 +21,9 @@ vec4 look_up(uint id, uint column) {
     const int four = int(levels(w, column % PIECE / 4));
     EACH (i, 4) {
         y[i] = float(bitfieldExtract(four, int(8 * i), 8));
-        if (!ONE_DOT) y[i] = multiply(y[i], term_of(w, id, piece, unit, OF_SCALE));
-        if (HAS_MINIMA) y[i] = add(y[i], term_of(w, id, piece, unit, OF_MINIMUM));
-        if (HAS_ROW_SCALES) y[i] = multiply(y[i], row_scale(p.table, id));
+        if (!ONE_DOT) y[i] = ls_fmul(y[i], term_of(w, id, piece, unit, OF_SCALE));
+        if (HAS_MINIMA) y[i] = ls_fadd(y[i], term_of(w, id, piece, unit, OF_MINIMUM));
+        if (HAS_ROW_SCALES) y[i] = ls_fmul(y[i], row_scale(p.table, id));
     }
     return y;
 }
@@ -37,7 +36,7 @@ void main() {
     vec4 y = vec4(0);
     if (id < p.table.rows) {
         y = look_up(uint(id), column);
-        EACH (i, 4) y[i] = multiply(y[i], flush(p.scale));
+        EACH (i, 4) y[i] = ls_fmul(y[i], flush(p.scale));
     }
     EACH (i, 4)
         if (column + i < p.width) store_element(p.dst, own_type(p.dst), element_index(p.dst, row, column + i), y[i]);

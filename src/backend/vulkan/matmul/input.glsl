@@ -13,7 +13,7 @@ uint source_row(uint row) { return STEP == ROUTED ? row / p.x.branch.form : row;
 Octet load_gamma(uint64_t gammas, uint column) { return load_octet(vector_at(gammas), F32, 0, column, p.x.width); }
 
 Octet normed(Octet x, float scale, Octet gamma, uint column) {
-    EACH (i, OCTET) x[i] = multiply(multiply(x[i], scale), gamma[i]);
+    EACH (i, OCTET) x[i] = ls_fmul(ls_fmul(x[i], scale), gamma[i]);
     return within(x, column, p.x.width);
 }
 
@@ -24,7 +24,7 @@ Octet with_branch(uint token, uint column) {
     if (has_branch()) {
         const Octet branch =
             normed(load_branch(token, column), branch_scale, load_gamma(p.x.branch_gamma, column), column);
-        EACH (i, OCTET) x[i] = add(x[i], branch[i]);
+        EACH (i, OCTET) x[i] = ls_fadd(x[i], branch[i]);
     }
     return x;
 }
@@ -48,12 +48,12 @@ float measure_rms(uint token, bool of_branch, bool keeps_sum) {
                 const uint column = chunk + o * SUM_LANES + thread() % CHUNK_TEAM * OCTET;
                 const Octet x = of_branch ? load_branch(token, column) : with_branch(token, column);
                 if (keeps_sum) store_octet(p.x.sum, F32, token, column, p.x.width, x);
-                EACH (i, OCTET) lanes[i] = o == 0 ? multiply(x[i], x[i]) : fused(x[i], x[i], lanes[i]);
+                EACH (i, OCTET) lanes[i] = o == 0 ? ls_fmul(x[i], x[i]) : fmaf(x[i], x[i], lanes[i]);
             }
         const float sum = sum_lanes(lanes, GROUP);
-        pairs = first < 2 * ROUND ? vec2(add(pairs.x, sum), 0) : vec2(pairs.x, add(pairs.y, sum));
+        pairs = first < 2 * ROUND ? vec2(ls_fadd(pairs.x, sum), 0) : vec2(pairs.x, ls_fadd(pairs.y, sum));
     }
-    return ls_rms_scale(add(pairs.x, pairs.y), float(p.x.width), flush(p.x.epsilon));
+    return ls_rms_scale(ls_fadd(pairs.x, pairs.y), float(p.x.width), flush(p.x.epsilon));
 }
 
 // Comes before any other call. `block` is the columns that share a scale, or 0 for the row. Of the workgroups that have

@@ -1,8 +1,6 @@
 /* The operations that take weights, and the quantizer that makes their input. */
 #include "backend/vulkan/runtime/record.h"
 
-#include "base/memory.h"
-
 enum {
     GROUP = 256,
     INPUT_EXTRAS = LS_VK_WITH_NORM | LS_VK_WITH_BRANCH,
@@ -23,7 +21,7 @@ static ls_vk_variant with_layout(ls_vk_variant v, ls_layout layout) {
     return v;
 }
 
-void ls_vk_record_embed(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_embed(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const uint64_t field = op->embed.by_position ? offsetof(ls_batch_row, position) : offsetof(ls_batch_row, token);
     const ls_rows of_batch = {ls_vk_pointer(r->rows + field), 1, sizeof(ls_batch_row) / sizeof(int32_t), LS_I32,
                               LS_ROW_MAJOR};
@@ -35,7 +33,7 @@ void ls_vk_record_embed(ls_vk_recorder *r, const ls_op *op, size_t rows) {
                  arguments, ls_vk_cover(rows * LS_CEIL_DIV(op->dst.width, LS_GROUP), GROUP));
 }
 
-void ls_vk_record_quantize(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_quantize(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const ls_vk_quantize arguments = {.x = {.src = ls_vk_operand(r, op->src), .width = (uint32_t)op->src.width},
                                       .prepared.tokens = (uint32_t)rows,
                                       .dst = ls_vk_operand(r, op->dst),
@@ -121,7 +119,7 @@ static size_t lay_out(ls_vk_prepared *out, const ls_matmul_op *m, size_t rows, u
     return places + (m->experts.routes ? tokens * sizeof(ls_place) : 0);
 }
 
-size_t ls_vk_matmul_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
+static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
     (void)plan;
     ls_vk_prepared unused;
     return lay_out(&unused, &op->matmul, rows, 0);
@@ -151,9 +149,13 @@ static void multiply_tiles(ls_vk_recorder *r, const ls_op *op, size_t tokens) {
         LS_VK_LAUNCH(r, matmul_tiles, v, arguments, grid);
 }
 
-void ls_vk_record_matmul(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_matmul(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     /* Until rows outnumber the experts, few of them share one. */
     const bool few = rows <= LS_MAX(LS_VK_FEW_ROWS, op->matmul.experts.count) && op->src.type != LS_I8 &&
                      token_bytes(&op->matmul.weights) <= MOST_INPUT_BYTES;
     (few ? multiply_few : multiply_tiles)(r, op, rows);
 }
+
+const ls_vk_operation ls_vk_op_embed = {record_embed, NULL};
+const ls_vk_operation ls_vk_op_quantize = {record_quantize, NULL};
+const ls_vk_operation ls_vk_op_matmul = {record_matmul, scratch_bytes};

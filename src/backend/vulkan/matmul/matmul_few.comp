@@ -1,11 +1,10 @@
-// Matmul for a few tokens, norm and quantizer included. A workgroup prepares one token in SIZE bytes of shared memory,
-// and streams panels past it. Sixteen threads take a span of a panel, and their sums are then added in rising order.
+// The decode matmul, norm and quantizer included. A workgroup prepares one token in SIZE bytes of shared memory, and
+// streams panels of 16 rows past it. A thread holds one row of a span of 256 columns in registers, which it fetches
+// while the input is prepared. Several spans of a row go side by side, and their sums are then added in rising order.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/dots.glsl"
 #include "backend/vulkan/common/reduce.glsl"
-#include "backend/vulkan/common/rows.glsl"
 #include "backend/vulkan/matmul/weights.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_matmul_few p; };
@@ -60,16 +59,16 @@ uint sum_codes(uint span) {
             }
             EACH (term, TERMS) {
                 if (HAS_BLOCK_SCALES)
-                    sum = fused(multiply(float(dots[term]), x_scales[column / BLOCK]),
-                                unit_scale(pieces[piece], thread(), unit, term), sum);
+                    sum = fmaf(ls_fmul(float(dots[term]), x_scales[column / BLOCK]),
+                               unit_scale(pieces[piece], thread(), unit, term), sum);
                 else
                     whole[term] += dots[term] * unit_subscale(pieces[piece], piece, unit, term);
             }
         }
     if (HAS_SPAN_SCALES)
         EACH (term, TERMS)
-            sum = fused(multiply(float(whole[term]), x_scales[span]), unit_scale(pieces[0], thread(), 0, term), sum);
-    return ONE_DOT ? uint(whole[OF_SCALE]) : bits(sum);
+            sum = fmaf(ls_fmul(float(whole[term]), x_scales[span]), unit_scale(pieces[0], thread(), 0, term), sum);
+    return ONE_DOT ? uint(whole[OF_SCALE]) : ls_bits(sum);
 }
 
 // A thread has one chain of four rows, so that a panel is read in whole cache lines, and ends with its own row's sum.
@@ -85,13 +84,14 @@ uint sum_floats(uint row, uint span) {
         }
         EACH (i, BATCH) {
             const vec4 values = widen_floats(w[i]);
-            const float x = from_bits(x_quads[first / CHAINS + i][chain]);
-            EACH (r, 4) sums[r] = fused(values[r], x, sums[r]);
+            const float x = ls_from_bits(x_quads[first / CHAINS + i][chain]);
+            EACH (r, 4) sums[r] = fmaf(values[r], x, sums[r]);
         }
     }
     const uint first = gl_SubgroupInvocationID - chain;
-    const float two = add(subgroupShuffle(sums, first)[chain], subgroupShuffle(sums, first + 1)[chain]);
-    return bits(add(add(two, subgroupShuffle(sums, first + 2)[chain]), subgroupShuffle(sums, first + 3)[chain]));
+    const float two = ls_fadd(subgroupShuffle(sums, first)[chain], subgroupShuffle(sums, first + 1)[chain]);
+    return ls_bits(
+        ls_fadd(ls_fadd(two, subgroupShuffle(sums, first + 2)[chain]), subgroupShuffle(sums, first + 3)[chain]));
 }
 
 uint own_panel, own_span; // among those that the workgroup has at once

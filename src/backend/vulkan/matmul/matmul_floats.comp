@@ -1,9 +1,8 @@
-// Matmul of float weights for many tokens. A workgroup takes a strip of rows by a tile of tokens, a block of columns at
-// a time, and a thread keeps the four chains of four rows by four tokens.
+// The prefill matmul for float weights, in f32 fma. A workgroup of 256 threads makes a tile of 64 rows by 64 tokens,
+// and stages 32 columns at a time in shared memory. A thread keeps the contract's four chains for 4 rows by 4 tokens.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/rows.glsl"
 #include "backend/vulkan/matmul/weights.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_matmul_tiles p; };
@@ -32,7 +31,7 @@ void stage_block() {
     EACH (i, THREAD_QUADS) {
         const uint quad = i * FLOAT_TILE_GROUP + thread();
         w_stage[quad / DOWN][quad % DOWN] = widen_floats(w_fetched[i]);
-        x_stage[quad / BLOCK_QUADS][quad % BLOCK_QUADS] = from_bits(x_fetched[i]);
+        x_stage[quad / BLOCK_QUADS][quad % BLOCK_QUADS] = ls_from_bits(x_fetched[i]);
     }
 }
 
@@ -42,7 +41,7 @@ void add_quad(uint quad) {
     EACH (t, SIDE) {
         const vec4 x = x_stage[own_token(t)][quad];
         EACH (c, CHAINS)
-            EACH (r, SIDE) chains[t][c][r] = fused(w[c][r], x[c], chains[t][c][r]);
+            EACH (r, SIDE) chains[t][c][r] = fmaf(w[c][r], x[c], chains[t][c][r]);
     }
 }
 
@@ -62,8 +61,9 @@ void main() {
         }
         EACH (t, SIDE)
             EACH (r, SIDE) {
-                const float sum = add(add(add(chains[t][0][r], chains[t][1][r]), chains[t][2][r]), chains[t][3][r]);
-                totals[t][r] = add_span(totals[t][r], bits(sum));
+                const float sum =
+                    ls_fadd(ls_fadd(ls_fadd(chains[t][0][r], chains[t][1][r]), chains[t][2][r]), chains[t][3][r]);
+                totals[t][r] = add_span(totals[t][r], ls_bits(sum));
             }
     }
     [[dont_unroll]] for (uint t = 0; t < SIDE && tile_token + own_token(t) < p.x.tokens; t++) {

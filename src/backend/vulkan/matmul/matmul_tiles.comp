@@ -1,5 +1,8 @@
-// Matmul of integer codes for many tokens. A workgroup takes a strip of rows by a tile of tokens. It goes along them in
-// steps of two pieces, which it unpacks to signed bytes in shared memory while the next two are on their way.
+// The prefill matmul for quantized weights. A workgroup of 128 threads makes a tile of 64 rows by 64 tokens, over all
+// the columns. A step is 128 columns: a thread unpacks 64 of one row to signed bytes in shared memory, beside the
+// tokens' codes, while the next step's loads are in flight. With cooperative matrices, the subgroups lie in two rows
+// over the tile. With byte dots, a thread has 4 rows by 8 tokens. Either way it keeps the span's sums and the totals in
+// registers.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #ifdef MATRICES
@@ -8,8 +11,6 @@
 #extension GL_KHR_memory_scope_semantics : require
 #endif
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/dots.glsl"
-#include "backend/vulkan/common/rows.glsl"
 #include "backend/vulkan/matmul/weights.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_matmul_tiles p; };
@@ -45,7 +46,109 @@ shared int terms[(STEP_UNITS * UNIT_LISTS + TERMS) * STRIP];
 uint unit_list(uint unit, uint list) { return (unit * UNIT_LISTS + list) * STRIP; }
 uint span_list(uint term) { return unit_list(STEP_UNITS, term); }
 
-#include "backend/vulkan/matmul/fragments.glsl"
+// The two ways to multiply what is staged. A thread holds its part of the tile as
+// fragments: cooperative matrices if MATRICES is defined, and otherwise single elements. Rows are staged in slots, and
+// the terms of a slot or a token are read as a fragment too, so no code depends on which thread has which element.
+
+#ifdef MATRICES
+
+#define Fragment coopmat<int, gl_ScopeSubgroup, MATRIX_ROWS, MATRIX_TOKENS, gl_MatrixUseAccumulator>
+#define WeightFragment coopmat<int8_t, gl_ScopeSubgroup, MATRIX_ROWS, MATRIX_DEPTH, gl_MatrixUseA>
+#define InputFragment coopmat<int8_t, gl_ScopeSubgroup, MATRIX_DEPTH, MATRIX_TOKENS, gl_MatrixUseB>
+#define EACH_ELEMENT(e, fragment) [[unroll]] for (int e = 0; e < fragment.length(); e++)
+#define ELEMENT(fragment, e) fragment[e]
+
+// Subgroups lie in two rows over the tile.
+const uint ACROSS = CODE_TILE_GROUP / SUBGROUP / 2;
+const uint DOWN_FRAGMENTS = STRIP / 2 / MATRIX_ROWS, ACROSS_FRAGMENTS = TILE_TOKENS / ACROSS / MATRIX_TOKENS;
+
+uint slot_of(uint row) { return row; }
+uint first_slot(uint r) { return (gl_SubgroupID % 2 * DOWN_FRAGMENTS + r) * MATRIX_ROWS; }
+uint first_token(uint t) { return (gl_SubgroupID / 2 * ACROSS_FRAGMENTS + t) * MATRIX_TOKENS; }
+
+// With a stride of 0, every token gets the same column, or every slot the same row.
+Fragment slot_terms(uint first, uint r) {
+    Fragment f;
+    coopMatLoad(f, terms, first + first_slot(r), 0, gl_CooperativeMatrixLayoutColumnMajor);
+    return f;
+}
+
+Fragment token_terms(uint first, uint t) {
+    Fragment f;
+    coopMatLoad(f, terms, first + first_token(t), 0, gl_CooperativeMatrixLayoutRowMajor);
+    return f;
+}
+
+#else
+
+#define Fragment int
+#define EACH_ELEMENT(e, fragment)
+#define ELEMENT(fragment, e) fragment
+
+// A thread has four adjacent rows, whose slots lie apart so that neighbours read different banks.
+const uint DOWN_FRAGMENTS = 4, ACROSS_FRAGMENTS = 8, DOWN = STRIP / DOWN_FRAGMENTS;
+
+uint slot_of(uint row) { return row / DOWN_FRAGMENTS + row % DOWN_FRAGMENTS * DOWN; }
+uint first_slot(uint r) { return thread() % DOWN + r * DOWN; }
+uint first_token(uint t) { return thread() / DOWN + t * (TILE_TOKENS / ACROSS_FRAGMENTS); }
+Fragment slot_terms(uint first, uint r) { return terms[first + first_slot(r)]; }
+Fragment token_terms(uint first, uint t) { return terms[first + first_token(t)]; }
+
+#endif
+
+#define EACH_FRAGMENT(r, t)                                                                                            \
+    EACH (r, DOWN_FRAGMENTS)                                                                                           \
+        EACH (t, ACROSS_FRAGMENTS)
+
+Fragment dots[DOWN_FRAGMENTS][ACROSS_FRAGMENTS], totals[DOWN_FRAGMENTS][ACROSS_FRAGMENTS];
+
+#ifdef MATRICES
+
+void add_dots(uint unit) {
+    const uint w_first = SPACED ? unit / 2 * SPACED_BLOCK + unit % 2 * UNIT / OCTET : unit * UNIT / OCTET;
+    const uint x_first = (SPACED ? unit - unit % 2 : unit) * UNIT / OCTET;
+    EACH (k, SPACED ? 1 : UNIT / MATRIX_DEPTH) {
+        WeightFragment w[DOWN_FRAGMENTS];
+        EACH (r, DOWN_FRAGMENTS)
+            coopMatLoad(w[r], stage, weights_at(first_slot(r)) + w_first + k * MATRIX_DEPTH / OCTET, WEIGHT_PITCH,
+                        gl_CooperativeMatrixLayoutRowMajor);
+        EACH (t, ACROSS_FRAGMENTS) {
+            InputFragment x;
+            coopMatLoad(x, stage, input_at(first_token(t)) + x_first + k * MATRIX_DEPTH / OCTET, INPUT_PITCH,
+                        gl_CooperativeMatrixLayoutColumnMajor);
+            EACH (r, DOWN_FRAGMENTS) dots[r][t] = coopMatMulAdd(w[r], x, dots[r][t]);
+        }
+    }
+}
+
+void stage_totals() {
+    EACH_FRAGMENT (r, t)
+        coopMatStore(totals[r][t], stage, total_at(first_token(t), first_slot(r)), TOTAL_PITCH,
+                     gl_CooperativeMatrixLayoutColumnMajor);
+}
+
+#else
+
+void add_dots(uint unit) {
+    EACH (octet, UNIT / OCTET) {
+        uvec2 w[DOWN_FRAGMENTS];
+        EACH (r, DOWN_FRAGMENTS) w[r] = stage[weights_at(first_slot(r)) + unit * UNIT / OCTET + octet];
+        EACH (t, ACROSS_FRAGMENTS) {
+            const uvec2 x = stage[input_at(first_token(t)) + unit * UNIT / OCTET + octet];
+            EACH (r, DOWN_FRAGMENTS)
+                EACH (i, 2) dots[r][t] += byte_dot(w[r][i], x[i]);
+        }
+    }
+}
+
+void stage_totals() {
+    EACH (t, ACROSS_FRAGMENTS)
+        EACH (i, 2)
+            stage[total_at(first_token(t), first_slot(0) * DOWN_FRAGMENTS) + i] =
+                uvec2(totals[2 * i][t], totals[2 * i + 1][t]);
+}
+
+#endif
 
 // ---- From memory to the stage. For the terms, a thread has the same number as a row and as a token ----
 
@@ -118,8 +221,8 @@ const bool FROM_MAGIC = HAS_BLOCK_SCALES && FUSES != 0;
 int scaled_sum(int sum, int whole, bool from_magic, int x_scale, int w_scale) {
     const float scale = intBitsToFloat(x_scale);
     const float product =
-        from_magic ? fused(intBitsToFloat(whole), scale, multiply(scale, -LS_MAGIC)) : multiply(float(whole), scale);
-    return floatBitsToInt(fused(product, intBitsToFloat(w_scale), intBitsToFloat(sum)));
+        from_magic ? fmaf(intBitsToFloat(whole), scale, ls_fmul(scale, -LS_MAGIC)) : ls_fmul(float(whole), scale);
+    return floatBitsToInt(fmaf(product, intBitsToFloat(w_scale), intBitsToFloat(sum)));
 }
 
 void add_unit(uint unit) {
@@ -182,7 +285,7 @@ void tile_epilogue() {
     barrier();
     const uint row = thread() % (STRIP / 4) * 4, end = min(TILE_TOKENS, p.x.tokens - tile_token);
     [[dont_unroll]] for (uint token = thread() / (STRIP / 4); token < end; token += CODE_TILE_GROUP / (STRIP / 4)) {
-        const float scale = ONE_DOT ? from_bits(FixedWord(p.x.scales + 4 * (tile_token + token)).value) : 0;
+        const float scale = ONE_DOT ? ls_from_bits(FixedWord(p.x.scales + 4 * (tile_token + token)).value) : 0;
         epilogue_in_tile(uvec4(stage[total_at(token, row)], stage[total_at(token, row) + 1]), token, row, scale);
     }
 }

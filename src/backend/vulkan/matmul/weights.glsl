@@ -1,4 +1,4 @@
-// Reading the layouts of format/layout.h. LAYOUT's traits are constants, so each pipeline keeps only its own lines.
+// Reading the layouts of quant/layout.h. LAYOUT's traits are constants, so each pipeline keeps only its own lines.
 
 const uint BITS = LAYOUT & 0xFF, OFFSET = LAYOUT >> 8 & 0xFF;
 const bool IS_FLOAT = (LAYOUT & FLOATING) != 0, HAS_ROW_SCALES = (LAYOUT & ROW_SCALES) != 0;
@@ -36,7 +36,7 @@ uint64_t panel_at(ls_vk_matrix m, uint row) {
 }
 
 float row_scale(ls_vk_matrix m, uint row) {
-    return flush(from_bits(FixedWord(panel_at(m, row) + (m.panel_bytes - 4 * (PANEL - row % PANEL))).value));
+    return flush(ls_from_bits(FixedWord(panel_at(m, row) + (m.panel_bytes - 4 * (PANEL - row % PANEL))).value));
 }
 
 // Which group of four holds the sub-scales of a span's piece.
@@ -99,7 +99,8 @@ uint levels(Piece w, uint word) {
 
 float unit_scale(Piece w, uint row, uint unit, uint term) {
     const uint word = w.scales[unit * UNIT / BLOCK_COLUMNS][term];
-    return HAS_POWERS ? from_bits((word >> row % 4 * 8 & 0xFF) << FRACTION_BITS) : widen(word >> row % 2 * 16, F16).x;
+    return HAS_POWERS ? ls_from_bits((word >> row % 4 * 8 & 0xFF) << FRACTION_BITS)
+                      : widen(word >> row % 2 * 16, F16).x;
 }
 
 int unit_subscale(Piece w, uint piece, uint unit, uint term) {
@@ -116,7 +117,7 @@ uvec4 fetch_floats(ls_vk_matrix m, uint row, uint column) {
 
 vec4 widen_floats(uvec4 w) {
     if (FLOAT_TYPE != F32) return vec4(widen(w.x, FLOAT_TYPE), widen(w.y, FLOAT_TYPE));
-    vec4 values = from_bits(w);
+    vec4 values = ls_from_bits(w);
     EACH (i, 4) values[i] = flush(values[i]);
     return values;
 }

@@ -1,11 +1,9 @@
 /* LS_OP_ROUTE and LS_OP_MIX, and the places that a matmul gives to the rows that were routed. */
 #include "backend/vulkan/runtime/record.h"
 
-#include "base/memory.h"
-
 enum { GROUP = LS_MAX_EXPERTS };
 
-void ls_vk_record_route(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_route(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const ls_vk_experts arguments = {.routes = ls_vk_address(op->dst.data),
                                      .src = ls_vk_operand(r, op->src),
                                      .rows = (uint32_t)rows / op->slots,
@@ -23,7 +21,7 @@ void ls_vk_group_by_expert(ls_vk_recorder *r, const ls_experts *experts, size_t 
     LS_VK_LAUNCH(r, experts, ((ls_vk_variant){.group = GROUP, .step = LS_VK_GROUP_ROWS}), arguments, ls_vk_line(1));
 }
 
-void ls_vk_record_mix(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_mix(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const ls_vk_experts arguments = {.routes = ls_vk_address(op->mix.routes),
                                      .src = ls_vk_operand(r, op->src),
                                      .dst = ls_vk_operand(r, op->dst),
@@ -33,3 +31,6 @@ void ls_vk_record_mix(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     LS_VK_LAUNCH(r, experts, ((ls_vk_variant){.group = GROUP, .step = LS_VK_MIX}), arguments,
                  ls_vk_cover(rows * op->dst.width, GROUP));
 }
+
+const ls_vk_operation ls_vk_op_route = {record_route, NULL};
+const ls_vk_operation ls_vk_op_mix = {record_mix, NULL};

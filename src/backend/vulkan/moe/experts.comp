@@ -2,7 +2,6 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
-#include "backend/vulkan/common/rows.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_experts p; };
 
@@ -25,7 +24,7 @@ void choose() {
     barrier();
     if (rank < p.slots)
         Pair(p.routes + 8 * (row * p.slots + rank)).value =
-            uvec2(bits(float(expert)), bits(ls_route_weight(chosen, logit)));
+            uvec2(ls_bits(float(expert)), ls_bits(ls_route_weight(chosen, logit)));
 }
 
 // By one workgroup. The order of an expert's rows is left to chance, and changes no result.
@@ -57,8 +56,8 @@ void mix_slots() {
     if (row >= p.rows) return;
     float sum = load_element(p.dst, F32, element_index(p.dst, row, column));
     for (uint slot = row * p.slots; slot < (row + 1) * p.slots; slot++)
-        sum = fused(load_element(p.src, F32, element_index(p.src, slot, column)),
-                    Float(p.routes + (8 * slot + 4)).value, sum);
+        sum = fmaf(load_element(p.src, F32, element_index(p.src, slot, column)), Float(p.routes + (8 * slot + 4)).value,
+                   sum);
     store_element(p.dst, F32, element_index(p.dst, row, column), sum);
 }
 

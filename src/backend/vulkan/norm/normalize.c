@@ -1,11 +1,9 @@
 /* Softmax and the norms. */
 #include "backend/vulkan/runtime/record.h"
 
-#include "base/memory.h"
-
 enum { GROUP = 256 };
 
-size_t ls_vk_normalize_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
+static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
     (void)plan;
     const size_t width = op->src.width;
     return width > LS_WIDEST_WITHOUT_SCRATCH ? rows * (LS_CEIL_DIV(width, LS_SUM_CHUNK) + 1) * sizeof(ls_summary) : 0;
@@ -19,7 +17,7 @@ static uint32_t row_threads(size_t width, bool exact) {
     return threads;
 }
 
-void ls_vk_record_normalize(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_normalize(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const ls_normalize_op *n = &op->normalize;
     const size_t width = op->src.width;
     const ls_rows operands[] = {op->src, n->addend, op->dst, n->sum};
@@ -58,3 +56,5 @@ void ls_vk_record_normalize(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     v.step = LS_VK_RESCALE;
     LS_VK_LAUNCH(r, normalize, v, arguments, by_chunk);
 }
+
+const ls_vk_operation ls_vk_op_normalize = {record_normalize, scratch_bytes};

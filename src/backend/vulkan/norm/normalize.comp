@@ -1,11 +1,11 @@
 // Softmax and the norms. A team of 32 threads keeps a chunk in registers, each thread with an octet of the sum's lanes.
-// KIND is an ls_row_kind. In the step WHOLE_ROW, SIZE threads share a row, which is read once. A wider row takes the
-// three other steps: a team for each chunk, then a workgroup for each row, and then a team for each chunk again.
+// KIND is an ls_row_kind. In the step WHOLE_ROW, SIZE threads share a row of up to 16,384, which is read once. A wider
+// row takes the three other steps: a team for each chunk, then a workgroup for each row, and then a team for each chunk
+// again.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
 #include "backend/vulkan/common/reduce.glsl"
-#include "backend/vulkan/common/rows.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_normalize p; };
 
@@ -22,10 +22,10 @@ uint column_of(uint octet) { return chunk * SUM_CHUNK + octet * SUM_LANES + thre
 uint chunk_length(uint c) { return min(p.width - min(p.width, c * SUM_CHUNK), SUM_CHUNK); }
 
 uint64_t summary_at(uint c) { return p.summaries + 16 * (row * (chunks + 1) + c); }
-void store_summary(uint c, ls_summary s) { Quad(summary_at(c)).value = bits(vec4(s.origin, s.sum, s.squares, 0)); }
+void store_summary(uint c, ls_summary s) { Quad(summary_at(c)).value = ls_bits(vec4(s.origin, s.sum, s.squares, 0)); }
 
 ls_summary load_summary(uint c) {
-    const vec4 s = from_bits(Quad(summary_at(c)).value);
+    const vec4 s = ls_from_bits(Quad(summary_at(c)).value);
     return ls_summary(s.x, s.y, s.z, 0);
 }
 
@@ -35,11 +35,11 @@ void load_chunk() {
     EACH (o, OCTETS) x[o] = load_octet(p.src, main_type(p.src), row, column_of(o), width, IS_SOFTMAX);
     if (IS_SOFTMAX) {
         EACH (o, OCTETS)
-            EACH (i, OCTET) x[o][i] = multiply(x[o][i], p.scale);
+            EACH (i, OCTET) x[o][i] = ls_fmul(x[o][i], p.scale);
     } else if (may_have(WITH_ADDEND) && is_present(p.addend)) {
         EACH (o, OCTETS) {
             const Octet addend = load_octet(p.addend, main_type(p.addend), row, column_of(o), width);
-            EACH (i, OCTET) x[o][i] = add(x[o][i], addend[i]);
+            EACH (i, OCTET) x[o][i] = ls_fadd(x[o][i], addend[i]);
         }
         if (STEP != SUMMARIZE)
             EACH (o, OCTETS) store_octet(p.sum, main_type(p.sum), row, column_of(o), width, x[o]);
@@ -48,22 +48,22 @@ void load_chunk() {
 
 Octet centred(uint octet, float origin) {
     Octet y;
-    EACH (i, OCTET) y[i] = subtract(x[octet][i], origin);
+    EACH (i, OCTET) y[i] = ls_fsub(x[octet][i], origin);
     return within(y, column_of(octet), width);
 }
 
 Octet exps(uint octet, float top) {
     Octet y;
-    EACH (i, OCTET) y[i] = ls_exp(subtract(x[octet][i], ls_softmax_origin(top)));
+    EACH (i, OCTET) y[i] = ls_exp(ls_fsub(x[octet][i], ls_softmax_origin(top)));
     return y;
 }
 
 void accumulate(inout float lanes[OCTET], Octet y, uint octet, bool squares) {
     EACH (i, OCTET) {
         if (squares)
-            lanes[i] = octet == 0 ? multiply(y[i], y[i]) : fused(y[i], y[i], lanes[i]);
+            lanes[i] = octet == 0 ? ls_fmul(y[i], y[i]) : fmaf(y[i], y[i], lanes[i]);
         else
-            lanes[i] = octet == 0 ? y[i] : add(lanes[i], y[i]);
+            lanes[i] = octet == 0 ? y[i] : ls_fadd(lanes[i], y[i]);
     }
 }
 
@@ -72,13 +72,13 @@ float chunk_origin() {
         float top = MINUS_INFINITY; // a NaN spoils the row whatever this comes to
         EACH (o, OCTETS)
             EACH (i, OCTET) top = max(top, x[o][i]);
-        return add(reduce(top, FLOAT_MAX, 1, TEAM), 0);
+        return ls_fadd(reduce(top, FLOAT_MAX, 1, TEAM), 0);
     }
     if (KIND == RMS_NORM) return 0;
     const float first = first_of(x[0][0], 1, TEAM);
     Octet lanes = zeros();
     EACH (o, OCTETS) accumulate(lanes, centred(o, first), o, false);
-    return fused(sum_lanes(lanes, TEAM), quotient(1, float(chunk_length(chunk))), first);
+    return fmaf(sum_lanes(lanes, TEAM), ls_fdiv_in_range(1, float(chunk_length(chunk))), first);
 }
 
 // Turns x into what the last step scales, and returns the terms of the chunk's sums.
@@ -110,7 +110,7 @@ float term_of(uint term, ls_summary s, uint c, float origin) {
     const float count = float(chunk_length(c));
     const ls_summary moved = ls_recentre(s, count, origin);
     if (c >= chunks) return 0;
-    if (IS_SOFTMAX) return multiply(s.sum, ls_softmax_rescale(s, origin));
+    if (IS_SOFTMAX) return ls_fmul(s.sum, ls_softmax_rescale(s, origin));
     if (KIND == RMS_NORM) return s.squares;
     return term == TOWARD_MEAN ? ls_mean_term(s, count, origin) : term == OF_SUM ? moved.sum : moved.squares;
 }
@@ -122,7 +122,7 @@ float sum_of_run(uint term, float origin) {
     for (uint i = 0; i < 1u << levels; i++) {
         float sum = term_of(term, load_summary(min(first + i, chunks - 1)), first + i, origin);
         uint level = 0;
-        for (; (i >> level & 1) != 0; level++) sum = add(pending[level], sum);
+        for (; (i >> level & 1) != 0; level++) sum = ls_fadd(pending[level], sum);
         pending[level] = sum;
     }
     return pending[levels];
@@ -130,7 +130,7 @@ float sum_of_run(uint term, float origin) {
 
 float sum_over_chunks(uint term, float origin) {
     const float sum = STEP == MERGE ? sum_of_run(term, origin) : term_of(term, own, chunk, origin);
-    return add(reduce(sum, FLOAT_SUM, SHARERS, SIZE), 0);
+    return ls_fadd(reduce(sum, FLOAT_SUM, SHARERS, SIZE), 0);
 }
 
 float row_origin() {
@@ -142,7 +142,7 @@ float row_origin() {
     }
     if (KIND == RMS_NORM) return 0;
     const float first = STEP == MERGE ? load_summary(0).origin : first_of(own.origin, SHARERS, SIZE);
-    return fused(sum_over_chunks(TOWARD_MEAN, first), p.inverse_width, first);
+    return fmaf(sum_over_chunks(TOWARD_MEAN, first), p.inverse_width, first);
 }
 
 ls_summary merge() {
@@ -164,19 +164,19 @@ void finish(ls_summary whole) {
     const ls_scaling s = ls_row_scaling(KIND, whole, own, !ONE_CHUNK, constants);
     EACH (o, OCTETS)
         EACH (i, OCTET) {
-            x[o][i] = KIND == LOG_SOFTMAX  ? add(subtract(x[o][i], s.origin), s.shift)
-                      : KIND == LAYER_NORM ? fused(x[o][i], s.scale, s.shift)
-                                           : multiply(x[o][i], s.scale);
+            x[o][i] = KIND == LOG_SOFTMAX  ? ls_fadd(ls_fsub(x[o][i], s.origin), s.shift)
+                      : KIND == LAYER_NORM ? fmaf(x[o][i], s.scale, s.shift)
+                                           : ls_fmul(x[o][i], s.scale);
         }
     if (!IS_SOFTMAX && may_have(WITH_GAMMA) && is_present(p.gamma))
         EACH (o, OCTETS) {
             const Octet gamma = load_vector(p.gamma, o);
-            EACH (i, OCTET) x[o][i] = multiply(x[o][i], gamma[i]);
+            EACH (i, OCTET) x[o][i] = ls_fmul(x[o][i], gamma[i]);
         }
     if (!IS_SOFTMAX && may_have(WITH_BIAS) && is_present(p.bias))
         EACH (o, OCTETS) {
             const Octet bias = load_vector(p.bias, o);
-            EACH (i, OCTET) x[o][i] = add(x[o][i], bias[i]);
+            EACH (i, OCTET) x[o][i] = ls_fadd(x[o][i], bias[i]);
         }
     EACH (o, OCTETS) store_octet(p.dst, main_type(p.dst), row, column_of(o), width, x[o]);
 }

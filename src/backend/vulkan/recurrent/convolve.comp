@@ -27,15 +27,15 @@ void main() {
         const Octet x = load_octet(vector_at(at), F32, 0, channel, at == 0 ? 0 : end);
         const Octet taps = load_octet(vector_at(p.taps + 4 * t * all_heads() * SIZE), F32, 0, channel, end);
         if (t > 0 && states.y != 0) store_octet(vector_at(history_at(states.y, t - 1)), F32, 0, channel, end, x);
-        EACH (i, OCTET) y[i] = t == 0 ? multiply(x[i], taps[i]) : fused(x[i], taps[i], y[i]);
+        EACH (i, OCTET) y[i] = t == 0 ? ls_fmul(x[i], taps[i]) : fmaf(x[i], taps[i], y[i]);
     }
     Octet squares;
     EACH (i, OCTET) {
         y[i] = ls_activated(SILU, y[i]);
-        squares[i] = multiply(y[i], y[i]);
+        squares[i] = ls_fmul(y[i], y[i]);
     }
     const float scale = ls_l2_scale(sum_lanes(squares, TEAM), head < p.key_heads ? p.query_scale : 1);
     if (head < 2 * p.key_heads)
-        EACH (i, OCTET) y[i] = multiply(y[i], scale);
+        EACH (i, OCTET) y[i] = ls_fmul(y[i], scale);
     store_octet(p.dst, F32, row, channel, end, y);
 }

@@ -1,8 +1,6 @@
 /* LS_OP_CONVOLVE and LS_OP_DELTA. */
 #include "backend/vulkan/runtime/record.h"
 
-#include "base/memory.h"
-
 enum { GROUP = 128, HEAD_THREADS = LS_MAX_DELTA_SIZE / LS_VK_OCTET };
 
 static ls_vk_delta arguments_of(ls_vk_recorder *r, const ls_op *op, size_t rows) {
@@ -28,15 +26,18 @@ static ls_vk_variant variant_of(const ls_op *op) {
     return (ls_vk_variant){.group = GROUP, .aligned = true, .type = LS_F32, .size = op->delta.heads.size};
 }
 
-void ls_vk_record_convolve(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_convolve(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const ls_vk_delta arguments = arguments_of(r, op, rows);
     const size_t heads = rows * (op->src.width / op->delta.heads.size);
     LS_VK_LAUNCH(r, convolve, variant_of(op), arguments, ls_vk_cover(heads * HEAD_THREADS, GROUP));
 }
 
-void ls_vk_record_delta(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_delta(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const ls_vk_delta arguments = arguments_of(r, op, rows);
     ls_vk_require_turns(r, rows, "so large a batch");
     LS_VK_LAUNCH(r, delta, variant_of(op), arguments,
                  ((ls_vk_grid){op->dst.width * LS_DELTA_CHAINS / GROUP, r->shape.runs, 1}));
 }
+
+const ls_vk_operation ls_vk_op_convolve = {record_convolve, NULL};
+const ls_vk_operation ls_vk_op_delta = {record_delta, NULL};

@@ -15,13 +15,13 @@ uint64_t column_in(uint number, uint column) { return history_at(number, TAPS - 
 float element_of(Rows r, uint row, uint column) { return load_element(r, F32, element_index(r, row, column)); }
 
 void load_chain(out vec4 x[ROUNDS], uint64_t whole) {
-    EACH (i, ROUNDS) x[i] = from_bits(Quad(run_at(whole, i)).value);
+    EACH (i, ROUNDS) x[i] = ls_from_bits(Quad(run_at(whole, i)).value);
 }
 
 float state_dot(vec4 x[ROUNDS]) {
     float sum = 0;
     EACH (i, ROUNDS)
-        EACH (j, 4) sum = fused(state[i][j], x[i][j], sum);
+        EACH (j, 4) sum = fmaf(state[i][j], x[i][j], sum);
     return reduce(sum, FLOAT_SUM, 1, DELTA_CHAINS);
 }
 
@@ -39,12 +39,12 @@ void take_token(uint row, uint column, float decay, float strength) {
     const float value = element_of(p.src, row, 2 * p.key_heads * SIZE + column);
     const float update = ls_delta_update(value, state_dot(key), decay, strength);
     EACH (i, ROUNDS)
-        EACH (j, 4) state[i][j] = fused(key[i][j], update, multiply(state[i][j], decay));
+        EACH (j, 4) state[i][j] = fmaf(key[i][j], update, ls_fmul(state[i][j], decay));
     const float recalled = state_dot(query);
     if (thread() % DELTA_CHAINS == 0) store_element(p.dst, F32, element_index(p.dst, row, column), recalled);
     const uint save = row_states(p.batch, row).y;
     if (save != 0)
-        EACH (i, ROUNDS) Quad(run_at(column_in(save, column), i)).value = bits(state[i]);
+        EACH (i, ROUNDS) Quad(run_at(column_in(save, column), i)).value = ls_bits(state[i]);
 }
 
 void main() {

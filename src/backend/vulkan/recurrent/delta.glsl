@@ -1,7 +1,6 @@
 // What the delta net's shaders share. SIZE is that of a head.
 #include "backend/vulkan/common/common.glsl"
 #include "backend/vulkan/common/reduce.glsl"
-#include "backend/vulkan/common/rows.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_delta p; };
 

@@ -1,5 +1,5 @@
 /* An open GPU, which all of the process shares and which lasts as long as it does. Its lock is held for every call here
- * but ls_vk_enter and ls_vk_await. */
+ * but ls_vk_await: see open.h. */
 #ifndef LS_BACKEND_VULKAN_RUNTIME_DEVICE_H
 #define LS_BACKEND_VULKAN_RUNTIME_DEVICE_H
 
@@ -57,16 +57,6 @@ typedef struct {
 
 enum { LS_VK_CUT_TURNS = 65535 };
 
-/* Opens and tests the device if this is the first call, and takes its lock unless the result is a failure. */
-ls_status ls_vk_enter(unsigned index, ls_vk_device **out, ls_error *err);
-ls_status ls_vk_leave(ls_vk_device *d, ls_status status);
-
-ls_status ls_vk_check(const ls_vk_device *d, VkResult result, const char *doing, ls_error *err);
-
-/* Fails unless the shaders' arithmetic is the contract's. Of the abilities in `doubted`, it first gives up any that the
- * device gets wrong. */
-ls_status ls_vk_self_test(ls_vk_device *d, unsigned doubted, ls_error *err);
-
 /* ---- memory.c ---- */
 
 VkResult ls_vk_create_buffer(const ls_vk_device *d, size_t bytes, bool on_host, ls_vk_buffer *out);
@@ -79,7 +69,9 @@ ls_status ls_vk_check_room(const ls_vk_device *d, size_t bytes, const char *what
 ls_status ls_vk_copy_memory(ls_vk_device *d, void *to, const void *from, size_t bytes, ls_direction direction,
                             ls_error *err);
 
-/* ---- commands.c ---- */
+/* ---- device.c ---- */
+
+ls_status ls_vk_check(const ls_vk_device *d, VkResult result, const char *doing, ls_error *err);
 
 /* A pool, and in it `count` command buffers. */
 VkResult ls_vk_create_commands(const ls_vk_device *d, VkCommandPool *pool, VkCommandBuffer *commands, uint32_t count);

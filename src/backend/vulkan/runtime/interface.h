@@ -1,5 +1,7 @@
 /* What the host and the shaders agree on. This file is both C and GLSL, and in C it checks the numbers that it repeats.
- * Each shader's arguments are one struct of at most 128 bytes, the push constants that every device has. */
+ * Each shader's arguments are one struct of at most 128 bytes, the push constants that every device has. Memory is
+ * reached by address, so there are no descriptors. Specialization constants let one source serve every format and
+ * device. */
 #ifndef LS_BACKEND_VULKAN_RUNTIME_INTERFACE_H
 #define LS_BACKEND_VULKAN_RUNTIME_INTERFACE_H
 

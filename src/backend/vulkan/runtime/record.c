@@ -1,39 +1,10 @@
 #include "backend/vulkan/runtime/record.h"
 
 #include "base/error.h"
-#include "base/memory.h"
+
+#include <assert.h>
 
 enum { ALIGNMENT = 16, LONGEST_STRIDE = UINT32_MAX / LS_VK_FORM_STRIDE };
-
-/* In a model, an operation that is left out runs on the CPU. */
-static const struct {
-    ls_vk_record_fn *record;
-    ls_vk_bytes_fn *scratch_bytes;
-} operations[LS_OP_KINDS] = {
-    [LS_OP_EMBED] = {ls_vk_record_embed, NULL},
-    [LS_OP_ANGLES] = {ls_vk_record_angles, NULL},
-    [LS_OP_SELECT] = {ls_vk_record_copy, NULL},
-    [LS_OP_COPY] = {ls_vk_record_copy, NULL},
-    [LS_OP_MATMUL] = {ls_vk_record_matmul, ls_vk_matmul_bytes},
-    [LS_OP_QUANTIZE] = {ls_vk_record_quantize, NULL},
-    [LS_OP_ATTENTION] = {ls_vk_record_attention, ls_vk_attention_bytes},
-    [LS_OP_SAMPLE] = {ls_vk_record_sample, ls_vk_sample_bytes},
-    [LS_OP_NORMALIZE] = {ls_vk_record_normalize, ls_vk_normalize_bytes},
-    [LS_OP_MAP] = {ls_vk_record_map, NULL},
-    [LS_OP_ROPE] = {ls_vk_record_rope, NULL},
-    [LS_OP_ROUTE] = {ls_vk_record_route, NULL},
-    [LS_OP_MIX] = {ls_vk_record_mix, NULL},
-    [LS_OP_CONVOLVE] = {ls_vk_record_convolve, NULL},
-    [LS_OP_DELTA] = {ls_vk_record_delta, NULL},
-};
-
-bool ls_vk_supports(const ls_op *op) { return operations[op->kind].record; }
-
-void ls_vk_record(ls_vk_recorder *r, const ls_op *op, size_t rows) { operations[op->kind].record(r, op, rows); }
-
-size_t ls_vk_scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
-    return operations[op->kind].scratch_bytes ? operations[op->kind].scratch_bytes(op, rows, plan) : 0;
-}
 
 ls_vk_grid ls_vk_line(size_t workgroups) {
     const size_t folds = LS_CEIL_DIV(workgroups, LS_VK_GRID_SIDE);
@@ -42,6 +13,7 @@ ls_vk_grid ls_vk_line(size_t workgroups) {
 
 void ls_vk_launch(ls_vk_recorder *r, ls_vk_shader shader, ls_vk_variant variant, const void *arguments, size_t bytes,
                   ls_vk_grid grid) {
+    assert(grid.x <= LS_VK_GRID_SIDE && grid.y <= LS_VK_GRID_SIDE && grid.z <= LS_VK_GRID_SIDE);
     ls_vk_device *d = r->device;
     VkPipeline pipeline;
     if (r->status == LS_OK)

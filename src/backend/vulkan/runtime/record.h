@@ -80,22 +80,15 @@ static inline uint32_t ls_vk_extras(const ls_vk_recorder *r, uint32_t needed) {
 /* Sets ALIGNED and TYPE for these operands. */
 ls_vk_variant ls_vk_variant_for(const ls_vk_recorder *r, const ls_rows *operands, size_t count, uint32_t group);
 
-typedef void ls_vk_record_fn(ls_vk_recorder *r, const ls_op *op, size_t rows);
-ls_vk_record_fn ls_vk_record_normalize, ls_vk_record_map, ls_vk_record_copy, ls_vk_record_rope, ls_vk_record_angles,
-    ls_vk_record_embed, ls_vk_record_quantize, ls_vk_record_matmul, ls_vk_record_attention, ls_vk_record_sample,
-    ls_vk_record_route, ls_vk_record_mix, ls_vk_record_convolve, ls_vk_record_delta;
+/* An operation's fast version. backend.c lists them. */
+typedef struct {
+    void (*record)(ls_vk_recorder *r, const ls_op *op, size_t rows);
+    size_t (*scratch_bytes)(const ls_op *op, size_t rows,
+                            const ls_plan *plan); /* or NULL; so is the plan, outside one */
+} ls_vk_operation;
 
 /* Gives a matmul's rows their places, for tiles of LS_VK_TILE_TOKENS. */
 void ls_vk_group_by_expert(ls_vk_recorder *r, const ls_experts *experts, size_t rows, uint64_t places);
-
-/* The scratch memory that each needs. The plan is NULL outside one. */
-typedef size_t ls_vk_bytes_fn(const ls_op *op, size_t rows, const ls_plan *plan);
-ls_vk_bytes_fn ls_vk_normalize_bytes, ls_vk_matmul_bytes, ls_vk_attention_bytes, ls_vk_sample_bytes;
-
-/* Any operation, by way of those. */
-bool ls_vk_supports(const ls_op *op);
-ls_vk_record_fn ls_vk_record;
-ls_vk_bytes_fn ls_vk_scratch_bytes;
 
 size_t ls_vk_chunk_bytes(size_t head_size);
 

@@ -1,10 +1,9 @@
-/* Runs each of the contract's operations on a device, on cases that are chosen to be hard, and compares with the host.
- */
-#include "backend/vulkan/runtime/record.h"
+/* Runs each of the contract's operations on a device, on hard cases, and compares with the host. */
+#include "backend/vulkan/runtime/self_test.h"
 
+#include "backend/vulkan/runtime/record.h"
 #include "base/environment.h"
 #include "base/error.h"
-#include "base/memory.h"
 
 enum { CASES = 1 << 16, GROUP = 256 }; /* a case for each f16 */
 
@@ -191,6 +190,8 @@ static bool tile_is_right(const tile_case *t, const ls_matrix *w) {
     return true;
 }
 
+extern const ls_vk_operation ls_vk_op_matmul;
+
 static bool matrices_are_right(ls_vk_device *d) {
 #define PLACE(field) (d->staging.address + offsetof(tile_case, field))
 #define ROWS(field, width, type) ((ls_rows){ls_vk_pointer(PLACE(field)), width, width, type, LS_ROW_MAJOR})
@@ -205,7 +206,7 @@ static bool matrices_are_right(ls_vk_device *d) {
     fill_tile(t, &w);
     ls_vk_recorder r = {.device = d, .scratch = PLACE(scratch)};
     if (ls_vk_stream_next(d, &r.commands) != VK_SUCCESS) return false;
-    ls_vk_record(&r, &op, TILE_TOKENS);
+    ls_vk_op_matmul.record(&r, &op, TILE_TOKENS);
     return ls_vk_stream_finish(d) == VK_SUCCESS && r.status == LS_OK && tile_is_right(t, &w);
 }
 

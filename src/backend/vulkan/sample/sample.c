@@ -1,14 +1,12 @@
 /* Sampling. */
 #include "backend/vulkan/runtime/record.h"
 
-#include "base/memory.h"
-
 enum { GROUP = 256, TEAMS = GROUP / LS_VK_CHUNK_TEAM };
 
 _Static_assert(LS_NO_TOKEN + 1 == 0 && sizeof(ls_sample_args) == 32 && sizeof(ls_batch_row) == 16,
                "the shaders read these");
 
-size_t ls_vk_sample_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
+static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
     const size_t width = op->src.width, keys = LS_ROUND_UP(LS_CEIL_DIV(width, LS_SAMPLING_BLOCK), 2);
     return LS_MIN(plan ? plan->max_outputs : rows, LS_VK_SAMPLES_AT_ONCE) *
            (LS_VK_SAMPLE_HEADER_BYTES + keys * sizeof(uint64_t) + width * LS_VK_CANDIDATE_BYTES);
@@ -47,9 +45,11 @@ static void sample_rows(ls_vk_recorder *r, const ls_op *op, size_t first, size_t
     if (dst.data) LS_VK_LAUNCH(r, sample, pick, arguments, ls_vk_line(rows));
 }
 
-void ls_vk_record_sample(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+static void record_sample(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     enum { TOKENS_TO_A_TURN = 64 }; /* of up to 20 passes by a workgroup */
     ls_vk_require_turns(r, op->src.width / TOKENS_TO_A_TURN, "so many logits");
     for (size_t first = 0; first < rows; first += LS_VK_SAMPLES_AT_ONCE)
         sample_rows(r, op, first, LS_MIN(rows - first, LS_VK_SAMPLES_AT_ONCE));
 }
+
+const ls_vk_operation ls_vk_op_sample = {record_sample, scratch_bytes};

@@ -1,0 +1,29 @@
+/* What every back end's kernels take for granted. The public calls and the loader refuse anything else, so these are
+ * checked only in debug builds, as each operation is launched. */
+#ifndef LS_BACKEND_PRECONDITIONS_H
+#define LS_BACKEND_PRECONDITIONS_H
+
+#include "plan/plan.h"
+
+#include <assert.h>
+
+static inline bool ls_is_aligned_f32(ls_rows rows) { return rows.type == LS_F32 && (uintptr_t)rows.data % 16 == 0; }
+
+static inline void ls_assert_preconditions(const ls_op *op) {
+    if (op->kind == LS_OP_MATMUL) {
+        assert(op->matmul.weights.rows <= LS_MAX_SIDE && op->matmul.weights.columns <= LS_MAX_SIDE);
+        assert(!op->matmul.gamma || (ls_is_aligned_f32(op->src) && op->src.width <= LS_MAX_COLUMNS));
+        assert(!op->matmul.branch.gamma || (op->matmul.gamma && !op->matmul.experts.routes));
+        assert(op->matmul.epilogue == LS_STORE || op->dst.type == LS_F32);
+    } else if (op->kind == LS_OP_ATTENTION) {
+        assert(op->attention.head_size <= LS_MAX_HEAD && op->attention.heads % op->attention.kv_heads == 0);
+        assert(!op->attention.sinks || (!op->attention.query_norm && !op->attention.key_norm));
+    } else if (op->kind == LS_OP_CONVOLVE || op->kind == LS_OP_DELTA) {
+        assert(op->delta.heads.size <= LS_MAX_DELTA_SIZE && op->delta.heads.size % LS_DELTA_ROUND == 0);
+        assert(ls_is_aligned_f32(op->src) && ls_is_aligned_f32(op->dst));
+    }
+    assert(op->kind != LS_OP_ROUTE || (op->src.width <= LS_MAX_EXPERTS && op->slots <= LS_MAX_CHOSEN));
+    assert(op->kind != LS_OP_ROPE || (op->rope.pairs <= LS_ROPE_PAIRS && op->rope.head_size % 2 == 0));
+}
+
+#endif
