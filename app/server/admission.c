@@ -68,13 +68,13 @@ void admission_leave(admission *a, ticket *t) {
 bool admission_hold(admission *a, ticket *t, size_t bytes, problem *p) {
     size_t size = bytes ? LEAST_BYTES : 0;
     while (size < bytes) size *= 2;
-    const size_t total = a->bytes += size - t->bytes;
+    const size_t change = size - t->bytes, total = atomic_fetch_add(&a->bytes, change) + change;
     if (size <= t->bytes || total <= UNCHECKED_BYTES ||
         total <= ls_available_memory() / 4 * (size > SMALL_BYTES ? 2 : 3)) {
         t->bytes = size;
         return true;
     }
-    a->bytes -= size - t->bytes;
+    a->bytes -= change;
     return refuse(p, HTTP_UNAVAILABLE, "overloaded",
                   "the server is short of memory for this request; try again later, or send and ask for less");
 }

@@ -46,12 +46,13 @@ bool ls_queue_add(ls_party *root, ls_party *request, size_t client, size_t group
 }
 
 void ls_queue_remove(ls_party *request) {
-    for (ls_party *p = request->parent; p; p = p->parent) {
-        p->running -= request->running;
-        p->waiting -= request->waiting;
+    ls_party *group = request->parent, *parties[] = {group, group->parent, group->parent->parent};
+    for (size_t i = 0; i < LS_COUNT(parties); i++) {
+        parties[i]->running -= request->running;
+        parties[i]->waiting -= request->waiting;
     }
     unlink_party(request);
-    prune(request->parent);
+    prune(group);
 }
 
 void ls_queue_move(ls_party *request, bool running, bool to_front) {
