@@ -9,7 +9,7 @@
 typedef struct {
     const char *text;
     size_t length;
-} string_view, span;
+} string_view;
 
 /* Starts zeroed. */
 typedef struct {

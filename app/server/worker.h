@@ -5,7 +5,7 @@
 #define SERVER_WORKER_H
 
 #include "server/metrics.h"
-#include "server/openai/request.h"
+#include "server/request.h"
 
 typedef enum {
     EVENT_TEXT = LS_EVENT_TEXT,

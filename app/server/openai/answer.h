@@ -3,6 +3,7 @@
 #ifndef SERVER_OPENAI_ANSWER_H
 #define SERVER_OPENAI_ANSWER_H
 
+#include "server/openai/request.h"
 #include "server/worker.h"
 
 typedef struct answer answer;

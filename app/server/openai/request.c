@@ -5,6 +5,7 @@
 #include <string.h>
 
 enum { COMPLETION_TOKENS = 16, MOST_BIAS = 100 }; /* both are OpenAI's */
+enum { MAX_STOP_BYTES = 1024, MAX_SCORES = 1 << 22 /* log-probabilities over a request's choices */ };
 enum { COMPLETIONS = 1, CHAT = 2, BOTH = COMPLETIONS | CHAT };
 
 /* Every parameter that is not refused. One with `neutral` values, a list in JSON, is taken only with one of those,
@@ -250,11 +251,10 @@ static bool read_tool_use(request *r, problem *p) {
     if (tools && !json_is_array(tools)) return invalid(p, "tools", "`tools` has the wrong type; give a list");
     if (choice && !is_word(choice, "auto") && !is_word(choice, "none"))
         return unsupported(p, "tool_choice", "Lockstep cannot force a tool call; use \"auto\" or \"none\"");
-    r->tools = json_array_size(tools) && !is_word(choice, "none");
     bool parallel = true;
     if (!read_flag(r->body, "parallel_tool_calls", &parallel, p)) return false;
-    r->single_call = r->tools && !parallel;
-    if (!r->tools) return true;
+    if (!json_array_size(tools) || is_word(choice, "none")) return true;
+    r->single_call = !parallel;
     const string_view written = member_text(r->text.text, r->text.length, "tools");
     r->options.tools = r->tools_json = strndup(written.text, written.length);
     return r->tools_json || no_memory(p);
