@@ -103,10 +103,18 @@ static ls_status read_template_file(ls_tokenizer *tokenizer, ls_template_use use
     return status;
 }
 
+/* As in transformers, the older file wins, unless the config is of the newer kind that makes it obsolete. */
+static ls_status take_config_spellings(ls_tokenizer *tokenizer, const json_t *config, ls_error *err) {
+    if (!json_object_get(config, "added_tokens_decoder"))
+        LS_TRY(read_json_file(tokenizer, "special_tokens_map.json", take_spellings, err));
+    return take_spellings(tokenizer, config, err);
+}
+
 /* The spellings come first, so that a template which replaces an unreadable one still has them. */
 static ls_status read_folder(ls_tokenizer *tokenizer, ls_error *err) {
-    LS_TRY(read_json_file(tokenizer, "tokenizer_config.json", take_spellings, err));
-    LS_TRY(read_json_file(tokenizer, "special_tokens_map.json", take_spellings, err));
+    LS_TRY(ls_folder_has(tokenizer->path, "tokenizer_config.json")
+               ? read_json_file(tokenizer, "tokenizer_config.json", take_config_spellings, err)
+               : take_config_spellings(tokenizer, NULL, err));
     for (ls_template_use use = 0; use < LS_TEMPLATE_COUNT; use++) LS_TRY(read_template_file(tokenizer, use, err));
     if (!ls_tokenizer_has_chat_template(tokenizer))
         LS_TRY(read_json_file(tokenizer, "chat_template.json", take_templates, err));

@@ -163,9 +163,12 @@ static void a_folder_spells_its_special_tokens_in_two_files(void **state) {
     (void)state;
     const char *folder = tiny_tokenizer_folder("{}");
     model_file_write_text("chat_template.jinja", "{{ bos_token }} {{ eos_token }} {{ pad_token is defined }}");
-    model_file_write_text("tokenizer_config.json", "{\"bos_token\": {\"content\": \"B\"}, \"pad_token\": null}");
-    model_file_write_text("special_tokens_map.json", "{\"bos_token\": \"unused\", \"eos_token\": \"E\"}");
+    model_file_write_text("tokenizer_config.json",
+                          "{\"bos_token\": {\"content\": \"B\"}, \"eos_token\": \"STOP\", \"pad_token\": null}");
+    model_file_write_text("special_tokens_map.json", "{\"eos_token\": \"E\"}");
     assert_rendered(folder, request_of(QUESTION, NULL, NULL), LS_OK, "B E False");
+    model_file_write_text("tokenizer_config.json", "{\"bos_token\": \"B\", \"added_tokens_decoder\": {}}");
+    assert_rendered(folder, request_of(QUESTION, NULL, NULL), LS_OK, "B  False");
 }
 
 static void assert_bitnet(const char *path) {
