@@ -1,7 +1,7 @@
 /* Reads what a Hugging Face folder's other files add to its tokenizer.json, as transformers does.
  *
- * The steps stay those of tokenizer.json. The keys of tokenizer_config.json that are not read here are for chat, for
- * padding and truncating on request, or for classes that build the steps when that file is absent. */
+ * The keys of tokenizer_config.json that are not read here are for chat, for padding and truncating on request, or for
+ * building the steps, which tokenizer.json records. */
 #include "base/error.h"
 #include "base/memory.h"
 #include "io/file.h"
@@ -148,20 +148,32 @@ static void read_named(ls_tokenizer *tokenizer, const json_t *settings, const js
     if (named->unknown == LS_NO_TOKEN) named->unknown = find_named(vocabulary, settings, "unk_token", NULL);
 }
 
+static bool has_normalized_control_token(const ls_vocabulary *vocabulary) {
+    for (size_t id = 0; id < vocabulary->count; id++)
+        if (vocabulary->tokens[id].normalized && vocabulary->tokens[id].kind == LS_TOKEN_CONTROL) return true;
+    return false;
+}
+
+/* transformers' LlamaTokenizer puts Metaspace in place of the file's steps. That is followed where those contradict
+ * add_prefix_space, and where Prepend would hide from a chat template each control token that follows no space. */
+static void follow_llama_class(ls_tokenizer *tokenizer, const json_t *settings, bool contradicts) {
+    if (!contradicts && !(tokenizer->normalizer.prepends && has_normalized_control_token(&tokenizer->vocabulary)))
+        return;
+    ls_prepend_scheme scheme = json_is_true(json_object_get(settings, "legacy")) ? LS_PREPEND_ALWAYS : LS_PREPEND_FIRST;
+    if (json_is_false(json_object_get(settings, "add_prefix_space"))) scheme = LS_PREPEND_NEVER;
+    tokenizer->normalizer = (ls_normalizer){.metaspace = true, .scheme = scheme};
+}
+
 /* The classes that take add_prefix_space let it override tokenizer.json. */
 static ls_status read_prefix_space(ls_tokenizer *tokenizer, const json_t *settings, ls_error *err) {
     const json_t *wanted = json_object_get(settings, "add_prefix_space");
-    const ls_str class = ls_json_text(settings, "tokenizer_class");
-    if (!json_is_boolean(wanted) || json_is_true(wanted) == ls_tokenizer_prepends_space(tokenizer)) return LS_OK;
-    if (!tokenizer->vocabulary.is_sentencepiece)
-        return !class.length || ls_name_matches(class, "GPT* Qwen* CodeGen*")
-                   ? refuse(tokenizer, "add_prefix_space", SETTINGS, err)
-                   : LS_OK;
-    if (!ls_name_matches(class, "LlamaTokenizer*")) return LS_OK;
-    const ls_prepend_scheme scheme =
-        json_is_true(json_object_get(settings, "legacy")) ? LS_PREPEND_ALWAYS : LS_PREPEND_FIRST;
-    tokenizer->normalizer =
-        (ls_normalizer){.metaspace = true, .scheme = json_is_true(wanted) ? scheme : LS_PREPEND_NEVER};
+    const bool contradicts = json_is_boolean(wanted) && json_is_true(wanted) != ls_tokenizer_prepends_space(tokenizer);
+    const ls_str name = ls_json_text(settings, "tokenizer_class");
+    if (tokenizer->vocabulary.is_sentencepiece) {
+        if (ls_name_matches(name, "LlamaTokenizer*")) follow_llama_class(tokenizer, settings, contradicts);
+    } else if (contradicts && (!name.length || ls_name_matches(name, "GPT* Qwen* CodeGen*"))) {
+        return refuse(tokenizer, "add_prefix_space", SETTINGS, err);
+    }
     return LS_OK;
 }
 
@@ -190,8 +202,8 @@ static ls_status read_ends(ls_tokenizer *tokenizer, const json_t *config, const 
 
 static ls_status read_all(ls_tokenizer *tokenizer, files *f, ls_error *err) {
     LS_TRY(read_files(tokenizer->path, f, err));
-    LS_TRY(read_options(tokenizer, f->settings, err));
     LS_TRY(add_tokens(tokenizer, f, err));
+    LS_TRY(read_options(tokenizer, f->settings, err));
     const json_t *generation = f->generation ? f->generation : f->model;
     const char *file = f->generation ? GENERATION : "config.json";
     read_named(tokenizer, f->settings, generation);

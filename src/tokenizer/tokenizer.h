@@ -2,7 +2,6 @@
 #ifndef LS_TOKENIZER_TOKENIZER_H
 #define LS_TOKENIZER_TOKENIZER_H
 
-#include "io/gguf/gguf.h"
 #include "tokenizer/added_tokens.h"
 #include "tokenizer/bpe.h"
 #include "tokenizer/pre_tokenizer.h"

@@ -135,6 +135,7 @@ ls_status ls_vocabulary_prepend_space(ls_vocabulary *vocabulary, int32_t id, ls_
 void ls_vocabulary_protect(ls_vocabulary *vocabulary, int32_t id) {
     if (ls_vocabulary_kind(vocabulary, id) != LS_TOKEN_USER) return;
     ls_str spelling = ls_vocabulary_spelling(vocabulary, id);
+    if (vocabulary->is_sentencepiece && byte_named(spelling) >= 0) return;
     if (spelling.length && ls_alphabet_read(&spelling) >= 0 && !spelling.length) return;
     vocabulary->tokens[id].kind = LS_TOKEN_CONTROL;
     vocabulary->tokens[id].piece_length = 0;

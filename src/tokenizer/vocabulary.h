@@ -66,7 +66,7 @@ void ls_vocabulary_make_added(ls_vocabulary *vocabulary, int32_t id, bool specia
 ls_status ls_vocabulary_prepend_space(ls_vocabulary *vocabulary, int32_t id, ls_error *err);
 
 /* Makes a user token a control token, so that plain text cannot become it. Leaves any other id alone, and a
- * letter of the alphabet, without which some texts would have no tokens: fine-tunes pad with "!". */
+ * token for one byte, without which some texts would have no tokens: fine-tunes pad with "!". */
 void ls_vocabulary_protect(ls_vocabulary *vocabulary, int32_t id);
 
 /* An id outside the vocabulary, such as LS_NO_TOKEN, is unused and has an empty spelling and piece. */

@@ -210,10 +210,18 @@ def test_tokens_that_other_files_add(compare, tmp_path, name):
     compare(AutoTokenizer.from_pretrained(tmp_path).backend_tokenizer, tmp_path, strings=2_000)
 
 
-def test_the_settings_may_turn_the_prefix_off(compare, tmp_path):
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"add_prefix_space": False},
+        {"added_tokens_decoder": {"1": {"content": "<s>", "special": True, "normalized": True}}},
+        {"added_tokens_decoder": {"1": {"content": "<s>", "special": True, "normalized": True}}, "legacy": True},
+    ],
+    ids=["no-prefix", "normalized", "legacy"],
+)
+def test_the_llama_class_may_replace_the_steps(compare, tmp_path, settings):
     save(pipelines.llama2(), tmp_path)
-    settings = {"tokenizer_class": "LlamaTokenizer", "add_prefix_space": False}
-    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings | {"tokenizer_class": "LlamaTokenizer"}))
     compare(AutoTokenizer.from_pretrained(tmp_path).backend_tokenizer, tmp_path, strings=1_000)
 
 

@@ -35,6 +35,8 @@ static void characters_without_a_token_become_bytes_or_unknown(void **state) {
     (void)state;
     assert_both_encode("a" TINY_EMOJI "\n", 0, "▁a <0xF0> <0x9F> <0xA6> <0x99> <0x0A>");
     assert_both_encode("xé\nx", 0, "▁ <unk> <0x0A> <unk>");
+    assert_encodes(tiny_sentencepiece_folder("{'added_tokens': [{'id': 6, 'content': '<0x0A>', 'special': true}]}"),
+                   "\n", 0, "▁ <0x0A>");
     assert_encodes(tiny_sentencepiece_folder("{'model': {'byte_fallback': false, 'fuse_unk': false}}"), "x\n", 0,
                    "▁ <unk> <unk>");
 
