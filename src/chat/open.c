@@ -4,6 +4,7 @@
 #include "chat/chat.h"
 #include "chat/formats/format.h"
 #include "io/file.h"
+#include "io/json_file.h"
 #include "io/source.h"
 #include "tokenizer/read.h"
 
