@@ -24,7 +24,7 @@ words_in() { grep -hv '^#include' "$@" | grep -oE '"[[:alnum:]_.<>|/-]{2,48}"' |
 dictionary() {
     case $1 in
     gguf | safetensors | config) words_in "$source"/src/{io,io/*,models}/*.c ;;
-    tokenizer) words_in "$source"/src/{tokenizer,chat}/*.c ;;
+    tokenizer) words_in "$source"/src/{tokenizer,chat,chat/formats}/*.c ;;
     json) words_in "$source"/src/json/*.c ;;
     template) words_in "$source"/src/chat/jinja/*.c ;;
     request) words_in "$source"/app/server/openai/{request,prompt}.c "$source"/src/chat/conversation.c ;;

@@ -52,7 +52,7 @@ find_missing() {
             need 'gcc libc6-dev' '' compiles stdio.h
             need cmake cmake has cmake
             need pkg-config pkgconf has pkg-config
-            need libjansson-dev jansson pkg-config --exists jansson
+            need libjansson-dev jansson pkg-config --atleast-version 2.14 jansson
             need libpcre2-dev pcre2 pkg-config --exists libpcre2-8
             need libutf8proc-dev utf8proc pkg-config --exists libutf8proc
             need libcurl4-openssl-dev curl pkg-config --exists libcurl
@@ -172,4 +172,4 @@ esac
 
 install_missing
 find_missing
-[ -z "$missing" ] || stop "Installed, but still not usable:$missing. Check PATH, PKG_CONFIG_PATH and CC."
+[ -z "$missing" ] || stop "Installed, but still not usable:$missing. Check their versions, PATH, PKG_CONFIG_PATH and CC."

@@ -16,7 +16,7 @@ chmod +x "$build"/zig-*
 quickly='-O1 -g0 -Xclang -disable-llvm-passes'
 cmake -S . -B "$build" "$@" -DCMAKE_SYSTEM_NAME=Darwin -DCMAKE_SYSTEM_PROCESSOR=arm64 -DCMAKE_C_COMPILER="$build/zig-cc" \
     -DCMAKE_AR="$build/zig-ar" -DCMAKE_RANLIB="$build/zig-ranlib" -DCMAKE_C_COMPILER_LAUNCHER= -DCMAKE_C_FLAGS_RELEASE="$quickly" \
-    -DLOCKSTEP_RUNNER=OFF -DLOCKSTEP_CUDA=OFF >/dev/null
+    -DLOCKSTEP_RUNNER=OFF -DLOCKSTEP_CUDA=OFF -DLOCKSTEP_VULKAN=ON >/dev/null
 cmake --build "$build" --parallel "$jobs" --target norm_and_softmax >/dev/null
 grep -q 'no Vulkan loader is installed' "$build/examples/norm_and_softmax"
 echo "The kernel library, with Vulkan, links for arm64 macOS"

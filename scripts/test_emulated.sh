@@ -2,6 +2,7 @@
 # On x86-64 Linux, tests the instruction sets that this processor may lack: NEON and plain x86-64 under qemu-user, and
 # AVX-VNNI, which qemu does not have, in the encoding that AVX-512 gives the same instructions.
 # Usage: test_emulated.sh BUILD JOBS [CMAKE_FLAG...]
+# EXTENT=smoke builds everything, but runs only a few tokens of each model.
 set -euo pipefail
 
 arm=$1-arm x86=$1-x86 jobs=$2
@@ -11,6 +12,8 @@ flags=(-DLOCKSTEP_CUDA=OFF -DLOCKSTEP_VULKAN=OFF -DLOCKSTEP_TESTS=ON -DLOCKSTEP_
 dot_tests=(test_matmul test_weights)
 kernel_tests=(test_normalize "${dot_tests[@]}" test_sample test_attention test_elementwise test_kv_cache test_row_kernels)
 case_step=5 # emulation is slow, so these take every fifth of their seeded cases
+tokens=70
+if [[ ${EXTENT-} == smoke ]]; then tokens=3; fi
 
 # build FOLDER FLAG...
 build() {
@@ -20,6 +23,7 @@ build() {
 
 # test_kernels FOLDER PATTERN STEP EMULATOR TEST...
 test_kernels() {
+    if [[ ${EXTENT-} == smoke ]]; then return; fi
     local folder=$1 pattern=$2 step=$3 emulator
     read -ra emulator <<<"$4"
     shift 4
@@ -62,5 +66,5 @@ test_models cpu:portable 5 qemu-x86_64 -cpu core2duo "$x86/lockstep"
 build "$arm" -DCMAKE_TOOLCHAIN_FILE="$PWD/cmake/aarch64.cmake" -DCMAKE_C_FLAGS=--param=sccvn-max-alias-queries-per-access=50
 test_kernels "$arm" '*cpu:neon' "$case_step" 'qemu-aarch64 -cpu cortex-a72' "${kernel_tests[@]}"
 test_kernels "$arm" '*cpu:neondot' "$case_step" 'qemu-aarch64 -cpu neoverse-n1' "${dot_tests[@]}"
-test_models cpu:neondot 70 qemu-aarch64 -cpu neoverse-n1 "$arm/lockstep"
-test_models cpu:neon 70 qemu-aarch64 -cpu cortex-a72 "$arm/lockstep"
+test_models cpu:neondot "$tokens" qemu-aarch64 -cpu neoverse-n1 "$arm/lockstep"
+test_models cpu:neon "$tokens" qemu-aarch64 -cpu cortex-a72 "$arm/lockstep"

@@ -32,7 +32,7 @@ some_pass() { "$@" 2>&1 | awk '{ print } /^\[  PASSED  \] [1-9]/ { passed = 1 } 
 
 # run_tests BUILD NAME [BACK_END [STEP]], where the step is through the cases of the two tests that have most.
 run_tests() {
-    for test in attention calls context draw elementwise kv_cache prefix_cache scheduler weights; do
+    for test in attention calls context elementwise kv_cache prefix_cache sample scheduler split weights; do
         start "$2-$test" some_pass "$1/tests/test_$test" "*${3-cuda}*"
     done
     for test in matmul normalize; do
@@ -84,8 +84,8 @@ context a_thousand 1000
 context a_truncated 1
 context experts_may 5
 context one_sequence 1 memcheck
-draw draws_follow 5
-draw the_sampling 3
+sample draws_follow 5
+sample the_sampling 3
 elementwise * 7
 kv_cache any_steps 7
 matmul a_branch 1

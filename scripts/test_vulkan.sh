@@ -2,10 +2,11 @@
 # On lavapipe, with the validation layers: the kernel tests, and `verify` on the built-in models. Any message fails.
 # Usage: test_vulkan.sh BUILD JOBS
 # MESA may name the prefix of a newer lavapipe and layers. The system's then runs only the plain shaders.
-# Nearly all the time goes to compiling shaders, seconds for each form of one. QUICK=1 takes a few of the formats and sizes.
+# Nearly all the time goes to compiling shaders, seconds for each form of one. EXTENT=quick takes a few of the formats
+# and sizes, and EXTENT=smoke only whole models.
 set -euo pipefail
 
-build=$(cd "$1" && pwd) jobs=$2
+build=$(cd "$1" && pwd) jobs=$2 extent=${EXTENT:-full}
 logs=$build/vulkan-logs
 rm -rf "$logs" && mkdir "$logs"
 export XDG_CACHE_HOME=$build/vulkan-cache XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-$logs}
@@ -39,34 +40,38 @@ check_layer() {
 check_layer || { echo 'lavapipe or the validation layer is missing, or the build has no Vulkan' >&2 && exit 1; }
 check_layer "${newer[@]}"
 
-step=7 narrow=()
-if [[ ${QUICK-} ]]; then
+step=7 narrow=() quick=
+if [[ $extent != full ]]; then
     export LOCKSTEP_FORMATS='f16 q4_0 q4_k i2_s mxfp4'
-    step=41 narrow=(LP_NATIVE_VECTOR_WIDTH=128) # subgroups of 4, which compile sooner
+    quick=1 step=41 narrow=(LP_NATIVE_VECTOR_WIDTH=128) # subgroups of 4, which compile sooner
 fi
 
 kernels() { start "$1" 'PASSED  \] [1-9]' env "${newer[@]}" "${narrow[@]}" "$build/tests/test_$1" "${3-}*vulkan*" "$2"; }
 verify() { start "verify${1:+-$1}" '^ok: all' env "${newer[@]}" "${narrow[@]}" "$build/lockstep" verify --device vulkan --batch 24 "${@:2}"; }
 
-kernels matmul 11
-kernels normalize $step "${QUICK:+every_form}"
-kernels attention 5
-kernels weights $step "${QUICK:+*equals}"
-kernels kv_cache 7
-kernels elementwise 3
-kernels draw 3
-kernels vulkan_device 1
-if [[ ${QUICK-} ]]; then
+# A model gives the same bits with any one operation left to the CPU.
+kernels split "$((quick ? 2 : 1))"
+if [[ $quick ]]; then
     for model in qwen3.5:q4_0 gpt-oss:mxfp4; do verify $model shape:tiny-$model --tokens 70; done
 else
     kernels calls 1
     kernels context 5 experts
     verify ''
 fi
-# What a GPU with no matrices or integer dots runs, and the arithmetic that is emulated.
-start plain '^ok: all' env LOCKSTEP_VULKAN_WITHOUT=matrices,dots,fma,flush,halves \
-    "$build/lockstep" verify shape:tiny-llama:q4_0 --tokens 40 --device vulkan
-LOCKSTEP_VULKAN_WITHOUT=matrices verify dots shape:tiny-gemma3:q4_0 --tokens 40
+if [[ $extent != smoke ]]; then
+    kernels matmul 11
+    kernels normalize $step "${quick:+every_form}"
+    kernels attention 5
+    kernels weights $step "${quick:+*equals}"
+    kernels kv_cache 7
+    kernels elementwise 3
+    kernels sample 3
+    kernels vulkan_device 1
+    # What a GPU with no matrices or integer dots runs, and the arithmetic that is emulated.
+    start plain '^ok: all' env LOCKSTEP_VULKAN_WITHOUT=matrices,dots,fma,flush,halves \
+        "$build/lockstep" verify shape:tiny-llama:q4_0 --tokens 40 --device vulkan
+    LOCKSTEP_VULKAN_WITHOUT=matrices verify dots shape:tiny-gemma3:q4_0 --tokens 40
+fi
 wait
 
 if [[ -e $logs/failed ]]; then
