@@ -15,6 +15,7 @@ compile = MAKEFLAGS=--no-print-directory cmake --build "$(BUILD)" --parallel $(J
 
 .PHONY: all run install deb wheel installed-wheel bench interface lint format clean
 .PHONY: test test-server test-emulated test-gpu test-vulkan test-apple test-python test-install test-reference test-docs fuzz
+.PHONY: test-release
 .NOTPARALLEL:
 
 # Builds $(BUILD)/lockstep, the libraries and $(BUILD)/examples, and installs nothing.
@@ -61,12 +62,16 @@ $(without_cuda): override BUILD := $(BUILD)-cpu
 $(without_cuda): override CMAKE_FLAGS := -DLOCKSTEP_CUDA=OFF $(CMAKE_FLAGS)
 endif
 
-# Needs no GPU and, once the packages are there, no network.
+# Installs any system packages that are missing, with apt or Homebrew. Beyond that it needs no network, and no GPU.
 test:
 	@scripts/packages.sh install build vulkan test
 	$(configure) -DLOCKSTEP_TESTS=ON
 	$(compile)
 	@scripts/test.sh "$(BUILD)" $(JOBS)
+
+# All that CI can check, whether or not its inputs have changed. test-gpu is the one check that it leaves out.
+test-release:
+	@.ci/run --all
 
 # The server with OpenAI's client and behind nginx, and a soak, which a ThreadSanitizer build also gets. All on loopback.
 test-server:
@@ -86,7 +91,7 @@ test-emulated:
 # Runs the kernel tests and `verify` on lavapipe, Mesa's software Vulkan device, under the validation layers.
 test-vulkan:
 	@scripts/packages.sh install build vulkan test lavapipe
-	$(configure) -DLOCKSTEP_TESTS=ON
+	$(configure) -DLOCKSTEP_TESTS=ON -DLOCKSTEP_VULKAN=ON
 	$(compile)
 	@scripts/test_vulkan.sh "$(BUILD)" $(JOBS)
 
@@ -100,9 +105,9 @@ test-apple:
 test-gpu:
 	@nvidia-smi -L >/dev/null 2>&1 || { echo 'test-gpu needs an NVIDIA GPU, and nvidia-smi finds none' >&2; exit 1; }
 	@scripts/packages.sh install build vulkan test
-	$(configure) -DLOCKSTEP_TESTS=ON
+	$(configure) -DLOCKSTEP_TESTS=ON -DLOCKSTEP_CUDA=ON
 	$(compile)
-	cmake -S . -B "$(BUILD)-sm86" $(CMAKE_FLAGS) -DLOCKSTEP_TESTS=ON -DLOCKSTEP_CUDA_AS_SM86=ON
+	cmake -S . -B "$(BUILD)-sm86" $(CMAKE_FLAGS) -DLOCKSTEP_CUDA=ON -DLOCKSTEP_TESTS=ON -DLOCKSTEP_CUDA_AS_SM86=ON
 	cmake --build "$(BUILD)-sm86" --parallel $(JOBS)
 	@scripts/test_gpu.sh "$(BUILD)" "$(BUILD)-sm86" --chart "$(BUILD)/models-h100.svg" $(if $(GGUF),--run "$(GGUF)")
 
@@ -168,4 +173,4 @@ format:
 	@scripts/lint.sh format "$(VENV)"
 
 clean:
-	rm -rf "$(BUILD)" "$(BUILD)-cpu" "$(BUILD)-arm" "$(BUILD)-x86" "$(BUILD)-sm86" "$(BUILD)-apple" "$(BUILD)-fuzz"
+	rm -rf "$(BUILD)" $(foreach kind,cpu arm x86 sm86 apple fuzz ci cuda sanitize sanitize-cpu reference reference-cpu,"$(BUILD)-$(kind)")

@@ -19,13 +19,6 @@ over() {
     if ((${#files[@]})); then "$@" "${files[@]}"; fi
 }
 
-# Every C file that the build compiles, once for each set of flags that it is compiled with; but not the embedded shaders.
-tidy() {
-    sed -n 's/^ *"file": "\(.*\.c\)",\{0,1\}$/\1/p' "$build/compile_commands.json" | sort -u |
-        grep -v '/shaders/modules\.c$' | tr '\n' '\0' |
-        xargs -0 -n 1 -P "$jobs" clang-tidy --quiet -p "$build" 2>&1 | sed '/^[0-9]* warnings* generated\.$/d'
-}
-
 failed=
 check() {
     local name=$1
@@ -49,7 +42,7 @@ check ruff-format "$tools/ruff" format --check
 check ruff "$tools/ruff" check
 check mypy over '*.py *.pyi :!tests' "$tools/mypy"
 check shellcheck over '*.sh .ci/run' shellcheck
-check clang-tidy tidy
+check clang-tidy "$tools/python" scripts/tidy.py "$build" "$jobs"
 
 if [[ $failed ]]; then
     echo "Failed:$failed ('make format' fixes layout)" >&2
