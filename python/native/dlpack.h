@@ -1,4 +1,5 @@
-/* The layout of a DLPack capsule, versions 0 and 1, as far as reading a tensor needs it. */
+/* The layout of a DLPack capsule, as far as reading a tensor needs it. Debian 12's header, 0.6, lacks the versioned
+ * capsule, the only one in which NumPy exports a read-only array. */
 #ifndef LOCKSTEP_PYTHON_DLPACK_H
 #define LOCKSTEP_PYTHON_DLPACK_H
 
