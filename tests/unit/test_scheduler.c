@@ -74,8 +74,7 @@ static void plain_request(request *r, const int32_t *prompt, size_t count, size_
     r->options.on_done = hear_end;
 }
 
-/* With `simple`, all are drawn on the device, which can then run ahead. Greedy ones fall into loops, which are guessed.
- */
+/* With `simple`, all are sampled on the device, which can then run ahead. Greedy ones loop, and so get drafts. */
 static request *make_requests(const char *path, bool simple) {
     static const ls_token_value biases[] = {{'a', 4}, {'b', 4}, {7, -INFINITY}};
     static const char *const stops[] = {"ab", " 30"};
@@ -330,6 +329,19 @@ static void only_the_same_salt_shares_a_prefix(void **state) {
     }
 }
 
+static void a_prompt_in_small_chunks_leaves_a_checkpoint_before_its_end(void **state) {
+    (void)state;
+    const runner on = open_runner("cpu", "shape:tiny-qwen3.5:q4_0", 3, 1, 5000);
+    request r;
+    plain_request(&r, random_tokens(100), 100, 2);
+    for (size_t round = 0; round < 2; round++) {
+        submit(&on, &r);
+        finish_all(&on);
+    }
+    assert_int_equal(r.crowded.outcome.cached, 100 - 16);
+    close_runner(&on);
+}
+
 /* A device on which a step takes `fixed` seconds, and each token `flat` more, and `slope` for each position before. */
 typedef struct {
     double fixed, flat, slope;
@@ -417,7 +429,7 @@ static void bad_requests_are_refused_at_once(void **state) {
     close_runner(&on);
 }
 
-static void guesses_grow_while_they_hit_and_stop_when_they_miss(void **state) {
+static void drafts_grow_while_they_hit_and_stop_when_they_miss(void **state) {
     (void)state;
     int32_t tokens[9 + LS_MAX_DRAFT] = {1, 2, 3, 4, 5, 9, 1, 2, 3};
     ls_ngram_drafter drafter = {0};
@@ -445,10 +457,11 @@ int main(int argc, char **argv) {
         TEST(a_stream_of_short_prompts_does_not_starve_a_long_one),
         TEST(a_newcomer_does_not_wait_behind_a_crowd),
         TEST(only_the_same_salt_shares_a_prefix),
+        TEST(a_prompt_in_small_chunks_leaves_a_checkpoint_before_its_end),
         TEST(prefill_is_paced_by_time_at_any_depth),
         TEST(a_cleared_cache_holds_no_memory_and_gives_the_same_replies),
         TEST(bad_requests_are_refused_at_once),
-        TEST(guesses_grow_while_they_hit_and_stop_when_they_miss),
+        TEST(drafts_grow_while_they_hit_and_stop_when_they_miss),
     };
     check_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -341,6 +341,7 @@ ls_status ls_place_states(ls_cache *cache, ls_batch_row *rows, size_t count, ls_
     ls_states *states = &cache->states;
     ls_path *path = &cache->paths[rows->sequence];
     const uint16_t load = ls_state_number(path->state);
+    if (path->prompt_length) marks.prompt = path->prompt_length - LS_MIN(path->prompt_length, PROMPT_MARGIN);
     if (path->state && path->state->length == marks.prompt) path->state->kept = true;
     if (path->fallback && path->fallback->length != marks.drafts) ls_states_hold(states, &path->fallback, NULL);
     for (ls_batch_row *row = rows; row < rows + count; row++) {

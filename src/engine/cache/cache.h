@@ -34,7 +34,8 @@ typedef struct {
 
     /* The states that it pins: at its length, before its draft tokens, and for a pass that runs ahead. */
     ls_state *state, *fallback, *spare;
-    size_t fork; /* the length at which it leaves an earlier branch, if no state was near there */
+    size_t fork;          /* the length at which it leaves an earlier branch, if no state was near there */
+    size_t prompt_length; /* if its prompt is fed in chunks, of which none can tell where it ends; or 0 */
 } ls_path;
 
 typedef struct {

@@ -107,6 +107,7 @@ static void leave_sequence(ls_scheduler *s, const request *r) {
     const size_t sequence = r->reply.options.sequence;
     ls_context_reuse(s->context, sequence, NULL, 0);
     s->context->cache.paths[sequence].salt = (ls_str){0};
+    s->context->cache.paths[sequence].prompt_length = 0;
     s->taken[sequence] = false;
     size_t i = 0;
     while (s->running[i] != r) i++;
@@ -201,6 +202,7 @@ static void take_sequence(ls_scheduler *s, request *r) {
     s->taken[sequence] = true;
     s->running[s->running_count++] = r;
     s->context->cache.paths[sequence].salt = salt_of(r);
+    s->context->cache.paths[sequence].prompt_length = r->reply.text.length;
     r->reply.options.sequence = sequence;
     r->admitted = r->deferred = true;
     ls_queue_move(&r->place, true, false);
