@@ -41,10 +41,9 @@ static int make_vocabularies(void **state) {
     static const char *const markers[] = {"<|start|>", "<|channel|>", "<|message|>"};
     ls_vocabulary *const both[] = {&harmony, &plain};
     for (size_t v = 0; v < LS_COUNT(both); v++) {
-        assert_ok(ls_vocabulary_create(both[v], LS_COUNT(markers), false, &err));
+        assert_ok(ls_vocabulary_grow(both[v], LS_COUNT(markers), &err));
         for (size_t i = 0; i < (v ? 1 : LS_COUNT(markers)); i++)
             assert_ok(ls_vocabulary_set(both[v], i, ls_str_of(markers[i]), LS_TOKEN_CONTROL, &err));
-        assert_ok(ls_vocabulary_index(both[v], "", &err));
     }
     return 0;
 }
@@ -64,10 +63,11 @@ static ls_status parse(reader *r, const ls_vocabulary *v, const char *text, size
     ls_stream stream;
     ls_status status = ls_stream_start(&stream, &options, NULL);
     if (status == LS_OK) status = ls_stream_parse(&stream, v, &(int32_t){0}, 1, NULL);
-    for (size_t length; *text && status == LS_OK; text += length) {
+    const char *const end = text + strlen(text);
+    for (size_t length; text < end && status == LS_OK; text += length) {
         const char *marker = strstr(text, "<|");
         length = marker == text ? (size_t)(strstr(text, "|>") + 2 - text)
-                                : LS_MIN(size, marker ? (size_t)(marker - text) : strlen(text));
+                                : LS_MIN(size, (size_t)((marker ? marker : end) - text));
         status = (marker == text ? ls_stream_control : ls_stream_push)(&stream, (ls_str){text, length});
     }
     if (status == LS_OK) status = ls_stream_finish(&stream, cut);
