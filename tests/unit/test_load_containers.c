@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "io/file.h"
 #include "io/gguf/gguf.h"
+#include "io/json_file.h"
 #include "support/model_files.h"
 #include "support/source_checks.h"
 #include "json/json.h"

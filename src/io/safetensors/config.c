@@ -1,6 +1,7 @@
 #include "io/safetensors/config.h"
 
 #include "base/memory.h"
+#include "io/json_file.h"
 
 #define CONFIG_NAME "config.json"
 

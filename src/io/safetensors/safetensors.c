@@ -2,6 +2,7 @@
 #include "io/safetensors/safetensors.h"
 
 #include "base/memory.h"
+#include "io/json_file.h"
 
 #define SINGLE_NAME "model.safetensors"
 #define INDEX_NAME "model.safetensors.index.json"
