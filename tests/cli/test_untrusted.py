@@ -232,7 +232,7 @@ def with_pattern(regex):
 
 TOKENIZERS = {
     "id": (lambda: with_model(vocab={"a": 1 << 21}), "no sound vocabulary"),
-    "token": (lambda: with_model(vocab={"a" * 4097: 0}), "4097 bytes, and the limit is 4096"),
+    "token": (lambda: with_model(vocab={"a" * 4097: 0}, merges=[]), "4097 bytes, and the limit is 4096"),
     "merges": (lambda: with_model(merges=[0] * (4 * MIB + 1)), "4194305 merges"),
     "pattern": (lambda: with_pattern("a" * 4097), "more than 4096 bytes"),
     "backtracking": (lambda: with_pattern(r"(a|aa)+\d"), "too much work"),
