@@ -223,6 +223,11 @@ def with_model(**changes):
     return tokenizer | {"model": tokenizer["model"] | changes}
 
 
+def with_token(token):
+    vocab = tiny_folder.tokenizer()["model"]["vocab"]
+    return with_model(vocab=vocab | {token: len(vocab)})
+
+
 def with_pattern(regex):
     split = {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": regex}}
     return tiny_folder.tokenizer() | {
@@ -232,7 +237,7 @@ def with_pattern(regex):
 
 TOKENIZERS = {
     "id": (lambda: with_model(vocab={"a": 1 << 21}), "no sound vocabulary"),
-    "token": (lambda: with_model(vocab={"a" * 4097: 0}, merges=[]), "4097 bytes, and the limit is 4096"),
+    "token": (lambda: with_token("a" * 4097), "4097 bytes, and the limit is 4096"),
     "merges": (lambda: with_model(merges=[0] * (4 * MIB + 1)), "4194305 merges"),
     "pattern": (lambda: with_pattern("a" * 4097), "more than 4096 bytes"),
     "backtracking": (lambda: with_pattern(r"(a|aa)+\d"), "too much work"),
