@@ -288,7 +288,7 @@ static void assert_limit_is_exact(const char *path, const char *unit, size_t tim
 
 static void a_limit_refuses_only_what_passes_it(void **state) {
     (void)state;
-    static const char *const units[] = {"a", " ", "abc a", "<s>", "\u212A", "\u0301\u0323", "c" TINY_EMOJI};
+    static const char *const units[] = {"a", " ", "abc a", "<s>", "\u212A", "\u0301\u0323", "c\U0001F999"};
     const char *composing = "{'normalizer': {'type': 'NFC'}, 'model': {'unk_token': 'xyz', 'fuse_unk': true}}";
     for (size_t i = 0; i < LS_COUNT(units); i++)
         for (size_t times = 7; times < 100000; times *= 10000) {
