@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "io/file.h"
+#include "io/json_file.h"
 #include "io/keys.h"
 #include "io/source.h"
 #include "tokenizer/readers.h"
