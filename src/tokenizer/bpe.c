@@ -273,22 +273,33 @@ static ls_status encode_part(const ls_bpe *bpe, ls_str part, bool *after_unknown
  * SentencePiece takes a whole text as one word. So that time and memory stop growing at the limit, a long word is
  * merged in parts. The span of two characters is the length of the longest token in which they are neighbours. Where it
  * is 0 no merge can cross, and a part ends. Elsewhere it bounds the token there, and so the fewest that a part has.
- * Pairs that share a slot get the greater span, which is safe. */
+ * Windows of eight bytes have spans too, which bound runs more closely. A shared slot has the greater span. */
 
-enum { LONG_WORD = 1 << 16 /* bytes, whose merging takes longer than finding the spans */, SPAN_BITS = 18 };
+enum { LONG_WORD = 1 << 16 }; /* bytes, whose merging takes longer than finding the spans */
+enum { SPAN_BITS = 18, WINDOW = sizeof(uint64_t) };
 
-static size_t span_slot(uint32_t left, uint32_t right) { return ls_random(left, right) >> (64 - SPAN_BITS); }
+static size_t pair_slot(uint32_t left, uint32_t right) { return ls_random(left, right) >> (64 - SPAN_BITS); }
+
+/* Of the window that ends at `end`. These slots follow those of the pairs. */
+static size_t window_slot(const char *end) {
+    uint64_t window;
+    memcpy(&window, end - WINDOW, WINDOW);
+    return ((size_t)1 << SPAN_BITS) + (ls_random(window, 0) >> (64 - SPAN_BITS));
+}
+
+static void raise_span(uint16_t *span, size_t length) { *span = (uint16_t)LS_MAX(*span, length); }
 
 static ls_status find_spans(const ls_bpe *bpe, ls_encoding *encoding, ls_error *err) {
-    uint16_t *spans = encoding->spans = ls_calloc((size_t)1 << SPAN_BITS, sizeof *spans);
+    uint16_t *spans = encoding->spans = ls_calloc((size_t)2 << SPAN_BITS, sizeof *spans);
     if (!spans) return ls_out_of_memory(err);
     for (int32_t id = 0; (size_t)id < bpe->vocabulary->count; id++) {
         const ls_str spelling = ls_vocabulary_spelling(bpe->vocabulary, id);
         ls_character left = {0}, right;
         for (size_t at = 0; at < spelling.length && is_text(bpe, id); at += right.length, left = right) {
             right = ls_utf8_first(spelling.data + at, spelling.length - at);
-            uint16_t *span = &spans[span_slot(left.code, right.code)];
-            if (at) *span = (uint16_t)LS_MAX(*span, spelling.length);
+            if (at) raise_span(&spans[pair_slot(left.code, right.code)], spelling.length);
+            if (at + right.length >= WINDOW)
+                raise_span(&spans[window_slot(spelling.data + at + right.length)], spelling.length);
         }
     }
     return LS_OK;
@@ -309,10 +320,12 @@ static ls_status measure_part(const ls_bpe *bpe, ls_str word, const ls_encoding 
     size_t at = left.length, start = 0, allowed = SIZE_MAX, pieces = 0;
     for (; at < word.length; at += right.length, left = right) {
         right = ls_utf8_first(word.data + at, word.length - at);
-        const size_t span = encoding->spans[span_slot(left.code, right.code)];
+        const size_t span = encoding->spans[pair_slot(left.code, right.code)];
         if (!span) break;
         allowed = LS_MIN(allowed, span);
-        if (at + right.length - start <= allowed) continue;
+        const size_t end = at + right.length;
+        if (end - start >= WINDOW) allowed = LS_MIN(allowed, encoding->spans[window_slot(word.data + end)]);
+        if (end - start <= allowed) continue;
         start = at;
         allowed = SIZE_MAX;
         pieces += starts_known(bpe, ls_str_slice(word, at, word.length));

@@ -320,6 +320,7 @@ static void a_text_past_the_limit_is_not_merged_whole(void **state) {
         assert_refused_early(gguf_with("llama-bpe"), units[i], 100000);
         assert_refused_early(tiny_sentencepiece_folder("{}"), units[i], 100000);
     }
+    assert_refused_early(tiny_tokenizer_folder("{'model': {'vocab': {'ĊĊĠĠĠĠĠĠĠĠĠĠĠĠĠĠ': 124}}}"), "\n", 100000);
     assert_refused_early(gguf_with("qwen2"), "\u0301\u0323", 1000);
 }
 
