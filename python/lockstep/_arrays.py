@@ -226,8 +226,7 @@ class Call:
         """Where the kernel puts its main result. If that cannot be `out`, `run` then copies it there."""
         if out is None:
             return self.framework.empty(shape, dtype)
-        plain = self.framework.is_plain(out)
-        if not plain:
+        if not (plain := self.framework.is_plain(out)):
             self.framework.check("out", out)
         check_shape("out", out, shape)
         self.framework.will_write(out)

@@ -67,8 +67,7 @@ def split(x: Array, sizes: Sequence[int]) -> tuple[Array, ...]:
 
 def as_tokens(call: Call, name: str, x: Any) -> Any:
     """`(..., heads, head_size)` with the last two axes as one."""
-    plain = call.framework.is_plain(x)
-    if not plain:
+    if not (plain := call.framework.is_plain(x)):
         call.framework.check(name, x)
     if x.ndim < 3:
         raise ValueError(f"{name} has the shape {tuple(x.shape)}; it must be (tokens, heads, head_size)")
@@ -80,8 +79,9 @@ def as_tokens(call: Call, name: str, x: Any) -> Any:
 def rope(x: Array, position: int | Array = 0, *, base: float = 10000.0, interleaved: bool = False) -> Array:
     """Rotates `x`, of the shape `(tokens, heads, head_size)`.
 
-    `position` is the first token's, or an array with an integer for each token; then the tokens may have several axes.
-    A pair is channels `i` and `i + head_size / 2` or, if `interleaved`, `2i` and `2i + 1`.
+    `position` is the first token's, or an array with an integer for each token; then the tokens may have several axes,
+    and a negative position turns back. A pair is channels `i` and `i + head_size / 2` or, if `interleaved`,
+    `2i` and `2i + 1`.
     """
     call = Call(x)
     rows = as_tokens(call, "x", x)

@@ -138,10 +138,10 @@ def sample(
     choice: int = 0,
     position: int | Array = 0,
 ) -> Array:
-    """Draws a token for each row, as int64; -1 where the largest logit is not finite.
+    """Samples a token for each row, as int64; -1 where the largest logit is not finite.
 
-    The draw is a function of the logits, `seed`, `choice` plus the row's number, and `position`, which may be an array
-    with an integer for each row. To get another draw, change one of them.
+    The token is a function of the logits, `seed`, `choice` plus the row's number, and `position`, which may be an array
+    with an integer for each row. To get another, change one of them.
     """
     call, logits, rows = _start_sampling(logits)
     start, positions = read_positions(call, position, rows)

@@ -274,6 +274,12 @@ def test_numbers_are_rounded_to_nearest_in_any_mode():
     assert all(map(same, got, want))
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_negative_positions_undo_rope(dtype, device):
+    x, positions = torch.randn(3, 2, 64, device=device), torch.tensor([1, 5, 100_000], dtype=dtype, device=device)
+    assert torch.allclose(lockstep.rope(lockstep.rope(x, positions), -positions), x, atol=1e-5)
+
+
 def test_flags_and_scalars_may_come_from_arrays():
     x = torch.randn(3, 2, 8)
     assert same(lockstep.rope(x, 5, interleaved=np.True_), lockstep.rope(x, 5, interleaved=True))
