@@ -1,8 +1,7 @@
+#include "server/json.h"
+
 #include "json/scan.h"
 #include "json/tree.h"
-
-/* Last, since the library's headers use `buffer` as a name. */
-#include "server/json.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 

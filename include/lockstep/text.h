@@ -55,7 +55,7 @@ typedef struct {
  * docs/chat.md. Release *tokens with ls_free.
  * LS_ERR_ARGUMENT:    the conversation is malformed, or the template refuses it.
  * LS_ERR_FORMAT:      the template is damaged.
- * LS_ERR_UNSUPPORTED: there is no template, or it needs a part of Jinja that Lockstep lacks. */
+ * LS_ERR_UNSUPPORTED: there is no template, it needs a part of Jinja that Lockstep lacks, or content is not text. */
 ls_status ls_tokenizer_encode_chat(const ls_tokenizer *tokenizer, const ls_message *messages, size_t message_count,
                                    int32_t **tokens, size_t *count, ls_error *err);
 
@@ -74,8 +74,7 @@ typedef struct {
     const char *tools;     /* an array of tool definitions, or NULL */
     const char *variables; /* an object of more values for the template, such as "enable_thinking"; or NULL */
     bool cue;              /* end with the cue for the assistant's reply (add_generation_prompt); true by default */
-    size_t limit; /* more tokens than this fail with LS_ERR_CONTEXT, as in ls_tokenizer_encode_within; SIZE_MAX by
-                     default */
+    size_t limit;          /* encoding fails early with LS_ERR_CONTEXT past this many tokens; SIZE_MAX by default */
     /* Unless NULL, it gets ls_tokenizer_fingerprint for the date that the template saw, mixed with any time of day that
      * the template printed. */
     uint64_t *fingerprint;
