@@ -4,8 +4,7 @@
 // warp to 16 queries, of which lane 4g + t has g and g + 8. QK_TEAMS of the teams keep the queries in registers, and
 // each takes one chunk in a step: Q K^T, the softmax, and quantizing the weights. They hand those over in shared
 // memory. A step behind, the other teams do P V and keep the running sums, dividing the channels. Neither kind needs
-// the other's registers, so there is room for three warps to a scheduler. Chunks come through two stages, or one on a
-// small GPU.
+// the other's registers, so there is room for three warps to a scheduler. Chunks are double-buffered if they fit.
 #include "backend/cuda/attention/core.cuh"
 
 constexpr unsigned WARP_ROWS = 16, TEAM_WARPS = LS_CUDA_TILE_ROWS / WARP_ROWS, TEAM = TEAM_WARPS * WARP, TEAMS = 3;

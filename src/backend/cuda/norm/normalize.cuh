@@ -10,7 +10,7 @@
 #ifndef LS_BACKEND_CUDA_NORM_NORMALIZE_CUH
 #define LS_BACKEND_CUDA_NORM_NORMALIZE_CUH
 
-#include "backend/cuda/norm/c4.cuh"
+#include "backend/cuda/norm/tile.cuh"
 #include "backend/cuda/runtime/mbarrier.cuh"
 
 // ---- One warp's arithmetic (numerics/rows.h): summarizing a tile, and scaling it ----
