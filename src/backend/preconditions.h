@@ -7,12 +7,12 @@
 
 #include <assert.h>
 
-static inline bool ls_is_aligned_f32(ls_rows rows) { return rows.type == LS_F32 && (uintptr_t)rows.data % 16 == 0; }
-
-static inline void ls_assert_preconditions(const ls_op *op) {
+/* `alignment` is what the device needs of a norm's input and of a delta net's operands. */
+static inline void ls_assert_preconditions(const ls_op *op, size_t alignment) {
+    (void)alignment;
     if (op->kind == LS_OP_MATMUL) {
         assert(op->matmul.weights.rows <= LS_MAX_SIDE && op->matmul.weights.columns <= LS_MAX_SIDE);
-        assert(!op->matmul.gamma || (ls_is_aligned_f32(op->src) && op->src.width <= LS_MAX_COLUMNS));
+        assert(!op->matmul.gamma || ((uintptr_t)op->src.data % alignment == 0 && op->src.width <= LS_MAX_COLUMNS));
         assert(!op->matmul.branch.gamma || (op->matmul.gamma && !op->matmul.experts.routes));
         assert(op->matmul.epilogue == LS_STORE || op->dst.type == LS_F32);
     } else if (op->kind == LS_OP_ATTENTION) {
@@ -20,7 +20,7 @@ static inline void ls_assert_preconditions(const ls_op *op) {
         assert(!op->attention.sinks || (!op->attention.query_norm && !op->attention.key_norm));
     } else if (op->kind == LS_OP_CONVOLVE || op->kind == LS_OP_DELTA) {
         assert(op->delta.heads.size <= LS_MAX_DELTA_SIZE && op->delta.heads.size % LS_DELTA_ROUND == 0);
-        assert(ls_is_aligned_f32(op->src) && ls_is_aligned_f32(op->dst));
+        assert(((uintptr_t)op->src.data | (uintptr_t)op->dst.data) % alignment == 0);
     }
     assert(op->kind != LS_OP_ROUTE || (op->src.width <= LS_MAX_EXPERTS && op->slots <= LS_MAX_CHOSEN));
     assert(op->kind != LS_OP_ROPE || (op->rope.pairs <= LS_ROPE_PAIRS && op->rope.head_size % 2 == 0));

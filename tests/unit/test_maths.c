@@ -67,7 +67,7 @@ static void every_f16_decodes_and_rounds_to_even(void **state) {
 
 static void rounding_ties_go_to_even(void **state) {
     (void)state;
-    const float x[] = {0.5F, 1.5F, 2.5F, -0.5F, -1.5F, -126.5F, 0.50000006F, LS_MASS_ONE};
+    const float x[] = {0.5F, 1.5F, 2.5F, -0.5F, -1.5F, -126.5F, 0.50000006F, LS_PROBABILITY_ONE};
     const int32_t want[] = {0, 2, 2, 0, -2, -126, 1, 1 << 22};
     for (size_t i = 0; i < LS_COUNT(x); i++) assert_int_equal(ls_round(x[i]), want[i]);
 }

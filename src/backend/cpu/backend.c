@@ -142,7 +142,7 @@ static ls_status run(ls_executor *executor, const ls_batch *batch, size_t begin,
     const ls_cpu_executor *e = (const ls_cpu_executor *)executor;
     for (const ls_op *op = e->plan->ops + begin; op < e->plan->ops + end; op++) {
         ls_cpu_job job = {e, e->kernels, op, batch, ls_op_rows(op, batch), .scratch = e->scratch};
-        ls_assert_preconditions(op);
+        ls_assert_preconditions(op, sizeof(float));
         if (job.rows) operations[op->kind](&job);
     }
     return LS_OK;
@@ -155,7 +155,7 @@ static ls_status submit(ls_executor *executor, const ls_op *op, size_t rows, voi
     ls_cpu_executor *e = (ls_cpu_executor *)executor;
     const ls_batch none = {0};
     ls_cpu_job job = {e, e->kernels, op, &none, rows, .scratch = scratch};
-    ls_assert_preconditions(op);
+    ls_assert_preconditions(op, sizeof(float));
     pthread_mutex_lock(&e->turn);
     operations[op->kind](&job);
     pthread_mutex_unlock(&e->turn);

@@ -206,7 +206,7 @@ static const ls_cuda_operation *const operations[LS_OP_KINDS] = {EACH_OPERATION(
 static bool supports(const ls_op *op) { return operations[op->kind]; }
 
 static void launch(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
-    ls_assert_preconditions(op);
+    ls_assert_preconditions(op, ALIGNMENT);
     operations[op->kind]->launch(pass, op, rows);
 }
 

@@ -8,6 +8,8 @@
 
 #include <stdio.h>
 
+enum { RECORDINGS = 64, ALIGNMENT = 16 };
+
 static bool describe(unsigned index, ls_device_info *info) {
     const char *why;
     const ls_vk_gpu *gpu = ls_vk_find_gpu(index, &why);
@@ -92,7 +94,7 @@ static const ls_vk_operation *const operations[LS_OP_KINDS] = {EACH_OPERATION(RO
 static bool supports(const ls_op *op) { return operations[op->kind]; }
 
 static void record(ls_vk_recorder *r, const ls_op *op, size_t rows) {
-    ls_assert_preconditions(op);
+    ls_assert_preconditions(op, ALIGNMENT);
     operations[op->kind]->record(r, op, rows);
 }
 
@@ -103,8 +105,6 @@ static size_t op_scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan
 static size_t scratch_bytes(const ls_op *op, size_t rows) { return op_scratch_bytes(op, rows, NULL); }
 
 /* ---- The executor ---- */
-
-enum { RECORDINGS = 64, ALIGNMENT = 16 };
 
 typedef struct {
     unsigned index;
