@@ -49,8 +49,7 @@ typedef struct {
     size_t scratch_bytes;
 } ls_queue;
 
-/* For a program with no allocator of its own. The memory is zeroed, and lasts until it is freed or the device closed.
- */
+/* For a program with no allocator of its own. The memory is zeroed, and lasts until freed or the device closes. */
 ls_status ls_buffer_allocate(ls_device *device, size_t bytes, ls_buffer *out, ls_error *err);
 void ls_buffer_free(ls_device *device, ls_buffer buffer);
 

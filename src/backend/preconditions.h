@@ -15,10 +15,12 @@ static inline void ls_assert_preconditions(const ls_op *op, size_t alignment) {
         assert(!op->matmul.gamma || ((uintptr_t)op->src.data % alignment == 0 && op->src.width <= LS_MAX_COLUMNS));
         assert(!op->matmul.branch.gamma || (op->matmul.gamma && !op->matmul.experts.routes));
         assert(op->matmul.epilogue == LS_STORE || op->dst.type == LS_F32);
-    } else if (op->kind == LS_OP_ATTENTION) {
+    }
+    if (op->kind == LS_OP_ATTENTION) {
         assert(op->attention.head_size <= LS_MAX_HEAD && op->attention.heads % op->attention.kv_heads == 0);
         assert(!op->attention.sinks || (!op->attention.query_norm && !op->attention.key_norm));
-    } else if (op->kind == LS_OP_CONVOLVE || op->kind == LS_OP_DELTA) {
+    }
+    if (op->kind == LS_OP_CONVOLVE || op->kind == LS_OP_DELTA) {
         assert(op->delta.heads.size <= LS_MAX_DELTA_SIZE && op->delta.heads.size % LS_DELTA_ROUND == 0);
         assert(((uintptr_t)op->src.data | (uintptr_t)op->dst.data) % alignment == 0);
     }

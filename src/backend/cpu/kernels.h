@@ -150,8 +150,7 @@ typedef void ls_recur_fn(float *to, const float *from, const ls_delta_tokens *to
 
 /* ---- The kernels ---- */
 
-/* out[token][LS_STRIP] = one strip of the weights times `tokens` inputs. Rows past the matrix's last hold no meaning.
- */
+/* out[token][LS_STRIP] = one strip of the weights times `tokens` inputs. Rows past the matrix's last mean nothing. */
 typedef void ls_matmul_fn(float *out, const ls_matrix *weights, size_t strip, const void *input, size_t tokens);
 
 typedef struct {

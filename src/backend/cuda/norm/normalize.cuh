@@ -62,8 +62,7 @@ LS_DEVICE void scale_whole_rows(ls_scaling (&out)[ROWS], const ls_summary (&s)[R
     }
     ls_summary own = s[0];
     EACH_ROW (r) {
-        const bool mine =
-            opaque(lane_id()) % ROWS == r; // or the compiler makes this an index, and s an array in memory
+        const bool mine = opaque(lane_id()) % ROWS == r; // or the compiler indexes s, in memory
         own = {mine ? s[r].origin : own.origin, mine ? s[r].sum : own.sum, mine ? s[r].squares : own.squares, 0};
     }
     const ls_scaling scaling = ls_row_scaling(KIND, own, own, false, constants);

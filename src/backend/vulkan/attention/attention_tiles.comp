@@ -83,8 +83,7 @@ void chunk_softmax(uint64_t chunk, uint first_key, uint first_position) {
         ivec4 codes;
         EACH (j, SIDE) codes[j] = ls_quantize(q, weights[i][j]);
         stage[WEIGHTS + own_query(i) * WEIGHT_PITCH + own_column(0)] = split_codes(codes);
-        rescale[i] =
-            ls_rescale(1, 0, ls_fneg(0)); // its dots are +0, and -0 is what a sum of either sign takes unchanged
+        rescale[i] = ls_rescale(1, 0, ls_fneg(0)); // its dots are +0, and adding -0 changes no sum
         if (position >= first_key && oldest_key(position) < first_key + CHUNK)
             rescale[i] = ls_softmax_merge(softmaxes[i], summary_of(maxima[i], row_sums[i], q));
     }

@@ -14,8 +14,7 @@
 #define LS_VK_NAME_SHADER(name) LS_VK_SHADER_##name,
 typedef enum { LS_VK_EACH_SHADER(LS_VK_NAME_SHADER) LS_VK_SHADERS } ls_vk_shader;
 
-/* A shader's SPIR-V. The build writes a list of these, which ends with no name and has each shader's best form first.
- */
+/* A shader's SPIR-V. The build writes a list of these, ending with no name, with each shader's best form first. */
 typedef struct {
     const char *name;
     unsigned needs; /* abilities */
