@@ -45,14 +45,13 @@ static void read_gguf(ls_keys *k, ls_config *c) {
     ls_llama_read_gguf(k, c);
     ls_keys_number(k, "rope.freq_base_swa", &c->window_rope_base);
     c->attention_scale = gguf_scale(c);
-    ls_gguf_read_attention_scale(k, c);
     ls_gguf_read_windows(k, c, c->architecture->window_period);
 }
 
 static void write_gguf(ls_key_writer *w, const ls_config *c) {
     ls_gguf_write_decoder(w, c);
     ls_gguf_write_number(w, "rope.freq_base_swa", c->window_rope_base);
-    ls_gguf_write_attention_scale(w, c, gguf_scale(c));
+    w->usual_scale = gguf_scale(c);
 }
 
 static const ls_shape shapes[] = {

@@ -60,12 +60,10 @@ static void read_gguf(ls_keys *k, ls_config *c) {
     ls_keys_require(k, "attention.layer_norm_epsilon");
     ls_keys_float(k, "attention.layer_norm_epsilon", &c->norm_epsilon);
     ls_config_read_activation(k, "hidden_activation", c);
-    ls_gguf_read_attention_scale(k, c);
 }
 
 static void write_gguf(ls_key_writer *w, const ls_config *c) {
     ls_gguf_write_number(w, "attention.layer_norm_epsilon", c->norm_epsilon);
-    ls_gguf_write_attention_scale(w, c, 0);
 }
 
 static const ls_shape shapes[] = {

@@ -247,8 +247,8 @@ static void other_kinds_of_model_are_refused_by_name(void **state) {
 
 static void keys_that_could_matter_are_refused_by_name(void **state) {
     (void)state;
-    static const char *const keys[] = {"llama.logit_scale",        "llama.wobble",         "llama.attention.scale",
-                                       "llama.rope.freq_base_swa", "qwen2.rope.freq_base", "prism.hadamard.version"};
+    static const char *const keys[] = {"llama.logit_scale", "llama.wobble", "llama.rope.freq_base_swa",
+                                       "qwen2.rope.freq_base", "prism.hadamard.version"};
     for (size_t i = 0; i < LS_COUNT(keys); i++) {
         gguf_draft draft = model("llama");
         gguf_add_number(&draft, keys[i], GGUF_U32, 2);
@@ -257,6 +257,15 @@ static void keys_that_could_matter_are_refused_by_name(void **state) {
     gguf_draft draft = model("llama");
     gguf_add_string(&draft, "acme.rotation", "walsh");
     assert_refused(draft, LS_ERR_UNSUPPORTED, "acme.rotation");
+}
+
+static void any_architecture_takes_an_attention_scale(void **state) {
+    (void)state;
+    gguf_draft draft = model("llama");
+    gguf_add_number(&draft, "llama.attention.scale", GGUF_F32, 0.25);
+    ls_source *source = open_draft(&draft);
+    assert_true(ls_source_config(source)->attention_scale == 0.25F);
+    ls_source_close(source);
 }
 
 static void notes_and_keys_that_are_off_change_nothing(void **state) {
@@ -379,6 +388,7 @@ int main(void) {
         model_file_test(bad_settings_are_refused_by_name),
         model_file_test(other_kinds_of_model_are_refused_by_name),
         model_file_test(keys_that_could_matter_are_refused_by_name),
+        model_file_test(any_architecture_takes_an_attention_scale),
         model_file_test(notes_and_keys_that_are_off_change_nothing),
         model_file_test(keys_that_have_no_safe_default_are_required),
         model_file_test(qwen35_follows_its_list_of_recurrent_layers),

@@ -109,16 +109,13 @@ void ls_gguf_read_windows(ls_keys *k, ls_config *c, uint32_t period) {
         ls_keys_refuse(k, "attention.sliding_window", ls_str_of("for layers that the file does not name"), pattern);
 }
 
-void ls_gguf_read_attention_scale(ls_keys *k, ls_config *c) {
-    float scale = 0;
-    if (ls_keys_float(k, "attention.scale", &scale) && scale != 0) c->attention_scale = scale;
-}
-
 void ls_gguf_read_config(ls_keys *k, ls_config *c) {
     c->attention_scale = 0;
     c->window = 0;
     read_sizes(k, c);
     if (*k->status == LS_OK) c->architecture->read_gguf(k, c);
+    float scale = 0; /* it means the same in any architecture, and `quantize` has written it for each */
+    if (ls_keys_float(k, "attention.scale", &scale) && scale != 0) c->attention_scale = scale;
     if (*k->status == LS_OK) ls_keys_check(k, ls_config_check(c, k->path, k->err));
 
     int64_t window = 0;
@@ -162,12 +159,6 @@ void ls_gguf_write_decoder(ls_key_writer *w, const ls_config *c) {
     ls_gguf_write_number(w, "rope.scaling.yarn_beta_fast", c->rope.high_factor);
 }
 
-void ls_gguf_write_attention_scale(ls_key_writer *w, const ls_config *c, float usual) {
-    if (c->attention_scale == usual) return;
-    ls_gguf_write_number(w, "attention.scale",
-                         c->attention_scale != 0 ? c->attention_scale : 1 / sqrtf((float)c->head_size));
-}
-
 static void write_windows(ls_key_writer *w, const ls_config *c) {
     if (!memchr(c->windowed, true, c->layers)) return;
     ls_gguf_write_size(w, "attention.sliding_window", c->window);
@@ -199,6 +190,9 @@ void ls_gguf_write_config(ls_gguf_writer *gguf, const ls_config *c) {
     for (const ls_size_key *size = c->architecture->sizes; size && size->gguf; size++)
         ls_gguf_write_size(&w, size->gguf, *ls_size_in(c, size));
     write_windows(&w, c);
+    if (c->attention_scale != w.usual_scale)
+        ls_gguf_write_number(&w, "attention.scale",
+                             c->attention_scale != 0 ? c->attention_scale : 1 / sqrtf((float)c->head_size));
     if (c->activation != c->architecture->defaults.activation)
         ls_gguf_put_text(gguf, ls_gguf_key_name(&w, "hidden_activation"), ls_activation_name(c->activation));
 }

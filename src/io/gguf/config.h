@@ -18,13 +18,13 @@ void ls_gguf_refuse_unread(ls_keys *keys, const ls_config *config, const ls_gguf
 void ls_gguf_read_decoder(ls_keys *keys, ls_config *config);
 /* `period` is for a file that does not say which layers have the window; with 0, it must. */
 void ls_gguf_read_windows(ls_keys *keys, ls_config *config, uint32_t period);
-void ls_gguf_read_attention_scale(ls_keys *keys, ls_config *config);
 
 /* Puts keys under an architecture's name. */
 struct ls_key_writer {
     ls_gguf_writer *gguf;
     const char *prefix;
     char name[LS_KEY_SIZE];
+    float usual_scale; /* of attention: what a file without the key would get, if the architecture has its own */
 };
 
 /* The whole name, which lasts until the next call. */
@@ -34,7 +34,5 @@ void ls_gguf_write_number(ls_key_writer *writer, const char *key, double value);
 
 void ls_gguf_write_config(ls_gguf_writer *writer, const ls_config *config);
 void ls_gguf_write_decoder(ls_key_writer *writer, const ls_config *config);
-/* `usual` is what a file without the key would get. */
-void ls_gguf_write_attention_scale(ls_key_writer *writer, const ls_config *config, float usual);
 
 #endif
