@@ -55,6 +55,7 @@ find_missing() {
             need libjansson-dev jansson pkg-config --atleast-version 2.14 jansson
             need libpcre2-dev pcre2 pkg-config --exists libpcre2-8
             need libutf8proc-dev utf8proc pkg-config --exists libutf8proc
+            need libxxhash-dev xxhash pkg-config --exists libxxhash
             need libcurl4-openssl-dev curl pkg-config --exists libcurl
             need nettle-dev nettle pkg-config --exists nettle
             need libmicrohttpd-dev libmicrohttpd pkg-config --exists libmicrohttpd
@@ -106,7 +107,7 @@ find_missing() {
             need qemu-user '' has qemu-aarch64
             need 'libjansson-dev:arm64 libpcre2-dev:arm64 libutf8proc-dev:arm64' '' for_arm jansson libpcre2-8 libutf8proc
             need 'libcurl4-openssl-dev:arm64 libmicrohttpd-dev:arm64 libcmocka-dev:arm64' '' for_arm libcurl libmicrohttpd cmocka
-            need nettle-dev:arm64 '' for_arm nettle
+            need 'nettle-dev:arm64 libxxhash-dev:arm64' '' for_arm nettle libxxhash
             ;;
         venv)
             need python3-venv python python3 -c 'import ensurepip'

@@ -168,8 +168,9 @@ class Model:
     ) -> None:
         if _missing_runner:
             raise ImportError(
-                "lockstep.Model needs jansson, PCRE2 and utf8proc; install them (on Debian: apt install pkg-config "
-                "libjansson-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev nettle-dev), and then lockstep again"
+                "lockstep.Model needs jansson, PCRE2, utf8proc and xxHash; install them (on Debian: apt install "
+                "pkg-config libjansson-dev libpcre2-dev libutf8proc-dev libxxhash-dev libcurl4-openssl-dev "
+                "nettle-dev), and then lockstep again"
             ) from _missing_runner
         threads = 0 if threads is None else _whole("threads", threads, 1, MAX_THREADS)
         template = _template_source(chat_template)

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "io/file.h"
-#include "numerics/hash.h"
+#include "io/hash.h"
 #include "tokenizer/encoder.h"
 
 const ls_template_place ls_template_places[LS_TEMPLATE_COUNT] = {

@@ -2,10 +2,10 @@
 
 #include "base/environment.h"
 #include "base/options.h"
+#include "io/hash.h"
 #include "io/loader.h"
 #include "models/architectures.h"
 #include "models/rope.h"
-#include "numerics/hash.h"
 
 #include <stdio.h>
 #include <stdlib.h>

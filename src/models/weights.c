@@ -1,10 +1,10 @@
 /* Declaring weights: each is taken from the source and checked, and becomes a buffer of the graph that can read it. */
 #include "base/error.h"
 #include "base/memory.h"
+#include "io/hash.h"
 #include "io/loader.h"
 #include "models/builder.h"
 #include "models/rope.h"
-#include "numerics/hash.h"
 
 #include <stdalign.h>
 #include <stdio.h>

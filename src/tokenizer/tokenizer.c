@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "numerics/hash.h"
+#include "io/hash.h"
 
 ls_status ls_tokenizer_set_bos(ls_tokenizer *tokenizer, int64_t id, ls_error *err) {
     if (ls_vocabulary_kind(&tokenizer->vocabulary, id) == LS_TOKEN_UNUSED)

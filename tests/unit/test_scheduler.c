@@ -2,7 +2,7 @@
 #include "engine/context.h"
 #include "engine/scheduler/pacer.h"
 #include "engine/speculation/ngram.h"
-#include "numerics/hash.h"
+#include "io/hash.h"
 #include "support/tiny_model.h"
 
 #include <lockstep/scheduler.h>

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "chat/jinja/operators.h"
 #include "chat/jinja/print.h"
-#include "numerics/hash.h"
+#include "io/hash.h"
 
 #include <locale.h>
 #ifdef __APPLE__

@@ -1,5 +1,5 @@
-#ifndef LS_NUMERICS_HASH_H
-#define LS_NUMERICS_HASH_H
+#ifndef LS_IO_HASH_H
+#define LS_IO_HASH_H
 
 #include <lockstep/base.h>
 
