@@ -91,14 +91,15 @@ void list_candidates(Octet logits, Octet probabilities, uint column) {
 
 void softmax_block() {
     const uint64_t best = row_best();
+    const float max_logit = ls_key_logit(best);
+    const int greedy = ls_best_token(best);
     Octet lanes = zeros();
     [[dont_unroll]] for (uint o = 0; o < OCTETS; o++) {
         const Octet logits = load_logits(o);
         Octet probabilities;
         EACH (i, OCTET) {
-            probabilities[i] = args.temperature > 0
-                                   ? ls_token_probability(logits[i], ls_key_logit(best), args.temperature)
-                                   : float(int(column_of(o) + i) == ls_best_token(best));
+            probabilities[i] = args.temperature > 0 ? ls_token_probability(logits[i], max_logit, args.temperature)
+                                                    : float(int(column_of(o) + i) == greedy);
             lanes[i] = ls_fadd(lanes[i], probabilities[i]);
         }
         if (is_present(p.probabilities))
