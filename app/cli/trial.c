@@ -162,7 +162,7 @@ bool explain_difference(const trial *reference, const trial *odd, char *text, si
         if (first < traces[0].count)
             snprintf(text, size, "first at operation %zu, %s", first, wanted[first].name);
         else if (want.digest != got.digest)
-            snprintf(text, size, "in the tokens drawn, though every operation agrees");
+            snprintf(text, size, "in the tokens sampled, though every operation agrees");
         else
             snprintf(text, size, "though not when traced, which points to a race or a fused kernel");
     }

@@ -5,7 +5,7 @@
 #include "cli/engine.h"
 
 enum {
-    TRIAL_SAMPLES = 4,     /* tokens drawn at the end, and so the fewest that a trial can have */
+    TRIAL_SAMPLES = 4,   /* tokens sampled at the end, and so the fewest that a trial can have */
     MIN_SHARED_BATCH = 3 /* a row for the sequence, and one for each of its two neighbours */
 };
 
@@ -16,7 +16,7 @@ typedef struct {
 } trial;
 
 typedef struct {
-    uint64_t digest; /* of the logits at every position, and then of the tokens drawn */
+    uint64_t digest; /* of the logits at every position, and then of the tokens sampled */
     bool finite;
 } trial_result;
 

@@ -36,7 +36,7 @@ static bool wait_for_output(exchange *x) {
     while (!x->out.length && !x->out.failed && !x->ended) {
         x->ended = !job_take(x->job, &x->events, &x->problem);
         if (hold_events(x))
-            answer_add(x->answer, &x->events);
+            x->protocol->add(x->answer, &x->events);
         else
             x->ended = true;
         if (x->ended) admission_leave(&x->server->admission, &x->ticket);
@@ -56,7 +56,7 @@ static ssize_t read_stream(void *user, uint64_t position, char *to, size_t room)
         buffer_drop(&x->out, x->sent);
         x->sent = 0;
         if (!wait_for_output(x)) return MHD_CONTENT_READER_END_WITH_ERROR;
-        if (x->ended) answer_end(x->answer, &x->problem);
+        if (x->ended) x->protocol->end(x->answer, &x->problem);
     }
     if (x->out.failed) return MHD_CONTENT_READER_END_WITH_ERROR;
     const size_t left = x->out.length - x->sent, count = left < room ? left : room;
@@ -94,7 +94,7 @@ static bool admit(exchange *x, uint64_t id) {
     return set_salt(x, id);
 }
 
-static bool start(exchange *x, bool chat) {
+static bool start(exchange *x) {
     server *s = x->server;
     x->in_flight = true;
     s->in_flight++;
@@ -103,12 +103,13 @@ static bool start(exchange *x, bool chat) {
     uint64_t random[2];
     if (getentropy(random, sizeof random) != 0)
         return refuse(&x->problem, HTTP_FAILED, NULL, "the system gives no random numbers; check the server");
-    x->request = (request){.settings = &s->settings, .chat = chat};
+    x->protocol = x->route->protocol;
+    x->request = (request){.settings = &s->settings, .chat = x->protocol->chat};
     const bool valid =
-        request_read(&x->request, x->body.data, x->body.length, random[0] >> (64 - EXACT_BITS), &x->problem);
+        x->protocol->read(&x->request, x->body.data, x->body.length, random[0] >> (64 - EXACT_BITS), &x->problem);
     buffer_release(&x->body);
     if (!valid || !admit(x, random[1])) return false;
-    x->answer = answer_open(&x->request, random[1], &x->out);
+    x->answer = x->protocol->open(&x->request, random[1], &x->out);
     if (!x->answer) return no_memory(&x->problem);
     x->job = job_open(s->worker, &x->request, &x->problem);
     return x->job;
@@ -116,14 +117,14 @@ static bool start(exchange *x, bool chat) {
 
 /* A stream's headers wait for its first chunk, so that a failure until then has its own status, and a proxy can still
  * try elsewhere. */
-static enum MHD_Result respond(exchange *x, bool chat) {
-    if (!start(x, chat)) return send_json(x);
+enum MHD_Result respond_with_replies(exchange *x) {
+    if (!start(x)) return send_json(x);
     if (!wait_for_output(x)) {
         x->server->metrics.responses[HTTP_CLIENT_LEFT]++;
         return MHD_NO;
     }
     if (x->problem.status) return send_json(x);
-    if (x->ended) answer_end(x->answer, &x->problem);
+    if (x->ended) x->protocol->end(x->answer, &x->problem);
     if (!x->request.stream || x->out.failed) return send_json(x);
     struct MHD_Response *response =
         MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream, x, NULL);
@@ -134,15 +135,12 @@ static enum MHD_Result respond(exchange *x, bool chat) {
     return send_response(x, HTTP_OK, "text/event-stream; charset=utf-8", response);
 }
 
-enum MHD_Result respond_with_chat(exchange *x) { return respond(x, true); }
-enum MHD_Result respond_with_completion(exchange *x) { return respond(x, false); }
-
 void generation_release(exchange *x) {
     job_close(x->job);
     admission_leave(&x->server->admission, &x->ticket);
     buffer_release(&x->salt);
-    answer_close(x->answer);
-    request_release(&x->request);
+    if (x->answer) x->protocol->close(x->answer);
+    if (x->protocol) x->protocol->release(&x->request);
     buffer_release(&x->events);
     if (x->in_flight) x->server->in_flight--;
 }

@@ -4,7 +4,7 @@
 
 #include "server/http/exchange.h"
 
-route_fn respond_with_chat, respond_with_completion;
+route_fn respond_with_replies;
 
 /* Cancels what is left of the exchange's replies, and frees them. */
 void generation_release(exchange *x);

@@ -49,6 +49,7 @@ struct ls_architecture {
     /* Lists for ls_name_matches: its classes in transformers; keys, in either kind of file, that change nothing for it;
      * and a folder's tensors that it has no need of. */
     const char *classes, *harmless, *skipped;
+    const char *pre_tokenizer; /* for a GGUF file that names none, or NULL */
 
     const ls_alias *modules;    /* beyond, or in place of, the usual ones in io/safetensors/folder.c */
     const ls_alias *parameters; /* those of a layer that are no module's weight or bias, by their whole names */
@@ -67,6 +68,7 @@ struct ls_architecture {
     /* Writes its forward pass, from ls_build_embedding to ls_build_logits. */
     void (*build)(ls_builder *builder, const ls_config *config);
     const ls_shape *shapes;
+    const char *rates; /* unless NULL, a layer's vector that holds rates of decay, which a shape makes negative */
     /* Those of its class in transformers, where a size of 0 follows from the others. It has windows, YaRN, partial RoPE
      * or experts only if these do. */
     ls_config defaults;

@@ -21,6 +21,7 @@ static const ls_shape shapes[] = {
 const ls_architecture ls_architecture_bitnet = {
     .name = "bitnet",
     .gguf_names = {"bitnet-b1.58", "bitnet-25", "bitnet"},
+    .pre_tokenizer = "llama-bpe",
     .model_type = "bitnet",
     .classes = "BitNetForCausalLM",
     .modules =

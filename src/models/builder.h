@@ -45,7 +45,7 @@ typedef struct {
     const char *name;
     size_t rows;
     bool biased;        /* it must have a bias; any may */
-    bool exact;         /* it is never quantized */
+    bool exact;         /* it is never quantized, nor are the parts that it is joined to */
     ls_shuffle shuffle; /* of its rows */
 } ls_part;
 
@@ -96,7 +96,7 @@ ls_rows ls_build_angles(ls_builder *b, const ls_rope_config *rope, const char *d
 
 /* dst = epilogue(part(x)). Here and in ls_build_gated, a part has as many rows as dst is wide. */
 void ls_build_linear(ls_builder *b, const char *name, ls_rows dst, ls_input x, ls_part part, ls_epilogue epilogue);
-/* dst = the parts' products, side by side */
+/* dst = the products of up to LS_MAX_PARTS parts, side by side */
 void ls_build_stacked(ls_builder *b, const char *name, ls_rows dst, ls_input x, const ls_part *parts, size_t count);
 /* dst = activation(gate(x)) * up(x) */
 void ls_build_gated(ls_builder *b, const char *name, ls_rows dst, ls_input x, ls_part gate, ls_part up);
@@ -117,7 +117,8 @@ ls_input ls_for_experts(const ls_builder *b, ls_input x, ls_rows routes, bool ha
 /* dst += the row's slots, each times its route's weight */
 void ls_build_mix(ls_builder *b, ls_rows dst, ls_rows slots, ls_rows routes);
 
-/* After the last layer's attention, only the rows that want outputs matter. All that follows runs on those. */
+/* After the last layer's attention, only the rows that want outputs matter. All that follows runs on those. Every
+ * architecture must call this. */
 void ls_build_select_if_last(ls_builder *b, ls_rows *residual, ls_rows *attended);
 
 /* Ends the pass with the head's logits, and samples from them. */

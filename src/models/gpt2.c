@@ -75,6 +75,7 @@ static const ls_shape shapes[] = {
 const ls_architecture ls_architecture_gpt2 = {
     .name = "gpt2",
     .gguf_names = {"gpt2"},
+    .pre_tokenizer = "gpt-2",
     .model_type = "gpt2",
     .classes = "GPT2LMHeadModel",
     .harmless = "n_ctx n_special predict_special_tokens summary_* reorder_and_upcast_attn attention_bias mlp_bias",

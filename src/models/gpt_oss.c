@@ -128,6 +128,7 @@ static const ls_shape shapes[] = {
 const ls_architecture ls_architecture_gpt_oss = {
     .name = "gpt-oss",
     .gguf_names = {"gpt-oss"},
+    .pre_tokenizer = "gpt-4o",
     .model_type = "gpt_oss",
     .classes = "GptOssForCausalLM",
     .harmless = "hidden_act initial_context_length",

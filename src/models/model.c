@@ -133,7 +133,7 @@ static ls_status load(ls_model *model, ls_builder *b, const ls_target *device, c
     model->config = *ls_source_config(b->source);
     LS_TRY(build(b));
     LS_TRY(ls_pool_open(options->threads, &b->pool, err));
-    LS_TRY(ls_graph_load(&model->graph, device ? *device : named, err));
+    LS_TRY(ls_graph_load(&model->graph, device ? *device : named, (ls_target){&ls_backend_cpu, 0}, err));
     describe(model, b);
     return LS_OK;
 }

@@ -2,6 +2,7 @@
 #include "models/builder.h"
 #include "models/rope.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 enum { ROW_ALIGNMENT = 16 }; /* floats: every row starts a cache line */
@@ -66,25 +67,34 @@ static ls_input read_again(ls_input x) {
     return x.branch.gamma ? (ls_input){.rows = x.branch.sum, .gamma = x.gamma} : x;
 }
 
+static ls_packing packing_for(const ls_builder *b, ls_input x, const ls_part *parts, size_t count) {
+    assert(count <= LS_MAX_PARTS);
+    ls_packing how = {.count = count, .stack = x.experts.count, .quant = b->quant};
+    for (size_t i = 0; i < count; i++) how.quant = parts[i].exact ? NULL : how.quant;
+    return how;
+}
+
 void ls_build_linear(ls_builder *b, const char *name, ls_rows dst, ls_input x, ls_part part, ls_epilogue epilogue) {
-    const ls_packing how = {.count = 1, .stack = x.experts.count, .quant = part.exact ? NULL : b->quant};
     ls_projection w;
     part.rows = dst.width;
-    if (ls_projection_weights(b, how, &part, x.rows.width, &w)) matmul(b, name, dst, x, w, epilogue);
+    if (ls_projection_weights(b, packing_for(b, x, &part, 1), &part, x.rows.width, &w))
+        matmul(b, name, dst, x, w, epilogue);
 }
 
 void ls_build_stacked(ls_builder *b, const char *name, ls_rows dst, ls_input x, const ls_part *parts, size_t count) {
     ls_projection w[LS_MAX_PARTS];
-    count = ls_projection_weights(b, (ls_packing){.count = count, .quant = b->quant}, parts, x.rows.width, w);
+    count = ls_projection_weights(b, packing_for(b, x, parts, count), parts, x.rows.width, w);
     for (size_t i = 0, first = 0; i < count; first += w[i++].weights.rows)
         matmul(b, name, ls_rows_part(dst, 0, first, w[i].weights.rows), i ? read_again(x) : x, w[i], LS_STORE);
 }
 
 void ls_build_gated(ls_builder *b, const char *name, ls_rows dst, ls_input x, ls_part gate, ls_part up) {
-    const ls_packing how = {.count = 2, .stack = x.experts.count, .interleave = true, .quant = b->quant};
     ls_projection w[2];
     gate.rows = up.rows = dst.width;
-    const size_t count = ls_projection_weights(b, how, (ls_part[]){gate, up}, x.rows.width, w);
+    const ls_part parts[] = {gate, up};
+    ls_packing how = packing_for(b, x, parts, 2);
+    how.interleave = true;
+    const size_t count = ls_projection_weights(b, how, parts, x.rows.width, w);
     if (count) matmul(b, name, dst, x, w[0], count == 1 ? LS_GATE_PAIRS : LS_STORE);
     if (count == 2) matmul(b, name, dst, read_again(x), w[1], LS_GATE);
 }
@@ -155,6 +165,9 @@ void ls_build_select_if_last(ls_builder *b, ls_rows *residual, ls_rows *attended
 }
 
 void ls_build_logits(ls_builder *b, ls_input x) {
+    if (!b->selected && b->status == LS_OK) /* or a batch's outputs would be read from the wrong rows */
+        b->status = ls_fail(b->err, LS_ERR_UNSUPPORTED, "%s's pass lacks ls_build_select_if_last",
+                            b->config->architecture->name);
     const ls_part output = {"output", .rows = b->config->vocabulary};
     const ls_rows logits = b->graph->outputs[LS_OUTPUT_LOGITS] = ls_build_rows(b, output.rows);
     ls_projection head = {.weights = b->embedding};

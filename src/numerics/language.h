@@ -5,7 +5,7 @@
  * - A float constant is decimal, with the nine digits that name an f32 exactly, or else LS_POW2(n).
  * - Types are float, bool, int32_t, uint32_t, uint64_t, fixed arrays and LS_STRUCT. LS_INOUT replaces a pointer.
  * - A condition is a bool. LS_SELECT is a ?: that a shader computes with no branch.
- * - What shaders cannot read or do not need stands under #ifndef LS_GLSL. They get its enums from interface.h.
+ * - What shaders cannot read or do not need stands under #ifndef LS_GLSL. Shaders get these enums from interface.h.
  *
  * This file is the C and CUDA side, with the storage types. Callers round to nearest and flush subnormals. */
 #ifndef LS_NUMERICS_LANGUAGE_H

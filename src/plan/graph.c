@@ -45,10 +45,10 @@ static unsigned *store_of(ls_graph *g, const ls_op *op) {
     return op->kind == LS_OP_CONVOLVE || op->kind == LS_OP_DELTA ? &g->state_device : NULL;
 }
 
-static void place(ls_graph *g, ls_target device) {
+static void place(ls_graph *g, ls_target device, ls_target fallback) {
     enum { FALLBACK = 1 };
     g->devices[0].device = device;
-    g->devices[FALLBACK].device = (ls_target){&ls_backend_cpu, 0};
+    g->devices[FALLBACK].device = fallback;
     g->device_count = 1;
     for (ls_op *op = g->ops; op < g->ops + g->count; op++) {
         if (device.backend->supports(op)) continue;
@@ -57,6 +57,9 @@ static void place(ls_graph *g, ls_target device) {
     }
     for (ls_op *op = g->ops; op < g->ops + g->count; op++) {
         if (store_of(g, op)) op->device = *store_of(g, op);
+        ls_operand operands[LS_MAX_OPERANDS];
+        for (size_t i = ls_op_operands(op, operands); i-- > 0;)
+            g->buffers[operands[i].buffer].users |= 1U << op->device;
         if (op->kind != LS_OP_ATTENTION) continue;
         ls_attention_op *a = &op->attention;
         a->cache_offset = g->page_bytes[ls_attention_kind(a)];
@@ -85,10 +88,11 @@ static void free_readers(ls_graph *g) {
     }
 }
 
-ls_status ls_graph_load(ls_graph *g, ls_target device, ls_error *err) {
-    place(g, device);
+ls_status ls_graph_load(ls_graph *g, ls_target device, ls_target fallback, ls_error *err) {
+    place(g, device, fallback);
     size_t bytes = 0;
-    for (size_t i = 0; i < g->buffer_count; i++) bytes += g->buffers[i].is_weight ? g->buffers[i].reader->bytes : 0;
+    for (size_t i = 0; i < g->buffer_count; i++)
+        if (g->buffers[i].is_weight && g->buffers[i].users & 1) bytes += g->buffers[i].reader->bytes;
     LS_TRY(ls_target_check_room(device, bytes, "the model", err)); /* before the time goes into loading */
     for (size_t i = 0; i < g->count; i++) LS_TRY(load_operands(g, &g->ops[i], err));
     free_readers(g);

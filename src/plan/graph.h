@@ -18,6 +18,7 @@ typedef struct {
     size_t row_bytes; /* of activations, for each row of a batch... */
     bool selected;    /* ...or only for those that want outputs */
     bool is_weight;
+    uint8_t users;                    /* once it is placed: a bit for each device whose operations use it */
     ls_weight_reader *reader;         /* of weights. The graph frees it */
     ls_matrix loaded[LS_MAX_DEVICES]; /* a vector has only `data` */
 } ls_graph_buffer;
@@ -43,9 +44,9 @@ typedef struct {
 ls_status ls_graph_add_buffer(ls_graph *graph, ls_graph_buffer buffer, void **out, ls_error *err);
 ls_status ls_graph_add_op(ls_graph *graph, const ls_op *op, ls_error *err);
 
-/* Puts each operation on `device` if that supports it, and otherwise on the CPU. Then loads the weights, in the order
- * in which a pass reads them. */
-ls_status ls_graph_load(ls_graph *graph, ls_target device, ls_error *err);
+/* Puts each operation on `device` if that supports it, and otherwise on `fallback`, the CPU. Then loads the weights, in
+ * the order in which a pass reads them. */
+ls_status ls_graph_load(ls_graph *graph, ls_target device, ls_target fallback, ls_error *err);
 void ls_graph_release(ls_graph *graph);
 
 static inline size_t ls_operand_buffer(const void *operand) { return ((uintptr_t)operand >> LS_OFFSET_BITS) - 1; }

@@ -22,7 +22,8 @@
     X(LS_OP_ANGLES, angles, READS(steps)) \
     /* dst = epilogue(weights * norm(src)) */ \
     X(LS_OP_MATMUL, matmul, READS(matmul.gamma) READS(matmul.weights) READS(matmul.scale) READS(matmul.bias) \
-      READS(matmul.experts.routes) READS(matmul.branch.rows) READS(matmul.branch.gamma) WRITES(matmul.branch.sum)) \
+      READS(matmul.experts.routes) READS(matmul.branch.rows) READS(matmul.branch.gamma) WRITES(matmul.branch.sum) \
+      READS(matmul.scales)) \
     /* appends any keys and values to the cache, and attends with any queries in src */ \
     X(LS_OP_ATTENTION, attention, READS(attention.keys) READS(attention.values) READS(attention.angles) \
       READS(attention.query_norm) READS(attention.key_norm) READS(attention.sinks)) \

@@ -37,7 +37,8 @@ static ls_status open_device(ls_runner *r, unsigned index, size_t threads, ls_er
 
     size_t bytes = 0;
     for (size_t i = 0; i < g->buffer_count; i++)
-        bytes += buffer_bytes(&g->buffers[i], d->plan.max_rows, d->plan.max_outputs);
+        if (g->buffers[i].users >> index & 1)
+            bytes += buffer_bytes(&g->buffers[i], d->plan.max_rows, d->plan.max_outputs);
     char what[64];
     snprintf(what, sizeof what, "a batch of %zu tokens", d->plan.max_rows);
     LS_TRY(ls_target_check_room(device, bytes, what, err));

@@ -1,8 +1,10 @@
 /* Reads a tokenizer from GGUF metadata. */
 #include "base/error.h"
 #include "base/memory.h"
+#include "io/gguf/config.h"
 #include "io/keys.h"
 #include "io/source.h"
+#include "models/model.h"
 #include "tokenizer/readers.h"
 
 /* The keys that are read here, in sampling.c or for chat, and those that change no token of a prompt: other roles, what
@@ -138,17 +140,11 @@ static ls_str usual_preset(const ls_vocabulary *vocabulary, ls_str architecture)
     } landmarks[] = {{"<|begin_of_text|>", "llama-bpe", 128000},
                      {"<|endoftext|>", "gpt-2", 50256},
                      {"<|endoftext|>", "qwen2", 151643}};
-    static const char *const architectures[][2] = {{"bitnet bitnet-25 bitnet-b1.58", "llama-bpe"},
-                                                   {"gpt2", "gpt-2"},
-                                                   {"qwen2 qwen3", "qwen2"},
-                                                   {"qwen35", "qwen35"},
-                                                   {"gpt-oss", "gpt-4o"}};
     for (size_t i = 0; i < LS_COUNT(landmarks); i++)
         if (ls_str_is(ls_vocabulary_spelling(vocabulary, landmarks[i].id), landmarks[i].spelling))
             return ls_str_of(landmarks[i].preset);
-    for (size_t i = 0; i < LS_COUNT(architectures); i++)
-        if (ls_name_matches(architecture, architectures[i][0])) return ls_str_of(architectures[i][1]);
-    return ls_str_of("");
+    const ls_architecture *known = ls_gguf_architecture(ls_all_architectures, architecture);
+    return ls_str_of(known && known->pre_tokenizer ? known->pre_tokenizer : "");
 }
 
 static ls_status find_preset(const ls_tokenizer *tokenizer, const ls_gguf *gguf, const ls_preset **preset,

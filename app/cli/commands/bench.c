@@ -26,7 +26,7 @@ typedef struct {
     int32_t *tokens; /* sequence s reads them from index s on, so that no two are alike */
     ls_sampling greedy;
     ls_feed feeds[MAX_SEQUENCES];
-    int32_t current[MAX_SEQUENCES], drawn[MAX_SEQUENCES];
+    int32_t current[MAX_SEQUENCES], sampled[MAX_SEQUENCES];
     size_t warm_up; /* tokens that the first round decodes */
     double waking_seconds;
 } workload;
@@ -38,12 +38,12 @@ typedef struct {
 
 /* ---- Measuring ---- */
 
-/* Appends `count` tokens to each sequence, from `tokens + s` for sequence s, and draws the ones that follow. */
+/* Appends `count` tokens to each sequence, from `tokens + s` for sequence s, and samples the ones that follow. */
 static bool step(workload *w, const int32_t *tokens, size_t count) {
     for (size_t s = 0; s < w->sequences; s++) {
         w->feeds[s] = feed_of(s, tokens + s, count);
         w->feeds[s].sampling = &w->greedy;
-        w->feeds[s].next_token = &w->drawn[s];
+        w->feeds[s].next_token = &w->sampled[s];
     }
     return run_feeds(w->context, w->feeds, w->sequences);
 }
@@ -54,7 +54,7 @@ static bool decode(workload *w, size_t count) {
     const int32_t *next = w->tokens + w->depth;
     for (size_t i = 0; i < count; i++, next = w->current) {
         if (!step(w, next, 1)) return false;
-        for (size_t s = 0; s < w->sequences; s++) w->current[s] = w->drawn[s];
+        for (size_t s = 0; s < w->sequences; s++) w->current[s] = w->sampled[s];
     }
     return true;
 }
@@ -235,7 +235,7 @@ const command bench_command = {
     .name = "bench",
     .synopsis = "(MODEL | --kernels) [options]",
     .summary = "Time prefill and decode, or the kernels",
-    .details = "Prefill feeds seeded random ids and draws the next token. Decode draws the most likely token,\n"
+    .details = "Prefill feeds seeded random ids and samples the next token. Decode takes the most likely token,\n"
                "one at a time, and starts each step once the last is known. Prints the median and the range.\n",
     .model = MODEL_OPTIONAL,
     .run = bench,

@@ -3,7 +3,7 @@
 #define SERVER_HTTP_EXCHANGE_H
 
 #include "server/admission.h"
-#include "server/openai/answer.h"
+#include "server/protocol.h"
 
 #include <microhttpd.h>
 
@@ -29,6 +29,7 @@ typedef struct {
     const char *path, *method;
     route_fn *respond;
     enum { ANYONE, ANY_KEY, FIRST_KEY } audience;
+    const protocol *protocol; /* for respond_with_replies */
 } route;
 
 struct exchange {
@@ -49,6 +50,7 @@ struct exchange {
     buffer salt;
     size_t held_bytes; /* the request, and what it has gathered of its response */
     job *job;
+    const protocol *protocol; /* once it has read the request */
     answer *answer;
     buffer events;
 };

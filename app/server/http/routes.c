@@ -53,12 +53,12 @@ static enum MHD_Result respond_with_models(exchange *x) {
 
 /* A path that ends in a slash takes anything after it. The metrics would show one key what the others send. */
 static const route routes[] = {
-    {"/v1/chat/completions", "POST", respond_with_chat, ANY_KEY},
-    {"/v1/completions", "POST", respond_with_completion, ANY_KEY},
-    {"/v1/models", "GET", respond_with_models, ANY_KEY},
-    {"/v1/models/", "GET", respond_with_model, ANY_KEY},
-    {"/metrics", "GET", respond_with_metrics, FIRST_KEY},
-    {"/health", "GET", respond_with_health, ANYONE},
+    {"/v1/chat/completions", "POST", respond_with_replies, ANY_KEY, &openai_chat},
+    {"/v1/completions", "POST", respond_with_replies, ANY_KEY, &openai_completions},
+    {"/v1/models", "GET", respond_with_models, ANY_KEY, NULL},
+    {"/v1/models/", "GET", respond_with_model, ANY_KEY, NULL},
+    {"/metrics", "GET", respond_with_metrics, FIRST_KEY, NULL},
+    {"/health", "GET", respond_with_health, ANYONE, NULL},
 };
 
 static const route *find_route(const char *path) {
@@ -90,7 +90,7 @@ static bool check_size(exchange *x, unsigned long long bytes) {
 }
 
 static bool check_head(exchange *x, const char *path, const char *method) {
-    static const route preflight = {"", "OPTIONS", respond_to_preflight, ANYONE};
+    static const route preflight = {"", "OPTIONS", respond_to_preflight, ANYONE, NULL};
     const server_settings *settings = &x->server->settings;
     problem *p = &x->problem;
     const char *origin = header(x, "Origin");

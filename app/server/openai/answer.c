@@ -1,4 +1,6 @@
-#include "server/openai/answer.h"
+/* OpenAI's responses: one JSON object, or a stream of server-sent events that adds up to it. */
+#include "server/openai/request.h"
+#include "server/protocol.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -280,7 +282,7 @@ static void add_event(answer *a, const event *e, const char *bytes) {
     }
 }
 
-void answer_add(answer *a, buffer *events) {
+static void answer_add(answer *a, buffer *events) {
     a->out->failed |= events->failed;
     event e;
     for (size_t at = 0; at < events->length && !events->failed; at += sizeof e + e.size)
@@ -288,7 +290,7 @@ void answer_add(answer *a, buffer *events) {
     buffer_drop(events, events->length);
 }
 
-void answer_end(answer *a, const problem *p) {
+static void answer_end(answer *a, const problem *p) {
     const request *r = a->request;
     if (p->status) {
         put(a->out, "data: ");
@@ -319,7 +321,7 @@ static uint64_t fingerprint(const request *r) {
     return s->seed ? mix(digest, *s->seed) : digest;
 }
 
-answer *answer_open(const request *r, uint64_t id, buffer *out) {
+static answer *answer_open(const request *r, uint64_t id, buffer *out) {
     answer *a = calloc(1, sizeof *a + request_choices(r) * sizeof *a->choices);
     if (!a) return NULL;
     a->request = r;
@@ -336,8 +338,7 @@ answer *answer_open(const request *r, uint64_t id, buffer *out) {
     return a;
 }
 
-void answer_close(answer *a) {
-    if (!a) return;
+static void answer_close(answer *a) {
     for (choice *c = a->choices; c < a->choices + request_choices(a->request); c++) {
         for (size_t i = 0; i < LOGPROB_LISTS; i++) buffer_release(&c->logprobs.lists[i]);
         buffer_release(&c->content);
@@ -347,3 +348,7 @@ void answer_close(answer *a) {
     buffer_release(&a->head);
     free(a);
 }
+
+const protocol openai_chat = {true, request_read, request_release, answer_open, answer_add, answer_end, answer_close};
+const protocol openai_completions = {false,      request_read, request_release, answer_open,
+                                     answer_add, answer_end,   answer_close};

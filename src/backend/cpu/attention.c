@@ -168,7 +168,7 @@ static void attend_chunks(void *argument, size_t begin, size_t end, size_t worke
     }
 }
 
-static void absorb_chunks(void *argument, size_t begin, size_t end, size_t worker) {
+static void accumulate_chunks(void *argument, size_t begin, size_t end, size_t worker) {
     (void)worker;
     const wave *w = argument;
     const ls_attention_op *a = &w->job->op->attention;
@@ -187,7 +187,7 @@ static void attend_row(const ls_cpu_job *job, size_t row) {
     for (wave w = {job, heads, row, first_chunk(heads->queries), 0}; w.first <= last; w.first += w.chunks * LS_CHUNK) {
         w.chunks = LS_MIN(most_chunks, (last - w.first) / LS_CHUNK + 1);
         ls_pool_run(job->executor->pool, attend_chunks, &w, w.chunks * a->kv_heads, 1);
-        ls_pool_run(job->executor->pool, absorb_chunks, &w, a->heads, LS_CPU_GRAIN / (w.chunks * a->head_size) + 1);
+        ls_pool_run(job->executor->pool, accumulate_chunks, &w, a->heads, LS_CPU_GRAIN / (w.chunks * a->head_size) + 1);
     }
     for (size_t head = 0; head < a->heads; head++) finish_query(job, &heads->queries[head], row, head);
 }

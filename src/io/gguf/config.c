@@ -15,20 +15,33 @@
 
 /* ---- Reading ---- */
 
+/* Gives the name as the architecture spells it, or NULL. */
+static const char *own_name(const ls_architecture *architecture, ls_str name) {
+    for (size_t i = 0; i < LS_GGUF_NAMES && architecture->gguf_names[i]; i++)
+        if (ls_str_is(name, architecture->gguf_names[i])) return architecture->gguf_names[i];
+    return NULL;
+}
+
+const ls_architecture *ls_gguf_architecture(ls_architectures known, ls_str name) {
+    while (*known && !own_name(*known, name)) known++;
+    return *known;
+}
+
 ls_status ls_gguf_find_architecture(ls_keys *k, ls_architectures known, ls_config *c) {
     ls_str name = {0};
     ls_keys_require(k, "general.architecture");
     if (!ls_keys_text(k, "general.architecture", &name)) return *k->status;
+    const ls_architecture *found = ls_gguf_architecture(known, name);
+    if (found) {
+        snprintf(k->prefix, sizeof k->prefix, "%s.", own_name(found, name));
+        *c = found->defaults;
+        c->architecture = found;
+        return LS_OK;
+    }
     char names[LS_LIST_SIZE] = "";
     for (; *known; known++)
-        for (size_t i = 0; i < LS_GGUF_NAMES && (*known)->gguf_names[i]; i++) {
+        for (size_t i = 0; i < LS_GGUF_NAMES && (*known)->gguf_names[i]; i++)
             ls_list_append(names, (*known)->gguf_names[i]);
-            if (!ls_str_is(name, (*known)->gguf_names[i])) continue;
-            snprintf(k->prefix, sizeof k->prefix, "%s.", (*known)->gguf_names[i]);
-            *c = (*known)->defaults;
-            c->architecture = *known;
-            return LS_OK;
-        }
     return ls_fail(k->err, LS_ERR_UNSUPPORTED, "%s has the architecture '%.*s', which Lockstep lacks; use one of %s",
                    k->path, LS_STR_ARGS(name), names);
 }

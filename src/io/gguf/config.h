@@ -5,6 +5,9 @@
 #include "io/architecture.h"
 #include "io/gguf/writer.h"
 
+/* The one that general.architecture names, or NULL. */
+const ls_architecture *ls_gguf_architecture(ls_architectures known, ls_str name);
+
 /* Starts a config as the defaults of the architecture that a file names, and turns the reader to its keys. */
 ls_status ls_gguf_find_architecture(ls_keys *keys, ls_architectures known, ls_config *config);
 

@@ -46,10 +46,11 @@ ls_status ls_source_synthesize(ls_source *source, const ls_tensor *wanted, const
     *out = NULL;
     if (!source->recipe.usual || source->count == source->capacity) return LS_OK;
     ls_tensor t = *wanted;
+    const char *rates = source->config.architecture->rates;
     const bool is_bias = strstr(t.name, ".bias");
     t.format = format_for(source, &t);
     t.seed = seed_of(t.name);
-    t.mean = t.rows > 1 || is_bias ? 0 : ls_is_in_layer(t.name, "ssm_a") ? RATE_MEAN : 1;
+    t.mean = t.rows > 1 || is_bias ? 0 : rates && ls_is_in_layer(t.name, rates) ? RATE_MEAN : 1;
     t.deviation = t.rows == 1 || is_bias ? NORM_DEVIATION : 1.0F / sqrtf((float)t.columns);
     if (ls_layout_is_ternary(t.format->layout)) t.scale = t.deviation * sqrtf(TERNARY_VARIANCE_INVERSE);
     LS_TRY(ls_source_add(source, &t, err));

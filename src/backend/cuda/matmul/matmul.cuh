@@ -14,7 +14,7 @@ template <typename Use> static void with_layout(ls_layout layout, Use use) {
 #undef CASE
 }
 
-// The rows of a matmul, for all the kernels below but the first.
+// The rows of a matmul, for the kernels that make tiles.
 struct Tokens {
     size_t count;
     const ls_place *places; // null unless there are experts. Then the count is of these...

@@ -6,9 +6,11 @@
 //   code      a quantized integer. A weight is about code * scale, and so is an input
 //   panel     16 rows of weights, interleaved in memory: the M of one mma
 //   group     8 tokens: its N
-//   block     32 columns: its K. (A CUDA block is called a thread block here.)
+//   block     32 columns: its K. Layouts of 2 and 3 bits store two together. (A CUDA block is a thread block here.)
 //   span      256 columns: the K of a pipeline stage
 //   fragment  a panel by a group: one mma's 16 x 8 results, four to a lane
+//   sub-scale a small integer that multiplies 16 or 32 weights, beside their span's scale
+//   minimum   what some formats add to each weight of a block
 //   layout    L, how a weight format lies in memory (quant/layout.h). The kernel is compiled for each
 //
 // Input. The kernel before this one (prepare_kernel, in matmul.cu) applies any RMS norm and quantizes the tokens to
@@ -26,10 +28,12 @@
 // start of span s, a __syncthreads shows that all warps have left span s - 1, and its stage gets span s - 1 + stages.
 // The weights of the first stages are requested before the input is ready (programmatic dependent launch).
 //
-// Registers. Lane 4g + t holds, of each of its warp's fragments, rows 2g and 2g + 1 for tokens 2t and 2t + 1: x and y
-// are the first row's, and z and w the second's. It has two such sets: `dots` for the current span, and `acc` for the
-// spans so far. For each block it unpacks its share of each panel's codes to signed bytes (load_block, in codes.cuh)
-// as the A of an m16n8k32 mma, and uses them for all the groups, whose codes are the B.
+// Registers. Lane 4g + t (g is mma_group(), and t mma_member()) holds, of each of its warp's fragments, rows 2g and
+// 2g + 1 for tokens 2t and 2t + 1: x and y are the first row's, and z and w the second's. It has two such sets: `dots`
+// for the current span, and `acc` for the spans so far. For each block it unpacks its share of each panel's codes to
+// signed bytes (load_block, in codes.cuh), and gives those two rows to an m16n8k32 mma as rows g and g + 8 of its A.
+// That serves all the groups, whose codes are the B. Q2_K, Q3_K and Q6_K take two mmas of 16 columns instead. Ternary
+// codes stay unsigned, and `dots` starts from minus the sum of the input's codes, which takes their offset away.
 //
 // Order of sums (docs/numerics.md). An integer dot is exact, so only the steps in float have an order:
 //   a scale for each block    Q4_0, Q8_0, MXFP4...: block by block, dots = fma(float(dot) * x_scale, w_scale, dots)
@@ -54,7 +58,7 @@
 #include "backend/cuda/matmul/matmul.cuh"
 #include "backend/cuda/runtime/mbarrier.cuh"
 
-// Two thread blocks fit an SM's registers, if one whose warps have two panels each has half as many warps.
+// Two thread blocks fit an SM's registers: of 8 warps each, or of 4 with the largest warp tile.
 constexpr unsigned MOST_TILE_WARPS = 8, MOST_STAGES = 8;
 
 // The largest unpacks and loads the least for each product. The smaller ones let a small matmul fill the device.
@@ -142,7 +146,8 @@ LS_DEVICE void add_span_by_warpgroup(Dots<L> (&dots)[PANELS][WGMMA_GROUPS], cons
     for (unsigned n = 0; n < GROUPS; n++)
 
 // Adds a stage's span to a warp's accumulators. `weights` and `x` are at the warp's first panel and group. It calls
-// `refill` once: first of all, or while wgmma runs. start_span, add_block and end_span are the layout's steps above.
+// `refill` once: first of all, or while wgmma runs. start_span, add_block and end_span are the layout's steps, in
+// codes.cuh.
 template <ls_layout L, unsigned PANELS, unsigned GROUPS, typename Refill>
 LS_DEVICE void add_span(Sums<L> (&acc)[PANELS][GROUPS], const uint8_t *weights, const InputSpan<L> *x, unsigned blocks,
                         Refill refill) {
@@ -295,7 +300,7 @@ static inline size_t estimate_cycles(Tiling &t, const ls_cuda_pass *pass, const 
     t.tiles = unsigned(tiles);
     t.stage_bytes = LS_ROUND_UP(weight_bytes + groups * group_bytes, SHARED_ALIGNMENT);
 
-    // With no more tiles than multiprocessors, a block asks for so much that two cannot land on the same one.
+    // With no more tiles than SMs, a thread block asks for so much that two cannot land on the same one.
     const bool halved = share > 1 && 2 * t.stage_bytes <= half_shared(pass);
     const size_t stages = (halved ? half_shared(pass) : pass->shared_limit - STATIC_SHARED) / t.stage_bytes;
     if (stages < 2 || tiles > INT32_MAX) return 0;
@@ -303,8 +308,8 @@ static inline size_t estimate_cycles(Tiling &t, const ls_cuda_pass *pass, const 
     t.shared_bytes = LS_MAX(t.stages * t.stage_bytes, halved ? 0 : half_shared(pass) + 2 * STATIC_SHARED);
 
     const WarpTileCost cost = (ternary ? TERNARY_COSTS : BLOCK_COSTS)[t.warp_tile];
-    const auto together = [&](size_t blocks) {
-        return LS_MAX(LS_CEIL_DIV(blocks * warps, SCHEDULERS) * cost.busy, cost.alone);
+    const auto together = [&](size_t thread_blocks) {
+        return LS_MAX(LS_CEIL_DIV(thread_blocks * warps, SCHEDULERS) * cost.busy, cost.alone);
     };
     const size_t working = halved ? share / 2 * together(2) + share % 2 * together(1) : share * together(1);
     const size_t fetching = share * (weight_bytes + LS_MIN(groups, t.groups) * group_bytes) / BYTES_PER_CYCLE;

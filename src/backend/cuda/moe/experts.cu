@@ -1,4 +1,5 @@
-// LS_OP_ROUTE and LS_OP_MIX, and the places that a matmul gives to the rows that were routed.
+// LS_OP_ROUTE and LS_OP_MIX, and the places that a matmul gives to the rows that were routed. Routing has a block
+// for each row and a thread for each expert; mixing, a thread for each element.
 #include "backend/cuda/matmul/matmul.cuh"
 #include "backend/cuda/runtime/floats.cuh"
 
