@@ -152,6 +152,21 @@ def test_no_value_takes_in_its_neighbour(say):
     assert say([both])[2] == [("f", '{"a": "x"}'), ("g", '{"b": "y"}')]
 
 
+def test_a_value_whose_end_is_in_doubt_takes_in_no_other_element(say):
+    schema = {"properties": {"city": {"type": "string"}, "days": {"type": "integer"}}}
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": schema}}]
+    for middle in (
+        "</tool_call>\n<tool_call>\n<function=weather>\n<parameter=days>",
+        "</function>\n<function=weather>\n<parameter=days>",
+        '</parameter>\n<parameter name="days">',
+        "</parameter>\n<parameter=city>",
+    ):
+        text = elements("weather", city=f"Oslo\n{middle}\n3")
+        assert say([text], tools=tools) == (None, text, [])
+    for city in ("use <parameter=days> here", "write\n<function=f>\nfirst"):
+        assert say([elements("weather", city=city)], tools=tools)[2] == [("weather", json.dumps({"city": city}))]
+
+
 def test_tags_may_be_control_tokens(say):
     pieces = [["<think>"], "Hm", ["</think>"], ["<other>"], ["<tool_call>"], '{"name": "now"}', ["</tool_call>"]]
     assert say(pieces) == ("Hm", None, [("now", "{}")])
@@ -169,6 +184,9 @@ def test_a_reply_goes_on_in_the_part_that_the_prompt_ends_in(say):
 
     assert after("<think>" + "Hm. " * 50) == ("more", "Yes", [])
     assert after("<think>Hm.</think>So") == after("<think><|im_start|>") == (None, "more</think>Yes", [])
+    for mention in ("The tag <think>", "The <think> tag", "<think></think>Write:\n<think>"):
+        assert after(mention) == (None, "more</think>Yes", [])
+    assert after("Assistant: <think>") == after("<bot><think>") == ("more", "Yes", [])
 
 
 def test_calls_are_found_only_when_asked_for(say):

@@ -138,20 +138,33 @@ static bool ends_function(ls_str text) {
     return take(&text, END_FUNCTION) && (!skip_space(text).length || ls_str_starts_with(skip_space(text), FUNCTION));
 }
 
+static bool starts_element(ls_str text) {
+    return take(&text, FUNCTION) || take(&text, LS_TOOL_CALL) || take(&text, "<parameter ");
+}
+
 /* A value is not escaped, so it ends at the first closing tag that a parameter or the function's end follows. If that
- * tag was left out, it ends at another of the tool's parameters. It never takes in a line that may start one. */
+ * tag was left out, it ends at a line that starts another of the tool's parameters. Where its end is in doubt, it must
+ * have no line that may start a call or a parameter. */
 static bool take_value(ls_str *text, const json_t *parameters, ls_str *value) {
+    bool in_doubt = false, has_element = false;
     for (size_t end = 0; end < text->length; end++) {
+        const bool starts_line = !end || text->data[end - 1] == '\n';
         ls_str rest = ls_str_after(*text, end), next = rest, key;
         if (take(&rest, END_PARAMETER)) {
             rest = skip_space(rest);
-            if (!ls_str_starts_with(rest, PARAMETER) && !ends_function(rest)) continue;
-        } else if (!take_name(&next, PARAMETER, &key)) {
-            continue;
-        } else if (!find_property(parameters, key)) {
-            if (end && text->data[end - 1] == '\n') return false;
+            if (!ls_str_starts_with(rest, PARAMETER) && !ends_function(rest)) {
+                in_doubt = true;
+                has_element |= starts_element(rest);
+                continue;
+            }
+        } else if (starts_line && take_name(&next, PARAMETER, &key)) {
+            if (!find_property(parameters, key)) return false;
+            in_doubt = true;
+        } else {
+            has_element |= starts_line && starts_element(rest);
             continue;
         }
+        if (in_doubt && has_element) return false;
         *value = ls_str_slice(*text, 0, end);
         take(value, "\n");
         value->length -= ls_str_ends_with(*value, "\n");
@@ -180,9 +193,14 @@ static ls_str as_json(ls_str word) {
     return word;
 }
 
-static bool take_parameter(ls_reply_parser *p, ls_str *text, const json_t *parameters, ls_bytes *out) {
+/* `seen` is an object of the call's earlier keys. */
+static bool take_parameter(ls_reply_parser *p, ls_str *text, const json_t *parameters, json_t *seen, ls_bytes *out) {
     ls_str key, value;
-    if (!take_name(text, PARAMETER, &key) || !take_value(text, parameters, &value)) return false;
+    if (!take_name(text, PARAMETER, &key) || json_object_getn(seen, key.data, key.length) ||
+        !take_value(text, parameters, &value))
+        return false;
+    if (json_object_setn_new_nocheck(seen, key.data, key.length, json_true()) != 0)
+        p->status = ls_out_of_memory(p->err);
     schema_types types = {.root = parameters};
     find_types(&types, find_property(parameters, key));
     const ls_str word = as_json(ls_trim_space(value));
@@ -199,7 +217,7 @@ static bool take_parameter(ls_reply_parser *p, ls_str *text, const json_t *param
 static bool take_elements(ls_reply_parser *p, ls_str *text, ls_bytes *out) {
     ls_str name, rest = ls_str_of(p->options->tools);
     if (!take_name(text, FUNCTION, &name)) return false;
-    json_t *tools = take_json(p, &rest);
+    json_t *tools = take_json(p, &rest), *seen = json_object();
     if (!json_is_array(tools) && p->status == LS_OK)
         p->status = ls_fail(p->err, LS_ERR_ARGUMENT, "the tools cannot be read; pass a JSON array");
     bool valid = put_terminated(p, out, name);
@@ -207,8 +225,9 @@ static bool take_elements(ls_reply_parser *p, ls_str *text, ls_bytes *out) {
     *text = skip_space(*text);
     for (bool first = true; valid && !take(text, END_FUNCTION); first = false) {
         if (!first) put(p, out, ", ");
-        valid = take_parameter(p, text, find_parameters(tools, name), out);
+        valid = take_parameter(p, text, find_parameters(tools, name), seen, out);
     }
+    json_decref(seen);
     json_decref(tools);
     return valid && put_terminated(p, out, ls_str_of("}"));
 }

@@ -138,6 +138,20 @@ static bool take_control(ls_reply_parser *p, ls_str spelling) {
     return is_tag(spelling);
 }
 
+/* Whether the text is at most the name of a role. */
+static bool is_heading(ls_str text) {
+    text = ls_trim_space(text);
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] < 'a' || text.data[i] > 'z') return false;
+    return true;
+}
+
+/* Whether a message may start after the text. A tag in the middle of a sentence is only a mention. */
+static bool may_precede_message(ls_str text) {
+    while (ls_str_ends_with(text, " ")) text.length--;
+    return is_heading(text) || strchr("\n>]:", text.data[text.length - 1]);
+}
+
 /* The last turn is what follows the last control token. A user's text may be in it if the template has none, so a
  * <think> before other text opens the reasoning only for a model that has it as a token. */
 static bool start(ls_reply_parser *p, const int32_t *prompt, size_t count) {
@@ -152,8 +166,11 @@ static bool start(ls_reply_parser *p, const int32_t *prompt, size_t count) {
     }
     const ls_str turn = ls_parser_held(p);
     const match open = find_tag(turn, 0, LS_THINK);
-    const bool just_opened = ls_str_ends_with(ls_trim_space(turn), LS_THINK);
-    const bool reasons = just_opened || (open.found && !find_tag(turn, open.at, LS_END_THINK).found &&
+    const ls_str before = ls_str_slice(turn, 0, open.at), trimmed = ls_trim_space(turn);
+    const bool closed = find_tag(turn, open.at, LS_END_THINK).found;
+    const bool just_opened = !(closed && is_heading(before)) && ls_str_ends_with(trimmed, LS_THINK) &&
+                             may_precede_message(ls_str_slice(trimmed, 0, trimmed.length - strlen(LS_THINK)));
+    const bool reasons = just_opened || (open.found && !closed && may_precede_message(before) &&
                                          ls_vocabulary_find(v, ls_str_of(LS_THINK)) != LS_NO_TOKEN);
     ls_parser_drop(p, turn.length);
     tags_parser *t = (tags_parser *)p;
