@@ -80,6 +80,11 @@ def parts(model, **options):
     return choice["message"].get("reasoning_content"), choice["message"]["content"]
 
 
+@pytest.mark.parametrize("text", ["Hello there", "analysis shows it", "assistants help"])
+def test_the_role_is_no_part_of_a_message_without_a_header(saying, text):
+    assert parts(saying([*THOUGHT, text, RETURN])) == ("Hm.", text)
+
+
 def test_a_cut_reply_keeps_its_text_and_not_its_header(saying):
     assert parts(saying(THOUGHT + ANSWER), max_tokens=2) == (None, "")
     call = [CHANNEL, "commentary to=functions.now", MESSAGE, '{"a', '": 1}']

@@ -155,6 +155,13 @@ static void harmony_becomes_tags_for_on_text(void **state) {
                                 "\n\n<\036tool_call>{\"name\": \"f\", \"arguments\": {}}<\036/tool_call>");
 }
 
+static void harmony_drops_the_role_that_follows_the_prompts_start(void **state) {
+    (void)state;
+    reader r;
+    assert_int_equal(parse(&r, &harmony, "assistantHello there", 3, 0, false), LS_OK);
+    assert_string_equal(r.words, "Hello there");
+}
+
 static void a_failed_allocation_is_no_wrong_reply(void **state) {
     (void)state;
     if (!HAS_SCARCE_MEMORY) skip();
@@ -182,6 +189,7 @@ int main(void) {
         cmocka_unit_test(tags_lose_nothing_however_the_tokens_fall),
         cmocka_unit_test(harmony_loses_nothing_however_the_tokens_fall),
         cmocka_unit_test(harmony_becomes_tags_for_on_text),
+        cmocka_unit_test(harmony_drops_the_role_that_follows_the_prompts_start),
         cmocka_unit_test(a_failed_allocation_is_no_wrong_reply),
     };
     return cmocka_run_group_tests(tests, make_vocabularies, release_vocabularies);

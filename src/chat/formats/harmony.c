@@ -7,6 +7,7 @@
 #include "base/utf8.h"
 #include "chat/formats/calls.h"
 
+#define ROLE "assistant"
 #define RECIPIENT "to="
 #define FUNCTIONS "functions."
 #define MARKS(p) ((p)->options->flags & LS_GENERATE_MARK_TAGS)
@@ -17,6 +18,7 @@ enum { LONGEST_HEADER = 256 };
 /* In a header the part is markup, and the text since the last control token is held. */
 typedef struct {
     ls_reply_parser parser;
+    bool at_role;                       /* the held text follows <|start|> */
     bool analysis;                      /* the header says so */
     char recipient[LONGEST_HEADER + 1]; /* empty unless it is a call */
     bool any_message, think_is_open;
@@ -90,11 +92,11 @@ static void end_message(harmony_parser *h, bool cut) {
 
 /* Returns whether it is a word that a header has, or with `cut` the start of one. */
 static bool take_word(harmony_parser *h, ls_str word, bool cut) {
-    static const char *const words[] = {"assistant", "analysis", "commentary", "final", "json", "code", RECIPIENT};
+    static const char *const words[] = {ROLE, "analysis", "commentary", "final", "json", "code", RECIPIENT};
     h->analysis |= ls_str_is(word, "analysis");
     if (ls_str_starts_with(word, RECIPIENT) && word.length <= LONGEST_HEADER) {
         ls_str name = ls_str_after(word, strlen(RECIPIENT));
-        if (ls_str_is(name, "user") || ls_str_is(name, "assistant") || ls_str_is(name, "all")) return true;
+        if (ls_str_is(name, "user") || ls_str_is(name, ROLE) || ls_str_is(name, "all")) return true;
         if (ls_str_starts_with(name, FUNCTIONS)) name = ls_str_after(name, strlen(FUNCTIONS));
         memcpy(h->recipient, name.data, name.length);
         h->recipient[name.length] = '\0';
@@ -105,11 +107,22 @@ static bool take_word(harmony_parser *h, ls_str word, bool cut) {
     return false;
 }
 
+/* Returns whether the message's text runs on from the role, with no header between. */
+static bool take_role(harmony_parser *h) {
+    const bool found = h->at_role && ls_str_starts_with(ls_parser_held(&h->parser), ROLE);
+    h->at_role = false;
+    if (!found) return false;
+    ls_parser_drop(&h->parser, strlen(ROLE));
+    const ls_str rest = ls_parser_held(&h->parser);
+    return rest.length && !ls_leading_space(rest) && !ls_str_starts_with(rest, RECIPIENT);
+}
+
 /* Takes the held words. Unless the text is surely a header's, a word that no header has starts the message: the model
  * has left the format, and what it says is better shown than lost. */
 static void read_header(harmony_parser *h, bool is_sure, bool cut) {
     ls_reply_parser *p = &h->parser;
-    for (;;) {
+    const bool has_header = !take_role(h) || is_sure;
+    while (has_header) {
         ls_parser_drop(p, ls_leading_space(ls_parser_held(p)));
         const ls_str held = ls_parser_held(p);
         if (!held.length) return;
@@ -137,6 +150,7 @@ static bool take_control(ls_reply_parser *p, ls_str spelling) {
     if (p->part == LS_PART_MARKUP) read_header(h, in_header, false);
     if (ends || (!in_header && p->part != LS_PART_MARKUP)) end_message(h, false);
     if (opens && p->part == LS_PART_MARKUP) start_message(h);
+    h->at_role = ls_str_is(spelling, "<|start|>");
     return true;
 }
 
@@ -154,6 +168,7 @@ static bool start(ls_reply_parser *p, const int32_t *prompt, size_t count) {
     while (first && !ls_str_is(ls_vocabulary_spelling(v, prompt[first - 1]), "<|start|>")) first--;
     if (!first) return false;
     p->part = LS_PART_MARKUP;
+    ((harmony_parser *)p)->at_role = true;
     for (size_t i = first; i < count; i++) {
         if (ls_vocabulary_kind(v, prompt[i]) == LS_TOKEN_CONTROL)
             take_control(p, ls_vocabulary_spelling(v, prompt[i]));
