@@ -149,8 +149,12 @@ static bool is_media(const json_t *part) {
  * instead be any data. */
 static ls_status read_content(ls_conversation *c, json_t *message, size_t number) {
     const json_t *content = json_object_get(message, "content");
-    if (json_string_length(content)) return LS_OK;
-    if (json_is_string(content)) content = NULL;
+    json_t *refusal = json_object_get(message, "refusal"), *whole = NULL;
+    if (json_string_length(content) && !json_string_length(refusal)) return LS_OK;
+    if (json_is_string(content)) {
+        whole = json_object_get(message, "content");
+        content = NULL;
+    }
     const bool may_be_data = ls_has_role(message, "tool");
     if (content && !json_is_array(content))
         return may_be_data ? LS_OK
@@ -168,9 +172,10 @@ static ls_status read_content(ls_conversation *c, json_t *message, size_t number
     }
     if (!is_text || (may_be_data && content && !json_array_size(content))) return LS_OK;
     json_t *texts = json_array();
+    if (whole) ls_push(c, texts, json_incref(whole));
     for (size_t i = 0; i < json_array_size(content); i++)
         ls_push(c, texts, json_incref(text_of_part(json_array_get(content, i))));
-    if (json_object_get(message, "refusal")) ls_push(c, texts, json_incref(json_object_get(message, "refusal")));
+    if (refusal) ls_push(c, texts, json_incref(refusal));
     ls_set(c, message, "content", ls_join(texts, "\n"));
     json_decref(texts);
     return c->status;

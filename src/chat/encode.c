@@ -27,6 +27,20 @@ static ls_status measure_text(ls_str text, size_t *bytes, ls_encoder *encoder, l
     return encoder ? ls_encoder_text(encoder, text, false, err) : LS_OK;
 }
 
+static json_t *tools_of(const ls_conversation *c) { return json_object_get(c->variables, "tools"); }
+
+/* Of what every template prints: the names and descriptions of the tool and its parameters. */
+static ls_status measure_tool(json_t *function, size_t *bytes, ls_encoder *encoder, ls_error *err) {
+    LS_TRY(measure_text(ls_json_text(function, "name"), bytes, encoder, err));
+    LS_TRY(measure_text(ls_json_text(function, "description"), bytes, encoder, err));
+    json_t *properties = json_object_get(json_object_get(function, "parameters"), "properties");
+    for (void *at = json_object_iter(properties); at; at = json_object_iter_next(properties, at)) {
+        LS_TRY(measure_text(ls_str_of(json_object_iter_key(at)), bytes, encoder, err));
+        LS_TRY(measure_text(ls_json_text(json_object_iter_value(at), "description"), bytes, encoder, err));
+    }
+    return LS_OK;
+}
+
 /* Of the texts that must reach the model, which reasoning need not. */
 static ls_status measure(const ls_conversation *c, size_t *bytes, ls_encoder *encoder) {
     for (size_t i = 0; i < json_array_size(ls_messages(c)); i++) {
@@ -38,7 +52,17 @@ static ls_status measure(const ls_conversation *c, size_t *bytes, ls_encoder *en
             LS_TRY(measure_text(ls_json_text(ls_function(json_array_get(ls_calls(message), k)), "arguments"), bytes,
                                 encoder, c->err));
     }
+    for (size_t i = 0; i < json_array_size(tools_of(c)); i++)
+        LS_TRY(measure_tool(ls_function(json_array_get(tools_of(c), i)), bytes, encoder, c->err));
     return LS_OK;
+}
+
+/* A message takes a token at least. A tool or a call takes one for its name, and one to set it apart. */
+static size_t fewest_tokens(const ls_conversation *c) {
+    size_t count = 2 * json_array_size(tools_of(c));
+    for (size_t i = 0; i < json_array_size(ls_messages(c)); i++)
+        count += 1 + 2 * json_array_size(ls_calls(json_array_get(ls_messages(c), i)));
+    return count;
 }
 
 static ls_status refuse_length(size_t limit, ls_error *err) {
@@ -50,7 +74,7 @@ static ls_status check_length(ls_conversation *c) {
     enum { SUSPECT_BYTES_PER_TOKEN = 16 }; /* real text has about four */
     const size_t limit = c->options.limit;
     if (!ls_probe(&c->prober, LS_TAKES_TURNS)) return LS_OK;
-    if (json_array_size(ls_messages(c)) > limit) return refuse_length(limit, c->err);
+    if (fewest_tokens(c) > limit) return refuse_length(limit, c->err);
     size_t bytes = 0, count;
     LS_TRY(measure(c, &bytes, NULL));
     if (bytes / SUSPECT_BYTES_PER_TOKEN <= limit) return LS_OK;

@@ -147,14 +147,30 @@ static void name_speakers(ls_conversation *c, const char *role) {
     }
 }
 
-/* Without a reasoning field, Qwen takes all before a </think> for reasoning and drops it. But a tag in the middle of a
- * line, which nothing opens, is only being talked about. */
+/* Whether the first </think> of a message ends reasoning, which the message or the template's cue has opened. */
+static bool ends_reasoning(ls_conversation *c, const char *text, const char *tag) {
+    const char *open = strstr(text, LS_THINK), after = tag[strlen(LS_END_THINK)];
+    if (open && open < tag) return open == text + strspn(text, " \n");
+    return (tag == text || tag[-1] == '\n') && (!after || after == '\n') && ls_probe(&c->prober, LS_OPENS_REASONING);
+}
+
+/* Without a reasoning field, Qwen takes all before the last </think> for reasoning and drops it, even where the answer
+ * only quotes the tag. */
 static void keep_quoted_tag(ls_conversation *c, json_t *message) {
-    const char *text = ls_json_text(message, "content").data, *tag = strstr(text, LS_END_THINK);
+    const ls_str text = ls_json_text(message, "content");
+    const char *tag = strstr(text.data, LS_END_THINK);
     if (!tag || !ls_has_role(message, "assistant") || json_object_get(message, "reasoning_content")) return;
-    const bool closes = tag == text || tag[-1] == '\n' || tag[strlen(LS_END_THINK)] == '\n' ||
-                        ls_str_starts_with(ls_str_of(text + strspn(text, " \n")), LS_THINK);
-    if (!closes) ls_set(c, message, "reasoning_content", json_string(""));
+    const char *answer = tag + strlen(LS_END_THINK);
+    if (!ends_reasoning(c, text.data, tag)) {
+        ls_set(c, message, "reasoning_content", json_string(""));
+    } else if (strstr(answer, LS_END_THINK) &&
+               ls_chat_mentions(c->prober.tokenizer->chat, c->prober.has_tools, "reasoning_content")) {
+        ls_str reasoning = ls_trim_space((ls_str){text.data, (size_t)(tag - text.data)});
+        if (ls_str_starts_with(reasoning, LS_THINK)) reasoning = ls_str_after(reasoning, strlen(LS_THINK));
+        ls_set_reasoning(c, message, ls_new_text(ls_trim_space(reasoning)));
+        answer += strspn(answer, "\n");
+        ls_set(c, message, "content", ls_new_text(ls_str_after(text, (size_t)(answer - text.data))));
+    }
 }
 
 /* Qwen does not count a message that looks like a result. */

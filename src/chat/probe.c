@@ -32,6 +32,7 @@ typedef struct {
     const char *messages;
     const char *more;  /* variables, which replace the usual ones */
     const char *shows; /* in the result, besides the words */
+    bool cue;
 } probe;
 
 static const probe traits[LS_TRAIT_COUNT] = {
@@ -40,6 +41,7 @@ static const probe traits[LS_TRAIT_COUNT] = {
     [LS_TAKES_NAMES] = {.messages = "{\"role\":\"user\",\"name\":\"@\",\"content\":\"@\"}"},
     [LS_TAKES_REASONING] = {USER ",{\"role\":\"assistant\",\"content\":\"\"" REASONING "}", .shows = "Hmm"},
     [LS_TAKES_REASONING_EFFORT] = {USER, .more = ",\"reasoning_effort\":\"@\""},
+    [LS_OPENS_REASONING] = {USER, .more = ",\"enable_thinking\":true", .cue = true},
     [LS_TAKES_TOOLS] = {USER, .more = ",\"tools\":" NAMED_TOOL("@")},
     [LS_TAKES_BARE_TOOLS] = {USER, .more = ",\"tools\":" TOOL("\"name\":\"@\"")},
     [LS_TAKES_CALLS] = {.messages = USER "," ONE_CALL "," RESULT(ID)},
@@ -81,7 +83,7 @@ static char *run(ls_prober *prober, const probe *p) {
     json_t *variables;
     ls_jinja_output output = {0};
     ls_status status = ls_json_build(ls_str_of(text), LS_JSON_STRICT, &variables, NULL, NULL);
-    if (status == LS_OK) status = ls_chat_render(prober->tokenizer, variables, false, &(struct tm){0}, &output, NULL);
+    if (status == LS_OK) status = ls_chat_render(prober->tokenizer, variables, p->cue, &(struct tm){0}, &output, NULL);
     json_decref(variables);
     ls_free(output.literal);
     prober->out_of_memory |= status == LS_ERR_MEMORY;
@@ -97,7 +99,9 @@ static char *run(ls_prober *prober, const probe *p) {
 static bool has_trait(ls_prober *prober, ls_trait trait) {
     char *text = run(prober, &traits[trait]);
     bool has = text && trait != LS_ASKS_FOR_KNOWN_CALLS;
-    for (const ls_chat_format *const *format = ls_chat_formats; text && !has && *format; format++)
+    if (has && trait == LS_OPENS_REASONING) has = ls_str_ends_with(ls_trim_space(ls_str_of(text)), LS_THINK);
+    for (const ls_chat_format *const *format = ls_chat_formats;
+         text && trait == LS_ASKS_FOR_KNOWN_CALLS && !has && *format; format++)
         has = (*format)->tools_marker && strstr(text, (*format)->tools_marker);
     ls_free(text);
     return has;

@@ -11,6 +11,7 @@ typedef enum {
     LS_TAKES_NAMES,
     LS_TAKES_REASONING, /* in the last message */
     LS_TAKES_REASONING_EFFORT,
+    LS_OPENS_REASONING, /* its cue can end in <think>, so a reply has only the closing tag */
     LS_TAKES_TOOLS,
     LS_TAKES_BARE_TOOLS, /* with only a name */
     LS_TAKES_CALLS,      /* and their results */

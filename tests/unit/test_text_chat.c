@@ -300,6 +300,12 @@ static const char with_ids[] =
     "({{ c.id }} {{ c.function.arguments }}){% endfor %}{{ m.role[0] }}{{ m.tool_call_id }}:{{ m.content }}|{% endfor "
     "%}";
 
+/* Like Qwen's, which may also open the reasoning. */
+#define SPLITS                                                                                                         \
+    LOOP "{{ message.role[0] }}:{{ message.content if message.reasoning_content is defined else "                      \
+         "message.content.split('</think>')[-1] }}{% endfor %}"
+#define OPENS "{{ '<think>\n' if add_generation_prompt }}"
+
 typedef struct {
     const char *source, *messages, *want, *tools;
     uint64_t flags;
@@ -308,10 +314,13 @@ typedef struct {
 
 static const history histories[] = {
     {loose, U SAY("system", "s") "," U SAY("developer", "d"), .want = "u:q|s:s|u:q|s:d|a:"},
-    {LOOP "{{ message.role[0] }}:{{ message.content if message.reasoning_content is defined else "
-          "message.content.split('</think>')[-1] }}{% endfor %}",
-     SAY("assistant", "a </think> b") "," U SAY("assistant", "Hm\\n</think>c") "," SAY("user", "q"),
-     .want = "a:a </think> bu:qa:cu:q"},
+    {SPLITS, U SAY("assistant", "a </think>\\nb") "," SAY("user", "q"), .want = "u:qa:a </think>\nbu:q"},
+    {SPLITS, U SAY("assistant", "a\\n</think>\\nb") "," SAY("user", "q"), .want = "u:qa:a\n</think>\nbu:q"},
+    {SPLITS, U SAY("assistant", "<think>a</think>b") "," SAY("user", "q"), .want = "u:qa:bu:q"},
+    {SPLITS, U SAY("assistant", "<think>a</think>b</think>c") "," SAY("user", "q"), .want = "u:qa:b</think>cu:q"},
+    {SPLITS OPENS, U SAY("assistant", "Hm\\n</think>\\nb") "," SAY("user", "q"), .want = "u:qa:\nbu:q<think>\n"},
+    {SPLITS OPENS, U SAY("assistant", "a\\n<think>\\nx\\n</think>\\nb"), .want = "u:qa:a\n<think>\nx\n</think>\nb"},
+    {loose, U "{'role':'assistant','content':'a','refusal':'No'}," SAY("user", "q"), .want = "u:q|a:a\nNo|u:q|a:"},
     {loose, U SAY("critic", "c"), .want = "u:q|u:[critic]\nc|a:"},
     {loose, "{'role':'user'},{'role':'assistant','content':'','refusal':'No'},{'role':'user','content':null}",
      .want = "u:|a:No|u:|a:"},
@@ -409,9 +418,15 @@ static void a_conversation_far_past_the_limit_is_not_rendered(void **state) {
     ls_tokenizer *tokenizer = tokenizer_open(gguf_with("llama", single));
     char many[] = "[" U U U SAY("user", "never") "]", large[256];
     snprintf(large, sizeof large, "[" SAY("user", "%0100d") "," SAY("user", "never") "]", 0);
-    const char *const conversations[] = {with_double_quotes(many), with_double_quotes(large)};
+    char calls[] = "[" SAY("user", "never") "," TWO_CALLS "]", never[] = "[" SAY("user", "never") "]", described[256];
+    snprintf(described, sizeof described, "[{'name':'f','description':'%0100d'}]", 0);
+    const char *const conversations[][2] = {{with_double_quotes(many)},
+                                            {with_double_quotes(large)},
+                                            {with_double_quotes(calls)},
+                                            {with_double_quotes(never), "[{}, {}]"},
+                                            {never, with_double_quotes(described)}};
     for (size_t i = 0; i < LS_COUNT(conversations); i++) {
-        ls_chat_request request = request_of(conversations[i], NULL, NULL);
+        ls_chat_request request = request_of(conversations[i][0], conversations[i][1], NULL);
         request.limit = 3;
         int32_t *tokens;
         size_t count;
