@@ -8,6 +8,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+enum { READING_BYTES_PER_BODY_BYTE = 16 }; /* that parsing, templating and tokenizing may need for a body's text */
+
 /* What one request holds. Starts zeroed. */
 typedef struct ticket {
     size_t client;

@@ -12,6 +12,7 @@ enum { MAX_LABEL_BYTES = 1024 }; /* of `user` or `cache_salt`, which each cached
 
 /* Estimates of the memory that a request holds. */
 enum {
+    TREES_PER_CHAT = 4,         /* while it is read: the server's, the library's, and the template's values */
     BYTES_PER_BODY_BYTE = 8,    /* once it is parsed */
     BYTES_PER_PROMPT_TOKEN = 8, /* for each choice */
     BYTES_PER_SCORE_BYTE = 16   /* in an event, once it is JSON */
@@ -84,7 +85,7 @@ static bool set_salt(exchange *x, uint64_t unique) {
 static bool admit(exchange *x, uint64_t id) {
     request *r = &x->request;
     admission *a = &x->server->admission;
-    x->held_bytes = BYTES_PER_BODY_BYTE * x->received;
+    x->held_bytes += BYTES_PER_BODY_BYTE * x->received;
     for (size_t i = 0; i < r->prompt_count; i++) x->held_bytes += BYTES_PER_PROMPT_TOKEN * r->n * r->prompts[i].count;
     if (!admission_hold(a, &x->ticket, x->held_bytes, &x->problem) ||
         !admission_enter(a, &x->ticket, r->user, request_choices(r), &x->problem))
@@ -104,6 +105,10 @@ static bool start(exchange *x) {
     if (getentropy(random, sizeof random) != 0)
         return refuse(&x->problem, HTTP_FAILED, NULL, "the system gives no random numbers; check the server");
     x->protocol = x->route->protocol;
+    x->held_bytes = tree_bytes(x->body.data, x->body.length);
+    const size_t trees = x->protocol->chat ? TREES_PER_CHAT : 1;
+    const size_t reading = READING_BYTES_PER_BODY_BYTE * x->received + trees * x->held_bytes;
+    if (!admission_hold(&s->admission, &x->ticket, reading, &x->problem)) return false;
     x->request = (request){.settings = &s->settings, .chat = x->protocol->chat};
     const bool valid =
         x->protocol->read(&x->request, x->body.data, x->body.length, random[0] >> (64 - EXACT_BITS), &x->problem);

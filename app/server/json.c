@@ -6,7 +6,7 @@
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 typedef struct {
-    size_t depth, values;
+    size_t depth, values, containers;
 } json_outline;
 
 /* What one pass over the bytes can tell, whether or not they are JSON. */
@@ -21,11 +21,18 @@ static json_outline outline_json(const char *text, size_t length) {
             continue;
         }
         const bool opens = c == '[' || c == '{';
+        o.containers += opens;
         o.values += opens || c == ',';
         if (opens && ++depth > o.depth) o.depth = depth;
         if ((c == ']' || c == '}') && depth) depth--;
     }
     return o;
+}
+
+size_t tree_bytes(const char *text, size_t length) {
+    enum { BYTES_PER_VALUE = 128, BYTES_PER_CONTAINER = 192 }; /* jansson's: a node and its key; a table */
+    const json_outline o = outline_json(text, length);
+    return o.values > MAX_JSON_VALUES ? 0 : BYTES_PER_VALUE * o.values + BYTES_PER_CONTAINER * o.containers;
 }
 
 static bool check_limits(json_outline o, const char *what, const char *parameter, problem *p) {

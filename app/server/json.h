@@ -12,6 +12,9 @@ enum { MAX_JSON_DEPTH = 64, MAX_JSON_VALUES = 1 << 20 };
  */
 json_t *parse_object(const char *text, size_t length, const char *what, const char *parameter, problem *p);
 
+/* The memory that parse_object's result would take, apart from the bytes of its strings. */
+size_t tree_bytes(const char *text, size_t length);
+
 /* A member of a text that parse_object took, as it was written. Empty if there is none. */
 string_view member_text(const char *text, size_t length, const char *key);
 

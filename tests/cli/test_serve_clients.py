@@ -27,6 +27,17 @@ def test_prompts_are_cached_within_one_key_user_and_salt():
         assert [cached(clients[0], user="u" * 2000) for _ in range(2)] == [0, 0]
 
 
+def test_an_empty_user_does_not_hide_the_safety_identifier():
+    def shared(**labels):
+        usage = server.ask(messages=[{"role": "user", "content": "A secret. " * 8}], max_tokens=1, **labels)["usage"]
+        return usage["prompt_tokens_details"]["cached_tokens"] > 0
+
+    with Server(TINY) as server:
+        assert not shared()
+        assert not shared(user="", safety_identifier="a")
+        assert shared(safety_identifier="a")
+
+
 def test_several_keys_and_only_the_first_reads_the_metrics():
     with Server(TINY, env={"LOCKSTEP_API_KEY": "one,1 two\nthree\n"}) as server:
         statuses = {
@@ -108,5 +119,6 @@ def test_what_memory_cannot_hold_is_refused_and_the_server_goes_on():
             used = next(int(line.split()[1]) << 10 for line in status if line.startswith("VmData:"))
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (used + 100 * MIB, resource.RLIM_INFINITY))
         assert server.refusal(COMPLETIONS, b" " * (8 * MIB), 503)["code"] == "overloaded"
+        assert server.refusal(COMPLETIONS, {"prompt": [{}] * 200_000}, 503)["code"] == "overloaded"  # a large tree
         assert "KV cache" in server.refusal(COMPLETIONS, {"prompt": [5] * 8000})["message"]
         assert server.choices(**SHORT, seed=1) == want

@@ -10,8 +10,7 @@
 enum {
     MIB = 1 << 20,
     MAX_BODY = 16 * MIB,
-    MAX_DRAINED = 64 * MIB, /* a client may not hear a refusal until it has sent its body, so up to this much is read */
-    BYTES_PER_BODY_BYTE = 16 /* that parsing, templating and tokenizing may need */
+    MAX_DRAINED = 64 * MIB /* a client may not hear a refusal until it has sent its body, so up to this much is read */
 };
 
 /* ---- The routes ---- */
@@ -135,7 +134,7 @@ static void release_body(exchange *x) {
 static enum MHD_Result receive_body(exchange *x, const char *bytes, size_t count) {
     x->received += count;
     if (!x->problem.status && check_size(x, x->received) && strcmp(x->route->method, "POST") == 0 &&
-        admission_hold(&x->server->admission, &x->ticket, BYTES_PER_BODY_BYTE * x->received, &x->problem))
+        admission_hold(&x->server->admission, &x->ticket, READING_BYTES_PER_BODY_BYTE * x->received, &x->problem))
         put_bytes(&x->body, bytes, count);
     if (x->body.failed) (void)no_memory(&x->problem);
     if (x->problem.status) release_body(x);

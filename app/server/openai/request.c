@@ -113,10 +113,11 @@ static bool read_flag(const json_t *object, const char *name, bool *out, problem
     return true;
 }
 
+/* An empty string counts as absent. */
 static bool read_string(const json_t *object, const char *name, string_view *out, problem *p) {
     const json_t *value = member(object, name);
     if (value && !json_is_string(value)) return invalid(p, name, "`%s` has the wrong type; give a string", name);
-    if (value) *out = (string_view){json_string_value(value), json_string_length(value)};
+    if (json_string_length(value)) *out = (string_view){json_string_value(value), json_string_length(value)};
     return true;
 }
 
