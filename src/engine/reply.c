@@ -31,13 +31,16 @@ static ls_status read_options(ls_reply *r, const ls_generate_options *given, ls_
         return ls_fail(err, LS_ERR_ARGUMENT, "unknown flags 0x%zX; pass LS_GENERATE_ flags or 0", o->flags);
     if ((o->flags & LS_GENERATE_SCORE_PROMPT) && !o->on_token)
         return ls_fail(err, LS_ERR_ARGUMENT, "the prompt's scores have nowhere to go; set on_token");
+    const ls_sampling_defaults *defaults = &r->tokenizer->sampling;
+    if (o->max_tokens && defaults->fault != LS_OK)
+        return ls_fail(err, defaults->fault, "%s", defaults->fault_cause.message);
     LS_TRY(ls_sampling_read(&r->sampling, o->sampling, err));
     o->sampling = &r->sampling;
     r->sampler = (ls_sampler){.options = o,
                               .memory = &r->context->sampler_memory,
                               .vocabulary = r->context->model->config.vocabulary,
                               .sequences = r->context->options.sequences,
-                              .suppressed = &r->tokenizer->sampling.suppressed};
+                              .suppressed = &defaults->suppressed};
     LS_TRY(ls_sampler_start(&r->sampler, err));
     LS_TRY(ls_stream_start(&r->stream, o, err));
     r->stream.drops_space = (o->flags & LS_GENERATE_NEW_TEXT) && ls_tokenizer_prepends_space(r->tokenizer);

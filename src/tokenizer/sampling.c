@@ -74,8 +74,7 @@ static bool is_lacking(ls_str key, const json_t *value) {
 }
 
 /* A bad word is a list of ids, and is followed if it has one. */
-static ls_status read_other_keys(ls_sampling_defaults *defaults, json_t *config, const char *folder, const char *file,
-                                 ls_error *err) {
+static ls_status read_other_keys(ls_sampling_defaults *defaults, json_t *config, const char *file, ls_error *err) {
     for (void *at = json_object_iter(config); at; at = json_object_iter_next(config, at)) {
         const ls_str key = ls_str_of(json_object_iter_key(at));
         const json_t *value = json_object_iter_value(at);
@@ -87,9 +86,9 @@ static ls_status read_other_keys(ls_sampling_defaults *defaults, json_t *config,
             LS_TRY(suppress(defaults, id, err));
         }
         if (lacking)
-            return ls_fail(err, LS_ERR_UNSUPPORTED,
-                           "%s: Lockstep cannot follow %s in %s; remove the key to run without it", folder, key.data,
-                           file);
+            defaults->fault = ls_fail(&defaults->fault_cause, LS_ERR_UNSUPPORTED,
+                                      "Lockstep cannot follow %s in the model's %s; remove the key to run without it",
+                                      key.data, file);
     }
     return LS_OK;
 }
@@ -107,8 +106,9 @@ ls_status ls_sampling_defaults_read_json(ls_sampling_defaults *defaults, const j
             return ls_fail(err, LS_ERR_FORMAT, "%s: %s in %s is not %s; correct it", folder, parameters[i].json_key,
                            file, parameters[i].range);
     }
-    if (!json_is_true(samples)) unset(defaults, TEMPERATURE);
-    return read_other_keys(defaults, (json_t *)config, folder, file, err);
+    if (!samples) unset(defaults, TEMPERATURE);
+    if (json_is_false(samples)) set(defaults, TEMPERATURE, 0);
+    return read_other_keys(defaults, (json_t *)config, file, err);
 }
 
 /* ---- GGUF ---- */

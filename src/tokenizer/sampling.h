@@ -12,10 +12,11 @@ typedef struct {
     bool given[LS_SAMPLING_PARAMETERS];
     float values[LS_SAMPLING_PARAMETERS];
     ls_bytes suppressed; /* int32_t ids that are never sampled, which the model may lack. Its data goes to ls_free */
+    ls_status fault;     /* for generating: a key would change a reply in a way that Lockstep lacks */
+    ls_error fault_cause;
 } ls_sampling_defaults;
 
-/* These refuse a key that would change a reply in a way that Lockstep lacks.
- * `config` may be NULL. `folder` and `file` name it in messages. */
+/* `config` may be NULL. `folder` and `file` name it in messages. */
 ls_status ls_sampling_defaults_read_json(ls_sampling_defaults *defaults, const json_t *config, const char *folder,
                                          const char *file, ls_error *err);
 ls_status ls_sampling_defaults_read_gguf(ls_sampling_defaults *defaults, const ls_gguf *gguf, ls_error *err);

@@ -96,3 +96,33 @@ def test_a_host_with_decimal_commas(files, tmp_path):
     half, fingerprint, text = lines("C")
     assert (half, text) == ("0.5", "[2.5, 1.5e-07] 1.75 y")  # in English, every day's name ends alike
     assert lines("de_DE") == ["0,5", fingerprint, text]
+
+
+def test_an_adapter_is_refused(tmp_path, files):
+    folder = tiny_folder.write(tmp_path, files | {"adapter_config.json": {"peft_type": "LORA"}})
+    assert "adapter_config.json" in failure("logits", folder, "--ids", "1,2")
+
+
+@pytest.mark.parametrize(("key", "value"), [("use_rope", False), ("apply_rope", 0), ("use_rms_norm", False)])
+def test_a_key_that_turns_off_part_of_the_model_is_refused(tmp_path, files, key, value):
+    folder = tiny_folder.write(tmp_path, files | {"config.json": tiny_folder.config() | {key: value}})
+    assert key in failure("logits", folder, "--ids", "1,2")
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("config.json", "num_beams", 4),
+        ("generation_config.json", "no_repeat_ngram_size", 3),
+        ("generation_config.json", "forced_bos_token_id", 0),
+        ("generation_config.json", "bad_words_ids", [[1, 2]]),
+    ],
+)
+def test_a_way_of_sampling_that_is_lacking_stops_only_generation(tmp_path, files, name, key, value):
+    others = {file: content for file, content in files.items() if file != "generation_config.json"}
+    folder = tiny_folder.write(tmp_path / "model", others | {name: others.get(name, {}) | {key: value}})
+    assert key in failure("run", folder, "-p", "a")
+    (tmp_path / "text").write_text("Once upon a time")
+    succeed("tokenize", folder, "-p", "a")
+    succeed("perplexity", folder, "-f", tmp_path / "text")
+    succeed("quantize", folder, tmp_path / "copy.gguf", "--quant", "q8_0")

@@ -108,10 +108,6 @@ static void settings_that_cannot_be_followed_are_refused(void **state) {
     (void)state;
     static const char *const cases[][3] = {{"tokenizer_config.json", "split_special_tokens", "true"},
                                            {"tokenizer_config.json", "add_prefix_space", "true"},
-                                           {"config.json", "num_beams", "4"},
-                                           {"generation_config.json", "no_repeat_ngram_size", "3"},
-                                           {"generation_config.json", "forced_bos_token_id", "0"},
-                                           {"generation_config.json", "bad_words_ids", "[[1, 2]]"},
                                            {"generation_config.json", "stop_strings", "\"ab\""}};
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
         char json[64];

@@ -143,6 +143,7 @@ static void sampling_defaults_are_those_of_transformers_and_survive(void **state
         float values[LS_COUNT(names)];
     } cases[] = {{"{}", {NAN, NAN, NAN, NAN, NAN, NAN}},
                  {"{\"temperature\": 0.6, \"repetition_penalty\": 1.1}", {NAN, NAN, NAN, NAN, 1.1F, NAN}},
+                 {"{\"do_sample\": false, \"temperature\": 0.6}", {0, NAN, NAN, NAN, NAN, NAN}},
                  {"{\"do_sample\": true, \"top_p\": null, \"presence_penalty\": 1.5}", {1, 50, NAN, NAN, NAN, 1.5F}},
                  {"{\"do_sample\": true, \"temperature\": 0.6, \"top_k\": -1, \"top_p\": 0.9, \"min_p\": 0.1}",
                   {0.6F, 0, 0.9F, 0.1F, NAN, NAN}}};

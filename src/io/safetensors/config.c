@@ -4,6 +4,7 @@
 #include "io/json_file.h"
 
 #define CONFIG_NAME "config.json"
+#define ADAPTER_NAME "adapter_config.json"
 
 /* Keys that cannot change a text model's logits: labels, and the settings of training, of sampling, of other kernels
  * and of the parts that are not run. Those of the last line show in the tensors, which are checked. */
@@ -24,6 +25,10 @@
 /* ---- For the architectures ---- */
 
 void ls_folder_read_decoder(ls_keys *k, ls_config *c) {
+    /* A false key is otherwise passed over, but these would turn off what every such decoder does. */
+    static const char *const switches[] = {"use_rope",       "apply_rope",   "enable_rope",
+                                           "use_rotary_emb", "use_rms_norm", "use_rmsnorm"};
+    for (size_t i = 0; i < LS_COUNT(switches); i++) ls_keys_expect_bool(k, switches[i], true, "RoPE and RMSNorm");
     ls_keys_size(k, "num_hidden_layers", &c->layers);
     ls_keys_size(k, "hidden_size", &c->hidden_size);
     ls_keys_size(k, "intermediate_size", &c->intermediate_size);
@@ -237,6 +242,12 @@ static ls_status read_root(ls_keys *root, ls_architectures known, ls_config *c, 
 ls_status ls_folder_read_config(const char *folder, ls_architectures known, ls_config *config, ls_storage *storage,
                                 ls_error *err) {
     *storage = (ls_storage){0};
+    if (ls_folder_has(folder, ADAPTER_NAME))
+        return ls_fail(err, LS_ERR_UNSUPPORTED,
+                       "%s has " ADAPTER_NAME
+                       ", and Lockstep cannot apply an adapter such as LoRA; merge it into the weights with PEFT's "
+                       "merge_and_unload, or remove the file to run without it",
+                       folder);
     if (!ls_folder_has(folder, CONFIG_NAME))
         return ls_fail(err, LS_ERR_IO,
                        "%s is a folder with no " CONFIG_NAME "; give a Hugging Face model's folder, or the path of a "
