@@ -27,16 +27,17 @@ typedef struct {
     reply_options reply; /* only its template, date and speculation */
     const char *host;
     text_list api_keys, allowed_origins, allowed_hosts;
+    char *key_variable; /* a copy, which api_keys may point into */
     uint64_t port, sequences, cache_tokens, queue, connections, idle_seconds, seed;
 } serve_options;
 
-/* A key has no spaces, so those separate several. The copy lasts as long as the program. */
-static void read_key_variable(text_list *keys) {
-    static char *copy;
+/* A key has no spaces, so those separate several. */
+static void read_key_variable(serve_options *o) {
+    text_list *keys = &o->api_keys;
     const char *value = getenv(KEY_VARIABLE);
     if (!value) return;
-    char *rest;
-    if (!(copy = strdup(value))) usage_error(&serve_command, KEY_VARIABLE " does not fit in memory");
+    char *rest, *copy = o->key_variable = strdup(value);
+    if (!copy) usage_error(&serve_command, KEY_VARIABLE " does not fit in memory");
     for (char *key = strtok_r(copy, KEY_SEPARATORS, &rest); key; key = strtok_r(NULL, KEY_SEPARATORS, &rest)) {
         if (keys->count == MAX_LIST_ITEMS) usage_error(&serve_command, "give at most %d API keys", MAX_LIST_ITEMS);
         keys->items[keys->count++] = key;
@@ -74,7 +75,7 @@ static void parse(serve_options *o, char **arguments) {
     };
     o->engine.model = parse_arguments(&serve_command, options, arguments);
     if (!o->host) o->host = "127.0.0.1";
-    if (!o->api_keys.count) read_key_variable(&o->api_keys);
+    if (!o->api_keys.count) read_key_variable(o);
     for (size_t i = 0; i < o->api_keys.count; i++)
         for (const char *c = o->api_keys.items[i]; *c; c++)
             if (*c <= ' ' || *c > '~')
@@ -139,10 +140,10 @@ static bool serve(char **arguments) {
     ls_error err;
     unsigned port = (unsigned)o.port;
     const int socket = server_bind(o.host, &port, &err); /* before a long download */
-    if (socket < 0) return fail("%s", err.message);
+    if (socket < 0) note("%s", err.message);
     o.port = port;
 
-    ls_tokenizer *tokenizer = open_chat_tokenizer(&o.engine, &o.reply);
+    ls_tokenizer *tokenizer = socket < 0 ? NULL : open_chat_tokenizer(&o.engine, &o.reply);
     ls_model *model = tokenizer ? open_model(&o.engine) : NULL;
     ls_context *context = NULL;
     if (model && check_fits(&o.engine, model, "", 0)) {
@@ -171,6 +172,7 @@ static bool serve(char **arguments) {
     ls_context_close(context);
     ls_model_close(model);
     ls_tokenizer_close(tokenizer);
+    free(o.key_variable);
     return ok;
 }
 
