@@ -70,17 +70,23 @@ static ls_executor *open_plan(const ls_plan *plan) {
 /* A CPU is slow enough that one operation hides the cost of a call. */
 static size_t ops_for_many(const ls_plan *plan) { return memory.device.backend == &ls_backend_cpu ? 1 : plan->count; }
 
+static ls_packing packing;
+
+static ls_status read_weights(ls_weight_reader *reader, void *out, ls_error *error) {
+    (void)reader;
+    return ls_pack(out, &packing, pool, error);
+}
+
 static void time_matmul(const ls_format *format) {
     static ls_op ops[MOST_COPIES];
     const ls_tensor tensor = {.format = format, .rows = ROWS, .columns = COLUMNS, .scale = 0.02F, .deviation = 0.02F};
-    const ls_packing packing = {.parts = {&tensor}, .count = 1};
+    packing = (ls_packing){.parts = {&tensor}, .count = 1};
+    ls_weight_reader reader = {ls_packed_shape(&packing), ls_packed_bytes(&packing), read_weights};
     const ls_plan plan = {ops, LS_CEIL_DIV(UNCACHED_BYTES, ls_tensor_bytes(&tensor)), MANY, 1, 1, 0, 0};
     const ls_rows src = random_rows(COLUMNS), dst = random_rows(ROWS / 2);
     for (size_t i = 0; i < plan.count; i++) {
-        ls_matrix weights = ls_packed_shape(&packing);
-        const ls_memory host = host_memory(ls_matrix_bytes(&weights));
-        must(ls_pack(host.data, &packing, pool, &err));
-        weights.data = to_device(host);
+        ls_matrix weights;
+        must(memory.device.backend->pack(&memory, &reader, &weights, &err));
         ops[i] =
             (ls_op){.kind = LS_OP_MATMUL,
                     .dst = dst,

@@ -177,6 +177,27 @@ LS_INLINE ls_quantizer ls_key_quantizer(float sum_of_squares) {
     return ls_range_quantizer(ls_key_size(sum_of_squares), LS_KEY_RADIUS);
 }
 
+/* The grid: a span is scaled to this length, and rounded to integers that f16 holds. Rounding adds under 9, so the
+ * length stays under 2^12, and by Cauchy-Schwarz every partial sum of two spans' dot is an integer under 2^24. An f32
+ * accumulator never rounds those, so any order and any instruction gives the same dot. */
+#define LS_GRID_RADIUS 4080.0F
+#define LS_GRID_EVENS 2048.0F /* from here on, f16 has only the even integers */
+
+LS_INLINE ls_quantizer ls_grid_quantizer(float sum_of_squares) {
+    return ls_range_quantizer(ls_key_size(sum_of_squares), LS_GRID_RADIUS);
+}
+
+LS_INLINE float ls_grid_code(ls_quantizer q, float x) {
+    const float scaled = ls_fmul(x, q.multiplier), y = LS_SELECT(q.multiplier == 0, 0.0F, scaled);
+    const float magic = LS_SELECT(fabsf(y) < LS_GRID_EVENS, LS_MAGIC, 2 * LS_MAGIC);
+    return ls_fsub(ls_fadd(y, magic), magic);
+}
+
+/* What a span adds to a row's total. */
+LS_INLINE float ls_grid_term(float product, float input_scale, float weight_scale) {
+    return ls_fmul(ls_fmul(product, input_scale), weight_scale);
+}
+
 /* ---- Attention: FlashAttention's online softmax, except that a chunk starts from its own maximum ---- */
 
 #define LS_PROBABILITY_ONE 4194304.0F /* 2^22: a chunk sums its probabilities as integers of this unit */

@@ -12,6 +12,9 @@
  * values, a byte each; narrower values put further groups in the higher bits of the same bytes. A block of floats is
  * instead 32 columns, each of 16 values.
  *
+ * F16 and BF16 weights that are multiplied go on the grid (ls_grid_code). Its span is an f32 scale for each row, and
+ * then blocks of 64 columns, in which a word holds the int16 codes of two adjacent columns.
+ *
  * weight = scale * sub-scale * (code - offset) + minimum * its sub-scale, where each sub-scale serves 16 or 32 columns.
  */
 #ifndef LS_QUANT_LAYOUT_H
@@ -24,6 +27,8 @@ enum {
     LS_STRIP_PANELS = 4,    /* a matrix is padded with zero rows to whole strips */
     LS_STRIP = 64,          /* rows */
     LS_VECTOR_BYTES = 64,   /* a word for each row of a panel */
+    LS_GRID_BLOCK = 64,     /* columns */
+    LS_GRID_HEADER = 64,    /* bytes: a span's scales */
     LS_GROUP = 4,           /* columns in a word */
     LS_HALVES_BYTES = 32,   /* an f16 for each row of a panel */
     LS_MAX_COLUMNS = 32768, /* of a matrix whose input goes through a norm */
@@ -42,7 +47,8 @@ enum {
     LS_FLOATING = 1 << 23,
     LS_FLOAT_BF16 = 1 << 24,
     LS_FP4_CODEBOOK = 1 << 25,
-    LS_POWERS = 1 << 26 /* a block's scale is the exponent byte of an f32 */
+    LS_POWERS = 1 << 26, /* a block's scale is the exponent byte of an f32 */
+    LS_GRID = 1 << 27
 };
 
 #define LS_CODED(bits, offset) ((bits) | (offset) << 8)
@@ -64,6 +70,7 @@ typedef enum {
     LS_LAYOUT_K5 = LS_CODED(5, 0) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_MINIMA,
     LS_LAYOUT_K6 = LS_CODED(6, 32) | LS_SPAN_SCALES | LS_SUBSCALES_16,
     LS_LAYOUT_K4_CODEBOOK = LS_CODED(4, 128) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_CODEBOOK,
+    LS_LAYOUT_GRID = 16 | LS_FLOATING | LS_GRID,
     LS_LAYOUT_F16 = 16 | LS_FLOATING,
     LS_LAYOUT_BF16 = 16 | LS_FLOATING | LS_FLOAT_BF16,
     LS_LAYOUT_F32 = 32 | LS_FLOATING
@@ -75,7 +82,9 @@ typedef enum {
     X(LS_LAYOUT_TERNARY) X(LS_LAYOUT_TERNARY_SPANS) X(LS_LAYOUT_Q2) X(LS_LAYOUT_Q4) X(LS_LAYOUT_Q5) X(LS_LAYOUT_Q8)    \
     X(LS_LAYOUT_Q4_MINIMA) X(LS_LAYOUT_Q5_MINIMA) X(LS_LAYOUT_Q4_CODEBOOK) X(LS_LAYOUT_K2) X(LS_LAYOUT_K3)               \
     X(LS_LAYOUT_K4) X(LS_LAYOUT_K5) X(LS_LAYOUT_K6) X(LS_LAYOUT_K4_CODEBOOK) X(LS_LAYOUT_FP4)                            \
-    X(LS_LAYOUT_F16) X(LS_LAYOUT_BF16) X(LS_LAYOUT_F32)
+    X(LS_LAYOUT_GRID) X(LS_LAYOUT_F32)
+/* With those that are only ever looked up. */
+#define LS_EACH_TABLE_LAYOUT(X) LS_EACH_LAYOUT(X) X(LS_LAYOUT_F16) X(LS_LAYOUT_BF16)
 /* clang-format on */
 
 LS_CONSTANT bool ls_layout_has(ls_layout l, unsigned traits) { return (l & traits) != 0; }
@@ -136,7 +145,9 @@ LS_CONSTANT unsigned ls_low_bits(ls_layout l) {
     return highest ? highest : bits;
 }
 
-LS_CONSTANT unsigned ls_block_columns(ls_layout l) { return ls_low_bits(l) == 2 ? 2 * LS_BLOCK : LS_BLOCK; }
+LS_CONSTANT unsigned ls_block_columns(ls_layout l) {
+    return ls_low_bits(l) == 2 || l == LS_LAYOUT_GRID ? 2 * LS_BLOCK : LS_BLOCK;
+}
 LS_CONSTANT ls_plane ls_low_plane(ls_layout l) { return ls_plane_of(0, ls_low_bits(l), ls_block_columns(l)); }
 
 LS_CONSTANT ls_plane ls_high_plane(ls_layout l) {
@@ -161,7 +172,10 @@ LS_CONSTANT ls_plane ls_subscale_plane(ls_layout l) {
 }
 
 LS_CONSTANT unsigned ls_span_code_bytes(ls_layout l) { return ls_plane_end(ls_subscale_plane(l)); }
-LS_CONSTANT unsigned ls_span_bytes(ls_layout l) { return ls_span_code_bytes(l) + ls_scales_bytes(l, LS_SPAN_SCALES); }
+LS_CONSTANT unsigned ls_span_header_bytes(ls_layout l) { return l == LS_LAYOUT_GRID ? LS_GRID_HEADER : 0; }
+LS_CONSTANT unsigned ls_span_bytes(ls_layout l) {
+    return ls_span_header_bytes(l) + ls_span_code_bytes(l) + ls_scales_bytes(l, LS_SPAN_SCALES);
+}
 
 /* The columns that share a scale. A row is padded to a whole number of them. */
 LS_CONSTANT unsigned ls_unit_columns(ls_layout l) {
@@ -187,7 +201,8 @@ typedef struct {
 
 LS_INLINE ls_matrix ls_matrix_shape(ls_layout l, size_t rows, size_t columns) {
     const size_t units = (columns + ls_unit_columns(l) - 1) / ls_unit_columns(l);
-    const size_t bytes = units * ls_unit_bytes(l) + (ls_layout_is_ternary(l) ? LS_PANEL * sizeof(float) : 0);
+    const size_t bytes = units * ls_unit_bytes(l) + (columns + LS_SPAN - 1) / LS_SPAN * ls_span_header_bytes(l) +
+                         (ls_layout_is_ternary(l) ? LS_PANEL * sizeof(float) : 0);
     const ls_matrix m = {NULL, rows, columns, units * ls_unit_columns(l) / ls_block_columns(l), bytes, l};
     return m;
 }

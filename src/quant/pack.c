@@ -22,8 +22,9 @@ ls_matrix ls_packed_shape(const ls_packing *packing) {
     size_t rows = 0;
     for (size_t i = 0; i < packing->count; i++) rows += packing->parts[i]->rows;
     const ls_tensor *first = packing->parts[0];
-    return ls_matrix_shape(ls_converted_format(first, packing->quant)->layout, rows / LS_MAX(packing->stack, 1),
-                           first->columns);
+    const ls_layout layout = ls_converted_format(first, packing->quant)->layout;
+    const bool on_grid = ls_layout_bits(layout) == 16 && !packing->looked_up;
+    return ls_matrix_shape(on_grid ? LS_LAYOUT_GRID : layout, rows / LS_MAX(packing->stack, 1), first->columns);
 }
 
 size_t ls_packed_bytes(const ls_packing *packing) {
@@ -103,6 +104,31 @@ LS_INLINE void lay_unit(uint8_t *restrict unit, ls_layout l, size_t r, ls_row ro
     if (ls_layout_has(l, LS_MINIMA)) halves[LS_PANEL + r] = row.minima[u];
 }
 
+/* The contract's row sum, for one span. */
+static float sum_of_squares(const float *x) {
+    float sums[LS_SPAN], *level = sums;
+    for (size_t i = 0; i < LS_SPAN / 2; i++) sums[i] = x[2 * i] * x[2 * i] + x[2 * i + 1] * x[2 * i + 1];
+#pragma GCC unroll 8
+    for (size_t n = LS_SPAN / 2; n > 1; level += n, n /= 2)
+        for (size_t i = 0; i < n / 2; i++) level[n + i] = level[2 * i] + level[2 * i + 1];
+    return *level;
+}
+
+/* Puts a row of 16-bit floats on the grid. `columns` includes its padding. */
+LS_INLINE void lay_grid_row(uint8_t *span, size_t r, const uint16_t *row, ls_layout stored, size_t columns) {
+    for (size_t first = 0; first < columns; first += LS_SPAN, span += ls_span_bytes(LS_LAYOUT_GRID)) {
+        const unsigned n = (unsigned)LS_MIN(LS_SPAN, columns - first);
+        float x[LS_SPAN];
+        int16_t codes[LS_SPAN];
+        for (unsigned c = 0; c < n; c++) x[c] = ls_float_at(row + first, stored, c);
+        memset(x + n, 0, (LS_SPAN - n) * sizeof *x);
+        const ls_quantizer q = ls_grid_quantizer(sum_of_squares(x));
+        for (unsigned c = 0; c < LS_SPAN; c++) codes[c] = (int16_t)ls_grid_code(q, x[c]);
+        ((float *)span)[r] = q.scale;
+        for (unsigned c = 0; c < n; c += 2) memcpy((int16_t *)span + ls_grid_place(r, c), codes + c, 2 * sizeof *codes);
+    }
+}
+
 LS_INLINE void lay_panel(uint8_t *panel, const ls_row *rows, ls_layout l, size_t columns) {
     for (size_t u = 0; u < LS_CEIL_DIV(columns, ls_unit_columns(l)); u++)
         for (size_t r = 0; r < LS_PANEL; r++) lay_unit(panel + u * ls_unit_bytes(l), l, r, rows[r], u);
@@ -121,10 +147,18 @@ static void pack_panels(void *argument, size_t begin, size_t end, size_t worker)
             rows[r] = ls_row_in(staging + r * pitch, m->columns);
             scales[r] = stage_row(job, rows[r], p * LS_PANEL + r, staging + LS_PANEL * pitch);
         }
+        const bool is_f16 = ls_converted_format(job->packing->parts[0], job->packing->quant)->layout == LS_LAYOUT_F16;
+        for (size_t r = 0; m->layout == LS_LAYOUT_GRID && r < LS_PANEL; r++)
+            if (is_f16)
+                lay_grid_row(panel, r, (const uint16_t *)rows[r].codes, LS_LAYOUT_F16, m->blocks * LS_GRID_BLOCK);
+            else
+                lay_grid_row(panel, r, (const uint16_t *)rows[r].codes, LS_LAYOUT_BF16, m->blocks * LS_GRID_BLOCK);
         switch (m->layout) { /* a constant layout makes each loop several times faster */
 #define CASE(layout)                                                                                                   \
-    case layout: lay_panel(panel, rows, layout, m->columns); break;
-            LS_EACH_LAYOUT(CASE)
+    case layout:                                                                                                       \
+        if (layout != LS_LAYOUT_GRID) lay_panel(panel, rows, layout, m->columns);                                      \
+        break;
+            LS_EACH_TABLE_LAYOUT(CASE)
 #undef CASE
         }
         if (ls_layout_is_ternary(m->layout)) memcpy(panel + m->panel_bytes - sizeof scales, scales, sizeof scales);

@@ -43,6 +43,11 @@ LS_INLINE float ls_span_scale(const uint8_t *span, ls_layout l, unsigned row, un
                                                          : ((const uint16_t *)scales)[term * LS_PANEL + row]);
 }
 
+/* Where a span on the grid has a code, counted in codes from its start. */
+LS_INLINE unsigned ls_grid_place(unsigned row, unsigned column) {
+    return LS_GRID_HEADER / 2 + (column / 2 * LS_PANEL + row) * 2 + column % 2;
+}
+
 /* Element i of an aligned array in a float layout's type. */
 LS_INLINE float ls_float_at(const void *values, ls_layout l, size_t i) {
     return ls_get_float(values, l == LS_LAYOUT_F32 ? LS_F32 : l == LS_LAYOUT_F16 ? LS_F16 : LS_BF16, i);
@@ -52,6 +57,7 @@ LS_INLINE float ls_matrix_weight(const ls_matrix *m, size_t row, size_t column) 
     const ls_layout l = m->layout;
     const uint8_t *span = ls_matrix_span(m, l, row / LS_PANEL, column / LS_SPAN);
     const unsigned r = row % LS_PANEL, c = column % LS_SPAN;
+    if (l == LS_LAYOUT_GRID) return (float)((const int16_t *)span)[ls_grid_place(r, c)] * ((const float *)span)[r];
     if (ls_layout_is_float(l)) return ls_flush(ls_float_at(span, l, c * LS_PANEL + r));
     float weight = (float)ls_span_code(span, l, r, c);
     if (l != LS_LAYOUT_TERNARY)

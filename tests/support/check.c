@@ -127,6 +127,28 @@ void *check_upload(ls_target device, const void *host, size_t bytes) {
     return data;
 }
 
+typedef struct {
+    ls_weight_reader reader;
+    const uint8_t *data;
+} packed_weights;
+
+static ls_status read_packed(ls_weight_reader *reader, void *out, ls_error *err) {
+    (void)err;
+    memcpy(out, ((const packed_weights *)reader)->data, reader->bytes);
+    return LS_OK;
+}
+
+ls_matrix check_upload_matrix(ls_target device, ls_matrix matrix) {
+    packed_weights weights = {{matrix, ls_matrix_bytes(&matrix), read_packed}, matrix.data};
+    if (device.backend == &ls_backend_cpu) { /* which has the common layout, and here gets a guard page */
+        matrix.data = check_upload(device, matrix.data, weights.reader.bytes);
+        return matrix;
+    }
+    held.gpu.device = device;
+    assert_ok(device.backend->pack(&held.gpu, &weights.reader, &matrix, &err));
+    return matrix;
+}
+
 void *check_download(ls_target device, const void *data, size_t bytes) {
     void *host = check_memory(bytes);
     assert_ok(ls_target_read(device, host, data, bytes, &err));

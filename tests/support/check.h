@@ -72,6 +72,7 @@ void check_near(double got, double want, double bound, const char *file, int lin
 
 /* A copy of host memory on a device, guarded if that is the CPU; and a copy back. */
 void *check_upload(ls_target device, const void *host, size_t bytes);
+ls_matrix check_upload_matrix(ls_target device, ls_matrix matrix);
 void *check_download(ls_target device, const void *data, size_t bytes);
 
 /* Rows with a gap of NaNs between them, and the same rows read back and packed. Any write to the gaps fails. */

@@ -66,7 +66,7 @@ static const float *solve(ls_target device, const problem *p) {
                 .dst = check_upload_rows(device, p->before, p->tokens, p->width),
                 .src = check_upload_rows(device, p->x, p->tokens, w->columns),
                 .matmul = p->matmul};
-    op.matmul.weights.data = check_upload(device, w->data, ls_matrix_bytes(w));
+    op.matmul.weights = check_upload_matrix(device, *w);
     if (p->matmul.gamma) op.matmul.gamma = check_upload(device, p->matmul.gamma, w->columns * sizeof(float));
     if (p->matmul.scale) op.matmul.scale = check_upload(device, p->matmul.scale, w->rows * sizeof(float));
     if (p->matmul.bias) op.matmul.bias = check_upload(device, p->matmul.bias, w->rows * sizeof(float));
@@ -256,7 +256,7 @@ static void look_ups_give_the_rows_asked_for(void **state) {
     for (const ls_format *const *format = check_formats; *format; format++) {
         const ls_matrix table = random_matrix(*format, 36, WIDTH);
         op.embed = (ls_embed_op){table, 1, false};
-        op.embed.table.data = check_upload(device, table.data, ls_matrix_bytes(&table));
+        op.embed.table = check_upload_matrix(device, table);
         check_run(device, op, &batch);
         got = check_download_rows(device, op.dst, ROWS);
         for (size_t i = 0; i < (size_t)ROWS * WIDTH; i++)

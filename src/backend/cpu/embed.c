@@ -17,7 +17,7 @@ static void embed(const ls_cpu_job *job, size_t r) {
 #define CASE(L)                                                                                                        \
     if (op->embed.table.layout == (L) && id < op->embed.table.rows)                                                    \
         read_weights(values, op->embed.table, L, id, first, n, op->embed.scale);
-        LS_EACH_LAYOUT(CASE)
+        LS_EACH_TABLE_LAYOUT(CASE)
         ls_cpu_write(job, op->dst, r, first, values, n);
     }
 }

@@ -36,7 +36,13 @@ typedef struct {
     float values[LS_SPAN];
 } ls_float_span;
 
+typedef struct {
+    int16_t codes[LS_SPAN];
+    float scale;
+} ls_grid_span;
+
 LS_INLINE size_t ls_input_span_bytes(ls_layout l) {
+    if (l == LS_LAYOUT_GRID) return sizeof(ls_grid_span);
     return ls_layout_is_float(l) ? sizeof(ls_float_span) : sizeof(ls_code_span);
 }
 
@@ -175,6 +181,7 @@ typedef struct {
     /* Quantizes up to a span as weights in `layout` need it, padded as their rows are. `row` is used if the row has one
      * scale. */
     void (*quantize)(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer row);
+    void (*quantize_grid)(ls_grid_span *out, const float *x, size_t n); /* up to a span, which it pads with zeros */
     ls_matmul_fn *matmul;
 
     /* y = ls_mapped(x, other), and may be either. */

@@ -76,6 +76,15 @@ static void prepare_row(const ls_cpu_job *job, ls_rows x, size_t r, size_t place
     const ls_layout layout = job->op->matmul.weights.layout;
     const token_group group =
         group_at(job, job->grouping.groups ? job->grouping.group_at[place] : place / LS_CPU_TOKEN_GROUP);
+    if (layout == LS_LAYOUT_GRID) {
+        ls_grid_span *out = (ls_grid_span *)group.input + (place - group.first);
+        for (size_t first = 0; first < x.width; first += LS_SPAN, out += group.count) {
+            float buffer[LS_SPAN];
+            const size_t n = LS_MIN(LS_SPAN, x.width - first);
+            job->kernels->quantize_grid(out, ls_cpu_read(job, buffer, x, r, first, n), n);
+        }
+        return;
+    }
     if (ls_layout_is_float(layout)) {
         ls_float_span *out = (ls_float_span *)group.input + (place - group.first);
         for (size_t first = 0; first < x.width; first += LS_SPAN, out += group.count)

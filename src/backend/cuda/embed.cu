@@ -1,5 +1,5 @@
 // The operations that only look something up, a thread to an element, and the copy of a batch to the device.
-#include "backend/cuda/runtime/floats.cuh"
+#include "backend/cuda/matmul/grid.cuh"
 
 constexpr unsigned THREADS = 256;
 
@@ -35,7 +35,10 @@ LS_DEVICE float looked_up(const ls_op &op, const ls_batch_row *rows, const uint3
     if (op.kind == LS_OP_SELECT) return static_cast<const float *>(ls_row_at(op.src, outputs[r]))[i];
     if (op.kind == LS_OP_EMBED) {
         const size_t id = ls_embedded_id(&op, rows, r);
-        return id < op.embed.table.rows ? ls_matrix_weight(&op.embed.table, id, i) * op.embed.scale : 0.0F;
+        const ls_matrix &table = op.embed.table;
+        if (id >= table.rows) return 0;
+        return (table.layout == LS_LAYOUT_GRID ? grid_weight(table, id, i) : ls_matrix_weight(&table, id, i)) *
+               op.embed.scale;
     }
     const size_t half = op.dst.width / 2;
     const ls_angle angle = ls_rope_angle(op.steps[i % half], rows[r].position);

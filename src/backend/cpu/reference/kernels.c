@@ -112,6 +112,12 @@ static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layo
     }
 }
 
+static void quantize_grid(ls_grid_span *out, const float *x, size_t n) {
+    const ls_quantizer q = ls_grid_quantizer(sum_of_squares(x, n));
+    for (size_t i = 0; i < LS_SPAN; i++) out->codes[i] = (int16_t)(i < n ? ls_grid_code(q, x[i]) : 0);
+    out->scale = q.scale;
+}
+
 /* One span of one row of weights, out of its layout. */
 typedef struct {
     size_t columns;
@@ -124,6 +130,11 @@ LS_INLINE void read_span_as(weight_span *w, const ls_matrix *m, ls_layout l, siz
     const unsigned r = row % LS_PANEL;
     w->columns = (size_t)ls_matrix_span_blocks(m, l, index) * ls_block_columns(l);
     for (unsigned c = 0; c < w->columns; c++) {
+        if (l == LS_LAYOUT_GRID) {
+            w->codes[LS_OF_SCALE][c] = ((const int16_t *)span)[ls_grid_place(r, c)];
+            w->scales[LS_OF_SCALE][0] = ((const float *)span)[r];
+            continue;
+        }
         if (ls_layout_is_float(l)) {
             w->values[c] = ls_float_at(span, l, c * LS_PANEL + r);
             continue;
@@ -159,6 +170,12 @@ static float scaled_span(const weight_span *w, const ls_code_span *x, ls_layout 
     return total;
 }
 
+static float grid_span(const weight_span *w, const ls_grid_span *x) {
+    int32_t dot = 0;
+    for (size_t i = 0; i < w->columns; i++) dot += w->codes[LS_OF_SCALE][i] * x->codes[i];
+    return ls_grid_term((float)dot, x->scale, w->scales[LS_OF_SCALE][0]);
+}
+
 static float float_span(const weight_span *w, const ls_float_span *x) {
     float chains[LS_CHAINS] = {0};
     for (size_t i = 0; i + LS_CHAINS <= w->columns; i += LS_CHAINS)
@@ -177,6 +194,8 @@ static void matmul_row(float *out, const ls_matrix *m, size_t row, const void *i
         for (size_t t = 0, i = span * tokens; t < tokens; t++, i++) {
             if (m->layout == LS_LAYOUT_TERNARY)
                 dots[t] += integer_dot(w.codes[LS_OF_SCALE], codes[i].codes, w.columns);
+            else if (m->layout == LS_LAYOUT_GRID)
+                out[t * LS_STRIP] += grid_span(&w, (const ls_grid_span *)input + i);
             else
                 out[t * LS_STRIP] +=
                     ls_layout_is_float(m->layout) ? float_span(&w, floats + i) : scaled_span(&w, codes + i, m->layout);
@@ -336,6 +355,7 @@ const ls_cpu_kernels ls_kernels_portable = {
     .sum = sum,
     .largest_magnitude = largest_magnitude,
     .quantize = quantize,
+    .quantize_grid = quantize_grid,
     .matmul = matmul,
     .map = map,
     .gate_pairs = gate_pairs,

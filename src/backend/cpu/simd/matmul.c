@@ -375,12 +375,40 @@ LS_INLINE void ternary_finish(float *out, const ls_matrix *m, size_t strip, cons
     }
 }
 
-/* ---- Floats ---- */
+/* ---- The grid: 16-bit dots, of two columns at a time ---- */
 
-LS_INLINE ls_vf float_column(const span_view *w, ls_layout layout, size_t panel, size_t column) {
-    const uint8_t *values = block_at(w, layout, panel, 0) + column * LS_PANEL * ls_layout_bits(layout) / 8;
-    if (layout == LS_LAYOUT_F16) return ls_vf_load_f16(values);
-    return ls_vf_from_bits(layout == LS_LAYOUT_BF16 ? ls_vi_left(ls_vi_load_u16(values), 16) : ls_vi_load(values));
+LS_INLINE void grid_tile(float *out, const span_view *w, const ls_grid_span *x, tile_shape shape) {
+    ls_vi dots[LS_STRIP_PANELS][MAX_TILE_TOKENS], weights[LS_STRIP_PANELS];
+    EACH_OUTPUT (p, t) dots[p][t] = ls_vi_splat(0);
+    if (shape.prefetches)
+        EACH_PANEL (p) prefetch_bytes(w, shape.layout, block_at(w, shape.layout, p, 0), LS_GRID_HEADER);
+#pragma GCC unroll 2
+    for (size_t pair = 0; pair < (size_t)w->count * LS_GRID_BLOCK / 2; pair++) {
+        EACH_PANEL (p) {
+            const uint8_t *codes = block_at(w, shape.layout, p, 0) + LS_GRID_HEADER + pair * LS_VECTOR_BYTES;
+            if (shape.prefetches) prefetch_bytes(w, shape.layout, codes, LS_VECTOR_BYTES);
+            weights[p] = ls_vi_load(codes);
+        }
+        EACH_TOKEN (t) {
+            const ls_vi inputs = ls_vi_load_splat(x[t].codes + 2 * pair);
+            EACH_PANEL (p) dots[p][t] = ls_dot_i16(dots[p][t], weights[p], inputs);
+        }
+    }
+    EACH_OUTPUT (p, t) { /* ls_grid_term */
+        const ls_vf scales = ls_vf_load((const float *)block_at(w, shape.layout, p, 0), LS_LANES);
+        const ls_vf scaled = ls_vf_mul(ls_vf_from_int(dots[p][t]), ls_vf_splat(x[t].scale));
+        add_to(out + t * LS_STRIP + p * LS_PANEL, ls_vf_mul(scaled, scales));
+    }
+}
+
+/* ---- F32 ---- */
+
+LS_INLINE const uint8_t *float_place(const span_view *w, size_t panel, size_t column) {
+    return block_at(w, LS_LAYOUT_F32, panel, 0) + column * LS_VECTOR_BYTES;
+}
+
+LS_INLINE ls_vf float_column(const span_view *w, size_t panel, size_t column) {
+    return ls_vf_from_bits(ls_vi_load(float_place(w, panel, column)));
 }
 
 /* One token reads the weights once, in order, with all of its chains side by side. */
@@ -390,12 +418,9 @@ LS_INLINE void lone_float_tile(float *out, const span_view *w, const ls_float_sp
     for (size_t i = 0; i < (size_t)w->count * LS_BLOCK; i += LS_CHAINS) {
         LS_UNROLL
         for (size_t c = 0; c < LS_CHAINS; c++) {
-            const size_t offset = (i + c) * LS_PANEL * ls_layout_bits(shape.layout) / 8;
             EACH_PANEL (p) {
-                if (c * LS_PANEL * ls_layout_bits(shape.layout) / 8 % CACHE_LINE == 0)
-                    prefetch_bytes(w, shape.layout, block_at(w, shape.layout, p, 0) + offset, CACHE_LINE);
-                chains[p][c] =
-                    ls_vf_fma(float_column(w, shape.layout, p, i + c), ls_vf_splat(x->values[i + c]), chains[p][c]);
+                prefetch_bytes(w, shape.layout, float_place(w, p, i + c), CACHE_LINE);
+                chains[p][c] = ls_vf_fma(float_column(w, p, i + c), ls_vf_splat(x->values[i + c]), chains[p][c]);
             }
         }
     }
@@ -412,7 +437,7 @@ LS_INLINE void float_tile(float *out, const span_view *w, const ls_float_span *x
         ls_vf chains[LS_STRIP_PANELS][MAX_TILE_TOKENS], weights[LS_STRIP_PANELS];
         EACH_OUTPUT (p, t) chains[p][t] = ls_vf_splat(0);
         for (size_t i = c; i < (size_t)w->count * LS_BLOCK; i += LS_CHAINS) {
-            EACH_PANEL (p) weights[p] = float_column(w, shape.layout, p, i);
+            EACH_PANEL (p) weights[p] = float_column(w, p, i);
             EACH_TOKEN (t)
                 EACH_PANEL (p) chains[p][t] = ls_vf_fma(weights[p], ls_vf_splat(x[t].values[i]), chains[p][t]);
         }
@@ -438,6 +463,8 @@ LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t
                 subscaled_tile(corner, &part, x, shape);
             else if (!ls_layout_is_float(shape.layout))
                 block_scaled_tile(corner, &part, x, shape);
+            else if (shape.layout == LS_LAYOUT_GRID)
+                grid_tile(corner, &part, x, shape);
             else if (shape.tokens == 1)
                 lone_float_tile(corner, &part, x, shape);
             else
@@ -450,7 +477,7 @@ LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t
 LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *input, size_t tokens,
                       ls_layout layout) {
     widened_panel panels[LS_STRIP_PANELS];
-    const bool floats = ls_layout_is_float(layout);
+    const bool floats = layout == LS_LAYOUT_F32;
     const bool plain = floats || ls_layout_is_ternary(layout) || layout == LS_LAYOUT_Q4 || layout == LS_LAYOUT_Q8;
     /* A full tile gains only from prefetches that come in step. Of widened tiles, only the first makes them. */
     const tile_shape full = {layout, LS_TILE_PANELS, floats ? LS_FLOAT_TILE_TOKENS : LS_TILE_TOKENS,
@@ -470,6 +497,11 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
             widen(panels, &w, layout);
             if (LS_DOTS_ARE_NARROW) done = run_tiles(out, w, x, done, LS_TILE_TOKENS, leading);
             done = run_tiles(out, w, x, done, tokens, widened);
+        } else if (layout == LS_LAYOUT_GRID) { /* the first tile prefetches for all */
+            tile_shape grid = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .prefetches = true};
+            done = run_tiles(out, w, x, done, LS_MIN(tokens, LS_TILE_TOKENS), grid);
+            grid.prefetches = false;
+            done = run_tiles(out, w, x, done, tokens, grid);
         } else if (plain) {
             done = run_tiles(out, w, x, done, tokens, full);
         }
@@ -488,6 +520,7 @@ LS_EACH_LAYOUT(DEFINE)
 void LS_ISA(ls_matmul)(float *out, const ls_matrix *weights, size_t strip, const void *input, size_t tokens) {
     assert(tokens <= LS_CPU_TOKEN_GROUP && strip < ls_matrix_strips(weights));
     switch (weights->layout) {
+    default: break; /* the others are only ever looked up */
 #define CASE(layout)                                                                                                   \
     case layout: matmul_##layout(out, weights, strip, input, tokens); break;
         LS_EACH_LAYOUT(CASE)

@@ -18,6 +18,18 @@ static uint32_t largest_magnitude(const float *x, size_t n) {
     return (uint32_t)ls_vi_largest(size);
 }
 
+static void quantize_grid(ls_grid_span *out, const float *x, size_t n) {
+    const ls_quantizer q = ls_grid_quantizer(LS_ISA(ls_sum_of_squares)(x, n));
+    out->scale = q.scale;
+    if (q.multiplier == 0) n = 0;
+    for (size_t i = 0; i < LS_SPAN; i += LS_LANES) { /* ls_grid_code */
+        const ls_vf y = ls_vf_mul(ls_vf_load_padded(x, i, n), ls_vf_splat(q.multiplier));
+        const ls_vf magic = ls_vf_select(ls_vf_less(ls_vf_from_bits(ls_vf_magnitude(y)), ls_vf_splat(LS_GRID_EVENS)),
+                                         ls_vf_splat(LS_MAGIC), ls_vf_splat(2 * LS_MAGIC));
+        ls_vi_store_i16(out->codes + i, ls_vf_round(ls_vf_sub(ls_vf_add(y, magic), magic)));
+    }
+}
+
 static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer q) {
     assert(n <= LS_SPAN && !ls_layout_is_float(layout));
     const size_t block = ls_input_block(layout), padded = LS_ROUND_UP(n, ls_unit_columns(layout));
@@ -163,6 +175,7 @@ const ls_cpu_kernels LS_ISA(ls_kernels) = {
     .sum = LS_ISA(ls_sum),
     .largest_magnitude = largest_magnitude,
     .quantize = quantize,
+    .quantize_grid = quantize_grid,
     .matmul = LS_ISA(ls_matmul),
     .map = map,
     .gate_pairs = gate_pairs,

@@ -17,7 +17,7 @@
 
 constexpr unsigned PANEL_PAIRS = LS_PANEL / 2, LEAST_RINGS = 4, SUM_BATCH = 16;
 // A fragment is a panel for a group of tokens. A multiprocessor does this many in the time of a tile, on an H100.
-constexpr size_t CODE_FRAGMENTS = 7, FLOAT_FRAGMENTS = 22, MOST_CODE_GROUPS = 16;
+constexpr size_t CODE_FRAGMENTS = 7, GRID_FRAGMENTS = 3, FLOAT_FRAGMENTS = 22, MOST_CODE_GROUPS = 16;
 constexpr size_t SUMS_BYTES = 4 << 10;
 
 // What a block has in flight before its input is ready: about enough to saturate the memory.
@@ -29,12 +29,12 @@ constexpr size_t EARLY_BYTES = 16000;
 struct RingPlan {
     const uint8_t *weights;
     size_t panel_bytes;
-    unsigned spans, last_blocks; // in a panel; and in its last span, as the layout counts them
-    unsigned warps, depth;       // that have a ring, and its slots
-    unsigned early, window;      // slots that a warp fetches before the input is ready; and at a time
-    unsigned step_spans;         // from a warp's unit to its next, besides whole panels...
-    size_t step_bytes;           // ...and with them
-    unsigned barriers;           // their place in shared memory, which the slots start
+    unsigned spans, last_blocks;      // in a panel; and in its last span, as the layout counts them
+    unsigned warps, depth;            // that have a ring, and its slots
+    unsigned early, window;           // slots that a warp fetches before the input is ready; and at a time
+    unsigned step_panels, step_spans; // from a warp's unit to its next...
+    size_t step_bytes;                // ...and the same in bytes
+    unsigned barriers;                // their place in shared memory, which the slots start
 };
 
 struct Unit {
@@ -52,6 +52,7 @@ template <ls_layout L> struct WeightRing {
 #pragma unroll 1
         for (span = unit; span >= plan.spans; span -= plan.spans) panel++;
         back_span = span;
+        back_panel = panel;
         back = plan.weights + panel * plan.panel_bytes + span * ls_span_bytes(L);
         if (unit >= this->units) unit = UINT32_MAX;
     }
@@ -101,7 +102,7 @@ template <ls_layout L> struct WeightRing {
   private:
     const RingPlan &plan;
     const unsigned units;
-    unsigned back_unit, back_span;
+    unsigned back_unit, back_span, back_panel;
     const unsigned first_slot;
     unsigned slot, round = 0;
     const uint8_t *back;
@@ -110,12 +111,29 @@ template <ls_layout L> struct WeightRing {
         return dynamic_shared<Mbarrier>(plan.barriers)[i];
     }
 
+    // On the grid a panel's blocks lie apart. In its slot they follow its scales.
+    __device__ __forceinline__ void gather(unsigned i) {
+        const WeightSpan from(plan.weights, plan.panel_bytes, back_panel, back_span, blocks(back_span));
+        barrier(i).copy_all(span_bytes<L>(from.blocks), [&](auto copy) {
+            LS_UNROLL
+            for (unsigned b = 0; b < GRID_BLOCKS; b++)
+                if (b < from.blocks)
+                    copy(weights(i) + LS_GRID_HEADER + b * PANEL_BLOCK_BYTES, from.block(b), PANEL_BLOCK_BYTES, false);
+            copy(weights(i), from.scales(), LS_GRID_HEADER, false);
+        });
+    }
+
     __device__ __forceinline__ void fetch(unsigned i) {
-        barrier(i).copy_and_commit(weights(i), back, span_bytes<L>(blocks(back_span)));
+        if constexpr (L == LS_LAYOUT_GRID)
+            gather(i);
+        else
+            barrier(i).copy_and_commit(weights(i), back, span_bytes<L>(blocks(back_span)));
+        back_panel += plan.step_panels;
         back_unit += plan.warps;
         back += plan.step_bytes;
         if ((back_span += plan.step_spans) < plan.spans) return;
         back_span -= plan.spans;
+        back_panel++;
         back += plan.panel_bytes - size_t(plan.spans) * ls_span_bytes(L);
     }
 };
@@ -164,7 +182,7 @@ template <unsigned TOKENS, typename Four> LS_DEVICE void store_sums(SpanSums<TOK
 }
 
 // Lane 4g + t runs chain t.
-template <ls_layout L, unsigned TOKENS>
+template <unsigned TOKENS>
 LS_DEVICE void sum_floats(SpanSums<TOKENS> *out, const uint8_t *weights, unsigned blocks, const FloatSpan<TOKENS> &x,
                           unsigned tokens) {
     constexpr unsigned STEPS = LS_BLOCK / LS_CHAINS, BLOCKS_IN_FLIGHT = TOKENS > 1 ? 1 : 2;
@@ -175,7 +193,7 @@ LS_DEVICE void sum_floats(SpanSums<TOKENS> *out, const uint8_t *weights, unsigne
         float2 w[STEPS];
         LS_UNROLL
         for (unsigned i = 0; i < STEPS; i++)
-            w[i] = load_float_pair<L>(weights + b * ls_block_bytes(L), i * LS_CHAINS + t, g);
+            w[i] = reinterpret_cast<const float2 *>(weights)[(b * LS_BLOCK + i * LS_CHAINS + t) * PANEL_PAIRS + g];
         LS_UNROLL
         for (unsigned k = 0; k < TOKENS; k++) {
             if (k == TOKENS / 2 && k >= tokens) break;
@@ -196,20 +214,53 @@ LS_DEVICE void sum_floats(SpanSums<TOKENS> *out, const uint8_t *weights, unsigne
     }
 }
 
+// A lane's share of a span of inputs on the grid. It is loaded before the wait for the weights.
+struct GridInput {
+    AtomShare codes[GRID_BLOCKS];
+    float2 scales;
+
+    template <unsigned TOKENS>
+    __device__ __forceinline__ GridInput(const GridSpan<TOKENS> &x, unsigned groups, unsigned group) {
+        LS_UNROLL // a lone token stands in all the columns of an mma
+        for (unsigned b = 0; b < GRID_BLOCKS; b++) codes[b] = AtomShare(x.atom(groups, b, group), mma_group() % TOKENS);
+        const float *own = x.scales(groups, group);
+        scales = {own[2 * mma_member() % TOKENS], own[(2 * mma_member() + 1) % TOKENS]};
+    }
+
+    // The dots are exact, so two chains of mma may share them.
+    __device__ __forceinline__ float4 times(const uint8_t *slot, unsigned blocks) const {
+        float4 dots[2] = {};
+        LS_UNROLL
+        for (unsigned b = 0; b < GRID_BLOCKS; b++) {
+            if (b >= blocks) break;
+            const PanelShare weights(slot + LS_GRID_HEADER + b * PANEL_BLOCK_BYTES);
+            LS_UNROLL
+            for (unsigned half = 0; half < 2; half++) weights.multiply(dots[half], codes[b], half);
+        }
+        return grid_terms(add_fours(dots[0], dots[1]), reinterpret_cast<const float2 *>(slot)[mma_group()], scales);
+    }
+};
+
 // Takes a warp through its units from `first` up to `end`.
 template <ls_layout L, unsigned TOKENS>
 LS_DEVICE void sum_units(WeightRing<L> &ring, const FewPlan &plan, const InputSpan<L, TOKENS> *x, unsigned first,
                          unsigned end) {
     SpanSums<TOKENS> *sums = dynamic_shared<SpanSums<TOKENS>>(plan.sums);
+    [[maybe_unused]] const unsigned groups = TOKENS == 1 ? 1 : gridDim.y, group = TOKENS == 1 ? 0 : blockIdx.y;
     while (ring.unit < end) {
-        const Unit unit = ring.take();
-        const uint8_t *weights = ring.weights(unit.slot);
-        if constexpr (ls_layout_is_float(L)) {
-            const unsigned stride = TOKENS == 1 ? 1 : gridDim.y,
-                           tokens = TOKENS == 1 ? 1 : min(TOKENS, plan.tokens - blockIdx.y * TOKENS);
-            sum_floats<L>(sums + (unit.index - first), weights, ring.blocks(unit.span), x[unit.span * stride], tokens);
+        SpanSums<TOKENS> *own = sums + (ring.unit - first);
+        Unit unit;
+        if constexpr (L == LS_LAYOUT_GRID) {
+            const GridInput input(x[ring.span * groups], groups, group);
+            unit = ring.take();
+            store_sums(own, input.times(ring.weights(unit.slot), ring.blocks(unit.span)));
+        } else if constexpr (L == LS_LAYOUT_F32) {
+            unit = ring.take();
+            sum_floats(own, ring.weights(unit.slot), ring.blocks(unit.span), x[unit.span * groups + group],
+                       TOKENS == 1 ? 1 : min(TOKENS, plan.tokens - group * TOKENS));
         } else {
-            store_sums(sums + (unit.index - first), sum_codes(weights, ring.blocks(unit.span), x[unit.span]));
+            unit = ring.take();
+            store_sums(own, sum_codes(ring.weights(unit.slot), ring.blocks(unit.span), x[unit.span]));
         }
         ring.give_back(unit);
     }
@@ -274,10 +325,10 @@ LS_DEVICE const InputSpan<L, TOKENS> *get_input(const ls_op &op, const InputSpan
     InputSpan<L, TOKENS> *own = dynamic_shared<InputSpan<L, TOKENS>>(plan.input);
     if constexpr (TOKENS == 1) {
         const unsigned row = blockIdx.y ? blockIdx.y / op.matmul.experts.sharing : 0;
-        prepare_row<true>(InputPlace<L, 1>{own, 1, 0}, op, row, HALF_WARPS, blockIdx.x + 1 == gridDim.x);
+        prepare_row<true>(InputPlace<L, 1>{own, 1, 0, 0}, op, row, HALF_WARPS, blockIdx.x + 1 == gridDim.x);
     } else if constexpr (ls_layout_is_float(L)) { // too large for shared memory
         await_previous_kernel();
-        return prepared + blockIdx.y;
+        return prepared;
     } else {
         __shared__ Mbarrier barrier;
         if (threadIdx.x == 0) barrier.open(HALF_WARPS);
@@ -347,6 +398,7 @@ static RingPlan plan_rings(const ls_cuda_pass *pass, const ls_matrix *w, size_t 
             unsigned(depth),
             unsigned(starts_late ? LS_MIN(window, depth) : depth),
             unsigned(window),
+            unsigned(warps / spans),
             unsigned(warps % spans),
             warps / spans * w->panel_bytes + warps % spans * span_bytes,
             0};
@@ -404,7 +456,8 @@ bool multiply_few_tokens(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
     const ls_matrix *w = &op->matmul.weights;
     const size_t groups = LS_CEIL_DIV(tokens, MMA_TOKENS), fragments = groups * LS_CEIL_DIV(w->rows, LS_PANEL);
     const size_t float_tiles = LS_CEIL_DIV(tokens, FLOAT_TILE_TOKENS) * LS_CEIL_DIV(w->rows, FLOAT_TILE_ROWS);
-    const bool quicker = ls_layout_is_float(w->layout)
+    const bool quicker = w->layout == LS_LAYOUT_GRID ? fragments <= GRID_FRAGMENTS * pass->sm_count
+                         : w->layout == LS_LAYOUT_F32
                              ? fragments <= FLOAT_FRAGMENTS * LS_ROUND_UP(float_tiles, pass->sm_count)
                              : groups <= MOST_CODE_GROUPS && fragments <= CODE_FRAGMENTS * pass->sm_count;
     bool done = false;

@@ -1,8 +1,8 @@
-// The prefill matmul for float weights. It uses f32 fma, since a CPU cannot reproduce the float tensor cores' sums.
+// The prefill matmul for F32 weights, which keep f32's accuracy and so use its fma.
 //
 // A block of 256 threads makes a tile of 256 rows by 32 tokens, and has an SM to itself. A thread has 8 rows by 4
 // tokens in registers, five times over: the contract's four chains, and the totals. K goes in slices of 32 columns,
-// widened to f32 and double-buffered in shared memory, and the next slice is loaded to registers while one is
+// double-buffered in shared memory, and the next slice is loaded to registers while one is
 // multiplied.
 #include "backend/cuda/matmul/epilogue.cuh"
 #include "backend/cuda/matmul/input.cuh"
@@ -38,16 +38,17 @@ LS_DEVICE unsigned thread_token(unsigned k) {
 
 // A thread's share of a slice, on its way to shared memory. Past the end of the panels or the tokens it reads the last
 // again, and nothing comes of those.
-template <ls_layout L> struct SliceLoader {
+struct SliceLoader {
     __device__ __forceinline__ SliceLoader(const ls_matrix &w, const FloatSpan<1> *input, unsigned tokens)
         : stride(LS_ROUND_UP(tokens, MMA_TOKENS)) {
         const size_t panel = blockIdx.y * (TILE_ROWS / LS_PANEL) + threadIdx.x / PANEL_THREADS;
-        columns = reinterpret_cast<const Packed *>(ls_matrix_span(&w, L, min(panel, (w.rows - 1) / LS_PANEL), 0));
+        columns =
+            reinterpret_cast<const float4 *>(ls_matrix_span(&w, LS_LAYOUT_F32, min(panel, (w.rows - 1) / LS_PANEL), 0));
         token = input + min(blockIdx.x * TILE_TOKENS + threadIdx.x / TOKEN_QUADS, tokens - 1);
     }
 
     __device__ __forceinline__ void fetch(unsigned slice) {
-        const Packed *first = columns + size_t(slice) * LS_BLOCK * PANEL_QUADS + threadIdx.x % PANEL_THREADS;
+        const float4 *first = columns + size_t(slice) * LS_BLOCK * PANEL_QUADS + threadIdx.x % PANEL_THREADS;
         LS_UNROLL
         for (unsigned i = 0; i < SHARE; i++) weights[i] = __ldg(first + i * PANEL_THREADS);
         const float *chain =
@@ -59,25 +60,18 @@ template <ls_layout L> struct SliceLoader {
         const unsigned column = threadIdx.x % PANEL_THREADS / PANEL_QUADS,
                        quad = threadIdx.x / PANEL_THREADS * PANEL_QUADS + threadIdx.x % PANEL_QUADS;
         LS_UNROLL
-        for (unsigned i = 0; i < SHARE; i++) to.weights[column + i * (LS_BLOCK / SHARE)][quad] = widen(weights[i]);
+        for (unsigned i = 0; i < SHARE; i++) to.weights[column + i * (LS_BLOCK / SHARE)][quad] = weights[i];
         to.inputs[threadIdx.x / TOKEN_QUADS][threadIdx.x % TOKEN_QUADS] = inputs;
     }
 
   private:
-    using Packed = std::conditional_t<L == LS_LAYOUT_F32, float4, uint2>;
     static constexpr unsigned PANEL_THREADS = THREADS * LS_PANEL / TILE_ROWS, SHARE = LS_BLOCK * ROW_QUADS / THREADS;
 
-    const Packed *columns;
+    const float4 *columns;
     const FloatSpan<1> *token;
     const unsigned stride;
-    Packed weights[SHARE];
+    float4 weights[SHARE];
     float4 inputs;
-
-    LS_DEVICE float4 widen(float4 four) { return four; }
-    LS_DEVICE float4 widen(uint2 four) {
-        const float2 low = widen_pair<L>(four.x), high = widen_pair<L>(four.y);
-        return {low.x, low.y, high.x, high.y};
-    }
 };
 
 using ThreadTile = float2[THREAD_PAIRS][THREAD_TOKENS];
@@ -99,7 +93,6 @@ LS_DEVICE void add_tile(ThreadTile &to, const ThreadTile &terms) {
     EACH_PAIR (p, k) to[p][k] = {to[p][k].x + terms[p][k].x, to[p][k].y + terms[p][k].y};
 }
 
-template <ls_layout L>
 static __global__ void __launch_bounds__(THREADS, 1)
     floats_kernel(const __grid_constant__ ls_op op, const FloatSpan<1> *input, unsigned tokens,
                   const ls_place *places) {
@@ -109,7 +102,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
     if (first.row == LS_NO_ROW) return;
     const ls_matrix w = ls_stacked_matrix(op.matmul.weights, first.expert);
     const unsigned slices = unsigned(w.blocks);
-    SliceLoader<L> loader(w, input, tokens);
+    SliceLoader loader(w, input, tokens);
     loader.fetch(0);
 
     ThreadTile totals = {};
@@ -130,16 +123,13 @@ static __global__ void __launch_bounds__(THREADS, 1)
         add_tile(totals, chains[0]);
     }
     const auto row_of = [](unsigned p) { return blockIdx.y * TILE_ROWS + 4 * thread_quad(p) + p % 2 * 2; };
-    EACH_PAIR (p, k) totals[p][k] = RowTerms<L>(op.matmul, first.expert, row_of(p)).adjusted(op.matmul, totals[p][k]);
+    EACH_PAIR (p, k)
+        totals[p][k] = RowTerms<LS_LAYOUT_F32>(op.matmul, first.expert, row_of(p)).adjusted(op.matmul, totals[p][k]);
     tile_epilogue(op, totals, tokens, places, row_of, [=](unsigned k) { return first_token + thread_token(k); });
 }
 
 void multiply_floats(ls_cuda_pass *pass, const ls_op *op, Tokens tokens) {
     const dim3 grid(LS_CEIL_DIV(tokens.count, TILE_TOKENS), LS_CEIL_DIV(op->matmul.weights.rows, TILE_ROWS));
-    with_layout(op->matmul.weights.layout, [&](auto l) {
-        constexpr ls_layout L = decltype(l)::value;
-        if constexpr (ls_layout_is_float(L))
-            launch_sharing(pass, floats_kernel<L>, grid, THREADS, 2 * sizeof(Slice), *op,
-                           static_cast<const FloatSpan<1> *>(pass->scratch), unsigned(tokens.count), tokens.places);
-    });
+    launch_sharing(pass, floats_kernel, grid, THREADS, 2 * sizeof(Slice), *op,
+                   static_cast<const FloatSpan<1> *>(pass->scratch), unsigned(tokens.count), tokens.places);
 }

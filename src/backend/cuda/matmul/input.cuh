@@ -2,7 +2,7 @@
 #ifndef LS_BACKEND_CUDA_MATMUL_INPUT_CUH
 #define LS_BACKEND_CUDA_MATMUL_INPUT_CUH
 
-#include "backend/cuda/runtime/floats.cuh"
+#include "backend/cuda/matmul/grid.cuh"
 
 #include <type_traits>
 
@@ -139,20 +139,8 @@ template <unsigned TOKENS> struct alignas(16) FloatSpan {
     }
 };
 
-template <ls_layout L> LS_DEVICE float2 widen_pair(uint32_t weights) {
-    return unpack_pair(weights, L == LS_LAYOUT_F16 ? LS_F16 : LS_BF16);
-}
-
-// The weights that go with those: rows 2 * pair and the next, at a column of a span.
-template <ls_layout L> LS_DEVICE float2 load_float_pair(const uint8_t *span, unsigned column, unsigned pair) {
-    const unsigned i = column * (LS_PANEL / 2) + pair;
-    if constexpr (L == LS_LAYOUT_F32)
-        return reinterpret_cast<const float2 *>(span)[i];
-    else
-        return widen_pair<L>(reinterpret_cast<const uint32_t *>(span)[i]);
-}
-
 template <ls_layout L, unsigned TOKENS = MMA_TOKENS>
-using InputSpan = std::conditional_t<ls_layout_is_float(L), FloatSpan<TOKENS>, CodeSpan<L, TOKENS>>;
+using InputSpan = std::conditional_t<L == LS_LAYOUT_GRID, GridSpan<TOKENS>,
+                                     std::conditional_t<L == LS_LAYOUT_F32, FloatSpan<TOKENS>, CodeSpan<L, TOKENS>>>;
 
 #endif

@@ -14,8 +14,9 @@ static size_t input_bytes(const ls_op *op, size_t rows) {
 
 // The places in a tile of one expert's. Larger ones do less for each product, but have more padding.
 static size_t expert_tile(const ls_matmul_op &m, size_t rows) {
-    if (ls_layout_is_float(m.weights.layout)) return FLOAT_TILE_TOKENS;
     const size_t average = rows / m.experts.count;
+    if (m.weights.layout == LS_LAYOUT_F32) return FLOAT_TILE_TOKENS;
+    if (m.weights.layout == LS_LAYOUT_GRID) return MMA_TOKENS * (average < 2 * MMA_TOKENS ? 2 : 8);
     return MMA_TOKENS * WARP_TILES[average < MMA_TOKENS ? 0 : average < 16 * MMA_TOKENS ? 1 : 2].groups;
 }
 
@@ -27,8 +28,7 @@ static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *) {
 
 // One layout stands for all those whose input is the same.
 static constexpr ls_layout same_input(ls_layout l) {
-    if (ls_layout_is_float(l)) return LS_LAYOUT_F32;
-    if (ls_layout_is_ternary(l) || l == LS_LAYOUT_Q4) return l;
+    if (ls_layout_is_float(l) || ls_layout_is_ternary(l) || l == LS_LAYOUT_Q4) return l;
     if (ls_layout_has(l, LS_BLOCK_SCALES)) return ls_layout_has(l, LS_MINIMA) ? LS_LAYOUT_Q4_MINIMA : LS_LAYOUT_Q8;
     return !ls_layout_has(l, LS_MINIMA)        ? LS_LAYOUT_K6
            : ls_layout_has(l, LS_SUBSCALES_16) ? LS_LAYOUT_K2
@@ -40,7 +40,7 @@ static __global__ void __launch_bounds__(PLAIN ? HALF_THREADS : MOST_NORMED_CHUN
     prepare_kernel(const __grid_constant__ ls_op op, InputSpan<L> *out, unsigned tokens, const ls_place *places,
                    const Prefetch prefetch) {
     if (blockIdx.x >= tokens) return prefetch.run(tokens);
-    const InputPlace<L, MMA_TOKENS> place = {out + blockIdx.x / MMA_TOKENS, LS_CEIL_DIV(tokens, MMA_TOKENS),
+    const InputPlace<L, MMA_TOKENS> place = {out, LS_CEIL_DIV(tokens, MMA_TOKENS), blockIdx.x / MMA_TOKENS,
                                              blockIdx.x % MMA_TOKENS};
     if constexpr (!PLAIN && !ls_layout_is_float(L))
         if (op.src.type == LS_I8) return take_codes(place, op, blockIdx.x);
@@ -79,7 +79,8 @@ static void launch_matmul(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     prepare_input(pass, op, tokens.count, tokens.places);
     if (!tokens.places && multiply_few_tokens(pass, op, rows)) return;
     const ls_layout layout = op->matmul.weights.layout;
-    (ls_layout_is_float(layout)     ? multiply_floats
+    (layout == LS_LAYOUT_F32        ? multiply_floats
+     : layout == LS_LAYOUT_GRID     ? multiply_grid
      : ls_layout_is_ternary(layout) ? multiply_ternary
                                     : multiply_blocks)(pass, op, tokens);
 }

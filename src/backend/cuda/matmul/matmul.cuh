@@ -33,6 +33,7 @@ bool multiply_singly(ls_cuda_pass *pass, const ls_op *op, size_t tokens);
 bool multiply_few_tokens(ls_cuda_pass *pass, const ls_op *op, size_t tokens);
 
 void multiply_floats(ls_cuda_pass *pass, const ls_op *op, Tokens tokens);
+void multiply_grid(ls_cuda_pass *pass, const ls_op *op, Tokens tokens);
 void multiply_ternary(ls_cuda_pass *pass, const ls_op *op, Tokens tokens);
 void multiply_blocks(ls_cuda_pass *pass, const ls_op *op, Tokens tokens);
 

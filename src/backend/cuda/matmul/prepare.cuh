@@ -94,16 +94,22 @@ LS_DEVICE uint32_t max_of_warps(uint32_t x, unsigned warps) {
     return __reduce_max_sync(ALL_LANES, lane_id() < warps ? maxima[lane_id()] : 0);
 }
 
-// Where a row goes: span s of it is token `token` of spans[s * stride].
+// Where a row goes: span s of it is token `token` of spans[s * groups + group].
 template <ls_layout L, unsigned TOKENS> struct InputPlace {
     InputSpan<L, TOKENS> *spans;
-    unsigned stride, token;
+    unsigned groups, group, token;
 
-    __device__ __forceinline__ InputSpan<L, TOKENS> &at(unsigned span) const { return spans[size_t(span) * stride]; }
+    __device__ __forceinline__ InputSpan<L, TOKENS> &at(unsigned span) const {
+        return spans[size_t(span) * groups + group];
+    }
 
     // There is room for whole chunks. `row` is the quantizer of a layout that has one for the whole row.
     __device__ __forceinline__ void store(const RowChunk &x, unsigned chunk, ls_quantizer row) const {
-        if constexpr (ls_layout_is_float(L)) {
+        if constexpr (L == LS_LAYOUT_GRID) {
+            ls_quantizer q[CHUNK_SPANS];
+            EACH_SPAN(s) q[s] = ls_grid_quantizer(row_sum_of_squares(x.spans[s].at));
+            EACH_SPAN(s) spans[size_t(chunk * CHUNK_SPANS + s) * groups].store(groups, group, token, x.spans[s], q[s]);
+        } else if constexpr (L == LS_LAYOUT_F32) {
             EACH_SPAN(s) at(chunk * CHUNK_SPANS + s).store(token, x.spans[s]);
         } else {
             ls_quantizer q[CHUNK_SPANS];

@@ -56,6 +56,7 @@
 #include "backend/cuda/matmul/codes.cuh"
 #include "backend/cuda/matmul/epilogue.cuh"
 #include "backend/cuda/matmul/matmul.cuh"
+#include "backend/cuda/matmul/wgmma.cuh"
 #include "backend/cuda/runtime/mbarrier.cuh"
 
 // Two thread blocks fit an SM's registers: of 8 warps each, or of 4 with the largest warp tile.
@@ -83,13 +84,7 @@ struct Tiling {
 //
 // Block-scaled weights stay on mma. They are bound by the two float operations that each block's dot needs, and mma can
 // start a dot at the bits of a float (DOT_ORIGIN), which converts it for nothing, whereas here that would be a third.
-constexpr unsigned WARPGROUP = 4, WGMMA_GROUPS = 8;
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-constexpr bool HAS_WGMMA = true;
-#else
-constexpr bool HAS_WGMMA = false;
-#endif
+constexpr unsigned WGMMA_GROUPS = 8;
 
 // How wgmma is told where block b of the tokens lies: its start, the step to the second 16 columns, and the step to the
 // next eight tokens, each in units of 16 bytes.
@@ -129,13 +124,13 @@ LS_DEVICE void add_span_by_warpgroup(Dots<L> (&dots)[PANELS][WGMMA_GROUPS], cons
         LS_UNROLL
         for (unsigned b = 0; b < SPAN_BLOCKS; b++) codes[p][b] = load_block<L>(weights + p * ls_span_bytes(L), b).codes;
         pin(codes[p]);
-        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        fence_wgmma();
         LS_UNROLL
         for (unsigned b = 0; b < SPAN_BLOCKS; b++) start_wgmma(dots[p], codes[p][b], describe_block<L>(x, b));
     }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    commit_wgmma();
     meanwhile();
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    await_wgmma<0>();
     LS_UNROLL
     for (unsigned p = 0; p < PANELS; p++) pin(dots[p]);
 }

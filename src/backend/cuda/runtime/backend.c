@@ -145,6 +145,22 @@ static ls_status adopt(unsigned index, ls_memory host, ls_memory *out, ls_error 
     return status;
 }
 
+static ls_status pack(ls_arena *memory, ls_weight_reader *from, ls_matrix *out, ls_error *err) {
+    if (from->matrix.layout != LS_LAYOUT_GRID) return ls_pack_unchanged(memory, from, out, err);
+    void *own;
+    LS_TRY(ls_arena_allocate(memory, from->bytes, &own, err));
+    ls_matrix common;
+    LS_TRY(ls_pack_unchanged(memory, from, &common, err));
+    *out = common;
+    out->data = own;
+    cuda_context caller;
+    cudaError_t error = enter_device(memory->device.index, &caller);
+    if (error == cudaSuccess) error = ls_cuda_repack_grid(out, &common, from->bytes / out->panel_bytes);
+    const ls_status status = leave_device(caller, check(error, "packing weights", err));
+    ls_arena_free(memory, common.data);
+    return status;
+}
+
 static ls_status copy(unsigned index, void *stream, void *to, const void *from, size_t bytes, ls_direction direction,
                       ls_error *err) {
     (void)direction; /* the runtime can tell */
@@ -226,6 +242,7 @@ static cudaError_t read_limits(ls_cuda_pass *pass) {
     if (error == cudaSuccess) error = ls_cuda_kernels_can_overlap(&pass->can_overlap);
     if (error != cudaSuccess) return error;
     pass->sm_count = (unsigned)gpu.multiProcessorCount;
+    pass->has_wgmma = pass->can_overlap && gpu.major == 9;
     pass->shared_limit = gpu.sharedMemPerBlockOptin;
     pass->cache_bytes = (size_t)gpu.l2CacheSize;
 #ifdef LS_CUDA_AS_SM86
@@ -507,7 +524,7 @@ const ls_backend ls_backend_cuda = {
     .copy = copy,
     .wait = wait_for,
     .supports = supports,
-    .pack = ls_pack_unchanged,
+    .pack = pack,
     .chunk_bytes = ls_cuda_chunk_bytes,
     .open = open_executor,
     .close = close_executor,

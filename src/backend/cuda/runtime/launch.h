@@ -40,6 +40,7 @@ typedef struct {
     bool can_overlap, overlap;
     const void *settled; /* routes that were written before the last kernel let the next start, or NULL */
 
+    bool has_wgmma;
     unsigned largest_cluster; /* 1 where there are no clusters */
 
     /* The batch. Outside a plan, this is all zeros. */
@@ -90,6 +91,9 @@ typedef struct {
     size_t (*scratch_bytes)(const ls_op *op, size_t rows,
                             const ls_plan *plan); /* or NULL; so is the plan, outside one */
 } ls_cuda_operation;
+
+/* Copies panels on the grid from the common layout into this back end's, and waits. */
+cudaError_t ls_cuda_repack_grid(const ls_matrix *to, const ls_matrix *from, size_t panels);
 
 size_t ls_cuda_chunk_bytes(size_t head_size);
 

@@ -46,10 +46,7 @@ struct Mbarrier {
             asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
         else
             asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                         shared_address(to)),
-                     "l"(from), "r"(bytes), "r"(address())
-                     : "memory");
+        start_copy(to, from, bytes, false);
 #else
         copy_async(to, from, bytes, lane_id(), WARP);
         if (COMMITS) commit();
@@ -61,6 +58,37 @@ struct Mbarrier {
         if (is_elected()) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
 #else
         asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
+#endif
+    }
+
+    // A warp's whole round at once. `each` calls the function that it is given as (to, from, size, multicast), and
+    // `bytes` is all that is to arrive. A multicast goes to the same place in both blocks of a cluster of two.
+    template <typename Each> __device__ __forceinline__ void copy_all([[maybe_unused]] unsigned bytes, Each each) {
+#if __CUDA_ARCH__ >= 900
+        if (!is_elected()) return;
+        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+        each([&](void *to, const void *from, unsigned size, bool multicast) { start_copy(to, from, size, multicast); });
+#else
+        each([](void *to, const void *from, unsigned size, bool) { copy_async(to, from, size, lane_id(), WARP); });
+        commit();
+#endif
+    }
+
+    // In place of `commit`, where the barrier says that a warp has finished reading. It tells each block of the
+    // cluster.
+    __device__ __forceinline__ void release([[maybe_unused]] unsigned cluster) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+        __syncwarp();
+        if (lane_id() < cluster)
+            asm volatile("{\n\t.reg .b32 place;\n\tmapa.shared::cluster.u32 place, %0, %1;\n\t"
+                         "mbarrier.arrive.shared::cluster.b64 _, [place];\n}" ::"r"(address()),
+                         "r"(lane_id())
+                         : "memory");
+#elif __CUDA_ARCH__ >= 900
+        __syncwarp();
+        commit();
+#else
+        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
 #endif
     }
 
@@ -86,6 +114,23 @@ struct Mbarrier {
     __device__ __forceinline__ unsigned address() const { return shared_address(&state); }
 
 #if __CUDA_ARCH__ >= 900
+    __device__ __forceinline__ void start_copy(void *to, const void *from, unsigned bytes,
+                                               [[maybe_unused]] bool multicast) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+        if (multicast) {
+            asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+                         "[%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
+                         "l"(from), "r"(bytes), "r"(address()), "h"(uint16_t(3))
+                         : "memory");
+            return;
+        }
+#endif
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                         shared_address(to)),
+                     "l"(from), "r"(bytes), "r"(address())
+                     : "memory");
+    }
+
     // True in one lane. Unlike a test of the lane's number, this tells the compiler so, and saves a loop over lanes.
     LS_DEVICE bool is_elected() {
         unsigned elected;

@@ -13,7 +13,9 @@ float term_of(Piece w, uint id, uint piece, uint unit, uint term) {
 vec4 look_up(uint id, uint column) {
     vec4 y;
     if (IS_FLOAT) {
-        EACH (i, 4) y[i] = widen_floats(fetch_floats(p.table, id - id % 4, column + i))[id % 4];
+        EACH (i, 4) y[i] = widen_floats(fetch_floats(p.table, id - id % 4, column + i), i)[id % 4];
+        if (ON_GRID)
+            EACH (i, 4) y[i] = ls_fmul(y[i], grid_scale(p.table, id, column / SPAN));
         return y;
     }
     const uint piece = column % SPAN / PIECE, unit = column % PIECE / UNIT;

@@ -81,3 +81,12 @@ Codes quantize_octet(Octet x, uint block) {
     EACH (i, OCTET) codes[i / 4][i % 4] = ls_quantize(q, x[i]);
     return Codes(uvec2(pack_bytes(codes[0]), pack_bytes(codes[1])), q.scale);
 }
+
+// Turns an octet into its codes on the grid, and returns the scale of its span.
+float put_on_grid(inout Octet x) {
+    Octet squares;
+    EACH (i, OCTET) squares[i] = ls_fmul(x[i], x[i]);
+    const ls_quantizer q = ls_grid_quantizer(sum_lanes(squares, SPAN / OCTET));
+    EACH (i, OCTET) x[i] = ls_grid_code(q, x[i]);
+    return q.scale;
+}

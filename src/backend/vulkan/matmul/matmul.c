@@ -89,6 +89,9 @@ static ls_vk_output output_of(ls_vk_recorder *r, const ls_op *op) {
 static size_t value_bytes(const ls_matrix *w) { return ls_layout_is_float(w->layout) ? sizeof(float) : 1; }
 static size_t token_bytes(const ls_matrix *w) { return ls_matrix_spans(w) * LS_SPAN * value_bytes(w); }
 
+/* Of a token in matmul_few's shared memory, where codes on the grid are int16. */
+static size_t shared_bytes(const ls_matrix *w) { return token_bytes(w) / (w->layout == LS_LAYOUT_GRID ? 2 : 1); }
+
 static void multiply_few(ls_vk_recorder *r, const ls_op *op, size_t tokens) {
     const ls_matrix *w = &op->matmul.weights;
     const size_t spans = ls_matrix_spans(w);
@@ -101,7 +104,7 @@ static void multiply_few(ls_vk_recorder *r, const ls_op *op, size_t tokens) {
                                         (uint32_t)(places / side_by_side)};
     ls_vk_variant v = with_layout(input_variant(r, op, group), w->layout);
     v.extras = extras_of(r, op);
-    v.size = token_bytes(w) <= LEAST_INPUT_BYTES && ls_vk_specializes(r) ? LEAST_INPUT_BYTES : MOST_INPUT_BYTES;
+    v.size = shared_bytes(w) <= LEAST_INPUT_BYTES && ls_vk_specializes(r) ? LEAST_INPUT_BYTES : MOST_INPUT_BYTES;
     ls_vk_require_turns(r, each * (spans + LS_SPAN / LS_BLOCK), "so large a matrix");
     LS_VK_LAUNCH(r, matmul_few, v, arguments, ((ls_vk_grid){tokens, LS_CEIL_DIV(stretches, each), 1}));
 }
@@ -133,7 +136,10 @@ static void multiply_tiles(ls_vk_recorder *r, const ls_op *op, size_t tokens) {
     if (op->matmul.experts.routes) ls_vk_group_by_expert(r, &op->matmul.experts, tokens, input.prepared.places);
     ls_vk_variant v = input_variant(r, op, GROUP);
     v.extras = extras_of(r, op) & INPUT_EXTRAS;
-    v.kind = floats ? LS_VK_TILE_FLOATS : op->src.type == LS_I8 ? LS_VK_TILE_COPY : LS_VK_TILE_CODES;
+    v.kind = w->layout == LS_LAYOUT_GRID ? LS_VK_TILE_GRID
+             : floats                    ? LS_VK_TILE_FLOATS
+             : op->src.type == LS_I8     ? LS_VK_TILE_COPY
+                                         : LS_VK_TILE_CODES;
     v.size = ls_input_block(w->layout);
     ls_vk_require_turns(r, w->columns / (floats ? 3 : 12), "so wide a matrix");
     LS_VK_LAUNCH(r, quantize, v, input, ls_vk_line(input.prepared.tokens));
@@ -152,7 +158,7 @@ static void multiply_tiles(ls_vk_recorder *r, const ls_op *op, size_t tokens) {
 static void record_matmul(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     /* Until rows outnumber the experts, few of them share one. */
     const bool few = rows <= LS_MAX(LS_VK_FEW_ROWS, op->matmul.experts.count) && op->src.type != LS_I8 &&
-                     token_bytes(&op->matmul.weights) <= MOST_INPUT_BYTES;
+                     shared_bytes(&op->matmul.weights) <= MOST_INPUT_BYTES;
     (few ? multiply_few : multiply_tiles)(r, op, rows);
 }
 

@@ -16,7 +16,7 @@ layout(push_constant) uniform Arguments { ls_vk_matmul_few p; };
 const bool KEEPS_OFFSET = OFFSET < 128, NEEDS_SUMS = !IS_FLOAT && KEEPS_OFFSET;
 
 shared uvec4 x_quads[SIZE / 16]; // codes, or floats
-shared float x_scales[IS_FLOAT || ONE_DOT ? 1 : SIZE / INPUT_BLOCK];
+shared float x_scales[ON_GRID ? SIZE / 2 / SPAN : IS_FLOAT || ONE_DOT ? 1 : SIZE / INPUT_BLOCK];
 shared int x_sums[NEEDS_SUMS ? SIZE / UNIT : 1];
 shared uint span_sums[GROUP];
 
@@ -27,7 +27,15 @@ void prepare(uint token) {
     [[dont_unroll]] for (uint first = 0; first < p.w.spans * SPAN; first += GROUP * OCTET) {
         const uint column = first + thread() * OCTET;
         const bool kept = column < p.w.spans * SPAN;
-        const Octet x = input_at(token, column);
+        Octet x = input_at(token, column);
+        if (ON_GRID) {
+            const float scale = put_on_grid(x);
+            uvec4 pairs;
+            EACH (i, 4) pairs[i] = uint(int(x[2 * i]) & 0xFFFF | int(x[2 * i + 1]) << 16);
+            if (kept) x_quads[column / OCTET] = pairs;
+            if (kept && column % SPAN == 0) x_scales[column / SPAN] = scale;
+            continue;
+        }
         if (IS_FLOAT) {
             if (kept)
                 EACH (i, 2) x_quads[column / 4 + i] = quad_of(x, i);
@@ -74,7 +82,7 @@ uint sum_codes(uint span) {
 // A thread has one chain of four rows, so that a panel is read in whole cache lines, and ends with its own row's sum.
 uint sum_floats(uint row, uint span) {
     const uint BATCH = 2 * BLOCK / CHAINS, chain = row % CHAINS;
-    const uint end = min((span + 1) * SPAN, p.w.blocks * BLOCK);
+    const uint end = min((span + 1) * SPAN, padded_columns(p.w));
     vec4 sums = vec4(0);
     for (uint first = span * SPAN; first < end; first += BATCH * CHAINS) {
         uvec4 w[BATCH];
@@ -83,7 +91,7 @@ uint sum_floats(uint row, uint span) {
             if (i < BATCH / 2 || first + BLOCK < end) w[i] = fetch_floats(p.w, row - chain, first + chain + i * CHAINS);
         }
         EACH (i, BATCH) {
-            const vec4 values = widen_floats(w[i]);
+            const vec4 values = widen_floats(w[i], 0);
             const float x = ls_from_bits(x_quads[first / CHAINS + i][chain]);
             EACH (r, 4) sums[r] = fmaf(values[r], x, sums[r]);
         }
@@ -92,6 +100,24 @@ uint sum_floats(uint row, uint span) {
     const float two = ls_fadd(subgroupShuffle(sums, first)[chain], subgroupShuffle(sums, first + 1)[chain]);
     return ls_bits(
         ls_fadd(ls_fadd(two, subgroupShuffle(sums, first + 2)[chain]), subgroupShuffle(sums, first + 3)[chain]));
+}
+
+// Likewise, a thread has every fourth pair of columns of four rows.
+uint sum_grid(uint row, uint span) {
+    const uint BATCH = PIECE / OCTET, part = row % 4, end = min((span + 1) * SPAN, padded_columns(p.w));
+    const float scale = grid_scale(p.w, row, span);
+    ivec4 dots = ivec4(0);
+    for (uint first = span * SPAN; first < end; first += PIECE) {
+        uvec4 w[BATCH];
+        EACH (i, BATCH) w[i] = fetch_floats(p.w, row - part, first + i * OCTET + 2 * part);
+        EACH (i, BATCH) {
+            const uvec4 x = uvec4(x_quads[first / OCTET + i][part]);
+            dots += grid_codes(w[i], 0) * grid_codes(x, 0) + grid_codes(w[i], 1) * grid_codes(x, 1);
+        }
+    }
+    dots += subgroupShuffleXor(dots, 1);
+    dots += subgroupShuffleXor(dots, 2);
+    return ls_bits(ls_grid_term(float(dots[part]), x_scales[span], scale));
 }
 
 uint own_panel, own_span; // among those that the workgroup has at once
@@ -130,7 +156,10 @@ void main() {
     uint total = 0;
     while (place.x < p.w.rows) {
         const uvec2 own = own_place(place);
-        if (own.y < p.w.spans) span_sums[thread()] = IS_FLOAT ? sum_floats(own.x, own.y) : sum_codes(own.y);
+        if (own.y < p.w.spans)
+            span_sums[thread()] = ON_GRID    ? sum_grid(own.x, own.y)
+                                  : IS_FLOAT ? sum_floats(own.x, own.y)
+                                             : sum_codes(own.y);
         const bool last = place.y + p.side_by_side >= p.w.spans, adds = thread() < rows_at_once;
         const uvec2 next =
             last ? uvec2(place.x + gl_NumWorkGroups.y * rows_at_once, 0) : place + uvec2(0, p.side_by_side);

@@ -1,5 +1,6 @@
 // The prefill matmul for float weights, in f32 fma. A workgroup of 256 threads makes a tile of 64 rows by 64 tokens,
 // and stages 32 columns at a time in shared memory. A thread keeps the contract's four chains for 4 rows by 4 tokens.
+// On the grid the operands are codes, whose sums are exact, so one chain will do.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
@@ -9,6 +10,7 @@ layout(push_constant) uniform Arguments { ls_vk_matmul_tiles p; };
 
 #include "backend/vulkan/matmul/tile.glsl"
 
+const uint USED_CHAINS = ON_GRID ? 1 : CHAINS;
 const uint SIDE = 4, DOWN = STRIP / SIDE, BLOCK_QUADS = BLOCK / CHAINS, THREAD_QUADS = BLOCK * DOWN / FLOAT_TILE_GROUP;
 
 shared vec4 w_stage[BLOCK][DOWN], x_stage[TILE_TOKENS][BLOCK_QUADS + 1];
@@ -30,7 +32,7 @@ void fetch(uint block) {
 void stage_block() {
     EACH (i, THREAD_QUADS) {
         const uint quad = i * FLOAT_TILE_GROUP + thread();
-        w_stage[quad / DOWN][quad % DOWN] = widen_floats(w_fetched[i]);
+        w_stage[quad / DOWN][quad % DOWN] = widen_floats(w_fetched[i], quad / DOWN);
         x_stage[quad / BLOCK_QUADS][quad % BLOCK_QUADS] = ls_from_bits(x_fetched[i]);
     }
 }
@@ -41,29 +43,35 @@ void add_quad(uint quad) {
     EACH (t, SIDE) {
         const vec4 x = x_stage[own_token(t)][quad];
         EACH (c, CHAINS)
-            EACH (r, SIDE) chains[t][c][r] = fmaf(w[c][r], x[c], chains[t][c][r]);
+            EACH (r, SIDE) chains[t][c % USED_CHAINS][r] = fmaf(w[c][r], x[c], chains[t][c % USED_CHAINS][r]);
     }
+}
+
+float span_term(uint t, uint r, uint span) {
+    if (!ON_GRID) return ls_fadd(ls_fadd(ls_fadd(chains[t][0][r], chains[t][1][r]), chains[t][2][r]), chains[t][3][r]);
+    const uint scale = FixedWord(p.x.scales + 4 * (span * p.x.pitch + tile_token + own_token(t))).value;
+    return ls_grid_term(chains[t][0][r], ls_from_bits(scale),
+                        grid_scale(p.w, tile_row + thread() % DOWN * SIDE + r, span));
 }
 
 void main() {
     if (!find_tile()) return;
     uvec4 totals[SIDE] = {uvec4(0), uvec4(0), uvec4(0), uvec4(0)};
+    const uint blocks = padded_columns(p.w) / BLOCK;
     fetch(0);
-    for (uint first = 0; first < p.w.blocks; first += SPAN_BLOCKS) {
+    for (uint first = 0; first < blocks; first += SPAN_BLOCKS) {
         EACH (t, SIDE)
             EACH (c, CHAINS) chains[t][c] = vec4(0);
-        [[dont_unroll]] for (uint block = first; block < min(first + SPAN_BLOCKS, p.w.blocks); block++) {
+        [[dont_unroll]] for (uint block = first; block < min(first + SPAN_BLOCKS, blocks); block++) {
             stage_block();
             barrier();
-            if (block + 1 < p.w.blocks) fetch(block + 1);
+            if (block + 1 < blocks) fetch(block + 1);
             for (uint quad = 0; quad < BLOCK_QUADS; quad++) add_quad(quad);
             barrier();
         }
         EACH (t, SIDE)
             EACH (r, SIDE) {
-                const float sum =
-                    ls_fadd(ls_fadd(ls_fadd(chains[t][0][r], chains[t][1][r]), chains[t][2][r]), chains[t][3][r]);
-                totals[t][r] = add_span(totals[t][r], ls_bits(sum));
+                totals[t][r] = add_span(totals[t][r], ls_bits(span_term(t, r, first / SPAN_BLOCKS)));
             }
     }
     [[dont_unroll]] for (uint t = 0; t < SIDE && tile_token + own_token(t) < p.x.tokens; t++) {

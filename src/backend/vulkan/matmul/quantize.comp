@@ -60,8 +60,13 @@ void main() {
     if (KIND != TILE_COPY) measure_input(source_row(row), SIZE, true);
     for (uint first = 0; first < padded; first += GROUP * OCTET) {
         const uint column = first + thread() * OCTET;
-        const Octet x = KIND == TILE_COPY ? zeros() : input_at(source_row(row), column);
-        if (KIND == TILE_FLOATS) {
+        Octet x = KIND == TILE_COPY ? zeros() : input_at(source_row(row), column);
+        if (KIND == TILE_GRID) {
+            const float scale = put_on_grid(x);
+            if (column < padded && column % SPAN == 0)
+                Float(p.prepared.scales + 4 * (column / SPAN * p.prepared.pitch + token)).value = scale;
+        }
+        if (KIND == TILE_FLOATS || KIND == TILE_GRID) {
             if (column < padded)
                 EACH (i, 2) Quad(p.prepared.values + 4 * (token * padded + column + 4 * i)).value = quad_of(x, i);
             continue;

@@ -4,10 +4,10 @@ const uint BITS = LAYOUT & 0xFF, OFFSET = LAYOUT >> 8 & 0xFF;
 const bool IS_FLOAT = (LAYOUT & FLOATING) != 0, HAS_ROW_SCALES = (LAYOUT & ROW_SCALES) != 0;
 const bool HAS_BLOCK_SCALES = (LAYOUT & BLOCK_SCALES) != 0, HAS_SPAN_SCALES = (LAYOUT & SPAN_SCALES) != 0;
 const bool HAS_SUBSCALES = (LAYOUT & (SUBSCALES_16 | SUBSCALES_32)) != 0, HAS_MINIMA = (LAYOUT & MINIMA) != 0;
-const bool HAS_POWERS = (LAYOUT & POWERS) != 0;
+const bool HAS_POWERS = (LAYOUT & POWERS) != 0, ON_GRID = (LAYOUT & GRID) != 0;
 const bool ONE_DOT = HAS_ROW_SCALES && !HAS_SPAN_SCALES; // for the whole row
 const uint FLOAT_TYPE = BITS == 32 ? F32 : (LAYOUT & FLOAT_BF16) != 0 ? BF16 : F16;
-const uint INPUT_BLOCK = ONE_DOT ? 0 : HAS_SPAN_SCALES ? SPAN : BLOCK;
+const uint INPUT_BLOCK = ONE_DOT ? 0 : HAS_SPAN_SCALES || ON_GRID ? SPAN : BLOCK;
 
 // Integer weights are read a piece at a time. A unit is the columns of a piece that share everything but their codes.
 const uint PIECE = 64, SPAN_PIECES = SPAN / PIECE;
@@ -109,13 +109,28 @@ int unit_subscale(Piece w, uint piece, uint unit, uint term) {
     return bitfieldExtract(int(four), int((piece * PIECE_UNITS + unit) % 4 * 8), 8);
 }
 
-// The weights of four adjacent rows in one column of a float layout, and then their values.
+// The columns that a float layout's rows have, with their padding.
+uint padded_columns(ls_vk_matrix m) { return m.blocks * (ON_GRID ? PIECE : BLOCK); }
+
+float grid_scale(ls_vk_matrix m, uint row, uint span) {
+    return ls_from_bits(FixedWord(panel_at(m, row) + (span * SPAN_BYTES + 4 * (row % PANEL))).value);
+}
+
+// The weights of four adjacent rows in one column of a float layout. On the grid, its neighbour's come too.
 uvec4 fetch_floats(ls_vk_matrix m, uint row, uint column) {
+    if (ON_GRID)
+        return FixedQuad(panel_at(m, row) +
+                         ((column / SPAN + 1) * GRID_HEADER + column / 2 * VECTOR_BYTES + 4 * (row % PANEL)))
+            .value;
     const uint64_t at = panel_at(m, row) + (column * PANEL + row % PANEL) * (BITS / 8);
     return FLOAT_TYPE == F32 ? FixedQuad(at).value : uvec4(FixedPair(at).value, 0, 0);
 }
 
-vec4 widen_floats(uvec4 w) {
+ivec4 grid_codes(uvec4 w, uint column) { return bitfieldExtract(ivec4(w), int(column % 2 * 16), 16); }
+
+// Their values or, on the grid, their codes.
+vec4 widen_floats(uvec4 w, uint column) {
+    if (ON_GRID) return vec4(grid_codes(w, column));
     if (FLOAT_TYPE != F32) return vec4(widen(w.x, FLOAT_TYPE), widen(w.y, FLOAT_TYPE));
     vec4 values = ls_from_bits(w);
     EACH (i, 4) values[i] = flush(values[i]);
