@@ -2,8 +2,7 @@
 //
 // A block of 256 threads makes a tile of 256 rows by 32 tokens, and has an SM to itself. A thread has 8 rows by 4
 // tokens in registers, five times over: the contract's four chains, and the totals. K goes in slices of 32 columns,
-// double-buffered in shared memory, and the next slice is loaded to registers while one is
-// multiplied.
+// double-buffered in shared memory, and the next slice is loaded to registers while one is multiplied.
 #include "backend/cuda/matmul/epilogue.cuh"
 #include "backend/cuda/matmul/input.cuh"
 #include "backend/cuda/matmul/matmul.cuh"

@@ -1,7 +1,7 @@
 // Matmul of 16-bit weights for many tokens, on the f16 tensor cores. grid.cuh has the operands' layouts.
 //
-// Tile:     64, 128 or 192 rows by 16 to 128 tokens. A thread block stays on its SM and takes tile after
-//           tile, so the next one's operands arrive during the last one's epilogue.
+// Tile:     64, 128 or 192 rows by 16 to 128 tokens. A thread block stays on its SM and takes tile after tile, so
+//           the next one's operands arrive during the last one's epilogue.
 // Producer: the first warpgroup only copies, its warps taking the stages in turn. A stage of the ring in shared memory
 //           is 64 columns of the tile's weights and inputs, and a span's last stage also has their scales. The `full`
 //           and `empty` barriers pass it to and fro.

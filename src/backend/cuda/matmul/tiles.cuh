@@ -1,6 +1,6 @@
 // The prefill matmul for quantized weights: dst[token][row] = weights[row] . input[token], on the int8 tensor cores.
 // In a GEMM's terms, M is the weights' rows, N the tokens and K the columns. matmul.cu sends a few tokens to few.cu
-// instead, and float weights to floats.cu. All give the same bits.
+// instead, which gives the same bits. 16-bit weights go to grid.cu, and F32 to floats.cu.
 //
 // Terms
 //   code      a quantized integer. A weight is about code * scale, and so is an input
