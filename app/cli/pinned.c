@@ -7,16 +7,16 @@
 enum { LONG = 520, SHORT = 40 };
 
 /* A digest may change only together with the version. `lockstep verify` prints the new ones. */
-const uint32_t pinned_numerics_version = 1;
+const uint32_t pinned_numerics_version = 2;
 
 const pinned_model pinned_models[] = {
     {"shape:tiny-llama:q4_0", LONG, 0x51037a6475cbb5fb},
     {"shape:tiny-llama:q8_0", LONG, 0x2e63fc54628d2ed7},
-    {"shape:tiny-llama:f16", LONG, 0xc63c088850aa099c},
-    {"shape:tiny-llama:bf16", SHORT, 0x10cb90d33aac7954},
+    {"shape:tiny-llama:f16", LONG, 0xfd8fe68455b002dc},
+    {"shape:tiny-llama:bf16", SHORT, 0x2ccc061e57c349be},
     {"shape:tiny-llama:f32", SHORT, 0xdcf74f6c2271283a},
-    {"shape:tiny-bitnet:i2_s", LONG, 0x85389505748a6780},
-    {"shape:tiny-bitnet:tq2_0", SHORT, 0x77ce871156d3b23e},
+    {"shape:tiny-bitnet:i2_s", LONG, 0x4ee4bf36563ebfef},
+    {"shape:tiny-bitnet:tq2_0", SHORT, 0x31aa8928e0464a03},
     {"shape:tiny-qwen2:q5_0", SHORT, 0xe9b18dc80de6c164},
     {"shape:tiny-qwen2:q4_1", SHORT, 0x057c27e920c45150},
     {"shape:tiny-qwen2:q2_0", SHORT, 0x4af5b8d0c46a3ece},
@@ -25,7 +25,7 @@ const pinned_model pinned_models[] = {
     {"shape:tiny-qwen3:q3_k", SHORT, 0x54712699a6ff3015},
     {"shape:tiny-qwen3:q5_k", SHORT, 0x0efa46f079102705},
     {"shape:tiny-qwen3:iq4_xs", SHORT, 0x0972d92d4c0d9ea5},
-    {"shape:tiny-qwen3:tq1_0", SHORT, 0x414e1a6218f58d2d},
+    {"shape:tiny-qwen3:tq1_0", SHORT, 0xbd8c0741afea3a8b},
     {"shape:tiny-gemma3:q6_k", SHORT, 0x3dc9031850b888f8},
     {"shape:tiny-gemma3:iq4_nl", LONG, 0x93a972ca95f17af0},
     {"shape:tiny-gpt2:q5_1", SHORT, 0xbcbef04f9ae52d9d},

@@ -5,7 +5,7 @@
 
 const char *ls_version(void) { return LS_VERSION; }
 
-uint32_t ls_numerics_version(void) { return 1; }
+uint32_t ls_numerics_version(void) { return 2; }
 
 /* Each step is one-to-one in both the digest and the value, so a single difference can never cancel. */
 uint64_t ls_digest(uint64_t digest, const float *values, size_t count) {
