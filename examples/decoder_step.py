@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 WIDTH, HEADS, HEAD_SIZE, TOKENS = 256, 4, 64, 10
 
 chance = np.random.default_rng(0)
-projection = lockstep.Weights(chance.normal(0, WIDTH**-0.5, (3 * WIDTH, WIDTH)).astype(np.float16))
+projection = lockstep.Weights(chance.normal(0, WIDTH**-0.5, (3 * WIDTH, WIDTH)).astype(np.float16), use="matmul")
 gain = np.ones(WIDTH, np.float32)
 
 

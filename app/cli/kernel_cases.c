@@ -75,7 +75,8 @@ static ls_status for_quantizer(workspace *w, const kernel_case *c, ls_error *err
 }
 
 /* A matrix about as large as an operand. */
-static ls_status open_weights(workspace *w, const kernel_case *c, ls_weights_source *source, ls_error *err) {
+static ls_status open_weights(workspace *w, const kernel_case *c, uint64_t use, ls_weights_source *source,
+                              ls_error *err) {
     static const struct {
         const char *name;
         size_t weights, bytes;
@@ -91,6 +92,7 @@ static ls_status open_weights(workspace *w, const kernel_case *c, ls_weights_sou
     source->bytes = source->rows * row_bytes;
     source->scales = &one;
     source->scale_count = f == 0;
+    source->use = use;
     void *data = malloc(source->bytes);
     if (!data) {
         snprintf(err->message, sizeof err->message, "out of memory for the weights; use fewer --elements");
@@ -107,7 +109,7 @@ static ls_status open_weights(workspace *w, const kernel_case *c, ls_weights_sou
 /* One token, for which reading the weights is all that counts. */
 static ls_status for_matmul(workspace *w, const kernel_case *c, ls_error *err) {
     ls_weights_source source;
-    const ls_status status = open_weights(w, c, &source, err);
+    const ls_status status = open_weights(w, c, LS_USE_MATMUL, &source, err);
     w->a.rows = 1;
     w->y = reshaped(w->y, w->y.type, 1, source.rows);
     w->bytes = (double)source.bytes;
@@ -117,7 +119,7 @@ static ls_status for_matmul(workspace *w, const kernel_case *c, ls_error *err) {
 static ls_status for_embedding(workspace *w, const kernel_case *c, ls_error *err) {
     enum { TOKENS = 512 };
     ls_weights_source source;
-    const ls_status status = open_weights(w, c, &source, err);
+    const ls_status status = open_weights(w, c, LS_USE_EMBEDDING, &source, err);
     enum { STRIDE = 7919 }; /* a prime, to scatter the ids over the table */
     int32_t ids[TOKENS];
     for (size_t i = 0; i < TOKENS; i++) ids[i] = (int32_t)(i * STRIDE % source.rows);

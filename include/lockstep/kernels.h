@@ -231,6 +231,8 @@ ls_status ls_quantize_blocks(const ls_queue *queue, const ls_view *codes, const 
 /* A matrix, prepared for one device, which must outlive it. Immutable once open. */
 typedef struct ls_weights ls_weights;
 
+enum { LS_USE_ANY, LS_USE_MATMUL, LS_USE_EMBEDDING };
+
 typedef struct {
     size_t size;
     const char *format;   /* GGUF's name, such as "f16", "q4_k" or "i2_s": docs/models.md lists them */
@@ -242,11 +244,14 @@ typedef struct {
      * absent. */
     const float *scales;
     size_t scale_count;
+    /* LS_USE_ANY holds f16 and bf16 weights twice: on the grid for ls_matmul, and as they are for ls_embedding. The
+     * other two hold one copy, and in any format the other kernel then refuses it. */
+    uint64_t use;
 } ls_weights_source;
 #define ls_weights_source_init(source) ls_weights_source_init_sized(source, sizeof(ls_weights_source))
 void ls_weights_source_init_sized(ls_weights_source *source, size_t size);
 
-/* Allocates, repacks without loss, and waits. The source is not needed afterward. */
+/* Allocates, repacks, and waits. The source is not needed afterward. */
 ls_status ls_weights_open(ls_device *device, const ls_weights_source *source, ls_weights **out, ls_error *err);
 void ls_weights_close(ls_weights *weights);
 
@@ -254,7 +259,8 @@ size_t ls_matmul_scratch_bytes(const ls_weights *weights, size_t tokens);
 
 /* y[token][row] = the dot of x[token] and that row of the weights, for floats. Quantized weights take x as int8: I2_S
  * by ls_quantize_tokens, those with blocks of 256 in blocks of 256, and the rest in blocks of 32. This does that on the
- * way. */
+ * way. F16 and BF16 weights round themselves and x to the grid of docs/numerics.md, which costs about 0.16% of the
+ * result; f32 weights keep f32's accuracy. */
 ls_status ls_matmul(const ls_queue *queue, const ls_view *y, const ls_weights *weights, const ls_view *x,
                     ls_error *err);
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, cast
+from typing import Any, Literal, NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from . import _devices, _native
 from ._arrays import NUMPY, Array, Call, framework_of, framework_on
 
 _FLOAT_FORMATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+_USES = (None, "matmul", "embedding")  # in the order of LS_USE_ANY and its kin
 
 
 def _host_bytes(data: Any) -> Any:
@@ -30,6 +31,7 @@ class Weights:
     `data` is a matrix of floats; or, with a `format` and a `shape`, the bytes that GGUF stores for a format such as
     "q4_0", "q4_k" or "i2_s". `scales` multiply a ternary matrix: one, or one for each output.
     `device` is "cpu", "cuda:N" or a `torch.device`; by default, that of `data`.
+    float16 and bfloat16 are held twice, unless `use` is "matmul" (for `linear` only) or "embedding".
     """
 
     def __init__(
@@ -40,7 +42,10 @@ class Weights:
         *,
         scales: ArrayLike | None = None,
         device: object = None,
+        use: Literal["matmul", "embedding"] | None = None,
     ) -> None:
+        if use not in _USES:
+            raise ValueError(f"there is no use {use!r}; give 'matmul', 'embedding' or None")
         raw = _host_bytes(data)
         dtype = getattr(data, "dtype", "bytes")
         if own := _FLOAT_FORMATS.get(getattr(dtype, "name", str(dtype)).removeprefix("torch.")):
@@ -53,7 +58,9 @@ class Weights:
         self.device = framework_on(getattr(data, "device", "cpu") if device is None else device).place
         numbers = np.array(() if scales is None else scales, np.float64).reshape(-1).tolist()
         capsule = NUMPY.export(raw if NUMPY.fits(raw, dense=True) else NUMPY.packed(raw))
-        self._handle = _native.open_weights(_devices.handle(self.device), format, *self.shape, capsule, numbers)
+        self._handle = _native.open_weights(
+            _devices.handle(self.device), format, *self.shape, capsule, numbers, _USES.index(use)
+        )
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("Weights cannot be pickled or copied; prepare them again from their data")
@@ -69,7 +76,10 @@ def _start(x: object, weights: Weights) -> Call:
 
 
 def linear(x: Array, weights: Weights, *, out: Array | None = None) -> Array:
-    """`x @ weights.T`. For quantized weights, `x` is quantized to int8 on the way."""
+    """`x @ weights.T`. On the way, `x` is rounded to int8 for quantized weights, and to the grid for 16-bit ones.
+
+    The grid costs about 0.16% of the result. float32 weights keep float32's accuracy.
+    """
     call = _start(x, weights)
     x = call.read("x", x, (*x.shape[:-1], weights.shape[1]))
     return cast(Array, call.run("matmul", (call.write(out, (*x.shape[:-1], weights.shape[0]), x.dtype), x)))

@@ -174,11 +174,12 @@ static float *read_floats(PyObject *list) {
 static PyObject *open_weights(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *device, *data, *scales;
-    Py_ssize_t rows, columns;
+    Py_ssize_t rows, columns, use;
     ls_weights_source source;
     ls_weights_source_init(&source);
     ls_view bytes;
-    if (!PyArg_ParseTuple(arguments, "OsnnOO!", &device, &source.format, &rows, &columns, &data, &PyList_Type, &scales))
+    if (!PyArg_ParseTuple(arguments, "OsnnOO!n", &device, &source.format, &rows, &columns, &data, &PyList_Type, &scales,
+                          &use))
         return NULL;
     ls_device *own = PyCapsule_GetPointer(device, DEVICE);
     float *floats = own && read_view(&bytes, data, 0) ? read_floats(scales) : NULL;
@@ -187,6 +188,7 @@ static PyObject *open_weights(PyObject *module, PyObject *arguments) {
     source.columns = (size_t)columns;
     source.data = bytes.columns ? (char *)bytes.buffer.memory + bytes.buffer.offset : NULL;
     source.bytes = bytes.columns;
+    source.use = (uint64_t)use;
     source.scales = floats;
     source.scale_count = (size_t)PyList_Size(scales);
 

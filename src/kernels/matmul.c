@@ -39,18 +39,21 @@ ls_status ls_quantize_blocks(const ls_queue *queue, const ls_view *codes, const 
 /* ---- Matmul and embedding ---- */
 
 /* After a failure, a matrix with no rows. */
-static ls_matrix matrix_of(ls_call *call, const ls_weights *weights) {
+static ls_matrix matrix_of(ls_call *call, const ls_weights *weights, bool looked_up) {
     if (!ls_call_require(call, weights, "the weights are NULL; open them with ls_weights_open") || !weights)
         return (ls_matrix){0};
     const ls_device *own = weights->device, *given = call->queue->device;
     const bool both_cpus = own->memory.device.backend->on_host && given->memory.device.backend->on_host;
     ls_call_require(call, both_cpus || strcmp(own->info.name, given->info.name) == 0,
                     "the weights are on %s but the queue is on %s; open them there", own->info.name, given->info.name);
-    return weights->matrix;
+    const ls_matrix matrix = looked_up ? weights->table : weights->matrix;
+    ls_call_require(call, matrix.rows, "the weights were opened only for %s; open them for any use",
+                    looked_up ? "matmul" : "embedding");
+    return matrix;
 }
 
 size_t ls_matmul_scratch_bytes(const ls_weights *weights, size_t tokens) {
-    if (!weights) return 0;
+    if (!weights || !weights->matrix.rows) return 0;
     return ls_scratch_bytes(weights->device, &(ls_op){.kind = LS_OP_MATMUL, .matmul.weights = weights->matrix}, tokens);
 }
 
@@ -66,7 +69,7 @@ ls_status ls_matmul(const ls_queue *queue, const ls_view *y, const ls_weights *w
     ls_call call;
     size_t tokens;
     ls_call_begin(&call, __func__, queue, false, err);
-    ls_op op = {.kind = LS_OP_MATMUL, .matmul.weights = matrix_of(&call, weights)};
+    ls_op op = {.kind = LS_OP_MATMUL, .matmul.weights = matrix_of(&call, weights, false)};
     op.src = ls_call_input(&call, "x", x, LS_FLOATS, op.matmul.weights.columns, &tokens);
     return multiply(&call, &op, y, tokens);
 }
@@ -76,7 +79,7 @@ ls_status ls_matmul_int8(const ls_queue *queue, const ls_view *y, const ls_weigh
     ls_call call;
     size_t tokens;
     ls_call_begin(&call, __func__, queue, false, err);
-    const ls_matrix w = matrix_of(&call, weights);
+    const ls_matrix w = matrix_of(&call, weights, false);
     ls_call_require(&call, !ls_layout_is_float(w.layout), "float weights take no int8 input; use ls_matmul");
     ls_op op = {.kind = LS_OP_MATMUL, .matmul.weights = w};
     op.src = ls_call_input(&call, "codes", codes, LS_CODES, w.columns, &tokens);
@@ -89,7 +92,7 @@ ls_status ls_embedding(const ls_queue *queue, const ls_view *y, const ls_weights
     ls_call call;
     size_t rows;
     ls_call_begin(&call, __func__, queue, false, err);
-    ls_op op = {.kind = LS_OP_EMBED, .embed = {matrix_of(&call, table), scale, false}};
+    ls_op op = {.kind = LS_OP_EMBED, .embed = {matrix_of(&call, table, true), scale, false}};
     op.src = ls_call_input(&call, "ids", ids, LS_INTEGERS, 1, &rows);
     op.dst = ls_call_operand(&call, "y", y, LS_FLOATS | LS_WRITTEN, rows, op.embed.table.columns);
     ls_call_require(&call, isfinite(scale), "the scale is not finite; use 1 for none");

@@ -39,9 +39,13 @@ static ls_status read_scales(ls_tensor *t, const ls_weights_source *s, ls_error 
     return LS_OK;
 }
 
-static ls_status read_source(ls_tensor *t, const ls_weights_source *given, ls_error *err) {
+static ls_status read_source(ls_tensor *t, uint64_t *use, const ls_weights_source *given, ls_error *err) {
     ls_weights_source s = defaults;
     LS_TRY(ls_options_read(&s, sizeof s, given, "ls_weights_source", err));
+    *use = s.use;
+    if (s.use > LS_USE_EMBEDDING)
+        return ls_fail(err, LS_ERR_ARGUMENT,
+                       "the weights' use is unknown; give LS_USE_ANY, LS_USE_MATMUL or LS_USE_EMBEDDING");
     const ls_format *format = s.format ? ls_format_named(s.format) : NULL;
     char known[LS_LIST_SIZE] = "";
     ls_list_formats(known);
@@ -73,14 +77,24 @@ static ls_status read_matrix(ls_weight_reader *reader, void *out, ls_error *err)
     return status;
 }
 
-static ls_status prepare(ls_weights *w, const ls_weights_source *source, ls_error *err) {
-    ls_tensor tensor;
-    LS_TRY(read_source(&tensor, source, err));
-    const ls_packing packing = {.parts = {&tensor}, .count = 1};
+static ls_status pack(ls_weights *w, ls_packing packing, ls_matrix *out, ls_error *err) {
     matrix_reader r = {{ls_packed_shape(&packing), ls_packed_bytes(&packing), read_matrix},
                        packing,
                        w->device->threads ? w->device->threads : ls_default_threads()};
-    return w->memory.device.backend->pack(&w->memory, &r.reader, &w->matrix, err);
+    return w->memory.device.backend->pack(&w->memory, &r.reader, out, err);
+}
+
+static ls_status prepare(ls_weights *w, const ls_weights_source *source, ls_error *err) {
+    ls_tensor tensor;
+    uint64_t use;
+    LS_TRY(read_source(&tensor, &use, source, err));
+    const ls_packing multiplied = {.parts = {&tensor}, .count = 1},
+                     looked_up = {.parts = {&tensor}, .count = 1, .looked_up = true};
+    if (use != LS_USE_EMBEDDING) LS_TRY(pack(w, multiplied, &w->matrix, err));
+    if (use == LS_USE_MATMUL) return LS_OK;
+    if (w->matrix.layout != ls_packed_shape(&looked_up).layout) return pack(w, looked_up, &w->table, err);
+    w->table = w->matrix;
+    return LS_OK;
 }
 
 ls_status ls_weights_open(ls_device *device, const ls_weights_source *source, ls_weights **out, ls_error *err) {

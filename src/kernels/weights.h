@@ -6,7 +6,7 @@
 struct ls_weights {
     const ls_device *device;
     ls_arena memory;
-    ls_matrix matrix;
+    ls_matrix matrix, table; /* to multiply, and to look up. One that was not asked for has no rows */
 };
 
 #endif

@@ -88,9 +88,28 @@ def test_rope(position, device):
 @pytest.mark.parametrize("tokens", [1, 64])
 def test_float_linear(tokens, dtype, device):
     x, w = torch.randn(tokens, 4096, device=device).to(dtype), torch.randn(4001, 4096, device=device).to(dtype)
-    ratios = error_ratios(lockstep.linear(x, lockstep.Weights(w)), x @ w.T, x.double() @ w.double().T)
+    ratios = error_ratios(lockstep.linear(x, lockstep.Weights(w.float())), x @ w.T, x.double() @ w.double().T)
     print(f"\nlinear, {tokens}, {dtype}, {device}: {ratios[0]:.2f}, {ratios[1]:.2f}", end=" ")
     assert max(ratios) <= 2
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
+@pytest.mark.parametrize("tokens", [1, 64])
+def test_linear_on_the_grid(tokens, dtype, device):
+    """A span's codes have a root mean square of 4080 / 16, and each operand's err by that of 12^-0.5: 0.16% in all."""
+    x, w = torch.randn(tokens, 4096, device=device).to(dtype), torch.randn(4001, 4096, device=device).to(dtype)
+    weights, want = lockstep.Weights(w, use="matmul"), x.double() @ w.double().T
+    assert (lockstep.linear(x.float(), weights) - want).norm() <= 1.05 * (2 / 12) ** 0.5 / 255 * want.norm()
+    ratios = error_ratios(lockstep.linear(x, weights), x @ w.T, want)
+    print(f"\nlinear on the grid, {tokens}, {dtype}, {device}: {ratios[0]:.2f}, {ratios[1]:.2f}", end=" ")
+    assert max(ratios) <= 2 or dtype == torch.float16  # whose results have three more bits than the grid gives
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("use", [None, "embedding"])
+def test_an_embedding_is_exact(use, dtype, device):
+    w = torch.randn(70, 300, device=device).to(dtype)
+    assert torch.equal(lockstep.embedding(torch.arange(70, device=device), lockstep.Weights(w, use=use)), w.float())
 
 
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)

@@ -81,13 +81,14 @@ static void bad_weights_are_refused(void **state) {
         ls_weights_source source;
         const char *words;
     } cases[] = {
-        {{sizeof(ls_weights_source), "q3", 1, 32, data, 18, NULL, 0}, "no weight format 'q3'"},
-        {{sizeof(ls_weights_source), "q4_0", 1, 33, data, 18, NULL, 0}, "multiple of 32"},
-        {{sizeof(ls_weights_source), "q4_0", 2, 32, data, 18, NULL, 0}, "take 36 bytes, not 18"},
-        {{sizeof(ls_weights_source), "q4_0", 1, 32, data, 18, scales, 1}, "no scales"},
-        {{sizeof(ls_weights_source), "i2_s", 4, 32, data, 32, NULL, 0}, "take 64 bytes"},
-        {{sizeof(ls_weights_source), "i2_s", 4, 32, data, 32, scales, 2}, "2 scales"},
-        {{sizeof(ls_weights_source), "f32", SIZE_MAX, 1, data, 4, NULL, 0}, "2^22"},
+        {{sizeof(ls_weights_source), "q3", 1, 32, data, 18, NULL, 0, 0}, "no weight format 'q3'"},
+        {{sizeof(ls_weights_source), "q4_0", 1, 33, data, 18, NULL, 0, 0}, "multiple of 32"},
+        {{sizeof(ls_weights_source), "q4_0", 2, 32, data, 18, NULL, 0, 0}, "take 36 bytes, not 18"},
+        {{sizeof(ls_weights_source), "q4_0", 1, 32, data, 18, scales, 1, 0}, "no scales"},
+        {{sizeof(ls_weights_source), "i2_s", 4, 32, data, 32, NULL, 0, 0}, "take 64 bytes"},
+        {{sizeof(ls_weights_source), "i2_s", 4, 32, data, 32, scales, 2, 0}, "2 scales"},
+        {{sizeof(ls_weights_source), "f32", SIZE_MAX, 1, data, 4, NULL, 0, 0}, "2^22"},
+        {{sizeof(ls_weights_source), "f32", 1, 1, data, 4, NULL, 0, 3}, "use is unknown"},
     };
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
         ls_weights *w;
@@ -141,7 +142,8 @@ static workbench make_workbench(const char *device) {
     const size_t bytes = (size_t)WIDTH * WIDTH / 256 * 66, cache_bytes = ls_kv_cache_bytes(q->device, &b.cache);
     uint8_t *data = check_memory(bytes);
     for (size_t i = 0; i < bytes; i++) data[i] = (uint8_t)(check_random() & (i % 66 == 65 ? 0xAF : 0xFF));
-    b.source = (ls_weights_source){sizeof b.source, "tq2_0", WIDTH, WIDTH, data, bytes, check_floats(1, ORDINARY), 1};
+    b.source =
+        (ls_weights_source){sizeof b.source, "tq2_0", WIDTH, WIDTH, data, bytes, check_floats(1, ORDINARY), 1, 0};
     b.cache.buffer.memory = check_upload(check_device(device), check_memory(cache_bytes), cache_bytes);
     check_scratch(&b.queue, 4 << 20);
     return b;
@@ -200,7 +202,7 @@ static uint64_t digest_of_all(const char *device, int rounding) {
 
 static void the_bits_are_pinned_in_every_rounding_mode(void **state) {
     const int modes[] = {FE_TONEAREST, FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO};
-    assert_int_equal(ls_numerics_version(), 1);
+    assert_int_equal(ls_numerics_version(), 2);
     for (size_t i = 0; i < LS_COUNT(modes); i++, check_release())
         assert_int_equal(digest_of_all(*state, modes[i]), PINNED_DIGEST);
 }
