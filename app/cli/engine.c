@@ -7,7 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static ls_model *load(const char *path, const engine_options *options) {
+static ls_model *load(const engine_options *options) {
+    char *path = fetch_model(options);
+    if (!path) return NULL;
     ls_model_options settings;
     ls_model_options_init(&settings);
     settings.device = options->device;
@@ -17,6 +19,7 @@ static ls_model *load(const char *path, const engine_options *options) {
     ls_model *model;
     ls_error err;
     if (ls_model_open(path, &settings, &model, &err) != LS_OK) note("%s", err.message);
+    free(path);
     return model;
 }
 
@@ -59,13 +62,16 @@ static bool has_format(const char *formats, const char *name) {
 }
 
 ls_model *open_model(const engine_options *options) {
-    char *path = fetch_model(options);
-    ls_model *model = path ? load(path, options) : NULL;
-    free(path);
+    ls_model *model = load(options);
     if (model && options->quant && !has_format(ls_model_describe(model)->formats, options->quant))
         note("--quant %s converts only float weights; these stay %s", options->quant,
              ls_model_describe(model)->formats);
     return model;
+}
+
+ls_model *open_reference(const engine_options *options, const char *model) {
+    return load(
+        &(engine_options){.model = model, .device = options->device, .quant = "f32", .threads = options->threads});
 }
 
 ls_context_options context_settings(const engine_options *options) {

@@ -15,7 +15,10 @@ typedef struct {
 } engine_options;
 
 #define QUANT_OPTION(o)                                                                                                \
-    { "--quant", NULL, "TYPE", "convert float weights while loading", .text = &(o).quant, .choices = "q8_0|q4_0|f16" }
+    {                                                                                                                  \
+        "--quant", NULL, "TYPE", "convert float weights while loading", .text = &(o).quant,                            \
+                                                                        .choices = "q8_0|q4_0|f16|f32"                 \
+    }
 #define DEVICE_OPTION(o, help)                                                                                         \
     { "--device", NULL, "NAME", help, .text = &(o).device }
 #define THREADS_OPTION(o, help)                                                                                        \
@@ -41,9 +44,10 @@ bool check_device(const char *name);
 /* The local path of MODEL, downloaded if need be, for the caller to free; or NULL. */
 char *fetch_model(const engine_options *options);
 
-/* These return NULL after reporting. The first two download what they need. */
+/* These return NULL after reporting. The first three download what they need. */
 ls_tokenizer *open_tokenizer(const engine_options *options);
 ls_model *open_model(const engine_options *options);
+ls_model *open_reference(const engine_options *options, const char *model); /* with any float weights as f32 */
 ls_context *open_context(const ls_model *model, const ls_context_options *settings);
 
 ls_context_options context_settings(const engine_options *options);

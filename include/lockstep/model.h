@@ -23,7 +23,7 @@ enum { LS_MODEL_FINGERPRINT = 1 /* hash the weights while loading them, for ls_m
 typedef struct {
     size_t size;
     const char *device; /* a name from ls_device_list; NULL: the fastest present */
-    const char *quant;  /* "q8_0", "q4_0" or "f16": converts float matrices while loading; NULL: as stored */
+    const char *quant;  /* "q8_0", "q4_0", "f16" or "f32": converts float matrices at loading; NULL: as stored */
     size_t threads;     /* for loading; 0: ls_default_threads() */
     size_t flags;       /* 0 */
 } ls_model_options;
@@ -59,8 +59,8 @@ const ls_model_info *ls_model_describe(const ls_model *model);
 
 typedef struct {
     size_t size;
-    const char *quant; /* of the layers' matrices: "q8_0", "q4_0", "f16", or for a ternary model "tq2_0" or "i2_s" */
-    const char *head;  /* of the output head: "q8_0", "q4_0" or "f16"; NULL: what suits `quant` */
+    const char *quant; /* of the layers' matrices: "q8_0", "q4_0", "f16", "f32", or the ternary "tq2_0" or "i2_s" */
+    const char *head;  /* of the output head: "q8_0", "q4_0", "f16" or "f32"; NULL: what suits `quant` */
     size_t threads;    /* 0: ls_default_threads() */
 } ls_quantize_options;
 #define ls_quantize_options_init(options) ls_quantize_options_init_sized(options, sizeof(ls_quantize_options))

@@ -149,7 +149,7 @@ class Model:
     """A language model on one device. Its results are those of the `lockstep` program, bit for bit.
 
     `path` is a GGUF file, a Hugging Face folder, "hf:owner/name[/file.gguf]" or "shape:NAME:TYPE". `device` is a name
-    from `devices()`; by default the fastest. `quant` converts float weights while loading, to a type such as "q8_0".
+    from `devices()`; by default the fastest. `quant` converts float weights while loading, to "q8_0", say, or "f32".
     `context` lowers the most tokens in a sequence from the model's own limit. `chat_template` replaces the model's: it
     is Jinja source, or a `pathlib.Path` to a file of that. `date`, as "YYYY-MM-DD", pins the day that it may print.
 

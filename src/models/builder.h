@@ -45,7 +45,7 @@ typedef struct {
     const char *name;
     size_t rows;
     bool biased;        /* it must have a bias; any may */
-    bool exact;         /* it is never quantized, nor are the parts that it is joined to */
+    bool exact;         /* it runs as f32, as `quantize` stores it, and so do the parts that it is joined to */
     ls_shuffle shuffle; /* of its rows */
 } ls_part;
 

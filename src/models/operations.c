@@ -70,7 +70,7 @@ static ls_input read_again(ls_input x) {
 static ls_packing packing_for(const ls_builder *b, ls_input x, const ls_part *parts, size_t count) {
     assert(count <= LS_MAX_PARTS);
     ls_packing how = {.count = count, .stack = x.experts.count, .quant = b->quant};
-    for (size_t i = 0; i < count; i++) how.quant = parts[i].exact ? NULL : how.quant;
+    for (size_t i = 0; i < count; i++) how.quant = parts[i].exact ? &ls_format_f32 : how.quant;
     return how;
 }
 

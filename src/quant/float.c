@@ -28,6 +28,10 @@ static void quantize_f16(ls_row out, const float *values, size_t count) {
     for (size_t i = 0; i < count; i++) ((uint16_t *)out.codes)[i] = ls_f32_to_f16(values[i]);
 }
 
+static void quantize_f32(ls_row out, const float *values, size_t count) {
+    memcpy(out.codes, values, count * sizeof *values);
+}
+
 static void store_16(uint8_t *out, ls_row row, size_t columns) { memcpy(out, row.codes, columns * sizeof(uint16_t)); }
 static void store_32(uint8_t *out, ls_row row, size_t columns) { memcpy(out, row.codes, columns * sizeof(float)); }
 
@@ -48,7 +52,8 @@ static void randomize(ls_row out, const ls_tensor *tensor, uint64_t seed) {
 #define FLOAT_FORMAT(bits)                                                                                             \
     .block_weights = 1, .block_bytes = (bits) / 8, .unpack = unpack, .store = store_##bits, .randomize = randomize
 
-const ls_format ls_format_f32 = {.name = "f32", .gguf_type = 0, .layout = LS_LAYOUT_F32, FLOAT_FORMAT(32)};
+const ls_format ls_format_f32 = {
+    .name = "f32", .gguf_type = 0, .layout = LS_LAYOUT_F32, .quantize = quantize_f32, FLOAT_FORMAT(32)};
 const ls_format ls_format_bf16 = {.name = "bf16", .gguf_type = 30, .layout = LS_LAYOUT_BF16, FLOAT_FORMAT(16)};
 const ls_format ls_format_f16 = {.name = "f16",
                                  .gguf_type = 1,

@@ -15,11 +15,17 @@ def measure(model, *options, text=TEXT):
     return json.loads(done.stdout), done.stderr
 
 
+def second_half(model, chunk, folder, *options):
+    """The log-probabilities at each position that is scored."""
+    succeed("logits", model, "--ids", ",".join(map(str, chunk)), "--out", folder / "logits.npy", *options)
+    rows = read_npy((folder / "logits.npy").read_bytes())[len(chunk) // 2 : -1]
+    totals = [math.log(sum(map(math.exp, row))) for row in rows]
+    return [[logit - total for logit in row] for row, total in zip(rows, totals, strict=True)]
+
+
 def second_half_losses(model, chunk, folder):
-    succeed("logits", model, "--ids", ",".join(map(str, chunk)), "--out", folder / "logits.npy")
-    logits = read_npy((folder / "logits.npy").read_bytes())
-    scored = range(len(chunk) // 2, len(chunk) - 1)
-    return [math.log(sum(map(math.exp, logits[i]))) - logits[i][chunk[i + 1]] for i in scored]
+    following = chunk[len(chunk) // 2 + 1 :]
+    return [-row[token] for row, token in zip(second_half(model, chunk, folder), following, strict=True)]
 
 
 @pytest.mark.parametrize("start", [[BOS], []], ids=["bos", "no bos"])
@@ -38,11 +44,57 @@ def test_the_figures_follow_from_the_logits(variant, tmp_path, start):
     }
 
 
+@pytest.mark.parametrize("quant", ["q4_0", "f16"])
+def test_the_divergence_follows_from_both_models_logits(variant, tmp_path, quant):
+    model, length = variant(weights=tiny_gguf.random_tensors()), 65
+    chunks = [[BOS, *TEXT[at : at + length - 1]] for at in (0, length)]
+    ours, theirs = (
+        [row for chunk in chunks for row in second_half(model, chunk, tmp_path, "--quant", kind)]
+        for kind in (quant, "f32")
+    )
+    pairs = list(zip(theirs, ours, strict=True))
+    divergence = statistics.mean(sum(math.exp(a) * (a - b) for a, b in zip(p, q, strict=True)) for p, q in pairs)
+    agreement = statistics.mean(p.index(max(p)) == q.index(max(q)) for p, q in pairs)
+    options = ("--context", length, "--chunks", 2)
+    assert divergence > 1e-6 and (agreement < 1 or quant == "f16")
+    assert measure(model, *options, "--quant", quant, "--against", model)[0] == {
+        **measure(model, *options, "--quant", quant)[0],
+        "reference_perplexity": measure(model, *options)[0]["perplexity"],
+        "kl_divergence": pytest.approx(divergence, rel=1e-5, abs=2e-7),
+        "top_token_agreement": pytest.approx(agreement),
+    }
+
+
+def test_a_model_against_itself_measures_the_grid():
+    halves, blocks = "shape:tiny-llama:bf16", "shape:tiny-llama:q4_0"
+    assert 0 < measure(halves, "--against", halves)[0]["kl_divergence"] < 1e-3
+    for model, options in [(halves, ("--quant", "f32")), (blocks, ())]:
+        done = succeed("perplexity", model, "-f", "-", "--against", model, *options, stdin=TEXT)
+        assert done.stdout.endswith("mean KL divergence 0.000e+00; the likeliest token agrees 100.00% of the time\n")
+        assert "--quant" not in done.stderr
+
+
+def test_an_unfit_reference_is_refused_by_name(model, variant):
+    def refusal(reference):
+        line = failure("perplexity", model, "-f", "-", "--against", reference, stdin=TEXT)
+        assert str(reference) in line
+        return line
+
+    keys = tiny_gguf.metadata()
+    assert "vocabulary of 260 tokens" in refusal(variant(keys, tiny_gguf.tensors(vocabulary=264)))
+    assert "lower --context" in refusal(variant(keys | {"llama.context_length": 64}))
+    tokens = keys["tokenizer.ggml.tokens"]
+    tokens[65], tokens[66] = tokens[66], tokens[65]
+    assert "different vocabularies, from token 65 on" in refusal(variant(keys))
+    assert "does not exist" in refusal(model.with_name("absent.gguf"))
+
+
 def test_every_digit_is_the_same_everywhere(variant):
     model = variant(weights=tiny_gguf.random_tensors())
-    figures = measure(model)
+    options = ("--quant", "f16", "--against", model)
+    figures = measure(model, *options)
     for device in device_names():
-        assert measure(model, "--device", device, "--threads", 3, "--batch", 7) == figures
+        assert measure(model, *options, "--device", device, "--threads", 3, "--batch", 7) == figures
 
 
 def test_a_model_that_knows_nothing_scores_its_vocabulary(variant):

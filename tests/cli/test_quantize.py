@@ -35,7 +35,7 @@ def error(model, reference, tmp_path):
     )
 
 
-@pytest.mark.parametrize("quant", ["q8_0", "q4_0", "f16"])
+@pytest.mark.parametrize("quant", ["q8_0", "q4_0", "f16", "f32"])
 @pytest.mark.parametrize("family", ["llama", "bitnet", "qwen2", "qwen3", "gemma3", "gpt2"])
 def test_a_file_has_the_bits_of_quantizing_at_load(family, quant, tmp_path):
     source = f"shape:tiny-{family}:bf16"
@@ -73,7 +73,9 @@ def test_quantized_weights_can_be_widened(kind, tmp_path):
     assert error(quantize(source, tmp_path / "f16.gguf", "f16"), source, tmp_path) < 0.05
 
 
-@pytest.mark.parametrize(("quant", "number"), [("f16", 1), ("q4_0", 2), ("q8_0", 7), ("tq2_0", 37), ("i2_s", 40)])
+@pytest.mark.parametrize(
+    ("quant", "number"), [("f32", 0), ("f16", 1), ("q4_0", 2), ("q8_0", 7), ("tq2_0", 37), ("i2_s", 40)]
+)
 def test_the_file_type_is_the_one_that_peers_know(quant, number, tmp_path):
     source = "shape:tiny-qwen3:i2_s" if "2_" in quant else "shape:tiny-qwen3:f16"
     output("quantize", source, tmp_path / "out.gguf", "--quant", quant)

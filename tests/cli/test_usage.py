@@ -71,7 +71,7 @@ def test_two_dashes_end_the_options():
         ("devices cpu", "unexpected argument 'cpu'"),
         ("info", "needs a MODEL"),
         ("info a b", "unexpected argument 'b'"),
-        ("info m --quant q3", "q8_0|q4_0|f16"),
+        ("info m --quant q3", "q8_0|q4_0|f16|f32"),
         ("run m", "needs -p or -f"),
         ("run m -p", "--prompt needs a value"),
         ("run m -p a -p b", "--prompt is given twice"),

@@ -55,7 +55,7 @@ def assert_as_converted(model, path, tensors):
 
 
 @pytest.mark.parametrize("name", FLOAT_MODELS)
-@pytest.mark.parametrize("quant", ["q8_0", "q4_0", "f16"])
+@pytest.mark.parametrize("quant", ["q8_0", "q4_0", "f16", "f32"])
 def test_a_file_runs_as_its_source_does_when_quantized_while_loading(model, folder, quant):
     path = quantize(folder, quant)
     assert digest(model, path) == digest(model, folder, "--quant", quant)

@@ -4,8 +4,10 @@
 #include "cli/options.h"
 #include "cli/report.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -16,11 +18,13 @@ enum {
 typedef struct {
     engine_options engine;
     input_options input;
-    uint64_t chunks; /* 0: all */
+    const char *against; /* the reference, or NULL */
+    uint64_t chunks;     /* 0: all */
     bool json;
 } perplexity_options;
 
 typedef struct {
+    ls_tokenizer *tokenizer;
     int32_t *tokens;
     size_t count;
     bool has_bos; /* it is tokens[0] */
@@ -35,10 +39,17 @@ typedef struct {
 
 typedef struct {
     ls_context *context;
-    ls_queue cpu;
     float *logits; /* [rows, vocabulary] */
-    size_t rows, vocabulary;
     totals loss;
+} scored_model;
+
+typedef struct {
+    scored_model models[2]; /* MODEL, and any reference */
+    size_t model_count;
+    ls_queue cpu;
+    size_t rows, vocabulary;
+    double divergence; /* the sum over the scored tokens */
+    size_t agreements;
 } scorer;
 
 /* ---- The text ---- */
@@ -58,9 +69,8 @@ static bool encode(const ls_tokenizer *tokenizer, const char *text, size_t lengt
 static bool read_corpus(const perplexity_options *o, corpus *c) {
     size_t length;
     char *text = read_prose(&o->input, &length);
-    ls_tokenizer *tokenizer = text ? open_tokenizer(&o->engine) : NULL;
-    const bool ok = tokenizer && encode(tokenizer, text, length, c);
-    ls_tokenizer_close(tokenizer);
+    c->tokenizer = text ? open_tokenizer(&o->engine) : NULL;
+    const bool ok = c->tokenizer && encode(c->tokenizer, text, length, c);
     free(text);
     return ok && (c->count >= MIN_CHUNK || fail("%s is too short to score; give a text of at least %d tokens",
                                                 input_file_name(&o->input), MIN_CHUNK));
@@ -84,6 +94,36 @@ static bool divide(const perplexity_options *o, const ls_model_info *about, corp
         if ((uint32_t)c->tokens[i] >= about->vocabulary)
             return fail("the tokenizer gives id %d, which the weights lack; get the model again", (int)c->tokens[i]);
     return true;
+}
+
+/* ---- The reference ---- */
+
+/* Formats differ in how they mark control tokens and padding, which have no bytes, so those are not compared. */
+static bool check_pieces(const perplexity_options *o, const ls_tokenizer *tokenizer, uint32_t vocabulary) {
+    ls_tokenizer *other = open_tokenizer(&(engine_options){.model = o->against});
+    bool ok = other != NULL;
+    for (int32_t id = 0; ok && (uint32_t)id < vocabulary; id++) {
+        size_t length, other_length;
+        const char *piece = ls_tokenizer_piece(tokenizer, id, &length),
+                   *other_piece = ls_tokenizer_piece(other, id, &other_length);
+        if (length && other_length && (length != other_length || memcmp(piece, other_piece, length) != 0))
+            ok = fail("%s and %s have different vocabularies, from token %d on; --against needs the same one",
+                      o->engine.model, o->against, (int)id);
+    }
+    ls_tokenizer_close(other);
+    return ok;
+}
+
+static bool check_reference(const perplexity_options *o, const ls_model *model, const ls_model *reference,
+                            const corpus *c) {
+    const ls_model_info *own = ls_model_describe(model), *other = ls_model_describe(reference);
+    if (own->vocabulary != other->vocabulary)
+        return fail("%s has a vocabulary of %" PRIu32 " tokens and %s one of %" PRIu32 "; --against needs the same one",
+                    o->engine.model, own->vocabulary, o->against, other->vocabulary);
+    if (c->chunk_length > other->context_length)
+        return fail("a chunk has %zu tokens but the context of %s holds %" PRIu32 "; lower --context", c->chunk_length,
+                    o->against, other->context_length);
+    return check_pieces(o, c->tokenizer, own->vocabulary);
 }
 
 /* ---- The figures ---- */
@@ -112,27 +152,42 @@ static void show_progress(size_t done, size_t chunks, const totals *t) {
     fprintf(stderr, "[chunk %zu of %zu: %10.4f]%c", done, chunks, perplexity_of(t), overwrite ? '\r' : '\n');
 }
 
-static void print_result(const corpus *c, const totals *t, bool json) {
+static void print_result(const corpus *c, const scorer *s, bool json) {
+    const totals *t = &s->models[0].loss, *reference = &s->models[1].loss;
     if (json)
         printf("{\"perplexity\": %.17g, \"standard_error\": %.17g, \"scored_tokens\": %zu, \"chunks\": %zu, "
-               "\"context\": %zu}\n",
+               "\"context\": %zu",
                perplexity_of(t), standard_error(t), t->count, c->chunks, c->chunk_length);
     else
-        printf("perplexity %.4f +/- %.4f (%zu tokens scored, in %zu chunk%s of %zu)\n", perplexity_of(t),
+        printf("perplexity %.4f +/- %.4f (%zu tokens scored, in %zu chunk%s of %zu)", perplexity_of(t),
                standard_error(t), t->count, c->chunks, c->chunks == 1 ? "" : "s", c->chunk_length);
+    if (reference->count) {
+        const double divergence = fmax(s->divergence / (double)t->count, 0); /* rounding can take it just below */
+        const double agreement = (double)s->agreements / (double)t->count;
+        if (json)
+            printf(", \"reference_perplexity\": %.17g, \"kl_divergence\": %.17g, \"top_token_agreement\": %.17g",
+                   perplexity_of(reference), divergence, agreement);
+        else
+            printf("\nreference  %.4f; mean KL divergence %.3e; the likeliest token agrees %.2f%% of the time",
+                   perplexity_of(reference), divergence, 100 * agreement);
+    }
+    puts(json ? "}" : "");
 }
 
 /* ---- Scoring ---- */
 
-static bool open_scorer(scorer *s, const engine_options *engine, const ls_model *model, size_t chunk_length) {
+static bool open_scorer(scorer *s, const engine_options *engine, ls_model *const models[2], size_t chunk_length) {
     ls_context_options settings = context_settings(engine);
     settings.context_length = chunk_length;
-    s->vocabulary = ls_model_describe(model)->vocabulary;
-    const size_t row_bytes = s->vocabulary * sizeof *s->logits;
-    s->rows = smaller(logit_rows(model), chunk_length / 2);
-    s->context = open_context(model, &settings);
-    s->logits = s->context ? allocate(s->rows, row_bytes) : NULL;
-    if (!s->logits) return false;
+    s->vocabulary = ls_model_describe(models[0])->vocabulary;
+    s->rows = smaller(logit_rows(models[0]), chunk_length / 2);
+    s->model_count = models[1] ? 2 : 1;
+    for (size_t i = 0; i < s->model_count; i++) {
+        scored_model *m = &s->models[i];
+        m->context = open_context(models[i], &settings);
+        m->logits = m->context ? allocate(s->rows, s->vocabulary * sizeof *m->logits) : NULL;
+        if (!m->logits) return false;
+    }
 
     ls_error err;
     if (ls_device_open("cpu", engine->threads, &s->cpu.device, &err) != LS_OK) return fail("%s", err.message);
@@ -144,49 +199,87 @@ static bool open_scorer(scorer *s, const engine_options *engine, const ls_model 
 static void close_scorer(scorer *s) {
     free(s->cpu.scratch.memory);
     ls_device_close(s->cpu.device);
-    free(s->logits);
-    ls_context_close(s->context);
+    for (size_t i = 0; i < s->model_count; i++) {
+        free(s->models[i].logits);
+        ls_context_close(s->models[i].context);
+    }
 }
 
-/* Feeds `count` tokens, and scores the one that follows each. */
-static bool score_run(scorer *s, const int32_t *tokens, size_t count) {
-    ls_feed feed = feed_of(0, tokens, count);
-    feed.logits = s->logits;
-    feed.logit_rows = count;
-    if (!run_feeds(s->context, &feed, 1)) return false;
-    const ls_view rows = ls_view_of(s->logits, LS_F32, count, s->vocabulary);
+/* The lowest id wins a tie. */
+static size_t likeliest(const scorer *s, const scored_model *m, size_t row) {
+    const float *logits = m->logits + row * s->vocabulary;
+    size_t best = 0;
+    for (size_t id = 1; id < s->vocabulary; id++)
+        if (logits[id] > logits[best]) best = id;
+    return best;
+}
+
+/* Turns `count` rows of logits into log-probabilities, and scores the token that follows each. */
+static bool add_losses(const scorer *s, scored_model *m, const int32_t *tokens, size_t count) {
+    const ls_view rows = ls_view_of(m->logits, LS_F32, count, s->vocabulary);
     ls_error err;
     if (ls_log_softmax(&s->cpu, &rows, &rows, 1, &err) != LS_OK) return fail("%s", err.message);
     for (size_t i = 0; i < count; i++) {
-        const double loss = -s->logits[i * s->vocabulary + (size_t)tokens[i + 1]];
-        s->loss.sum += loss;
-        s->loss.sum_of_squares += loss * loss;
+        const double loss = -m->logits[i * s->vocabulary + (size_t)tokens[i + 1]];
+        m->loss.sum += loss;
+        m->loss.sum_of_squares += loss * loss;
     }
-    s->loss.count += count;
-    return (isfinite(s->loss.sum) && isfinite(perplexity_of(&s->loss) + standard_error(&s->loss))) ||
+    m->loss.count += count;
+    return (isfinite(m->loss.sum) && isfinite(perplexity_of(&m->loss) + standard_error(&m->loss))) ||
            fail("the perplexity is not finite; the weights may be damaged, so get the model again");
+}
+
+/* The sum of p * (log p - log q), where p is the reference's. It uses up both models' log-probabilities. */
+static bool add_divergence(scorer *s, size_t count) {
+    float *gaps = s->models[0].logits, *p = s->models[1].logits;
+    for (size_t i = 0; i < count * s->vocabulary; i++) gaps[i] = p[i] - gaps[i];
+    const ls_view rows = ls_view_of(p, LS_F32, count, s->vocabulary);
+    ls_error err;
+    if (ls_softmax(&s->cpu, &rows, &rows, 1, &err) != LS_OK) return fail("%s", err.message);
+    for (size_t i = 0; i < count * s->vocabulary; i++) s->divergence += (double)p[i] * gaps[i];
+    return isfinite(s->divergence) ||
+           fail("the KL divergence is not finite; the weights may be damaged, so get the models again");
+}
+
+/* Feeds `count` tokens to each model, and keeps their logits if they are to be scored. */
+static bool feed_all(const scorer *s, const int32_t *tokens, size_t count, bool scored) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < s->model_count; i++) {
+        ls_feed feed = feed_of(0, tokens, count);
+        feed.logits = scored ? s->models[i].logits : NULL;
+        feed.logit_rows = scored ? count : 0;
+        ok = run_feeds(s->models[i].context, &feed, 1);
+    }
+    return ok;
+}
+
+static bool score_run(scorer *s, const int32_t *tokens, size_t count) {
+    scored_model *own = &s->models[0], *reference = &s->models[1];
+    if (!feed_all(s, tokens, count, true)) return false;
+    if (s->model_count == 1) return add_losses(s, own, tokens, count);
+    for (size_t row = 0; row < count; row++) s->agreements += likeliest(s, own, row) == likeliest(s, reference, row);
+    return add_losses(s, own, tokens, count) && add_losses(s, reference, tokens, count) && add_divergence(s, count);
 }
 
 /* The first half only gives the second its context. */
 static bool score_chunk(scorer *s, const int32_t *tokens, size_t length) {
-    ls_context_truncate(s->context, 0, 0);
-    const ls_feed first_half = feed_of(0, tokens, length / 2);
-    bool ok = run_feeds(s->context, &first_half, 1);
-    for (size_t at = first_half.count; ok && at < length - 1; at += s->rows)
+    for (size_t i = 0; i < s->model_count; i++) ls_context_truncate(s->models[i].context, 0, 0);
+    bool ok = feed_all(s, tokens, length / 2, false);
+    for (size_t at = length / 2; ok && at < length - 1; at += s->rows)
         ok = score_run(s, tokens + at, smaller(s->rows, length - 1 - at));
     return ok;
 }
 
-static bool score(const perplexity_options *o, const ls_model *model, corpus *c) {
+static bool score(const perplexity_options *o, ls_model *const models[2], corpus *c) {
     scorer s = {0};
-    bool ok = open_scorer(&s, &o->engine, model, c->chunk_length);
+    bool ok = open_scorer(&s, &o->engine, models, c->chunk_length);
     for (size_t i = 0; ok && i < c->chunks; i++) {
         int32_t *chunk = c->tokens + i * c->chunk_length;
         if (c->has_bos) chunk[0] = c->tokens[0];
         ok = score_chunk(&s, chunk, c->chunk_length);
-        if (ok) show_progress(i + 1, c->chunks, &s.loss);
+        if (ok) show_progress(i + 1, c->chunks, &s.models[0].loss);
     }
-    if (ok) print_result(c, &s.loss, o->json);
+    if (ok) print_result(c, &s, o->json);
     close_scorer(&s);
     return ok;
 }
@@ -198,6 +291,7 @@ static bool perplexity(char **arguments) {
         {"--context", NULL, "N", "tokens in a chunk (default: 512, or the model's limit if less)",
          .whole = &o.engine.context, .min = MIN_CHUNK, .max = MAX_TOKENS},
         {"--chunks", NULL, "N", "score only the first N chunks", .whole = &o.chunks, .min = 1, .max = MAX_TOKENS},
+        {"--against", NULL, "MODEL", "also give the KL divergence from this reference", .text = &o.against},
         {"--json", NULL, NULL, "print one JSON object", .flag = &o.json},
         BATCH_OPTION(o.engine, BATCH_HELP),
         MODEL_OPTIONS(o.engine),
@@ -207,10 +301,17 @@ static bool perplexity(char **arguments) {
     if (!o.input.file) usage_error(&perplexity_command, "perplexity needs -f");
 
     corpus c = {0};
-    ls_model *model = read_corpus(&o, &c) ? open_model(&o.engine) : NULL;
-    const bool ok = model && check_fits(&o.engine, model, "a chunk", 0) && divide(&o, ls_model_describe(model), &c) &&
-                    score(&o, model, &c);
-    ls_model_close(model);
+    ls_model *models[2] = {read_corpus(&o, &c) ? open_model(&o.engine) : NULL};
+    bool ok =
+        models[0] && check_fits(&o.engine, models[0], "a chunk", 0) && divide(&o, ls_model_describe(models[0]), &c);
+    if (ok && o.against) {
+        models[1] = open_reference(&o.engine, o.against);
+        ok = models[1] && check_reference(&o, models[0], models[1], &c);
+    }
+    ok = ok && score(&o, models, &c);
+    ls_model_close(models[1]);
+    ls_model_close(models[0]);
+    ls_tokenizer_close(c.tokenizer);
     ls_free(c.tokens);
     return ok;
 }
@@ -220,7 +321,8 @@ const command perplexity_command = {
     .synopsis = "MODEL -f FILE [options]",
     .summary = "Measure how well a model predicts a text",
     .details = "Cuts the text into chunks and scores the second half of each, as llama-perplexity does.\n"
-               "Lower is better. The figure is the same on every device.\n",
+               "Lower is better. The figures are the same on every device.\n"
+               "A reference's float weights run as f32, so a model may be its own reference.\n",
     .model = MODEL_REQUIRED,
     .run = perplexity,
 };

@@ -75,8 +75,8 @@ static bool quantize(char **arguments) {
     const option options[] = {
         {.name = "OUT.gguf", .text = &d.file.name},
         {"--quant", NULL, "TYPE", "of the layers' matrices", .text = &settings.quant,
-         .choices = "q8_0|q4_0|f16|tq2_0|i2_s"},
-        {"--head", NULL, "TYPE", "of the output head", .text = &settings.head, .choices = "q8_0|q4_0|f16"},
+         .choices = "q8_0|q4_0|f16|f32|tq2_0|i2_s"},
+        {"--head", NULL, "TYPE", "of the output head", .text = &settings.head, .choices = "q8_0|q4_0|f16|f32"},
         {"--force", NULL, NULL, "replace OUT.gguf if it exists", .flag = &d.file.force},
         THREADS_OPTION(engine, "CPU threads (default: one a processor)"),
         END_OF_OPTIONS,
