@@ -85,3 +85,18 @@ float specified_weight(const ls_tensor *t, size_t i) {
         return ls_flush(ls_from_bits(bits));
     }
 }
+
+static float squares_by_pairs(const float *x, size_t count, size_t first, size_t width) {
+    if (width == 1) return first < count ? x[first] * x[first] : 0;
+    return squares_by_pairs(x, count, first, width / 2) + squares_by_pairs(x, count, first + width / 2, width / 2);
+}
+
+void specified_grid(float *row, size_t columns) {
+    for (size_t first = 0; first < columns; first += 256) {
+        const float length = sqrtf(squares_by_pairs(row, columns, first, 256));
+        for (size_t i = first; length > 0 && i < columns && i < first + 256; i++) {
+            const float y = row[i] * (4080 / length);
+            row[i] = (fabsf(y) < 2048 ? rintf(y) : 2 * rintf(y / 2)) * (length / 4080) + 0.0F; /* no code is -0 */
+        }
+    }
+}

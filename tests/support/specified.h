@@ -7,4 +7,8 @@
 /* Weight i of the flattened tensor. */
 float specified_weight(const ls_tensor *tensor, size_t i);
 
+/* Replaces a row by what it stands for on the grid, as docs/numerics.md has that. Its values must be of ordinary size.
+ */
+void specified_grid(float *row, size_t columns);
+
 #endif

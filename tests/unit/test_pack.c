@@ -1,4 +1,4 @@
-/* File formats against their specifications, and packing as a lossless step. */
+/* File formats against their specifications, and packing as a lossless step, but for the grid. */
 #include "support/check.h"
 #include "support/model_files.h"
 #include "support/specified.h"
@@ -19,7 +19,7 @@ static ls_tensor random_tensor(const ls_format *format) {
 }
 
 static ls_matrix pack_one(const ls_tensor *tensor, const ls_format *quant) {
-    return check_pack(&(ls_packing){.parts = {tensor}, .count = 1, .quant = quant});
+    return check_pack(&(ls_packing){.parts = {tensor}, .count = 1, .quant = quant, .looked_up = true});
 }
 
 static void expect_row(const ls_matrix *m, size_t row, const ls_tensor *t, size_t source_row) {
@@ -38,6 +38,30 @@ static void every_format_packs_losslessly(void **state) {
     (void)state;
     for (const ls_format *const *format = ls_formats; *format; format++) expect_lossless(*format);
     expect_lossless(&ls_format_ternary_rows);
+}
+
+static void multiplied_halves_go_on_the_grid(void **state) {
+    (void)state;
+    static const size_t widths[] = {1, 3, 64, 65, 191, 256, 577};
+    for (size_t i = 0; i < 4 * LS_COUNT(widths); i++) {
+        const size_t n = widths[i / 4];
+        const ls_type type = i % 2 ? LS_F16 : LS_BF16;
+        float *values = check_floats(ROWS * n, i % 4 < 2 ? ORDINARY : SPREAD);
+        uint8_t *data = check_memory(ROWS * n * sizeof(uint16_t));
+        for (size_t j = 0; j < ROWS * n; j++) {
+            ls_set_float(data, type, j, values[j]);
+            values[j] = ls_get_float(data, type, j);
+        }
+        const ls_tensor t = {
+            .format = i % 2 ? &ls_format_f16 : &ls_format_bf16, .rows = ROWS, .columns = n, .data = data};
+        const ls_matrix m = check_pack(&(ls_packing){.parts = {&t}, .count = 1}),
+                        widened = check_pack(&(ls_packing){.parts = {&t}, .count = 1, .quant = &ls_format_f32});
+        for (size_t row = 0; row < ROWS; row++) {
+            expect_row(&widened, row, &t, row);
+            specified_grid(values + row * n, n);
+            for (size_t c = 0; c < n; c++) assert_near(ls_matrix_weight(&m, row, c), values[row * n + c], 0);
+        }
+    }
 }
 
 static void storing_undoes_unpacking(void **state) {
@@ -111,7 +135,7 @@ static void a_value_too_large_for_the_format_is_refused(void **state) {
     ls_error error;
     assert_ok(ls_pool_open(1, &pool, &err));
     const ls_packing packing = {.parts = {&tensor}, .count = 1, .quant = &ls_format_f16};
-    assert_int_equal(ls_pack(check_memory(1 << 12), &packing, pool, &error), LS_ERR_UNSUPPORTED);
+    assert_int_equal(ls_pack(check_memory(ls_packed_bytes(&packing)), &packing, pool, &error), LS_ERR_UNSUPPORTED);
     assert_non_null(strstr(error.message, "big has values too large for f16"));
     ls_pool_close(pool);
 }
@@ -183,6 +207,7 @@ static void seeded_weights_have_the_spread_asked_for(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_format_packs_losslessly),
+        TEST(multiplied_halves_go_on_the_grid),
         TEST(storing_undoes_unpacking),
         TEST(packing_adds_little),
         TEST(parts_stack_interleave_and_lose_their_permutation),

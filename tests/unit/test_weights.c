@@ -1,4 +1,5 @@
 /* The public matmul and embedding, from bytes as a file has them. */
+#include "support/specified.h"
 #include "support/views.h"
 
 static const check_form plain = {.type = LS_F32};
@@ -53,8 +54,9 @@ static matrix random_matrix(size_t format, size_t rows, size_t columns) {
     uint8_t *data = memset(check_memory(sizes[format]), 0, sizes[format]);
     const float *scales = check_floats(rows, ORDINARY);
     const size_t scale_count = format >= TQ2_0 ? scale_counts[check_random() % 3] : 0;
-    const matrix m = {{sizeof m.source, formats[format], rows, columns, data, sizes[format], scales, scale_count},
-                      check_memory(count * sizeof(double))};
+    const matrix m = {
+        {sizeof m.source, formats[format], rows, columns, data, sizes[format], scales, scale_count, LS_USE_ANY},
+        check_memory(count * sizeof(double))};
     if (format == I2_S && !scale_count) memcpy(data + sizes[format] - 32, scales, sizeof *scales);
     double block_scale = 0;
     for (size_t e = 0; e < count; e++)
@@ -79,9 +81,24 @@ static check_result quantized(const ls_queue *q, ls_view x, size_t block) {
     return (check_result){{codes, scales}};
 }
 
-/* What the matmul takes x to be. */
+static float *on_grid(float *values, size_t rows, size_t columns) {
+    for (size_t r = 0; r < rows; r++) specified_grid(values + r * columns, columns);
+    return values;
+}
+
+/* What the matmul takes the weights to be, and x. */
+static void round_weights(const matrix *m, size_t format) {
+    if (format == 0 || format >= FIRST_QUANTIZED) return;
+    const size_t count = m->source.rows * m->source.columns;
+    float *values = check_memory(count * sizeof *values);
+    for (size_t i = 0; i < count; i++) values[i] = (float)m->values[i];
+    on_grid(values, m->source.rows, m->source.columns);
+    for (size_t i = 0; i < count; i++) m->values[i] = values[i];
+}
+
 static float *as_multiplied(const ls_queue *q, ls_view x, size_t format) {
-    if (format < FIRST_QUANTIZED) return check_read(q, x);
+    if (format == 0) return check_read(q, x);
+    if (format < FIRST_QUANTIZED) return on_grid(check_read(q, x), x.rows, x.columns);
     const check_result r = quantized(q, x, input_blocks[format]);
     float *values = check_read(q, r.views[0]);
     const float *scales = check_read(q, r.views[1]);
@@ -102,6 +119,7 @@ static void products_match_float64(void **state) {
         check_scratch(&q, ls_matmul_scratch_bytes(w, TOKENS));
         assert_ok(ls_matmul(&q, &y, w, &x, &err));
         const float *got = check_read(&q, y), *input = as_multiplied(&q, x, format);
+        round_weights(&m, format);
         ls_weights_close(w);
         for (size_t out = 0; out < (size_t)TOKENS * ROWS; out++) {
             double sum = 0, squares = 0;
@@ -118,8 +136,8 @@ static void products_match_float64(void **state) {
 static void ones_by_127_are_exact(void **state) {
     ls_queue q = check_queue(*state);
     enum { ROWS = 3, N = 16384, BYTES = ROWS * N / 4, TOKENS = 40 };
-    const matrix m = {
-        .source = {sizeof m.source, "i2_s", ROWS, N, memset(check_memory(BYTES), 0xAA, BYTES), BYTES, &(float){1}, 1}};
+    const matrix m = {.source = {sizeof m.source, "i2_s", ROWS, N, memset(check_memory(BYTES), 0xAA, BYTES), BYTES,
+                                 &(float){1}, 1, LS_USE_MATMUL}};
     ls_weights *w = open_weights(&q, &m);
     float *codes = check_memory(sizeof(float) * TOKENS * N), ones[TOKENS];
     for (size_t i = 0; i < (size_t)TOKENS * N; i++) codes[i] = 127;
@@ -189,7 +207,40 @@ static void an_embedding_scales_rows_and_zeroes_strangers(void **state) {
         for (size_t i = 0; i < LS_COUNT(ids) * n; i++) {
             const double want =
                 ids[i / n] >= 0 && ids[i / n] < TABLE_ROWS ? m.values[(size_t)ids[i / n] * n + i % n] * 1.7F : 0;
-            assert_near(got[i], want, 0x1p-22 * fabs(want));
+            assert_near(got[i], format < FIRST_QUANTIZED ? (float)want : want,
+                        format < FIRST_QUANTIZED ? 0 : 0x1p-22 * fabs(want));
+        }
+    }
+}
+
+static void weights_for_one_use_give_the_same_bits_and_refuse_the_other(void **state) {
+    ls_queue q = check_queue(*state);
+    enum { N = 256 };
+    for (size_t format = 0; format < FORMATS; format++, check_release()) {
+        matrix m = random_matrix(format, TABLE_ROWS, N);
+        const ls_view x = check_random_view(&q, 1, N, ORDINARY, plain),
+                      id = check_view(&q, ids, 1, 1, check_integer_form());
+        const ls_view product = check_view(&q, NULL, 1, TABLE_ROWS, plain), row = check_view(&q, NULL, 1, N, plain);
+        const float *want_product = NULL, *want_row = NULL;
+        for (uint64_t use = LS_USE_ANY; use <= LS_USE_EMBEDDING; use++) {
+            m.source.use = use;
+            ls_weights *w = open_weights(&q, &m);
+            check_scratch(&q, ls_matmul_scratch_bytes(w, 1));
+            ls_error refusal;
+            assert_int_equal(ls_matmul(&q, &product, w, &x, &refusal),
+                             use == LS_USE_EMBEDDING ? LS_ERR_ARGUMENT : LS_OK);
+            assert_int_equal(ls_embedding(&q, &row, w, &id, 1, &refusal),
+                             use == LS_USE_MATMUL ? LS_ERR_ARGUMENT : LS_OK);
+            if (use == LS_USE_ANY) {
+                want_product = check_read(&q, product);
+                want_row = check_read(&q, row);
+            } else {
+                assert_non_null(
+                    strstr(refusal.message, use == LS_USE_MATMUL ? "only for matmul" : "only for embedding"));
+                check_same_bits(want_product, check_read(&q, product), TABLE_ROWS, "%s", formats[format]);
+                check_same_bits(want_row, check_read(&q, row), N, "%s", formats[format]);
+            }
+            ls_weights_close(w);
         }
     }
 }
@@ -206,9 +257,12 @@ static void embedding_equals_the_portable(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        ON_ALL_DEVICES(products_match_float64),         ON_ALL_DEVICES(ones_by_127_are_exact),
-        ON_FAST_DEVICES(matmul_equals_the_portable),    ON_ALL_DEVICES(an_embedding_scales_rows_and_zeroes_strangers),
+        ON_ALL_DEVICES(products_match_float64),
+        ON_ALL_DEVICES(ones_by_127_are_exact),
+        ON_FAST_DEVICES(matmul_equals_the_portable),
+        ON_ALL_DEVICES(an_embedding_scales_rows_and_zeroes_strangers),
         ON_FAST_DEVICES(embedding_equals_the_portable),
+        ON_ALL_DEVICES(weights_for_one_use_give_the_same_bits_and_refuse_the_other),
     };
     check_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
