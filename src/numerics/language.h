@@ -74,11 +74,13 @@ LS_INLINE float ls_flush(float x) { return ls_bits(x) & LS_INFINITY_BITS ? x : l
 
 LS_INLINE float ls_bf16_to_f32(uint16_t h) { return ls_from_bits((uint32_t)h << 16); }
 
+/* Masks, and not branches, so that a loop of these is vectorized. */
 LS_INLINE float ls_f16_to_f32(uint16_t h) {
-    const uint32_t sign = (uint32_t)(h & 0x8000) << 16, rest = h & 0x7FFFU;
-    if (rest >= 0x7C00) return ls_from_bits(sign | LS_INFINITY_BITS | rest << 13);
-    if (rest >= 0x0400) return ls_from_bits(sign | ((rest << 13) + ((127 - 15) << 23)));
-    return ls_from_bits(sign | ls_bits((float)rest * 0x1p-24F)); /* subnormal in f16, normal in f32 */
+    const int32_t rest = h & 0x7FFF;
+    const uint32_t special = 0U - (rest >= 0x7C00), small = 0U - (rest < 0x0400);
+    const uint32_t normal = (((uint32_t)rest << 13) + ((127 - 15) << 23)) | (special & LS_INFINITY_BITS);
+    const uint32_t subnormal = ls_bits((float)rest * 0x1p-24F); /* which is normal in f32 */
+    return ls_from_bits((uint32_t)(h & 0x8000) << 16 | (normal & ~small) | (subnormal & small));
 }
 
 LS_INLINE uint16_t ls_f32_to_f16(float x) {

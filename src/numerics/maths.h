@@ -187,10 +187,14 @@ LS_INLINE ls_quantizer ls_grid_quantizer(float sum_of_squares) {
     return ls_range_quantizer(ls_key_size(sum_of_squares), LS_GRID_RADIUS);
 }
 
-LS_INLINE float ls_grid_code(ls_quantizer q, float x) {
-    const float scaled = ls_fmul(x, q.multiplier), y = LS_SELECT(q.multiplier == 0, 0.0F, scaled);
+LS_INLINE float ls_grid_round(float y) {
     const float magic = LS_SELECT(fabsf(y) < LS_GRID_EVENS, LS_MAGIC, 2 * LS_MAGIC);
     return ls_fsub(ls_fadd(y, magic), magic);
+}
+
+LS_INLINE float ls_grid_code(ls_quantizer q, float x) {
+    const float scaled = ls_fmul(x, q.multiplier);
+    return ls_grid_round(LS_SELECT(q.multiplier == 0, 0.0F, scaled));
 }
 
 /* What a span adds to a row's total. */

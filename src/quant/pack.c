@@ -104,32 +104,62 @@ LS_INLINE void lay_unit(uint8_t *restrict unit, ls_layout l, size_t r, ls_row ro
     if (ls_layout_has(l, LS_MINIMA)) halves[LS_PANEL + r] = row.minima[u];
 }
 
-/* The contract's row sum, for one span. */
-static float sum_of_squares(const float *x) {
-    float sums[LS_SPAN], *level = sums;
-    for (size_t i = 0; i < LS_SPAN / 2; i++) sums[i] = x[2 * i] * x[2 * i] + x[2 * i + 1] * x[2 * i + 1];
-#pragma GCC unroll 8
-    for (size_t n = LS_SPAN / 2; n > 1; level += n, n /= 2)
-        for (size_t i = 0; i < n / 2; i++) level[n + i] = level[2 * i] + level[2 * i + 1];
-    return *level;
+/* Turns a span's floats into codes, in place. A row is a lane here too, so the compiler can vectorize every loop. */
+LS_INLINE void round_to_grid(float *restrict scales, uint32_t *restrict words, size_t pairs, ls_layout stored) {
+    enum { WORDS = LS_SPAN / 2 * LS_PANEL };
+    float firsts[WORDS], seconds[WORDS], sums[WORDS], multipliers[LS_PANEL];
+    for (size_t i = 0; i < pairs * LS_PANEL; i++) {
+        firsts[i] = ls_float_at(&(uint16_t){(uint16_t)words[i]}, stored, 0);
+        seconds[i] = ls_float_at(&(uint16_t){(uint16_t)(words[i] >> 16)}, stored, 0);
+        sums[i] = firsts[i] * firsts[i] + seconds[i] * seconds[i];
+    }
+    memset(sums + pairs * LS_PANEL, 0, (LS_SPAN / 2 - pairs) * LS_PANEL * sizeof *sums);
+    for (size_t apart = LS_PANEL; apart < WORDS; apart *= 2) /* the contract's row sum */
+        for (float *sum = sums; sum < sums + WORDS; sum += 2 * apart) {
+            float other[LS_PANEL];
+            memcpy(other, sum + apart, sizeof other);
+            for (size_t r = 0; r < LS_PANEL; r++) sum[r] += other[r];
+        }
+    for (size_t r = 0; r < LS_PANEL; r++) {
+        const ls_quantizer q = ls_grid_quantizer(sums[r]);
+        multipliers[r] = q.multiplier;
+        scales[r] = q.scale;
+        for (size_t i = r; q.multiplier == 0 && i < pairs * LS_PANEL; i += LS_PANEL) firsts[i] = seconds[i] = 0;
+    }
+    for (size_t i = 0; i < pairs * LS_PANEL; i += LS_PANEL)
+        for (size_t r = 0; r < LS_PANEL; r++) { /* ls_grid_code */
+            const int32_t first = (int32_t)ls_grid_round(firsts[i + r] * multipliers[r]),
+                          second = (int32_t)ls_grid_round(seconds[i + r] * multipliers[r]);
+            words[i + r] = (uint16_t)first | (uint32_t)second << 16;
+        }
 }
 
-/* Puts a row of 16-bit floats on the grid. `columns` includes its padding. */
-LS_INLINE void lay_grid_row(uint8_t *span, size_t r, const uint16_t *row, ls_layout stored, size_t columns) {
+/* `columns` includes the rows' padding. */
+static void lay_grid_panel(uint8_t *span, const ls_row *rows, ls_layout stored, size_t columns) {
     for (size_t first = 0; first < columns; first += LS_SPAN, span += ls_span_bytes(LS_LAYOUT_GRID)) {
-        const unsigned n = (unsigned)LS_MIN(LS_SPAN, columns - first);
-        float x[LS_SPAN];
-        int16_t codes[LS_SPAN];
-        for (unsigned c = 0; c < n; c++) x[c] = ls_float_at(row + first, stored, c);
-        memset(x + n, 0, (LS_SPAN - n) * sizeof *x);
-        const ls_quantizer q = ls_grid_quantizer(sum_of_squares(x));
-        for (unsigned c = 0; c < LS_SPAN; c++) codes[c] = (int16_t)ls_grid_code(q, x[c]);
-        ((float *)span)[r] = q.scale;
-        for (unsigned c = 0; c < n; c += 2) memcpy((int16_t *)span + ls_grid_place(r, c), codes + c, 2 * sizeof *codes);
+        const size_t pairs = LS_MIN(LS_SPAN, columns - first) / 2;
+        uint32_t *words = (uint32_t *)(span + LS_GRID_HEADER);
+        for (size_t block = 0; block < pairs; block += LS_GRID_BLOCK / 2)
+            for (size_t r = 0; r < LS_PANEL; r++) {
+                const uint8_t *from = rows[r].codes + (first / 2 + block) * sizeof *words;
+#pragma GCC unroll 32
+                for (size_t i = 0; i < LS_GRID_BLOCK / 2; i++)
+                    memcpy(words + (block + i) * LS_PANEL + r, from + i * sizeof *words, sizeof *words);
+            }
+        if (stored == LS_LAYOUT_F16)
+            round_to_grid((float *)span, words, pairs, LS_LAYOUT_F16);
+        else
+            round_to_grid((float *)span, words, pairs, LS_LAYOUT_BF16);
     }
 }
 
-LS_INLINE void lay_panel(uint8_t *panel, const ls_row *rows, ls_layout l, size_t columns) {
+LS_INLINE void lay_panel(uint8_t *panel, const ls_row *rows, ls_layout l, const pack_job *job) {
+    const size_t columns = job->matrix.columns;
+    if (l == LS_LAYOUT_GRID) {
+        const ls_layout stored = ls_converted_format(job->packing->parts[0], job->packing->quant)->layout;
+        lay_grid_panel(panel, rows, stored, LS_ROUND_UP(columns, LS_GRID_BLOCK));
+        return;
+    }
     for (size_t u = 0; u < LS_CEIL_DIV(columns, ls_unit_columns(l)); u++)
         for (size_t r = 0; r < LS_PANEL; r++) lay_unit(panel + u * ls_unit_bytes(l), l, r, rows[r], u);
 }
@@ -147,17 +177,9 @@ static void pack_panels(void *argument, size_t begin, size_t end, size_t worker)
             rows[r] = ls_row_in(staging + r * pitch, m->columns);
             scales[r] = stage_row(job, rows[r], p * LS_PANEL + r, staging + LS_PANEL * pitch);
         }
-        const bool is_f16 = ls_converted_format(job->packing->parts[0], job->packing->quant)->layout == LS_LAYOUT_F16;
-        for (size_t r = 0; m->layout == LS_LAYOUT_GRID && r < LS_PANEL; r++)
-            if (is_f16)
-                lay_grid_row(panel, r, (const uint16_t *)rows[r].codes, LS_LAYOUT_F16, m->blocks * LS_GRID_BLOCK);
-            else
-                lay_grid_row(panel, r, (const uint16_t *)rows[r].codes, LS_LAYOUT_BF16, m->blocks * LS_GRID_BLOCK);
         switch (m->layout) { /* a constant layout makes each loop several times faster */
 #define CASE(layout)                                                                                                   \
-    case layout:                                                                                                       \
-        if (layout != LS_LAYOUT_GRID) lay_panel(panel, rows, layout, m->columns);                                      \
-        break;
+    case layout: lay_panel(panel, rows, layout, job); break;
             LS_EACH_TABLE_LAYOUT(CASE)
 #undef CASE
         }

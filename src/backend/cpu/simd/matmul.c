@@ -477,13 +477,13 @@ LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t
 LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *input, size_t tokens,
                       ls_layout layout) {
     widened_panel panels[LS_STRIP_PANELS];
-    const bool floats = layout == LS_LAYOUT_F32;
+    const bool floats = layout == LS_LAYOUT_F32, grid = layout == LS_LAYOUT_GRID;
     const bool plain = floats || ls_layout_is_ternary(layout) || layout == LS_LAYOUT_Q4 || layout == LS_LAYOUT_Q8;
-    /* A full tile gains only from prefetches that come in step. Of widened tiles, only the first makes them. */
+    /* A full tile gains only from prefetches that come in step. Of widened or grid tiles, only the first makes them. */
     const tile_shape full = {layout, LS_TILE_PANELS, floats ? LS_FLOAT_TILE_TOKENS : LS_TILE_TOKENS,
                              .prefetches = LS_DOTS_ARE_NARROW};
-    const tile_shape leading = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .widened = true, .prefetches = true};
-    const tile_shape widened = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .widened = true};
+    const tile_shape leading = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .widened = !grid, .prefetches = true};
+    const tile_shape following = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .widened = !grid};
     /* More panels are more streams from memory, but these layouts have too much to keep in registers for each. */
     const bool crowded = ls_subscale_columns(layout) && (code_bits(layout) % 2 || code_parts(layout) > 1);
     const tile_shape lone = {layout, crowded ? LS_TILE_PANELS : LS_LONE_TOKEN_PANELS, 1, .prefetches = true};
@@ -496,12 +496,10 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
         if (ls_layout_bits(layout) < 8 && tokens >= (plain ? WIDEN_FROM_TOKENS : LS_TILE_TOKENS)) {
             widen(panels, &w, layout);
             if (LS_DOTS_ARE_NARROW) done = run_tiles(out, w, x, done, LS_TILE_TOKENS, leading);
-            done = run_tiles(out, w, x, done, tokens, widened);
-        } else if (layout == LS_LAYOUT_GRID) { /* the first tile prefetches for all */
-            tile_shape grid = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .prefetches = true};
-            done = run_tiles(out, w, x, done, LS_MIN(tokens, LS_TILE_TOKENS), grid);
-            grid.prefetches = false;
-            done = run_tiles(out, w, x, done, tokens, grid);
+            done = run_tiles(out, w, x, done, tokens, following);
+        } else if (grid) {
+            done = run_tiles(out, w, x, done, LS_MIN(tokens, LS_TILE_TOKENS), leading);
+            done = run_tiles(out, w, x, done, tokens, following);
         } else if (plain) {
             done = run_tiles(out, w, x, done, tokens, full);
         }
