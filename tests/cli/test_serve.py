@@ -184,7 +184,7 @@ def test_the_fingerprint_names_the_weights_and_the_numerics(tiny):
             return server.ask(prompt="a", max_tokens=1)["system_fingerprint"]
 
     usual = tiny.ask(prompt="a")["system_fingerprint"]
-    assert usual == fingerprint(TINY, "--device", "cpu:portable", "--threads", 3) and usual.endswith("_n1")
+    assert usual == fingerprint(TINY, "--device", "cpu:portable", "--threads", 3) and usual.endswith("_n2")
     assert (
         len({usual, fingerprint("shape:tiny-llama:f16"), fingerprint("shape:tiny-llama:f16", "--quant", "q4_0")}) == 3
     )

@@ -1,5 +1,6 @@
 """Logits from the program and from transformers, and the error between them."""
 
+import functools
 import os
 import subprocess
 import tempfile
@@ -7,8 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 PROGRAM = Path(os.environ.get("LOCKSTEP", Path(__file__).parents[2] / "build" / "lockstep")).resolve()
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
 POSITIONS = 256
 FLOAT_TOLERANCE = 0.01
 # Block formats also round activations to int8. Doing that in transformers moves a random Llama's logits by up to 3.5%.
@@ -28,6 +32,11 @@ def our_logits(model, ids, *options):
         path = Path(folder) / "logits.npy"
         lockstep("logits", model, "--ids", ",".join(map(str, ids)), "--out", path, *options)
         return np.load(path).astype(np.float64)
+
+
+@functools.cache
+def pretrained(name):
+    return AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
 def their_logits(model, ids):

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from comparison import errors, our_logits, summary
+from comparison import FLOAT_TOLERANCE, errors, our_logits, summary
 
 os.environ["TORCHDYNAMO_DISABLE"] = "1"  # transformers' BitNet layers would otherwise need a C++ compiler
 
@@ -22,8 +22,10 @@ def check(report):
     """Runs a random model from `path`, and compares its logits with `want`, by default those of its own weights."""
 
     def compare(model, path, how, want=None, tolerance=None):
-        each = errors(our_logits(path, model.ids), model.logits if want is None else want)[model.decided]
+        tolerance = tolerance or model.row.tolerance
+        options = ("--quant", "f32") if tolerance <= FLOAT_TOLERANCE else ()  # test_grid.py measures the grid
+        each = errors(our_logits(path, model.ids, *options), model.logits if want is None else want)[model.decided]
         report(f"{model.name}, {how}: {summary(each)}")
-        assert each.max() <= (tolerance or model.row.tolerance)
+        assert each.max() <= tolerance
 
     return compare

@@ -1,26 +1,28 @@
 """Real models against transformers in f32. Both programs download them the first time."""
 
 import copy
-import functools
 from pydoc_data.topics import topics
 
 import gguf
 import numpy as np
 import pytest
 import torch
-from comparison import FLOAT_TOLERANCE, POSITIONS, errors, lockstep, our_logits, summary, their_logits
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from comparison import (
+    FLOAT_TOLERANCE,
+    GPT2,
+    POSITIONS,
+    SMOLLM2,
+    errors,
+    lockstep,
+    our_logits,
+    pretrained,
+    summary,
+    their_logits,
+)
 
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GPT2 = "openai-community/gpt2"
 QUESTION = "What is the capital of France?"
 PERPLEXITY_TOLERANCE = 0.002
 REPLY_TOKENS = 48
-
-
-@functools.cache
-def pretrained(name):
-    return AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
 @pytest.fixture(scope="module", params=[SMOLLM2, GPT2])
@@ -42,7 +44,8 @@ def ids(name):
 
 @pytest.fixture(scope="module")
 def logits(name, ids):
-    return our_logits(f"hf:{name}", ids), their_logits(pretrained(name)[1], ids)
+    """Off the grid, which test_grid.py measures."""
+    return our_logits(f"hf:{name}", ids, "--quant", "f32"), their_logits(pretrained(name)[1], ids)
 
 
 def perplexity(rows, ids):
@@ -81,7 +84,7 @@ def test_perplexity(name, logits, ids, report):
 def test_gpt2_keeps_its_accuracy_with_a_quantized_head(tmp_path, report):
     """Against the same weights, so that only the rounding of the head's input counts."""
     path = tmp_path / "gpt2.gguf"
-    lockstep("quantize", f"hf:{GPT2}", path, "--quant", "f16", "--head", "q8_0")
+    lockstep("quantize", f"hf:{GPT2}", path, "--quant", "f32", "--head", "q8_0")
     table = next(t for t in gguf.GGUFReader(path).tensors if t.name == "token_embd.weight")
     tokenizer, reference = pretrained(GPT2)[0], copy.deepcopy(pretrained(GPT2)[1])
     reference.lm_head.weight.data.copy_(torch.from_numpy(gguf.dequantize(table.data, table.tensor_type)))

@@ -86,17 +86,20 @@ float specified_weight(const ls_tensor *t, size_t i) {
     }
 }
 
-static float squares_by_pairs(const float *x, size_t count, size_t first, size_t width) {
-    if (width == 1) return first < count ? x[first] * x[first] : 0;
-    return squares_by_pairs(x, count, first, width / 2) + squares_by_pairs(x, count, first + width / 2, width / 2);
+static float span_length(const float *x, size_t count) {
+    float sums[256];
+    for (size_t i = 0; i < 256; i++) sums[i] = i < count ? x[i] * x[i] : 0;
+    for (size_t n = 128; n > 0; n /= 2)
+        for (size_t i = 0; i < n; i++) sums[i] = sums[2 * i] + sums[2 * i + 1];
+    return sqrtf(sums[0]);
 }
 
 void specified_grid(float *row, size_t columns) {
     for (size_t first = 0; first < columns; first += 256) {
-        const float length = sqrtf(squares_by_pairs(row, columns, first, 256));
+        const float length = span_length(row + first, columns - first);
         for (size_t i = first; length > 0 && i < columns && i < first + 256; i++) {
             const float y = row[i] * (4080 / length);
-            row[i] = (fabsf(y) < 2048 ? rintf(y) : 2 * rintf(y / 2)) * (length / 4080) + 0.0F; /* no code is -0 */
+            row[i] = (fabsf(y) < 2048 ? rintf(y) : 2 * rintf(y / 2)) * (length / 4080);
         }
     }
 }
