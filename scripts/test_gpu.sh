@@ -89,6 +89,7 @@ sample the_sampling 3
 elementwise * 7
 kv_cache any_steps 7
 matmul a_branch 1
+matmul grid_tiles 11
 matmul large_tiles 20
 matmul matmul_equals 7
 normalize every_form 7
@@ -118,7 +119,7 @@ same_logits() {
 }
 
 stage_logits() {
-    for shape in bitnet-2b:i2_s llama-3.2-1b:q4_0 llama-3.2-1b:q4_k_m qwen3-0.6b:q4_0 gemma3-1b:q4_0 qwen3.5-{0.8b,4b}:q4_0; do
+    for shape in bitnet-2b:i2_s llama-3.2-1b:{q4_0,q4_k_m,f16} qwen3-0.6b:{q4_0,bf16} gemma3-1b:q4_0 qwen3.5-{0.8b,4b}:q4_0; do
         start "logits-$shape" same_logits "shape:$shape"
     done
     start logits-gpt-oss same_logits shape:gpt-oss-20b:mxfp4
