@@ -52,8 +52,6 @@ enum {
     LS_SUM_LANES = 256, /* a row sum adds element i to lane i % 256... */
     LS_SUM_CHUNK = 1024 /* ...within chunks of this many */
 };
-
-#define LS_OUT /* marks an array of one that a function fills */
 #endif
 
 /* Adding 1.5 * 2^23 rounds a float below 2^22 to an integer, which then stands in the low bits of the sum. */
@@ -70,32 +68,23 @@ enum {
 #define LS_EXP_C5 0.00836875848F
 #define LS_EXP_C6 0.00138145254F
 
-/* e^x = 2^n * e^r, with a minimax polynomial on |r| <= ln(2) / 2. Returns e^r, and n in a float's exponent field. */
-LS_INLINE float ls_exp_fraction(float x, LS_OUT uint32_t exponent[1]) {
-    const float shifted = ls_fma(x, LS_LOG2_E, LS_MAGIC), n = ls_minus(shifted, LS_MAGIC);
-    const float r = ls_fma(n, -LS_LN2_LOW, ls_fma(n, -LS_LN2_HIGH, x));
-    float p = ls_fma(LS_EXP_C6, r, LS_EXP_C5);
-    p = ls_fma(p, r, LS_EXP_C4);
-    p = ls_fma(p, r, LS_EXP_C3);
-    p = ls_fma(p, r, LS_EXP_C2);
-    p = ls_fma(p, r, 1.0F);
-    exponent[0] = ls_bits(shifted) << 23;
-    return ls_fma(p, r, 1.0F);
-}
+/* e^x = 2^n * e^r, with a minimax polynomial on |r| <= ln(2) / 2. */
+#define LS_EXP_REDUCED(x, n) ls_fma(n, -LS_LN2_LOW, ls_fma(n, -LS_LN2_HIGH, x))
+#define LS_EXP_TAIL(r) ls_fma(ls_fma(ls_fma(ls_fma(LS_EXP_C6, r, LS_EXP_C5), r, LS_EXP_C4), r, LS_EXP_C3), r, LS_EXP_C2)
+#define LS_EXP_POLYNOMIAL(r) ls_fma(ls_fma(LS_EXP_TAIL(r), r, 1.0F), r, 1.0F)
 
 /* For x <= 0, and NaN for NaN. */
 LS_INLINE float ls_exp(float x) {
-    uint32_t exponent[1];
-    const float fraction = ls_exp_fraction(x, exponent),
-                e = ls_times(fraction, ls_from_bits(exponent[0] + ls_bits(1.0F)));
+    const float shifted = ls_fma(x, LS_LOG2_E, LS_MAGIC), n = ls_minus(shifted, LS_MAGIC), r = LS_EXP_REDUCED(x, n);
+    const float e = ls_times(LS_EXP_POLYNOMIAL(r), ls_from_bits((ls_bits(shifted) << 23) + ls_bits(1.0F)));
     return x < LS_EXP_FLOOR ? 0.0F : e;
 }
 
 /* The same but 0 for NaN, which saves an instruction. */
 LS_INLINE float ls_exp_or_zero(float x) {
-    uint32_t exponent[1];
-    const float fraction = ls_exp_fraction(x, exponent);
-    return x >= LS_EXP_FLOOR ? ls_from_bits(ls_bits(fraction) + exponent[0]) : 0.0F;
+    const float shifted = ls_fma(x, LS_LOG2_E, LS_MAGIC), n = ls_minus(shifted, LS_MAGIC), r = LS_EXP_REDUCED(x, n);
+    const float fraction = LS_EXP_POLYNOMIAL(r);
+    return x >= LS_EXP_FLOOR ? ls_from_bits(ls_bits(fraction) + (ls_bits(shifted) << 23)) : 0.0F;
 }
 
 /* What a softmax subtracts, given its largest element, and what it multiplies by, given its sum. Both are 0 where every

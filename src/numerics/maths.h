@@ -46,22 +46,21 @@ LS_INLINE float ls_log(float x) {
 #define LS_CLAMP 7.0F
 #define LS_CLAMPED_SLOPE 1.702F
 
-LS_STRUCT(ls_fraction) { float numerator, denominator; };
-
-/* Any but ReLU squared. The denominator is from 1 to 2. */
-LS_INLINE ls_fraction ls_sigmoid_activation(ls_activation activation, float x) {
-    x = LS_SELECT(activation == LS_CLAMPED_SILU && x > LS_CLAMP, LS_CLAMP, x);
-    const float argument = LS_SELECT(activation == LS_GELU, ls_fmul(x, fmaf(ls_fmul(x, x), LS_GELU_C3, LS_GELU_C1)),
-                                     LS_SELECT(activation == LS_CLAMPED_SILU, ls_fmul(x, LS_CLAMPED_SLOPE), x));
-    const float e = ls_exp_minus_abs(argument), scale = LS_SELECT(activation == LS_SIGMOID, 1.0F, x);
-    const ls_fraction fraction = {LS_SELECT(x < 0, ls_fmul(scale, e), scale), ls_fadd(1.0F, e)};
-    return fraction;
-}
+/* All but ReLU squared are a numerator over 1 + e, where e = exp(-|argument|), of a clamped x. The steps are apart so
+ * that CUDA can overlap its divisions. They and ls_exp's are macros for NVIDIA's Vulkan compiler: with helper
+ * functions that return a struct and fill an array, its cooperative-matrix shader is several times slower. */
+#define LS_SIGMOID_INPUT(activation, x) LS_SELECT((activation) == LS_CLAMPED_SILU && (x) > LS_CLAMP, LS_CLAMP, x)
+#define LS_SIGMOID_ARGUMENT(activation, x)                                                                             \
+    LS_SELECT((activation) == LS_GELU, ls_fmul(x, fmaf(ls_fmul(x, x), LS_GELU_C3, LS_GELU_C1)),                        \
+              LS_SELECT((activation) == LS_CLAMPED_SILU, ls_fmul(x, LS_CLAMPED_SLOPE), x))
+#define LS_SIGMOID_NUMERATOR(x, scale, e) LS_SELECT((x) < 0, ls_fmul(scale, e), scale)
 
 LS_INLINE float ls_activated(ls_activation activation, float x) {
     if (activation == LS_RELU_SQUARED) return LS_SELECT(x < 0, 0.0F, ls_fmul(x, x));
-    const ls_fraction fraction = ls_sigmoid_activation(activation, x);
-    return ls_fdiv(fraction.numerator, fraction.denominator);
+    x = LS_SIGMOID_INPUT(activation, x);
+    const float e = ls_exp_minus_abs(LS_SIGMOID_ARGUMENT(activation, x));
+    const float scale = LS_SELECT(activation == LS_SIGMOID, 1.0F, x);
+    return ls_fdiv(LS_SIGMOID_NUMERATOR(x, scale, e), ls_fadd(1.0F, e));
 }
 
 /* What a gate multiplies. */

@@ -106,10 +106,13 @@ LS_DEVICE bool gate_quickly(ls_activation activation, float (&out)[N], const flo
         if (activation == LS_RELU_SQUARED) {
             out[i] = ls_gated(LS_RELU_SQUARED, pairs[i].x, pairs[i].y);
         } else {
-            const ls_fraction f = ls_sigmoid_activation(activation, pairs[i].x);
-            const float size = fabsf(f.numerator);
+            const float x = LS_SIGMOID_INPUT(activation, pairs[i].x);
+            const float e = ls_exp_minus_abs(LS_SIGMOID_ARGUMENT(activation, x));
+            const float scale = activation == LS_SIGMOID ? 1 : x;
+            const float numerator = LS_SIGMOID_NUMERATOR(x, scale, e), denominator = 1 + e;
+            const float size = fabsf(numerator);
             in_range &= !wanted(i) || size == 0 || (size >= LS_LEAST_SIZE && size < LS_LARGEST_SIZE);
-            out[i] = (size == 0 ? f.numerator : ls_fdiv_in_range(f.numerator, f.denominator)) * pairs[i].y;
+            out[i] = (size == 0 ? numerator : ls_fdiv_in_range(numerator, denominator)) * pairs[i].y;
         }
     }
     return in_range;

@@ -195,7 +195,6 @@ uint narrow(vec2 x, uint type) {
 #define LS_GLSL
 #define LS_INLINE
 #define LS_CAST(type, x) type(x)
-#define LS_OUT out
 #define LS_INOUT(type) inout type
 #define LS_DEREF(name) name
 #define LS_EACH EACH

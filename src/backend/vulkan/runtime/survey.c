@@ -65,7 +65,7 @@ static bool has_extension(VkPhysicalDevice handle, const char *name) {
     return has;
 }
 
-/* One for compute alone, if there is one, does not wait behind the desktop's sampling. */
+/* One for compute alone, if there is one, does not wait behind the desktop's drawing. */
 static bool choose_family(ls_vk_gpu *gpu) {
     VkQueueFamilyProperties families[MOST_FAMILIES];
     uint32_t count = MOST_FAMILIES;
