@@ -5,6 +5,7 @@
 #ifndef LOCKSTEP_MODEL_H
 #define LOCKSTEP_MODEL_H
 
+#include <lockstep/grammar.h>
 #include <lockstep/kernels.h>
 #include <lockstep/text.h>
 
@@ -258,6 +259,9 @@ typedef struct {
      * or multiplied if it is negative. That is transformers' repetition_penalty. */
     float repeat_penalty;   /* 1: off */
     uint32_t repeat_window; /* 0: all */
+    /* Only tokens that keep the reply within this are sampled, after any reasoning of a chat's. It is borrowed until
+     * the reply ends, and must be for the same tokenizer. NULL: any text. */
+    const ls_grammar *grammar;
 } ls_generate_options;
 #define ls_generate_options_init(options) ls_generate_options_init_sized(options, sizeof(ls_generate_options))
 void ls_generate_options_init_sized(ls_generate_options *options, size_t size);
