@@ -16,6 +16,6 @@ typedef struct {
 } command;
 
 extern const command run_command, chat_command, serve_command, perplexity_command, logits_command, verify_command,
-    bench_command, tokenize_command, quantize_command, info_command, devices_command;
+    bench_command, tokenize_command, quantize_command, info_command, devices_command, help_command;
 
 #endif

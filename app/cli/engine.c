@@ -7,15 +7,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-static ls_model *load(const engine_options *options) {
-    char *path = fetch_model(options);
-    if (!path) return NULL;
+ls_model_options model_settings(const engine_options *options) {
     ls_model_options settings;
     ls_model_options_init(&settings);
     settings.device = options->device;
     settings.quant = options->quant;
     settings.threads = options->threads;
     if (options->fingerprint) settings.flags = LS_MODEL_FINGERPRINT;
+    return settings;
+}
+
+static ls_model *load(const engine_options *options) {
+    char *path = fetch_model(options);
+    if (!path) return NULL;
+    const ls_model_options settings = model_settings(options);
     ls_model *model;
     ls_error err;
     if (ls_model_open(path, &settings, &model, &err) != LS_OK) note("%s", err.message);
@@ -61,11 +66,15 @@ static bool has_format(const char *formats, const char *name) {
     return found && (found == formats || found[-1] == ' ');
 }
 
+void note_unconverted(const engine_options *options, const ls_model *model) {
+    const char *formats = ls_model_describe(model)->formats;
+    if (options->quant && !has_format(formats, options->quant))
+        note("--quant %s converts only float weights; these stay %s", options->quant, formats);
+}
+
 ls_model *open_model(const engine_options *options) {
     ls_model *model = load(options);
-    if (model && options->quant && !has_format(ls_model_describe(model)->formats, options->quant))
-        note("--quant %s converts only float weights; these stay %s", options->quant,
-             ls_model_describe(model)->formats);
+    if (model) note_unconverted(options, model);
     return model;
 }
 

@@ -22,13 +22,13 @@ typedef struct {
 #define DEVICE_OPTION(o, help)                                                                                         \
     { "--device", NULL, "NAME", help, .text = &(o).device }
 #define THREADS_OPTION(o, help)                                                                                        \
-    { "--threads", NULL, "N", help, .whole = &(o).threads, .min = 1, .max = MAX_THREADS }
+    { "--threads", "-t", "N", help, .whole = &(o).threads, .min = 1, .max = MAX_THREADS }
 #define BATCH_OPTION(o, help)                                                                                          \
-    { "--batch", NULL, "N", help, .whole = &(o).batch, .min = 1, .max = MAX_BATCH }
+    { "--batch", "-b", "N", help, .whole = &(o).batch, .min = 1, .max = MAX_BATCH }
 #define CONTEXT_OPTION(o)                                                                                              \
     {                                                                                                                  \
-        "--context", NULL, "N", "most tokens in a sequence (default: the model's limit)", .whole = &(o).context,       \
-                                                                                          .min = 1, .max = MAX_TOKENS  \
+        "--context", "-c", "N", "most tokens in a sequence (default: the model's limit)",                              \
+            .whole = &(o).context, .min = 1, .max = MAX_TOKENS, .as_default = "0"                                      \
     }
 
 /* The rows that every command which runs a model has in its table: those for loading it, and all. */
@@ -50,6 +50,10 @@ ls_model *open_model(const engine_options *options);
 ls_model *open_reference(const engine_options *options, const char *model); /* with any float weights as f32 */
 ls_context *open_context(const ls_model *model, const ls_context_options *settings);
 
+/* Says so if --quant left the model's weights as they were. open_model does this itself. */
+void note_unconverted(const engine_options *options, const ls_model *model);
+
+ls_model_options model_settings(const engine_options *options);
 ls_context_options context_settings(const engine_options *options);
 size_t batch_size(const engine_options *options, const ls_model *model);
 

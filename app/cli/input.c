@@ -1,12 +1,13 @@
 #include "cli/input.h"
 
 #include "cli/encoding.h"
-#include "cli/options.h"
 #include "cli/report.h"
+#include "server/buffer.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Far beyond any context, yet it stops an endless stream before memory runs out. */
 enum { MAX_INPUT_MIB = 256, FIRST_CAPACITY = 1 << 16 };
@@ -14,6 +15,19 @@ enum { MAX_INPUT_MIB = 256, FIRST_CAPACITY = 1 << 16 };
 void require_one_input(const command *cmd, const input_options *input, const char *text_option) {
     if (!input->text && !input->file) usage_error(cmd, "%s needs %s or -f", cmd->name, text_option);
     if (input->text && input->file) usage_error(cmd, "give either %s or -f, not both", text_option);
+}
+
+bool find_prompt(const command *cmd, input_options *input) {
+    if (input->text && input->words.count)
+        usage_error(cmd, "unexpected argument '%s'; put all that -p gives in quotes", input->words.items[0]);
+    if (input->text || input->file) {
+        require_one_input(cmd, input, "-p");
+    } else if (input->words.count == 1 && strcmp(input->words.items[0], "-") == 0) {
+        *input = (input_options){.file = "-"};
+    } else if (!isatty(STDIN_FILENO) && ungetc(getchar(), stdin) != EOF) {
+        input->file = "-";
+    }
+    return input->text || input->file || input->words.count;
 }
 
 static bool is_stdin(const input_options *input) { return strcmp(input->file, "-") == 0; }
@@ -55,23 +69,42 @@ char *read_text_file(const char *path, const char *option_name, size_t *length) 
     return bytes ? decode_text(bytes, length, path) : NULL;
 }
 
-char *read_input(const input_options *input, size_t *length) {
-    if (input->text) {
-        *length = strlen(input->text);
-        char *copy = allocate(*length + 1, 1);
-        return copy ? memcpy(copy, input->text, *length + 1) : NULL;
-    }
+static char *read_file(const input_options *input, size_t *length) {
     if (!is_stdin(input)) return read_text_file(input->file, "-f", length);
     char *bytes = read_stream(stdin, input_file_name(input), "-f", length);
     return bytes ? decode_text(bytes, length, input_file_name(input)) : NULL;
 }
 
-char *read_prose(const input_options *input, size_t *length) {
-    char *text = read_input(input, length);
-    if (!text || input->text) return text;
-    size_t kept = 0;
-    for (size_t i = 0; i < *length; i++)
-        if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
-    text[ *length = kept] = '\0';
-    return text;
+/* Takes over the file's text, which may be NULL, and adds what the arguments give after an empty line. */
+static char *add_arguments(const input_options *input, char *text, size_t *length) {
+    if (text && !input->words.count) return text;
+    buffer all = {0};
+    put_bytes(&all, text ? text : "", *length);
+    if (text && *length) put(&all, text[*length - 1] == '\n' ? "\n" : "\n\n");
+    free(text);
+    if (input->text) put(&all, input->text);
+    for (size_t i = 0; i < input->words.count; i++) put_format(&all, "%s%s", i ? " " : "", input->words.items[i]);
+    *length = all.length;
+    if (!all.failed) return all.data;
+    buffer_release(&all);
+    note(NO_MEMORY);
+    return NULL;
 }
+
+static char *read_all(const input_options *input, bool keeps_crlf, size_t *length) {
+    *length = 0;
+    char *text = input->file ? read_file(input, length) : NULL;
+    if (input->file && !text) return NULL;
+    if (text && !keeps_crlf) {
+        size_t kept = 0;
+        for (size_t i = 0; i < *length; i++)
+            if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
+        *length = kept;
+        text[kept] = '\0';
+    }
+    return add_arguments(input, text, length);
+}
+
+char *read_input(const input_options *input, size_t *length) { return read_all(input, true, length); }
+
+char *read_prose(const input_options *input, size_t *length) { return read_all(input, false, length); }

@@ -1,5 +1,7 @@
+#include "cli/nearest.h"
 #include "cli/options.h"
 #include "cli/report.h"
+#include "cli/spellings.h"
 
 #include <lockstep/base.h>
 
@@ -8,9 +10,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {&run_command,      &chat_command,   &serve_command,   &perplexity_command,
-                                          &logits_command,   &verify_command, &bench_command,   &tokenize_command,
-                                          &quantize_command, &info_command,   &devices_command, NULL};
+static const command *const commands[] = {&run_command,
+                                          &chat_command,
+                                          &serve_command,
+                                          &perplexity_command,
+                                          &logits_command,
+                                          &verify_command,
+                                          &bench_command,
+                                          &tokenize_command,
+                                          &quantize_command,
+                                          &info_command,
+                                          &devices_command,
+                                          &help_command,
+                                          NULL};
 
 static void print_help(void) {
     puts("Usage: lockstep COMMAND [MODEL] [options]\n\n"
@@ -20,20 +32,53 @@ static void print_help(void) {
          "  -h, --help     show this help, or after a command that command's\n"
          "      --version  show the versions of the program and of its numerics contract\n\n"
          "Example:\n"
-         "  lockstep run hf:HuggingFaceTB/SmolLM2-135M-Instruct --quant q8_0 -p \"What is the capital of France?\"");
+         "  lockstep run HuggingFaceTB/SmolLM2-135M-Instruct --quant q8_0 \"What is the capital of France?\"");
+}
+
+static _Noreturn void refuse_command(const char *name) {
+    nearest near = {.typed = name};
+    for (const command *const *cmd = commands; *cmd; cmd++) nearest_consider(&near, (*cmd)->name, (*cmd)->name);
+    nearest_consider(&near, "--version", "--version");
+    nearest_consider(&near, "download", "pull");
+    nearest_consider(&near, "remove", "rm");
+    nearest_consider(&near, "delete", "rm");
+    if (strpbrk(name, "./:") || (is_option(name) && !near.best))
+        usage_error(NULL, "unknown command '%s'; start with one, as in 'lockstep run %s ...'", name, name);
+    if (near.best) usage_error(NULL, "unknown command '%s' (did you mean %s?)", name, near.best);
+    usage_error(NULL, "unknown command '%s'", name);
+}
+
+static const command *find_command(const char *name) {
+    for (const command *const *cmd = commands; *cmd; cmd++)
+        if (strcmp((*cmd)->name, our_command_name(name)) == 0) return *cmd;
+    refuse_command(name);
 }
 
 static bool dispatch(const char *name, char **arguments) {
-    for (const command *const *cmd = commands; *cmd; cmd++)
-        if (strcmp((*cmd)->name, name) == 0) return (*cmd)->run(arguments);
-    if (!asks_for_help(name) && strcmp(name, "--version") != 0) usage_error(NULL, "unknown command '%s'", name);
-    if (*arguments) usage_error(NULL, "unexpected argument '%s'", *arguments);
-    if (asks_for_help(name))
-        print_help();
-    else
+    if (strcmp(our_command_name(name), "--version") == 0) {
+        if (*arguments) usage_error(NULL, "unexpected argument '%s'", *arguments);
         printf("lockstep %s (numerics %" PRIu32 ")\n", ls_version(), ls_numerics_version());
+        return true;
+    }
+    return find_command(name)->run(arguments);
+}
+
+static bool help(char **arguments) {
+    const char *name = NULL;
+    parse_arguments(&help_command, (option[]){{.name = "COMMAND", .text = &name}, END_OF_OPTIONS}, arguments);
+    if (name) return find_command(name)->run((char *[]){"--help", NULL});
+    print_help();
     return true;
 }
+
+const command help_command = {
+    .name = "help",
+    .synopsis = "[COMMAND]",
+    .summary = "Show a command's options",
+    .details = "",
+    .model = MODEL_NONE,
+    .run = help,
+};
 
 int main(int argc, char **argv) {
     /* A closed pipe or a file size limit then fails the write, which is reported and cleaned up after. */

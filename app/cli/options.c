@@ -1,13 +1,16 @@
 #include "cli/options.h"
 
+#include "cli/nearest.h"
 #include "cli/report.h"
+#include "cli/spellings.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
-enum { HELP_COLUMN = 26 };
+enum { HELP_COLUMN = 26, LONGEST_NAME = 64 };
 
 void usage_error(const command *cmd, const char *format, ...) {
     char cause[512];
@@ -21,7 +24,9 @@ void usage_error(const command *cmd, const char *format, ...) {
 
 /* ---- Help ---- */
 
-bool asks_for_help(const char *argument) { return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0; }
+static bool asks_for_help(const char *argument) {
+    return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
+}
 
 static bool whole_in_range(const option *o, uint64_t value) { return value >= o->min && value <= o->max; }
 
@@ -38,8 +43,8 @@ static _Noreturn void show_help(const command *cmd, const option *options) {
     printf("Usage: lockstep %s%s%s\n\n%s.\n%s", cmd->name, *cmd->synopsis ? " " : "", cmd->synopsis, cmd->summary,
            cmd->details);
     if (cmd->model != MODEL_NONE)
-        puts("\nMODEL is a GGUF file, a Hugging Face folder, hf:owner/name[/file.gguf] to download one,\n"
-             "or shape:NAME:TYPE for seeded random weights, such as shape:bitnet-2b:i2_s.");
+        puts("\nMODEL is a GGUF file, a Hugging Face folder, owner/name[:QUANT][@REVISION] or a hub page's URL\n"
+             "to download one, or shape:NAME:TYPE for seeded random weights, such as shape:bitnet-2b:i2_s.");
     puts("\nOptions:");
     for (const option *o = options; o->name; o++)
         if (*o->name == '-') print_option(o);
@@ -81,20 +86,33 @@ static double read_real(const command *cmd, const option *o, const char *text) {
     return value;
 }
 
-static bool is_choice(const char *choices, const char *text) {
+const char *find_choice(const char *choices, const char *text) {
     for (const char *choice = choices;; choice++) {
         const size_t length = strcspn(choice, "|");
-        if (length == strlen(text) && memcmp(choice, text, length) == 0) return true;
+        if (length == strlen(text) && strncasecmp(choice, text, length) == 0) return choice;
         choice += length;
-        if (*choice == '\0') return false;
+        if (*choice == '\0') return NULL;
     }
+}
+
+/* A value that differs from its argument. Like the arguments, it lasts until the program ends. */
+static const char *rewritten(const command *cmd, const char *prefix, const char *text, size_t length) {
+    static char *kept[2 * MAX_LIST_ITEMS];
+    static size_t count;
+    if (count == sizeof kept / sizeof *kept || asprintf(&kept[count], "%s%.*s", prefix, (int)length, text) < 0)
+        usage_error(cmd, "there are too many arguments");
+    return kept[count++];
+}
+
+static const char *read_choice(const command *cmd, const option *o, const char *text) {
+    const char *choice = find_choice(o->choices, text);
+    if (!choice) usage_error(cmd, "%s takes %s, not '%s'", o->name, o->choices, text);
+    return rewritten(cmd, "", choice, strlen(text));
 }
 
 static void store_value(const command *cmd, const option *o, const char *value) {
     if (o->text) {
-        if (o->choices && !is_choice(o->choices, value))
-            usage_error(cmd, "%s takes %s, not '%s'", o->name, o->choices, value);
-        *o->text = value;
+        *o->text = o->choices ? read_choice(cmd, o, value) : value;
     } else if (o->list) {
         if (*value == '\0') usage_error(cmd, "%s cannot be empty", o->name);
         if (o->list->count == MAX_LIST_ITEMS) usage_error(cmd, "give %s at most %d times", o->name, MAX_LIST_ITEMS);
@@ -104,66 +122,162 @@ static void store_value(const command *cmd, const option *o, const char *value) 
         o->parameters->items[o->parameters->count++] = (ls_parameter){o->parameter, number};
     } else if (o->any && strcmp(value, "-1") == 0) {
         *o->any = true;
-    } else {
+    } else if (!o->as_default || !find_choice(o->as_default, value)) {
         *o->whole = read_whole(cmd, o, value);
     }
 }
 
-/* ---- Arguments ---- */
+/* ---- Names ---- */
 
-static const option *find_option(const command *cmd, const option *options, const char *argument) {
-    const size_t length = strcspn(argument, "=");
-    for (const option *o = options; o->name; o++) {
-        if (strlen(o->name) == length && memcmp(o->name, argument, length) == 0) return o;
-        if (o->alias && strcmp(o->alias, argument) == 0) return o;
-    }
-    usage_error(cmd, "%s has no option '%.*s'", cmd->name, (int)length, argument);
+/* llama.cpp's ways to give MODEL. They have no place of their own for the value. */
+static const option model_options[] = {
+    {"--model", "-m", .value = "MODEL"}, {"--hf-repo", "-hf", .value = "MODEL"}, END_OF_OPTIONS};
+static const option *const path_option = model_options, *const hub_option = model_options + 1;
+
+typedef struct {
+    char text[LONGEST_NAME];
+} option_name;
+
+/* An argument up to any "=", with underscores read as dashes. */
+static option_name name_in(const char *argument) {
+    option_name name;
+    snprintf(name.text, sizeof name.text, "%.*s", (int)strcspn(argument, "="), argument);
+    for (char *c = name.text; (c = strchr(c, '_'));) *c = '-';
+    return name;
 }
 
-/* Takes "--flag", "--name=value" or "--name value" from the front of the arguments, and returns the rest. */
-static char **take_option(const command *cmd, const option *o, char **arguments) {
-    const char *equals = strchr(*arguments++, '=');
-    if (o->flag) {
-        if (equals) usage_error(cmd, "%s takes no value", o->name);
-        *o->flag = true;
-    } else {
-        if (!equals && !*arguments) usage_error(cmd, "%s needs a value", o->name);
-        store_value(cmd, o, equals ? equals + 1 : *arguments++);
+static const option *find_row(const option *options, const char *name) {
+    for (const option *o = options; o->name; o++)
+        if (strcmp(o->name, name) == 0 || (o->alias && strcmp(o->alias, name) == 0)) return o;
+    return NULL;
+}
+
+/* With a `value`, only those that hold for that value; and with none, only those that hold for any. */
+static const spelling *find_spelling(const option *options, const char *name, const char *value) {
+    for (const spelling *s = spellings; s->theirs; s++) {
+        const bool holds = s->their_value ? value && strcmp(s->their_value, value) == 0 : !value;
+        if (holds && strcmp(s->theirs, name) == 0 && find_row(options, s->ours)) return s;
     }
-    return arguments;
+    return NULL;
+}
+
+const option *find_option(const command *cmd, const option *options, const char *argument) {
+    const option_name name = name_in(argument);
+    const option *o = find_row(options, name.text);
+    if (!o && cmd->model != MODEL_NONE) o = find_row(model_options, name.text);
+    const spelling *s = o ? NULL : find_spelling(options, name.text, NULL);
+    return s ? find_row(options, s->ours) : o;
+}
+
+static _Noreturn void refuse_option(const command *cmd, const option *options, const char *argument) {
+    const option_name name = name_in(argument);
+    const int length = (int)strcspn(argument, "=");
+    const char *advice = advice_for_option(name.text);
+    if (advice) usage_error(cmd, "%s has no option '%.*s'; %s", cmd->name, length, argument, advice);
+
+    nearest near = {.typed = name.text};
+    for (const option *o = options; o->name; o++) {
+        if (is_option(o->name)) nearest_consider(&near, o->name, o->name);
+        if (o->alias) nearest_consider(&near, o->alias, o->name);
+    }
+    for (const spelling *s = spellings; s->theirs; s++)
+        if (find_row(options, s->ours)) nearest_consider(&near, s->theirs, s->ours);
+    nearest_consider(&near, "--help", "--help");
+    if (near.best)
+        usage_error(cmd, "%s has no option '%.*s' (did you mean %s?)", cmd->name, length, argument, near.best);
+    usage_error(cmd, "%s has no option '%.*s'", cmd->name, length, argument);
+}
+
+/* ---- Arguments ---- */
+
+/* Takes "--flag", "--name=value" or "--name value" from the front of the arguments. A flag's value means nothing. */
+static const option *take_option(const command *cmd, const option *options, char ***arguments, const char **value) {
+    const char *argument = *(*arguments)++, *equals = strchr(argument, '=');
+    *value = equals ? equals + 1 : **arguments;
+    const spelling *s = *value ? find_spelling(options, name_in(argument).text, *value) : NULL;
+    const option *o = s ? find_row(options, s->ours) : find_option(cmd, options, argument);
+    if (!o) refuse_option(cmd, options, argument);
+    if (o->flag && !s) {
+        if (equals) usage_error(cmd, "%s takes no value", o->name);
+        return o;
+    }
+    if (!*value) usage_error(cmd, "%s needs a value", o->name);
+    if (!equals) (*arguments)++;
+    if (s) *value = s->our_value;
+    return o;
 }
 
 /* Help comes before any value is stored, so that it shows the defaults. An option's value is never a call for it. */
 static bool wants_help(const command *cmd, const option *options, char **arguments) {
-    for (char **next = arguments; *next && strcmp(*next, "--") != 0; next++) {
-        if (asks_for_help(*next)) return true;
-        if (**next == '-' && !find_option(cmd, options, *next)->flag && !strchr(*next, '=') && next[1]) next++;
+    for (const char *value; *arguments && strcmp(*arguments, "--") != 0;) {
+        if (asks_for_help(*arguments)) return true;
+        if (is_option(*arguments))
+            take_option(cmd, options, &arguments, &value);
+        else
+            arguments++;
     }
     return false;
 }
 
+static void add_operand(const command *cmd, text_list *operands, const char *text) {
+    if (operands->count == MAX_LIST_ITEMS)
+        usage_error(cmd, "there are more than %d arguments; put a text of many words in quotes", MAX_LIST_ITEMS);
+    operands->items[operands->count++] = text;
+}
+
+/* What -hf names is on the hub, even if a local folder has its name. */
+static const char *on_the_hub(const command *cmd, const char *name) {
+    return rewritten(cmd, strncmp(name, "hf:", strlen("hf:")) == 0 ? "" : "hf:", name, strlen(name));
+}
+
+/* `models` are those that an option named. The first operand is MODEL only if there are none. */
+static const char *place_operands(const command *cmd, const option *options, text_list *models,
+                                  const text_list *operands) {
+    const bool several = takes_several_models(options), has_row = options->name && !is_option(options->name);
+    for (size_t i = 0; i < operands->count; i++) {
+        if (several || (cmd->model != MODEL_NONE && models->count == 0))
+            add_operand(cmd, models, operands->items[i]);
+        else if (has_row && (options->list || !*options->text))
+            store_value(cmd, options, operands->items[i]);
+        else
+            usage_error(cmd, "unexpected argument '%s'", operands->items[i]);
+    }
+    if (models->count == 0 && (several || cmd->model == MODEL_REQUIRED))
+        usage_error(cmd, "%s needs a MODEL", cmd->name);
+    if (models->count > 1 && !several) usage_error(cmd, "MODEL is given twice");
+    if (several) *options->list = *models;
+    return models->items[0];
+}
+
 const char *parse_arguments(const command *cmd, const option *options, char **arguments) {
     if (wants_help(cmd, options, arguments)) show_help(cmd, options);
-    const char *model = NULL;
+    text_list models = {0}, operands = {0};
     uint64_t given = 0; /* a bit for each option */
     bool options_ended = false;
     while (*arguments) {
-        if (options_ended || **arguments != '-') {
-            const char **place = model && options->name && *options->name != '-' ? options->text : &model;
-            if (*place || cmd->model == MODEL_NONE) usage_error(cmd, "unexpected argument '%s'", *arguments);
-            *place = *arguments++;
-        } else if (strcmp(*arguments, "--") == 0) {
+        if (options_ended || !is_option(*arguments)) {
+            add_operand(cmd, &operands, *arguments++);
+            continue;
+        }
+        if (strcmp(*arguments, "--") == 0) {
             options_ended = true;
             arguments++;
-        } else {
-            const option *o = find_option(cmd, options, *arguments);
-            const uint64_t bit = UINT64_C(1) << (o - options);
-            /* Letting the last one win would drop a prompt without a word. */
-            if ((given & bit) && !o->list) usage_error(cmd, "%s is given twice", o->name);
-            given |= bit;
-            arguments = take_option(cmd, o, arguments);
+            continue;
         }
+        const char *value;
+        const option *o = take_option(cmd, options, &arguments, &value);
+        if (o == path_option || o == hub_option) {
+            add_operand(cmd, &models, o == hub_option ? on_the_hub(cmd, value) : value);
+            continue;
+        }
+        const uint64_t bit = UINT64_C(1) << (o - options);
+        /* Letting the last one win would drop a prompt without a word. */
+        if ((given & bit) && !o->list) usage_error(cmd, "%s is given twice", o->name);
+        given |= bit;
+        if (o->flag)
+            *o->flag = true;
+        else
+            store_value(cmd, o, value);
     }
-    if (!model && cmd->model == MODEL_REQUIRED) usage_error(cmd, "%s needs a MODEL", cmd->name);
-    return model;
+    return place_operands(cmd, options, &models, &operands);
 }

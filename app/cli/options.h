@@ -1,10 +1,12 @@
-/* A command lists its options in one table, which drives both the parser and the help. */
+/* A command lists its options in one table, which drives the parser, the help and the shell's completion. */
 #ifndef CLI_OPTIONS_H
 #define CLI_OPTIONS_H
 
 #include "cli/command.h"
 
 #include <lockstep/model.h>
+
+#include <string.h>
 
 enum { MAX_LIST_ITEMS = 64 };
 
@@ -18,8 +20,10 @@ typedef struct {
     size_t count;
 } parameter_list;
 
+/* The first row of a table may have a name with no dashes. It takes the argument that follows MODEL, or with a `list`
+ * all of those. If its name is "MODEL", the command takes several models, and the list gets the first one too. */
 typedef struct {
-    const char *name;  /* "--max-tokens". With no dashes, the first of a table is an argument that follows MODEL */
+    const char *name;  /* "--max-tokens" */
     const char *alias; /* "-n", or NULL */
     const char *value; /* what the help calls the value; NULL for a flag */
     const char *help;
@@ -35,8 +39,9 @@ typedef struct {
     uint64_t min, max;         /* of a whole or real number, both included */
     bool above_zero, is_whole; /* a real one may not be 0; a parameter is whole */
     bool *any;                 /* if not NULL, a whole one may be -1, which sets this */
+    const char *as_default;    /* texts, such as "-1|-2", that leave a whole one as it is; or NULL */
     const char *parameter;
-    const char *choices; /* if not NULL, the only texts taken: "one|two" */
+    const char *choices; /* if not NULL, the only texts taken, in either case: "one|two" */
 } option;
 
 #define END_OF_OPTIONS                                                                                                 \
@@ -51,6 +56,16 @@ __attribute__((format(printf, 2, 3))) _Noreturn void usage_error(const command *
 /* Reads `length` decimal digits: no sign, no space and no overflow. */
 bool parse_whole(const char *text, size_t length, uint64_t *value);
 
-bool asks_for_help(const char *argument);
+/* Where `text` stands in a list such as "one|two", in either case; or NULL. */
+const char *find_choice(const char *choices, const char *text);
+
+/* The row that an argument such as "-n" or "--top_k=40" names, in our spelling or another program's; or NULL. */
+const option *find_option(const command *cmd, const option *options, const char *argument);
+
+static inline bool is_option(const char *argument) { return argument[0] == '-' && argument[1]; }
+
+static inline bool takes_several_models(const option *options) {
+    return options->name && strcmp(options->name, "MODEL") == 0;
+}
 
 #endif

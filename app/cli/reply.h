@@ -28,8 +28,8 @@ typedef struct {
     {"--system", NULL, "TEXT", "a system message to start with", .text = &(o).system},                                 \
     TEMPLATE_OPTION((o).template_file),                                                                                \
     DATE_OPTION((o).date),                                                                                             \
-    {"--max-tokens", "-n", "N", "most tokens in a reply (default: no limit)", .whole = &(o).max_tokens,                \
-     .min = 1, .max = MAX_TOKENS},                                                                                     \
+    {"--max-tokens", "-n", "N", "most tokens in a reply (default: -1, no limit)", .whole = &(o).max_tokens,            \
+     .min = 1, .max = MAX_TOKENS, .as_default = "-1|-2"},                                                              \
     {"--stop", NULL, "TEXT", "end a reply before this text; may be repeated", .list = &(o).stops},                     \
     SAMPLING_OPTION(o, "--temp", "T", "temperature", "temperature; 0 takes the most likely token", .max = 100),        \
     SAMPLING_OPTION(o, "--top-k", "K", "top_k", "keep the K most likely tokens; 0 is off",                             \

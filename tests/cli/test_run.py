@@ -30,6 +30,36 @@ def test_prompt_from_standard_input(model):
     assert succeed("run", model, "--raw", "-f", "-", stdin=b"Hi, y").stdout == REPLY.removeprefix("Hi, y") + "\n"
 
 
+@pytest.mark.parametrize(
+    ("arguments", "piped", "meant"),
+    [
+        (["one two"], b"", "one two"),
+        (["one", "two"], b"", "one two"),
+        (["--", "-one"], b"", "-one"),
+        ([], b"one\n", "one\n"),
+        (["-"], b"one", "one"),
+        (["two"], b"one", "one\n\ntwo"),
+        (["two"], b"one\n", "one\n\ntwo"),
+        (["two", "-f", "-"], b"", "two"),
+        (["-p", "two"], b"one", "two"),
+    ],
+)
+def test_where_a_prompt_comes_from(model, arguments, piped, meant):
+    assert succeed("tokenize", model, "--no-bos", *arguments, stdin=piped).stdout.split() == [*map(str, meant.encode())]
+    said = succeed("run", model, "--raw", "-n", 1, *arguments, stdin=piped).stderr
+    assert int(SPEED_LINE.search(said)[1]) == 1 + len(meant)
+
+
+def test_other_programs_spellings(variant):
+    model = variant(weights=tiny_gguf.random_tensors())
+    ours = "--raw --threads 1 --context 40 --batch 4 --temp 2 --top-k 9 --seed 3 --quant q8_0 --stop zz"
+    theirs = "-no-cnv -t 1 -c 40 -b 4 --temperature=2 --top_k 9 -s 3 --quant Q8_0 -r zz -n -1"
+    reply = succeed("run", model, "-p", "a", *ours.split()).stdout
+    assert succeed("run", "a", "-m", model, *theirs.split()).stdout == reply
+    assert succeed("run", model, "a", *theirs.replace("-s 3", "-s 4").split()).stdout != reply
+    assert prompt_length(model, "a", "-sys", "b", "--ctx-size", 0) == prompt_length(model, "a", "--system", "b")
+
+
 def test_system_message_is_one_more_turn(model):
     turn = len("system\nBe brief.\n") + 2
     assert prompt_length(model, "-p", "a", "--system", "Be brief.") == prompt_length(model, "-p", "a") + turn

@@ -18,6 +18,7 @@ COMMANDS = [
     "quantize",
     "info",
     "devices",
+    "help",
 ]
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -25,7 +26,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 def test_help_lists_every_command():
     listed = output("--help").partition("Commands:\n")[2].partition("\n\n")[0]
     assert [line.split()[0] for line in listed.splitlines()] == COMMANDS
-    assert output("-h") == output("--help")
+    assert output("-h") == output("help") == output("--help")
 
 
 def test_version():
@@ -37,7 +38,7 @@ def test_command_help(command):
     text = output(command, "--help")
     assert text.startswith(f"Usage: lockstep {command}")
     assert max(map(len, text.splitlines())) <= 100
-    assert output(command, "-h") == text
+    assert output(command, "-h") == output("help", command) == text
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -72,11 +73,32 @@ def test_two_dashes_end_the_options():
         ("info", "needs a MODEL"),
         ("info a b", "unexpected argument 'b'"),
         ("info m --quant q3", "q8_0|q4_0|f16|f32"),
-        ("run m", "needs -p or -f"),
+        ("run m", "needs a prompt"),
         ("run m -p", "--prompt needs a value"),
         ("run m -p a -p b", "--prompt is given twice"),
         ("run m -p a -f b", "not both"),
-        ("run m -p a --te 1", "no option '--te'"),
+        ("run m -p a --te 1", "no option '--te' (did you mean --temp?)"),
+        ("run m a --treads=1", "no option '--treads' (did you mean --threads?)"),
+        ("run m a --sede 1", "(did you mean --seed?)"),
+        ("run m a -temp 1", "(did you mean --temp?)"),
+        ("run m a --temprature 1", "(did you mean --temp?)"),
+        ("run m a --context-length 1", "(did you mean --context?)"),
+        ("run m a --colour", "no option '--colour'; see"),
+        ("run m a -x", "no option '-x'; see"),
+        ("run m a --" + "x" * 100, "x" * 100 + "'; see"),
+        ("info m --temperature 1", "no option '--temperature'; see"),
+        ("run m a -ngl 99", "leave it out"),
+        ("run m a --repeat-last-n 0", "--repeat-window"),
+        ("run m a --temp 1 --temperature 1", "--temp is given twice"),
+        ("run -m m -hf o/n a", "MODEL is given twice"),
+        ("run m -p two words", "unexpected argument 'words'"),
+        ("run m" + " word" * 64, "in quotes"),
+        ("devices -m m", "no option '-m'"),
+        ("caht", "(did you mean chat?)"),
+        ("help quantise", "(did you mean quantize?)"),
+        ("--verison", "(did you mean --version?)"),
+        ("-m model.gguf", "'lockstep run -m ...'"),
+        ("model.gguf", "'lockstep run model.gguf ...'"),
         ("run m -p a --raw=yes", "--raw takes no value"),
         ("run m -p a --raw --system s", "--system needs the chat format"),
         ("run m -p a --stop=", "--stop cannot be empty"),
@@ -84,7 +106,7 @@ def test_two_dashes_end_the_options():
         ("run m -p a --top-p 0", "above 0"),
         ("perplexity m", "needs -f"),
         ("perplexity m -f t --context 4", "from 5 to"),
-        ("tokenize m", "needs -p or -f"),
+        ("tokenize m", "needs a text"),
         ("logits m", "needs --ids or -f"),
         ("bench m -p 0 -n 0", "nothing to time"),
         ("verify --tokens 100", "--tokens needs a MODEL"),

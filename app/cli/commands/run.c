@@ -5,6 +5,7 @@
 #include "clock.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 typedef struct {
     engine_options engine;
@@ -22,15 +23,13 @@ typedef struct {
 
 static void parse(run_options *o, char **arguments) {
     const option options[] = {
-        {"--prompt", "-p", "TEXT", "the prompt", .text = &o->input.text},
-        FILE_OPTION(o->input),
+        PROMPT_OPTIONS(o->input, "PROMPT"),
         {"--raw", NULL, NULL, "no chat format: continue the text, and parse control tokens in it", .flag = &o->raw},
         REPLY_OPTIONS(o->reply),
         ENGINE_OPTIONS(o->engine),
         END_OF_OPTIONS,
     };
     o->engine.model = parse_arguments(&run_command, options, arguments);
-    require_one_input(&run_command, &o->input, "-p");
     if (o->raw && (o->reply.system || o->reply.template_file))
         usage_error(&run_command, "%s needs the chat format, which --raw turns off",
                     o->reply.system ? "--system" : "--chat-template");
@@ -98,6 +97,10 @@ static bool answer(const run_options *o, const ls_model *model, ls_context *cont
 static bool run(char **arguments) {
     run_options o = {0};
     parse(&o, arguments);
+    if (!find_prompt(&run_command, &o.input)) {
+        if (!o.raw && isatty(STDIN_FILENO)) return chat_command.run(arguments);
+        usage_error(&run_command, "run needs a prompt: after MODEL, from a pipe, or with -p or -f");
+    }
     const ls_context_options settings = context_settings(&o.engine);
     prompt p = {0};
     ls_model *model = NULL;
@@ -115,9 +118,10 @@ static bool run(char **arguments) {
 
 const command run_command = {
     .name = "run",
-    .synopsis = "MODEL (-p TEXT | -f FILE) [options]",
+    .synopsis = "MODEL [PROMPT] [options]",
     .summary = "Stream a model's reply to a prompt",
-    .details = "The same prompt, sampling options and seed give the same reply on every device.\n" SAMPLING_HELP,
+    .details = "Text from a pipe or from -f comes before PROMPT. On a terminal, no prompt at all starts a chat.\n"
+               "The same prompt, sampling options and seed give the same reply on every device.\n" SAMPLING_HELP,
     .model = MODEL_REQUIRED,
     .run = run,
 };

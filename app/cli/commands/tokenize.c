@@ -22,14 +22,14 @@ static bool tokenize(char **arguments) {
     input_options input = {0};
     bool no_bos = false, no_special = false;
     const option options[] = {
-        {"--prompt", "-p", "TEXT", "the text", .text = &input.text},
-        FILE_OPTION(input),
+        PROMPT_OPTIONS(input, "TEXT"),
         {"--no-bos", NULL, NULL, "leave out the BOS token that the model's text starts with", .flag = &no_bos},
         {"--no-special", NULL, NULL, "treat control tokens spelled in the text as plain text", .flag = &no_special},
         END_OF_OPTIONS,
     };
     const engine_options engine = {.model = parse_arguments(&tokenize_command, options, arguments)};
-    require_one_input(&tokenize_command, &input, "-p");
+    if (!find_prompt(&tokenize_command, &input))
+        usage_error(&tokenize_command, "tokenize needs a text: after MODEL, from a pipe, or with -p or -f");
 
     const uint32_t flags = (no_bos ? 0 : LS_ENCODE_BOS) | (no_special ? 0 : LS_ENCODE_SPECIAL);
     size_t length;
@@ -43,7 +43,7 @@ static bool tokenize(char **arguments) {
 
 const command tokenize_command = {
     .name = "tokenize",
-    .synopsis = "MODEL (-p TEXT | -f FILE) [options]",
+    .synopsis = "MODEL [TEXT] [options]",
     .summary = "Print the token ids of a text",
     .details = "Prints them on one line. Reads no weights, so a GGUF file with only a vocabulary will do.\n",
     .model = MODEL_REQUIRED,
