@@ -1,4 +1,4 @@
-/* The program's commands. Each is defined in the file of its name, and listed in main.c. */
+/* The program's commands. Each is defined in commands/, and listed in command.c. */
 #ifndef CLI_COMMAND_H
 #define CLI_COMMAND_H
 
@@ -16,6 +16,9 @@ typedef struct {
 } command;
 
 extern const command run_command, chat_command, serve_command, perplexity_command, logits_command, verify_command,
-    bench_command, tokenize_command, quantize_command, info_command, devices_command, help_command;
+    bench_command, tokenize_command, quantize_command, info_command, devices_command, pull_command, list_command,
+    rm_command, completion_command, help_command;
+
+extern const command *const commands[]; /* up to a NULL */
 
 #endif

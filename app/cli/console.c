@@ -6,12 +6,15 @@
 #include "server/buffer.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define FIRST_PROMPT "> "
 #define NEXT_PROMPT ". "
+
+enum { PASTE_GAP_MILLISECONDS = 20 };
 
 static bool drop_prefix(string_view *s, const char *prefix) {
     const size_t length = strlen(prefix);
@@ -88,17 +91,35 @@ static void copy_quoted(console *c, string_view line, FILE *text) {
         c->fault = "the input ends inside a message that starts with " MESSAGE_QUOTES "; end a line with them too";
 }
 
+/* A terminal that does not mark a paste still sends it faster than anyone types. */
+static bool paste_goes_on(const console *c) {
+    return c->interactive && poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, PASTE_GAP_MILLISECONDS) > 0;
+}
+
+static void copy_unquoted(console *c, string_view line, FILE *text) {
+    fwrite(line.text, 1, line.length, text);
+    while (paste_goes_on(c)) {
+        line = read_line(c, NEXT_PROMPT);
+        c->ended = !line.text && !interrupted();
+        if (!line.text) return;
+        fputc('\n', text);
+        fwrite(line.text, 1, line.length, text);
+    }
+}
+
 /* Sets *ended if the input ran out, or Ctrl-C came, before the message began. */
 static bool read_once(console *c, typed_message *out, bool *ended) {
     FILE *text = open_memstream(&out->text, &out->length);
     if (!text) return fail(NO_MEMORY);
     string_view line = read_line(c, FIRST_PROMPT);
     *ended = !line.text;
-    out->quoted = line.text && drop_prefix(&line, MESSAGE_QUOTES);
+    /* A paste has lines of its own, and may start with a docstring. */
+    const bool is_one_line = line.text && !memchr(line.text, '\n', line.length);
+    out->quoted = is_one_line && drop_prefix(&line, MESSAGE_QUOTES);
     if (out->quoted)
         copy_quoted(c, line, text);
-    else if (line.text)
-        fwrite(line.text, 1, line.length, text);
+    else if (line.length > 0)
+        copy_unquoted(c, line, text);
     if (!close_memory_stream(text)) return false;
     if (c->fault) return fail("%s", c->fault);
     return !ferror(stdin) || fail("cannot read standard input: %s; check where it comes from", strerror(errno));
@@ -107,6 +128,7 @@ static bool read_once(console *c, typed_message *out, bool *ended) {
 bool console_read(console *c, typed_message *out) {
     for (;;) {
         *out = (typed_message){0};
+        if (c->ended) return true;
         bool ended = false;
         const bool ok = read_once(c, out, &ended);
         if (ok && out->length > 0 && !interrupted()) return true;

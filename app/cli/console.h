@@ -1,4 +1,5 @@
-/* The user's messages, from a terminal or a pipe. A message is a line, or several lines inside triple quotes. */
+/* The user's messages, from a terminal or a pipe. A message is a line, several lines inside triple quotes, or on a
+ * terminal whatever is pasted. */
 #ifndef CLI_CONSOLE_H
 #define CLI_CONSOLE_H
 
@@ -11,7 +12,7 @@
 
 typedef struct {
     bool interactive; /* a person is typing, and sees standard error */
-    bool started;
+    bool started, ended;
     const char *fault; /* of piped input, which ends it */
     editor *editor;    /* NULL: lines are read as they come */
     char *line;

@@ -1,5 +1,6 @@
 #include "cli/editor.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 
 #ifdef CLI_HAS_LIBEDIT
@@ -8,6 +9,12 @@
 #include <langinfo.h>
 #include <locale.h>
 #include <string.h>
+#include <wchar.h>
+
+/* In bracketed paste mode, a terminal sends marks around what is pasted. */
+#define MARK_PASTES "\033[?2004h"
+#define STOP_MARKING "\033[?2004l"
+#define PASTE_END L"\033[201~"
 
 enum { HISTORY_LINES = 1000 };
 
@@ -15,6 +22,7 @@ struct editor {
     EditLine *line;
     History *history;
     const char *prompt;
+    bool marks_pastes;
 };
 
 static const char *current_prompt(EditLine *line) {
@@ -28,6 +36,25 @@ static void use_utf8_locale(void) {
     static const char *const names[] = {"", "C.UTF-8", "en_US.UTF-8"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (setlocale(LC_CTYPE, names[i]) && strcmp(nl_langinfo(CODESET), "UTF-8") == 0) return;
+}
+
+/* Inserts all up to the closing mark as text, so that no line end or tab in it acts as a key. */
+static unsigned char take_paste(EditLine *line, wint_t key) {
+    (void)key;
+    wchar_t c[2] = {0}, open_pair = 0; /* the first half of what may be a CRLF, which the terminal's modes may swap */
+    for (size_t matched = 0; PASTE_END[matched];) {
+        if (el_wgetc(line, c) != 1) return CC_EOF;
+        if (*c == PASTE_END[matched]) {
+            matched++;
+            continue;
+        }
+        for (size_t i = 0; i < matched; i++) el_winsertstr(line, (wchar_t[]){PASTE_END[i], 0});
+        matched = *c == PASTE_END[0];
+        const bool ends_line = *c == L'\r' || *c == L'\n', closes_pair = ends_line && open_pair && *c != open_pair;
+        open_pair = ends_line && !closes_pair ? *c : 0;
+        if (!matched && !closes_pair) el_winsertstr(line, ends_line ? L"\n" : c);
+    }
+    return CC_REFRESH;
 }
 
 editor *editor_open(void) {
@@ -51,12 +78,21 @@ editor *editor_open(void) {
     el_set(e->line, EL_BIND, "^W", "ed-delete-prev-word", NULL);
     el_set(e->line, EL_BIND, "^R", "em-inc-search-prev", NULL);
     el_set(e->line, EL_BIND, "\\e[3~", "ed-delete-next-char", NULL);
+    el_wset(e->line, EL_ADDFN, L"take-paste", L"Insert what the terminal marks as pasted", take_paste);
+    el_set(e->line, EL_BIND, "\\e[200~", "take-paste", NULL);
     el_source(e->line, NULL);
+
+    /* vi's keys, which ~/.editrc may choose, have no place for the mark. */
+    const char *keys = "", *terminal = getenv("TERM");
+    el_get(e->line, EL_EDITOR, &keys);
+    e->marks_pastes = strcmp(keys, "emacs") == 0 && terminal && strcmp(terminal, "dumb") != 0;
+    if (e->marks_pastes) fputs(MARK_PASTES, stderr);
     return e;
 }
 
 void editor_close(editor *e) {
     if (!e) return;
+    if (e->marks_pastes) fputs(STOP_MARKING, stderr);
     if (e->line) el_end(e->line);
     if (e->history) history_end(e->history);
     free(e);

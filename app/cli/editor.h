@@ -8,7 +8,8 @@ typedef struct editor editor;
 editor *editor_open(void);
 void editor_close(editor *e);
 
-/* The next line with its line end, valid until the next call; or NULL at the end of the input or after a signal. */
+/* The next line with its line end, valid until the next call; or NULL at the end of the input or after a signal.
+ * Where the terminal marks a paste, the line holds all of it. */
 const char *editor_read(editor *e, const char *prompt);
 
 #endif

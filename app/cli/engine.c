@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-ls_model_options model_settings(const engine_options *options) {
+ls_model_options load_settings(const engine_options *options) {
     ls_model_options settings;
     ls_model_options_init(&settings);
     settings.device = options->device;
@@ -20,7 +20,7 @@ ls_model_options model_settings(const engine_options *options) {
 static ls_model *load(const engine_options *options) {
     char *path = fetch_model(options);
     if (!path) return NULL;
-    const ls_model_options settings = model_settings(options);
+    const ls_model_options settings = load_settings(options);
     ls_model *model;
     ls_error err;
     if (ls_model_open(path, &settings, &model, &err) != LS_OK) note("%s", err.message);
@@ -37,7 +37,7 @@ bool check_device(const char *name) {
 }
 
 static char *fetch(const engine_options *options, hub_need need) {
-    if (strncmp(options->model, "hf:", strlen("hf:")) != 0) {
+    if (!hub_is_name(options->model)) {
         char *path = strdup(options->model);
         if (!path) note(NO_MEMORY);
         return path;
@@ -51,14 +51,19 @@ static char *fetch(const engine_options *options, hub_need need) {
 
 char *fetch_model(const engine_options *options) { return fetch(options, HUB_EVERYTHING); }
 
-ls_tokenizer *open_tokenizer(const engine_options *options) {
-    char *path = fetch(options, HUB_TOKENIZER);
+static ls_tokenizer *load_tokenizer(const engine_options *options, hub_need need) {
+    char *path = fetch(options, need);
     ls_tokenizer *tokenizer = NULL;
     ls_error err;
     if (path && ls_tokenizer_open(path, &tokenizer, &err) != LS_OK) note("%s", err.message);
     free(path);
     return tokenizer;
 }
+
+/* Fetched apart from the weights, it could be another commit's. */
+ls_tokenizer *open_tokenizer(const engine_options *options) { return load_tokenizer(options, HUB_EVERYTHING); }
+
+ls_tokenizer *open_tokenizer_alone(const engine_options *options) { return load_tokenizer(options, HUB_TOKENIZER); }
 
 /* `formats` is a list such as "q4_0, bf16". */
 static bool has_format(const char *formats, const char *name) {

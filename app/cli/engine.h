@@ -44,8 +44,9 @@ bool check_device(const char *name);
 /* The local path of MODEL, downloaded if need be, for the caller to free; or NULL. */
 char *fetch_model(const engine_options *options);
 
-/* These return NULL after reporting. The first three download what they need. */
+/* These return NULL after reporting. Those that take MODEL download it. */
 ls_tokenizer *open_tokenizer(const engine_options *options);
+ls_tokenizer *open_tokenizer_alone(const engine_options *options); /* downloads no weights that it can avoid */
 ls_model *open_model(const engine_options *options);
 ls_model *open_reference(const engine_options *options, const char *model); /* with any float weights as f32 */
 ls_context *open_context(const ls_model *model, const ls_context_options *settings);
@@ -53,7 +54,7 @@ ls_context *open_context(const ls_model *model, const ls_context_options *settin
 /* Says so if --quant left the model's weights as they were. open_model does this itself. */
 void note_unconverted(const engine_options *options, const ls_model *model);
 
-ls_model_options model_settings(const engine_options *options);
+ls_model_options load_settings(const engine_options *options);
 ls_context_options context_settings(const engine_options *options);
 size_t batch_size(const engine_options *options, const ls_model *model);
 

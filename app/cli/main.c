@@ -1,3 +1,4 @@
+#include "cli/completion.h"
 #include "cli/nearest.h"
 #include "cli/options.h"
 #include "cli/report.h"
@@ -9,20 +10,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-
-static const command *const commands[] = {&run_command,
-                                          &chat_command,
-                                          &serve_command,
-                                          &perplexity_command,
-                                          &logits_command,
-                                          &verify_command,
-                                          &bench_command,
-                                          &tokenize_command,
-                                          &quantize_command,
-                                          &info_command,
-                                          &devices_command,
-                                          &help_command,
-                                          NULL};
 
 static void print_help(void) {
     puts("Usage: lockstep COMMAND [MODEL] [options]\n\n"
@@ -48,13 +35,28 @@ static _Noreturn void refuse_command(const char *name) {
     usage_error(NULL, "unknown command '%s'", name);
 }
 
-static const command *find_command(const char *name) {
+static const command *look_up(const char *name) {
     for (const command *const *cmd = commands; *cmd; cmd++)
         if (strcmp((*cmd)->name, our_command_name(name)) == 0) return *cmd;
-    refuse_command(name);
+    return NULL;
+}
+
+static const command *find_command(const char *name) {
+    const command *cmd = look_up(name);
+    if (!cmd) refuse_command(name);
+    return cmd;
+}
+
+/* A command's options are known only to its own parser, which the option is passed on to. */
+static bool complete(char **words) {
+    if (!words[1]) complete_command(words[0]);
+    const command *cmd = words[1] ? look_up(words[0]) : NULL;
+    words[0] = COMPLETE_OPTION;
+    return !cmd || cmd->run(words);
 }
 
 static bool dispatch(const char *name, char **arguments) {
+    if (strcmp(name, COMPLETE_OPTION) == 0 && *arguments) return complete(arguments);
     if (strcmp(our_command_name(name), "--version") == 0) {
         if (*arguments) usage_error(NULL, "unexpected argument '%s'", *arguments);
         printf("lockstep %s (numerics %" PRIu32 ")\n", ls_version(), ls_numerics_version());

@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include "cli/completion.h"
 #include "cli/nearest.h"
 #include "cli/report.h"
 #include "cli/spellings.h"
@@ -132,7 +133,9 @@ static void store_value(const command *cmd, const option *o, const char *value) 
 /* llama.cpp's ways to give MODEL. They have no place of their own for the value. */
 static const option model_options[] = {
     {"--model", "-m", .value = "MODEL"}, {"--hf-repo", "-hf", .value = "MODEL"}, END_OF_OPTIONS};
-static const option *const path_option = model_options, *const hub_option = model_options + 1;
+static const option *const hub_option = &model_options[1];
+
+bool is_model_option(const option *o) { return o == &model_options[0] || o == hub_option; }
 
 typedef struct {
     char text[LONGEST_NAME];
@@ -164,7 +167,7 @@ static const spelling *find_spelling(const option *options, const char *name, co
 const option *find_option(const command *cmd, const option *options, const char *argument) {
     const option_name name = name_in(argument);
     const option *o = find_row(options, name.text);
-    if (!o && cmd->model != MODEL_NONE) o = find_row(model_options, name.text);
+    if (!o && (cmd->model != MODEL_NONE || takes_several_models(options))) o = find_row(model_options, name.text);
     const spelling *s = o ? NULL : find_spelling(options, name.text, NULL);
     return s ? find_row(options, s->ours) : o;
 }
@@ -250,6 +253,10 @@ static const char *place_operands(const command *cmd, const option *options, tex
 }
 
 const char *parse_arguments(const command *cmd, const option *options, char **arguments) {
+    if (*arguments && arguments[1] && strcmp(*arguments, COMPLETE_OPTION) == 0) {
+        complete_arguments(cmd, options, arguments + 1);
+        exit(EXIT_SUCCESS);
+    }
     if (wants_help(cmd, options, arguments)) show_help(cmd, options);
     text_list models = {0}, operands = {0};
     uint64_t given = 0; /* a bit for each option */
@@ -266,7 +273,7 @@ const char *parse_arguments(const command *cmd, const option *options, char **ar
         }
         const char *value;
         const option *o = take_option(cmd, options, &arguments, &value);
-        if (o == path_option || o == hub_option) {
+        if (is_model_option(o)) {
             add_operand(cmd, &models, o == hub_option ? on_the_hub(cmd, value) : value);
             continue;
         }

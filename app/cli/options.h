@@ -62,6 +62,9 @@ const char *find_choice(const char *choices, const char *text);
 /* The row that an argument such as "-n" or "--top_k=40" names, in our spelling or another program's; or NULL. */
 const option *find_option(const command *cmd, const option *options, const char *argument);
 
+/* Whether that row is -m or -hf, which no table has. */
+bool is_model_option(const option *o);
+
 static inline bool is_option(const char *argument) { return argument[0] == '-' && argument[1]; }
 
 static inline bool takes_several_models(const option *options) {

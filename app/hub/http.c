@@ -1,5 +1,7 @@
 #include "hub/http.h"
 
+#include "hub/settings.h"
+
 #include <ctype.h>
 #include <curl/curl.h>
 #include <inttypes.h>
@@ -10,7 +12,6 @@
 #include <strings.h>
 #include <unistd.h>
 
-#define DEFAULT_ENDPOINT "https://huggingface.co"
 #define UNKNOWN UINT64_MAX
 
 enum {
@@ -36,10 +37,11 @@ enum {
 
 struct hub_client {
     CURL *curl;
-    const char *repo;
+    const char *repo, *revision;
     char endpoint[HUB_PATH_MAX];      /* no slash at the end */
     char origin[HUB_PATH_MAX];        /* its scheme, host and port, and a slash */
     struct curl_slist *authorization; /* NULL without a token */
+    bool token_is_saved;              /* or was, until the hub refused it */
     bool answered;                    /* until then, a failure to connect means that there is no network */
 };
 
@@ -66,35 +68,36 @@ typedef enum { SUCCEEDED, WORTH_RETRYING, FAILED } outcome;
 /* Set-up */
 
 static bool is_https(const char *url) { return hub_starts_with(url, "https://"); }
-static bool is_web_url(const char *url) { return is_https(url) || hub_starts_with(url, "http://"); }
 
 static uint64_t parse_number(const char *text) {
     return text && isdigit((unsigned char)*text) ? strtoull(text, NULL, 10) : UNKNOWN;
 }
 
 static bool read_endpoint(hub_client *client, ls_error *err) {
-    const char *url = hub_setting("HF_ENDPOINT");
-    if (!url) url = DEFAULT_ENDPOINT;
-    if (!is_web_url(url)) return hub_fail(err, "HF_ENDPOINT is '%s'; set it to a URL like " DEFAULT_ENDPOINT, url);
-    const char *host = strstr(url, "//") + 2, *end = host + strlen(host);
-    while (end > host && end[-1] == '/') end--;
-    return hub_path(client->endpoint, err, "%.*s", (int)(end - url), url) &&
-           hub_path(client->origin, err, "%.*s/", (int)(host + strcspn(host, "/") - url), url);
+    const char *url = client->endpoint;
+    if (!hub_endpoint(client->endpoint, err)) return false;
+    const char *host = strstr(url, "//") + 2;
+    return hub_path(client->origin, err, "%.*s/", (int)(host + strcspn(host, "/") - url), url);
 }
 
 static bool read_token(hub_client *client, ls_error *err) {
-    static const char blanks[] = " \t\r\n";
-    const char *token = hub_setting("HF_TOKEN");
-    if (!token) return true;
-    token += strspn(token, blanks);
-    const size_t length = strcspn(token, blanks);
-    if (length == 0) return true;
-    char header[HUB_PATH_MAX];
-    if (token[length + strspn(token + length, blanks)] ||
-        !hub_path(header, NULL, "Authorization: Bearer %.*s", (int)length, token))
-        return hub_fail(err, "HF_TOKEN is not a token; set it to one from %s/settings/tokens", client->endpoint);
+    hub_token token;
+    if (!hub_find_token(client->endpoint, &token, err)) return false;
+    if (!*token.text) return true;
+    char header[sizeof "Authorization: Bearer " + sizeof token.text];
+    snprintf(header, sizeof header, "Authorization: Bearer %s", token.text);
+    client->token_is_saved = token.is_saved;
     client->authorization = curl_slist_append(NULL, header);
     return client->authorization || hub_fail(err, HUB_NO_MEMORY);
+}
+
+/* The libcurl inside a wheel knows only where Debian keeps its certificates. These are Red Hat's and SUSE's places. */
+static const char *other_systems_bundle(void) {
+    static const char *const bundles[] = {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"};
+    if (access("/etc/ssl/certs/ca-certificates.crt", F_OK) == 0) return NULL;
+    for (size_t i = 0; i < sizeof bundles / sizeof *bundles; i++)
+        if (access(bundles[i], F_OK) == 0) return bundles[i];
+    return NULL;
 }
 
 static void set_connection_options(CURL *curl) {
@@ -109,6 +112,7 @@ static void set_connection_options(CURL *curl) {
     /* The curl program reads these variables, but the library does not. */
     const char *bundle = hub_setting("CURL_CA_BUNDLE"), *folder = hub_setting("SSL_CERT_DIR");
     if (!bundle) bundle = hub_setting("SSL_CERT_FILE");
+    if (!bundle) bundle = other_systems_bundle();
     if (bundle) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
     if (folder) curl_easy_setopt(curl, CURLOPT_CAPATH, folder);
 }
@@ -124,13 +128,14 @@ static bool start_curl(hub_client *client, ls_error *err) {
     return true;
 }
 
-hub_client *hub_client_open(const char *repo, ls_error *err) {
+hub_client *hub_client_open(const hub_name *name, ls_error *err) {
     hub_client *client = calloc(1, sizeof *client);
     if (!client) {
         hub_set_error(err, HUB_NO_MEMORY);
         return NULL;
     }
-    client->repo = repo;
+    client->repo = name->repo;
+    client->revision = name->revision;
     if (read_endpoint(client, err) && read_token(client, err) && start_curl(client, err)) return client;
     hub_client_close(client);
     return NULL;
@@ -228,7 +233,7 @@ static outcome explain_broken(const request *q, CURLcode code) {
         return WORTH_RETRYING;
     }
     hub_set_error(q->err,
-                  "hf:%s is not in the cache, and there is no network connection to %s (%s); connect, or try "
+                  "hf:%s cannot be downloaded, as there is no network connection to %s (%s); connect, or try "
                   "`" HUB_OFFLINE_COMMAND "`, which needs no download",
                   client->repo, client->endpoint, cause);
     const bool dropped = code == CURLE_GOT_NOTHING || code == CURLE_RECV_ERROR || code == CURLE_SEND_ERROR;
@@ -238,7 +243,12 @@ static outcome explain_broken(const request *q, CURLcode code) {
 static outcome explain_status(const request *q) {
     const char *repo = q->client->repo, *hub = q->client->endpoint;
     const uint64_t status = q->response.status;
-    if (q->at_hub && status == HTTP_UNAUTHORIZED && !q->client->authorization)
+    if (q->at_hub && status == HTTP_UNAUTHORIZED && q->client->token_is_saved)
+        hub_set_error(q->err,
+                      "hf:%s does not exist, or the token that `hf auth login` saved is refused (HTTP 401); check "
+                      "the name, or log in again",
+                      repo);
+    else if (q->at_hub && status == HTTP_UNAUTHORIZED && !q->client->authorization)
         hub_set_error(q->err,
                       "hf:%s does not exist, or is private or gated (HTTP 401); check the name, or set "
                       "HF_TOKEN to a token from %s/settings/tokens",
@@ -253,6 +263,9 @@ static outcome explain_status(const request *q) {
                       "hf:%s: access is denied (HTTP 403); accept the model's terms at %s/%s, and set HF_TOKEN "
                       "to a token of that account",
                       repo, hub, repo);
+    else if (q->at_hub && status == HTTP_NOT_FOUND && strcmp(q->client->revision, HUB_MAIN) != 0)
+        hub_set_error(q->err, "hf:%s was not found at %s with the revision '%.100s' (HTTP 404); check both names", repo,
+                      hub, q->client->revision);
     else if (q->at_hub && status == HTTP_NOT_FOUND)
         hub_set_error(q->err,
                       "hf:%s was not found at %s (HTTP 404); check the name, and if the model is private, "
@@ -283,20 +296,18 @@ static outcome attempt(request *q, const char *url) {
         if (!location) return judge(q);
         url = location;
         if (!q->receive && q->response.linked_size != UNKNOWN) return SUCCEEDED; /* it describes the file it leads to */
-        if (is_https(q->client->endpoint) ? !is_https(url) : !is_web_url(url)) break;
+        if (is_https(q->client->endpoint) ? !is_https(url) : !hub_is_web_url(url)) break;
     }
     hub_set_error(q->err, "hf:%s: the server's redirects are endless or unsafe; check HF_ENDPOINT and any proxy",
                   q->client->repo);
     return FAILED;
 }
 
-static bool compose_url(char url[HUB_PATH_MAX], const char *endpoint, const char *route, ls_error *err) {
-    char escaped[3 * HUB_PATH_MAX], *end = escaped;
-    for (const unsigned char *c = (const unsigned char *)route; *c && end + sizeof "%FF" < escaped + sizeof escaped;
-         c++)
-        end += snprintf(end, sizeof "%FF", (*c < 0x80 && isalnum(*c)) || strchr("/-._~", *c) ? "%c" : "%%%02X", *c);
-    *end = '\0';
-    return hub_path(url, err, "%s/%s", endpoint, escaped);
+static bool append_escaped(char url[HUB_PATH_MAX], const char *text, const char *kept, ls_error *err) {
+    char escaped[4 * HUB_PATH_MAX], *end = stpcpy(escaped, url);
+    for (const unsigned char *c = (const unsigned char *)text; *c && end + sizeof "%FF" < escaped + sizeof escaped; c++)
+        end += snprintf(end, sizeof "%FF", (*c < 0x80 && isalnum(*c)) || strchr(kept, *c) ? "%c" : "%%%02X", *c);
+    return hub_path(url, err, "%s", escaped);
 }
 
 /* Waits for as long as the latest response asks, if that is not too long. */
@@ -314,12 +325,26 @@ static bool obey_retry_after(const request *q) {
     return true;
 }
 
-static bool perform(request *q, const char *route) {
+/* A login that has expired must not keep anyone from a public model. */
+static bool drop_refused_token(const request *q) {
+    hub_client *client = q->client;
+    if (!q->at_hub || q->response.status != HTTP_UNAUTHORIZED || !client->token_is_saved || !client->authorization)
+        return false;
+    curl_slist_free_all(client->authorization);
+    client->authorization = NULL;
+    return true;
+}
+
+/* `step` follows the route, with even its slashes escaped. */
+static bool perform(request *q, const char *route, const char *step) {
     char url[HUB_PATH_MAX];
-    if (!compose_url(url, q->client->endpoint, route, q->err)) return false;
+    if (!hub_path(url, q->err, "%s/", q->client->endpoint) || !append_escaped(url, route, "/-._~", q->err) ||
+        !append_escaped(url, step, "-._~", q->err))
+        return false;
     uint64_t furthest = q->position;
     for (unsigned failures = 0;;) {
         const outcome result = attempt(q, url);
+        if (drop_refused_token(q)) continue;
         if (result != WORTH_RETRYING) return result == SUCCEEDED;
         if (q->position == q->size) return true;
         if (q->size == UNKNOWN) q->position = 0;
@@ -332,20 +357,22 @@ static bool perform(request *q, const char *route) {
     }
 }
 
-bool hub_get(hub_client *client, const char *route, hub_receiver *receive, void *context, ls_error *err) {
-    return hub_get_rest(client, route, 0, UNKNOWN, receive, context, err);
+bool hub_get_listing(hub_client *client, hub_receiver *receive, void *context, ls_error *err) {
+    char route[HUB_PATH_MAX];
+    request q = {.client = client, .receive = receive, .context = context, .size = UNKNOWN, .err = err};
+    return hub_path(route, err, "api/models/%s/revision/", client->repo) && perform(&q, route, client->revision);
 }
 
 bool hub_get_rest(hub_client *client, const char *route, uint64_t offset, uint64_t size, hub_receiver *receive,
                   void *context, ls_error *err) {
     request q = {
         .client = client, .receive = receive, .context = context, .position = offset, .size = size, .err = err};
-    return perform(&q, route);
+    return perform(&q, route, "");
 }
 
 bool hub_describe(hub_client *client, const char *route, hub_file_facts *facts, ls_error *err) {
     request q = {.client = client, .size = UNKNOWN, .err = err};
-    if (!perform(&q, route)) return false;
+    if (!perform(&q, route, "")) return false;
     const response *r = &q.response;
     *facts = (hub_file_facts){.size = r->linked_size != UNKNOWN ? r->linked_size : r->length};
     /* The hub tags a large file with its SHA-256. Another host's tag may look the same and be something else. */

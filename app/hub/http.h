@@ -2,7 +2,7 @@
 #ifndef LOCKSTEP_HUB_HTTP_H
 #define LOCKSTEP_HUB_HTTP_H
 
-#include "hub/text.h"
+#include "hub/name.h"
 
 #define HUB_OFFLINE_COMMAND "lockstep bench shape:smollm2-135m:q8_0"
 
@@ -19,13 +19,14 @@ typedef struct {
     char sha256[SHA256_DIGITS + 1]; /* empty if the hub gives none */
 } hub_file_facts;
 
-/* Reads the settings from the environment, and sends nothing. `repo` names the subject of messages, and must outlive
- * the client. */
-hub_client *hub_client_open(const char *repo, ls_error *err);
+/* Reads the settings from the environment, and sends nothing. `name` must outlive the client. */
+hub_client *hub_client_open(const hub_name *name, ls_error *err);
 void hub_client_close(hub_client *client);
 
+/* Gets the JSON that describes the repository at the name's revision. */
+bool hub_get_listing(hub_client *client, hub_receiver *receive, void *context, ls_error *err);
+
 /* In these, `route` is the part of the URL after the endpoint, not yet escaped. */
-bool hub_get(hub_client *client, const char *route, hub_receiver *receive, void *context, ls_error *err);
 bool hub_describe(hub_client *client, const char *route, hub_file_facts *facts, ls_error *err);
 
 /* Gets a file that never changes and has `size` bytes, from `offset` on. Success means that its last byte came. */

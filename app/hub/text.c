@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { KEPT_TAIL = 320 }; /* how much of an overlong message's end survives: the way out stands there */
@@ -45,17 +44,14 @@ bool hub_path(char out[HUB_PATH_MAX], ls_error *err, const char *format, ...) {
     return hub_fail(err, "%.80s... is too long; check the model's name, HF_HOME and HF_ENDPOINT", out);
 }
 
-const char *hub_setting(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 bool hub_starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
 
 bool hub_ends_with(const char *text, const char *suffix) {
     const size_t length = strlen(text), tail = strlen(suffix);
     return length >= tail && strcmp(text + length - tail, suffix) == 0;
 }
+
+bool hub_is_web_url(const char *text) { return hub_starts_with(text, "https://") || hub_starts_with(text, "http://"); }
 
 bool hub_is_hex(const char *text, size_t digits) { return strspn(text, "0123456789abcdef") == digits && !text[digits]; }
 

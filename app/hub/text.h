@@ -16,11 +16,9 @@ void hub_set_error(ls_error *err, const char *format, ...) HUB_PRINTF(2, 3);
 /* Like snprintf, but a result that does not fit is a failure. */
 bool hub_path(char out[HUB_PATH_MAX], ls_error *err, const char *format, ...) HUB_PRINTF(3, 4);
 
-/* The value of an environment variable, or NULL if it is unset or empty. */
-const char *hub_setting(const char *name);
-
 bool hub_starts_with(const char *text, const char *prefix);
 bool hub_ends_with(const char *text, const char *suffix);
+bool hub_is_web_url(const char *text);
 
 /* Whether `text` is exactly `digits` lower-case hexadecimal digits. */
 bool hub_is_hex(const char *text, size_t digits);

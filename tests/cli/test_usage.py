@@ -10,6 +10,9 @@ COMMANDS = [
     "run",
     "chat",
     "serve",
+    "pull",
+    "list",
+    "rm",
     "perplexity",
     "logits",
     "verify",
@@ -18,6 +21,7 @@ COMMANDS = [
     "quantize",
     "info",
     "devices",
+    "completion",
     "help",
 ]
 DOCS = Path(__file__).parents[2] / "docs"

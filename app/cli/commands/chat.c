@@ -5,8 +5,10 @@
 #include "cli/report.h"
 #include "clock.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define KEYS_HELP                                                                                                      \
     "  /reset   forget the conversation\n"                                                                             \
@@ -78,23 +80,38 @@ static bool take_turn(session *s, string_view message) {
 
 /* ---- The session ---- */
 
-/* Only a lone word counts, so that a message may start with a path. */
-static bool is_slash_command(typed_message message) {
-    if (message.quoted || message.text[0] != '/') return false;
-    const char *end = message.text + 1 + strspn(message.text + 1, "abcdefghijklmnopqrstuvwxyz?");
-    return end + strspn(end, " ") == message.text + message.length;
+/* The length of the /word that a line starts with, if that is a command or may be meant as one; or 0.
+ * A message may start with a path. */
+static size_t command_length(typed_message message) {
+    if (message.quoted || message.text[0] != '/' || strchr(message.text, '\n')) return 0;
+    size_t length = 1;
+    while (isalpha((unsigned char)message.text[length]) || message.text[length] == '?') length++;
+    const char after = message.text[length];
+    if (after != ' ' && after != '\t' && after != '\0') return 0;
+    message.text[length] = '\0';
+    const bool starts_with_path = after && access(message.text, F_OK) == 0;
+    message.text[length] = after;
+    return starts_with_path ? 0 : length;
 }
 
-static void obey(session *s, char *name) {
-    name[strcspn(name, " ")] = '\0';
-    if (strcmp(name, "/exit") == 0) {
+static void obey(session *s, char *name, size_t length) {
+    const bool has_more = name[length + strspn(name + length, " \t")] != '\0';
+    name[length] = '\0';
+    const bool leaves = find_choice("/exit|/bye|/quit", name), resets = find_choice("/reset|/clear", name);
+    if (find_choice("/help|/?", name)) {
+        fputs(KEYS_HELP, stderr);
+    } else if ((leaves || resets) && has_more) {
+        note("%s takes nothing after it; to send the line as a message, put " MESSAGE_QUOTES " around it", name);
+        s->refused = true;
+    } else if (leaves) {
         s->leaving = true;
-    } else if (strcmp(name, "/reset") == 0) {
+    } else if (resets) {
         conversation_reset(&s->conversation);
         note("the conversation is forgotten");
     } else {
-        if (strcmp(name, "/help") != 0) note("there is no command %s; use one of these", name);
+        note("there is no command %s; use one of these, or put " MESSAGE_QUOTES " around a message", name);
         fputs(KEYS_HELP, stderr);
+        s->refused |= has_more;
     }
 }
 
@@ -108,8 +125,9 @@ static bool converse(session *s) {
         typed_message message;
         ok = console_read(&input, &message);
         if (!message.text) break;
-        if (is_slash_command(message))
-            obey(s, message.text);
+        const size_t length = command_length(message);
+        if (length)
+            obey(s, message.text, length);
         else
             ok = take_turn(s, (string_view){message.text, message.length});
         free(message.text);
@@ -159,7 +177,8 @@ const command chat_command = {
     .name = "chat",
     .synopsis = "MODEL [options]",
     .summary = "Hold a conversation with a model",
-    .details = "Each line of standard input is a message, except for these:\n" KEYS_HELP "\n" SAMPLING_HELP,
+    .details =
+        "Each line of standard input, or each paste, is a message, except for these:\n" KEYS_HELP "\n" SAMPLING_HELP,
     .model = MODEL_REQUIRED,
     .run = chat,
 };

@@ -34,7 +34,7 @@ static bool tokenize(char **arguments) {
     const uint32_t flags = (no_bos ? 0 : LS_ENCODE_BOS) | (no_special ? 0 : LS_ENCODE_SPECIAL);
     size_t length;
     char *text = read_input(&input, &length);
-    ls_tokenizer *tokenizer = text ? open_tokenizer(&engine) : NULL;
+    ls_tokenizer *tokenizer = text ? open_tokenizer_alone(&engine) : NULL;
     const bool ok = tokenizer && print_tokens(tokenizer, text, length, flags);
     ls_tokenizer_close(tokenizer);
     free(text);
