@@ -13,7 +13,7 @@ struct ls_pattern {
     char source[];
 };
 
-struct ls_matcher {
+struct ls_pattern_matcher {
     pcre2_match_data *data;
     pcre2_match_context *context;
     uint64_t steps_left;
@@ -138,7 +138,7 @@ void ls_pattern_close(ls_pattern *pattern) {
 const char *ls_pattern_source(const ls_pattern *pattern) { return pattern->source; }
 
 static int pay_step(pcre2_callout_block *step, void *user) {
-    ls_matcher *matcher = user;
+    ls_pattern_matcher *matcher = user;
     const size_t from = matcher->position, to = matcher->position = step->current_position;
     const uint64_t cost = 1 + LS_MAX(from, to) - LS_MIN(from, to);
     if (cost > matcher->steps_left) return PCRE2_ERROR_CALLOUT;
@@ -146,9 +146,9 @@ static int pay_step(pcre2_callout_block *step, void *user) {
     return 0;
 }
 
-ls_status ls_matcher_open(ls_matcher **out, ls_error *err) {
+ls_status ls_pattern_matcher_open(ls_pattern_matcher **out, ls_error *err) {
     *out = NULL;
-    ls_matcher *matcher = ls_calloc(1, sizeof *matcher);
+    ls_pattern_matcher *matcher = ls_calloc(1, sizeof *matcher);
     pcre2_general_context *memory = pcre2_general_context_create(allocate, release, NULL);
     if (matcher && memory) {
         matcher->data = pcre2_match_data_create(1, memory);
@@ -156,7 +156,7 @@ ls_status ls_matcher_open(ls_matcher **out, ls_error *err) {
     }
     pcre2_general_context_free(memory);
     if (!matcher || !matcher->data || !matcher->context) {
-        ls_matcher_close(matcher);
+        ls_pattern_matcher_close(matcher);
         return ls_out_of_memory(err);
     }
     pcre2_set_heap_limit(matcher->context, MOST_HEAP_KIB);
@@ -167,7 +167,7 @@ ls_status ls_matcher_open(ls_matcher **out, ls_error *err) {
     return LS_OK;
 }
 
-void ls_matcher_close(ls_matcher *matcher) {
+void ls_pattern_matcher_close(ls_pattern_matcher *matcher) {
     if (!matcher) return;
     pcre2_match_data_free(matcher->data);
     pcre2_match_context_free(matcher->context);
@@ -175,13 +175,13 @@ void ls_matcher_close(ls_matcher *matcher) {
 }
 
 /* PCRE2's own check of the UTF-8 would read the whole text again for each match. */
-static int run(const ls_pattern *pattern, ls_matcher *matcher, ls_str text, size_t from, uint32_t options) {
+static int run(const ls_pattern *pattern, ls_pattern_matcher *matcher, ls_str text, size_t from, uint32_t options) {
     return pcre2_match(pattern->code, (PCRE2_SPTR)text.data, text.length, from, options | PCRE2_NO_UTF_CHECK,
                        matcher->data, matcher->context);
 }
 
-ls_status ls_pattern_find(const ls_pattern *pattern, ls_matcher *matcher, ls_str text, size_t from, ls_match *match,
-                          ls_error *err) {
+ls_status ls_pattern_find(const ls_pattern *pattern, ls_pattern_matcher *matcher, ls_str text, size_t from,
+                          ls_match *match, ls_error *err) {
     if (from == 0) matcher->steps_left += pattern->steps_per_byte * text.length;
     matcher->position = from;
     int result = run(pattern, matcher, text, from, 0);

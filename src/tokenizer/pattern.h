@@ -4,8 +4,8 @@
 
 #include "base/bytes.h"
 
-typedef struct ls_pattern ls_pattern; /* immutable */
-typedef struct ls_matcher ls_matcher; /* one thread's working memory, for any pattern */
+typedef struct ls_pattern ls_pattern;                 /* immutable */
+typedef struct ls_pattern_matcher ls_pattern_matcher; /* one thread's working memory, for any pattern */
 
 /* Refuses a pattern that the two engines might read differently. Unless it is known to take linear time, its
  * work is counted, and a search fails once that is out of proportion to the text. `path` is for messages. */
@@ -13,8 +13,8 @@ ls_status ls_pattern_open(const char *source, bool is_linear, const char *path, 
 void ls_pattern_close(ls_pattern *pattern);
 const char *ls_pattern_source(const ls_pattern *pattern);
 
-ls_status ls_matcher_open(ls_matcher **out, ls_error *err);
-void ls_matcher_close(ls_matcher *matcher);
+ls_status ls_pattern_matcher_open(ls_pattern_matcher **out, ls_error *err);
+void ls_pattern_matcher_close(ls_pattern_matcher *matcher);
 
 typedef struct {
     size_t start, end;
@@ -22,7 +22,7 @@ typedef struct {
 
 /* The first match at or after `from` in valid UTF-8. A match is never empty; with none, both ends are text.length.
  * The first search of a text starts from 0. */
-ls_status ls_pattern_find(const ls_pattern *pattern, ls_matcher *matcher, ls_str text, size_t from, ls_match *match,
-                          ls_error *err);
+ls_status ls_pattern_find(const ls_pattern *pattern, ls_pattern_matcher *matcher, ls_str text, size_t from,
+                          ls_match *match, ls_error *err);
 
 #endif

@@ -39,11 +39,11 @@ static ls_status split(ls_pre_tokenizing *s, ls_str text, size_t step, ls_error 
 }
 
 ls_status ls_pre_tokenize(ls_pre_tokenizing *pre_tokenizing, ls_str text, ls_error *err) {
-    if (!pre_tokenizing->matcher) LS_TRY(ls_matcher_open(&pre_tokenizing->matcher, err));
+    if (!pre_tokenizing->matcher) LS_TRY(ls_pattern_matcher_open(&pre_tokenizing->matcher, err));
     return split(pre_tokenizing, text, 0, err);
 }
 
 void ls_pre_tokenizing_release(ls_pre_tokenizing *pre_tokenizing) {
-    ls_matcher_close(pre_tokenizing->matcher);
+    ls_pattern_matcher_close(pre_tokenizing->matcher);
     ls_free(pre_tokenizing->spelled.data);
 }

@@ -25,7 +25,7 @@ typedef struct {
     const ls_pre_tokenizer *pre_tokenizer;
     ls_word_fn *on_word; /* receives each word */
     void *user;
-    ls_matcher *matcher;
+    ls_pattern_matcher *matcher;
     ls_bytes spelled;
 } ls_pre_tokenizing;
 
