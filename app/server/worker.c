@@ -131,8 +131,12 @@ static void on_done(void *user, const ls_outcome *outcome) {
     if (outcome->status == LS_ERR_DEVICE || outcome->finish != LS_FINISH_CANCELLED)
         w->device_failed = outcome->status == LS_ERR_DEVICE;
     count_outcome(w->metrics, j->request->prompts[(size_t)(r - j->replies) / j->request->n].count, outcome);
-    const event e = {
-        .kind = EVENT_DONE, .finish = outcome->finish, .cached = outcome->cached, .generated = outcome->generated};
+    const event e = {.kind = EVENT_DONE,
+                     .finish = outcome->finish,
+                     .cached = outcome->cached,
+                     .generated = outcome->generated,
+                     .reasoning = outcome->reasoning,
+                     .stop = outcome->stop};
     pthread_mutex_lock(&w->lock);
     if (outcome->status == LS_OK)
         add_event(r, e, (string_view){0}, (string_view){0});

@@ -11,6 +11,7 @@ typedef enum {
     EVENT_TEXT = LS_EVENT_TEXT,
     EVENT_REASONING = LS_EVENT_REASONING,
     EVENT_CALL = LS_EVENT_CALL,
+    EVENT_ARGUMENTS = LS_EVENT_ARGUMENTS,
     EVENT_SCORE,
     EVENT_DONE
 } event_kind;
@@ -21,8 +22,9 @@ typedef struct {
     event_kind kind;
     ls_finish finish;
     size_t choice, size;
-    size_t position;          /* of a score */
-    size_t cached, generated; /* once it is done */
+    size_t position;                     /* of a score */
+    size_t cached, generated, reasoning; /* once it is done, */
+    const char *stop;                    /* as in ls_outcome */
 } event;
 
 typedef struct worker worker;

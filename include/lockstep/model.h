@@ -151,7 +151,10 @@ typedef bool ls_text_fn(void *user, const char *text, size_t length);
 typedef enum {
     LS_EVENT_TEXT = 0,      /* a piece of the answer */
     LS_EVENT_REASONING = 1, /* a piece of the reasoning */
-    LS_EVENT_CALL = 2       /* a whole tool call. One that is malformed or cut short is text instead */
+    LS_EVENT_CALL = 2,      /* a whole tool call. One that is malformed or cut short is text instead */
+    /* With LS_GENERATE_STREAM_CALLS: a piece of the arguments of a call that is being written. The pieces lack at least
+     * the last brace. The whole call still follows, or else its text. */
+    LS_EVENT_ARGUMENTS = 3
 } ls_event_kind;
 
 /* A part of a reply, with none of its format's tags or the white space beside them. Text that resumes after another
@@ -202,6 +205,8 @@ typedef struct {
     size_t cached;            /* tokens of the prompt that a scheduler found in the cache */
     size_t generated;         /* tokens sampled */
     size_t guessed, accepted; /* tokens that speculation proposed, and those of them that were sampled */
+    size_t reasoning;         /* tokens sampled within the reasoning */
+    const char *stop;         /* for LS_FINISH_STOP, the one of the options' stops */
 } ls_outcome;
 
 typedef void ls_done_fn(void *user, const ls_outcome *outcome);
@@ -222,7 +227,8 @@ enum {
     LS_GENERATE_TAGS = 16,
     /* The tags that a harmony reply is given have LS_TAG_MARK after their '<', and that byte of the model's becomes
      * U+FFFD. Prefer on_event, which has no tags to tell from text. */
-    LS_GENERATE_MARK_TAGS = 32
+    LS_GENERATE_MARK_TAGS = 32,
+    LS_GENERATE_STREAM_CALLS = 64 /* on_event also gets LS_EVENT_ARGUMENTS */
 };
 
 #define LS_TAG_MARK "\036"

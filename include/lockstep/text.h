@@ -59,11 +59,16 @@ typedef struct {
 ls_status ls_tokenizer_encode_chat(const ls_tokenizer *tokenizer, const ls_message *messages, size_t message_count,
                                    int32_t **tokens, size_t *count, ls_error *err);
 
-/* With a cue and neither of these, a last message of the assistant's that calls no tool is left open, for the reply to
- * continue. */
+/* With a cue and neither of the first two, a last message of the assistant's that calls no tool is left open, for the
+ * reply to continue. */
 enum {
     LS_CHAT_NEW_TURN = 1, /* the last message is always closed */
-    LS_CHAT_CONTINUE = 2  /* it is always left open, whatever its role and `cue` (continue_final_message) */
+    LS_CHAT_CONTINUE = 2, /* it is always left open, whatever its role and `cue` (continue_final_message) */
+    /* A model that would reason first answers at once. For any other, the prompt is the same as without this. */
+    LS_CHAT_NO_THINKING = 4,
+    /* Tools, calls and results are written as text with <tool_call> tags, and not in the template's own form. It is for
+     * a template that lacks LS_CHAT_TOOLS. */
+    LS_CHAT_PLAIN_TOOLS = 8
 };
 
 /* A conversation as JSON, in the form that transformers' apply_chat_template takes. None of its text is ever read as
@@ -79,7 +84,7 @@ typedef struct {
      * the template printed. */
     uint64_t *fingerprint;
     bool *continues; /* unless NULL, it gets whether the reply goes on with the last message */
-    uint64_t flags;  /* LS_CHAT_NEW_TURN, LS_CHAT_CONTINUE or 0 */
+    uint64_t flags;  /* of those above; 0 */
 } ls_chat_request;
 #define ls_chat_request_init(request) ls_chat_request_init_sized(request, sizeof(ls_chat_request))
 void ls_chat_request_init_sized(ls_chat_request *request, size_t size);
@@ -94,8 +99,9 @@ ls_status ls_tokenizer_render_request(const ls_tokenizer *tokenizer, const ls_ch
                                       size_t *length, ls_error *err);
 
 enum {
-    LS_CHAT_TOOLS = 1,           /* given tools, the model is asked for calls in a form that Lockstep parses */
-    LS_CHAT_REASONING_EFFORT = 2 /* the template prints the variable "reasoning_effort" */
+    LS_CHAT_TOOLS = 1,            /* given tools, the model is asked for calls in a form that Lockstep parses */
+    LS_CHAT_REASONING_EFFORT = 2, /* the template prints the variable "reasoning_effort" */
+    LS_CHAT_THINKS = 4            /* it reads "enable_thinking", or knows of <think> tags */
 };
 
 /* Finds which of those hold for the chat template. Only the first call takes any time. */

@@ -9,11 +9,6 @@
 
 #include <stdio.h>
 
-json_t *ls_function(json_t *call) {
-    json_t *function = json_object_get(call, "function");
-    return json_is_object(function) ? function : call;
-}
-
 ls_turn ls_turn_of(const json_t *message) {
     if (ls_has_role(message, "assistant")) return ls_calls(message) ? LS_TURN_CALL : LS_TURN_ANSWER;
     if (ls_has_role(message, "user")) return LS_TURN_USER;
@@ -227,7 +222,10 @@ static ls_status read_variables(ls_conversation *c) {
         if (json_object_get(c->variables, reserved[i][0]))
             return ls_fail(c->err, LS_ERR_ARGUMENT, "\"%s\" cannot be a variable, since the request's `%s` sets it",
                            reserved[i][0], reserved[i][1]);
-    return LS_OK;
+    if (!(c->options.flags & LS_CHAT_NO_THINKING)) return LS_OK;
+    ls_set(c, c->variables, "enable_thinking", json_false());
+    ls_set(c, c->variables, "reasoning_effort", json_string("low"));
+    return c->status;
 }
 
 static ls_status read_list(ls_conversation *c, const char *name, const char *text) {
@@ -240,8 +238,10 @@ static ls_status read_list(ls_conversation *c, const char *name, const char *tex
 ls_status ls_conversation_from_request(ls_conversation *c, const ls_chat_request *request) {
     c->options = default_request;
     LS_TRY(ls_options_read(&c->options, sizeof c->options, request, "ls_chat_request", c->err));
-    if (c->options.flags > LS_CHAT_CONTINUE)
-        return ls_fail(c->err, LS_ERR_ARGUMENT, "bad flags 0x%X; pass LS_CHAT_NEW_TURN, LS_CHAT_CONTINUE or 0",
+    enum { ENDINGS = LS_CHAT_NEW_TURN | LS_CHAT_CONTINUE, ALL = ENDINGS | LS_CHAT_NO_THINKING | LS_CHAT_PLAIN_TOOLS };
+    if (c->options.flags > ALL || (c->options.flags & ENDINGS) == ENDINGS)
+        return ls_fail(c->err, LS_ERR_ARGUMENT,
+                       "bad flags 0x%X; pass LS_CHAT_ flags, but not both LS_CHAT_NEW_TURN and LS_CHAT_CONTINUE",
                        (unsigned)c->options.flags);
     c->prober.has_tools = c->options.tools;
     LS_TRY(read_variables(c));

@@ -26,8 +26,6 @@ static inline bool ls_has_role(const json_t *message, const char *role) {
     return ls_str_is(ls_json_text(message, "role"), role);
 }
 
-/* The object with the name: OpenAI wraps that of a call or a tool, and transformers need not. */
-json_t *ls_function(json_t *call);
 ls_turn ls_turn_of(const json_t *message);
 
 /* ---- Edits. They take over `value`, which is NULL if making it failed ---- */

@@ -112,8 +112,8 @@ static ls_status open_last_message(ls_conversation *c, bool *continues) {
     const size_t count = json_array_size(ls_messages(c));
     json_t *last = json_array_get(ls_messages(c), count - 1);
     const bool must = c->options.flags & LS_CHAT_CONTINUE;
-    *continues = must || (!c->options.flags && c->options.cue && ls_turn_of(last) == LS_TURN_ANSWER &&
-                          ls_probe(&c->prober, LS_TAKES_TURNS));
+    *continues = must || (!(c->options.flags & LS_CHAT_NEW_TURN) && c->options.cue &&
+                          ls_turn_of(last) == LS_TURN_ANSWER && ls_probe(&c->prober, LS_TAKES_TURNS));
     if (!*continues) return LS_OK;
     if (ls_calls(last) || !json_is_string(json_object_get(last, "content")))
         return ls_fail(c->err, LS_ERR_ARGUMENT,
@@ -144,6 +144,34 @@ static ls_status cut_output(ls_jinja_output *output, ls_error *err) {
                    "the chat template does not print the last message, so it cannot be continued; start a new turn");
 }
 
+/* Appends what the template might have printed itself. */
+static ls_status extend_output(ls_jinja_output *output, ls_str more, ls_error *err) {
+    const size_t length = output->length + more.length;
+    ls_jinja_output longer = {ls_calloc(length + 1, 1), ls_calloc(length + 1, sizeof(bool)), length, output->time_hash};
+    const bool has_room = longer.text && longer.literal;
+    if (has_room) {
+        memcpy(longer.text, output->text, output->length);
+        memcpy(longer.text + output->length, more.data, more.length);
+        memcpy(longer.literal, output->literal, output->length * sizeof(bool));
+    }
+    ls_free(output->text);
+    ls_free(output->literal);
+    *output = longer;
+    return has_room ? LS_OK : ls_out_of_memory(err);
+}
+
+/* For a template that has no switch of its own. Only its own text counts, and none of the user's. */
+static ls_status skip_reasoning(const ls_conversation *c, ls_jinja_output *output) {
+    size_t start = output->length;
+    while (start && !output->literal[start - 1]) start--;
+    const ls_str cue = {output->text + start, output->length - start};
+    for (const ls_chat_format *const *format = ls_chat_formats; *format; format++) {
+        const char *more = (*format)->skip_reasoning ? (*format)->skip_reasoning(cue, c->options.tools) : NULL;
+        if (more) return extend_output(output, ls_str_of(more), c->err);
+    }
+    return LS_OK;
+}
+
 /* ---- Rendering ---- */
 
 static ls_status read_job(const job *j, ls_conversation *c) {
@@ -167,7 +195,8 @@ static ls_status render_once(const job *j, ls_conversation *c, ls_jinja_output *
     LS_TRY(status);
     if (c->options.fingerprint) *c->options.fingerprint = ls_chat_fingerprint(j->tokenizer, &now) ^ output->time_hash;
     if (c->options.continues) *c->options.continues = continues;
-    return continues ? cut_output(output, c->err) : LS_OK;
+    if (continues) return cut_output(output, c->err);
+    return c->options.cue && (c->options.flags & LS_CHAT_NO_THINKING) ? skip_reasoning(c, output) : LS_OK;
 }
 
 /* Probes cannot foresee all that a template refuses, so it gets a second try with nothing but turns of text. If that

@@ -22,6 +22,10 @@
 
 static bool takes(ls_conversation *c, ls_trait trait) { return !c->plain && ls_probe(&c->prober, trait); }
 
+static bool takes_own_form(ls_conversation *c, ls_trait trait) {
+    return !(c->options.flags & LS_CHAT_PLAIN_TOOLS) && takes(c, trait);
+}
+
 static bool takes_order(ls_conversation *c, ls_turn first, ls_turn second) {
     const bool is_usual = first == LS_TURN_USER
                               ? second == LS_TURN_ANSWER
@@ -50,8 +54,8 @@ static void reprint(ls_conversation *c, json_t *message, const char *role, const
 
 static void fit_tools(ls_conversation *c) {
     json_t *tools = json_object_get(c->variables, "tools");
-    if (!json_array_size(tools) || takes(c, LS_TAKES_BARE_TOOLS)) return;
-    if (takes(c, LS_TAKES_TOOLS)) {
+    if (!json_array_size(tools) || takes_own_form(c, LS_TAKES_BARE_TOOLS)) return;
+    if (takes_own_form(c, LS_TAKES_TOOLS)) {
         EACH (i, tools) {
             json_t *function = ls_function(json_array_get(tools, i));
             if (!json_is_object(function)) continue;
@@ -75,7 +79,7 @@ static void fit_tools(ls_conversation *c) {
 static void fit_arguments(ls_conversation *c, json_t *function) {
     json_t *given = ls_json_member(function, "arguments"), *parsed = NULL;
     const ls_str text = ls_json_text(function, "arguments");
-    if (text.length && takes(c, LS_TAKES_TEXT_ARGUMENTS)) return;
+    if (text.length && takes_own_form(c, LS_TAKES_TEXT_ARGUMENTS)) return;
     const ls_status status = text.length ? ls_json_build(text, LS_JSON_EXACT, &parsed, NULL, NULL) : LS_OK;
     json_t *value = parsed ? parsed : given;
     const bool is_empty = !value || json_is_null(value) || (json_is_string(given) && !text.length);
@@ -109,10 +113,10 @@ static void fit_text_with_calls(ls_conversation *c) {
 }
 
 static void fit_calls(ls_conversation *c) {
-    const bool is_native = takes(c, LS_TAKES_CALLS);
+    const bool is_native = takes_own_form(c, LS_TAKES_CALLS);
     const ls_pairing_rules rules = {.one_call_each = is_native && !takes(c, LS_TAKES_PARALLEL_CALLS),
                                     .nine_letter_ids = is_native && !takes(c, LS_TAKES_ANY_ID)};
-    if (rules.one_call_each || rules.nine_letter_ids || !takes(c, LS_PRINTS_IDS)) ls_pair_results(c, rules);
+    if (rules.one_call_each || rules.nine_letter_ids || !takes_own_form(c, LS_PRINTS_IDS)) ls_pair_results(c, rules);
     if (is_native) {
         fit_text_with_calls(c);
         return;
@@ -243,7 +247,8 @@ ls_status ls_conversation_fit(ls_conversation *c) {
         json_t *message = json_array_get(ls_messages(c), i);
         if (ls_has_role(message, "developer") && !knows_role(c, message))
             ls_set(c, message, "role", json_string("system"));
-        if (is_usual && !json_is_string(json_object_get(message, "content")) && !takes(c, LS_TAKES_STRUCTURED_RESULTS))
+        if (is_usual && !json_is_string(json_object_get(message, "content")) &&
+            !takes_own_form(c, LS_TAKES_STRUCTURED_RESULTS))
             reprint(c, message, NULL, "{{ v.content | tojson }}");
         keep_quoted_tag(c, message);
         EACH (k, ls_calls(message)) fit_arguments(c, ls_function(json_array_get(ls_calls(message), k)));

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "chat/chat.h"
-#include "chat/formats/format.h"
 #include "json/tree.h"
 
 #include <stdio.h>
@@ -57,8 +56,7 @@ static const probe traits[LS_TRAIT_COUNT] = {
                                                    USER "," CALLING("\"@\"" REASONING, CALL(ID)) "," RESULT(ID)},
     [LS_TAKES_STRUCTURED_RESULTS] = {.messages = USER "," ONE_CALL "," RESULT_OF(
                                          ID, "{\"k\":\"@\"}") "," ONE_CALL "," RESULT_OF(ID, "[{\"k\":\"@\"}]")},
-    [LS_PRINTS_IDS] = {.messages = USER "," CALLING("\"\"", CALL("@")) "," RESULT("@")},
-    [LS_ASKS_FOR_KNOWN_CALLS] = {.messages = USER}};
+    [LS_PRINTS_IDS] = {.messages = USER "," CALLING("\"\"", CALL("@")) "," RESULT("@")}};
 
 /* Writes the probe's variables as JSON, and gives the number of words. */
 static int spell_out(char text[LONGEST_PROBE], const probe *p, bool has_tools) {
@@ -98,11 +96,8 @@ static char *run(ls_prober *prober, const probe *p) {
 
 static bool has_trait(ls_prober *prober, ls_trait trait) {
     char *text = run(prober, &traits[trait]);
-    bool has = text && trait != LS_ASKS_FOR_KNOWN_CALLS;
-    if (has && trait == LS_OPENS_REASONING) has = ls_str_ends_with(ls_trim_space(ls_str_of(text)), LS_THINK);
-    for (const ls_chat_format *const *format = ls_chat_formats;
-         text && trait == LS_ASKS_FOR_KNOWN_CALLS && !has && *format; format++)
-        has = (*format)->tools_marker && strstr(text, (*format)->tools_marker);
+    const bool has =
+        text && (trait != LS_OPENS_REASONING || ls_str_ends_with(ls_trim_space(ls_str_of(text)), LS_THINK));
     ls_free(text);
     return has;
 }
@@ -134,14 +129,23 @@ static bool takes_order(ls_prober *prober, ls_turn first, ls_turn second) {
     return takes;
 }
 
-_Static_assert(LS_TRAIT_COUNT + LS_TURN_COUNT * LS_TURN_COUNT <= LS_MOST_PROBES, "each probe has a place");
+static bool asks_for(ls_prober *prober, const ls_chat_format *format) {
+    char *text = format->tools_marker ? run(prober, &(probe){.messages = USER}) : NULL;
+    const bool asks = text && strstr(text, format->tools_marker);
+    ls_free(text);
+    return asks;
+}
+
+enum { FIRST_PAIR = LS_TRAIT_COUNT, FIRST_FORMAT = FIRST_PAIR + LS_TURN_COUNT * LS_TURN_COUNT };
+_Static_assert(FIRST_FORMAT + LS_CHAT_FORMATS <= LS_MOST_PROBES, "each probe has a place");
 
 static bool answer(ls_prober *prober, unsigned index) {
     _Atomic uint8_t *known = &prober->tokenizer->chat->probed[prober->has_tools][index];
     if (*known != UNKNOWN) return *known == YES;
-    const unsigned pair = index - LS_TRAIT_COUNT;
-    const bool yes = index < LS_TRAIT_COUNT ? has_trait(prober, index)
-                                            : takes_order(prober, pair / LS_TURN_COUNT, pair % LS_TURN_COUNT);
+    const unsigned pair = index - FIRST_PAIR;
+    const bool yes = index < FIRST_PAIR     ? has_trait(prober, index)
+                     : index < FIRST_FORMAT ? takes_order(prober, pair / LS_TURN_COUNT, pair % LS_TURN_COUNT)
+                                            : asks_for(prober, ls_chat_formats[index - FIRST_FORMAT]);
     if (!prober->out_of_memory) *known = yes ? YES : NO;
     return yes;
 }
@@ -149,14 +153,22 @@ static bool answer(ls_prober *prober, unsigned index) {
 bool ls_probe(ls_prober *prober, ls_trait trait) { return answer(prober, trait); }
 
 bool ls_probe_order(ls_prober *prober, ls_turn first, ls_turn second) {
-    return answer(prober, LS_TRAIT_COUNT + first * LS_TURN_COUNT + second);
+    return answer(prober, FIRST_PAIR + first * LS_TURN_COUNT + second);
+}
+
+const ls_chat_format *ls_probe_calls(ls_prober *prober) {
+    for (unsigned i = 0; ls_chat_formats[i]; i++)
+        if (answer(prober, FIRST_FORMAT + i)) return ls_chat_formats[i];
+    return NULL;
 }
 
 ls_status ls_tokenizer_chat_abilities(const ls_tokenizer *tokenizer, uint32_t *abilities, ls_error *err) {
     ls_prober plain = {.tokenizer = tokenizer}, with_tools = {.tokenizer = tokenizer, .has_tools = true};
-    const bool tools = ls_probe(&with_tools, LS_ASKS_FOR_KNOWN_CALLS) ||
+    const bool tools = ls_probe_calls(&with_tools) ||
                        (ls_probe(&with_tools, LS_TAKES_TURNS) && !ls_probe(&with_tools, LS_TAKES_TOOLS));
-    *abilities =
-        (tools ? LS_CHAT_TOOLS : 0) | (ls_probe(&plain, LS_TAKES_REASONING_EFFORT) ? LS_CHAT_REASONING_EFFORT : 0);
+    const bool thinks = ls_chat_mentions(tokenizer->chat, false, "enable_thinking") ||
+                        ls_chat_mentions(tokenizer->chat, false, "think>");
+    *abilities = (tools ? LS_CHAT_TOOLS : 0) | (thinks ? LS_CHAT_THINKS : 0) |
+                 (ls_probe(&plain, LS_TAKES_REASONING_EFFORT) ? LS_CHAT_REASONING_EFFORT : 0);
     return plain.out_of_memory || with_tools.out_of_memory ? ls_out_of_memory(err) : LS_OK;
 }

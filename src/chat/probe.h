@@ -3,7 +3,7 @@
 #ifndef LS_CHAT_PROBE_H
 #define LS_CHAT_PROBE_H
 
-#include <lockstep/text.h>
+#include "chat/formats/format.h"
 
 typedef enum {
     LS_TAKES_TURNS, /* of the user and the assistant. A template that does not is left to itself */
@@ -23,7 +23,6 @@ typedef enum {
     LS_TAKES_TEXT_AND_REASONING_WITH_CALL,
     LS_TAKES_STRUCTURED_RESULTS,
     LS_PRINTS_IDS,
-    LS_ASKS_FOR_KNOWN_CALLS, /* in a form that replies are parsed for */
     LS_TRAIT_COUNT
 } ls_trait;
 
@@ -50,5 +49,8 @@ bool ls_probe(ls_prober *prober, ls_trait trait);
 
 /* Whether the template takes one kind of message straight after another. */
 bool ls_probe_order(ls_prober *prober, ls_turn first, ls_turn second);
+
+/* The format that the template asks for calls in, given tools; or NULL if Lockstep parses none such. */
+const ls_chat_format *ls_probe_calls(ls_prober *prober);
 
 #endif

@@ -35,15 +35,16 @@ void ls_stream_release(ls_stream *stream) {
 static void deliver(ls_stream *stream, ls_reply_part part, ls_str text, const char *name) {
     const ls_generate_options *o = stream->options;
     if (stream->state != LS_STREAM_OPEN || !text.length) return;
+    const bool is_call = part == LS_PART_CALL || part == LS_PART_ARGUMENTS;
     bool goes_on = true;
     if (o->on_event && part != LS_PART_MARKUP) {
-        if (part != LS_PART_CALL && part != stream->last && stream->begun[part])
+        if (!is_call && part != stream->last && stream->begun[part])
             goes_on = o->on_event(o->user, &(ls_event){(ls_event_kind)part, "\n\n", 2, NULL});
         goes_on = goes_on && o->on_event(o->user, &(ls_event){(ls_event_kind)part, text.data, text.length, name});
     }
-    if (o->on_text && part != LS_PART_CALL) goes_on &= o->on_text(o->user, text.data, text.length);
+    if (o->on_text && !is_call) goes_on &= o->on_text(o->user, text.data, text.length);
     if (!goes_on) stream->state = LS_STREAM_CANCELLED;
-    stream->last = part;
+    if (part != LS_PART_ARGUMENTS) stream->last = part;
     stream->begun[part] = true;
 }
 
@@ -57,17 +58,19 @@ static void deliver_held(ls_stream *stream, size_t kept) {
     stream->held_length = kept;
 }
 
-static void stop(ls_stream *stream) {
-    if (stream->state == LS_STREAM_OPEN) stream->state = LS_STREAM_STOPPED;
+static void stop(ls_stream *stream, const char *cause) {
+    if (stream->state != LS_STREAM_OPEN) return;
+    stream->state = LS_STREAM_STOPPED;
+    stream->stop = cause;
 }
 
-/* Whether a stop string is this text, or unless `exactly` has it. */
-static bool is_in_stop(const ls_stream *stream, ls_str text, bool exactly) {
+/* A stop string that is this text, or unless `exactly` has it; or NULL. */
+static const char *find_stop(const ls_stream *stream, ls_str text, bool exactly) {
     for (size_t i = 0; text.length && i < stream->options->stop_count; i++)
         if ((!exactly || stream->stop_lengths[i] == text.length) &&
             memmem(stream->options->stops[i], stream->stop_lengths[i], text.data, text.length))
-            return true;
-    return false;
+            return stream->options->stops[i];
+    return NULL;
 }
 
 /* Both texts are valid UTF-8, so bytes that agree begin at a character. */
@@ -102,8 +105,10 @@ static void put_answer(ls_stream *stream, ls_str text) {
         stream->held_length += length;
         const size_t completed = completed_stop(stream);
         if (!completed) continue;
+        const char *cause =
+            find_stop(stream, (ls_str){stream->held + stream->held_length - completed, completed}, true);
         deliver_held(stream, completed);
-        stop(stream);
+        stop(stream, cause);
     }
     deliver_held(stream, undecided(stream));
 }
@@ -115,7 +120,8 @@ static void put_part(void *user, ls_reply_part part, ls_str text, const char *na
         return;
     }
     deliver_held(stream, 0);
-    if (part == LS_PART_MARKUP && *text.data == '<' && is_in_stop(stream, text, true)) stop(stream);
+    const char *cause = part == LS_PART_MARKUP && *text.data == '<' ? find_stop(stream, text, true) : NULL;
+    if (cause) stop(stream, cause);
     deliver(stream, part, text, name);
 }
 
@@ -174,11 +180,12 @@ ls_status ls_stream_control(ls_stream *stream, ls_str spelling) {
     const bool in_answer = !parser || parser->part == LS_PART_TEXT;
     if (parser) break_off_character(stream);
     const bool is_own = parser && parser->format->control(parser, spelling);
-    if ((in_answer || !is_own) && is_in_stop(stream, spelling, true)) {
+    const char *cause = in_answer || !is_own ? find_stop(stream, spelling, true) : NULL;
+    if (cause) {
         LS_TRY(ls_stream_finish(stream, false));
-        stop(stream);
+        stop(stream, cause);
     }
-    return !is_own && is_in_stop(stream, spelling, false) ? ls_stream_push(stream, spelling) : status_of(stream);
+    return !is_own && find_stop(stream, spelling, false) ? ls_stream_push(stream, spelling) : status_of(stream);
 }
 
 ls_status ls_stream_finish(ls_stream *stream, bool cut) {

@@ -11,6 +11,7 @@ typedef enum { LS_STREAM_OPEN, LS_STREAM_STOPPED, LS_STREAM_CANCELLED } ls_strea
 typedef struct {
     const ls_generate_options *options;
     ls_stream_state state;     /* once it is not open, nothing more is delivered */
+    const char *stop;          /* the string that it has stopped at */
     bool drops_space;          /* if the next byte is one; the caller may set this after the start */
     char partial[LS_UTF8_MAX]; /* the start of a character */
     size_t partial_length;

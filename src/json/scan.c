@@ -154,3 +154,11 @@ static ls_str find_member(ls_str object, const char *key, bool last) {
 
 ls_str ls_json_find_member(ls_str object, const char *key) { return find_member(object, key, false); }
 ls_str ls_json_find_last_member(ls_str object, const char *key) { return find_member(object, key, true); }
+
+bool ls_json_nest(ls_json_nesting *n, char byte) {
+    if (byte == '"' && !n->escaped) n->in_string = !n->in_string;
+    n->escaped = n->in_string && byte == '\\' && !n->escaped;
+    if (!n->in_string && (byte == '{' || byte == '[')) n->depth++;
+    if (!n->in_string && (byte == '}' || byte == ']') && n->depth) n->depth--;
+    return n->depth;
+}

@@ -37,4 +37,13 @@ size_t ls_json_take_index(ls_json_scan *scan, size_t limit);
 ls_str ls_json_find_member(ls_str object, const char *key);
 ls_str ls_json_find_last_member(ls_str object, const char *key);
 
+/* Follows the brackets of a text that comes a byte at a time. Starts zeroed. */
+typedef struct {
+    size_t depth;
+    bool in_string, escaped;
+} ls_json_nesting;
+
+/* Takes a byte, and returns whether a bracket is still open. */
+bool ls_json_nest(ls_json_nesting *nesting, char byte);
+
 #endif

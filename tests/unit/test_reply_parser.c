@@ -8,15 +8,19 @@
 
 enum { ROOM = 4096, MOST_PIECES = 14, REPLIES = 20000 };
 
-#define TOOLS "[{\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {\"a\": {\"type\": \"array\"}}}}}]"
+#define TOOLS                                                                                                          \
+    "[{\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {\"a\": {\"type\": \"array\"}, \"c\": "        \
+    "{\"type\": [\"string\", \"null\"]}}}}}]"
+#define BARE_CALL "{\"name\": \"f\", \"parameters\": {\"a\": [1]}}"
 #define CALL "<tool_call>{\"name\": \"f\", \"arguments\": {\"a\": [1]}}</tool_call>"
 #define ELEMENTS "<function=f><parameter=a>[1]</parameter><parameter=b>x</parameter></function>"
 
 typedef struct {
     char text[ROOM], events[ROOM]; /* the second has a line for each run of one kind */
     char words[ROOM];              /* of the answer and the reasoning */
+    char streamed[ROOM];           /* of the arguments of the call in progress */
     int last_kind;
-    size_t calls;
+    size_t calls, streamed_calls;
 } reader;
 
 static bool on_text(void *user, const char *text, size_t length) {
@@ -25,16 +29,26 @@ static bool on_text(void *user, const char *text, size_t length) {
 
 static bool on_event(void *user, const ls_event *e) {
     reader *r = user;
-    if ((int)e->kind != r->last_kind || e->name)
+    if ((int)e->kind != r->last_kind || e->kind == LS_EVENT_CALL)
         snprintf(r->events + strlen(r->events), ROOM / 2, "\n%d %s:", e->kind, e->name ? e->name : "");
     strncat(r->events, e->text, e->length);
+    const size_t streamed = strlen(r->streamed);
+    if (e->kind == LS_EVENT_CALL && streamed) { /* its pieces were a start of it */
+        assert_true(streamed < e->length);
+        assert_memory_equal(r->streamed, e->text, streamed);
+        r->streamed_calls++;
+    }
+    if (e->kind == LS_EVENT_ARGUMENTS)
+        strncat(r->streamed, e->text, e->length);
+    else
+        *r->streamed = '\0';
     if (!e->name) strncat(r->words, e->text, e->length);
     r->last_kind = (int)e->kind;
-    r->calls += e->name != NULL;
+    r->calls += e->kind == LS_EVENT_CALL;
     return true;
 }
 
-static ls_vocabulary harmony, plain;
+static ls_vocabulary harmony, plain, llama;
 
 static int make_vocabularies(void **state) {
     (void)state;
@@ -45,6 +59,8 @@ static int make_vocabularies(void **state) {
         for (size_t i = 0; i < (v ? 1 : LS_COUNT(markers)); i++)
             assert_ok(ls_vocabulary_set(both[v], i, ls_str_of(markers[i]), LS_TOKEN_CONTROL, &err));
     }
+    assert_ok(ls_vocabulary_grow(&llama, 1, &err));
+    assert_ok(ls_vocabulary_set(&llama, 0, ls_str_of("<|end_header_id|>"), LS_TOKEN_CONTROL, &err));
     return 0;
 }
 
@@ -52,6 +68,7 @@ static int release_vocabularies(void **state) {
     (void)state;
     ls_vocabulary_release(&harmony);
     ls_vocabulary_release(&plain);
+    ls_vocabulary_release(&llama);
     return 0;
 }
 
@@ -86,9 +103,9 @@ static size_t count_of(const char *text, char letter) {
     return count;
 }
 
-/* No tag or header has a Z, so each must reach an event. */
-static size_t check_random_replies(const ls_vocabulary *v, const char *const *pieces, size_t count) {
-    static reader whole, cut_up;
+/* No tag or header has a Z, so each must reach an event. Streaming the calls adds events, and changes no other. */
+static void check_random_replies(const ls_vocabulary *v, const char *const *pieces, size_t count) {
+    static reader whole, cut_up, streamed;
     size_t calls = 0;
     for (uint64_t seed = 0; seed < REPLIES; seed += check_case_step) {
         char text[ROOM] = "";
@@ -96,11 +113,17 @@ static size_t check_random_replies(const ls_vocabulary *v, const char *const *pi
         assert_int_equal(parse(&whole, v, text, ROOM, 0, seed % 2), LS_OK);
         assert_int_equal(parse(&cut_up, v, text, 1 + seed % 5, 0, seed % 2), LS_OK);
         if (strcmp(whole.events, cut_up.events) != 0 || strcmp(whole.text, cut_up.text) != 0 ||
-            count_of(whole.events, 'Z') != count_of(text, 'Z') || (v == &plain && strcmp(whole.text, text) != 0))
+            count_of(whole.events, 'Z') != count_of(text, 'Z') ||
+            (v != &harmony && !strstr(text, "<|") && strcmp(whole.text, text) != 0))
             fail_msg("%s\ngives%s\nand%s", text, whole.events, cut_up.events);
-        calls += whole.calls;
+        assert_int_equal(parse(&streamed, v, text, ROOM, LS_GENERATE_STREAM_CALLS, seed % 2), LS_OK);
+        assert_int_equal(parse(&cut_up, v, text, 1 + seed % 5, LS_GENERATE_STREAM_CALLS, seed % 2), LS_OK);
+        if (strcmp(streamed.events, cut_up.events) != 0 || strcmp(streamed.words, whole.words) != 0 ||
+            streamed.calls != whole.calls)
+            fail_msg("%s\nstreams as%s\nand%s", text, streamed.events, cut_up.events);
+        calls += streamed.streamed_calls;
     }
-    return calls;
+    assert_true(calls > 0);
 }
 
 static void tags_lose_nothing_however_the_tokens_fall(void **state) {
@@ -124,7 +147,41 @@ static void tags_lose_nothing_however_the_tokens_fall(void **state) {
                                          "\xC3\xA9",
                                          "\n",
                                          "                                        "};
-    assert_true(check_random_replies(&plain, pieces, LS_COUNT(pieces)) > 0);
+    check_random_replies(&plain, pieces, LS_COUNT(pieces));
+}
+
+static void elements_stream_a_start_of_their_call(void **state) {
+    (void)state;
+    static const char *const pieces[] = {"<tool_call>\n<function=f>\n<parameter=b>\n",
+                                         "<tool_call><function=f><parameter=c>",
+                                         "\n</parameter>\n<parameter=a>\n",
+                                         "</parameter><parameter=c>",
+                                         "\n</parameter>\n</function>\n</tool_call>",
+                                         "</parameter></function></tool_call>",
+                                         "<parameter=a>",
+                                         "</parameter>",
+                                         "None",
+                                         "[1]",
+                                         "Z\"\\",
+                                         "\n",
+                                         " "};
+    check_random_replies(&plain, pieces, LS_COUNT(pieces));
+}
+
+static void llama_loses_nothing_however_the_tokens_fall(void **state) {
+    (void)state;
+    static const char *const pieces[] = {BARE_CALL,
+                                         "<|python_tag|>",
+                                         "{\"name\": \"f\", \"parameters\": ",
+                                         "{\"name\": \"Z\"}",
+                                         "{\"Z\": \"}\\\"\"}",
+                                         CALL,
+                                         "}",
+                                         "Z",
+                                         ";",
+                                         "\n",
+                                         "                                        "};
+    check_random_replies(&llama, pieces, LS_COUNT(pieces));
 }
 
 static void harmony_loses_nothing_however_the_tokens_fall(void **state) {
@@ -139,7 +196,7 @@ static void harmony_loses_nothing_however_the_tokens_fall(void **state) {
                                          "Z",
                                          "\xC3\xA9",
                                          "\n"};
-    assert_true(check_random_replies(&harmony, pieces, LS_COUNT(pieces)) > 0);
+    check_random_replies(&harmony, pieces, LS_COUNT(pieces));
 }
 
 static void harmony_becomes_tags_for_on_text(void **state) {
@@ -166,16 +223,18 @@ static void a_failed_allocation_is_no_wrong_reply(void **state) {
     (void)state;
     if (!HAS_SCARCE_MEMORY) skip();
     static const char *const texts[] = {"<think>Hm</think>Yes" CALL "<tool_call>" ELEMENTS,
-                                        " to=functions.f<|message|>{\"a\": [1]}<|end|><|channel|>final<|message|>Yes"};
+                                        " to=functions.f<|message|>{\"a\": [1]}<|end|><|channel|>final<|message|>Yes",
+                                        BARE_CALL "; " BARE_CALL};
+    const ls_vocabulary *const vocabularies[] = {&plain, &harmony, &llama};
     static reader want, got;
     for (size_t i = 0; i < LS_COUNT(texts); i++) {
-        assert_int_equal(parse(&want, i ? &harmony : &plain, texts[i], 3, 0, false), LS_OK);
-        assert_int_equal(want.calls, 2 - i);
+        assert_int_equal(parse(&want, vocabularies[i], texts[i], 3, LS_GENERATE_STREAM_CALLS, false), LS_OK);
+        assert_int_equal(want.streamed_calls, 2 - i % 2);
         bool reached = true;
         for (long request = 1; reached; request++) {
             const long blocks = scarce.blocks;
             scarce_begin(request, request);
-            const ls_status status = parse(&got, i ? &harmony : &plain, texts[i], 3, 0, false);
+            const ls_status status = parse(&got, vocabularies[i], texts[i], 3, LS_GENERATE_STREAM_CALLS, false);
             reached = scarce_end();
             assert_int_equal(scarce.blocks, blocks);
             assert_true(status == LS_OK || status == LS_ERR_MEMORY);
@@ -187,6 +246,8 @@ static void a_failed_allocation_is_no_wrong_reply(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tags_lose_nothing_however_the_tokens_fall),
+        cmocka_unit_test(elements_stream_a_start_of_their_call),
+        cmocka_unit_test(llama_loses_nothing_however_the_tokens_fall),
         cmocka_unit_test(harmony_loses_nothing_however_the_tokens_fall),
         cmocka_unit_test(harmony_becomes_tags_for_on_text),
         cmocka_unit_test(harmony_drops_the_role_that_follows_the_prompts_start),

@@ -378,6 +378,14 @@ static const history histories[] = {
     {loose, U SAY("assistant", ""), .want = "u:q|a:"},
     {loose, U SAY("assistant", "<think>Hm"), .want = "u:q|a:<think>Hm"},
     {loose, U "{'role':'assistant','reasoning':'Hm'}", .want = "u:q|a:<think>Hm"},
+    {loose, U SAY("assistant", "It"), "u:q|a:It", .flags = LS_CHAT_NO_THINKING},
+    {loose, SAY("user", "q"), "u:q|a:", .flags = LS_CHAT_NO_THINKING},
+    {"{{ enable_thinking }}", SAY("user", "q"), "False", .flags = LS_CHAT_NO_THINKING},
+    {"{{ '<think>\n' }}", SAY("user", "q"), "<think>\n\n</think>\n\n", .flags = LS_CHAT_NO_THINKING},
+    {"{{ messages[0].content }}", SAY("user", "<think>"), "<think>", .flags = LS_CHAT_NO_THINKING},
+    {"<|start|>assistant", SAY("user", "q"), "<|start|>assistant<|channel|>final<|message|>",
+     .flags = LS_CHAT_NO_THINKING},
+    {loose, SAY("user", "q"), "bad flags", .flags = LS_CHAT_NEW_TURN | LS_CHAT_CONTINUE, .status = LS_ERR_ARGUMENT},
     {loose, U TWO_CALLS, "cannot be continued", .flags = LS_CHAT_CONTINUE, .status = LS_ERR_ARGUMENT}};
 
 static const char *with_double_quotes(char *text) {

@@ -4,7 +4,8 @@
 #include "base/memory.h"
 
 /* The first that knows the prompt is used. The last takes any. */
-const ls_chat_format *const ls_chat_formats[] = {&ls_format_bitnet, &ls_format_harmony, &ls_format_tags, NULL};
+const ls_chat_format *const ls_chat_formats[] = {&ls_format_bitnet,   &ls_format_harmony, &ls_format_llama3,
+                                                 &ls_format_elements, &ls_format_tags,    NULL};
 
 static void ignore(void *user, ls_reply_part part, ls_str text, const char *name) {
     (void)user, (void)part, (void)text, (void)name;
@@ -20,6 +21,7 @@ ls_status ls_parser_open(const ls_reply_parser *settings, const int32_t *prompt,
         parser->emit = ignore; /* so that a format may run the prompt's end through the parser */
         if (parser->format->start(parser, prompt, count)) {
             parser->emit = settings->emit;
+            parser->progress = (ls_call_progress){0};
             return parser->status;
         }
         ls_parser_close(parser);
@@ -29,7 +31,9 @@ ls_status ls_parser_open(const ls_reply_parser *settings, const int32_t *prompt,
 }
 
 void ls_parser_close(ls_reply_parser *parser) {
-    if (parser) ls_free(parser->held.data);
+    if (!parser) return;
+    json_decref(parser->tools);
+    ls_free(parser->held.data);
     ls_free(parser);
 }
 
@@ -68,6 +72,6 @@ size_t ls_trailing_space(ls_str text) {
 }
 
 ls_str ls_trim_space(ls_str text) {
-    text = ls_str_after(text, ls_leading_space(text));
+    text = ls_skip_space(text);
     return ls_str_slice(text, 0, text.length - ls_trailing_space(text));
 }

@@ -6,7 +6,9 @@
 #define LS_CHAT_FORMATS_FORMAT_H
 
 #include "tokenizer/vocabulary.h"
+#include "json/scan.h"
 
+#include <jansson.h>
 #include <lockstep/model.h>
 
 #define LS_THINK "<think>"
@@ -19,11 +21,23 @@ typedef enum {
     LS_PART_TEXT = LS_EVENT_TEXT,
     LS_PART_REASONING = LS_EVENT_REASONING,
     LS_PART_CALL = LS_EVENT_CALL,
+    LS_PART_ARGUMENTS = LS_EVENT_ARGUMENTS,
     LS_PART_MARKUP
 } ls_reply_part;
 
 /* For a call, `text` has the arguments. It may be empty. */
 typedef void ls_reply_part_fn(void *user, ls_reply_part part, ls_str text, const char *name);
+
+/* How far the arguments of the call in progress have been streamed. Places count from the start of the call's text.
+ * Starts zeroed. */
+typedef struct {
+    enum { LS_AT_NAME, LS_IN_JSON, LS_AT_KEY, LS_IN_VALUE, LS_STREAMED } state;
+    const json_t *function; /* among the tools */
+    size_t scanned;
+    ls_json_nesting nesting;
+    const json_t *schema; /* of the element whose value it is in, */
+    size_t value, sent;   /* where that starts, and how far it has been emitted */
+} ls_call_progress;
 
 /* A format's own state starts with this. */
 typedef struct {
@@ -34,13 +48,21 @@ typedef struct {
     void *user;
     ls_reply_part part; /* that the reply is in */
     ls_bytes held;      /* text that has yet to be emitted */
-    ls_status status;   /* of the first failure, which `err` explains */
+    json_t *tools;      /* the options', once they have been needed */
+    ls_call_progress progress;
+    ls_status status; /* of the first failure, which `err` explains */
     ls_error *err;
 } ls_reply_parser;
 
-/* The first two may be NULL. */
+struct ls_rule_writer;
+
+/* The first four may be NULL. */
 typedef struct ls_chat_format {
     const char *tools_marker; /* what a template prints, given tools, if it asks for calls in this format */
+    /* Writes the grammar of a reply that may have such calls: see rules.h. */
+    void (*write_rules)(struct ls_rule_writer *writer);
+    /* What to put after a prompt that ends in `cue` for the reply to start with its answer; or NULL. */
+    const char *(*skip_reasoning)(ls_str cue, bool has_tools);
     /* The source to use in place of a model's template, which may be empty; or NULL. */
     const char *(*correct_template)(const ls_vocabulary *vocabulary, ls_str architecture, ls_str source);
 
@@ -55,8 +77,9 @@ typedef struct ls_chat_format {
     void (*finish)(ls_reply_parser *parser, bool cut);
 } ls_chat_format;
 
-extern const ls_chat_format ls_format_bitnet, ls_format_harmony, ls_format_tags;
-extern const ls_chat_format *const ls_chat_formats[]; /* ends with NULL */
+extern const ls_chat_format ls_format_bitnet, ls_format_harmony, ls_format_llama3, ls_format_elements, ls_format_tags;
+enum { LS_CHAT_FORMATS = 5 };
+extern const ls_chat_format *const ls_chat_formats[LS_CHAT_FORMATS + 1]; /* ends with NULL */
 
 /* Opens a parser for the reply to a prompt. `settings` has the vocabulary, options, emit, user and err. Close *out
  * whether or not this fails. */
@@ -65,6 +88,12 @@ void ls_parser_close(ls_reply_parser *parser); /* accepts NULL */
 
 /* Takes more of the reply's text, in whole characters. */
 void ls_parser_push(ls_reply_parser *parser, ls_str text);
+
+/* The object with the name: OpenAI wraps that of a call or a tool, and transformers need not. */
+static inline json_t *ls_function(json_t *call) {
+    json_t *function = json_object_get(call, "function");
+    return json_is_object(function) ? function : call;
+}
 
 /* ---- For formats ---- */
 
@@ -81,6 +110,13 @@ static inline ls_str ls_parser_held(const ls_reply_parser *parser) {
 
 static inline ls_str ls_str_after(ls_str text, size_t count) { return ls_str_slice(text, count, text.length); }
 
+/* Takes a word from the start of the text, if it is there. */
+static inline bool ls_str_take(ls_str *text, const char *word) {
+    if (!ls_str_starts_with(*text, word)) return false;
+    *text = ls_str_after(*text, strlen(word));
+    return true;
+}
+
 /* Whether more text could make this one start with the word. */
 static inline bool ls_str_may_become(ls_str text, const char *word) {
     return text.length < strlen(word) && memcmp(text.data, word, text.length) == 0;
@@ -90,5 +126,7 @@ static inline bool ls_str_may_become(ls_str text, const char *word) {
 size_t ls_leading_space(ls_str text);
 size_t ls_trailing_space(ls_str text);
 ls_str ls_trim_space(ls_str text);
+
+static inline ls_str ls_skip_space(ls_str text) { return ls_str_after(text, ls_leading_space(text)); }
 
 #endif

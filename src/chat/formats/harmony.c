@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "chat/formats/calls.h"
+#include "chat/formats/rules.h"
 
 #define ROLE "assistant"
 #define RECIPIENT "to="
@@ -84,6 +85,7 @@ static void end_message(harmony_parser *h, bool cut) {
         emit_text(p);
     ls_parser_drop(p, p->held.length);
     p->part = LS_PART_MARKUP;
+    p->progress = (ls_call_progress){0};
     h->analysis = false;
     *h->recipient = '\0';
 }
@@ -139,6 +141,7 @@ static void read_header(harmony_parser *h, bool is_sure, bool cut) {
 static void read_held(ls_reply_parser *p) {
     if (p->part == LS_PART_MARKUP && p->held.length > LONGEST_HEADER) read_header((harmony_parser *)p, false, false);
     if (p->part == LS_PART_TEXT || p->part == LS_PART_REASONING) emit_text(p);
+    if (p->part == LS_PART_CALL) ls_stream_arguments(p, ls_str_of(((harmony_parser *)p)->recipient), ls_parser_held(p));
 }
 
 static bool take_control(ls_reply_parser *p, ls_str spelling) {
@@ -179,5 +182,50 @@ static bool start(ls_reply_parser *p, const int32_t *prompt, size_t count) {
     return true;
 }
 
-const ls_chat_format ls_format_harmony = {
-    "namespace functions", NULL, sizeof(harmony_parser), start, take_control, read_held, finish};
+/* With tools the channel is left to the model, after reasoning that is empty. */
+static const char *skip_reasoning(ls_str cue, bool has_tools) {
+    if (!ls_str_ends_with(cue, "<|start|>" ROLE)) return NULL;
+    return has_tools ? "<|channel|>analysis<|message|><|end|><|start|>" ROLE : "<|channel|>final<|message|>";
+}
+
+/* ---- The grammar ---- */
+
+#define TOKEN(name) "{\"token\":\"<|" name "|>\"}"
+#define ANY_TEXT "{\"regex\":\"[\\\\s\\\\S]*\"}"
+
+/* The recipient may come before the channel, as in the template, or after it, as the model prefers. */
+static bool write_call(ls_rule_writer *w, const ls_rule_tool *tool) {
+    ls_rule(w,
+            "[{\"any_of\":[[" TOKEN(
+                "channel") ",\"commentary " RECIPIENT FUNCTIONS "%t\"],"
+                           "[\" " RECIPIENT FUNCTIONS "%t\"," TOKEN(
+                               "channel") ",\"commentary\"]]},"
+                                          "{\"any_of\":[\" json\",[\" \"," TOKEN("constrain") ",\"json\"],[]]}," TOKEN(
+                                              "message") ",{\"json_schema\":%r}]",
+            tool->name, tool->name, tool->schema);
+    return true;
+}
+
+/* A reply has one call at most, since <|call|> ends it. Free text may come before that, as commentary. */
+static void write_rules(ls_rule_writer *w) {
+    const bool is_free = !w->required && !w->answer.length;
+    ls_rule(w, "[");
+    if (is_free)
+        ls_rule(w, "{\"repeat\":[" TOKEN("channel") ",\"commentary\"," TOKEN("message") "," ANY_TEXT "," TOKEN(
+                       "end") "," TOKEN("start") ",\"" ROLE "\"],\"max\":1},");
+    ls_rule(w, "{\"any_of\":[");
+    if (!w->required)
+        ls_rule(w, "[" TOKEN("channel") ",\"final\"," TOKEN("message") ",%r],",
+                is_free ? ls_str_of(ANY_TEXT) : w->answer);
+    ls_write_any_call(w, write_call);
+    ls_rule(w, "]}]");
+}
+
+const ls_chat_format ls_format_harmony = {.tools_marker = "namespace functions",
+                                          .write_rules = write_rules,
+                                          .skip_reasoning = skip_reasoning,
+                                          .size = sizeof(harmony_parser),
+                                          .start = start,
+                                          .control = take_control,
+                                          .read = read_held,
+                                          .finish = finish};
