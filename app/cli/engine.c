@@ -13,7 +13,6 @@ ls_model_options load_settings(const engine_options *options) {
     settings.device = options->device;
     settings.quant = options->quant;
     settings.threads = options->threads;
-    if (options->fingerprint) settings.flags = LS_MODEL_FINGERPRINT;
     return settings;
 }
 

@@ -11,7 +11,6 @@ typedef struct {
     const char *model; /* MODEL, as given */
     const char *device, *quant;
     uint64_t threads, batch, context;
-    bool fingerprint;
 } engine_options;
 
 #define QUANT_OPTION(o)                                                                                                \

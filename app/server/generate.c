@@ -1,10 +1,8 @@
 #include "server/generate.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/random.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 enum { STREAM_BLOCK = 16 << 10, EXACT_BITS = 53 /* of a whole number that any JSON reader keeps */ };
@@ -17,13 +15,6 @@ enum {
     BYTES_PER_PROMPT_TOKEN = 8, /* for each choice */
     BYTES_PER_SCORE_BYTE = 16   /* in an event, once it is JSON */
 };
-
-static bool client_has_left(const exchange *x) {
-    const int fd = MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    char byte;
-    const ssize_t got = recv(fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
-    return got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
-}
 
 /* A stream lets go of what it has sent, and any other response is held until its end. */
 static bool hold_events(exchange *x) {
@@ -95,6 +86,13 @@ static bool admit(exchange *x, uint64_t id) {
     return set_salt(x, id);
 }
 
+static size_t longest_prompt(const request *r) {
+    size_t longest = 0;
+    for (size_t i = 0; i < r->prompt_count; i++)
+        longest = r->prompts[i].count > longest ? r->prompts[i].count : longest;
+    return longest;
+}
+
 static bool start(exchange *x) {
     server *s = x->server;
     x->in_flight = true;
@@ -109,14 +107,14 @@ static bool start(exchange *x) {
     const size_t trees = x->protocol->chat ? TREES_PER_CHAT : 1;
     const size_t reading = READING_BYTES_PER_BODY_BYTE * x->received + trees * x->held_bytes;
     if (!admission_hold(&s->admission, &x->ticket, reading, &x->problem)) return false;
-    x->request = (request){.settings = &s->settings, .chat = x->protocol->chat};
+    x->request = (request){.settings = &x->model->settings, .chat = x->protocol->chat};
     const bool valid =
         x->protocol->read(&x->request, x->body.data, x->body.length, random[0] >> (64 - EXACT_BITS), &x->problem);
     buffer_release(&x->body);
-    if (!valid || !admit(x, random[1])) return false;
+    if (!valid || !admit(x, random[1]) || !exchange_hold_model(x, longest_prompt(&x->request))) return false;
     x->answer = x->protocol->open(&x->request, random[1], &x->out);
     if (!x->answer) return no_memory(&x->problem);
-    x->job = job_open(s->worker, &x->request, &x->problem);
+    x->job = job_open(x->model->worker, &x->request, &x->problem);
     return x->job;
 }
 
@@ -141,7 +139,7 @@ enum MHD_Result respond_with_replies(exchange *x) {
 }
 
 void generation_release(exchange *x) {
-    job_close(x->job);
+    x->tokens = job_close(x->job);
     admission_leave(&x->server->admission, &x->ticket);
     buffer_release(&x->salt);
     if (x->answer) x->protocol->close(x->answer);

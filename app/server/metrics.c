@@ -49,6 +49,10 @@ void put_metrics(buffer *out, metrics *m) {
     put_value(out, "waiting_replies", "gauge", "Replies in the queue.", m->waiting);
     put_value(out, "cache_tokens", "gauge", "Tokens in the KV cache.", m->tokens_in_cache);
     put_value(out, "connections", "gauge", "Open connections.", m->connections);
+    put_value(out, "model_loads_total", "counter", "Times that a model was loaded.", m->model_loads);
+    put_value(out, "loaded_models", "gauge", "Models in memory.", m->loaded_models);
+    put_value(out, "requests_waiting_for_model", "gauge", "Requests that wait for their model to be loaded.",
+              m->waiting_for_model);
     put_histogram(out, "first_token_seconds", "From joining the queue to the first of a reply.", &m->first_token);
     put_histogram(out, "request_seconds", "From joining the queue to the end of the last reply.", &m->whole_reply);
 }

@@ -16,6 +16,7 @@ typedef struct {
     atomic_size_t responses[HTTP_STATUSES];
     atomic_size_t prompt_tokens, cached_tokens, generated_tokens, guessed_tokens, accepted_tokens, cancelled_replies;
     atomic_size_t running, waiting, tokens_in_cache, connections;
+    atomic_size_t model_loads, loaded_models, waiting_for_model;
     histogram first_token, whole_reply;
 } metrics;
 

@@ -15,7 +15,7 @@ typedef struct {
 
 /* Start from the first two fields. It points into itself, so it stays where it is. */
 typedef struct {
-    const server_settings *settings;
+    const model_settings *settings;
     bool chat;
 
     bool stream, include_usage, echo, logprobs;

@@ -1,3 +1,4 @@
+/* What a server is started with. All that these point to must outlive it. */
 #ifndef SERVER_SETTINGS_H
 #define SERVER_SETTINGS_H
 
@@ -8,20 +9,37 @@ typedef struct {
     size_t count;
 } name_list;
 
-/* All that it points to must outlive the server. */
+/* What a request is read against. Its model need not be loaded for that. */
 typedef struct {
-    const ls_model *model; /* with a fingerprint */
-    const ls_tokenizer *tokenizer;
-    ls_context *context;
-    size_t sequences; /* of that context */
     const char *name;
+    const ls_tokenizer *tokenizer;
+    const ls_model_info *about;
+    size_t capacity; /* tokens in a sequence */
+    bool speculates;
+    bool no_thinking;     /* for a request that does not say */
+    const uint64_t *seed; /* for a request with none; NULL for a random one */
+    uint64_t fingerprint; /* of the weights. The server sets it, and only a request that holds the model may read it */
+} model_settings;
+
+/* A model that the server can load. */
+typedef struct {
+    model_settings settings;
+    const char *path;
+    const ls_model *description; /* opened with LS_MODEL_DESCRIBE_ONLY */
+    ls_model_options options;
+    ls_context_options context_options;
+} model_source;
+
+typedef struct {
+    const model_source *models; /* the first is for a request that names none */
+    size_t model_count, most_loaded;
     const char *host; /* as it was given to server_bind */
     name_list api_keys, allowed_origins, allowed_hosts;
-    size_t queue; /* replies that may wait for a sequence */
+    size_t sequences; /* of each model */
+    size_t queue;     /* replies that may wait for a sequence, or for their model */
     size_t connections;
     unsigned idle_seconds;
-    bool speculates;
-    const uint64_t *seed; /* for a request with none; NULL for a random one */
+    bool logs_requests;
 } server_settings;
 
 #endif

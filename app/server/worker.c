@@ -6,7 +6,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #define PATIENCE_SECONDS 0.1
 #define GATHERING_SECONDS 0.008
@@ -22,9 +21,10 @@ typedef struct {
 
 /* One lock guards the worker and all its jobs. Nobody holds it for longer than an append. */
 struct worker {
-    const server_settings *settings;
     metrics *metrics;
-    ls_scheduler *scheduler; /* for its thread alone */
+    ls_context *context; /* these five are for its thread alone */
+    ls_scheduler *scheduler;
+    size_t running, waiting, cached; /* its parts of the gauges, which every worker adds to */
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t wake;
@@ -48,7 +48,8 @@ struct job {
     size_t unsent, sending; /* all of it; and of a stream, the part that was taken last */
     problem problem;
     double opened, taken;
-    reply replies[]; /* for the worker's thread alone */
+    token_counts tokens; /* of the choices that have ended */
+    reply replies[];     /* for the worker's thread alone */
 };
 
 /* ---- With the lock ---- */
@@ -130,7 +131,8 @@ static void on_done(void *user, const ls_outcome *outcome) {
     w->metrics->cancelled_replies += outcome->finish == LS_FINISH_CANCELLED && !r->has_called;
     if (outcome->status == LS_ERR_DEVICE || outcome->finish != LS_FINISH_CANCELLED)
         w->device_failed = outcome->status == LS_ERR_DEVICE;
-    count_outcome(w->metrics, j->request->prompts[(size_t)(r - j->replies) / j->request->n].count, outcome);
+    const size_t prompt_tokens = j->request->prompts[(size_t)(r - j->replies) / j->request->n].count;
+    count_outcome(w->metrics, prompt_tokens, outcome);
     const event e = {.kind = EVENT_DONE,
                      .finish = outcome->finish,
                      .cached = outcome->cached,
@@ -138,6 +140,9 @@ static void on_done(void *user, const ls_outcome *outcome) {
                      .reasoning = outcome->reasoning,
                      .stop = outcome->stop};
     pthread_mutex_lock(&w->lock);
+    j->tokens.prompt += prompt_tokens;
+    j->tokens.cached += outcome->cached;
+    j->tokens.generated += outcome->generated;
     if (outcome->status == LS_OK)
         add_event(r, e, (string_view){0}, (string_view){0});
     else
@@ -180,32 +185,40 @@ static void attend_to_first(worker *w) {
     let_go(j);
 }
 
+static void set_part(atomic_size_t *gauge, size_t *part, size_t value) {
+    *gauge += value - *part;
+    *part = value;
+}
+
 static void *work(void *argument) {
     worker *w = argument;
     for (bool stopping = false; !stopping;) {
         ls_scheduler_step(w->scheduler);
-        w->metrics->running = ls_scheduler_running(w->scheduler);
-        w->metrics->waiting = ls_scheduler_waiting(w->scheduler);
-        w->metrics->tokens_in_cache = ls_context_cached(w->settings->context);
+        set_part(&w->metrics->running, &w->running, ls_scheduler_running(w->scheduler));
+        set_part(&w->metrics->waiting, &w->waiting, ls_scheduler_waiting(w->scheduler));
+        set_part(&w->metrics->tokens_in_cache, &w->cached, ls_context_cached(w->context));
         pthread_mutex_lock(&w->lock);
         while (!w->load && !w->inbox && !w->stopping) pthread_cond_wait(&w->wake, &w->lock);
         while (w->inbox) attend_to_first(w);
         stopping = w->stopping;
         pthread_mutex_unlock(&w->lock);
     }
+    set_part(&w->metrics->running, &w->running, 0);
+    set_part(&w->metrics->waiting, &w->waiting, 0);
+    set_part(&w->metrics->tokens_in_cache, &w->cached, 0);
     return NULL;
 }
 
-worker *worker_start(const server_settings *settings, metrics *m, ls_error *err) {
+worker *worker_start(ls_context *context, const ls_tokenizer *tokenizer, metrics *m, ls_error *err) {
     snprintf(err->message, sizeof err->message, "cannot start the server's worker; close other programs");
     worker *w = malloc(sizeof *w);
     if (!w) return NULL;
-    *w = (worker){.settings = settings,
+    *w = (worker){.context = context,
                   .metrics = m,
                   .lock = PTHREAD_MUTEX_INITIALIZER,
                   .wake = PTHREAD_COND_INITIALIZER,
                   .end_of_inbox = &w->inbox};
-    if (ls_scheduler_open(settings->context, settings->tokenizer, &w->scheduler, err) == LS_OK &&
+    if (ls_scheduler_open(context, tokenizer, &w->scheduler, err) == LS_OK &&
         pthread_create(&w->thread, NULL, work, w) == 0)
         return w;
     ls_scheduler_close(w->scheduler);
@@ -245,29 +258,23 @@ job *job_open(worker *w, const request *r, problem *p) {
     return j;
 }
 
-void job_close(job *j) {
-    if (!j) return;
+token_counts job_close(job *j) {
+    if (!j) return (token_counts){0};
     pthread_mutex_lock(&j->worker->lock);
     j->unwanted = true;
     if (j->holds) post(j);
     while (j->holds) pthread_cond_wait(&j->changed, &j->worker->lock);
     j->worker->unsent -= j->unsent;
     pthread_mutex_unlock(&j->worker->lock);
+    const token_counts tokens = j->tokens;
     pthread_cond_destroy(&j->changed);
     buffer_release(&j->events);
     free(j);
+    return tokens;
 }
 
-/* By the wall clock, since macOS has no condition variables on the steady one. Waking early does no harm. */
 static void wait_for(job *j, double seconds) {
-    enum { BILLION = 1000000000 };
-    if (seconds <= 0 || !j->holds || j->problem.status) return;
-    struct timespec end;
-    clock_gettime(CLOCK_REALTIME, &end);
-    end.tv_nsec += (long)(seconds * BILLION);
-    end.tv_sec += end.tv_nsec / BILLION;
-    end.tv_nsec %= BILLION;
-    pthread_cond_timedwait(&j->changed, &j->worker->lock, &end);
+    if (seconds > 0 && j->holds && !j->problem.status) wait_at_most(&j->changed, &j->worker->lock, seconds);
 }
 
 bool job_take(job *j, buffer *events, problem *p) {

@@ -1,4 +1,4 @@
-/* The thread that runs the scheduler, and the jobs that connections hand it. It records what happens to a job as
+/* The thread that runs a model's scheduler, and the jobs that connections hand it. It records what happens to a job as
  * events, and never waits for them to be taken. If responses that have yet to be sent come to more than half a
  * gigabyte, the large ones fail. */
 #ifndef SERVER_WORKER_H
@@ -27,10 +27,14 @@ typedef struct {
     const char *stop;                    /* as in ls_outcome */
 } event;
 
+typedef struct {
+    size_t prompt, cached, generated;
+} token_counts;
+
 typedef struct worker worker;
 typedef struct job job;
 
-worker *worker_start(const server_settings *settings, metrics *metrics, ls_error *err);
+worker *worker_start(ls_context *context, const ls_tokenizer *tokenizer, metrics *metrics, ls_error *err);
 void worker_stop(worker *w); /* every job must have been closed */
 
 /* False while the last reply to end was ended by a failure of the device. */
@@ -39,8 +43,8 @@ bool worker_is_healthy(const worker *w);
 /* Queues all of a request's choices, or returns NULL. The request must outlive the job. */
 job *job_open(worker *w, const request *r, problem *p);
 
-/* Cancels what is left of it, and waits for that. */
-void job_close(job *j);
+/* Cancels what is left of it, and waits for that. Returns the tokens of all its choices. */
+token_counts job_close(job *j);
 
 /* Waits up to a tenth of a second for events, and appends them. Those that follow closely on the last are gathered for
  * a few milliseconds, which saves most wake-ups and writes when tokens come fast. Returns false once there will be no

@@ -19,7 +19,10 @@ extern "C" {
 /* Weights on one device. Immutable once open: threads may share it. It must outlive its contexts. */
 typedef struct ls_model ls_model;
 
-enum { LS_MODEL_FINGERPRINT = 1 /* hash the weights while loading them, for ls_model_info */ };
+enum {
+    LS_MODEL_FINGERPRINT = 1,  /* hash the weights while loading them, for ls_model_info */
+    LS_MODEL_DESCRIBE_ONLY = 2 /* check the files, but load no weights: it has no fingerprint, and takes no context */
+};
 
 typedef struct {
     size_t size;
@@ -53,8 +56,12 @@ typedef struct {
     uint64_t fingerprint;    /* of the weights and settings, the same on every device; 0 unless it was asked for */
     uint64_t state_bytes;    /* of one state of its recurrent layers; 0 if it has none */
     uint32_t experts, chosen_experts; /* in a layer, and for a token; 0 if it is dense */
+    uint64_t weight_bytes;            /* that the weights take on the device */
 } ls_model_info;
 const ls_model_info *ls_model_describe(const ls_model *model);
+
+/* Fails with LS_ERR_MEMORY if the model's device has fewer bytes free. */
+ls_status ls_model_check_room(const ls_model *model, size_t bytes, ls_error *err);
 
 /* ---- Writing a model as GGUF ---- */
 

@@ -78,6 +78,8 @@ ls_status ls_context_open(const ls_model *model, const ls_context_options *optio
     if (out) *out = NULL;
     if (!model || !out)
         return ls_fail(err, LS_ERR_ARGUMENT, "ls_context_open needs a model and a place for the context");
+    if (!model->has_weights)
+        return ls_fail(err, LS_ERR_ARGUMENT, "the model has no weights; open it without LS_MODEL_DESCRIBE_ONLY");
     ls_context *context = ls_calloc(1, sizeof *context);
     if (!context) return ls_out_of_memory(err);
     context->model = model;

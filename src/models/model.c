@@ -98,6 +98,7 @@ static void describe(ls_model *model, ls_builder *b) {
         .state_bytes = graph->state_bytes,
         .experts = c->experts,
         .chosen_experts = c->experts_per_token,
+        .weight_bytes = graph->weight_bytes,
     };
 }
 
@@ -123,17 +124,21 @@ ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *e
 
 static ls_status load(ls_model *model, ls_builder *b, const ls_target *device, const ls_model_options *options) {
     ls_error *err = b->err;
-    if (options->flags & ~(size_t)LS_MODEL_FINGERPRINT)
-        return ls_fail(err, LS_ERR_ARGUMENT, "unknown flags 0x%zX; pass LS_MODEL_FINGERPRINT or 0", options->flags);
-    b->fingerprints = options->flags & LS_MODEL_FINGERPRINT;
+    if (options->flags & ~(size_t)(LS_MODEL_FINGERPRINT | LS_MODEL_DESCRIBE_ONLY))
+        return ls_fail(err, LS_ERR_ARGUMENT, "unknown flags 0x%zX; pass LS_MODEL_ flags or 0", options->flags);
+    model->has_weights = !(options->flags & LS_MODEL_DESCRIBE_ONLY);
+    b->fingerprints = model->has_weights && options->flags & LS_MODEL_FINGERPRINT;
     LS_TRY(find_quant(options->quant, &b->quant, err));
     ls_target named;
     if (!device) LS_TRY(ls_target_find(options->device, &named, err));
     LS_TRY(ls_source_open(b->path, &b->source, err));
     model->config = *ls_source_config(b->source);
     LS_TRY(build(b));
-    LS_TRY(ls_pool_open(options->threads, &b->pool, err));
-    LS_TRY(ls_graph_load(&model->graph, device ? *device : named, (ls_target){&ls_backend_cpu, 0}, err));
+    ls_graph_place(&model->graph, device ? *device : named, (ls_target){&ls_backend_cpu, 0});
+    if (model->has_weights) {
+        LS_TRY(ls_pool_open(options->threads, &b->pool, err));
+        LS_TRY(ls_graph_load(&model->graph, err));
+    }
     describe(model, b);
     return LS_OK;
 }
@@ -171,3 +176,14 @@ void ls_model_close(ls_model *model) {
 }
 
 const ls_model_info *ls_model_describe(const ls_model *model) { return &model->info; }
+
+ls_status ls_model_check_room(const ls_model *model, size_t bytes, ls_error *err) {
+    enum { MIB = 1 << 20 };
+    if (!model) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_check_room needs a model");
+    const ls_target device = model->graph.devices[0].device;
+    if (!device.backend->on_host) return ls_target_check_room(device, bytes, "the model", err);
+    const size_t available = ls_available_memory();
+    if (bytes <= available) return LS_OK;
+    return ls_fail(err, LS_ERR_MEMORY, "the model needs %zu MiB of memory, but only %zu are free; use a smaller one",
+                   bytes / MIB + (bytes % MIB != 0), available / MIB);
+}

@@ -24,6 +24,7 @@ struct ls_model {
     ls_model_info info;
     ls_device_info device;
     char formats[LS_LIST_SIZE];
+    bool has_weights;
 };
 
 #endif

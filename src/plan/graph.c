@@ -45,7 +45,7 @@ static unsigned *store_of(ls_graph *g, const ls_op *op) {
     return op->kind == LS_OP_CONVOLVE || op->kind == LS_OP_DELTA ? &g->state_device : NULL;
 }
 
-static void place(ls_graph *g, ls_target device, ls_target fallback) {
+void ls_graph_place(ls_graph *g, ls_target device, ls_target fallback) {
     enum { FALLBACK = 1 };
     g->devices[0].device = device;
     g->devices[FALLBACK].device = fallback;
@@ -67,6 +67,8 @@ static void place(ls_graph *g, ls_target device, ls_target fallback) {
             a->kv_heads * g->devices[op->device].device.backend->chunk_bytes(a->head_size);
         g->window = LS_MAX(g->window, a->window);
     }
+    for (size_t i = 0; i < g->buffer_count; i++)
+        if (g->buffers[i].is_weight && g->buffers[i].users & 1) g->weight_bytes += g->buffers[i].reader->bytes;
 }
 
 static ls_status load_operands(ls_graph *g, const ls_op *op, ls_error *err) {
@@ -88,12 +90,8 @@ static void free_readers(ls_graph *g) {
     }
 }
 
-ls_status ls_graph_load(ls_graph *g, ls_target device, ls_target fallback, ls_error *err) {
-    place(g, device, fallback);
-    size_t bytes = 0;
-    for (size_t i = 0; i < g->buffer_count; i++)
-        if (g->buffers[i].is_weight && g->buffers[i].users & 1) bytes += g->buffers[i].reader->bytes;
-    LS_TRY(ls_target_check_room(device, bytes, "the model", err)); /* before the time goes into loading */
+ls_status ls_graph_load(ls_graph *g, ls_error *err) {
+    LS_TRY(ls_target_check_room(g->devices[0].device, g->weight_bytes, "the model", err)); /* loading takes time */
     for (size_t i = 0; i < g->count; i++) LS_TRY(load_operands(g, &g->ops[i], err));
     free_readers(g);
     return LS_OK;

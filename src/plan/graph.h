@@ -35,6 +35,7 @@ typedef struct {
     /* Once it is placed. */
     ls_arena devices[LS_MAX_DEVICES]; /* with their weights */
     size_t device_count;
+    size_t weight_bytes;                 /* on the first */
     unsigned cache_device, state_device; /* which have the KV cache and the recurrent states */
     size_t page_bytes[LS_LAYER_KINDS];
     uint32_t window; /* the widest, or 0 */
@@ -44,9 +45,11 @@ typedef struct {
 ls_status ls_graph_add_buffer(ls_graph *graph, ls_graph_buffer buffer, void **out, ls_error *err);
 ls_status ls_graph_add_op(ls_graph *graph, const ls_op *op, ls_error *err);
 
-/* Puts each operation on `device` if that supports it, and otherwise on `fallback`, the CPU. Then loads the weights, in
- * the order in which a pass reads them. */
-ls_status ls_graph_load(ls_graph *graph, ls_target device, ls_target fallback, ls_error *err);
+/* Puts each operation on `device` if that supports it, and otherwise on `fallback`, the CPU. */
+void ls_graph_place(ls_graph *graph, ls_target device, ls_target fallback);
+
+/* Loads a placed graph's weights, in the order in which a pass reads them. */
+ls_status ls_graph_load(ls_graph *graph, ls_error *err);
 void ls_graph_release(ls_graph *graph);
 
 static inline size_t ls_operand_buffer(const void *operand) { return ((uintptr_t)operand >> LS_OFFSET_BITS) - 1; }

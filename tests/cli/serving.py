@@ -6,6 +6,7 @@ import random
 import re
 import socket
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +16,7 @@ CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
 ENDLESS = "shape:smollm2-135m:q4_0"  # slow enough that a reply without a limit outlasts any test
 UNLIMITED = {"prompt": "a", "max_tokens": 8000, "ignore_eos": True}
+USUAL_LINE = re.compile(r"[\d-]+T[\d:]+Z |lockstep: (chat at|finishing|loaded|unloaded|cannot load|\d+ lines were) ")
 
 
 def eventually(condition):
@@ -119,16 +121,23 @@ class Client:
 
 
 class Server(Client):
-    """On leaving a `with`, it must end cleanly on SIGTERM, with nothing unusual said."""
+    """On leaving a `with`, it must end cleanly on SIGTERM, with nothing unusual said. `log` has its lines so far."""
 
-    def __init__(self, model, *options, program=PROGRAM, **popen):
+    def __init__(self, model, *options, program=PROGRAM, reads_log=True, **popen):
         command = [program, "serve", model, "--port", "0", *map(str, options)]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **popen)
         self.greeting = self.process.stderr.readline()
         found = re.search(r"at http://127\.0\.0\.1:(\d+)/v1$", self.greeting)
         assert found, self.greeting
         super().__init__(int(found[1]))
-        self.ending = False
+        self.ending, self.log = False, []
+        self.reader = threading.Thread(target=self.read_log, daemon=True)
+        if reads_log:
+            self.reader.start()
+
+    def read_log(self):
+        for line in self.process.stderr:
+            self.log.append(line.rstrip("\n"))
 
     def terminate(self):
         if not self.ending:
@@ -140,9 +149,12 @@ class Server(Client):
 
     def __exit__(self, failure, *_):
         self.process.kill() if failure else self.terminate()
-        said = self.process.communicate(timeout=HANG_SECONDS)[1]
-        print(said)
-        assert failure or (self.process.returncode == 0 and said.count("\n") == 1)
+        self.process.wait(HANG_SECONDS)
+        self.reader.join() if self.reader.ident else self.read_log()
+        self.process.stderr.close()
+        unusual = "\n".join(line for line in self.log if not USUAL_LINE.match(line))
+        print(unusual)
+        assert failure or (self.process.returncode == 0 and not unusual)
 
 
 def mixed_requests(count, seed=1, longest=600):

@@ -48,11 +48,20 @@ def test_several_keys_and_only_the_first_reads_the_metrics():
     assert "empty" in failure("serve", TINY, status=2, env={"LOCKSTEP_API_KEY": " "})
 
 
+def test_a_key_may_come_in_either_header():
+    with Server(TINY, "--api-key", "one") as server:
+        assert server.send("/v1/models", headers={"x-api-key": "one"}).status == 200
+        assert server.send("/v1/models", headers={"x-api-key": "one", "Authorization": "Bearer unset"}).status == 200
+        assert server.send("/v1/models", headers={"x-api-key": "unset", "Authorization": "Bearer one"}).status == 200
+        for wrong in ("", "on", "Bearer one"):
+            server.refusal("/v1/models", None, 401, headers={"x-api-key": wrong})
+
+
 def test_a_foreign_origin_or_host_is_refused():
     with Server(TINY) as server:
         own = f"127.0.0.1:{server.port}"
         for origin in ("https://page.example", "null", "http://127.0.0.1:1", f"http://{own}.page.example", ""):
-            assert "--allow-origin" in server.refusal(COMPLETIONS, SHORT, 403, headers={"Origin": origin})["message"]
+            assert "--cors" in server.refusal(COMPLETIONS, SHORT, 403, headers={"Origin": origin})["message"]
         for host in (
             "page.example",
             "localhost.page.example:80",
@@ -70,8 +79,12 @@ def test_a_foreign_origin_or_host_is_refused():
         client.refusal(COMPLETIONS, SHORT, 403, headers={"Origin": "https://page.example"})
 
 
-def test_an_allowed_origin_gets_cors_headers():
-    with Server(TINY, "--allow-origin", "https://*.app.example", "--allow-host", "llm.example") as server:
+@pytest.mark.parametrize(
+    "option",
+    [("--cors", "https://*.app.example"), ("--cors", "https://chat.app.example/"), ("--allow-origin", "*.app.example")],
+)
+def test_an_allowed_origin_gets_cors_headers(option):
+    with Server(TINY, *option, "--allow-host", "llm.example") as server:
         page = {"Origin": "https://chat.app.example", "Host": "llm.example:8080"}
         asked = server.send(COMPLETIONS, None, "OPTIONS", page | {"Access-Control-Request-Headers": "authorization"})
         assert (asked.status, asked.headers["Access-Control-Allow-Headers"]) == (204, "authorization")

@@ -117,7 +117,7 @@ def test_a_second_signal_ends_it_at_once():
     with server.process, server.begin(UNLIMITED):
         eventually(lambda: server.metric("running_replies") == 1)
         server.terminate()
-        assert "finishing" in server.process.stderr.readline()
+        eventually(lambda: any("finishing" in line for line in server.log))
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait() == -signal.SIGINT
 

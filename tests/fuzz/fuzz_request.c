@@ -12,21 +12,21 @@ static const char template[] =
     "{% for call in message.tool_calls %}{{ call.function.name }}{{ call.function.arguments }}{% endfor %}"
     "{% endfor %}{% if enable_thinking %}<think>\n{% endif %}";
 
-static server_settings open_model(void) {
+static model_settings open_model(void) {
     ls_model *model;
     ls_tokenizer *tokenizer;
-    ls_context *context;
-    REQUIRE(ls_model_open(MODEL, NULL, &model, NULL) == LS_OK && ls_context_open(model, NULL, &context, NULL) == LS_OK);
+    REQUIRE(ls_model_open(MODEL, NULL, &model, NULL) == LS_OK);
     REQUIRE(ls_tokenizer_open(MODEL, &tokenizer, NULL) == LS_OK);
     REQUIRE(ls_tokenizer_set_chat_template(tokenizer, template, strlen(template), NULL) == LS_OK);
-    return (server_settings){.model = model, .tokenizer = tokenizer, .context = context};
+    const ls_model_info *about = ls_model_describe(model);
+    return (model_settings){.tokenizer = tokenizer, .about = about, .capacity = about->context_length};
 }
 
 static void check_accepted(const request *r) {
-    const uint32_t vocabulary = ls_model_describe(r->settings->model)->vocabulary;
+    const uint32_t vocabulary = r->settings->about->vocabulary;
     REQUIRE(request_choices(r) >= 1 && request_choices(r) <= MAX_CHOICES);
     for (const prompt *each = r->prompts; each < r->prompts + r->prompt_count; each++) {
-        REQUIRE(each->count >= 1 && each->count <= ls_context_capacity(r->settings->context));
+        REQUIRE(each->count >= 1 && each->count <= r->settings->capacity);
         for (size_t i = 0; i < each->count; i++) REQUIRE((uint32_t)each->tokens[i] < vocabulary);
     }
     for (size_t i = 0; i < r->options.bias_count; i++) REQUIRE((uint32_t)r->biases[i].token < vocabulary);
@@ -53,8 +53,8 @@ static void read_body(request *r, const uint8_t *data, size_t size) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static server_settings settings;
-    if (!settings.model) settings = open_model();
+    static model_settings settings;
+    if (!settings.about) settings = open_model();
     read_body(&(request){.settings = &settings, .chat = true}, data, size);
     read_body(&(request){.settings = &settings, .chat = false}, data, size);
     return 0;

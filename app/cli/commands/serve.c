@@ -1,6 +1,8 @@
 #include "cli/reply.h"
 #include "cli/report.h"
+#include "hub/name.h"
 #include "server/http/server.h"
+#include "server/log.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -18,7 +20,8 @@ enum {
     MAX_SEQUENCES = 4096,
     MAX_QUEUE = 1 << 20,
     MAX_CONNECTIONS = 1 << 14,
-    MAX_IDLE_SECONDS = 86400
+    MAX_IDLE_SECONDS = 86400,
+    NAME_BYTES = 256
 };
 enum { CPU_CACHE_MIB = 1024, GPU_CACHE_MIB = 8192, MOST_CACHE_TOKENS = 1 << 20 };
 
@@ -26,10 +29,19 @@ typedef struct {
     engine_options engine;
     reply_options reply; /* only its template, date and speculation */
     const char *host;
-    text_list api_keys, allowed_origins, allowed_hosts;
+    text_list models, aliases, api_keys, allowed_origins, allowed_hosts;
     char *key_variable; /* a copy, which api_keys may point into */
-    uint64_t port, sequences, cache_tokens, queue, connections, idle_seconds, seed;
+    uint64_t port, sequences, cache_tokens, queue, connections, idle_seconds, most_loaded, seed;
+    bool no_thinking, no_log;
 } serve_options;
+
+/* What is kept of each model for as long as the server runs, whether or not its weights are loaded. */
+typedef struct {
+    char name[NAME_BYTES];
+    char *path;
+    ls_tokenizer *tokenizer;
+    ls_model *description;
+} model_files;
 
 /* A key has no spaces, so those separate several. */
 static void read_key_variable(serve_options *o) {
@@ -48,12 +60,18 @@ static void read_key_variable(serve_options *o) {
 
 static void parse(serve_options *o, char **arguments) {
     const option options[] = {
+        {.name = "MODEL", .list = &o->models},
+        {"--alias", NULL, "NAME", "what clients call a model; one for each (default: its file's name)",
+         .list = &o->aliases},
+        {"--max-loaded", NULL, "N", "models in memory at once (default: as many as fit)", .whole = &o->most_loaded,
+         .min = 1, .max = MAX_LIST_ITEMS},
         {"--host", NULL, "ADDRESS", "where to listen (default: 127.0.0.1, for this machine alone)", .text = &o->host},
         {"--port", NULL, "N", "0 takes any that is free", .whole = &o->port, .max = MAX_PORT},
         {"--api-key", NULL, "KEY", "what clients must send; repeat it for more (default: $" KEY_VARIABLE ")",
          .list = &o->api_keys},
-        {"--allow-origin", NULL, "ORIGIN", "let web pages from there use the server; may be repeated, and have *",
+        {"--cors", NULL, "ORIGIN", "let web pages from there use the server; may be repeated, and have *",
          .list = &o->allowed_origins},
+        {"--allow-origin", NULL, "ORIGIN", "the same as --cors", .list = &o->allowed_origins},
         {"--allow-host", NULL, "NAME", "another name by which clients reach it; may be repeated, and have *",
          .list = &o->allowed_hosts},
         {"--sequences", NULL, "N", "replies in progress at once", .whole = &o->sequences, .min = 1,
@@ -67,13 +85,17 @@ static void parse(serve_options *o, char **arguments) {
          .whole = &o->cache_tokens, .max = MAX_TOKENS},
         {"--seed", NULL, "N", "for a request with none (default: -1, a random one each)", .whole = &o->seed,
          .any = &o->reply.any_seed, .max = INT64_MAX},
+        {"--no-think", NULL, NULL, "turn reasoning off, unless a request asks for it", .flag = &o->no_thinking},
+        {"--no-log", NULL, NULL, "do not print a line for each request", .flag = &o->no_log},
         SPECULATION_OPTION(o->reply.no_speculation),
         TEMPLATE_OPTION(o->reply.template_file),
         DATE_OPTION(o->reply.date),
         ENGINE_OPTIONS(o->engine),
         END_OF_OPTIONS,
     };
-    o->engine.model = parse_arguments(&serve_command, options, arguments);
+    parse_arguments(&serve_command, options, arguments);
+    if (o->aliases.count && o->aliases.count != o->models.count)
+        usage_error(&serve_command, "give --alias once for each MODEL, in their order");
     if (!o->host) o->host = "127.0.0.1";
     if (!o->api_keys.count) read_key_variable(o);
     for (size_t i = 0; i < o->api_keys.count; i++)
@@ -82,13 +104,27 @@ static void parse(serve_options *o, char **arguments) {
                 usage_error(&serve_command, "an API key can have only visible ASCII, with no spaces");
 }
 
+/* ---- The models ---- */
+
 /* A local path is not the clients' business. */
-static void name_model(char *name, size_t size, const char *model) {
+static void name_model(char name[NAME_BYTES], const char *model) {
     size_t end = strlen(model);
     while (end > 1 && model[end - 1] == '/') end--;
-    size_t start = strncmp(model, "hf:", strlen("hf:")) == 0 ? 0 : end;
+    size_t start = hub_is_name(model) ? 0 : end;
     while (start && model[start - 1] != '/') start--;
-    snprintf(name, size, "%.*s", (int)(end - start), model + start);
+    snprintf(name, NAME_BYTES, "%.*s", (int)(end - start), model + start);
+}
+
+static void name_models(const serve_options *o, model_files *files) {
+    for (size_t i = 0; i < o->models.count; i++) {
+        if (!o->aliases.count)
+            name_model(files[i].name, o->models.items[i]);
+        else if (snprintf(files[i].name, NAME_BYTES, "%s", o->aliases.items[i]) >= NAME_BYTES)
+            usage_error(&serve_command, "--alias takes at most %d bytes", NAME_BYTES - 1);
+        for (size_t other = 0; other < i; other++)
+            if (strcmp(files[other].name, files[i].name) == 0)
+                usage_error(&serve_command, "two models are named '%s', so give each its own --alias", files[i].name);
+    }
 }
 
 static size_t usual_cache_tokens(const ls_model *model) {
@@ -96,6 +132,47 @@ static size_t usual_cache_tokens(const ls_model *model) {
     const size_t each = ls_model_describe(model)->cache_token_bytes; /* 0 if every layer is recurrent */
     return each ? smaller(bytes / each, MOST_CACHE_TOKENS) : MOST_CACHE_TOKENS;
 }
+
+/* Downloads and checks a model, so that a mistake shows now and not at its first request. */
+static bool prepare_model(const serve_options *o, const char *model, model_files *files, model_source *out) {
+    engine_options engine = o->engine;
+    engine.model = model;
+    if (!(files->tokenizer = open_chat_tokenizer(&engine, &o->reply)) || !(files->path = fetch_model(&engine)))
+        return false;
+    ls_model_options describing = load_settings(&engine);
+    describing.flags = LS_MODEL_DESCRIBE_ONLY;
+    ls_error err;
+    if (ls_model_open(files->path, &describing, &files->description, &err) != LS_OK) return fail("%s", err.message);
+    note_unconverted(&engine, files->description);
+
+    /* One --context suits several models as a ceiling. */
+    const ls_model_info *about = ls_model_describe(files->description);
+    if (o->models.count == 1 && !check_fits(&engine, files->description, "", 0)) return false;
+    engine.context = engine.context ? smaller(engine.context, about->context_length) : about->context_length;
+    *out = (model_source){.settings = {.name = files->name,
+                                       .tokenizer = files->tokenizer,
+                                       .about = about,
+                                       .capacity = engine.context,
+                                       .speculates = !o->reply.no_speculation,
+                                       .no_thinking = o->no_thinking,
+                                       .seed = o->seed == NO_SEED ? NULL : &o->seed},
+                          .path = files->path,
+                          .description = files->description,
+                          .options = load_settings(&engine),
+                          .context_options = context_settings(&engine)};
+    out->context_options.sequences = o->sequences;
+    out->context_options.cache_tokens =
+        o->cache_tokens == UINT64_MAX ? usual_cache_tokens(files->description) : o->cache_tokens;
+    return true;
+}
+
+static void release_model(model_files *files) {
+    ls_model_close(files->description);
+    ls_tokenizer_close(files->tokenizer);
+    free(files->path);
+}
+
+/* ---- Serving ---- */
 
 static int stop_pipe[2];
 
@@ -108,28 +185,46 @@ static void on_stop_signal(int number) {
     errno = saved;
 }
 
-static bool serve_until_stopped(const serve_options *o, const server_settings *settings, int socket) {
+static void greet(const serve_options *o, const model_settings *first) {
+    const bool bracketed = strchr(o->host, ':');
+    char site[NAME_BYTES + sizeof "http://[]:65535"], others[sizeof " and 4294967295 more"] = "";
+    snprintf(site, sizeof site, "http://%s%s%s:%u", bracketed ? "[" : "", o->host, bracketed ? "]" : "",
+             (unsigned)o->port);
+    if (o->models.count > 1) snprintf(others, sizeof others, " and %u more", (unsigned)o->models.count - 1);
+    note("serving %s%s on %s at %s/v1", first->name, others, first->about->device, site);
+}
+
+static bool serve_until_stopped(const serve_options *o, const model_source *models, int socket) {
+    const server_settings settings = {.models = models,
+                                      .model_count = o->models.count,
+                                      .most_loaded = o->most_loaded ? o->most_loaded : o->models.count,
+                                      .host = o->host,
+                                      .api_keys = {o->api_keys.items, o->api_keys.count},
+                                      .allowed_origins = {o->allowed_origins.items, o->allowed_origins.count},
+                                      .allowed_hosts = {o->allowed_hosts.items, o->allowed_hosts.count},
+                                      .sequences = o->sequences,
+                                      .queue = o->queue,
+                                      .connections = o->connections,
+                                      .idle_seconds = (unsigned)o->idle_seconds,
+                                      .logs_requests = !o->no_log};
     if (pipe(stop_pipe) != 0) return fail("cannot make a pipe: %s; close other programs", strerror(errno));
     ls_error err;
-    server *s = server_start(settings, socket, &err);
+    server *s = server_start(&settings, socket, &err);
     if (!s) return fail("%s", err.message);
     const struct sigaction action = {.sa_handler = on_stop_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    const bool bracketed = strchr(o->host, ':');
-    note("serving %s on %s at http://%s%s%s:%u/v1", settings->name, ls_model_describe(settings->model)->device,
-         bracketed ? "[" : "", o->host, bracketed ? "]" : "", (unsigned)o->port);
+    greet(o, &models->settings);
     /* Not by read, in which ThreadSanitizer holds signals back. */
     while (poll(&(struct pollfd){.fd = stop_pipe[0], .events = POLLIN}, 1, -1) < 0 && errno == EINTR) {
     }
-    note("finishing the replies in flight; signal again to end now");
+    log_line("lockstep: finishing the replies in flight; signal again to end now");
     server_stop(s);
     return true;
 }
 
 static bool serve(char **arguments) {
-    serve_options o = {.engine.fingerprint = true,
-                       .port = 8080,
+    serve_options o = {.port = 8080,
                        .sequences = 32,
                        .cache_tokens = UINT64_MAX,
                        .queue = 1024,
@@ -137,51 +232,31 @@ static bool serve(char **arguments) {
                        .idle_seconds = 120,
                        .seed = NO_SEED};
     parse(&o, arguments);
+    model_files files[MAX_LIST_ITEMS] = {0};
+    model_source models[MAX_LIST_ITEMS];
+    name_models(&o, files);
     ls_error err;
     unsigned port = (unsigned)o.port;
     const int socket = server_bind(o.host, &port, &err); /* before a long download */
     if (socket < 0) note("%s", err.message);
     o.port = port;
 
-    ls_tokenizer *tokenizer = socket < 0 ? NULL : open_chat_tokenizer(&o.engine, &o.reply);
-    ls_model *model = tokenizer ? open_model(&o.engine) : NULL;
-    ls_context *context = NULL;
-    if (model && check_fits(&o.engine, model, "", 0)) {
-        ls_context_options sizes = context_settings(&o.engine);
-        sizes.sequences = o.sequences;
-        sizes.cache_tokens = o.cache_tokens == UINT64_MAX ? usual_cache_tokens(model) : o.cache_tokens;
-        context = open_context(model, &sizes);
-    }
-    char name[256];
-    name_model(name, sizeof name, o.engine.model);
-    const server_settings settings = {.model = model,
-                                      .tokenizer = tokenizer,
-                                      .context = context,
-                                      .sequences = o.sequences,
-                                      .name = name,
-                                      .host = o.host,
-                                      .api_keys = {o.api_keys.items, o.api_keys.count},
-                                      .allowed_origins = {o.allowed_origins.items, o.allowed_origins.count},
-                                      .allowed_hosts = {o.allowed_hosts.items, o.allowed_hosts.count},
-                                      .queue = o.queue,
-                                      .connections = o.connections,
-                                      .idle_seconds = (unsigned)o.idle_seconds,
-                                      .speculates = !o.reply.no_speculation,
-                                      .seed = o.seed == NO_SEED ? NULL : &o.seed};
-    const bool ok = context && serve_until_stopped(&o, &settings, socket);
-    ls_context_close(context);
-    ls_model_close(model);
-    ls_tokenizer_close(tokenizer);
+    bool ok = socket >= 0;
+    for (size_t i = 0; ok && i < o.models.count; i++) ok = prepare_model(&o, o.models.items[i], &files[i], &models[i]);
+    ok = ok && serve_until_stopped(&o, models, socket);
+    for (size_t i = 0; i < o.models.count; i++) release_model(&files[i]);
     free(o.key_variable);
     return ok;
 }
 
 const command serve_command = {
     .name = "serve",
-    .synopsis = "MODEL [options]",
-    .summary = "Answer OpenAI clients over HTTP",
+    .synopsis = "MODEL... [options]",
+    .summary = "Serve OpenAI's and Anthropic's APIs, and a chat page",
     .details = "A request with a seed, or at temperature 0, gets the same reply under any load, on any device.\n"
-               "Routes: /v1/chat/completions, /v1/completions, /v1/models, /health and /metrics.\n",
+               "With several models, a request's `model` chooses one, which is loaded when it is asked for.\n"
+               "Routes: /v1/chat/completions, /v1/completions, /v1/responses, /v1/messages, /v1/models, /tokenize,\n"
+               "/detokenize, /tokenizer_info, /health and /metrics. The chat page is at /.\n",
     .model = MODEL_REQUIRED,
     .run = serve,
 };

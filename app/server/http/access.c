@@ -31,12 +31,18 @@ static bool is_key(const char *given, const char *key) {
     return difference == 0;
 }
 
-bool check_key(const server_settings *settings, const char *authorization, size_t *key, problem *p) {
+static size_t place_of_key(name_list keys, const char *given) {
+    size_t place = 0;
+    for (size_t i = keys.count; given && i > 0; i--) place = is_key(given, keys.items[i - 1]) ? i : place;
+    return place;
+}
+
+bool check_key(const server_settings *settings, const char *authorization, const char *api_key, size_t *key,
+               problem *p) {
     static const char scheme[] = "Bearer ";
     const bool is_bearer = authorization && strncasecmp(authorization, scheme, strlen(scheme)) == 0;
-    *key = 0;
-    for (size_t i = settings->api_keys.count; is_bearer && i > 0; i--)
-        *key = is_key(authorization + strlen(scheme), settings->api_keys.items[i - 1]) ? i : *key;
+    *key = place_of_key(settings->api_keys, is_bearer ? authorization + strlen(scheme) : NULL);
+    if (!*key) *key = place_of_key(settings->api_keys, api_key);
     return *key || !settings->api_keys.count ||
            refuse(p, HTTP_UNAUTHORIZED, "invalid_api_key",
                   "the API key is missing or wrong; send 'Authorization: Bearer KEY'");
@@ -49,8 +55,11 @@ static bool is_listed(name_list patterns, const char *name) {
     return false;
 }
 
+/* An address copied from a browser ends in a slash, which an Origin never has. */
 bool is_listed_origin(const server_settings *settings, const char *origin) {
-    return origin && is_listed(settings->allowed_origins, origin);
+    char as_copied[2 * NAME_BYTES];
+    if (!origin || (size_t)snprintf(as_copied, sizeof as_copied, "%s/", origin) >= sizeof as_copied) return false;
+    return is_listed(settings->allowed_origins, origin) || is_listed(settings->allowed_origins, as_copied);
 }
 
 /* In DNS rebinding, a site points a name of its own at this server. It cannot do that with an address, or with a name
@@ -84,6 +93,6 @@ bool check_site(const server_settings *settings, bool on_loopback, const char *h
                       "the Host '%.100s' is not this server's; start it with --allow-host NAME or --api-key KEY", host);
     if (origin && !is_listed_origin(settings, origin) && !is_own_origin(settings, host, origin))
         return refuse(p, HTTP_FORBIDDEN, "foreign_origin",
-                      "pages from '%.100s' may not use this server; start it with --allow-origin ORIGIN", origin);
+                      "pages from '%.100s' may not use this server; start it with --cors ORIGIN", origin);
     return true;
 }

@@ -18,13 +18,15 @@ typedef union {
 uint64_t network_of(const struct sockaddr *address);
 bool is_loopback(const socket_address *address);
 
-/* Sets *key to the place of the client's key, from 1, or 0 if the server has none. */
-bool check_key(const server_settings *settings, const char *authorization, size_t *key, problem *p);
+/* Takes the key from either header: Authorization, or Anthropic's x-api-key. Sets *key to its place, from 1, or to 0 if
+ * the server has none. */
+bool check_key(const server_settings *settings, const char *authorization, const char *api_key, size_t *key,
+               problem *p);
 
 /* Refuses a foreign Origin; and a foreign Host, if only the loopback address protects the server. */
 bool check_site(const server_settings *settings, bool on_loopback, const char *host, const char *origin, problem *p);
 
-/* Whether --allow-origin names it, so that its pages may read responses. */
+/* Whether --cors names it, so that its pages may read responses. */
 bool is_listed_origin(const server_settings *settings, const char *origin);
 
 #endif

@@ -1,5 +1,6 @@
 #include "server/http/routes.h"
 
+#include "clock.h"
 #include "server/generate.h"
 #include "server/http/access.h"
 
@@ -18,7 +19,7 @@ enum {
 static enum MHD_Result respond_with_health(exchange *x) {
     if (x->server->stopping)
         set_problem(&x->problem, HTTP_UNAVAILABLE, "shutting_down", NULL, "the server is shutting down; try another");
-    else if (!worker_is_healthy(x->server->worker))
+    else if (!pool_is_healthy(x->server->pool))
         set_problem(&x->problem, HTTP_UNAVAILABLE, "device_failed", NULL, "the device has failed; restart the server");
     put(&x->out, "{\"status\":\"ok\"}\n");
     return send_json(x);
@@ -31,41 +32,72 @@ static enum MHD_Result respond_with_metrics(exchange *x) {
                          MHD_create_response_from_buffer(x->out.length, x->out.data, MHD_RESPMEM_PERSISTENT));
 }
 
-static void put_model(buffer *out, const server *s) {
+static void put_model(buffer *out, const server *s, const served_model *m) {
     put(out, "{\"id\":");
-    put_any_string(out, s->settings.name);
-    put_format(out, ",\"object\":\"model\",\"created\":%jd,\"owned_by\":\"lockstep\",\"max_model_len\":%zu}",
-               (intmax_t)s->started, ls_context_capacity(s->settings.context));
+    put_any_string(out, m->settings.name);
+    put_format(out,
+               ",\"object\":\"model\",\"created\":%jd,\"owned_by\":\"lockstep\",\"max_model_len\":%zu,\"loaded\":%s}",
+               (intmax_t)s->started, m->settings.capacity, pool_has_loaded(s->pool, m) ? "true" : "false");
 }
 
 static enum MHD_Result respond_with_model(exchange *x) {
-    put_model(&x->out, x->server);
+    put_model(&x->out, x->server, x->model);
     return send_json(x);
 }
 
 static enum MHD_Result respond_with_models(exchange *x) {
     put(&x->out, "{\"object\":\"list\",\"data\":[");
-    put_model(&x->out, x->server);
+    for (size_t i = 0; i < x->server->settings.model_count; i++) {
+        if (i) put(&x->out, ",");
+        put_model(&x->out, x->server, pool_model(x->server->pool, i));
+    }
     put(&x->out, "]}\n");
     return send_json(x);
 }
 
-/* A path that ends in a slash takes anything after it. The metrics would show one key what the others send. */
+/* The metrics would show one key what the others send. */
 static const route routes[] = {
-    {"/v1/chat/completions", "POST", respond_with_replies, ANY_KEY, &openai_chat},
-    {"/v1/completions", "POST", respond_with_replies, ANY_KEY, &openai_completions},
-    {"/v1/models", "GET", respond_with_models, ANY_KEY, NULL},
-    {"/v1/models/", "GET", respond_with_model, ANY_KEY, NULL},
-    {"/metrics", "GET", respond_with_metrics, FIRST_KEY, NULL},
-    {"/health", "GET", respond_with_health, ANYONE, NULL},
+    {"/v1/chat/completions", "POST", respond_with_replies, ANY_KEY, .protocol = &openai_chat},
+    {"/v1/completions", "POST", respond_with_replies, ANY_KEY, .protocol = &openai_completions},
+    {"/v1/models", "GET", respond_with_models, .audience = ANY_KEY},
+    {"/v1/models/", "GET", respond_with_model, ANY_KEY, .has_model = true},
+    {"/metrics", "GET", respond_with_metrics, .audience = FIRST_KEY},
+    {"/health", "GET", respond_with_health, .audience = ANYONE},
 };
 
+/* A path that ends in a slash, other than the root, takes anything after it. */
 static const route *find_route(const char *path) {
     for (const route *r = routes; r < routes + sizeof routes / sizeof *routes; r++) {
         const size_t length = strlen(r->path);
-        if (strncmp(path, r->path, length) == 0 && (!path[length] || r->path[length - 1] == '/')) return r;
+        const bool takes_more = length > 1 && r->path[length - 1] == '/';
+        if (strncmp(path, r->path, length) == 0 && (!path[length] || takes_more)) return r;
     }
     return NULL;
+}
+
+/* A GET names its model at the end of its path, or in its query. A body that is malformed is left for its route to
+ * refuse. */
+static bool choose_model(exchange *x) {
+    const char *in_url = x->path + strlen(x->route->path);
+    if (!*in_url) in_url = MHD_lookup_connection_value(x->connection, MHD_GET_ARGUMENT_KIND, "model");
+    string_view name = {in_url, in_url ? strlen(in_url) : 0};
+    json_t *in_body = NULL;
+    if (x->body.length && x->server->settings.model_count > 1) {
+        enum { MAX_WRITTEN_BYTES = 4096 };
+        name = member_text(x->body.data, x->body.length, "model");
+        if (name.length && name.length <= MAX_WRITTEN_BYTES)
+            in_body = json_loadb(name.text, name.length, JSON_DECODE_ANY, NULL);
+        if (json_is_string(in_body) || json_is_null(in_body))
+            name = (string_view){json_string_value(in_body), json_string_length(in_body)};
+    }
+    x->model = pool_find(x->server->pool, name, &x->problem);
+    json_decref(in_body);
+    return x->model;
+}
+
+static enum MHD_Result respond(exchange *x) {
+    const bool ready = !x->problem.status && (!(x->route->has_model || x->route->protocol) || choose_model(x));
+    return ready ? x->route->respond(x) : send_json(x);
 }
 
 /* ---- Receiving ---- */
@@ -80,6 +112,7 @@ static enum MHD_Result respond_to_preflight(exchange *x) {
     struct MHD_Response *response = MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT);
     const char *headers = header(x, "Access-Control-Request-Headers");
     if (response && headers) MHD_add_response_header(response, "Access-Control-Allow-Headers", headers);
+    if (response) MHD_add_response_header(response, "Access-Control-Max-Age", "600");
     return send_response(x, HTTP_NO_CONTENT, NULL, response);
 }
 
@@ -89,7 +122,7 @@ static bool check_size(exchange *x, unsigned long long bytes) {
 }
 
 static bool check_head(exchange *x, const char *path, const char *method) {
-    static const route preflight = {"", "OPTIONS", respond_to_preflight, ANYONE, NULL};
+    static const route preflight = {"", "OPTIONS", respond_to_preflight, .audience = ANYONE};
     const server_settings *settings = &x->server->settings;
     problem *p = &x->problem;
     const char *origin = header(x, "Origin");
@@ -103,7 +136,8 @@ static bool check_head(exchange *x, const char *path, const char *method) {
     if (!x->route)
         return refuse(p, HTTP_NOT_FOUND, "unknown_url",
                       "there is no route %.100s; try /v1/chat/completions, /v1/completions or /v1/models", path);
-    if (x->route->audience != ANYONE && !check_key(settings, header(x, MHD_HTTP_HEADER_AUTHORIZATION), &x->key, p))
+    if (x->route->audience != ANYONE &&
+        !check_key(settings, header(x, MHD_HTTP_HEADER_AUTHORIZATION), header(x, "x-api-key"), &x->key, p))
         return false;
     if (x->route->audience == FIRST_KEY && x->key > 1)
         return refuse(p, HTTP_FORBIDDEN, "wrong_api_key", "%s covers every client; send the server's first API key",
@@ -119,6 +153,11 @@ static bool check_head(exchange *x, const char *path, const char *method) {
 }
 
 static enum MHD_Result receive_head(exchange *x, const char *path, const char *method) {
+    x->began = seconds_now();
+    x->path = path;
+    snprintf(x->action, sizeof x->action, "%.10s %s", method, path);
+    for (char *c = strchr(x->action, ' ') + 1; *c; c++)
+        if (*c <= ' ' || *c > '~') *c = '?'; /* so that a path cannot pass for other fields of the log */
     const char *length = header(x, MHD_HTTP_HEADER_CONTENT_LENGTH);
     const unsigned long long declared = length ? strtoull(length, NULL, 10) : 0;
     if (check_head(x, path, method) && check_size(x, declared)) return MHD_YES;
@@ -151,7 +190,7 @@ enum MHD_Result on_request(void *user, struct MHD_Connection *connection, const 
         x->connection = connection;
         return receive_head(x, path, method);
     }
-    if (!*count) return x->problem.status ? send_json(x) : x->route->respond(x);
+    if (!*count) return respond(x);
     const size_t taken = *count;
     *count = 0;
     return receive_body(x, bytes, taken);
@@ -160,10 +199,11 @@ enum MHD_Result on_request(void *user, struct MHD_Connection *connection, const 
 void on_request_end(void *user, struct MHD_Connection *connection, void **state, enum MHD_RequestTerminationCode why) {
     (void)user;
     (void)connection;
-    (void)why;
     exchange *x = *state;
     if (!x) return;
     generation_release(x);
+    hold_release(x->server->pool, &x->hold);
+    if (x->server->settings.logs_requests) log_exchange(x, why == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     release_body(x);
     buffer_release(&x->out);
     free(x);

@@ -110,19 +110,18 @@ static bool allow_files(size_t connections, ls_error *err) {
 }
 
 static bool start(server *s, int socket, ls_error *err) {
+    json_object_seed(0); /* before there are threads */
+    if (!allow_files(s->settings.connections, err) || !(s->pool = pool_start(&s->settings, &s->metrics, err)))
+        return false;
     if (listen(socket, SOMAXCONN) != 0) {
         snprintf(err->message, sizeof err->message, "cannot listen: %s; choose another --port", strerror(errno));
         return false;
     }
-    json_object_seed(0); /* before there are threads */
     s->started = time(NULL);
-    (void)ls_tokenizer_fingerprint(s->settings.tokenizer); /* the first call is slow */
     socket_address bound;
     s->on_loopback = !find_address(socket, &bound) || is_loopback(&bound);
     s->admission =
         (admission){.lock = PTHREAD_MUTEX_INITIALIZER, .most_choices = s->settings.sequences + s->settings.queue};
-    if (!allow_files(s->settings.connections, err) || !(s->worker = worker_start(&s->settings, &s->metrics, err)))
-        return false;
     /* clang-format off */
     s->daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, on_accept, s, on_request, s,
@@ -143,7 +142,7 @@ server *server_start(const server_settings *settings, int socket, ls_error *err)
     if (!s) snprintf(err->message, sizeof err->message, "out of memory; close other programs");
     if (s) s->settings = *settings;
     if (s && start(s, socket, err)) return s;
-    if (s) worker_stop(s->worker);
+    if (s) pool_stop(s->pool);
     free(s);
     close(socket);
     return NULL;
@@ -154,6 +153,6 @@ void server_stop(server *s) {
     s->stopping = true;
     while (s->in_flight) nanosleep(&(struct timespec){.tv_nsec = 10L * 1000 * 1000}, NULL);
     MHD_stop_daemon(s->daemon);
-    worker_stop(s->worker);
+    pool_stop(s->pool);
     free(s);
 }

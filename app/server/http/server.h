@@ -1,5 +1,6 @@
-/* An OpenAI-compatible HTTP server. Each connection has a thread, which parses, tokenizes and writes JSON. One more
- * thread, the worker, runs the scheduler and does nothing else, so no client can keep the device waiting. */
+/* An OpenAI-compatible HTTP server. Each connection has a thread, which parses, tokenizes and writes JSON. Each loaded
+ * model has one more, its worker, which runs the scheduler and nothing else, so no client can keep the device waiting.
+ */
 #ifndef SERVER_HTTP_SERVER_H
 #define SERVER_HTTP_SERVER_H
 
@@ -11,7 +12,7 @@ typedef struct server server;
  * connections are refused and not kept waiting, so that a proxy goes elsewhere. */
 int server_bind(const char *host, unsigned *port, ls_error *err);
 
-/* Takes over the socket, even if it fails and returns NULL. */
+/* Loads the first model. Takes over the socket, even if it fails and returns NULL. */
 server *server_start(const server_settings *settings, int socket, ls_error *err);
 
 /* Refuses new requests, and returns once the replies in flight have been sent. */

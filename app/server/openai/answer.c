@@ -315,9 +315,8 @@ static uint64_t mix(uint64_t digest, uint64_t value) {
 
 /* Of all that a reply depends on besides its request. A full context ends a reply, so its length counts. */
 static uint64_t fingerprint(const request *r) {
-    const server_settings *s = r->settings;
-    const uint64_t digest =
-        mix(mix(ls_model_describe(s->model)->fingerprint, r->fingerprint), ls_context_capacity(s->context));
+    const model_settings *s = r->settings;
+    const uint64_t digest = mix(mix(s->fingerprint, r->fingerprint), s->capacity);
     return s->seed ? mix(digest, *s->seed) : digest;
 }
 

@@ -9,7 +9,7 @@ static bool succeeded(ls_status status, const ls_error *err, const char *paramet
     return status == LS_OK;
 }
 
-static size_t capacity(const request *r) { return ls_context_capacity(r->settings->context); }
+static size_t capacity(const request *r) { return r->settings->capacity; }
 
 static bool encoded(const request *r, ls_status status, const ls_error *err, const char *parameter, problem *p) {
     if (status != LS_ERR_CONTEXT) return succeeded(status, err, parameter, p);
@@ -21,7 +21,7 @@ static bool encoded(const request *r, ls_status status, const ls_error *err, con
 /* ---- Completions ---- */
 
 static bool read_ids(const request *r, const json_t *ids, prompt *out, problem *p) {
-    const uint32_t vocabulary = ls_model_describe(r->settings->model)->vocabulary;
+    const uint32_t vocabulary = r->settings->about->vocabulary;
     if (json_array_size(ids) > capacity(r)) {
         set_problem(p, HTTP_BAD_REQUEST, "context_length_exceeded", "prompt",
                     "the prompt has %zu tokens, but the maximum context length is %zu; shorten it",

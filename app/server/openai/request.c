@@ -222,7 +222,7 @@ static bool read_biases(request *r, problem *p) {
     if (!json_is_object(biases)) return invalid(p, "logit_bias", "`logit_bias` has the wrong type; give an object");
     r->options.biases = r->biases = calloc(json_object_size(biases) + 1, sizeof *r->biases);
     if (!r->biases) return no_memory(p);
-    const uint32_t vocabulary = ls_model_describe(r->settings->model)->vocabulary;
+    const uint32_t vocabulary = r->settings->about->vocabulary;
     const char *key;
     json_object_foreach(biases, key, value) {
         const unsigned long token = strtoul(key, NULL, 10);
@@ -264,7 +264,7 @@ static bool read_tool_use(request *r, problem *p) {
 /* A response is held in memory until it is sent. One choice is bounded by the context, and always allowed. */
 static bool check_scores(const request *r, problem *p) {
     if (!r->logprobs || request_choices(r) == 1) return true;
-    const size_t capacity = ls_context_capacity(r->settings->context);
+    const size_t capacity = r->settings->capacity;
     size_t scores = 0;
     for (const prompt *each = r->prompts; each < r->prompts + r->prompt_count; each++) {
         const size_t room = capacity + 1 - each->count,
