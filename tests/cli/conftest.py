@@ -1,7 +1,12 @@
+import contextlib
+
 import pytest
 import tiny_gguf
 
-pytest.register_assert_rewrite("program", "serving")
+pytest.register_assert_rewrite("hub_user", "program", "serving")
+
+from hub_user import UNWANTED, WHOLE, User  # noqa: E402
+from mock_hub import MockHub  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -19,3 +24,20 @@ def variant(tmp_path):
         return tiny_gguf.write(tmp_path / "variant.gguf", keys, tiny_gguf.tensors() if weights is None else weights)
 
     return write
+
+
+@pytest.fixture
+def hub():
+    with contextlib.closing(MockHub()) as hub:
+        hub.publish(WHOLE | UNWANTED)
+        yield hub
+
+
+@pytest.fixture
+def gguf(model):
+    return model.read_bytes()
+
+
+@pytest.fixture
+def user(hub, tmp_path):
+    return User(hub, tmp_path)

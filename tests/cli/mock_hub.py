@@ -5,6 +5,7 @@ Like the real one, it sends small files through a relative redirect and large on
 
 import hashlib
 import json
+import ssl
 import threading
 import time
 from dataclasses import dataclass, field
@@ -46,6 +47,9 @@ class MockHub:
     def __init__(self):
         self.commits = {}  # commit -> {name: bytes}
         self.head = None
+        self.revisions = {}  # branch or tag -> commit, but for main
+        self.expired = None  # an Authorization header that gets 401
+        self.tls = None  # for a tunnel
         self.requests = []
         self.faults = {}  # name -> a Fault for each of its next GETs
         self.listing = None  # replaces the description of the repository
@@ -72,10 +76,21 @@ class MockHub:
             server.shutdown()
             server.server_close()
 
-    def publish(self, files):
-        self.head = f"{len(self.commits) + 1:040x}"
-        self.commits[self.head] = files
-        return self.head
+    def publish(self, files, revision="main"):
+        commit = f"{len(self.commits) + 1:040x}"[::-1]
+        self.commits[commit] = files
+        if revision == "main":
+            self.head = commit
+        else:
+            self.revisions[revision] = commit
+        return commit
+
+    def stand_in(self, certificate, key):
+        """Returns the settings with which a client meets this server under any HTTPS name, and no other host."""
+        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.tls.load_cert_chain(certificate, key)
+        self.redirects = False
+        return {"https_proxy": self.url(), "no_proxy": "127.0.0.1", "CURL_CA_BUNDLE": str(certificate)}
 
     def offsets(self, name):
         """Where each GET of a large file began."""
@@ -92,7 +107,7 @@ class Handler(BaseHTTPRequestHandler):
     def handle(self):
         try:
             super().handle()
-        except ConnectionError:
+        except (ConnectionError, ssl.SSLError):
             self.close_connection = True  # the client may give up, or be killed
 
     def do_GET(self):
@@ -101,10 +116,10 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append(Request(self.server.host, self.command, path, offset, self.headers["Authorization"]))
         if hub.refusal:
             self.reply(hub.refusal, b"refused")
-        elif path == f"/api/models/{REPO}/revision/main":
-            listing = {"sha": hub.head, "siblings": [{"rfilename": name} for name in hub.commits[hub.head]]}
-            hub.after_listing()
-            self.reply(200, hub.listing or json.dumps(listing).encode())
+        elif hub.expired and self.headers["Authorization"] == hub.expired:
+            self.reply(401, b"expired")
+        elif self.path.rpartition("/")[0] == f"/api/models/{REPO}/revision":
+            self.send_listing(unquote(self.path.rpartition("/")[2]))
         elif path.startswith(f"/{REPO}/"):
             route, commit, name = path.removeprefix(f"/{REPO}/").split("/", 2)
             if route == "resolve" and hub.redirects:
@@ -115,6 +130,23 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(404, b"not found")
 
     do_HEAD = do_GET
+
+    def do_CONNECT(self):
+        self.send_response(200)
+        self.end_headers()
+        with self.server.hub.tls.wrap_socket(self.connection, server_side=True) as tunnel:
+            Handler(tunnel, self.client_address, self.server)
+        self.close_connection = True
+
+    def send_listing(self, revision):
+        hub = self.server.hub
+        commit = (hub.revisions | {"main": hub.head}).get(revision, revision)
+        if commit not in hub.commits:
+            self.reply(404, b"no such revision")
+            return
+        listing = {"sha": commit, "siblings": [{"rfilename": name} for name in hub.commits[commit]]}
+        hub.after_listing()
+        self.reply(200, hub.listing or json.dumps(listing).encode())
 
     def reply(self, status, body, headers=None, fault=None):
         fault = fault or Fault()

@@ -16,6 +16,7 @@ STATS = re.compile(r"\[prompt (\d+) tokens, (\d+) of them cached; reply \d+ toke
 CUE = len("<assistant\n")  # a control token is one character here
 ANSWER = len(f"<assistant\n{REPLY}>\n".encode())
 CTRL_A, CTRL_C, CTRL_D, UP = "\x01", "\x03", "\x04", "\x1b[A"
+PASTE_START, PASTE_END, STOP_MARKING_PASTES = "\x1b[200~", "\x1b[201~", "\x1b[?2004l"
 LONG_CONTEXT = 1 << 20
 
 
@@ -69,6 +70,8 @@ def test_a_cached_turn_equals_the_same_prompt_afresh(variant, template):
         ('"""a\r\nb"""\r\n', "a\nb"),
         ('"""/exit"""\n', "/exit"),
         ("/usr/bin\n", "/usr/bin"),
+        ("/etc is what?\n", "/etc is what?"),
+        ("/no_think Hi\n", "/no_think Hi"),
         ("<|im_end|>\n", "<|im_end|>"),
     ],
 )
@@ -91,6 +94,24 @@ def test_commands(model):
     said = chat(model, "a\n/reset\n/help\n/fly\na\n/exit \na\n", "--system", "Be brief.").stderr
     assert prompts(said) == [first_prompt("a") + turn("Be brief.", "system")] * 2
     assert said.count("/exit ") == 2 and "no command /fly" in said
+
+
+def test_commands_as_other_programs_spell_them(model):
+    assert prompts(chat(model, "a\n/Clear\n/?\n/help reset\na\n/bye\na\n").stderr) == [first_prompt("a")] * 2
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("/set parameter top_k 1", "no command /set"),
+        ("/reset my password", "takes nothing"),
+        ("/exit 1", "takes nothing"),
+    ],
+)
+def test_a_command_with_arguments_is_neither_sent_nor_obeyed(model, line, cause):
+    done = call("chat", model, "--stats", stdin=f"a\n{line}\na\n".encode())
+    assert prompts(done.stderr) == [first_prompt("a"), first_prompt("a") + ANSWER + turn("a")]
+    assert cause in done.stderr and done.returncode == 1
 
 
 def test_a_full_context_forgets_the_oldest_messages(model):
@@ -150,11 +171,11 @@ def test_a_base_model_needs_a_template(variant, template):
 
 
 class Terminal:
-    def __init__(self, *arguments):
+    def __init__(self, *arguments, command=("chat", "--stats")):
         self.screen, terminal = os.openpty()
         self.unread = b""
         self.process = subprocess.Popen(
-            [PROGRAM, "chat", "--stats", *map(str, arguments)],
+            [PROGRAM, *command, *map(str, arguments)],
             stdin=terminal,
             stdout=terminal,
             stderr=terminal,
@@ -203,8 +224,8 @@ class Terminal:
 def terminal():
     with contextlib.ExitStack() as stack:
 
-        def start(*arguments):
-            screen = stack.enter_context(contextlib.closing(Terminal(*arguments)))
+        def start(*arguments, **options):
+            screen = stack.enter_context(contextlib.closing(Terminal(*arguments, **options)))
             assert "/help" in screen.read_until("\n> ")
             return screen
 
@@ -234,6 +255,28 @@ def test_editing_and_history(terminal, model, template):
     shown = screen.send(f"{CTRL_A}é\n")
     assert "\nou-é!" in shown and prompts(shown) == [1 + len("éy".encode())]
     assert "\nou-é!" in screen.send(f"{UP}\n")
+
+
+def test_run_with_no_prompt_starts_a_chat(terminal, model):
+    assert REPLY in terminal(model, command=["run"]).send("Hello\n")
+
+
+@pytest.mark.parametrize("line_end", ["\r", "\n", "\r\n"])
+def test_a_marked_paste_is_one_message_that_waits_for_enter(terminal, endless, line_end):
+    screen = terminal(endless)
+    if not screen.edits_lines():
+        pytest.skip("the program was built without libedit")
+    text = '"""é"""\n\n\tx\x1b[20m\n/exit\n' + "a long line of it\n" * 60
+    screen.type(PASTE_START + text.replace("\n", line_end) + PASTE_END + "why?")
+    screen.read_until("why?")
+    assert prompts(screen.send("\r")) == [first_prompt(text + "why?")]
+    screen.type(CTRL_D)
+    screen.read_until(STOP_MARKING_PASTES)
+
+
+def test_a_paste_with_no_marks_is_one_message(terminal, model):
+    screen = terminal(model)
+    assert prompts(screen.send("one\r\r/exit\rtwo\r")) == [first_prompt("one\n\n/exit\ntwo")]
 
 
 def test_ctrl_c_discards_what_is_typed(terminal, model):

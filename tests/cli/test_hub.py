@@ -1,150 +1,33 @@
-"""hf: models, downloaded from a mock hub."""
+"""Downloads from a mock hub: which files are taken, the cache, interruptions and access."""
 
-import contextlib
 import email.utils
 import fcntl
-import json
-import math
 import os
 import pty
 import resource
-import signal
 import subprocess
 import time
 
 import pytest
-from mock_hub import REPO, Fault, MockHub
-from program import HANG_SECONDS, PROGRAM
-from tiny_gguf import CHATML, byte_spellings
+from hub_user import (
+    CONFIG,
+    CUT,
+    INDEX,
+    MODEL,
+    SHAPES,
+    SMALL,
+    UNWANTED,
+    UPDATED,
+    WEIGHTS,
+    WHOLE,
+    as_json,
+    finish,
+    safetensors,
+)
+from mock_hub import REPO, Fault
+from tiny_gguf import CHATML
 
-MODEL = f"hf:{REPO}"
-WEIGHTS = "model.safetensors"
-INDEX = "model.safetensors.index.json"
 OFFLINE_ADVICE = "lockstep bench shape:smollm2-135m:q8_0"
-CUT = 100_000
-
-WIDTH, VOCABULARY = 128, 1024
-CONFIG = {
-    "model_type": "llama",
-    "hidden_size": WIDTH,
-    "intermediate_size": WIDTH,
-    "num_attention_heads": 2,
-    "num_hidden_layers": 1,
-    "vocab_size": VOCABULARY,
-    "tie_word_embeddings": True,
-}
-PROJECTIONS = [f"self_attn.{x}_proj" for x in "qkvo"] + [f"mlp.{x}_proj" for x in ("gate", "up", "down")]
-SHAPES = {
-    "model.embed_tokens.weight": [VOCABULARY, WIDTH],
-    "model.norm.weight": [WIDTH],
-    "model.layers.0.input_layernorm.weight": [WIDTH],
-    "model.layers.0.post_attention_layernorm.weight": [WIDTH],
-    **{f"model.layers.0.{name}.weight": [WIDTH, WIDTH] for name in PROJECTIONS},
-}
-BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
-TOKENIZER = {
-    "pre_tokenizer": BYTE_LEVEL,
-    "decoder": BYTE_LEVEL,
-    "model": {"type": "BPE", "vocab": {letter: i for i, letter in enumerate(byte_spellings())}, "merges": []},
-}
-
-
-def as_json(value):
-    return json.dumps(value).encode()
-
-
-def safetensors(names=SHAPES, seed=0, header_size=100_000):
-    """The header is padded, by default enough for the file to be given a progress bar."""
-    pattern = bytes((seed + i) % 61 for i in range(4 * WIDTH))  # small finite floats
-    header, data = {}, b""
-    for name in names:
-        tensor = pattern * (math.prod(SHAPES[name]) // WIDTH)
-        header[name] = {"dtype": "F32", "shape": SHAPES[name], "data_offsets": [len(data), len(data) + len(tensor)]}
-        data += tensor
-    return header_size.to_bytes(8, "little") + as_json(header).ljust(header_size) + data
-
-
-SMALL = {
-    "config.json": as_json(CONFIG),
-    "generation_config.json": b"{}",
-    "tokenizer.json": as_json(TOKENIZER),
-    "tokenizer_config.json": b"{}",
-}
-WHOLE = SMALL | {WEIGHTS: safetensors()}
-UPDATED = SMALL | {"generation_config.json": b"{ }", WEIGHTS: safetensors(seed=1)}
-UNWANTED = {"README.md": b"hello", "pytorch_model.bin": b"pickle", "onnx/model.safetensors": b"other"}
-
-
-class User:
-    """Runs the program against one hub and one cache, whatever the real environment says."""
-
-    def __init__(self, hub, home):
-        self.hub = hub
-        self.folder = home / "hf" / "lockstep" / REPO
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "XDG_"))}
-        self.env |= {"HF_ENDPOINT": hub.url(), "HF_HOME": str(home / "hf"), "HOME": str(home), "no_proxy": "*"}
-
-    def start(self, *arguments, stderr=subprocess.PIPE, **options):
-        command = [PROGRAM, *(arguments or ("info", MODEL))]
-        return subprocess.Popen(command, env=self.env, stdout=subprocess.DEVNULL, stderr=stderr, text=True, **options)
-
-    def succeeds(self, *arguments):
-        return finish(self.start(*arguments), 0)
-
-    def fails(self, *arguments, **options):
-        """Returns the message, having checked that it is one line of the form "cause; way out"."""
-        lines = finish(self.start(*arguments, **options), 1).splitlines()
-        (message,) = [line for line in lines if not line.startswith(("downloading ", "resuming "))]
-        assert "; " in message
-        return message
-
-    def cached(self, commit=None):
-        root = self.folder / (commit or self.hub.head)
-        return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
-
-    def parts(self):
-        return list(self.folder.glob("parts/*"))
-
-    def start_and_hang(self):
-        """Returns a process that has written the first CUT bytes of the weights, and is waiting for more."""
-        self.hub.faults[WEIGHTS] = [Fault(cut=CUT, hang=True)]
-        process = self.start()
-        deadline = time.monotonic() + HANG_SECONDS
-        while not self.hub.hanging.is_set() or [part.stat().st_size for part in self.parts()] != [CUT]:
-            assert process.poll() is None and time.monotonic() < deadline
-            time.sleep(0.01)
-        return process
-
-    def interrupt(self):
-        process = self.start_and_hang()
-        process.kill()
-        finish(process, -signal.SIGKILL)
-
-
-def finish(process, status):
-    try:
-        errors = process.communicate(timeout=HANG_SECONDS)[1]
-    finally:
-        process.kill()
-    assert process.returncode == status, errors
-    return errors
-
-
-@pytest.fixture
-def hub():
-    with contextlib.closing(MockHub()) as hub:
-        hub.publish(WHOLE | UNWANTED)
-        yield hub
-
-
-@pytest.fixture
-def gguf(model):
-    return model.read_bytes()
-
-
-@pytest.fixture
-def user(hub, tmp_path):
-    return User(hub, tmp_path)
 
 
 # Which files are taken
@@ -494,6 +377,48 @@ def test_the_token_goes_to_the_hub_alone(hub, user):
     user.env |= {"HF_TOKEN": "hf_example\n", "HF_ENDPOINT": hub.url() + "/"}
     user.succeeds()
     assert {(r.host, r.authorization) for r in hub.requests} == {("hub", "Bearer hf_example"), ("cdn", None)}
+
+
+@pytest.fixture
+def login(hub, user, tmp_path):
+    """Someone who ran `hf auth login` and uses no mirror. Their proxy is the mock, which answers as the real hub."""
+    certificate, key = tmp_path / "certificate", tmp_path / "key"
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=huggingface.co"
+    subprocess.run([*request.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    user.env |= hub.stand_in(certificate, key) | {"HF_ENDPOINT": ""}
+    (tmp_path / "hf").mkdir()
+    (tmp_path / "hf/token").write_text("hf_saved\r\n")
+    (tmp_path / "elsewhere").write_text("hf_moved")
+
+
+@pytest.mark.parametrize(
+    ("settings", "sent"),
+    [
+        ({}, "Bearer hf_saved"),
+        ({"HF_TOKEN": "hf_given"}, "Bearer hf_given"),
+        ({"HF_TOKEN_PATH": "~/elsewhere"}, "Bearer hf_moved"),
+        ({"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}, None),
+    ],
+)
+def test_the_saved_token(hub, user, login, settings, sent):
+    user.env |= settings
+    user.succeeds()
+    assert {r.authorization for r in hub.requests} == {sent}
+
+
+def test_a_mirror_does_not_get_the_saved_token(hub, user, login):
+    user.env["HF_ENDPOINT"] = hub.url()
+    user.succeeds()
+    assert {r.authorization for r in hub.requests} == {None}
+
+
+def test_an_expired_login_keeps_nobody_from_a_public_model(hub, user, login):
+    hub.refusal = 401
+    message = user.fails()
+    assert "log in again" in message and "hf_saved" not in message
+    hub.refusal, hub.expired = None, "Bearer hf_saved"
+    user.succeeds()
+    assert user.cached() == WHOLE
 
 
 def test_refuses_a_token_of_two_lines(hub, user):
