@@ -13,7 +13,7 @@ PROMPT = What is the capital of France?
 configure = cmake -S . -B "$(BUILD)" $(CMAKE_FLAGS)
 compile = MAKEFLAGS=--no-print-directory cmake --build "$(BUILD)" --parallel $(JOBS)
 
-.PHONY: all run install deb wheel installed-wheel bench interface lint format clean
+.PHONY: all run install deb wheel plain-wheel installed-wheel bench interface lint format clean
 .PHONY: test test-server test-emulated test-gpu test-vulkan test-apple test-python test-install test-reference test-docs fuzz
 .PHONY: test-release
 .NOTPARALLEL:
@@ -47,13 +47,23 @@ deb:
 	$(compile) --target lockstep_installed
 	@packaging/debian/build.sh "$(BUILD)" "$(DIST)"
 
-# pip's isolation would have everything compiled afresh each time.
-wheel:
+wheel: plain-wheel
+	mkdir -p "$(DIST)" && rm -f "$(DIST)"/lockstep-*.whl
+ifeq ($(shell uname),Linux)
+	@scripts/packages.sh install manylinux
+	"$(VENV)/wheel/bin/python" packaging/wheel/repair.py $(plain_wheel) "$(DIST)"
+else
+	cp $(plain_wheel) "$(DIST)"
+endif
+
+# This one needs the system's libraries. pip's isolation would have everything compiled afresh each time.
+plain_wheel = "$(BUILD)"/plain/lockstep-*.whl
+plain-wheel:
 	@scripts/packages.sh install build vulkan venv python
 	@scripts/venv.sh "$(VENV)/wheel" requirements/wheel.txt
-	rm -f "$(DIST)"/lockstep-*.whl
+	rm -f $(plain_wheel)
 	CMAKE_ARGS="$(CMAKE_FLAGS) $$CMAKE_ARGS" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) "$(VENV)/wheel/bin/python" -m pip wheel \
-		--disable-pip-version-check --no-deps --no-build-isolation --config-settings build-dir="$(BUILD)/wheel" --wheel-dir "$(DIST)" .
+		--disable-pip-version-check --no-deps --no-build-isolation --config-settings build-dir="$(BUILD)/wheel" --wheel-dir "$(BUILD)/plain" .
 
 # CUDA takes longer to compile than all the tests take to run, so where no GPU could run it they have a build without it.
 ifeq ($(shell nvidia-smi -L >/dev/null 2>&1 && echo present),)
@@ -118,7 +128,7 @@ bench:
 	$(compile) --target lockstep_cli limits operations sweep_maths
 
 # The packages that tests make must not replace those in $(DIST).
-test-python test-install test-docs: override DIST = $(BUILD)/dist
+test-install: override DIST = $(BUILD)/dist
 
 # Installs the wheel, and tests it with NumPy and PyTorch.
 test-python: installed-wheel
@@ -130,9 +140,9 @@ test-docs: installed-wheel
 	@scripts/venv.sh "$(VENV)" requirements/server.txt
 	LOCKSTEP="$(BUILD)/lockstep" "$(VENV)/bin/python" -m pytest tests/docs
 
-installed-wheel: wheel
+installed-wheel: plain-wheel
 	@scripts/venv.sh "$(VENV)" requirements/reference.txt
-	"$(VENV)/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$(DIST)"/lockstep-*.whl
+	"$(VENV)/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps $(plain_wheel)
 	$(configure)
 	$(compile) --target lockstep_installed
 

@@ -65,7 +65,7 @@ endif()
 add_dependencies(lockstep_installed lockstep_cli)
 install(TARGETS lockstep_cli)
 
-# The man page is made of the program's own help, so a build for another processor has none.
+# The program itself writes the man page and the shells' scripts, so a build for another processor has none.
 if(NOT CMAKE_CROSSCOMPILING)
     set(recipe ${PROJECT_SOURCE_DIR}/packaging/man)
     add_custom_command(OUTPUT lockstep.1 DEPENDS lockstep_cli ${recipe}/write.sh ${recipe}/help.awk ${recipe}/ending.1 VERBATIM
@@ -73,4 +73,14 @@ if(NOT CMAKE_CROSSCOMPILING)
     add_custom_target(lockstep_man_page ALL DEPENDS lockstep.1)
     add_dependencies(lockstep_installed lockstep_man_page)
     install(FILES ${PROJECT_BINARY_DIR}/lockstep.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+
+    set(shells bash zsh fish)
+    set(scripts bash-completion/completions/lockstep zsh/site-functions/_lockstep fish/vendor_completions.d/lockstep.fish)
+    foreach(shell script IN ZIP_LISTS shells scripts)
+        add_custom_command(OUTPUT completion.${shell} DEPENDS lockstep_cli VERBATIM
+                           COMMAND lockstep_cli completion ${shell} > completion.${shell})
+        add_custom_target(lockstep_${shell}_completion ALL DEPENDS completion.${shell})
+        add_dependencies(lockstep_installed lockstep_${shell}_completion)
+        install(FILES ${PROJECT_BINARY_DIR}/completion.${shell} TYPE DATA RENAME ${script})
+    endforeach()
 endif()

@@ -24,3 +24,10 @@ if(TARGET lockstep_hub)
 elseif(TARGET lockstep)
     add_python_module(_runner lockstep native/runner.c)
 endif()
+
+# The command is there even where the program could not be built, to say why.
+install(FILES ${PROJECT_SOURCE_DIR}/packaging/wheel/_lockstep_command.py DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
+if(TARGET lockstep_cli)
+    add_dependencies(python_modules lockstep_cli)
+    install(PROGRAMS $<TARGET_FILE:lockstep_cli> DESTINATION lockstep/bin COMPONENT python EXCLUDE_FROM_ALL)
+endif()

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Finds the system packages that are missing, and names or installs them. Silent when nothing is missing.
 # Usage: packages.sh check|install GROUP...      Groups: build, vulkan, download, test, lavapipe, apple, emulate, venv,
-#                                                 python, lint, proxy, cache, fuzz, deb, consumers, bootstrap
+#                                                 python, lint, proxy, cache, fuzz, deb, manylinux, consumers, bootstrap
 set -eu
 
 action=$1
@@ -85,6 +85,7 @@ find_missing() {
         test)
             need libcmocka-dev cmocka pkg-config --exists cmocka
             need python3-pytest pytest pytest --version
+            need openssl openssl has openssl
             need locales '' test -f /usr/share/i18n/locales/de_DE
             ;;
         fuzz)
@@ -93,7 +94,12 @@ find_missing() {
         deb)
             need dpkg-dev dpkg has dpkg-shlibdeps
             ;;
+        manylinux)
+            need patchelf '' has patchelf
+            ;;
         consumers)
+            need zsh '' has zsh
+            need fish '' has fish
             need g++ '' has c++
             need groff-base '' has groff
             need lintian '' has lintian

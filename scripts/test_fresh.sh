@@ -68,6 +68,7 @@ cp "$work"/source/dist/* "$root/srv"
     inside 'if command -v cc || command -v make; then exit 1; fi'
     inside 'python3 -m venv from-wheel; from-wheel/bin/pip install --quiet /srv/*.whl'
     answers 'from-wheel/bin/python /srv/ask.py "$@"'
+    answers 'from-wheel/bin/lockstep run "$1" --quant q8_0 "$2"'
     inside 'apt-get purge -y -qq --autoremove lockstep python3-venv >/dev/null; rm -r .cache'
 
     stage 'make run'

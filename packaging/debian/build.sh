@@ -31,6 +31,7 @@ apply_policy() {
     if grep -q cudart "$root/usr/lib/pkgconfig/lockstep.pc"; then cat "$here/copyright-cuda" >>"$docs/copyright"; fi
     fill changelog.in -e "s|@DATE@|$(date --utc --rfc-email --date "@$SOURCE_DATE_EPOCH")|" >"$docs/changelog"
     gzip -9 --no-name "$docs/changelog" "$root/usr/share/man/man1/lockstep.1"
+    mv "$root/usr/share/zsh/site-functions" "$root/usr/share/zsh/vendor-completions"
     install -D --mode 644 "$here/lintian-overrides" "$root/usr/share/lintian/overrides/lockstep"
 }
 
