@@ -57,6 +57,7 @@ static bool encode_without(const conversation *c, size_t skipped, string_view me
     ls_chat_request request;
     ls_chat_request_init(&request);
     request.messages = text;
+    if (!c->thinks) request.flags = LS_CHAT_NO_THINKING;
     request.limit = start_encoding(out, capacity);
     ls_error err;
     const ls_status status = ls_tokenizer_encode_request(c->tokenizer, &request, &out->tokens, &out->count, &err);
@@ -100,8 +101,8 @@ bool conversation_encode(conversation *c, string_view message, size_t capacity, 
 
 /* ---- The messages ---- */
 
-bool conversation_start(conversation *c, const ls_tokenizer *tokenizer, const char *system) {
-    *c = (conversation){tokenizer, json_array(), system ? 1 : 0};
+bool conversation_start(conversation *c, const ls_tokenizer *tokenizer, const char *system, bool thinks) {
+    *c = (conversation){tokenizer, json_array(), system ? 1 : 0, thinks};
     if (!system) return true;
     const string_view text = {system, strlen(system)};
     encoded checked = {0};

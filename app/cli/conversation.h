@@ -22,10 +22,11 @@ typedef struct {
     const ls_tokenizer *tokenizer;
     json_t *messages;
     size_t first_turn; /* 1 after a system message, and otherwise 0 */
+    bool thinks;
 } conversation;
 
 /* `system` may be NULL. */
-bool conversation_start(conversation *c, const ls_tokenizer *tokenizer, const char *system);
+bool conversation_start(conversation *c, const ls_tokenizer *tokenizer, const char *system, bool thinks);
 void conversation_release(conversation *c);
 
 /* Replaces *out by the prompt for the reply to a new message, with none before it but the system's. */

@@ -206,7 +206,6 @@ static const option *take_option(const command *cmd, const option *options, char
     }
     if (!*value) usage_error(cmd, "%s needs a value", o->name);
     if (!equals) (*arguments)++;
-    if (s) *value = s->our_value;
     return o;
 }
 

@@ -12,7 +12,7 @@ typedef struct {
     uint64_t max_tokens;     /* 0: no limit */
     parameter_list sampling; /* those that were given */
     uint64_t seed;
-    bool any_seed, no_speculation;
+    bool any_seed, no_speculation, no_thinking;
 } reply_options;
 
 /* clang-format off */
@@ -26,6 +26,7 @@ typedef struct {
     {flag, NULL, value, help, .parameters = &(o).sampling, .parameter = name, __VA_ARGS__}
 #define REPLY_OPTIONS(o)                                                                                               \
     {"--system", NULL, "TEXT", "a system message to start with", .text = &(o).system},                                 \
+    {"--no-think", NULL, NULL, "have a reasoning model answer at once", .flag = &(o).no_thinking},                     \
     TEMPLATE_OPTION((o).template_file),                                                                                \
     DATE_OPTION((o).date),                                                                                             \
     {"--max-tokens", "-n", "N", "most tokens in a reply (default: -1, no limit)", .whole = &(o).max_tokens,            \

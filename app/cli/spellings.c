@@ -26,6 +26,10 @@ const spelling spellings[] = {
     {"-no-cnv", .ours = "--raw"},
     {"--no-conversation", .ours = "--raw"},
     {"--verbose", .ours = "--stats"},
+    {"--think", "--no-think", .their_value = "false"},
+    {"-rea", "--no-think", .their_value = "off"},
+    {"--reasoning", "--no-think", .their_value = "off"},
+    {"--reasoning-budget", "--no-think", .their_value = "0"},
     {.theirs = NULL},
 };
 
@@ -36,6 +40,7 @@ const char *advice_for_option(const char *name) {
         {"-fa|--flash-attn", "leave it out: attention is always fused"},
         {"--jinja", "leave it out: the model's Jinja template is always used"},
         {"-ctk|-ctv|--cache-type-k|--cache-type-v", "leave it out: the KV cache has one format"},
+        {"--think|-rea|--reasoning|--reasoning-budget", "a model that can reason does, unless you give --no-think"},
         {"-ub|--ubatch-size", "use --batch"},
         {"-tb|--threads-batch", "--threads is for the prompt too"},
         {"--repeat-last-n", "use --repeat-window, for which 0 is all tokens"},

@@ -5,8 +5,8 @@
 /* Another name for one of our options, in each command that has that option. */
 typedef struct {
     const char *theirs, *ours;
-    /* Unless NULL, it holds only with `their_value`, and stands for ours with `our_value`, or for our flag. */
-    const char *their_value, *our_value;
+    /* Unless NULL, it holds only with this value, and stands for a flag of ours. */
+    const char *their_value;
 } spelling;
 
 extern const spelling spellings[]; /* up to one with no name */

@@ -90,6 +90,15 @@ def test_reasoning_goes_back_apart_from_the_answer(variant, options, kept):
     assert len(prompts(chat(model, "a\nb\n", *options).stderr)) == 2
 
 
+@pytest.mark.parametrize("switch", ["", "--no-think", "--think=false", "--reasoning off", "--reasoning-budget 0"])
+def test_thinking_can_be_turned_off(model, template, switch):
+    template.write_text("{{ messages[-1].content }}{{ 'y' if enable_thinking is false else 'H' }}")
+    options = ("--chat-template", template, *switch.split())
+    reply = REPLY.partition("y" if switch else "H")[2] + "\n"
+    assert chat(model, "a\nb\n", *options).stdout == reply * 2
+    assert succeed("run", model, "a", *options).stdout == reply
+
+
 def test_commands(model):
     said = chat(model, "a\n/reset\n/help\n/fly\na\n/exit \na\n", "--system", "Be brief.").stderr
     assert prompts(said) == [first_prompt("a") + turn("Be brief.", "system")] * 2

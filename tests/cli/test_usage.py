@@ -91,6 +91,8 @@ def test_two_dashes_end_the_options():
         ("run m a -x", "no option '-x'; see"),
         ("run m a --" + "x" * 100, "x" * 100 + "'; see"),
         ("info m --temperature 1", "no option '--temperature'; see"),
+        ("run m a --think=high", "unless you give --no-think"),
+        ("run m a --raw --no-think", "--no-think needs the chat format"),
         ("run m a -ngl 99", "leave it out"),
         ("run m a --repeat-last-n 0", "--repeat-window"),
         ("run m a --temp 1 --temperature 1", "--temp is given twice"),

@@ -149,7 +149,8 @@ static bool open_session(session *s) {
     if (runs_on_cpu(s->model) && !s->engine.batch) settings.batch = CPU_BATCH;
     s->batch = settings.batch ? settings.batch : batch_size(&s->engine, s->model);
     s->context = open_context(s->model, &settings);
-    return s->context && conversation_start(&s->conversation, s->tokenizer, s->options.system) &&
+    return s->context &&
+           conversation_start(&s->conversation, s->tokenizer, s->options.system, !s->options.no_thinking) &&
            choose_seed(&s->options);
 }
 

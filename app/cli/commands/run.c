@@ -30,9 +30,11 @@ static void parse(run_options *o, char **arguments) {
         END_OF_OPTIONS,
     };
     o->engine.model = parse_arguments(&run_command, options, arguments);
-    if (o->raw && (o->reply.system || o->reply.template_file))
-        usage_error(&run_command, "%s needs the chat format, which --raw turns off",
-                    o->reply.system ? "--system" : "--chat-template");
+    const char *for_chat = o->reply.system          ? "--system"
+                           : o->reply.template_file ? "--chat-template"
+                           : o->reply.no_thinking   ? "--no-think"
+                                                    : NULL;
+    if (o->raw && for_chat) usage_error(&run_command, "%s needs the chat format, which --raw turns off", for_chat);
 }
 
 static bool encode(const run_options *o, size_t capacity, prompt *p) {
@@ -42,7 +44,7 @@ static bool encode(const run_options *o, size_t capacity, prompt *p) {
                (p->encoded.count ||
                 fail("the prompt is empty, and this model has no BOS token to start from; give some text"));
     conversation c;
-    const bool ok = conversation_start(&c, p->tokenizer, o->reply.system) &&
+    const bool ok = conversation_start(&c, p->tokenizer, o->reply.system, !o->reply.no_thinking) &&
                     conversation_encode_alone(&c, p->text, capacity, &p->encoded);
     conversation_release(&c);
     return ok;
