@@ -121,22 +121,28 @@ static void take_stock(stock *s) {
 
 /* ---- Names ---- */
 
-static bool is_meant(const item *it, const hub_name *name) {
+static bool is_meant(const item *it, const hub_name *name, hub_need need) {
     char model[HUB_PATH_MAX];
-    const hub_need need = hub_is_gguf(it->model) ? HUB_EVERYTHING : HUB_TOKENIZER;
     return hub_snapshot_is_of(it->snapshot, name->revision) && hub_choose(name, it->snapshot, need, model, NULL) &&
            strcmp(model, it->model) == 0;
 }
 
 /* Of ours, the one that would be run; or else an unfinished one; or else one of huggingface_hub's; or NULL. */
-static const item *find(const stock *s, const hub_name *name) {
+static const item *find_for(const stock *s, const hub_name *name, hub_need need) {
     const item *found = NULL;
-    for (const item *it = s->items; it != s->items + s->count; it++) {
-        if (!is_meant(it, name)) continue;
+    for (size_t i = 0; i < s->count; i++) {
+        const item *it = &s->items[i];
+        if (!is_meant(it, name, need)) continue;
         if (it->is_whole && !it->is_peers) return it;
         if (!found) found = it;
     }
     return found;
+}
+
+/* A tokenizer that was fetched beside GGUF files has no name but the repository's, while they have their own. */
+static const item *find(const stock *s, const hub_name *name) {
+    const item *it = find_for(s, name, HUB_TOKENIZER);
+    return it ? it : find_for(s, name, HUB_EVERYTHING);
 }
 
 static bool name_at(const stock *s, const item *it, const char *revision, char out[HUB_PATH_MAX]) {

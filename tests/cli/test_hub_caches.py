@@ -83,6 +83,17 @@ def test_rm_removes_only_what_is_named(hub, user):
     assert list(listed(user)) == names[-1:] and not hub.requests
 
 
+def test_a_tokenizer_beside_gguf_files_is_a_line_of_its_own(hub, user):
+    hub.publish(SMALL | {Q4: b"4", Q8: b"8"})
+    user.succeeds("tokenize", REPO, "-p", "a")
+    user.succeeds("pull", REPO)
+    assert listed(user) == {MODEL: "unfinished", f"{MODEL}/{Q4}": ""}
+    user.succeeds("rm", MODEL)
+    assert user.cached() == {Q4: b"4"}
+    user.succeeds("rm", MODEL)
+    assert not listed(user)
+
+
 def test_rm_of_the_last_model_leaves_nothing(user):
     user.succeeds("pull", REPO)
     assert user.output("rm", MODEL) == f"removed {MODEL}, which frees 1.1 MB\n"

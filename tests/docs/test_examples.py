@@ -4,6 +4,7 @@ A block that cannot run here follows a line "<!-- Not run as written: why -->". 
 must be what is shown, but for rates and the device's name. The libraries lie beside the program.
 """
 
+import functools
 import os
 import re
 import shutil
@@ -69,10 +70,9 @@ def blocks(page):
             yield language, text
 
 
+@functools.cache
 def snapshot():
-    succeed("info", SMALL)
-    home = Path(os.environ.get("HF_HOME", Path.home() / ".cache/huggingface"))
-    return next((home / "lockstep" / SMALL.removeprefix("hf:")).glob("*/model.safetensors")).parent
+    return Path(succeed("pull", SMALL).stdout.rstrip("\n"))
 
 
 class Reader:
