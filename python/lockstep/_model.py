@@ -148,8 +148,9 @@ class _Engine:
 class Model:
     """A language model on one device. Its results are those of the `lockstep` program, bit for bit.
 
-    `path` is a GGUF file, a Hugging Face folder, "hf:owner/name[/file.gguf]" or "shape:NAME:TYPE". `device` is a name
-    from `devices()`; by default the fastest. `quant` converts float weights while loading, to "q8_0", say, or "f32".
+    `path` is a GGUF file, a Hugging Face folder, "shape:NAME:TYPE", or as a string any name that the program takes for
+    a hub's model, such as "owner/name:Q4_K_M". `device` is a name from `devices()`; by default the fastest.
+    `quant` converts float weights while loading, to "q8_0", say, or "f32".
     `context` lowers the most tokens in a sequence from the model's own limit. `chat_template` replaces the model's: it
     is Jinja source, or a `pathlib.Path` to a file of that. `date`, as "YYYY-MM-DD", pins the day that it may print.
 
@@ -175,7 +176,7 @@ class Model:
         threads = 0 if threads is None else _whole("threads", threads, 1, MAX_THREADS)
         template = _template_source(chat_template)
         local = os.fsencode(path)
-        if local.startswith(b"hf:"):
+        if local.startswith(b"hf:") or (isinstance(path, str) and _runner.is_hub_name(local)):
             local = _download(local)
 
         model, self.device, self.vocabulary, limit = _runner.open_model(local, device, quant, threads)

@@ -90,6 +90,17 @@ static PyObject *open_tokenizer(PyObject *module, PyObject *arguments) {
     return raise_status(status, &err);
 }
 
+static PyObject *is_hub_name(PyObject *module, PyObject *arguments) {
+    (void)module;
+    const char *name;
+    if (!PyArg_ParseTuple(arguments, "y", &name)) return NULL;
+#ifdef LS_PYTHON_HAS_HUB
+    return PyBool_FromLong(hub_is_name(name));
+#else
+    Py_RETURN_FALSE;
+#endif
+}
+
 static PyObject *download(PyObject *module, PyObject *arguments) {
     (void)module;
     const char *name;
@@ -309,6 +320,7 @@ static PyMethodDef functions[] = {
     {"open_model", open_model, METH_VARARGS, NULL},
     {"open_context", open_context, METH_VARARGS, NULL},
     {"open_tokenizer", open_tokenizer, METH_VARARGS, NULL},
+    {"is_hub_name", is_hub_name, METH_VARARGS, NULL},
     {"download", download, METH_VARARGS, NULL},
     {"encode", encode, METH_VARARGS, NULL},
     {"encode_chat", encode_chat, METH_VARARGS, NULL},

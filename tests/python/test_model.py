@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import lockstep
 import numpy as np
@@ -325,6 +326,15 @@ def test_a_hub_name_is_downloaded_once_by_any_threads(hub):
         assert ["".join(model.chat(HELLO)) for model in pool.map(lockstep.Model, [f"hf:{REPO}"] * 3)] == [REPLY] * 3
     with pytest.raises(OSError, match="was not found"):
         lockstep.Model("hf:acme/absent")
+
+
+def test_the_programs_names_for_a_hub_model(hub, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(OSError, match="does not exist"):
+        lockstep.Model(Path(REPO))
+    assert not hub.requests
+    for name in (REPO, f"hf.co/{REPO}:tiny", f"https://huggingface.co/{REPO}/blob/main/tiny.gguf"):
+        assert "".join(lockstep.Model(name).chat(HELLO)) == REPLY
 
 
 def test_a_cached_model_opens_during_a_download(hub, monkeypatch):
