@@ -17,7 +17,7 @@ void require_one_input(const command *cmd, const input_options *input, const cha
 
 /* The rows for a prompt, which come first in their table. */
 #define PROMPT_OPTIONS(input, what)                                                                                    \
-    {.name = what, .list = &(input).words},                                                                            \
+    {.name = (what), .list = &(input).words},                                                                          \
         {"--prompt", "-p", "TEXT", "give " what " here; standard input is then not read", .text = &(input).text},      \
         FILE_OPTION(input)
 

@@ -193,7 +193,7 @@ static _Noreturn void refuse_option(const command *cmd, const option *options, c
 
 /* ---- Arguments ---- */
 
-/* Takes "--flag", "--name=value" or "--name value" from the front of the arguments. A flag's value means nothing. */
+/* Takes "--flag", "--name=value" or "--name value" from the front of the arguments. A flag's value is not read. */
 static const option *take_option(const command *cmd, const option *options, char ***arguments, const char **value) {
     const char *argument = *(*arguments)++, *equals = strchr(argument, '=');
     *value = equals ? equals + 1 : **arguments;
@@ -202,6 +202,7 @@ static const option *take_option(const command *cmd, const option *options, char
     if (!o) refuse_option(cmd, options, argument);
     if (o->flag && !s) {
         if (equals) usage_error(cmd, "%s takes no value", o->name);
+        *value = "";
         return o;
     }
     if (!*value) usage_error(cmd, "%s needs a value", o->name);

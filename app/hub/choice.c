@@ -101,7 +101,6 @@ static bool refuse(const hub_name *name, const json_t *snapshot, const gguf_list
 }
 
 static const char *choose(const hub_name *name, const json_t *snapshot, hub_need need, const gguf_list *matches) {
-    if (hub_is_gguf(name->file)) return hub_snapshot_lists(snapshot, name->file) ? name->file : NULL;
     const bool is_plain = !*name->file && !*name->quant;
     if (is_plain && (hub_snapshot_lists(snapshot, HUB_WEIGHTS) || hub_snapshot_lists(snapshot, HUB_SHARD_INDEX)))
         return HUB_FOLDER;
@@ -112,6 +111,8 @@ static const char *choose(const hub_name *name, const json_t *snapshot, hub_need
 
 bool hub_choose(const hub_name *name, const json_t *snapshot, hub_need need, char model[HUB_PATH_MAX], ls_error *err) {
     const gguf_list matches = list_ggufs(snapshot, name->file, name->quant);
-    const char *chosen = choose(name, snapshot, need, &matches);
+    const bool is_named = hub_is_gguf(name->file);
+    if (is_named && hub_snapshot_lists(snapshot, name->file)) return hub_model_of(name->file, model, err);
+    const char *chosen = is_named ? NULL : choose(name, snapshot, need, &matches);
     return chosen ? hub_model_of(chosen, model, err) : refuse(name, snapshot, &matches, err);
 }

@@ -100,7 +100,10 @@ static bool obtain_named(job *j, const hub_name *name, const char *folder, const
     char model[HUB_PATH_MAX];
     j->folder = folder;
     j->snapshot = snapshot;
-    return hub_choose(name, snapshot, j->need, model, err) && obtain_model(j, model, err);
+    const bool ok = hub_choose(name, snapshot, j->need, model, err) && obtain_model(j, model, err);
+    j->folder = NULL;
+    j->snapshot = NULL;
+    return ok;
 }
 
 bool hub_is_whole(const char *folder, const json_t *snapshot, const char *model) {

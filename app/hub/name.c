@@ -49,7 +49,7 @@ bool hub_is_name(const char *model) {
     hub_name name;
     struct stat about;
     const char *rest = model;
-    return take(&rest, strcspn(model, "/"), owner) && lstat(owner, &about) != 0 && take_repo(&model, &name) &&
+    return take(&rest, strcspn(model, "/"), owner) && lstat(owner, &about) != 0 && hub_parse_name(model, &name, NULL) &&
            !hub_is_gguf(name.repo);
 }
 

@@ -59,10 +59,10 @@ def test_what_a_name_means(hub, user, commits, name, revision, file):
         (f"{REPO}:F16", "no file for F16"),
         (f"{REPO}:tiny", "5 GGUF files for tiny; name one"),
         (f"{REPO}@v2", "with the revision 'v2'"),
-        (f"{REPO}@", "is not a hub name"),
-        (f"{REPO}@..", "is not a hub name"),
-        (f"{REPO}@v1@v2", "is not a hub name"),
-        (f"{REPO}/{Q8}:Q8_0", "is not a hub name"),
+        (f"{MODEL}@", "is not a hub name"),
+        (f"{MODEL}@..", "is not a hub name"),
+        (f"{MODEL}@v1@v2", "is not a hub name"),
+        (f"{MODEL}/{Q8}:Q8_0", "is not a hub name"),
         (f"{PAGE}/blob/main/%2E%2E/x.gguf", "is not a hub name"),
         (f"{PAGE}/blob/main/onnx/model.onnx", "is not a hub name"),
         (f"https://huggingface.co.invalid/{REPO}", "is not on the Hugging Face hub"),
@@ -85,7 +85,8 @@ def test_a_projector_is_no_model_to_choose_from(hub, user, gguf, name):
 
 
 def test_a_local_path_is_never_sent_to_the_hub(hub, user):
-    assert "does not exist; check the path" in user.fails("info", "models/tiny.gguf")
+    for path in ("models/tiny.gguf", "runs/7/last", "my models/tiny", "./tiny"):
+        assert "does not exist; check the path" in user.fails("info", path)
     (user.home / "acme").mkdir()
     assert "does not exist; check the path" in user.fails("info", REPO)
     (user.home / REPO).mkdir()
