@@ -83,9 +83,10 @@ test:
 test-release:
 	@.ci/run --all
 
-# The server with OpenAI's client and behind nginx, and a soak, which a ThreadSanitizer build also gets. All on loopback.
+# The server with OpenAI's client and behind nginx, its page in Chromium, and a soak, which a ThreadSanitizer build
+# also gets. All on loopback.
 test-server:
-	@scripts/packages.sh install build vulkan venv proxy
+	@scripts/packages.sh install build vulkan venv proxy browser
 	@scripts/venv.sh "$(VENV)/server" requirements/server.txt
 	$(configure)
 	$(compile) --target lockstep_cli

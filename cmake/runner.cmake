@@ -51,8 +51,14 @@ if(NOT MICROHTTPD_FOUND)
     return()
 endif()
 
+set(page ${PROJECT_SOURCE_DIR}/app/server/web/page)
+file(GLOB page_files CONFIGURE_DEPENDS ${page}/*.html ${page}/*.css ${page}/*.js ${page}/*.svg)
+add_custom_command(OUTPUT page_files.c DEPENDS ${page_files} ${CMAKE_CURRENT_LIST_DIR}/embed_page.cmake VERBATIM
+                   COMMAND ${CMAKE_COMMAND} "-DFILES=${page_files}" -DOUTPUT=page_files.c
+                           -P ${CMAKE_CURRENT_LIST_DIR}/embed_page.cmake)
+
 sources_in(server_sources app/server)
-add_library(lockstep_server STATIC ${server_sources})
+add_library(lockstep_server STATIC ${server_sources} page_files.c)
 target_include_directories(lockstep_server PUBLIC app PRIVATE src)
 target_link_libraries(lockstep_server PUBLIC lockstep PRIVATE PkgConfig::MICROHTTPD PkgConfig::JANSSON)
 

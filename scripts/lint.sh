@@ -27,6 +27,11 @@ check() {
     "$@" || failed+=" $name"
 }
 
+# For the chat page's JavaScript and CSS. Debian has no package of Biome; Homebrew and conda-forge do.
+run_biome() {
+    if command -v biome >/dev/null; then (cd app/server/web && biome "$@"); else echo "Skipped: there is no biome"; fi
+}
+
 git rev-parse --git-dir >/dev/null # outside a repository there would be no files, and every check would pass
 c_files='*.c *.h *.cu *.cuh *.comp *.glsl'
 
@@ -34,6 +39,7 @@ if [[ $action == format ]]; then
     over "$c_files" clang-format -i
     "$tools/ruff" check --quiet --select I --fix
     "$tools/ruff" format
+    run_biome check --write --linter-enabled=false
     exit
 fi
 
@@ -42,6 +48,7 @@ check ruff-format "$tools/ruff" format --check
 check ruff "$tools/ruff" check
 check mypy over '*.py *.pyi :!tests' "$tools/mypy"
 check shellcheck over '*.sh .ci/run' shellcheck
+check biome run_biome check --error-on-warnings
 check clang-tidy "$tools/python" scripts/tidy.py "$build" "$jobs"
 
 if [[ $failed ]]; then

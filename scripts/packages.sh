@@ -1,7 +1,8 @@
 #!/bin/sh
 # Finds the system packages that are missing, and names or installs them. Silent when nothing is missing.
 # Usage: packages.sh check|install GROUP...      Groups: build, vulkan, download, test, lavapipe, apple, emulate, venv,
-#                                                 python, lint, proxy, cache, fuzz, deb, manylinux, consumers, bootstrap
+#                                                 python, lint, proxy, browser, cache, fuzz, deb, manylinux, consumers,
+#                                                 bootstrap
 set -eu
 
 action=$1
@@ -75,6 +76,10 @@ find_missing() {
             need nginx-light nginx has_for_root nginx
             need curl curl has curl
             ;;
+        browser)
+            need chromium-headless-shell '' has chromium-headless-shell
+            need chromium-driver '' has chromedriver
+            ;;
         cache)
             need ccache ccache has ccache
             need ninja-build ninja has ninja
@@ -126,6 +131,7 @@ find_missing() {
             need clang-format clang-format has clang-format
             need clang-tidy llvm has_clang_tidy
             need shellcheck shellcheck has shellcheck
+            need '' biome has biome
             ;;
         *) stop "packages.sh: there is no group '$group'" ;;
         esac

@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+GENERATED = ("/shaders/modules.c", "/page_files.c")
 
 
 def digest(build: Path, source: Path, commands: list[dict[str, str]], version: bytes) -> str:
@@ -37,7 +38,7 @@ def digest(build: Path, source: Path, commands: list[dict[str, str]], version: b
 def main(build: Path, jobs: int) -> bool:
     commands = defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        if entry["file"].endswith(".c") and not entry["file"].endswith("/shaders/modules.c"):
+        if entry["file"].endswith(".c") and not entry["file"].endswith(GENERATED):
             commands[Path(entry["file"])].append(entry)
     stamps = os.environ.get("TIDY_STAMPS")
     version = subprocess.check_output(["clang-tidy", "--version"])

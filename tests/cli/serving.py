@@ -19,8 +19,8 @@ UNLIMITED = {"prompt": "a", "max_tokens": 8000, "ignore_eos": True}
 USUAL_LINE = re.compile(r"[\d-]+T[\d:]+Z |lockstep: (chat at|finishing|loaded|unloaded|cannot load|\d+ lines were) ")
 
 
-def eventually(condition):
-    deadline = time.monotonic() + HANG_SECONDS
+def eventually(condition, seconds=HANG_SECONDS):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)

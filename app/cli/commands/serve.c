@@ -192,6 +192,7 @@ static void greet(const serve_options *o, const model_settings *first) {
              (unsigned)o->port);
     if (o->models.count > 1) snprintf(others, sizeof others, " and %u more", (unsigned)o->models.count - 1);
     note("serving %s%s on %s at %s/v1", first->name, others, first->about->device, site);
+    log_line("lockstep: chat at %s/", site);
 }
 
 static bool serve_until_stopped(const serve_options *o, const model_source *models, int socket) {

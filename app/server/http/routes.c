@@ -3,6 +3,7 @@
 #include "clock.h"
 #include "server/generate.h"
 #include "server/http/access.h"
+#include "server/web/page.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -63,6 +64,8 @@ static const route routes[] = {
     {"/v1/models/", "GET", respond_with_model, ANY_KEY, .has_model = true},
     {"/metrics", "GET", respond_with_metrics, .audience = FIRST_KEY},
     {"/health", "GET", respond_with_health, .audience = ANYONE},
+    {"/", "GET", respond_with_page, .audience = ANYONE},
+    {"/web/", "GET", respond_with_page, .audience = ANYONE},
 };
 
 /* A path that ends in a slash, other than the root, takes anything after it. */
@@ -131,8 +134,12 @@ static bool check_head(exchange *x, const char *path, const char *method) {
                    MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context))
         return refuse(p, HTTP_UNAVAILABLE, "too_many_connections",
                       "the server has its limit of %zu connections; try again later", settings->connections);
-    if (!check_site(settings, x->server->on_loopback, header(x, MHD_HTTP_HEADER_HOST), origin, p)) return false;
     x->route = x->origin && strcmp(method, preflight.method) == 0 ? &preflight : find_route(path);
+    /* The page is no secret. Under a name that the server does not know, it is what tells its user how to allow that.
+     */
+    const bool is_page = x->route && x->route->respond == respond_with_page;
+    if (!is_page && !check_site(settings, x->server->on_loopback, header(x, MHD_HTTP_HEADER_HOST), origin, p))
+        return false;
     if (!x->route)
         return refuse(p, HTTP_NOT_FOUND, "unknown_url",
                       "there is no route %.100s; try /v1/chat/completions, /v1/completions or /v1/models", path);

@@ -1,0 +1,18 @@
+# Writes OUTPUT, the C source of page_files, from FILES: those of the chat page.
+set(type.html "text/html; charset=utf-8")
+set(type.css "text/css; charset=utf-8")
+set(type.js "text/javascript; charset=utf-8")
+set(type.svg "image/svg+xml")
+
+set(text "#include \"server/web/files.h\"\n\n")
+set(entries)
+foreach(file ${FILES})
+    get_filename_component(name ${file} NAME)
+    get_filename_component(extension ${file} LAST_EXT)
+    string(MAKE_C_IDENTIFIER ${name} array)
+    file(READ ${file} bytes HEX)
+    string(REGEX REPLACE "(..)" "0x\\1,\n" bytes ${bytes})
+    string(APPEND text "static const unsigned char ${array}[] = {\n${bytes}};\n\n")
+    string(APPEND entries "    {\"${name}\", \"${type${extension}}\", ${array}, sizeof ${array}},\n")
+endforeach()
+file(WRITE ${OUTPUT} "${text}const page_file page_files[] = {\n${entries}    {0}};\n")
