@@ -36,11 +36,15 @@ static ls_status read_options(ls_reply *r, const ls_generate_options *given, ls_
         return ls_fail(err, defaults->fault, "%s", defaults->fault_cause.message);
     LS_TRY(ls_sampling_read(&r->sampling, o->sampling, err));
     o->sampling = &r->sampling;
-    r->sampler = (ls_sampler){.options = o,
-                              .memory = &r->context->sampler_memory,
-                              .vocabulary = r->context->model->config.vocabulary,
-                              .sequences = r->context->options.sequences,
-                              .suppressed = &defaults->suppressed};
+    const ls_model_info *model = ls_model_describe(r->context->model);
+    r->sampler =
+        (ls_sampler){.options = o,
+                     .memory = &r->context->sampler_memory,
+                     .vocabulary = r->context->model->config.vocabulary,
+                     .sequences = r->context->options.sequences,
+                     .suppressed = &defaults->suppressed,
+                     /* A recurrent state cannot go back by a row that it did not expect to. */
+                     .spares_logits = !ls_str_starts_with(ls_str_of(model->device), "cpu") && !model->state_bytes};
     LS_TRY(ls_sampler_start(&r->sampler, err));
     LS_TRY(ls_stream_start(&r->stream, o, err));
     r->stream.drops_space = (o->flags & LS_GENERATE_NEW_TEXT) && ls_tokenizer_prepends_space(r->tokenizer);
@@ -57,6 +61,24 @@ static ls_status add_tokens(ls_reply *r, const int32_t *tokens, size_t count, ls
                                                                                          : ls_out_of_memory(err);
 }
 
+static ls_status start_parser(ls_reply *r, ls_error *err) {
+    const ls_status status =
+        ls_stream_parse(&r->stream, &r->tokenizer->vocabulary, r->text.tokens, r->text.length, &r->failure);
+    if (status != LS_OK && err) *err = r->failure;
+    return status;
+}
+
+static ls_status start_grammar(ls_reply *r, ls_error *err) {
+    const ls_constraint_settings settings = {.options = &r->options,
+                                             .tokenizer = r->tokenizer,
+                                             .vocabulary = r->sampler.vocabulary,
+                                             .parser = r->stream.parser,
+                                             .prompt = r->text.tokens,
+                                             .count = r->text.length,
+                                             .drops_space = r->stream.drops_space};
+    return ls_sampler_constrain(&r->sampler, &settings, err);
+}
+
 ls_status ls_reply_start(ls_reply *r, ls_context *context, const ls_tokenizer *tokenizer, const int32_t *prompt,
                          size_t count, const ls_generate_options *options, bool appends, ls_error *err) {
     *r = (ls_reply){.context = context, .tokenizer = tokenizer, .options = default_options()};
@@ -69,11 +91,8 @@ ls_status ls_reply_start(ls_reply *r, ls_context *context, const ls_tokenizer *t
     if (held) LS_TRY(add_tokens(r, context->sequences[r->options.sequence].tokens, held, err));
     r->told = held + (r->options.flags & LS_GENERATE_SCORE_PROMPT ? 1 : count);
     LS_TRY(add_tokens(r, prompt, count, err));
-    if (!(r->options.flags & CHAT_FLAGS)) return LS_OK;
-    const ls_status status =
-        ls_stream_parse(&r->stream, &tokenizer->vocabulary, r->text.tokens, r->text.length, &r->failure);
-    if (status != LS_OK && err) *err = r->failure;
-    return status;
+    if (r->options.flags & CHAT_FLAGS) LS_TRY(start_parser(r, err));
+    return r->options.grammar ? start_grammar(r, err) : LS_OK;
 }
 
 void ls_reply_release(ls_reply *r) {
@@ -150,10 +169,8 @@ static bool is_over(const ls_reply *r, ls_finish *finish) {
     return true;
 }
 
-/* Samples from a row, and streams the token. */
-static ls_status take_token(ls_reply *r, size_t row, bool *over, ls_finish *finish) {
-    int32_t token = LS_NO_TOKEN;
-    LS_TRY(ls_sampler_sample(&r->sampler, row, r->text.tokens, r->text.length, &token, &r->failure));
+/* Streams the token that was sampled from a row. */
+static ls_status take_token(ls_reply *r, size_t row, int32_t token, bool *over, ls_finish *finish) {
     LS_TRY(add_tokens(r, &token, 1, &r->failure));
     r->outcome.generated++;
     *over = ls_tokenizer_is_end(r->tokenizer, token) && !(r->options.flags & LS_GENERATE_IGNORE_END);
@@ -175,8 +192,12 @@ static ls_status take_rows(ls_reply *r, const ls_feed *feed, bool *over, ls_fini
     int32_t drafts[LS_MAX_DRAFT];
     memcpy(drafts, r->text.tokens + r->text.length, r->drafted * sizeof *drafts);
     for (; row < rows && !*over; row++, accepted++) {
-        LS_TRY(take_token(r, row, over, finish));
-        if (accepted == r->drafted || drafts[accepted] != r->text.tokens[r->text.length - 1]) break;
+        int32_t token = LS_NO_TOKEN;
+        LS_TRY(ls_sampler_sample(&r->sampler, row, r->text.tokens, r->text.length, &token, &r->failure));
+        r->runs_again = token == LS_NO_TOKEN;
+        if (r->runs_again) break;
+        LS_TRY(take_token(r, row, token, over, finish));
+        if (accepted == r->drafted || drafts[accepted] != token) break;
     }
     if (r->drafted) ls_ngram_learn(&r->drafter, r->drafted, accepted);
     r->outcome.guessed += r->drafted;
@@ -188,8 +209,9 @@ void ls_reply_advance(ls_reply *r, const ls_feed *feed) {
     bool over = false;
     ls_finish finish = LS_FINISH_END;
     const ls_status status = take_rows(r, feed, &over, &finish);
-    if (r->drafted) ls_context_truncate(r->context, r->options.sequence, r->text.length - 1);
+    if (r->drafted || r->runs_again) ls_context_truncate(r->context, r->options.sequence, r->text.length - 1);
     r->drafted = 0;
+    r->runs_again = false;
     if (over || status != LS_OK) ls_reply_end(r, status, finish);
 }
 

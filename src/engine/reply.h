@@ -20,6 +20,7 @@ typedef struct {
     ls_sampler sampler;
     ls_ngram_drafter drafter;
     size_t drafted;
+    bool runs_again; /* the last row that this step looked at gave no token */
     bool ended;
     ls_outcome outcome;
     ls_error failure;

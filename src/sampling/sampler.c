@@ -12,6 +12,9 @@
 /* Rows of logits that one step may bring to the host, beyond one for each sequence. Each can be a megabyte. */
 enum { SHARED_ROWS = 64 };
 
+/* Running a row again costs about as much as reading the logits of so many. */
+enum { LEAST_PATIENCE = 4, MOST_PATIENCE = 256 };
+
 /* ---- Parameters. A new one is a field in ls_generate_options, a row here, and its arithmetic in `adjust` ---- */
 
 typedef struct {
@@ -128,13 +131,26 @@ ls_status ls_sampler_start(ls_sampler *s, ls_error *err) {
             return ls_fail(err, LS_ERR_ARGUMENT,
                            "bias %zu is out of range; use ids from 0 to %zu, and a value below infinity", i + 1,
                            s->vocabulary - 1);
-    s->on_host = o->on_token || adjusts(o) || s->suppressed->length;
     return LS_OK;
 }
 
-void ls_sampler_release(ls_sampler *s) { ls_free(s->seen.data); }
+ls_status ls_sampler_constrain(ls_sampler *s, const ls_constraint_settings *settings, ls_error *err) {
+    s->patience = LEAST_PATIENCE;
+    return ls_constraint_open(settings, &s->memory->masker, &s->constraint, err);
+}
+
+void ls_sampler_release(ls_sampler *s) {
+    ls_constraint_close(s->constraint);
+    ls_free(s->seen.data);
+}
+
+static bool needs_logits(const ls_sampler *s) {
+    return s->options->on_token || adjusts(s->options) || s->suppressed->length ||
+           (s->constraint && (!s->spares_logits || s->allowed < s->patience));
+}
 
 void ls_sampler_memory_release(ls_sampler_memory *memory) {
+    ls_masker_close(memory->masker);
     ls_device_close(memory->queue.device);
     ls_pages_free(memory->rows, memory->bytes);
 }
@@ -152,11 +168,12 @@ static ls_status open_memory(const ls_sampler *s, ls_error *err) {
 }
 
 size_t ls_sampler_most_rows(const ls_sampler *s) {
-    if (!s->on_host) return LS_MAX_SAMPLES;
+    if (!needs_logits(s)) return LS_MAX_SAMPLES;
     return s->memory->taken < SHARED_ROWS ? SHARED_ROWS - s->memory->taken : 1;
 }
 
 ls_status ls_sampler_plan(ls_sampler *s, size_t rows, ls_feed *feed, ls_error *err) {
+    s->on_host = needs_logits(s);
     if (!s->on_host) {
         feed->sampling = s->options->sampling;
         feed->next_token = s->sampled;
@@ -168,6 +185,7 @@ ls_status ls_sampler_plan(ls_sampler *s, size_t rows, ls_feed *feed, ls_error *e
     feed->logits = s->logits = s->memory->rows + (1 + s->memory->taken) * s->vocabulary;
     feed->logit_rows = rows;
     s->memory->taken += rows;
+    if (s->constraint) ls_constraint_request_mask(s->constraint);
     return LS_OK;
 }
 
@@ -191,17 +209,47 @@ static ls_status count_token(ls_sampler *s, int32_t token, ls_error *err) {
     return ls_bytes_append(&s->seen, &(ls_token_value){token, 1}, sizeof(ls_token_value), err);
 }
 
+/* From the row that `adjust` wrote. */
+static ls_status sample_on_host(const ls_sampler *s, const ls_sampling *sampling, size_t count, int32_t *token,
+                                ls_error *err) {
+    const ls_view logits = row_view(s, s->memory->rows), sampled = ls_view_of(token, LS_I32, 1, 1);
+    return ls_sample(&s->memory->queue, &sampled, &logits, sampling, (uint32_t)count, NULL, err);
+}
+
+/* The second sample has a random number of its own. Without filters, the two together then have exactly the
+ * distribution of the allowed tokens. */
+static ls_status keep_to_grammar(ls_sampler *s, size_t count, int32_t *token, ls_error *err) {
+    bool accepted;
+    LS_TRY(ls_constraint_try(s->constraint, *token, &accepted, err));
+    s->allowed = accepted ? s->allowed + 1 : 0;
+    if (accepted) return LS_OK;
+    *token = LS_NO_TOKEN;
+    if (!s->on_host) s->patience = LS_MIN(2 * s->patience, MOST_PATIENCE);
+    if (!s->on_host || !ls_constraint_has_mask(s->constraint)) return LS_OK;
+
+    ls_sampling second = *s->options->sampling;
+    second.seed = ls_random(second.seed, UINT64_MAX);
+    LS_TRY(ls_constraint_apply(s->constraint, s->memory->rows, err));
+    LS_TRY(sample_on_host(s, &second, count, token, err));
+    LS_TRY(ls_constraint_try(s->constraint, *token, &accepted, err));
+    return accepted ? LS_OK
+                    : ls_fail(err, LS_ERR_ARGUMENT,
+                              "the model has no token that the grammar allows at position %zu; loosen the grammar, or "
+                              "remove the biases that forbid tokens",
+                              count);
+}
+
 ls_status ls_sampler_sample(ls_sampler *s, size_t row, const int32_t *tokens, size_t count, int32_t *token,
                             ls_error *err) {
-    if (!s->on_host) {
+    if (s->on_host) {
+        adjust(s, s->memory->rows, s->logits + row * s->vocabulary, tokens, count);
+        LS_TRY(sample_on_host(s, s->options->sampling, count, token, err));
+        if (*token == LS_NO_TOKEN) return ls_fail_not_finite(count - 1, err);
+    } else {
         *token = s->sampled[row];
-        return LS_OK;
     }
-    adjust(s, s->memory->rows, s->logits + row * s->vocabulary, tokens, count);
-    const ls_view logits = row_view(s, s->memory->rows), sampled = ls_view_of(token, LS_I32, 1, 1);
-    LS_TRY(ls_sample(&s->memory->queue, &sampled, &logits, s->options->sampling, (uint32_t)count, NULL, err));
-    if (*token == LS_NO_TOKEN) return ls_fail_not_finite(count - 1, err);
-    return counts_tokens(s->options) ? count_token(s, *token, err) : LS_OK;
+    if (s->constraint) LS_TRY(keep_to_grammar(s, count, token, err));
+    return *token != LS_NO_TOKEN && counts_tokens(s->options) ? count_token(s, *token, err) : LS_OK;
 }
 
 /* By the logits, in the order that a sample gives them: rounding can make the log-probabilities of two alike. */

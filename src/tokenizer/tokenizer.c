@@ -22,6 +22,7 @@ void ls_tokenizer_add_end(ls_tokenizer *tokenizer, int64_t id) {
 }
 
 void ls_tokenizer_release(ls_tokenizer *tokenizer) {
+    if (tokenizer->grammars) tokenizer->close_grammars(tokenizer->grammars);
     ls_added_tokens_release(&tokenizer->raw_tokens);
     ls_added_tokens_release(&tokenizer->normalized_tokens);
     ls_free(tokenizer->sampling.suppressed.data);

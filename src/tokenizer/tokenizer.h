@@ -24,7 +24,9 @@ struct ls_tokenizer {
     int32_t bos; /* what a text starts with, or LS_NO_TOKEN */
     ls_named_tokens named;
     ls_sampling_defaults sampling;
-    struct ls_chat *chat; /* belongs to the layer above */
+    struct ls_chat *chat;         /* belongs to the layer above */
+    struct ls_grammars *grammars; /* so do these, which are made when the first is opened */
+    void (*close_grammars)(struct ls_grammars *grammars);
 };
 
 void ls_tokenizer_release(ls_tokenizer *tokenizer);
