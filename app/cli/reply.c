@@ -47,10 +47,14 @@ ls_tokenizer *open_chat_tokenizer(const engine_options *engine, const reply_opti
 
 typedef struct {
     reply *reply;
+    bool answer_only; /* on standard output, for a program to parse */
     bool terminal, started, lost;
+    bool amid_reasoning; /* on standard error */
 } printer;
 
 static bool print(printer *p, const char *text, size_t length) {
+    if (p->amid_reasoning) fputc('\n', stderr);
+    p->amid_reasoning = false;
     if (p->terminal)
         write_escaped(stdout, text, length, "\n\t");
     else
@@ -61,18 +65,26 @@ static bool print(printer *p, const char *text, size_t length) {
 }
 
 /* The screen shows the text with its tags, and the conversation keeps the parts without them. */
-static bool on_text(void *user, const char *text, size_t length) { return print(user, text, length) && !interrupted(); }
+static bool on_text(void *user, const char *text, size_t length) {
+    printer *p = user;
+    return (p->answer_only || print(p, text, length)) && !interrupted();
+}
 
 static bool on_event(void *user, const ls_event *event) {
-    reply *r = ((printer *)user)->reply;
-    put_bytes(event->kind == LS_EVENT_REASONING ? &r->reasoning : &r->answer, event->text, event->length);
+    printer *p = user;
+    const bool is_reasoning = event->kind == LS_EVENT_REASONING;
+    put_bytes(is_reasoning ? &p->reply->reasoning : &p->reply->answer, event->text, event->length);
+    if (!p->answer_only) return true;
+    if (!is_reasoning) return print(p, event->text, event->length);
+    write_escaped(stderr, event->text, event->length, "\n\t");
+    p->amid_reasoning = true;
     return true;
 }
 
 bool stream_reply(const reply_options *options, ls_context *context, const ls_tokenizer *tokenizer, int32_t last,
                   bool is_chat, reply *out) {
     *out = (reply){0};
-    printer p = {.reply = out, .terminal = isatty(STDOUT_FILENO)};
+    printer p = {.reply = out, .answer_only = options->grammar != NULL, .terminal = isatty(STDOUT_FILENO)};
     ls_sampling sampling;
     ls_sampling_init(&sampling);
     sampling.seed = options->seed;
@@ -81,6 +93,7 @@ bool stream_reply(const reply_options *options, ls_context *context, const ls_to
     if (options->max_tokens) settings.max_tokens = options->max_tokens;
     settings.stops = options->stops.items;
     settings.stop_count = options->stops.count;
+    settings.grammar = options->grammar;
     settings.on_text = on_text;
     settings.on_event = on_event;
     settings.user = &p;
@@ -96,6 +109,9 @@ bool stream_reply(const reply_options *options, ls_context *context, const ls_to
     if ((status == LS_OK || p.started) && !print(&p, "\n", 1)) return false;
     if (status != LS_OK) return fail("%s", err.message);
     if (out->finish == LS_FINISH_MAX_TOKENS) note("the reply was cut at -n %zu; raise it for more", out->generated);
+    out->is_malformed = options->grammar && out->finish != LS_FINISH_END;
+    if (out->is_malformed && out->finish == LS_FINISH_STOP)
+        note("the reply was cut by --stop before it had the form asked for; leave that out");
     return true;
 }
 

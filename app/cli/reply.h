@@ -3,6 +3,7 @@
 #define CLI_REPLY_H
 
 #include "cli/engine.h"
+#include "cli/format.h"
 #include "cli/options.h"
 #include "server/buffer.h"
 
@@ -13,6 +14,8 @@ typedef struct {
     parameter_list sampling; /* those that were given */
     uint64_t seed;
     bool any_seed, no_speculation, no_thinking;
+    format_options format;
+    ls_grammar *grammar; /* compiled from that, or NULL */
 } reply_options;
 
 /* clang-format off */
@@ -32,6 +35,7 @@ typedef struct {
     {"--max-tokens", "-n", "N", "most tokens in a reply (default: -1, no limit)", .whole = &(o).max_tokens,            \
      .min = 1, .max = MAX_TOKENS, .as_default = "-1|-2"},                                                              \
     {"--stop", NULL, "TEXT", "end a reply before this text; may be repeated", .list = &(o).stops},                     \
+    FORMAT_OPTIONS((o).format),                                                                                        \
     SAMPLING_OPTION(o, "--temp", "T", "temperature", "temperature; 0 takes the most likely token", .max = 100),        \
     SAMPLING_OPTION(o, "--top-k", "K", "top_k", "keep the K most likely tokens; 0 is off",                             \
                     .is_whole = true, .max = UINT32_MAX),                                                              \
@@ -63,10 +67,12 @@ typedef struct {
     buffer answer, reasoning;
     ls_finish finish;
     size_t generated;
+    bool is_malformed; /* it ended before it had the form that was asked for */
 } reply;
 
 /* Appends the prompt's last token to sequence 0, and prints what follows and then a newline. Stops early if
- * interrupted(). Says so if -n cut the reply. Release *out whether or not this fails. */
+ * interrupted(). Says so if -n cut the reply. With a grammar, reasoning goes to standard error.
+ * Release *out whether or not this fails. */
 bool stream_reply(const reply_options *options, ls_context *context, const ls_tokenizer *tokenizer, int32_t last,
                   bool is_chat, reply *out);
 void reply_release(reply *r);

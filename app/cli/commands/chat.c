@@ -29,7 +29,7 @@ typedef struct {
     ls_context *context;
     size_t batch;
     conversation conversation;
-    bool leaving, refused; /* the user asked to; a message was */
+    bool leaving, refused; /* the user asked to; a message was, or its answer is malformed */
 } session;
 
 /* ---- A turn ---- */
@@ -57,6 +57,7 @@ static bool answer(session *s, string_view message, const int32_t *tokens, size_
                     conversation_add(&s->conversation, message, &r.answer, &r.reasoning);
     reply_release(&r);
     if (!ok) return false;
+    s->refused |= r.is_malformed;
     if (r.finish == LS_FINISH_CONTEXT)
         note("the reply was cut because the context of %zu tokens is full; go on, and the oldest messages will be "
              "forgotten, or /reset",
@@ -143,6 +144,7 @@ static bool open_session(session *s) {
     if (!ls_tokenizer_has_chat_template(s->tokenizer))
         return fail("this model has no chat template; give one with --chat-template, or continue a text with "
                     "'lockstep run'");
+    if (!open_grammar(&s->options.format, s->tokenizer, &s->options.grammar)) return false;
     s->model = open_model(&s->engine);
     if (!s->model || !check_fits(&s->engine, s->model, "the conversation", 0)) return false;
     ls_context_options settings = context_settings(&s->engine);
@@ -165,11 +167,13 @@ static bool chat(char **arguments) {
         END_OF_OPTIONS,
     };
     s.engine.model = parse_arguments(&chat_command, options, arguments);
+    check_format(&chat_command, &s.options.format);
 
     const bool ok = open_session(&s) && converse(&s);
     conversation_release(&s.conversation);
     ls_context_close(s.context);
     ls_model_close(s.model);
+    ls_grammar_close(s.options.grammar);
     ls_tokenizer_close(s.tokenizer);
     return ok;
 }

@@ -30,6 +30,7 @@ static void parse(run_options *o, char **arguments) {
         END_OF_OPTIONS,
     };
     o->engine.model = parse_arguments(&run_command, options, arguments);
+    check_format(&run_command, &o->reply.format);
     const char *for_chat = o->reply.system          ? "--system"
                            : o->reply.template_file ? "--chat-template"
                            : o->reply.no_thinking   ? "--no-think"
@@ -93,7 +94,7 @@ static bool answer(const run_options *o, const ls_model *model, ls_context *cont
     fprintf(stderr, "[%s: prompt %zu tokens, %.0f tok/s; reply %zu tokens, %.1f tok/s]\n", about->device,
             p->encoded.count, head.count ? (double)head.count / (prefilled - start) : 0, r.generated,
             (double)r.generated / (end - prefilled));
-    return true;
+    return !r.is_malformed;
 }
 
 static bool run(char **arguments) {
@@ -107,13 +108,15 @@ static bool run(char **arguments) {
     prompt p = {0};
     ls_model *model = NULL;
     ls_context *context = NULL;
-    if (read_prompt(&o, &p)) model = open_model(&o.engine);
+    if (read_prompt(&o, &p) && open_grammar(&o.reply.format, p.tokenizer, &o.reply.grammar))
+        model = open_model(&o.engine);
     if (model && check_length(&o, model, &p)) context = open_context(model, &settings);
     const bool ok = context && choose_seed(&o.reply) && answer(&o, model, context, &p);
     ls_context_close(context);
     ls_model_close(model);
     free((char *)p.text.text);
     ls_free(p.encoded.tokens);
+    ls_grammar_close(o.reply.grammar);
     ls_tokenizer_close(p.tokenizer);
     return ok;
 }
