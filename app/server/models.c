@@ -177,9 +177,13 @@ static void unload(model_pool *pool, served_model *m) {
 
 /* Unloads the first other model to be idle, unless by then nobody waits for `wanted`. */
 static void unload_for(model_pool *pool, const served_model *wanted) {
-    while (largest_waiting(pool, wanted) && (pool->leaving = least_wanted(pool, wanted))->holds)
-        pthread_cond_wait(&pool->wake, &pool->lock);
-    served_model *idle = largest_waiting(pool, wanted) ? pool->leaving : NULL;
+    served_model *idle = NULL;
+    while (!idle && largest_waiting(pool, wanted) && (pool->leaving = least_wanted(pool, wanted))) {
+        if (pool->leaving->holds)
+            pthread_cond_wait(&pool->wake, &pool->lock);
+        else
+            idle = pool->leaving;
+    }
     pool->leaving = NULL;
     if (idle) unload(pool, idle);
 }
@@ -208,7 +212,7 @@ static void bring_in(model_pool *pool, served_model *m) {
 /* A long reply, or another program, may take the room that there was. */
 static void watch_memory(model_pool *pool) {
     served_model *m = least_wanted(pool, NULL);
-    if (!m->holds && lacks_room(pool, m, 0) && !m->holds) unload(pool, m);
+    if (m && !m->holds && lacks_room(pool, m, 0) && !m->holds) unload(pool, m);
 }
 
 static void *keep_pool(void *argument) {
@@ -231,6 +235,10 @@ static void *keep_pool(void *argument) {
 /* ---- Starting and stopping ---- */
 
 static bool start(model_pool *pool, ls_error *err) {
+    if (!pool->settings->model_count) {
+        snprintf(err->message, sizeof err->message, "there is no model to serve; name one");
+        return false;
+    }
     for (size_t i = 0; i < pool->settings->model_count; i++) {
         const model_source *source = &pool->settings->models[i];
         pool->models[i] = (served_model){.settings = source->settings, .source = source};

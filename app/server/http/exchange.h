@@ -30,8 +30,8 @@ typedef struct {
     const char *path, *method;
     route_fn *respond;
     enum { ANYONE, ANY_KEY, FIRST_KEY } audience;
-    const protocol *protocol; /* for respond_with_replies */
     bool has_model;           /* the request names one. A route with a protocol always does */
+    const protocol *protocol; /* for respond_with_replies */
 } route;
 
 struct exchange {

@@ -9,7 +9,7 @@ import { element } from "./dom.js";
 import { inline } from "./inline.js";
 
 const MAX_DEPTH = 12; // of lists and quotes. Deeper ones stay text
-const FENCE = /^(\s*)(`{3,}(?!.*`)|~{3,})\s*(\S*)/;
+const FENCE = /^(\s*)(`{3,}(?![^`]*`)|~{3,})\s*(\S*)/;
 const HEADING = /^ {0,3}(#{1,6})\s+(\S.*)/;
 const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
 const QUOTE = /^ {0,3}> ?/;
