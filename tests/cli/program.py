@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 PROGRAM = Path(os.environ.get("LOCKSTEP", Path(__file__).parents[2] / "build" / "lockstep")).resolve()
+SANITIZED = PROGRAM.exists() and b"__asan_init" in PROGRAM.read_bytes()
 TINY = "shape:tiny-llama:q4_0"
 TINY_VOCABULARY = 515
 TINY_CONTEXT = 2048

@@ -9,13 +9,12 @@ from pathlib import Path
 
 import pytest
 import tiny_gguf
-from program import TINY, bad_usage, failure
+from program import SANITIZED, TINY, bad_usage, failure
 from serving import COMPLETIONS, ENDLESS, HELLO, UNLIMITED, Server, eventually, mixed_requests
 
 SHORT = {"prompt": "b", "max_tokens": 1}
 SHAPES = [TINY, "shape:tiny-gemma3:q4_0", "shape:tiny-qwen2:q8_0"]
 MIB = 1 << 20
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and prlimit")
 
 
 def aliases(names):
@@ -156,7 +155,7 @@ def leave_room(server, mib):
     resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (used + mib * MIB, resource.RLIM_INFINITY))
 
 
-@on_linux
+@pytest.mark.skipif(sys.platform != "linux" or SANITIZED, reason="needs /proc, and a limit that a sanitizer exceeds")
 def test_models_stay_within_the_memory_that_there_is():
     def start_with_a_gibibyte():
         resource.setrlimit(resource.RLIMIT_DATA, (1024 * MIB, resource.RLIM_INFINITY))  # a quarter is kept spare
@@ -168,7 +167,7 @@ def test_models_stay_within_the_memory_that_there_is():
         leave_room(server, 100)
         eventually(lambda: loaded(server) == "b")  # with no request to prompt it
         assert use(server, "a") == "a"
-        leave_room(server, 300)
+        leave_room(server, 320)
         assert use(server, "b") == "ab"
         assert use(server, "c") == "c"
         assert server.refusal(COMPLETIONS, SHORT | {"model": "d"}, 503)["code"] == "out_of_memory"

@@ -9,7 +9,7 @@ import struct
 import pytest
 import tiny_folder
 import tiny_gguf
-from program import PROGRAM, failure, output, succeed
+from program import SANITIZED, failure, output, succeed
 
 MIB = 1 << 20
 MOST_TENSORS = 1 << 16
@@ -17,7 +17,6 @@ INDEX = "model.safetensors.index.json"
 LOAD = ("logits", "--ids", "1,2", "--device", "cpu", "--threads", 1)
 TOKENIZE = ("tokenize", "-p", "a" * 100)
 CHAT = ("run", "-p", "a", "--device", "cpu", "--threads", 1)
-SANITIZED = PROGRAM.exists() and b"__asan_init" in PROGRAM.read_bytes()
 
 
 def confine():
