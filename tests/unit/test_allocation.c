@@ -240,6 +240,34 @@ static ls_status load_and_generate(const char *path, uint64_t *digest, ls_error 
     return status;
 }
 
+static ls_status follow_schema(const char *path, uint64_t *digest, ls_error *err) {
+    static const char schema[] = "{\"type\": \"object\", \"properties\": {\"a\": {\"oneOf\": [{\"type\": \"string\", "
+                                 "\"format\": \"email\"}, {\"type\": \"number\", \"maximum\": 5}]}}}";
+    static const char text[] = "{\"a\": \"b@c.d\", \"e\": [[[[[[[[[[[[[[[[[[{\"f\": 1}";
+    ls_tokenizer *tokenizer = NULL;
+    ls_grammar *grammar = NULL;
+    ls_matcher *matcher = NULL;
+    ls_status status = ls_tokenizer_open(path, &tokenizer, err);
+    if (status == LS_OK)
+        status = ls_grammar_open(tokenizer, LS_GRAMMAR_JSON_SCHEMA, schema, strlen(schema), &grammar, err);
+    if (status == LS_OK) status = ls_matcher_open(grammar, &matcher, err);
+    for (const char *c = text; *c && status == LS_OK; c++) {
+        uint32_t mask[32] = {0};
+        status = ls_matcher_mask(matcher, mask, LS_COUNT(mask), err);
+        add(digest, mask, sizeof mask);
+        if (status == LS_OK) status = ls_matcher_accept(matcher, *c, err);
+    }
+    ls_matcher_close(matcher);
+    ls_grammar_close(grammar);
+    ls_tokenizer_close(tokenizer);
+    return status;
+}
+
+static void a_grammar(void **state) {
+    (void)state;
+    sweep(follow_schema, "shape:tiny-gpt2:q8_0");
+}
+
 /* The shape names it: each kind of forward pass, and of cache. */
 static void a_shape(void **state) { sweep(load_and_generate, *state); }
 
@@ -332,13 +360,10 @@ static void a_folder_and_its_gguf(void **state) {
 int main(int argc, char **argv) {
     check_select(argc, argv);
     const struct CMUnitTest tests[] = {
-        model_file_test(tokenizers),
-        cmocka_unit_test(chat_templates),
-        model_file_test(a_folder_and_its_gguf),
-        SHAPE("bitnet:i2_s"),
-        SHAPE("gemma3:q4_0"),
-        SHAPE("gpt2:q8_0"),
-        SHAPE("qwen3.5:q4_0"),
+        model_file_test(tokenizers), cmocka_unit_test(chat_templates),
+        cmocka_unit_test(a_grammar), model_file_test(a_folder_and_its_gguf),
+        SHAPE("bitnet:i2_s"),        SHAPE("gemma3:q4_0"),
+        SHAPE("gpt2:q8_0"),          SHAPE("qwen3.5:q4_0"),
         SHAPE("gpt-oss:mxfp4"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

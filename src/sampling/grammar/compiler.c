@@ -66,9 +66,9 @@ ls_status ls_compiler_run(ls_compiler *c, void compile(ls_compiler *, void *), v
     *c = (ls_compiler){.prepared.arena = &c->kept, .err = err};
     if (!setjmp(c->exit)) compile(c, job);
     for (size_t i = 0; i < c->documents.count; i++) json_decref(c->documents.items[i]);
-    ls_arena_release(&c->scratch);
-    ls_arena_release(&c->temporary);
-    if (c->status != LS_OK) ls_arena_release(&c->kept);
+    ls_host_arena_release(&c->scratch);
+    ls_host_arena_release(&c->temporary);
+    if (c->status != LS_OK) ls_host_arena_release(&c->kept);
     return c->status;
 }
 
@@ -87,38 +87,38 @@ json_t *ls_compiler_parse(ls_compiler *c, ls_str text, const char *what) {
 
 /* ---- Arenas ---- */
 
-struct ls_arena_block {
-    struct ls_arena_block *previous;
+struct ls_host_arena_block {
+    struct ls_host_arena_block *previous;
     uint64_t data[];
 };
 
-void ls_arena_rewind(ls_arena *arena, ls_arena mark) {
+void ls_host_arena_rewind(ls_host_arena *arena, ls_host_arena mark) {
     while (arena->block != mark.block) {
-        struct ls_arena_block *previous = arena->block->previous;
+        struct ls_host_arena_block *previous = arena->block->previous;
         ls_free(arena->block);
         arena->block = previous;
     }
     *arena = mark;
 }
 
-void *ls_arena_take(ls_compiler *c, ls_arena *arena, size_t count, size_t size) {
+void *ls_arena_take(ls_compiler *c, ls_host_arena *arena, size_t count, size_t size) {
     const size_t most = (size_t)MOST_MEGABYTES << 20;
     const size_t bytes = count > most / size ? most : LS_ROUND_UP(count * size, sizeof(uint64_t));
     if (!arena->block || bytes > arena->left) {
         const size_t room = LS_MAX(bytes, BLOCK_BYTES);
         if (c->kept.bytes + c->scratch.bytes + c->temporary.bytes + room >= most)
             ls_refuse(c, LS_ERR_UNSUPPORTED, "compiling takes more than %d MB; simplify it", MOST_MEGABYTES);
-        struct ls_arena_block *block = ls_realloc(NULL, 1, sizeof *block + room);
+        struct ls_host_arena_block *block = ls_realloc(NULL, 1, sizeof *block + room);
         if (!block) run_out_of_memory(c);
         block->previous = arena->block;
-        *arena = (ls_arena){block, room, arena->bytes + room};
+        *arena = (ls_host_arena){block, room, arena->bytes + room};
     }
     ls_spend(c, 1 + bytes / 32);
     arena->left -= bytes;
     return memset((char *)arena->block->data + arena->left, 0, bytes);
 }
 
-ls_str ls_arena_join(ls_compiler *c, ls_arena *arena, ls_str first, ls_str second) {
+ls_str ls_arena_join(ls_compiler *c, ls_host_arena *arena, ls_str first, ls_str second) {
     char *text = ls_arena_take(c, arena, first.length + second.length + 1, 1);
     if (first.length) memcpy(text, first.data, first.length);
     if (second.length) memcpy(text + first.length, second.data, second.length);
@@ -162,7 +162,7 @@ void *ls_table_find(const ls_table *table, ls_str key) {
 }
 
 void **ls_table_slot(ls_compiler *c, ls_table *table, ls_str key) {
-    ls_arena *arena = table->arena ? table->arena : &c->scratch;
+    ls_host_arena *arena = table->arena ? table->arena : &c->scratch;
     ls_spend(c, 4 + key.length / 8);
     if (2 * table->count >= table->size) {
         const ls_table old = *table;

@@ -14,33 +14,33 @@
 
 /* Starts zeroed. A copy of one is a mark to rewind it to. */
 typedef struct {
-    struct ls_arena_block *block;
+    struct ls_host_arena_block *block;
     size_t left;  /* in that block */
     size_t bytes; /* of all blocks */
-} ls_arena;
+} ls_host_arena;
 
-void ls_arena_rewind(ls_arena *arena, ls_arena mark);
-static inline void ls_arena_release(ls_arena *arena) { ls_arena_rewind(arena, (ls_arena){0}); }
+void ls_host_arena_rewind(ls_host_arena *arena, ls_host_arena mark);
+static inline void ls_host_arena_release(ls_host_arena *arena) { ls_host_arena_rewind(arena, (ls_host_arena){0}); }
 
 /* These two start zeroed, and live in the scratch arena unless they name another. */
 typedef struct {
     void **items;
     size_t count;
-    ls_arena *arena;
+    ls_host_arena *arena;
 } ls_list;
 
 typedef struct {
     struct ls_table_entry **slots;
     size_t count, size;
-    ls_arena *arena;
+    ls_host_arena *arena;
 } ls_table;
 
 typedef struct {
-    ls_arena kept;      /* becomes the grammar's */
-    ls_arena scratch;   /* lasts until the end */
-    ls_arena temporary; /* whoever takes from it rewinds it */
-    ls_table automata;  /* by what they were made from */
-    ls_list prepared;   /* the automata that nodes use; kept */
+    ls_host_arena kept;      /* becomes the grammar's */
+    ls_host_arena scratch;   /* lasts until the end */
+    ls_host_arena temporary; /* whoever takes from it rewinds it */
+    ls_table automata;       /* by what they were made from */
+    ls_list prepared;        /* the automata that nodes use; kept */
     ls_list nodes, documents;
     size_t steps, depth;
 
@@ -67,11 +67,11 @@ void ls_descend(ls_compiler *c);
 static inline void ls_ascend(ls_compiler *c) { c->depth--; }
 
 /* Zeroed memory. */
-void *ls_arena_take(ls_compiler *c, ls_arena *arena, size_t count, size_t size);
+void *ls_arena_take(ls_compiler *c, ls_host_arena *arena, size_t count, size_t size);
 #define LS_NEW(c, arena, type, count) ((type *)ls_arena_take(c, &(c)->arena, count, sizeof(type)))
 
 /* A terminated copy of two texts, one after the other. */
-ls_str ls_arena_join(ls_compiler *c, ls_arena *arena, ls_str first, ls_str second);
+ls_str ls_arena_join(ls_compiler *c, ls_host_arena *arena, ls_str first, ls_str second);
 
 void ls_list_add(ls_compiler *c, ls_list *list, const void *item);
 

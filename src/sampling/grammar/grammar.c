@@ -23,8 +23,8 @@ void ls_grammar_close(ls_grammar *grammar) {
         const ls_dfa *dfa = grammar->automata.items[i];
         for (size_t slot = 0; slot < 2 * (size_t)dfa->state_count; slot++) ls_free(dfa->masks[slot]);
     }
-    ls_arena arena = grammar->arena; /* which has the grammar itself */
-    ls_arena_release(&arena);
+    ls_host_arena arena = grammar->arena; /* which has the grammar itself */
+    ls_host_arena_release(&arena);
 }
 
 /* ---- With the lock ---- */

@@ -9,7 +9,7 @@
 struct ls_grammar {
     const ls_tokenizer *tokenizer;
     ls_token_index *index; /* the tokenizer's */
-    ls_arena arena;
+    ls_host_arena arena;
     ls_rules rules;
     ls_list automata;         /* whose masks it owns */
     atomic_size_t mask_bytes; /* of those */

@@ -5,16 +5,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-ls_node *ls_node_new(ls_compiler *c, ls_node_kind kind) {
-    ls_node *node = LS_NEW(c, kept, ls_node, 1);
-    *node = (ls_node){kind, .is_nullable = kind == LS_NODE_SEQUENCE, .parts.arena = &c->kept, .most = LS_UNBOUNDED};
+ls_grammar_node *ls_node_new(ls_compiler *c, ls_node_kind kind) {
+    ls_grammar_node *node = LS_NEW(c, kept, ls_grammar_node, 1);
+    *node =
+        (ls_grammar_node){kind, .is_nullable = kind == LS_NODE_SEQUENCE, .parts.arena = &c->kept, .most = LS_UNBOUNDED};
     if (kind == LS_NODE_ARRAY || kind == LS_NODE_OBJECT)
         ls_byteset_add(&node->first, kind == LS_NODE_ARRAY ? '[' : '{');
     ls_list_add(c, &c->nodes, node);
     return node;
 }
 
-void ls_node_add(ls_compiler *c, ls_node *node, const ls_node *part) {
+void ls_node_add(ls_compiler *c, ls_grammar_node *node, const ls_grammar_node *part) {
     ls_list_add(c, &node->parts, part);
     if (node->kind == LS_NODE_ARRAY) return;
     const bool in_sequence = node->kind == LS_NODE_SEQUENCE;
@@ -31,7 +32,7 @@ static int by_bytes(const void *a, const void *b) {
     return ls_compare_bytes(((const ls_word *)a)->text, ((const ls_word *)b)->text);
 }
 
-static void set_words(ls_compiler *c, ls_node *node, ls_word *words, size_t count) {
+static void set_words(ls_compiler *c, ls_grammar_node *node, ls_word *words, size_t count) {
     ls_spend(c, 32 * count);
     qsort(words, count, sizeof *words, by_bytes);
     node->words = words;
@@ -39,8 +40,8 @@ static void set_words(ls_compiler *c, ls_node *node, ls_word *words, size_t coun
         if (!i || !ls_str_equal(words[i].text, words[node->word_count - 1].text)) words[node->word_count++] = words[i];
 }
 
-ls_node *ls_node_of_words(ls_compiler *c, ls_word *words, size_t count) {
-    ls_node *node = ls_node_new(c, LS_NODE_WORDS);
+ls_grammar_node *ls_node_of_words(ls_compiler *c, ls_word *words, size_t count) {
+    ls_grammar_node *node = ls_node_new(c, LS_NODE_WORDS);
     set_words(c, node, words, count);
     for (size_t i = 0; i < node->word_count; i++) {
         node->is_nullable |= !words[i].text.length;
@@ -49,14 +50,14 @@ ls_node *ls_node_of_words(ls_compiler *c, ls_word *words, size_t count) {
     return node;
 }
 
-ls_node *ls_node_of_literal(ls_compiler *c, ls_str text) {
+ls_grammar_node *ls_node_of_literal(ls_compiler *c, ls_str text) {
     ls_word *word = LS_NEW(c, kept, ls_word, 1);
     word->text = ls_arena_join(c, &c->kept, text, ls_str_of(""));
     return ls_node_of_words(c, word, 1);
 }
 
-ls_node *ls_node_of_text(ls_compiler *c, ls_text text) {
-    ls_node *node = ls_node_new(c, LS_NODE_TEXT);
+ls_grammar_node *ls_node_of_text(ls_compiler *c, ls_text text) {
+    ls_grammar_node *node = ls_node_new(c, LS_NODE_TEXT);
     ls_dfa_prepare(c, text.dfa);
     node->text = text;
     node->is_nullable = !text.is_quoted && !text.dfa->shortest[LS_START];
@@ -89,26 +90,28 @@ ls_str ls_quote(ls_compiler *c, ls_str text) {
 /* ---- Viability ---- */
 
 /* How many parts at the start are viable. */
-static size_t viable_parts(const ls_node *node) {
+static size_t viable_parts(const ls_grammar_node *node) {
     size_t count = 0;
-    while (count < node->parts.count && ((const ls_node *)node->parts.items[count])->is_viable) count++;
+    while (count < node->parts.count && ((const ls_grammar_node *)node->parts.items[count])->is_viable) count++;
     return count;
 }
 
-static uint32_t most_items(const ls_node *array) {
+static uint32_t most_items(const ls_grammar_node *array) {
     const size_t viable = viable_parts(array);
     return viable == array->parts.count ? array->most : LS_MIN(array->most, (uint32_t)viable);
 }
 
-static bool is_open(const ls_object *object) {
+static bool is_open(const ls_grammar_node *node) {
+    const ls_object *object = &node->object;
+    const uint32_t enough = LS_MIN(node->least + object->property_count, LS_MANY_ENDINGS);
     for (size_t i = 0; i < object->other_count; i++) {
         const ls_other_keys *other = &object->others[i];
-        if (other->value->is_viable && other->keys.dfa->states[LS_START].endings == LS_MANY_ENDINGS) return true;
+        if (other->value->is_viable && other->keys.dfa->states[LS_START].endings >= enough) return true;
     }
     return false;
 }
 
-static bool object_is_viable(const ls_node *node) {
+static bool object_is_viable(const ls_grammar_node *node) {
     uint32_t required = 0, possible = 0;
     for (size_t i = 0; i < node->object.property_count; i++) {
         const ls_property *property = &node->object.properties[i];
@@ -116,15 +119,15 @@ static bool object_is_viable(const ls_node *node) {
         required += property->is_required;
         possible += property->value->is_viable;
     }
-    return LS_MAX(required, node->least) <= node->most && (node->least <= possible || is_open(&node->object));
+    return LS_MAX(required, node->least) <= node->most && (node->least <= possible || is_open(node));
 }
 
-static bool is_viable(const ls_node *node) {
+static bool is_viable(const ls_grammar_node *node) {
     switch (node->kind) {
     case LS_NODE_WORDS: return node->word_count;
     case LS_NODE_CHOICE:
         for (size_t i = 0; i < node->parts.count; i++)
-            if (((const ls_node *)node->parts.items[i])->is_viable) return true;
+            if (((const ls_grammar_node *)node->parts.items[i])->is_viable) return true;
         return false;
     case LS_NODE_ARRAY: return node->least <= most_items(node);
     case LS_NODE_OBJECT: return object_is_viable(node);
@@ -148,9 +151,10 @@ static int by_hash(const void *a, const void *b) {
     return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-static void finish_object(ls_compiler *c, ls_node *node) {
+static void finish_object(ls_compiler *c, ls_grammar_node *node) {
     ls_object *o = &node->object;
     ls_word *keys = LS_NEW(c, kept, ls_word, o->property_count);
+    o->is_open = is_open(node);
     o->name_count = o->property_count;
     o->names = LS_NEW(c, kept, uint64_t, o->name_count);
     o->property_count = 0;
@@ -166,18 +170,17 @@ static void finish_object(ls_compiler *c, ls_node *node) {
     for (size_t i = o->property_count; i-- > 0;)
         o->properties[i].required_from = o->properties[i + 1].required_from + o->properties[i].is_required;
 
-    o->is_open = is_open(o);
     const size_t others = o->other_count;
     o->other_count = 0;
     for (size_t i = 0; i < others; i++)
         if (o->others[i].value->is_viable) o->others[o->other_count++] = o->others[i];
 }
 
-static void finish_choice(ls_node *node) {
+static void finish_choice(ls_grammar_node *node) {
     const size_t count = node->parts.count;
     node->parts.count = 0;
     for (size_t i = 0; i < count; i++)
-        if (((const ls_node *)node->parts.items[i])->is_viable)
+        if (((const ls_grammar_node *)node->parts.items[i])->is_viable)
             node->parts.items[node->parts.count++] = node->parts.items[i];
 }
 
@@ -185,7 +188,7 @@ void ls_nodes_finish(ls_compiler *c, size_t first) {
     for (bool changed = true; changed;) {
         changed = false;
         for (size_t i = c->nodes.count; i-- > first;) { /* most lead to later ones */
-            ls_node *node = c->nodes.items[i];
+            ls_grammar_node *node = c->nodes.items[i];
             ls_spend(c, 1);
             if (node->is_viable) continue;
             ls_spend(c, node->kind == LS_NODE_OBJECT ? node->object.property_count : node->parts.count);
@@ -193,7 +196,7 @@ void ls_nodes_finish(ls_compiler *c, size_t first) {
         }
     }
     for (size_t i = first; i < c->nodes.count; i++) {
-        ls_node *node = c->nodes.items[i];
+        ls_grammar_node *node = c->nodes.items[i];
         if (node->kind == LS_NODE_CHOICE) finish_choice(node);
         if (node->kind == LS_NODE_ARRAY) node->most = most_items(node);
         if (node->kind == LS_NODE_OBJECT && node->is_viable) finish_object(c, node);

@@ -15,7 +15,7 @@ typedef enum {
     LS_NODE_OBJECT
 } ls_node_kind;
 
-typedef struct ls_node ls_node;
+typedef struct ls_grammar_node ls_grammar_node;
 
 typedef struct {
     ls_str text;
@@ -31,7 +31,7 @@ typedef struct {
 
 typedef struct {
     ls_str name;
-    const ls_node *value;
+    const ls_grammar_node *value;
     bool is_required;
     uint32_t required_from; /* how many are, of it and those after it */
 } ls_property;
@@ -39,7 +39,7 @@ typedef struct {
 /* Keys that no property has, with the value that they take. */
 typedef struct {
     ls_text keys;
-    const ls_node *value;
+    const ls_grammar_node *value;
 } ls_other_keys;
 
 /* The properties come in their order, and then any other keys. */
@@ -48,10 +48,10 @@ typedef struct {
     ls_other_keys *others;
     uint64_t *names; /* the hashes of all properties' names, in order of value */
     uint32_t property_count, other_count, name_count;
-    bool is_open; /* the other keys cannot run out */
+    bool is_open; /* there are enough other keys to make up the least number of members */
 } ls_object;
 
-struct ls_node {
+struct ls_grammar_node {
     ls_node_kind kind;
     bool is_viable;       /* some text matches it. Once the grammar is finished, no viable node leads to another */
     bool is_nullable;     /* the empty text does */
@@ -67,13 +67,13 @@ struct ls_node {
     };
 };
 
-ls_node *ls_node_new(ls_compiler *c, ls_node_kind kind);
-void ls_node_add(ls_compiler *c, ls_node *node, const ls_node *part);
+ls_grammar_node *ls_node_new(ls_compiler *c, ls_node_kind kind);
+void ls_node_add(ls_compiler *c, ls_grammar_node *node, const ls_grammar_node *part);
 
 /* It keeps the array, whose texts must be kept too. */
-ls_node *ls_node_of_words(ls_compiler *c, ls_word *words, size_t count);
-ls_node *ls_node_of_literal(ls_compiler *c, ls_str text);
-ls_node *ls_node_of_text(ls_compiler *c, ls_text text);
+ls_grammar_node *ls_node_of_words(ls_compiler *c, ls_word *words, size_t count);
+ls_grammar_node *ls_node_of_literal(ls_compiler *c, ls_str text);
+ls_grammar_node *ls_node_of_text(ls_compiler *c, ls_text text);
 
 /* The characters that JSON has short escapes for, and the letters of those. */
 #define LS_ESCAPED "\"\\\b\f\n\r\t"

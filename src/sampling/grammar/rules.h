@@ -18,7 +18,7 @@ typedef enum {
 } ls_entry;
 
 typedef struct {
-    const ls_node *entries[LS_ENTRY_COUNT];
+    const ls_grammar_node *entries[LS_ENTRY_COUNT];
     ls_list controls; /* a node for each control token that it has */
 } ls_rules;
 

@@ -141,7 +141,7 @@ static uint16_t find_state(ls_compiler *c, ls_table *known, ls_list *states, ls_
 }
 
 const ls_dfa *ls_dfa_explore(ls_compiler *c, ls_machine *machine, ls_str start) {
-    const ls_arena mark = c->temporary;
+    const ls_host_arena mark = c->temporary;
     ls_dfa dfa = {0};
     find_classes(c, &dfa, machine);
     ls_table known = {.arena = &c->temporary};
@@ -169,7 +169,7 @@ const ls_dfa *ls_dfa_explore(ls_compiler *c, ls_machine *machine, ls_str start) 
     dfa.shortest = shortest;
     find_distances(c, &dfa, reverse(c, &dfa), shortest);
     const ls_dfa *trimmed = trim(c, &dfa);
-    ls_arena_rewind(&c->temporary, mark);
+    ls_host_arena_rewind(&c->temporary, mark);
     return trimmed;
 }
 
@@ -206,14 +206,14 @@ const ls_dfa *ls_dfa_combine(ls_compiler *c, const ls_dfa *a, ls_dfa_operation o
     void **slot = ls_table_slot(c, &c->automata, ls_key_of(recipe, sizeof recipe));
     if (*slot) return *slot;
 
-    const ls_arena mark = c->temporary;
+    const ls_host_arena mark = c->temporary;
     const size_t count = a->class_count + b->class_count;
     uint32_t *cuts = LS_NEW(c, temporary, uint32_t, count);
     memcpy(cuts, a->starts, a->class_count * sizeof *cuts);
     memcpy(cuts + a->class_count, b->starts, b->class_count * sizeof *cuts);
     product p = {{cuts, count, product_step, product_accepts}, a, b, operation, {LS_START, LS_START}};
     *slot = (void *)ls_dfa_explore(c, &p.machine, ls_key_of(p.next, sizeof p.next));
-    ls_arena_rewind(&c->temporary, mark);
+    ls_host_arena_rewind(&c->temporary, mark);
     return *slot;
 }
 
@@ -327,7 +327,7 @@ static void find_runs(const ls_dfa *dfa, ls_dfa_state *states) {
 void ls_dfa_prepare(ls_compiler *c, const ls_dfa *given) {
     if (given->states) return;
     ls_dfa *dfa = (ls_dfa *)given; /* only the constant ones are not the compiler's own */
-    const ls_arena mark = c->temporary;
+    const ls_host_arena mark = c->temporary;
     ls_spend(c, (size_t)dfa->state_count * (128 + 4 * dfa->class_count));
     ls_dfa_state *states = LS_NEW(c, kept, ls_dfa_state, dfa->state_count);
     const reversed r = reverse(c, dfa);
@@ -344,5 +344,5 @@ void ls_dfa_prepare(ls_compiler *c, const ls_dfa *given) {
     dfa->states = states;
     dfa->masks = LS_NEW(c, kept, ls_mask_slot, 2 * dfa->state_count);
     ls_list_add(c, &c->prepared, dfa);
-    ls_arena_rewind(&c->temporary, mark);
+    ls_host_arena_rewind(&c->temporary, mark);
 }

@@ -184,7 +184,7 @@ static const ls_dfa *take_lookaheads(ls_compiler *c, ls_regex *tree, bool is_anc
 
 const ls_dfa *ls_dfa_of_regex(ls_compiler *c, ls_str pattern, ls_match_place place) {
     const bool anywhere = place == LS_ANYWHERE;
-    const ls_arena mark = c->temporary;
+    const ls_host_arena mark = c->temporary;
     void **slot =
         ls_table_slot(c, &c->automata, ls_arena_join(c, &c->temporary, ls_str_of(anywhere ? "~" : "="), pattern));
     if (!*slot) {
@@ -192,12 +192,12 @@ const ls_dfa *ls_dfa_of_regex(ls_compiler *c, ls_str pattern, ls_match_place pla
         const ls_dfa *allowed = take_lookaheads(c, tree, !anywhere);
         *slot = (void *)ls_dfa_combine(c, allowed, LS_BOTH, determinize(c, tree, anywhere, anywhere));
     }
-    ls_arena_rewind(&c->temporary, mark);
+    ls_host_arena_rewind(&c->temporary, mark);
     return *slot;
 }
 
 const ls_dfa *ls_dfa_of_strings(ls_compiler *c, const ls_list *strings, ls_match_place place) {
-    const ls_arena mark = c->temporary;
+    const ls_host_arena mark = c->temporary;
     ls_regex *choice = ls_regex_new(c, LS_REGEX_CHOICE);
     for (size_t i = 0; i < strings->count; i++) {
         const ls_str text = *(const ls_str *)strings->items[i];
@@ -210,6 +210,6 @@ const ls_dfa *ls_dfa_of_strings(ls_compiler *c, const ls_list *strings, ls_match
         ls_list_add(c, &choice->parts, sequence);
     }
     const ls_dfa *dfa = determinize(c, choice, place == LS_ANYWHERE, place == LS_ANYWHERE);
-    ls_arena_rewind(&c->temporary, mark);
+    ls_host_arena_rewind(&c->temporary, mark);
     return dfa;
 }

@@ -92,6 +92,7 @@ ls_status ls_matcher_mask(ls_matcher *m, uint32_t *mask, size_t words, ls_error 
     const int32_t *ends = index->ends.data;
     for (size_t i = 0; i < index->ends.length / sizeof *ends; i++) mask_control(m, mask, ends[i]);
     const ls_list *controls = &m->grammar->rules.controls;
-    for (size_t i = 0; i < controls->count; i++) mask_control(m, mask, ((const ls_node *)controls->items[i])->token);
+    for (size_t i = 0; i < controls->count; i++)
+        mask_control(m, mask, ((const ls_grammar_node *)controls->items[i])->token);
     return check(m, err);
 }

@@ -13,7 +13,7 @@ enum { BEFORE_FIRST, BEFORE_NEXT, BEFORE_COLON, BEFORE_VALUE, AFTER_VALUE, IN_KE
 
 /* Index 0 of each array stands for none. The call of the whole grammar has no resumes. */
 typedef struct {
-    const ls_node *node;
+    const ls_grammar_node *node;
     uint32_t resume;
     uint64_t returned; /* the last step in which its node ended */
 } call;
@@ -55,9 +55,9 @@ static void end_node(ls_parser *p, const ls_thread *t) { ls_parser_add(p, &(ls_t
 /* ---- Calls ---- */
 
 static void feed(ls_parser *p, ls_thread t, uint32_t symbol);
-static void begin(ls_parser *p, const ls_node *node, uint32_t caller, uint32_t symbol);
+static void begin(ls_parser *p, const ls_grammar_node *node, uint32_t caller, uint32_t symbol);
 
-static bool may_start(const ls_node *node, uint32_t symbol) {
+static bool may_start(const ls_grammar_node *node, uint32_t symbol) {
     return symbol < LS_END ? ls_byteset_has(&node->first, symbol) : symbol != LS_END;
 }
 
@@ -72,7 +72,7 @@ static bool has_resume(ls_parser *p, uint32_t index, const ls_thread *t) {
 }
 
 /* Starts a node with the symbol, to go on with `then` when it ends. The caller sees to an empty match. */
-static void enter(ls_parser *p, const ls_node *node, const ls_thread *then, uint32_t symbol) {
+static void enter(ls_parser *p, const ls_grammar_node *node, const ls_thread *then, uint32_t symbol) {
     if (!may_start(node, symbol)) return;
     uint32_t index = p->first_new_call;
     while (index < p->at.calls && ITEM(p->calls, call, index).node != node) index++;
@@ -242,8 +242,8 @@ static bool take_space(ls_thread *t, uint32_t symbol) {
 }
 
 /* The node of the value that comes next, or NULL if that is not the thread's phase. */
-static const ls_node *next_value(const ls_thread *t) {
-    const ls_node *node = t->node;
+static const ls_grammar_node *next_value(const ls_thread *t) {
+    const ls_grammar_node *node = t->node;
     if (node->kind == LS_NODE_ARRAY)
         return t->phase != AFTER_VALUE && t->count < node->most
                    ? node->parts.items[LS_MIN(t->count, node->parts.count - 1)]
@@ -260,7 +260,7 @@ static void feed_container(ls_parser *p, ls_thread t, uint32_t symbol) {
         return;
     }
     t.space = NO_SPACE;
-    const ls_node *node = t.node, *value = next_value(&t);
+    const ls_grammar_node *node = t.node, *value = next_value(&t);
     const bool is_array = node->kind == LS_NODE_ARRAY;
     if (symbol == (is_array ? ']' : '}')) {
         if ((t.phase == BEFORE_FIRST || t.phase == AFTER_VALUE) && t.count >= node->least &&
@@ -285,7 +285,7 @@ static void feed_container(ls_parser *p, ls_thread t, uint32_t symbol) {
 
 static void feed_sequence(ls_parser *p, ls_thread t, uint32_t symbol) {
     while (t.at < t.node->parts.count) {
-        const ls_node *part = t.node->parts.items[t.at++];
+        const ls_grammar_node *part = t.node->parts.items[t.at++];
         enter(p, part, &t, symbol);
         if (!part->is_nullable) return;
     }
@@ -294,7 +294,7 @@ static void feed_sequence(ls_parser *p, ls_thread t, uint32_t symbol) {
 
 /* With no most, counting stops at the least, so that threads can meet. */
 static void feed_repeat(ls_parser *p, ls_thread t, uint32_t symbol) {
-    const ls_node *node = t.node;
+    const ls_grammar_node *node = t.node;
     if (t.count >= node->least) go_back(p, t.call, symbol);
     if (t.count == node->most) return;
     t.count += node->most != LS_UNBOUNDED || t.count < node->least;
@@ -329,7 +329,7 @@ static void feed(ls_parser *p, ls_thread t, uint32_t symbol) {
 }
 
 /* may_start has passed the symbol. */
-static void begin(ls_parser *p, const ls_node *node, uint32_t caller, uint32_t symbol) {
+static void begin(ls_parser *p, const ls_grammar_node *node, uint32_t caller, uint32_t symbol) {
     ls_thread t = {node, .call = caller};
     switch (node->kind) {
     case LS_NODE_CHOICE:
@@ -356,7 +356,7 @@ static void begin(ls_parser *p, const ls_node *node, uint32_t caller, uint32_t s
 
 /* ---- Positions ---- */
 
-void ls_parser_start(ls_parser *p, const ls_node *root) {
+void ls_parser_start(ls_parser *p, const ls_grammar_node *root) {
     append(p, &p->calls, &p->at.calls, &(call){0}, sizeof(call));
     append(p, &p->resumes, &p->at.resumes, &(resume){0}, sizeof(resume));
     append(p, &p->keys, &p->at.keys, &(key){0}, sizeof(key));
@@ -439,7 +439,7 @@ static void add_next_bytes(const ls_parser *p, const ls_thread *t, ls_byteset *s
                                             [BEFORE_COLON] = ":",
                                             [BEFORE_VALUE] = "",
                                             [AFTER_VALUE] = ",]}"};
-        const ls_node *value = next_value(t);
+        const ls_grammar_node *value = next_value(t);
         if (value) ls_byteset_join(set, &value->first);
         add_bytes(set, marks[t->phase]);
         add_bytes(set, t->space < ONE_LINE ? " \n" : " \n\t");

@@ -14,7 +14,7 @@
 enum { LS_END = 256, LS_CONTROL };
 
 typedef struct {
-    const ls_node *node; /* NULL once that has ended */
+    const ls_grammar_node *node; /* NULL once that has ended */
     uint32_t call;
     uint32_t at;     /* the next part or property */
     uint32_t count;  /* of repeats, items or members */
@@ -45,7 +45,7 @@ typedef struct {
 } ls_parser;
 
 /* Start it zeroed, at a sequence. */
-void ls_parser_start(ls_parser *p, const ls_node *root);
+void ls_parser_start(ls_parser *p, const ls_grammar_node *root);
 void ls_parser_release(ls_parser *p);
 
 /* Moves on if the symbol may come next. To go back, assign an earlier p->at. */

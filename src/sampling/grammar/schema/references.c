@@ -58,31 +58,50 @@ static ls_str take_names(ls_schema *s, const json_t *schema, ls_str base) {
     }
     const ls_str anchor = ls_json_text(schema, json_object_get(schema, "$anchor") ? "$anchor" : "$dynamicAnchor");
     if (anchor.length) add_resource(s, resolve(c, base, ls_arena_join(c, &c->scratch, ls_str_of("#"), anchor)), schema);
-    if (has_ref) {
-        ls_str *kept = *ls_table_slot(c, &s->bases, ls_key_of(&schema, sizeof(const json_t *))) =
-            LS_NEW(c, scratch, ls_str, 1);
-        *kept = base;
-    }
     return base;
 }
 
-/* A reference may lead anywhere, so all that is not plainly data counts as a schema. The JSON's depth is bounded. */
-static void index_value(ls_schema *s, const json_t *value, ls_str base, bool is_map) {
-    static const char *const data[] = {"const", "default", "enum", "examples", NULL};
+typedef enum { SCHEMA, MAP_OF_SCHEMAS, UNKNOWN } role;
+
+static role role_of(ls_str keyword) {
     static const char *const maps[] = {
-        "$defs", "definitions", "dependencies", "dependentSchemas", "properties", "patternProperties", NULL};
-    for (size_t i = 0; i < json_array_size(value); i++) index_value(s, json_array_get(value, i), base, false);
-    if (json_is_object(value) && !is_map) base = take_names(s, value, base);
+        "$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties", NULL};
+    static const char *const schemas[] = {"additionalItems",
+                                          "additionalProperties",
+                                          "allOf",
+                                          "anyOf",
+                                          "contains",
+                                          "else",
+                                          "if",
+                                          "items",
+                                          "not",
+                                          "oneOf",
+                                          "prefixItems",
+                                          "propertyNames",
+                                          "then",
+                                          "unevaluatedItems",
+                                          "unevaluatedProperties",
+                                          NULL};
+    return is_one_of(keyword, maps) ? MAP_OF_SCHEMAS : is_one_of(keyword, schemas) ? SCHEMA : UNKNOWN;
+}
+
+/* A pointer may lead under an unknown keyword too, but an $id there names nothing. The JSON's depth is bounded. */
+static void index_value(ls_schema *s, const json_t *value, ls_str base, role r) {
+    for (size_t i = 0; i < json_array_size(value); i++) index_value(s, json_array_get(value, i), base, r);
+    if (json_is_object(value) && r == SCHEMA) base = take_names(s, value, base);
+    if (json_object_get(value, "$ref"))
+        *ls_table_slot(s->c, &s->bases, ls_key_of(&value, sizeof(const json_t *))) =
+            memcpy(LS_NEW(s->c, scratch, ls_str, 1), &base, sizeof base);
     LS_EACH_MEMBER(member, value) {
         const json_t *inner = json_object_iter_value(member);
-        if ((json_is_object(inner) || json_is_array(inner)) && (is_map || !is_one_of(ls_member_key(member), data)))
-            index_value(s, inner, base, !is_map && is_one_of(ls_member_key(member), maps));
+        if (json_is_object(inner) || json_is_array(inner))
+            index_value(s, inner, base, r == SCHEMA ? role_of(ls_member_key(member)) : r == UNKNOWN ? UNKNOWN : SCHEMA);
     }
 }
 
 void ls_schema_index(ls_schema *s, const json_t *root) {
     add_resource(s, ls_str_of(""), root);
-    index_value(s, root, ls_str_of(""), false);
+    index_value(s, root, ls_str_of(""), SCHEMA);
 }
 
 /* ---- Following ---- */

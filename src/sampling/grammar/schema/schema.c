@@ -7,7 +7,7 @@ enum { MOST_KEY_KINDS = 64 };
 
 /* A value's node is a choice that is made when it is first named and filled later, so schemas may be recursive. */
 typedef struct {
-    ls_node *node;
+    ls_grammar_node *node;
     ls_list terms;
 } pending_value;
 
@@ -17,10 +17,10 @@ typedef struct {
     ls_table nodes; /* by their terms */
     ls_list pending;
     ls_table texts; /* the nodes of strings and numbers, by their automaton and size */
-    ls_node *constants[LS_NUMBER];
+    ls_grammar_node *constants[LS_NUMBER];
 } builder;
 
-static const ls_node *value_node(builder *b, ls_list terms) {
+static const ls_grammar_node *value_node(builder *b, ls_list terms) {
     void **slot = ls_table_slot(b->c, &b->nodes, ls_list_key(&terms));
     if (*slot) return *slot;
     pending_value *value = LS_NEW(b->c, scratch, pending_value, 1);
@@ -39,7 +39,7 @@ static void check_supported(builder *b, const ls_list *atoms) {
 
 /* ---- Strings and numbers ---- */
 
-static const ls_node *scalar_node(builder *b, const ls_list *atoms, ls_value_type type) {
+static const ls_grammar_node *scalar_node(builder *b, const ls_list *atoms, ls_value_type type) {
     ls_compiler *c = b->c;
     const ls_scalar scalar = ls_scalar_of(&b->s, atoms, type);
     if (ls_scalar_is_empty(&scalar)) return NULL;
@@ -60,7 +60,7 @@ static const ls_node *scalar_node(builder *b, const ls_list *atoms, ls_value_typ
 
 /* ---- Arrays ---- */
 
-static const ls_node *array_node(builder *b, const ls_list *atoms) {
+static const ls_grammar_node *array_node(builder *b, const ls_list *atoms) {
     const ls_size size = ls_size_of(atoms);
     uint32_t distinct = 0; /* items from this index on are alike */
     for (size_t i = 0; i < atoms->count; i++) {
@@ -68,7 +68,7 @@ static const ls_node *array_node(builder *b, const ls_list *atoms) {
         if (atom->kind == LS_ATOM_ITEMS)
             distinct = LS_MAX(distinct, atom->most == LS_UNBOUNDED ? atom->least : atom->most + 1);
     }
-    ls_node *node = ls_node_new(b->c, LS_NODE_ARRAY);
+    ls_grammar_node *node = ls_node_new(b->c, LS_NODE_ARRAY);
     node->least = size.least;
     node->most = size.most;
     for (uint32_t i = 0; i <= distinct && i < size.most; i++)
@@ -160,13 +160,13 @@ static void add_other_keys(builder *b, ls_object *object, const ls_list *atoms, 
     }
 }
 
-static const ls_node *object_node(builder *b, const ls_list *atoms) {
+static const ls_grammar_node *object_node(builder *b, const ls_list *atoms) {
     const ls_dfa *names = &ls_dfa_all;
     for (size_t i = 0; i < atoms->count; i++)
         if (((const ls_term *)atoms->items[i])->kind == LS_ATOM_KEY_NAMES)
             names = ls_dfa_combine(b->c, names, LS_BOTH, key_automaton(b, atoms->items[i]));
     const ls_size size = ls_size_of(atoms);
-    ls_node *node = ls_node_new(b->c, LS_NODE_OBJECT);
+    ls_grammar_node *node = ls_node_new(b->c, LS_NODE_OBJECT);
     node->least = size.least;
     node->most = size.most;
     add_properties(b, &node->object, atoms, names);
@@ -176,7 +176,7 @@ static const ls_node *object_node(builder *b, const ls_list *atoms) {
 
 /* ---- Values ---- */
 
-static const ls_node *alternative_node(builder *b, const ls_list *atoms, ls_value_type type) {
+static const ls_grammar_node *alternative_node(builder *b, const ls_list *atoms, ls_value_type type) {
     static const char *const spellings[] = {[LS_NULL] = "null", [LS_FALSE] = "false", [LS_TRUE] = "true"};
     check_supported(b, atoms);
     if (type == LS_ARRAY) return array_node(b, atoms);
@@ -190,13 +190,13 @@ static void fill(builder *b, const pending_value *value) {
     for (ls_value_type type = 0; type < LS_TYPE_COUNT; type++) {
         const ls_list alternatives = ls_solve(&b->s, &value->terms, type);
         for (size_t i = 0; i < alternatives.count; i++) {
-            const ls_node *node = alternative_node(b, alternatives.items[i], type);
+            const ls_grammar_node *node = alternative_node(b, alternatives.items[i], type);
             if (node) ls_node_add(b->c, value->node, node);
         }
     }
 }
 
-const ls_node *ls_compile_schema(ls_compiler *c, const json_t *root, ls_str pointer) {
+const ls_grammar_node *ls_compile_schema(ls_compiler *c, const json_t *root, ls_str pointer) {
     builder b = {.c = c};
     ls_schema_open(&b.s, c, root);
     const json_t *schema = ls_json_at(c, root, pointer);
@@ -204,7 +204,7 @@ const ls_node *ls_compile_schema(ls_compiler *c, const json_t *root, ls_str poin
     const size_t first = c->nodes.count;
     ls_list terms = {0};
     ls_add_term(&b.s, &terms, ls_schema_term(&b.s, schema));
-    const ls_node *node = value_node(&b, terms);
+    const ls_grammar_node *node = value_node(&b, terms);
     for (size_t i = 0; i < b.pending.count; i++) fill(&b, b.pending.items[i]);
     c->keyword = NULL;
     ls_nodes_finish(c, first);

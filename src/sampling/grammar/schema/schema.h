@@ -6,6 +6,6 @@
 #include "sampling/grammar/node.h"
 
 /* Gives a finished node for the schema that a JSON pointer names in a document. */
-const ls_node *ls_compile_schema(ls_compiler *c, const json_t *root, ls_str pointer);
+const ls_grammar_node *ls_compile_schema(ls_compiler *c, const json_t *root, ls_str pointer);
 
 #endif

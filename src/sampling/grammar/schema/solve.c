@@ -137,7 +137,7 @@ static void push(ls_schema *s, const term_link **list, ls_term *term) {
     *list = link;
 }
 
-static ls_list in_order(ls_schema *s, const term_link *links, ls_arena *arena) {
+static ls_list in_order(ls_schema *s, const term_link *links, ls_host_arena *arena) {
     ls_list list = {0};
     for (const term_link *link = links; link; link = link->next) list.count++;
     list.items = ls_arena_take(s->c, arena, list.count, sizeof *list.items);
@@ -164,7 +164,7 @@ static void gather(const search *x, branch *b, ls_term *term) {
 
 static bool solve(search *x, const ls_list *terms) {
     ls_schema *s = x->s;
-    const ls_arena mark = s->c->temporary;
+    const ls_host_arena mark = s->c->temporary;
     branch b = {0};
     bool is_possible = true;
     for (size_t i = 0; i < terms->count && is_possible; i++) {
@@ -173,7 +173,7 @@ static bool solve(search *x, const ls_list *terms) {
     }
     b.is_checked = x->alternatives; /* a lone alternative that is empty does no harm */
     const bool found = is_possible && explore(x, b, s->always);
-    ls_arena_rewind(&s->c->temporary, mark);
+    ls_host_arena_rewind(&s->c->temporary, mark);
     return found;
 }
 
@@ -275,12 +275,12 @@ static bool go_on(search *x, branch b) {
 /* Returns whether the branch, with the term added, has an alternative. */
 static bool explore(search *x, branch b, ls_term *term) {
     ls_compiler *c = x->s->c;
-    const ls_arena mark = c->temporary;
+    const ls_host_arena mark = c->temporary;
     ls_descend(c);
     gather(x, &b, term);
     const bool found = go_on(x, b);
     ls_ascend(c);
-    ls_arena_rewind(&c->temporary, mark);
+    ls_host_arena_rewind(&c->temporary, mark);
     return found;
 }
 
