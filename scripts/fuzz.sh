@@ -27,7 +27,7 @@ dictionary() {
     tokenizer) words_in "$source"/src/{tokenizer,chat,chat/formats}/*.c ;;
     json) words_in "$source"/src/json/*.c ;;
     template) words_in "$source"/src/chat/jinja/*.c ;;
-    request) words_in "$source"/app/server/openai/{request,prompt}.c "$source"/src/chat/conversation.c ;;
+    request) words_in "$source"/{app/server/{openai/*,anthropic/*,chat,parameters,tokens},src/chat/conversation}.c ;;
     esac
 }
 

@@ -33,6 +33,8 @@ void put_bytes(buffer *b, const void *bytes, size_t count) {
     b->data[b->length += count] = '\0';
 }
 
+void put_view(buffer *b, string_view text) { put_bytes(b, text.text, text.length); }
+
 void put(buffer *b, const char *text) { put_bytes(b, text, strlen(text)); }
 
 void put_format(buffer *b, const char *format, ...) {
@@ -47,9 +49,13 @@ void put_format(buffer *b, const char *format, ...) {
     }
 }
 
-void put_moved(buffer *b, buffer *from) {
+void put_copy(buffer *b, const buffer *from) {
     put_bytes(b, from->data, from->length);
     b->failed |= from->failed;
+}
+
+void put_moved(buffer *b, buffer *from) {
+    put_copy(b, from);
     buffer_drop(from, from->length);
 }
 
@@ -77,6 +83,11 @@ static void put_escaped(buffer *b, const char *text, size_t length, bool ascii) 
 }
 
 void put_string(buffer *b, const char *text, size_t length) { put_escaped(b, text, length, false); }
+
+void put_buffer_string(buffer *b, const buffer *text) {
+    put_string(b, text->data, text->length);
+    b->failed |= text->failed;
+}
 
 void put_any_string(buffer *b, const char *text) {
     json_t *valid = json_string(text);

@@ -24,10 +24,12 @@ void buffer_release(buffer *b);
 void buffer_drop(buffer *b, size_t count);
 
 void put_bytes(buffer *b, const void *bytes, size_t count);
+void put_view(buffer *b, string_view text);
 void put(buffer *b, const char *text);
 __attribute__((format(printf, 2, 3))) void put_format(buffer *b, const char *format, ...);
 
-/* Appends another's bytes, or its failure, and empties it. */
+/* Appends another's bytes, or its failure. The second empties it. */
+void put_copy(buffer *b, const buffer *from);
 void put_moved(buffer *b, buffer *from);
 
 /* A comma, unless this is the first of a list that has the buffer to itself. */
@@ -35,6 +37,7 @@ void put_comma(buffer *b);
 
 /* A JSON string of valid UTF-8; and of a text that may not be, in which case all but its ASCII becomes '?'. */
 void put_string(buffer *b, const char *text, size_t length);
+void put_buffer_string(buffer *b, const buffer *text);
 void put_any_string(buffer *b, const char *text);
 
 #endif

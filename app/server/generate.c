@@ -93,26 +93,39 @@ static size_t longest_prompt(const request *r) {
     return longest;
 }
 
-static bool start(exchange *x) {
+/* The second random number is the response's id. */
+static bool read_request(exchange *x, uint64_t random[2]) {
     server *s = x->server;
     x->in_flight = true;
     s->in_flight++;
     if (s->stopping)
         return refuse(&x->problem, HTTP_UNAVAILABLE, "shutting_down", "the server is shutting down; try another");
-    uint64_t random[2];
-    if (getentropy(random, sizeof random) != 0)
+    if (getentropy(random, 2 * sizeof *random) != 0)
         return refuse(&x->problem, HTTP_FAILED, NULL, "the system gives no random numbers; check the server");
     x->protocol = x->route->protocol;
     x->held_bytes = tree_bytes(x->body.data, x->body.length);
     const size_t trees = x->protocol->chat ? TREES_PER_CHAT : 1;
     const size_t reading = READING_BYTES_PER_BODY_BYTE * x->received + trees * x->held_bytes;
     if (!admission_hold(&s->admission, &x->ticket, reading, &x->problem)) return false;
-    x->request = (request){.settings = &x->model->settings, .chat = x->protocol->chat};
+    x->request =
+        (request){.settings = &x->model->settings, .chat = x->protocol->chat, .only_counts = x->protocol->put_result};
     const bool valid =
         x->protocol->read(&x->request, x->body.data, x->body.length, random[0] >> (64 - EXACT_BITS), &x->problem);
     buffer_release(&x->body);
-    if (!valid || !admit(x, random[1]) || !exchange_hold_model(x, longest_prompt(&x->request))) return false;
-    x->answer = x->protocol->open(&x->request, random[1], &x->out);
+    return valid;
+}
+
+/* It loads no model. */
+static enum MHD_Result respond_with_result(exchange *x) {
+    x->protocol->put_result(&x->out, &x->request);
+    admission_hold(&x->server->admission, &x->ticket, x->held_bytes + BYTES_PER_BODY_BYTE * x->received + x->out.room,
+                   &x->problem);
+    return send_json(x);
+}
+
+static bool start(exchange *x, uint64_t id) {
+    if (!admit(x, id) || !exchange_hold_model(x, longest_prompt(&x->request))) return false;
+    x->answer = x->protocol->open(&x->request, id, &x->out);
     if (!x->answer) return no_memory(&x->problem);
     x->job = job_open(x->model->worker, &x->request, &x->problem);
     return x->job;
@@ -121,7 +134,10 @@ static bool start(exchange *x) {
 /* A stream's headers wait for its first chunk, so that a failure until then has its own status, and a proxy can still
  * try elsewhere. */
 enum MHD_Result respond_with_replies(exchange *x) {
-    if (!start(x)) return send_json(x);
+    uint64_t random[2];
+    if (!read_request(x, random)) return send_json(x);
+    if (x->protocol->put_result) return respond_with_result(x);
+    if (!start(x, random[1])) return send_json(x);
     if (!wait_for_output(x)) {
         x->server->metrics.responses[HTTP_CLIENT_LEFT]++;
         return MHD_NO;
@@ -143,7 +159,7 @@ void generation_release(exchange *x) {
     admission_leave(&x->server->admission, &x->ticket);
     buffer_release(&x->salt);
     if (x->answer) x->protocol->close(x->answer);
-    if (x->protocol) x->protocol->release(&x->request);
+    request_release(&x->request);
     buffer_release(&x->events);
     if (x->in_flight) x->server->in_flight--;
 }

@@ -82,3 +82,43 @@ bool is_word(const json_t *value, const char *word) {
     return json_is_string(value) && json_string_length(value) == strlen(word) &&
            strcmp(json_string_value(value), word) == 0;
 }
+
+const char *find_word(const json_t *value, const char *const *words) {
+    while (*words && !is_word(value, *words)) words++;
+    return *words;
+}
+
+const char *type_of(const json_t *object) {
+    const char *type = json_string_value(member(object, "type"));
+    return type ? type : "";
+}
+
+string_view string_of(const json_t *value) {
+    return (string_view){json_string_value(value), json_string_length(value)};
+}
+
+static int put_dumped(const char *text, size_t length, void *out) {
+    put_bytes(out, text, length);
+    return 0;
+}
+
+void put_json(buffer *out, const json_t *value) {
+    if (json_dump_callback(value ? value : json_null(), put_dumped, out, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
+        out->failed = true;
+}
+
+written written_member(written object, const char *key) {
+    json_t *value = member(object.value, key);
+    return value ? (written){value, member_text(object.text.text, object.text.length, key)} : (written){0};
+}
+
+bool next_item(cursor *c) {
+    if (c->count >= json_array_size(c->list.value)) return false;
+    const char *const end = c->list.text.text + c->list.text.length;
+    const char *const from = c->count ? c->item.text.text + c->item.text.length : c->list.text.text;
+    ls_json_scan scan = {.rest = {from, (size_t)(end - from)}};
+    ls_json_expect(&scan, c->count ? ',' : '[');
+    const ls_str text = ls_json_take_value(&scan);
+    c->item = (written){json_array_get(c->list.value, c->count++), {text.data, text.length}};
+    return true;
+}

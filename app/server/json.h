@@ -23,4 +23,35 @@ json_t *member(const json_t *object, const char *key);
 
 bool is_word(const json_t *value, const char *word);
 
+/* The one of the words, which end with NULL, that the value is; or NULL. */
+const char *find_word(const json_t *value, const char *const *words);
+
+/* An object's `type`, for a message. */
+const char *type_of(const json_t *object);
+
+/* Empty unless it is a string. */
+string_view string_of(const json_t *value);
+
+/* Compact JSON, or null if there is no value. */
+void put_json(buffer *out, const json_t *value);
+
+/* A value with the text that it was parsed from. What is passed on is that text, so that no JSON changes on the way.
+ * One that is absent or null is all zero. */
+typedef struct {
+    json_t *value;
+    string_view text;
+} written;
+
+written written_member(written object, const char *key);
+
+/* Start from the first field. */
+typedef struct {
+    written list;
+    size_t count; /* of the items taken, so the number of this one from 1 */
+    written item;
+} cursor;
+
+/* Moves to the list's next item, if there is one. */
+bool next_item(cursor *c);
+
 #endif

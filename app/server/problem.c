@@ -23,6 +23,11 @@ void set_library_problem(problem *p, ls_status status, const char *parameter, co
     }
 }
 
+bool succeeded(ls_status status, const ls_error *err, const char *parameter, problem *p) {
+    if (status != LS_OK) set_library_problem(p, status, parameter, err->message);
+    return status == LS_OK;
+}
+
 static void put_nullable(buffer *out, const char *key, const char *text) {
     put_format(out, ",\"%s\":", key);
     if (text && *text)

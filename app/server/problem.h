@@ -1,4 +1,4 @@
-/* Why a request fails, in OpenAI's shape. A function that takes one returns false once it has filled it in. */
+/* Why a request fails. A function that takes one returns false once it has filled it in. */
 #ifndef SERVER_PROBLEM_H
 #define SERVER_PROBLEM_H
 
@@ -32,6 +32,7 @@ typedef struct {
 __attribute__((format(printf, 5, 6))) void set_problem(problem *p, unsigned status, const char *code,
                                                        const char *parameter, const char *format, ...);
 void set_library_problem(problem *p, ls_status status, const char *parameter, const char *message);
+bool succeeded(ls_status status, const ls_error *err, const char *parameter, problem *p);
 
 #define refuse(p, status, code, ...) (set_problem(p, status, code, NULL, __VA_ARGS__), false)
 #define invalid(p, parameter, ...) (set_problem(p, HTTP_BAD_REQUEST, "invalid_value", parameter, __VA_ARGS__), false)
@@ -39,6 +40,7 @@ void set_library_problem(problem *p, ls_status status, const char *parameter, co
     (set_problem(p, HTTP_BAD_REQUEST, "unsupported_parameter", parameter, __VA_ARGS__), false)
 #define no_memory(p) refuse(p, HTTP_UNAVAILABLE, "out_of_memory", "the server is out of memory; try again later")
 
+/* In OpenAI's shape, which is that of every route whose protocol has no other. */
 void put_problem(buffer *out, const problem *p);
 
 #endif

@@ -12,15 +12,20 @@ typedef struct {
     bool chat;
     /* Release the request whether or not this fails. */
     bool (*read)(request *r, const char *body, size_t length, uint64_t random_seed, problem *p);
-    void (*release)(request *r);
 
     /* NULL if memory ran out. It appends to `out`, which must outlive it, as must the request. */
     answer *(*open)(const request *r, uint64_t id, buffer *out);
     void (*add)(answer *a, buffer *events);   /* takes them all */
     void (*end)(answer *a, const problem *p); /* only a stream can end with a problem */
     void (*close)(answer *a);
+
+    /* In place of those four, for a route that is answered from its request alone. */
+    void (*put_result)(buffer *out, const request *r);
+    void (*put_problem)(buffer *out, const problem *p); /* NULL: in OpenAI's shape */
 } protocol;
 
-extern const protocol openai_chat, openai_completions;
+extern const protocol openai_chat, openai_completions, openai_responses, openai_input_tokens;
+extern const protocol anthropic_messages, anthropic_count_tokens;
+extern const protocol tokenize, detokenize, tokenizer_info;
 
 #endif

@@ -27,6 +27,31 @@ ls_status ls_grammar_open(const ls_tokenizer *tokenizer, ls_grammar_kind kind, c
                           ls_grammar **out, ls_error *err);
 void ls_grammar_close(ls_grammar *grammar);
 
+/* ---- Tool calls ---- */
+
+enum {
+    LS_TOOLS_REQUIRED = 1, /* the reply is calls, and no answer */
+    LS_TOOLS_SINGLE = 2,   /* it has one call at most */
+    LS_TOOLS_ANSWER = 4    /* a reply without calls must match `answer` */
+};
+
+typedef struct {
+    size_t size;
+    const char *tools;  /* as in ls_chat_request. The arguments of one with "strict": true must fit its schema */
+    const char *names;  /* a JSON array of those that may be called; NULL: all */
+    const char *answer; /* the source of a grammar */
+    size_t answer_length;
+    ls_grammar_kind answer_kind;
+    uint32_t flags; /* 0 */
+} ls_tool_use;
+#define ls_tool_use_init(use) ls_tool_use_init_sized(use, sizeof(ls_tool_use))
+void ls_tool_use_init_sized(ls_tool_use *use, size_t size);
+
+/* The grammar of a chat's reply, with calls in the form that the template asks for; or if it lacks LS_CHAT_TOOLS, in
+ * that of LS_CHAT_PLAIN_TOOLS. A required call fits its schema even if it is not strict, where that can be enforced.
+ * *out is NULL if there is nothing to enforce but LS_TOOLS_SINGLE, for which on_event can stop at the first call. */
+ls_status ls_grammar_open_tools(const ls_tokenizer *tokenizer, const ls_tool_use *use, ls_grammar **out, ls_error *err);
+
 /* ---- For a sampler of your own. ls_generate needs only the `grammar` in its options ---- */
 
 /* A position in a grammar, which must outlive it. One thread at a time may use it. */

@@ -113,6 +113,10 @@ ls_status ls_tokenizer_set_chat_template(ls_tokenizer *tokenizer, const char *so
 /* True also for a damaged template, so that using it gives the cause. */
 bool ls_tokenizer_has_chat_template(const ls_tokenizer *tokenizer);
 
+/* The source of the "chat_template", or the spelling of a special token that it is given, such as "eos_token"; or NULL.
+ * It is not terminated, and lasts until the template is replaced. */
+const char *ls_tokenizer_chat_setting(const ls_tokenizer *tokenizer, const char *name, size_t *length);
+
 /* The bytes that a token stands for, which may begin or end inside a UTF-8 character. They live as long as the
  * tokenizer and are not terminated. A control token, and an id outside the vocabulary, have none. */
 const char *ls_tokenizer_piece(const ls_tokenizer *tokenizer, int32_t token, size_t *length);

@@ -115,6 +115,15 @@ bool ls_tokenizer_has_chat_template(const ls_tokenizer *tokenizer) {
     return tokenizer->chat->fault != LS_OK || tokenizer->chat->sources[LS_TEMPLATE_DEFAULT].length;
 }
 
+const char *ls_tokenizer_chat_setting(const ls_tokenizer *tokenizer, const char *name, size_t *length) {
+    const ls_chat *chat = tokenizer->chat;
+    const ls_bytes *found = strcmp(name, "chat_template") == 0 ? &chat->sources[LS_TEMPLATE_DEFAULT] : NULL;
+    for (size_t i = 0; i < LS_SPECIAL_COUNT; i++)
+        if (strcmp(name, ls_special_tokens[i].variable) == 0) found = &chat->spellings[i];
+    *length = found ? found->length : 0;
+    return *length ? found->data : NULL;
+}
+
 ls_status ls_tokenizer_set_chat_template(ls_tokenizer *tokenizer, const char *source, size_t length, ls_error *err) {
     const ls_str text = ls_skip_byte_order_mark((ls_str){source, length});
     if (!text.length) return ls_fail(err, LS_ERR_ARGUMENT, "the chat template is empty; give its Jinja source");

@@ -42,6 +42,26 @@ def add_delta(whole, delta):
             whole[key] += value
 
 
+def is_json(text):
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+def join_calls(message):
+    """A call that turned out to be text leaves arguments that are no JSON, and that text."""
+    calls = {}
+    for delta in message.pop("tool_calls"):
+        assert delta["index"] == len(calls) - ("id" not in delta)
+        add_delta(calls.setdefault(delta.pop("index"), {}), delta)
+    whole = [call for call in calls.values() if is_json(call["function"]["arguments"])]
+    assert len(whole) == len(calls) or message["content"]
+    if whole:
+        message |= {"tool_calls": whole, "content": message["content"] or None}
+
+
 def join_chunks(chunks):
     """The choices that a stream adds up to, in the form of a whole response's."""
     choices = {}
@@ -51,9 +71,8 @@ def join_chunks(chunks):
             assert not whole.get("finish_reason")
             add_delta(whole, {"message" if key == "delta" else key: value for key, value in choice.items()})
     for choice in choices.values():
-        for index, call in enumerate(choice.get("message", {}).get("tool_calls", [])):
-            assert call.pop("index") == index
-            choice["message"]["content"] = choice["message"]["content"] or None
+        if "tool_calls" in choice.get("message", {}):
+            join_calls(choice["message"])
     return [choices[index] for index in range(len(choices))]
 
 

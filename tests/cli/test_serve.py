@@ -155,6 +155,8 @@ def test_the_repeat_penalty_follows_transformers_formula(tiny, tmp_path, window)
     options = {"prompt": [400, 401], "temperature": 0, "max_tokens": 40, "logit_bias": only_ids}
     text = text_of(tiny, **options, repeat_penalty=1.5, repeat_window=window)
     assert text == text_of(tiny, **options, repetition_penalty=1.5, repeat_window=window) != text_of(tiny, **options)
+    assert text == text_of(tiny, **options, repeat_penalty=1.5, repeat_last_n=window or -1)
+    assert text_of(tiny, **options) == text_of(tiny, **options, repeat_penalty=1.5, repeat_last_n=0)
     ids = [400, 401, *map(int, text.split())]
     for count, row in list(enumerate(logits_after(ids[:-1], tmp_path), 1))[1:]:
         seen = ids[:count][-window:]
@@ -206,14 +208,19 @@ REFUSED = {
     "logit_bias": [[], {"x": 1}, {"-1": 1}, {"1": 101}, {str(TINY_VOCABULARY): 1}],
     "logprobs": [3],
     "top_logprobs": [2, 21],
-    "response_format": [{"type": "json_object"}],
+    "response_format": ["json", {"type": "yaml"}, {"type": "json_schema"}],
+    "guided_regex": [3, "("],
+    "guided_choice": ["a"],
+    "structured_outputs": [3, {"grammar": "root ::= a"}],
     "tools": ["f"],
     "tool_choice": ["required", TOOLS[0]],
     "reasoning_effort": ["low"],
     "store": [True],
     "echo": [True],
     "repeat_penalty": [0, "1"],
-    "mirostat": [0],
+    "mirostat": [2, "0"],
+    "min_tokens": [1],
+    "unheard_of": [0],
     "prompt": ["a"],
     "chat_template_kwargs": [3, {"add_generation_prompt": False}],
     "messages": [[], "Hi", [3], [{"role": "robot", "content": ""}], IMAGE],
@@ -245,6 +252,18 @@ def test_what_asks_for_nothing_is_taken(tiny):
         "repetition_penalty": 1.0,
         "echo": False,
         "service_tier": "default",
+        "verbosity": "medium",
+        "prompt_cache_retention": "in_memory",
+        "function_call": "none",
+        "reasoning_effort": "none",
+        "cache_prompt": True,
+        "typical_p": 1.0,
+        "mirostat": 0,
+        "mirostat_tau": 5,
+        "best_of": 1,
+        "min_tokens": 0,
+        "stop_token_ids": [],
+        "skip_special_tokens": True,
     }
     assert tiny.choices(**plain, **neutral) == tiny.choices(**plain)
 

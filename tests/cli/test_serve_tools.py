@@ -4,7 +4,7 @@ import json
 
 import pytest
 import tiny_gguf
-from serving import CHAT, HELLO, Server
+from serving import HELLO, Server
 
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
 ARGUMENTS = '{"city": "Åre </tool_call>", "days": 0.10}'
@@ -214,5 +214,57 @@ def test_the_template_gets_earlier_calls_and_variables(variant):
 
         assert length('{"a":   12}') == length("") + len(" a=12")
         assert length("{}", reasoning_effort="low", chat_template_kwargs={"extra": "ab"}) == length("") + len("lowab")
-        strict = [{"type": "function", "function": {"name": "f", "strict": True}}]
-        assert "strict" in server.refusal(CHAT, body("", tools=strict))["message"]
+
+
+def streamed_arguments(variant, pieces, template=tiny_gguf.TOOL_TEMPLATE):
+    with Server(variant(*tiny_gguf.scripted(pieces, template))) as server:
+        chunks = server.ask(messages=HELLO, temperature=0, tools=TOOLS, stream=True)
+    deltas = [call for chunk in chunks for call in chunk["choices"][0]["delta"].get("tool_calls", [])]
+    assert [("id" in delta, "name" in delta["function"]) for delta in deltas[1:]] == [(False, False)] * len(deltas[1:])
+    return [delta["function"]["arguments"] for delta in deltas], chunks[-1]["choices"][0]["finish_reason"]
+
+
+def test_arguments_stream_and_only_a_whole_call_closes_them(variant):
+    start = ['<tool_call>{"name": "weather", ', '"arguments": {"a": "b', 'c"}']
+    assert streamed_arguments(variant, [*start, "}"]) == (['{"a": "b', 'c"', "}"], "tool_calls")
+    assert streamed_arguments(variant, [*start, ",}"]) == (['{"a": "b', 'c"'], "stop")
+    pieces = ["<tool_call><function=weather>", "<parameter=a>\nb\n", 'c"\n</parameter>', "</function></tool_call>"]
+    assert streamed_arguments(variant, pieces) == (["{", '"a": "b', '\\nc\\"', '"}'], "tool_calls")
+
+
+LLAMA = """{{ '{"name": function name, "parameters":' if tools }}{{ messages }}<|end_header_id|>{{ '\n' }}"""
+BARE = f'{{"name": "weather", "parameters": {ARGUMENTS}}}'
+WEATHER = ("weather", ARGUMENTS)
+
+
+@pytest.mark.parametrize(
+    ("pieces", "want"),
+    [
+        ([BARE[:30], BARE[30:]], (None, [WEATHER])),
+        ([["<|python_tag|>"], BARE, "; ", BARE, "\n"], (None, [WEATHER, WEATHER])),
+        (["Sure.", ["<|python_tag|>"], BARE, " Done."], ("Sure.\n\nDone.", [WEATHER])),
+        ([f'{{"type": "function", "function": {BARE}}}'], (None, [WEATHER])),
+        ([f'{{"type": "function", "function": "weather", "parameters": {ARGUMENTS}}}'], (None, [WEATHER])),
+        ([SHORT], (None, [NOW])),
+        (['{"name": "Ann"}'], ('{"name": "Ann"}', [])),
+        ([f"Write {BARE}"], (f"Write {BARE}", [])),
+        ([BARE[:20]], (BARE[:20], [])),
+    ],
+)
+def test_llama_3_calls_without_tags(say, pieces, want):
+    assert say([*pieces, ["<|end_header_id|>"]], LLAMA)[1:] == want
+
+
+@pytest.mark.parametrize("template", [tiny_gguf.CHATML, "{{ '[TOOLS]' ~ tools if tools }}" + tiny_gguf.CHATML])
+def test_a_template_with_no_known_form_of_calls_gets_the_plain_one(variant, template):
+    with Server(variant(*tiny_gguf.scripted([CALL], template))) as server:
+        (choice,) = server.both_ways(messages=HELLO, temperature=0, tools=TOOLS)
+        messages = [*HELLO, choice["message"], {"role": "tool", "content": "Snow"}]
+        tokens = json.loads(server.send("/tokenize", {"messages": messages, "tools": TOOLS}).data)["tokens"]
+    prompt = bytes(token for token in tokens if token < 256).decode()
+    assert (
+        "<tools>" in prompt
+        and '{"name": "weather", "arguments": {"city"' in prompt
+        and "<tool_response>\nSnow" in prompt
+    )
+    assert "[TOOLS]" not in prompt

@@ -1,6 +1,8 @@
-/* The body of a request to the server, for each of the two routes that take one: reads it as far as its tokens. */
+/* The body of a request to the server, for each route that takes one: reads it as far as its tokens and its grammar,
+ * and writes a response to it. */
 #include "fuzz/harness.h"
-#include "server/openai/request.h"
+#include "server/protocol.h"
+#include "json/tree.h"
 
 #include <string.h>
 
@@ -32,30 +34,70 @@ static void check_accepted(const request *r) {
     for (size_t i = 0; i < r->options.bias_count; i++) REQUIRE((uint32_t)r->biases[i].token < vocabulary);
 }
 
-/* The fault is the client's, and is told to it in JSON. */
-static void check_refused(const problem *p) {
-    REQUIRE(p->status == HTTP_BAD_REQUEST || p->status == HTTP_TOO_LARGE);
-    buffer body = {0};
-    put_problem(&body, p);
-    json_t *json = json_loadb(body.data, body.length, 0, NULL);
-    REQUIRE(json);
+static void check_json(string_view text) {
+    json_t *json;
+    REQUIRE(ls_json_build((ls_str){text.text, text.length}, LS_JSON_ROUNDED, &json, NULL, NULL) == LS_OK);
     json_decref(json);
-    buffer_release(&body);
 }
 
-static void read_body(request *r, const uint8_t *data, size_t size) {
+/* A stream has an object on each line of data. */
+static void check_response(const buffer *out, bool is_stream) {
+    static const char data[] = "data: {";
+    if (!is_stream) check_json((string_view){out->data, out->length});
+    for (const char *line = out->data; is_stream && *line; line += strcspn(line, "\n") + 1)
+        if (strncmp(line, data, strlen(data)) == 0)
+            check_json((string_view){line + strlen("data: "), strcspn(line, "\n") - strlen("data: ")});
+}
+
+static void put_event(buffer *events, size_t choice, event_kind kind, const char *bytes, size_t size) {
+    put_bytes(events, &(event){.kind = kind, .choice = choice, .size = size}, sizeof(event));
+    put_bytes(events, bytes, size);
+}
+
+static void answer_with_every_part(const protocol *api, const request *r, buffer *out) {
+    static const char text[] = "a\"\n", call[] = "f\0{\"a\": 1}";
+    buffer events = {0};
+    for (size_t i = 0; i < request_choices(r); i++) {
+        if (r->chat) put_event(&events, i, EVENT_REASONING, text, strlen(text));
+        put_event(&events, i, EVENT_TEXT, text, strlen(text));
+        if (r->options.tools && r->stream) put_event(&events, i, EVENT_ARGUMENTS, call, sizeof call - 2);
+        if (r->options.tools) put_event(&events, i, EVENT_CALL, call, sizeof call - 1);
+        put_event(&events, i, EVENT_DONE, NULL, 0);
+    }
+    answer *a = api->open(r, 1, out);
+    api->add(a, &events);
+    api->end(a, &(problem){0});
+    api->close(a);
+    buffer_release(&events);
+}
+
+/* A fault is the client's, and is told to it in JSON. */
+static void exchange(const protocol *api, request *r, const uint8_t *data, size_t size) {
     problem p = {0};
-    if (request_read(r, (const char *)data, size, 0, &p))
+    buffer out = {0};
+    const bool accepted = api->read(r, (const char *)data, size, 0, &p);
+    if (!accepted) {
+        REQUIRE(p.status == HTTP_BAD_REQUEST || p.status == HTTP_TOO_LARGE);
+        (api->put_problem ? api->put_problem : put_problem)(&out, &p);
+    } else if (api->put_result) {
+        api->put_result(&out, r);
+    } else {
         check_accepted(r);
-    else
-        check_refused(&p);
+        answer_with_every_part(api, r, &out);
+    }
+    check_response(&out, accepted && r->stream && !api->put_result);
+    buffer_release(&out);
     request_release(r);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static const protocol *const apis[] = {&openai_chat,        &openai_completions,     &openai_responses,
+                                           &anthropic_messages, &anthropic_count_tokens, &tokenize,
+                                           &detokenize};
     static model_settings settings;
-    if (!settings.about) settings = open_model();
-    read_body(&(request){.settings = &settings, .chat = true}, data, size);
-    read_body(&(request){.settings = &settings, .chat = false}, data, size);
+    if (!settings.tokenizer) settings = open_model();
+    for (const protocol *const *api = apis; api < apis + sizeof apis / sizeof(protocol *); api++)
+        exchange(*api, &(request){.settings = &settings, .chat = (*api)->chat, .only_counts = (*api)->put_result}, data,
+                 size);
     return 0;
 }

@@ -143,11 +143,38 @@ def request():
     ]
     tools = {"tools": [{"type": "function", "function": {"name": "f", "strict": False}}], "tool_choice": "auto"}
     thinking = {"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": True}}
+    schema = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}
+    strict = {"name": "f", "parameters": schema, "strict": True}
+    text, form = {"type": "text", "text": "a"}, {"format": {"type": "json_schema", "schema": schema}}
+    items = [
+        {"type": "reasoning", "summary": [text]},
+        {"role": "assistant", "content": [text]},
+        {"type": "function_call", "call_id": "1", **call["function"]},
+        {"type": "function_call_output", "call_id": "1", "output": "a"},
+    ]
+    use = {"type": "tool_use", "id": "1", "name": "f", "input": {}}
+    turns = [
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": "a"}, use]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": [text]}, text]},
+    ]
     bodies = [
         {"prompt": "Hi", "model": "m", "best_of": 1, "suffix": "", **sampling},
         {"prompt": [[1, 2], "a"], "n": 2, "max_tokens": 3, "logprobs": 2, "echo": True, **stream},
         {"messages": messages, "parallel_tool_calls": False, "response_format": {"type": "text"}, **tools},
         {"messages": messages[:1], "logprobs": True, "top_logprobs": 2, "max_completion_tokens": 1, **thinking},
+        {"prompt": "a", "structured_outputs": {"regex": "[ab]+"}},
+        {"messages": messages[:1], "guided_choice": ["a", "b"], "tools": [{"type": "function", "function": strict}]},
+        {
+            "messages": messages[:1],
+            "tool_choice": {"type": "function", "function": {"name": "f"}},
+            "tools": tools["tools"],
+        },
+        {"input": items, "instructions": "a", "tools": [{"type": "function", **strict}], "text": form, "stream": True},
+        {"input": "a", "reasoning": {"effort": "none"}, "max_output_tokens": 1, "metadata": {"a": "b"}},
+        {"messages": turns, "system": [text], "output_config": form, "thinking": {"type": "adaptive"}, "stream": True},
+        {"messages": turns, "tools": [{"name": "f", "input_schema": schema}], "tool_choice": {"type": "any"}},
+        {"content": "é", "with_pieces": True, "return_token_strs": True, "add_special": True},
+        {"tokens": [1, 200]},
     ]
     yield from map(compact, bodies)
 

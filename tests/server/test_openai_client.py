@@ -82,8 +82,8 @@ def test_models(client):
 
 def test_errors_become_its_exceptions(server, client):
     with pytest.raises(openai.BadRequestError) as caught:
-        client.chat.completions.create(model="any", messages=HELLO, response_format={"type": "json_object"})
-    assert (caught.value.param, caught.value.code) == ("response_format", "unsupported_parameter")
+        client.chat.completions.create(model="any", messages=HELLO, modalities=["audio"])
+    assert (caught.value.param, caught.value.code) == ("modalities", "unsupported_parameter")
     with pytest.raises(openai.BadRequestError, match=r"3000.*2048"):
         client.completions.create(model="any", prompt=[1] * 3000, stream=True)
     with pytest.raises(openai.AuthenticationError), client_of(server, "wrong") as stranger:

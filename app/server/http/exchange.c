@@ -49,7 +49,8 @@ enum MHD_Result send_json(exchange *x) {
     if (x->out.failed) (void)no_memory(&x->problem);
     if (x->problem.status) {
         buffer_release(&x->out);
-        put_problem(&x->out, &x->problem);
+        const protocol *api = x->route ? x->route->protocol : NULL;
+        (api && api->put_problem ? api->put_problem : put_problem)(&x->out, &x->problem);
         put(&x->out, "\n");
     }
     if (x->out.failed) return MHD_NO;

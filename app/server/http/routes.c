@@ -60,6 +60,13 @@ static enum MHD_Result respond_with_models(exchange *x) {
 static const route routes[] = {
     {"/v1/chat/completions", "POST", respond_with_replies, ANY_KEY, .protocol = &openai_chat},
     {"/v1/completions", "POST", respond_with_replies, ANY_KEY, .protocol = &openai_completions},
+    {"/v1/responses", "POST", respond_with_replies, ANY_KEY, .protocol = &openai_responses},
+    {"/v1/responses/input_tokens", "POST", respond_with_replies, ANY_KEY, .protocol = &openai_input_tokens},
+    {"/v1/messages", "POST", respond_with_replies, ANY_KEY, .protocol = &anthropic_messages},
+    {"/v1/messages/count_tokens", "POST", respond_with_replies, ANY_KEY, .protocol = &anthropic_count_tokens},
+    {"/tokenize", "POST", respond_with_replies, ANY_KEY, .protocol = &tokenize},
+    {"/detokenize", "POST", respond_with_replies, ANY_KEY, .protocol = &detokenize},
+    {"/tokenizer_info", "GET", respond_with_replies, ANY_KEY, .protocol = &tokenizer_info},
     {"/v1/models", "GET", respond_with_models, .audience = ANY_KEY},
     {"/v1/models/", "GET", respond_with_model, ANY_KEY, .has_model = true},
     {"/metrics", "GET", respond_with_metrics, .audience = FIRST_KEY},

@@ -1,5 +1,6 @@
-/* OpenAI's responses: one JSON object, or a stream of server-sent events that adds up to it. */
+/* OpenAI's completions and chat completions: one JSON object, or a stream of server-sent events that adds up to it. */
 #include "server/openai/request.h"
+#include "server/parts.h"
 #include "server/protocol.h"
 
 #include <inttypes.h>
@@ -112,29 +113,29 @@ static void logprobs_add(logprobs *l, const ls_token_value *values, size_t count
 /* Writes those that were added since the last time, or null if the request wants none. */
 static void put_logprobs(buffer *out, logprobs *l) {
     static const char *const names[LOGPROB_LISTS] = {"tokens", "token_logprobs", "top_logprobs", "text_offset"};
-    const bool chat = l->request->chat;
+    const bool is_chat = l->request->chat;
     if (!l->request->logprobs) {
         put(out, "null");
         return;
     }
-    for (size_t i = 0; i < (chat ? 1 : LOGPROB_LISTS); i++) {
-        put_format(out, "%s\"%s\":[", i ? "," : "{", chat ? "content" : names[i]);
+    for (size_t i = 0; i < (is_chat ? 1 : LOGPROB_LISTS); i++) {
+        put_format(out, "%s\"%s\":[", i ? "," : "{", is_chat ? "content" : names[i]);
         put_moved(out, &l->lists[i]);
         put(out, "]");
     }
-    put(out, chat ? ",\"refusal\":null}" : "}");
+    put(out, is_chat ? ",\"refusal\":null}" : "}");
 }
 
 /* ---- Choices ---- */
 
 typedef struct {
+    parts parts;
     answer *answer;
     const prompt *prompt;
     bool begun;
     logprobs logprobs;
     buffer content, reasoning, calls; /* that have yet to be written; the last is JSON */
-    size_t call_count;
-    const char *finish; /* NULL until it has ended */
+    const char *finish;               /* NULL until it has ended */
 } choice;
 
 struct answer {
@@ -149,15 +150,14 @@ static size_t index_of(const choice *c) { return (size_t)(c - c->answer->choices
 
 static void put_text(buffer *out, const char *key, buffer *text) {
     put_format(out, "\"%s\":", key);
-    put_string(out, text->data, text->length);
-    out->failed |= text->failed;
+    put_buffer_string(out, text);
     buffer_drop(text, text->length);
 }
 
 /* The members of a whole message, or of a delta. */
 static void put_message(buffer *out, choice *c, bool whole) {
     if (whole) put(out, "\"role\":\"assistant\",\"refusal\":null,");
-    if (c->content.length || (whole && !c->call_count))
+    if (c->content.length || (whole && !c->parts.whole_calls))
         put_text(out, "content", &c->content);
     else
         put(out, "\"content\":null");
@@ -193,8 +193,7 @@ static void put_choice(buffer *out, choice *c, bool first) {
 
 static void put_head(const answer *a) {
     if (a->request->stream) put(a->out, "data: ");
-    put_bytes(a->out, a->head.data, a->head.length);
-    a->out->failed |= a->head.failed;
+    put_copy(a->out, &a->head);
 }
 
 static void put_chunk(choice *c, bool first) {
@@ -216,24 +215,29 @@ static void put_usage(const answer *a) {
 
 /* ---- Events ---- */
 
-/* It is the same when a request is repeated, and another in each turn of a conversation. */
-static uint64_t call_id(const choice *c) {
-    uint64_t id = c->answer->request->sampling.seed;
-    for (size_t i = 0; i < c->prompt->count; i++) id = ls_digest(id, &(float){(float)c->prompt->tokens[i]}, 1);
-    return ls_digest(id, (const float[]){(float)index_of(c), (float)c->call_count}, 2);
-}
-
-static void add_call(choice *c, const char *function, size_t size) {
-    const size_t length = strlen(function);
+/* An item of `tool_calls`, with a call's start, or in a stream with more of its arguments. */
+static void put_call(choice *c, bool starts, string_view arguments) {
+    const request *r = c->answer->request;
     put_comma(&c->calls);
     put(&c->calls, "{");
-    if (c->answer->request->stream) put_format(&c->calls, "\"index\":%zu,", c->call_count);
-    put_format(&c->calls, "\"id\":\"call_%016" PRIx64 "\",\"type\":\"function\",\"function\":{\"name\":", call_id(c));
-    put_string(&c->calls, function, length);
-    put(&c->calls, ",\"arguments\":");
-    put_string(&c->calls, function + length + 1, size - length - 1);
+    if (r->stream) put_format(&c->calls, "\"index\":%zu,", c->parts.calls - 1);
+    if (starts) {
+        put_format(&c->calls, "\"id\":\"call_%016" PRIx64 "\",\"type\":\"function\",\"function\":{\"name\":",
+                   call_id(&c->parts, r, index_of(c)));
+        put_buffer_string(&c->calls, &c->parts.name);
+    }
+    put(&c->calls, starts ? ",\"arguments\":" : "\"function\":{\"arguments\":");
+    put_string(&c->calls, arguments.text, arguments.length);
     put(&c->calls, "}}");
-    c->call_count++;
+}
+
+static void add_to_part(parts *s, string_view text, bool starts) {
+    choice *c = (choice *)s;
+    if (s->kind == EVENT_CALL)
+        put_call(c, starts, text);
+    else
+        put_view(s->kind == EVENT_REASONING ? &c->reasoning : &c->content, text);
+    put_chunk(c, false);
 }
 
 /* Offsets count from the start of the prompt as it was given, which lacks a BOS or a space that encoding put first. */
@@ -255,8 +259,7 @@ static void begin_completion(choice *c) {
 
 static void end_choice(choice *c, const event *e) {
     answer *a = c->answer;
-    const bool cut = e->finish == LS_FINISH_MAX_TOKENS || e->finish == LS_FINISH_CONTEXT;
-    c->finish = cut ? "\"length\"" : c->call_count ? "\"tool_calls\"" : "\"stop\"";
+    c->finish = is_cut(e) ? "\"length\"" : c->parts.whole_calls ? "\"tool_calls\"" : "\"stop\"";
     put_chunk(c, false);
     a->generated += e->generated;
     if (e->choice % a->request->n == 0) a->cached += e->cached;
@@ -274,21 +277,11 @@ static void add_event(answer *a, const event *e, const char *bytes) {
         logprobs_add(&c->logprobs, memcpy(values, bytes, e->size), e->size / sizeof *values,
                      e->position < c->prompt->count);
     } else {
-        if (e->kind == EVENT_CALL)
-            add_call(c, bytes, e->size);
-        else
-            put_bytes(e->kind == EVENT_REASONING ? &c->reasoning : &c->content, bytes, e->size);
-        put_chunk(c, false);
+        parts_add(&c->parts, e, bytes);
     }
 }
 
-static void answer_add(answer *a, buffer *events) {
-    a->out->failed |= events->failed;
-    event e;
-    for (size_t at = 0; at < events->length && !events->failed; at += sizeof e + e.size)
-        add_event(a, memcpy(&e, events->data + at, sizeof e), events->data + at + sizeof e);
-    buffer_drop(events, events->length);
-}
+static void answer_add(answer *a, buffer *events) { take_events(a, add_event, events, a->out); }
 
 static void answer_end(answer *a, const problem *p) {
     const request *r = a->request;
@@ -326,7 +319,10 @@ static answer *answer_open(const request *r, uint64_t id, buffer *out) {
     a->request = r;
     a->out = out;
     for (size_t i = 0; i < request_choices(r); i++)
-        a->choices[i] = (choice){.answer = a, .prompt = &r->prompts[i / r->n], .logprobs.request = r};
+        a->choices[i] = (choice){.parts = {.out = out, .add = add_to_part},
+                                 .answer = a,
+                                 .prompt = &r->prompts[i / r->n],
+                                 .logprobs.request = r};
     const char *object = !r->chat ? "text_completion" : r->stream ? "chat.completion.chunk" : "chat.completion";
     put_format(&a->head, "{\"id\":\"%s-%016" PRIx64 "\",\"object\":\"%s\",\"created\":%jd,\"model\":",
                r->chat ? "chatcmpl" : "cmpl", id, object, (intmax_t)time(NULL));
@@ -340,6 +336,7 @@ static answer *answer_open(const request *r, uint64_t id, buffer *out) {
 static void answer_close(answer *a) {
     for (choice *c = a->choices; c < a->choices + request_choices(a->request); c++) {
         for (size_t i = 0; i < LOGPROB_LISTS; i++) buffer_release(&c->logprobs.lists[i]);
+        parts_release(&c->parts);
         buffer_release(&c->content);
         buffer_release(&c->reasoning);
         buffer_release(&c->calls);
@@ -348,6 +345,7 @@ static void answer_close(answer *a) {
     free(a);
 }
 
-const protocol openai_chat = {true, request_read, request_release, answer_open, answer_add, answer_end, answer_close};
-const protocol openai_completions = {false,      request_read, request_release, answer_open,
-                                     answer_add, answer_end,   answer_close};
+const protocol openai_chat = {true,       read_completion_request, answer_open, answer_add,
+                              answer_end, .close = answer_close};
+const protocol openai_completions = {false,      read_completion_request, answer_open, answer_add,
+                                     answer_end, .close = answer_close};

@@ -24,7 +24,10 @@ void ls_rule(ls_rule_writer *w, const char *pattern, ...) {
 bool ls_write_any_call(ls_rule_writer *w, ls_call_rule_fn *write) {
     for (size_t i = 0; i < w->tool_count; i++) {
         ls_rule(w, i ? "," : "{\"any_of\":[");
-        if (!write(w, &w->tools[i])) return false;
+        ls_rule_tool tool = w->tools[i];
+        tool.is_strict |= w->all_strict;
+        if (!tool.is_strict) tool.schema = ls_str_of(LS_ANY_OBJECT);
+        if (!write(w, &tool)) return false;
     }
     ls_rule(w, "]}");
     return true;

@@ -4,17 +4,19 @@
 
 #include "chat/formats/format.h"
 
+#define LS_ANY_OBJECT "{\"type\":\"object\"}"
+
 typedef struct {
     const json_t *function;
     ls_str name;
-    ls_str schema;  /* JSON that its arguments must fit */
-    bool is_strict; /* otherwise that is any object */
+    ls_str schema;  /* of its arguments, as JSON */
+    bool is_strict; /* otherwise they may be any object */
 } ls_rule_tool;
 
 typedef struct ls_rule_writer {
     const ls_rule_tool *tools; /* that may be called; at least one */
     size_t tool_count;
-    bool required, single;
+    bool required, single, all_strict;
     ls_str answer; /* the rule for a reply that calls none; empty for any text */
     ls_bytes text;
     ls_status status; /* of the first failure, which `err` explains */
