@@ -7,7 +7,7 @@
 #include <math.h>
 #include <pthread.h>
 
-enum { STACK_BYTES = 2 << 20, TAIL_TOKENS = 8 /* enough to spell a closing tag and the new lines after it */ };
+enum { STACK_BYTES = 2 << 20, TAIL_TOKENS = 16 /* enough to spell a closing tag and the new lines after it */ };
 
 struct ls_masker {
     pthread_t thread;

@@ -45,8 +45,8 @@ static bool step_token(ls_matcher *m, int32_t token) {
     if (is_end && ls_parser_step(&m->parser, LS_END)) return true;
     if (ls_vocabulary_kind(&tokenizer->vocabulary, token) == LS_TOKEN_CONTROL) {
         const ls_position before = m->parser.at;
-        if (ls_parser_step(&m->parser, LS_CONTROL + (uint32_t)token) && (!is_end || ls_parser_step(&m->parser, LS_END)))
-            return true;
+        const uint32_t symbol = LS_CONTROL + (uint32_t)ls_control_id(&tokenizer->vocabulary, token);
+        if (ls_parser_step(&m->parser, symbol) && (!is_end || ls_parser_step(&m->parser, LS_END))) return true;
         m->parser.at = before;
         return false;
     }
@@ -89,8 +89,8 @@ ls_status ls_matcher_mask(ls_matcher *m, uint32_t *mask, size_t words, ls_error 
     memset(mask, 0, words * sizeof *mask);
     m->parser.work = 0;
     ls_mask_pieces(m, mask);
-    const int32_t *ends = index->ends.data;
-    for (size_t i = 0; i < index->ends.length / sizeof *ends; i++) mask_control(m, mask, ends[i]);
+    const int32_t *specials = index->specials.data;
+    for (size_t i = 0; i < index->specials.length / sizeof *specials; i++) mask_control(m, mask, specials[i]);
     const ls_list *controls = &m->grammar->rules.controls;
     for (size_t i = 0; i < controls->count; i++)
         mask_control(m, mask, ((const ls_grammar_node *)controls->items[i])->token);

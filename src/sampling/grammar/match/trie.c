@@ -92,8 +92,9 @@ static ls_status build(ls_token_index *index, entry *entries, ls_error *err) {
     uint32_t count = 0, closing = 0;
     for (int32_t token = 0; (size_t)token < v->count; token++) {
         const ls_str piece = ls_vocabulary_piece(v, token);
-        if (v->tokens[token].ends_reply)
-            LS_TRY(ls_bytes_append(&index->ends, &token, sizeof token, err));
+        if (v->tokens[token].ends_reply ||
+            (v->tokens[token].kind == LS_TOKEN_CONTROL && ls_control_id(v, token) != token))
+            LS_TRY(ls_bytes_append(&index->specials, &token, sizeof token, err));
         else if (piece.length && piece.length <= LS_LONGEST_PIECE)
             entries[count++] = (entry){piece, token, is_utf8(piece)};
     }
@@ -126,6 +127,6 @@ void ls_token_index_release(ls_token_index *index) {
     release_trie(&index->after_quote);
     ls_free(index->lengths);
     ls_free(index->longer);
-    ls_free(index->ends.data);
+    ls_free(index->specials.data);
     for (size_t i = 0; i < LS_COUNT(index->any_text); i++) ls_free(index->any_text[i]);
 }

@@ -29,13 +29,18 @@ typedef struct {
     ls_trie after_quote;      /* the tokens that can close a JSON string, by their bytes after the quote */
     uint16_t *lengths;        /* of each token, in the characters that it begins in a JSON string */
     uint32_t *longer;         /* [LS_LENGTH_MASKS, words]: the tokens of more than so many */
-    ls_bytes ends;            /* the int32_t tokens that end a reply */
+    ls_bytes specials;        /* the int32_t tokens that end a reply, or are spelled as another control token */
     ls_mask_slot any_text[2]; /* the masks of ls_dfa_all, which all grammars share */
 } ls_token_index;
 
 /* Start it zeroed, and release it whether or not this fails. */
 ls_status ls_token_index_build(ls_token_index *index, const ls_vocabulary *vocabulary, ls_error *err);
 void ls_token_index_release(ls_token_index *index);
+
+/* The parsers of replies know a control token by its spelling, so grammars do too. */
+static inline int32_t ls_control_id(const ls_vocabulary *vocabulary, int32_t token) {
+    return ls_vocabulary_find(vocabulary, ls_vocabulary_spelling(vocabulary, token));
+}
 
 static inline bool ls_mask_has(const uint32_t *mask, int32_t token) { return mask[token / 32] >> token % 32 & 1; }
 static inline void ls_mask_add(uint32_t *mask, int32_t token) {
