@@ -169,7 +169,7 @@ test-reference:
 	@scripts/packages.sh install build test download venv
 	@scripts/venv.sh "$(VENV)" requirements/reference.txt
 	$(configure) -DLOCKSTEP_TESTS=ON
-	$(compile) --target lockstep_cli render_chat
+	$(compile) --target lockstep_cli lockstep_shared render_chat
 	LOCKSTEP="$$(cd "$(BUILD)" && pwd)/lockstep" "$(VENV)/bin/python" -m pytest tests/reference
 
 lint:
