@@ -10,8 +10,8 @@ build=$1 jobs=$2 seconds=$3
 shift 3
 
 declare -A quick_runs=([gguf]=3000 [safetensors]=2000 [config]=5000 [tokenizer]=3000 [template]=15000 [request]=5000
-    [json]=20000)
-(($#)) || set -- gguf safetensors config tokenizer template request json
+    [json]=20000 [grammar]=1500)
+(($#)) || set -- gguf safetensors config tokenizer template request json grammar
 
 mkdir -p "$build/findings"
 cmake -S "$source/tests/fuzz" -B "$build" -DCMAKE_C_COMPILER=clang -DCMAKE_C_FLAGS=-O1 >/dev/null
@@ -25,6 +25,7 @@ dictionary() {
     case $1 in
     gguf | safetensors | config) words_in "$source"/src/{io,io/*,models}/*.c ;;
     tokenizer) words_in "$source"/src/{tokenizer,chat,chat/formats}/*.c ;;
+    grammar) words_in "$source"/src/sampling/grammar/{rules,schema/*}.c ;;
     json) words_in "$source"/src/json/*.c ;;
     template) words_in "$source"/src/chat/jinja/*.c ;;
     request) words_in "$source"/{app/server/{openai/*,anthropic/*,chat,parameters,tokens},src/chat/conversation}.c ;;

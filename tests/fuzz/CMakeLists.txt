@@ -24,7 +24,8 @@ endfunction()
 # Only the coverage of these guides the search; and not their stack's depth, which differs from run to run.
 sources_matching(parsers src/json/*.c src/io/*.c src/models/*.c src/tokenizer/*.c src/chat/*.c app/server/openai/*.c
                  app/server/anthropic/*.c app/server/chat.c app/server/json.c app/server/parameters.c app/server/parts.c
-                 app/server/request.c app/server/tokens.c)
+                 app/server/request.c app/server/tokens.c
+                 src/sampling/grammar/*.c)
 sources_matching(others src/base/*.c src/numerics/*.c src/quant/*.c src/plan/*.c src/backend/*.c src/kernels/*.c
                  src/sampling/*.c src/engine/*.c src/export/*.c app/server/buffer.c app/server/problem.c)
 list(FILTER others EXCLUDE REGEX "/src/backend/(cpu/isas.c|cpu/simd/|cuda/|vulkan/)")

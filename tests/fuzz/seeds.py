@@ -179,13 +179,32 @@ def request():
     yield from map(compact, bodies)
 
 
+def grammar():
+    name = {"type": "string", "pattern": "^(?!x)[a-z\\d]{1,9}(-\\w+)*$", "minLength": 2, "maxLength": 20}
+    number = {"type": ["integer", "null"], "minimum": -1.5, "exclusiveMaximum": 300, "multipleOf": 3}
+    pair = {"prefixItems": [{"enum": ["é", 2.0, [None], {"a": True}]}], "items": {"$ref": "#"}, "minItems": 1}
+    keys = {"patternProperties": {"^[ab]$": number}, "propertyNames": {"maxLength": 1}, "minProperties": 1}
+    either = [{"required": ["a"]}, {"not": {"properties": {"b": {"const": 1}}}}]
+    schemas = [
+        {"type": "object", "properties": {"a": name, "b": number}, "required": ["a"], "additionalProperties": pair},
+        {"$id": "urn:a", "$defs": {"d": {"$anchor": "n", **keys}}, "$ref": "#n", "dependentRequired": {"a": ["b"]}},
+        {"type": "object", "oneOf": either, "if": {"maxProperties": 1}, "then": keys, "else": {"$ref": "#/then"}},
+        {"$schema": "/draft-07/", "anyOf": [{"type": "string", "format": "ipv4"}, {"allOf": [number, pair]}]},
+    ]
+    yield from map(compact, schemas)
+    yield rb"2(\u00e9|[^\s\x41-Z]+?|(?<n>.){2,})\.$"
+    yield b"3" + compact(["yes", "no", ""])
+    call = [{"token": "<|im_start|>"}, {"any_of": [{"regex": "a*"}, {"json_schema": keys, "at": "/propertyNames"}]}]
+    yield b"4" + compact([{"text_without": ["<a>"]}, {"repeat": call, "min": 1, "max": 3}, "."])
+
+
 def any_json():
     yield rb'[0, -0.0, 1e-400, 2.5E+3, -9223372036854775808, true, {"a": {}, "a": "\ud83d\ude00\u0000\/\b"}]'
     yield from request()
 
 
 def main(converter, folder):
-    others = {make.__name__: make() for make in (safetensors, config, tokenizer, template, request)}
+    others = {make.__name__: make() for make in (safetensors, config, tokenizer, template, request, grammar)}
     for target, seeds in {"gguf": gguf(converter), "json": any_json(), **others}.items():
         tiny_folder.write(Path(folder, target), {f"{number:03}": seed for number, seed in enumerate(seeds)})
 
