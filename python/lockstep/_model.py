@@ -12,7 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -36,6 +36,7 @@ except ImportError as error:
 CPU_BATCH, GPU_BATCH = 64, 2048
 LOGIT_ROWS = 512  # asked for at a time, since each is held twice
 MAX_THREADS = 1024
+GRAMMAR_KINDS = {"json_schema": 0, "regex": 2, "choices": 3}  # ls_grammar_kind
 
 Tokens = NDArray[np.int32]
 Settings = tuple[int, tuple[str, ...], int, tuple[tuple[str, object], ...]]  # max_tokens, stop, seed and the others
@@ -47,6 +48,9 @@ class ReplyOptions(TypedDict, total=False):
     Those after `seed` go to the library by name, and their defaults come from the model's files.
     """
 
+    json_schema: Mapping[str, Any] | str | type | None  # also its text, or a Pydantic model
+    regex: str | None
+    choices: Iterable[str] | None
     max_tokens: int | None
     stop: str | Iterable[str] | None
     seed: int
@@ -69,7 +73,9 @@ def _whole(name: str, value: int, least: int, most: int) -> int:
 def _settings(options: ReplyOptions) -> Settings:
     for name in options.keys() - ReplyOptions.__optional_keys__:
         raise TypeError(f"there is no option '{name}'; use one of {', '.join(ReplyOptions.__annotations__)}")
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    given: dict[str, Any] = {
+        name: value for name, value in options.items() if value is not None and name not in GRAMMAR_KINDS
+    }
     limit = _whole("max_tokens", given.pop("max_tokens", sys.maxsize), 0, sys.maxsize)
     stop, seed = given.pop("stop", ()), _whole("seed", given.pop("seed", 0), -1, 2**64 - 1)
     stops = (stop,) if isinstance(stop, str) else tuple(stop)
@@ -101,6 +107,23 @@ def _as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 
+def _grammar_source(options: Mapping[str, Any]) -> tuple[int, str | None]:
+    """The kind and the source of the grammar that the options ask for, if any."""
+    names = [name for name in GRAMMAR_KINDS if options.get(name) is not None]
+    if len(names) > 1:
+        raise TypeError(f"{' and '.join(names)} cannot be used together; give one")
+    if not names:
+        return 0, None
+    name, source = names[0], options[names[0]]
+    if name == "choices":
+        if isinstance(source, str):
+            raise TypeError("choices must be a list of strings")
+        source = _as_json(list(source))
+    elif name == "json_schema" and not isinstance(source, str):
+        source = _as_json(source.model_json_schema() if hasattr(source, "model_json_schema") else dict(source))
+    return GRAMMAR_KINDS[name], source
+
+
 class _Engine:
     """The open handles. A call in progress holds on to this, so closing a model takes nothing from under it."""
 
@@ -128,7 +151,14 @@ class _Engine:
             self._idle.append((os.getpid(), context))
 
     def reply(
-        self, prompt: Tokens, settings: Settings, flags: int, tools: str | None, emit: Emit, events: bool
+        self,
+        prompt: Tokens,
+        settings: Settings,
+        flags: int,
+        tools: str | None,
+        grammar: object,
+        emit: Emit,
+        events: bool,
     ) -> Outcome:
         # An event can be long in coming, so the text is still heard, to check whether the reply is wanted.
         on_text = (lambda _: emit("")) if events else emit
@@ -140,7 +170,7 @@ class _Engine:
                 if not emit(""):
                     return Outcome("cancelled", len(prompt), cached, 0)
             finish, sampled = _runner.generate(
-                context, self.tokenizer, prompt[-1:].tobytes(), settings, flags, tools, on_text, on_event
+                context, self.tokenizer, prompt[-1:].tobytes(), settings, flags, tools, grammar, on_text, on_event
             )
         return Outcome(finish, len(prompt), cached, sampled)
 
@@ -237,40 +267,70 @@ class Model:
 
         The reply ends after `max_tokens`, or before a `stop` string. At a `temperature` of 0 each token is the most
         likely. The same `seed` gives the same reply, but for -1, which means any seed.
+
+        The answer can be made to satisfy a `json_schema`, to match a `regex`, or to be one of some `choices`.
         """
-        return self._reply(prompt, options)
+        return self._reply(prompt, options, self._grammar(options))
 
     def chat(
         self,
         messages: Sequence[Mapping[str, Any]],
         *,
         tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str = "auto",
+        think: bool = True,
         variables: Mapping[str, Any] | None = None,
         **options: Unpack[ReplyOptions],
     ) -> Reply:
         """The assistant's reply to messages such as {"role": "user", "content": "Hello"}, with `generate`'s options.
 
-        The chat template also sees `tools`, as JSON schemas, and `variables`, such as {"enable_thinking": False}.
+        The chat template also sees `tools`, as JSON schemas, and `variables`, such as {"reasoning_effort": "low"}.
         No text in any of these becomes a control token. A last message of the assistant's is continued.
+
+        `tool_choice` is "auto", "required", or the name of the tool to call. The arguments of a tool that has
+        "strict": True always fit its schema. With `think=False`, a model that would reason first answers at once.
         """
         if isinstance(messages, str | Mapping):
             raise TypeError('messages must be a list; write [{"role": "user", "content": ...}]')
         schemas = None if tools is None else _as_json([dict(tool) for tool in tools])
-        ids, flags = _runner.encode_chat(
-            self._tokenizer(),
-            _as_json([dict(message) for message in messages]),
-            schemas,
-            None if variables is None else _as_json(dict(variables)),
-            self.context,
-        )
-        return self._reply(memoryview(ids).cast("i"), options, flags, schemas)
+        grammar = self._grammar(options, schemas, tool_choice)
+        conversation = _as_json([dict(message) for message in messages])
+        values = None if variables is None else _as_json(dict(variables))
+
+        def encode(offered: str | None, needs_calls: bool) -> tuple[bytes, int]:
+            return _runner.encode_chat(
+                self._tokenizer(), conversation, offered, values, self.context, think, needs_calls
+            )
+
+        ids, flags = encode(schemas, bool(tools and grammar))
+        left_out = False
+        if tools and not grammar:
+            with suppress(ValueError):  # from a template that cannot do without them
+                left_out = ids == encode(None, False)[0]
+        if left_out:
+            ids, flags = encode(schemas, True)
+        return self._reply(memoryview(ids).cast("i"), options, grammar, flags, schemas)
+
+    def _grammar(self, options: ReplyOptions, tools: str | None = None, choice: str = "auto") -> object:
+        kind, source = _grammar_source(options)
+        if tools is None and choice == "auto":
+            return None if source is None else _runner.open_grammar(self._tokenizer(), kind, source)
+        if tools is None:
+            raise ValueError(f"tool_choice={choice!r} needs tools; give some")
+        names = None if choice in ("auto", "required") else _as_json([choice])
+        return _runner.open_tool_grammar(self._tokenizer(), tools, names, choice != "auto", kind, source)
 
     def _reply(
-        self, prompt: str | Iterable[int], options: ReplyOptions, flags: int = 0, tools: str | None = None
+        self,
+        prompt: str | Iterable[int],
+        options: ReplyOptions,
+        grammar: object,
+        flags: int = 0,
+        tools: str | None = None,
     ) -> Reply:
         engine, ids, settings = self._open(), self._prompt(prompt), _settings(options)
         self._tokenizer()  # raises if there is none
-        return Reply(partial(engine.reply, ids, settings, flags, tools))
+        return Reply(partial(engine.reply, ids, settings, flags, tools, grammar))
 
     def _open(self) -> _Engine:
         if (engine := self._engine) is None:

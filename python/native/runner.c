@@ -13,6 +13,7 @@
 #define MODEL "lockstep.model"
 #define TOKENIZER "lockstep.tokenizer"
 #define CONTEXT "lockstep.context"
+#define GRAMMAR "lockstep.grammar"
 
 /* ---- Handles ---- */
 
@@ -32,6 +33,11 @@ static int as_context(PyObject *capsule, ls_context **out) {
     return *out != NULL;
 }
 
+static int as_grammar(PyObject *capsule, const ls_grammar **out) {
+    *out = capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, GRAMMAR);
+    return *out || capsule == Py_None;
+}
+
 static int as_tokens(PyObject *bytes, token_list *out) {
     out->ids = (const void *)PyBytes_AsString(bytes);
     out->count = out->ids ? (size_t)PyBytes_Size(bytes) / sizeof *out->ids : 0;
@@ -39,6 +45,7 @@ static int as_tokens(PyObject *bytes, token_list *out) {
 }
 
 static void close_context(void *context) { ls_context_close(context); }
+static void close_grammar(void *grammar) { ls_grammar_close(grammar); }
 static void close_model(void *model) { ls_model_close(model); }
 static void close_tokenizer(void *tokenizer) { ls_tokenizer_close(tokenizer); }
 
@@ -88,6 +95,46 @@ static PyObject *open_tokenizer(PyObject *module, PyObject *arguments) {
     if (status == LS_OK) return wrap_handle(tokenizer, TOKENIZER, close_tokenizer, NULL);
     ls_tokenizer_close(tokenizer);
     return raise_status(status, &err);
+}
+
+/* A schema that cannot be enforced is a bad argument, as a malformed one is. */
+static PyObject *opened_grammar(ls_status status, ls_grammar *grammar, PyObject *owner, const ls_error *err) {
+    if (status != LS_OK) return raise_status(status == LS_ERR_UNSUPPORTED ? LS_ERR_ARGUMENT : status, err);
+    return grammar ? wrap_handle(grammar, GRAMMAR, close_grammar, owner) : Py_NewRef(Py_None);
+}
+
+static PyObject *open_grammar(PyObject *module, PyObject *arguments) {
+    (void)module;
+    ls_tokenizer *tokenizer;
+    int kind;
+    const char *source;
+    Py_ssize_t length;
+    if (!PyArg_ParseTuple(arguments, "O&is#", as_tokenizer, &tokenizer, &kind, &source, &length)) return NULL;
+    ls_grammar *grammar;
+    ls_error err;
+    ls_status status;
+    WITHOUT_GIL(status = ls_grammar_open(tokenizer, (ls_grammar_kind)kind, source, (size_t)length, &grammar, &err));
+    return opened_grammar(status, grammar, PyTuple_GetItem(arguments, 0), &err);
+}
+
+static PyObject *open_tool_grammar(PyObject *module, PyObject *arguments) {
+    (void)module;
+    ls_tokenizer *tokenizer;
+    int required, kind;
+    Py_ssize_t length;
+    ls_tool_use use;
+    ls_tool_use_init(&use);
+    if (!PyArg_ParseTuple(arguments, "O&szpiz#", as_tokenizer, &tokenizer, &use.tools, &use.names, &required, &kind,
+                          &use.answer, &length))
+        return NULL;
+    use.answer_kind = (ls_grammar_kind)kind;
+    use.answer_length = (size_t)length;
+    use.flags = (required ? LS_TOOLS_REQUIRED : 0) | (use.answer ? LS_TOOLS_ANSWER : 0);
+    ls_grammar *grammar;
+    ls_error err;
+    ls_status status;
+    WITHOUT_GIL(status = ls_grammar_open_tools(tokenizer, &use, &grammar, &err));
+    return opened_grammar(status, grammar, PyTuple_GetItem(arguments, 0), &err);
 }
 
 static PyObject *is_hub_name(PyObject *module, PyObject *arguments) {
@@ -157,8 +204,9 @@ static PyObject *encode_chat(PyObject *module, PyObject *arguments) {
     ls_chat_request_init(&request);
     bool continues = false;
     request.continues = &continues;
-    if (!PyArg_ParseTuple(arguments, "O&szzn", as_tokenizer, &tokenizer, &request.messages, &request.tools,
-                          &request.variables, &request.limit))
+    int thinks, needs_calls;
+    if (!PyArg_ParseTuple(arguments, "O&szznpp", as_tokenizer, &tokenizer, &request.messages, &request.tools,
+                          &request.variables, &request.limit, &thinks, &needs_calls))
         return NULL;
     if (!ls_tokenizer_has_chat_template(tokenizer))
         return PyErr_Format(PyExc_ValueError, "this model has no chat template; give Model a chat_template, or "
@@ -166,8 +214,10 @@ static PyObject *encode_chat(PyObject *module, PyObject *arguments) {
     int32_t *tokens = NULL;
     size_t count = 0;
     ls_error err;
-    ls_status status;
-    WITHOUT_GIL(status = ls_tokenizer_encode_request(tokenizer, &request, &tokens, &count, &err));
+    uint32_t abilities = LS_CHAT_TOOLS;
+    ls_status status = needs_calls ? ls_tokenizer_chat_abilities(tokenizer, &abilities, &err) : LS_OK;
+    request.flags = (thinks ? 0 : LS_CHAT_NO_THINKING) | (abilities & LS_CHAT_TOOLS ? 0 : LS_CHAT_PLAIN_TOOLS);
+    if (status == LS_OK) WITHOUT_GIL(status = ls_tokenizer_encode_request(tokenizer, &request, &tokens, &count, &err));
     PyObject *ids = encoded(status, tokens, count, &err);
     return ids ? Py_BuildValue("Ni", ids, continues ? LS_GENERATE_TAGS : LS_GENERATE_NEW_TEXT) : NULL;
 }
@@ -277,9 +327,10 @@ static PyObject *generate(PyObject *module, PyObject *arguments) {
     listener l;
     ls_generate_options options;
     ls_generate_options_init(&options);
-    if (!PyArg_ParseTuple(arguments, "O&O&O&(nO!KO!)nzOO", as_context, &context, as_tokenizer, &tokenizer, as_tokens,
+    if (!PyArg_ParseTuple(arguments, "O&O&O&(nO!KO!)nzO&OO", as_context, &context, as_tokenizer, &tokenizer, as_tokens,
                           &prompt, &options.max_tokens, &PyTuple_Type, &stop_tuple, &seed, &PyTuple_Type,
-                          &parameter_tuple, &options.flags, &options.tools, &l.on_text, &l.on_event))
+                          &parameter_tuple, &options.flags, &options.tools, as_grammar, &options.grammar, &l.on_text,
+                          &l.on_event))
         return NULL;
     const char **stops = read_items(stop_tuple, sizeof *stops, as_string);
     ls_parameter *parameters = stops ? read_items(parameter_tuple, sizeof *parameters, as_parameter) : NULL;
@@ -320,6 +371,8 @@ static PyMethodDef functions[] = {
     {"open_model", open_model, METH_VARARGS, NULL},
     {"open_context", open_context, METH_VARARGS, NULL},
     {"open_tokenizer", open_tokenizer, METH_VARARGS, NULL},
+    {"open_grammar", open_grammar, METH_VARARGS, NULL},
+    {"open_tool_grammar", open_tool_grammar, METH_VARARGS, NULL},
     {"is_hub_name", is_hub_name, METH_VARARGS, NULL},
     {"download", download, METH_VARARGS, NULL},
     {"encode", encode, METH_VARARGS, NULL},

@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import json
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -133,6 +135,47 @@ def test_events_part_what_the_text_has_in_tags(tmp_path):
     with pytest.raises(RuntimeError, match="either as text or as events"):
         next(reply)
     assert (list(events), reply.outcome.finish) == ([("text", "Yes.", None), ("tool_call", '{"a": 1}', "now")], "end")
+
+
+def test_structured_output(random):
+    class Pair:  # as a Pydantic model
+        @staticmethod
+        def model_json_schema():
+            return {"type": "array", "items": {"type": "boolean"}, "minItems": 2, "maxItems": 2}
+
+    schema = Pair.model_json_schema()
+    texts = {"".join(random.chat(HELLO, json_schema=each)) for each in (schema, json.dumps(schema), Pair)}
+    assert [[type(item) for item in json.loads(text)] for text in texts] == [[bool, bool]]
+    assert "".join(random.generate("a", choices=("yes", "né"), temperature=1)) in ("yes", "né")
+    assert re.fullmatch(r"[0-9]{4}", "".join(random.generate("a", regex=r"\d{4}")))
+    with pytest.raises(ValueError, match='"contains" at #'):
+        random.chat(HELLO, json_schema={"contains": {}})
+    with pytest.raises(TypeError, match="regex and choices"):
+        random.chat(HELLO, regex="a", choices=["a"])
+    with pytest.raises(TypeError, match="list of strings"):
+        random.chat(HELLO, choices="yes")
+
+
+@pytest.mark.parametrize("template", [tiny_gguf.TOOL_TEMPLATE, tiny_gguf.CHATML], ids=["own", "plain"])
+def test_a_tool_can_be_required(tmp_path, template):
+    model = lockstep.Model(tiny_gguf.write(tmp_path / "calls.gguf", *tiny_gguf.scripted(["No."], template)))
+    parameters = {"const": {"a": 1}}
+    tools = [{"type": "function", "function": {"name": name, "parameters": parameters}} for name in ("now", "then")]
+    assert outcome(model.chat(HELLO, tools=tools)).prompt_tokens > outcome(model.chat(HELLO)).prompt_tokens
+    for choice, name in [("required", "now"), ("then", "then")]:
+        call = next(model.chat(HELLO, tools=tools, tool_choice=choice, max_tokens=900).events())
+        assert (call.kind, call.name, json.loads(call.text)) == ("tool_call", name, {"a": 1})
+    with pytest.raises(ValueError, match="needs tools"):
+        model.chat(HELLO, tool_choice="required")
+
+
+def test_thinking_can_be_turned_off(known_file):
+    template = "{{ messages[0].content }}{% if enable_thinking is false %}b{% endif %}"
+    model = lockstep.Model(known_file, chat_template=template)
+    assert (
+        outcome(model.chat(HELLO, think=False, max_tokens=1)).prompt_tokens
+        == 1 + outcome(model.chat(HELLO, max_tokens=1)).prompt_tokens
+    )
 
 
 def test_a_last_assistant_message_is_continued(known):
