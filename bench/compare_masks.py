@@ -14,12 +14,15 @@ import random
 import re
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
-from matchers import Grammar, Matcher, PeerMatcher, RefusedError, Vocabulary, fault_in
+from matchers import Grammar, Matcher, PeerMatcher, RefusedError, Vocabulary, fault_in  # type: ignore[import-not-found]
 
 SPLITS = ("Github_", "Glaiveai2K", "JsonSchemaStore", "Kubernetes", "Snowplow", "WashingtonPost")
 
@@ -35,10 +38,11 @@ def mask_times(matcher: Matcher, tokens: list[int]) -> list[int] | None:
     return times
 
 
-def compare(vocabulary: Vocabulary, schema: object, text: str, rounds: int) -> np.ndarray | None:
+def compare(vocabulary: Vocabulary, schema: object, text: str, rounds: int) -> NDArray[np.float64] | None:
     """Microseconds as (engine, token), with the time of compiling before the first token's."""
-    tokens, results = vocabulary(text), []
-    engines = (
+    tokens = vocabulary(text)
+    results: list[list[int]] = []
+    engines: tuple[Callable[[], Matcher], ...] = (
         lambda: Matcher(Grammar(vocabulary, json.dumps(schema) + " " * (len(results) + 1))),
         lambda: PeerMatcher(vocabulary, schema),
     )
@@ -52,10 +56,10 @@ def compare(vocabulary: Vocabulary, schema: object, text: str, rounds: int) -> n
         if (times := mask_times(matcher, tokens)) is None:
             return None
         results.append([compiling, *times])
-    return np.reshape(results, (rounds, 2, -1)).min(axis=0) / 1000
+    return np.asarray(np.reshape(results, (rounds, 2, -1)).min(axis=0) / 1000, np.float64)
 
 
-def check(grammar: Grammar, case: dict, samples: int, counts: collections.Counter) -> None:
+def check(grammar: Grammar, case: dict[str, Any], samples: int, counts: collections.Counter[str]) -> None:
     for test in case.get("tests", []):
         text, kind = json.dumps(test["data"], ensure_ascii=False), "valid" if test["valid"] else "invalid"
         accepted = grammar.accepts(text)
@@ -84,7 +88,7 @@ def main() -> None:
 
     vocabulary = Vocabulary(options.library, options.vocabulary, options.tokens)
     files = sorted(file for file in options.folder.iterdir() if file.name.startswith(SPLITS))
-    counts: collections.Counter = collections.Counter()
+    counts: collections.Counter[str] = collections.Counter()
     timed = []
     for file in random.Random(options.seed).sample(files, options.schemas):
         case = json.loads(file.read_text())
@@ -97,12 +101,13 @@ def main() -> None:
         counts["schemas enforced"] += 1
         check(grammar, case, options.walks, counts)
         valid = [json.dumps(test["data"], ensure_ascii=False) for test in case.get("tests", []) if test["valid"]]
-        if valid and options.rounds:
-            timed.append(compare(vocabulary, case["schema"], valid[0], options.rounds))
+        times = compare(vocabulary, case["schema"], valid[0], options.rounds) if valid and options.rounds else None
+        if times is not None:
+            timed.append(times)
 
     for name, count in sorted(counts.items()):
         print(f"{count:6} {name}")
-    if timed := [times for times in timed if times is not None]:
+    if timed:
         masks, compiles = np.hstack([times[:, 1:] for times in timed]), np.array([times[:, 0] for times in timed]).T
         for name, times in (f"{masks.shape[1]} masks", masks), (f"{len(timed)} compilations", compiles):
             print(f"\n{name + ', us':24}{'Lockstep':>10}{'llguidance':>12}{'ratio':>8}")

@@ -122,6 +122,7 @@ static const example examples[] = {
      "b':{'type':'null'},'unused':{'contains':{}}}}",
      {"[null]"},
      {"[1]"}},
+    {SCHEMA, "{'enum':[1,1e20],'not':{'minimum':1e20}}", {"1"}, {"100000000000000000000"}},
     {LS_GRAMMAR_REGEX, "(?!the)[a-z]{2,8}( \\d+|é)?", {"quick", "ab 12", "thé"}, {"a", "then", "ab ", "ab\n"}},
     {LS_GRAMMAR_CHOICE, "['the','then','é','']", {"the", "then", "é", ""}, {"th", "thee"}},
     {LS_GRAMMAR_RULES,
@@ -315,6 +316,23 @@ static void a_refusal_names_its_cause(void **state) {
     assert_refused(LS_GRAMMAR_REGEX, deep, LS_ERR_UNSUPPORTED, "nested");
 }
 
+static void a_mask_that_takes_too_long_fails(void **state) {
+    (void)state;
+    char *source = check_memory(8000);
+    size_t length = (size_t)sprintf(source, "{'any_of':['a'");
+    for (int i = 0; i < 200; i++) length += (size_t)sprintf(source + length, ",{'regex':'.+%d'}", i);
+    memcpy(source + length, "]}", 3);
+    ls_grammar *grammar = open_grammar(LS_GRAMMAR_RULES, source);
+    ls_matcher *m;
+    assert_ok(ls_matcher_open(grammar, &m, &err));
+    assert_ok(ls_matcher_accept(m, 'a', &err));
+    uint32_t mask[WORDS];
+    assert_int_equal(ls_matcher_mask(m, mask, WORDS, NULL), LS_ERR_UNSUPPORTED);
+    assert_ok(ls_matcher_accept(m, '7', &err));
+    ls_matcher_close(m);
+    ls_grammar_close(grammar);
+}
+
 static void the_last_grammars_are_kept(void **state) {
     (void)state;
     ls_grammar *first = open_grammar(LS_GRAMMAR_REGEX, "a"), *again = open_grammar(LS_GRAMMAR_REGEX, "a");
@@ -334,7 +352,10 @@ static void the_last_grammars_are_kept(void **state) {
 int main(int argc, char **argv) {
     check_select(argc, argv);
     const struct CMUnitTest tests[] = {TEST(only_valid_texts_are_accepted),
-                                       TEST(a_mask_has_exactly_the_tokens_that_parse), TEST(reasoning_comes_first),
-                                       TEST(a_refusal_names_its_cause), TEST(the_last_grammars_are_kept)};
+                                       TEST(a_mask_has_exactly_the_tokens_that_parse),
+                                       TEST(reasoning_comes_first),
+                                       TEST(a_refusal_names_its_cause),
+                                       TEST(a_mask_that_takes_too_long_fails),
+                                       TEST(the_last_grammars_are_kept)};
     return cmocka_run_group_tests(tests, open_tokenizer, close_tokenizer);
 }

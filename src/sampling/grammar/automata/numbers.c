@@ -18,6 +18,8 @@ static const uint32_t cuts[] = {'-', '.', '/', '0', '1', '2', '3', '4', '5', '6'
 
 bool ls_is_number(const json_t *value) { return json_is_number(value) || ls_json_digits(value); }
 
+bool ls_is_inexact(const json_t *number) { return fabs(json_real_value(number)) >= EXACT_INTEGERS; }
+
 /* ---- Spelling ---- */
 
 static ls_str spell_double(ls_compiler *c, double value) {
@@ -123,12 +125,11 @@ static bool bound_accepts(ls_machine *machine, ls_str state) {
     return order ? (order < 0) == m->is_upper : !m->is_strict;
 }
 
-/* A strict bound becomes the next double, which nothing beyond it rounds past. So does a real that is too large for the
- * value that the schema wrote to be known. */
+/* A strict or inexact bound moves in to the next double, which nothing on the allowed side rounds past. */
 const ls_dfa *ls_dfa_of_bound(ls_compiler *c, const json_t *bound, bool is_upper, bool is_strict) {
     const double value = json_number_value(bound), far = is_upper ? -DBL_MAX : DBL_MAX;
     const double inward = value == 0 ? copysign(DBL_MIN, far) : nextafter(value, far); /* some flush the smaller to 0 */
-    const bool moves = json_is_number(bound) && (fabs(value) < EXACT_INTEGERS ? is_strict : json_is_real(bound));
+    const bool moves = ls_is_inexact(bound) || (is_strict && json_is_number(bound) && fabs(value) < EXACT_INTEGERS);
     const ls_str spelling = moves ? spell_double(c, inward) : ls_spell_number(c, bound);
     is_strict &= !moves || inward == value;
     bound_machine m = {{cuts, LS_COUNT(cuts), bound_step, bound_accepts}, split(spelling), is_upper, is_strict, {0}};

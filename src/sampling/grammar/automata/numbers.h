@@ -17,6 +17,9 @@ bool ls_is_number(const json_t *value);
 /* Its shortest spelling with no exponent, in the scratch arena. A whole number has no point. */
 ls_str ls_spell_number(ls_compiler *c, const json_t *number);
 
+/* Whether it is a real so large that the value which the schema wrote is not known. */
+bool ls_is_inexact(const json_t *number);
+
 const ls_dfa *ls_dfa_of_bound(ls_compiler *c, const json_t *bound, bool is_upper, bool is_strict);
 const ls_dfa *ls_dfa_of_multiples(ls_compiler *c, const json_t *divisor);
 

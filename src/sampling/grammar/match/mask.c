@@ -14,6 +14,9 @@
 
 enum { MOST_MASK_BYTES = 8 << 20 /* that a grammar keeps */, FEW_CHILDREN = 3 };
 
+/* What the mask of a state counts as, whether or not it was kept. */
+enum { SHARED_MASK_WORK = 500, STATE_MASK_WORK = 30000 };
+
 /* The tokens that stay within the text from some state. For unquoted text, a second mask follows: those that do not,
  * but get past a point where the text could end. */
 struct ls_state_mask {
@@ -147,6 +150,7 @@ static void walk_trie(const walk *w, const ls_trie_node *node, bool after_comma)
     const ls_trie *trie = w->trie;
     for (uint32_t i = node->first_token; i < node->first_token + node->own_tokens; i++)
         if (!w->closing || closes(w, trie->tokens[i], after_comma)) ls_mask_add(w->mask, trie->tokens[i]);
+    p->work += node->own_tokens;
     if (!node->children) return;
     if (any_run_covers(p, node)) { /* never in the trie of what follows a quote, where every node has LS_CHARS_NEVER */
         add_below(w->mask, trie, node);
@@ -205,6 +209,7 @@ static void add_inner_tokens(const walk *w, const ls_thread *t, const uint32_t *
 static void mask_wide_text(const ls_grammar *grammar, walk w, const ls_thread *t) {
     ls_parser *p = w.parser;
     const ls_text *text = ls_thread_text(t);
+    if (!ls_parser_spend(p, text->dfa == &ls_dfa_all ? SHARED_MASK_WORK : STATE_MASK_WORK)) return;
     void *unkept = NULL;
     const struct ls_state_mask *known = state_mask(grammar, text, t->text.state, &unkept);
     if (!known) {

@@ -50,6 +50,11 @@ void ls_parser_add(ls_parser *p, const ls_thread *thread) {
     append(p, &p->threads, &p->at.threads, thread, sizeof *thread);
 }
 
+bool ls_parser_spend(ls_parser *p, size_t work) {
+    if ((p->work += work) > MOST_WORK && p->status == LS_OK) p->status = LS_ERR_UNSUPPORTED;
+    return p->status == LS_OK;
+}
+
 static void end_node(ls_parser *p, const ls_thread *t) { ls_parser_add(p, &(ls_thread){.call = t->call}); }
 
 /* ---- Calls ---- */
@@ -310,8 +315,7 @@ static void feed_text(ls_parser *p, ls_thread t, uint32_t symbol) {
 }
 
 static void feed(ls_parser *p, ls_thread t, uint32_t symbol) {
-    if (++p->work > MOST_WORK && p->status == LS_OK) p->status = LS_ERR_UNSUPPORTED;
-    if (p->status != LS_OK) return;
+    if (!ls_parser_spend(p, 1)) return;
     if (!t.node) {
         go_back(p, t.call, symbol);
     } else if (t.phase == IN_TEXT) {

@@ -52,6 +52,9 @@ void ls_parser_release(ls_parser *p);
 bool ls_parser_step(ls_parser *p, uint32_t symbol);
 bool ls_parser_step_text(ls_parser *p, ls_str text);
 
+/* Counts work against the limit. Returns whether the parser may go on. */
+bool ls_parser_spend(ls_parser *p, size_t work);
+
 /* Gives up the positions before this one. */
 void ls_parser_commit(ls_parser *p);
 

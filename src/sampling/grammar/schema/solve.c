@@ -155,7 +155,7 @@ static void gather(const search *x, branch *b, ls_term *term) {
         gather(x, b, x->is_proof ? term->outer : term->inner);
     } else if (term->kind == LS_TERM_NOT) {
         if (!x->is_proof) push(x->s, &b->negations, term);
-    } else {
+    } else if (!x->is_proof || term->kind != LS_ATOM_BOUND || !ls_is_inexact(term->json)) {
         push(x->s, term->kind == LS_TERM_ANY ? &b->choices : &b->atoms, term);
         b->is_checked &= term->kind == LS_TERM_ANY;
     }
