@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "chat/formats/parameters.h"
 #include "chat/formats/rules.h"
 #include "chat/probe.h"
 #include "json/json.h"
@@ -49,8 +50,20 @@ static ls_status read_names(tool_list *l) {
     return status;
 }
 
-/* The schema is taken as it was written, so that no number is rounded. Arguments are an object even where it does not
- * say so. */
+static ls_status append(ls_bytes *out, const char *text, ls_error *err) {
+    return ls_bytes_append(out, text, strlen(text), err);
+}
+
+/* It is taken as it was written, so that no number is rounded. Arguments are an object even where it does not say so.
+ * A tool that is not strict seldom rules out other arguments than its own, but has no use for them. */
+static ls_status write_schema(ls_bytes *out, const json_t *parameters, ls_str written, bool is_strict, ls_error *err) {
+    static const char *const plain[] = {"type", "properties", "required", NULL};
+    LS_TRY(append(out, json_object_get(parameters, "type") ? "{" : "{\"type\":\"object\",", err));
+    if (!is_strict && json_object_get(parameters, "properties") && ls_has_only(parameters, plain))
+        LS_TRY(append(out, "\"additionalProperties\":false,", err));
+    return ls_bytes_append(out, written.data + 1, written.length - 1, err);
+}
+
 static ls_status add_tool(tool_list *l, json_t *tool, ls_str written) {
     const json_t *function = ls_function(tool), *parameters = ls_json_member(function, "parameters");
     const json_t *type = json_object_get(parameters, "type");
@@ -65,13 +78,11 @@ static ls_status add_tool(tool_list *l, json_t *tool, ls_str written) {
             "the parameters of the strict tool \"%.*s\" are no object; give their schema the type \"object\"",
             LS_STR_ARGS(name));
     if (function != tool) written = ls_json_find_last_member(written, "function");
-    written = !is_object || (parameters && !json_object_size(parameters)) ? ls_str_of(LS_ANY_OBJECT)
-              : parameters ? ls_json_find_last_member(written, "parameters")
-                           : ls_str_of(NO_ARGUMENTS);
     ls_bytes *schema = &l->schemas[l->count++];
-    const ls_str start = ls_str_of(type || !json_object_size(parameters) ? "{" : "{\"type\":\"object\",");
-    LS_TRY(ls_bytes_append(schema, start.data, start.length, l->err));
-    LS_TRY(ls_bytes_append(schema, written.data + 1, written.length - 1, l->err));
+    if (is_object && json_object_size(parameters))
+        LS_TRY(write_schema(schema, parameters, ls_json_find_last_member(written, "parameters"), is_strict, l->err));
+    else
+        LS_TRY(append(schema, parameters ? LS_ANY_OBJECT : NO_ARGUMENTS, l->err));
     l->callable[l->count - 1] = (ls_rule_tool){function, name, ls_bytes_str(schema), is_strict};
     return LS_OK;
 }

@@ -16,6 +16,7 @@ enum { ROOM = 1024 };
     "[" TOOL("f", "true", OBJECT("'a':{'type':'integer'},'b':{'type':'string'}")) "," TOOL(                            \
         "g", "false", OBJECT("'a':{'type':'null'}")) "]"
 #define SHORT_TEXT "[" TOOL("f", "true", OBJECT("'a':{'type':'string','maxLength':1}")) "]"
+#define LOOSE "[" TOOL("f", "false", "{'properties':{'a':{}}}") "]"
 #define CALL(name, arguments) "<tool_call>\n{'name': '" name "', 'arguments': " arguments "}\n</tool_call>"
 #define ELEMENTS(name, parameters) "<tool_call>\n<function=" name ">\n" parameters "</function>\n</tool_call>"
 #define PARAMETER(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
@@ -41,6 +42,8 @@ static const example examples[] = {
     {tags, CALL("g", "{'z': []}"), false, .flags = LS_TOOLS_REQUIRED},
     {tags, CALL("f", "{'a': 1}") "\n" CALL("g", "{'a': null}"), true, .flags = LS_TOOLS_REQUIRED},
     {tags, CALL("f", "{'a': 1}") CALL("f", "{'a': 1}"), false, .flags = LS_TOOLS_SINGLE},
+    {tags, CALL("f", "{'a': 1}"), true, .flags = LS_TOOLS_REQUIRED, .tools = LOOSE},
+    {tags, CALL("f", "{'type': 1}"), false, .flags = LS_TOOLS_REQUIRED, .tools = LOOSE},
     {tags, "42", true, .flags = LS_TOOLS_ANSWER},
     {tags, "Hi", false, .flags = LS_TOOLS_ANSWER},
     {elements, ELEMENTS("f", PARAMETER("a", "1") PARAMETER("b", "<b>'x\n")), .taken = true},
