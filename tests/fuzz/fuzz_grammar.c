@@ -10,7 +10,7 @@
 enum { WORDS = 32, MOST_TOKENS = 48 };
 
 static int32_t pick(const uint32_t *mask, uint64_t random) {
-    const int32_t closing = "\"\"]},"[random % 5];
+    const int32_t closing = (uint8_t) "\"\"]},"[random % 5];
     if (random >> 8 & 1 && mask[closing / 32] >> closing % 32 & 1) return closing;
     for (uint64_t i = 0; i < 32 * WORDS; i++) {
         const int32_t token = (int32_t)((37 * i + (random >> 16)) % (32 * WORDS));

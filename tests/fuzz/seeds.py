@@ -191,11 +191,11 @@ def grammar():
         {"type": "object", "oneOf": either, "if": {"maxProperties": 1}, "then": keys, "else": {"$ref": "#/then"}},
         {"$schema": "/draft-07/", "anyOf": [{"type": "string", "format": "ipv4"}, {"allOf": [number, pair]}]},
     ]
-    yield from map(compact, schemas)
+    yield from (json.dumps(schema).encode() for schema in schemas)
     yield rb"2(\u00e9|[^\s\x41-Z]+?|(?<n>.){2,})\.$"
-    yield b"3" + compact(["yes", "no", ""])
+    yield b'3["yes", "no", ""]'
     call = [{"token": "<|im_start|>"}, {"any_of": [{"regex": "a*"}, {"json_schema": keys, "at": "/propertyNames"}]}]
-    yield b"4" + compact([{"text_without": ["<a>"]}, {"repeat": call, "min": 1, "max": 3}, "."])
+    yield b"4" + json.dumps([{"text_without": ["<a>"]}, {"repeat": call, "min": 1, "max": 3}, "."]).encode()
 
 
 def any_json():

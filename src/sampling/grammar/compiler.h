@@ -93,7 +93,7 @@ static inline ls_str ls_json_str(const json_t *string) {
 
 /* Visits an object's members in order, as `member`. */
 #define LS_EACH_MEMBER(member, object)                                                                                 \
-    for (void *member = json_object_iter((json_t *)(object)); (member);                                                \
+    for (void *(member) = json_object_iter((json_t *)(object)); (member);                                              \
          (member) = json_object_iter_next((json_t *)(object), member))
 
 static inline ls_str ls_member_key(void *member) {

@@ -437,7 +437,7 @@ static void add_next_bytes(const ls_parser *p, const ls_thread *t, ls_byteset *s
             ls_byteset_add(set, (unsigned)byte);
             rest.words.first = first_word_from(&rest, byte + 1);
         }
-    } else if (t->node->kind >= LS_NODE_ARRAY) {
+    } else if (t->node->kind >= LS_NODE_ARRAY && t->phase < IN_KEY) {
         static const char *const marks[] = {[BEFORE_FIRST] = "\"]}",
                                             [BEFORE_NEXT] = "\"",
                                             [BEFORE_COLON] = ":",
