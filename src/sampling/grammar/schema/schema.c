@@ -98,25 +98,37 @@ static const ls_dfa *key_automaton(builder *b, const ls_term *atom) {
     return all;
 }
 
-/* In the order in which the schema describes them, and then those that it only requires. */
-static void add_properties(builder *b, ls_object *object, const ls_list *atoms, const ls_dfa *names) {
+/* Gives a list of atoms for each key that one names: in the order in which the schema describes them, and then those
+ * that it only requires. */
+static ls_list group_by_key(ls_compiler *c, const ls_list *atoms) {
     ls_table known = {0};
-    ls_property *properties = LS_NEW(b->c, scratch, ls_property, atoms->count);
-    for (ls_term_kind kind = LS_ATOM_PROPERTY; kind >= LS_ATOM_REQUIRED; kind--)
+    ls_list groups = {0};
+    static const ls_term_kind kinds[] = {LS_ATOM_PROPERTY, LS_ATOM_REQUIRED};
+    for (size_t k = 0; k < LS_COUNT(kinds); k++)
         for (size_t i = 0; i < atoms->count; i++) {
             const ls_term *atom = atoms->items[i];
-            if (atom->kind != kind) continue;
-            void **slot = ls_table_slot(b->c, &known, atom->key);
-            if (!*slot) {
-                ls_list terms = ls_member_terms(&b->s, atoms, atom->key);
-                if (!ls_dfa_matches(names, atom->key)) ls_add_term(&b->s, &terms, b->s.never);
-                properties[object->property_count] = (ls_property){atom->key, .value = value_node(b, terms)};
-                *slot = &properties[object->property_count++];
-            }
-            ((ls_property *)*slot)->is_required |= kind == LS_ATOM_REQUIRED;
+            if (atom->kind != kinds[k]) continue;
+            void **group = ls_table_slot(c, &known, atom->key);
+            if (!*group) ls_list_add(c, &groups, *group = LS_NEW(c, scratch, ls_list, 1));
+            ls_list_add(c, *group, atom);
         }
-    object->properties = LS_NEW(b->c, kept, ls_property, object->property_count + 1);
-    memcpy(object->properties, properties, object->property_count * sizeof *properties);
+    return groups;
+}
+
+static void add_properties(builder *b, ls_object *object, const ls_list *atoms, const ls_list *others,
+                           const ls_dfa *names) {
+    const ls_list groups = group_by_key(b->c, atoms);
+    object->properties = LS_NEW(b->c, kept, ls_property, groups.count + 1);
+    object->property_count = (uint32_t)groups.count;
+    for (size_t i = 0; i < groups.count; i++) {
+        ls_list *group = groups.items[i];
+        const ls_term *last = group->items[group->count - 1];
+        for (size_t k = 0; k < others->count; k++) ls_list_add(b->c, group, others->items[k]);
+        ls_list terms = ls_member_terms(&b->s, group, last->key);
+        if (!ls_dfa_matches(names, last->key)) ls_add_term(&b->s, &terms, b->s.never);
+        object->properties[i] =
+            (ls_property){last->key, value_node(b, terms), .is_required = last->kind == LS_ATOM_REQUIRED};
+    }
 }
 
 typedef struct {
@@ -148,7 +160,6 @@ static void add_other_keys(builder *b, ls_object *object, const ls_list *atoms, 
     key_kind kinds[MOST_KEY_KINDS] = {{.keys = names}}, split[MOST_KEY_KINDS];
     size_t count = names != &ls_dfa_none;
     for (size_t i = 0; i < atoms->count; i++) {
-        if (((const ls_term *)atoms->items[i])->kind != LS_ATOM_OTHER_KEYS) continue;
         count = split_keys(b, kinds, count, atoms->items[i], split);
         memcpy(kinds, split, count * sizeof *kinds);
     }
@@ -162,15 +173,18 @@ static void add_other_keys(builder *b, ls_object *object, const ls_list *atoms, 
 
 static const ls_grammar_node *object_node(builder *b, const ls_list *atoms) {
     const ls_dfa *names = &ls_dfa_all;
-    for (size_t i = 0; i < atoms->count; i++)
-        if (((const ls_term *)atoms->items[i])->kind == LS_ATOM_KEY_NAMES)
-            names = ls_dfa_combine(b->c, names, LS_BOTH, key_automaton(b, atoms->items[i]));
+    ls_list others = {0};
+    for (size_t i = 0; i < atoms->count; i++) {
+        const ls_term *atom = atoms->items[i];
+        if (atom->kind == LS_ATOM_KEY_NAMES) names = ls_dfa_combine(b->c, names, LS_BOTH, key_automaton(b, atom));
+        if (atom->kind == LS_ATOM_OTHER_KEYS) ls_list_add(b->c, &others, atom);
+    }
     const ls_size size = ls_size_of(atoms);
     ls_grammar_node *node = ls_node_new(b->c, LS_NODE_OBJECT);
     node->least = size.least;
     node->most = size.most;
-    add_properties(b, &node->object, atoms, names);
-    add_other_keys(b, &node->object, atoms, names);
+    add_properties(b, &node->object, atoms, &others, names);
+    add_other_keys(b, &node->object, &others, names);
     return node;
 }
 
