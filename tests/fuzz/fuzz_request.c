@@ -21,7 +21,7 @@ static model_settings open_model(void) {
     REQUIRE(ls_tokenizer_open(MODEL, &tokenizer, NULL) == LS_OK);
     REQUIRE(ls_tokenizer_set_chat_template(tokenizer, template, strlen(template), NULL) == LS_OK);
     const ls_model_info *about = ls_model_describe(model);
-    return (model_settings){.tokenizer = tokenizer, .about = about, .capacity = about->context_length};
+    return (model_settings){.name = MODEL, .tokenizer = tokenizer, .about = about, .capacity = about->context_length};
 }
 
 static void check_accepted(const request *r) {
