@@ -1,7 +1,8 @@
 /* The subset of C, CUDA and GLSL in which the contract's scalar maths is written, once, in this folder.
  *
- * - Float arithmetic is ls_fadd, ls_fsub, ls_fmul, ls_fdiv, ls_fneg, fmaf, fabsf and sqrtf, never an operator: Vulkan
- *   does not promise exact results, so the shaders build these in vulkan/common/exact.glsl. Comparisons are plain.
+ * - Float arithmetic is ls_fadd, ls_fsub, ls_fmul, ls_fdiv, ls_fneg, fmaf, fabsf, ceilf and sqrtf, never an operator:
+ *   Vulkan does not promise exact results, so the shaders build these in vulkan/common/exact.glsl. Comparisons are
+ * plain.
  * - A float constant is decimal, with the nine digits that name an f32 exactly, or else LS_POW2(n).
  * - Types are float, bool, int32_t, uint32_t, uint64_t, fixed arrays and LS_STRUCT. LS_INOUT replaces a pointer.
  * - A condition is a bool. LS_SELECT is a ?: that a shader computes with no branch.
@@ -54,6 +55,15 @@ LS_INLINE float ls_fdiv_in_range(float a, float b) {
     return fmaf(inverse, fmaf(-b, quotient, a), quotient);
 #else
     return a / b;
+#endif
+}
+
+/* x brought into 0 to 1, and 0 for NaN. A GPU does this within the instruction before. */
+LS_INLINE float ls_saturate(float x) {
+#ifdef __CUDA_ARCH__
+    return __saturatef(x);
+#else
+    return x > 0 ? (x < 1 ? x : 1) : 0;
 #endif
 }
 

@@ -110,11 +110,7 @@ LS_INLINE float ls_rotate_second(float a, float b, ls_angle angle) { return ls_r
 
 /* ---- Quantizers: code = round(x * multiplier), and x is about code * scale ---- */
 
-/* The largest codes. 32000^2, and 64 * 4095 * 8191, are below 2^31: attention's integer dots cannot overflow. */
 #define LS_INT8_LIMIT 127.0F
-#define LS_KEY_RADIUS 32000.0F
-#define LS_VALUE_LIMIT 4095.0F
-#define LS_WEIGHT_LIMIT 8191.0F
 
 /* Sizes from 2^-64 up to 2^110 get codes. */
 #define LS_LEAST_SIZE 5.42101086e-20F
@@ -166,14 +162,9 @@ LS_INLINE ls_quantizer ls_token_quantizer(uint32_t size) {
     return q;
 }
 
-/* Queries and keys are scaled to a fixed length, not a fixed largest element. That bounds their dot at any head size,
- * and leaves one large channel nearly all of 16 bits without starving the others. */
+/* A length, as a quantizer takes it. */
 LS_INLINE uint32_t ls_key_size(float sum_of_squares) {
     return LS_SELECT(sum_of_squares < LS_POW2(-80), 0U, ls_magnitude(sqrtf(sum_of_squares)));
-}
-
-LS_INLINE ls_quantizer ls_key_quantizer(float sum_of_squares) {
-    return ls_range_quantizer(ls_key_size(sum_of_squares), LS_KEY_RADIUS);
 }
 
 /* The grid: a span is scaled to this length, and rounded to integers that f16 holds. Rounding adds under 9, so the
@@ -200,49 +191,6 @@ LS_INLINE float ls_grid_code(ls_quantizer q, float x) {
 LS_INLINE float ls_grid_term(float product, float input_scale, float weight_scale) {
     return ls_fmul(ls_fmul(product, input_scale), weight_scale);
 }
-
-/* ---- Attention: FlashAttention's online softmax, except that a chunk starts from its own maximum ---- */
-
-#define LS_PROBABILITY_ONE 4194304.0F /* 2^22: a chunk sums its probabilities as integers of this unit */
-
-/* The first position that a query sees. */
-LS_INLINE uint32_t ls_oldest_key(uint32_t position, uint32_t window) {
-    return window != 0 && position >= window ? position + 1 - window : 0;
-}
-
-/* A query's softmax over the chunks seen so far: the largest score, and the sum of exp(score - that). */
-LS_STRUCT(ls_softmax_state) { float row_max, row_sum; };
-
-/* The same for one chunk, whose weighted values are integers in units of `weight_scale`. */
-LS_STRUCT(ls_chunk_summary) { float row_max, row_sum, weight_scale; };
-
-/* What the running sums, the chunk's row sum and the chunk's integers are each multiplied by. */
-LS_STRUCT(ls_rescale) { float running, row_sum, values; };
-
-LS_INLINE float ls_chunk_row_sum(uint32_t integer_sum) {
-    return ls_fmul(LS_CAST(float, LS_CAST(int32_t, integer_sum)), 1.0F / LS_PROBABILITY_ONE);
-}
-
-LS_INLINE float ls_merge_sum(float sum, float running, float term, float scale) {
-    return fmaf(term, scale, ls_fmul(sum, running));
-}
-
-LS_INLINE ls_rescale ls_softmax_merge(LS_INOUT(ls_softmax_state) state, ls_chunk_summary chunk) {
-    const float before = LS_DEREF(state).row_max, row_max = LS_SELECT(chunk.row_max > before, chunk.row_max, before);
-    const float fresh = ls_exp(ls_fsub(chunk.row_max, row_max));
-    const ls_rescale rescale = {ls_exp(ls_fsub(before, row_max)), fresh, ls_fmul(chunk.weight_scale, fresh)};
-    LS_DEREF(state).row_max = row_max;
-    LS_DEREF(state).row_sum = ls_merge_sum(LS_DEREF(state).row_sum, rescale.running, chunk.row_sum, rescale.row_sum);
-    return rescale;
-}
-
-#ifndef LS_GLSL
-/* A head's sink is a score that has no value. `sinks` may be NULL; one that is not finite gives NaN. */
-LS_INLINE ls_softmax_state ls_softmax_start(const float *sinks, size_t head) {
-    const ls_softmax_state state = {sinks ? sinks[head] : -INFINITY, sinks ? fmaf(sinks[head], 0, 1) : 0};
-    return state;
-}
-#endif
 
 /* ---- Random numbers ---- */
 

@@ -7,6 +7,7 @@
 #ifndef LS_PLAN_PLAN_H
 #define LS_PLAN_PLAN_H
 
+#include "numerics/attention.h"
 #include "numerics/delta.h"
 #include "numerics/routing.h"
 #include "numerics/sampling.h"
