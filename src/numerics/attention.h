@@ -43,7 +43,7 @@ LS_INLINE float ls_chunk_level(float largest, float query_scale) {
 /* 2^(score - level) within 7.5e-5, which is finer than the weights. One saturating fma does the scaling and clamping.
  */
 LS_INLINE float ls_key_probability(float x, float query_scale, float level) {
-    const float depth = ls_saturate(fmaf(x, ls_fmul(query_scale, -1 / LS_OCTAVES), ls_fmul(level, 1 / LS_OCTAVES)));
+    const float depth = ls_saturated_fma(x, ls_fmul(query_scale, -1 / LS_OCTAVES), ls_fmul(level, 1 / LS_OCTAVES));
     const float shifted = fmaf(depth, -LS_OCTAVES, LS_MAGIC), f = fmaf(depth, -LS_OCTAVES, ls_fsub(LS_MAGIC, shifted));
     const float fraction = fmaf(fmaf(fmaf(LS_EXP2_C3, f, LS_EXP2_C2), f, LS_EXP2_C1), f, LS_EXP2_C0);
     return ls_from_bits(ls_bits(fraction) + (ls_bits(shifted) << 23));

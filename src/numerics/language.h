@@ -58,11 +58,13 @@ LS_INLINE float ls_fdiv_in_range(float a, float b) {
 #endif
 }
 
-/* x brought into 0 to 1, and 0 for NaN. A GPU does this within the instruction before. */
-LS_INLINE float ls_saturate(float x) {
+/* a * b + c brought into 0 to 1, and 0 for NaN. */
+LS_INLINE float ls_saturated_fma(float a, float b, float c) {
 #ifdef __CUDA_ARCH__
-    return __saturatef(x);
+    asm("fma.rn.ftz.sat.f32 %0, %0, %1, %2;" : "+f"(a) : "f"(b), "f"(c));
+    return a;
 #else
+    const float x = fmaf(a, b, c);
     return x > 0 ? (x < 1 ? x : 1) : 0;
 #endif
 }
