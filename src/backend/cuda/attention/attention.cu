@@ -2,42 +2,31 @@
 // cache. tiles.cu then takes a prompt through them. New tokens go to rows.cu, which usually needs no kernel before it.
 #include "backend/cuda/attention/head.cuh"
 
-// A block has a warp for each key of an octet. A tile that starts within one reaches into one more.
-constexpr unsigned OCTET_KEYS = 8, TILE_OCTETS = LS_CUDA_TILE_ROWS / OCTET_KEYS + 1;
+constexpr unsigned STORE_WARPS = 8;
 
 // Those of Q, then K, then V.
 LS_INLINE unsigned heads_to_store(const ls_attention_op &a) { return a.heads + (a.keys.data ? 2 * a.kv_heads : 0); }
 
-// The grid is (octet of a tile, head from `first_head` on), the heads going on into z. If it is not `tiled`, each row
-// is a tile of one octet.
+// A row has `row_blocks` adjacent blocks, for its heads from `first_head` on.
 template <unsigned D, bool PLAIN>
-static __global__ void __launch_bounds__(OCTET_KEYS *WARP)
-    store_kernel(const __grid_constant__ Job<D> job, bool tiled, unsigned first_head, Query<D> *queries) {
-    __shared__ Octet values[D];
+static __global__ void __launch_bounds__(STORE_WARPS *WARP)
+    store_kernel(const __grid_constant__ Job<D> job, unsigned row_blocks, unsigned first_head, Query<D> *queries) {
     const ls_attention_op &a = job.op.attention;
-    const ls_cuda_tile tile = tiled ? job.tile(blockIdx.x / TILE_OCTETS) : ls_cuda_tile{blockIdx.x, 1};
-    const ls_batch_row first = job.row(tile.first);
-    const unsigned start = (first.position / OCTET_KEYS + (tiled ? blockIdx.x % TILE_OCTETS : 0)) * OCTET_KEYS;
-    const unsigned position = start + uniform(warp_id()), r = tile.first + (position - first.position);
-    const unsigned index = first_head + blockIdx.z * gridDim.y + blockIdx.y, key = position % LS_CHUNK;
-    if (position - first.position >= tile.count || index >= heads_to_store(a)) return;
+    const unsigned r = blockIdx.x / row_blocks;
+    const unsigned index = first_head + blockIdx.x % row_blocks * STORE_WARPS + uniform(warp_id());
+    if (index >= heads_to_store(a)) return;
 
     const HeadKind kind = index < a.heads ? QUERY : index < a.heads + a.kv_heads ? KEY : VALUE;
     const unsigned own = kind == QUERY ? index : index - a.heads - (kind == VALUE ? a.kv_heads : 0);
+    const ls_batch_row row = job.row(r);
     Head<D, PLAIN> head(job.op, kind, r, own);
-    Chunk<D> *chunk = kind == QUERY ? nullptr : job.chunk(first, position / LS_CHUNK, own);
+    Chunk<D> *chunk = kind == QUERY ? nullptr : job.chunk(row, row.position / LS_CHUNK, own);
     await_previous_kernel();
     head.quantize();
-    if (kind == QUERY) return head.store(queries + job.slot(r, own));
-    head.store_scale(chunk, key);
-    const bool whole = start >= first.position && start + OCTET_KEYS <= first.position + tile.count;
-    if (kind == KEY || !whole) return head.store_codes(chunk, key);
-
-    // Whole octets are put together here, since the cache is slow to take single bytes.
-    head.store_value(values, 1, warp_id());
-    __syncthreads();
-    if (threadIdx.x < D)
-        chunk->values[key / MMA_DEPTH][threadIdx.x][key % MMA_DEPTH / OCTET_KEYS] = values[threadIdx.x];
+    if (kind == QUERY)
+        head.store(queries + job.slot(r, own));
+    else
+        head.store(chunk, row.position % LS_CHUNK);
 }
 
 size_t ls_cuda_chunk_bytes(size_t head_size) {
@@ -57,7 +46,6 @@ static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
 static ls_cuda_shape lone_shape(const ls_attention_op &a, size_t rows) {
     const size_t chunks = (a.position + rows - 1) / LS_CHUNK + 1 - ls_oldest_key(a.position, a.window) / LS_CHUNK;
     ls_cuda_shape shape = {};
-    shape.tiles = LS_CEIL_DIV(rows, LS_CUDA_TILE_ROWS);
     shape.split_chunks = rows <= LS_CUDA_SPLIT_ROWS ? chunks : 0;
     shape.apart = rows == 1;
     return shape;
@@ -66,19 +54,17 @@ static ls_cuda_shape lone_shape(const ls_attention_op &a, size_t rows) {
 template <unsigned D> static void attention(ls_cuda_pass *pass, const ls_op *op, unsigned rows) {
     const ls_attention_op &a = op->attention;
     const ls_cuda_shape shape = a.ring ? lone_shape(a, rows) : pass->shape;
-    const bool tiled = !shape.split_chunks, by_rows = op->src.data && !tiled,
-               fused = by_rows && shape.apart && a.keys.data;
-    const unsigned first_head = by_rows ? a.heads : 0, heads = fused ? 0 : heads_to_store(a) - first_head;
-    if (heads)
-        launch_sharing(pass, is_plain<D>(op) ? store_kernel<D, true> : store_kernel<D, false>,
-                       dim3(tiled ? shape.tiles * TILE_OCTETS : rows, LS_MIN(heads, MOST_GRID_ROWS),
-                            LS_CEIL_DIV(heads, MOST_GRID_ROWS)),
-                       OCTET_KEYS * WARP, 0, job_of<D>(pass, op, rows), tiled, first_head,
+    const bool by_rows = op->src.data && shape.split_chunks, fused = by_rows && shape.apart && a.keys.data;
+    const unsigned first_head = by_rows ? a.heads : 0;
+    const unsigned row_blocks = fused ? 0 : LS_CEIL_DIV(heads_to_store(a) - first_head, STORE_WARPS);
+    if (row_blocks)
+        launch_sharing(pass, is_plain<D>(op) ? store_kernel<D, true> : store_kernel<D, false>, rows * row_blocks,
+                       STORE_WARPS * WARP, 0, job_of<D>(pass, op), row_blocks, first_head,
                        static_cast<Query<D> *>(pass->scratch));
     if (by_rows)
         attend_rows(pass, op, rows, shape.split_chunks, fused);
     else if (op->src.data)
-        attend_tiles(pass, op, rows, shape.tiles);
+        attend_tiles(pass, op, rows);
 }
 
 static void launch_attention(ls_cuda_pass *pass, const ls_op *op, size_t rows) {

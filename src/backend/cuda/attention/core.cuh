@@ -1,90 +1,97 @@
-// What the attention kernels share: the KV cache's codes, and their products on the integer tensor cores.
+// What the attention kernels share: the KV cache's layout, and its way into the f16 tensor cores.
 //
-// A 16-bit code is a signed high byte and an unsigned low byte, so a product of codes is four products of bytes.
-// The cache holds them in the order in which the lanes load them.
+// Codes are integers held as f16, and neither product's sums ever round (numerics/attention.h). Keys and values are
+// stored as wgmma reads them, so that plain bulk copies can feed it. The cache is never cleared, and 0 times NaN is
+// NaN, so a kernel must keep the values of keys that were never stored out of its products.
 #ifndef LS_BACKEND_CUDA_ATTENTION_CORE_CUH
 #define LS_BACKEND_CUDA_ATTENTION_CORE_CUH
 
-#include "backend/cuda/runtime/floats.cuh"
+#include "backend/cuda/matmul/wgmma.cuh"
 #include "backend/cuda/runtime/mbarrier.cuh"
 
 #include <type_traits>
 
-constexpr unsigned MMA_DEPTH = 32, CHUNK_HALVES = LS_CHUNK / MMA_DEPTH;
+constexpr unsigned MMA_ROWS = 16, MMA_DEPTH = 16, KEY_STEPS = LS_CHUNK / MMA_DEPTH;
+constexpr unsigned PANEL_CHANNELS = 64, PANEL_STEPS = PANEL_CHANNELS / MMA_DEPTH;
 
-// Eight codes: a lane's share of one step of an mma.
-struct alignas(16) Octet {
-    uint2 high, low;
+// 64 channels of 64 keys, values or queries. A row is 8 units of 16 bytes, with the 128-byte swizzle.
+struct Panel {
+    uint4 units[LS_CHUNK * ROW_CHUNKS];
+
+    __device__ __forceinline__ static unsigned index(unsigned row, unsigned unit) {
+        return row * ROW_CHUNKS + (unit ^ row % ATOM_ROWS);
+    }
+    __device__ __forceinline__ const uint4 *at(unsigned row, unsigned unit) const { return units + index(row, unit); }
 };
 
-// The two low bytes, and then the two high ones.
-LS_DEVICE uint32_t quantize_two(float a, float b, ls_quantizer q) {
-    return __byte_perm(low_code_bits(q, a), low_code_bits(q, b), 0x5140) & (q.multiplier == 0 ? 0 : UINT32_MAX);
+// The unit of a row that has this channel, in adjacent panels.
+LS_DEVICE uint4 *unit_of(Panel *panels, unsigned row, unsigned channel) {
+    return panels[channel / PANEL_CHANNELS].units + Panel::index(row, channel % PANEL_CHANNELS / PER_LANE);
 }
 
-// Those, as codes i and i + 1.
-LS_DEVICE void store_two(Octet &octet, unsigned i, uint32_t bytes) {
-    reinterpret_cast<uint16_t *>(&octet.low)[i / 2] = uint16_t(bytes);
-    reinterpret_cast<uint16_t *>(&octet.high)[i / 2] = uint16_t(bytes >> 16);
-}
+// A float for each key. Of every 16, the four that lane 4g + t meets in an mma's columns are together.
+struct KeyScales {
+    float4 fours[KEY_STEPS][4];
 
-LS_DEVICE Octet quantize_octet(const Eight &x, ls_quantizer q) {
-    uint32_t pairs[4];
-    LS_UNROLL
-    for (unsigned i = 0; i < 4; i++) pairs[i] = quantize_two(x.at[2 * i], x.at[2 * i + 1], q);
-    return {{__byte_perm(pairs[0], pairs[1], 0x7632), __byte_perm(pairs[2], pairs[3], 0x7632)},
-            {__byte_perm(pairs[0], pairs[1], 0x5410), __byte_perm(pairs[2], pairs[3], 0x5410)}};
-}
-
-// ls_round(p * LS_PROBABILITY_ONE), whose product is exact. If p is NaN, so is the weights' scale.
-LS_DEVICE uint32_t integer_probability(float p) {
-    return ls_bits(fmaf(p, LS_PROBABILITY_ONE, LS_MAGIC)) - LS_MAGIC_BITS;
-}
+    __device__ __forceinline__ float &operator[](unsigned key) {
+        return (&fours[key / MMA_DEPTH][key % 8 / 2].x)[key / 8 % 2 * 2 + key % 2];
+    }
+};
 
 // One KV head for LS_CHUNK tokens. D is the head size, padded with zeros.
 template <unsigned D> struct Chunk {
-    float key_scales[LS_CHUNK], value_scales[LS_CHUNK];
-    Octet keys[D / MMA_DEPTH][LS_CHUNK][4]; // octets of channels
-    Octet values[CHUNK_HALVES][D][4];       // octets of keys
-};
-
-template <unsigned D> struct LaneQuery {
-    Octet codes[D / MMA_DEPTH];
-    float scale;
+    Panel values[D / PANEL_CHANNELS], keys[D / PANEL_CHANNELS];
+    KeyScales key_scales, value_scales;
 };
 
 template <unsigned D> struct Query {
-    Octet codes[D / MMA_DEPTH][4];
-    float scale; // of the codes, times the scale of the scores
-
-    __device__ __forceinline__ LaneQuery<D> share() const {
-        LaneQuery<D> own;
-        LS_UNROLL
-        for (unsigned step = 0; step < D / MMA_DEPTH; step++) own.codes[step] = codes[step][mma_member()];
-        own.scale = scale;
-        return own;
-    }
+    uint4 codes[D / PER_LANE];
+    float scale;
 };
 
-// A tile of products of codes, with its three byte planes apart until the end. They may wrap; their sum does not.
-struct CodeDots {
-    int4 high = {}, middle = {}, low = {};
+// Four 8 by 8 matrices. Lane 8m + r gives the place of row r of matrix m, and lane 4g + t receives elements 2t and
+// 2t + 1 of each one's row g, or of its column g.
+template <bool TRANSPOSED = false> LS_DEVICE uint4 load_matrices(const void *row) {
+    uint4 m;
+#define LOAD_MATRICES(order)                                                                                           \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0,%1,%2,%3}, [%4];"                              \
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)                                                          \
+                 : "r"(shared_address(row))                                                                            \
+                 : "memory")
+    if constexpr (TRANSPOSED)
+        LOAD_MATRICES(".trans");
+    else
+        LOAD_MATRICES("");
+#undef LOAD_MATRICES
+    return m;
+}
 
-    __device__ __forceinline__ void add(const Octet &upper, const Octet &lower, const Octet &b) {
-        const uint4 a_high = {upper.high.x, lower.high.x, upper.high.y, lower.high.y};
-        const uint4 a_low = {upper.low.x, lower.low.x, upper.low.y, lower.low.y};
-        high = mma_signed(a_high, b.high, high);
-        middle = mma_unsigned_signed(a_low, b.high, mma_signed_unsigned(a_high, b.low, middle));
-        low = mma_unsigned(a_low, b.low, low);
-    }
+// Which row and unit of a 16 by 16 square a lane gives to that, for the matrices in the order of an mma's first operand
+// (DOWN first) or of two second operands (ACROSS first).
+struct SquareLane {
+    unsigned row, unit;
 
-    // Columns 2t and 2t + 1 of row g, or of row g + 8.
-    __device__ __forceinline__ float2 row(unsigned which) const {
-        const auto join = [](uint32_t h, uint32_t m, uint32_t l) { return float(int((h * 256 + m) * 256 + l)); };
-        return which ? float2{join(high.z, middle.z, low.z), join(high.w, middle.w, low.w)}
-                     : float2{join(high.x, middle.x, low.x), join(high.y, middle.y, low.y)};
-    }
+    LS_DEVICE SquareLane down() { return {lane_id() % 16, lane_id() / 16}; }
+    LS_DEVICE SquareLane across() { return {lane_id() / 16 * 8 + lane_id() % 8, lane_id() / 8 % 2}; }
 };
+
+// d += a * b, for 16 by 16 and 16 by 8.
+LS_DEVICE void mma_halves(float4 &d, uint4 a, uint2 b) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(d.x), "+f"(d.y), "+f"(d.z), "+f"(d.w)
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+// A weight's code is held in steps of f16's least subnormal, since a plain conversion then rounds as ls_weight_code
+// does. Sums of weighted values come out as much too small.
+constexpr float WEIGHT_STEP = 0x1p-24F;
+
+LS_DEVICE float weight_multiplier(float unit) { return ls_power_inverse(unit) * WEIGHT_STEP; }
+
+LS_DEVICE float max_or_nan(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
 
 // The keys that a query sees, counted from a chunk's first. They may reach beyond it on either side.
 struct KeyRange {
@@ -92,8 +99,16 @@ struct KeyRange {
 
     __device__ __forceinline__ KeyRange(unsigned position, unsigned window, unsigned chunk)
         : begin(int(ls_oldest_key(position, window) - chunk * LS_CHUNK)), end(int(position + 1 - chunk * LS_CHUNK)) {}
+    __device__ __forceinline__ KeyRange shifted(int keys) const {
+        KeyRange range = *this;
+        range.begin -= keys;
+        range.end -= keys;
+        return range;
+    }
+    __device__ __forceinline__ KeyRange after(unsigned chunks) const { return shifted(int(chunks * LS_CHUNK)); }
     __device__ __forceinline__ bool has(int key) const { return begin <= key && key < end; }
     __device__ __forceinline__ bool any() const { return end > 0 && begin < LS_CHUNK; }
+    __device__ __forceinline__ int nearest(int key) const { return min(max(key, begin), end - 1); }
     __device__ __forceinline__ bool all() const { return begin <= 0 && end >= LS_CHUNK; }
 };
 
@@ -101,19 +116,13 @@ struct KeyRange {
 
 template <unsigned D> struct Job {
     ls_op op;
-    const ls_batch_row *rows; // these three are null outside a plan
-    const ls_cuda_tile *tiles;
+    const ls_batch_row *rows; // these two are null outside a plan
     uint8_t *const *pages;
     size_t max_pages;
-    unsigned row_count;
 
     __device__ ls_batch_row row(unsigned r) const { return ls_attention_row(&op.attention, rows, r); }
     __device__ unsigned first_chunk(unsigned position) const {
         return ls_oldest_key(position, op.attention.window) / LS_CHUNK;
-    }
-    __device__ ls_cuda_tile tile(unsigned index) const {
-        const unsigned first = index * LS_CUDA_TILE_ROWS;
-        return tiles ? tiles[index] : ls_cuda_tile{first, min(row_count - first, unsigned(LS_CUDA_TILE_ROWS))};
     }
     __device__ Chunk<D> *chunk(const ls_batch_row &row, unsigned index, unsigned kv_head) const {
         const ls_attention_op &a = op.attention;
@@ -128,8 +137,8 @@ template <unsigned D> struct Job {
     }
 };
 
-template <unsigned D> static Job<D> job_of(const ls_cuda_pass *pass, const ls_op *op, size_t rows) {
-    return {*op, pass->rows, pass->tiles, pass->pages, pass->max_pages, unsigned(rows)};
+template <unsigned D> static Job<D> job_of(const ls_cuda_pass *pass, const ls_op *op) {
+    return {*op, pass->rows, pass->pages, pass->max_pages};
 }
 
 // Calls `use` with the padded head size as a constant.
@@ -145,6 +154,6 @@ void attend_rows(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t chunks
 size_t attend_rows_bytes(const ls_op *op, size_t pairs); // of a row and a chunk
 
 // Attends tile by tile, with the queries in scratch memory as [row][head].
-void attend_tiles(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t tiles);
+void attend_tiles(ls_cuda_pass *pass, const ls_op *op, size_t rows);
 
 #endif

@@ -60,42 +60,30 @@ template <unsigned D, bool PLAIN> struct Head {
                                                             : ls_rotate_second(partners.at[i], x.at[i], angle);
             }
         }
-        const uint32_t size =
-            kind == VALUE ? __reduce_max_sync(ALL_LANES, largest_magnitude(x.at)) : ls_key_size(sum_of_squares(x));
-        const ls_quantizer q = ls_range_quantizer(size, kind == VALUE ? LS_VALUE_LIMIT : LS_KEY_RADIUS);
+        const ls_quantizer q = quantizer(x);
         LS_UNROLL
-        for (unsigned i = 0; i < OWN / 2; i++) codes[i] = quantize_two(x.at[2 * i], x.at[2 * i + 1], q);
-        scale = kind == QUERY ? q.scale * a.scale : q.scale;
+        for (unsigned i = 0; i < OWN / 2; i++)
+            codes.pairs[i] = pack_pair(ls_grid_code(q, x.at[2 * i]), ls_grid_code(q, x.at[2 * i + 1]), LS_F16);
+        scale = q.scale;
     }
 
     __device__ __forceinline__ void store(Query<D> *query) const {
-        store_in(query->codes[first() / MMA_DEPTH][first() % MMA_DEPTH / 8]);
+        reinterpret_cast<Codes *>(query->codes)[lane_id()] = codes;
         if (lane_id() == 0) query->scale = scale;
     }
 
-    __device__ __forceinline__ void store_scale(Chunk<D> *chunk, unsigned key) const {
+    __device__ __forceinline__ void store(Chunk<D> *chunk, unsigned key) const {
+        uint4 *unit = unit_of(kind == KEY ? chunk->keys : chunk->values, key, first());
+        reinterpret_cast<Codes *>(unit)[first() % PER_LANE / OWN] = codes;
         if (lane_id() == 0) (kind == KEY ? chunk->key_scales : chunk->value_scales)[key] = scale;
-    }
-
-    __device__ __forceinline__ void store_codes(Chunk<D> *chunk, unsigned key) const {
-        if (kind == KEY) return store_in(chunk->keys[first() / MMA_DEPTH][key][first() % MMA_DEPTH / 8]);
-        store_value(&chunk->values[key / MMA_DEPTH][0][key % MMA_DEPTH / 8], 4, key % 8);
-    }
-
-    // As code `place` of octets[channel * stride]. The bytes lie in few banks, so neighbouring lanes go round those in
-    // different orders.
-    __device__ __forceinline__ void store_value(Octet *octets, unsigned stride, unsigned place) const {
-        LS_UNROLL
-        for (unsigned i = 0; i < 2 * OWN; i++) {
-            const unsigned byte = i % 4 ^ mma_member();
-            Octet &octet = octets[(first() + i / 4 * 2 + byte % 2) * stride];
-            reinterpret_cast<uint8_t *>(byte < 2 ? &octet.low : &octet.high)[place] = uint8_t(codes[i / 4] >> 8 * byte);
-        }
     }
 
   private:
     struct alignas(OWN < 4 ? 8 : 16) Run {
         float at[OWN];
+    };
+    struct alignas(2 * OWN) Codes {
+        uint32_t pairs[OWN / 2];
     };
 
     const ls_attention_op &a;
@@ -105,7 +93,7 @@ template <unsigned D, bool PLAIN> struct Head {
     const float *angles;
     bool normed;
     Run gammas, partner_gammas;
-    uint32_t codes[OWN / 2]; // as quantize_two gives them
+    Codes codes;
     float scale;
 
     LS_DEVICE unsigned first() { return lane_id() * OWN; }
@@ -125,6 +113,13 @@ template <unsigned D, bool PLAIN> struct Head {
         return x;
     }
 
+    __device__ __forceinline__ ls_quantizer quantizer(const Run &x) const {
+        if (kind == VALUE)
+            return ls_range_quantizer(__reduce_max_sync(ALL_LANES, largest_magnitude(x.at)), LS_VALUE_LIMIT);
+        const float squares = sum_of_squares(x);
+        return kind == QUERY ? ls_query_quantizer(squares, a.scale) : ls_grid_quantizer(squares);
+    }
+
     LS_DEVICE float sum_of_squares(Run x) {
         EACH_CHANNEL(i) x.at[i] *= x.at[i];
         LS_UNROLL
@@ -133,19 +128,6 @@ template <unsigned D, bool PLAIN> struct Head {
             if (i % (2 * step) == 0) x.at[i] += x.at[i + step];
         }
         return reduce_lanes(x.at[0], WARP, [](float u, float v) { return u + v; });
-    }
-
-    __device__ __forceinline__ void store_in(Octet &octet) const {
-        if constexpr (OWN == 2) {
-            store_two(octet, first() % 8, codes[0]);
-        } else {
-            LS_UNROLL
-            for (unsigned i = 0; i < OWN / 4; i++) {
-                const unsigned word = first() % 8 / 4 + i;
-                reinterpret_cast<uint32_t *>(&octet.high)[word] = __byte_perm(codes[2 * i], codes[2 * i + 1], 0x7632);
-                reinterpret_cast<uint32_t *>(&octet.low)[word] = __byte_perm(codes[2 * i], codes[2 * i + 1], 0x5410);
-            }
-        }
     }
 };
 

@@ -12,7 +12,7 @@
 // blocks, which leave a Partial for each chunk, and merge_kernel joins those in the contract's order.
 #include "backend/cuda/attention/head.cuh"
 
-constexpr unsigned BLOCK_HEADS = 8, MMA_ROWS = 16, KEY_TILES = LS_CHUNK / MMA_ROWS;
+constexpr unsigned BLOCK_HEADS = 8, KEY_TILES = LS_CHUNK / MMA_ROWS;
 // Half of a multiprocessor, as more warps than a matmul's. The first have a query each.
 constexpr unsigned WARPS = 16, THREADS = WARPS * WARP, KEY_WARP = WARPS - 2, VALUE_WARP = WARPS - 1;
 constexpr unsigned MOST_HELD = 8;             // chunks at a time: one for each g
@@ -27,9 +27,9 @@ template <unsigned D> struct alignas(16) Partial {
 };
 
 // What a block works out from a chunk.
-struct ChunkWork {
-    float dots[BLOCK_HEADS][LS_CHUNK + 4]; // padded for the banks
-    Octet weights[CHUNK_HALVES][BLOCK_HEADS][4];
+struct alignas(UNIT) ChunkWork {
+    float dots[BLOCK_HEADS][LS_CHUNK + 4]; // both padded for the banks
+    __half weights[BLOCK_HEADS][LS_CHUNK + PER_LANE];
     ls_chunk_summary summaries[BLOCK_HEADS];
 };
 
@@ -53,70 +53,92 @@ template <unsigned D> struct RowPlan {
 
 // ---- The steps, each for one warp ----
 
-template <unsigned D>
-LS_DEVICE void score_keys(ChunkWork &work, const Chunk<D> &chunk, const Query<D> *queries, unsigned tile) {
-    const unsigned t = mma_member(), key = tile * MMA_ROWS + mma_group();
-    CodeDots dots, more; // so that fewer of the mmas wait for each other
-    LS_UNROLL
-    for (unsigned step = 0; step < D / MMA_DEPTH; step++)
-        (step % 2 ? more : dots)
-            .add(chunk.keys[step][key][t], chunk.keys[step][key + 8][t], queries[mma_group()].codes[step][t]);
-    dots = {add_fours(dots.high, more.high), add_fours(dots.middle, more.middle), add_fours(dots.low, more.low)};
-    LS_UNROLL
-    for (unsigned r = 0; r < 2; r++) {
-        work.dots[2 * t][key + 8 * r] = dots.row(r).x;
-        work.dots[2 * t + 1][key + 8 * r] = dots.row(r).y;
-    }
+// For an mma's second operand, two steps at a time: the lane's place in rows of codes, one row for each head.
+LS_DEVICE uint4 load_heads(const void *rows, unsigned row_bytes, unsigned step) {
+    return load_matrices(static_cast<const char *>(rows) + lane_id() % 8 * row_bytes +
+                         (2 * step + lane_id() / 8) * UNIT);
 }
 
-// Of floats that are not NaN. With the lower bits of the negative ones turned over, they are in order as integers.
+template <unsigned D>
+LS_DEVICE void score_keys(ChunkWork &work, const Chunk<D> &chunk, const Query<D> *queries, unsigned tile) {
+    const SquareLane lane = SquareLane::down();
+    const auto keys = [&](unsigned step) {
+        return load_matrices(
+            chunk.keys[step / PANEL_STEPS].at(tile * MMA_ROWS + lane.row, step % PANEL_STEPS * 2 + lane.unit));
+    };
+    float4 dots = {}, more = {}; // so that fewer of the mmas wait for each other
+    LS_UNROLL
+    for (unsigned step = 0; step < D / MMA_DEPTH; step += 2) {
+        const uint4 q = load_heads(queries, sizeof *queries, step);
+        mma_halves(dots, keys(step), {q.x, q.y});
+        mma_halves(more, keys(step + 1), {q.z, q.w});
+    }
+    dots = add_fours(dots, more);
+    const unsigned head = 2 * mma_member(), key = tile * MMA_ROWS + mma_group();
+    work.dots[head][key] = dots.x;
+    work.dots[head + 1][key] = dots.y;
+    work.dots[head][key + 8] = dots.z;
+    work.dots[head + 1][key + 8] = dots.w;
+}
+
+// With the lower bits of the negative ones turned over, floats are in order as integers, and a GPU's NaN is on top.
 LS_DEVICE float warp_max(float x) {
     const auto ordered = [](int bits) { return bits < 0 ? bits ^ INT32_MAX : bits; };
     return __int_as_float(ordered(__reduce_max_sync(ALL_LANES, ordered(__float_as_int(x)))));
 }
 
-// A lane has two adjacent keys.
+// The contract's tree, from its second level on.
+LS_DEVICE float sum_keys(float x) {
+    LS_UNROLL
+    for (const unsigned distance : {16, 8, 1, 2, 4}) x += __shfl_xor_sync(ALL_LANES, x, distance);
+    return x;
+}
+
+// A lane has a key of each half.
 template <unsigned D>
-LS_DEVICE void chunk_softmax(ChunkWork &work, const Chunk<D> &chunk, unsigned head, float query_scale,
-                             KeyRange visible) {
-    const unsigned first = 2 * lane_id();
-    float x[2], row_max = -INFINITY;
+LS_DEVICE void chunk_softmax(ChunkWork &work, Chunk<D> &chunk, unsigned head, float query_scale, KeyRange visible) {
+    const unsigned keys[2] = {lane_id(), lane_id() + WARP};
+    float x[2], p[2], weights[2];
+    LS_UNROLL
+    for (unsigned i = 0; i < 2; i++)
+        x[i] = visible.has(keys[i]) ? work.dots[head][keys[i]] * chunk.key_scales[keys[i]] : -INFINITY;
+    const float level = ls_chunk_level(warp_max(max_or_nan(x[0], x[1])), query_scale);
     LS_UNROLL
     for (unsigned i = 0; i < 2; i++) {
-        const float score = (work.dots[head][first + i] * chunk.key_scales[first + i]) * query_scale;
-        row_max = fmaxf(row_max, x[i] = visible.has(first + i) ? score : -INFINITY);
+        const float probability = ls_key_probability(x[i], query_scale, level);
+        p[i] = visible.has(keys[i]) ? probability : 0.0F;
+        weights[i] = visible.has(keys[i]) ? probability * chunk.value_scales[keys[i]] : 0.0F;
     }
-    row_max = warp_max(row_max);
-    uint32_t row_sum = 0, size = 0;
+    const ls_chunk_summary summary =
+        ls_summarize_chunk(level, sum_keys(p[0] + p[1]), sum_keys(weights[0] + weights[1]));
     LS_UNROLL
-    for (unsigned i = 0; i < 2; i++) {
-        const float p = ls_exp(x[i] - row_max);
-        row_sum += integer_probability(p);
-        x[i] = visible.has(first + i) ? p * chunk.value_scales[first + i] : 0.0F;
-        size = max(size, ls_magnitude(x[i]));
-    }
-    const ls_quantizer q = ls_range_quantizer(__reduce_max_sync(ALL_LANES, size), LS_WEIGHT_LIMIT);
-    const ls_chunk_summary summary = {row_max, ls_chunk_row_sum(__reduce_add_sync(ALL_LANES, row_sum)), q.scale};
-    store_two(work.weights[first / MMA_DEPTH][head][first % MMA_DEPTH / 8], first % 8, quantize_two(x[0], x[1], q));
+    for (unsigned i = 0; i < 2; i++)
+        work.weights[head][keys[i]] = __float2half_rn(weights[i] * weight_multiplier(summary.unit));
     if (lane_id() == 0) work.summaries[head] = summary;
 }
 
-// The integer sums of weighted values, for this channel and the one 8 further, by heads 2t and 2t + 1.
-template <unsigned D> LS_DEVICE CodeDots sum_values(const ChunkWork &work, const Chunk<D> &chunk, unsigned channel) {
-    const unsigned t = mma_member();
-    CodeDots dots;
+// The integer sums of weighted values, for channels g and g + 8 of a tile of 16, by heads 2t and 2t + 1. A key that
+// is not visible has a weight of 0, and borrows the values of one that is.
+template <unsigned D>
+LS_DEVICE float4 sum_values(const ChunkWork &work, const Chunk<D> &chunk, unsigned tile, KeyRange visible) {
+    const SquareLane lane = SquareLane::across();
+    const auto values = [&](unsigned step) {
+        const unsigned key = visible.nearest(step * MMA_DEPTH + lane.row);
+        return load_matrices<true>(chunk.values[tile / PANEL_STEPS].at(key, tile % PANEL_STEPS * 2 + lane.unit));
+    };
+    float4 sums = {}, more = {};
     LS_UNROLL
-    for (unsigned half = 0; half < CHUNK_HALVES; half++)
-        dots.add(chunk.values[half][channel][t], chunk.values[half][channel + 8][t],
-                 work.weights[half][mma_group()][t]);
-    return dots;
+    for (unsigned step = 0; step < KEY_STEPS; step += 2) {
+        const uint4 w = load_heads(work.weights, sizeof *work.weights, step);
+        mma_halves(sums, values(step), {w.x, w.y});
+        mma_halves(more, values(step + 1), {w.z, w.w});
+    }
+    sums = add_fours(sums, more);
+    return {sums.x / WEIGHT_STEP, sums.y / WEIGHT_STEP, sums.z / WEIGHT_STEP, sums.w / WEIGHT_STEP};
 }
 
-// What ls_softmax_merge gives, from one exp: the other is of 0. Where a maximum is not finite they may differ, but then
-// a weight scale is NaN, and so is the result.
-LS_DEVICE ls_rescale rescale_of(float row_max, ls_chunk_summary chunk) {
-    const float smaller = ls_exp(-fabsf(row_max - chunk.row_max)), fresh = chunk.row_max > row_max ? 1 : smaller;
-    return {chunk.row_max > row_max ? smaller : 1, fresh, chunk.weight_scale * fresh};
+LS_DEVICE float sum_for(float4 sums, unsigned channel, unsigned head) {
+    return channel ? (head ? sums.w : sums.z) : (head ? sums.y : sums.x);
 }
 
 // A lane's share of a row's result, in the order of sum_values.
@@ -130,27 +152,28 @@ struct RunningSums {
             softmax[h] = ls_softmax_start(sinks, first_head + min(2 * mma_member() + h, heads - 1));
     }
 
-    // The rescaling comes from a running maximum alone, so group g works out that of chunk g, side by side with the
+    // The rescaling comes from the running level alone, so group g works out that of chunk g, side by side with the
     // rest.
     template <unsigned D>
-    __device__ __forceinline__ void merge(const ChunkWork *works, const Chunk<D> *chunks, unsigned count,
-                                          unsigned channel) {
+    __device__ __forceinline__ void merge(const ChunkWork *works, const Chunk<D> *chunks, unsigned count, unsigned tile,
+                                          KeyRange visible) {
         const unsigned g = mma_group(), t = mma_member();
-        float before[2] = {softmax[0].row_max, softmax[1].row_max};
+        float before[2] = {softmax[0].level, softmax[1].level};
         ls_rescale own[2];
 #pragma unroll 1
         for (unsigned c = 0; c < count; c++) {
             LS_UNROLL
             for (unsigned h = 0; h < 2; h++) {
-                softmax[h].row_max = fmaxf(softmax[h].row_max, works[c].summaries[2 * t + h].row_max);
-                if (c < g) before[h] = softmax[h].row_max;
+                softmax[h].level = fmaxf(softmax[h].level, works[c].summaries[2 * t + h].level);
+                if (c < g) before[h] = softmax[h].level;
             }
         }
         LS_UNROLL
-        for (unsigned h = 0; h < 2; h++) own[h] = rescale_of(before[h], works[min(g, count - 1)].summaries[2 * t + h]);
+        for (unsigned h = 0; h < 2; h++)
+            own[h] = ls_rescale_for(before[h], works[min(g, count - 1)].summaries[2 * t + h]);
 #pragma unroll 1
         for (unsigned c = 0; c < count; c++) {
-            const CodeDots dots = sum_values(works[c], chunks[c], channel);
+            const float4 dots = sum_values(works[c], chunks[c], tile, visible.after(c));
             const auto of_chunk = [=](float x) { return __shfl_sync(ALL_LANES, x, 4 * c + t); };
             LS_UNROLL
             for (unsigned h = 0; h < 2; h++) {
@@ -159,7 +182,7 @@ struct RunningSums {
                                                   of_chunk(own[h].row_sum));
                 LS_UNROLL
                 for (unsigned r = 0; r < 2; r++)
-                    sums[r][h] = ls_merge_sum(sums[r][h], running, h ? dots.row(r).y : dots.row(r).x, scale);
+                    sums[r][h] = ls_merge_sum(sums[r][h], running, sum_for(dots, r, h), scale);
             }
         }
     }
@@ -193,16 +216,15 @@ struct Share {
 
 // `partials` is at the chunk's, for the block's first head.
 template <unsigned D>
-LS_DEVICE void save_partials(Partial<D> *partials, unsigned stride, unsigned heads, const ChunkWork &work,
-                             const Chunk<D> &chunk, unsigned channel) {
-    const CodeDots dots = sum_values(work, chunk, channel);
+LS_DEVICE void save_partials(Partial<D> *partials, unsigned stride, unsigned heads, const ChunkWork &work, float4 dots,
+                             unsigned channel) {
     LS_UNROLL
     for (unsigned h = 0; h < 2; h++) {
         const unsigned head = 2 * mma_member() + h;
         Partial<D> &partial = partials[head * stride];
         if (head >= heads) continue;
-        partial.values[channel] = h ? dots.row(0).y : dots.row(0).x;
-        partial.values[channel + 8] = h ? dots.row(1).y : dots.row(1).x;
+        partial.values[channel] = sum_for(dots, 0, h);
+        partial.values[channel + 8] = sum_for(dots, 1, h);
         if (channel == 0) partial.summary = work.summaries[head];
     }
 }
@@ -213,12 +235,12 @@ LS_DEVICE void save_result(void *y, ls_type type, unsigned heads, unsigned head_
     LS_UNROLL
     for (unsigned h = 0; h < 2; h++) {
         const unsigned head = 2 * mma_member() + h;
-        // A row sum is from 1 up to the number of keys, unless the sums are NaN.
+        // A row sum is from about 2^-64 up to the number of keys, unless the sums are NaN.
         const float inverse = ls_fdiv_in_range(1, running.softmax[h].row_sum);
         LS_UNROLL
         for (unsigned r = 0; r < 2; r++)
             if (head < heads && channel + 8 * r < head_size)
-                set_float(y, type, head * head_size + channel + 8 * r, running.sums[r][h] * inverse);
+                set_float(y, type, head * head_size + channel + 8 * r, ls_attended(running.sums[r][h], inverse));
     }
 }
 
@@ -234,7 +256,7 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     BlockSpace<D> &space = *dynamic_shared<BlockSpace<D>>();
     Chunk<D> *chunks = dynamic_shared<Chunk<D>>(sizeof space);
     ChunkWork *works = reinterpret_cast<ChunkWork *>(chunks + plan.held);
-    const unsigned warp = uniform(warp_id()), channel = warp % CHANNEL_TILES * MMA_ROWS + mma_group();
+    const unsigned warp = uniform(warp_id()), tile = warp % CHANNEL_TILES, channel = tile * MMA_ROWS + mma_group();
     const auto fetch = [&](unsigned first) {
         if (warp < plan.held && first + warp < share.end)
             space.barrier.copy(chunks + warp, job.chunk(share.row, first + warp, share.kv_head), sizeof *chunks);
@@ -265,27 +287,26 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     for (unsigned first = share.begin, round = 0;; round++) {
         const unsigned count = min(plan.held, share.end - first);
         const bool last = first + count == share.end;
+        const KeyRange visible(share.row.position, a.window, first);
         space.barrier.wait(round);
-        if (stores && last) head.store_scale(chunks + count - 1, newest);
-        if (stores && last && warp == KEY_WARP) head.store_codes(chunks + count - 1, newest);
+        if (stores && last) head.store(chunks + count - 1, newest);
         __syncthreads();
 #pragma unroll 1
         for (unsigned i = warp; i < count * KEY_TILES; i += WARPS)
             score_keys(works[i / KEY_TILES], chunks[i / KEY_TILES], space.queries, i % KEY_TILES);
         __syncthreads();
-        if (stores && last && warp == VALUE_WARP) head.store_codes(chunks + count - 1, newest);
         const unsigned h = warp & ((1U << plan.head_bits) - 1);
 #pragma unroll 1
         for (unsigned c = warp >> plan.head_bits; c < count && h < share.heads; c += WARPS >> plan.head_bits)
-            chunk_softmax(works[c], chunks[c], h, space.queries[h].scale,
-                          KeyRange(share.row.position, a.window, first + c));
+            chunk_softmax(works[c], chunks[c], h, space.queries[h].scale, visible.after(c));
         __syncthreads();
         if (plan.parts > 1) {
 #pragma unroll 1
             for (unsigned c = warp / CHANNEL_TILES; c < count; c += WARPS / CHANNEL_TILES)
-                save_partials(partials + first + c, plan.chunks, share.heads, works[c], chunks[c], channel);
+                save_partials(partials + first + c, plan.chunks, share.heads, works[c],
+                              sum_values(works[c], chunks[c], tile, visible.after(c)), channel);
         } else if (warp < CHANNEL_TILES) {
-            running.merge(works, chunks, count, channel);
+            running.merge(works, chunks, count, tile, visible);
         }
         if (last) break;
         __syncthreads();
@@ -293,10 +314,7 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     }
     if (plan.parts == 1 && warp < CHANNEL_TILES)
         save_result(y, PLAIN ? LS_F32 : job.op.dst.type, share.heads, a.head_size, running, channel);
-    if (stores && share.leads) {
-        head.store_scale(cached, newest);
-        head.store_codes(cached, newest);
-    }
+    if (stores && share.leads) head.store(cached, newest);
 }
 
 // A lane for each channel. As above, the lanes work out the rescaling of 64 chunks side by side, and only the additions
@@ -306,7 +324,7 @@ LS_DEVICE float merge_partials(const Partial<D> *partials, unsigned chunks, unsi
     constexpr unsigned OWN = 2, BATCH = OWN * WARP, RUN = 8;
     __shared__ float4 all_rescales[HALF_WARPS][BATCH];
     float4 *rescale = all_rescales[warp_id()];
-    float row_max = start.row_max, row_sum = start.row_sum, sum = 0;
+    float level = start.level, row_sum = start.row_sum, sum = 0;
     for (unsigned left = chunks;; left -= BATCH, partials += BATCH) {
         ls_chunk_summary own[OWN];
         float values[BATCH];
@@ -318,16 +336,16 @@ LS_DEVICE float merge_partials(const Partial<D> *partials, unsigned chunks, unsi
             values[i] = i < left ? partials[i].values[channel] : 0.0F;
         }
 
-        float running = fmaxf(row_max, fmaxf(own[0].row_max, own[1].row_max));
+        float running = fmaxf(level, fmaxf(own[0].level, own[1].level));
         LS_UNROLL
         for (unsigned step = 1; step < WARP; step *= 2)
             running = fmaxf(running, __shfl_up_sync(ALL_LANES, running, step));
-        const float earlier = __shfl_up_sync(ALL_LANES, running, 1), before = lane_id() ? earlier : row_max;
-        row_max = __shfl_sync(ALL_LANES, running, WARP - 1);
+        const float earlier = __shfl_up_sync(ALL_LANES, running, 1), before = lane_id() ? earlier : level;
+        level = __shfl_sync(ALL_LANES, running, WARP - 1);
         __syncwarp();
         LS_UNROLL
         for (unsigned i = 0; i < OWN; i++) {
-            const ls_rescale f = rescale_of(i ? fmaxf(before, own[0].row_max) : before, own[i]);
+            const ls_rescale f = ls_rescale_for(i ? fmaxf(before, own[0].level) : before, own[i]);
             // Past the end, these add 0 times -0, which changes nothing.
             const bool present = OWN * lane_id() + i < left;
             rescale[OWN * lane_id() + i] =
@@ -341,7 +359,7 @@ LS_DEVICE float merge_partials(const Partial<D> *partials, unsigned chunks, unsi
             row_sum = ls_merge_sum(row_sum, f.x, f.w, f.y);
             sum = ls_merge_sum(sum, f.x, values[i], f.z);
         }
-        if (left <= BATCH) return sum * (1.0F / row_sum);
+        if (left <= BATCH) return ls_attended(sum, 1.0F / row_sum);
     }
 }
 
@@ -389,7 +407,7 @@ template <unsigned D> static Division divide(const ls_cuda_pass *pass, size_t it
 template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t chunks, bool stores) {
     const ls_attention_op &a = op->attention;
     if (a.window) chunks = LS_MIN(chunks, LS_CEIL_DIV(a.window - 1, LS_CHUNK) + size_t(1));
-    const Job<D> job = job_of<D>(pass, op, rows);
+    const Job<D> job = job_of<D>(pass, op);
     RowPlan<D> plan = {};
     plan.partials = static_cast<Partial<D> *>(pass->scratch);
     plan.chunks = unsigned(chunks);

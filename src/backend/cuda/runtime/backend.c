@@ -200,6 +200,7 @@ typedef struct {
     bool outdated; /* ...and pages that it used have been replaced since */
     bool failed;   /* the last run did */
     ls_cuda_tile *tiles;
+    size_t most_tile_rows;
     uint32_t *matches; /* see was_expected */
     cached_graph graphs[GRAPHS];
     size_t graphs_made;
@@ -259,6 +260,10 @@ static ls_status ready_plan(cuda_executor *e, const ls_plan *plan, ls_error *err
     e->tiles = ls_calloc(plan->max_rows, sizeof *e->tiles);
     e->matches = ls_calloc(plan->max_rows, sizeof *e->matches);
     if (!e->tiles || !e->matches) return ls_out_of_memory(err);
+    e->most_tile_rows = plan->max_rows;
+    for (const ls_op *op = plan->ops; op < plan->ops + plan->count; op++)
+        if (op->kind == LS_OP_ATTENTION)
+            e->most_tile_rows = LS_MIN(e->most_tile_rows, ls_cuda_most_tile_rows(&e->pass, &op->attention));
 
     const size_t row_bytes =
         sizeof(ls_batch_row) + 2 * sizeof(uint32_t) + sizeof(ls_sample_args) + sizeof(ls_cuda_tile);
@@ -363,15 +368,17 @@ static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch, bool n
         shape.cuts |= ls_sample_has_cuts(&batch->samples[i]);
     }
     size_t chunks = LEAST_SPLIT_CHUNKS; /* a power of two, so that a growing sequence seldom needs a new graph */
+    size_t sequences = 0;
     for (uint32_t r = 0; r < batch->row_count; r++) {
-        if (r == 0 || batch->rows[r].sequence != batch->rows[r - 1].sequence ||
-            e->tiles[shape.tiles - 1].count == LS_CUDA_TILE_ROWS)
+        const bool starts = r == 0 || batch->rows[r].sequence != batch->rows[r - 1].sequence;
+        sequences += starts;
+        if (starts || e->tiles[shape.tiles - 1].count == e->most_tile_rows)
             e->tiles[shape.tiles++] = (ls_cuda_tile){r, 0};
         e->tiles[shape.tiles - 1].count++;
         while (chunks * LS_CHUNK <= batch->rows[r].position + next) chunks *= 2;
     }
-    shape.apart = shape.tiles == shape.rows;
-    if (shape.rows <= LS_CUDA_SPLIT_ROWS || shape.rows <= 2 * shape.tiles) { /* tiles would be mostly empty */
+    shape.apart = sequences == shape.rows;
+    if (shape.rows <= LS_CUDA_SPLIT_ROWS || shape.rows <= 2 * sequences) { /* tiles would be mostly empty */
         shape.split_chunks = LS_MIN(chunks, e->plan->max_pages);
         shape.tiles = 0;
     }

@@ -11,11 +11,11 @@ extern "C" {
 #endif
 
 enum {
-    LS_CUDA_TILE_ROWS = 64,     /* of one sequence, that a block takes through attention together */
     LS_CUDA_SPLIT_ROWS = 8,     /* so few cannot fill the device tile by tile */
     LS_CUDA_SPLIT_CHUNKS = 4096 /* the most (row, chunk) pairs whose results a second kernel merges */
 };
 
+/* Rows of one sequence, that a block takes through attention together. */
 typedef struct {
     uint32_t first, count;
 } ls_cuda_tile;
@@ -96,6 +96,7 @@ typedef struct {
 cudaError_t ls_cuda_repack_grid(const ls_matrix *to, const ls_matrix *from, size_t panels);
 
 size_t ls_cuda_chunk_bytes(size_t head_size);
+size_t ls_cuda_most_tile_rows(const ls_cuda_pass *pass, const ls_attention_op *a);
 
 #ifdef __cplusplus
 }
