@@ -13,12 +13,17 @@ typedef struct {
 
 #define SCALE 0.6F
 
-/* Feeds the tokens `step` at a time, into the smallest cache that allows it. */
-static void attend(ls_queue *q, sizes s, const operands *o, size_t step) {
+/* The smallest that takes `step` tokens at a time. */
+static ls_kv_cache make_cache(ls_queue *q, sizes s, size_t step) {
     ls_kv_cache cache = {.capacity = s.window ? s.window + step - 1 : s.tokens, s.kv_heads, s.head_size, s.window};
     const size_t bytes = ls_kv_cache_bytes(q->device, &cache);
     cache.buffer.memory = check_upload(check_device(ls_device_name(q->device)), check_memory(bytes), bytes);
     check_scratch(q, ls_attention_scratch_bytes(q->device, &cache, step, s.heads));
+    return cache;
+}
+
+static void attend(ls_queue *q, sizes s, const operands *o, size_t step) {
+    const ls_kv_cache cache = make_cache(q, s, step);
     for (size_t first = 0; first < s.tokens; first += step) {
         const size_t count = LS_MIN(step, s.tokens - first);
         const ls_view keys = check_rows_of(o->keys, first, count), values = check_rows_of(o->values, first, count);
@@ -82,6 +87,24 @@ static void a_nan_reaches_only_the_queries_that_see_it(void **state) {
     }
 }
 
+/* Only the keys that the queries see are ever stored. */
+static void a_window_may_start_within_a_chunk(void **state) {
+    ls_queue q = check_queue(*state);
+    enum { WINDOW = 30, FIRST = 90, QUERIES = 40, STORED = WINDOW - 1 + QUERIES };
+    const sizes s = {4, 2, 64, 200, WINDOW};
+    const operands o = random_operands(&q, s, ORDINARY, plain);
+    attend(&q, s, &o, s.tokens);
+    const size_t position = FIRST + s.window - 1, width = s.heads * s.head_size;
+    const float *want = check_read(&q, o.y) + position * width;
+    const ls_kv_cache cache = make_cache(&q, s, STORED);
+    const ls_view keys = check_rows_of(o.keys, FIRST, STORED), values = check_rows_of(o.values, FIRST, STORED);
+    const ls_view queries = check_rows_of(o.queries, position, QUERIES),
+                  y = check_view(&q, NULL, QUERIES, width, plain);
+    assert_ok(ls_kv_store(&q, &cache, &keys, &values, FIRST, &err));
+    assert_ok(ls_attention(&q, &y, &queries, &cache, position, SCALE, &err));
+    check_same_bits(want, check_read(&q, y), QUERIES * width, "from position %d", FIRST);
+}
+
 /* The portable back end takes all the tokens at once, and the others in steps. */
 static check_result stepped_case(ls_queue *q, size_t index) {
     static const size_t steps[] = {1, 7, 33, 130};
@@ -99,6 +122,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(attention_matches_float64, "cpu:portable"),
         ON_ALL_DEVICES(a_nan_reaches_only_the_queries_that_see_it),
+        ON_ALL_DEVICES(a_window_may_start_within_a_chunk),
         ON_FAST_DEVICES(any_steps_equal_the_portable),
     };
     check_select(argc, argv);

@@ -67,9 +67,47 @@ static void every_f16_decodes_and_rounds_to_even(void **state) {
 
 static void rounding_ties_go_to_even(void **state) {
     (void)state;
-    const float x[] = {0.5F, 1.5F, 2.5F, -0.5F, -1.5F, -126.5F, 0.50000006F, LS_PROBABILITY_ONE};
+    const float x[] = {0.5F, 1.5F, 2.5F, -0.5F, -1.5F, -126.5F, 0.50000006F, 0x1p22F};
     const int32_t want[] = {0, 2, 2, 0, -2, -126, 1, 1 << 22};
     for (size_t i = 0; i < LS_COUNT(x); i++) assert_int_equal(ls_round(x[i]), want[i]);
+}
+
+static void key_probabilities_are_powers_of_two(void **state) {
+    (void)state;
+    for (int i = 0; i <= 70000; i++) {
+        const float x = 5 - (float)i / 1000;
+        const double want = exp2(fmax(x - 5.0, -LS_OCTAVES));
+        assert_near(ls_key_probability(x, 1, 5), want, 7.7e-5 * want);
+    }
+}
+
+/* Otherwise a chunk's probabilities could all be too small to count. */
+static void the_largest_score_is_within_an_octave_of_its_level(void **state) {
+    (void)state;
+    for (int i = 0; i < 100000; i++) {
+        const float x = ldexpf((float)(int32_t)check_random(), i % 80 - 50), scale = (float)(check_random() % 9999) / 7;
+        const float p = ls_key_probability(x, scale, ls_chunk_level(x, scale));
+        assert_true(p > 0.499F && p <= 1);
+    }
+}
+
+static void weight_codes_round_as_f16_does(void **state) {
+    (void)state;
+    for (int i = 0; i < 4 << 14; i++) {
+        const float y = (float)i / 4, want = y < 1024 ? rintf(y) : ls_f16_to_f32(ls_f32_to_f16(y));
+        assert_true(ls_weight_code(y / 32, 1.0F / 32) == want);
+    }
+}
+
+/* Equal weights all round the same way. */
+static void weighted_values_stay_under_24_bits(void **state) {
+    (void)state;
+    for (int keys = 1; keys <= LS_CHUNK; keys++)
+        for (int i = 4096; i < 8192; i++) {
+            const float weight = (float)i / 4096, unit = ls_weight_unit((float)keys * weight);
+            const float most = (float)keys * ls_weight_code(weight, unit) * LS_VALUE_LIMIT;
+            assert_true(most < 0x1p24F && most > 0.98F * 0x1p23F);
+        }
 }
 
 static void the_magic_start_gives_the_plain_product(void **state) {
@@ -146,6 +184,10 @@ int main(void) {
         TEST(activations_are_accurate_and_finite),
         TEST(every_f16_decodes_and_rounds_to_even),
         TEST(rounding_ties_go_to_even),
+        TEST(key_probabilities_are_powers_of_two),
+        TEST(the_largest_score_is_within_an_octave_of_its_level),
+        TEST(weight_codes_round_as_f16_does),
+        TEST(weighted_values_stay_under_24_bits),
         TEST(the_magic_start_gives_the_plain_product),
         TEST(f64_exp_and_log_match_the_system),
         TEST(rope_angles_hold_at_long_range),

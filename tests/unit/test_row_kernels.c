@@ -45,11 +45,11 @@ static void heads_round_to_the_nearest_code(void **state) {
     (void)state;
     const float *x = check_floats(100, SPREAD);
     int16_t key[LS_MAX_HEAD], value[LS_MAX_HEAD];
-    const double key_step = norm(x, 100) / LS_KEY_RADIUS, value_step = largest(x, 100) / LS_VALUE_LIMIT;
+    const double key_step = norm(x, 100) / LS_GRID_RADIUS, value_step = largest(x, 100) / LS_VALUE_LIMIT;
     assert_near(portable->quantize_key(key, x, 100), key_step, 3 * ULP * key_step);
     assert_near(portable->quantize_value(value, x, 100), value_step, ULP * value_step);
     for (size_t i = 0; i < 100; i++) {
-        assert_near(key[i], x[i] / key_step, 0.51);
+        assert_near(key[i], x[i] / key_step, fabs(x[i] / key_step) < LS_GRID_EVENS ? 0.501 : 1.001);
         assert_near(value[i], x[i] / value_step, 0.501);
     }
 }
@@ -96,6 +96,9 @@ static void compare_head(const ls_cpu_kernels *fast, size_t n, check_flavour fla
     check_same_bits(want, got, n, "rope");
     const size_t bytes = ls_padded_head(n) * sizeof(int16_t);
     int16_t *want_codes = check_memory(bytes), *got_codes = check_memory(bytes);
+    check_same_bits(&(float){portable->quantize_query(want_codes, x, n, *angles)},
+                    &(float){fast->quantize_query(got_codes, x, n, *angles)}, 1, "query of %zu", n);
+    assert_memory_equal(want_codes, got_codes, bytes);
     check_same_bits(&(float){portable->quantize_key(want_codes, x, n)}, &(float){fast->quantize_key(got_codes, x, n)},
                     1, "key of %zu", n);
     assert_memory_equal(want_codes, got_codes, bytes);

@@ -32,10 +32,10 @@ static const float *read_head(const ls_cpu_job *job, float *buffer, ls_rows head
     return ls_cpu_read(job, buffer, heads, row, head * size, size);
 }
 
-static float rotate_and_quantize(const ls_cpu_job *job, int16_t *codes, ls_rows heads, const float *gamma, size_t row,
+/* A query's or a key's head, as it is quantized. */
+static const float *rotated_head(const ls_cpu_job *job, float *buffer, ls_rows heads, const float *gamma, size_t row,
                                  size_t head) {
     const ls_attention_op *a = &job->op->attention;
-    float buffer[LS_MAX_HEAD];
     const float *x = read_head(job, buffer, heads, row, head);
     if (gamma) {
         ls_cpu_rms_norm(job->kernels, buffer, x, gamma, a->head_size, a->epsilon);
@@ -45,7 +45,7 @@ static float rotate_and_quantize(const ls_cpu_job *job, int16_t *codes, ls_rows 
         job->kernels->rope(buffer, x, ls_row_at(a->angles, row), a->head_size);
         x = buffer;
     }
-    return job->kernels->quantize_key(codes, x, a->head_size);
+    return x;
 }
 
 static void store_heads(void *argument, size_t begin, size_t end, size_t worker) {
@@ -60,11 +60,13 @@ static void store_heads(void *argument, size_t begin, size_t end, size_t worker)
         ls_kv_chunk *chunk = chunk_at(job, row.sequence, row.position, kv_head);
         int16_t codes[LS_MAX_HEAD];
         float buffer[LS_MAX_HEAD];
-        chunk->key_scales[key] = rotate_and_quantize(job, codes, a->keys, a->key_norm, r, kv_head);
+        const float *rotated = rotated_head(job, buffer, a->keys, a->key_norm, r, kv_head);
+        chunk->key_scales[key] = job->kernels->quantize_key(codes, rotated, a->head_size);
         for (size_t c = 0; c < padded; c += 2)
             memcpy(chunk->codes + ls_key_index(key, c, padded), codes + c, 2 * sizeof *codes);
         const float *value = read_head(job, buffer, a->values, r, kv_head);
         chunk->value_scales[key] = job->kernels->quantize_value(codes, value, a->head_size);
+        if (isnan(chunk->key_scales[key])) chunk->value_scales[key] = NAN;
         for (size_t c = 0; c < padded; c++) chunk->codes[ls_value_index(key, c, padded)] = codes[c];
     }
 }
@@ -75,7 +77,9 @@ static size_t sharing_heads(const ls_attention_op *a) { return a->heads / a->kv_
 
 static void start_query(const ls_cpu_job *job, ls_query *query, size_t row, size_t head) {
     const ls_attention_op *a = &job->op->attention;
-    query->scale = rotate_and_quantize(job, query->codes, job->op->src, a->query_norm, row, head) * a->scale;
+    float buffer[LS_MAX_HEAD];
+    const float *rotated = rotated_head(job, buffer, job->op->src, a->query_norm, row, head);
+    query->scale = job->kernels->quantize_query(query->codes, rotated, a->head_size, a->scale);
     query->position = row_at(job, row).position;
     query->oldest = ls_oldest_key(query->position, a->window);
     query->softmax = ls_softmax_start(a->sinks, head);
@@ -84,8 +88,7 @@ static void start_query(const ls_cpu_job *job, ls_query *query, size_t row, size
 
 static void finish_query(const ls_cpu_job *job, ls_query *query, size_t row, size_t head) {
     const size_t size = job->op->attention.head_size;
-    const float inverse = 1.0F / query->softmax.row_sum;
-    for (size_t c = 0; c < size; c++) query->sums[c] *= inverse;
+    job->kernels->finish(query, size);
     ls_cpu_write(job, job->op->dst, row, head * size, query->sums, size);
 }
 

@@ -72,7 +72,8 @@ LS_INLINE void ls_finish_block(ls_code_span *span, size_t b, ls_layout l, float 
 /* Keys and values are both panels of 16 lanes with a pair of 16-bit codes in each, so one product serves both:
  * keys are [key / 16][channel / 2][key % 16][2], and values [channel / 16][key / 2][channel % 16][2]. */
 typedef struct {
-    float key_scales[LS_CHUNK], value_scales[LS_CHUNK];
+    float key_scales[LS_CHUNK];
+    float value_scales[LS_CHUNK]; /* NaN too if the key's is, which spares a kernel from looking for NaN scores */
     int16_t codes[];
 } ls_kv_chunk;
 
@@ -92,7 +93,7 @@ LS_INLINE size_t ls_value_index(size_t key, size_t channel, size_t padded) {
 typedef struct {
     alignas(LS_VECTOR_BYTES) float sums[LS_MAX_HEAD];
     int16_t codes[LS_MAX_HEAD];
-    float scale;               /* of the codes, times the scale of the scores */
+    float scale;               /* see ls_query_quantizer */
     uint32_t oldest, position; /* the first and the last key that it sees */
     ls_softmax_state softmax;
 } ls_query;
@@ -197,7 +198,8 @@ typedef struct {
     /* Rotate channels i and i + n / 2, or 2i and 2i + 1, by the angles [cosines, sines]. y may be x. */
     void (*rope)(float *y, const float *x, const float *angles, size_t n);
     void (*rope_adjacent)(float *y, const float *x, const float *angles, size_t n);
-    /* Both write ls_padded_head(n) codes and return the scale. Queries are quantized as keys are. */
+    /* Each writes ls_padded_head(n) codes and returns their scale. */
+    float (*quantize_query)(int16_t *codes, const float *x, size_t n, float score_scale);
     float (*quantize_key)(int16_t *codes, const float *x, size_t n);
     float (*quantize_value)(int16_t *codes, const float *x, size_t n);
     /* Scores, softmax and weighted values for one chunk. Each query sees some of its keys, and the queries' positions
@@ -205,6 +207,7 @@ typedef struct {
     void (*attend)(ls_partial *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit);
     /* Merges a partial result into each query. A query takes its chunks in order. */
     void (*accumulate)(ls_query *queries, const ls_partial *partials, size_t count, size_t head_size);
+    void (*finish)(ls_query *query, size_t head_size); /* turns its sums into its results */
 
     /* The id with the largest ls_token_key. */
     size_t (*argmax)(const float *logits, size_t n);

@@ -55,4 +55,9 @@ static inline void ls_rope_angles(float *restrict angles, const uint64_t *steps,
     }
 }
 
+static inline void ls_finish_query(ls_query *query, size_t head_size) {
+    const float inverse = 1.0F / query->softmax.row_sum;
+    for (size_t c = 0; c < ls_padded_head(head_size); c++) query->sums[c] = ls_attended(query->sums[c], inverse);
+}
+
 #endif

@@ -236,42 +236,56 @@ static void rope_adjacent(float *y, const float *x, const float *angles, size_t 
     }
 }
 
-static float quantize_head(int16_t *codes, const float *x, size_t n, ls_quantizer q) {
+static float head_on_grid(int16_t *codes, const float *x, size_t n, ls_quantizer q) {
+    for (size_t i = 0; i < ls_padded_head(n); i++) codes[i] = (int16_t)(i < n ? ls_grid_code(q, x[i]) : 0);
+    return q.scale;
+}
+
+static float quantize_query(int16_t *codes, const float *x, size_t n, float score_scale) {
+    return head_on_grid(codes, x, n, ls_query_quantizer(sum_of_squares(x, n), score_scale));
+}
+
+static float quantize_key(int16_t *codes, const float *x, size_t n) {
+    return head_on_grid(codes, x, n, ls_grid_quantizer(sum_of_squares(x, n)));
+}
+
+static float quantize_value(int16_t *codes, const float *x, size_t n) {
+    const ls_quantizer q = ls_range_quantizer(largest_magnitude(x, n), LS_VALUE_LIMIT);
     for (size_t i = 0; i < ls_padded_head(n); i++) codes[i] = (int16_t)(i < n ? ls_quantize(q, x[i]) : 0);
     return q.scale;
 }
 
-static float quantize_key(int16_t *codes, const float *x, size_t n) {
-    return quantize_head(codes, x, n, ls_key_quantizer(sum_of_squares(x, n)));
-}
-
-static float quantize_value(int16_t *codes, const float *x, size_t n) {
-    return quantize_head(codes, x, n, ls_range_quantizer(largest_magnitude(x, n), LS_VALUE_LIMIT));
+/* The tree of ls_summarize_chunk. */
+static float sum_over_keys(const float terms[LS_CHUNK]) {
+    float t[LS_CHUNK];
+    memcpy(t, terms, sizeof t);
+    for (size_t half = LS_CHUNK / 2; half >= 8; half /= 2)
+        for (size_t k = 0; k < half; k++) t[k] = t[k] + t[k + half];
+    return ((t[0] + t[1]) + (t[2] + t[3])) + ((t[4] + t[5]) + (t[6] + t[7]));
 }
 
 static void attend_one(ls_partial *out, const ls_query *query, const ls_kv_chunk *chunk, ls_key_range keys,
                        size_t head_size) {
     const size_t padded = ls_padded_head(head_size);
-    float scores[LS_CHUNK], row_max = -INFINITY;
+    float x[LS_CHUNK], largest = -INFINITY;
     for (size_t k = keys.begin; k < keys.end; k++) {
         int32_t dot = 0;
         for (size_t c = 0; c < head_size; c++) dot += query->codes[c] * chunk->codes[ls_key_index(k, c, padded)];
-        scores[k] = ((float)dot * chunk->key_scales[k]) * query->scale;
-        if (scores[k] > row_max) row_max = scores[k];
+        x[k] = (float)dot * chunk->key_scales[k];
+        if (x[k] > largest || isnan(x[k])) largest = x[k];
     }
 
-    float weights[LS_CHUNK] = {0};
-    uint32_t row_sum = 0;
+    const float level = ls_chunk_level(largest, query->scale);
+    float probabilities[LS_CHUNK] = {0}, weights[LS_CHUNK] = {0};
     for (size_t k = keys.begin; k < keys.end; k++) {
-        const float p = ls_exp(scores[k] - row_max);
-        if (!isnan(p)) row_sum += (uint32_t)ls_round(p * LS_PROBABILITY_ONE); /* NaN stays in the weights */
-        weights[k] = p * chunk->value_scales[k];
+        probabilities[k] = ls_key_probability(x[k], query->scale, level);
+        weights[k] = probabilities[k] * chunk->value_scales[k];
     }
-    int16_t codes[LS_CHUNK];
-    const float weight_scale = quantize_head(codes, weights, LS_CHUNK,
-                                             ls_range_quantizer(largest_magnitude(weights, LS_CHUNK), LS_WEIGHT_LIMIT));
+    out->summary = ls_summarize_chunk(level, sum_over_keys(probabilities), sum_over_keys(weights));
 
-    out->summary = (ls_chunk_summary){row_max, ls_chunk_row_sum(row_sum), weight_scale};
+    int32_t codes[LS_CHUNK] = {0};
+    for (size_t k = keys.begin; k < keys.end && !isnan(out->summary.unit); k++)
+        codes[k] = ls_round(ls_weight_code(weights[k], out->summary.unit));
     for (size_t c = 0; c < head_size; c++) {
         int32_t dot = 0;
         for (size_t k = keys.begin; k < keys.end; k++) dot += codes[k] * chunk->codes[ls_value_index(k, c, padded)];
@@ -365,10 +379,12 @@ const ls_cpu_kernels ls_kernels_portable = {
     .angles = ls_rope_angles,
     .rope = rope,
     .rope_adjacent = rope_adjacent,
+    .quantize_query = quantize_query,
     .quantize_key = quantize_key,
     .quantize_value = quantize_value,
     .attend = attend,
     .accumulate = accumulate,
+    .finish = ls_finish_query,
     .argmax = argmax,
     .probabilities = probabilities,
 };

@@ -63,32 +63,55 @@ LS_INLINE ls_vf mask_keys(ls_vf x, ls_vf hidden, size_t k, ls_key_range keys) {
     return keys.begin > k ? ls_vf_select(ls_mask_first(keys.begin - k), hidden, x) : x;
 }
 
+/* ls_key_probability, lane by lane. */
+LS_INLINE ls_vf key_probabilities(ls_vf x, float query_scale, float level) {
+    const ls_vf magic = ls_vf_splat(LS_MAGIC), octaves = ls_vf_splat(-LS_OCTAVES);
+    ls_vf depth = ls_vf_fma(x, ls_vf_splat(query_scale * (-1 / LS_OCTAVES)), ls_vf_splat(level * (1 / LS_OCTAVES)));
+    depth = ls_vf_saturate(depth);
+    const ls_vf shifted = ls_vf_fma(depth, octaves, magic), f = ls_vf_fma(depth, octaves, ls_vf_sub(magic, shifted));
+    ls_vf fraction = ls_vf_fma(ls_vf_splat(LS_EXP2_C3), f, ls_vf_splat(LS_EXP2_C2));
+    fraction = ls_vf_fma(ls_vf_fma(fraction, f, ls_vf_splat(LS_EXP2_C1)), f, ls_vf_splat(LS_EXP2_C0));
+    return ls_vf_from_bits(ls_vi_add(ls_vf_bits(fraction), ls_vi_left(ls_vf_bits(shifted), 23)));
+}
+
+/* ls_weight_code, likewise. */
+LS_INLINE ls_vi weight_codes(ls_vf weights, float unit) {
+    const ls_vf y = ls_vf_mul(weights, ls_vf_splat(ls_power_inverse(unit)));
+    const ls_vi power = ls_vi_add(ls_vi_and(ls_vf_bits(y), ls_vi_splat(LS_INFINITY_BITS)), ls_vi_splat(13 << 23));
+    const ls_vf magic = ls_vf_from_bits(ls_vi_max(power, ls_vf_bits(ls_vf_splat(LS_POW2(23)))));
+    return ls_vf_round(ls_vf_sub(ls_vf_add(y, magic), magic));
+}
+
+/* The tree of ls_summarize_chunk. */
+LS_INLINE float sum_over_keys(const ls_vf terms[KEY_PANELS]) {
+    return ls_vf_sum_of_halves(ls_vf_add(ls_vf_add(terms[0], terms[2]), ls_vf_add(terms[1], terms[3])));
+}
+
 /* Turns a query's integer dots with the visible keys into integer weights, with zeros for the rest. */
-LS_INLINE ls_chunk_summary chunk_softmax(int16_t *weights, const int32_t *dots, float query_scale,
+LS_INLINE ls_chunk_summary chunk_softmax(int16_t *codes, const int32_t *dots, float query_scale,
                                          const ls_kv_chunk *chunk, ls_key_range keys) {
     const ls_vf lowest = ls_vf_splat(-INFINITY), zero = ls_vf_splat(0);
     const size_t panels = LS_CEIL_DIV(keys.end, LS_LANES);
-    ls_vf x[KEY_PANELS], maxima = lowest;
+    ls_vf x[KEY_PANELS], probabilities[KEY_PANELS], weights[KEY_PANELS], maxima = lowest;
     for (size_t p = 0, k = 0; p < panels; p++, k += LS_LANES) {
-        const ls_vf dot = ls_vf_from_int(ls_vi_load(dots + k));
-        x[p] = ls_vf_mul(ls_vf_mul(dot, ls_vf_load(chunk->key_scales + k, LS_LANES)), ls_vf_splat(query_scale));
-        x[p] = mask_keys(x[p], lowest, k, keys);
-        maxima = ls_vf_max(x[p], maxima);
+        x[p] = ls_vf_mul(ls_vf_from_int(ls_vi_load(dots + k)), ls_vf_load(chunk->key_scales + k, LS_LANES));
+        maxima = ls_vf_max(mask_keys(x[p], lowest, k, keys), maxima);
     }
-    const float row_max = ls_vf_largest(maxima);
+    const float level = ls_chunk_level(ls_vf_largest(maxima), query_scale);
 
-    ls_vi row_sum = ls_vi_splat(0), size = ls_vi_splat(0);
-    for (size_t p = 0, k = 0; p < panels; p++, k += LS_LANES) {
-        const ls_vf e = ls_vf_exp(ls_vf_sub(x[p], ls_vf_splat(row_max)));
-        row_sum = ls_vi_add(row_sum, ls_vf_round(ls_vf_mul(ls_vf_max(e, zero), ls_vf_splat(LS_PROBABILITY_ONE))));
-        x[p] = ls_vf_mul(e, ls_vf_load(chunk->value_scales + k, LS_LANES));
-        x[p] = mask_keys(x[p], zero, k, keys);
-        size = ls_vi_max(size, ls_vf_magnitude(x[p]));
+    for (size_t p = 0, k = 0; p < KEY_PANELS; p++, k += LS_LANES) {
+        probabilities[p] = weights[p] = zero;
+        if (p >= panels) continue;
+        const ls_vf all = key_probabilities(x[p], query_scale, level);
+        probabilities[p] = mask_keys(all, zero, k, keys);
+        weights[p] = mask_keys(ls_vf_mul(all, ls_vf_load(chunk->value_scales + k, LS_LANES)), zero, k, keys);
     }
-    const ls_quantizer q = ls_range_quantizer((uint32_t)ls_vi_largest(size), LS_WEIGHT_LIMIT);
-    for (size_t p = 0; p < KEY_PANELS; p++)
-        ls_vi_store_i16(weights + p * LS_LANES, p < panels ? ls_vf_quantize(q, x[p]) : ls_vi_splat(0));
-    return (ls_chunk_summary){row_max, ls_chunk_row_sum((uint32_t)ls_vi_total(row_sum)), q.scale};
+    const ls_chunk_summary summary = ls_summarize_chunk(level, sum_over_keys(probabilities), sum_over_keys(weights));
+    for (size_t p = 0; p < KEY_PANELS; p++) {
+        const bool has_codes = p < panels && !isnan(summary.unit);
+        ls_vi_store_i16(codes + p * LS_LANES, has_codes ? weight_codes(weights[p], summary.unit) : ls_vi_splat(0));
+    }
+    return summary;
 }
 
 void LS_ISA(ls_attend)(ls_partial *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit) {

@@ -18,16 +18,20 @@ static uint32_t largest_magnitude(const float *x, size_t n) {
     return (uint32_t)ls_vi_largest(size);
 }
 
-static void quantize_grid(ls_grid_span *out, const float *x, size_t n) {
-    const ls_quantizer q = ls_grid_quantizer(LS_ISA(ls_sum_of_squares)(x, n));
-    out->scale = q.scale;
+/* ls_grid_code for `padded` elements, of which x has the first n. Returns the scale. */
+LS_INLINE float grid_codes(int16_t *codes, size_t padded, const float *x, size_t n, ls_quantizer q) {
     if (q.multiplier == 0) n = 0;
-    for (size_t i = 0; i < LS_SPAN; i += LS_LANES) { /* ls_grid_code */
+    for (size_t i = 0; i < padded; i += LS_LANES) {
         const ls_vf y = ls_vf_mul(ls_vf_load_padded(x, i, n), ls_vf_splat(q.multiplier));
         const ls_vf magic = ls_vf_select(ls_vf_less(ls_vf_from_bits(ls_vf_magnitude(y)), ls_vf_splat(LS_GRID_EVENS)),
                                          ls_vf_splat(LS_MAGIC), ls_vf_splat(2 * LS_MAGIC));
-        ls_vi_store_i16(out->codes + i, ls_vf_round(ls_vf_sub(ls_vf_add(y, magic), magic)));
+        ls_vi_store_i16(codes + i, ls_vf_round(ls_vf_sub(ls_vf_add(y, magic), magic)));
     }
+    return q.scale;
+}
+
+static void quantize_grid(ls_grid_span *out, const float *x, size_t n) {
+    out->scale = grid_codes(out->codes, LS_SPAN, x, n, ls_grid_quantizer(LS_ISA(ls_sum_of_squares)(x, n)));
 }
 
 static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer q) {
@@ -130,17 +134,18 @@ static void rope_adjacent(float *y, const float *x, const float *angles, size_t 
     }
 }
 
-static float quantize_head(int16_t *codes, const float *x, size_t n, ls_quantizer q) {
-    for (size_t i = 0; i < n; i += LS_LANES) ls_vi_store_i16(codes + i, ls_vf_quantize(q, ls_vf_load(x + i, n - i)));
-    return q.scale;
+static float quantize_query(int16_t *codes, const float *x, size_t n, float score_scale) {
+    return grid_codes(codes, ls_padded_head(n), x, n, ls_query_quantizer(LS_ISA(ls_sum_of_squares)(x, n), score_scale));
 }
 
 static float quantize_key(int16_t *codes, const float *x, size_t n) {
-    return quantize_head(codes, x, n, ls_key_quantizer(LS_ISA(ls_sum_of_squares)(x, n)));
+    return grid_codes(codes, ls_padded_head(n), x, n, ls_grid_quantizer(LS_ISA(ls_sum_of_squares)(x, n)));
 }
 
 static float quantize_value(int16_t *codes, const float *x, size_t n) {
-    return quantize_head(codes, x, n, ls_range_quantizer(largest_magnitude(x, n), LS_VALUE_LIMIT));
+    const ls_quantizer q = ls_range_quantizer(largest_magnitude(x, n), LS_VALUE_LIMIT);
+    for (size_t i = 0; i < n; i += LS_LANES) ls_vi_store_i16(codes + i, ls_vf_quantize(q, ls_vf_load(x + i, n - i)));
+    return q.scale;
 }
 
 static size_t argmax(const float *logits, size_t n) {
@@ -185,10 +190,12 @@ const ls_cpu_kernels LS_ISA(ls_kernels) = {
     .angles = ls_rope_angles,
     .rope = rope,
     .rope_adjacent = rope_adjacent,
+    .quantize_query = quantize_query,
     .quantize_key = quantize_key,
     .quantize_value = quantize_value,
     .attend = LS_ISA(ls_attend),
     .accumulate = LS_ISA(ls_accumulate),
+    .finish = ls_finish_query,
     .argmax = argmax,
     .probabilities = probabilities,
 };

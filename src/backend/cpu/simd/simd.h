@@ -5,6 +5,7 @@
  * - ls_vf_max(a, b) is a > b ? a : b, so a NaN in `a` is passed over.
  * - ls_vf_evens(a, b) and ls_vf_odds take every other one of the 32 lanes; ls_vf_zip_low and _high undo that.
  * - ls_vf_sum_by_pairs adds neighbours first. ls_vf_largest takes lanes that hold no NaN, and gives a zero as +0.
+ * - ls_vf_sum_of_halves adds the upper eight lanes to the lower, and then goes by pairs.
  * - ls_vf_times_power(a, n, shifted) is a * 2^n, given the small integer n and also n + LS_MAGIC.
  * - ls_vf_stream and ls_vh_stream store a whole aligned vector around the cache.
  * - ls_vf_load_part(p, n) gives the first n lanes and then zeros. Nothing past them is read.

@@ -93,6 +93,11 @@ LS_INLINE ls_vf ls_vf_select(ls_mask m, ls_vf a, ls_vf b) {
 /* Arm's own maxima treat NaNs in other ways. */
 LS_INLINE ls_vf ls_vf_max(ls_vf a, ls_vf b) { return ls_vf_select(ls_vf_less(b, a), a, b); }
 
+LS_INLINE ls_vf ls_vf_saturate(ls_vf a) {
+    a = ls_vf_max(a, ls_vf_splat(0));
+    RETURN_PARTS(ls_vf, vminq_f32(a.part[i], vdupq_n_f32(1)));
+}
+
 /* ---- Memory. There are no masked accesses, so part of a vector goes by way of the stack ---- */
 
 LS_INLINE ls_vi ls_vi_load(const void *p) {
@@ -186,6 +191,11 @@ LS_INLINE ls_vf ls_vf_odds(ls_vf a, ls_vf b) { return unzip(a, b, 1); }
 LS_INLINE float ls_vf_sum_by_pairs(ls_vf a) {
     const float32x4_t fours = FOLD(vpaddq_f32, a);
     return vpadds_f32(vget_low_f32(vpaddq_f32(fours, fours)));
+}
+
+LS_INLINE float ls_vf_sum_of_halves(ls_vf a) {
+    const float32x4_t twos = vpaddq_f32(vaddq_f32(a.part[0], a.part[2]), vaddq_f32(a.part[1], a.part[3]));
+    return vpadds_f32(vget_low_f32(vpaddq_f32(twos, twos)));
 }
 
 LS_INLINE float ls_vf_largest(ls_vf a) { return vmaxvq_f32(FOLD(vmaxq_f32, a)) + 0.0F; }

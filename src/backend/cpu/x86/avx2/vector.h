@@ -44,6 +44,11 @@ LS_INLINE ls_vi ls_vi_and(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_and_s
 LS_INLINE ls_vi ls_vi_xor(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_xor_si256, a, b); }
 LS_INLINE ls_vi ls_vi_max(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_max_epi32, a, b); }
 
+LS_INLINE ls_vf ls_vf_saturate(ls_vf a) {
+    a = ls_vf_max(a, ls_vf_splat(0));
+    return HALVES2(ls_vf, _mm256_min_ps, a, ls_vf_splat(1));
+}
+
 LS_INLINE ls_vf ls_vf_fma(ls_vf a, ls_vf b, ls_vf c) {
     return (ls_vf){_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
 }
@@ -204,6 +209,13 @@ LS_INLINE float ls_vf_sum_by_pairs(ls_vf a) {
     const __m256 twos = _mm256_hadd_ps(a.low, a.high), fours = _mm256_add_ps(twos, _mm256_movehdup_ps(twos));
     const __m128 eights = _mm_add_ps(_mm256_castps256_ps128(fours), _mm256_extractf128_ps(fours, 1));
     return _mm_cvtss_f32(eights) + _mm_cvtss_f32(_mm_movehl_ps(eights, eights));
+}
+
+LS_INLINE float ls_vf_sum_of_halves(ls_vf a) {
+    __m256 sums = _mm256_add_ps(a.low, a.high);
+    sums = _mm256_add_ps(sums, _mm256_movehdup_ps(sums));
+    sums = _mm256_add_ps(sums, _mm256_unpackhi_ps(sums, sums));
+    return _mm256_cvtss_f32(sums) + _mm_cvtss_f32(_mm256_extractf128_ps(sums, 1));
 }
 
 LS_INLINE float ls_vf_largest(ls_vf a) {

@@ -30,6 +30,7 @@ LS_INLINE ls_vf ls_vf_sub(ls_vf a, ls_vf b) { return _mm512_sub_ps(a, b); }
 LS_INLINE ls_vf ls_vf_mul(ls_vf a, ls_vf b) { return _mm512_mul_ps(a, b); }
 LS_INLINE ls_vf ls_vf_div(ls_vf a, ls_vf b) { return _mm512_div_ps(a, b); }
 LS_INLINE ls_vf ls_vf_max(ls_vf a, ls_vf b) { return _mm512_max_ps(a, b); }
+LS_INLINE ls_vf ls_vf_saturate(ls_vf a) { return _mm512_min_ps(ls_vf_max(a, ls_vf_splat(0)), ls_vf_splat(1)); }
 LS_INLINE ls_vf ls_vf_fma(ls_vf a, ls_vf b, ls_vf c) { return _mm512_fmadd_ps(a, b, c); }
 LS_INLINE ls_vi ls_vi_add(ls_vi a, ls_vi b) { return _mm512_add_epi32(a, b); }
 LS_INLINE ls_vi ls_vi_sub(ls_vi a, ls_vi b) { return _mm512_sub_epi32(a, b); }
@@ -109,6 +110,14 @@ LS_INLINE float ls_vf_sum_by_pairs(ls_vf a) {
     a = _mm512_add_ps(a, _mm512_unpackhi_ps(a, a));
     a = _mm512_add_ps(a, _mm512_shuffle_f32x4(a, a, _MM_SHUFFLE(2, 3, 0, 1)));
     return _mm512_cvtss_f32(a) + _mm_cvtss_f32(_mm512_extractf32x4_ps(a, 2));
+}
+
+LS_INLINE float ls_vf_sum_of_halves(ls_vf a) {
+    const __m256 upper = _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(a), 1));
+    __m256 sums = _mm256_add_ps(_mm512_castps512_ps256(a), upper);
+    sums = _mm256_add_ps(sums, _mm256_movehdup_ps(sums));
+    sums = _mm256_add_ps(sums, _mm256_unpackhi_ps(sums, sums));
+    return _mm256_cvtss_f32(sums) + _mm_cvtss_f32(_mm256_extractf128_ps(sums, 1));
 }
 
 LS_INLINE float ls_vf_largest(ls_vf a) { return _mm512_reduce_max_ps(a) + 0.0F; }
