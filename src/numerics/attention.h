@@ -15,15 +15,24 @@ LS_INLINE uint32_t ls_oldest_key(uint32_t position, uint32_t window) {
 }
 
 /* The scores' `scale` goes into a query's own, but its sign into the codes: the largest dot has the largest score. */
-LS_INLINE ls_quantizer ls_query_quantizer(float sum_of_squares, float scale) {
-    ls_quantizer q = ls_grid_quantizer(sum_of_squares);
+LS_INLINE ls_quantizer ls_with_score_scale(ls_quantizer q, float scale) {
     q.multiplier = LS_SELECT(scale < 0, ls_fneg(q.multiplier), q.multiplier);
     q.scale = ls_fmul(q.scale, ls_fmul(fabsf(scale), LS_LOG2_E));
     return q;
 }
 
+LS_INLINE ls_quantizer ls_query_quantizer(float sum_of_squares, float scale) {
+    return ls_with_score_scale(ls_grid_quantizer(sum_of_squares), scale);
+}
+
 /* A chunk's weights add up to under 2^14, and a value's codes reach 2^10. */
 #define LS_VALUE_LIMIT 1024.0F
+
+/* A cache that holds this for a value's scale spares its kernels from looking for NaN scores: the unit is NaN anyway.
+ */
+LS_INLINE float ls_cached_value_scale(float key_scale, float value_scale) {
+    return LS_SELECT(ls_magnitude(key_scale) > LS_INFINITY_BITS, key_scale, value_scale);
+}
 
 /* ---- One chunk. `x` is a dot times its key's scale, and `x * query_scale` the score ---- */
 
@@ -40,8 +49,7 @@ LS_INLINE float ls_chunk_level(float largest, float query_scale) {
 #define LS_EXP2_C2 0.242611364F
 #define LS_EXP2_C3 0.055171553F
 
-/* 2^(score - level) within 7.5e-5, which is finer than the weights. One saturating fma does the scaling and clamping.
- */
+/* 2^(score - level) within 7.5e-5, which is finer than the weights. One fma both scales and clamps. */
 LS_INLINE float ls_key_probability(float x, float query_scale, float level) {
     const float depth = ls_saturated_fma(x, ls_fmul(query_scale, -1 / LS_OCTAVES), ls_fmul(level, 1 / LS_OCTAVES));
     const float shifted = fmaf(depth, -LS_OCTAVES, LS_MAGIC), f = fmaf(depth, -LS_OCTAVES, ls_fsub(LS_MAGIC, shifted));
@@ -115,7 +123,9 @@ LS_INLINE ls_rescale ls_softmax_merge(LS_INOUT(ls_softmax_state) state, ls_chunk
 /* A head's sink is a score, in the caller's units, that has no value. One that is not finite gives NaN. */
 LS_INLINE ls_softmax_state ls_sink_state(float sink) {
     const float level = ls_chunk_level(sink, LS_LOG2_E);
-    const ls_softmax_state state = {level, fmaf(level, 0.0F, ls_key_probability(sink, LS_LOG2_E, level))};
+    const float probability = ls_key_probability(sink, LS_LOG2_E, level);
+    const ls_softmax_state state = {
+        level, LS_SELECT(ls_magnitude(level) < LS_INFINITY_BITS, probability, ls_from_bits(LS_NAN_BITS))};
     return state;
 }
 

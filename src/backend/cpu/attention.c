@@ -65,8 +65,8 @@ static void store_heads(void *argument, size_t begin, size_t end, size_t worker)
         for (size_t c = 0; c < padded; c += 2)
             memcpy(chunk->codes + ls_key_index(key, c, padded), codes + c, 2 * sizeof *codes);
         const float *value = read_head(job, buffer, a->values, r, kv_head);
-        chunk->value_scales[key] = job->kernels->quantize_value(codes, value, a->head_size);
-        if (isnan(chunk->key_scales[key])) chunk->value_scales[key] = NAN;
+        const float value_scale = job->kernels->quantize_value(codes, value, a->head_size);
+        chunk->value_scales[key] = ls_cached_value_scale(chunk->key_scales[key], value_scale);
         for (size_t c = 0; c < padded; c++) chunk->codes[ls_value_index(key, c, padded)] = codes[c];
     }
 }

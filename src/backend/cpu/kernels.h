@@ -73,7 +73,7 @@ LS_INLINE void ls_finish_block(ls_code_span *span, size_t b, ls_layout l, float 
  * keys are [key / 16][channel / 2][key % 16][2], and values [channel / 16][key / 2][channel % 16][2]. */
 typedef struct {
     float key_scales[LS_CHUNK];
-    float value_scales[LS_CHUNK]; /* NaN too if the key's is, which spares a kernel from looking for NaN scores */
+    float value_scales[LS_CHUNK]; /* see ls_cached_value_scale */
     int16_t codes[];
 } ls_kv_chunk;
 

@@ -5,7 +5,7 @@
  * so threads can divide a long context; ls_accumulate then merges the partial results in the contract's order. */
 #include "backend/cpu/simd/simd.h"
 
-enum { TILE_QUERIES = 4, KEY_PANELS = LS_CHUNK / LS_PANEL };
+enum { TILE_QUERIES = 4 };
 
 /* The 16-bit codes of some queries, or their weights, times a chunk's keys or its values. */
 typedef struct {
@@ -82,36 +82,64 @@ LS_INLINE ls_vi weight_codes(ls_vf weights, float unit) {
     return ls_vf_round(ls_vf_sub(ls_vf_add(y, magic), magic));
 }
 
-/* The tree of ls_summarize_chunk. */
-LS_INLINE float sum_over_keys(const ls_vf terms[KEY_PANELS]) {
-    return ls_vf_sum_of_halves(ls_vf_add(ls_vf_add(terms[0], terms[2]), ls_vf_add(terms[1], terms[3])));
+/* The steps of a softmax each end in a long chain of scalar operations. So a step takes all the queries before the
+ * next begins, and their chains overlap. Between steps, `terms` has a float for each key. */
+
+LS_INLINE float find_level(float *terms, const int32_t *dots, float query_scale, const ls_kv_chunk *chunk,
+                           ls_key_range keys) {
+    const ls_vf lowest = ls_vf_splat(-INFINITY);
+    ls_vf maxima = lowest;
+    LS_UNROLL
+    for (size_t k = 0; k < LS_CHUNK; k += LS_LANES) {
+        if (k >= keys.end) break;
+        const ls_vf x = ls_vf_mul(ls_vf_from_int(ls_vi_load(dots + k)), ls_vf_load(chunk->key_scales + k, LS_LANES));
+        ls_vf_store(terms + k, LS_LANES, x);
+        maxima = ls_vf_max(mask_keys(x, lowest, k, keys), maxima);
+    }
+    return ls_chunk_level(ls_vf_largest(maxima), query_scale);
 }
 
-/* Turns a query's integer dots with the visible keys into integer weights, with zeros for the rest. */
-LS_INLINE ls_chunk_summary chunk_softmax(int16_t *codes, const int32_t *dots, float query_scale,
-                                         const ls_kv_chunk *chunk, ls_key_range keys) {
-    const ls_vf lowest = ls_vf_splat(-INFINITY), zero = ls_vf_splat(0);
-    const size_t panels = LS_CEIL_DIV(keys.end, LS_LANES);
-    ls_vf x[KEY_PANELS], probabilities[KEY_PANELS], weights[KEY_PANELS], maxima = lowest;
-    for (size_t p = 0, k = 0; p < panels; p++, k += LS_LANES) {
-        x[p] = ls_vf_mul(ls_vf_from_int(ls_vi_load(dots + k)), ls_vf_load(chunk->key_scales + k, LS_LANES));
-        maxima = ls_vf_max(mask_keys(x[p], lowest, k, keys), maxima);
+/* Every other vector goes to the same sum, which begins the tree of ls_summarize_chunk. */
+LS_INLINE ls_chunk_summary find_weights(float *terms, float level, float query_scale, const ls_kv_chunk *chunk,
+                                        ls_key_range keys) {
+    const ls_vf zero = ls_vf_splat(0);
+    ls_vf row_sums[2] = {zero, zero}, totals[2] = {zero, zero};
+    LS_UNROLL
+    for (size_t k = 0; k < LS_CHUNK; k += LS_LANES) {
+        if (k >= keys.end) break;
+        const ls_vf all = key_probabilities(ls_vf_load(terms + k, LS_LANES), query_scale, level);
+        const ls_vf probabilities = mask_keys(all, zero, k, keys);
+        const ls_vf weights = mask_keys(ls_vf_mul(all, ls_vf_load(chunk->value_scales + k, LS_LANES)), zero, k, keys);
+        const size_t i = k / LS_LANES % 2;
+        ls_vf_store(terms + k, LS_LANES, weights);
+        row_sums[i] = k < LS_CHUNK / 2 ? probabilities : ls_vf_add(row_sums[i], probabilities);
+        totals[i] = k < LS_CHUNK / 2 ? weights : ls_vf_add(totals[i], weights);
     }
-    const float level = ls_chunk_level(ls_vf_largest(maxima), query_scale);
+    return ls_summarize_chunk(level, ls_vf_sum_of_halves(ls_vf_add(row_sums[0], row_sums[1])),
+                              ls_vf_sum_of_halves(ls_vf_add(totals[0], totals[1])));
+}
 
-    for (size_t p = 0, k = 0; p < KEY_PANELS; p++, k += LS_LANES) {
-        probabilities[p] = weights[p] = zero;
-        if (p >= panels) continue;
-        const ls_vf all = key_probabilities(x[p], query_scale, level);
-        probabilities[p] = mask_keys(all, zero, k, keys);
-        weights[p] = mask_keys(ls_vf_mul(all, ls_vf_load(chunk->value_scales + k, LS_LANES)), zero, k, keys);
+LS_INLINE void find_codes(int16_t *codes, const float *terms, float unit, ls_key_range keys) {
+    LS_UNROLL
+    for (size_t k = 0; k < LS_CHUNK; k += LS_LANES) {
+        if (k < keys.end && !isnan(unit))
+            ls_vi_store_i16(codes + k, weight_codes(ls_vf_load(terms + k, LS_LANES), unit));
+        else
+            memset(codes + k, 0, LS_LANES * sizeof *codes);
     }
-    const ls_chunk_summary summary = ls_summarize_chunk(level, sum_over_keys(probabilities), sum_over_keys(weights));
-    for (size_t p = 0; p < KEY_PANELS; p++) {
-        const bool has_codes = p < panels && !isnan(summary.unit);
-        ls_vi_store_i16(codes + p * LS_LANES, has_codes ? weight_codes(weights[p], summary.unit) : ls_vi_splat(0));
-    }
-    return summary;
+}
+
+/* Turns the queries' integer dots with the visible keys into integer weights, with zeros for the rest. */
+LS_INLINE void chunk_softmax(int16_t (*codes)[LS_CHUNK], ls_partial *out, const ls_query *queries, size_t count,
+                             const ls_chunk_visit *visit, bool masked) {
+    alignas(LS_VECTOR_BYTES) float terms[LS_CPU_QUERY_BATCH][LS_CHUNK];
+#define KEYS(q) (masked ? ls_visible_keys(&queries[q], visit->first) : (ls_key_range){0, LS_CHUNK})
+    for (size_t q = 0; q < count; q++)
+        out[q].summary.level = find_level(terms[q], out[q].dots, queries[q].scale, visit->chunk, KEYS(q));
+    for (size_t q = 0; q < count; q++)
+        out[q].summary = find_weights(terms[q], out[q].summary.level, queries[q].scale, visit->chunk, KEYS(q));
+    for (size_t q = 0; q < count; q++) find_codes(codes[q], terms[q], out[q].summary.unit, KEYS(q));
+#undef KEYS
 }
 
 void LS_ISA(ls_attend)(ls_partial *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit) {
@@ -129,13 +157,10 @@ void LS_ISA(ls_attend)(ls_partial *out, const ls_query *queries, size_t count, c
              (product){queries->codes, sizeof *queries / sizeof(int16_t), chunk->codes, next ? next->codes : NULL,
                        LS_CEIL_DIV(most_keys, LS_PANEL), LS_PANEL * padded, padded},
              count);
-    for (size_t q = 0; q < count; q++) {
-        const ls_key_range keys = ls_visible_keys(&queries[q], visit->first);
-        out[q].summary =
-            keys.end - keys.begin == LS_CHUNK /* the usual case, compiled without its masks */
-                ? chunk_softmax(weights[q], out[q].dots, queries[q].scale, chunk, (ls_key_range){0, LS_CHUNK})
-                : chunk_softmax(weights[q], out[q].dots, queries[q].scale, chunk, keys);
-    }
+    if (ls_visible_keys(queries, visit->first).end == LS_CHUNK && queries[count - 1].oldest <= visit->first)
+        chunk_softmax(weights, out, queries, count, visit, false); /* the usual case, compiled without its masks */
+    else
+        chunk_softmax(weights, out, queries, count, visit, true);
     multiply(out,
              (product){*weights, LS_CHUNK, chunk->codes + values, next ? next->codes + values : NULL, padded / LS_PANEL,
                        (size_t)LS_PANEL * LS_CHUNK, most_keys},
