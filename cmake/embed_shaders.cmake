@@ -2,7 +2,7 @@
 set(text "#include \"backend/vulkan/runtime/pipelines.h\"\n\n")
 set(entries)
 foreach(module ${MODULES})
-    string(REGEX MATCH "([a-z_]+)\\.([A-Z]+)\\.spv$" unused ${module})
+    string(REGEX MATCH "([a-z_]+)\\.([A-Z_]+)\\.spv$" unused ${module})
     set(name ${CMAKE_MATCH_1})
     set(array ${name}_${CMAKE_MATCH_2})
     string(REPLACE LS_VK_PLAIN 0 needs LS_VK_${CMAKE_MATCH_2})

@@ -163,7 +163,7 @@ LS_INLINE ls_quantizer ls_token_quantizer(uint32_t size) {
 }
 
 /* A length, as a quantizer takes it. */
-LS_INLINE uint32_t ls_key_size(float sum_of_squares) {
+LS_INLINE uint32_t ls_size_from_squares(float sum_of_squares) {
     return LS_SELECT(sum_of_squares < LS_POW2(-80), 0U, ls_magnitude(sqrtf(sum_of_squares)));
 }
 
@@ -174,7 +174,7 @@ LS_INLINE uint32_t ls_key_size(float sum_of_squares) {
 #define LS_GRID_EVENS 2048.0F /* from here on, f16 has only the even integers */
 
 LS_INLINE ls_quantizer ls_grid_quantizer(float sum_of_squares) {
-    return ls_range_quantizer(ls_key_size(sum_of_squares), LS_GRID_RADIUS);
+    return ls_range_quantizer(ls_size_from_squares(sum_of_squares), LS_GRID_RADIUS);
 }
 
 LS_INLINE float ls_grid_round(float y) {

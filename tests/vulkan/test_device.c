@@ -35,7 +35,7 @@ static void emulated_arithmetic_passes_the_self_test(void **state) {
 
 /* Opcodes of SPIR-V. */
 enum { SIGNED_TO_FLOAT = 111, UNSIGNED_TO_FLOAT = 112, FLOAT_ADD = 129, FLOAT_MULTIPLY = 133 };
-enum { SIGNED_DOT = 4450, MIXED_DOT = 4452, MATRIX_PRODUCT = 4459 };
+enum { DIVIDE = 134, REMAINDER = 137, SIGNED_DOT = 4450, MIXED_DOT = 4452, MATRIX_PRODUCT = 4459 };
 
 /* In the shaders that have one opcode, a faulty driver takes another for a third. */
 static struct fault { uint16_t where, right, wrong; } fault;
@@ -66,7 +66,8 @@ static void an_ability_is_given_up_only_if_the_device_gets_it_wrong(void **state
         unsigned ability;
         struct fault fault;
     } cases[] = {{LS_VK_DOTS, {SIGNED_DOT, SIGNED_DOT, MIXED_DOT}},
-                 {LS_VK_MATRICES, {MATRIX_PRODUCT, FLOAT_MULTIPLY, FLOAT_ADD}}};
+                 {LS_VK_MATRICES, {MATRIX_PRODUCT, FLOAT_MULTIPLY, FLOAT_ADD}},
+                 {LS_VK_HALF_MATRICES, {MATRIX_PRODUCT, DIVIDE, REMAINDER}}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         ls_vk_device *d = enter(state);
         const unsigned found = d->pipelines.abilities, ability = cases[i].ability;

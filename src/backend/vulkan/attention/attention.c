@@ -7,10 +7,10 @@ enum {
     ROWS_AT_ONCE = 1 << 15   /* which the grid can number, and no plan exceeds */
 };
 
-static size_t padded_head(size_t head_size) { return LS_ROUND_UP(head_size, LS_VK_OCTET); }
+static size_t padded_head(size_t head_size) { return LS_ROUND_UP(head_size, LS_VK_SLICE); }
 
 size_t ls_vk_chunk_bytes(size_t head_size) {
-    return 2 * LS_CHUNK * (sizeof(float) + padded_head(head_size) * sizeof(int16_t));
+    return 2 * LS_CHUNK * (sizeof(float) + padded_head(head_size) * sizeof(uint16_t));
 }
 
 /* The most chunks that a query sees, of the first `chunks`. */
@@ -94,7 +94,7 @@ static void attend_in_tiles(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     ls_vk_attention arguments = arguments_of(r, op);
     arguments.extra = r->rows ? r->tiles : rows;
     const ls_vk_grid grid = {1, op->attention.heads, r->rows ? r->shape.tiles : LS_CEIL_DIV(rows, LS_VK_QUERY_TILE)};
-    LS_VK_LAUNCH(r, attention_tiles, variant_of(r, op, LS_VK_QUERY_TILE_GROUP), arguments, grid);
+    LS_VK_LAUNCH(r, attention_tiles, variant_of(r, op, LS_VK_PRODUCT_GROUP), arguments, grid);
 }
 
 static void attend(ls_vk_recorder *r, const ls_op *op, size_t rows) {

@@ -1,24 +1,27 @@
 // What the attention shaders share: the cache, the heads that go into it, and a chunk's softmax. SIZE is a power of two
 // that the head size does not exceed, and STEP says where the cache is.
 //
-// A 16-bit code is 256 * high + low, both signed bytes, so that byte dots can multiply it. A quad of words holds eight
-// codes: the high bytes of four, their low bytes, and the same for four more. A chunk of the cache is
+// Codes are f16, in slices of 16 as product.glsl takes them. A chunk of the cache is
 //
-//   the keys' scales, the values' scales, keys[octet of channels][key], values[octet of ranks][channel]
+//   the keys' scales, the values' scales, keys[slice of channels][rank], values[slice of ranks][channel]
 //
-// where a key's rank puts keys 16 apart in one word, as the threads of the softmax hold them.
+// A key's rank is its place in an order in which the tree of ls_summarize_chunk adds adjacent pairs.
 #include "backend/vulkan/common/common.glsl"
 #include "backend/vulkan/common/reduce.glsl"
 
 layout(push_constant) uniform Arguments { ls_vk_attention p; };
 
-const uint HEAD_OCTETS = SIZE / OCTET, CHUNK_OCTETS = CHUNK / OCTET, KEY_LANES = CHUNK / 4, QUAD_BYTES = 16;
+const uint HEAD_OCTETS = SIZE / OCTET, CHUNK_OCTETS = CHUNK / OCTET, QUAD_BYTES = 16;
+
+// Values are held over LS_VALUE_LIMIT, so they are at most 1 and their exponent's top bit is clear. Clearing it makes
+// whatever lies in a place that was never stored finite, and a weight of 0 then removes it.
+const uint FINITE_VALUES = 0xBFFFBFFFu;
 
 uint heads() { return p.heads_and_kv_heads & 0xFFFF; }
 uint kv_heads() { return p.heads_and_kv_heads >> 16; }
 uint head_size() { return p.head_size_and_splits & 0xFFFF; }
 uint splits() { return p.head_size_and_splits >> 16; }
-uint head_octets() { return ceil_div(head_size(), OCTET); }
+uint padded_head() { return ceil_div(head_size(), SLICE) * SLICE; }
 uint kv_head_of(uint head) { return head / (heads() / kv_heads()); }
 
 BatchRow place_of(uint row) { return STEP == IN_PAGES ? batch_row(p.batch, row) : BatchRow(0, p.start + row); }
@@ -27,7 +30,7 @@ bool sees(uint position, uint key) { return key <= position && key >= oldest_key
 
 // ---- The cache ----
 
-uint codes_bytes() { return head_octets() * CHUNK * QUAD_BYTES; }
+uint codes_bytes() { return 2 * CHUNK * padded_head(); }
 
 uint64_t chunk_at(uint sequence, uint index, uint kv_head) {
     const uint bytes = 2 * (4 * CHUNK + codes_bytes());
@@ -35,46 +38,29 @@ uint64_t chunk_at(uint sequence, uint index, uint kv_head) {
     return packUint2x32(FixedPair(p.cache + 8 * (sequence * p.pages + index)).value) + (p.start + kv_head * bytes);
 }
 
-uint64_t key_scale_at(uint64_t chunk, uint key) { return chunk + 4 * key; }
-uint64_t value_scale_at(uint64_t chunk, uint key) { return chunk + 4 * (CHUNK + key); }
-uint64_t keys_at(uint64_t chunk, uint octet, uint key) {
-    return chunk + (8 * CHUNK + (octet * CHUNK + key) * QUAD_BYTES);
+uint64_t key_scale_at(uint64_t chunk, uint rank) { return chunk + 4 * rank; }
+uint64_t value_scale_at(uint64_t chunk, uint rank) { return chunk + 4 * (CHUNK + rank); }
+uint64_t keys_of(uint64_t chunk) { return chunk + 8 * CHUNK; }
+uint64_t values_of(uint64_t chunk) { return chunk + (8 * CHUNK + codes_bytes()); }
+
+uint64_t keys_at(uint64_t chunk, uint octet, uint rank) {
+    return keys_of(chunk) + sliced_index(CHUNK, octet, rank) * QUAD_BYTES;
 }
 
 uint64_t values_at(uint64_t chunk, uint octet, uint channel) {
-    return chunk + (8 * CHUNK + codes_bytes() + (octet * head_octets() * OCTET + channel) * QUAD_BYTES);
+    return values_of(chunk) + sliced_index(padded_head(), octet, channel) * QUAD_BYTES;
 }
 
-uint rank_of(uint key) { return key % KEY_LANES * 4 + key / KEY_LANES; }
-uint key_of(uint rank) { return rank / 4 + rank % 4 * KEY_LANES; }
-
-ivec4 high_bytes(ivec4 codes) { return (codes + 128) >> 8; }
-uvec2 split_codes(ivec4 codes) { return uvec2(pack_bytes(high_bytes(codes)), pack_bytes(codes)); }
-
-// Adds the dot of two quads to sums whose places are worth 2^16, 2^8 and 1.
-void add_wide_dot(inout ivec3 sums, uvec4 a, uvec4 b) {
-    EACH (i, 2) {
-        const uint high = 2 * i, low = high + 1;
-#ifdef DOTS
-        sums.x += byte_dot(a[high], b[high]);
-        sums.y += byte_dot(a[high], b[low]);
-        sums.y += byte_dot(a[low], b[high]);
-        sums.z += byte_dot(a[low], b[low]);
-#else
-        sums.z += integer_dot(unpack_bytes(a[high]) * 256 + unpack_bytes(a[low]),
-                              unpack_bytes(b[high]) * 256 + unpack_bytes(b[low]));
-#endif
-    }
-}
-
-float wide_total(ivec3 sums) { return float((sums.x << 16) + (sums.y << 8) + sums.z); }
+uint three_bits_reversed(uint x) { return (x & 1) << 2 | x & 2 | x >> 2; }
+uint rank_of(uint key) { return key % 8 * 8 + three_bits_reversed(key / 8); }
+uint key_of(uint rank) { return rank / 8 + three_bits_reversed(rank % 8) * 8; }
 
 // ---- Heads: a team of HEAD_OCTETS threads takes one, and all threads make the calls ----
 
 const uint QUERY = 0, KEY = 1, VALUE = 2, IDLE = 3;
 
 struct Head {
-    uvec4 codes;
+    Octet codes;
     float scale;
 };
 
@@ -138,63 +124,49 @@ Head prepare_head(uint role, uint row, uint head) {
             x[i] = ls_rotated(x[i], partner[i], ls_angle(cosine[i], sine[i]), channel + i < head_size() / 2);
     x = within(x, channel, size);
 
-    const uint by_length = ls_key_size(head_squares(x)),
+    const uint by_length = ls_size_from_squares(head_squares(x)),
                by_size = reduce(largest_magnitude(x), INTEGER_MAX, 1, HEAD_OCTETS);
-    const ls_quantizer q =
-        ls_range_quantizer(role == VALUE ? by_size : by_length, role == VALUE ? LS_VALUE_LIMIT : LS_KEY_RADIUS);
-    ivec4 codes[2];
-    EACH (i, OCTET) codes[i / 4][i % 4] = ls_quantize(q, x[i]);
-    return Head(uvec4(split_codes(codes[0]), split_codes(codes[1])),
-                role == QUERY ? ls_fmul(q.scale, flush(p.scale)) : q.scale);
+    ls_quantizer q =
+        ls_range_quantizer(role == VALUE ? by_size : by_length, role == VALUE ? LS_VALUE_LIMIT : LS_GRID_RADIUS);
+    if (role == QUERY) q = ls_with_score_scale(q, flush(p.scale));
+    // A value's codes are under LS_GRID_EVENS, so this rounds them as ls_quantize does.
+    EACH (i, OCTET) x[i] = ls_fmul(ls_grid_code(q, x[i]), role == VALUE ? 1 / LS_VALUE_LIMIT : 1);
+    return Head(x, q.scale);
 }
 
 // For a KEY or a VALUE.
-void store_head(uint role, Head h, uint64_t chunk, uint key) {
+void store_head(uint role, uvec4 codes, float scale, uint64_t chunk, uint key) {
     const uint channel = own_channel(), rank = rank_of(key);
-    if (channel >= head_size()) return;
-    if (channel == 0) Float(role == KEY ? key_scale_at(chunk, key) : value_scale_at(chunk, key)).value = h.scale;
+    if (channel >= padded_head()) return;
+    if (channel == 0) Float(role == KEY ? key_scale_at(chunk, rank) : value_scale_at(chunk, rank)).value = scale;
     if (role == KEY) {
-        Quad(keys_at(chunk, channel / OCTET, key)).value = h.codes;
+        Quad(keys_at(chunk, channel / OCTET, rank)).value = codes;
         return;
     }
-    const uint64_t first = values_at(chunk, rank / OCTET, channel) + (rank % OCTET / 4 * 8 + rank % 4);
-    EACH (i, OCTET)
-        EACH (plane, 2)
-            Byte(first + (i * QUAD_BYTES + 4 * plane)).value = uint8_t(h.codes[i / 4 * 2 + plane] >> i % 4 * 8);
+    const uint64_t first = values_at(chunk, rank / OCTET, channel) + rank % OCTET * 2;
+    EACH (i, OCTET) Short(first + i * 2 * SLICE).value = uint16_t(codes[i / 2] >> i % 2 * 16);
 }
 
 // ---- A chunk's softmax ----
 
-float score_of(ivec3 sums, float key_scale, float query_scale) {
-    return ls_fmul(ls_fmul(wide_total(sums), key_scale), query_scale);
-}
-float toward_max(float score, bool seen) { return pick(seen && !is_nan(score), score, MINUS_INFINITY); }
-
-// Returns the key's weight, and adds to the chunk's integer sum.
-float key_softmax(float score, float row_max, float value_scale, bool seen, inout uint row_sum) {
-    const float probability = ls_exp(ls_fsub(score, row_max));
-    row_sum += pick(seen && !is_nan(probability), uint(ls_round(ls_fmul(probability, LS_PROBABILITY_ONE))), 0u);
-    return pick(seen, ls_fmul(probability, value_scale), 0.0);
-}
-
-ls_chunk_summary summary_of(float row_max, uint row_sum, ls_quantizer q) {
-    return ls_chunk_summary(row_max, ls_chunk_row_sum(row_sum), q.scale);
+// From the sums of the probabilities and of the weights that each of `team` threads has, in the order of their ranks.
+ls_chunk_summary summarize(float level, float probabilities, float weights, uint team) {
+    const vec4 sums = ls_from_bits(reduce(ls_bits(vec4(probabilities, weights, 0, 0)), uvec4(FLOAT_SUM), 2, 1, team));
+    return ls_summarize_chunk(level, sums.x, sums.y);
 }
 
 ls_softmax_state start_softmax(uint head) {
     if (KIND != WITH_SINKS) return ls_softmax_state(MINUS_INFINITY, 0);
-    const float sink = flush(ls_from_bits(FixedWord(p.query_norm + 4 * head).value));
-    return ls_softmax_state(sink, pick(ls_magnitude(sink) < LS_INFINITY_BITS, 1.0, ls_from_bits(LS_NAN_BITS)));
+    return ls_sink_state(flush(ls_from_bits(FixedWord(p.query_norm + 4 * head).value)));
 }
 
 void store_result(uint row, uint head, uint channel, float sum, float inverse_sum) {
     if (channel < head_size())
         store_element(p.dst, main_type(p.dst), element_index(p.dst, row, head * head_size() + channel),
-                      ls_fmul(sum, inverse_sum));
+                      ls_attended(sum, inverse_sum));
 }
 
 // Where a query's chunks are split among workgroups, each leaves its ls_chunk_summary and then its sums.
 uint64_t partial_at(uint row, uint head, uint chunk) {
-    return p.extra +
-           4 * ((row * heads() + head) * splits() * ROUND_CHUNKS + chunk) * (PARTIAL_HEADER + head_octets() * OCTET);
+    return p.extra + 4 * ((row * heads() + head) * splits() * ROUND_CHUNKS + chunk) * (PARTIAL_HEADER + padded_head());
 }

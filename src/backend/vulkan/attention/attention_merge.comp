@@ -7,27 +7,26 @@
 const uint BATCH = 16;
 
 shared vec4 steps[BATCH]; // a chunk's ls_rescale, with its row sum in z
-shared float maxima[BATCH];
+shared float levels[BATCH];
 
 void main() {
     const uint row = gl_WorkGroupID.z, head = gl_WorkGroupID.y, position = place_of(row).position;
     const uint chunks = position / CHUNK + 1 - oldest_key(position) / CHUNK, channel = min(thread(), head_size() - 1);
     const ls_softmax_state start = start_softmax(head);
-    float row_max = start.row_max, row_sum = start.row_sum, sum = 0;
+    float level = start.level, row_sum = start.row_sum, sum = 0;
     for (uint first = 0; first < chunks; first += BATCH) {
         float terms[BATCH];
         EACH (i, BATCH)
             terms[i] = Float(partial_at(row, head, min(first + i, chunks - 1)) + 4 * (PARTIAL_HEADER + channel)).value;
         const vec4 own = ls_from_bits(Quad(partial_at(row, head, min(first + thread() % BATCH, chunks - 1))).value);
-        if (thread() < BATCH) maxima[thread()] = own.x;
+        if (thread() < BATCH) levels[thread()] = own.x;
         barrier();
-        float before = row_max;
+        float before = level;
         EACH (i, BATCH) {
-            before = pick(i == thread(), row_max, before);
-            row_max = pick(maxima[i] > row_max, maxima[i], row_max);
+            before = pick(i == thread(), level, before);
+            level = ls_higher_level(level, levels[i]);
         }
-        ls_softmax_state earlier = ls_softmax_state(before, 0); // only its maximum counts
-        const ls_rescale rescale = ls_softmax_merge(earlier, ls_chunk_summary(own.x, own.y, own.z));
+        const ls_rescale rescale = ls_rescale_for(before, ls_chunk_summary(own.x, own.y, own.z));
         if (thread() < BATCH) steps[thread()] = vec4(rescale.running, rescale.values, own.y, rescale.row_sum);
         barrier();
         EACH (i, BATCH) {

@@ -13,9 +13,9 @@ const uint VALUE_CHUNKS = ROUND_CHUNKS / CHUNKS_AT_ONCE;
 const bool VALUES_EARLY = SIZE <= 128; // there are registers for them beside the keys
 
 shared uvec4 own_codes[IDLE][HEAD_OCTETS]; // by role
-shared float own_scales[IDLE];
-shared int own_weight;
-shared uvec2 weights[ROUND_CHUNKS][KEY_LANES];
+shared vec4 query[2 * HEAD_OCTETS];        // its codes again, unpacked
+shared float own_scales[IDLE], own_weight;
+shared vec4 weights[ROUND_CHUNKS][CHUNK / 4]; // their codes
 shared ls_chunk_summary summaries[ROUND_CHUNKS];
 shared float sums[ROUND_CHUNKS][SIZE];
 
@@ -41,12 +41,12 @@ void fetch_values(uint count) {
 void fetch_round(uint first, uint count) {
     EACH (c, ROUND_CHUNKS) chunks[c] = chunk_at(place.sequence, first + min(c, count - 1), kv_head);
     const uint64_t chunk = round_chunk(thread() / CHUNK);
-    const uint key = own_key(first) % CHUNK;
+    const uint rank = thread() % CHUNK;
     if (sees(place.position, own_key(first))) {
-        key_scale = ls_from_bits(FixedWord(key_scale_at(chunk, key)).value);
-        value_scale = ls_from_bits(FixedWord(value_scale_at(chunk, key)).value);
+        key_scale = ls_from_bits(FixedWord(key_scale_at(chunk, rank)).value);
+        value_scale = ls_from_bits(FixedWord(value_scale_at(chunk, rank)).value);
         // Past the head's end, the query's codes are zeros.
-        EACH (o, HEAD_OCTETS) keys[o] = FixedQuad(keys_at(chunk, min(o, head_octets() - 1), key)).value;
+        EACH (o, HEAD_OCTETS) keys[o] = FixedQuad(keys_at(chunk, min(o, padded_head() / OCTET - 1), rank)).value;
     }
     if (VALUES_EARLY) fetch_values(count);
 }
@@ -56,7 +56,9 @@ void prepare_own() {
     if (HEAD_OCTETS <= SUBGROUP && gl_SubgroupID * SUBGROUP >= IDLE * HEAD_OCTETS) return;
     const uint role = thread() < HEAD_OCTETS ? QUERY : has_own ? min(thread() / HEAD_OCTETS, IDLE) : IDLE;
     const Head h = prepare_head(role, row, role == QUERY ? head : kv_head);
-    if (role != IDLE) own_codes[role][thread() % HEAD_OCTETS] = h.codes;
+    if (role != IDLE) own_codes[role][thread() % HEAD_OCTETS] = pack_codes(h.codes);
+    if (role == QUERY)
+        EACH (i, 2) query[2 * thread() + i] = ls_from_bits(quad_of(h.codes, i));
     if (role != IDLE && own_channel() == 0) own_scales[role] = h.scale;
 }
 
@@ -64,52 +66,57 @@ void prepare_own() {
 void store_own() {
     const uint role = KEY + (ROW_GROUP - 1 - thread()) / HEAD_OCTETS;
     if (!has_own || role > VALUE || head * kv_heads() != kv_head * heads()) return;
-    const Head h = Head(own_codes[role][thread() % HEAD_OCTETS], own_scales[role]);
-    store_head(role, h, chunk_at(place.sequence, place.position / CHUNK, kv_head), place.position % CHUNK);
+    store_head(role, own_codes[role][thread() % HEAD_OCTETS], ls_cached_value_scale(own_scales[KEY], own_scales[role]),
+               chunk_at(place.sequence, place.position / CHUNK, kv_head), place.position % CHUNK);
 }
+
+// Adds the products of two octets, one of them packed, to four chains.
+void add_products(inout vec4 chains, vec4 low, vec4 high, uvec4 words) {
+    const Octet codes = unpack_codes(words);
+    chains = fma(high, ls_from_bits(quad_of(codes, 1)), fma(low, ls_from_bits(quad_of(codes, 0)), chains));
+}
+
+float total_of(vec4 chains) { return (chains.x + chains.y) + (chains.z + chains.w); }
 
 void chunk_softmax(uint first, uint count) {
     const uint c = thread() / CHUNK, rank = thread() % CHUNK;
     const bool seen = sees(place.position, own_key(first)), is_own = has_own && own_key(first) == place.position;
-    ivec3 dots = ivec3(0);
+    vec4 chains = vec4(0);
     if (is_own) {
         EACH (o, HEAD_OCTETS) keys[o] = own_codes[KEY][o];
         key_scale = own_scales[KEY];
-        value_scale = own_scales[VALUE];
+        value_scale = ls_cached_value_scale(key_scale, own_scales[VALUE]);
     }
     if (seen)
-        EACH (o, HEAD_OCTETS) add_wide_dot(dots, own_codes[QUERY][o], keys[o]);
+        EACH (o, HEAD_OCTETS) add_products(chains, query[2 * o], query[2 * o + 1], keys[o]);
     if (!VALUES_EARLY) fetch_values(count);
 
-    const float score = score_of(dots, key_scale, own_scales[QUERY]);
-    const float row_max = reduce(toward_max(score, seen), FLOAT_MAX, 1, CHUNK);
-    uint row_sum = 0;
-    const float weight = key_softmax(score, row_max, value_scale, seen, row_sum);
-    const uvec4 whole =
-        reduce(uvec4(row_sum, ls_magnitude(weight), 0, 0), uvec4(INTEGER_SUM, INTEGER_MAX, 0, 0), 2, 1, CHUNK);
-    const ls_quantizer q = ls_range_quantizer(whole.y, LS_WEIGHT_LIMIT);
-    const int code = ls_quantize(q, weight);
-    const uvec2 bytes = split_codes(ivec4(is_own ? 0 : code, 0, 0, 0)) << rank % 4 * 8;
-    const uvec2 four = reduce(uvec4(bytes, 0, 0), uvec4(BIT_OR), 2, 1, 4).xy;
+    const float x = ls_fmul(total_of(chains), key_scale);
+    const float level = ls_chunk_level(reduce(pick(seen, x, MINUS_INFINITY), FLOAT_MAX, 1, CHUNK), own_scales[QUERY]);
+    const float probability = pick(seen, ls_key_probability(x, own_scales[QUERY], level), 0.0);
+    const float weight = pick(seen, ls_fmul(probability, value_scale), 0.0);
+    const ls_chunk_summary summary = summarize(level, probability, weight, CHUNK);
+    const float code = ls_weight_code(weight, summary.unit);
     if (is_own) own_weight = code;
-    if (rank % 4 == 0) weights[c][rank / 4] = four;
-    if (rank == 0) summaries[c] = summary_of(row_max, whole.x, q);
+    weights[c][rank / 4][rank % 4] = pick(is_own, 0.0, code);
+    if (rank == 0) summaries[c] = summary;
     barrier();
 }
 
-int own_value(uint channel) {
-    const uvec4 quad = own_codes[VALUE][channel / OCTET];
-    const ivec2 bytes = bitfieldExtract(ivec2(channel % OCTET < 4 ? quad.xy : quad.zw), int(channel % 4 * 8), 8);
-    return bytes.x * 256 + bytes.y;
+float own_value(uint channel) {
+    const uint word = own_codes[VALUE][channel / OCTET][channel % OCTET / 2];
+    return unpackHalf2x16(word >> channel % 2 * 16).x;
 }
 
 void sum_values(uint first, uint count) {
     EACH (i, VALUE_CHUNKS) {
         const uint c = i * CHUNKS_AT_ONCE + thread() / SIZE, channel = thread() % SIZE;
         if (c >= count) continue;
-        ivec3 dots = ivec3(0, 0, has_own && first + c == place.position / CHUNK ? own_weight * own_value(channel) : 0);
-        EACH (o, CHUNK_OCTETS) add_wide_dot(dots, uvec4(weights[c][2 * o], weights[c][2 * o + 1]), values[i][o]);
-        sums[c][channel] = wide_total(dots);
+        vec4 chains =
+            vec4(has_own && first + c == place.position / CHUNK ? own_weight * own_value(channel) : 0, 0, 0, 0);
+        EACH (o, CHUNK_OCTETS)
+            add_products(chains, weights[c][2 * o], weights[c][2 * o + 1], values[i][o] & FINITE_VALUES);
+        sums[c][channel] = total_of(chains) * LS_VALUE_LIMIT;
     }
     barrier();
 }
@@ -118,8 +125,7 @@ void leave_partials(uint count) {
     [[dont_unroll]] for (uint c = 0; c < count; c++) {
         const uint64_t partial = partial_at(row, head, gl_WorkGroupID.x * ROUND_CHUNKS + c);
         if (thread() == 0)
-            Quad(partial).value =
-                ls_bits(vec4(summaries[c].row_max, summaries[c].row_sum, summaries[c].weight_scale, 0));
+            Quad(partial).value = ls_bits(vec4(summaries[c].level, summaries[c].row_sum, summaries[c].unit, 0));
         Float(partial + 4 * (PARTIAL_HEADER + thread())).value = sums[c][thread()];
     }
 }

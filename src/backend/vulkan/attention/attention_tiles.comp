@@ -1,115 +1,137 @@
 // Prefill attention, in the manner of FlashAttention. A workgroup of 128 threads takes 32 queries (its z) of one head
-// (its y) through their chunks of 64 keys. A thread has four queries: their scores for four keys, and then their sums
-// for every 16th channel. Queries and weights are in shared memory, and keys and values come straight from the cache.
+// (its y) through their chunks of 64 keys. Both products are product.glsl's: queries and weights are in shared memory,
+// keys and values come straight from the cache, and the sums stay in fragments. For the softmax between them, four
+// threads share a query, and each has 16 of its keys.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/attention/attention.glsl"
 
-const uint SIDE = 4, CHANNEL_RUNS = SIZE / CHUNK;
+const uint TEAM = PRODUCT_GROUP / QUERY_TILE, OWN_KEYS = CHUNK / TEAM, OWN_QUADS = OWN_KEYS / 4;
+const uint CHANNEL_RUNS = SIZE / PRODUCT_COLUMNS;
 
-// Pairs of words, since a thread writes half of a quad. After the queries come the weights.
-const uint QUERY_PITCH = 2 * HEAD_OCTETS + 2, WEIGHT_PITCH = KEY_LANES + 2, WEIGHTS = QUERY_TILE * QUERY_PITCH;
-shared uvec2 stage[WEIGHTS + QUERY_TILE * WEIGHT_PITCH];
-shared float query_scales[QUERY_TILE];
+// After the queries come the weights. Odd pitches spread the rows over the banks.
+const uint QUERY_PITCH = HEAD_OCTETS + 1, WEIGHT_PITCH = CHUNK_OCTETS + 1, WEIGHTS = QUERY_TILE * QUERY_PITCH;
+const uint PRODUCT_ROWS = QUERY_TILE, STAGE_QUADS = WEIGHTS + QUERY_TILE * WEIGHT_PITCH;
+#include "backend/vulkan/common/product.glsl"
+
+shared float query_scales[QUERY_TILE], running_factors[QUERY_TILE], value_factors[QUERY_TILE], inverses[QUERY_TILE];
 
 uint first_row, rows, head;
-ivec3 dots[SIDE][SIDE]; // [query][key or channel]
-ls_softmax_state softmaxes[SIDE];
-ls_rescale rescale[SIDE];
-vec4 sums[CHANNEL_RUNS][SIDE];
+uint64_t chunk;
+ls_softmax_state softmax;
+Fragment sums[CHANNEL_RUNS][DOWN_FRAGMENTS][ACROSS_FRAGMENTS];
 
-uint own_query(uint i) { return thread() / KEY_LANES + i * (QUERY_TILE / SIDE); }
-uint own_column(uint j) { return thread() % KEY_LANES + j * KEY_LANES; }
+uint own_query() { return thread() / TEAM; }
+uint own_quad(uint i) { return thread() % TEAM * OWN_QUADS + i; }
+
+#define EACH_KEY(i, j)                                                                                                 \
+    EACH (i, OWN_QUADS)                                                                                                \
+        EACH (j, 4)
 
 void prepare_queries() {
-    [[dont_unroll]] for (uint first = 0; first < QUERY_TILE; first += QUERY_TILE_GROUP / HEAD_OCTETS) {
-        const uint query = first + thread() / HEAD_OCTETS, place = query * QUERY_PITCH + thread() % HEAD_OCTETS * 2;
+    [[dont_unroll]] for (uint first = 0; first < QUERY_TILE; first += PRODUCT_GROUP / HEAD_OCTETS) {
+        const uint query = first + thread() / HEAD_OCTETS;
         const Head h = prepare_head(query < rows ? QUERY : IDLE, first_row + query, head);
-        stage[place] = h.codes.xy;
-        stage[place + 1] = h.codes.zw;
+        stage[query * QUERY_PITCH + thread() % HEAD_OCTETS] = pack_codes(h.codes);
         if (own_channel() == 0) query_scales[query] = h.scale;
     }
     barrier();
 }
 
-// Of the staged rows from `first` on, with four columns of the cache whose octets are `apart` bytes from each other.
-void find_dots(uint first, uint pitch, uint octets, uint64_t columns[SIDE], uint apart) {
-    uvec4 next[SIDE];
-    EACH (i, SIDE)
-        EACH (j, SIDE) dots[i][j] = ivec3(0);
-    EACH (j, SIDE) next[j] = FixedQuad(columns[j]).value;
-    [[dont_unroll]] for (uint o = 0; o < octets; o++) {
-        const uvec4 cached[SIDE] = next;
-        EACH (j, SIDE) next[j] = FixedQuad(columns[j] + min(o + 1, octets - 1) * apart).value;
-        EACH (i, SIDE) {
-            const uint place = first + own_query(i) * pitch + 2 * o;
-            const uvec4 staged = uvec4(stage[place], stage[place + 1]);
-            EACH (j, SIDE) add_wide_dot(dots[i][j], staged, cached[j]);
-        }
-    }
+// Puts `hidden` in place of the keys that a query does not see.
+void mask_keys(inout vec4 x[OWN_QUADS], float hidden, uint position, uint first_key) {
+    const uint oldest = oldest_key(position), own = first_key + key_of(4 * own_quad(0)) - oldest;
+    EACH_KEY (i, j) x[i][j] = pick(own + key_of(4 * i + j) <= position - oldest, x[i][j], hidden);
 }
 
-// Stages the weights, and finds the rescaling. For a query that sees none of the chunk, that changes nothing.
-void chunk_softmax(uint64_t chunk, uint first_key, uint first_position) {
-    vec4 key_scales, value_scales, scores[SIDE], weights[SIDE], maxima;
-    uvec4 row_sums = uvec4(0), sizes = uvec4(0);
-    uint64_t columns[SIDE];
-    EACH (j, SIDE) {
-        key_scales[j] = ls_from_bits(FixedWord(key_scale_at(chunk, own_column(j))).value);
-        value_scales[j] = ls_from_bits(FixedWord(value_scale_at(chunk, own_column(j))).value);
-        columns[j] = keys_at(chunk, 0, own_column(j));
+float sum_by_pairs(vec4 x) { return ls_fadd(ls_fadd(x.x, x.y), ls_fadd(x.z, x.w)); }
+float sum_by_pairs(vec4 x[OWN_QUADS]) {
+    return sum_by_pairs(vec4(sum_by_pairs(x[0]), sum_by_pairs(x[1]), sum_by_pairs(x[2]), sum_by_pairs(x[3])));
+}
+
+// Stages the weights and the rescaling. For a query that sees none of the chunk, they change nothing.
+void chunk_softmax(uint first_key, uint first_position) {
+    vec4 x[OWN_QUADS], weights[OWN_QUADS];
+    EACH (i, OWN_QUADS) {
+        x[i] = ls_from_bits(FixedQuad(key_scale_at(chunk, 4 * own_quad(i))).value);
+        weights[i] = ls_from_bits(FixedQuad(value_scale_at(chunk, 4 * own_quad(i))).value);
     }
-    find_dots(0, QUERY_PITCH, head_octets(), columns, CHUNK * QUAD_BYTES);
-    EACH (i, SIDE) {
-        maxima[i] = MINUS_INFINITY;
-        EACH (j, SIDE) {
-            scores[i][j] = score_of(dots[i][j], key_scales[j], query_scales[own_query(i)]);
-            maxima[i] = max(maxima[i],
-                            toward_max(scores[i][j], sees(first_position + own_query(i), first_key + own_column(j))));
-        }
+    clear_dots();
+    multiply(Staged(0, QUERY_PITCH), Columns(keys_of(chunk), 0, CHUNK, padded_head() / SLICE, ~0u), SIZE / SLICE);
+    EACH_FRAGMENT (r, c) share(dots[r][c], r, c);
+    barrier();
+
+    const uint position = first_position + own_query(), last_key = first_key + CHUNK - 1;
+    const bool masked = last_key > first_position || first_key < oldest_key(first_position + QUERY_TILE - 1);
+    EACH (i, OWN_QUADS) {
+        const vec4 own_dots = shared_quad(own_query(), own_quad(i));
+        EACH (j, 4) x[i][j] = ls_fmul(own_dots[j], x[i][j]);
     }
-    maxima = ls_from_bits(reduce(ls_bits(maxima), uvec4(FLOAT_MAX), SIDE, 1, KEY_LANES));
-    EACH (i, SIDE)
-        EACH (j, SIDE) {
-            const bool seen = sees(first_position + own_query(i), first_key + own_column(j));
-            weights[i][j] = key_softmax(scores[i][j], maxima[i], value_scales[j], seen, row_sums[i]);
-            sizes[i] = max(sizes[i], ls_magnitude(weights[i][j]));
-        }
-    row_sums = reduce(row_sums, uvec4(INTEGER_SUM), SIDE, 1, KEY_LANES);
-    sizes = reduce(sizes, uvec4(INTEGER_MAX), SIDE, 1, KEY_LANES);
-    EACH (i, SIDE) {
-        const ls_quantizer q = ls_range_quantizer(sizes[i], LS_WEIGHT_LIMIT);
-        const uint position = first_position + own_query(i);
-        ivec4 codes;
-        EACH (j, SIDE) codes[j] = ls_quantize(q, weights[i][j]);
-        stage[WEIGHTS + own_query(i) * WEIGHT_PITCH + own_column(0)] = split_codes(codes);
-        rescale[i] = ls_rescale(1, 0, ls_fneg(0)); // its dots are +0, and adding -0 changes no sum
-        if (position >= first_key && oldest_key(position) < first_key + CHUNK)
-            rescale[i] = ls_softmax_merge(softmaxes[i], summary_of(maxima[i], row_sums[i], q));
+    if (masked) mask_keys(x, MINUS_INFINITY, position, first_key);
+    const vec4 maxima = max(max(x[0], x[1]), max(x[2], x[3]));
+    const float largest = reduce(max(max(maxima.x, maxima.y), max(maxima.z, maxima.w)), FLOAT_MAX, 1, TEAM);
+    const float query_scale = query_scales[own_query()], level = ls_chunk_level(largest, query_scale);
+
+    EACH_KEY (i, j) {
+        x[i][j] = ls_key_probability(x[i][j], query_scale, level);
+        weights[i][j] = ls_fmul(x[i][j], weights[i][j]);
+    }
+    if (masked) {
+        mask_keys(x, 0, position, first_key);
+        mask_keys(weights, 0, position, first_key);
+    }
+    const ls_chunk_summary summary = summarize(level, sum_by_pairs(x), sum_by_pairs(weights), TEAM);
+
+    EACH (o, OWN_KEYS / OCTET) {
+        Octet codes;
+        EACH (i, OCTET) codes[i] = ls_weight_code(weights[2 * o + i / 4][i % 4], summary.unit);
+        stage[WEIGHTS + own_query() * WEIGHT_PITCH + own_quad(0) / 2 + o] = pack_codes(codes);
+    }
+    ls_rescale rescale = ls_rescale(1, 0, 0);
+    if (position >= first_key && oldest_key(position) <= last_key) rescale = ls_softmax_merge(softmax, summary);
+    if (thread() % TEAM == 0) {
+        running_factors[own_query()] = rescale.running;
+        value_factors[own_query()] = ls_fmul(rescale.values, LS_VALUE_LIMIT);
     }
     barrier();
 }
 
-void sum_run(uint64_t chunk, uint run) {
-    if (run * CHUNK >= head_size()) return;
-    uint64_t columns[SIDE];
-    EACH (j, SIDE) columns[j] = values_at(chunk, 0, min(run * CHUNK + own_column(j), head_size() - 1));
-    // The grid is 1 wide. A count that the compiler knew would have it unroll the loop, past what its caches hold.
-    find_dots(WEIGHTS, WEIGHT_PITCH, CHUNK_OCTETS * gl_NumWorkGroups.x, columns, head_octets() * OCTET * QUAD_BYTES);
-    EACH (i, SIDE)
-        EACH (j, SIDE)
-            sums[run][i][j] =
-                ls_merge_sum(sums[run][i][j], rescale[i].running, wide_total(dots[i][j]), rescale[i].values);
+void sum_run(uint run) {
+    if (run * PRODUCT_COLUMNS >= head_size()) return;
+    const uint slices = CHUNK / SLICE * gl_NumWorkGroups.x; // which is 1, but the compiler cannot know
+    clear_dots();
+    multiply(Staged(WEIGHTS, WEIGHT_PITCH),
+             Columns(values_of(chunk), run * PRODUCT_COLUMNS, padded_head(), slices, FINITE_VALUES), CHUNK / SLICE);
+    EACH (r, DOWN_FRAGMENTS) {
+        Fragment running, fresh;
+        LOAD_BY_ROW(running, running_factors, r);
+        LOAD_BY_ROW(fresh, value_factors, r);
+        EACH (c, ACROSS_FRAGMENTS)
+            EACH_ELEMENT (e, fresh)
+                ELEMENT(sums[run][r][c], e) = ls_merge_sum(ELEMENT(sums[run][r][c], e), ELEMENT(running, e),
+                                                           ELEMENT(dots[r][c], e), ELEMENT(fresh, e));
+    }
 }
 
-// As a loop this would not be unrolled, and the sums would leave the registers.
-void sum_values(uint64_t chunk) {
-    sum_run(chunk, 0);
-    if (CHANNEL_RUNS > 1) sum_run(chunk, 1);
-    if (CHANNEL_RUNS > 2) sum_run(chunk, 2);
-    if (CHANNEL_RUNS > 3) sum_run(chunk, 3);
+// The sums pass through shared memory, so that neighbouring threads store neighbouring channels.
+void store_run(uint run) {
+    if (run * PRODUCT_COLUMNS >= head_size()) return;
+    EACH_FRAGMENT (r, c) share(sums[run][r][c], r, c);
+    barrier();
+    const uint column = thread() % PRODUCT_COLUMNS;
+    [[dont_unroll]] for (uint query = thread() / PRODUCT_COLUMNS; query < rows;
+                         query += PRODUCT_GROUP / PRODUCT_COLUMNS)
+        store_result(first_row + query, head, run * PRODUCT_COLUMNS + column, shared_product(query, column),
+                     inverses[query]);
     barrier();
 }
+
+// A loop would not be unrolled, and the sums would leave the registers.
+#define EACH_RUN(step)                                                                                                 \
+    step(0);                                                                                                           \
+    if (CHANNEL_RUNS > 1) step(1);                                                                                     \
+    if (CHANNEL_RUNS > 2) step(2);                                                                                     \
+    if (CHANNEL_RUNS > 3) step(3)
 
 void main() {
     const uint tile = gl_NumWorkGroups.z - 1 - gl_WorkGroupID.z; // the longest first
@@ -122,19 +144,14 @@ void main() {
     head = gl_WorkGroupID.y;
     const BatchRow place = place_of(first_row);
     prepare_queries();
-    EACH (i, SIDE) softmaxes[i] = start_softmax(head);
+    softmax = start_softmax(head);
     EACH (run, CHANNEL_RUNS)
-        EACH (i, SIDE) sums[run][i] = vec4(0);
+        EACH_FRAGMENT (r, c) sums[run][r][c] = Fragment(0);
     for (uint index = oldest_key(place.position) / CHUNK; index * CHUNK < place.position + rows; index++) {
-        const uint64_t chunk = chunk_at(place.sequence, index, kv_head_of(head));
-        chunk_softmax(chunk, index * CHUNK, place.position);
-        sum_values(chunk);
+        chunk = chunk_at(place.sequence, index, kv_head_of(head));
+        chunk_softmax(index * CHUNK, place.position);
+        EACH_RUN(sum_run);
     }
-    EACH (i, SIDE) {
-        const float inverse = ls_fdiv(1, softmaxes[i].row_sum);
-        if (own_query(i) < rows)
-            EACH (run, CHANNEL_RUNS)
-                EACH (j, SIDE)
-                    store_result(first_row + own_query(i), head, run * CHUNK + own_column(j), sums[run][i][j], inverse);
-    }
+    if (thread() % TEAM == 0) inverses[own_query()] = ls_fdiv(1, softmax.row_sum);
+    EACH_RUN(store_run);
 }

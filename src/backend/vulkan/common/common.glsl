@@ -8,6 +8,11 @@
 #extension GL_EXT_spirv_intrinsics : require
 #extension GL_KHR_shader_subgroup_arithmetic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
+#ifdef HALF_MATRICES
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#endif
 
 #include "backend/vulkan/runtime/interface.h"
 
@@ -97,6 +102,7 @@ int byte_sum(uvec2 words) { return byte_dot(words.x, 0x01010101u) + byte_dot(wor
 
 // clang-format off
 #include "backend/vulkan/common/exact.glsl"
+#include "numerics/attention.h"
 #include "numerics/delta.h"
 #include "numerics/routing.h"
 #include "numerics/sampling.h"

@@ -208,4 +208,6 @@ uint narrow(vec2 x, uint type) {
 #define ls_times ls_fmul
 #define ls_fma fmaf
 #define ls_inverse(x) ls_fdiv(1, x)
+#define ceilf ceil
+#define ls_saturated_fma(a, b, c) clamp(fmaf(a, b, c), 0.0, 1.0) // anything for NaN, which attention never uses
 #define fabsf(x) ls_from_bits(ls_magnitude(x))

@@ -106,3 +106,19 @@ uint largest_magnitude(Octet x) {
     EACH (i, OCTET) size = max(size, ls_magnitude(x[i]));
     return size;
 }
+
+// Codes on the grid as f16, which holds them exactly. Their sums never round either, so any fma will do for those.
+uvec4 pack_codes(Octet codes) {
+    uvec4 words;
+    EACH (i, 4) words[i] = packHalf2x16(vec2(codes[2 * i], codes[2 * i + 1]));
+    return words;
+}
+
+Octet unpack_codes(uvec4 words) {
+    Octet codes;
+    EACH (i, OCTET) codes[i] = unpackHalf2x16(words[i / 2])[i % 2];
+    return codes;
+}
+
+// Where an octet of a column is, in octets, if `count` columns lie as [slice][column].
+uint sliced_index(uint count, uint octet, uint column) { return (octet / 2 * count + column) * 2 + octet % 2; }

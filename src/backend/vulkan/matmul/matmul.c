@@ -86,11 +86,11 @@ static ls_vk_output output_of(ls_vk_recorder *r, const ls_op *op) {
                           m->epilogue + m->activation * LS_VK_ENDING_ACTIVATION};
 }
 
-static size_t value_bytes(const ls_matrix *w) { return ls_layout_is_float(w->layout) ? sizeof(float) : 1; }
-static size_t token_bytes(const ls_matrix *w) { return ls_matrix_spans(w) * LS_SPAN * value_bytes(w); }
+static size_t value_bytes(const ls_matrix *w) {
+    return w->layout == LS_LAYOUT_GRID ? sizeof(uint16_t) : ls_layout_is_float(w->layout) ? sizeof(float) : 1;
+}
 
-/* Of a token in matmul_few's shared memory, where codes on the grid are int16. */
-static size_t shared_bytes(const ls_matrix *w) { return token_bytes(w) / (w->layout == LS_LAYOUT_GRID ? 2 : 1); }
+static size_t token_bytes(const ls_matrix *w) { return ls_matrix_spans(w) * LS_SPAN * value_bytes(w); }
 
 static void multiply_few(ls_vk_recorder *r, const ls_op *op, size_t tokens) {
     const ls_matrix *w = &op->matmul.weights;
@@ -104,7 +104,7 @@ static void multiply_few(ls_vk_recorder *r, const ls_op *op, size_t tokens) {
                                         (uint32_t)(places / side_by_side)};
     ls_vk_variant v = with_layout(input_variant(r, op, group), w->layout);
     v.extras = extras_of(r, op);
-    v.size = shared_bytes(w) <= LEAST_INPUT_BYTES && ls_vk_specializes(r) ? LEAST_INPUT_BYTES : MOST_INPUT_BYTES;
+    v.size = token_bytes(w) <= LEAST_INPUT_BYTES && ls_vk_specializes(r) ? LEAST_INPUT_BYTES : MOST_INPUT_BYTES;
     ls_vk_require_turns(r, each * (spans + LS_SPAN / LS_BLOCK), "so large a matrix");
     LS_VK_LAUNCH(r, matmul_few, v, arguments, ((ls_vk_grid){tokens, LS_CEIL_DIV(stretches, each), 1}));
 }
@@ -146,10 +146,13 @@ static void multiply_tiles(ls_vk_recorder *r, const ls_op *op, size_t tokens) {
 
     const ls_vk_matmul_tiles arguments = {input.prepared, matrix_of(w), output_of(r, op)};
     const ls_vk_grid grid = ls_vk_line(ls_matrix_strips(w) * (input.prepared.pitch / LS_VK_TILE_TOKENS));
-    v = with_layout((ls_vk_variant){.group = floats ? LS_VK_FLOAT_TILE_GROUP : LS_VK_CODE_TILE_GROUP, .step = v.step},
-                    w->layout);
+    const bool on_grid = w->layout == LS_LAYOUT_GRID;
+    const uint32_t group = on_grid ? LS_VK_PRODUCT_GROUP : floats ? LS_VK_FLOAT_TILE_GROUP : LS_VK_CODE_TILE_GROUP;
+    v = with_layout((ls_vk_variant){.group = group, .step = v.step}, w->layout);
     v.extras = extras_of(r, op) & ~INPUT_EXTRAS;
-    if (floats)
+    if (on_grid)
+        LS_VK_LAUNCH(r, matmul_grid, v, arguments, grid);
+    else if (floats)
         LS_VK_LAUNCH(r, matmul_floats, v, arguments, grid);
     else
         LS_VK_LAUNCH(r, matmul_tiles, v, arguments, grid);
@@ -158,7 +161,7 @@ static void multiply_tiles(ls_vk_recorder *r, const ls_op *op, size_t tokens) {
 static void record_matmul(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     /* Until rows outnumber the experts, few of them share one. */
     const bool few = rows <= LS_MAX(LS_VK_FEW_ROWS, op->matmul.experts.count) && op->src.type != LS_I8 &&
-                     shared_bytes(&op->matmul.weights) <= MOST_INPUT_BYTES;
+                     token_bytes(&op->matmul.weights) <= MOST_INPUT_BYTES;
     (few ? multiply_few : multiply_tiles)(r, op, rows);
 }
 

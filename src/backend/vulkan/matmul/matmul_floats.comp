@@ -1,6 +1,5 @@
-// The prefill matmul for float weights, in f32 fma. A workgroup of 256 threads makes a tile of 64 rows by 64 tokens,
+// The prefill matmul for F32 weights, in f32 fma. A workgroup of 256 threads makes a tile of 64 rows by 64 tokens,
 // and stages 32 columns at a time in shared memory. A thread keeps the contract's four chains for 4 rows by 4 tokens.
-// On the grid the operands are codes, whose sums are exact, so one chain will do.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
@@ -10,7 +9,6 @@ layout(push_constant) uniform Arguments { ls_vk_matmul_tiles p; };
 
 #include "backend/vulkan/matmul/tile.glsl"
 
-const uint USED_CHAINS = ON_GRID ? 1 : CHAINS;
 const uint SIDE = 4, DOWN = STRIP / SIDE, BLOCK_QUADS = BLOCK / CHAINS, THREAD_QUADS = BLOCK * DOWN / FLOAT_TILE_GROUP;
 
 shared vec4 w_stage[BLOCK][DOWN], x_stage[TILE_TOKENS][BLOCK_QUADS + 1];
@@ -43,15 +41,12 @@ void add_quad(uint quad) {
     EACH (t, SIDE) {
         const vec4 x = x_stage[own_token(t)][quad];
         EACH (c, CHAINS)
-            EACH (r, SIDE) chains[t][c % USED_CHAINS][r] = fmaf(w[c][r], x[c], chains[t][c % USED_CHAINS][r]);
+            EACH (r, SIDE) chains[t][c][r] = fmaf(w[c][r], x[c], chains[t][c][r]);
     }
 }
 
-float span_term(uint t, uint r, uint span) {
-    if (!ON_GRID) return ls_fadd(ls_fadd(ls_fadd(chains[t][0][r], chains[t][1][r]), chains[t][2][r]), chains[t][3][r]);
-    const uint scale = FixedWord(p.x.scales + 4 * (span * p.x.pitch + tile_token + own_token(t))).value;
-    return ls_grid_term(chains[t][0][r], ls_from_bits(scale),
-                        grid_scale(p.w, tile_row + thread() % DOWN * SIDE + r, span));
+float span_sum(uint t, uint r) {
+    return ls_fadd(ls_fadd(ls_fadd(chains[t][0][r], chains[t][1][r]), chains[t][2][r]), chains[t][3][r]);
 }
 
 void main() {
@@ -70,9 +65,7 @@ void main() {
             barrier();
         }
         EACH (t, SIDE)
-            EACH (r, SIDE) {
-                totals[t][r] = add_span(totals[t][r], ls_bits(span_term(t, r, first / SPAN_BLOCKS)));
-            }
+            EACH (r, SIDE) totals[t][r] = add_span(totals[t][r], ls_bits(span_sum(t, r)));
     }
     [[dont_unroll]] for (uint t = 0; t < SIDE && tile_token + own_token(t) < p.x.tokens; t++) {
         epilogue_in_tile(totals[0], own_token(t), thread() % DOWN * SIDE, 0);

@@ -66,7 +66,13 @@ void main() {
             if (column < padded && column % SPAN == 0)
                 Float(p.prepared.scales + 4 * (column / SPAN * p.prepared.pitch + token)).value = scale;
         }
-        if (KIND == TILE_FLOATS || KIND == TILE_GRID) {
+        if (KIND == TILE_GRID) {
+            if (column < padded)
+                Quad(p.prepared.values + 16 * sliced_index(p.prepared.pitch, column / OCTET, token)).value =
+                    pack_codes(x);
+            continue;
+        }
+        if (KIND == TILE_FLOATS) {
             if (column < padded)
                 EACH (i, 2) Quad(p.prepared.values + 4 * (token * padded + column + 4 * i)).value = quad_of(x, i);
             continue;

@@ -18,9 +18,11 @@ static bool describe(unsigned index, ls_device_info *info) {
         return false;
     }
     snprintf(info->name, sizeof info->name, "vulkan:%u", index);
-    snprintf(info->description, sizeof info->description, "%.80s, %zu MiB, %s%s%s%s", gpu->properties.deviceName,
+    snprintf(info->description, sizeof info->description, "%.80s, %zu MiB, %s%s%s%s%s", gpu->properties.deviceName,
              gpu->heap_bytes >> 20, gpu->driver, gpu->abilities & LS_VK_DOTS ? ", integer dots" : "",
-             gpu->abilities & LS_VK_MATRICES ? ", matrices" : "", ls_vk_is_software(gpu) ? ", software (slow)" : "");
+             gpu->abilities & LS_VK_MATRICES ? ", matrices" : "",
+             gpu->abilities & LS_VK_HALF_MATRICES ? ", f16 matrices" : "",
+             ls_vk_is_software(gpu) ? ", software (slow)" : "");
     return true;
 }
 

@@ -39,7 +39,7 @@ LS_VK_SAME(TAPS, 4) LS_VK_SAME(MAX_DELTA_SIZE, 128) LS_VK_SAME(DELTA_CHAINS, 8) 
     X(2, fuses, FUSES)                 /* the device's fma rounds once */                                              \
     X(3, flushes, FLUSHES)             /* it flushes subnormals by itself */                                           \
     X(4, halves, HALVES)               /* it converts to and from f16 as IEEE 754 says */                              \
-    X(5, matrix_rows, MATRIX_ROWS)     /* the shape of its cooperative matrices */                                     \
+    X(5, matrix_rows, MATRIX_ROWS)     /* the shape of its int8 cooperative matrices */                                \
     X(6, matrix_tokens, MATRIX_TOKENS)                                                                                 \
     X(7, matrix_depth, MATRIX_DEPTH)                                                                                   \
     X(8, aligned, ALIGNED)             /* the operands are whole octets, aligned to 16 bytes */                        \
@@ -50,13 +50,17 @@ LS_VK_SAME(TAPS, 4) LS_VK_SAME(MAX_DELTA_SIZE, 128) LS_VK_SAME(DELTA_CHAINS, 8) 
     X(13, extras, EXTRAS)              /* the steps that an operation may have */                                      \
     X(14, traits, LAYOUT)              /* an ls_layout, and two of its sizes */                                        \
     X(15, block_bytes, BLOCK_BYTES)                                                                                    \
-    X(16, span_bytes, SPAN_BYTES)
+    X(16, span_bytes, SPAN_BYTES)                                                                                      \
+    X(17, half_rows, HALF_ROWS)        /* the shape of its f16 cooperative matrices */                                 \
+    X(18, half_columns, HALF_COLUMNS)                                                                                  \
+    X(19, half_depth, HALF_DEPTH)
 
-#define LS_VK_GROUP_ID 17 /* GROUP again, for the workgroup's size itself */
+#define LS_VK_GROUP_ID 20 /* GROUP again, for the workgroup's size itself */
 
 LS_VK_NUMBER(OCTET, 8) /* the adjacent elements that a thread takes together */
 LS_VK_NUMBER(ANY_TYPE, 7)
 LS_VK_NUMBER(LARGEST_GROUP, 512)
+LS_VK_NUMBER(PRODUCT_GROUP, 128) LS_VK_NUMBER(PRODUCT_COLUMNS, 64) LS_VK_NUMBER(SLICE, 16) /* see product.glsl */
 LS_VK_NUMBER(FORM_C4, 8) LS_VK_NUMBER(FORM_STRIDE, 16)
 
 /* An ls_rows. No allocation reaches 4 GiB, so offsets within an operand have 32 bits. */
@@ -140,7 +144,7 @@ LS_VK_NUMBER(HALF_BLOCK, 16)
 
 /* The input of tiles, padded to whole spans and to a pitch of whole tiles. */
 LS_STRUCT(ls_vk_prepared) {
-    uint64_t values; /* [token][column], as int8 or f32 */
+    uint64_t values; /* [token][column], as int8 or f32. On the grid, f16 in the slices of product.glsl */
     uint64_t scales; /* [block][pitch] */
     uint64_t sums;   /* [half block][pitch], of the codes; 0 if the weights have no minima */
     uint64_t places; /* if ROUTED, each token is one of these */
@@ -194,7 +198,7 @@ LS_VK_NUMBER(WITH_SINKS, 1) /* as the KIND */
 LS_VK_NUMBER(IN_PAGES, 0) LS_VK_NUMBER(IN_RING, 1) /* with a batch, and with none */
 LS_VK_NUMBER(ROW_GROUP, 256)     /* a thread for each key of... */
 LS_VK_NUMBER(ROUND_CHUNKS, 4)    /* ...these many chunks */
-LS_VK_NUMBER(QUERY_TILE, 32) LS_VK_NUMBER(QUERY_TILE_GROUP, 128)
+LS_VK_NUMBER(QUERY_TILE, 32)
 LS_VK_NUMBER(PARTIAL_HEADER, 4)    /* floats before a chunk's sums: its ls_chunk_summary */
 
 LS_STRUCT(ls_vk_attention) {
@@ -232,6 +236,7 @@ LS_VK_NUMBER(PROBE_TO_F16, 3) LS_VK_NUMBER(PROBE_FROM_F16, 4) LS_VK_NUMBER(PROBE
 LS_VK_NUMBER(PROBE_UNFUSED, 6) LS_VK_NUMBER(PROBE_DIVIDE, 7) LS_VK_NUMBER(PROBE_ROOT, 8)
 LS_VK_NUMBER(PROBE_FROM_INTEGER, 9) LS_VK_NUMBER(PROBE_EXP, 10) LS_VK_NUMBER(PROBE_SUBGROUPS, 11)
 LS_VK_NUMBER(PROBE_DOT, 12) LS_VK_NUMBER(PROBE_LOOP, 13) LS_VK_NUMBER(PROBES, 14)
+LS_VK_NUMBER(PROBE_ROWS, 32) /* of each product that tests the f16 matrices */
 
 LS_STRUCT(ls_vk_probe) {
     uint64_t inputs, results;

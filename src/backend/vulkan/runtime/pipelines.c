@@ -90,9 +90,12 @@ VkResult ls_vk_pipeline(ls_vk_pipelines *p, ls_vk_shader shader, ls_vk_variant v
     variant.fuses = (p->abilities & LS_VK_FMA) != 0;
     variant.flushes = (p->abilities & LS_VK_FLUSH) != 0;
     variant.halves = (p->abilities & LS_VK_HALVES) != 0;
-    variant.matrix_rows = p->gpu->matrix_rows;
-    variant.matrix_tokens = p->gpu->matrix_tokens;
-    variant.matrix_depth = p->gpu->matrix_depth;
+    variant.matrix_rows = p->gpu->byte_matrices.rows;
+    variant.matrix_tokens = p->gpu->byte_matrices.columns;
+    variant.matrix_depth = p->gpu->byte_matrices.depth;
+    variant.half_rows = p->gpu->half_matrices.rows;
+    variant.half_columns = p->gpu->half_matrices.columns;
+    variant.half_depth = p->gpu->half_matrices.depth;
     for (size_t i = 0; i < p->count; i++) {
         *out = p->made[i].pipeline;
         if (p->made[i].shader == shader && memcmp(&p->made[i].variant, &variant, sizeof variant) == 0)

@@ -154,7 +154,8 @@ static ls_status test(ls_vk_device *d, unsigned doubted, ls_error *err) {
     }
 }
 
-/* ---- Cooperative matrices, by way of a real tile. With scales of 1, its results are whole numbers, and exact ---- */
+/* ---- int8 cooperative matrices, by way of a real tile. With scales of 1, its results are whole numbers, and exact
+ * ---- */
 
 enum { TILE_BLOCKS = LS_SPAN / LS_BLOCK, TILE_TOKENS = LS_VK_TILE_TOKENS, ROOM = 64 << 10 };
 
@@ -210,6 +211,76 @@ static bool matrices_are_right(ls_vk_device *d) {
     return ls_vk_stream_finish(d) == VK_SUCCESS && r.status == LS_OK && tile_is_right(t, &w);
 }
 
+/* ---- f16 cooperative matrices. Vulkan does not say how they round, and some lose bits of sums under 2^24 ---- */
+
+/* The largest codes of a row and of a column: at one place, and at all the others. Each dot comes close to 2^24. */
+static const struct worst_case {
+    float row_peak, row_rest, column_peak, column_rest, column_step;
+} worst_cases[] = {
+    {255, 255, 255, 255, 1},
+    {4078, 1, 4078, 1, 1},
+    {2047, 220, 2047, 220, 1},
+    {63, 63, 1024, 1024, 1 / LS_VALUE_LIMIT}, /* attention's weights and values */
+    {16120, 1, 1023, 1, 1 / LS_VALUE_LIMIT},
+};
+
+/* The peak comes first, or last, or among terms of both signs. */
+enum { PEAK_FIRST, PEAK_LAST, MIXED_SIGNS, ARRANGEMENTS, PRODUCTS = ARRANGEMENTS * LS_COUNT(worst_cases) };
+
+typedef struct {
+    struct {
+        uint16_t rows[LS_VK_PROBE_ROWS][LS_SPAN];
+        uint16_t columns[LS_SPAN / LS_VK_SLICE][LS_VK_PRODUCT_COLUMNS][LS_VK_SLICE];
+    } operands[PRODUCTS];
+    float dots[PRODUCTS][LS_VK_PROBE_ROWS][LS_VK_PRODUCT_COLUMNS];
+    int16_t codes[PRODUCTS][LS_VK_PROBE_ROWS + LS_VK_PRODUCT_COLUMNS][LS_SPAN]; /* of the rows, then the columns */
+} product_cases;
+
+static int16_t worst_code(size_t product, size_t line, size_t i) {
+    static const size_t peaks[ARRANGEMENTS] = {0, LS_SPAN - 1, LS_SPAN / 2};
+    const struct worst_case *w = &worst_cases[product / ARRANGEMENTS];
+    const bool is_row = line < LS_VK_PROBE_ROWS, is_peak = i == peaks[product % ARRANGEMENTS];
+    const uint64_t random = ls_random(product, line * LS_SPAN + i);
+    const float most = is_row ? (is_peak ? w->row_peak : w->row_rest) : (is_peak ? w->column_peak : w->column_rest);
+    const float code = ls_weight_code(most - (float)(random % 64) * most / 2048, 1);
+    return (int16_t)((product % ARRANGEMENTS == MIXED_SIGNS ? random >> 63 : line % 2) ? -code : code);
+}
+
+static void fill_product(product_cases *t, size_t p) {
+    for (size_t line = 0; line < LS_COUNT(t->codes[p]); line++)
+        for (size_t i = 0; i < LS_SPAN; i++) {
+            const float code = t->codes[p][line][i] = worst_code(p, line, i);
+            if (line < LS_VK_PROBE_ROWS)
+                t->operands[p].rows[line][i] = ls_f32_to_f16(code);
+            else
+                t->operands[p].columns[i / LS_VK_SLICE][line - LS_VK_PROBE_ROWS][i % LS_VK_SLICE] =
+                    ls_f32_to_f16(code * worst_cases[p / ARRANGEMENTS].column_step);
+        }
+}
+
+static bool product_is_exact(const product_cases *t, size_t p) {
+    for (size_t r = 0; r < LS_VK_PROBE_ROWS; r++)
+        for (size_t c = 0; c < LS_VK_PRODUCT_COLUMNS; c++) {
+            int32_t dot = 0;
+            for (size_t i = 0; i < LS_SPAN; i++) dot += t->codes[p][r][i] * t->codes[p][LS_VK_PROBE_ROWS + c][i];
+            if (t->dots[p][r][c] != (float)dot * worst_cases[p / ARRANGEMENTS].column_step) return false;
+        }
+    return true;
+}
+
+static bool half_matrices_are_exact(ls_vk_device *d) {
+    product_cases *t = (product_cases *)d->staging.mapped;
+    for (size_t p = 0; p < PRODUCTS; p++) fill_product(t, p);
+    const ls_vk_probe arguments = {d->staging.address, d->staging.address + offsetof(product_cases, dots), 0};
+    ls_vk_recorder r = {.device = d};
+    if (ls_vk_stream_next(d, &r.commands) != VK_SUCCESS) return false;
+    LS_VK_LAUNCH(&r, probe_product, ((ls_vk_variant){.group = LS_VK_PRODUCT_GROUP}), arguments,
+                 ((ls_vk_grid){1, PRODUCTS, 1}));
+    bool exact = ls_vk_stream_finish(d) == VK_SUCCESS && r.status == LS_OK;
+    for (size_t p = 0; p < PRODUCTS && exact; p++) exact = product_is_exact(t, p);
+    return exact;
+}
+
 ls_status ls_vk_self_test(ls_vk_device *d, unsigned doubted, ls_error *err) {
     const ls_environment caller = ls_environment_enter();
     const unsigned abilities = d->pipelines.abilities, both = LS_VK_FLUSH | LS_VK_ROUNDING;
@@ -222,6 +293,8 @@ ls_status ls_vk_self_test(ls_vk_device *d, unsigned doubted, ls_error *err) {
     }
     if (status == LS_OK && (d->pipelines.abilities & doubted & LS_VK_MATRICES) && !matrices_are_right(d))
         ls_vk_pipelines_assume(&d->pipelines, d->pipelines.abilities & ~LS_VK_MATRICES);
+    if (status == LS_OK && (d->pipelines.abilities & doubted & LS_VK_HALF_MATRICES) && !half_matrices_are_exact(d))
+        ls_vk_pipelines_assume(&d->pipelines, d->pipelines.abilities & ~LS_VK_HALF_MATRICES);
     ls_environment_leave(caller);
     return status;
 }

@@ -90,36 +90,54 @@ static void choose_subgroup(ls_vk_gpu *gpu, const features *f, const properties 
     gpu->subgroup = gpu->sets_subgroup ? size : p->v11.subgroupSize;
 }
 
-/* The largest shape for signed bytes that divides a subgroup's part of a tile: see fragments.glsl. */
-static bool choose_matrices(ls_vk_gpu *gpu) {
+static bool has_types(const VkCooperativeMatrixPropertiesKHR *s, int operands, int sums) {
+    return (int)s->AType == operands && (int)s->BType == operands && (int)s->CType == sums &&
+           (int)s->ResultType == sums && !s->saturatingAccumulation && s->scope == VK_SCOPE_SUBGROUP_KHR;
+}
+
+/* It divides a subgroup's part of matmul_tiles.comp's tile. */
+static bool suits_bytes(const VkCooperativeMatrixPropertiesKHR *s, uint32_t subgroup) {
+    const uint32_t tokens = LS_VK_TILE_TOKENS / (LS_VK_CODE_TILE_GROUP / subgroup / 2);
+    return has_types(s, VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR) && LS_STRIP / 2 % s->MSize == 0 &&
+           tokens % s->NSize == 0 && LS_BLOCK % s->KSize == 0 && s->KSize % LS_VK_OCTET == 0;
+}
+
+/* Each side is one or two octets, every subgroup gets some of product.glsl's smallest tile, and a thread whole pairs.
+ */
+static bool suits_halves(const VkCooperativeMatrixPropertiesKHR *s, uint32_t subgroup) {
+    const uint32_t sides[] = {s->MSize, s->NSize, s->KSize};
+    for (size_t i = 0; i < LS_COUNT(sides); i++)
+        if (sides[i] != LS_VK_OCTET && sides[i] != LS_VK_SLICE) return false;
+    return has_types(s, VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR) &&
+           LS_VK_PRODUCT_GROUP / subgroup * s->MSize * s->NSize <= LS_VK_QUERY_TILE * LS_VK_PRODUCT_COLUMNS &&
+           s->NSize * s->KSize >= 2 * subgroup;
+}
+
+static void keep_larger(ls_vk_matrix_shape *best, const VkCooperativeMatrixPropertiesKHR *s) {
+    if (s->MSize * s->NSize * s->KSize > best->rows * best->columns * best->depth)
+        *best = (ls_vk_matrix_shape){s->MSize, s->NSize, s->KSize};
+}
+
+static void choose_matrices(ls_vk_gpu *gpu, const features *f) {
     VkCooperativeMatrixPropertiesKHR shapes[MOST_SHAPES];
     uint32_t count = MOST_SHAPES;
     for (uint32_t i = 0; i < count; i++)
         shapes[i] = (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
-    if (ls_vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(gpu->handle, &count, shapes) < 0) return false;
-    const uint32_t tokens = LS_VK_TILE_TOKENS / (LS_VK_CODE_TILE_GROUP / gpu->subgroup / 2);
+    if (ls_vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(gpu->handle, &count, shapes) < 0) return;
     for (const VkCooperativeMatrixPropertiesKHR *s = shapes; s < shapes + count; s++) {
-        const bool of_bytes = s->AType == VK_COMPONENT_TYPE_SINT8_KHR && s->BType == VK_COMPONENT_TYPE_SINT8_KHR &&
-                              s->CType == VK_COMPONENT_TYPE_SINT32_KHR &&
-                              s->ResultType == VK_COMPONENT_TYPE_SINT32_KHR && !s->saturatingAccumulation &&
-                              s->scope == VK_SCOPE_SUBGROUP_KHR;
-        if (!of_bytes || LS_STRIP / 2 % s->MSize || tokens % s->NSize || LS_BLOCK % s->KSize ||
-            s->KSize % LS_VK_OCTET ||
-            s->MSize * s->NSize * s->KSize <= gpu->matrix_rows * gpu->matrix_tokens * gpu->matrix_depth)
-            continue;
-        gpu->matrix_rows = s->MSize;
-        gpu->matrix_tokens = s->NSize;
-        gpu->matrix_depth = s->KSize;
+        if (f->v12.shaderInt8 && suits_bytes(s, gpu->subgroup)) keep_larger(&gpu->byte_matrices, s);
+        if (f->v12.shaderFloat16 && suits_halves(s, gpu->subgroup)) keep_larger(&gpu->half_matrices, s);
     }
-    return gpu->matrix_rows;
+    if (gpu->byte_matrices.rows) gpu->abilities |= LS_VK_MATRICES;
+    if (gpu->half_matrices.rows) gpu->abilities |= LS_VK_HALF_MATRICES;
 }
 
 static unsigned unwanted_abilities(void) {
-    static const char *const names[] = {"matrices", "dots", "fma", "flush", "halves"};
+    static const char *const names[] = {"matrices", "dots", "fma", "flush", "halves", "f16"};
     const char *setting = getenv("LOCKSTEP_VULKAN_WITHOUT");
     unsigned unwanted = 0;
     for (size_t i = 0; setting && i < LS_COUNT(names); i++) unwanted |= (strstr(setting, names[i]) != NULL) << i;
-    return unwanted;
+    return unwanted & LS_VK_MATRICES ? unwanted | LS_VK_HALF_MATRICES : unwanted;
 }
 
 static void find_abilities(ls_vk_gpu *gpu, const features *f, const properties *p) {
@@ -128,11 +146,11 @@ static void find_abilities(ls_vk_gpu *gpu, const features *f, const properties *
     if (f->v13.shaderIntegerDotProduct &&
         (p->v13.integerDotProduct4x8BitPackedSignedAccelerated || ls_vk_is_software(gpu)))
         gpu->abilities |= LS_VK_DOTS;
-    if (f->matrices.cooperativeMatrix && f->v12.shaderInt8 && f->v12.vulkanMemoryModel &&
-        f->v12.vulkanMemoryModelDeviceScope && gpu->fills_subgroups && choose_matrices(gpu))
-        gpu->abilities |= LS_VK_MATRICES;
+    if (f->matrices.cooperativeMatrix && f->v12.vulkanMemoryModel && f->v12.vulkanMemoryModelDeviceScope &&
+        gpu->fills_subgroups)
+        choose_matrices(gpu, f);
 #ifndef LS_WITH_VULKAN_MATRICES
-    gpu->abilities &= ~LS_VK_MATRICES;
+    gpu->abilities &= ~(LS_VK_MATRICES | LS_VK_HALF_MATRICES);
 #endif
     gpu->abilities &= ~unwanted_abilities();
     gpu->flushes_on_request = p->v12.shaderDenormFlushToZeroFloat32;
@@ -212,13 +230,14 @@ const ls_vk_gpu *ls_vk_find_gpu(unsigned index, const char **why) {
 }
 
 VkResult ls_vk_create_device(const ls_vk_gpu *gpu, VkDevice *out) {
-    const bool matrices = gpu->abilities & LS_VK_MATRICES;
+    const bool matrices = gpu->abilities & (LS_VK_MATRICES | LS_VK_HALF_MATRICES);
     features f;
     chain_features(&f, matrices);
     f.all.features.shaderInt64 = f.v11.storageBuffer16BitAccess = VK_TRUE;
     f.v12.storageBuffer8BitAccess = f.v12.bufferDeviceAddress = VK_TRUE;
-    f.v12.shaderInt8 = f.v12.vulkanMemoryModel = f.v12.vulkanMemoryModelDeviceScope = f.matrices.cooperativeMatrix =
-        matrices;
+    f.v12.shaderInt8 = (gpu->abilities & LS_VK_MATRICES) != 0;
+    f.v12.shaderFloat16 = (gpu->abilities & LS_VK_HALF_MATRICES) != 0;
+    f.v12.vulkanMemoryModel = f.v12.vulkanMemoryModelDeviceScope = f.matrices.cooperativeMatrix = matrices;
     f.v13.subgroupSizeControl = gpu->sets_subgroup;
     f.v13.computeFullSubgroups = gpu->fills_subgroups;
     f.v13.shaderIntegerDotProduct = (gpu->abilities & LS_VK_DOTS) != 0;

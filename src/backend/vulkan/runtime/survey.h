@@ -13,11 +13,16 @@ enum {
     LS_VK_FMA = 1 << 2,
     LS_VK_FLUSH = 1 << 3,
     LS_VK_HALVES = 1 << 4,
-    LS_VK_ROUNDING = 1 << 5 /* it can be asked to round to nearest even, and does not just happen to */
+    LS_VK_HALF_MATRICES = 1 << 5,
+    LS_VK_ROUNDING = 1 << 6 /* it can be asked to round to nearest even, and does not just happen to */
 };
 
 /* Only the self-test can tell whether these are right. */
-enum { LS_VK_DOUBTFUL = LS_VK_MATRICES | LS_VK_DOTS | LS_VK_FMA | LS_VK_FLUSH | LS_VK_HALVES };
+enum { LS_VK_DOUBTFUL = LS_VK_MATRICES | LS_VK_DOTS | LS_VK_FMA | LS_VK_FLUSH | LS_VK_HALVES | LS_VK_HALF_MATRICES };
+
+typedef struct {
+    uint32_t rows, columns, depth;
+} ls_vk_matrix_shape;
 
 typedef struct {
     VkPhysicalDevice handle;
@@ -31,7 +36,7 @@ typedef struct {
     bool portability_subset;
     size_t largest_allocation, heap_bytes;
     unsigned abilities;
-    uint32_t matrix_rows, matrix_tokens, matrix_depth;
+    ls_vk_matrix_shape byte_matrices, half_matrices;
 } ls_vk_gpu;
 
 /* Best first. Past the last, returns NULL and says why there are no more. */
