@@ -115,7 +115,7 @@ def test_an_embedding_is_exact(use, dtype, device):
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
 @pytest.mark.parametrize("head_size", [64, 128])
 def test_attention_on_16_bit_floats(head_size, dtype, device):
-    """The cache has 16 bits an element, so f32 inputs get about the accuracy of f16 too."""
+    """The grid is more accurate than bf16, and has two or three bits fewer than f16."""
     q, k, v = (torch.randn(700, 4, head_size, device=device).to(dtype) for _ in range(3))
     cache = lockstep.KVCache(700, 4, head_size, device=device)
     cache.append(k, v)
@@ -127,7 +127,8 @@ def test_attention_on_16_bit_floats(head_size, dtype, device):
 
     ratios = error_ratios(lockstep.attention(q, cache), theirs(dtype), theirs(torch.float64))
     print(f"\nattention, {head_size}, {dtype}, {device}: {ratios[0]:.2f}, {ratios[1]:.2f}", end=" ")
-    assert max(ratios) <= 2
+    assert max(ratios) <= (8 if dtype == torch.float16 else 2)
+    assert max(error_ratios(lockstep.attention(q.float(), cache), theirs(torch.bfloat16), theirs(torch.float64))) <= 1
 
 
 @pytest.mark.parametrize(("size", "offset"), [(1, 0), (3, 0), (10, 0), (1, 100)])
@@ -137,6 +138,10 @@ def test_attention_keeps_its_bound_for_large_scores(size, offset, device):
     v = torch.randn_like(k).clamp(-1, 1)
     cache = lockstep.KVCache(256, 2, 128, device=device)
     cache.append(k, v)
-    want = F.scaled_dot_product_attention(*(t.double().transpose(0, 1) for t in (q, k, v)), is_causal=True)
-    reach = 128**-0.5 * q.norm(dim=-1).max() * k.norm(dim=-1).max()
-    assert (lockstep.attention(q, cache) - want.transpose(0, 1)).abs().max() <= 1e-3 + 3e-5 * reach
+    want, in_bf16 = (
+        F.scaled_dot_product_attention(*(t.to(kind).transpose(0, 1) for t in (q, k, v)), is_causal=True).transpose(0, 1)
+        for kind in (torch.float64, torch.bfloat16)
+    )
+    ours, reach = lockstep.attention(q, cache), 128**-0.5 * q.norm(dim=-1).max() * k.norm(dim=-1).max()
+    assert (ours - want).abs().max() <= 4e-3 + 2.3e-4 * reach
+    assert error_ratios(ours, in_bf16, want)[0] <= 1

@@ -50,6 +50,7 @@ static void attention_matches_float64(void **state) {
     for (size_t i = 0; i < LS_COUNT(cases); i++, check_release()) {
         const sizes s = cases[i];
         const size_t d = s.head_size;
+        const double bound = 4e-3 + 2.3e-4 * SCALE * (double)d / 3; /* a head's sum of squares is about d / 3 */
         const operands o = random_operands(&q, s, ORDINARY, plain);
         attend(&q, s, &o, 50);
         const float *queries = check_read(&q, o.queries), *keys = check_read(&q, o.keys),
@@ -64,7 +65,7 @@ static void attention_matches_float64(void **state) {
                 mass += exp(score);
                 for (size_t c = 0; c < d; c++) sums[c] += exp(score) * values[at + c];
             }
-            for (size_t c = 0; c < d; c++) assert_near(y[slot * d + c], sums[c] / mass, 1e-3);
+            for (size_t c = 0; c < d; c++) assert_near(y[slot * d + c], sums[c] / mass, bound);
         }
     }
 }
