@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from tables import print_row, run_json
+from chart import Series, draw_bars
+from tables import file_starting_with, print_row, run_json
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -21,6 +22,7 @@ VOCABULARY, HEADS, KV_HEADS, ROUNDS = 128256, 32, 8, 5
 
 @dataclass
 class Shape:
+    title: str
     name: str
     hidden: int
     intermediate: int
@@ -35,12 +37,13 @@ class Work:
     depth: int  # already in its cache
 
 
-SHAPES = [Shape("llama-3.2-1b", 2048, 8192, 16), Shape("llama-3.1-8b", 4096, 14336, 32)]
+SHAPES = [Shape("Llama 3.2 1B", "llama-3.2-1b", 2048, 8192, 16), Shape("Llama 3.1 8B", "llama-3.1-8b", 4096, 14336, 32)]
 WORK = [
     Work("Prefill 512", 1, 512, 0),
-    Work("4,096", 1, 4096, 0),
+    Work("Prefill 4,096", 1, 4096, 0),
+    Work("Prefill 16,384", 1, 16384, 0),
     Work("32 sequences", 32, 1, 1024),
-    Work("128", 128, 1, 1024),
+    Work("128 sequences", 128, 1, 1024),
 ]
 
 
@@ -113,7 +116,7 @@ def peer_rate(shape: Shape, work: Work) -> float:
 
 
 def own_rate(program: Path, shape: Shape, work: Work) -> float:
-    half, options = "prefill", f"-p {work.tokens} -n 0"
+    half, options = "prefill", f"-p {work.tokens} -n 0 --repeat 3"
     if work.depth:
         half, options = "decode", f"-p 0 -n 64 --repeat 3 --depth {work.depth} --sequences {work.sequences}"
     figures = run_json(program, "bench", f"shape:{shape.name}:f16", "--device", "cuda", "--json", *options.split())
@@ -123,18 +126,25 @@ def own_rate(program: Path, shape: Shape, work: Work) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
-    program = parser.parse_args().build.absolute() / "lockstep"
-    print(f"{torch.cuda.get_device_name()}. Lockstep / PyTorch {torch.__version__}:\n")
-    print_row("Model", *(work.heading for work in WORK), heading=True)
+    parser.add_argument("--chart", type=file_starting_with(b"<svg"), metavar="FILE.svg", help="where to draw the chart")
+    options = parser.parse_args()
+    program, gpu = options.build.absolute() / "lockstep", torch.cuda.get_device_name()
+    panels = {work.heading: [Series("Lockstep", []), Series("PyTorch", [])] for work in WORK}
+    print(f"{gpu}. Lockstep / PyTorch {torch.__version__}:\n")
+    print_row("Model", *panels, heading=True)
     for shape in SHAPES:
-        cells = []
-        for work in WORK:
+        for work, (own, peer) in zip(WORK, panels.values(), strict=True):
             with torch.no_grad():
-                peer = peer_rate(shape, work)
+                peer.figures.append(peer_rate(shape, work))
             torch.compiler.reset()
             torch.cuda.empty_cache()
-            cells.append(f"**{own_rate(program, shape, work):,.0f}** / {peer:,.0f}")
-        print_row(shape.name, *cells)
+            own.figures.append(own_rate(program, shape, work))
+        print_row(
+            shape.title, *(f"**{own.figures[-1]:,.0f}** / {peer.figures[-1]:,.0f}" for own, peer in panels.values())
+        )
+    if options.chart:
+        title = f"Tokens a second with 16-bit weights on an {gpu}"
+        options.chart.write_text(draw_bars(title, [shape.title for shape in SHAPES], panels))
 
 
 if __name__ == "__main__":
