@@ -99,17 +99,12 @@ struct KeyRange {
 
     __device__ __forceinline__ KeyRange(unsigned position, unsigned window, unsigned chunk)
         : begin(int(ls_oldest_key(position, window) - chunk * LS_CHUNK)), end(int(position + 1 - chunk * LS_CHUNK)) {}
-    __device__ __forceinline__ KeyRange shifted(int keys) const {
-        KeyRange range = *this;
-        range.begin -= keys;
-        range.end -= keys;
-        return range;
-    }
+    __device__ __forceinline__ KeyRange(int begin = 0, int end = LS_CHUNK) : begin(begin), end(end) {}
+    __device__ __forceinline__ KeyRange shifted(int keys) const { return {begin - keys, end - keys}; }
     __device__ __forceinline__ KeyRange after(unsigned chunks) const { return shifted(int(chunks * LS_CHUNK)); }
     __device__ __forceinline__ bool has(int key) const { return begin <= key && key < end; }
     __device__ __forceinline__ bool any() const { return end > 0 && begin < LS_CHUNK; }
     __device__ __forceinline__ int nearest(int key) const { return min(max(key, begin), end - 1); }
-    __device__ __forceinline__ bool all() const { return begin <= 0 && end >= LS_CHUNK; }
 };
 
 // ---- Where a row's chunks are, and the sizes that the kernels are compiled for ----

@@ -200,7 +200,6 @@ typedef struct {
     bool outdated; /* ...and pages that it used have been replaced since */
     bool failed;   /* the last run did */
     ls_cuda_tile *tiles;
-    size_t most_tile_rows;
     uint32_t *matches; /* see was_expected */
     cached_graph graphs[GRAPHS];
     size_t graphs_made;
@@ -260,10 +259,6 @@ static ls_status ready_plan(cuda_executor *e, const ls_plan *plan, ls_error *err
     e->tiles = ls_calloc(plan->max_rows, sizeof *e->tiles);
     e->matches = ls_calloc(plan->max_rows, sizeof *e->matches);
     if (!e->tiles || !e->matches) return ls_out_of_memory(err);
-    e->most_tile_rows = plan->max_rows;
-    for (const ls_op *op = plan->ops; op < plan->ops + plan->count; op++)
-        if (op->kind == LS_OP_ATTENTION)
-            e->most_tile_rows = LS_MIN(e->most_tile_rows, ls_cuda_most_tile_rows(&e->pass, &op->attention));
 
     const size_t row_bytes =
         sizeof(ls_batch_row) + 2 * sizeof(uint32_t) + sizeof(ls_sample_args) + sizeof(ls_cuda_tile);
@@ -358,6 +353,23 @@ static ls_status submit(ls_executor *executor, const ls_op *op, size_t rows, voi
 
 /* ---- A pass ---- */
 
+static bool starts_sequence(const ls_batch *batch, size_t r) {
+    return r == 0 || batch->rows[r].sequence != batch->rows[r - 1].sequence;
+}
+
+/* All the layers share the tiles. Returns their number. */
+static size_t cut_into_tiles(cuda_executor *e, const ls_batch *batch) {
+    size_t most_rows = batch->row_count, count = 0;
+    for (const ls_op *op = e->plan->ops; op < e->plan->ops + e->plan->count; op++)
+        if (op->kind == LS_OP_ATTENTION)
+            most_rows = LS_MIN(most_rows, ls_cuda_most_tile_rows(&e->pass, &op->attention, batch->row_count));
+    for (uint32_t r = 0; r < batch->row_count; r++) {
+        if (starts_sequence(batch, r) || e->tiles[count - 1].count == most_rows) e->tiles[count++] = (ls_cuda_tile){r, 0};
+        e->tiles[count - 1].count++;
+    }
+    return count;
+}
+
 static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch, bool next) {
     ls_cuda_shape shape = {.rows = batch->row_count,
                            .outputs = batch->output_count,
@@ -369,19 +381,15 @@ static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch, bool n
     }
     size_t chunks = LEAST_SPLIT_CHUNKS; /* a power of two, so that a growing sequence seldom needs a new graph */
     size_t sequences = 0;
-    for (uint32_t r = 0; r < batch->row_count; r++) {
-        const bool starts = r == 0 || batch->rows[r].sequence != batch->rows[r - 1].sequence;
-        sequences += starts;
-        if (starts || e->tiles[shape.tiles - 1].count == e->most_tile_rows)
-            e->tiles[shape.tiles++] = (ls_cuda_tile){r, 0};
-        e->tiles[shape.tiles - 1].count++;
+    for (size_t r = 0; r < batch->row_count; r++) {
+        sequences += starts_sequence(batch, r);
         while (chunks * LS_CHUNK <= batch->rows[r].position + next) chunks *= 2;
     }
     shape.apart = sequences == shape.rows;
-    if (shape.rows <= LS_CUDA_SPLIT_ROWS || shape.rows <= 2 * sequences) { /* tiles would be mostly empty */
+    if (shape.rows <= LS_CUDA_SPLIT_ROWS || shape.rows <= 2 * sequences) /* tiles would be mostly empty */
         shape.split_chunks = LS_MIN(chunks, e->plan->max_pages);
-        shape.tiles = 0;
-    }
+    else
+        shape.tiles = cut_into_tiles(e, batch);
     return shape;
 }
 
