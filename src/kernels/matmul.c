@@ -81,6 +81,9 @@ ls_status ls_matmul_int8(const ls_queue *queue, const ls_view *y, const ls_weigh
     ls_call_begin(&call, __func__, queue, false, err);
     const ls_matrix w = matrix_of(&call, weights, false);
     ls_call_require(&call, !ls_layout_is_float(w.layout), "float weights take no int8 input; use ls_matmul");
+    ls_call_require(
+        &call, !ls_input_has_subscales(w.layout),
+        "q4_0 and mxfp4 weights that were opened only for matmul take no int8 input; open them for any use");
     ls_op op = {.kind = LS_OP_MATMUL, .matmul.weights = w};
     op.src = ls_call_input(&call, "codes", codes, LS_CODES, w.columns, &tokens);
     op.matmul.scales = ls_call_operand(&call, "scales", scales, LS_SCALES, tokens, scale_count(w.layout, w.columns));

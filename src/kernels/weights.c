@@ -88,7 +88,7 @@ static ls_status prepare(ls_weights *w, const ls_weights_source *source, ls_erro
     ls_tensor tensor;
     uint64_t use;
     LS_TRY(read_source(&tensor, &use, source, err));
-    const ls_packing multiplied = {.parts = {&tensor}, .count = 1},
+    const ls_packing multiplied = {.parts = {&tensor}, .count = 1, .keeps_scales = use == LS_USE_ANY},
                      looked_up = {.parts = {&tensor}, .count = 1, .looked_up = true};
     if (use != LS_USE_EMBEDDING) LS_TRY(pack(w, multiplied, &w->matrix, err));
     if (use == LS_USE_MATMUL) return LS_OK;

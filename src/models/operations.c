@@ -172,7 +172,8 @@ void ls_build_logits(ls_builder *b, ls_input x) {
     const ls_rows logits = b->graph->outputs[LS_OUTPUT_LOGITS] = ls_build_rows(b, output.rows);
     ls_projection head = {.weights = b->embedding};
     if (!b->config->tied_head)
-        ls_projection_weights(b, (ls_packing){.count = 1, .quant = head_format(b)}, &output, x.rows.width, &head);
+        ls_projection_weights(b, (ls_packing){.count = 1, .quant = head_format(b), .keeps_scales = true}, &output,
+                              x.rows.width, &head);
     matmul(b, "logits", logits, x, head, LS_STORE);
 
     const ls_layout layout = head.weights.layout;

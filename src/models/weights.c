@@ -171,7 +171,9 @@ static ls_matrix matrix_of(ls_builder *b, const ls_packing *packing, bool read_w
 
 ls_matrix ls_table_weight(ls_builder *b, const char *name, size_t rows, const ls_format *quant, bool is_head) {
     const ls_tensor *tensor = take(b, name, "weight", REQUIRED, rows, b->config->hidden_size, 0);
-    return matrix_of(b, &(ls_packing){.parts = {tensor}, .count = 1, .quant = quant, .looked_up = !is_head}, is_head);
+    return matrix_of(
+        b, &(ls_packing){.parts = {tensor}, .count = 1, .quant = quant, .looked_up = !is_head, .keeps_scales = true},
+        is_head);
 }
 
 static ls_projection projection_of(ls_builder *b, const ls_packing *packing, const ls_part *parts) {

@@ -187,6 +187,31 @@ LS_INLINE float ls_grid_code(ls_quantizer q, float x) {
     return ls_grid_round(LS_SELECT(q.multiplier == 0, 0.0F, scaled));
 }
 
+/* Q4_0 and MXFP4 keep their codes on the grid, so their input must be bytes too. A block's step is a whole multiple,
+ * its sub-scale, of the span's scale, and code * sub-scale is what f16 holds. Those products have a length of at most
+ * LS_INPUT_RADIUS, and the weights get the rest of the 24 bits. */
+#define LS_INPUT_RADIUS 3500.0F
+#define LS_LARGEST_SUBSCALE 16.0F
+#define LS_SUBSCALE_PER_UNIT 0.00784929376F /* 1 / 127.4: no code rounds to 128 */
+
+/* `whole` is ls_range_quantizer's for the span and LS_INT8_LIMIT, and `squares` sums the squares of its codes. Their
+ * length is within 8 of the unrounded one, and the second rounding adds up to 8 for each unit of a sub-scale. */
+LS_INLINE ls_quantizer ls_span_quantizer(ls_quantizer whole, uint32_t squares) {
+    const float length = ls_fadd(sqrtf(LS_CAST(float, LS_CAST(int32_t, squares))), 16.0F);
+    const float fitting = LS_CAST(float, LS_CAST(int32_t, ls_fdiv_in_range(LS_INPUT_RADIUS, length)));
+    const float top = LS_SELECT(fitting < LS_LARGEST_SUBSCALE, fitting, LS_LARGEST_SUBSCALE);
+    const ls_quantizer q = {ls_fmul(whole.multiplier, top), ls_fdiv(whole.scale, top)};
+    return q;
+}
+
+/* For a block of that span whose ls_magnitude is `size`. The scale is its sub-scale, from 1 to 16. */
+LS_INLINE ls_quantizer ls_subscale_quantizer(ls_quantizer span, uint32_t size) {
+    const float units = ls_fmul(ls_fmul(ls_from_bits(size), span.multiplier), LS_SUBSCALE_PER_UNIT);
+    const float subscale = LS_CAST(float, LS_CAST(int32_t, LS_SELECT(span.multiplier == 0, 0.0F, units)) + 1);
+    const ls_quantizer q = {ls_fdiv(span.multiplier, subscale), subscale};
+    return q;
+}
+
 /* What a span adds to a row's total. */
 LS_INLINE float ls_grid_term(float product, float input_scale, float weight_scale) {
     return ls_fmul(ls_fmul(product, input_scale), weight_scale);

@@ -12,10 +12,16 @@
  * values, a byte each; narrower values put further groups in the higher bits of the same bytes. A block of floats is
  * instead 32 columns, each of 16 values.
  *
- * F16 and BF16 weights that are multiplied go on the grid (ls_grid_code). Its span is an f32 scale for each row, and
- * then blocks of 64 columns, in which a word holds the int16 codes of two adjacent columns.
- *
  * weight = scale * sub-scale * (code - offset) + minimum * its sub-scale, where each sub-scale serves 16 or 32 columns.
+ *
+ * Some formats go on the grid if they are multiplied (quant/grid.h). There a weight is an integer times its span's
+ * scale, and only a row's last span can be short of blocks:
+ *
+ *   span  = an f32 scale for each row, [a plane of sub-scales], its blocks
+ *
+ * For F16 and BF16 a block is 64 columns, and a word holds the int16 codes of two adjacent ones. A block format keeps
+ * its planes of codes, and its integer is sub-scale * (code - offset) [+ centre]. The sub-scales are signed bytes or,
+ * with centres, int16 that have the centre above the sub-scale.
  */
 #ifndef LS_QUANT_LAYOUT_H
 #define LS_QUANT_LAYOUT_H
@@ -29,6 +35,7 @@ enum {
     LS_VECTOR_BYTES = 64,   /* a word for each row of a panel */
     LS_GRID_BLOCK = 64,     /* columns */
     LS_GRID_HEADER = 64,    /* bytes: a span's scales */
+    LS_CENTRE_SHIFT = 6,    /* the bits of a sub-scale that has a centre above it */
     LS_GROUP = 4,           /* columns in a word */
     LS_HALVES_BYTES = 32,   /* an f16 for each row of a panel */
     LS_MAX_COLUMNS = 32768, /* of a matrix whose input goes through a norm */
@@ -48,7 +55,9 @@ enum {
     LS_FLOAT_BF16 = 1 << 24,
     LS_FP4_CODEBOOK = 1 << 25,
     LS_POWERS = 1 << 26, /* a block's scale is the exponent byte of an f32 */
-    LS_GRID = 1 << 27
+    LS_GRID = 1 << 27,
+    LS_BLOCK_GRID = 1 << 28, /* the grid, for a block format */
+    LS_CENTRES = 1 << 29
 };
 
 #define LS_CODED(bits, offset) ((bits) | (offset) << 8)
@@ -70,6 +79,10 @@ typedef enum {
     LS_LAYOUT_K5 = LS_CODED(5, 0) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_MINIMA,
     LS_LAYOUT_K6 = LS_CODED(6, 32) | LS_SPAN_SCALES | LS_SUBSCALES_16,
     LS_LAYOUT_K4_CODEBOOK = LS_CODED(4, 128) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_CODEBOOK,
+    LS_LAYOUT_GRID_Q4 = LS_CODED(4, 8) | LS_BLOCK_GRID,
+    LS_LAYOUT_GRID_FP4 = LS_CODED(4, 12) | LS_BLOCK_GRID | LS_CODEBOOK | LS_FP4_CODEBOOK,
+    LS_LAYOUT_GRID_K4 = LS_CODED(4, 8) | LS_BLOCK_GRID | LS_CENTRES,
+    LS_LAYOUT_GRID_K5 = LS_CODED(5, 16) | LS_BLOCK_GRID | LS_CENTRES,
     LS_LAYOUT_GRID = 16 | LS_FLOATING | LS_GRID,
     LS_LAYOUT_F16 = 16 | LS_FLOATING,
     LS_LAYOUT_BF16 = 16 | LS_FLOATING | LS_FLOAT_BF16,
@@ -80,8 +93,9 @@ typedef enum {
 /* clang-format off */
 #define LS_EACH_LAYOUT(X)                                                                                              \
     X(LS_LAYOUT_TERNARY) X(LS_LAYOUT_TERNARY_SPANS) X(LS_LAYOUT_Q2) X(LS_LAYOUT_Q4) X(LS_LAYOUT_Q5) X(LS_LAYOUT_Q8)    \
-    X(LS_LAYOUT_Q4_MINIMA) X(LS_LAYOUT_Q5_MINIMA) X(LS_LAYOUT_Q4_CODEBOOK) X(LS_LAYOUT_K2) X(LS_LAYOUT_K3)               \
-    X(LS_LAYOUT_K4) X(LS_LAYOUT_K5) X(LS_LAYOUT_K6) X(LS_LAYOUT_K4_CODEBOOK) X(LS_LAYOUT_FP4)                            \
+    X(LS_LAYOUT_Q4_MINIMA) X(LS_LAYOUT_Q5_MINIMA) X(LS_LAYOUT_Q4_CODEBOOK) X(LS_LAYOUT_K2) X(LS_LAYOUT_K3)             \
+    X(LS_LAYOUT_K4) X(LS_LAYOUT_K5) X(LS_LAYOUT_K6) X(LS_LAYOUT_K4_CODEBOOK) X(LS_LAYOUT_FP4)                          \
+    X(LS_LAYOUT_GRID_Q4) X(LS_LAYOUT_GRID_FP4) X(LS_LAYOUT_GRID_K4) X(LS_LAYOUT_GRID_K5)                               \
     X(LS_LAYOUT_GRID) X(LS_LAYOUT_F32)
 /* With those that are only ever looked up. */
 #define LS_EACH_TABLE_LAYOUT(X) LS_EACH_LAYOUT(X) X(LS_LAYOUT_F16) X(LS_LAYOUT_BF16)
@@ -92,6 +106,24 @@ LS_CONSTANT bool ls_layout_is_float(ls_layout l) { return ls_layout_has(l, LS_FL
 LS_CONSTANT bool ls_layout_is_ternary(ls_layout l) { return ls_layout_has(l, LS_ROW_SCALES); }
 LS_CONSTANT unsigned ls_layout_bits(ls_layout l) { return l & 0xFF; }
 LS_CONSTANT int ls_layout_offset(ls_layout l) { return l >> 8 & 0xFF; }
+
+LS_CONSTANT bool ls_layout_is_on_grid(ls_layout l) { return ls_layout_has(l, LS_GRID | LS_BLOCK_GRID); }
+
+/* The layout in which a format's weights are multiplied. The other formats' integers are too large for the grid. */
+LS_CONSTANT ls_layout ls_multiplied_layout(ls_layout l) {
+    switch (l) {
+    case LS_LAYOUT_F16:
+    case LS_LAYOUT_BF16: return LS_LAYOUT_GRID;
+    case LS_LAYOUT_Q4: return LS_LAYOUT_GRID_Q4;
+    case LS_LAYOUT_FP4: return LS_LAYOUT_GRID_FP4;
+    case LS_LAYOUT_K4: return LS_LAYOUT_GRID_K4;
+    case LS_LAYOUT_K5: return LS_LAYOUT_GRID_K5;
+    default: return l;
+    }
+}
+
+/* A stored centre counts in ones for codes of 4 bits, and in twos for those of 5. */
+LS_CONSTANT int ls_centre_unit(ls_layout l) { return ls_layout_offset(l) / 8; }
 
 /* Eight of the sixteen levels, plus the offset, as bytes from the lowest up: IQ4's, or twice the values of FP4. Each
  * eight have one sign. */
@@ -118,7 +150,13 @@ LS_CONSTANT unsigned ls_span_subscales(ls_layout l) { return ls_subscale_count(l
 
 /* The columns that share a scale in the int8 input of a matmul; 0 for the whole row. */
 LS_CONSTANT unsigned ls_input_block(ls_layout l) {
-    return l == LS_LAYOUT_TERNARY ? 0 : ls_layout_has(l, LS_SPAN_SCALES) ? (unsigned)LS_SPAN : (unsigned)LS_BLOCK;
+    if (l == LS_LAYOUT_TERNARY) return 0;
+    return ls_layout_has(l, LS_SPAN_SCALES | LS_CENTRES) ? (unsigned)LS_SPAN : (unsigned)LS_BLOCK;
+}
+
+/* Whether those scales are whole multiples of one for their span: see ls_span_quantizer. */
+LS_CONSTANT bool ls_input_has_subscales(ls_layout l) {
+    return ls_layout_has(l, LS_BLOCK_GRID) && !ls_layout_has(l, LS_CENTRES);
 }
 
 /* ---- Where things lie ---- */
@@ -172,12 +210,21 @@ LS_CONSTANT ls_plane ls_subscale_plane(ls_layout l) {
 }
 
 LS_CONSTANT unsigned ls_span_code_bytes(ls_layout l) { return ls_plane_end(ls_subscale_plane(l)); }
-LS_CONSTANT unsigned ls_span_header_bytes(ls_layout l) { return l == LS_LAYOUT_GRID ? LS_GRID_HEADER : 0; }
+
+/* What comes before a span's blocks, on the grid. */
+LS_CONSTANT ls_plane ls_grid_subscale_plane(ls_layout l) {
+    return ls_plane_of(LS_GRID_HEADER, ls_layout_has(l, LS_CENTRES) ? 16 : 8,
+                       ls_layout_has(l, LS_BLOCK_GRID) ? LS_SPAN / LS_BLOCK : 0);
+}
+LS_CONSTANT unsigned ls_span_header_bytes(ls_layout l) {
+    return ls_layout_is_on_grid(l) ? ls_plane_end(ls_grid_subscale_plane(l)) : 0;
+}
+
 LS_CONSTANT unsigned ls_span_bytes(ls_layout l) {
     return ls_span_header_bytes(l) + ls_span_code_bytes(l) + ls_scales_bytes(l, LS_SPAN_SCALES);
 }
 
-/* The columns that share a scale. A row is padded to a whole number of them. */
+/* A row is padded to a whole number of these columns. Off the grid, they share a scale. */
 LS_CONSTANT unsigned ls_unit_columns(ls_layout l) {
     return ls_layout_has(l, LS_SPAN_SCALES) ? (unsigned)LS_SPAN : ls_block_columns(l);
 }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "quant/grid.h"
 #include "quant/slice.h"
 
 #include <stdatomic.h>
@@ -23,8 +24,9 @@ ls_matrix ls_packed_shape(const ls_packing *packing) {
     for (size_t i = 0; i < packing->count; i++) rows += packing->parts[i]->rows;
     const ls_tensor *first = packing->parts[0];
     const ls_layout layout = ls_converted_format(first, packing->quant)->layout;
-    const bool on_grid = ls_layout_bits(layout) == 16 && !packing->looked_up;
-    return ls_matrix_shape(on_grid ? LS_LAYOUT_GRID : layout, rows / LS_MAX(packing->stack, 1), first->columns);
+    const bool stays = packing->looked_up || (packing->keeps_scales && !ls_layout_is_float(layout));
+    return ls_matrix_shape(stays ? layout : ls_multiplied_layout(layout), rows / LS_MAX(packing->stack, 1),
+                           first->columns);
 }
 
 size_t ls_packed_bytes(const ls_packing *packing) {
@@ -95,6 +97,7 @@ LS_INLINE void lay_unit(uint8_t *restrict unit, ls_layout l, size_t r, ls_row ro
         lay_plane(unit + b * ls_block_bytes(l), ls_low_plane(l), r, codes, 0);
         lay_plane(unit + b * ls_block_bytes(l), ls_high_plane(l), r, codes, ls_low_bits(l));
     }
+    if (ls_layout_is_on_grid(l)) return;
     lay_plane(unit, ls_subscale_plane(l), r, (const uint8_t *)row.subscales + u * ls_span_subscales(l), 0);
     uint16_t *halves = (uint16_t *)(unit + ls_unit_code_bytes(l));
     if (ls_layout_has(l, LS_POWERS))
@@ -104,64 +107,18 @@ LS_INLINE void lay_unit(uint8_t *restrict unit, ls_layout l, size_t r, ls_row ro
     if (ls_layout_has(l, LS_MINIMA)) halves[LS_PANEL + r] = row.minima[u];
 }
 
-/* Turns a span's floats into codes, in place. A row is a lane here too, so the compiler can vectorize every loop. */
-LS_INLINE void round_to_grid(float *restrict scales, uint32_t *restrict words, size_t pairs, ls_layout stored) {
-    enum { WORDS = LS_SPAN / 2 * LS_PANEL };
-    float firsts[WORDS], seconds[WORDS], sums[WORDS], multipliers[LS_PANEL];
-    for (size_t i = 0; i < pairs * LS_PANEL; i++) {
-        firsts[i] = ls_float_at(&(uint16_t){(uint16_t)words[i]}, stored, 0);
-        seconds[i] = ls_float_at(&(uint16_t){(uint16_t)(words[i] >> 16)}, stored, 0);
-        sums[i] = firsts[i] * firsts[i] + seconds[i] * seconds[i];
-    }
-    memset(sums + pairs * LS_PANEL, 0, (LS_SPAN / 2 - pairs) * LS_PANEL * sizeof *sums);
-    for (size_t apart = LS_PANEL; apart < WORDS; apart *= 2) /* the contract's row sum */
-        for (float *sum = sums; sum < sums + WORDS; sum += 2 * apart) {
-            float other[LS_PANEL];
-            memcpy(other, sum + apart, sizeof other);
-            for (size_t r = 0; r < LS_PANEL; r++) sum[r] += other[r];
-        }
-    for (size_t r = 0; r < LS_PANEL; r++) {
-        const ls_quantizer q = ls_grid_quantizer(sums[r]);
-        multipliers[r] = q.multiplier;
-        scales[r] = q.scale;
-        for (size_t i = r; q.multiplier == 0 && i < pairs * LS_PANEL; i += LS_PANEL) firsts[i] = seconds[i] = 0;
-    }
-    for (size_t i = 0; i < pairs * LS_PANEL; i += LS_PANEL)
-        for (size_t r = 0; r < LS_PANEL; r++) { /* ls_grid_code */
-            const int32_t first = (int32_t)ls_grid_round(firsts[i + r] * multipliers[r]),
-                          second = (int32_t)ls_grid_round(seconds[i + r] * multipliers[r]);
-            words[i + r] = (uint16_t)first | (uint32_t)second << 16;
-        }
-}
-
-/* `columns` includes the rows' padding. */
-static void lay_grid_panel(uint8_t *span, const ls_row *rows, ls_layout stored, size_t columns) {
-    for (size_t first = 0; first < columns; first += LS_SPAN, span += ls_span_bytes(LS_LAYOUT_GRID)) {
-        const size_t pairs = LS_MIN(LS_SPAN, columns - first) / 2;
-        uint32_t *words = (uint32_t *)(span + LS_GRID_HEADER);
-        for (size_t block = 0; block < pairs; block += LS_GRID_BLOCK / 2)
-            for (size_t r = 0; r < LS_PANEL; r++) {
-                const uint8_t *from = rows[r].codes + (first / 2 + block) * sizeof *words;
-#pragma GCC unroll 32
-                for (size_t i = 0; i < LS_GRID_BLOCK / 2; i++)
-                    memcpy(words + (block + i) * LS_PANEL + r, from + i * sizeof *words, sizeof *words);
-            }
-        if (stored == LS_LAYOUT_F16)
-            round_to_grid((float *)span, words, pairs, LS_LAYOUT_F16);
-        else
-            round_to_grid((float *)span, words, pairs, LS_LAYOUT_BF16);
-    }
-}
-
 LS_INLINE void lay_panel(uint8_t *panel, const ls_row *rows, ls_layout l, const pack_job *job) {
-    const size_t columns = job->matrix.columns;
+    const ls_layout stored = ls_converted_format(job->packing->parts[0], job->packing->quant)->layout;
+    const size_t columns = LS_ROUND_UP(job->matrix.columns, ls_unit_columns(l));
     if (l == LS_LAYOUT_GRID) {
-        const ls_layout stored = ls_converted_format(job->packing->parts[0], job->packing->quant)->layout;
-        lay_grid_panel(panel, rows, stored, LS_ROUND_UP(columns, LS_GRID_BLOCK));
+        ls_grid_floats(panel, rows, stored, columns);
         return;
     }
-    for (size_t u = 0; u < LS_CEIL_DIV(columns, ls_unit_columns(l)); u++)
-        for (size_t r = 0; r < LS_PANEL; r++) lay_unit(panel + u * ls_unit_bytes(l), l, r, rows[r], u);
+    if (ls_layout_is_on_grid(l)) ls_grid_scales(panel, rows, stored, columns);
+    for (size_t u = 0; u < columns / ls_unit_columns(l); u++, panel += ls_unit_bytes(l)) {
+        if (u * ls_unit_columns(l) % LS_SPAN == 0) panel += ls_span_header_bytes(l);
+        for (size_t r = 0; r < LS_PANEL; r++) lay_unit(panel, l, r, rows[r], u);
+    }
 }
 
 static void pack_panels(void *argument, size_t begin, size_t end, size_t worker) {

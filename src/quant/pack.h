@@ -23,7 +23,8 @@ typedef struct {
     size_t stack;           /* unless 0, each part is this many matrices, and so is the result. See ls_stacked_matrix */
     bool interleave;        /* take a row from each part in turn, not one part after the other */
     const ls_format *quant; /* what float parts are converted to, or NULL */
-    bool looked_up;         /* it is never multiplied, so 16-bit floats stay as they are and do not go on the grid */
+    bool looked_up;         /* it is never multiplied, so it stays off the grid */
+    bool keeps_scales;      /* a block format stays off the grid, though it is multiplied */
 } ls_packing;
 
 /* Finds the part that a row of the matrix, or of the whole stack, comes from, and turns *row into its row there. */

@@ -18,7 +18,7 @@ LS_INLINE int ls_code_level(ls_layout l, unsigned code) {
 }
 
 LS_INLINE int ls_span_code(const uint8_t *span, ls_layout l, unsigned row, unsigned column) {
-    const uint8_t *block = span + (size_t)column / ls_block_columns(l) * ls_block_bytes(l);
+    const uint8_t *block = span + ls_span_header_bytes(l) + (size_t)column / ls_block_columns(l) * ls_block_bytes(l);
     const unsigned c = column % ls_block_columns(l);
     const unsigned high = ls_plane_value(block, ls_high_plane(l), row, c);
     return ls_code_level(l, ls_plane_value(block, ls_low_plane(l), row, c) | high << ls_low_bits(l));
@@ -48,6 +48,22 @@ LS_INLINE unsigned ls_grid_place(unsigned row, unsigned column) {
     return LS_GRID_HEADER / 2 + (column / 2 * LS_PANEL + row) * 2 + column % 2;
 }
 
+/* Where a block format's has the sub-scale of block b, counted in sub-scales from its start. */
+LS_INLINE unsigned ls_grid_subscale_place(ls_layout l, unsigned row, unsigned b) {
+    const unsigned in_word = 32 / ls_grid_subscale_plane(l).bits;
+    return (LS_GRID_HEADER / LS_GROUP + b / in_word * LS_PANEL + row) * in_word + b % in_word;
+}
+
+/* A weight on the grid, in units of its span's scale. */
+LS_INLINE int ls_grid_weight(const uint8_t *span, ls_layout l, unsigned row, unsigned column) {
+    if (l == LS_LAYOUT_GRID) return ((const int16_t *)span)[ls_grid_place(row, column)];
+    const unsigned place = ls_grid_subscale_place(l, row, column / LS_BLOCK);
+    const int level = ls_span_code(span, l, row, column);
+    if (!ls_layout_has(l, LS_CENTRES)) return (int8_t)span[place] * level;
+    const int both = ((const int16_t *)span)[place];
+    return (both & ((1 << LS_CENTRE_SHIFT) - 1)) * level + (both >> LS_CENTRE_SHIFT) * ls_centre_unit(l);
+}
+
 /* Element i of an aligned array in a float layout's type. */
 LS_INLINE float ls_float_at(const void *values, ls_layout l, size_t i) {
     return ls_get_float(values, l == LS_LAYOUT_F32 ? LS_F32 : l == LS_LAYOUT_F16 ? LS_F16 : LS_BF16, i);
@@ -57,7 +73,7 @@ LS_INLINE float ls_matrix_weight(const ls_matrix *m, size_t row, size_t column) 
     const ls_layout l = m->layout;
     const uint8_t *span = ls_matrix_span(m, l, row / LS_PANEL, column / LS_SPAN);
     const unsigned r = row % LS_PANEL, c = column % LS_SPAN;
-    if (l == LS_LAYOUT_GRID) return (float)((const int16_t *)span)[ls_grid_place(r, c)] * ((const float *)span)[r];
+    if (ls_layout_is_on_grid(l)) return (float)ls_grid_weight(span, l, r, c) * ((const float *)span)[r];
     if (ls_layout_is_float(l)) return ls_flush(ls_float_at(span, l, c * LS_PANEL + r));
     float weight = (float)ls_span_code(span, l, r, c);
     if (l != LS_LAYOUT_TERNARY)

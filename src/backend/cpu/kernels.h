@@ -30,6 +30,7 @@ typedef struct {
     };
     float scale[LS_SPAN_BLOCKS];
     float bias[LS_SPAN_BLOCKS]; /* -LS_MAGIC * scale */
+    float span_scale;           /* with ls_input_has_subscales, where `scale` holds those */
 } ls_code_span;
 
 typedef struct {
@@ -55,7 +56,7 @@ LS_INLINE void ls_finish_block(ls_code_span *span, size_t b, ls_layout l, float 
     span->bias[b] = -LS_MAGIC * scale;
     if (ls_layout_is_ternary(l)) {
         span->start[0] = (b ? span->start[0] : 0) - ls_layout_offset(l) * sum;
-    } else if (ls_layout_has(l, LS_SUBSCALES_32)) {
+    } else if (ls_layout_has(l, LS_SUBSCALES_32 | LS_CENTRES)) {
         *ls_subscale_sum(span, b) = (int16_t)sum;
     } else if (ls_layout_has(l, LS_SUBSCALES_16)) {
         *ls_subscale_sum(span, 2 * b) = (int16_t)first;

@@ -96,12 +96,23 @@ static void add_scaled(float *y, const float *x, size_t n, float scale) {
 
 /* ---- Matmul ---- */
 
+static ls_quantizer span_quantizer(const float *x, size_t n) {
+    const ls_quantizer whole = ls_range_quantizer(largest_magnitude(x, n), LS_INT8_LIMIT);
+    int32_t squares = 0;
+    for (size_t i = 0; i < n; i++) squares += ls_quantize(whole, x[i]) * ls_quantize(whole, x[i]);
+    return ls_span_quantizer(whole, (uint32_t)squares);
+}
+
 static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer q) {
     assert(n <= LS_SPAN && !ls_layout_is_float(layout));
     const size_t block = ls_input_block(layout);
+    const ls_quantizer span = ls_input_has_subscales(layout) ? span_quantizer(x, n) : q;
+    out->span_scale = span.scale;
     for (size_t first = 0; first < LS_ROUND_UP(n, ls_unit_columns(layout)); first += LS_BLOCK) {
-        if (block && first % block == 0)
-            q = ls_block_quantizer(first < n ? largest_magnitude(x + first, LS_MIN(block, n - first)) : 0);
+        if (block && first % block == 0) {
+            const uint32_t size = first < n ? largest_magnitude(x + first, LS_MIN(block, n - first)) : 0;
+            q = ls_input_has_subscales(layout) ? ls_subscale_quantizer(span, size) : ls_block_quantizer(size);
+        }
         int32_t sums[2] = {0};
         for (size_t i = first; i < first + LS_BLOCK; i++) {
             const int32_t code = i < n ? ls_quantize(q, x[i]) : 0;
@@ -130,8 +141,8 @@ LS_INLINE void read_span_as(weight_span *w, const ls_matrix *m, ls_layout l, siz
     const unsigned r = row % LS_PANEL;
     w->columns = (size_t)ls_matrix_span_blocks(m, l, index) * ls_block_columns(l);
     for (unsigned c = 0; c < w->columns; c++) {
-        if (l == LS_LAYOUT_GRID) {
-            w->codes[LS_OF_SCALE][c] = ((const int16_t *)span)[ls_grid_place(r, c)];
+        if (ls_layout_is_on_grid(l)) {
+            w->codes[LS_OF_SCALE][c] = (int16_t)ls_grid_weight(span, l, r, c);
             w->scales[LS_OF_SCALE][0] = ((const float *)span)[r];
             continue;
         }
@@ -176,6 +187,15 @@ static float grid_span(const weight_span *w, const ls_grid_span *x) {
     return ls_grid_term((float)dot, x->scale, w->scales[LS_OF_SCALE][0]);
 }
 
+static float block_grid_span(const weight_span *w, const ls_code_span *x, ls_layout l) {
+    const bool subscales = ls_input_has_subscales(l);
+    int32_t dot = 0;
+    for (size_t first = 0; first < w->columns; first += LS_BLOCK)
+        dot += integer_dot(w->codes[LS_OF_SCALE] + first, x->codes + first, LS_BLOCK) *
+               (subscales ? (int32_t)x->scale[first / LS_BLOCK] : 1);
+    return ls_grid_term((float)dot, subscales ? x->span_scale : x->scale[0], w->scales[LS_OF_SCALE][0]);
+}
+
 static float float_span(const weight_span *w, const ls_float_span *x) {
     float chains[LS_CHAINS] = {0};
     for (size_t i = 0; i + LS_CHAINS <= w->columns; i += LS_CHAINS)
@@ -196,6 +216,8 @@ static void matmul_row(float *out, const ls_matrix *m, size_t row, const void *i
                 dots[t] += integer_dot(w.codes[LS_OF_SCALE], codes[i].codes, w.columns);
             else if (m->layout == LS_LAYOUT_GRID)
                 out[t * LS_STRIP] += grid_span(&w, (const ls_grid_span *)input + i);
+            else if (ls_layout_is_on_grid(m->layout))
+                out[t * LS_STRIP] += block_grid_span(&w, codes + i, m->layout);
             else
                 out[t * LS_STRIP] +=
                     ls_layout_is_float(m->layout) ? float_span(&w, floats + i) : scaled_span(&w, codes + i, m->layout);
