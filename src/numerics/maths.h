@@ -190,25 +190,35 @@ LS_INLINE float ls_grid_code(ls_quantizer q, float x) {
 /* Q4_0 and MXFP4 keep their codes on the grid, so their input must be bytes too. A block's step is a whole multiple,
  * its sub-scale, of the span's scale, and code * sub-scale is what f16 holds. Those products have a length of at most
  * LS_INPUT_RADIUS, and the weights get the rest of the 24 bits. */
-#define LS_INPUT_RADIUS 3500.0F
-#define LS_LARGEST_SUBSCALE 16.0F
+#define LS_INPUT_RADIUS 3500U
+#define LS_LARGEST_SUBSCALE 16U
 #define LS_SUBSCALE_PER_UNIT 0.00784929376F /* 1 / 127.4: no code rounds to 128 */
 
-/* `whole` is ls_range_quantizer's for the span and LS_INT8_LIMIT, and `squares` sums the squares of its codes. Their
- * length is within 8 of the unrounded one, and the second rounding adds up to 8 for each unit of a sub-scale. */
-LS_INLINE ls_quantizer ls_span_quantizer(ls_quantizer whole, uint32_t squares) {
-    const float length = ls_fadd(sqrtf(LS_CAST(float, LS_CAST(int32_t, squares))), 16.0F);
-    const float fitting = LS_CAST(float, LS_CAST(int32_t, ls_fdiv_in_range(LS_INPUT_RADIUS, length)));
-    const float top = LS_SELECT(fitting < LS_LARGEST_SUBSCALE, fitting, LS_LARGEST_SUBSCALE);
-    const ls_quantizer q = {ls_fmul(whole.multiplier, top), ls_fdiv(whole.scale, top)};
+/* A span is measured by its int8 codes under one scale. If their squares sum to at most this, sub-scales may reach
+ * `top`. Measuring errs by up to 8, and rounding adds up to 8 for each unit of a sub-scale. */
+LS_INLINE uint32_t ls_most_squares(uint32_t top) {
+    const uint32_t length = LS_INPUT_RADIUS / top - 16U;
+    return length * length;
+}
+
+LS_INLINE uint32_t ls_top_subscale(uint32_t squares) {
+    uint32_t top = 0U;
+    LS_EACH (i, LS_LARGEST_SUBSCALE) top += LS_SELECT(squares <= ls_most_squares(LS_CAST(uint32_t, i) + 1U), 1U, 0U);
+    return top;
+}
+
+/* `whole` is the quantizer that measured it. */
+LS_INLINE ls_quantizer ls_span_quantizer(ls_quantizer whole, uint32_t top) {
+    const float times = LS_CAST(float, LS_CAST(int32_t, top));
+    const ls_quantizer q = {ls_fmul(whole.multiplier, times), ls_fmul(whole.scale, ls_fdiv_in_range(1.0F, times))};
     return q;
 }
 
-/* For a block of that span whose ls_magnitude is `size`. The scale is its sub-scale, from 1 to 16. */
+/* For a block of that span whose ls_magnitude is `size`. The scale is its sub-scale, from 1 to `top`. */
 LS_INLINE ls_quantizer ls_subscale_quantizer(ls_quantizer span, uint32_t size) {
     const float units = ls_fmul(ls_fmul(ls_from_bits(size), span.multiplier), LS_SUBSCALE_PER_UNIT);
     const float subscale = LS_CAST(float, LS_CAST(int32_t, LS_SELECT(span.multiplier == 0, 0.0F, units)) + 1);
-    const ls_quantizer q = {ls_fdiv(span.multiplier, subscale), subscale};
+    const ls_quantizer q = {ls_fmul(span.multiplier, ls_fdiv_in_range(1.0F, subscale)), subscale};
     return q;
 }
 

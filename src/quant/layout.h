@@ -224,7 +224,7 @@ LS_CONSTANT unsigned ls_span_bytes(ls_layout l) {
     return ls_span_header_bytes(l) + ls_span_code_bytes(l) + ls_scales_bytes(l, LS_SPAN_SCALES);
 }
 
-/* A row is padded to a whole number of these columns. Off the grid, they share a scale. */
+/* The columns that share a scale, or on the grid a block. */
 LS_CONSTANT unsigned ls_unit_columns(ls_layout l) {
     return ls_layout_has(l, LS_SPAN_SCALES) ? (unsigned)LS_SPAN : ls_block_columns(l);
 }
@@ -233,6 +233,12 @@ LS_CONSTANT unsigned ls_unit_bytes(ls_layout l) {
 }
 LS_CONSTANT unsigned ls_unit_code_bytes(ls_layout l) {
     return ls_layout_has(l, LS_SPAN_SCALES) ? ls_span_code_bytes(l) : ls_block_code_bytes(l);
+}
+
+/* Rows and inputs are padded to whole blocks of their format. */
+LS_CONSTANT size_t ls_padded_columns(ls_layout l, size_t columns) {
+    const size_t step = ls_layout_has(l, LS_CENTRES) ? (unsigned)LS_SPAN : ls_unit_columns(l);
+    return (columns + step - 1) / step * step;
 }
 
 /* ---- Matrices ---- */
@@ -247,7 +253,7 @@ typedef struct {
 } ls_matrix;
 
 LS_INLINE ls_matrix ls_matrix_shape(ls_layout l, size_t rows, size_t columns) {
-    const size_t units = (columns + ls_unit_columns(l) - 1) / ls_unit_columns(l);
+    const size_t units = ls_padded_columns(l, columns) / ls_unit_columns(l);
     const size_t bytes = units * ls_unit_bytes(l) + (columns + LS_SPAN - 1) / LS_SPAN * ls_span_header_bytes(l) +
                          (ls_layout_is_ternary(l) ? LS_PANEL * sizeof(float) : 0);
     const ls_matrix m = {NULL, rows, columns, units * ls_unit_columns(l) / ls_block_columns(l), bytes, l};
@@ -271,8 +277,9 @@ LS_INLINE ls_matrix ls_stacked_matrix(ls_matrix m, size_t index) {
 /* Only a row's last span can be short. */
 LS_INLINE unsigned ls_matrix_span_blocks(const ls_matrix *m, ls_layout layout, size_t span) {
     const size_t left = m->blocks - span * ls_span_blocks(layout);
-    return !ls_layout_has(layout, LS_SPAN_SCALES) && left < ls_span_blocks(layout) ? (unsigned)left
-                                                                                   : ls_span_blocks(layout);
+    return !ls_layout_has(layout, LS_SPAN_SCALES | LS_CENTRES) && left < ls_span_blocks(layout)
+               ? (unsigned)left
+               : ls_span_blocks(layout);
 }
 
 LS_INLINE const uint8_t *ls_matrix_span(const ls_matrix *m, ls_layout layout, size_t panel, size_t span) {

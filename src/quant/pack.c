@@ -109,7 +109,7 @@ LS_INLINE void lay_unit(uint8_t *restrict unit, ls_layout l, size_t r, ls_row ro
 
 LS_INLINE void lay_panel(uint8_t *panel, const ls_row *rows, ls_layout l, const pack_job *job) {
     const ls_layout stored = ls_converted_format(job->packing->parts[0], job->packing->quant)->layout;
-    const size_t columns = LS_ROUND_UP(job->matrix.columns, ls_unit_columns(l));
+    const size_t columns = ls_padded_columns(l, job->matrix.columns);
     if (l == LS_LAYOUT_GRID) {
         ls_grid_floats(panel, rows, stored, columns);
         return;

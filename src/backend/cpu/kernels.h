@@ -27,6 +27,7 @@ typedef struct {
         int32_t start[LS_SPAN_BLOCKS]; /* that correction; with block scales, plus LS_MAGIC_BITS */
         float total[LS_SPAN_BLOCKS];   /* with block minima instead: the sum of the codes, times their scale */
         int16_t sums[4][2][2]; /* with sub-scales instead: the sum that sub-scale 4g + 2h + odd serves is [g][odd][h] */
+        int16_t block_sums[LS_SPAN_BLOCKS]; /* with centres instead: each block's, times ls_centre_unit */
     };
     float scale[LS_SPAN_BLOCKS];
     float bias[LS_SPAN_BLOCKS]; /* -LS_MAGIC * scale */
@@ -56,7 +57,9 @@ LS_INLINE void ls_finish_block(ls_code_span *span, size_t b, ls_layout l, float 
     span->bias[b] = -LS_MAGIC * scale;
     if (ls_layout_is_ternary(l)) {
         span->start[0] = (b ? span->start[0] : 0) - ls_layout_offset(l) * sum;
-    } else if (ls_layout_has(l, LS_SUBSCALES_32 | LS_CENTRES)) {
+    } else if (ls_layout_has(l, LS_CENTRES)) {
+        span->block_sums[b] = (int16_t)(sum * ls_centre_unit(l));
+    } else if (ls_layout_has(l, LS_SUBSCALES_32)) {
         *ls_subscale_sum(span, b) = (int16_t)sum;
     } else if (ls_layout_has(l, LS_SUBSCALES_16)) {
         *ls_subscale_sum(span, 2 * b) = (int16_t)first;

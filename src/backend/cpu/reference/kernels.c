@@ -100,7 +100,7 @@ static ls_quantizer span_quantizer(const float *x, size_t n) {
     const ls_quantizer whole = ls_range_quantizer(largest_magnitude(x, n), LS_INT8_LIMIT);
     int32_t squares = 0;
     for (size_t i = 0; i < n; i++) squares += ls_quantize(whole, x[i]) * ls_quantize(whole, x[i]);
-    return ls_span_quantizer(whole, (uint32_t)squares);
+    return ls_span_quantizer(whole, ls_top_subscale((uint32_t)squares));
 }
 
 static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer q) {
@@ -108,7 +108,7 @@ static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layo
     const size_t block = ls_input_block(layout);
     const ls_quantizer span = ls_input_has_subscales(layout) ? span_quantizer(x, n) : q;
     out->span_scale = span.scale;
-    for (size_t first = 0; first < LS_ROUND_UP(n, ls_unit_columns(layout)); first += LS_BLOCK) {
+    for (size_t first = 0; first < ls_padded_columns(layout, n); first += LS_BLOCK) {
         if (block && first % block == 0) {
             const uint32_t size = first < n ? largest_magnitude(x + first, LS_MIN(block, n - first)) : 0;
             q = ls_input_has_subscales(layout) ? ls_subscale_quantizer(span, size) : ls_block_quantizer(size);

@@ -19,7 +19,7 @@ enum {
 };
 _Static_assert(WIDEN_FROM_TOKENS - LS_TILE_TOKENS >= 0, "widened codes serve a whole tile at least");
 
-/* A panel's span, with a byte for each code, and its sub-scales as ls_dots_end_times takes them. */
+/* A panel's span, with a byte for each code, and its sub-scales as the tile takes them. */
 typedef struct {
     alignas(CACHE_LINE) uint8_t codes[LS_SPAN / LS_GROUP][LS_VECTOR_BYTES];
     uint8_t subscales[LS_SPAN / 16][LS_VECTOR_BYTES];
@@ -27,7 +27,7 @@ typedef struct {
 
 /* One span of a strip. */
 typedef struct {
-    const uint8_t *blocks; /* of the first panel */
+    const uint8_t *start; /* of the first panel's */
     size_t panel_bytes;
     unsigned count;
     bool prefetch_near;
@@ -58,8 +58,10 @@ LS_INLINE unsigned hidden(unsigned count) {
     return count;
 }
 
+LS_INLINE const uint8_t *span_at(const span_view *w, size_t panel) { return w->start + panel * w->panel_bytes; }
+
 LS_INLINE const uint8_t *block_at(const span_view *w, ls_layout layout, size_t panel, size_t b) {
-    return w->blocks + panel * w->panel_bytes + b * ls_block_bytes(layout);
+    return span_at(w, panel) + ls_span_header_bytes(layout) + b * ls_block_bytes(layout);
 }
 
 /* Zen 5 fills the memory bus from its first-level cache. Other cores need the second, even Zen 4, from which
@@ -99,7 +101,17 @@ LS_INLINE void prefetch_block(const span_view *w, size_t b, tile_shape shape) {
     prefetch(w, b, ls_block_bytes(shape.layout), shape);
 }
 
+LS_INLINE void prefetch_header(const span_view *w, tile_shape shape) {
+    if (LS_DOTS_ARE_NARROW || !shape.prefetches || !ls_layout_is_on_grid(shape.layout)) return;
+    EACH_PANEL (p) prefetch_bytes(w, shape.layout, span_at(w, p), ls_span_header_bytes(shape.layout));
+}
+
 LS_INLINE void add_to(float *out, ls_vf x) { ls_vf_store(out, LS_LANES, ls_vf_add(ls_vf_load(out, LS_LANES), x)); }
+
+/* ls_grid_term, for a span that starts with its scales. */
+LS_INLINE ls_vf grid_terms(ls_vf dots, float input_scale, const uint8_t *span) {
+    return ls_vf_mul(ls_vf_mul(dots, ls_vf_splat(input_scale)), ls_vf_load((const float *)span, LS_LANES));
+}
 
 /* ---- Integer codes ---- */
 
@@ -147,8 +159,32 @@ LS_INLINE ls_vi subscale_pair(const uint8_t *span, ls_layout layout, ls_term ter
     return ls_vi_signed_bytes(plane_group(span, ls_subscale_plane(layout), place, 0), odd);
 }
 
+/* The columns that each of these integer sub-scales serves, or 0. */
+LS_INLINE unsigned subscale_columns(ls_layout l) {
+    return ls_layout_has(l, LS_CENTRES) ? LS_BLOCK : ls_subscale_columns(l);
+}
+LS_INLINE unsigned subscale_count(ls_layout l) {
+    return ls_layout_has(l, LS_CENTRES) ? LS_SPAN_BLOCKS : ls_subscale_count(l);
+}
+
+/* The sub-scales and centres of two blocks, as the halves of each lane; and the sub-scales alone. */
+LS_INLINE ls_vi centred_pair(const uint8_t *span, size_t pair) {
+    return ls_vi_load(span + LS_GRID_HEADER + pair * LS_VECTOR_BYTES);
+}
+LS_INLINE ls_vi without_centres(ls_vi pair) {
+    return ls_vi_and(pair, ls_vi_splat(((1 << LS_CENTRE_SHIFT) - 1) * 0x00010001));
+}
+
+/* Block b's sub-scales on the grid, if they are bytes. The load puts them at the top of their lanes. */
+LS_INLINE ls_vf byte_subscales(const uint8_t *span, ls_layout layout, size_t b) {
+    const uint8_t *first = span + ls_grid_subscale_place(layout, 0, (unsigned)b);
+    return ls_vf_from_int(ls_vi_right_signed(ls_vi_load(first - (LS_GROUP - 1)), 24));
+}
+
 /* Sub-scale j of a group, for the scale. */
 LS_INLINE ls_vi scale_subscale(const uint8_t *span, ls_layout layout, unsigned group, unsigned j) {
+    if (ls_layout_has(layout, LS_CENTRES))
+        return ls_dots_subscale(without_centres(centred_pair(span, 2 * group + j / 2)), j % 2);
     return ls_dots_subscale(subscale_pair(span, layout, LS_OF_SCALE, group, j % 2), j / 2);
 }
 
@@ -163,9 +199,12 @@ LS_INLINE void widen(widened_panel *out, const span_view *w, ls_layout layout) {
                 ls_vi_store(out[p].codes[b * groups + g], group_codes(block_at(w, layout, p, b), layout, g));
         }
         LS_UNROLL
-        for (unsigned j = 0; j < ls_subscale_count(layout); j++)
-            ls_vi_store(out[p].subscales[j],
-                        scale_subscale(block_at(w, layout, p, 0), layout, j / LS_GROUP, j % LS_GROUP));
+        for (unsigned j = 0; j < subscale_count(layout); j++)
+            ls_vi_store(out[p].subscales[j], scale_subscale(span_at(w, p), layout, j / LS_GROUP, j % LS_GROUP));
+        if (!ls_input_has_subscales(layout)) continue;
+        LS_UNROLL
+        for (unsigned b = 0; b < LS_SPAN_BLOCKS; b++)
+            ls_vi_store(out[p].subscales[b], ls_vf_bits(byte_subscales(span_at(w, p), layout, b)));
     }
 }
 
@@ -186,7 +225,7 @@ LS_INLINE void prefetch_in_step(const span_view *w, stretch s, unsigned step, un
     const size_t slice = s.block * (ls_block_columns(layout) / SLICE_COLUMNS) + s.first / SLICE_COLUMNS;
     const size_t offset = slice * slice_bytes + (size_t)line * CACHE_LINE;
     if (!LS_DOTS_ARE_NARROW || !shape.prefetches || line == end_line) return;
-    EACH_PANEL (p) prefetch_bytes(w, layout, block_at(w, layout, p, 0) + offset, (end_line - line) * CACHE_LINE);
+    EACH_PANEL (p) prefetch_bytes(w, layout, span_at(w, p) + offset, (end_line - line) * CACHE_LINE);
 }
 
 /* Adds the stretch's integer dots to `sums`, each times its panel's sub-scale if there are `subscales`. Each part of
@@ -242,11 +281,20 @@ LS_INLINE ls_vi block_start(const ls_code_span *x, size_t i, ls_layout layout) {
     return offset ? ls_vi_load_splat(&x->start[i]) : ls_vi_splat(LS_MAGIC_BITS);
 }
 
+LS_INLINE ls_vf block_scales(const span_view *w, size_t panel, size_t b, tile_shape shape) {
+    if (!ls_layout_is_on_grid(shape.layout))
+        return unit_scales(block_at(w, shape.layout, panel, b), shape.layout, LS_OF_SCALE);
+    return shape.widened ? ls_vf_from_bits(ls_vi_load(w->widened[panel].subscales[b]))
+                         : byte_subscales(span_at(w, panel), shape.layout, b);
+}
+
+/* On the grid both scales of a block are its sub-scales, and no step rounds until the span's end. */
 LS_INLINE void block_scaled_tile(float *out, const span_view *w, const ls_code_span *x, tile_shape shape) {
     const ls_layout layout = shape.layout;
     const bool minima = ls_layout_has(layout, LS_MINIMA);
     ls_vf sums[LS_STRIP_PANELS][MAX_TILE_TOKENS], scales[LS_STRIP_PANELS];
     EACH_OUTPUT (p, t) sums[p][t] = ls_vf_splat(0);
+    prefetch_header(w, shape);
     LS_ROLLED
     for (size_t b = 0; b < w->count; b++) {
         prefetch_block(w, b, shape);
@@ -256,7 +304,7 @@ LS_INLINE void block_scaled_tile(float *out, const span_view *w, const ls_code_s
             tile_dots dots;
             EACH_OUTPUT (p, t) dots[p][t] = LS_DOTS_ARE_NARROW ? ls_vi_splat(0) : block_start(x + t, i, layout);
             add_dots(dots, w, (stretch){b, first, LS_BLOCK}, NULL, x, shape);
-            EACH_PANEL (p) scales[p] = unit_scales(block_at(w, layout, p, b), layout, LS_OF_SCALE);
+            EACH_PANEL (p) scales[p] = block_scales(w, p, b, shape);
             EACH_TOKEN (t) {
                 const ls_vf scale = ls_vf_splat(x[t].scale[i]), bias = ls_vf_splat(x[t].bias[i]);
                 /* The dots started at LS_MAGIC_BITS, so the inner fma is exactly float(dot) * scale. */
@@ -271,7 +319,9 @@ LS_INLINE void block_scaled_tile(float *out, const span_view *w, const ls_code_s
             }
         }
     }
-    EACH_OUTPUT (p, t) add_to(out + t * LS_STRIP + p * LS_PANEL, sums[p][t]);
+    EACH_OUTPUT (p, t)
+        add_to(out + t * LS_STRIP + p * LS_PANEL,
+               ls_layout_is_on_grid(layout) ? grid_terms(sums[p][t], x[t].span_scale, span_at(w, p)) : sums[p][t]);
 }
 
 /* sum + the span's integers, in the units of its scale or its minimum. */
@@ -284,8 +334,7 @@ LS_INLINE ls_vf add_span_term(ls_vf sum, ls_vi dots, const ls_code_span *x, cons
  * unrolled over a group of sub-scales. */
 LS_INLINE void add_subscaled_dots(tile_dots dots, const span_view *w, const ls_code_span *x, tile_shape shape) {
     const ls_layout layout = shape.layout;
-    const unsigned columns = ls_subscale_columns(layout), block = ls_block_columns(layout),
-                   count = ls_subscale_count(layout);
+    const unsigned columns = subscale_columns(layout), block = ls_block_columns(layout), count = subscale_count(layout);
     const unsigned groups = count / LS_GROUP, group_blocks = LS_GROUP * columns / block;
     ls_vi subscales[LS_STRIP_PANELS];
     if (shape.widened) {
@@ -302,11 +351,12 @@ LS_INLINE void add_subscaled_dots(tile_dots dots, const span_view *w, const ls_c
         for (unsigned j = 0; j < LS_GROUP; j++) {
             const stretch s = {group * group_blocks + j * columns / block, j * columns % block, columns};
             if (s.first == 0) prefetch_block(w, s.block, shape);
-            EACH_PANEL (p) subscales[p] = scale_subscale(block_at(w, layout, p, 0), layout, (unsigned)group, j);
+            EACH_PANEL (p) subscales[p] = scale_subscale(span_at(w, p), layout, (unsigned)group, j);
             add_dots(dots, w, s, subscales, x, shape);
         }
     }
-    prefetch(w, ls_span_blocks(layout), ls_span_bytes(layout) - ls_subscale_plane(layout).start, shape);
+    if (!ls_layout_is_on_grid(layout))
+        prefetch(w, ls_span_blocks(layout), ls_span_bytes(layout) - ls_subscale_plane(layout).start, shape);
 }
 
 LS_INLINE void subscaled_tile(float *out, const span_view *w, const ls_code_span *x, tile_shape shape) {
@@ -322,13 +372,13 @@ LS_INLINE void subscaled_tile(float *out, const span_view *w, const ls_code_span
     for (unsigned group = 0; group < groups; group++) {
         LS_UNROLL
         for (unsigned odd = 0; odd < 2; odd++) {
-            EACH_PANEL (p) subscales[p] = subscale_pair(block_at(w, layout, p, 0), layout, summed, group, odd);
+            EACH_PANEL (p) subscales[p] = subscale_pair(span_at(w, p), layout, summed, group, odd);
             EACH_OUTPUT (p, t)
                 bases[p][t] = ls_dot_i16(bases[p][t], subscales[p], ls_vi_load_splat(x[t].sums[group][odd]));
         }
     }
     EACH_OUTPUT (p, t) {
-        const uint8_t *span = block_at(w, layout, p, 0);
+        const uint8_t *span = span_at(w, p);
         if (summed == LS_OF_SCALE && !loses_offset(layout))
             dots[p][t] =
                 ls_vi_sub(dots[p][t], ls_vi_left(bases[p][t], __builtin_ctz((unsigned)ls_layout_offset(layout))));
@@ -336,6 +386,24 @@ LS_INLINE void subscaled_tile(float *out, const span_view *w, const ls_code_span
         if (summed == LS_OF_MINIMUM) sum = add_span_term(sum, bases[p][t], x + t, span, layout, LS_OF_MINIMUM);
         add_to(out + t * LS_STRIP + p * LS_PANEL, sum);
     }
+}
+
+/* Codes keep their offset, which is 8 of the centres' units, so that comes off the centres. */
+LS_INLINE void centred_tile(float *out, const span_view *w, const ls_code_span *x, tile_shape shape) {
+    tile_dots dots;
+    EACH_OUTPUT (p, t) dots[p][t] = ls_vi_splat(0);
+    prefetch_header(w, shape);
+    LS_ROLLED
+    for (size_t pair = 0; pair < LS_SPAN_BLOCKS / 2; pair++)
+        EACH_PANEL (p) {
+            const ls_vi both = centred_pair(span_at(w, p), pair);
+            const ls_vi bases =
+                ls_vi_sub_i16(ls_vi_right_signed_i16(both, LS_CENTRE_SHIFT), ls_vi_left(without_centres(both), 3));
+            EACH_TOKEN (t) dots[p][t] = ls_dot_i16(dots[p][t], bases, ls_vi_load_splat(x[t].block_sums + 2 * pair));
+        }
+    add_subscaled_dots(dots, w, x, shape);
+    EACH_OUTPUT (p, t)
+        add_to(out + t * LS_STRIP + p * LS_PANEL, grid_terms(ls_vf_from_int(dots[p][t]), x[t].scale[0], span_at(w, p)));
 }
 
 /* Where a row has one scale, `out` holds integers until ternary_finish. */
@@ -353,8 +421,7 @@ LS_INLINE void ternary_tile(float *out, const span_view *w, const ls_code_span *
     EACH_OUTPUT (p, t) {
         float *place = out + t * LS_STRIP + p * LS_PANEL;
         if (by_span)
-            add_to(place, add_span_term(ls_vf_splat(0), sums[p][t], x + t, block_at(w, shape.layout, p, 0),
-                                        shape.layout, LS_OF_SCALE));
+            add_to(place, add_span_term(ls_vf_splat(0), sums[p][t], x + t, span_at(w, p), shape.layout, LS_OF_SCALE));
         else
             ls_vi_store(place, sums[p][t]);
     }
@@ -381,11 +448,11 @@ LS_INLINE void grid_tile(float *out, const span_view *w, const ls_grid_span *x, 
     ls_vi dots[LS_STRIP_PANELS][MAX_TILE_TOKENS], weights[LS_STRIP_PANELS];
     EACH_OUTPUT (p, t) dots[p][t] = ls_vi_splat(0);
     if (shape.prefetches)
-        EACH_PANEL (p) prefetch_bytes(w, shape.layout, block_at(w, shape.layout, p, 0), LS_GRID_HEADER);
+        EACH_PANEL (p) prefetch_bytes(w, shape.layout, span_at(w, p), LS_GRID_HEADER);
 #pragma GCC unroll 2
     for (size_t pair = 0; pair < (size_t)w->count * LS_GRID_BLOCK / 2; pair++) {
         EACH_PANEL (p) {
-            const uint8_t *codes = block_at(w, shape.layout, p, 0) + LS_GRID_HEADER + pair * LS_VECTOR_BYTES;
+            const uint8_t *codes = span_at(w, p) + LS_GRID_HEADER + pair * LS_VECTOR_BYTES;
             if (shape.prefetches) prefetch_bytes(w, shape.layout, codes, LS_VECTOR_BYTES);
             weights[p] = ls_vi_load(codes);
         }
@@ -394,17 +461,14 @@ LS_INLINE void grid_tile(float *out, const span_view *w, const ls_grid_span *x, 
             EACH_PANEL (p) dots[p][t] = ls_dot_i16(dots[p][t], weights[p], inputs);
         }
     }
-    EACH_OUTPUT (p, t) { /* ls_grid_term */
-        const ls_vf scales = ls_vf_load((const float *)block_at(w, shape.layout, p, 0), LS_LANES);
-        const ls_vf scaled = ls_vf_mul(ls_vf_from_int(dots[p][t]), ls_vf_splat(x[t].scale));
-        add_to(out + t * LS_STRIP + p * LS_PANEL, ls_vf_mul(scaled, scales));
-    }
+    EACH_OUTPUT (p, t)
+        add_to(out + t * LS_STRIP + p * LS_PANEL, grid_terms(ls_vf_from_int(dots[p][t]), x[t].scale, span_at(w, p)));
 }
 
 /* ---- F32 ---- */
 
 LS_INLINE const uint8_t *float_place(const span_view *w, size_t panel, size_t column) {
-    return block_at(w, LS_LAYOUT_F32, panel, 0) + column * LS_VECTOR_BYTES;
+    return span_at(w, panel) + column * LS_VECTOR_BYTES;
 }
 
 LS_INLINE ls_vf float_column(const span_view *w, size_t panel, size_t column) {
@@ -455,10 +519,11 @@ LS_INLINE size_t run_tiles(float *out, span_view w, const uint8_t *input, size_t
         LS_ROLLED
         for (size_t turn = 0, p = 0; turn < hidden(LS_STRIP_PANELS / shape.panels); turn++, p += shape.panels) {
             float *corner = out + first * LS_STRIP + p * LS_PANEL;
-            const span_view part = {block_at(&w, shape.layout, p, 0), w.panel_bytes, w.count, w.prefetch_near,
-                                    w.widened + p};
+            const span_view part = {span_at(&w, p), w.panel_bytes, w.count, w.prefetch_near, w.widened + p};
             if (ls_layout_is_ternary(shape.layout))
                 ternary_tile(corner, &part, x, shape);
+            else if (ls_layout_has(shape.layout, LS_CENTRES))
+                centred_tile(corner, &part, x, shape);
             else if (ls_subscale_columns(shape.layout))
                 subscaled_tile(corner, &part, x, shape);
             else if (!ls_layout_is_float(shape.layout))
@@ -478,14 +543,15 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
                       ls_layout layout) {
     widened_panel panels[LS_STRIP_PANELS];
     const bool floats = layout == LS_LAYOUT_F32, grid = layout == LS_LAYOUT_GRID;
-    const bool plain = floats || ls_layout_is_ternary(layout) || layout == LS_LAYOUT_Q4 || layout == LS_LAYOUT_Q8;
+    const bool plain = floats || ls_layout_is_ternary(layout) || layout == LS_LAYOUT_Q4 ||
+                       layout == LS_LAYOUT_GRID_Q4 || layout == LS_LAYOUT_Q8;
     /* A full tile gains only from prefetches that come in step. Of widened or grid tiles, only the first makes them. */
     const tile_shape full = {layout, LS_TILE_PANELS, floats ? LS_FLOAT_TILE_TOKENS : LS_TILE_TOKENS,
                              .prefetches = LS_DOTS_ARE_NARROW};
     const tile_shape leading = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .widened = !grid, .prefetches = true};
     const tile_shape following = {layout, LS_TILE_PANELS, LS_TILE_TOKENS, .widened = !grid};
     /* More panels are more streams from memory, but these layouts have too much to keep in registers for each. */
-    const bool crowded = ls_subscale_columns(layout) && (code_bits(layout) % 2 || code_parts(layout) > 1);
+    const bool crowded = subscale_columns(layout) && (code_bits(layout) % 2 || code_parts(layout) > 1);
     const tile_shape lone = {layout, crowded ? LS_TILE_PANELS : LS_LONE_TOKEN_PANELS, 1, .prefetches = true};
     memset(out, 0, tokens * LS_STRIP * sizeof *out);
     for (size_t span = 0; span < ls_matrix_spans(m); span++) {

@@ -34,19 +34,57 @@ static void quantize_grid(ls_grid_span *out, const float *x, size_t n) {
     out->scale = grid_codes(out->codes, LS_SPAN, x, n, ls_grid_quantizer(LS_ISA(ls_sum_of_squares)(x, n)));
 }
 
+LS_INLINE uint32_t block_size(ls_vf a, ls_vf b) {
+    return (uint32_t)ls_vi_largest(ls_vi_max(ls_vf_magnitude(a), ls_vf_magnitude(b)));
+}
+
+LS_INLINE void quantize_block(ls_code_span *out, size_t i, ls_vf a, ls_vf b, ls_layout layout, ls_quantizer q) {
+    const ls_vi first = ls_vf_quantize(q, a), second = ls_vf_quantize(q, b);
+    ls_vi_store_i8(out->codes + i, first);
+    ls_vi_store_i8(out->codes + i + LS_LANES, second);
+    const int32_t both = ls_vi_total(ls_vi_add(first, ls_vi_left(second, 16))); /* each sum fits in 16 bits */
+    ls_finish_block(out, i / LS_BLOCK, layout, q.scale, (int16_t)both, (both - (int16_t)both) / 0x10000);
+}
+
+/* The blocks' quantizers are worked out side by side, since each is a long chain of steps. */
+LS_INLINE void quantize_subscaled(ls_code_span *out, const float *x, size_t n, ls_layout layout) {
+    uint32_t sizes[LS_SPAN_BLOCKS], size = 0;
+    for (size_t b = 0, i = 0; b < LS_SPAN_BLOCKS; b++, i += LS_BLOCK) {
+        sizes[b] = block_size(ls_vf_load_padded(x, i, n), ls_vf_load_padded(x, i + LS_LANES, n));
+        size = LS_MAX(size, sizes[b]);
+    }
+    const ls_quantizer whole = ls_range_quantizer(size, LS_INT8_LIMIT);
+    ls_vi squares = ls_vi_splat(0);
+    for (size_t i = 0; i < n; i += LS_BLOCK) {
+        const ls_vi first = ls_vf_quantize(whole, ls_vf_load_padded(x, i, n)),
+                    second = ls_vf_quantize(whole, ls_vf_load_padded(x, i + LS_LANES, n));
+        const ls_vi pairs = ls_vi_xor(ls_vi_and(first, ls_vi_splat(UINT16_MAX)), ls_vi_left(second, 16));
+        squares = ls_dot_i16(squares, pairs, pairs);
+    }
+    const ls_quantizer span = ls_span_quantizer(whole, ls_top_subscale((uint32_t)ls_vi_total(squares)));
+    ls_quantizer blocks[LS_SPAN_BLOCKS];
+    for (size_t b = 0; b < LS_SPAN_BLOCKS; b++) blocks[b] = ls_subscale_quantizer(span, sizes[b]);
+    for (size_t i = 0; i < n; i += LS_BLOCK)
+        quantize_block(out, i, ls_vf_load_padded(x, i, n), ls_vf_load_padded(x, i + LS_LANES, n), layout,
+                       blocks[i / LS_BLOCK]);
+    out->span_scale = span.scale;
+}
+
 static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layout, ls_quantizer q) {
     assert(n <= LS_SPAN && !ls_layout_is_float(layout));
-    const size_t block = ls_input_block(layout), padded = LS_ROUND_UP(n, ls_unit_columns(layout));
+    if (ls_input_has_subscales(layout)) {
+        if (n == LS_SPAN) /* as a constant */
+            quantize_subscaled(out, x, LS_SPAN, layout);
+        else
+            quantize_subscaled(out, x, n, layout);
+        return;
+    }
+    const size_t block = ls_input_block(layout), padded = ls_padded_columns(layout, n);
     if (block == LS_SPAN) q = ls_block_quantizer(largest_magnitude(x, n));
     for (size_t i = 0; i < padded; i += LS_BLOCK) {
         const ls_vf a = ls_vf_load_padded(x, i, n), b = ls_vf_load_padded(x, i + LS_LANES, n);
-        if (block == LS_BLOCK)
-            q = ls_block_quantizer((uint32_t)ls_vi_largest(ls_vi_max(ls_vf_magnitude(a), ls_vf_magnitude(b))));
-        const ls_vi first = ls_vf_quantize(q, a), second = ls_vf_quantize(q, b);
-        ls_vi_store_i8(out->codes + i, first);
-        ls_vi_store_i8(out->codes + i + LS_LANES, second);
-        const int32_t both = ls_vi_total(ls_vi_add(first, ls_vi_left(second, 16))); /* each sum fits in 16 bits */
-        ls_finish_block(out, i / LS_BLOCK, layout, q.scale, (int16_t)both, (both - (int16_t)both) / 0x10000);
+        if (block == LS_BLOCK) q = ls_block_quantizer(block_size(a, b));
+        quantize_block(out, i, a, b, layout, q);
     }
 }
 

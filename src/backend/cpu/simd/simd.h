@@ -15,6 +15,7 @@
  *   _end_times is for dots that began at zero, and multiplies them by a sub-scale too, which ls_dots_subscale takes
  * from one 16-bit half of each lane. With LS_DOTS_ARE_SIGNED, a code is a signed byte.
  * - LS_VI_HOLD(a) asks that a variable stay in registers from here on.
+ * - ls_vi_right shifts zeros in, and ls_vi_right_signed the sign. Names that end in _i16 work on each half of a lane.
  * - ls_vi_signed_bytes(a, odd) widens the even or the odd bytes to 16 bits.
  * - ls_vi_look_up(low, high, a) replaces each byte, which is under 16, with that byte of the table. */
 #ifndef LS_BACKEND_CPU_SIMD_SIMD_H

@@ -58,6 +58,14 @@ LS_INLINE ls_vi ls_vi_right(ls_vi a, int n) { RETURN_PARTS(ls_vi, SIGNED(UNSIGNE
 LS_INLINE ls_vi ls_vi_add(ls_vi a, ls_vi b) { RETURN_PARTS(ls_vi, SIGNED(UNSIGNED(a.part[i]) + UNSIGNED(b.part[i]))); }
 LS_INLINE ls_vi ls_vi_sub(ls_vi a, ls_vi b) { RETURN_PARTS(ls_vi, SIGNED(UNSIGNED(a.part[i]) - UNSIGNED(b.part[i]))); }
 
+LS_INLINE ls_vi ls_vi_right_signed(ls_vi a, int n) { RETURN_PARTS(ls_vi, vshlq_s32(a.part[i], vdupq_n_s32(-n))); }
+LS_INLINE ls_vi ls_vi_right_signed_i16(ls_vi a, int n) {
+    RETURN_PARTS(ls_vi, vreinterpretq_s32_s16(vshlq_s16(HALVES(a.part[i]), vdupq_n_s16((int16_t)-n))));
+}
+LS_INLINE ls_vi ls_vi_sub_i16(ls_vi a, ls_vi b) {
+    RETURN_PARTS(ls_vi, vreinterpretq_s32_s16(vsubq_s16(HALVES(a.part[i]), HALVES(b.part[i]))));
+}
+
 LS_INLINE ls_vi ls_vi_signed_bytes(ls_vi a, unsigned odd) {
     RETURN_PARTS(ls_vi,
                  vreinterpretq_s32_s16(vshrq_n_s16(odd ? HALVES(a.part[i]) : vshlq_n_s16(HALVES(a.part[i]), 8), 8)));

@@ -59,13 +59,17 @@ LS_INLINE ls_vi ls_vi_left(ls_vi a, int n) {
 LS_INLINE ls_vi ls_vi_right(ls_vi a, int n) {
     return (ls_vi){_mm256_srli_epi32(a.low, n), _mm256_srli_epi32(a.high, n)};
 }
+LS_INLINE ls_vi ls_vi_right_signed(ls_vi a, int n) {
+    return (ls_vi){_mm256_srai_epi32(a.low, n), _mm256_srai_epi32(a.high, n)};
+}
+LS_INLINE ls_vi ls_vi_right_signed_i16(ls_vi a, int n) {
+    return (ls_vi){_mm256_srai_epi16(a.low, n), _mm256_srai_epi16(a.high, n)};
+}
+LS_INLINE ls_vi ls_vi_sub_i16(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_sub_epi16, a, b); }
 
 LS_INLINE ls_vi left_16(ls_vi a, int n) { return (ls_vi){_mm256_slli_epi16(a.low, n), _mm256_slli_epi16(a.high, n)}; }
 
-LS_INLINE ls_vi ls_vi_signed_bytes(ls_vi a, unsigned odd) {
-    if (!odd) a = left_16(a, 8);
-    return (ls_vi){_mm256_srai_epi16(a.low, 8), _mm256_srai_epi16(a.high, 8)};
-}
+LS_INLINE ls_vi ls_vi_signed_bytes(ls_vi a, unsigned odd) { return ls_vi_right_signed_i16(odd ? a : left_16(a, 8), 8); }
 
 LS_INLINE ls_vi sixteen_bytes(uint64_t low, uint64_t high) {
     const __m256i twice = _mm256_set_epi64x((int64_t)high, (int64_t)low, (int64_t)high, (int64_t)low);
@@ -276,8 +280,7 @@ LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
 }
 
 LS_INLINE ls_vi ls_dots_subscale(ls_vi pair, unsigned half) {
-    if (!half) pair = ls_vi_left(pair, 16);
-    return (ls_vi){_mm256_srai_epi32(pair.low, 16), _mm256_srai_epi32(pair.high, 16)};
+    return ls_vi_right_signed(half ? pair : ls_vi_left(pair, 16), 16);
 }
 
 LS_INLINE ls_vi ls_vi_mul(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_mullo_epi32, a, b); }

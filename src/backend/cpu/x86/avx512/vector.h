@@ -39,6 +39,9 @@ LS_INLINE ls_vi ls_vi_xor(ls_vi a, ls_vi b) { return _mm512_xor_si512(a, b); }
 LS_INLINE ls_vi ls_vi_max(ls_vi a, ls_vi b) { return _mm512_max_epi32(a, b); }
 LS_INLINE ls_vi ls_vi_left(ls_vi a, int n) { return _mm512_slli_epi32(a, (unsigned)n); }
 LS_INLINE ls_vi ls_vi_right(ls_vi a, int n) { return _mm512_srli_epi32(a, (unsigned)n); }
+LS_INLINE ls_vi ls_vi_right_signed(ls_vi a, int n) { return _mm512_srai_epi32(a, (unsigned)n); }
+LS_INLINE ls_vi ls_vi_right_signed_i16(ls_vi a, int n) { return _mm512_sra_epi16(a, _mm_cvtsi32_si128(n)); }
+LS_INLINE ls_vi ls_vi_sub_i16(ls_vi a, ls_vi b) { return _mm512_sub_epi16(a, b); }
 
 LS_INLINE ls_vi ls_vi_signed_bytes(ls_vi a, unsigned odd) {
     return _mm512_srai_epi16(odd ? a : _mm512_slli_epi16(a, 8), 8);
