@@ -7,7 +7,7 @@
 layout(push_constant) uniform Arguments { ls_vk_embed p; };
 
 float term_of(Piece w, uint id, uint piece, uint unit, uint term) {
-    return ls_fmul(unit_scale(w, id, unit, term), float(unit_subscale(w, piece, unit, term)));
+    return ls_fmul(unit_scale(w, id, piece, unit, term), float(unit_subscale(w, piece, unit, term)));
 }
 
 vec4 look_up(uint id, uint column) {

@@ -74,12 +74,29 @@ struct Codes {
     float scale;
 };
 
-Codes quantize_octet(Octet x, uint block) {
-    const ls_quantizer q =
-        block == 0 ? row_quantizer : ls_block_quantizer(reduce(largest_magnitude(x), INTEGER_MAX, 1, block / OCTET));
+Codes codes_by(ls_quantizer q, Octet x) {
     ivec4 codes[2];
     EACH (i, OCTET) codes[i / 4][i % 4] = ls_quantize(q, x[i]);
     return Codes(uvec2(pack_bytes(codes[0]), pack_bytes(codes[1])), q.scale);
+}
+
+Codes quantize_octet(Octet x, uint block) {
+    const ls_quantizer q =
+        block == 0 ? row_quantizer : ls_block_quantizer(reduce(largest_magnitude(x), INTEGER_MAX, 1, block / OCTET));
+    return codes_by(q, x);
+}
+
+// The codes' scale is their block's sub-scale.
+Codes quantize_subscaled(Octet x, out float span_scale) {
+    const uint size = reduce(largest_magnitude(x), INTEGER_MAX, 1, BLOCK / OCTET);
+    const ls_quantizer whole =
+        ls_range_quantizer(reduce(size, INTEGER_MAX, BLOCK / OCTET, SPAN / OCTET), LS_INT8_LIMIT);
+    int squares = 0;
+    EACH (i, OCTET) squares += ls_quantize(whole, x[i]) * ls_quantize(whole, x[i]);
+    const ls_quantizer span =
+        ls_span_quantizer(whole, ls_top_subscale(reduce(uint(squares), INTEGER_SUM, 1, SPAN / OCTET)));
+    span_scale = span.scale;
+    return codes_by(ls_subscale_quantizer(span, size), x);
 }
 
 // Turns an octet into its codes on the grid, and returns the scale of its span.

@@ -114,8 +114,9 @@ static size_t lay_out(ls_vk_prepared *out, const ls_matmul_op *m, size_t rows, u
     const ls_matrix *w = &m->weights;
     const size_t tokens = m->experts.routes ? ls_most_places(&m->experts, rows, LS_VK_TILE_TOKENS) : rows;
     const size_t pitch = LS_ROUND_UP(tokens, LS_VK_TILE_TOKENS), columns = ls_matrix_spans(w) * LS_SPAN;
-    const size_t scales = pitch * token_bytes(w), sums = scales + pitch * columns / LS_BLOCK * sizeof(float);
-    const bool has_sums = ls_layout_has(w->layout, LS_MINIMA);
+    const size_t token_scales = columns / LS_BLOCK + (ls_input_has_subscales(w->layout) ? ls_matrix_spans(w) : 0);
+    const size_t scales = pitch * token_bytes(w), sums = scales + pitch * token_scales * sizeof(float);
+    const bool has_sums = ls_layout_has(w->layout, LS_MINIMA | LS_CENTRES);
     const size_t places = sums + (has_sums ? pitch * columns / LS_VK_HALF_BLOCK * sizeof(int32_t) : 0);
     *out = (ls_vk_prepared){base,          base + scales,    has_sums ? base + sums : 0,
                             base + places, (uint32_t)tokens, (uint32_t)pitch};
@@ -136,10 +137,11 @@ static void multiply_tiles(ls_vk_recorder *r, const ls_op *op, size_t tokens) {
     if (op->matmul.experts.routes) ls_vk_group_by_expert(r, &op->matmul.experts, tokens, input.prepared.places);
     ls_vk_variant v = input_variant(r, op, GROUP);
     v.extras = extras_of(r, op) & INPUT_EXTRAS;
-    v.kind = w->layout == LS_LAYOUT_GRID ? LS_VK_TILE_GRID
-             : floats                    ? LS_VK_TILE_FLOATS
-             : op->src.type == LS_I8     ? LS_VK_TILE_COPY
-                                         : LS_VK_TILE_CODES;
+    v.kind = w->layout == LS_LAYOUT_GRID         ? LS_VK_TILE_GRID
+             : floats                            ? LS_VK_TILE_FLOATS
+             : ls_input_has_subscales(w->layout) ? LS_VK_TILE_SUBSCALED
+             : op->src.type == LS_I8             ? LS_VK_TILE_COPY
+                                                 : LS_VK_TILE_CODES;
     v.size = ls_input_block(w->layout);
     ls_vk_require_turns(r, w->columns / (floats ? 3 : 12), "so wide a matrix");
     LS_VK_LAUNCH(r, quantize, v, input, ls_vk_line(input.prepared.tokens));

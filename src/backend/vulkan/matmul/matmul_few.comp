@@ -17,6 +17,7 @@ const bool KEEPS_OFFSET = OFFSET < 128, NEEDS_SUMS = !IS_FLOAT && KEEPS_OFFSET;
 
 shared uvec4 x_quads[SIZE / 16]; // codes, or floats
 shared float x_scales[ON_GRID ? SIZE / 2 / SPAN : IS_FLOAT || ONE_DOT ? 1 : SIZE / INPUT_BLOCK];
+shared float x_span_scales[SUBSCALED_INPUT ? SIZE / SPAN : 1]; // where those are sub-scales
 shared int x_sums[NEEDS_SUMS ? SIZE / UNIT : 1];
 shared uint span_sums[GROUP];
 
@@ -41,7 +42,14 @@ void prepare(uint token) {
                 EACH (i, 2) x_quads[column / 4 + i] = quad_of(x, i);
             continue;
         }
-        const Codes c = quantize_octet(x, INPUT_BLOCK);
+        Codes c;
+        if (SUBSCALED_INPUT) {
+            float scale;
+            c = quantize_subscaled(x, scale);
+            if (kept && column % SPAN == 0) x_span_scales[column / SPAN] = scale;
+        } else {
+            c = quantize_octet(x, INPUT_BLOCK);
+        }
         const uvec4 quad = uvec4(c.bytes, subgroupShuffleXor(c.bytes, 1));
         const int sum = int(reduce(uint(byte_sum(c.bytes)), INTEGER_SUM, 1, UNIT / OCTET));
         if (kept && column % UNIT == 0 && NEEDS_SUMS) x_sums[column / UNIT] = sum;
@@ -68,14 +76,17 @@ uint sum_codes(uint span) {
             EACH (term, TERMS) {
                 if (HAS_BLOCK_SCALES)
                     sum = fmaf(ls_fmul(float(dots[term]), x_scales[column / BLOCK]),
-                               unit_scale(pieces[piece], thread(), unit, term), sum);
+                               unit_scale(pieces[piece], thread(), piece, unit, term), sum);
                 else
                     whole[term] += dots[term] * unit_subscale(pieces[piece], piece, unit, term);
             }
         }
-    if (HAS_SPAN_SCALES)
+    if (ON_BLOCK_GRID)
+        sum = ls_grid_term(HAS_CENTRES ? float(whole[OF_SCALE] + whole[OF_MINIMUM]) : sum,
+                           HAS_CENTRES ? x_scales[span] : x_span_scales[span], ls_from_bits(pieces[0].span_scale));
+    else if (HAS_SPAN_SCALES)
         EACH (term, TERMS)
-            sum = fmaf(ls_fmul(float(whole[term]), x_scales[span]), unit_scale(pieces[0], thread(), 0, term), sum);
+            sum = fmaf(ls_fmul(float(whole[term]), x_scales[span]), unit_scale(pieces[0], thread(), 0, 0, term), sum);
     return ONE_DOT ? uint(whole[OF_SCALE]) : ls_bits(sum);
 }
 

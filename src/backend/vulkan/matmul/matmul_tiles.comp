@@ -39,9 +39,9 @@ uint input_at(uint token) { return STRIP * WEIGHT_PITCH + token * INPUT_PITCH; }
 uint total_at(uint token, uint row) { return token * TOTAL_PITCH + row / 2; }
 
 // Lists with a word for each slot or token. For each unit: the scale or sub-scale of each term, the input's scale, and
-// the sum of its codes. Then the span's scale of each term.
+// the sum of its codes. Then the span's scale of each term, and the input's if its blocks have sub-scales.
 const uint INPUT_SCALE = TERMS, INPUT_SUM = TERMS + 1, UNIT_LISTS = 2 * TERMS;
-shared int terms[(STEP_UNITS * UNIT_LISTS + TERMS) * STRIP];
+shared int terms[(STEP_UNITS * UNIT_LISTS + TERMS + uint(SUBSCALED_INPUT)) * STRIP];
 
 uint unit_list(uint unit, uint list) { return (unit * UNIT_LISTS + list) * STRIP; }
 uint span_list(uint term) { return unit_list(STEP_UNITS, term); }
@@ -155,7 +155,7 @@ void stage_totals() {
 struct Fetched {
     Piece w;
     uvec4 x[THREAD_QUADS];
-    uint scales[PIECE / BLOCK], sums[PIECE / HALF_BLOCK];
+    uint scales[PIECE / BLOCK], sums[PIECE / HALF_BLOCK], span_scale;
 } fetched;
 
 uint own_piece(uint step) { return step * STEP_PIECES + thread() / STRIP; }
@@ -174,6 +174,7 @@ void fetch(uint step) {
     if (HAS_BLOCK_SCALES)
         EACH (i, PIECE / BLOCK) fetched.scales[i] = term_word(p.x.scales, piece * PIECE / BLOCK + i);
     if (HAS_SPAN_SCALES) fetched.scales[0] = term_word(p.x.scales, piece / SPAN_PIECES * SPAN / BLOCK);
+    if (SUBSCALED_INPUT) fetched.span_scale = term_word(p.x.scales, p.w.spans * SPAN_BLOCKS + piece / SPAN_PIECES);
     if (HAS_MINIMA)
         EACH (i, PIECE / HALF_BLOCK) fetched.sums[i] = term_word(p.x.sums, piece * PIECE / HALF_BLOCK + i);
 }
@@ -198,21 +199,24 @@ void stage_terms(uint step) {
         const uint unit = thread() / STRIP * PIECE_UNITS + i;
         EACH (term, TERMS)
             terms[unit_list(unit, term) + slot] =
-                HAS_BLOCK_SCALES ? floatBitsToInt(unit_scale(fetched.w, thread(), i, term))
-                                 : unit_subscale(fetched.w, own_piece(step) % SPAN_PIECES, i, term);
+                HAS_BLOCK_SCALES
+                    ? floatBitsToInt(unit_scale(fetched.w, thread(), own_piece(step) % SPAN_PIECES, i, term))
+                    : unit_subscale(fetched.w, own_piece(step) % SPAN_PIECES, i, term);
         if (HAS_BLOCK_SCALES || i == 0) terms[unit_list(unit, INPUT_SCALE) + token] = int(fetched.scales[i % 2]);
         if (HAS_MINIMA)
             terms[unit_list(unit, INPUT_SUM) + token] =
                 int(UNIT == HALF_BLOCK ? fetched.sums[i] : fetched.sums[2 * i % 4] + fetched.sums[2 * i % 4 + 1]);
     }
-    if (HAS_SPAN_SCALES && thread() < STRIP)
-        EACH (term, TERMS) terms[span_list(term) + slot] = floatBitsToInt(unit_scale(fetched.w, thread(), 0, term));
+    if (ON_BLOCK_GRID && thread() < STRIP) terms[span_list(OF_SCALE) + slot] = int(fetched.w.span_scale);
+    if (SUBSCALED_INPUT && thread() < STRIP) terms[span_list(INPUT_SCALE) + token] = int(fetched.span_scale);
+    if (HAS_SPAN_SCALES && !ON_BLOCK_GRID && thread() < STRIP)
+        EACH (term, TERMS) terms[span_list(term) + slot] = floatBitsToInt(unit_scale(fetched.w, thread(), 0, 0, term));
 }
 
 // ---- Sums ----
 
 // Of the span so far. With block scales, the first holds the float sum; with sub-scales, each holds a term's integer
-// dot.
+// dot, or on the grid the first holds both.
 Fragment span_sums[2][DOWN_FRAGMENTS][ACROSS_FRAGMENTS];
 
 // With an exact fma, a dot that starts at LS_MAGIC_BITS needs no conversion: see ls_block_input_scale.
@@ -245,13 +249,24 @@ void add_unit(uint unit) {
                             scaled_sum(ELEMENT(span_sums[0][r][t], e), whole, FROM_MAGIC && term == OF_SCALE,
                                        ELEMENT(x_scale, e), ELEMENT(w[r], e));
                     else
-                        ELEMENT(span_sums[term][r][t], e) += whole * ELEMENT(w[r], e);
+                        ELEMENT(span_sums[ON_BLOCK_GRID ? 0 : term][r][t], e) += whole * ELEMENT(w[r], e);
                 }
         }
     }
 }
 
+Fragment grid_terms(uint r, uint t) {
+    Fragment sum = span_sums[0][r][t], w_scale = slot_terms(span_list(OF_SCALE), r);
+    Fragment x_scale = token_terms(HAS_CENTRES ? unit_list(0, INPUT_SCALE) : span_list(INPUT_SCALE), t);
+    EACH_ELEMENT (e, sum)
+        ELEMENT(sum, e) =
+            floatBitsToInt(ls_grid_term(HAS_CENTRES ? float(ELEMENT(sum, e)) : intBitsToFloat(ELEMENT(sum, e)),
+                                        intBitsToFloat(ELEMENT(x_scale, e)), intBitsToFloat(ELEMENT(w_scale, e))));
+    return sum;
+}
+
 Fragment span_sum(uint r, uint t) {
+    if (ON_BLOCK_GRID) return grid_terms(r, t);
     if (HAS_BLOCK_SCALES) return span_sums[0][r][t];
     Fragment sum = Fragment(0), x_scale = token_terms(unit_list(0, INPUT_SCALE), t);
     EACH (term, TERMS) {

@@ -25,12 +25,16 @@ Codes callers_codes(uint column) {
     return c;
 }
 
+void store_scale(uint index, float scale) {
+    Float(p.prepared.scales + 4 * (index * p.prepared.pitch + token)).value = scale;
+}
+
 void store_for_tiles(Codes c, uint column) {
     const int own = byte_sum(c.bytes);
     const uint sum = uint(own + subgroupShuffleXor(own, 1));
     if (column >= padded) return;
     Pair(p.prepared.values + (token * padded + column)).value = c.bytes;
-    if (column % BLOCK == 0) Float(p.prepared.scales + 4 * (column / BLOCK * p.prepared.pitch + token)).value = c.scale;
+    if (column % BLOCK == 0) store_scale(column / BLOCK, c.scale);
     if (p.prepared.sums != 0 && column % HALF_BLOCK == 0)
         Word(p.prepared.sums + 4 * (column / HALF_BLOCK * p.prepared.pitch + token)).value = sum;
 }
@@ -63,8 +67,7 @@ void main() {
         Octet x = KIND == TILE_COPY ? zeros() : input_at(source_row(row), column);
         if (KIND == TILE_GRID) {
             const float scale = put_on_grid(x);
-            if (column < padded && column % SPAN == 0)
-                Float(p.prepared.scales + 4 * (column / SPAN * p.prepared.pitch + token)).value = scale;
+            if (column < padded && column % SPAN == 0) store_scale(column / SPAN, scale);
         }
         if (KIND == TILE_GRID) {
             if (column < padded)
@@ -75,6 +78,12 @@ void main() {
         if (KIND == TILE_FLOATS) {
             if (column < padded)
                 EACH (i, 2) Quad(p.prepared.values + 4 * (token * padded + column + 4 * i)).value = quad_of(x, i);
+            continue;
+        }
+        if (KIND == TILE_SUBSCALED) {
+            float scale;
+            store_for_tiles(quantize_subscaled(x, scale), column);
+            if (column < padded && column % SPAN == 0) store_scale(padded / BLOCK + column / SPAN, scale);
             continue;
         }
         const Codes c = KIND == TILE_COPY ? callers_codes(column) : quantize_octet(x, SIZE);

@@ -2,8 +2,14 @@
 
 const uint BITS = LAYOUT & 0xFF, OFFSET = LAYOUT >> 8 & 0xFF;
 const bool IS_FLOAT = (LAYOUT & FLOATING) != 0, HAS_ROW_SCALES = (LAYOUT & ROW_SCALES) != 0;
-const bool HAS_BLOCK_SCALES = (LAYOUT & BLOCK_SCALES) != 0, HAS_SPAN_SCALES = (LAYOUT & SPAN_SCALES) != 0;
-const bool HAS_SUBSCALES = (LAYOUT & (SUBSCALES_16 | SUBSCALES_32)) != 0, HAS_MINIMA = (LAYOUT & MINIMA) != 0;
+
+// A block format on the grid is summed as its kin are, and only a span ends otherwise. Centres stand in for the
+// sub-scales of minima. Without them, the sub-scales of the weights and of the input stand in for block scales.
+const bool ON_BLOCK_GRID = (LAYOUT & BLOCK_GRID) != 0, HAS_CENTRES = (LAYOUT & CENTRES) != 0;
+const bool SUBSCALED_INPUT = ON_BLOCK_GRID && !HAS_CENTRES;
+const bool HAS_BLOCK_SCALES = (LAYOUT & BLOCK_SCALES) != 0 || SUBSCALED_INPUT;
+const bool HAS_SPAN_SCALES = (LAYOUT & (SPAN_SCALES | CENTRES)) != 0, HAS_MINIMA = (LAYOUT & (MINIMA | CENTRES)) != 0;
+const bool HAS_SUBSCALES = (LAYOUT & (SUBSCALES_16 | SUBSCALES_32 | CENTRES)) != 0;
 const bool HAS_POWERS = (LAYOUT & POWERS) != 0, ON_GRID = (LAYOUT & GRID) != 0;
 const bool ONE_DOT = HAS_ROW_SCALES && !HAS_SPAN_SCALES; // for the whole row
 const uint FLOAT_TYPE = BITS == 32 ? F32 : (LAYOUT & FLOAT_BF16) != 0 ? BF16 : F16;
@@ -20,13 +26,15 @@ const uint LOW_VECTORS = BLOCK_COLUMNS * LOW_BITS / 32, HIGH_VECTORS = BLOCK_COL
 const uint TERMS = HAS_MINIMA ? 2 : 1, OF_SCALE = 0, OF_MINIMUM = 1;
 const uint SUBSCALE_BITS = TERMS * SPAN / UNIT == 32 ? 4 : 8,
            SUBSCALE_VECTORS = TERMS * SPAN / UNIT * SUBSCALE_BITS / 32;
+const uint HEADER_BYTES = ON_BLOCK_GRID ? SPAN_BYTES - SPAN_BLOCKS * BLOCK_BYTES : 0;
 const uint EACH_BYTE = 0x01010101u;
 
 // One row's words, as they lie in memory. Nothing is computed as they are fetched, so the loads can stay in flight.
 struct Piece {
     uint low[2][8], high[2][2];
     uint scales[2][2]; // [block][term], each for two rows, or for four if they are powers
-    uint subscales[2]; // [term]
+    uint subscales[2]; // [term]. On the grid the first has all that the piece needs
+    uint span_scale;   // on the grid
 };
 
 uint expert = 0; // whose matrix of a stack is read
@@ -48,7 +56,8 @@ Piece fetch_piece(ls_vk_matrix m, uint row, uint span, uint piece) {
     const uint64_t words = start + 4 * (row % PANEL), halves = start + 4 * (row % PANEL / (HAS_POWERS ? 4 : 2));
     Piece w;
     EACH (b, PIECE_BLOCKS) {
-        const uint index = piece * PIECE_BLOCKS + b, low = index * BLOCK_BYTES, high = low + LOW_VECTORS * VECTOR_BYTES;
+        const uint index = piece * PIECE_BLOCKS + b, low = HEADER_BYTES + index * BLOCK_BYTES,
+                   high = low + LOW_VECTORS * VECTOR_BYTES;
         const uint scales =
             (HAS_SPAN_SCALES ? SPAN_BYTES : low + BLOCK_BYTES) - (HAS_POWERS ? PANEL : TERMS * HALVES_BYTES);
         EACH (v, LOW_VECTORS) w.low[b][v] = 0;
@@ -57,10 +66,13 @@ Piece fetch_piece(ls_vk_matrix m, uint row, uint span, uint piece) {
         if (!HAS_SPAN_SCALES && may_have(WITH_SHORT_SPAN) && span * SPAN_BLOCKS + index >= m.blocks) continue;
         EACH (v, LOW_VECTORS) w.low[b][v] = FixedWord(words + low + v * VECTOR_BYTES).value;
         EACH (v, HIGH_VECTORS) w.high[b][v] = FixedWord(words + high + v * VECTOR_BYTES).value;
-        if (!ONE_DOT)
+        if (!ONE_DOT && !ON_BLOCK_GRID)
             EACH (term, TERMS) w.scales[b][term] = FixedWord(halves + scales + term * HALVES_BYTES).value;
     }
-    if (HAS_SUBSCALES)
+    if (ON_BLOCK_GRID) {
+        w.span_scale = FixedWord(words).value;
+        w.subscales[0] = FixedWord(words + GRID_HEADER + (HAS_CENTRES ? piece : piece / 2) * VECTOR_BYTES).value;
+    } else if (HAS_SUBSCALES)
         EACH (term, TERMS)
             w.subscales[term] = FixedWord(words + SPAN_BLOCKS * BLOCK_BYTES +
                                           subscale_group(piece, term) % SUBSCALE_VECTORS * VECTOR_BYTES)
@@ -97,7 +109,9 @@ uint levels(Piece w, uint word) {
     return OFFSET == 0 ? codes_of(w, word) : (codes_of(w, word) + EACH_BYTE * (128 - OFFSET)) ^ EACH_BYTE * 128;
 }
 
-float unit_scale(Piece w, uint row, uint unit, uint term) {
+float unit_scale(Piece w, uint row, uint piece, uint unit, uint term) {
+    if (SUBSCALED_INPUT)
+        return float(bitfieldExtract(int(w.subscales[0]), int((piece % 2 * PIECE_UNITS + unit) * 8), 8));
     const uint word = w.scales[unit * UNIT / BLOCK_COLUMNS][term];
     return HAS_POWERS ? ls_from_bits((word >> row % 4 * 8 & 0xFF) << FRACTION_BITS)
                       : widen(word >> row % 2 * 16, F16).x;
@@ -105,6 +119,10 @@ float unit_scale(Piece w, uint row, uint unit, uint term) {
 
 int unit_subscale(Piece w, uint piece, uint unit, uint term) {
     if (!HAS_SUBSCALES) return 1;
+    if (HAS_CENTRES && term == OF_SCALE) return int(bitfieldExtract(w.subscales[0], int(unit * 16), int(CENTRE_SHIFT)));
+    if (HAS_CENTRES) // times ls_centre_unit
+        return bitfieldExtract(int(w.subscales[0]), int(unit * 16 + CENTRE_SHIFT), int(16 - CENTRE_SHIFT)) *
+               int(OFFSET / 8);
     const uint four = field(w.subscales[term], subscale_group(piece, term) / SUBSCALE_VECTORS, SUBSCALE_BITS);
     return bitfieldExtract(int(four), int((piece * PIECE_UNITS + unit) % 4 * 8), 8);
 }

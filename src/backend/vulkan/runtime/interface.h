@@ -29,6 +29,7 @@ LS_VK_SAME(ROW_SCALES, 1 << 16) LS_VK_SAME(BLOCK_SCALES, 1 << 17) LS_VK_SAME(SPA
 LS_VK_SAME(MINIMA, 1 << 19) LS_VK_SAME(SUBSCALES_16, 1 << 20) LS_VK_SAME(SUBSCALES_32, 1 << 21)
 LS_VK_SAME(CODEBOOK, 1 << 22) LS_VK_SAME(FLOATING, 1 << 23) LS_VK_SAME(FLOAT_BF16, 1 << 24)
 LS_VK_SAME(FP4_CODEBOOK, 1 << 25) LS_VK_SAME(POWERS, 1 << 26) LS_VK_SAME(GRID, 1 << 27) LS_VK_SAME(GRID_HEADER, 64)
+LS_VK_SAME(BLOCK_GRID, 1 << 28) LS_VK_SAME(CENTRES, 1 << 29) LS_VK_SAME(CENTRE_SHIFT, 6)
 LS_VK_SAME(MAX_EXPERTS, 256) LS_VK_SAME(MAX_CHOSEN, 8) LS_VK_SAME(NO_ROW, 0xFFFFFFFFU)
 LS_VK_SAME(TAPS, 4) LS_VK_SAME(MAX_DELTA_SIZE, 128) LS_VK_SAME(DELTA_CHAINS, 8) LS_VK_SAME(DELTA_ROUND, 32)
 
@@ -136,17 +137,17 @@ LS_VK_NUMBER(WITH_ADDEND, 64) LS_VK_NUMBER(WITH_GAMMA, 128) LS_VK_NUMBER(WITH_BI
 LS_VK_NUMBER(WITH_OTHER_TYPES, 512) /* of a gamma or a bias */
 LS_VK_NUMBER(WITH_ALL, 1023)
 
-/* What the quantizer makes. The first four are for tiles, and the fourth is from codes that the caller brings. */
+/* What the quantizer makes. TILE_COPY is from codes that the caller brings. */
 LS_VK_NUMBER(TILE_CODES, 0) LS_VK_NUMBER(TILE_FLOATS, 1) LS_VK_NUMBER(TILE_GRID, 2) LS_VK_NUMBER(TILE_COPY, 3)
-LS_VK_NUMBER(CODES, 4) LS_VK_NUMBER(REMAINDER, 5)
+LS_VK_NUMBER(TILE_SUBSCALED, 4) LS_VK_NUMBER(CODES, 5) LS_VK_NUMBER(REMAINDER, 6)
 LS_VK_NUMBER(TILE_TOKENS, 64)
 LS_VK_NUMBER(HALF_BLOCK, 16)
 
 /* The input of tiles, padded to whole spans and to a pitch of whole tiles. */
 LS_STRUCT(ls_vk_prepared) {
     uint64_t values; /* [token][column], as int8 or f32. On the grid, f16 in the slices of product.glsl */
-    uint64_t scales; /* [block][pitch] */
-    uint64_t sums;   /* [half block][pitch], of the codes; 0 if the weights have no minima */
+    uint64_t scales; /* [block][pitch]. If those are sub-scales, the spans' own follow */
+    uint64_t sums;   /* [half block][pitch], of the codes; 0 if the weights have no minima or centres */
     uint64_t places; /* if ROUTED, each token is one of these */
     uint32_t tokens, pitch;
 };
