@@ -142,8 +142,15 @@ LS_INLINE void round_scales(uint8_t *span, stored_span *w, ls_layout l) {
     }
 
     EACH_ROW (r) ((float *)span)[r] = sizes[r] / best_fits[r] + marks[r];
+    const ls_plane plane = ls_grid_subscale_plane(l);
+    uint32_t *words = (uint32_t *)(span + plane.start);
     for (unsigned b = 0; b < BLOCKS; b++)
-        EACH_ROW (r) span[ls_grid_subscale_place(l, r, b)] = (uint8_t)ls_round(ratios[b][r] * best[r]);
+        EACH_ROW (r) {
+            const float subscale = nearest(ratios[b][r] * best[r]);
+            const uint32_t field =
+                powers ? (ls_bits(LS_MAX(subscale, 0.5F)) >> 23) - (ls_bits(0.5F) >> 23) : (uint8_t)(int32_t)subscale;
+            words[b * plane.bits / 32 * LS_PANEL + r] |= field << b * plane.bits % 32;
+        }
 }
 
 /* Q4_K and Q5_K, whose sub-scales are integers already: only the centres are rounded. A span that is too long for that,

@@ -10,7 +10,8 @@
 /* Writes the whole panel, for F16 or BF16. */
 void ls_grid_floats(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns);
 
-/* Writes the scales and sub-scales of each span, for a block format. Its codes do not change. */
+/* Writes the scales and sub-scales of each span, for a block format. Its codes do not change. The panel starts zeroed.
+ */
 void ls_grid_scales(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns);
 
 #endif

@@ -20,8 +20,9 @@
  *   span  = an f32 scale for each row, [a plane of sub-scales], its blocks
  *
  * For F16 and BF16 a block is 64 columns, and a word holds the int16 codes of two adjacent ones. A block format keeps
- * its planes of codes, and its integer is sub-scale * (code - offset) [+ centre]. The sub-scales are signed bytes or,
- * with centres, int16 that have the centre above the sub-scale.
+ * its planes of codes, and its integer is sub-scale * (code - offset) [+ centre]. A row's sub-scales follow each other
+ * through its words. They are signed bytes; or with centres, int16 that have the centre above the sub-scale; or for
+ * FP4 nibbles n, which stand for 2^n / 2, rounded down.
  */
 #ifndef LS_QUANT_LAYOUT_H
 #define LS_QUANT_LAYOUT_H
@@ -213,8 +214,8 @@ LS_CONSTANT unsigned ls_span_code_bytes(ls_layout l) { return ls_plane_end(ls_su
 
 /* What comes before a span's blocks, on the grid. */
 LS_CONSTANT ls_plane ls_grid_subscale_plane(ls_layout l) {
-    return ls_plane_of(LS_GRID_HEADER, ls_layout_has(l, LS_CENTRES) ? 16 : 8,
-                       ls_layout_has(l, LS_BLOCK_GRID) ? LS_SPAN / LS_BLOCK : 0);
+    const unsigned bits = ls_layout_has(l, LS_CENTRES) ? 16 : ls_layout_has(l, LS_FP4_CODEBOOK) ? 4 : 8;
+    return ls_plane_of(LS_GRID_HEADER, bits, ls_layout_has(l, LS_BLOCK_GRID) ? LS_SPAN / LS_BLOCK : 0);
 }
 LS_CONSTANT unsigned ls_span_header_bytes(ls_layout l) {
     return ls_layout_is_on_grid(l) ? ls_plane_end(ls_grid_subscale_plane(l)) : 0;

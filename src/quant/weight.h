@@ -59,6 +59,7 @@ LS_INLINE int ls_grid_weight(const uint8_t *span, ls_layout l, unsigned row, uns
     if (l == LS_LAYOUT_GRID) return ((const int16_t *)span)[ls_grid_place(row, column)];
     const unsigned place = ls_grid_subscale_place(l, row, column / LS_BLOCK);
     const int level = ls_span_code(span, l, row, column);
+    if (l == LS_LAYOUT_GRID_FP4) return (1 << (span[place / 2] >> place % 2 * 4 & 15) >> 1) * level;
     if (!ls_layout_has(l, LS_CENTRES)) return (int8_t)span[place] * level;
     const int both = ((const int16_t *)span)[place];
     return (both & ((1 << LS_CENTRE_SHIFT) - 1)) * level + (both >> LS_CENTRE_SHIFT) * ls_centre_unit(l);

@@ -103,3 +103,27 @@ void specified_grid(float *row, size_t columns) {
         }
     }
 }
+
+static float size_of(const float *x, size_t count, size_t most) {
+    float size = 0;
+    for (size_t i = 0; i < count && i < most; i++) size = fmaxf(size, fabsf(x[i]));
+    return size;
+}
+
+void specified_subscaled_input(float *row, size_t columns) {
+    for (size_t first = 0; first < columns; first += 256) {
+        float *x = row + first;
+        const size_t n = columns - first < 256 ? columns - first : 256;
+        const float size = size_of(x, n, 256);
+        double squares = 0;
+        for (size_t i = 0; i < n; i++) squares += pow(rintf(x[i] * (127 / size)), 2);
+        float top = 16;
+        while (sqrt(squares) > floor(3500.0 / top) - 16) top--;
+        const float multiplier = 127 / size * top, scale = size / 127 * (1 / top);
+        for (size_t block = 0; block < n; block += 32) {
+            const float subscale = floorf(size_of(x + block, n - block, 32) * multiplier * (float)(1 / 127.4)) + 1;
+            for (size_t i = block; i < n && i < block + 32; i++)
+                x[i] = rintf(x[i] * (multiplier * (1 / subscale))) * subscale * scale;
+        }
+    }
+}

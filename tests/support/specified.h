@@ -11,4 +11,7 @@ float specified_weight(const ls_tensor *tensor, size_t i);
  */
 void specified_grid(float *row, size_t columns);
 
+/* The same for the input of Q4_0 and MXFP4. */
+void specified_subscaled_input(float *row, size_t columns);
+
 #endif

@@ -37,16 +37,84 @@ static void roughen(ls_matrix *m) {
         }
 }
 
-static ls_matrix random_weights(const ls_format *format, size_t rows, size_t columns, bool looked_up) {
-    const ls_tensor tensor = {
-        .format = format, .rows = rows, .columns = columns, .scale = 0.03F, .seed = check_random(), .deviation = 0.03F};
-    ls_matrix m = check_pack(&(ls_packing){.parts = {&tensor}, .count = 1, .looked_up = looked_up});
+/* A format, and whether it is packed as a head is. */
+typedef struct {
+    const ls_format *format;
+    bool keeps_scales;
+} weight_kind;
+
+#define KIND(name) ((weight_kind){&ls_format_##name, false})
+
+static bool has_block_grid(const ls_format *format) {
+    return ls_layout_has(ls_multiplied_layout(format->layout), LS_BLOCK_GRID);
+}
+
+/* Each of check_formats, in both forms if it has two. The last has no format. */
+static const weight_kind *each_kind(void) {
+    static weight_kind kinds[64];
+    weight_kind *next = kinds;
+    for (const ls_format *const *format = check_formats; *format; format++) {
+        *next++ = (weight_kind){*format, true};
+        if (has_block_grid(*format)) *next++ = (weight_kind){*format, false};
+    }
+    return kinds;
+}
+
+/* Whole blocks, as a file has them, of random bytes. */
+static ls_tensor random_blocks(const ls_format *format, size_t rows, size_t columns) {
+    ls_tensor t = {.format = format, .rows = rows, .columns = LS_ROUND_UP(columns, format->block_weights)};
+    const size_t count = LS_CEIL_DIV(ls_tensor_bytes(&t), sizeof(uint64_t));
+    uint64_t *words = check_memory(count * sizeof *words);
+    for (size_t i = 0; i < count; i++) words[i] = check_random();
+    t.data = (const uint8_t *)words;
+    return t;
+}
+
+/* Each format that goes on the grid starts a block with its scale, and then with any minimum. */
+static void set_scales(const ls_tensor *t, size_t block, float scale, float minimum) {
+    uint8_t *bytes = (uint8_t *)t->data + block * t->format->block_bytes;
+    const uint16_t halves[] = {ls_f32_to_f16(scale), ls_f32_to_f16(minimum)};
+    if (t->format == &ls_format_mxfp4)
+        *bytes = isfinite(scale) ? (uint8_t)(ls_bits(scale) >> 23) : 0;
+    else
+        memcpy(bytes, halves, sizeof *halves << ls_layout_has(t->format->layout, LS_MINIMA));
+}
+
+/* Any weights past `columns` are padding. */
+static ls_matrix pack_blocks(const ls_tensor *t, size_t columns) {
+    ls_matrix m = check_pack(&(ls_packing){.parts = {t}, .count = 1});
+    m.columns = columns;
+    return m;
+}
+
+/* Random bits would break the grid's bound, so there it is the file that has them. */
+static ls_matrix random_block_grid(const ls_format *format, size_t rows, size_t columns) {
+    const ls_tensor t = random_blocks(format, rows, columns);
+    const size_t blocks = t.columns / format->block_weights;
+    for (size_t b = 0; b < rows * blocks; b++) {
+        const uint64_t bits = check_random();
+        const float scale = ldexpf((float)(int16_t)bits, -22 - (b / blocks % 3 ? 0 : (int)(bits >> 60)));
+        set_scales(&t, b, scale, scale * (float)(int8_t)(bits >> 16) / 8);
+    }
+    return pack_blocks(&t, columns);
+}
+
+static ls_matrix random_weights(weight_kind kind, size_t rows, size_t columns, bool looked_up) {
+    if (has_block_grid(kind.format) && !kind.keeps_scales) return random_block_grid(kind.format, rows, columns);
+    const ls_tensor tensor = {.format = kind.format,
+                              .rows = rows,
+                              .columns = columns,
+                              .scale = 0.03F,
+                              .seed = check_random(),
+                              .deviation = 0.03F};
+    ls_matrix m =
+        check_pack(&(ls_packing){.parts = {&tensor}, .count = 1, .looked_up = looked_up, .keeps_scales = true});
     roughen(&m);
     return m;
 }
 
-static ls_matrix random_matrix(const ls_format *format, size_t rows, size_t columns) {
-    return random_weights(format, rows, columns, false);
+static ls_matrix random_matrix(weight_kind kind, size_t rows, size_t columns) {
+    return random_weights(kind, rows, columns, false);
 }
 
 static problem make_problem(ls_matrix weights, size_t tokens, ls_epilogue epilogue, bool normed,
@@ -106,12 +174,14 @@ static const float *exact_inputs(size_t n, ls_layout layout) {
 
 static void products_match_float64(void **state) {
     const ls_target device = check_device(*state);
-    for (const ls_format *const *format = check_formats; *format; format++) {
-        problem p = make_problem(random_matrix(*format, 37, 2600), 1, LS_STORE, false, ORDINARY);
+    for (const weight_kind *kind = each_kind(); kind->format; kind++) {
+        problem p = make_problem(random_matrix(*kind, 37, 2600), 1, LS_STORE, false, ORDINARY);
         const ls_matrix *w = &p.matmul.weights;
-        if (!ls_layout_is_float(w->layout)) p.x = exact_inputs(w->columns, w->layout);
+        if (!ls_layout_is_float(w->layout) && !ls_input_has_subscales(w->layout))
+            p.x = exact_inputs(w->columns, w->layout);
         const float *y = solve(device, &p);
         if (w->layout == LS_LAYOUT_GRID) specified_grid((float *)p.x, w->columns);
+        if (ls_input_has_subscales(w->layout)) specified_subscaled_input((float *)p.x, w->columns);
         for (size_t row = 0; row < w->rows; row++) {
             double sum = 0, squares = 0;
             for (size_t i = 0; i < w->columns; i++) {
@@ -128,7 +198,7 @@ static void norms_and_epilogues_match_float64(void **state) {
     const ls_target device = check_device(*state);
     enum { ROWS = 10, COLUMNS = 70 };
     for (ls_epilogue epilogue = LS_STORE; epilogue <= LS_GATE_PAIRS; epilogue++) {
-        problem p = make_problem(random_matrix(&ls_format_f32, ROWS, COLUMNS), 1, epilogue, true, ORDINARY);
+        problem p = make_problem(random_matrix(KIND(f32), ROWS, COLUMNS), 1, epilogue, true, ORDINARY);
         p.matmul.activation = LS_SILU;
         p.matmul.scale = check_floats(ROWS, ORDINARY);
         p.matmul.bias = check_floats(ROWS, ORDINARY);
@@ -157,11 +227,12 @@ static void norms_and_epilogues_match_float64(void **state) {
 static void extreme_codes_do_not_overflow(void **state) {
     const ls_target device = check_device(*state);
     const size_t token_counts[] = {1, 5, 40};
-    for (const ls_format *const *format = check_formats; *format; format++)
-        for (size_t i = 0; i < 12 && !ls_layout_is_float((*format)->layout); i++, check_release()) {
-            const ls_layout l = (*format)->layout;
+    for (const weight_kind *kind = each_kind(); kind->format; kind++)
+        for (size_t i = 0; i < 12 && kind->keeps_scales && !ls_layout_is_float(kind->format->layout);
+             i++, check_release()) {
+            const ls_layout l = kind->format->layout;
             const size_t tokens = token_counts[i % 3], columns = l == LS_LAYOUT_TERNARY ? LS_MAX_COLUMNS : 2 * LS_SPAN;
-            const problem p = make_problem(random_matrix(*format, 1, columns), tokens, LS_STORE, false, ORDINARY);
+            const problem p = make_problem(random_matrix(*kind, 1, columns), tokens, LS_STORE, false, ORDINARY);
             const ls_matrix *w = &p.matmul.weights;
             const size_t subscale_bytes = (size_t)ls_subscale_plane(l).vectors * LS_VECTOR_BYTES;
             for (size_t column = 0; column < columns; column += ls_unit_columns(l)) {
@@ -179,20 +250,20 @@ static void extreme_codes_do_not_overflow(void **state) {
 }
 
 /* The shape is rows, columns and tokens. */
-static void compare_with(ls_target reference, ls_target device, const ls_format *format, const size_t shape[3],
+static void compare_with(ls_target reference, ls_target device, weight_kind kind, const size_t shape[3],
                          unsigned variant) {
     const size_t rows = shape[0], columns = shape[1], tokens = shape[2];
     const ls_epilogue epilogue = variant % (rows % 2 ? LS_GATE_PAIRS : LS_GATE_PAIRS + 1);
-    const problem p = make_problem(random_matrix(format, rows, columns), tokens, epilogue, check_random() % 2,
+    const problem p = make_problem(random_matrix(kind, rows, columns), tokens, epilogue, check_random() % 2,
                                    check_random() % FLAVOURS);
-    check_same_bits(solve(reference, &p), solve(device, &p), tokens * p.width, "%s, %zu x %zu, %zu tokens, epilogue %d",
-                    format->name, rows, columns, tokens, epilogue);
+    check_same_bits(solve(reference, &p), solve(device, &p), tokens * p.width,
+                    "%s in layout %#x, %zu x %zu, %zu tokens, epilogue %d", kind.format->name, p.matmul.weights.layout,
+                    rows, columns, tokens, epilogue);
     check_release();
 }
 
-static void compare(ls_target device, const ls_format *format, size_t rows, size_t columns, size_t tokens,
-                    unsigned variant) {
-    compare_with(check_device("cpu:portable"), device, format, (size_t[]){rows, columns, tokens}, variant);
+static void compare(ls_target device, weight_kind kind, size_t rows, size_t columns, size_t tokens, unsigned variant) {
+    compare_with(check_device("cpu:portable"), device, kind, (size_t[]){rows, columns, tokens}, variant);
 }
 
 static void matmul_equals_the_portable(void **state) {
@@ -203,23 +274,23 @@ static void matmul_equals_the_portable(void **state) {
         {2, 32768, 1},  {2, 32768, 2}, {9002, 40, 1},  {4500, 70, 5}, {130, 1024, 1},
     };
     unsigned variant = 0;
-    for (const ls_format *const *format = check_formats; *format; format++)
+    for (const weight_kind *kind = each_kind(); kind->format; kind++)
         for (size_t i = 0; i < 2 * LS_COUNT(shapes); i++, variant++)
             if (variant % check_case_step == 0)
-                compare(device, *format, shapes[i / 2][0], shapes[i / 2][1], shapes[i / 2][2], variant);
+                compare(device, *kind, shapes[i / 2][0], shapes[i / 2][1], shapes[i / 2][2], variant);
 }
 
 /* Large enough that each block of a GPU sums its spans in several rounds. */
 static void a_tall_matmul_equals_the_portable(void **state) {
     const ls_target device = check_device(*state);
-    compare(device, &ls_format_q4_0, 140001, 1100, 1, LS_STORE);
-    compare(device, &ls_format_q4_k, 70001, 1024, 1, LS_ADD);
-    compare(device, &ls_format_i2_s, 40000, 1100, 3, LS_GATE_PAIRS);
+    compare(device, KIND(q4_0), 140001, 1100, 1, LS_STORE);
+    compare(device, KIND(q4_k), 70001, 1024, 1, LS_ADD);
+    compare(device, KIND(i2_s), 40000, 1100, 3, LS_GATE_PAIRS);
 }
 
 /* More groups of eight tokens than a GPU's grid has rows. */
 static void half_a_million_tokens_equal_the_portable(void **state) {
-    compare(check_device(*state), &ls_format_f16, 2, 8, 524300, LS_STORE);
+    compare(check_device(*state), KIND(f16), 2, 8, 524300, LS_STORE);
 }
 
 /* Large enough for a GPU's larger tiles, with ragged edges, and with more spans than a block has stages. */
@@ -227,10 +298,9 @@ static void large_tiles_equal_the_cpu(void **state) {
     static const size_t shapes[][3] = {{8200, 1100, 250}, {4098, 2340, 60}, {2001, 300, 1030}};
     const ls_target device = check_device(*state);
     unsigned variant = 0;
-    for (const ls_format *const *format = check_formats; *format; format++)
+    for (const weight_kind *kind = each_kind(); kind->format; kind++)
         for (size_t i = 0; i < LS_COUNT(shapes); i++)
-            if (variant++ % check_case_step == 0)
-                compare_with(check_device("cpu"), device, *format, shapes[i], variant);
+            if (variant++ % check_case_step == 0) compare_with(check_device("cpu"), device, *kind, shapes[i], variant);
 }
 
 /* ---- The grid ---- */
@@ -242,12 +312,12 @@ static void grid_tiles_equal_the_cpu(void **state) {
                         tokens[] = {9, 16, 17, 33, 64, 65, 128, 130, 256, 300, 500, 1030, 2048, 2100, 2200};
     enum { MOST_OUTPUTS = 20 << 20 };
     const ls_target device = check_device(*state);
-    for (unsigned i = 0; i < LS_COUNT(rows) * LS_COUNT(tokens); i += (unsigned)check_case_step) {
-        const size_t r = i % LS_COUNT(rows), t = i / LS_COUNT(rows);
+    const weight_kind kinds[] = {KIND(bf16), KIND(q4_0), KIND(f16), KIND(q4_k), KIND(mxfp4), KIND(q4_0), KIND(q5_k)};
+    for (unsigned i = 0; i < 2 * LS_COUNT(rows) * LS_COUNT(tokens); i += (unsigned)check_case_step) {
+        const size_t r = i % LS_COUNT(rows), t = i / LS_COUNT(rows) % LS_COUNT(tokens);
         const size_t shape[] = {rows[r], columns[(r + t) % LS_COUNT(columns)], tokens[t]};
         if (rows[r] * tokens[t] <= MOST_OUTPUTS)
-            compare_with(check_device("cpu"), device, i % 2 ? &ls_format_f16 : &ls_format_bf16, shape,
-                         i + (unsigned)t / 2);
+            compare_with(check_device("cpu"), device, kinds[i % LS_COUNT(kinds)], shape, i + (unsigned)t / 2);
     }
 }
 
@@ -256,9 +326,12 @@ static void grid_experts_equal_the_portable(void **state) {
     static const size_t shapes[][3] = {{70, 300, 3}, {70, 330, 21}, {202, 700, 60}, {450, 330, 200}, {202, 300, 1100}};
     enum { EXPERTS = 6, ON_CPUS = 2 };
     const ls_target device = check_device(*state);
-    for (size_t i = 0; i < (device.backend->on_host ? ON_CPUS : LS_COUNT(shapes)); i++, check_release()) {
-        const size_t rows = shapes[i][0], tokens = shapes[i][2];
-        const ls_matrix stack = random_matrix(&ls_format_bf16, EXPERTS * LS_ROUND_UP(rows, LS_STRIP), shapes[i][1]);
+    const weight_kind kinds[] = {KIND(bf16), KIND(mxfp4), KIND(q4_k)};
+    for (size_t i = 0; i < LS_COUNT(kinds) * (device.backend->on_host ? ON_CPUS : LS_COUNT(shapes));
+         i++, check_release()) {
+        const size_t *shape = shapes[i / LS_COUNT(kinds)], rows = shape[0], tokens = shape[2];
+        const ls_matrix stack =
+            random_matrix(kinds[i % LS_COUNT(kinds)], EXPERTS * LS_ROUND_UP(rows, LS_STRIP), shape[1]);
         ls_route *routes = check_memory(tokens * sizeof *routes);
         for (size_t t = 0; t < tokens; t++)
             routes[t] =
@@ -275,6 +348,7 @@ typedef enum {
     EQUAL,
     NEGATIVE,
     ROUNDING_UP,
+    LONGEST,
     OUTLIER,
     TWO_LARGE,
     THREE_LARGE,
@@ -297,7 +371,8 @@ static float hard_value(hard_kind kind, size_t column) {
     switch (kind) {
     case NEGATIVE: return -3;
     case ROUNDING_UP: return i < 254 ? 1 : i == 254 ? 253.0F / 256 : 0; /* 255.51 and 252.52, on the grid */
-    case OUTLIER: return i == 5 ? 4096 : 1;                             /* one product near 2^24, among products of 1 */
+    case LONGEST: return i % LS_BLOCK ? 107.51F : 127; /* with sub-scales of 2, nearly all of LS_INPUT_RADIUS */
+    case OUTLIER: return i == 5 ? 4096 : 1;            /* one product near 2^24, among products of 1 */
     case TWO_LARGE: return i == 0 || i == 63 ? 1024 : 0.25F;
     case THREE_LARGE: return i < 3 ? 1024 : 0.25F;
     case ALTERNATING: return i % 2 ? -1 : 1;
@@ -397,16 +472,146 @@ static void hard_operands_keep_the_grids_bound_or_give_nan(void **state) {
         }
 }
 
+/* ---- Block formats on the grid ---- */
+
+enum { FILLS = 6, SCALE_KINDS = 8, MINIMUM_KINDS = 3, HARD_BLOCK_ROWS = FILLS * SCALE_KINDS * MINIMUM_KINDS };
+
+/* Rows of equal, opposite or random codes under the largest sub-scales, with scales and minima at their extremes. */
+static ls_tensor hard_blocks(const ls_format *format) {
+    static const uint8_t fills[FILLS - 1] = {0x00, 0xFF, 0x77, 0x0F, 0x88};
+    const ls_tensor t = random_blocks(format, HARD_BLOCK_ROWS, HARD_COLUMNS);
+    const size_t blocks = t.columns / format->block_weights;
+    for (size_t i = 0; i < HARD_BLOCK_ROWS * blocks; i++) {
+        const size_t row = i / blocks, b = i % blocks;
+        const float scales[SCALE_KINDS] = {1,
+                                           -65504,
+                                           0x1p-24F,
+                                           0,
+                                           b % 8 == 1 ? 1000 : 1,
+                                           b % 2 ? -1 : 1 + (float)b / 7,
+                                           b == 2 ? INFINITY : 1,
+                                           b == 0 ? NAN : 0};
+        const float scale = scales[row / FILLS % SCALE_KINDS], minima[MINIMUM_KINDS] = {0, 0x1p-4F * scale, -65504};
+        uint8_t *bytes = (uint8_t *)t.data + i * format->block_bytes;
+        if (row % FILLS < LS_COUNT(fills)) {
+            memset(bytes, fills[row % FILLS], format->block_bytes);
+            if (ls_layout_has(format->layout, LS_MINIMA)) memset(bytes + 4, 0xFF, 12);
+        }
+        set_scales(&t, i, scale, minima[row / FILLS / SCALE_KINDS]);
+    }
+    return t;
+}
+
+/* Returns the length of the span's integers, or 0 if it is not finite. Rounding moves it by under 1/25 of its length.
+ */
+static double check_packed_span(const ls_matrix *w, const ls_tensor *t, size_t row, size_t first) {
+    const uint8_t *span = ls_matrix_span(w, w->layout, row / LS_PANEL, first / LS_SPAN);
+    double integers = 0, errors = 0, squares = 0;
+    for (size_t c = first; c < LS_MIN(first + LS_SPAN, t->columns); c++) {
+        const int integer = ls_grid_weight(span, w->layout, row % LS_PANEL, c % LS_SPAN);
+        const double stored = specified_weight(t, row * t->columns + c);
+        assert_near(integer, 0, 2048);
+        integers += integer * integer;
+        errors += pow(ls_matrix_weight(w, row, c) - stored, 2);
+        squares += stored * stored;
+    }
+    if (!isfinite(squares)) {
+        assert_true(isnan(ls_matrix_weight(w, row, first)));
+        return 0;
+    }
+    assert_near(sqrt(errors), 0, sqrt(squares) / 25);
+    return sqrt(integers);
+}
+
+static double longest_subscaled_input(const float *x, size_t spans) {
+    double longest = 0;
+    for (size_t s = 0; s < spans; s++) {
+        ls_code_span span;
+        ls_kernels_portable.quantize(&span, x + s * LS_SPAN, LS_SPAN, LS_LAYOUT_GRID_Q4, (ls_quantizer){0});
+        double squares = 0;
+        for (size_t i = 0; i < LS_SPAN; i++) {
+            const double integer = span.codes[i] * (double)span.scale[i / LS_BLOCK];
+            assert_near(integer, 0, 2048);
+            squares += integer * integer;
+        }
+        longest = fmax(longest, sqrt(squares));
+    }
+    return longest;
+}
+
+/* The inputs are one largest value among equal ones, which all round the same way, at each size of those. */
+static void block_integers_fit_f16_and_their_dots_f32(void **state) {
+    (void)state;
+    enum { STEPS = 127 * 64 };
+    float *x = check_memory(sizeof(float) * STEPS * LS_SPAN);
+    for (size_t s = 0; s < STEPS; s++)
+        for (size_t i = 0; i < LS_SPAN; i++)
+            x[s * LS_SPAN + i] = i % (s % 2 ? LS_BLOCK : LS_SPAN) ? (float)s / 64 : 127;
+    const double subscaled = longest_subscaled_input(x, STEPS), bytes = 128 * sqrt(LS_SPAN);
+    for (const ls_format *const *format = ls_formats; *format; format++) {
+        if (!has_block_grid(*format)) continue;
+        const ls_tensor t = hard_blocks(*format);
+        const ls_matrix w = pack_blocks(&t, t.columns);
+        double longest = 0;
+        for (size_t row = 0; row < t.rows; row++)
+            for (size_t first = 0; first < t.columns; first += LS_SPAN)
+                longest = fmax(longest, check_packed_span(&w, &t, row, first));
+        const double largest_dot = longest * (ls_input_has_subscales(w.layout) ? subscaled : bytes);
+        assert_true(largest_dot < 0x1p24 && largest_dot > 0.75 * 0x1p24);
+    }
+}
+
+/* An input moves by at most half of int8's step for its span, and one under 2^-64 counts as zero. */
+static void check_block_product(float got, const float *w, const float *x) {
+    double sum = 0, bound = 0;
+    for (size_t first = 0; first < HARD_COLUMNS; first += LS_SPAN) {
+        double size = 0, weights = 0;
+        for (size_t i = first; i < LS_MIN(first + LS_SPAN, HARD_COLUMNS); i++) {
+            sum += (double)w[i] * x[i];
+            size = fmax(size, fabs((double)x[i]));
+            weights += fabs((double)w[i]);
+        }
+        bound += weights * size * (size < 0x1p-64 ? 1 : 1.001 / 254);
+    }
+    if (isfinite(sum))
+        assert_near(got, sum, bound);
+    else
+        assert_true(isnan(got));
+}
+
+static void hard_blocks_keep_the_grids_bound_or_give_nan(void **state) {
+    const ls_target device = check_device(*state), portable = check_device("cpu:portable");
+    static const size_t token_counts[] = {1, 6, 20, 140};
+    for (const ls_format *const *format = check_formats; *format; format++, check_release()) {
+        if (!has_block_grid(*format)) continue;
+        const ls_tensor t = hard_blocks(*format);
+        const ls_matrix m = pack_blocks(&t, HARD_COLUMNS);
+        float *w = check_memory(sizeof(float) * HARD_BLOCK_ROWS * HARD_COLUMNS);
+        for (size_t i = 0; i < (size_t)HARD_BLOCK_ROWS * HARD_COLUMNS; i++)
+            w[i] = ls_matrix_weight(&m, i / HARD_COLUMNS, i % HARD_COLUMNS);
+        for (size_t i = 0; i < LS_COUNT(token_counts); i++)
+            for (size_t tokens = token_counts[i], first = 0; first < HARD_KINDS; first += tokens) {
+                problem p = make_problem(m, tokens, LS_STORE, false, ORDINARY);
+                p.x = hard_rows(tokens, first, LS_F32, NULL);
+                const float *y = solve(device, &p);
+                check_same_bits(solve(portable, &p), y, tokens * m.rows, "%s, %zu tokens from kind %zu",
+                                (*format)->name, tokens, first);
+                for (size_t j = 0; j < LS_MIN(tokens, HARD_KINDS) * m.rows; j++)
+                    check_block_product(y[j], w + j % m.rows * HARD_COLUMNS, p.x + j / m.rows * HARD_COLUMNS);
+            }
+    }
+}
+
 /* ---- The other operations ---- */
 
 /* A waiting branch gives what a norm, an addition and a plain matmul give in turn. */
 static void a_branch_is_added_before_the_norm(void **state) {
     const ls_target device = check_device(*state), portable = check_device("cpu:portable");
     static const size_t shapes[][2] = {{96, 1}, {1152, 1}, {9000, 1}, {101, 1}, {1152, 5}, {4300, 20}};
-    const ls_format *const formats[] = {&ls_format_i2_s, &ls_format_q4_0, &ls_format_bf16};
+    const weight_kind kinds[] = {KIND(i2_s), KIND(q4_0), KIND(bf16)};
     for (size_t i = 0; i < FLAVOURS * LS_COUNT(shapes); i++, check_release()) {
         const size_t n = shapes[i / FLAVOURS][0], tokens = shapes[i / FLAVOURS][1];
-        const ls_matrix weights = random_matrix(formats[(i + i / FLAVOURS) % LS_COUNT(formats)], 34, n);
+        const ls_matrix weights = random_matrix(kinds[(i + i / FLAVOURS) % LS_COUNT(kinds)], 34, n);
         problem p = make_problem(weights, tokens, LS_STORE, true, i % FLAVOURS), plain = p;
         p.branch = check_floats(tokens * n, i % FLAVOURS);
         p.matmul.branch.gamma = check_floats(n, ORDINARY);
@@ -435,7 +640,7 @@ static void look_ups_give_the_rows_asked_for(void **state) {
     for (size_t n = 0; check_formats[n / 2]; n++) { /* a tied embedding is packed as the head */
         const ls_format *format = check_formats[n / 2];
         if (n % 2 && ls_layout_bits(format->layout) != 16) continue;
-        const ls_matrix table = random_weights(format, 36, WIDTH, n % 2);
+        const ls_matrix table = random_weights((weight_kind){format, true}, 36, WIDTH, n % 2);
         op.embed = (ls_embed_op){check_upload_matrix(device, table), 1, false};
         check_run(device, op, &batch);
         got = check_download_rows(device, op.dst, ROWS);
@@ -476,6 +681,8 @@ int main(int argc, char **argv) {
         ON_FAST_DEVICES(grid_experts_equal_the_portable),
         TEST(grid_codes_fit_f16_and_stay_short),
         ON_ALL_DEVICES(hard_operands_keep_the_grids_bound_or_give_nan),
+        TEST(block_integers_fit_f16_and_their_dots_f32),
+        ON_ALL_DEVICES(hard_blocks_keep_the_grids_bound_or_give_nan),
         ON_ALL_DEVICES(a_branch_is_added_before_the_norm),
     };
     check_select(argc, argv);

@@ -4,7 +4,7 @@
 
 static const check_form plain = {.type = LS_F32};
 static const char *const formats[] = {"f32", "f16", "bf16", "q8_0", "q4_0", "tq2_0", "i2_s"};
-enum { FIRST_QUANTIZED = 3, TQ2_0 = 5, I2_S = 6, FORMATS };
+enum { FIRST_QUANTIZED = 3, Q4_0 = 4, TQ2_0 = 5, I2_S = 6, FORMATS };
 static const size_t column_units[FORMATS] = {1, 1, 1, 32, 32, 256, 1},
                     input_blocks[FORMATS] = {0, 0, 0, 32, 32, 256, 0};
 
@@ -27,7 +27,7 @@ static double put_weight(uint8_t *data, size_t format, size_t e, double *scale) 
     case 3:
         if (i == 0) *scale = put_scale(data + e / 32 * 34);
         return (int8_t)(data[e / 32 * 34 + 2 + i] = (uint8_t)code) * *scale;
-    case 4:
+    case Q4_0:
         if (i == 0) *scale = put_scale(data + e / 32 * 18);
         data[e / 32 * 18 + 2 + i % 16] |= code % 16 << i / 16 * 4;
         return ((double)(code % 16) - 8) * *scale;
@@ -237,12 +237,39 @@ static void weights_for_one_use_give_the_same_bits_and_refuse_the_other(void **s
             } else {
                 assert_non_null(
                     strstr(refusal.message, use == LS_USE_MATMUL ? "only for matmul" : "only for embedding"));
-                check_same_bits(want_product, check_read(&q, product), TABLE_ROWS, "%s", formats[format]);
+                if (format != Q4_0)
+                    check_same_bits(want_product, check_read(&q, product), TABLE_ROWS, "%s", formats[format]);
                 check_same_bits(want_row, check_read(&q, row), N, "%s", formats[format]);
             }
             ls_weights_close(w);
         }
     }
+}
+
+static void q4_0_for_matmul_alone_is_on_the_grid_and_takes_no_int8(void **state) {
+    ls_queue q = check_queue(*state);
+    enum { N = 576 };
+    matrix m = random_matrix(Q4_0, TABLE_ROWS, N);
+    m.source.use = LS_USE_MATMUL;
+    ls_weights *w = open_weights(&q, &m);
+    const float *input = check_floats(N, ORDINARY);
+    const ls_view x = check_view(&q, input, 1, N, plain), y = check_view(&q, NULL, 1, TABLE_ROWS, plain);
+    check_scratch(&q, ls_matmul_scratch_bytes(w, 1));
+    assert_ok(ls_matmul(&q, &y, w, &x, &err));
+    const float *got = check_read(&q, y);
+    double errors = 0, squares = 0;
+    for (size_t row = 0; row < TABLE_ROWS; row++) {
+        double sum = 0;
+        for (size_t c = 0; c < N; c++) sum += m.values[row * N + c] * input[c];
+        errors += pow(got[row] - sum, 2);
+        squares += sum * sum;
+    }
+    assert_near(sqrt(errors / squares), 0, 0.01);
+    const check_result codes = quantized(&q, x, LS_BLOCK);
+    ls_error refusal;
+    assert_int_equal(ls_matmul_int8(&q, &y, w, codes.views, codes.views + 1, &refusal), LS_ERR_ARGUMENT);
+    assert_non_null(strstr(refusal.message, "open them for any use"));
+    ls_weights_close(w);
 }
 
 static check_result embedding_case(ls_queue *q, size_t index) {
@@ -263,6 +290,7 @@ int main(int argc, char **argv) {
         ON_ALL_DEVICES(an_embedding_scales_rows_and_zeroes_strangers),
         ON_FAST_DEVICES(embedding_equals_the_portable),
         ON_ALL_DEVICES(weights_for_one_use_give_the_same_bits_and_refuse_the_other),
+        ON_ALL_DEVICES(q4_0_for_matmul_alone_is_on_the_grid_and_takes_no_int8),
     };
     check_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);

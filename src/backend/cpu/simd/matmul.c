@@ -175,8 +175,12 @@ LS_INLINE ls_vi without_centres(ls_vi pair) {
     return ls_vi_and(pair, ls_vi_splat(((1 << LS_CENTRE_SHIFT) - 1) * 0x00010001));
 }
 
-/* Block b's sub-scales on the grid, if they are bytes. The load puts them at the top of their lanes. */
-LS_INLINE ls_vf byte_subscales(const uint8_t *span, ls_layout layout, size_t b) {
+/* Block b's sub-scales on the grid, where there are no centres. Bytes are loaded to the top of their lanes. */
+LS_INLINE ls_vf float_subscales(const uint8_t *span, ls_layout layout, size_t b) {
+    if (layout == LS_LAYOUT_GRID_FP4) {
+        const ls_vi nibbles = ls_vi_and(ls_vi_right(ls_vi_load(span + LS_GRID_HEADER), (int)b * 4), ls_vi_splat(15));
+        return ls_vf_from_int(ls_vi_look_up(0x4020100804020100, 0, nibbles));
+    }
     const uint8_t *first = span + ls_grid_subscale_place(layout, 0, (unsigned)b);
     return ls_vf_from_int(ls_vi_right_signed(ls_vi_load(first - (LS_GROUP - 1)), 24));
 }
@@ -204,7 +208,7 @@ LS_INLINE void widen(widened_panel *out, const span_view *w, ls_layout layout) {
         if (!ls_input_has_subscales(layout)) continue;
         LS_UNROLL
         for (unsigned b = 0; b < LS_SPAN_BLOCKS; b++)
-            ls_vi_store(out[p].subscales[b], ls_vf_bits(byte_subscales(span_at(w, p), layout, b)));
+            ls_vi_store(out[p].subscales[b], ls_vf_bits(float_subscales(span_at(w, p), layout, b)));
     }
 }
 
@@ -285,7 +289,7 @@ LS_INLINE ls_vf block_scales(const span_view *w, size_t panel, size_t b, tile_sh
     if (!ls_layout_is_on_grid(shape.layout))
         return unit_scales(block_at(w, shape.layout, panel, b), shape.layout, LS_OF_SCALE);
     return shape.widened ? ls_vf_from_bits(ls_vi_load(w->widened[panel].subscales[b]))
-                         : byte_subscales(span_at(w, panel), shape.layout, b);
+                         : float_subscales(span_at(w, panel), shape.layout, b);
 }
 
 /* On the grid both scales of a block are its sub-scales, and no step rounds until the span's end. */

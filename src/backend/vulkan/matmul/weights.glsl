@@ -27,6 +27,7 @@ const uint TERMS = HAS_MINIMA ? 2 : 1, OF_SCALE = 0, OF_MINIMUM = 1;
 const uint SUBSCALE_BITS = TERMS * SPAN / UNIT == 32 ? 4 : 8,
            SUBSCALE_VECTORS = TERMS * SPAN / UNIT * SUBSCALE_BITS / 32;
 const uint HEADER_BYTES = ON_BLOCK_GRID ? SPAN_BYTES - SPAN_BLOCKS * BLOCK_BYTES : 0;
+const uint GRID_SUBSCALE_BITS = HAS_CENTRES ? 16 : (LAYOUT & FP4_CODEBOOK) != 0 ? 4 : 8;
 const uint EACH_BYTE = 0x01010101u;
 
 // One row's words, as they lie in memory. Nothing is computed as they are fetched, so the loads can stay in flight.
@@ -71,7 +72,8 @@ Piece fetch_piece(ls_vk_matrix m, uint row, uint span, uint piece) {
     }
     if (ON_BLOCK_GRID) {
         w.span_scale = FixedWord(words).value;
-        w.subscales[0] = FixedWord(words + GRID_HEADER + (HAS_CENTRES ? piece : piece / 2) * VECTOR_BYTES).value;
+        w.subscales[0] =
+            FixedWord(words + GRID_HEADER + piece * PIECE_UNITS * GRID_SUBSCALE_BITS / 32 * VECTOR_BYTES).value;
     } else if (HAS_SUBSCALES)
         EACH (term, TERMS)
             w.subscales[term] = FixedWord(words + SPAN_BLOCKS * BLOCK_BYTES +
@@ -110,8 +112,11 @@ uint levels(Piece w, uint word) {
 }
 
 float unit_scale(Piece w, uint row, uint piece, uint unit, uint term) {
-    if (SUBSCALED_INPUT)
-        return float(bitfieldExtract(int(w.subscales[0]), int((piece % 2 * PIECE_UNITS + unit) * 8), 8));
+    if (SUBSCALED_INPUT) {
+        const int place = int((piece * PIECE_UNITS + unit) * GRID_SUBSCALE_BITS % 32);
+        return float(GRID_SUBSCALE_BITS == 4 ? 1 << (w.subscales[0] >> place & 15) >> 1
+                                             : bitfieldExtract(int(w.subscales[0]), place, 8));
+    }
     const uint word = w.scales[unit * UNIT / BLOCK_COLUMNS][term];
     return HAS_POWERS ? ls_from_bits((word >> row % 4 * 8 & 0xFF) << FRACTION_BITS)
                       : widen(word >> row % 2 * 16, F16).x;
