@@ -143,7 +143,7 @@ static const float *solve(ls_target device, const problem *p) {
     op.matmul.weights = check_upload_matrix(device, *w);
     if (p->matmul.experts.count) { /* `w` is all of them, each padded to whole strips */
         op.slots = 1;
-        op.matmul.weights.rows = p->width;
+        op.matmul.weights.rows = p->width << (p->matmul.epilogue == LS_GATE_PAIRS);
         op.matmul.experts.routes = check_upload(device, p->matmul.experts.routes, p->tokens * sizeof(ls_route));
     }
     if (p->matmul.gamma) op.matmul.gamma = check_upload(device, p->matmul.gamma, w->columns * sizeof(float));
@@ -305,6 +305,16 @@ static void large_tiles_equal_the_cpu(void **state) {
 
 /* ---- The grid ---- */
 
+enum { TILED_KINDS = 13 }; /* which is prime to the numbers of shapes, and to the usual steps */
+
+/* The formats that CUDA multiplies in the grid's tiles. */
+static weight_kind tiled_kind(size_t index) {
+    const weight_kind kinds[TILED_KINDS] = {KIND(bf16), KIND(mxfp4), KIND(q4_k), KIND(q4_0),  KIND(f16),
+                                            KIND(q5_k), KIND(q6_k),  KIND(q3_k), KIND(tq2_0), KIND(i2_s),
+                                            KIND(bf16), KIND(q4_0),  KIND(q4_k)};
+    return kinds[index % TILED_KINDS];
+}
+
 /* Rows that are no multiple of 64 or 192; one to four blocks in the last span; and tiles of 16 to 128 tokens, in odd
  * numbers and in the even ones that pair off in clusters. The tall shapes give an SM several tiles, of each height. */
 static void grid_tiles_equal_the_cpu(void **state) {
@@ -312,34 +322,34 @@ static void grid_tiles_equal_the_cpu(void **state) {
                         tokens[] = {9, 16, 17, 33, 64, 65, 128, 130, 256, 300, 500, 1030, 2048, 2100, 2200};
     enum { MOST_OUTPUTS = 20 << 20 };
     const ls_target device = check_device(*state);
-    const weight_kind kinds[] = {KIND(bf16), KIND(q4_0), KIND(f16), KIND(q4_k), KIND(mxfp4), KIND(q4_0), KIND(q5_k)};
     for (unsigned i = 0; i < 2 * LS_COUNT(rows) * LS_COUNT(tokens); i += (unsigned)check_case_step) {
         const size_t r = i % LS_COUNT(rows), t = i / LS_COUNT(rows) % LS_COUNT(tokens);
         const size_t shape[] = {rows[r], columns[(r + t) % LS_COUNT(columns)], tokens[t]};
         if (rows[r] * tokens[t] <= MOST_OUTPUTS)
-            compare_with(check_device("cpu"), device, kinds[i % LS_COUNT(kinds)], shape, i + (unsigned)t / 2);
+            compare_with(check_device("cpu"), device, tiled_kind(i), shape, i + (unsigned)t / 2);
     }
 }
 
-/* One expert has no tokens and one has half. Only a GPU has tiles that the larger cases would tell apart. */
+/* One expert has no tokens and one has half. Only a GPU has tiles that the larger cases would tell apart. Every other
+ * case ends as gpt-oss's gate does. */
 static void grid_experts_equal_the_portable(void **state) {
-    static const size_t shapes[][3] = {{70, 300, 3}, {70, 330, 21}, {202, 700, 60}, {450, 330, 200}, {202, 300, 1100}};
+    static const size_t shapes[][3] = {{70, 300, 3}, {70, 330, 21}, {202, 700, 60}, {450, 330, 200}, {202, 300, 1400}};
     enum { EXPERTS = 6, ON_CPUS = 2 };
     const ls_target device = check_device(*state);
-    const weight_kind kinds[] = {KIND(bf16), KIND(mxfp4), KIND(q4_k)};
-    for (size_t i = 0; i < LS_COUNT(kinds) * (device.backend->on_host ? ON_CPUS : LS_COUNT(shapes));
-         i++, check_release()) {
-        const size_t *shape = shapes[i / LS_COUNT(kinds)], rows = shape[0], tokens = shape[2];
-        const ls_matrix stack =
-            random_matrix(kinds[i % LS_COUNT(kinds)], EXPERTS * LS_ROUND_UP(rows, LS_STRIP), shape[1]);
+    const size_t cases = TILED_KINDS * (device.backend->on_host ? ON_CPUS : LS_COUNT(shapes));
+    for (size_t i = 0; i < cases; i += check_case_step, check_release()) {
+        const size_t *shape = shapes[i / TILED_KINDS], rows = shape[0], tokens = shape[2];
+        const ls_matrix stack = random_matrix(tiled_kind(i), EXPERTS * LS_ROUND_UP(rows, LS_STRIP), shape[1]);
         ls_route *routes = check_memory(tokens * sizeof *routes);
         for (size_t t = 0; t < tokens; t++)
             routes[t] =
                 (ls_route){.expert = t % 2 ? EXPERTS - 1 : (float)(check_random() % (EXPERTS - 2)), .weight = 1};
-        problem p = make_problem(stack, tokens, LS_STORE, false, ORDINARY);
-        p.width = rows;
+        problem p = make_problem(stack, tokens, i % 2 ? LS_GATE_PAIRS : LS_STORE, false, ORDINARY);
+        p.width = rows >> i % 2;
+        p.matmul.activation = LS_CLAMPED_SILU;
+        p.matmul.bias = i % 2 ? check_floats(stack.rows, ORDINARY) : NULL;
         p.matmul.experts = (ls_experts){routes, EXPERTS, 1};
-        check_same_bits(solve(check_device("cpu:portable"), &p), solve(device, &p), tokens * rows, "case %zu", i);
+        check_same_bits(solve(check_device("cpu:portable"), &p), solve(device, &p), tokens * p.width, "case %zu", i);
     }
 }
 
