@@ -2,8 +2,13 @@
 #include "quant/grid.h"
 
 #include "base/memory.h"
+#include "quant/blocks.h"
 
-#define EACH_ROW(r) for (unsigned(r) = 0; (r) < LS_PANEL; (r)++)
+#include <float.h>
+
+#define EACH_BLOCK(b) _Pragma("GCC unroll 8") for (unsigned(b) = 0; (b) < BLOCKS; (b)++)
+/* Unrolled, these would not be vectorized. */
+#define EACH_ROW(r) _Pragma("GCC unroll 1") for (unsigned(r) = 0; (r) < LS_PANEL; (r)++)
 
 /* ---- F16 and BF16 ---- */
 
@@ -65,10 +70,11 @@ enum { BLOCKS = LS_SPAN / LS_BLOCK, CANDIDATES = 16, LARGEST_CENTRE = INT16_MAX 
 #define SUBSCALED_RADIUS 4690.0F
 #define CENTRED_RADIUS 8040.0F
 
-/* A span as it is stored, by block and row. A weight is scale * level + centre. Past a row's end, all is zero. */
+/* A span as it is stored, by block and row. Past a row's end, all is zero. */
 typedef struct {
-    float scales[BLOCKS][LS_PANEL], centres[BLOCKS][LS_PANEL];
-    float sums[BLOCKS][LS_PANEL], squares[BLOCKS][LS_PANEL]; /* of the levels */
+    uint16_t scales[BLOCKS][LS_PANEL];                         /* with centres, the span's scale and its minimum */
+    int8_t subscales[2][BLOCKS][LS_PANEL];                     /* by ls_term */
+    int16_t sums[BLOCKS][LS_PANEL], squares[BLOCKS][LS_PANEL]; /* of the levels */
 } stored_span;
 
 /* ls_code_level, but for FP4's sign, as arithmetic that a compiler can vectorize. */
@@ -80,7 +86,6 @@ LS_INLINE int16_t level_of(ls_layout l, uint8_t code) {
 
 LS_INLINE void measure_levels(stored_span *w, ls_layout l, unsigned b, unsigned r, const uint8_t *codes) {
     int16_t sum = 0, squares = 0;
-#pragma GCC unroll 1
     for (size_t i = 0; i < LS_BLOCK; i++) {
         const int16_t level = level_of(l, codes[i]);
         sum = (int16_t)(sum + level);
@@ -92,119 +97,151 @@ LS_INLINE void measure_levels(stored_span *w, ls_layout l, unsigned b, unsigned 
 
 LS_INLINE float nearest(float x) { return (x + LS_MAGIC) - LS_MAGIC; }
 
-/* Q4_0 and MXFP4. Each scale is rounded to a whole multiple of the span's. What that costs depends on the sub-scale
- * that the largest gets, so several are tried, each with the scale that fits it best. Powers of two need no search. */
-LS_INLINE void round_scales(uint8_t *span, stored_span *w, ls_layout l) {
-    const bool powers = l == LS_LAYOUT_GRID_FP4;
-    float(*ratios)[LS_PANEL] = w->scales; /* to the largest */
-    float sizes[LS_PANEL] = {0}, marks[LS_PANEL] = {0}, lengths[LS_PANEL] = {0}, norms[LS_PANEL] = {0};
-    for (unsigned b = 0; b < BLOCKS; b++)
-        EACH_ROW (r) {
-            marks[r] += w->scales[b][r] * 0; /* NaN if a scale is not finite */
-            w->scales[b][r] = w->squares[b][r] > 0 ? w->scales[b][r] : 0;
-            sizes[r] = LS_MAX(sizes[r], fabsf(w->scales[b][r]));
-        }
-    EACH_ROW (r)
-        if (marks[r] != 0 || sizes[r] == 0) {
-            for (unsigned b = 0; b < BLOCKS; b++) w->scales[b][r] = 0;
-            sizes[r] = 1;
-        }
-    for (unsigned b = 0; b < BLOCKS; b++)
-        EACH_ROW (r) {
-            ratios[b][r] = w->scales[b][r] / sizes[r];
-            norms[r] += ratios[b][r] * ratios[b][r];
-            lengths[r] += ratios[b][r] * ratios[b][r] * w->squares[b][r];
-        }
+/* ---- Q4_0 and MXFP4: each scale becomes a whole multiple of its span's ---- */
 
-    float tops[LS_PANEL], best[LS_PANEL], best_fits[LS_PANEL], least[LS_PANEL];
+typedef struct {
+    float ratios[BLOCKS][LS_PANEL];              /* of the scales to the largest */
+    float sizes[LS_PANEL];                       /* of that, or NaN if a scale is not finite */
+    float lengths[LS_PANEL], inverses[LS_PANEL]; /* of the weights over their size; 1 / the ratios' sum of squares */
+} scale_ratios;
+
+LS_INLINE void measure_scales(scale_ratios *s, const stored_span *w, ls_layout stored) {
+    float largest[LS_PANEL] = {0};
+    uint32_t faults[LS_PANEL] = {0};
+    EACH_BLOCK (b)
+        EACH_ROW (r) { /* the scale of a block of zeros does not count */
+            const uint32_t bits = ls_bits(ls_scale_value(stored, w->scales[b][r]));
+            const bool finite = (bits & LS_INFINITY_BITS) != LS_INFINITY_BITS;
+            s->ratios[b][r] = ls_from_bits(bits & (0U - (finite & (w->squares[b][r] != 0))));
+            largest[r] = LS_MAX(largest[r], fabsf(s->ratios[b][r]));
+            faults[r] |= (0U - !finite) & LS_NAN_BITS;
+        }
     EACH_ROW (r) {
-        const float top = (float)(int32_t)LS_MIN(SUBSCALED_RADIUS / sqrtf(LS_MAX(lengths[r], 1)), INT8_MAX);
-        tops[r] = best[r] = best_fits[r] = powers ? ls_from_bits(ls_bits(top) & LS_INFINITY_BITS) : top;
-        norms[r] = 1 / LS_MAX(norms[r], 1);
-        least[r] = INFINITY;
-    }
-    for (unsigned i = 0; !powers && i < CANDIDATES; i++) {
-        float along[LS_PANEL] = {0}, errors[LS_PANEL] = {0};
-        for (unsigned b = 0; b < BLOCKS; b++)
-            EACH_ROW (r) {
-                const float exact = ratios[b][r] * tops[r], error = nearest(exact) - exact;
-                along[r] += error * ratios[b][r];
-                errors[r] += error * error;
-            }
-        EACH_ROW (r) { /* the share of the errors that is in proportion to the scales goes into the span's */
-            const float shift = along[r] * norms[r], error = (errors[r] - along[r] * shift) / (tops[r] * tops[r]);
-            const bool better = error < least[r];
-            best[r] = better ? tops[r] : best[r];
-            best_fits[r] = better ? tops[r] + shift : best_fits[r];
-            least[r] = better ? error : least[r];
-            tops[r] -= 1;
+        const float size = LS_MAX(largest[r], FLT_MIN);
+        float squares = 0, weights = 0;
+        EACH_BLOCK (b) {
+            const float ratio = s->ratios[b][r] /= size;
+            squares += ratio * ratio;
+            weights += ratio * ratio * (float)w->squares[b][r];
         }
+        s->sizes[r] = ls_from_bits(ls_bits(largest[r]) | faults[r]);
+        s->lengths[r] = sqrtf(weights + FLT_MIN);
+        s->inverses[r] = 1 / (squares + FLT_MIN);
     }
+}
 
-    EACH_ROW (r) ((float *)span)[r] = sizes[r] / best_fits[r] + marks[r];
-    const ls_plane plane = ls_grid_subscale_plane(l);
-    uint32_t *words = (uint32_t *)(span + plane.start);
-    for (unsigned b = 0; b < BLOCKS; b++)
+/* If the largest scale gets the sub-scale `top`, the best scale for the span is size / (top + shift). */
+typedef struct {
+    float shift, error;
+} fit;
+
+LS_INLINE fit fit_of(const scale_ratios *s, unsigned r, float top) {
+    float along = 0, squares = 0;
+    EACH_BLOCK (b) {
+        const float exact = s->ratios[b][r] * top, error = nearest(exact) - exact;
+        along += error * s->ratios[b][r];
+        squares += error * error;
+    }
+    const float shift = along * s->inverses[r];
+    return (fit){shift, fabsf(squares - along * shift) / (top * top)};
+}
+
+/* Lowers each top to the best of the next few, which leaves under half of the squared error. */
+LS_INLINE void search_tops(float tops[LS_PANEL], const scale_ratios *s) {
+    int32_t least[LS_PANEL]; /* an error, with its candidate in the last bits */
+    EACH_ROW (r) least[r] = INT32_MAX;
+    for (int32_t i = 0; i < CANDIDATES; i++)
         EACH_ROW (r) {
-            const float subscale = nearest(ratios[b][r] * best[r]);
+            const int32_t own = ((int32_t)ls_bits(fit_of(s, r, tops[r] - (float)i).error) & -CANDIDATES) | i;
+            least[r] = LS_MIN(least[r], own);
+        }
+    EACH_ROW (r) tops[r] -= (float)(least[r] % CANDIDATES);
+}
+
+LS_INLINE void round_scales(uint8_t *span, const stored_span *w, ls_layout stored) {
+    const bool powers = ls_layout_has(stored, LS_POWERS);
+    const ls_plane plane = ls_grid_subscale_plane(ls_multiplied_layout(stored));
+    scale_ratios s;
+    float tops[LS_PANEL];
+    measure_scales(&s, w, stored);
+    EACH_ROW (r) {
+        const float top = (float)(int32_t)LS_MIN(SUBSCALED_RADIUS / s.lengths[r], INT8_MAX);
+        tops[r] = powers ? ls_from_bits(ls_bits(top) & LS_INFINITY_BITS) : top;
+    }
+    if (!powers) search_tops(tops, &s);
+    EACH_ROW (r) ((float *)span)[r] = s.sizes[r] / (powers ? tops[r] : tops[r] + fit_of(&s, r, tops[r]).shift);
+    uint32_t *words = (uint32_t *)(span + plane.start);
+    EACH_BLOCK (b)
+        EACH_ROW (r) {
+            const float subscale = nearest(s.ratios[b][r] * tops[r]);
             const uint32_t field =
                 powers ? (ls_bits(LS_MAX(subscale, 0.5F)) >> 23) - (ls_bits(0.5F) >> 23) : (uint8_t)(int32_t)subscale;
             words[b * plane.bits / 32 * LS_PANEL + r] |= field << b * plane.bits % 32;
         }
 }
 
-/* Q4_K and Q5_K, whose sub-scales are integers already: only the centres are rounded. A span that is too long for that,
- * or whose centres are too large, is rare, and gets a larger scale. `sizes` has the stored ones. */
-LS_INLINE void round_centres(uint8_t *span, const stored_span *w, ls_layout l, const float sizes[LS_PANEL]) {
+/* ---- Q4_K and Q5_K: a weight is a whole multiple of the span's scale already, but for its block's centre ---- */
+
+/* A span that is too long, or whose centres are too large, is rare. It gets a larger scale. */
+LS_INLINE void round_centres(uint8_t *span, const stored_span *w, ls_layout l) {
     const float unit = (float)ls_centre_unit(l);
-    float lengths[LS_PANEL] = {0}, centres[LS_PANEL] = {0}, inverses[LS_PANEL];
-    for (unsigned b = 0; b < BLOCKS; b++)
+    float scales[BLOCKS][LS_PANEL], centres[BLOCKS][LS_PANEL];
+    float lengths[LS_PANEL] = {0}, largest[LS_PANEL] = {0}, stored[2][LS_PANEL], inverses[LS_PANEL];
+    for (ls_term term = LS_OF_SCALE; term <= LS_OF_MINIMUM; term++)
+        EACH_ROW (r) stored[term][r] = ls_f16_to_f32(w->scales[term][r]);
+    EACH_BLOCK (b)
         EACH_ROW (r) {
-            const float scale = w->scales[b][r], centre = w->centres[b][r];
-            lengths[r] += scale * scale * w->squares[b][r] + centre * (2 * scale * w->sums[b][r] + LS_BLOCK * centre);
-            centres[r] = LS_MAX(centres[r], fabsf(centre));
+            const float scale = scales[b][r] = stored[LS_OF_SCALE][r] * (float)w->subscales[LS_OF_SCALE][b][r];
+            const float centre = centres[b][r] = scale * (float)ls_layout_offset(l) +
+                                                 stored[LS_OF_MINIMUM][r] * (float)w->subscales[LS_OF_MINIMUM][b][r];
+            lengths[r] += scale * scale * (float)w->squares[b][r] +
+                          centre * (2 * scale * (float)w->sums[b][r] + LS_BLOCK * centre);
+            largest[r] = LS_MAX(largest[r], fabsf(centre));
         }
     EACH_ROW (r) {
-        const float needed =
-            LS_MAX(sqrtf(LS_MAX(lengths[r], 0)) / CENTRED_RADIUS, centres[r] / (LARGEST_CENTRE * unit));
-        const float scale = copysignf(LS_MAX(fabsf(sizes[r]), needed), sizes[r]);
+        const float needed = LS_MAX(sqrtf(fabsf(lengths[r])) / CENTRED_RADIUS, largest[r] / (LARGEST_CENTRE * unit));
+        const float scale = copysignf(LS_MAX(fabsf(stored[LS_OF_SCALE][r]), needed), stored[LS_OF_SCALE][r]);
         const bool finite = ls_magnitude(lengths[r]) < LS_INFINITY_BITS;
         ((float *)span)[r] = finite ? scale : ls_from_bits(LS_NAN_BITS);
         inverses[r] = finite && scale != 0 ? 1 / scale : 0;
+        for (unsigned b = 0; !finite && b < BLOCKS; b++) scales[b][r] = centres[b][r] = 0;
     }
-    for (unsigned b = 0; b < BLOCKS; b++)
+    uint32_t *words = (uint32_t *)(span + ls_grid_subscale_plane(l).start);
+    EACH_BLOCK (b)
         EACH_ROW (r) {
-            const int32_t both =
-                ls_quantize((ls_quantizer){inverses[r], 0}, w->scales[b][r]) +
-                ls_quantize((ls_quantizer){inverses[r] / unit, 0}, w->centres[b][r]) * (1 << LS_CENTRE_SHIFT);
-            ((int16_t *)span)[ls_grid_subscale_place(l, r, b)] = (int16_t)both;
+            const int32_t subscale = ls_round(scales[b][r] * inverses[r]),
+                          centre = ls_round(centres[b][r] * inverses[r] / unit);
+            words[b / 2 * LS_PANEL + r] |= (uint32_t)(uint16_t)(subscale + centre * (1 << LS_CENTRE_SHIFT))
+                                           << b % 2 * 16;
         }
+}
+
+/* ---- Either ---- */
+
+LS_INLINE void gather(stored_span *w, ls_row row, ls_layout stored, unsigned r, size_t blocks) {
+    const bool centred = ls_layout_has(stored, LS_MINIMA);
+    for (unsigned b = 0; b < blocks; b++) {
+        measure_levels(w, ls_multiplied_layout(stored), b, r, row.codes + (size_t)b * LS_BLOCK);
+        if (!centred) w->scales[b][r] = row.scales[b];
+        for (ls_term term = LS_OF_SCALE; centred && term <= LS_OF_MINIMUM; term++)
+            w->subscales[term][b][r] = row.subscales[term * BLOCKS + b];
+    }
+    if (!centred) return;
+    w->scales[LS_OF_SCALE][r] = *row.scales;
+    w->scales[LS_OF_MINIMUM][r] = *row.minima;
 }
 
 LS_INLINE void grid_scales(uint8_t *span, const ls_row *rows, ls_layout stored, size_t columns) {
     const ls_layout l = ls_multiplied_layout(stored);
-    const bool centred = ls_layout_has(l, LS_CENTRES);
-    for (size_t s = 0; s * LS_SPAN < columns; s++, span += ls_span_bytes(l)) {
-        const size_t blocks = LS_MIN(BLOCKS, columns / LS_BLOCK - s * BLOCKS);
+    for (size_t first = 0; first < columns; first += LS_SPAN, span += ls_span_bytes(l)) {
         stored_span w = {0};
-        float sizes[LS_PANEL];
-        EACH_ROW (r) {
-            const int8_t *subscales = rows[r].subscales + s * ls_span_subscales(stored);
-            const float minimum = centred ? ls_f16_to_f32(rows[r].minima[s]) : 0;
-            sizes[r] = centred ? ls_f16_to_f32(rows[r].scales[s]) : 0;
-            for (unsigned b = 0; b < blocks; b++) {
-                measure_levels(&w, l, b, r, rows[r].codes + s * LS_SPAN + (size_t)b * LS_BLOCK);
-                w.scales[b][r] =
-                    centred ? sizes[r] * (float)subscales[b] : ls_scale_value(stored, rows[r].scales[s * BLOCKS + b]);
-                if (centred)
-                    w.centres[b][r] =
-                        w.scales[b][r] * (float)ls_layout_offset(l) + minimum * (float)subscales[BLOCKS + b];
-            }
-        }
-        if (centred)
-            round_centres(span, &w, l, sizes);
+        EACH_ROW (r)
+            gather(&w, ls_row_unit(rows[r], stored, first / ls_unit_columns(stored)), stored, r,
+                   LS_MIN(LS_SPAN, columns - first) / LS_BLOCK);
+        if (ls_layout_has(l, LS_CENTRES))
+            round_centres(span, &w, l);
         else
-            round_scales(span, &w, l);
+            round_scales(span, &w, stored);
     }
 }
 
