@@ -245,7 +245,8 @@ typedef struct {
     const float *scales;
     size_t scale_count;
     /* LS_USE_ANY holds f16 and bf16 weights twice: on the grid for ls_matmul, and as they are for ls_embedding. The
-     * other two hold one copy, and in any format the other kernel then refuses it. */
+     * other two hold one copy, and in any format the other kernel then refuses it. LS_USE_MATMUL also puts q4_0, mxfp4,
+     * q4_k and q5_k on the grid, as a model does. That rounds their scales, and is faster for many tokens on CUDA. */
     uint64_t use;
 } ls_weights_source;
 #define ls_weights_source_init(source) ls_weights_source_init_sized(source, sizeof(ls_weights_source))
@@ -264,7 +265,8 @@ size_t ls_matmul_scratch_bytes(const ls_weights *weights, size_t tokens);
 ls_status ls_matmul(const ls_queue *queue, const ls_view *y, const ls_weights *weights, const ls_view *x,
                     ls_error *err);
 
-/* The same, for an x that has been quantized so already. A block's scale loses its last two bits, if it has them. */
+/* The same, for an x that has been quantized so already. A block's scale loses its last two bits, if it has them.
+ * It refuses q4_0 and mxfp4 weights with LS_USE_MATMUL, whose input has other scales. */
 ls_status ls_matmul_int8(const ls_queue *queue, const ls_view *y, const ls_weights *weights, const ls_view *codes,
                          const ls_view *scales, ls_error *err);
 

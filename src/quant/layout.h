@@ -110,7 +110,7 @@ LS_CONSTANT int ls_layout_offset(ls_layout l) { return l >> 8 & 0xFF; }
 
 LS_CONSTANT bool ls_layout_is_on_grid(ls_layout l) { return ls_layout_has(l, LS_GRID | LS_BLOCK_GRID); }
 
-/* The layout in which a format's weights are multiplied. The other formats' integers are too large for the grid. */
+/* The layout in which a format's weights are multiplied. Most others' integers are too large for the grid. */
 LS_CONSTANT ls_layout ls_multiplied_layout(ls_layout l) {
     switch (l) {
     case LS_LAYOUT_F16:

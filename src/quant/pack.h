@@ -24,7 +24,8 @@ typedef struct {
     bool interleave;        /* take a row from each part in turn, not one part after the other */
     const ls_format *quant; /* what float parts are converted to, or NULL */
     bool looked_up;         /* it is never multiplied, so it stays off the grid */
-    bool keeps_scales;      /* a block format stays off the grid, though it is multiplied */
+    bool keeps_scales; /* a block format stays off the grid, though it is multiplied: as a head is, whose errors reach
+                          the logits undamped */
 } ls_packing;
 
 /* Finds the part that a row of the matrix, or of the whole stack, comes from, and turns *row into its row there. */

@@ -4,19 +4,27 @@ import json
 
 import gguf
 import numpy as np
+import torch
 from architectures import changing
 from comparison import BLOCK_TOLERANCE, FLOAT_TOLERANCE, errors, lockstep, our_logits, summary, their_logits
 from conversion import convert
 from random_model import clear_choices, load, random_model, rounding_to, write_folder
 
-BLOCK = 32
+BLOCK, SPAN = 32, 256
 EXPERTS = dict.fromkeys(["ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"], "MXFP4")
 
 
 def rounded(x):
-    blocks = x.reshape(*x.shape[:-1], -1, BLOCK)
-    scales = blocks.abs().amax(dim=-1, keepdim=True) / 127
-    return ((blocks / scales).round() * scales).nan_to_num().reshape(x.shape)
+    """As docs/numerics.md has it, with a sub-scale for each block."""
+    width = x.shape[-1]
+    spans = torch.nn.functional.pad(x, (0, -width % SPAN)).unflatten(-1, (-1, SPAN // BLOCK, BLOCK))
+    sizes = spans.abs().amax(dim=-1, keepdim=True)
+    size = sizes.amax(dim=-2, keepdim=True)
+    length = (spans * (127 / size)).round().square().sum(dim=(-2, -1), keepdim=True).sqrt()
+    top = sum(length <= 3500 // k - 16 for k in range(1, 17))
+    step = size / 127 / top
+    steps = step * ((sizes / step / 127.4).floor() + 1)
+    return ((spans / steps).round() * steps).nan_to_num().flatten(-3)[..., :width]
 
 
 def round_inputs(experts):

@@ -70,3 +70,23 @@ def plausible_blocks(name, shape, rng, length=1):
     lengths = np.sqrt(((parts * mix[:, None]).sum(-1) ** 2).mean(axis=1) * shape[1])
     factors = rng.uniform(0.5, 1.5, len(blocks)) * rng.choice([-1, 1], len(blocks)) * length / lengths
     return with_scales(name, blocks, mix * factors[:, None])
+
+
+def quantize(name, matrix):
+    """A row for each block. The package cannot write Q4_K or Q5_K, so there each 32 weights simply fill their range."""
+    if name not in ("q4_k", "q5_k"):
+        return gguf.quantize(matrix, type_of(name)).reshape(-1, block_of(name)[1])
+    top = 15 if name == "q4_k" else 31
+    values = matrix.reshape(-1, 8, 32)
+    minima = np.maximum(-values.min(axis=2), 0)
+    terms = np.stack([(values.max(axis=2) + minima) / top, minima], axis=1)
+    halves = np.maximum(terms.max(axis=2, keepdims=True) / 63, 2**-24).astype(np.float16)
+    subscales = np.rint(terms / halves).clip(0, 63).astype(np.uint8)
+    scales, minima = (subscales * halves.astype(np.float32)).swapaxes(0, 1)[..., None]
+    codes = np.rint((values + minima) / np.maximum(scales, 1e-30)).clip(0, top).astype(np.uint8)
+    first, last = subscales[..., :4], subscales[..., 4:]
+    fields = [halves.view(np.uint8), first | last >> 4 << 6, last[:, 0] & 15 | last[:, 1] << 4]
+    if name == "q5_k":
+        fields.append(np.packbits(codes >> 4, axis=1, bitorder="little"))
+    fields.append(codes[:, ::2] & 15 | codes[:, 1::2] << 4)
+    return np.concatenate([field.reshape(len(values), -1) for field in fields], axis=1)
