@@ -99,6 +99,7 @@ END
 attention norms_and_windows 4
 calls the_bits 1
 kv_cache any_steps 7
+matmul grid_tiles 11
 matmul large_tiles 20
 matmul matmul_equals 13
 END

@@ -4,11 +4,7 @@
 #define LS_BACKEND_CUDA_MATMUL_CODES_CUH
 
 #include "backend/cuda/matmul/input.cuh"
-
-// Of a span that has `blocks`, as the layout counts them.
-template <ls_layout L> LS_DEVICE unsigned span_bytes(unsigned blocks) {
-    return ls_span_bytes(L) - (ls_span_blocks(L) - blocks) * ls_block_bytes(L);
-}
+#include "backend/cuda/matmul/matmul.cuh"
 
 // Calls visit(b) for each 32 columns of such a span. A whole one, which is the usual case, goes UNROLLED at a time.
 template <ls_layout L, unsigned UNROLLED, typename Visit> LS_DEVICE void each_block(unsigned blocks, Visit visit) {
@@ -21,6 +17,11 @@ template <ls_layout L, unsigned UNROLLED, typename Visit> LS_DEVICE void each_bl
     }
 }
 
+// The stored block that has columns 32b to 32b + 31.
+template <ls_layout L> LS_DEVICE const uint8_t *block_start(const uint8_t *span, unsigned b) {
+    return span + ls_span_header_bytes(L) + b * LS_BLOCK / ls_block_columns(L) * ls_block_bytes(L);
+}
+
 LS_DEVICE uint2 load_words(const uint8_t *base, ls_plane plane, unsigned group) {
     return reinterpret_cast<const uint2 *>(base + ls_group_place(plane, group))[mma_group()];
 }
@@ -29,12 +30,10 @@ template <ls_layout L> LS_DEVICE uint32_t load_halves(const uint8_t *unit, ls_te
     return reinterpret_cast<const uint32_t *>(unit + ls_unit_code_bytes(L) + term * LS_HALVES_BYTES)[mma_group()];
 }
 
-constexpr uint32_t EACH_BYTE = 0x01010101, SIGNS = 0x80 * EACH_BYTE;
-
-// (word & mask) ^ SIGNS. Given two constants, the compiler would make two instructions of it.
-LS_DEVICE uint32_t signed_field(uint32_t word, uint32_t mask) {
+// (word & mask) ^ flips. Given two constants, the compiler would make two instructions of it.
+LS_DEVICE uint32_t masked_and_flipped(uint32_t word, uint32_t mask, uint32_t flips) {
     uint32_t field;
-    asm("lop3.b32 %0, %1, %2, %3, 0x6A;" : "=r"(field) : "r"(word), "r"(mask), "r"(SIGNS));
+    asm("lop3.b32 %0, %1, %2, %3, 0x6A;" : "=r"(field) : "r"(word), "r"(mask), "r"(flips));
     return field;
 }
 
@@ -76,27 +75,63 @@ template <ls_layout L> LS_DEVICE uint2 codebook_levels(uint32_t word) {
     return {__byte_perm(first, second, 0x6420), __byte_perm(first, second, 0x7531)};
 }
 
-// A row's groups t and t + 4 of block b, as signed bytes. Ternary codes keep their offset, and Q4's come times 16.
+// The codes of group g + t of a stored block, from a row's words of its two planes.
+template <ls_layout L> LS_DEVICE uint32_t group_codes(uint32_t low, uint32_t high, unsigned g) {
+    uint32_t codes = group_field(low, ls_low_plane(L), g);
+    if constexpr (ls_high_plane(L).bits != 0)
+        codes |= group_field(high >> ls_group_shift(ls_high_plane(L), mma_member()), ls_high_plane(L), g)
+                 << ls_low_bits(L);
+    return codes;
+}
+
+// A row's groups t and t + 4 of block b, as signed bytes times CODE_FACTOR. Ternary codes keep their offset.
 template <ls_layout L> LS_DEVICE uint2 unpack_row(uint32_t low, uint32_t more, unsigned b) {
     constexpr uint32_t HIGH_NIBBLES = 0xF0 * EACH_BYTE;
     const auto group = [&](unsigned g) {
-        g += b * LS_BLOCK % ls_block_columns(L) / LS_GROUP;
-        uint32_t codes = group_field(low, ls_low_plane(L), g);
-        if constexpr (ls_high_plane(L).bits != 0)
-            codes |= group_field(more >> ls_group_shift(ls_high_plane(L), mma_member()), ls_high_plane(L), g)
-                     << ls_low_bits(L);
+        const uint32_t codes = group_codes<L>(low, more, g + b * LS_BLOCK % ls_block_columns(L) / LS_GROUP);
         if (ls_layout_is_ternary(L) || ls_layout_offset(L) == 0) return codes;
-        return (codes + (128 - ls_layout_offset(L)) * EACH_BYTE) ^ SIGNS;
+        return (codes * CODE_FACTOR<L> + (128 - ls_layout_offset(L) * CODE_FACTOR<L>)*EACH_BYTE) ^ SIGNS;
     };
     if constexpr (L == LS_LAYOUT_Q8)
         return {low ^ SIGNS, more ^ SIGNS};
-    else if constexpr (L == LS_LAYOUT_Q4)
-        return {signed_field(low << 4, HIGH_NIBBLES), signed_field(low, HIGH_NIBBLES)};
+    else if constexpr (CODE_FACTOR<L> == 16)
+        return {masked_and_flipped(low << 4, HIGH_NIBBLES, SIGNS), masked_and_flipped(low, HIGH_NIBBLES, SIGNS)};
     else if constexpr (ls_layout_has(L, LS_CODEBOOK))
         return codebook_levels<L>(low);
     else
         return {group(0), group(4)};
 }
+
+// ---- The header of a block format's span on the grid ----
+
+constexpr uint32_t SUBSCALE_MASK = (1 << LS_CENTRE_SHIFT) - 1;
+constexpr float CENTRE_BIAS = 1024 + 512;
+
+// CENTRE_BIAS plus the centre that each half of a word has.
+LS_DEVICE __half2 biased_centres(uint32_t word) {
+    return as_halves(masked_and_flipped(word >> LS_CENTRE_SHIFT, 1023 * EACH_HALF, HALVES_1024 | 512 * EACH_HALF));
+}
+
+// The sub-scales of block 2 * pair + odd, for a layout with centres and for one without.
+template <ls_layout L> LS_DEVICE int2 centred_subscales(const uint8_t *span, unsigned pair, unsigned odd) {
+    const uint2 words = load_words(span, ls_grid_subscale_plane(L), pair);
+    return {int(words.x >> 16 * odd & SUBSCALE_MASK), int(words.y >> 16 * odd & SUBSCALE_MASK)};
+}
+
+template <ls_layout L> LS_DEVICE float2 float_subscales(const uint8_t *span, unsigned pair, unsigned odd) {
+    constexpr float TWO_TO_23 = 1 << 23;
+    const uint2 words = load_words(span, ls_grid_subscale_plane(L), pair / 2);
+    const auto value = [=](uint32_t word) {
+        if constexpr (ls_layout_has(L, LS_FP4_CODEBOOK)) // as an exponent, a nibble is its sub-scale * 2^-126
+            return ls_from_bits((word >> (8 * pair + 4 * odd) & 15) << 23) * 0x1p126F;
+        else
+            return ls_from_bits(__byte_perm(word ^ SIGNS, ls_bits(TWO_TO_23), 0x7440 + pair % 2 * 2 + odd)) -
+                   (TWO_TO_23 + 128);
+    };
+    return {value(words.x), value(words.y)};
+}
+
+// ---- Blocks ----
 
 LS_DEVICE float2 two_halves(uint32_t bits) { return unpack_pair(bits, LS_F16); }
 
@@ -108,7 +143,7 @@ struct Block {
 };
 
 template <ls_layout L> LS_DEVICE Block load_block(const uint8_t *span, unsigned b) {
-    const uint8_t *block = span + b * LS_BLOCK / ls_block_columns(L) * ls_block_bytes(L);
+    const uint8_t *block = block_start<L>(span, b);
     const uint2 low = load_words(block, ls_low_plane(L), mma_member());
     uint2 more = {}; // the high bits, or the second group of 8-bit codes
     if constexpr (ls_layout_bits(L) == 8) more = load_words(block, ls_low_plane(L), mma_member() + 4);
@@ -126,7 +161,11 @@ template <ls_layout L> LS_DEVICE Block load_block(const uint8_t *span, unsigned 
             out.subscales[i] = {subscale(words.x), subscale(words.y)};
         }
     }
-    if constexpr (ls_layout_has(L, LS_POWERS)) {
+    if constexpr (ls_layout_has(L, LS_CENTRES)) {
+        out.subscales[0] = centred_subscales<L>(span, b / 2, b % 2);
+    } else if constexpr (ls_layout_has(L, LS_BLOCK_GRID)) {
+        out.scales = float_subscales<L>(span, b / 2, b % 2);
+    } else if constexpr (ls_layout_has(L, LS_POWERS)) {
         const uchar2 powers = reinterpret_cast<const uchar2 *>(block + ls_unit_code_bytes(L))[mma_group()];
         out.scales = {ls_scale_value(L, powers.x), ls_scale_value(L, powers.y)};
     } else if constexpr (ls_layout_has(L, LS_BLOCK_SCALES)) {
@@ -138,7 +177,7 @@ template <ls_layout L> LS_DEVICE Block load_block(const uint8_t *span, unsigned 
 
 // A lane's sums for two rows by two tokens, in the order of the mma's result: within a span, and of whole spans.
 // They are integers for as long as one scale serves.
-template <ls_layout L> using Dots = std::conditional_t<ls_layout_has(L, LS_BLOCK_SCALES), float4, int4>;
+template <ls_layout L> using Dots = std::conditional_t<SCALES_EACH_BLOCK<L>, float4, int4>;
 template <ls_layout L> using Sums = std::conditional_t<L == LS_LAYOUT_TERNARY, int4, float4>;
 
 // sums + inputs * rows, where `inputs` are by row and token.
@@ -161,13 +200,17 @@ template <ls_layout L> LS_DEVICE int4 dot_origins() {
     return {bits, bits, bits, bits};
 }
 
-// For a layout with block scales. The dots started at their origins.
+// The dot started at its origin.
+LS_DEVICE float scaled_dot(int dot, InputScale by) { return fmaf(__int_as_float(dot), by.scale, by.origin); }
+
+// For an input with a scale for each block. On the grid all these are integers, and nothing rounds.
 template <ls_layout L, unsigned TOKENS>
 LS_DEVICE void add_block_dots(float4 &sums, int4 dots, const Block &w, const CodeSpan<L, TOKENS> &x, unsigned b) {
     const InputScales s = x.lane_scales(b);
-    const auto scaled = [](int dot, InputScale by) { return fmaf(__int_as_float(dot), by.scale, by.origin); };
     sums = add_scaled(
-        sums, {scaled(dots.x, s.even), scaled(dots.y, s.odd), scaled(dots.z, s.even), scaled(dots.w, s.odd)}, w.scales);
+        sums,
+        {scaled_dot(dots.x, s.even), scaled_dot(dots.y, s.odd), scaled_dot(dots.z, s.even), scaled_dot(dots.w, s.odd)},
+        w.scales);
     if constexpr (ls_layout_has(L, LS_MINIMA)) {
         const float even = x.totals[b][x.even_token()], odd = x.totals[b][x.odd_token()];
         sums = add_scaled(sums, {even, odd, even, odd}, w.minima);
@@ -179,11 +222,11 @@ LS_DEVICE void add_block(Dots<L> &sums, const Block &w, const CodeSpan<L, TOKENS
     const uint2 codes = x.codes(b);
     if constexpr (ls_layout_is_ternary(L)) {
         sums = mma_signed(w.codes, codes, sums);
-    } else if constexpr (ls_subscale_count(L) != 0) {
+    } else if constexpr (!SCALES_EACH_BLOCK<L>) {
         const auto add = [&](int4 dots, int2 f) {
             sums = {sums.x + dots.x * f.x, sums.y + dots.y * f.x, sums.z + dots.z * f.y, sums.w + dots.w * f.y};
         };
-        if constexpr (ls_layout_has(L, LS_SUBSCALES_32)) {
+        if constexpr (!ls_layout_has(L, LS_SUBSCALES_16)) {
             add(mma_signed(w.codes, codes, {}), w.subscales[0]);
         } else {
             add(mma_signed_16({w.codes.x, w.codes.y}, codes.x), w.subscales[0]);
@@ -219,7 +262,7 @@ LS_DEVICE void add_two_blocks(float4 &sums, const uint8_t *span, const CodeSpan<
         const uint32_t present = (i ^ swapped) == parity;
         const uint2 own = {codes.x * present, codes.y * present};
         if constexpr (ls_layout_has(L, LS_CODEBOOK)) {
-            const uint8_t *block = span + (b + (i ^ swapped)) * ls_block_bytes(L);
+            const uint8_t *block = block_start<L>(span, b + (i ^ swapped));
             dots = add_half_codebook<L, POSITIVE_HALF<L>>(dots, block, own);
             below = add_half_codebook<L, !POSITIVE_HALF<L>>(below, block, own);
         } else {
@@ -232,6 +275,44 @@ LS_DEVICE void add_two_blocks(float4 &sums, const uint8_t *span, const CodeSpan<
     if (b == 0 || b < blocks) sums = more;
     add_block_dots(more, {dots.y, dots.y, dots.w, dots.w}, load_block<L>(span, b + 1), x, b + 1);
     if (b + 1 < blocks) sums = more;
+}
+
+// A span on the grid for a lone token, where sums have no order. Block b has column b of the mma to itself, so that
+// lane 4g + t is left with the dots of blocks 2t and 2t + 1. A short span needs no care: past its end the input is
+// zeros.
+template <ls_layout L> LS_DEVICE Dots<L> lone_grid_dots(const uint8_t *span, const CodeSpan<L, 1> &x) {
+    constexpr bool CODEBOOK = ls_layout_has(L, LS_CODEBOOK);
+    const unsigned t = mma_member();
+    const uint2 codes = CODEBOOK ? in_nibble_order(x.codes(mma_group())) : x.codes(mma_group());
+    int4 chains[2] = {SCALES_EACH_BLOCK<L> ? dot_origins<L>() : int4{}, {}};
+    LS_UNROLL
+    for (unsigned b = 0; b < SPAN_BLOCKS; b++) {
+        const uint32_t present = b == mma_group();
+        const uint2 own = {codes.x * present, codes.y * present};
+        if constexpr (CODEBOOK) {
+            chains[0] = add_half_codebook<L, POSITIVE_HALF<L>>(chains[0], block_start<L>(span, b), own);
+            chains[1] = add_half_codebook<L, !POSITIVE_HALF<L>>(chains[1], block_start<L>(span, b), own);
+        } else {
+            chains[b % 2] = mma_signed(load_block<L>(span, b).codes, own, chains[b % 2]);
+        }
+    }
+    const int4 more = chains[1],
+               dots = add_fours(chains[0], CODEBOOK ? int4{-more.x, -more.y, -more.z, -more.w} : more);
+    const auto add = [](auto a, auto b) { return a + b; };
+    if constexpr (ls_layout_has(L, LS_CENTRES)) {
+        const int2 first = centred_subscales<L>(span, t, 0), second = centred_subscales<L>(span, t, 1);
+        const int even = quad_reduce(dots.x * first.x + dots.y * second.x, add),
+                  odd = quad_reduce(dots.z * first.y + dots.w * second.y, add);
+        return {even, even, odd, odd};
+    } else {
+        const float2 first = float_subscales<L>(span, t, 0), second = float_subscales<L>(span, t, 1);
+        const InputScales s = reinterpret_cast<const InputScales *>(x.scales)[t];
+        const float even = quad_reduce(fmaf(scaled_dot(dots.x, s.even), first.x, scaled_dot(dots.y, s.odd) * second.x),
+                                       add),
+                    odd = quad_reduce(fmaf(scaled_dot(dots.z, s.even), first.y, scaled_dot(dots.w, s.odd) * second.y),
+                                      add);
+        return {even, even, odd, odd};
+    }
 }
 
 // A whole span of ternary codes, in the least time. The codes are masked where they lie, or nearly, which leaves the
@@ -253,15 +334,30 @@ template <ls_layout L, unsigned TOKENS> LS_DEVICE int4 ternary_dots(const uint8_
             join(start.w, low.w, high.w)};
 }
 
+// ---- A span's end ----
+
+// The two rows' scales, for a layout that has them for each span.
+template <ls_layout L> LS_DEVICE float2 span_scales(const uint8_t *span) {
+    if constexpr (ls_layout_is_on_grid(L)) return reinterpret_cast<const float2 *>(span)[mma_group()];
+    if constexpr (ls_layout_has(L, LS_SPAN_SCALES)) return two_halves(load_halves<L>(span, LS_OF_SCALE));
+    return {};
+}
+
 // What a lane needs of a span besides its blocks.
 struct SpanEnd {
-    uint32_t scales, minima;
-    uint2 minimum_subscales[4];
+    float2 scales;
+    uint32_t minima;
+    uint2 minimum_subscales[4], centres; // the last are of blocks 2t and 2t + 1, as f16
 };
 
 template <ls_layout L> LS_DEVICE SpanEnd load_span_end(const uint8_t *span) {
     SpanEnd end = {};
-    if constexpr (ls_layout_has(L, LS_SPAN_SCALES)) end.scales = load_halves<L>(span, LS_OF_SCALE);
+    end.scales = span_scales<L>(span);
+    if constexpr (ls_layout_has(L, LS_CENTRES)) {
+        const uint2 words = load_words(span, ls_grid_subscale_plane(L), mma_member());
+        const auto centres = [](uint32_t word) { return bits_of(times_plus(biased_centres(word), 1, -CENTRE_BIAS)); };
+        end.centres = {centres(words.x), centres(words.y)};
+    }
     if constexpr (ls_layout_has(L, LS_SPAN_SCALES) && ls_layout_has(L, LS_MINIMA)) {
         constexpr unsigned GROUPS = ls_subscale_count(L) / LS_GROUP;
         end.minima = load_halves<L>(span, LS_OF_MINIMUM);
@@ -275,15 +371,33 @@ template <ls_layout L> LS_DEVICE SpanEnd load_span_end(const uint8_t *span) {
     return end;
 }
 
+// The whole dots. Each centre multiplies the sum of its block's inputs, which f16 holds in two parts.
+template <ls_layout L, unsigned TOKENS>
+LS_DEVICE float4 add_centres(int4 dots, uint2 centres, const CodeSpan<L, TOKENS> &x) {
+    float4 more = {};
+    add_mma(more, {centres.x, centres.y, centres.x, centres.y},
+            *reinterpret_cast<const uint2 *>(x.halves[mma_group() % TOKENS][mma_member()]));
+    const auto whole = [](int dot, float centred) {
+        return float((dot >> (8 - ls_layout_bits(L))) + int(centred) * ls_centre_unit(L));
+    };
+    return {whole(dots.x, more.x), whole(dots.y, more.y), whole(dots.z, more.z), whole(dots.w, more.w)};
+}
+
 template <ls_layout L, unsigned TOKENS>
 LS_DEVICE Sums<L> end_span(Dots<L> dots, const SpanEnd &end, const CodeSpan<L, TOKENS> &x) {
-    if constexpr (ls_layout_has(L, LS_SPAN_SCALES)) {
+    if constexpr (ls_layout_has(L, LS_BLOCK_GRID)) {
+        const InputScales s = x.lane_scales();
+        if constexpr (ls_layout_has(L, LS_CENTRES))
+            return grid_terms(add_centres(dots, end.centres, x), end.scales, {s.even.scale, s.odd.scale});
+        else
+            return grid_terms(dots, end.scales, {s.even.scale, s.odd.scale});
+    } else if constexpr (ls_layout_has(L, LS_SPAN_SCALES)) {
         const InputScales s = x.lane_scales();
         const auto scaled = [&](int4 d) {
             return float4{float(d.x) * s.even.scale, float(d.y) * s.odd.scale, float(d.z) * s.even.scale,
                           float(d.w) * s.odd.scale};
         };
-        float4 sums = add_scaled({}, scaled(dots), two_halves(end.scales));
+        float4 sums = add_scaled({}, scaled(dots), end.scales);
         if constexpr (ls_layout_has(L, LS_MINIMA)) {
             int4 bases = {};
             LS_UNROLL

@@ -96,14 +96,14 @@ LS_DEVICE void short_epilogue(PairEpilogue kind, ls_activation activation, float
         *place = ls_gated(activation, products.x, products.y);
 }
 
-// Gates N pairs with no branch, so that they overlap, for LS_GELU and the activations before it. Returns false for
-// values that need a full division, if they are `wanted`: past the last token, a tile may hold anything.
-template <unsigned N, typename Wanted>
+// Gates N pairs with no branch, so that they overlap. Returns false for values that need a full division, if they are
+// `wanted`: past the last token, a tile may hold anything.
+template <bool SQUARES, unsigned N, typename Wanted>
 LS_DEVICE bool gate_quickly(ls_activation activation, float (&out)[N], const float2 *pairs, Wanted wanted) {
     bool in_range = true;
     LS_UNROLL
     for (unsigned i = 0; i < N; i++) {
-        if (activation == LS_RELU_SQUARED) {
+        if (SQUARES) {
             out[i] = ls_gated(LS_RELU_SQUARED, pairs[i].x, pairs[i].y);
         } else {
             const float x = LS_SIGMOID_INPUT(activation, pairs[i].x);
@@ -112,24 +112,32 @@ LS_DEVICE bool gate_quickly(ls_activation activation, float (&out)[N], const flo
             const float numerator = LS_SIGMOID_NUMERATOR(x, scale, e), denominator = 1 + e;
             const float size = fabsf(numerator);
             in_range &= !wanted(i) || size == 0 || (size >= LS_LEAST_SIZE && size < LS_LARGEST_SIZE);
-            out[i] = (size == 0 ? numerator : ls_fdiv_in_range(numerator, denominator)) * pairs[i].y;
+            out[i] = (size == 0 ? numerator : ls_fdiv_in_range(numerator, denominator)) *
+                     ls_gated_value(activation, pairs[i].y);
         }
     }
     return in_range;
 }
 
 // A lane's pairs of a tile: pairs[p][k] is for rows row_of(p) and the next, and token token_of(k). With experts,
-// that is an index into `places`.
+// that is an index into `places`, which cover whole tiles.
 template <unsigned PAIRS, unsigned TOKENS, typename RowOf, typename TokenOf>
 LS_DEVICE void tile_epilogue(const ls_op &op, const float2 (&pairs)[PAIRS][TOKENS], unsigned tokens,
                              const ls_place *places, RowOf row_of, TokenOf token_of) {
-    const PairEpilogue kind = places ? ANY_EPILOGUE : pair_epilogue_of(op);
+    const PairEpilogue kind = pair_epilogue_of(op);
+    unsigned targets[TOKENS]; // the rows of dst
+    LS_UNROLL
+    for (unsigned k = 0; k < TOKENS; k++) targets[k] = token_of(k) < tokens ? token_of(k) : LS_NO_ROW;
+    if (places) {
+        LS_UNROLL
+        for (unsigned k = 0; k < TOKENS; k++) targets[k] = places[token_of(k)].row;
+    }
     const auto each = [&](auto save) {
         LS_UNROLL
         for (unsigned i = 0; i < PAIRS * TOKENS; i++) {
             const unsigned p = i % PAIRS, k = i / PAIRS;
-            float *place = pair_place(kind, op, token_of(k), row_of(p));
-            if (token_of(k) < tokens && row_of(p) < unsigned(op.matmul.weights.rows)) save(place, p, k);
+            float *place = pair_place(kind, op, targets[k], row_of(p));
+            if (targets[k] != LS_NO_ROW && row_of(p) < unsigned(op.matmul.weights.rows)) save(place, p, k);
         }
     };
     const auto shortly = [&](PairEpilogue known) {
@@ -137,13 +145,13 @@ LS_DEVICE void tile_epilogue(const ls_op &op, const float2 (&pairs)[PAIRS][TOKEN
     };
     if (kind == STORE_PAIR) return shortly(STORE_PAIR);
     if (kind == ADD_PAIR) return shortly(ADD_PAIR);
-    if (kind == GATE_PAIR && op.matmul.activation <= LS_GELU) {
+    if (kind == GATE_PAIR) {
         float gates[PAIRS * TOKENS];
         const ls_activation activation = op.matmul.activation;
-        const auto wanted = [&](unsigned i) { return token_of(i % TOKENS) < tokens; };
-        const bool done = activation == LS_RELU_SQUARED
-                              ? gate_quickly(LS_RELU_SQUARED, gates, pairs[0], wanted)
-                              : gate_quickly(activation == LS_GELU ? LS_GELU : LS_SILU, gates, pairs[0], wanted);
+        const auto wanted = [&](unsigned i) { return targets[i % TOKENS] != LS_NO_ROW; };
+        const bool done = activation == LS_RELU_SQUARED ? gate_quickly<true>(LS_RELU_SQUARED, gates, pairs[0], wanted)
+                          : activation == LS_SILU       ? gate_quickly<false>(LS_SILU, gates, pairs[0], wanted)
+                                                        : gate_quickly<false>(activation, gates, pairs[0], wanted);
         if (done) return each([&](float *place, unsigned p, unsigned k) { *place = gates[p * TOKENS + k]; });
     }
     float2 indexed[PAIRS * TOKENS]; // in memory, so that the general case is one loop

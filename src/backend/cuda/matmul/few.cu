@@ -114,7 +114,7 @@ template <ls_layout L> struct WeightRing {
     // On the grid a panel's blocks lie apart. In its slot they follow its scales.
     __device__ __forceinline__ void gather(unsigned i) {
         const WeightSpan from(plan.weights, plan.panel_bytes, back_panel, back_span, blocks(back_span));
-        barrier(i).copy_all(span_bytes<L>(from.blocks), [&](auto copy) {
+        barrier(i).copy_all(span_bytes(L, from.blocks), [&](auto copy) {
             LS_UNROLL
             for (unsigned b = 0; b < GRID_BLOCKS; b++)
                 if (b < from.blocks)
@@ -127,7 +127,7 @@ template <ls_layout L> struct WeightRing {
         if constexpr (L == LS_LAYOUT_GRID)
             gather(i);
         else
-            barrier(i).copy_and_commit(weights(i), back, span_bytes<L>(blocks(back_span)));
+            barrier(i).copy_and_commit(weights(i), back, span_bytes(L, blocks(back_span)));
         back_panel += plan.step_panels;
         back_unit += plan.warps;
         back += plan.step_bytes;
@@ -156,10 +156,12 @@ template <unsigned TOKENS> struct SpanSums { float2 pairs[TOKENS][PANEL_PAIRS]; 
 template <ls_layout L, unsigned TOKENS>
 LS_DEVICE Sums<L> sum_codes(const uint8_t *weights, unsigned blocks, const CodeSpan<L, TOKENS> &x) {
     // Past a short span's end, working on what the slot held before is quicker than a branch.
-    const unsigned present = ls_layout_has(L, LS_SPAN_SCALES) ? SPAN_BLOCKS : blocks * ls_block_columns(L) / LS_BLOCK;
+    const unsigned present = !ls_layout_has(L, LS_BLOCK_SCALES) ? SPAN_BLOCKS : blocks * ls_block_columns(L) / LS_BLOCK;
     Dots<L> dots = {};
     if constexpr (ls_layout_is_ternary(L)) {
         dots = ternary_dots(weights, x);
+    } else if constexpr (TOKENS == 1 && ls_layout_has(L, LS_BLOCK_GRID)) {
+        dots = lone_grid_dots(weights, x);
     } else if constexpr (TOKENS == 1 && ls_layout_has(L, LS_BLOCK_SCALES)) {
         LS_UNROLL
         for (unsigned b = 0; b < SPAN_BLOCKS; b += 2) add_two_blocks(dots, weights, x, b, present);
@@ -220,7 +222,7 @@ struct GridInput {
     float2 scales;
 
     template <unsigned TOKENS>
-    __device__ __forceinline__ GridInput(const GridSpan<TOKENS> &x, unsigned groups, unsigned group) {
+    __device__ __forceinline__ GridInput(const AtomSpan<TOKENS> &x, unsigned groups, unsigned group) {
         LS_UNROLL // a lone token stands in all the columns of an mma
         for (unsigned b = 0; b < GRID_BLOCKS; b++) codes[b] = AtomShare(x.atom(groups, b, group), mma_group() % TOKENS);
         const float *own = x.scales(groups, group);
@@ -423,6 +425,7 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
                                awaits_routes);
     if (!ring.warps) return false;
 
+    if (TOKENS > 1) prepare_input(pass, op, {tokens, nullptr, 0}, L == LS_LAYOUT_GRID);
     SharedSpace space;
     const size_t slots = ring.warps * ring.depth;
     space.take(slots * ls_span_bytes(L));

@@ -58,33 +58,45 @@ LS_DEVICE float grid_weight(const ls_matrix &w, size_t row, size_t column) {
     return __half2float(*span.code(row % LS_PANEL, column % LS_SPAN)) * span.scales()[row % LS_PANEL];
 }
 
+constexpr uint32_t EACH_BYTE = 0x01010101, EACH_HALF = 0x00010001, SIGNS = 0x80 * EACH_BYTE;
+constexpr uint32_t HALVES_1024 = 0x6400 * EACH_HALF; // plus any integers in the low 10 bits of each
+
+LS_DEVICE __half2 as_halves(uint32_t bits) { return reinterpret_cast<const __half2 &>(bits); }
+LS_DEVICE uint32_t bits_of(__half2 halves) { return reinterpret_cast<const uint32_t &>(halves); }
+LS_DEVICE __half2 times_plus(__half2 x, float factor, float term) {
+    return __hfma2(x, __float2half2_rn(factor), __float2half2_rn(term));
+}
+
+// Expanded weights are their integers times this, and take the even columns of each 16 before the odd ones: expand.cuh.
+constexpr float EXPANDED_UNIT = 1.0F / 65536;
+
 // The room that a span of a group of tokens takes. A span's groups are interleaved, so only the first is ever named.
 // A lone token's atom is just its first row.
-template <unsigned TOKENS> struct alignas(TOKENS * sizeof(uint4)) GridSpan {
-    uint4 room[(GRID_BLOCKS * ROW_CHUNKS + 1) * TOKENS];
+template <unsigned TOKENS, unsigned BLOCKS = GRID_BLOCKS> struct alignas(TOKENS * sizeof(uint4)) AtomSpan {
+    uint4 room[(BLOCKS * ROW_CHUNKS + 1) * TOKENS];
 
     __device__ __forceinline__ const uint4 *atom(unsigned groups, unsigned block, unsigned group) const {
         return room + (block * groups + group) * (ROW_CHUNKS * TOKENS);
     }
 
     __device__ __forceinline__ const float *scales(unsigned groups, unsigned group) const {
-        return reinterpret_cast<const float *>(atom(groups, GRID_BLOCKS, 0)) + group * TOKENS;
+        return reinterpret_cast<const float *>(atom(groups, BLOCKS, 0)) + group * TOKENS;
     }
 
-    // By a warp, whose lanes have a chunk each.
-    __device__ __forceinline__ void store(unsigned groups, unsigned group, unsigned token, const Eight &x,
-                                          ls_quantizer q) {
-        const auto two = [&](unsigned i) {
-            const __half2 codes = __floats2half2_rn(ls_grid_code(q, x.at[i]), ls_grid_code(q, x.at[i + 1]));
-            return reinterpret_cast<const uint32_t &>(codes);
-        };
-        const uint4 *own = atom(groups, lane_id() / ROW_CHUNKS, group) + swizzled(token, lane_id() % ROW_CHUNKS);
-        *const_cast<uint4 *>(own) = {two(0), two(2), two(4), two(6)};
-        if (lane_id() == 0) const_cast<float *>(scales(groups, group))[token] = q.scale;
+    // Of a token's span.
+    __device__ __forceinline__ uint4 *chunk(unsigned groups, unsigned group, unsigned token, unsigned index) {
+        return const_cast<uint4 *>(atom(groups, index / ROW_CHUNKS, group)) + swizzled(token, index % ROW_CHUNKS);
     }
 };
 
 // ---- Without wgmma ----
+
+// d += a * b, for a of 16 x 16 f16 and b of 16 x 8.
+LS_DEVICE void add_mma(float4 &d, uint4 a, uint2 b) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(d.x), "+f"(d.y), "+f"(d.z), "+f"(d.w)
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
 
 // Lane 4g + t's share of an atom: chunks 2t and 2t + 1 of row g. An exact dot may take its columns in any order, as
 // long as both operands do.
@@ -107,15 +119,8 @@ struct PanelShare {
     // dots += half of the block's columns times those of a group of tokens.
     __device__ __forceinline__ void multiply(float4 &dots, const AtomShare &x, unsigned half) const {
         const uint4 e = even.chunks[half], o = odd.chunks[half], b = x.chunks[half];
-        mma(dots, {e.x, o.x, e.y, o.y}, {b.x, b.y});
-        mma(dots, {e.z, o.z, e.w, o.w}, {b.z, b.w});
-    }
-
-  private:
-    LS_DEVICE void mma(float4 &d, uint4 a, uint2 b) {
-        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-            : "+f"(d.x), "+f"(d.y), "+f"(d.z), "+f"(d.w)
-            : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+        add_mma(dots, {e.x, o.x, e.y, o.y}, {b.x, b.y});
+        add_mma(dots, {e.z, o.z, e.w, o.w}, {b.z, b.w});
     }
 };
 

@@ -71,16 +71,17 @@ template <bool PLAIN> struct ChunkSource {
 // Brings a chunk into the first-level cache, when the registers have no room for it yet. A lane's eight are one sector.
 LS_DEVICE void touch_chunk(const float *row, unsigned chunk, unsigned n) {
     EACH_SPAN(s)
-    if (const unsigned first = first_column(chunk, s); first < n)
-        asm volatile("prefetch.global.L1 [%0];" ::"l"(row + first));
+    if (const unsigned first = first_column(chunk, s); first < n) touch(row + first);
 }
 
-// Of an RMS norm. A warp for each chunk calls this. `sums`, in shared memory, serves one call.
-LS_DEVICE float norm_scale(float *sums, const RowChunk &x, unsigned warps, unsigned n, float epsilon) {
+// Of an RMS norm. At least a warp for each chunk calls this, and one of those `leads`. `sums`, in shared memory, serves
+// one call.
+LS_DEVICE float norm_scale(float *sums, const RowChunk &x, unsigned chunk, bool leads, unsigned chunks, unsigned n,
+                           float epsilon) {
     const float own = row_sum_of_squares(x.all());
-    if (lane_id() == 0 || (warp_id() == 0 && lane_id() >= warps)) sums[warp_id() + lane_id()] = lane_id() ? 0 : own;
+    if (leads && (lane_id() == 0 || (chunk == 0 && lane_id() >= chunks))) sums[chunk + lane_id()] = lane_id() ? 0 : own;
     sync_block();
-    const bool few = warps <= PER_LANE;
+    const bool few = chunks <= PER_LANE;
     const Eight s = load_eight(sums + (few ? 0 : mma_member() * PER_LANE), 0, PER_LANE);
     const float sum = ((s.at[0] + s.at[1]) + (s.at[2] + s.at[3])) + ((s.at[4] + s.at[5]) + (s.at[6] + s.at[7]));
     return ls_rms_scale(few ? sum : quad_reduce(sum, [](float a, float b) { return a + b; }), float(n), epsilon);
@@ -94,42 +95,87 @@ LS_DEVICE uint32_t max_of_warps(uint32_t x, unsigned warps) {
     return __reduce_max_sync(ALL_LANES, lane_id() < warps ? maxima[lane_id()] : 0);
 }
 
-// Where a row goes: span s of it is token `token` of spans[s * groups + group].
-template <ls_layout L, unsigned TOKENS> struct InputPlace {
-    InputSpan<L, TOKENS> *spans;
+// Where a row goes: span s of it is token `token` of spans[s * groups + group]. A warp stores a span.
+template <ls_layout L, unsigned TOKENS, bool ATOMS = L == LS_LAYOUT_GRID> struct InputPlace {
+    InputSpan<L, TOKENS, ATOMS> *spans;
     unsigned groups, group, token;
 
-    __device__ __forceinline__ InputSpan<L, TOKENS> &at(unsigned span) const {
-        return spans[size_t(span) * groups + group];
+    // There is room for whole chunks. `row` is the quantizer of a layout that has one for the whole row.
+    template <unsigned N>
+    __device__ __forceinline__ void store(const Eight (&x)[N], unsigned first, ls_quantizer row) const {
+        if constexpr (L == LS_LAYOUT_GRID) {
+            ls_quantizer q[N];
+            LS_UNROLL
+            for (unsigned s = 0; s < N; s++) q[s] = ls_grid_quantizer(row_sum_of_squares(x[s].at));
+            LS_UNROLL
+            for (unsigned s = 0; s < N; s++) store_floats(first + s, x[s], q[s]);
+        } else if constexpr (L == LS_LAYOUT_F32) {
+            LS_UNROLL
+            for (unsigned s = 0; s < N; s++) spans[size_t(first + s) * groups + group].store(token, x[s]);
+        } else {
+            EightCodes codes[N];
+            LS_UNROLL
+            for (unsigned s = 0; s < N; s++) codes[s] = quantize_span<L>(x[s], row);
+            LS_UNROLL
+            for (unsigned s = 0; s < N; s++) store_codes(first + s, codes[s]);
+        }
     }
 
-    // There is room for whole chunks. `row` is the quantizer of a layout that has one for the whole row.
-    __device__ __forceinline__ void store(const RowChunk &x, unsigned chunk, ls_quantizer row) const {
-        if constexpr (L == LS_LAYOUT_GRID) {
-            ls_quantizer q[CHUNK_SPANS];
-            EACH_SPAN(s) q[s] = ls_grid_quantizer(row_sum_of_squares(x.spans[s].at));
-            EACH_SPAN(s) spans[size_t(chunk * CHUNK_SPANS + s) * groups].store(groups, group, token, x.spans[s], q[s]);
-        } else if constexpr (L == LS_LAYOUT_F32) {
-            EACH_SPAN(s) at(chunk * CHUNK_SPANS + s).store(token, x.spans[s]);
+    __device__ __forceinline__ void store_codes(unsigned span, EightCodes codes) const {
+        if constexpr (!ATOMS) {
+            spans[size_t(span) * groups + group].store(token, codes);
+        } else if constexpr (takes_bytes(L)) {
+            reinterpret_cast<uint2 *>(atom_chunk(span, lane_id() / 2))[lane_id() % 2] = codes.bytes;
+            store_scale(span, codes.scale);
         } else {
-            ls_quantizer q[CHUNK_SPANS];
-            EACH_SPAN(s) q[s] = lane_quantizer(x.spans[s], ls_input_block(L), row);
-            EACH_SPAN(s) at(chunk * CHUNK_SPANS + s).store(token, quantize_eight(x.spans[s], q[s]), q[s].scale);
+            // Of two lanes' 16 columns, the first takes the even ones and the second the odd.
+            const bool second = lane_id() % 2;
+            const uint32_t kept = __byte_perm(codes.bytes.x, codes.bytes.y, second ? 0x7531 : 0x6420),
+                           given = __byte_perm(codes.bytes.x, codes.bytes.y, second ? 0x6420 : 0x7531),
+                           taken = __shfl_xor_sync(ALL_LANES, given, 1);
+            const uint32_t low = (second ? taken : kept) ^ SIGNS, high = (second ? kept : taken) ^ SIGNS;
+            const float subscale = ls_input_has_subscales(L) ? codes.scale : 1;
+            const auto two = [=](uint32_t bytes, unsigned selector) {
+                const __half2 biased = as_halves(__byte_perm(bytes, HALVES_1024, selector));
+                return bits_of(times_plus(biased, subscale, -(1024 + 128) * subscale));
+            };
+            *atom_chunk(span, lane_id()) = {two(low, 0x5150), two(low, 0x5352), two(high, 0x5150), two(high, 0x5352)};
+            store_scale(span, codes.span_scale * (1 / EXPANDED_UNIT));
         }
+    }
+
+  private:
+    __device__ __forceinline__ uint4 *atom_chunk(unsigned span, unsigned index) const {
+        return spans[size_t(span) * groups].chunk(groups, group, token, index);
+    }
+
+    __device__ __forceinline__ void store_scale(unsigned span, float scale) const {
+        if (lane_id() == 0) const_cast<float *>(spans[size_t(span) * groups].scales(groups, group))[token] = scale;
+    }
+
+    __device__ __forceinline__ void store_floats(unsigned span, const Eight &x, ls_quantizer q) const {
+        const auto two = [&](unsigned i) {
+            return bits_of(__floats2half2_rn(ls_grid_code(q, x.at[i]), ls_grid_code(q, x.at[i + 1])));
+        };
+        *atom_chunk(span, lane_id()) = {two(0), two(2), two(4), two(6)};
+        store_scale(span, q.scale);
     }
 };
 
 static inline size_t input_spans(const ls_matrix *w) { return LS_ROUND_UP(ls_matrix_spans(w), CHUNK_SPANS); }
 
 // Prepares a row of floats. For a norm, the block's `warps` must be enough for all the chunks. This also does the
-// kernel's waiting, once gamma is on its way.
-template <bool PLAIN, ls_layout L, unsigned TOKENS>
-LS_DEVICE void prepare_row(const InputPlace<L, TOKENS> &place, const ls_op &op, size_t row, unsigned warps,
+// kernel's waiting, once gamma is on its way. If there are warps for all the spans, four read each chunk, and then each
+// quantizes one span of it.
+template <bool PLAIN, ls_layout L, unsigned TOKENS, bool ATOMS>
+LS_DEVICE void prepare_row(const InputPlace<L, TOKENS, ATOMS> &place, const ls_op &op, size_t row, unsigned warps,
                            bool saves_sum) {
     __shared__ __align__(16) float sums[2][MOST_NORMED_CHUNKS];
     const ls_matmul_op &m = op.matmul;
     const ls_branch &branch = m.branch;
-    const unsigned n = op.src.width, own = uniform(warp_id()), chunks = LS_CEIL_DIV(n, LS_SUM_CHUNK);
+    const unsigned n = op.src.width, warp = uniform(warp_id()), chunks = LS_CEIL_DIV(n, LS_SUM_CHUNK);
+    const bool spread = PLAIN && chunks * CHUNK_SPANS <= warps, leads = !spread || warp % CHUNK_SPANS == 0;
+    const unsigned own = spread ? warp / CHUNK_SPANS : warp;
     if (own >= chunks) { // working on zeros would slow the warps that have a chunk, so only go to their barriers
         await_previous_kernel();
         if (branch.gamma) sync_block();
@@ -137,7 +183,7 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS> &place, const ls_op &op, 
         if (L == LS_LAYOUT_TERNARY) sync_block();
         return;
     }
-    warps = min(warps, chunks);
+    warps = spread ? chunks * CHUNK_SPANS : min(warps, chunks);
     const auto read = [=](const void *floats) { return ChunkSource<PLAIN>(floats, LS_F32, own, n); };
     const void *source = ls_rows_part(op.src, row, 0, 0).data;
     const auto read_source = [&](unsigned chunk) { return ChunkSource<PLAIN>(source, op.src.type, chunk, n).whole(); };
@@ -146,10 +192,10 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS> &place, const ls_op &op, 
         ChunkSource<PLAIN> gamma = read(branch.gamma ? branch.gamma : m.gamma);
         // The padding stays zero unless the scale is NaN, and then so is every result.
         const auto normalize = [&](float *place) {
-            const float scale = norm_scale(place, x, warps, n, m.epsilon);
+            const float scale = norm_scale(place, x, own, leads, chunks, n, m.epsilon);
             gamma.fold_into(x, [=](float value, float by) { return (value * scale) * by; });
         };
-        if (branch.gamma && own == 0) prefetch(m.gamma, n * sizeof(float) / UNIT * UNIT);
+        if (branch.gamma && warp == 0) prefetch(m.gamma, n * sizeof(float) / UNIT * UNIT);
         await_previous_kernel();
         x = read(branch.gamma ? ls_row_at(branch.rows, row) : source).whole();
         if (branch.gamma) {
@@ -159,7 +205,7 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS> &place, const ls_op &op, 
             gamma = read(m.gamma);
             const ls_rows sum = {ls_row_at(branch.sum, row), n, 0, LS_F32};
             EACH_SPAN(s)
-            if (const unsigned first = first_column(own, s); saves_sum && first < n)
+            if (const unsigned first = first_column(own, s); saves_sum && leads && first < n)
                 store_eight(sum, 0, first, PLAIN ? first + PER_LANE : n, x.spans[s]);
         }
         normalize(sums[0]);
@@ -176,15 +222,21 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS> &place, const ls_op &op, 
             size = max(size, largest_magnitude(read_source(chunk).all()));
         q = ls_token_quantizer(max_of_warps(size, warps));
     }
+    if (spread) {
+        Eight one[] = {x.spans[0]};
+        EACH_SPAN(s) if (s == warp % CHUNK_SPANS) one[0] = x.spans[s];
+        return place.store(one, warp, q);
+    }
 #pragma unroll 1
     for (unsigned chunk = own;; x = read_source(chunk)) {
-        place.store(x, chunk, q);
+        place.store(x.spans, chunk * CHUNK_SPANS, q);
         if ((chunk += warps) >= chunks) break;
     }
 }
 
 // Takes over a row that is int8 already.
-template <ls_layout L> LS_DEVICE void take_codes(const InputPlace<L, MMA_TOKENS> &place, const ls_op &op, size_t row) {
+template <ls_layout L, bool ATOMS>
+LS_DEVICE void take_codes(const InputPlace<L, MMA_TOKENS, ATOMS> &place, const ls_op &op, size_t row) {
     constexpr unsigned BLOCK = ls_input_block(L);
     const unsigned n = op.src.width;
     const int8_t *codes = static_cast<const int8_t *>(ls_row_at(op.src, row));
@@ -194,7 +246,7 @@ template <ls_layout L> LS_DEVICE void take_codes(const InputPlace<L, MMA_TOKENS>
         const unsigned first = span * LS_SPAN + lane_id() * PER_LANE;
         float scale = *scales;
         if constexpr (BLOCK != 0) scale = ls_block_input_scale(scales[min(first, n - 1) / BLOCK]);
-        place.at(span).store(place.token, load_codes(codes + first, int(n - first)), scale);
+        place.store_codes(span, {load_codes(codes + first, int(n - first)), scale, scale});
     }
 }
 

@@ -1,6 +1,7 @@
 // The prefill matmul for quantized weights: dst[token][row] = weights[row] . input[token], on the int8 tensor cores.
 // In a GEMM's terms, M is the weights' rows, N the tokens and K the columns. matmul.cu sends a few tokens to few.cu
-// instead, which gives the same bits. 16-bit weights go to grid.cu, and F32 to floats.cu.
+// instead, which gives the same bits. F32 weights go to floats.cu, and 16-bit ones to pipeline.cuh. On Hopper
+// that also takes the quantized layouts whose span is one exact dot.
 //
 // Terms
 //   code      a quantized integer. A weight is about code * scale, and so is an input
@@ -36,12 +37,14 @@
 // codes stay unsigned, and `dots` starts from minus the sum of the input's codes, which takes their offset away.
 //
 // Order of sums (docs/numerics.md). An integer dot is exact, so only the steps in float have an order:
-//   a scale for each block    Q4_0, Q8_0, MXFP4...: block by block, dots = fma(float(dot) * x_scale, w_scale, dots)
-//   a scale for each span     K-quants: dots stays an integer, each block's dot times its integer sub-scale, and is
+//   on the grid               Q4_0, MXFP4, Q4_K, Q5_K: dots sums each block's dot times integer sub-scales, exactly
+//   a scale for each block    Q8_0, Q5_0, IQ4_NL...: block by block, dots = fma(float(dot) * x_scale, w_scale, dots)
+//   a scale for each span     Q6_K and the like: dots stays an integer, each block's dot times its integer sub-scale,
+//   and is
 //                             scaled once, at the span's end. TQ1_0 and TQ2_0 likewise, with no sub-scales
 //   a scale for each row      I2_S: one integer over all of K, so `acc` is an integer too
 // A format with minima adds, after each scaled term, the input codes' sum times x_scale times the minimum. Each span's
-// `dots` is then added to `acc`, in rising order of K. Ternary weights in the largest warp tile use wgmma on sm_90.
+// `dots` is then added to `acc`, in rising order of K.
 //
 // The epilogue (epilogue.cuh) goes from registers to global memory. It multiplies by the row scales of ternary weights
 // (and I2_S's token scale), applies any scale and bias for each row, and then stores, adds to the residual in dst,
@@ -56,7 +59,6 @@
 #include "backend/cuda/matmul/codes.cuh"
 #include "backend/cuda/matmul/epilogue.cuh"
 #include "backend/cuda/matmul/matmul.cuh"
-#include "backend/cuda/matmul/wgmma.cuh"
 #include "backend/cuda/runtime/mbarrier.cuh"
 
 // Two thread blocks fit an SM's registers: of 8 warps each, or of 4 with the largest warp tile.
@@ -79,93 +81,30 @@ struct Tiling {
 
 // ---- The main loop's step: one span ----
 
-// A span of ternary weights on Hopper's warpgroup instruction: four adjacent warps, each with panels of its own in
-// registers, multiply the same 64 tokens, which the tensor cores read straight from shared memory.
-//
-// Block-scaled weights stay on mma. They are bound by the two float operations that each block's dot needs, and mma can
-// start a dot at the bits of a float (DOT_ORIGIN), which converts it for nothing, whereas here that would be a third.
-constexpr unsigned WGMMA_GROUPS = 8;
-
-// How wgmma is told where block b of the tokens lies: its start, the step to the second 16 columns, and the step to the
-// next eight tokens, each in units of 16 bytes.
-template <ls_layout L> LS_DEVICE uint64_t describe_block(const InputSpan<L> *x, unsigned b) {
-    constexpr uint32_t ADDRESS_MASK = 0x3FFFF, COLUMN_STEP = MMA_TOKENS, TOKEN_STEP = sizeof *x / UNIT;
-    const uint32_t start = (shared_address(x->words) & ADDRESS_MASK) / UNIT | COLUMN_STEP << 16;
-    return uint64_t(TOKEN_STEP) << 32 | (start + b * unsigned(sizeof x->words[0] / UNIT));
-}
-
-// Starts d += a * b. The fragments are those of mma.
-template <typename Four> LS_DEVICE void start_wgmma(Four (&d)[WGMMA_GROUPS], uint4 a, uint64_t b) {
-#define FOUR(n) "+r"(d[n].x), "+r"(d[n].y), "+r"(d[n].z), "+r"(d[n].w)
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k32.s32.s8.s8 "
-                 "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"
-                 "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, {%32,%33,%34,%35}, %36, 1;"
-                 : FOUR(0), FOUR(1), FOUR(2), FOUR(3), FOUR(4), FOUR(5), FOUR(6), FOUR(7)
-                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b)
-                 : "memory");
-#undef FOUR
-}
-
-// Keeps the compiler from moving work on these registers past this place, while the tensor cores have them.
-template <typename Four, unsigned N> LS_DEVICE void pin(Four (&values)[N]) {
-    LS_UNROLL
-    for (Four &v : values) asm volatile("" : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w));
-}
-
-// A short span needs no care: past its end the input's codes are zeros.
-template <ls_layout L, unsigned PANELS, typename Meanwhile>
-LS_DEVICE void add_span_by_warpgroup(Dots<L> (&dots)[PANELS][WGMMA_GROUPS], const uint8_t *weights,
-                                     const InputSpan<L> *x, Meanwhile meanwhile) {
-    uint4 codes[PANELS][SPAN_BLOCKS];
-    LS_UNROLL
-    for (unsigned p = 0; p < PANELS; p++) pin(dots[p]);
-    LS_UNROLL
-    for (unsigned p = 0; p < PANELS; p++) {
-        LS_UNROLL
-        for (unsigned b = 0; b < SPAN_BLOCKS; b++) codes[p][b] = load_block<L>(weights + p * ls_span_bytes(L), b).codes;
-        pin(codes[p]);
-        fence_wgmma();
-        LS_UNROLL
-        for (unsigned b = 0; b < SPAN_BLOCKS; b++) start_wgmma(dots[p], codes[p][b], describe_block<L>(x, b));
-    }
-    commit_wgmma();
-    meanwhile();
-    await_wgmma<0>();
-    LS_UNROLL
-    for (unsigned p = 0; p < PANELS; p++) pin(dots[p]);
-}
-
 #define EACH_FRAGMENT(p, n)                                                                                            \
     LS_UNROLL                                                                                                          \
     for (unsigned p = 0; p < PANELS; p++) LS_UNROLL                                                                    \
     for (unsigned n = 0; n < GROUPS; n++)
 
-// Adds a stage's span to a warp's accumulators. `weights` and `x` are at the warp's first panel and group. It calls
-// `refill` once: first of all, or while wgmma runs. start_span, add_block and end_span are the layout's steps, in
-// codes.cuh.
-template <ls_layout L, unsigned PANELS, unsigned GROUPS, typename Refill>
-LS_DEVICE void add_span(Sums<L> (&acc)[PANELS][GROUPS], const uint8_t *weights, const InputSpan<L> *x, unsigned blocks,
-                        Refill refill) {
-    constexpr bool BY_WARPGROUP = HAS_WGMMA && ls_layout_is_ternary(L) && GROUPS == WGMMA_GROUPS;
+// Adds a stage's span to a warp's accumulators. `weights` and `x` are at the warp's first panel and group. start_span,
+// add_block and end_span are the layout's steps, in codes.cuh.
+template <ls_layout L, unsigned PANELS, unsigned GROUPS>
+LS_DEVICE void add_span(Sums<L> (&acc)[PANELS][GROUPS], const uint8_t *weights, const InputSpan<L> *x,
+                        unsigned blocks) {
     constexpr bool ONE_DOT = L == LS_LAYOUT_TERNARY; // for the whole row
-    if (!BY_WARPGROUP) refill();
     Dots<L> dots[PANELS][GROUPS];
     EACH_FRAGMENT (p, n) {
         dots[p][n] = start_span(x[n]);
         if constexpr (ONE_DOT) dots[p][n] = add_fours(dots[p][n], acc[p][n]);
     }
-    if constexpr (BY_WARPGROUP) {
-        add_span_by_warpgroup<L>(dots, weights, x, refill);
-    } else {
-        each_block<L, (PANELS > 1 ? 2 : SPAN_BLOCKS)>(blocks, [&](unsigned b) {
-            Block panels[PANELS];
-            LS_UNROLL
-            for (unsigned p = 0; p < PANELS; p++) panels[p] = load_block<L>(weights + p * ls_span_bytes(L), b);
-            LS_UNROLL
-            for (unsigned i = 0; i < PANELS * GROUPS; i++)
-                add_block(dots[i % PANELS][i / PANELS], panels[i % PANELS], x[i / PANELS], b);
-        });
-    }
+    each_block<L, (PANELS > 1 ? 2 : SPAN_BLOCKS)>(blocks, [&](unsigned b) {
+        Block panels[PANELS];
+        LS_UNROLL
+        for (unsigned p = 0; p < PANELS; p++) panels[p] = load_block<L>(weights + p * ls_span_bytes(L), b);
+        LS_UNROLL
+        for (unsigned i = 0; i < PANELS * GROUPS; i++)
+            add_block(dots[i % PANELS][i / PANELS], panels[i % PANELS], x[i / PANELS], b);
+    });
     EACH_FRAGMENT (p, n) {
         const Sums<L> sums = end_span(dots[p][n], load_span_end<L>(weights + p * ls_span_bytes(L)), x[n]);
         acc[p][n] = ONE_DOT ? sums : add_fours(acc[p][n], sums);
@@ -229,7 +168,7 @@ static __global__ void __launch_bounds__(MOST_TILE_WARPS / PANELS * WARP, 2)
         for (unsigned p = 0; p < PANELS; p++)
             if (warp * PANELS + p < panels)
                 barriers[stage].copy(weights_in(stage, warp * PANELS + p), next_weights + p * w.panel_bytes,
-                                     span_bytes<L>(blocks_of(span)));
+                                     span_bytes(L, blocks_of(span)));
         next_weights += ls_span_bytes(L);
     };
     const InputSpan<L> *next_input = input + first_group;
@@ -255,14 +194,13 @@ static __global__ void __launch_bounds__(MOST_TILE_WARPS / PANELS * WARP, 2)
     Sums<L> acc[PANELS][GROUPS] = {};
     unsigned stage = 0;
     for (unsigned span = 0, round = 0, previous = 0;;) {
-        const auto refill_previous = [&] {
-            if (span == 0 || span + tiling.stages > spans) return;
+        barriers[stage].wait(round);
+        if (span > 0 && span + tiling.stages <= spans) {
             __syncthreads();
             fetch_weights(previous, span - 1 + tiling.stages);
             fetch_inputs(previous);
-        };
-        barriers[stage].wait(round);
-        add_span<L>(acc, weights_in(stage, own_panel), inputs_in(stage) + own_group, blocks_of(span), refill_previous);
+        }
+        add_span<L>(acc, weights_in(stage, own_panel), inputs_in(stage) + own_group, blocks_of(span));
         if (++span == spans) break;
         previous = stage;
         if (++stage < tiling.stages) continue;
@@ -278,15 +216,12 @@ static __global__ void __launch_bounds__(MOST_TILE_WARPS / PANELS * WARP, 2)
 struct WarpTileCost {
     unsigned busy, alone;
 };
-constexpr WarpTileCost BLOCK_COSTS[] = {{500, 1000}, {1200, 1750}, {3100, 3900}},
-                       TERNARY_COSTS[] = {{380, 900}, {620, 1200}, {1250, 1700}};
+constexpr WarpTileCost WARP_TILE_COSTS[] = {{500, 1000}, {1200, 1750}, {3100, 3900}};
 constexpr unsigned SCHEDULERS = 4, BYTES_PER_CYCLE = 32; // for each multiprocessor
 
 // Fills in the rest of a tiling. Returns the cycles for a span on the busiest SM, or 0 if it cannot run.
 static inline size_t estimate_cycles(Tiling &t, const ls_cuda_pass *pass, const ls_matrix *w, size_t group_bytes) {
     const WarpTile warp_tile = WARP_TILES[t.warp_tile];
-    const bool ternary = ls_layout_is_ternary(w->layout);
-    if (ternary && warp_tile.groups == WGMMA_GROUPS && t.warps_m % WARPGROUP) return 0;
     const size_t panels = t.warps_m * warp_tile.panels, groups = t.warps_n * warp_tile.groups,
                  warps = t.warps_m * t.warps_n;
     const size_t weight_bytes = panels * ls_span_bytes(w->layout);
@@ -302,7 +237,7 @@ static inline size_t estimate_cycles(Tiling &t, const ls_cuda_pass *pass, const 
     t.stages = LS_MIN(LS_MIN(stages, MOST_STAGES), t.spans);
     t.shared_bytes = LS_MAX(t.stages * t.stage_bytes, halved ? 0 : half_shared(pass) + 2 * STATIC_SHARED);
 
-    const WarpTileCost cost = (ternary ? TERNARY_COSTS : BLOCK_COSTS)[t.warp_tile];
+    const WarpTileCost cost = WARP_TILE_COSTS[t.warp_tile];
     const auto together = [&](size_t thread_blocks) {
         return LS_MAX(LS_CEIL_DIV(thread_blocks * warps, SCHEDULERS) * cost.busy, cost.alone);
     };

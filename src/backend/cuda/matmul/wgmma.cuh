@@ -18,6 +18,11 @@ template <unsigned N> LS_DEVICE void pin(float4 (&values)[N]) {
     for (float4 &v : values) asm volatile("" : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w));
 }
 
+template <typename Four, unsigned N> LS_DEVICE void pin(Four (&values)[N]) {
+    LS_UNROLL
+    for (Four &v : values) asm volatile("" : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w));
+}
+
 // These do nothing where there is no wgmma. A warpgroup fences before it starts a batch, commits the batch, and later
 // waits until no more than PENDING batches are left.
 LS_DEVICE void fence_wgmma() {
@@ -44,34 +49,48 @@ LS_DEVICE uint32_t describe_atoms(const void *start) {
 }
 constexpr uint64_t SWIZZLED_ATOMS = uint64_t(1) << 62 | uint64_t(ATOM_CHUNKS) << 32;
 
-// Starts d += a * b, or d = a * b, for 64 rows by 16 columns of f16 and a number of groups of tokens.
-#define SUMS_OF_2(n)                                                                                                   \
-    "+f"(d[n].x), "+f"(d[n].y), "+f"(d[n].z), "+f"(d[n].w), "+f"(d[n + 1].x), "+f"(d[n + 1].y), "+f"(d[n + 1].z),      \
-        "+f"(d[n + 1].w)
-#define DEFINE_WGMMA(groups, tokens, sums, operands, adding, ...)                                                      \
+// Starts d += a * b, or d = a * b, for 64 rows by 32 bytes of columns and a number of groups of tokens. The operands
+// are f16 if the sums are floats, and otherwise int8. `a` is a descriptor or, as for mma, a fragment.
+#define SUMS_2(kind, n)                                                                                                \
+    kind(d[n].x), kind(d[n].y), kind(d[n].z), kind(d[n].w), kind(d[n + 1].x), kind(d[n + 1].y), kind(d[n + 1].z),      \
+        kind(d[n + 1].w)
+#define SUMS_4(kind, n) SUMS_2(kind, n), SUMS_2(kind, n + 2)
+#define SUMS_8(kind, n) SUMS_4(kind, n), SUMS_4(kind, n + 4)
+#define SUMS_16(kind, n) SUMS_8(kind, n), SUMS_8(kind, n + 8)
+#define NAMES_2 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define NAMES_4 NAMES_2 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_8 NAMES_4 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_16                                                                                                       \
+    NAMES_8 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"                                         \
+            ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define WGMMA(groups, kind, shape, adding, operands, ...)                                                              \
+    asm volatile("{\n\t.reg .pred adds;\n\tsetp.ne.b32 adds, " adding ", 0;\n\t"                                       \
+                 "wgmma.mma_async.sync.aligned." shape " {" NAMES_##groups "}, " operands ";\n}"                       \
+                 : SUMS_##groups(kind, 0)                                                                              \
+                 : "r"(int(adds)), "l"(SWIZZLED_ATOMS | b), __VA_ARGS__                                                \
+                 : "memory")
+#define DEFINE_WGMMA(groups, shape, adding, inputs, weights, fragment)                                                 \
     LS_DEVICE void start_wgmma(float4(&d)[groups], uint32_t a, uint32_t b, bool adds) {                                \
-        asm volatile("{\n\t.reg .pred adds;\n\tsetp.ne.b32 adds, " adding ", 0;\n\t"                                   \
-                     "wgmma.mma_async.sync.aligned.m64n" #tokens "k16.f32.f16.f16 {" sums "}, " operands               \
-                     ", adds, 1, 1, 0, 0;\n}"                                                                          \
-                     : __VA_ARGS__                                                                                     \
-                     : "l"(SWIZZLED_ATOMS | a), "l"(SWIZZLED_ATOMS | b), "r"(int(adds))                                \
-                     : "memory");                                                                                      \
+        WGMMA(groups, "+f", shape "k16.f32.f16.f16", adding, weights ", " inputs ", adds, 1, 1, 0, 0",                 \
+              "l"(SWIZZLED_ATOMS | a));                                                                                \
+    }                                                                                                                  \
+    LS_DEVICE void start_wgmma(float4(&d)[groups], uint4 a, uint32_t b, bool adds) {                                   \
+        WGMMA(groups, "+f", shape "k16.f32.f16.f16", adding, fragment ", " inputs ", adds, 1, 1, 0", "r"(a.x),         \
+              "r"(a.y), "r"(a.z), "r"(a.w));                                                                           \
+    }                                                                                                                  \
+    LS_DEVICE void start_wgmma(int4(&d)[groups], uint4 a, uint32_t b, bool adds) {                                     \
+        WGMMA(groups, "+r", shape "k32.s32.s8.s8", adding, fragment ", " inputs ", adds", "r"(a.x), "r"(a.y),          \
+              "r"(a.z), "r"(a.w));                                                                                     \
+    }                                                                                                                  \
+    LS_DEVICE void start_unsigned_wgmma(int4(&d)[groups], uint4 a, uint32_t b, bool adds) {                            \
+        WGMMA(groups, "+r", shape "k32.s32.u8.s8", adding, fragment ", " inputs ", adds", "r"(a.x), "r"(a.y),          \
+              "r"(a.z), "r"(a.w));                                                                                     \
     }
-DEFINE_WGMMA(2, 16, "%0,%1,%2,%3,%4,%5,%6,%7", "%8, %9", "%10", SUMS_OF_2(0))
-DEFINE_WGMMA(4, 32, "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15", "%16, %17", "%18", SUMS_OF_2(0),
-             SUMS_OF_2(2))
-DEFINE_WGMMA(8, 64,
-             "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,"
-             "%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31",
-             "%32, %33", "%34", SUMS_OF_2(0), SUMS_OF_2(2), SUMS_OF_2(4), SUMS_OF_2(6))
-DEFINE_WGMMA(16, 128,
-             "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,"
-             "%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,"
-             "%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,"
-             "%56,%57,%58,%59,%60,%61,%62,%63",
-             "%64, %65", "%66", SUMS_OF_2(0), SUMS_OF_2(2), SUMS_OF_2(4), SUMS_OF_2(6), SUMS_OF_2(8), SUMS_OF_2(10),
-             SUMS_OF_2(12), SUMS_OF_2(14))
+DEFINE_WGMMA(2, "m64n16", "%8", "%9", "%10", "{%10,%11,%12,%13}")
+DEFINE_WGMMA(4, "m64n32", "%16", "%17", "%18", "{%18,%19,%20,%21}")
+DEFINE_WGMMA(8, "m64n64", "%32", "%33", "%34", "{%34,%35,%36,%37}")
+DEFINE_WGMMA(16, "m64n128", "%64", "%65", "%66", "{%66,%67,%68,%69}")
 #undef DEFINE_WGMMA
-#undef SUMS_OF_2
+#undef WGMMA
 
 #endif

@@ -62,12 +62,16 @@ static inline size_t half_shared(const ls_cuda_pass *pass) {
 
 // For a kernel that is to share a multiprocessor with others, which it can only if all want the same division of its
 // memory between the cache and shared memory.
-template <typename... Parameters, typename... Arguments>
-static void launch_sharing(ls_cuda_pass *pass, void (*kernel)(Parameters...), dim3 grid, dim3 threads, size_t shared,
-                           Arguments... arguments) {
+template <typename... Parameters> static void prefer_shared_memory(ls_cuda_pass *pass, void (*kernel)(Parameters...)) {
     if (pass->error == cudaSuccess)
         pass->error = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
                                            cudaSharedmemCarveoutMaxShared);
+}
+
+template <typename... Parameters, typename... Arguments>
+static void launch_sharing(ls_cuda_pass *pass, void (*kernel)(Parameters...), dim3 grid, dim3 threads, size_t shared,
+                           Arguments... arguments) {
+    prefer_shared_memory(pass, kernel);
     launch(pass, kernel, grid, threads, shared, arguments...);
 }
 
@@ -119,6 +123,9 @@ LS_DEVICE void prefetch(const void *memory, unsigned bytes) {
         asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char *>(memory) + i));
 #endif
 }
+
+// Brings a sector into the first-level cache.
+LS_DEVICE void touch(const void *memory) { asm volatile("prefetch.global.L1 [%0];" ::"l"(memory)); }
 
 // A team of threads starts copying to shared memory. __pipeline_commit and __pipeline_wait_prior finish the copy.
 LS_DEVICE void copy_async(void *to, const void *from, unsigned bytes, unsigned thread, unsigned threads) {

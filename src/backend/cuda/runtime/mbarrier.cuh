@@ -27,11 +27,11 @@ struct SharedSpace {
 struct Mbarrier {
     uint64_t state;
 
-    // By one thread, with a barrier between this and any use.
-    __device__ __forceinline__ void open(unsigned feeding_warps) {
+    // By one thread, with a barrier between this and any use. With `by_lanes`, the warps call `arrive` instead.
+    __device__ __forceinline__ void open(unsigned feeding_warps, [[maybe_unused]] bool by_lanes = false) {
 #if __CUDA_ARCH__ >= 900
         asm volatile("mbarrier.init.shared.b64 [%0], %1;\n\tfence.proxy.async.shared::cta;" ::"r"(address()),
-                     "r"(feeding_warps)
+                     "r"(by_lanes ? feeding_warps * WARP : feeding_warps)
                      : "memory");
 #else
         asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(feeding_warps * WARP) : "memory");
@@ -55,7 +55,7 @@ struct Mbarrier {
 
     __device__ __forceinline__ void commit() {
 #if __CUDA_ARCH__ >= 900
-        if (is_elected()) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+        if (is_elected()) arrive();
 #else
         asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
 #endif
@@ -74,13 +74,18 @@ struct Mbarrier {
 #endif
     }
 
-    // In place of `commit`, where the barrier says that a warp has finished reading. It tells each block of the
-    // cluster.
+    __device__ __forceinline__ void arrive() {
+        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+    }
+
+    // In place of `commit`, where the barrier says that a warp has finished reading. It tells its own block or, if
+    // `cluster` is 2, both.
     __device__ __forceinline__ void release([[maybe_unused]] unsigned cluster) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
         __syncwarp();
         if (lane_id() < cluster)
-            asm volatile("{\n\t.reg .b32 place;\n\tmapa.shared::cluster.u32 place, %0, %1;\n\t"
+            asm volatile("{\n\t.reg .b32 place;\n\tmov.u32 place, %%cluster_ctarank;\n\txor.b32 place, place, %1;\n\t"
+                         "mapa.shared::cluster.u32 place, %0, place;\n\t"
                          "mbarrier.arrive.shared::cluster.b64 _, [place];\n}" ::"r"(address()),
                          "r"(lane_id())
                          : "memory");
@@ -88,7 +93,7 @@ struct Mbarrier {
         __syncwarp();
         commit();
 #else
-        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+        arrive();
 #endif
     }
 
@@ -108,6 +113,19 @@ struct Mbarrier {
                      "r"(round % 2)
                      : "memory");
 #undef TEST_PHASE
+    }
+
+    // The same for a wait that is likely to be long, and should leave the scheduler to other warps.
+    __device__ __forceinline__ void sleep(unsigned round) {
+#if __CUDA_ARCH__ >= 900
+        constexpr unsigned MOST_NANOSECONDS = 1000000;
+        asm volatile("{\n\t.reg .pred done;\nAGAIN:\n\tmbarrier.try_wait.parity.shared.b64 done, [%0], %1, %2;\n\t"
+                     "@!done bra AGAIN;\n}" ::"r"(address()),
+                     "r"(round % 2), "r"(MOST_NANOSECONDS)
+                     : "memory");
+#else
+        wait(round);
+#endif
     }
 
   private:
