@@ -32,6 +32,7 @@ class Weights:
     "q4_0", "q4_k" or "i2_s". `scales` multiply a ternary matrix: one, or one for each output.
     `device` is "cpu", "cuda:N" or a `torch.device`; by default, that of `data`.
     float16 and bfloat16 are held twice, unless `use` is "matmul" (for `linear` only) or "embedding".
+    "matmul" also rounds the scales of q4_0, mxfp4, q4_k and q5_k as a model does, for speed on CUDA.
     """
 
     def __init__(

@@ -160,6 +160,7 @@ LS_INLINE void read_span_as(weight_span *w, const ls_matrix *m, ls_layout l, siz
 
 static void read_span(weight_span *w, const ls_matrix *m, size_t row, size_t index) {
     w->columns = 0;
+    w->scales[LS_OF_SCALE][0] = 0;
 #define CASE(L)                                                                                                        \
     if (m->layout == (L)) read_span_as(w, m, L, row, index);
     LS_EACH_LAYOUT(CASE)
