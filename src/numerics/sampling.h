@@ -1,9 +1,13 @@
-/* The scalar maths of sampling (docs/numerics.md), for C, CUDA and GLSL. Probabilities are integers, so their sums
- * have no order. */
+/* The scalar maths of sampling (docs/numerics.md), for C, CUDA and GLSL. The filters sum integer weights and the draw
+ * is a maximum, so neither has an order. */
 #ifndef LS_NUMERICS_SAMPLING_H
 #define LS_NUMERICS_SAMPLING_H
 
 #include "numerics/maths.h"
+
+#ifndef LS_GLSL
+#include <assert.h>
+#endif
 
 /* A larger key is a larger logit. The zeros tie, and NaN counts as -infinity. */
 LS_INLINE uint32_t ls_logit_key(float logit) {
@@ -40,7 +44,88 @@ LS_INLINE uint64_t ls_sample_random(uint64_t seed, uint32_t choice, uint32_t pos
     return ls_random(ls_random(seed, choice), position);
 }
 
+/* ---- The draw is an exponential race (Gumbel-max): the largest probability / noise wins ----
+ *
+ * Tokens' noises are independent exponentials, made a block at a time. The least of a block's n is an exponential over
+ * n, it falls to a random token, the leader, and each other token has an exponential more. So one random number bounds
+ * the noise of a whole block, and few blocks need a closer look. */
+
+#define LS_NOISE_BLOCK 1024U
+
+/* Strictly between 0 and 1. A rare token wins only with a tiny noise, so this has 48 bits near 0. */
+LS_INLINE float ls_uniform(uint64_t bits) {
+    const float high = LS_CAST(float, LS_CAST(int32_t, bits >> 40));
+    const float low = LS_CAST(float, LS_CAST(int32_t, (bits >> 16 & 0xFFFFFF) | 1));
+    const float u = ls_fadd(ls_fmul(high, LS_POW2(-24)), ls_fmul(low, LS_POW2(-48)));
+    return LS_SELECT(u < 1, u, 0.99999994F);
+}
+
+/* -log(1 - u), which is at least u. The first term is what rounding took from 1 - u. */
+LS_INLINE float ls_exponential(float u) {
+    const float rest = ls_fsub(1.0F, u);
+    return ls_fsub(ls_fsub(u, ls_fsub(1.0F, rest)), ls_log(rest));
+}
+
+LS_STRUCT(ls_block_draw) {
+    uint32_t leader; /* an id, which may lie past the vocabulary's end */
+    float u;
+};
+
+/* Ids are under 2^31, so the blocks' random numbers follow the tokens'. */
+LS_INLINE ls_block_draw ls_draw_block(uint64_t random, uint32_t block) {
+    const uint64_t bits = ls_random(random, 0x80000000U + block);
+    const ls_block_draw draw = {block * LS_NOISE_BLOCK + LS_CAST(uint32_t, bits) % LS_NOISE_BLOCK, ls_uniform(bits)};
+    return draw;
+}
+
+LS_INLINE float ls_token_noise(uint64_t random, uint32_t id) {
+    const ls_block_draw block = ls_draw_block(random, id / LS_NOISE_BLOCK);
+    const float least = ls_fmul(ls_exponential(block.u), 1.0F / LS_NOISE_BLOCK);
+    const float more = ls_exponential(ls_uniform(ls_random(random, id)));
+    return ls_fadd(least, LS_SELECT(id == block.leader, 0.0F, more));
+}
+
+/* For a finite max_logit and a temperature above 0. */
+LS_STRUCT(ls_race) {
+    uint64_t random;
+    float max_logit, temperature, least_probability;
+};
+
+LS_INLINE ls_race ls_race_of(uint64_t random, uint64_t best_key, float temperature, uint32_t least_weight) {
+    const ls_race race = {random, ls_key_logit(best_key), temperature,
+                          ls_fmul(LS_CAST(float, LS_CAST(int32_t, least_weight)), LS_POW2(-30))};
+    return race;
+}
+
+/* 0 for a token that min-p drops. The winner is the token with the largest ls_token_key(score, id). */
+LS_INLINE float ls_race_score(ls_race race, float logit, uint32_t id) {
+    const float p = ls_token_probability(logit, race.max_logit, race.temperature);
+    return LS_SELECT(p >= race.least_probability, ls_fdiv_in_range(p, ls_token_noise(race.random, id)), 0.0F);
+}
+
+/* ---- Screening. These bounds only spare work, and are no part of the contract ---- */
+
+/* No token under this logit reaches `score` with that noise or more. A float's bits, as a fixed-point number, are up to
+ * 0.09 under its base-2 logarithm. The two margins are for rounding, and for a difference of logits that is flushed. */
+LS_INLINE float ls_least_logit(ls_race race, float score, float noise) {
+    const float needed = ls_fmul(score, noise);
+    const uint32_t p = ls_bits(LS_SELECT(needed > race.least_probability, needed, race.least_probability));
+    const float log_p = ls_fmul(LS_CAST(float, LS_CAST(int32_t, p - ls_bits(1.0F))), LS_LN2_HIGH / 8388608.0F);
+    const float distance = ls_fmul(ls_fsub(log_p, LS_POW2(-10)), race.temperature);
+    return ls_fsub(ls_fadd(race.max_logit, distance), LS_POW2(-125));
+}
+
+LS_INLINE float ls_least_noise(ls_block_draw block) { return ls_fmul(block.u, 1.0F / LS_NOISE_BLOCK); }
+
+/* Whether a token of that block may reach `score`. This takes no exp, log or division. */
+LS_INLINE bool ls_may_reach(ls_race race, float score, ls_block_draw block, float logit, uint32_t id) {
+    const float more = LS_SELECT(id == block.leader, 0.0F, ls_uniform(ls_random(race.random, id)));
+    return logit >= ls_least_logit(race, score, ls_fadd(ls_least_noise(block), more));
+}
+
 #ifndef LS_GLSL
+static_assert(LS_NOISE_BLOCK == LS_SAMPLING_BLOCK, "the back ends screen a block of noise by its largest logit");
+
 /* One token to sample. */
 typedef struct {
     uint64_t random;

@@ -1,6 +1,7 @@
 /* Sampling on every device, against its definition written with a sort, and against the float64 distribution. */
 #include "support/views.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 static ls_sampling settings(float temperature, uint32_t top_k, float top_p, float min_p) {
@@ -27,33 +28,45 @@ static int falling(const void *a, const void *b) {
     return (x < y) - (x > y);
 }
 
-/* Each token's weight once the filters have been applied. Returns their total. */
-static uint64_t filtered_weights(uint32_t *weights, const float *logits, size_t n, const ls_sample_args *draw) {
-    uint64_t *keys = check_memory(n * sizeof *keys), total = 0, passed = 0, kept = 0;
+/* Each token's probability over the best one's, or 0 if the filters drop it. */
+static float *filtered(const float *logits, size_t n, const ls_sample_args *draw) {
+    uint64_t *keys = check_memory(n * sizeof *keys), total = 0, passed = 0;
+    float *probabilities = check_memory(n * sizeof *probabilities);
     for (uint32_t id = 0; id < n; id++) keys[id] = ls_token_key(logits[id], id);
     qsort(keys, n, sizeof *keys, falling);
     for (size_t rank = 0; rank < n; rank++) {
         const uint32_t id = ls_key_token(keys[rank]);
-        weights[id] = draw->top_k && rank >= draw->top_k
-                          ? 0
-                          : ls_probability_weight(
-                                ls_token_probability(logits[id], logits[ls_key_token(keys[0])], draw->temperature));
-        total += weights[id];
+        probabilities[id] = draw->top_k && rank >= draw->top_k
+                                ? 0
+                                : ls_token_probability(logits[id], ls_key_logit(keys[0]), draw->temperature);
+        total += ls_probability_weight(probabilities[id]);
     }
     for (size_t rank = 0; rank < n; rank++) {
-        uint32_t *weight = &weights[ls_key_token(keys[rank])];
+        float *p = &probabilities[ls_key_token(keys[rank])];
         const bool past_top_p = draw->top_p && passed > ls_fraction_of(total, draw->top_p);
-        passed += *weight;
-        if (past_top_p || *weight < draw->least_weight) *weight = 0;
-        kept += *weight;
+        passed += ls_probability_weight(*p);
+        if (past_top_p || ls_probability_weight(*p) < draw->least_weight) *p = 0;
     }
-    return kept;
+    return probabilities;
 }
 
-static size_t defined_token(const uint32_t *weights, uint64_t total, uint64_t random) {
-    size_t id = 0;
-    for (uint64_t target = ls_fraction_of(total, random); target >= weights[id]; id++) target -= weights[id];
-    return id;
+/* With no screening. */
+static size_t defined_token(const float *probabilities, size_t n, uint64_t random) {
+    size_t winner = 0;
+    float best = 0;
+    for (uint32_t id = 0; id < n; id++) {
+        const float score = probabilities[id] > 0 ? probabilities[id] / ls_token_noise(random, id) : 0;
+        winner = score > best ? id : winner;
+        best = LS_MAX(score, best);
+    }
+    return winner;
+}
+
+static void check_draws(ls_target device, const float *logits, size_t n, ls_sampling sampling, size_t count) {
+    const ls_batch batch = draw_many(device, logits, n, sampling, count);
+    const float *probabilities = filtered(logits, n, &batch.samples[0]);
+    for (size_t d = 0; d < count; d++)
+        assert_int_equal(batch.sampled[d], defined_token(probabilities, n, batch.samples[d].random));
 }
 
 static void draws_follow_the_definition(void **state) {
@@ -72,26 +85,105 @@ static void draws_follow_the_definition(void **state) {
                          : id % 13 == 0 ? NAN
                          : id % 2       ? logits[id] * 15
                                         : roundf(logits[id] * 60) / 4;
-        const ls_batch batch = draw_many(device, logits, n, cases[i % LS_COUNT(cases)], 40);
-        uint32_t *weights = check_memory(n * sizeof *weights);
-        const uint64_t total = filtered_weights(weights, logits, n, &batch.samples[0]);
-        for (size_t d = 0; d < batch.sample_count; d++)
-            assert_int_equal(batch.sampled[d], defined_token(weights, total, batch.samples[d].random));
+        check_draws(device, logits, n, cases[i % LS_COUNT(cases)], n > 1000 ? 12 : 40);
     }
 }
 
-static void frequencies_match_the_softmax(void **state) {
-    enum { N = 12, DRAWS = 12000 };
-    const float *logits = check_floats(N, ORDINARY);
-    const ls_batch batch = draw_many(check_device(*state), logits, N, settings(0.5F, 0, 1, 0), DRAWS);
-    double counts[N] = {0}, total = 0, chi_squared = 0;
-    for (size_t d = 0; d < DRAWS; d++) counts[batch.sampled[d]]++;
-    for (size_t id = 0; id < N; id++) total += exp(logits[id] / 0.5);
-    for (size_t id = 0; id < N; id++) {
-        const double expected = DRAWS * exp(logits[id] / 0.5) / total;
-        chi_squared += pow(counts[id] - expected, 2) / expected;
+/* Where screening has least to go by, or its bounds would overflow, vanish or round away. */
+static void draws_follow_the_definition_at_the_extremes(void **state) {
+    enum { N = 5000, LEVELS = 7 };
+    const struct {
+        double middle, step;
+        float temperature;
+    } rows[] = {{0, 0, 1},         {0, 1, 1},           {0, FLT_MIN, FLT_MIN}, {9 * FLT_MIN, FLT_MIN / 4.0, FLT_MIN},
+                {-1e8F, 8, 1e-3F}, {0, 1e38F, FLT_MAX}, {1e7F, 1, 0.7F},       {-FLT_MAX, 0, 2}};
+    const ls_sampling cuts[] = {settings(1, 0, 1, 0), settings(1, 3, 1, 0), settings(1, 1500, 0.3F, 0),
+                                settings(1, 0, 0.02F, 0.5F)};
+    for (size_t i = 0; i < LS_COUNT(rows) * LS_COUNT(cuts); i++, check_release()) {
+        const size_t row = i / LS_COUNT(cuts);
+        float *logits = check_memory(N * sizeof *logits);
+        for (size_t id = 0; id < N; id++) {
+            const int level = (int)(check_random() % LEVELS) - LEVELS / 2;
+            logits[id] = (float)(rows[row].middle + rows[row].step * level);
+        }
+        ls_sampling sampling = cuts[i % LS_COUNT(cuts)];
+        sampling.temperature = rows[row].temperature;
+        check_draws(check_device(*state), logits, N, sampling, 12);
     }
-    assert_near(chi_squared, 0, 31.3); /* exceeded once in 1,000 seeds */
+}
+
+/* ---- The distribution ---- */
+
+static void the_noise_is_exponential_at_every_size(void **state) {
+    (void)state;
+    assert_true(ls_uniform(0) == 0x1p-48F && ls_uniform(UINT64_MAX) < 1);
+    for (size_t i = 0; i < 100000; i++) {
+        const uint64_t bits = check_random() >> i % 48;
+        const float u = ls_uniform(i % 5 ? bits : ~bits);
+        assert_near(u, (double)(i % 5 ? bits : ~bits) * 0x1p-64, 0x1p-24 * u + 0x1p-48);
+        assert_near(ls_exponential(u), -log1p(-(double)u), 0x1p-22 * -log1p(-(double)u));
+    }
+}
+
+/* Against the float64 softmax, with token `id` in the class classes[id], of 12. */
+enum { CLASSES = 12 };
+
+static void check_frequencies(const ls_batch *batch, const float *logits, const uint8_t *classes, size_t n) {
+    double counts[CLASSES] = {0}, shares[CLASSES] = {0}, total = 0, chi_squared = 0;
+    for (size_t d = 0; d < batch->sample_count; d++) counts[classes[batch->sampled[d]]]++;
+    for (size_t id = 0; id < n; id++) shares[classes[id]] += exp(logits[id] / 0.5);
+    for (size_t c = 0; c < CLASSES; c++) total += shares[c];
+    for (size_t c = 0; c < CLASSES; c++) {
+        const double expected = (double)batch->sample_count * shares[c] / total;
+        chi_squared += pow(counts[c] - expected, 2) / expected;
+    }
+    assert_near(chi_squared, 0, 37.4); /* exceeded once in 10,000 seeds */
+}
+
+static void frequencies_match_the_softmax(void **state) {
+    const float *logits = check_floats(CLASSES, ORDINARY);
+    const ls_batch batch = draw_many(check_device(*state), logits, CLASSES, settings(0.5F, 0, 1, 0), 12000);
+    check_frequencies(&batch, logits, (const uint8_t[]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}, CLASSES);
+}
+
+/* Each class has some 2.6 times the tokens of the last, each a quarter as likely, down to 2^-22. The ids are
+ * shuffled over whole blocks and a short one, and neither they nor the last draw may matter. */
+static void frequencies_match_in_the_tails(void **state) {
+    enum { N = 45000, DRAWS = 60000 };
+    float *logits = check_memory(N * sizeof *logits);
+    uint8_t *classes = check_memory(N);
+    for (size_t i = 0; i < N; i++) {
+        const size_t id = i * 7919 % N;
+        classes[id] = (uint8_t)(log(2.5 * (double)i + 1) * 1.03);
+        logits[id] = (float)(-classes[id] * log(2));
+    }
+    const ls_batch batch = draw_many(check_device(*state), logits, N, settings(0.5F, 0, 1, 0), DRAWS);
+    check_frequencies(&batch, logits, classes, N);
+    for (size_t id = 0; id < N; id++) classes[id] = (uint8_t)(id * CLASSES / N);
+    check_frequencies(&batch, logits, classes, N);
+
+    double repeats = 0, sum = 0, squares = 0;
+    for (size_t d = 1; d < DRAWS; d++) repeats += batch.sampled[d] == batch.sampled[d - 1];
+    for (size_t id = 0; id < N; id++) sum += exp(2.0 * logits[id]), squares += exp(4.0 * logits[id]);
+    const double expected = DRAWS * squares / (sum * sum);
+    assert_near(repeats, expected, 5 * sqrt(expected));
+}
+
+/* Two distributions that share the noise agree with a chance of (1 - d) / (1 + d) or more, where d is their total
+ * variation distance. No coupling passes 1 - d. The draft's vocabulary is padded differently. */
+static void a_draft_model_agrees_with_its_target(void **state) {
+    enum { N = 3000, PADDED = 3200, DRAWS = 2000 };
+    float *target = check_floats(N, ORDINARY), *draft = check_floats(PADDED, ORDINARY);
+    double target_sum = 0, draft_sum = 0, distance = 0, agreed = 0;
+    for (size_t id = 0; id < PADDED; id++) draft[id] = id < N ? (target[id] *= 4) + draft[id] / 2 : -INFINITY;
+    for (size_t id = 0; id < N; id++) target_sum += exp((double)target[id]), draft_sum += exp((double)draft[id]);
+    for (size_t id = 0; id < N; id++)
+        distance += fabs(exp((double)target[id]) / target_sum - exp((double)draft[id]) / draft_sum) / 2;
+    const ls_sampling sampling = settings(1, 0, 1, 0);
+    const ls_batch first = draw_many(check_device(*state), target, N, sampling, DRAWS),
+                   second = draw_many(check_device(*state), draft, PADDED, sampling, DRAWS);
+    for (size_t d = 0; d < DRAWS; d++) agreed += first.sampled[d] == second.sampled[d];
+    assert_true(distance < 0.2 && agreed / DRAWS > (1 - distance) / (1 + distance));
 }
 
 static void the_greedy_token_is_the_first_largest(void **state) {
@@ -140,11 +232,9 @@ static void each_row_draws_with_its_own_choice_and_position(void **state) {
         assert_ok(ls_sample(&queue, &tokens, &logits, &sampling, 7, &positions, &err));
 
         const float *got = check_read(&queue, tokens), *values = check_read(&queue, logits);
-        uint32_t *weights = check_memory(n * sizeof *weights);
         for (size_t r = 0; r < rows; r++, sampling.choice++) {
             const ls_sample_args draw = ls_sampling_args(&sampling, 7 + (uint32_t)offsets[r]);
-            const uint64_t total = filtered_weights(weights, values + r * n, n, &draw);
-            assert_int_equal(got[r], defined_token(weights, total, draw.random));
+            assert_int_equal(got[r], defined_token(filtered(values + r * n, n, &draw), n, draw.random));
         }
     }
 }
@@ -198,7 +288,11 @@ static void the_sampling_softmax_equals_the_portable(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ON_ALL_DEVICES(draws_follow_the_definition),
+        ON_ALL_DEVICES(draws_follow_the_definition_at_the_extremes),
+        cmocka_unit_test(the_noise_is_exponential_at_every_size),
         ON_ALL_DEVICES(frequencies_match_the_softmax),
+        ON_DEVICE(frequencies_match_in_the_tails, "cpu"),
+        ON_DEVICE(a_draft_model_agrees_with_its_target, "cpu"),
         ON_ALL_DEVICES(the_greedy_token_is_the_first_largest),
         ON_ALL_DEVICES(each_row_draws_with_its_own_choice_and_position),
         ON_ALL_DEVICES(the_sampling_softmax_matches_float64),

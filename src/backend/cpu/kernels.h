@@ -216,6 +216,9 @@ typedef struct {
     /* The id with the largest ls_token_key. */
     size_t (*argmax)(const float *logits, size_t n);
     void (*probabilities)(float *y, const float *logits, size_t n, float top, float temperature); /* y may be logits */
+    /* Of the logits above `limit`, in up to a block: their places, in rising order; and their total weight. */
+    size_t (*list_above)(uint32_t *places, const float *logits, size_t n, float limit);
+    uint64_t (*weight_above)(const float *logits, size_t n, float limit, float top, float temperature);
 } ls_cpu_kernels;
 
 extern const ls_cpu_kernels ls_kernels_portable, ls_kernels_avx2, ls_kernels_avxvnni, ls_kernels_avx512,

@@ -381,6 +381,20 @@ static void probabilities(float *y, const float *logits, size_t n, float top, fl
     for (size_t i = 0; i < n; i++) y[i] = ls_token_probability(logits[i], top, temperature);
 }
 
+static size_t list_above(uint32_t *places, const float *logits, size_t n, float limit) {
+    size_t count = 0;
+    for (uint32_t i = 0; i < n; i++)
+        if (logits[i] > limit) places[count++] = i;
+    return count;
+}
+
+static uint64_t weight_above(const float *logits, size_t n, float limit, float top, float temperature) {
+    uint64_t total = 0;
+    for (size_t i = 0; i < n; i++)
+        if (logits[i] > limit) total += ls_probability_weight(ls_token_probability(logits[i], top, temperature));
+    return total;
+}
+
 const ls_cpu_kernels ls_kernels_portable = {
     .widen = widen,
     .narrow = narrow,
@@ -410,4 +424,6 @@ const ls_cpu_kernels ls_kernels_portable = {
     .finish = ls_finish_query,
     .argmax = argmax,
     .probabilities = probabilities,
+    .list_above = list_above,
+    .weight_above = weight_above,
 };

@@ -86,22 +86,9 @@ float LS_ISA(ls_sum_of_squares)(const float *x, size_t n) {
 
 LS_INLINE const float *f32_row(const ls_rows *rows, size_t r) { return (const float *)rows->data + r * rows->stride; }
 
-LS_INLINE float largest(const float *x, size_t n) {
-    enum { CHAINS = 4 };
-    const ls_vf lowest = ls_vf_splat(-INFINITY);
-    ls_vf tops[CHAINS] = {lowest, lowest, lowest, lowest};
-    for (; n >= CHAINS * LS_LANES; n -= CHAINS * LS_LANES) {
-        LS_UNROLL
-        for (size_t c = 0; c < CHAINS; c++, x += LS_LANES) tops[c] = ls_vf_max(ls_vf_load(x, LS_LANES), tops[c]);
-    }
-    ls_vf top = ls_vf_max(ls_vf_max(tops[0], tops[1]), ls_vf_max(tops[2], tops[3]));
-    LS_EACH_VECTOR(n, top = ls_vf_max(ls_vf_select(ls_mask_first(left), ls_vf_load(x + i, left), lowest), top));
-    return ls_vf_largest(top);
-}
-
 static void softmax_summaries(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows) {
     const size_t n = values->width;
-    for (size_t r = 0; r < rows; r++) out[r] = (ls_summary){.origin = largest(f32_row(values, r), n)};
+    for (size_t r = 0; r < rows; r++) out[r] = (ls_summary){.origin = ls_largest(f32_row(values, r), n)};
     for (size_t r = 0; r < rows; r++) {
         const float *x = f32_row(values, r);
         float *e = (float *)f32_row(exps, r);

@@ -186,26 +186,6 @@ static float quantize_value(int16_t *codes, const float *x, size_t n) {
     return q.scale;
 }
 
-static size_t argmax(const float *logits, size_t n) {
-    const ls_vf lowest = ls_vf_splat(-INFINITY);
-    ls_vf tops = lowest;
-    LS_EACH_VECTOR(n, tops = ls_vf_max(ls_vf_select(ls_mask_first(left), ls_vf_load(logits + i, left), lowest), tops));
-    const float top = ls_vf_largest(tops);
-    if (top == -INFINITY) return 0;
-    size_t best = 0;
-    while (n - best > LS_LANES && ls_vf_largest(ls_vf_max(ls_vf_load(logits + best, LS_LANES), lowest)) != top)
-        best += LS_LANES;
-    while (logits[best] != top) best++;
-    return best;
-}
-
-static void probabilities(float *y, const float *logits, size_t n, float top, float temperature) {
-    for (size_t i = 0; i < n; i += LS_LANES) {
-        const ls_vf x = ls_vf_div(ls_vf_sub(ls_vf_load(logits + i, n - i), ls_vf_splat(top)), ls_vf_splat(temperature));
-        ls_vf_store(y + i, n - i, ls_vf_max(ls_vf_exp(x), ls_vf_splat(0)));
-    }
-}
-
 const ls_cpu_kernels LS_ISA(ls_kernels) = {
     .widen = widen,
     .narrow = narrow,
@@ -234,6 +214,8 @@ const ls_cpu_kernels LS_ISA(ls_kernels) = {
     .attend = LS_ISA(ls_attend),
     .accumulate = LS_ISA(ls_accumulate),
     .finish = ls_finish_query,
-    .argmax = argmax,
-    .probabilities = probabilities,
+    .argmax = LS_ISA(ls_argmax),
+    .probabilities = LS_ISA(ls_probabilities),
+    .list_above = LS_ISA(ls_list_above),
+    .weight_above = LS_ISA(ls_weight_above),
 };

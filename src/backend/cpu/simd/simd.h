@@ -6,6 +6,7 @@
  * - ls_vf_evens(a, b) and ls_vf_odds take every other one of the 32 lanes; ls_vf_zip_low and _high undo that.
  * - ls_vf_sum_by_pairs adds neighbours first. ls_vf_largest takes lanes that hold no NaN, and gives a zero as +0.
  * - ls_vf_sum_of_halves adds the upper eight lanes to the lower, and then goes by pairs.
+ * - ls_mask_bits has bit i set for a true lane i.
  * - ls_vf_times_power(a, n, shifted) is a * 2^n, given the small integer n and also n + LS_MAGIC.
  * - ls_vf_stream and ls_vh_stream store a whole aligned vector around the cache.
  * - ls_vf_load_part(p, n) gives the first n lanes and then zeros. Nothing past them is read.
@@ -147,6 +148,20 @@ LS_INLINE void ls_vf_store_as(void *array, ls_type type, size_t i, size_t n, ls_
         }                                                                                                              \
     } while (0)
 
+/* NaNs are passed over. */
+LS_INLINE float ls_largest(const float *x, size_t n) {
+    enum { CHAINS = 4 };
+    const ls_vf lowest = ls_vf_splat(-INFINITY);
+    ls_vf tops[CHAINS] = {lowest, lowest, lowest, lowest};
+    for (; n >= CHAINS * LS_LANES; n -= CHAINS * LS_LANES) {
+        LS_UNROLL
+        for (size_t c = 0; c < CHAINS; c++, x += LS_LANES) tops[c] = ls_vf_max(ls_vf_load(x, LS_LANES), tops[c]);
+    }
+    ls_vf top = ls_vf_max(ls_vf_max(tops[0], tops[1]), ls_vf_max(tops[2], tops[3]));
+    LS_EACH_VECTOR(n, top = ls_vf_max(ls_vf_select(ls_mask_first(left), ls_vf_load(x + i, left), lowest), top));
+    return ls_vf_largest(top);
+}
+
 /* ls_exp and ls_quantize, lane by lane. */
 LS_INLINE ls_vf ls_vf_exp(ls_vf x) {
     const ls_vf shifted = ls_vf_fma(x, ls_vf_splat(LS_LOG2_E), ls_vf_splat(LS_MAGIC));
@@ -170,6 +185,10 @@ void LS_ISA(ls_summarize)(ls_summary *out, const ls_rows *exps, const ls_rows *v
 void LS_ISA(ls_emit)(const ls_emission *emission, size_t rows);
 float LS_ISA(ls_sum)(const float *x, size_t n);
 float LS_ISA(ls_sum_of_squares)(const float *x, size_t n);
+size_t LS_ISA(ls_argmax)(const float *logits, size_t n);
+void LS_ISA(ls_probabilities)(float *y, const float *logits, size_t n, float top, float temperature);
+size_t LS_ISA(ls_list_above)(uint32_t *places, const float *logits, size_t n, float limit);
+uint64_t LS_ISA(ls_weight_above)(const float *logits, size_t n, float limit, float top, float temperature);
 ls_matmul_fn LS_ISA(ls_matmul);
 ls_recur_fn LS_ISA(ls_recur);
 void LS_ISA(ls_attend)(ls_partial *out, const ls_query *queries, size_t count, const ls_chunk_visit *visit);

@@ -20,6 +20,10 @@ LS_DEVICE void add_atomically(uint64_t *sum, uint64_t term) {
     atomicAdd(reinterpret_cast<unsigned long long *>(sum), static_cast<unsigned long long>(term));
 }
 
+LS_DEVICE void raise_atomically(uint64_t *largest, uint64_t key) {
+    atomicMax(reinterpret_cast<unsigned long long *>(largest), static_cast<unsigned long long>(key));
+}
+
 LS_DEVICE uint64_t warp_sum(uint64_t x) {
     return reduce_lanes(x, WARP, [](uint64_t a, uint64_t b) { return a + b; });
 }
@@ -122,6 +126,7 @@ LS_DEVICE Scanned block_sums(uint64_t x) {
 struct alignas(16) Candidate {
     uint64_t key;
     uint32_t weight;
+    float score; // 0 if it cannot win
 };
 
 // The tokens of a list that are still in the running.

@@ -4,24 +4,33 @@
 //   greedy_kernel         a warp to a row: the best of those, which is all that temperature 0 needs
 //   probabilities_kernel  a warp to a block: the public sampling softmax
 //   tally_kernel          256 threads to a block: a histogram, which narrows top-k and top-p down to a few bins
-//   candidates_kernel     likewise: lists the tokens in those bins, and sums the weights of the others that pass
-//   pick_kernel           256 threads to a row: finds the cuts in the list by radix selection, and samples
+//   race_kernel           likewise: scores the few tokens that may win, and lists all the tokens in those bins
+//   pick_kernel           256 threads to a row: if a listed token leads, finds the cuts in the list by radix selection
 //
-// Weights are integers, so their sums have no order. The last three kernels run once for a token, by when the model's
-// weights have pushed their code out of every cache. So they are short, with only four logits to a thread.
+// The last three kernels run once for a token, by when the model's weights have pushed their code out of every cache.
+// So they are short, with only four logits to a thread.
 #include "backend/cuda/norm/tile.cuh"
 #include "backend/cuda/sample/cuts.cuh"
 
 constexpr unsigned BLOCK = LS_SAMPLING_BLOCK;
 
+// A token's rank in the race is ls_token_key(score, id).
+struct alignas(16) Standings {
+    uint64_t first_sure,
+        first_listed; // the largest ranks among the tokens that pass the cuts, and among those in doubt
+    unsigned listed;
+};
+
 // A row's scratch memory.
 struct RowState {
     Histogram *histogram;
+    Standings *standings;
     Candidate *list;
-    unsigned *listed;
-    uint64_t *best, *totals; // of each block
+    uint64_t *best; // of each block
 
-    LS_INLINE size_t bytes(size_t n) { return sizeof(Histogram) + (n + 1 + LS_CEIL_DIV(n, BLOCK)) * sizeof(Candidate); }
+    LS_INLINE size_t bytes(size_t n) {
+        return sizeof(Histogram) + sizeof(Standings) + (n + LS_CEIL_DIV(n, 2 * BLOCK)) * sizeof(Candidate);
+    }
 };
 
 // The rows are taken in batches, which bounds the scratch memory. The grid's y is the row.
@@ -35,9 +44,14 @@ struct SampleJob {
     __device__ ls_sample_args sample() const { return ls_sample_args_of(&op.sample, samples, first + blockIdx.y); }
     __device__ RowState state() const {
         Histogram *histogram = reinterpret_cast<Histogram *>(scratch + blockIdx.y * RowState::bytes(width));
-        Candidate *list = reinterpret_cast<Candidate *>(histogram + 1);
-        uint64_t *best = reinterpret_cast<uint64_t *>(list + width + 1);
-        return {histogram, list, reinterpret_cast<unsigned *>(list + width), best, best + blocks};
+        Standings *standings = reinterpret_cast<Standings *>(histogram + 1);
+        Candidate *list = reinterpret_cast<Candidate *>(standings + 1);
+        return {histogram, standings, list, reinterpret_cast<uint64_t *>(list + width)};
+    }
+
+    // By any one thread.
+    __device__ float logit(const ls_sample_args &sample, unsigned id) const {
+        return id < width ? get_float(ls_row_at(op.src, sample.output), op.src.type, id) : -INFINITY;
     }
 
     // By a warp, once each block's best is known.
@@ -89,7 +103,7 @@ static __global__ void best_kernel(const __grid_constant__ SampleJob job) {
     place = __reduce_min_sync(ALL_LANES, place);
     if (lane_id() == 0) job.state().best[block] = ls_token_key(top, block * BLOCK + place);
     if (block != 0) return;
-    if (lane_id() == 0) *job.state().listed = 0;
+    if (lane_id() == 0) *job.state().standings = {};
     job.state().histogram->clear();
 }
 
@@ -121,7 +135,7 @@ static __global__ void greedy_kernel(const __grid_constant__ SampleJob job) {
 
 // ---- With a temperature ----
 
-constexpr unsigned RUN = BLOCK / THREADS;
+constexpr unsigned RUN = BLOCK / THREADS, RACING_PER_SM = 4;
 
 #define EACH_OF_RUN(i)                                                                                                 \
     LS_UNROLL                                                                                                          \
@@ -131,24 +145,16 @@ constexpr unsigned RUN = BLOCK / THREADS;
 struct TokenRun {
     unsigned first;
     float logits[RUN];
-    uint32_t weights[RUN];
-    unsigned bins[RUN];
 
     __device__ __forceinline__ TokenRun(const SampleJob &job, const ls_sample_args &sample, unsigned block)
         : first(block * BLOCK + threadIdx.x * RUN) {
-        const void *row = ls_row_at(job.op.src, sample.output);
-        EACH_OF_RUN(i) logits[i] = first + i < job.width ? get_float(row, job.op.src.type, first + i) : -INFINITY;
+        EACH_OF_RUN(i) logits[i] = job.logit(sample, first + i);
     }
-
-    __device__ __forceinline__ void find_weights(uint64_t best, float temperature) {
-        EACH_OF_RUN(i) {
-            weights[i] = ls_probability_weight(ls_token_probability(logits[i], ls_key_logit(best), temperature));
-            bins[i] = bin_of(logits[i], ls_key_logit(best), temperature);
-        }
-    }
-
-    __device__ __forceinline__ uint64_t key(unsigned i) const { return ls_token_key(logits[i], first + i); }
 };
+
+LS_DEVICE uint32_t weight_of(float logit, float top, float temperature) {
+    return ls_probability_weight(ls_token_probability(logit, top, temperature));
+}
 
 // A block tallies its tokens in shared memory first. Two halves of a weight are added apart there, because 32-bit
 // atomics are the quick ones.
@@ -162,47 +168,97 @@ static __global__ void tally_kernel(const __grid_constant__ SampleJob job) {
     __syncthreads();
     await_previous_kernel();
     if (!ls_sample_has_cuts(&sample)) return;
-    TokenRun tokens(job, sample, blockIdx.x);
-    tokens.find_weights(job.best_key(), sample.temperature);
+    const TokenRun tokens(job, sample, blockIdx.x);
+    const float top = ls_key_logit(job.best_key());
     EACH_OF_RUN(i) {
-        if (tokens.weights[i] == 0) continue;
-        atomicAdd(counts + tokens.bins[i], 1);
-        atomicAdd(lows + tokens.bins[i], tokens.weights[i] % (1U << HALF_BITS));
-        atomicAdd(highs + tokens.bins[i], tokens.weights[i] >> HALF_BITS);
+        const uint32_t weight = weight_of(tokens.logits[i], top, sample.temperature);
+        const unsigned bin = bin_of(tokens.logits[i], top, sample.temperature);
+        if (weight == 0) continue;
+        atomicAdd(counts + bin, 1);
+        atomicAdd(lows + bin, weight % (1U << HALF_BITS));
+        atomicAdd(highs + bin, weight >> HALF_BITS);
     }
     __syncthreads();
     if (counts[own]) job.state().histogram->add(own, counts[own], (uint64_t(highs[own]) << HALF_BITS) + lows[own]);
 }
 
-static __global__ void candidates_kernel(const __grid_constant__ SampleJob job) {
+static __device__ __noinline__ float token_score(ls_race race, float logit, unsigned id) {
+    return ls_race_score(race, logit, id);
+}
+
+// What all of a row's threads know of its race.
+struct RowRace {
+    ls_race race;
+    CutBins bins;
+    unsigned best_id;
+    float pace; // a score that some token which passes the cuts has
+
+    __device__ __forceinline__ unsigned bin(float logit) const {
+        return bins.first < BINS ? bin_of(logit, race.max_logit, race.temperature) : 0;
+    }
+};
+
+LS_DEVICE void race_tokens(const RowState &state, const RowRace &row, const TokenRun &tokens, ls_block_draw block,
+                           float least_logit) {
+    const ls_race &race = row.race;
+    Standings &standings = *state.standings;
+    float scores[RUN];
+    uint32_t weights[RUN];
+    unsigned listed = 0; // a bit for each
+    EACH_OF_RUN(i) {
+        const float logit = tokens.logits[i];
+        const unsigned id = tokens.first + i, bin = row.bin(logit);
+        const bool in_doubt = bin >= row.bins.first;
+        if (bin > row.bins.last) continue;
+        const bool hopeful = logit >= least_logit && ls_may_reach(race, row.pace, block, logit, id);
+        scores[i] = hopeful ? token_score(race, logit, id) : 0;
+        if (scores[i] >= row.pace)
+            raise_atomically(in_doubt && id != row.best_id ? &standings.first_listed : &standings.first_sure,
+                             ls_token_key(scores[i], id));
+        if (in_doubt && (weights[i] = weight_of(logit, race.max_logit, race.temperature))) listed |= 1U << i;
+    }
+    Candidate *place = state.list + (listed ? atomicAdd(&standings.listed, __popc(listed)) : 0);
+    EACH_OF_RUN(i)
+    if (listed >> i & 1) *place++ = {ls_token_key(tokens.logits[i], tokens.first + i), weights[i], scores[i]};
+}
+
+// The best token and the leaders of the first blocks set the pace. With many rows, the threads then take several
+// blocks.
+static __global__ void __launch_bounds__(THREADS, RACING_PER_SM) race_kernel(const __grid_constant__ SampleJob job) {
     const ls_sample_args sample = job.sample();
     const RowState state = job.state();
+    unsigned pacer = ls_draw_block(sample.random, threadIdx.x - 1).leader;
     await_previous_kernel();
     if (sample.temperature == 0) return;
     TokenRun tokens(job, sample, blockIdx.x);
+    float pacer_logit = job.logit(sample, pacer);
     const uint64_t best = job.best_key();
-    const CutBins bins = state.histogram->cut_bins(sample);
-    tokens.find_weights(best, sample.temperature);
-    uint64_t total = 0;
-    unsigned listed = 0; // a bit for each
-    EACH_OF_RUN(i) {
-        if (tokens.bins[i] < bins.first && tokens.weights[i] >= sample.least_weight) total += tokens.weights[i];
-        listed |= unsigned(bins.first <= tokens.bins[i] && tokens.bins[i] <= bins.last && tokens.weights[i]) << i;
+    if (ls_best_token(best) == LS_NO_TOKEN) return;
+    RowRace row = {ls_race_of(sample.random, best, sample.temperature, sample.least_weight),
+                   state.histogram->cut_bins(sample), ls_key_token(best), 0};
+    if (threadIdx.x == 0 && blockIdx.x == 0) state.histogram->cuts = row.bins;
+
+    if (threadIdx.x == 0) pacer = row.best_id, pacer_logit = row.race.max_logit;
+    const bool paces = threadIdx.x == 0 || (pacer_logit > -INFINITY && row.bin(pacer_logit) < row.bins.first);
+    row.pace = ls_from_bits(block_max(paces ? ls_bits(token_score(row.race, pacer_logit, pacer)) : 0));
+
+    for (unsigned b = blockIdx.x; b < job.blocks; b += gridDim.x) {
+        const ls_block_draw block = ls_draw_block(sample.random, b);
+        const float top = ls_key_logit(state.best[b]),
+                    least = ls_least_logit(row.race, row.pace, ls_least_noise(block));
+        if (row.bins.first < BINS ? row.bin(top) > row.bins.last : top < least) continue;
+        if (b != blockIdx.x) tokens = TokenRun(job, sample, b);
+        race_tokens(state, row, tokens, block, least);
     }
-    Candidate *place = state.list + (listed ? atomicAdd(state.listed, __popc(listed)) : 0);
-    total = block_sums(total).all;
-    if (threadIdx.x == 0) state.totals[blockIdx.x] = total;
-    if (threadIdx.x == 0 && blockIdx.x == 0) state.histogram->cuts = bins;
-    EACH_OF_RUN(i)
-    if (listed >> i & 1) *place++ = {tokens.key(i), tokens.weights[i]};
 }
 
-// Adds the listed tokens that pass the cuts to their blocks' totals, and gives the least key that passes.
-LS_DEVICE uint64_t apply_cuts(const RowState &state, const ls_sample_args &sample) {
+// The largest rank, given that of the sure tokens, once the listed ones have been cut.
+LS_DEVICE uint64_t settle_doubts(const RowState &state, const ls_sample_args &sample, const Standings &standings) {
+    __shared__ uint64_t first;
     const CutBins bins = state.histogram->cuts;
-    if (bins.first == BINS) return 0;
-    CandidateList candidates = {state.list, *state.listed, 0};
+    CandidateList candidates = {state.list, standings.listed, 0};
     uint64_t total = bins.all_weight;
+    if (threadIdx.x == 0) first = standings.first_sure;
     if (bins.limits_count) {
         candidates.least_key = candidates.find_cut(sample.top_k - bins.count_above, false);
         if (sample.top_p) total = bins.weight_above + candidates.total_weight();
@@ -210,64 +266,21 @@ LS_DEVICE uint64_t apply_cuts(const RowState &state, const ls_sample_args &sampl
     if (sample.top_p)
         candidates.least_key = candidates.find_cut(ls_fraction_of(total, sample.top_p) + 1 - bins.weight_above, true);
     candidates.each([&](Candidate c) {
-        if (c.weight >= sample.least_weight) add_atomically(state.totals + ls_key_token(c.key) / BLOCK, c.weight);
+        if (c.score > 0) raise_atomically(&first, ls_token_key(c.score, ls_key_token(c.key)));
     });
     __syncthreads();
-    return candidates.least_key;
-}
-
-// The first item at which the running weight passes `target`, which is left at what remains for that item. The threads
-// have a run of items each, and if those are not enough, this gives BLOCK.
-LS_DEVICE unsigned walk(uint64_t &target, const uint64_t (&weights)[RUN]) {
-    __shared__ unsigned found;
-    __shared__ uint64_t remaining;
-    uint64_t own = 0;
-    EACH_OF_RUN(i) own += weights[i];
-    const Scanned sums = block_sums(own);
-    if (target >= sums.all) {
-        target -= sums.all;
-        return BLOCK;
-    }
-    uint64_t left = target - (sums.own - own); // which wraps round in the threads after the one
-    EACH_OF_RUN(i) {
-        if (left < weights[i]) {
-            found = threadIdx.x * RUN + i;
-            remaining = left;
-        }
-        left -= weights[i];
-    }
-    __syncthreads();
-    target = remaining;
-    return found;
-}
-
-LS_DEVICE int32_t sample_token(const SampleJob &job, const ls_sample_args &sample, uint64_t best) {
-    const uint64_t least_key = apply_cuts(job.state(), sample);
-    // That added to these in the second-level cache.
-    const auto block_weight = [&](unsigned b) { return b < job.blocks ? __ldcg(job.state().totals + b) : 0; };
-    uint64_t total = 0, weights[RUN];
-    EACH_OF_RUN(i) total += weights[i] = block_weight(threadIdx.x * RUN + i);
-    for (unsigned b = BLOCK + threadIdx.x; b < job.blocks; b += THREADS) total += block_weight(b);
-    uint64_t target = ls_fraction_of(block_sums(total).all, sample.random);
-    unsigned block = 0;
-    for (unsigned passed = BLOCK; passed == BLOCK;) {
-        block += passed = walk(target, weights);
-        EACH_OF_RUN(i) weights[i] = passed == BLOCK ? block_weight(block + threadIdx.x * RUN + i) : 0;
-    }
-
-    TokenRun tokens(job, sample, block);
-    tokens.find_weights(best, sample.temperature);
-    EACH_OF_RUN(i)
-    if (tokens.key(i) >= least_key && tokens.weights[i] >= sample.least_weight) weights[i] = tokens.weights[i];
-    return block * BLOCK + walk(target, weights);
+    return first;
 }
 
 static __global__ void pick_kernel(const __grid_constant__ SampleJob job) {
     const ls_sample_args sample = job.sample();
     await_previous_kernel();
-    const uint64_t best = job.best_key();
-    int32_t token = ls_best_token(best);
-    if (token != LS_NO_TOKEN && sample.temperature > 0) token = sample_token(job, sample, best);
+    const Standings standings = *job.state().standings;
+    int32_t token = ls_best_token(job.best_key());
+    if (token != LS_NO_TOKEN && sample.temperature > 0)
+        token =
+            ls_key_token(standings.first_listed > standings.first_sure ? settle_doubts(job.state(), sample, standings)
+                                                                       : standings.first_sure);
     if (threadIdx.x == 0) job.deliver(token);
 }
 
@@ -283,7 +296,8 @@ static void launch_sample(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
         if (d.probabilities.data || d.sums.data) launch(pass, probabilities_kernel, grid, TILE_WARPS * WARP, 0, job);
         if (sampled) {
             if (cuts) launch_sharing(pass, tally_kernel, dim3(job.blocks, grid.y), THREADS, 0, job);
-            launch_sharing(pass, candidates_kernel, dim3(job.blocks, grid.y), THREADS, 0, job);
+            const unsigned racing = LS_MIN(blocks, LS_MAX(RACING_PER_SM * pass->sm_count / grid.y, 1));
+            launch_sharing(pass, race_kernel, dim3(racing, grid.y), THREADS, 0, job);
             launch_sharing(pass, pick_kernel, dim3(1, grid.y), THREADS, 0, job);
         } else if (job.sampled || op->dst.data) {
             launch_sharing(pass, greedy_kernel, dim3(1, grid.y), WARP, 0, job);

@@ -40,8 +40,12 @@ static void sample_rows(ls_vk_recorder *r, const ls_op *op, size_t first, size_t
     v.step = LS_VK_FIND_BEST;
     LS_VK_LAUNCH(r, sample, v, arguments, by_block);
     v.step = LS_VK_LIST_TOKENS;
-    if (samples || d->probabilities.data || d->sums.data) LS_VK_LAUNCH(r, sample, v, arguments, by_block);
-    const ls_vk_variant pick = {.group = LS_VK_LARGEST_GROUP, .step = LS_VK_PICK, .kind = samples};
+    const bool may_cut = samples && (r->samples || ls_sample_has_cuts(&d->settings));
+    if (may_cut || d->probabilities.data || d->sums.data) LS_VK_LAUNCH(r, sample, v, arguments, by_block);
+    ls_vk_variant pick = {.group = LS_VK_LARGEST_GROUP};
+    if (samples) pick = ls_vk_variant_for(r, &op->src, 1, LS_VK_LARGEST_GROUP);
+    pick.step = LS_VK_PICK;
+    pick.kind = samples;
     if (dst.data) LS_VK_LAUNCH(r, sample, pick, arguments, ls_vk_line(rows));
 }
 

@@ -1,6 +1,7 @@
 // LS_OP_SAMPLE, in the steps FIND_BEST and LIST_TOKENS, where a team takes a block of a row, and PICK, where a
-// workgroup takes the row. LIST_TOKENS lists the tokens that have any weight, in no order. Both cuts and the sample
-// itself are then selections by radix from that list, so nothing is sorted. In PICK, KIND is 0 if no row samples.
+// workgroup takes the row. For top-k and top-p, LIST_TOKENS lists the tokens that have any weight, in no order, and
+// PICK selects the cuts from that list by radix, so nothing is sorted. Its teams then race the few blocks that may have
+// the winner. In PICK, KIND is 0 if no row samples.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/common/common.glsl"
@@ -31,6 +32,7 @@ SampleArgs args_of_row() {
 }
 
 bool has_temperature() { return p.greedy == 0 && args.temperature > 0; }
+bool has_cuts() { return has_temperature() && (args.top_k != 0 || args.top_p != 0); }
 
 // ---- Keys, as in ls_token_key: y orders the logits, and x the ids ----
 
@@ -75,21 +77,20 @@ void find_best() {
 }
 
 void list_candidates(Octet logits, Octet probabilities, uint column) {
-    // With no cuts to find, min-p can apply at once.
-    const uint least = args.top_k != 0 || args.top_p != 0 ? 1 : max(args.least_weight, 1);
     uint weights[OCTET], count = 0, place = 0;
     EACH (i, OCTET) weights[i] = ls_probability_weight(probabilities[i]);
-    EACH (i, OCTET) count += uint(weights[i] >= least);
+    EACH (i, OCTET) count += uint(weights[i] != 0);
     const uint total = subgroupAdd(count);
     Word listed = Word(count_at()); // SPIRV-Cross wants an atomic to have a variable
     if (total != 0 && gl_SubgroupInvocationID == 0) place = atomicAdd(listed.value, total);
     place = subgroupShuffle(place, 0) + subgroupExclusiveAdd(count);
     EACH (i, OCTET)
-        if (weights[i] >= least)
+        if (weights[i] != 0)
             Quad(candidate_at(place++)).value = uvec4(~(column + i), ls_logit_key(logits[i]), weights[i], 0);
 }
 
 void softmax_block() {
+    if (!has_cuts() && !is_present(p.probabilities) && !is_present(p.sums)) return;
     const uint64_t best = row_best();
     const float max_logit = ls_key_logit(best);
     const int greedy = ls_best_token(best);
@@ -104,17 +105,18 @@ void softmax_block() {
         }
         if (is_present(p.probabilities))
             store_octet(p.probabilities, own_type(p.probabilities), row, column_of(o), p.width, probabilities);
-        if (has_temperature()) list_candidates(logits, probabilities, column_of(o));
+        if (has_cuts()) list_candidates(logits, probabilities, column_of(o));
     }
     const float sum = sum_lanes(lanes, CHUNK_TEAM);
     if (is_present(p.sums) && own_block() < blocks && thread() % CHUNK_TEAM == 0)
         store_element(p.sums, F32, element_index(p.sums, row, own_block()), sum);
 }
 
-// ---- PICK. A selection goes down from the largest key, a digit at a time, until a count or weight passes a goal ----
+// ---- The cuts. A selection goes down from the largest key, a digit at a time, until a count or weight passes a goal
+// ----
 
 const uint DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, RUN = 16;
-const uint TOP_K = 0, TOP_P = 1, TOKEN = 2; // by rank and count, by rank and weight, and by id and weight
+const uint TOP_K = 0, TOP_P = 1; // by count, and by weight
 
 // Sums of 64 bits, in halves since atomics have 32.
 shared uint low_sums[DIGITS], high_sums[DIGITS], counts[DIGITS];
@@ -146,9 +148,8 @@ void tally(uint selection, uint64_t found, uint shift) {
         EACH (i, AT_ONCE) candidates[i] = Quad(candidate_at(min(first + i * GROUP, listed - 1))).value;
         EACH (i, AT_ONCE) {
             const uvec4 c = candidates[i];
-            const uint64_t key = packUint2x32(uvec2(c.x, selection == TOKEN ? 0 : c.y));
-            const bool kept = packUint2x32(c.xy) >= cut && (selection != TOKEN || c.z >= args.least_weight);
-            if (first + i * GROUP >= listed || !kept || (key ^ found) >> shift >= DIGITS) continue;
+            const uint64_t key = packUint2x32(c.xy);
+            if (first + i * GROUP >= listed || key < cut || (key ^ found) >> shift >= DIGITS) continue;
             if (uint(key >> shift) % DIGITS != digit) {
                 add_to_digit(digit, count, sum);
                 digit = uint(key >> shift) % DIGITS;
@@ -172,37 +173,92 @@ uint64_t goal_of(uint selection) {
     uint64_t total = 0;
     EACH (i, DIGITS / RUN) total += run_sums[i];
     if (selection == TOP_K) return min(uint64_t(args.top_k), total) - 1;
-    return ls_fraction_of(total, selection == TOP_P ? args.top_p : args.random);
+    return ls_fraction_of(total, args.top_p);
 }
 
-// For a cut, the digits after those that tell its key from all others are left zero.
+// The digits after those that tell its key from all others are left zero.
 uint64_t select_key(uint selection) {
-    const uint first_shift = selection == TOKEN ? findMSB(p.width) / DIGIT_BITS * DIGIT_BITS : 64 - DIGIT_BITS;
-    uint64_t found = selection == TOKEN ? ~0u << first_shift << DIGIT_BITS : 0, goal;
-    for (uint shift = first_shift;; shift -= DIGIT_BITS) {
+    const uint FIRST_SHIFT = 64 - DIGIT_BITS;
+    uint64_t found = 0, goal;
+    for (uint shift = FIRST_SHIFT;; shift -= DIGIT_BITS) {
         tally(selection, found, shift);
-        if (shift == first_shift) goal = goal_of(selection);
+        if (shift == FIRST_SHIFT) goal = goal_of(selection);
         uint digit = DIGITS - 1;
         for (; goal >= run_sums[digit / RUN]; digit -= RUN) goal -= run_sums[digit / RUN];
         for (; goal >= digit_sum(digit); digit--) goal -= digit_sum(digit);
         found |= uint64_t(digit) << shift;
-        if (shift == 0 || (selection != TOKEN && counts[digit] == 1)) return found;
+        if (shift == 0 || counts[digit] == 1) return found;
     }
 }
 
-int sample_candidates() {
+void find_cuts() {
     cut = 0;
-    [[dont_unroll]] for (uint selection = TOP_K;; selection++) {
-        if (selection == TOP_K ? args.top_k == 0 : selection == TOP_P && args.top_p == 0) continue;
-        const uint64_t key = select_key(selection);
-        if (selection == TOKEN) return int(~uint(key));
-        cut = max(cut, key);
+    [[dont_unroll]] for (uint selection = TOP_K; selection <= TOP_P;
+                         selection++) if (selection == TOP_K ? args.top_k != 0 : args.top_p != 0) cut =
+        max(cut, select_key(selection));
+}
+
+// ---- The race. A token's rank in it is ls_token_key(score, id) ----
+
+shared uint open_blocks[GROUP], open_count;
+
+float logit_of(uint id) {
+    if (id >= p.width) return MINUS_INFINITY;
+    return load_element(p.src, main_type(p.src), element_index(p.src, args.logits_row, id));
+}
+
+uint64_t rank_of(ls_race race, float logit, uint id) {
+    return pick(ls_token_key(logit, id) >= cut, ls_token_key(ls_race_score(race, logit, id), id), 0ul);
+}
+
+// By a team: each thread's largest rank among its tokens of the block, or else `first`.
+uint64_t race_block(ls_race race, uint block, uint64_t first) {
+    const ls_block_draw draw = ls_draw_block(race.random, block);
+    float least = ls_least_logit(race, ls_key_logit(first), ls_least_noise(draw));
+    least = pick(cut >> 32 > ls_logit_key(least), ls_key_logit(cut), least);
+    const uint start = block * SUM_CHUNK + thread() % CHUNK_TEAM * OCTET;
+    uint hopeful = 0; // a bit for each
+    EACH (o, OCTETS) {
+        const Octet logits = load_octet(p.src, main_type(p.src), args.logits_row, start + o * SUM_LANES, p.width, true);
+        EACH (i, OCTET) hopeful |= uint(logits[i] >= least) << o * OCTET + i;
     }
+    for (; hopeful != 0; hopeful &= hopeful - 1) {
+        const uint place = findLSB(hopeful), id = start + place / OCTET * SUM_LANES + place % OCTET;
+        const float logit = logit_of(id);
+        if (ls_may_reach(race, ls_key_logit(first), draw, logit, id)) first = max(first, rank_of(race, logit, id));
+    }
+    return first;
+}
+
+// The best token and the leaders of the first blocks set a score to beat. A thread then screens a block by it.
+int race_row(uint64_t best) {
+    const ls_race race = ls_race_of(args.random, best, args.temperature, args.least_weight);
+    const uint pacer = thread() == 0 ? ls_key_token(best) : ls_draw_block(race.random, thread() - 1).leader;
+    uint64_t first = pacer < p.width ? rank_of(race, logit_of(pacer), pacer) : 0;
+    first = packUint2x32(largest_among(unpackUint2x32(first), GROUP));
+    for (uint passed = 0; passed < blocks; passed += GROUP) {
+        const uint block = passed + thread();
+        barrier();
+        if (thread() == 0) open_count = 0;
+        barrier();
+        const uint64_t top = packUint2x32(Pair(block_best_at(min(block, blocks - 1))).value);
+        const float noise = ls_least_noise(ls_draw_block(race.random, block));
+        if (block < blocks && top >= cut && ls_key_logit(top) >= ls_least_logit(race, ls_key_logit(first), noise))
+            open_blocks[atomicAdd(open_count, 1)] = block;
+        barrier();
+        for (uint i = thread() / CHUNK_TEAM; i < open_count; i += TEAMS)
+            first = race_block(race, open_blocks[i], first);
+    }
+    return int(~largest_among(unpackUint2x32(first), GROUP).x);
 }
 
 void pick_token() {
-    int token = ls_best_token(row_best());
-    if (KIND != 0 && has_temperature() && token != LS_NO_TOKEN) token = sample_candidates();
+    const uint64_t best = row_best();
+    int token = ls_best_token(best);
+    if (KIND != 0 && has_temperature() && token != LS_NO_TOKEN) {
+        find_cuts();
+        token = race_row(best);
+    }
     if (thread() == 0 && is_present(p.dst)) store_integer(p.dst, row, token);
 }
 

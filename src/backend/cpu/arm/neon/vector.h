@@ -92,6 +92,12 @@ LS_INLINE ls_mask ls_mask_first(size_t n) {
     RETURN_PARTS(ls_mask, vcltq_u32(lanes + 4 * (uint32_t)i, vdupq_n_u32(n < 16 ? (uint32_t)n : 16)));
 }
 
+LS_INLINE unsigned ls_mask_bits(ls_mask m) {
+    const uint32x4_t bits = {1, 2, 4, 8};
+    return vaddvq_u32((m.part[0] & bits) | (m.part[1] & bits << 4) | (m.part[2] & bits << 8) |
+                      (m.part[3] & bits << 12));
+}
+
 LS_INLINE ls_mask ls_vf_less(ls_vf a, ls_vf b) { RETURN_PARTS(ls_mask, vcltq_f32(a.part[i], b.part[i])); }
 LS_INLINE ls_mask ls_vf_is_nan(ls_vf a) { RETURN_PARTS(ls_mask, vmvnq_u32(vceqq_f32(a.part[i], a.part[i]))); }
 LS_INLINE ls_vf ls_vf_select(ls_mask m, ls_vf a, ls_vf b) {

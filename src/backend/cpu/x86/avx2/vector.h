@@ -96,6 +96,10 @@ LS_INLINE ls_mask ls_mask_first(size_t n) {
     return ls_vf_from_bits(HALVES2(ls_vi, _mm256_cmpgt_epi32, count, lanes));
 }
 
+LS_INLINE unsigned ls_mask_bits(ls_mask m) {
+    return (unsigned)(_mm256_movemask_ps(m.low) | _mm256_movemask_ps(m.high) << 8);
+}
+
 LS_INLINE ls_mask ls_vf_less(ls_vf a, ls_vf b) {
     return (ls_mask){_mm256_cmp_ps(a.low, b.low, _CMP_LT_OQ), _mm256_cmp_ps(a.high, b.high, _CMP_LT_OQ)};
 }

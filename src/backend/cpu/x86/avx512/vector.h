@@ -61,6 +61,7 @@ LS_INLINE ls_vf ls_vf_times_power(ls_vf a, ls_vf n, ls_vf shifted) {
 typedef __mmask16 ls_mask;
 
 LS_INLINE ls_mask ls_mask_first(size_t n) { return (ls_mask)(n < 16 ? (1U << n) - 1 : 0xFFFF); }
+LS_INLINE unsigned ls_mask_bits(ls_mask m) { return m; }
 LS_INLINE ls_mask ls_vf_less(ls_vf a, ls_vf b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
 LS_INLINE ls_mask ls_vf_is_nan(ls_vf a) { return _mm512_cmp_ps_mask(a, a, _CMP_UNORD_Q); }
 LS_INLINE ls_vf ls_vf_select(ls_mask m, ls_vf a, ls_vf b) { return _mm512_mask_blend_ps(m, b, a); }
