@@ -9,8 +9,7 @@
 
 /* Of a chunk or of a row.
  * - The softmaxes: the largest element, and the sum of exp(x - that).
- * - LayerNorm: nearly the mean, and the sums of x - that and of its square. The first sum is what rounding took from
- *   the mean, which matters when the mean is far larger than the deviation.
+ * - LayerNorm: an origin that is within a deviation of the mean, and the sums of x - that and of its square.
  * - RMSNorm: only the sum of squares. */
 LS_STRUCT(ls_summary) {
     float origin, sum, squares;
@@ -52,6 +51,19 @@ LS_INLINE float ls_pair_sum_total(const ls_pair_sum *sum) {
     return total + 0.0F;
 }
 #endif
+
+/* ---- LayerNorm's origin: the mean of a chunk's first elements, unless its sums show that to be too far off ---- */
+
+#define LS_ORIGIN_SAMPLE 32U
+
+/* Whether subtracting the mean's square would cancel over a quarter of the mean square. A NaN counts. */
+LS_INLINE bool ls_is_off_centre(ls_summary chunk, float inverse_count) {
+    return !(ls_fsub(chunk.squares, ls_fmul(ls_fmul(ls_fmul(chunk.sum, inverse_count), chunk.sum), 4.0F)) >= 0);
+}
+
+LS_INLINE float ls_chunk_mean(ls_summary chunk, float inverse_count) {
+    return fmaf(chunk.sum, inverse_count, chunk.origin);
+}
 
 /* ---- Merging: what each chunk adds to the row's sums ---- */
 

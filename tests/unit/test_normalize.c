@@ -90,6 +90,24 @@ static void norms_are_accurate_whatever_the_mean(void **state) {
     }
 }
 
+/* A row whose first elements lie `offset` deviations from the rest, so that they give a poor origin. */
+static float *misleading_row(size_t n, size_t first, float offset, float mean) {
+    float *x = check_floats(n, ORDINARY);
+    for (size_t i = 0; i < n; i++) x[i] = x[i] * 1.7320508F + (i % LS_SUM_CHUNK < first ? offset : 0) + mean;
+    return x;
+}
+
+/* The offsets pass through the point from which a chunk is measured twice. */
+static void layer_norm_is_accurate_whatever_comes_first(void **state) {
+    ls_queue q = check_queue(*state);
+    const size_t widths[] = {33, 100, 1024, 5000}, firsts[] = {1, 2, 32, 40};
+    for (size_t i = 0; i < 2 * LS_COUNT(widths) * LS_COUNT(firsts); i++, check_release()) {
+        const size_t n = widths[i / 2 % LS_COUNT(widths)], first = firsts[i / 2 / LS_COUNT(widths)];
+        for (int step = 0; step < 40; step++)
+            check_norm(&q, LAYER_NORM, misleading_row(n, first, 0.2F * powf(1.4F, (float)step), i % 2 ? -3e4F : 0), n);
+    }
+}
+
 static void gamma_beta_and_the_sum_are_applied_in_f32(void **state) {
     ls_queue q = check_queue(*state);
     enum { N = 1500 };
@@ -248,6 +266,21 @@ static void every_form_equals_the_portable(void **state) {
     check_cases_match(*state, any_case, (size_t)KERNELS * 13 * 4);
 }
 
+/* Rows that need a second round lie beside rows that do not. */
+static check_result misleading_case(ls_queue *q, size_t index) {
+    static const size_t widths[] = {7, 33, 64, 100, 256, 500, 1024, 1030, 4200, 20000};
+    enum { ROWS = 19 };
+    const size_t n = widths[index];
+    float *x = check_memory(ROWS * n * sizeof *x);
+    for (size_t r = 0; r < ROWS; r++)
+        memcpy(x + r * n, misleading_row(n, 32, r % 3 ? (float)r / 10 : 0, 100), n * sizeof *x);
+    const call c = {LAYER_NORM, .y = check_view(q, NULL, ROWS, n, plain), .x = check_view(q, x, ROWS, n, plain)};
+    run(q, &c);
+    return (check_result){{c.y}};
+}
+
+static void a_second_round_equals_the_portable(void **state) { check_cases_match(*state, misleading_case, 10); }
+
 /* Out of a CPU's cache, and enough for a GPU's clusters and blocks to take several rows each. */
 static check_result large_case(ls_queue *q, size_t index) {
     static const size_t large[][2] = {{340, 50257}, {66000, 257}, {170, 65536}, {140000, 128}};
@@ -284,12 +317,14 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(softmax_is_accurate, "cpu:portable"),
         ON_DEVICE(norms_are_accurate_whatever_the_mean, "cpu:portable"),
+        ON_DEVICE(layer_norm_is_accurate_whatever_comes_first, "cpu:portable"),
         ON_ALL_DEVICES(gamma_beta_and_the_sum_are_applied_in_f32),
         ON_ALL_DEVICES(masks_are_safe),
         ON_ALL_DEVICES(flat_and_huge_rows_are_exact),
         ON_ALL_DEVICES(c4_gives_the_row_major_bits_and_zero_padding),
         ON_FAST_DEVICES(a_row_does_not_depend_on_its_neighbours),
         ON_FAST_DEVICES(every_form_equals_the_portable),
+        ON_FAST_DEVICES(a_second_round_equals_the_portable),
         ON_FAST_DEVICES(large_inputs_equal_the_portable),
         ON_DEVICE(a_softmax_may_pass_2_to_the_32_elements, "cuda:0"),
     };

@@ -171,7 +171,8 @@ typedef struct {
 
     /* values = x + addend or, with no addend, x * scale; as f32. */
     void (*stage)(const ls_rows *values, const ls_rows *x, const ls_rows *addend, float scale, size_t rows);
-    /* For the softmaxes, `exps` receives each element's exp. It is f32 too, and may be `values`. */
+    /* The values are f32, but for LayerNorm's. A softmax's `exps` are too: they receive each element's exp, and may be
+     * `values`. */
     void (*summarize)(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows, ls_row_kind kind);
     /* That of a row, from those of its chunks, which lie `stride` apart. */
     ls_summary (*merge)(ls_row_kind kind, const ls_summary *chunks, size_t stride, size_t width);

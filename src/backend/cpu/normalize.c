@@ -129,10 +129,11 @@ LS_INLINE void close_tile(const tile *t, size_t operand, const ls_rows *copy) {
         transpose(part_of(t, t->j->operands[operand], t->g->first), *copy, t->rows, true);
 }
 
-/* The tile's input as f32, scaled or summed. */
+/* The tile's input as f32, scaled or summed. A LayerNorm that will read its input again anyway takes it as it is. */
 LS_INLINE ls_rows stage(const tile *t) {
     const ls_rows x = open_tile(t, SRC), addend = open_tile(t, ADDEND);
-    if (x.type == LS_F32 && !addend.data && t->j->op->scale == 1) return x;
+    const bool reads_again = t->j->op->kind == LS_LAYER_NORM && t->j->chunks > 1 && x.type == t->j->operands[DST].type;
+    if ((x.type == LS_F32 || reads_again) && !addend.data && t->j->op->scale == 1) return x;
     const ls_rows values = t->j->keeps_sum ? open_tile(t, SUM) : buffer_of(t, t->g->buffers->values, LS_F32);
     t->j->job->kernels->stage(&values, &x, &addend, t->j->op->scale, t->rows);
     return values;

@@ -45,18 +45,24 @@ static ls_summary softmax_summary(float *exps, const float *x, size_t n) {
     return (ls_summary){.origin = top, .sum = sum(exps, n)};
 }
 
-static ls_summary layer_norm_summary(const float *x, size_t n) {
+static ls_summary sums_about(float origin, const float *x, size_t n) {
     float centred[LS_SUM_CHUNK] = {0};
-    for (size_t i = 0; i < n; i++) centred[i] = x[i] - x[0];
-    const float mean = fmaf(sum(centred, n), 1.0F / (float)n, x[0]);
-    for (size_t i = 0; i < n; i++) centred[i] = x[i] - mean;
-    return (ls_summary){.origin = mean, .sum = sum(centred, n), .squares = sum_of_squares(centred, n)};
+    for (size_t i = 0; i < n; i++) centred[i] = x[i] - origin;
+    return (ls_summary){.origin = origin, .sum = sum(centred, n), .squares = sum_of_squares(centred, n)};
+}
+
+static ls_summary layer_norm_summary(const float *x, size_t n) {
+    const size_t sample = LS_MIN(n, LS_ORIGIN_SAMPLE);
+    const float inverse = 1.0F / (float)n;
+    const ls_summary s = sums_about(ls_chunk_mean(sums_about(x[0], x, sample), 1.0F / (float)sample), x, n);
+    return ls_is_off_centre(s, inverse) ? sums_about(ls_chunk_mean(s, inverse), x, n) : s;
 }
 
 static void summarize(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows, ls_row_kind kind) {
-    assert(values->type == LS_F32 && values->width <= LS_SUM_CHUNK);
+    assert(values->width <= LS_SUM_CHUNK);
     for (size_t r = 0; r < rows; r++) {
-        const float *x = ls_row_at(*values, r);
+        float x[LS_SUM_CHUNK] = {0};
+        widen(x, ls_row_at(*values, r), values->width, values->type);
         out[r] = ls_is_softmax(kind)     ? softmax_summary(ls_row_at(*exps, r), x, values->width)
                  : kind == LS_LAYER_NORM ? layer_norm_summary(x, values->width)
                                          : (ls_summary){.squares = sum_of_squares(x, values->width)};

@@ -16,53 +16,63 @@ LS_INLINE void prefetch_ahead(const void *row, ls_type type, size_t i) {
 /* Constant at each call. */
 typedef struct {
     bool centred, sum, squares;
+    ls_type type; /* of the row */
 } wanted;
 
 typedef struct {
     ls_vf sum, squares;
 } vector_sums;
 
-LS_INLINE vector_sums take(vector_sums s, const float *x, size_t left, ls_vf origin, wanted w) {
-    ls_vf value = ls_vf_load(x, left);
-    if (w.squares) prefetch_ahead(x, LS_F32, 0);
+LS_INLINE vector_sums take(vector_sums s, const void *x, size_t i, size_t left, ls_vf origin, wanted w) {
+    ls_vf value = ls_vf_load_as(x, w.type, i, left);
+    if (w.squares && i * ls_type_bytes(w.type) % CACHE_LINE == 0) prefetch_ahead(x, w.type, i);
     if (w.centred) value = ls_vf_sub(value, origin);
     if (w.centred && left < LS_LANES) value = ls_vf_select(ls_mask_first(left), value, ls_vf_splat(0));
     return (vector_sums){ls_vf_add(s.sum, value), ls_vf_fma(value, value, s.squares)};
 }
 
 /* Lanes `first` to `first` + 15. Adding to -0 changes nothing, so the compiler drops the first addition. */
-LS_INLINE vector_sums lane_sums(const float *x, size_t first, size_t n, ls_vf origin, wanted w) {
+LS_INLINE vector_sums lane_sums(const void *x, size_t first, size_t n, ls_vf origin, wanted w) {
     vector_sums s = {ls_vf_splat(-0.0F), ls_vf_splat(0)};
     size_t i = first;
-    for (; i + LS_LANES <= n && i < LS_SUM_CHUNK; i += LS_SUM_LANES) s = take(s, x + i, LS_LANES, origin, w);
-    return i < n ? take(s, x + i, n - i, origin, w) : s;
+    for (; i + LS_LANES <= n && i < LS_SUM_CHUNK; i += LS_SUM_LANES) s = take(s, x, i, LS_LANES, origin, w);
+    return i < n ? take(s, x, i, n - i, origin, w) : s;
 }
 
-LS_INLINE ls_vf add_neighbours(ls_vf a, ls_vf b) { return ls_vf_add(ls_vf_evens(a, b), ls_vf_odds(a, b)); }
-
 LS_INLINE vector_sums join(vector_sums a, vector_sums b) {
-    return (vector_sums){add_neighbours(a.sum, b.sum), add_neighbours(a.squares, b.squares)};
+    return (vector_sums){ls_vf_add_neighbours(a.sum, b.sum), ls_vf_add_neighbours(a.squares, b.squares)};
+}
+
+/* Two levels of the tree take fewer shuffles together than apart. */
+LS_INLINE vector_sums add_pairs(vector_sums a, vector_sums b) {
+    return (vector_sums){ls_vf_add_pairs(a.sum, b.sum), ls_vf_add_pairs(a.squares, b.squares)};
+}
+
+LS_INLINE vector_sums add_quads(vector_sums a, vector_sums b) {
+    return (vector_sums){ls_vf_add_quads(a.sum, b.sum), ls_vf_add_quads(a.squares, b.squares)};
 }
 
 /* The tree over 64 lanes, down to one vector. */
-LS_INLINE vector_sums quarter_sums(const float *x, size_t first, size_t n, ls_vf origin, wanted w) {
+LS_INLINE vector_sums quarter_sums(const void *x, size_t first, size_t n, ls_vf origin, wanted w) {
 #define VECTOR(v) lane_sums(x, first + (size_t)(v)*LS_LANES, n, origin, w)
-    return join(join(VECTOR(0), VECTOR(1)), join(VECTOR(2), VECTOR(3)));
+    const vector_sums low = add_pairs(VECTOR(0), VECTOR(1));
+    return add_quads(low, add_pairs(VECTOR(2), VECTOR(3)));
 }
 
 /* Lanes past a short row's end hold zeros, so the branches of the tree that they make up are left out. */
-LS_INLINE vector_sums tree_sums(const float *x, size_t n, ls_vf origin, wanted w) {
+LS_INLINE vector_sums tree_sums(const void *x, size_t n, ls_vf origin, wanted w) {
     enum { QUARTER = LS_SUM_LANES / 4 };
     if (n <= LS_LANES) return lane_sums(x, 0, n, origin, w);
     if (n <= 2 * LS_LANES) return join(lane_sums(x, 0, n, origin, w), lane_sums(x, LS_LANES, n, origin, w));
     const vector_sums first = quarter_sums(x, 0, n, origin, w);
     if (n <= QUARTER) return first;
-    const vector_sums half = join(first, quarter_sums(x, QUARTER, n, origin, w));
-    if (n <= 2 * QUARTER) return half;
-    return join(half, join(quarter_sums(x, 2 * QUARTER, n, origin, w), quarter_sums(x, 3 * QUARTER, n, origin, w)));
+    const vector_sums second = quarter_sums(x, QUARTER, n, origin, w);
+    if (n <= 2 * QUARTER) return join(first, second);
+    const vector_sums low = add_pairs(first, second), third = quarter_sums(x, 2 * QUARTER, n, origin, w);
+    return add_quads(low, add_pairs(third, quarter_sums(x, 3 * QUARTER, n, origin, w)));
 }
 
-LS_INLINE void chunk_sums(ls_summary *s, const float *x, size_t n, wanted w) {
+LS_INLINE void chunk_sums(ls_summary *s, const void *x, size_t n, wanted w) {
     assert(n <= LS_SUM_CHUNK);
     const ls_vf origin = ls_vf_splat(w.centred ? s->origin : 0);
     const vector_sums v = n == LS_SUM_CHUNK ? tree_sums(x, LS_SUM_CHUNK, origin, w) : tree_sums(x, n, origin, w);
@@ -84,6 +94,10 @@ float LS_ISA(ls_sum_of_squares)(const float *x, size_t n) {
 
 /* ---- Summaries ---- */
 
+LS_INLINE const char *row_of(const ls_rows *rows, ls_type type, size_t r) {
+    return (const char *)rows->data + r * rows->stride * ls_type_bytes(type);
+}
+
 LS_INLINE const float *f32_row(const ls_rows *rows, size_t r) { return (const float *)rows->data + r * rows->stride; }
 
 static void softmax_summaries(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows) {
@@ -101,19 +115,41 @@ static void softmax_summaries(ls_summary *out, const ls_rows *exps, const ls_row
     for (size_t r = 0; r < rows; r++) out[r].sum = LS_ISA(ls_sum)(f32_row(exps, r), n);
 }
 
+static void centred_sums(ls_summary *out, const ls_rows *values, size_t first, size_t end) {
+    const ls_rows x = *values;
+    LS_WITH_FLOAT_TYPE(x.type, for (size_t r = first; r < end; r++)
+                                   chunk_sums(&out[r], row_of(&x, type, r), x.width, (wanted){true, true, true, type}));
+}
+
+LS_INLINE void sample_origins(ls_summary *out, ls_rows values, size_t rows, size_t sample, ls_type type) {
+    for (size_t r = 0; r < rows; r++) {
+        const void *x = row_of(&values, type, r);
+        const float first = ls_get_float(x, type, 0);
+        const vector_sums v = tree_sums(x, sample, ls_vf_splat(first), (wanted){true, true, false, type});
+        out[r].origin =
+            ls_chunk_mean((ls_summary){first, .sum = ls_vf_sum_by_pairs(v.sum) + 0.0F}, 1.0F / (float)sample);
+    }
+}
+
 static void layer_norm_summaries(ls_summary *out, const ls_rows *values, size_t rows) {
     const size_t n = values->width;
     const float inverse = 1.0F / (float)n;
-    for (size_t r = 0; r < rows; r++) {
-        ls_summary s = {.origin = *f32_row(values, r)};
-        chunk_sums(&s, f32_row(values, r), n, (wanted){.centred = true, .sum = true});
-        out[r].origin = fmaf(s.sum, inverse, s.origin);
+    if (n < LS_ORIGIN_SAMPLE)
+        LS_WITH_FLOAT_TYPE(values->type, sample_origins(out, *values, rows, n, type));
+    else
+        LS_WITH_FLOAT_TYPE(values->type, sample_origins(out, *values, rows, LS_ORIGIN_SAMPLE, type));
+    centred_sums(out, values, 0, rows);
+    unsigned off_centre = 0; /* a loop with no branch is vectorized */
+    for (size_t r = 0; r < rows; r++) off_centre |= ls_is_off_centre(out[r], inverse);
+    for (size_t r = 0; off_centre && r < rows; r++) {
+        if (!ls_is_off_centre(out[r], inverse)) continue;
+        out[r].origin = ls_chunk_mean(out[r], inverse);
+        centred_sums(out, values, r, r + 1);
     }
-    for (size_t r = 0; r < rows; r++) chunk_sums(&out[r], f32_row(values, r), n, (wanted){true, true, true});
 }
 
 void LS_ISA(ls_summarize)(ls_summary *out, const ls_rows *exps, const ls_rows *values, size_t rows, ls_row_kind kind) {
-    assert(values->type == LS_F32 && values->width <= LS_SUM_CHUNK);
+    assert((values->type == LS_F32 || kind == LS_LAYER_NORM) && values->width <= LS_SUM_CHUNK);
     if (ls_is_softmax(kind))
         softmax_summaries(out, exps, values, rows);
     else if (kind == LS_LAYER_NORM)
@@ -172,10 +208,6 @@ LS_INLINE void emit_vector(const emitted_row *row, size_t i, size_t left, emissi
     if (form.has_gamma) y = ls_vf_mul(y, ls_vf_load_as(row->gamma, form.gamma, i, left));
     if (form.has_bias) y = ls_vf_add(y, ls_vf_load_as(row->bias, form.bias, i, left));
     ls_vf_store_as(row->y, form.y, i, left, y, stream);
-}
-
-LS_INLINE const char *row_of(const ls_rows *rows, ls_type type, size_t r) {
-    return (const char *)rows->data + r * rows->stride * ls_type_bytes(type);
 }
 
 LS_INLINE void emit_range(const emitted_row *row, size_t first, size_t end, emission_form form) {

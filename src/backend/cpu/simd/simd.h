@@ -6,6 +6,8 @@
  * - ls_vf_evens(a, b) and ls_vf_odds take every other one of the 32 lanes; ls_vf_zip_low and _high undo that.
  * - ls_vf_sum_by_pairs adds neighbours first. ls_vf_largest takes lanes that hold no NaN, and gives a zero as +0.
  * - ls_vf_sum_of_halves adds the upper eight lanes to the lower, and then goes by pairs.
+ * - ls_vf_add_quads(ls_vf_add_pairs(a, b), ls_vf_add_pairs(c, d)) is ls_vf_add_neighbours likewise nested. Between the
+ *   two, lanes may be in any order.
  * - ls_mask_bits has bit i set for a true lane i.
  * - ls_vf_times_power(a, n, shifted) is a * 2^n, given the small integer n and also n + LS_MAGIC.
  * - ls_vf_stream and ls_vh_stream store a whole aligned vector around the cache.
@@ -81,7 +83,14 @@ LS_INLINE ls_vf ls_vf_load_padded(const float *row, size_t i, size_t n) {
 LS_INLINE ls_vi ls_vf_magnitude(ls_vf a) { return ls_vi_and(ls_vf_bits(a), ls_vi_splat(INT32_MAX)); }
 LS_INLINE ls_vf ls_vf_negate(ls_vf a) { return ls_vf_from_bits(ls_vi_xor(ls_vf_bits(a), ls_vi_splat(INT32_MIN))); }
 
-/* The same for floats of any type, from element i of an array. */
+LS_INLINE ls_vf ls_vf_add_neighbours(ls_vf a, ls_vf b) { return ls_vf_add(ls_vf_evens(a, b), ls_vf_odds(a, b)); }
+
+#ifndef LS_PAIRS_ARE_UNORDERED
+LS_INLINE ls_vf ls_vf_add_pairs(ls_vf a, ls_vf b) { return ls_vf_add_neighbours(a, b); }
+LS_INLINE ls_vf ls_vf_add_quads(ls_vf a, ls_vf b) { return ls_vf_add_neighbours(a, b); }
+#endif
+
+/* ls_vf_load for floats of any type, from element i of an array. */
 LS_INLINE ls_vf ls_vf_load_as(const void *array, ls_type type, size_t i, size_t n) {
     if (type == LS_F32) return ls_vf_load((const float *)array + i, n);
     const uint16_t *p = (const uint16_t *)array + i;

@@ -19,33 +19,78 @@
     LS_UNROLL                                                                                                          \
     for (unsigned r = 0; r < ROWS; r++)
 
+template <unsigned ROWS>
+LS_DEVICE void sample_origins(ls_summary (&s)[ROWS], typename Tile<ROWS>::Values &x, const Tile<ROWS> &tile,
+                              float inverse_count) {
+    const auto from_first_lane = [&](float value) {
+        return __shfl_sync(ALL_LANES, value, lane_id() - tile.member(lane_id()));
+    };
+    EACH_ROW (r) s[r].origin = from_first_lane(x[r][0]);
+    if (tile.count < LS_ORIGIN_SAMPLE) tile.pad_each(x, [&](int r) { return s[r].origin; });
+    EACH_ROW (r) {
+        float sample[PER_LANE];
+        LS_UNROLL
+        for (unsigned i = 0; i < PER_LANE; i++) sample[i] = x[r][i] - s[r].origin;
+        s[r].sum = from_first_lane(row_sum(sample, min(tile.lanes(), LS_ORIGIN_SAMPLE / PER_LANE)));
+        s[r].origin = ls_chunk_mean(s[r], fmaxf(inverse_count, 1.0F / LS_ORIGIN_SAMPLE));
+    }
+}
+
+// A lane's part of the row sums of x - origin and of its square, for COUNT of its eight columns. The two go together,
+// column by column, because the registers have no room for the differences beside x.
+template <unsigned COUNT, unsigned N> LS_DEVICE float2 lane_sums(const float (&x)[N], float origin, unsigned first) {
+    if constexpr (COUNT > 1) {
+        const float2 a = lane_sums<COUNT / 2>(x, origin, first), b = lane_sums<COUNT / 2>(x, origin, first + COUNT / 2);
+        return {a.x + b.x, a.y + b.y};
+    } else {
+        float d = x[first] - origin;
+        float2 sums = {d, d * d};
+        LS_UNROLL
+        for (unsigned i = PER_LANE; i < N; i += PER_LANE) {
+            d = x[first + i] - origin;
+            sums = {sums.x + d, fmaf(d, d, sums.y)};
+        }
+        return sums;
+    }
+}
+
+template <unsigned ROWS>
+LS_DEVICE void sum_about_origins(ls_summary (&s)[ROWS], typename Tile<ROWS>::Values &x, const Tile<ROWS> &tile) {
+    tile.pad_each(x, [&](int r) { return s[r].origin; });
+    EACH_ROW (r) {
+        const float2 own = lane_sums<PER_LANE>(x[r], s[r].origin, 0);
+        s[r].sum = reduce_lanes(own.x, tile.lanes(), Add()) + 0.0F;
+        s[r].squares = reduce_lanes(own.y, tile.lanes(), Add());
+    }
+}
+
 // For the softmax, x becomes its exps, and for LayerNorm its distances from the origin. The rows go through each step
 // together, so that their shuffles overlap.
 template <ls_row_kind KIND, unsigned ROWS>
 LS_DEVICE void summarize(ls_summary (&s)[ROWS], typename Tile<ROWS>::Values &x, const Tile<ROWS> &tile,
                          float inverse_count) {
-    constexpr unsigned LENGTH = Tile<ROWS>::LENGTH;
     const unsigned lanes = tile.lanes();
-    typename Tile<ROWS>::Values other;
-    const auto subtract_origin = [&](auto &distances) {
-        tile.pad_each(x, [&](int r) { return s[r].origin; });
-        EACH_ROW (r) {
-            LS_UNROLL
-            for (unsigned i = 0; i < LENGTH; i++) distances[r][i] = x[r][i] - s[r].origin;
-        }
-    };
     if constexpr (ls_is_softmax(KIND)) {
+        typename Tile<ROWS>::Values other;
         tile.pad(x, -INFINITY);
         EACH_ROW (r) s[r].origin = row_max(x[r], lanes);
         if (KIND == LS_LOG_SOFTMAX) memcpy(other, x, sizeof x);
         EACH_ROW (r) s[r].sum = exponentiate(KIND == LS_SOFTMAX ? x[r] : other[r], s[r].origin, lanes);
     } else if constexpr (KIND == LS_LAYER_NORM) {
-        EACH_ROW (r) s[r].origin = __shfl_sync(ALL_LANES, x[r][0], lane_id() - tile.member(lane_id()));
-        subtract_origin(other);
-        EACH_ROW (r) s[r].origin = fmaf(row_sum(other[r], lanes), inverse_count, s[r].origin);
-        subtract_origin(x);
-        EACH_ROW (r) s[r].sum = row_sum(x[r], lanes);
-        EACH_ROW (r) s[r].squares = row_sum_of_squares(x[r], lanes);
+        sample_origins(s, x, tile, inverse_count);
+        sum_about_origins(s, x, tile);
+        bool off_centre = false;
+        EACH_ROW (r) off_centre |= ls_is_off_centre(s[r], inverse_count);
+        if (__builtin_expect(__any_sync(ALL_LANES, off_centre), false)) { // the other rows come out the same again
+            EACH_ROW (r)
+                if (ls_is_off_centre(s[r], inverse_count)) s[r].origin = ls_chunk_mean(s[r], inverse_count);
+            sum_about_origins(s, x, tile);
+        }
+        EACH_ROW (r) {
+            const float origin = ls_from_bits(opaque(ls_bits(s[r].origin))); // or the differences are kept beside x
+            LS_UNROLL
+            for (float &value : x[r]) value -= origin;
+        }
     } else {
         tile.pad(x, 0);
         EACH_ROW (r) s[r].squares = row_sum_of_squares(x[r], lanes);

@@ -67,18 +67,19 @@ void accumulate(inout float lanes[OCTET], Octet y, uint octet, bool squares) {
     }
 }
 
-float chunk_origin() {
-    if (IS_SOFTMAX) {
-        float top = MINUS_INFINITY; // a NaN spoils the row whatever this comes to
-        EACH (o, OCTETS)
-            EACH (i, OCTET) top = max(top, x[o][i]);
-        return ls_fadd(reduce(top, FLOAT_MAX, 1, TEAM), 0);
-    }
-    if (KIND == RMS_NORM) return 0;
-    const float first = first_of(x[0][0], 1, TEAM);
-    Octet lanes = zeros();
-    EACH (o, OCTETS) accumulate(lanes, centred(o, first), o, false);
-    return fmaf(sum_lanes(lanes, TEAM), ls_fdiv_in_range(1, float(chunk_length(chunk))), first);
+float chunk_maximum() {
+    float top = MINUS_INFINITY; // a NaN spoils the row whatever this comes to
+    EACH (o, OCTETS)
+        EACH (i, OCTET) top = max(top, x[o][i]);
+    return ls_fadd(reduce(top, FLOAT_MAX, 1, TEAM), 0);
+}
+
+float sample_mean() {
+    const uint SAMPLERS = TEAM < LS_ORIGIN_SAMPLE / OCTET ? TEAM : LS_ORIGIN_SAMPLE / OCTET;
+    const float first = first_of(x[0][0], 1, SAMPLERS);
+    const ls_summary s = {first, sum_lanes(centred(0, first), SAMPLERS), 0, 0};
+    return first_of(ls_chunk_mean(s, ls_fdiv_in_range(1, float(clamp(chunk_length(chunk), 1, LS_ORIGIN_SAMPLE)))), 1,
+                    TEAM);
 }
 
 // Turns x into what the last step scales, and returns the terms of the chunk's sums.
@@ -89,16 +90,28 @@ Octet measure_from(uint octet, float origin) {
     return terms;
 }
 
-ls_summary summarize() {
-    const float origin = chunk_origin();
+// Only LayerNorm leaves x as it was.
+ls_summary sums_about(float origin) {
     Octet sums = zeros(), squares = zeros();
     EACH (o, OCTETS) {
-        const Octet terms = measure_from(o, origin);
+        const Octet terms = KIND == LAYER_NORM ? centred(o, origin) : measure_from(o, origin);
         accumulate(sums, terms, o, false);
         if (!IS_SOFTMAX) accumulate(squares, terms, o, true);
     }
     return ls_summary(origin, KIND == RMS_NORM ? 0 : sum_lanes(sums, TEAM), IS_SOFTMAX ? 0 : sum_lanes(squares, TEAM),
                       0);
+}
+
+// A second round changes nothing for a chunk that does not need it, so all the threads that reduce together take it.
+ls_summary summarize() {
+    if (KIND != LAYER_NORM) return sums_about(IS_SOFTMAX ? chunk_maximum() : 0);
+    const float inverse_count = ls_fdiv_in_range(1, float(max(chunk_length(chunk), 1)));
+    ls_summary s = sums_about(sample_mean());
+    const bool off_centre = ls_is_off_centre(s, inverse_count);
+    if (TEAM > SUBGROUP || subgroupOr(off_centre))
+        s = sums_about(pick(off_centre, ls_chunk_mean(s, inverse_count), s.origin));
+    EACH (o, OCTETS) measure_from(o, s.origin);
+    return s;
 }
 
 // ---- Merging ----

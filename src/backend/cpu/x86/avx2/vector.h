@@ -237,6 +237,18 @@ LS_INLINE float ls_vf_largest(ls_vf a) {
 LS_INLINE ls_vf ls_vf_evens(ls_vf a, ls_vf b) { return (ls_vf){PICK(a, 0x88), PICK(b, 0x88)}; }
 LS_INLINE ls_vf ls_vf_odds(ls_vf a, ls_vf b) { return (ls_vf){PICK(a, 0xDD), PICK(b, 0xDD)}; }
 
+#define LS_PAIRS_ARE_UNORDERED
+LS_INLINE __m256 pair_sums(ls_vf a) {
+    return _mm256_add_ps(_mm256_shuffle_ps(a.low, a.high, 0x88), _mm256_shuffle_ps(a.low, a.high, 0xDD));
+}
+
+LS_INLINE ls_vf ls_vf_add_pairs(ls_vf a, ls_vf b) { return (ls_vf){pair_sums(a), pair_sums(b)}; }
+
+LS_INLINE ls_vf ls_vf_add_quads(ls_vf a, ls_vf b) {
+    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    return (ls_vf){_mm256_permutevar8x32_ps(pair_sums(a), order), _mm256_permutevar8x32_ps(pair_sums(b), order)};
+}
+
 #define FOLD(op, x)                                                                                                    \
     (x) = op(x, _mm256_permute2x128_si256(x, x, 1));                                                                   \
     (x) = op(x, _mm256_shuffle_epi32(x, _MM_SHUFFLE(1, 0, 3, 2)));                                                     \
