@@ -288,7 +288,7 @@ static bool perplexity(char **arguments) {
     perplexity_options o = {0};
     const option options[] = {
         {"--file", "-f", "FILE", "the text; - is standard input", .text = &o.input.file},
-        {"--context", NULL, "N", "tokens in a chunk (default: 512, or the model's limit if less)",
+        {"--context", "-c", "N", "tokens in a chunk (default: 512, or the model's limit if less)",
          .whole = &o.engine.context, .min = MIN_CHUNK, .max = MAX_TOKENS},
         {"--chunks", NULL, "N", "score only the first N chunks", .whole = &o.chunks, .min = 1, .max = MAX_TOKENS},
         {"--against", NULL, "MODEL", "also give the KL divergence from this reference", .text = &o.against},
