@@ -29,11 +29,14 @@ struct ls_builder {
 
     /* For reading the weights. */
     const ls_format *quant;
-    ls_pool *pool;
+    ls_pool *pool; /* NULL if they will not be read */
     bool fingerprints;
     uint64_t fingerprint;
 
     ls_matrix embedding; /* which may be the head too */
+    size_t embedding_op;
+    const float *channel_sizes; /* of its columns, once they are known */
+    ls_rows balanced;           /* a buffer for the inputs that ls_balance has to scale, once there is one */
     uint64_t parameters, layer_parameters, bytes_per_token;
     ls_format_share shares[LS_MAX_FORMATS];
 };
@@ -67,6 +70,12 @@ const uint64_t *ls_rope_weight(ls_builder *b, const ls_rope_config *rope, const 
  * has their count, and no parts yet. */
 size_t ls_projection_weights(ls_builder *b, ls_packing how, const ls_part *parts, size_t columns, ls_projection *out);
 
+/* A new vector of zeros, and its operand. Returns NULL after any failure. */
+float *ls_new_vector(ls_builder *b, size_t length, const float **operand);
+/* What a declared weight will be loaded from, which may still be changed. */
+float *ls_vector_values(const ls_builder *b, const float *operand);
+ls_packing *ls_matrix_packing(const ls_builder *b, const ls_matrix *matrix);
+
 /* ---- Operations (operations.c) ---- */
 
 /* What a matmul reads: rows, through an RMS norm unless `gamma` is NULL. */
@@ -74,8 +83,9 @@ typedef struct {
     ls_rows rows;
     const float *gamma;
     ls_branch branch;
-    bool outliers;      /* of a head's plain input: some columns are so large that int8 would lose the others */
-    ls_experts experts; /* see ls_for_experts */
+    const float *applied[2]; /* the gamma and beta of a norm that made the rows, if nothing else reads its result */
+    bool outliers;           /* of a head's plain input: some columns are so large that int8 would lose the others */
+    ls_experts experts;      /* see ls_for_experts */
 } ls_input;
 
 static inline ls_input ls_plain(ls_rows rows) { return (ls_input){.rows = rows}; }
@@ -123,5 +133,10 @@ void ls_build_select_if_last(ls_builder *b, ls_rows *residual, ls_rows *attended
 
 /* Ends the pass with the head's logits, and samples from them. */
 void ls_build_logits(ls_builder *b, ls_input x);
+
+/* ---- Balancing (balance.c) ---- */
+
+/* Moves a factor between each column of a 16-bit matrix and its input, and returns what the matmul is to read. */
+ls_input ls_balance(ls_builder *b, ls_input x, const ls_matrix *weights);
 
 #endif

@@ -5,8 +5,9 @@
 
 static ls_input layer_norm(ls_builder *b, const char *name, ls_rows dst, ls_rows x, const char *weights) {
     const float *gamma = ls_vector_weight(b, weights, "weight", x.width);
-    ls_build_op(b, name, ls_norm_op(b, dst, x, gamma, ls_vector_weight(b, weights, "bias", x.width)));
-    return ls_plain(dst);
+    const float *beta = ls_vector_weight(b, weights, "bias", x.width);
+    ls_build_op(b, name, ls_norm_op(b, dst, x, gamma, beta));
+    return (ls_input){.rows = dst, .applied = {gamma, beta}};
 }
 
 static void build(ls_builder *b, const ls_config *c) {

@@ -133,12 +133,10 @@ static ls_status load(ls_model *model, ls_builder *b, const ls_target *device, c
     if (!device) LS_TRY(ls_target_find(options->device, &named, err));
     LS_TRY(ls_source_open(b->path, &b->source, err));
     model->config = *ls_source_config(b->source);
+    if (model->has_weights) LS_TRY(ls_pool_open(options->threads, &b->pool, err));
     LS_TRY(build(b));
     ls_graph_place(&model->graph, device ? *device : named, (ls_target){&ls_backend_cpu, 0});
-    if (model->has_weights) {
-        LS_TRY(ls_pool_open(options->threads, &b->pool, err));
-        LS_TRY(ls_graph_load(&model->graph, err));
-    }
+    if (model->has_weights) LS_TRY(ls_graph_load(&model->graph, err));
     describe(model, b);
     return LS_OK;
 }

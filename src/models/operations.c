@@ -36,6 +36,7 @@ static const ls_format *head_format(const ls_builder *b) { return b->quant ? ls_
 ls_rows ls_build_embedding(ls_builder *b, float scale) {
     const ls_rows x = ls_build_rows(b, b->config->hidden_size);
     b->embedding = ls_table_weight(b, "token_embd", b->config->vocabulary, head_format(b), b->config->tied_head);
+    b->embedding_op = b->graph->count;
     ls_build_op(b, "embedding", (ls_op){LS_OP_EMBED, .dst = x, .embed = {b->embedding, scale, false}});
     return x;
 }
@@ -49,6 +50,7 @@ ls_rows ls_build_angles(ls_builder *b, const ls_rope_config *rope, const char *d
 /* ---- Linear layers ---- */
 
 static void matmul(ls_builder *b, const char *name, ls_rows dst, ls_input x, ls_projection w, ls_epilogue epilogue) {
+    x = ls_balance(b, x, &w.weights);
     const ls_matmul_op m = {.weights = w.weights,
                             .experts = x.experts,
                             .scale = w.scale,

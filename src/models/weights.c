@@ -66,6 +66,19 @@ static const ls_tensor *take(ls_builder *b, const char *name, const char *suffix
 
 /* ---- Vectors ---- */
 
+static weight *weight_at(const ls_builder *b, const void *operand) {
+    return (weight *)b->graph->buffers[ls_operand_buffer(operand)].reader;
+}
+
+float *ls_vector_values(const ls_builder *b, const float *operand) { return (float *)weight_at(b, operand)->values; }
+
+float *ls_new_vector(ls_builder *b, size_t length, const float **operand) {
+    void *place;
+    weight *w = declare(b, length * sizeof(float), &place);
+    *operand = place;
+    return w ? (float *)w->values : NULL;
+}
+
 static const ls_tensor *take_floats(ls_builder *b, const char *name, const char *suffix, bool required, size_t rows,
                                     size_t length) {
     const ls_tensor *tensor = take(b, name, suffix, required, rows, length, 0);
@@ -91,10 +104,9 @@ static float *read_parameters(ls_builder *b, const ls_tensor *tensor) {
 }
 
 static const float *vector_of(ls_builder *b, const ls_tensor *tensor, size_t length, ls_shuffle shuffle) {
-    void *operand;
-    float *stored = read_parameters(b, tensor);
-    weight *w = declare(b, length * sizeof *stored, &operand);
-    for (size_t i = 0; w && stored && i < length; i++) ((float *)w->values)[i] = stored[ls_shuffled(shuffle, i)];
+    const float *operand;
+    float *stored = read_parameters(b, tensor), *values = ls_new_vector(b, length, &operand);
+    for (size_t i = 0; values && stored && i < length; i++) values[i] = stored[ls_shuffled(shuffle, i)];
     ls_free(stored);
     return operand;
 }
@@ -141,6 +153,10 @@ static const float *row_values(ls_builder *b, const ls_packing *packing, const l
 }
 
 /* ---- Matrices ---- */
+
+ls_packing *ls_matrix_packing(const ls_builder *b, const ls_matrix *matrix) {
+    return &weight_at(b, matrix->data)->packing;
+}
 
 static void count_tensor(ls_builder *b, const ls_tensor *tensor, const ls_packing *packing, bool read_whole) {
     ls_tensor loaded = *tensor;

@@ -55,9 +55,9 @@ void ls_grid_floats(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t
                     memcpy(words + (block + i) * LS_PANEL + r, from + i * sizeof *words, sizeof *words);
             }
         if (stored == LS_LAYOUT_F16)
-            round_to_grid((float *)span, words, pairs, LS_LAYOUT_F16);
+            round_to_grid((float *)span, words, pairs, LS_LAYOUT_F16, factors ? factors + first : NULL);
         else
-            round_to_grid((float *)span, words, pairs, LS_LAYOUT_BF16);
+            round_to_grid((float *)span, words, pairs, LS_LAYOUT_BF16, factors ? factors + first : NULL);
     }
 }
 

@@ -111,7 +111,7 @@ LS_INLINE void lay_panel(uint8_t *panel, const ls_row *rows, ls_layout l, const 
     const ls_layout stored = ls_converted_format(job->packing->parts[0], job->packing->quant)->layout;
     const size_t columns = ls_padded_columns(l, job->matrix.columns);
     if (l == LS_LAYOUT_GRID) {
-        ls_grid_floats(panel, rows, stored, columns);
+        ls_grid_floats(panel, rows, stored, columns, job->packing->factors);
         return;
     }
     if (ls_layout_is_on_grid(l)) ls_grid_scales(panel, rows, stored, columns);

@@ -23,6 +23,7 @@ typedef struct {
     size_t stack;           /* unless 0, each part is this many matrices, and so is the result. See ls_stacked_matrix */
     bool interleave;        /* take a row from each part in turn, not one part after the other */
     const ls_format *quant; /* what float parts are converted to, or NULL */
+    const float *factors;   /* on the grid: what each column of floats is multiplied by, padded to a span; or NULL */
     bool looked_up;         /* it is never multiplied, so it stays off the grid */
     bool keeps_scales; /* a block format stays off the grid, though it is multiplied: as a head is, whose errors reach
                           the logits undamped */

@@ -53,60 +53,110 @@ def test_real_weights(name, options, divergences):
 
 @pytest.mark.parametrize("name", ["Llama 3", "Qwen2", "Qwen3", "Gemma 3", "GPT-2", "Qwen3.5", "gpt-oss"])
 def test_each_family(name, tmp_path, divergences):
-    """The weights are bf16's to begin with, so that PyTorch loses nothing on them.
-
-    In so few layers bf16's errors hardly add up, and ours come to between a fifth and a third of them.
-    """
+    """The weights are bf16's to begin with, so that PyTorch loses nothing on them."""
     model = random_model(name)
     weights = model.changed(lambda _name, values: torch.from_numpy(values).bfloat16().float().numpy())
     folder = write_folder(tmp_path, model.settings, weights)
     ours, theirs = divergences(name, load(folder), model.ids[:TOKENS], folder, "--quant", "f16")
-    assert ours <= theirs / 2
+    assert ours <= SHARE_OF_BF16 * theirs
 
 
-def with_outliers(folder, undone_by):
-    """A Llama in bf16 whose residual stream has a few channels 1,000 times the rest.
+# ---- Outliers. Each of these changes the weights of a random model ----
 
-    They swamp each norm. Unless `undone_by` is None, its gamma restores the others, and the outliers are scaled down
-    either by that too, or only by the columns of the matrices that follow.
-    """
-    sizes = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 3, "num_attention_heads": 8}
-    config = LlamaConfig(vocab_size=1000, tie_word_embeddings=False, **sizes)
-    weights = random_weights(config)
-    embedding = weights["model.embed_tokens.weight"]
+SIZES = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 3, "num_attention_heads": 8}
+EMBEDDING, WRITERS = "model.embed_tokens.weight", ("o_proj.weight", "down_proj.weight")
+READERS = ("q_proj.weight", "k_proj.weight", "v_proj.weight", "gate_proj.weight", "up_proj.weight", "lm_head.weight")
+
+
+def each(weights, endings):
+    return [values for name, values in weights.items() if name.endswith(endings)]
+
+
+def in_the_residual_stream(weights):
+    """They swamp each norm, so they are all that counts."""
+    embedding = weights[EMBEDDING]
     embedding /= embedding.std()
     embedding[:, OUTLIERS] = SIZE * np.sign(embedding[:, OUTLIERS])
-    for name, values in weights.items():
-        if name.endswith(("o_proj.weight", "down_proj.weight")):
-            values *= 0.4  # the norms no longer hold the other channels in check
-        elif undone_by and name.endswith("norm.weight"):
-            values *= SIZE * (len(OUTLIERS) / config.hidden_size) ** 0.5
-            values[OUTLIERS] /= SIZE if undone_by == "gamma" else 1
-        elif undone_by == "columns" and values is not embedding:
-            values[:, OUTLIERS] /= SIZE
-    model = AutoModelForCausalLM.from_config(config)
-    stored = {name: torch.from_numpy(values).bfloat16() for name, values in weights.items()}
-    model.load_state_dict(stored)
-    copy.deepcopy(model).bfloat16().save_pretrained(folder)
-    return model, np.random.default_rng(0).integers(config.vocab_size, size=min(TOKENS, 512)).tolist()
+    for values in each(weights, WRITERS):
+        values *= 0.4  # the norms no longer hold the other channels in check
 
 
-@pytest.mark.parametrize(("undone_by", "share"), [("gamma", SHARE_OF_BF16), (None, 1 / 2)])
-def test_outliers_in_the_residual_stream(undone_by, share, tmp_path, divergences):
-    """Left as they are, they are all that counts, and both errors are then very small."""
-    ours, theirs = divergences(f"outliers, undone by {undone_by}", *with_outliers(tmp_path, undone_by), tmp_path)
-    assert ours <= share * theirs
+def beside_restored_channels(weights):
+    in_the_residual_stream(weights)
+    for gamma in each(weights, "norm.weight"):
+        gamma *= SIZE * (len(OUTLIERS) / len(gamma)) ** 0.5
+
+
+def undone_by_gamma(weights):
+    beside_restored_channels(weights)
+    for gamma in each(weights, "norm.weight"):
+        gamma[OUTLIERS] /= SIZE
+    if "lm_head.weight" not in weights:  # a tied head has the outliers too, and has grown
+        weights["model.norm.weight"][OUTLIERS] /= SIZE
+        weights["model.norm.weight"] *= SIZES["hidden_size"] ** -0.5
+
+
+def undone_by_columns(weights):
+    beside_restored_channels(weights)
+    for values in each(weights, READERS):
+        values[:, OUTLIERS] /= SIZE
+
+
+def in_gamma(weights):
+    for gamma in each(weights, "norm.weight"):
+        gamma[OUTLIERS] *= SIZE
+    for values in each(weights, READERS):
+        values[:, OUTLIERS] /= SIZE
+
+
+def in_the_columns(weights):
+    for gamma in each(weights, "norm.weight"):
+        gamma[OUTLIERS] /= SIZE
+    for values in each(weights, READERS):
+        values[:, OUTLIERS] *= SIZE
+
+
+def in_a_few_rows(weights):
+    """A sample of the rows misses them, and would make those columns far too large."""
+    for values in each(weights, READERS):
+        values[:100, OUTLIERS] /= SIZE
+        values[110:, OUTLIERS] /= SIZE
+
+
+def in_the_feed_forward(weights):
+    for up, down in zip(each(weights, "up_proj.weight"), each(weights, "down_proj.weight"), strict=True):
+        up[OUTLIERS] *= SIZE
+        down[:, OUTLIERS] /= SIZE
+
+
+def in_the_key_biases(weights):
+    """As in Qwen2, they are in channels that RoPE turns slowly."""
+    for bias in each(weights, "k_proj.bias"):
+        bias.reshape(SIZES["num_attention_heads"], -1)[:, [30, 31, 63]] = 100
 
 
 @pytest.mark.parametrize(
-    "quant",
+    ("change", "settings"),
     [
-        "f32",
-        pytest.param("f16", marks=pytest.mark.xfail(strict=True, raises=AssertionError, reason="a span has one step")),
+        (in_the_residual_stream, {}),
+        (undone_by_gamma, {}),
+        (undone_by_gamma, {"tie_word_embeddings": True}),
+        (undone_by_columns, {}),
+        (in_gamma, {}),
+        (in_the_columns, {}),
+        (in_a_few_rows, {}),
+        (in_the_feed_forward, {}),
+        (in_the_key_biases, {"attention_bias": True}),
     ],
+    ids=lambda value: value.__name__ if callable(value) else "".join(value),
 )
-def test_outliers_that_meet_small_weights(quant, tmp_path, divergences):
-    """The result then lies in the other channels, whose codes on the grid are about 2."""
-    model, ids = with_outliers(tmp_path, "columns")
-    ours, theirs = divergences(f"outliers, undone by columns, {quant}", model, ids, tmp_path, "--quant", quant)
+def test_outliers(change, settings, tmp_path, divergences):
+    config = LlamaConfig(vocab_size=1000, **{"tie_word_embeddings": False} | SIZES | settings)
+    weights = random_weights(config)
+    change(weights)
+    model = AutoModelForCausalLM.from_config(config)
+    model.load_state_dict({name: torch.from_numpy(values).bfloat16() for name, values in weights.items()}, strict=False)
+    copy.deepcopy(model).bfloat16().save_pretrained(tmp_path)
+    ids = np.random.default_rng(0).integers(config.vocab_size, size=min(TOKENS, 512)).tolist()
+    ours, theirs = divergences(" ".join(["outliers", change.__name__, *settings]), model, ids, tmp_path)
     assert ours <= SHARE_OF_BF16 * theirs

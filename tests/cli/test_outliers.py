@@ -1,0 +1,67 @@
+"""16-bit weights whose columns are far out of balance, which loading has to undo."""
+
+import json
+import math
+import struct
+
+import pytest
+import tiny_folder
+from program import device_names, output, read_npy
+
+IDS = ",".join(str(i * 7 % 50) for i in range(20))
+COLUMN, SIZE = 3, 1024
+VARIANTS = [variant for variant in tiny_folder.VARIANTS if "bitnet" not in variant and "mxfp4" not in variant]
+CASES = [(variant, {}) for variant in VARIANTS] + [("llama", {"tie_word_embeddings": True})]
+
+
+def factor(variant, name, shape, index):
+    """One input of each matrix is huge, by a norm or by the matrix before, and its column is as much smaller."""
+    row, column = divmod(index, shape[-1])
+    if len(shape) == 1:
+        is_norm = shape == [tiny_folder.WIDTH] and ("norm" in name or "ln_" in name)
+        ends_a_branch = variant == "gemma3_text" and "post_" in name
+        return SIZE if index == COLUMN and is_norm and not ends_a_branch else 1
+    if "conv1d" in name or "bias" in name or "wpe" in name:
+        return 1
+    is_transposed = ".c_" in name or "experts" in name
+    inputs, outputs = (row % shape[-2], column) if is_transposed else (column, row)
+    return (SIZE if outputs == COLUMN and name.endswith("up_proj.weight") else 1) / (SIZE if inputs == COLUMN else 1)
+
+
+def unbalanced(variant, file):
+    (length,) = struct.unpack_from("<Q", file)
+    data = bytearray(file[8 + length :])
+    for name, record in json.loads(file[8 : 8 + length]).items():
+        for index, at in enumerate(range(*record["data_offsets"], 2)):
+            (value,) = struct.unpack("<f", b"\0\0" + data[at : at + 2])
+            data[at : at + 2] = struct.pack("<f", value * factor(variant, name, record["shape"], index))[2:]
+    return file[: 8 + length] + data
+
+
+@pytest.fixture(params=CASES, ids=[variant + "-tied" * bool(changes) for variant, changes in CASES])
+def model(request, tmp_path):
+    variant, changes = request.param
+    files = tiny_folder.files(variant, **changes)
+    files |= {name: unbalanced(variant, content) for name, content in files.items() if name.endswith(".safetensors")}
+    return tiny_folder.write(tmp_path / "model", files)
+
+
+def test_the_logits_stay_near_those_of_f32(model, tmp_path):
+    def logits(*options):
+        output("logits", model, "--ids", IDS, "--out", tmp_path / "logits.npy", *options)
+        return [x for row in read_npy((tmp_path / "logits.npy").read_bytes()) for x in row]
+
+    want = logits("--quant", "f32")
+    for options in (), ("--quant", "f16"):
+        assert math.dist(logits(*options), want) <= 0.01 * math.hypot(*want)
+
+
+def test_the_bits_are_the_same_everywhere(model):
+    settings = [("--threads", 1), ("--threads", 3), ("--batch", 1), *(("--device", name) for name in device_names())]
+    assert len({output("logits", model, "--ids", IDS, *options) for options in settings}) == 1
+
+
+def test_a_converted_file_is_balanced_alike(model, tmp_path):
+    output("quantize", model, tmp_path / "model.gguf", "--quant", "f16")
+    want = output("logits", model, "--ids", IDS, "--quant", "f16")
+    assert output("logits", tmp_path / "model.gguf", "--ids", IDS) == want
