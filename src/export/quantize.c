@@ -266,13 +266,22 @@ static ls_status plan_tensor(const job *j, const ls_tensor *from, ls_tensor *to,
     return LS_OK;
 }
 
+static ls_status add_pair_values(job *j, const char *name, const float *values, ls_error *err) {
+    const size_t pairs = ls_config_rotated(&j->source->config) / 2;
+    return ls_source_add(j->source, &(ls_tensor){name, &ls_format_f32, 1, pairs, .data = (const uint8_t *)values}, err);
+}
+
+/* The RoPE scalings that a GGUF file has as tensors. */
 static ls_status add_divisors(job *j, ls_error *err) {
     const ls_config *c = &j->source->config;
-    if (c->rope.original_context == 0 || c->rope.yarn) return LS_OK;
+    if (c->rope.original_context == 0 || c->rope.yarn || j->source->parts) return LS_OK;
+    if (c->rope.longrope) {
+        LS_TRY(add_pair_values(j, LS_SHORT_FACTORS_NAME, c->rope.short_factors, err));
+        return add_pair_values(j, LS_LONG_FACTORS_NAME, c->rope.long_factors, err);
+    }
     const size_t rotated = ls_config_rotated(c);
     for (size_t i = 0; i < rotated / 2; i++) j->divisors[i] = ls_rope_divisor(&c->rope, i, rotated);
-    const ls_tensor tensor = {DIVISORS_NAME, &ls_format_f32, 1, rotated / 2, .data = (const uint8_t *)j->divisors};
-    return ls_source_add(j->source, &tensor, err);
+    return add_pair_values(j, DIVISORS_NAME, j->divisors, err);
 }
 
 static ls_status put_record(job *j, const ls_tensor *to, const ls_tensor *from, ls_error *err) {

@@ -69,8 +69,8 @@ struct ls_architecture {
     void (*build)(ls_builder *builder, const ls_config *config);
     const ls_shape *shapes;
     const char *rates; /* unless NULL, a layer's vector that holds rates of decay, which a shape makes negative */
-    /* Those of its class in transformers, where a size of 0 follows from the others. It has windows, YaRN, partial RoPE
-     * or experts only if these do. */
+    /* Those of its class in transformers, where a size of 0 follows from the others. It has windows, partial RoPE or
+     * experts only if these do. */
     ls_config defaults;
 };
 

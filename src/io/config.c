@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "io/architecture.h"
 #include "quant/layout.h"
 
 #include <float.h>
@@ -11,6 +12,17 @@
 
 void ls_config_set_period(ls_config *c, uint32_t period) {
     for (uint32_t i = 0; i < LS_MAX_LAYERS; i++) c->windowed[i] = i < c->layers && i % period != period - 1;
+}
+
+void ls_config_set_yarn(ls_config *c) {
+    enum { BETA_SLOW = 1, BETA_FAST = 32 };
+    c->rope.yarn = true;
+    c->rope.low_factor = BETA_SLOW;
+    c->rope.high_factor = BETA_FAST;
+    /* Users add YaRN to a config and leave its context as it was, unless the model was trained with it. */
+    const double reach = c->rope.original_context * c->rope.factor;
+    if (!c->architecture->defaults.rope.yarn && reach > c->context_length)
+        c->context_length = (uint32_t)fmin(reach, LS_MAX_CONTEXT);
 }
 
 static const struct {
@@ -101,7 +113,8 @@ ls_status ls_config_check(const ls_config *c, const char *path, ls_error *err) {
     LS_TRY(check_number(c->rope.factor, 1, "RoPE scaling factor", path, err));
     LS_TRY(check_number(c->attention_scale, 0, "attention scale", path, err));
     if (c->window_rope_base != 0) LS_TRY(check_number(c->window_rope_base, 1, "RoPE base for windows", path, err));
-    if (c->rope.original_context == 0) return LS_OK;
+    LS_TRY(check_number(c->rope.attention_factor, 0, "RoPE attention factor", path, err));
+    if (c->rope.original_context == 0 || c->rope.longrope) return LS_OK;
     LS_TRY(check_number(c->rope.low_factor, FLT_MIN, "RoPE low-frequency factor", path, err));
     return check_number(c->rope.high_factor - c->rope.low_factor, FLT_MIN,
                         "gap from the low to the high RoPE frequency factor", path, err);

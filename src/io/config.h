@@ -17,7 +17,16 @@ typedef struct {
     double original_context, low_factor, high_factor;
     /* As YaRN does it instead: the blend between those follows the logarithm of the wavelength, and scores grow. */
     bool yarn;
+    bool truncated; /* YaRN's blend starts and ends at whole pairs */
+    /* LongRoPE instead gives each pair its own factor, in one list for the original context and one for any longer. */
+    bool longrope, extended; /* the second says that the model's context is longer */
+    float short_factors[LS_MAX_HEAD / 2], long_factors[LS_MAX_HEAD / 2];
+    float attention_factor; /* multiplies the channels that turn; 0 for what YaRN's paper gives, or else none */
 } ls_rope_config;
+
+/* The tensors in which a GGUF file has LongRoPE's lists. */
+#define LS_SHORT_FACTORS_NAME "rope_factors_short.weight"
+#define LS_LONG_FACTORS_NAME "rope_factors_long.weight"
 
 typedef struct ls_architecture ls_architecture;
 
@@ -56,6 +65,10 @@ static inline bool ls_config_attends(const ls_config *c, size_t layer) {
 
 /* Gives a window to all but the last of every `period` layers. */
 void ls_config_set_period(ls_config *config, uint32_t period);
+
+/* Turns YaRN on, with its paper's bounds, and lengthens the context to what it reaches. The factor and the original
+ * context are set already. */
+void ls_config_set_yarn(ls_config *config);
 
 /* Sets the activation by transformers' name for it; and gives that name. */
 void ls_config_read_activation(ls_keys *keys, const char *key, ls_config *config);

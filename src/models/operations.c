@@ -41,9 +41,23 @@ ls_rows ls_build_embedding(ls_builder *b, float scale) {
     return x;
 }
 
+static bool turns_whole_heads(const ls_config *c) { return ls_config_rotated(c) == c->head_size; }
+
+/* The channels that do not turn keep their length, so the attention factor cannot go into the scores' scale. */
+static void scale_turning_pairs(ls_builder *b, ls_rows angles, float factor) {
+    const float *operand;
+    float *factors = ls_new_vector(b, angles.width, &operand);
+    for (size_t i = 0; factors && i < angles.width; i++)
+        factors[i] = i % (angles.width / 2) < ls_config_rotated(b->config) / 2 ? factor : 1;
+    const ls_map_op map = {LS_MAP_MULTIPLY, .other = {.data = (void *)operand, .width = angles.width}};
+    ls_build_op(b, "rope_factor", (ls_op){LS_OP_MAP, .dst = angles, .src = angles, .map = map});
+}
+
 ls_rows ls_build_angles(ls_builder *b, const ls_rope_config *rope, const char *divisors) {
     const ls_rows angles = ls_build_rows(b, b->config->head_size);
     ls_build_op(b, "rope_angles", (ls_op){LS_OP_ANGLES, .dst = angles, .steps = ls_rope_weight(b, rope, divisors)});
+    const float factor = (float)ls_rope_attention_factor(rope);
+    if (factor != 1 && !turns_whole_heads(b->config)) scale_turning_pairs(b, angles, factor);
     return angles;
 }
 
@@ -127,7 +141,8 @@ void ls_build_attention(ls_builder *b, ls_rows dst, ls_rows qkv, ls_attention_op
     a.kv_heads = c->kv_heads;
     a.head_size = c->head_size;
     a.window = c->windowed[b->layer] ? c->window : 0;
-    a.scale = scale * ls_rope_score_factor(&c->rope);
+    const bool has_scaled_rope = a.angles.data && !(a.window && c->window_rope_base != 0);
+    a.scale = has_scaled_rope && turns_whole_heads(c) ? scale * ls_rope_score_factor(&c->rope) : scale;
     ls_build_op(b, "attention",
                 (ls_op){LS_OP_ATTENTION, .dst = dst, .src = ls_rows_part(qkv, 0, 0, q), .attention = a});
 }

@@ -6,20 +6,32 @@ static double unscaled_turns(const ls_rope_config *rope, size_t pair, size_t hea
     return ls_rope_turns(ls_log64((float)rope->base), pair, head_size);
 }
 
+static double turns_in_context(const ls_rope_config *rope, size_t pair, size_t head_size) {
+    return rope->original_context * unscaled_turns(rope, pair, head_size);
+}
+
+/* transformers keeps YaRN's bounds between pair 0 and one at the head's size less 1, and may widen them to pairs. */
+static void fit_yarn_bounds(const ls_rope_config *rope, size_t head_size, double *low, double *high) {
+    size_t first = 0, last = head_size - 1;
+    while (rope->truncated && first < last && turns_in_context(rope, first + 1, head_size) >= *high) first++;
+    while (rope->truncated && last > first && turns_in_context(rope, last - 1, head_size) <= *low) last--;
+    const double fastest = turns_in_context(rope, first, head_size), slowest = turns_in_context(rope, last, head_size);
+    *low = rope->truncated ? slowest : fmax(*low, slowest);
+    *high = rope->truncated ? fastest : fmin(*high, fastest);
+}
+
 /* From 0 for a pair that is scaled in full, to 1 for one that is left alone. */
 static double blend(const ls_rope_config *rope, size_t pair, size_t head_size) {
-    const double in_context = rope->original_context * unscaled_turns(rope, pair, head_size);
+    const double in_context = turns_in_context(rope, pair, head_size);
     double low = rope->low_factor, high = rope->high_factor;
-    if (rope->yarn) { /* transformers keeps the bounds between pair 0 and one at the head's size less 1 */
-        low = fmax(low, rope->original_context * unscaled_turns(rope, head_size - 1, head_size));
-        high = fmin(high, rope->original_context * unscaled_turns(rope, 0, head_size));
-    }
-    if (in_context <= low) return 0;
+    if (rope->yarn) fit_yarn_bounds(rope, head_size, &low, &high);
     if (in_context >= high) return 1;
+    if (in_context <= low) return 0;
     return rope->yarn ? ls_log64(in_context / low) / ls_log64(high / low) : (in_context - low) / (high - low);
 }
 
 float ls_rope_divisor(const ls_rope_config *rope, size_t pair, size_t head_size) {
+    if (rope->longrope) return (rope->extended ? rope->long_factors : rope->short_factors)[pair];
     const double t = rope->original_context == 0 ? 0 : blend(rope, pair, head_size);
     return (float)(t == 0 ? rope->factor : 1 / ((1 - t) / rope->factor + t));
 }
@@ -31,10 +43,14 @@ size_t ls_rope_channel(const void *config, size_t index) {
     return i < half ? index + pairs : index - half + pairs;
 }
 
-float ls_rope_score_factor(const ls_rope_config *rope) {
+double ls_rope_attention_factor(const ls_rope_config *rope) {
     const double growth = 0.1; /* of a query and of a key, as YaRN's paper fits it */
-    const double length = rope->yarn ? 1 + growth * ls_log64(rope->factor) : 1;
-    return (float)(length * length);
+    if (rope->attention_factor != 0) return rope->attention_factor;
+    return rope->yarn ? 1 + growth * ls_log64(rope->factor) : 1;
+}
+
+float ls_rope_score_factor(const ls_rope_config *rope) {
+    return (float)(ls_rope_attention_factor(rope) * ls_rope_attention_factor(rope));
 }
 
 bool ls_rope_step(const ls_rope_config *rope, size_t pair, size_t head_size, float divisor, uint64_t *step) {

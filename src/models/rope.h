@@ -12,7 +12,9 @@ float ls_rope_divisor(const ls_rope_config *rope, size_t pair, size_t head_size)
  * one after another. It serves as an ls_shuffle about an ls_config. */
 size_t ls_rope_channel(const void *config, size_t index);
 
-/* YaRN lengthens queries and keys alike, which comes to this factor on the scores. */
+/* YaRN and LongRoPE lengthen the channels that turn, in queries and keys alike. If that is all of them, it comes to the
+ * second factor on the scores. */
+double ls_rope_attention_factor(const ls_rope_config *rope);
 float ls_rope_score_factor(const ls_rope_config *rope);
 
 /* Sets *step to the angle by which a RoPE pair turns for each position, in units of 2^-64 turn. `divisor` is the

@@ -158,6 +158,15 @@ YARN = {
     "original_max_position_embeddings": 256,
     "truncate": False,
 }
+USUAL_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+
+
+def longrope(pairs):
+    """transformers takes the long factors for a text of POSITIONS."""
+    factors = {"short_factor": np.linspace(1, 2, pairs).tolist(), "long_factor": np.linspace(1.1, 9, pairs).tolist()}
+    return {"rope_type": "longrope", "original_max_position_embeddings": 64, **factors}
+
+
 GPT_OSS = {
     **SIZES,
     "model_type": "gpt_oss",
@@ -208,6 +217,21 @@ ARCHITECTURES = {
         {**LLAMA, "rope_scaling": {"type": "linear", "factor": 4.0}, "tie_word_embeddings": True, "head_dim": 96},
         {"no scaling": {"rope_scaling": None}},
     ),
+    "Llama with LongRoPE": Architecture(
+        "llama",
+        {**LLAMA, "rope_scaling": longrope(32)},
+        {
+            "the short factors": {"rope_scaling": longrope(32) | {"long_factor": longrope(32)["short_factor"]}},
+            "no attention factor": {"rope_scaling": longrope(32) | {"attention_factor": 1.0}},
+        },
+    ),
+    "Llama with LongRoPE's short factors": Architecture(
+        "llama",
+        {**LLAMA, "rope_scaling": longrope(32) | {"original_max_position_embeddings": 512, "attention_factor": 1.2}},
+    ),
+    "Llama with YaRN's other settings": Architecture(
+        None, {**LLAMA, "rope_scaling": USUAL_YARN | {"truncate": False, "attention_factor": 1.3, "beta_fast": 8.0}}
+    ),
     "Llama with biases": Architecture(
         "llama",
         {**LLAMA, "attention_bias": True, "mlp_bias": True},
@@ -223,6 +247,14 @@ ARCHITECTURES = {
             "interleaved Q and K": interleaved(),
             "a window that is switched off": {"use_sliding_window": True},
             **dropped_biases("q_proj", "k_proj", "v_proj"),
+        },
+    ),
+    "Qwen2 with YaRN": Architecture(
+        "qwen2",
+        {**QWEN2, "rope_scaling": USUAL_YARN},
+        {
+            "unrounded bounds": {"rope_scaling": USUAL_YARN | {"truncate": False}},
+            "no attention factor": {"rope_scaling": USUAL_YARN | {"attention_factor": 1.0}},
         },
     ),
     "Qwen2 with a window": Architecture(
@@ -270,6 +302,7 @@ ARCHITECTURES = {
             "default local base": {"rope_local_base_freq": 1e4},
         },
     ),
+    "Gemma 3 with YaRN": Architecture("gemma3", {**GEMMA, "rope_scaling": USUAL_YARN}),
     "Gemma 3 with listed layers": Architecture(
         None,
         {**GEMMA, "num_hidden_layers": 3, "layer_types": ["full_attention", "sliding_attention", "full_attention"]},
@@ -322,6 +355,11 @@ ARCHITECTURES = {
         {**QWEN35, "linear_num_value_heads": 6, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
         | {"tie_word_embeddings": False},
         {"rates in the other order": changing("A_log", lambda values: values.reshape(2, 3).T.ravel())},
+    ),
+    "Qwen3.5 with YaRN": Architecture(
+        "qwen35",
+        {**QWEN35, "rope_parameters": QWEN35_ROPE | USUAL_YARN},
+        {"no attention factor": {"rope_parameters": QWEN35_ROPE | USUAL_YARN | {"attention_factor": 1.0}}},
     ),
     "gpt-oss": Architecture(
         "gpt-oss",

@@ -60,8 +60,12 @@ def settings_of(config):
     keys["attention.head_count_kv"] = config.num_key_value_heads
     keys["attention.layer_norm_rms_epsilon"] = config.rms_norm_eps
     keys["rope.freq_base"] = float(rope["rope_theta"])
-    if rope["rope_type"] == "linear":
-        keys |= {"rope.scaling.type": "linear", "rope.scaling.factor": rope["factor"]}
+    if rope["rope_type"] in ("linear", "yarn"):
+        keys |= {"rope.scaling.type": rope["rope_type"], "rope.scaling.factor": rope["factor"]}
+    if rope["rope_type"] in ("yarn", "longrope"):
+        keys["rope.scaling.original_context_length"] = rope["original_max_position_embeddings"]
+    if rope["rope_type"] == "longrope":
+        keys["rope.scaling.attn_factor"] = ROPE_INIT_FUNCTIONS["longrope"](config)[1]
     if hasattr(config, "head_dim"):
         keys["attention.key_length"] = keys["attention.value_length"] = config.head_dim
     if family in ("llama", "bitnet"):
@@ -84,9 +88,6 @@ def settings_of(config):
             "expert_count": config.num_local_experts,
             "expert_used_count": config.num_experts_per_tok,
             "expert_feed_forward_length": config.intermediate_size,
-            "rope.scaling.type": "yarn",
-            "rope.scaling.factor": rope["factor"],
-            "rope.scaling.original_context_length": rope["original_max_position_embeddings"],
         }
     return keys
 
@@ -143,6 +144,9 @@ def convert(config, weights, encode=as_f16):
     tensors, decoded = {}, dict(weights)
     if family == "llama" and rope_of(config)["rope_type"] == "llama3":
         tensors["rope_freqs.weight"] = as_stored(rope_divisors(config))
+    if family != "gpt2" and rope_of(config)["rope_type"] == "longrope":
+        for length in "long", "short":
+            tensors[f"rope_factors_{length}.weight"] = as_stored(np.float32(rope_of(config)[f"{length}_factor"]))
     for source, weight in weights.items():
         if ".experts." in source:
             stacks, decoded[source] = convert_experts(source, weight, encode)

@@ -43,6 +43,7 @@ void assert_source_config(const ls_source *source, ls_config want) {
     assert_true(got->rope.low_factor == want.rope.low_factor);
     assert_true(got->rope.high_factor == want.rope.high_factor);
     assert_int_equal(got->rope.yarn, want.rope.yarn);
+    assert_int_equal(got->rope.truncated, want.rope.truncated);
     assert_int_equal(got->rotary_dim, want.rotary_dim);
     assert_int_equal(got->experts, want.experts);
     assert_int_equal(got->experts_per_token, want.experts_per_token);

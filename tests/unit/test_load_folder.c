@@ -103,6 +103,9 @@ static void rope_is_read_in_the_old_and_the_new_form(void **state) {
     assert_config("'rope_theta': 5e5, 'rope_scaling': {" LLAMA3 "}", want);
     want.rope.original_context = 256;
     assert_config("'rope_parameters': {'rope_theta': 5e5, 'original_max_position_embeddings': 256, " LLAMA3 "}", want);
+    want.rope = (ls_rope_config){1e4, 4, want.context_length, 1, 32, .yarn = true, .truncated = true};
+    want.context_length *= 4;
+    assert_config("'rope_scaling': {'type': 'yarn', 'factor': 4}", want);
 }
 
 static void windows_are_read_in_each_form(void **state) {
@@ -134,7 +137,10 @@ static void settings_that_would_run_wrongly_are_refused(void **state) {
         {"'model_type': 'gemma3_text', 'final_logit_softcapping': 30.0", "final_logit_softcapping"},
         {"'model_type': null", "model_type is missing"},
         {"'hidden_act': 'gelu'", "hidden_act is gelu"},
-        {"'rope_scaling': {'rope_type': 'yarn', 'factor': 4}", "rope_type is yarn"},
+        {"'rope_scaling': {'rope_type': 'dynamic', 'factor': 4}", "rope_type is dynamic"},
+        {"'rope_scaling': {'rope_type': 'yarn', 'factor': 4, 'attention_factor': 0}", "attention_factor is 0"},
+        {"'original_max_position_embeddings': 64, 'rope_scaling': {'type': 'longrope', 'short_factor': [1]}",
+         "short_factor is another list"},
         {"'rope_scaling': {'factor': 4}", "rope_scaling.factor is 4"},
         {"'rope_parameters': {'partial_rotary_factor': 0.5}", "partial_rotary_factor"},
         {"'rope_parameters': {'full_attention': {'rope_theta': 5}}", "rope_parameters.full_attention"},

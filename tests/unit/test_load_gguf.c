@@ -239,8 +239,8 @@ static void other_kinds_of_model_are_refused_by_name(void **state) {
     draft = model("llama");
     gguf_add_number(&draft, "llama.attention.causal", GGUF_BOOL, 0);
     assert_refused(draft, LS_ERR_UNSUPPORTED, "bidirectional");
-    gguf_add_string(&draft, "llama.rope.scaling.type", "yarn");
-    assert_refused(draft, LS_ERR_UNSUPPORTED, "rope.scaling.type is yarn");
+    gguf_add_string(&draft, "llama.rope.scaling.type", "longrope"); /* without its tensors */
+    assert_refused(draft, LS_ERR_UNSUPPORTED, "rope.scaling.type is longrope");
     gguf_add_numbers(&draft, "llama.attention.head_count_kv", GGUF_U32, (double[]){2, 2, 4}, 3);
     assert_refused(draft, LS_ERR_UNSUPPORTED, "differ between layers");
 }

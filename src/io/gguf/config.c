@@ -70,15 +70,34 @@ static void read_sizes(ls_keys *k, ls_config *c) {
     }
 }
 
-static void read_yarn(ls_keys *k, ls_rope_config *rope) {
+/* llama.cpp rounds YaRN's bounds, as transformers does for all but a model that was trained with them unrounded. */
+static bool truncates_yarn(const ls_config *c) { return !c->architecture->defaults.rope.yarn; }
+
+static void read_yarn(ls_keys *k, ls_config *c) {
+    ls_rope_config *rope = &c->rope;
     uint32_t original = 0;
     require_size(k, "rope.scaling.original_context_length", &original);
+    ls_keys_require(k, "rope.scaling.factor");
     rope->original_context = original;
+    ls_config_set_yarn(c);
     ls_keys_number(k, "rope.scaling.yarn_beta_slow", &rope->low_factor);
     ls_keys_number(k, "rope.scaling.yarn_beta_fast", &rope->high_factor);
-    ls_keys_require(k, "rope.scaling.factor");
-    ls_keys_expect_bool(k, "rope.scaling.yarn_truncate", false, "YaRN's bounds unrounded");
+    rope->truncated = truncates_yarn(c);
+    ls_keys_bool(k, "rope.scaling.yarn_truncate", &rope->truncated);
+    ls_keys_float(k, "rope.scaling.yarn_attn_factor", &rope->attention_factor);
     ls_keys_expect(k, "rope.scaling.yarn_ext_factor", 1, "YaRN's usual blend");
+}
+
+static void read_longrope(ls_keys *k, ls_config *c) {
+    ls_rope_config *rope = &c->rope;
+    *rope = (ls_rope_config){.base = rope->base, .factor = 1, .longrope = true};
+    uint32_t original = 0;
+    require_size(k, "rope.scaling.original_context_length", &original);
+    ls_keys_require(k, "rope.scaling.attn_factor");
+    ls_keys_float(k, "rope.scaling.attn_factor", &rope->attention_factor);
+    ls_keys_expect(k, "rope.scaling.factor", 1, "no other scaling beside LongRoPE");
+    rope->original_context = original;
+    rope->extended = c->context_length > original;
 }
 
 void ls_gguf_read_decoder(ls_keys *k, ls_config *c) {
@@ -86,22 +105,26 @@ void ls_gguf_read_decoder(ls_keys *k, ls_config *c) {
     ls_keys_float(k, "attention.layer_norm_rms_epsilon", &c->norm_epsilon);
     if (c->architecture->defaults.rotary_dim) require_size(k, "rope.dimension_count", &c->rotary_dim);
     ls_keys_expect(k, "rope.dimension_count", (double)ls_config_rotated(c), "no partial RoPE");
-    ls_keys_expect(k, "rope.scaling.attn_factor", 1, "no RoPE attention factor");
     if (!c->architecture->gguf_may_lack_rope_base) ls_keys_require(k, "rope.freq_base");
     ls_keys_number(k, "rope.freq_base", &c->rope.base);
 
     ls_str type = ls_str_of("linear");
     double factor = 0;
     ls_keys_text(k, "rope.scaling.type", &type);
+    if (c->rope.longrope && ls_name_matches(type, "none linear longrope")) {
+        read_longrope(k, c);
+        return;
+    }
+    ls_keys_expect(k, "rope.scaling.attn_factor", 1, "no RoPE attention factor but LongRoPE's");
     ls_keys_number(k, "rope.scale_linear", &factor); /* the older name */
     ls_keys_number(k, "rope.scaling.factor", &factor);
     c->rope.factor = factor == 0 || ls_str_is(type, "none") ? 1 : factor;
-    if (ls_str_is(type, "yarn") && c->architecture->defaults.rope.yarn)
-        read_yarn(k, &c->rope);
+    if (ls_str_is(type, "yarn") && !c->rope.longrope)
+        read_yarn(k, c);
     else if (ls_name_matches(type, "none linear"))
         c->rope = (ls_rope_config){.base = c->rope.base, .factor = c->rope.factor};
     else
-        ls_keys_refuse(k, "rope.scaling.type", type, "none, linear or Llama 3's RoPE scaling");
+        ls_keys_refuse(k, "rope.scaling.type", type, "one of linear scaling, YaRN, and LongRoPE's tensors");
 }
 
 /* The pattern is a period, or a flag for each layer. */
@@ -158,18 +181,30 @@ void ls_gguf_write_number(ls_key_writer *w, const char *key, double value) {
     ls_gguf_put_f32(w->gguf, ls_gguf_key_name(w, key), (float)value);
 }
 
-/* Llama 3's scaling goes into a tensor instead. */
-void ls_gguf_write_decoder(ls_key_writer *w, const ls_config *c) {
-    ls_gguf_write_number(w, "attention.layer_norm_rms_epsilon", c->norm_epsilon);
-    ls_gguf_write_size(w, "rope.dimension_count", (uint32_t)ls_config_rotated(c));
-    ls_gguf_write_number(w, "rope.freq_base", c->rope.base);
-    if (!c->rope.yarn && (c->rope.factor == 1 || c->rope.original_context != 0)) return;
-    ls_gguf_put_text(w->gguf, ls_gguf_key_name(w, "rope.scaling.type"), c->rope.yarn ? "yarn" : "linear");
-    ls_gguf_write_number(w, "rope.scaling.factor", c->rope.factor);
-    if (!c->rope.yarn) return;
-    ls_gguf_write_size(w, "rope.scaling.original_context_length", (uint32_t)c->rope.original_context);
+static void write_yarn(ls_key_writer *w, const ls_config *c) {
     ls_gguf_write_number(w, "rope.scaling.yarn_beta_slow", c->rope.low_factor);
     ls_gguf_write_number(w, "rope.scaling.yarn_beta_fast", c->rope.high_factor);
+    if (c->rope.attention_factor != 0)
+        ls_gguf_write_number(w, "rope.scaling.yarn_attn_factor", c->rope.attention_factor);
+    if (c->rope.truncated != truncates_yarn(c))
+        ls_gguf_put_bool(w->gguf, ls_gguf_key_name(w, "rope.scaling.yarn_truncate"), c->rope.truncated);
+}
+
+/* Llama 3's factors and LongRoPE's go into tensors instead. */
+void ls_gguf_write_decoder(ls_key_writer *w, const ls_config *c) {
+    const ls_rope_config *rope = &c->rope;
+    ls_gguf_write_number(w, "attention.layer_norm_rms_epsilon", c->norm_epsilon);
+    ls_gguf_write_size(w, "rope.dimension_count", (uint32_t)ls_config_rotated(c));
+    ls_gguf_write_number(w, "rope.freq_base", rope->base);
+    if (rope->yarn || (rope->factor != 1 && rope->original_context == 0)) {
+        ls_gguf_put_text(w->gguf, ls_gguf_key_name(w, "rope.scaling.type"), rope->yarn ? "yarn" : "linear");
+        ls_gguf_write_number(w, "rope.scaling.factor", rope->factor);
+    }
+    if (rope->yarn || rope->longrope)
+        ls_gguf_write_size(w, "rope.scaling.original_context_length", (uint32_t)rope->original_context);
+    if (rope->yarn) write_yarn(w, c);
+    if (rope->longrope)
+        ls_gguf_write_number(w, "rope.scaling.attn_factor", rope->attention_factor != 0 ? rope->attention_factor : 1);
 }
 
 static void write_windows(ls_key_writer *w, const ls_config *c) {

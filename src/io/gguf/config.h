@@ -11,7 +11,7 @@ const ls_architecture *ls_gguf_architecture(ls_architectures known, ls_str name)
 /* Starts a config as the defaults of the architecture that a file names, and turns the reader to its keys. */
 ls_status ls_gguf_find_architecture(ls_keys *keys, ls_architectures known, ls_config *config);
 
-/* Reads and checks the keys. The config comes with its vocabulary and tied_head, as the tensors show them. */
+/* Reads and checks the keys. The config comes with what the tensors show: vocabulary, tied_head and rope.longrope. */
 void ls_gguf_read_config(ls_keys *keys, ls_config *config);
 
 /* Refuses a part's keys that were not read and could matter. */

@@ -3,6 +3,7 @@
 #include "io/gguf/config.h"
 #include "io/loader.h"
 #include "quant/i2_s.h"
+#include "quant/rows.h"
 
 #include <stdlib.h>
 
@@ -124,6 +125,16 @@ static ls_status settle_i2_s_packing(ls_source *source, ls_error *err) {
     return LS_OK;
 }
 
+static ls_status take_pair_factors(ls_source *source, const char *name, float *factors, const char *path,
+                                   ls_error *err) {
+    const ls_tensor *t = ls_source_take(source, name);
+    const size_t pairs = ls_config_rotated(&source->config) / 2;
+    if (t && t->rows == 1 && t->columns == pairs && ls_layout_is_float(t->format->layout))
+        return ls_load_vector(factors, t, err);
+    return ls_fail(err, LS_ERR_FORMAT, "%s: LongRoPE needs %zu floats in tensor %s; convert the model again", path,
+                   pairs, name);
+}
+
 ls_status ls_load_gguf(ls_source *source, const char *path, ls_architectures known, ls_error *err) {
     ls_gguf *first;
     ls_config *c = &source->config;
@@ -136,12 +147,17 @@ ls_status ls_load_gguf(ls_source *source, const char *path, ls_architectures kno
     LS_TRY(check_tensor_count(source, path, err));
     c->vocabulary = (uint32_t)LS_MIN(ls_source_find(source, LS_EMBEDDING_NAME)->tensor.rows, UINT32_MAX);
     c->tied_head = !ls_source_find(source, LS_HEAD_NAME);
+    c->rope.longrope = ls_source_find(source, LS_LONG_FACTORS_NAME);
     ls_gguf_read_config(&keys, c);
     for (size_t i = 0; i < source->part_count; i++) ls_gguf_refuse_unread(&keys, c, source->parts[i]);
     LS_TRY(status);
     for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++) {
         if (ls_gguf_interleaves(c->architecture, entry->tensor.name)) entry->tensor.interleaved_head = c->head_size;
         entry->taken = is_draft(source, entry->tensor.name);
+    }
+    if (c->rope.longrope && c->rope.original_context != 0) { /* an architecture without RoPE has no place for them */
+        LS_TRY(take_pair_factors(source, LS_SHORT_FACTORS_NAME, c->rope.short_factors, path, err));
+        LS_TRY(take_pair_factors(source, LS_LONG_FACTORS_NAME, c->rope.long_factors, path, err));
     }
     return settle_i2_s_packing(source, err);
 }

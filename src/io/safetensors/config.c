@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "io/json_file.h"
+#include "numerics/maths64.h"
 
 #define CONFIG_NAME "config.json"
 #define ADAPTER_NAME "adapter_config.json"
@@ -47,33 +48,73 @@ static void require_number(ls_keys *k, const char *key, double *value) {
     ls_keys_number(k, key, value);
 }
 
-static void read_rope_scaling(ls_keys *k, ls_config *c) {
-    const ls_rope_config *usual = &c->architecture->defaults.rope;
+static void read_attention_factor(ls_keys *k, ls_rope_config *rope) {
+    if (ls_keys_float(k, "attention_factor", &rope->attention_factor) && rope->attention_factor == 0)
+        ls_keys_refuse(k, "attention_factor", ls_str_of("0"), "a positive one");
+}
+
+static void read_yarn(ls_keys *k, ls_config *c) {
+    ls_config_set_yarn(c);
+    ls_keys_number(k, "beta_slow", &c->rope.low_factor);
+    ls_keys_number(k, "beta_fast", &c->rope.high_factor);
+    c->rope.truncated = true;
+    ls_keys_bool(k, "truncate", &c->rope.truncated);
+    read_attention_factor(k, &c->rope);
+}
+
+static void read_pair_factors(ls_keys *k, const char *key, size_t pairs, float factors[LS_MAX_HEAD / 2]) {
+    ls_keys_require(k, key);
+    const json_t *list = ls_keys_list(k, key);
+    bool fits = json_array_size(list) == pairs;
+    for (size_t i = 0; fits && i < LS_MIN(pairs, LS_MAX_HEAD / 2); i++) {
+        factors[i] = (float)json_number_value(json_array_get(list, i));
+        fits = factors[i] > 0 && isfinite(factors[i]);
+    }
+    if (!fits) ls_keys_refuse(k, key, ls_str_of("another list"), "a positive factor for each pair of channels");
+}
+
+/* Its `factor` only sets the attention factor. */
+static void read_longrope(ls_keys *k, ls_config *c) {
+    ls_rope_config *rope = &c->rope;
+    rope->longrope = true;
+    rope->extended = c->context_length > rope->original_context;
+    read_pair_factors(k, "short_factor", ls_config_rotated(c) / 2, rope->short_factors);
+    read_pair_factors(k, "long_factor", ls_config_rotated(c) / 2, rope->long_factors);
+    double factor = c->context_length / rope->original_context;
+    ls_keys_number(k, "factor", &factor);
+    if (factor > 1) rope->attention_factor = (float)sqrt(1 + ls_log64(factor) / ls_log64(rope->original_context));
+    read_attention_factor(k, rope);
+}
+
+/* `outer` holds the section, and may have the original context in its place. */
+static void read_rope_scaling(ls_keys *k, ls_keys *outer, ls_config *c) {
+    static const char original_key[] = "original_max_position_embeddings";
     ls_str type = ls_str_of("default");
     ls_keys_text(k, "type", &type); /* the older name */
     ls_keys_text(k, "rope_type", &type);
-    c->rope = (ls_rope_config){.base = c->rope.base, .factor = 1, .yarn = usual->yarn && ls_str_is(type, "yarn")};
-    if (!c->rope.yarn && !ls_name_matches(type, "default linear llama3"))
-        ls_keys_refuse(k, "rope_type", type, "default, linear or llama3");
+    c->rope = (ls_rope_config){.base = c->rope.base, .factor = 1};
+    const bool longrope = ls_name_matches(type, "longrope su");
+    if (!longrope && !ls_name_matches(type, "default linear llama3 yarn"))
+        ls_keys_refuse(k, "rope_type", type, "default, linear, llama3, yarn or longrope");
     if (ls_str_is(type, "default")) {
         ls_keys_expect(k, "factor", 1, "a rope_type beside it");
         return;
     }
-    require_number(k, "factor", &c->rope.factor);
+    if (!longrope) require_number(k, "factor", &c->rope.factor);
     if (ls_str_is(type, "linear")) return;
     uint32_t original = c->context_length;
-    ls_keys_size(k, "original_max_position_embeddings", &original);
+    if (longrope && !ls_keys_size(outer, original_key, &original)) ls_keys_require(k, original_key);
+    ls_keys_size(k, original_key, &original);
+    ls_keys_expect(outer, original_key, original, "the same in its RoPE");
     c->rope.original_context = original;
-    if (!c->rope.yarn) {
+    if (longrope) {
+        read_longrope(k, c);
+    } else if (ls_str_is(type, "yarn")) {
+        read_yarn(k, c);
+    } else {
         require_number(k, "low_freq_factor", &c->rope.low_factor);
         require_number(k, "high_freq_factor", &c->rope.high_factor);
-        return;
     }
-    if (!ls_keys_number(k, "beta_slow", &c->rope.low_factor)) c->rope.low_factor = usual->low_factor;
-    if (!ls_keys_number(k, "beta_fast", &c->rope.high_factor)) c->rope.high_factor = usual->high_factor;
-    bool rounds = true;
-    ls_keys_bool(k, "truncate", &rounds);
-    if (rounds) ls_keys_refuse(k, "truncate", ls_str_of("not false"), "YaRN's bounds unrounded");
 }
 
 void ls_folder_read_rope(ls_keys *k, ls_keys parameters, ls_config *c) {
@@ -81,9 +122,6 @@ void ls_folder_read_rope(ls_keys *k, ls_keys parameters, ls_config *c) {
     ls_keys scaling = ls_keys_section(k, "rope_scaling"), *rope = scaling.json ? &scaling : &parameters;
     ls_keys_number(k, "rope_theta", &c->rope.base);
     ls_keys_number(rope, "rope_theta", &c->rope.base);
-    if (rope->json || !c->rope.yarn) read_rope_scaling(rope, c);
-    if (c->rope.original_context != 0)
-        ls_keys_expect(k, "original_max_position_embeddings", c->rope.original_context, "the same in its RoPE");
 
     double share = usual->rotary_dim ? (double)usual->rotary_dim / usual->head_size : 1;
     ls_keys_number(k, "partial_rotary_factor", &share);
@@ -93,6 +131,7 @@ void ls_folder_read_rope(ls_keys *k, ls_keys parameters, ls_config *c) {
     else if (share != 1)
         ls_keys_refuse(k, "partial_rotary_factor", ls_str_of(usual->rotary_dim ? "out of range" : "not 1"),
                        "RoPE over the whole head");
+    if (rope->json || !c->rope.yarn) read_rope_scaling(rope, k, c);
 
     /* transformers lets rope_scaling replace the parameters, which must then say nothing else. */
     ls_keys_expect(&parameters, "rope_theta", c->rope.base, "the same base in rope_scaling");
