@@ -32,5 +32,7 @@ const pinned_model pinned_models[] = {
     {"shape:tiny-gemma3:q4_k_m", SHORT, 0x2d64192a81752199},
     {"shape:tiny-qwen3.5:q4_0", LONG, 0x5319439ee2863ede},
     {"shape:tiny-gpt-oss:mxfp4", LONG, 0x725fbb9155495aff},
+    {"shape:tiny-qwen3-moe:q4_k_m", SHORT, 0x5b33da251bb15546},
+    {"shape:tiny-qwen3.5-moe:q8_0", SHORT, 0xe062a9c64799e393},
     {NULL, 0, 0},
 };

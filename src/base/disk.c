@@ -39,11 +39,18 @@ static ls_status open_regular(ls_disk_file *file, ls_error *err) {
     return LS_OK;
 }
 
+static ls_disk_file *new_file(const char *path) {
+    ls_disk_file *file = ls_calloc(1, sizeof *file + strlen(path) + 1);
+    if (!file) return NULL;
+    memcpy(file->path, path, strlen(path) + 1);
+    file->descriptor = -1;
+    return file;
+}
+
 ls_status ls_disk_open(const char *path, ls_disk_file **out, ls_error *err) {
     *out = NULL;
-    ls_disk_file *file = ls_calloc(1, sizeof *file + strlen(path) + 1);
+    ls_disk_file *file = new_file(path);
     if (!file) return ls_out_of_memory(err);
-    memcpy(file->path, path, strlen(path) + 1);
     const ls_status status = open_regular(file, err);
     if (status == LS_OK)
         *out = file;
@@ -52,12 +59,29 @@ ls_status ls_disk_open(const char *path, ls_disk_file **out, ls_error *err) {
     return status;
 }
 
+ls_status ls_disk_join(const ls_disk_place *pieces, size_t count, size_t bytes, ls_disk_file **out, ls_error *err) {
+    *out = NULL;
+    ls_disk_file *file = new_file(pieces[0].file->path);
+    if (file) file->pieces = ls_calloc(count, sizeof *pieces);
+    if (!file || !file->pieces) {
+        ls_disk_close(file);
+        return ls_out_of_memory(err);
+    }
+    memcpy(file->pieces, pieces, count * sizeof *pieces);
+    file->piece_bytes = bytes;
+    file->size = pieces[0].offset + count * bytes;
+    *out = file;
+    return LS_OK;
+}
+
 void ls_disk_close(ls_disk_file *file) {
-    if (file && file->descriptor >= 0) close(file->descriptor);
+    if (!file) return;
+    if (file->descriptor >= 0) close(file->descriptor);
+    ls_free(file->pieces);
     ls_free(file);
 }
 
-ls_status ls_disk_read(void *out, ls_disk_place from, size_t bytes, ls_error *err) {
+static ls_status read_regular(void *out, ls_disk_place from, size_t bytes, ls_error *err) {
     const ls_disk_file *file = from.file;
     size_t done = 0;
     while (done < bytes) {
@@ -76,6 +100,20 @@ ls_status ls_disk_read(void *out, ls_disk_place from, size_t bytes, ls_error *er
         now.st_mtim.tv_nsec == file->modified.tv_nsec)
         return LS_OK;
     return ls_fail(err, LS_ERR_IO, "%s changed while it was being read; wait until it is fully written", file->path);
+}
+
+ls_status ls_disk_read(void *out, ls_disk_place from, size_t bytes, ls_error *err) {
+    const ls_disk_place *pieces = from.file->pieces;
+    if (!pieces) return read_regular(out, from, bytes, err);
+    const size_t start = pieces[0].offset, size = from.file->piece_bytes;
+    for (size_t done = 0, count; done < bytes; done += count) {
+        const size_t at = from.offset + done, i = at < start ? 0 : (at - start) / size;
+        const size_t left = start + (i + 1) * size - at;
+        count = LS_MIN(bytes - done, left);
+        const ls_disk_place place = {pieces[i].file, pieces[i].offset + size - left};
+        LS_TRY(read_regular((char *)out + done, place, count, err));
+    }
+    return LS_OK;
 }
 
 ls_status ls_disk_compare(ls_disk_place a, ls_disk_place b, size_t bytes, bool *equal, ls_error *err) {

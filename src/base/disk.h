@@ -7,21 +7,29 @@
 
 #include <time.h>
 
-typedef struct {
-    size_t size;
-    struct timespec modified;
-    int descriptor;
-    char path[];
-} ls_disk_file;
-
-/* Refuses an empty file, and anything but a regular one. */
-ls_status ls_disk_open(const char *path, ls_disk_file **out, ls_error *err);
-void ls_disk_close(ls_disk_file *file);
+typedef struct ls_disk_file ls_disk_file;
 
 typedef struct {
     const ls_disk_file *file;
     size_t offset;
 } ls_disk_place;
+
+struct ls_disk_file {
+    size_t size;
+    struct timespec modified;
+    int descriptor;
+    ls_disk_place *pieces; /* of a joined file, which has no descriptor */
+    size_t piece_bytes;
+    char path[];
+};
+
+/* Refuses an empty file, and anything but a regular one. */
+ls_status ls_disk_open(const char *path, ls_disk_file **out, ls_error *err);
+
+/* Pieces of open files, each of `bytes`, as one file. It is the first piece's file as far as that piece's end, and then
+ * the others follow. Those files must outlive it. */
+ls_status ls_disk_join(const ls_disk_place *pieces, size_t count, size_t bytes, ls_disk_file **out, ls_error *err);
+void ls_disk_close(ls_disk_file *file);
 
 static inline ls_disk_place ls_disk_advance(ls_disk_place place, size_t bytes) {
     return (ls_disk_place){place.file, place.offset + bytes};

@@ -27,6 +27,7 @@ typedef struct {
     bool tied_head;
     uint32_t experts[2]; /* in a layer, and for a token */
     ls_delta_heads delta;
+    uint32_t shared_expert_size;
 } ls_shape;
 
 static inline uint32_t *ls_size_in(const ls_config *config, const ls_size_key *key) {
@@ -51,11 +52,15 @@ struct ls_architecture {
     const char *classes, *harmless, *skipped;
     const char *pre_tokenizer; /* for a GGUF file that names none, or NULL */
 
-    const ls_alias *modules;    /* beyond, or in place of, the usual ones in io/safetensors/folder.c */
-    const ls_alias *parameters; /* those of a layer that are no module's weight or bias, by their whole names */
+    const ls_alias *modules;        /* beyond, or in place of, the usual ones in io/safetensors/folder.c */
+    const ls_alias *parameters;     /* those of a layer that are no module's weight or bias, by their whole names */
+    const ls_alias *expert_modules; /* those under "mlp.experts.E.", which become "blk.N.MODULE.E" */
+    bool folder_floats_only;        /* it takes no quantization_config */
     bool gguf_interleaves, folder_norms_less_one, folder_transposes; /* how files store tensors: see ls_tensor */
-    /* Unless NULL, says more of how a folder stores its tensors, once they have GGUF's names. It may add some. */
+    /* Unless NULL, each says more of how its kind of file stores tensors, once they have GGUF's names. It may add some.
+     */
     ls_status (*adapt_folder)(ls_source *source, const char *path, ls_error *err);
+    ls_status (*adapt_gguf)(ls_source *source, const char *path, ls_error *err);
 
     /* The keys that not every architecture has. When these read them, the config starts as the defaults. */
     const ls_size_key *sizes;

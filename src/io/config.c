@@ -85,6 +85,10 @@ static ls_status check_layers(const ls_config *c, const char *path, ls_error *er
         return ls_fail(err, LS_ERR_UNSUPPORTED,
                        "%s chooses %u of %u experts; use a model that chooses up to %d of up to %d", path,
                        c->experts_per_token, c->experts, LS_MAX_CHOSEN, LS_MAX_EXPERTS);
+    if (c->shared_expert_size > LS_MAX_COLUMNS)
+        return ls_fail(err, LS_ERR_UNSUPPORTED,
+                       "%s: its shared expert's size is %u; use a model where that is up to %d", path,
+                       c->shared_expert_size, LS_MAX_COLUMNS);
     if (!c->full_attention_interval) return LS_OK;
     if (d.size % LS_DELTA_ROUND != 0 || d.size > LS_MAX_DELTA_SIZE || c->conv_kernel != LS_TAPS ||
         (uint64_t)d.value_heads * d.size > LS_MAX_COLUMNS)

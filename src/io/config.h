@@ -46,6 +46,7 @@ typedef struct {
     /* These are 0 in an architecture that has no use for them. */
     uint32_t rotary_dim;                 /* the channels at the start of a head that RoPE turns */
     uint32_t experts, experts_per_token; /* each expert has the intermediate size */
+    uint32_t shared_expert_size;         /* the intermediate size of one more expert, which every token takes */
     uint32_t full_attention_interval; /* the last of every so many layers has attention, and the others a delta net */
     ls_delta_heads delta;
     uint32_t conv_kernel;  /* the taps of a delta net's convolution */

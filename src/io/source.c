@@ -12,7 +12,10 @@ enum { FIRST_CAPACITY = 64 };
 
 void ls_source_close(ls_source *source) {
     if (!source) return;
-    for (size_t i = 0; i < source->count; i++) ls_free((char *)source->entries[i].tensor.name);
+    for (size_t i = 0; i < source->count; i++) {
+        ls_free((char *)source->entries[i].tensor.name);
+        ls_disk_close(source->entries[i].joined);
+    }
     for (size_t i = 0; i < source->shard_count; i++) ls_disk_close(source->shards[i]);
     for (size_t i = 0; i < source->part_count; i++) ls_gguf_close(source->parts[i]);
     ls_free(source->parts);
@@ -71,12 +74,15 @@ ls_status ls_source_index(ls_source *source, const char *path, ls_error *err) {
     if (source->count == 0) return ls_fail(err, LS_ERR_FORMAT, "%s holds no tensors; download the model again", path);
     /* Shared bytes would let a small file ask for any amount of memory and time. */
     qsort(entries, source->count, sizeof *entries, compare_places);
-    for (size_t i = 1; i < source->count; i++) {
-        const ls_tensor *first = &entries[i - 1].tensor, *second = &entries[i].tensor;
-        if (first->stored.file && first->stored.file == second->stored.file && !first->twin &&
+    const ls_tensor *first = NULL;
+    for (size_t i = 0; i < source->count; i++) {
+        if (entries[i].redundant) continue; /* it has been checked, or is a part of one that has */
+        const ls_tensor *second = &entries[i].tensor;
+        if (first && first->stored.file && first->stored.file == second->stored.file && !first->twin &&
             second->stored.offset - first->stored.offset < ls_tensor_bytes(first))
             return ls_fail(err, LS_ERR_FORMAT, "%s is damaged: tensors %s and %s overlap; download it again", path,
                            first->name, second->name);
+        first = second;
     }
     qsort(entries, source->count, sizeof *entries, compare_names);
     for (size_t i = 1; i < source->count; i++)

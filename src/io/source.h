@@ -15,7 +15,8 @@ static inline bool ls_is_shape(const char *path) { return ls_str_starts_with(ls_
 
 typedef struct {
     ls_tensor tensor;      /* owns its name */
-    bool taken, redundant; /* the second is for one that another tensor stands for, and implies the first */
+    bool taken, redundant; /* the second is for one that another tensor stands for, so no file need have it */
+    ls_disk_file *joined;  /* if the tensor's bytes do not lie together, this is its file */
 } ls_source_entry;
 
 /* The formats of a shape's tensors. In a mix, the values and the down projections of some layers have the finer one. */

@@ -120,7 +120,7 @@ void ls_build_gate(ls_builder *b, ls_rows dst, ls_rows gates, ls_activation acti
 void ls_build_attention(ls_builder *b, ls_rows dst, ls_rows qkv, ls_attention_op terms);
 
 /* A buffer for routes, and the operation that fills it from a router's logits. */
-ls_rows ls_build_routes(ls_builder *b);
+ls_rows ls_build_routes(ls_builder *b, size_t slots);
 void ls_build_route(ls_builder *b, ls_rows routes, ls_rows logits);
 /* Sends x, which has a row for each of the batch's or else one for each slot, to a layer with experts. */
 ls_input ls_for_experts(const ls_builder *b, ls_input x, ls_rows routes, bool has_slots);

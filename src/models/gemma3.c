@@ -75,6 +75,7 @@ const ls_architecture ls_architecture_gemma3 = {
     .read_folder = read_folder,
     .read_gguf = read_gguf,
     .write_gguf = write_gguf,
+    .adapt_gguf = ls_llama_split_fused,
     .window_period = 6,
     .build = build,
     .shapes = shapes,

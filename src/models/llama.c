@@ -1,6 +1,8 @@
 /* Llama. SmolLM2, Falcon-E and Falcon3 are Llamas too. */
 #include "models/llama.h"
 
+#include "io/regroup.h"
+
 static const float *norm_if(ls_builder *b, unsigned wanted, const char *name, size_t length) {
     return wanted ? ls_vector_weight(b, name, "weight", length) : NULL;
 }
@@ -36,7 +38,9 @@ void ls_llama_build(ls_builder *b, const ls_config *c, unsigned features) {
                                  {"attn_k", ls_key_width(c), .biased = biased},
                                  {"attn_v", ls_key_width(c), .biased = biased}};
     ls_rows attended = ls_build_rows(b, ls_query_width(c));
-    const ls_rows qkv = ls_build_rows(b, ls_qkv_width(c)), ffn = ls_build_rows(b, c->intermediate_size);
+    const ls_rows qkv = ls_build_rows(b, ls_qkv_width(c));
+    const ls_rows ffn = c->experts ? (ls_rows){0} : ls_build_rows(b, c->intermediate_size);
+    const ls_expert_buffers experts = ls_build_expert_buffers(b);
 
     residual r = {.x = ls_build_embedding(b, features & LS_SCALED_EMBEDDING ? sqrtf((float)c->hidden_size) : 1)};
     if (features & LS_POST_NORMS) {
@@ -56,8 +60,12 @@ void ls_llama_build(ls_builder *b, const ls_config *c, unsigned features) {
         ls_build_select_if_last(b, &r.x, &attended);
         add_branch(b, "attention_output", &r, sub_normed(b, features, attended, "attn_sub_norm"), "attn_output",
                    "post_attention_norm");
-        ls_build_gated(b, "gate_up", ffn, read_normed(b, &r, "ffn_norm"), (ls_part){.name = "ffn_gate"},
-                       (ls_part){.name = "ffn_up"});
+        const ls_input h = read_normed(b, &r, "ffn_norm");
+        if (c->experts) {
+            ls_build_experts(b, &experts, r.x, h, false);
+            continue;
+        }
+        ls_build_gated(b, "gate_up", ffn, h, (ls_part){.name = "ffn_gate"}, (ls_part){.name = "ffn_up"});
         add_branch(b, "down", &r, sub_normed(b, features, ffn, "ffn_sub_norm"), "ffn_down", "post_ffw_norm");
     }
     b->layer = LS_NO_LAYER;
@@ -75,6 +83,13 @@ void ls_llama_read_folder(ls_keys *k, ls_config *c) {
 void ls_llama_read_gguf(ls_keys *k, ls_config *c) {
     ls_gguf_read_decoder(k, c);
     ls_config_read_activation(k, "hidden_activation", c);
+}
+
+ls_status ls_llama_split_fused(ls_source *source, const char *path, ls_error *err) {
+    const size_t q = ls_query_width(&source->config), kv = ls_key_width(&source->config);
+    const ls_fusion qkv = {"attn_qkv", .parts = {{"attn_q", q}, {"attn_k", kv}, {"attn_v", kv}}};
+    LS_TRY(ls_source_split(source, &qkv, path, err));
+    return ls_experts_adapt_gguf(source, path, err);
 }
 
 static const ls_shape shapes[] = {
@@ -95,6 +110,7 @@ const ls_architecture ls_architecture_llama = {
     .read_folder = ls_llama_read_folder,
     .read_gguf = ls_llama_read_gguf,
     .write_gguf = ls_gguf_write_decoder,
+    .adapt_gguf = ls_llama_split_fused,
     .build = build,
     .shapes = shapes,
     .defaults = {LS_SIZES(32, 4096, 11008, 32, 32000, 2048), .norm_epsilon = 1e-6F, .rope.base = 1e4},

@@ -2,7 +2,7 @@
 #ifndef LS_MODELS_LLAMA_H
 #define LS_MODELS_LLAMA_H
 
-#include "models/architectures.h"
+#include "models/experts.h"
 
 enum {
     LS_SUB_NORMS = 1 << 0,        /* a norm before each projection into the residual */
@@ -15,5 +15,8 @@ enum {
 void ls_llama_build(ls_builder *b, const ls_config *c, unsigned features);
 void ls_llama_read_folder(ls_keys *keys, ls_config *config);
 void ls_llama_read_gguf(ls_keys *keys, ls_config *config);
+
+/* Splits what a file may have fused: Q, K and V; and the experts' gates and up projections. */
+ls_status ls_llama_split_fused(ls_source *source, const char *path, ls_error *err);
 
 #endif

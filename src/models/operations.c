@@ -147,9 +147,9 @@ void ls_build_attention(ls_builder *b, ls_rows dst, ls_rows qkv, ls_attention_op
                 (ls_op){LS_OP_ATTENTION, .dst = dst, .src = ls_rows_part(qkv, 0, 0, q), .attention = a});
 }
 
-ls_rows ls_build_routes(ls_builder *b) {
+ls_rows ls_build_routes(ls_builder *b, size_t slots) {
     const size_t width = sizeof(ls_route) / sizeof(float);
-    return add_buffer(b, width, width, b->config->experts_per_token);
+    return add_buffer(b, width, width, slots);
 }
 
 void ls_build_route(ls_builder *b, ls_rows routes, ls_rows logits) {

@@ -1,5 +1,7 @@
-/* Qwen3.5: most layers mix tokens with a gated delta net, and the rest with gated attention. */
-#include "models/architectures.h"
+/* Qwen3.5 and 3.6, dense or with experts: most layers mix tokens with a gated delta net, and the rest with gated
+ * attention. */
+#include "io/regroup.h"
+#include "models/experts.h"
 #include "models/rope.h"
 
 static size_t delta_width(const ls_config *c) { return (size_t)c->delta.value_heads * c->delta.size; }
@@ -73,7 +75,8 @@ static void build(ls_builder *b, const ls_config *c) {
     const size_t channels = ls_delta_channels(c->delta);
     const size_t inputs =
         LS_MAX(2 * (ls_query_width(c) + ls_key_width(c)), channels + delta_width(c) + (size_t)2 * c->delta.value_heads);
-    const ls_rows ffn = ls_build_rows(b, c->intermediate_size);
+    const ls_rows ffn = c->experts ? (ls_rows){0} : ls_build_rows(b, c->intermediate_size);
+    const ls_expert_buffers experts = ls_build_expert_buffers(b);
     buffers in = {.inputs = ls_build_rows(b, inputs)};
     in.attended = ls_build_rows(b, ls_query_width(c));
     in.convolved = ls_build_rows(b, channels);
@@ -86,8 +89,12 @@ static void build(ls_builder *b, const ls_config *c) {
         ls_rows y = (attends ? gated_attention : gated_delta_net)(b, &in, ls_rms_normed(b, x, "attn_norm"));
         ls_build_select_if_last(b, &x, &y);
         ls_build_linear(b, "output", x, ls_plain(y), (ls_part){.name = attends ? "attn_output" : "ssm_out"}, LS_ADD);
-        ls_build_gated(b, "gate_up", ffn, ls_rms_normed(b, x, "post_attention_norm"), (ls_part){.name = "ffn_gate"},
-                       (ls_part){.name = "ffn_up"});
+        const ls_input h = ls_rms_normed(b, x, "post_attention_norm");
+        if (c->experts) {
+            ls_build_experts(b, &experts, x, h, false);
+            continue;
+        }
+        ls_build_gated(b, "gate_up", ffn, h, (ls_part){.name = "ffn_gate"}, (ls_part){.name = "ffn_up"});
         ls_build_linear(b, "down", x, ls_plain(ffn), (ls_part){.name = "ffn_down"}, LS_ADD);
     }
     b->layer = LS_NO_LAYER;
@@ -127,7 +134,17 @@ static ls_status adapt_folder(ls_source *source, const char *path, ls_error *err
                 (ls_grouped_heads){by_value_head[i].first, by_value_head[i].size, h.key_heads};
         }
     }
-    return LS_OK;
+    return ls_experts_adapt_folder(source, path, err);
+}
+
+static ls_status adapt_gguf(ls_source *source, const char *path, ls_error *err) {
+    const ls_config *c = &source->config;
+    const ls_fusion fusions[] = {
+        {"attn_qkv_gate", .parts = {{"attn_qkv", ls_delta_channels(c->delta)}, {"attn_gate", delta_width(c)}}},
+        {"ssm_beta_alpha", .parts = {{"ssm_beta", c->delta.value_heads}, {"ssm_alpha", c->delta.value_heads}}},
+    };
+    for (size_t i = 0; i < LS_COUNT(fusions); i++) LS_TRY(ls_source_split(source, &fusions[i], path, err));
+    return ls_experts_adapt_gguf(source, path, err);
 }
 
 /* A list of the recurrent layers overrides the interval, and must keep to one. */
@@ -143,6 +160,7 @@ static void set_recurrent_layers(ls_keys *k, const char *key, const bool *recurr
 static void read_folder(ls_keys *k, ls_config *c) {
     ls_folder_read_decoder(k, c);
     ls_folder_read_rope(k, ls_keys_section(k, "rope_parameters"), c);
+    if (c->experts) ls_experts_read_folder(k, c);
     /* The first is also the convolution's activation, which the delta net's kernels fix. */
     static const char *const activations[] = {"hidden_act", "output_gate_type"};
     ls_str name;
@@ -182,42 +200,82 @@ static const ls_shape shapes[] = {
     {0},
 };
 
+static const ls_shape moe_shapes[] = {
+    {"qwen3.6-35b-a3b", 2048, 512, 40, 16, 2, 256, 248320, 262144, 1e7F, 1e-6F, .experts = {256, 8},
+     .delta = {16, 32, 128}, .shared_expert_size = 512},
+    {"tiny-qwen3.5-moe", 96, 64, 4, 2, 1, 80, 515, 2048, 1e7F, 1e-6F, .experts = {7, 3}, .delta = {1, 2, 32},
+     .shared_expert_size = 160},
+    {0},
+};
+
+static const ls_alias modules[] = {
+    {"post_attention_layernorm", "post_attention_norm"},
+    {"linear_attn.in_proj_qkv", "attn_qkv"},
+    {"linear_attn.in_proj_z", "attn_gate"},
+    {"linear_attn.in_proj_b", "ssm_beta"},
+    {"linear_attn.in_proj_a", "ssm_alpha"},
+    {"linear_attn.conv1d", "ssm_conv1d"},
+    {"linear_attn.norm", "ssm_norm"},
+    {"linear_attn.out_proj", "ssm_out"},
+    LS_ROUTER_MODULE,
+    {"mlp.shared_expert_gate", "ffn_gate_inp_shexp"},
+    {"mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
+    {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
+    {"mlp.shared_expert.down_proj", "ffn_down_shexp"},
+    {0},
+};
+
+static const ls_alias parameters[] = {
+    {"linear_attn.A_log", "ssm_a"}, {"linear_attn.dt_bias", "ssm_dt.bias"}, LS_EXPERT_PARAMETERS, {0}};
+
+/* A dense model has only the last of these. */
+enum { EXPERT_SIZE_KEYS = 4 };
+static const ls_size_key sizes[] = {
+    LS_EXPERT_SIZES,
+    {"expert_shared_feed_forward_length", "shared_expert_intermediate_size", offsetof(ls_config, shared_expert_size),
+     false},
+    [EXPERT_SIZE_KEYS] = {"ssm.group_count", "linear_num_key_heads", offsetof(ls_config, delta.key_heads), false},
+    {"ssm.time_step_rank", "linear_num_value_heads", offsetof(ls_config, delta.value_heads), false},
+    {"ssm.state_size", "linear_key_head_dim", offsetof(ls_config, delta.size), false},
+    {"ssm.conv_kernel", "linear_conv_kernel_dim", offsetof(ls_config, conv_kernel), false},
+    {"full_attention_interval", "full_attention_interval", offsetof(ls_config, full_attention_interval), true},
+    {0},
+};
+
+/* M-RoPE shares the pairs among time, height and width, which for text are the same. */
+#define HARMLESS "*mrope_* rope.dimension_sections rope.section_order attn_output_gate language_model_only"
+
+#define COMMON                                                                                                         \
+    .pre_tokenizer = "qwen35", .rates = "ssm_a", .harmless = HARMLESS, .modules = modules, .parameters = parameters,   \
+    .folder_norms_less_one = true, .read_folder = read_folder, .read_gguf = read_gguf, .write_gguf = write_gguf,       \
+    .adapt_folder = adapt_folder, .adapt_gguf = adapt_gguf, .build = build
+#define COMMON_DEFAULTS                                                                                                \
+    .head_size = 256, .norm_epsilon = 1e-6F, .rope.base = 1e4, .rotary_dim = 64, .full_attention_interval = 4,         \
+    .delta = {16, 32, 128}, .conv_kernel = LS_TAPS
+
 const ls_architecture ls_architecture_qwen35 = {
     .name = "qwen35",
     .gguf_names = {"qwen35"},
-    .pre_tokenizer = "qwen35",
-    .rates = "ssm_a",
     .model_type = "qwen3_5_text",
     .multimodal_type = "qwen3_5",
     .classes = "Qwen3_5ForCausalLM Qwen3_5ForConditionalGeneration",
-    /* M-RoPE shares the pairs among time, height and width, which for text are the same. */
-    .harmless = "*mrope_* rope.dimension_sections rope.section_order attn_output_gate language_model_only",
-    .modules = (const ls_alias[]){{"post_attention_layernorm", "post_attention_norm"},
-                                  {"linear_attn.in_proj_qkv", "attn_qkv"},
-                                  {"linear_attn.in_proj_z", "attn_gate"},
-                                  {"linear_attn.in_proj_b", "ssm_beta"},
-                                  {"linear_attn.in_proj_a", "ssm_alpha"},
-                                  {"linear_attn.conv1d", "ssm_conv1d"},
-                                  {"linear_attn.norm", "ssm_norm"},
-                                  {"linear_attn.out_proj", "ssm_out"},
-                                  {0}},
-    .parameters = (const ls_alias[]){{"linear_attn.A_log", "ssm_a"}, {"linear_attn.dt_bias", "ssm_dt.bias"}, {0}},
-    .sizes =
-        (const ls_size_key[]){
-            {"ssm.group_count", "linear_num_key_heads", offsetof(ls_config, delta.key_heads), false},
-            {"ssm.time_step_rank", "linear_num_value_heads", offsetof(ls_config, delta.value_heads), false},
-            {"ssm.state_size", "linear_key_head_dim", offsetof(ls_config, delta.size), false},
-            {"ssm.conv_kernel", "linear_conv_kernel_dim", offsetof(ls_config, conv_kernel), false},
-            {"full_attention_interval", "full_attention_interval", offsetof(ls_config, full_attention_interval), true},
-            {0}},
-    .folder_norms_less_one = true,
-    .read_folder = read_folder,
-    .read_gguf = read_gguf,
-    .write_gguf = write_gguf,
-    .adapt_folder = adapt_folder,
-    .build = build,
+    COMMON,
+    .sizes = sizes + EXPERT_SIZE_KEYS,
     .shapes = shapes,
-    .defaults = {LS_SIZES(32, 4096, 12288, 16, 248320, 32768), .kv_heads = 4, .head_size = 256, .norm_epsilon = 1e-6F,
-                 .rope.base = 1e4, .rotary_dim = 64, .full_attention_interval = 4, .delta = {16, 32, 128},
-                 .conv_kernel = LS_TAPS},
+    .defaults = {LS_SIZES(32, 4096, 12288, 16, 248320, 32768), .kv_heads = 4, COMMON_DEFAULTS},
+};
+
+const ls_architecture ls_architecture_qwen35_moe = {
+    .name = "qwen35moe",
+    .gguf_names = {"qwen35moe"},
+    .model_type = "qwen3_5_moe_text",
+    .multimodal_type = "qwen3_5_moe",
+    .classes = "Qwen3_5MoeForCausalLM Qwen3_5MoeForConditionalGeneration",
+    COMMON,
+    .expert_modules = ls_expert_modules,
+    .folder_floats_only = true,
+    .sizes = sizes,
+    .shapes = moe_shapes,
+    .defaults = {LS_SIZES(40, 2048, 512, 16, 248320, 32768), .kv_heads = 2, COMMON_DEFAULTS, .experts = 256,
+                 .experts_per_token = 8, .shared_expert_size = 512},
 };

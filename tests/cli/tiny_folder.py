@@ -37,6 +37,9 @@ VARIANTS = {
     },
     "gpt_oss": {"num_local_experts": EXPERTS, "num_experts_per_tok": 1, "sliding_window": 4, "rope_scaling": YARN},
 }
+MOE = {"num_experts": EXPERTS, "num_experts_per_tok": 1, "moe_intermediate_size": FFN}
+VARIANTS["qwen3_moe"] = MOE | {"norm_topk_prob": True, "rope_scaling": {"rope_type": "yarn", "factor": 4.0}}
+VARIANTS["qwen3_5_moe_text"] = VARIANTS["qwen3_5_text"] | MOE | {"shared_expert_intermediate_size": FFN}
 VARIANTS["gpt_oss-mxfp4"] = VARIANTS["gpt_oss"] | {
     "model_type": "gpt_oss",
     "quantization_config": {"quant_method": "mxfp4"},
@@ -72,12 +75,12 @@ def weights(shapes, biased=False):
 
 
 def attention(kind):
-    queries = HEADS * HEAD * (2 if kind == "qwen3_5_text" else 1)
+    queries = HEADS * HEAD * (2 if kind.startswith("qwen3_5") else 1)
     inputs = {"q_proj": (queries, WIDTH), "k_proj": (HEAD, WIDTH), "v_proj": (HEAD, WIDTH)}
     shapes = weights(inputs, kind in ("qwen2", "gpt_oss")) | weights(
         {"o_proj": (WIDTH, HEADS * HEAD)}, kind == "gpt_oss"
     )
-    if kind in ("qwen3", "gemma3_text", "qwen3_5_text"):
+    if kind.startswith(("qwen3", "gemma3")):
         shapes |= weights({"q_norm": (HEAD,), "k_norm": (HEAD,)})
     extras = {"bitnet": {"attn_sub_norm.weight": (HEADS * HEAD,)}, "gpt_oss": {"sinks": (HEADS,)}}
     return within("self_attn.", shapes | extras.get(kind, {}))
@@ -104,16 +107,27 @@ def experts(packed):
     return within("experts.", shapes) | weights({"router": (EXPERTS, WIDTH)}, biased=True)
 
 
+def feed_forward(settings):
+    kind = settings["model_type"]
+    dense = weights({"gate_proj": (FFN, WIDTH), "up_proj": (FFN, WIDTH), "down_proj": (WIDTH, FFN)})
+    router = weights({"gate": (EXPERTS, WIDTH)})
+    if kind == "gpt_oss":
+        return experts("quantization_config" in settings)
+    if kind == "qwen3_moe":
+        return router | {f"experts.{e}.{name}": shape for e in range(EXPERTS) for name, shape in dense.items()}
+    if kind == "qwen3_5_moe_text":
+        stacks = {"experts.gate_up_proj": (EXPERTS, 2 * FFN, WIDTH), "experts.down_proj": (EXPERTS, WIDTH, FFN)}
+        return router | stacks | within("shared_expert.", dense) | weights({"shared_expert_gate": (1, WIDTH)})
+    return dense | weights({"ffn_sub_norm": (FFN,)} if kind == "bitnet" else {})
+
+
 def layer(settings, index):
     kind = settings["model_type"]
     norms = ["input", "post_attention"] + ["pre_feedforward", "post_feedforward"] * (kind == "gemma3_text")
-    dense = {"gate_proj": (FFN, WIDTH), "up_proj": (FFN, WIDTH), "down_proj": (WIDTH, FFN)}
-    if kind == "bitnet":
-        dense["ffn_sub_norm"] = (FFN,)
     return (
         weights({f"{name}_layernorm": (WIDTH,) for name in norms})
-        | (delta_net(settings) if kind == "qwen3_5_text" and index == 0 else attention(kind))
-        | within("mlp.", experts("quantization_config" in settings) if kind == "gpt_oss" else weights(dense))
+        | (delta_net(settings) if kind.startswith("qwen3_5") and index == 0 else attention(kind))
+        | within("mlp.", feed_forward(settings))
     )
 
 

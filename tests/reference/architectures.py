@@ -22,7 +22,7 @@ class Architecture:
 
     @property
     def has_experts(self):
-        return "num_local_experts" in self.config
+        return "num_experts_per_tok" in self.config
 
     @property
     def ternary(self):
@@ -158,7 +158,8 @@ YARN = {
     "original_max_position_embeddings": 256,
     "truncate": False,
 }
-USUAL_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 96}
+USUAL_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 90}
 
 
 def longrope(pairs):
@@ -272,6 +273,14 @@ ARCHITECTURES = {
         {**SIZES, "model_type": "qwen3", "head_dim": 128, "rope_theta": 1e6, "rms_norm_eps": EPSILON},
         dropped_gains("q_norm", "k_norm"),
     ),
+    "Qwen3 MoE": Architecture(
+        "qwen3moe",
+        {**SIZES, **EXPERTS, "model_type": "qwen3_moe", "rms_norm_eps": EPSILON, "norm_topk_prob": True},
+        {
+            "weights that do not sum to 1": {"norm_topk_prob": False},
+            "gate and up swapped": changing("gate_up_proj", lambda values: np.roll(values, 96, axis=1)),
+        },
+    ),
     "Gemma 3": Architecture(
         "gemma3",
         GEMMA,
@@ -360,6 +369,19 @@ ARCHITECTURES = {
         "qwen35",
         {**QWEN35, "rope_parameters": QWEN35_ROPE | USUAL_YARN},
         {"no attention factor": {"rope_parameters": QWEN35_ROPE | USUAL_YARN | {"attention_factor": 1.0}}},
+    ),
+    "Qwen3.5 MoE": Architecture(
+        "qwen35moe",
+        without(QWEN35, "intermediate_size")
+        | EXPERTS
+        | {"model_type": "qwen3_5_moe_text", "linear_num_value_heads": 4, "shared_expert_intermediate_size": 160},
+        {
+            "a constant gate on the shared expert": changing("shared_expert_gate", np.zeros_like),
+            "one expert more": {"num_experts_per_tok": 3},
+        },
+        adjust=changing(
+            "experts.down_proj", lambda values: values / 4
+        ),  # so that a close choice leaves little in the state
     ),
     "gpt-oss": Architecture(
         "gpt-oss",

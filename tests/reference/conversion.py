@@ -13,12 +13,14 @@ ARCHITECTURE_IDS = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items
 
 def family_of(config):
     name = config.model_type.removesuffix("_text")
-    return {"qwen3_5": "qwen35", "gpt_oss": "gpt-oss"}.get(name, name)
+    return {"qwen3_5": "qwen35", "qwen3_moe": "qwen3moe", "qwen3_5_moe": "qwen35moe", "gpt_oss": "gpt-oss"}.get(
+        name, name
+    )
 
 
 def is_stored_less_one(config, name):
     is_gain = name.endswith("norm.weight") and "linear_attn" not in name
-    return is_gain and family_of(config) in ("gemma3", "qwen35")
+    return is_gain and family_of(config) in ("gemma3", "qwen35", "qwen35moe")
 
 
 name_map = functools.cache(gguf.get_tensor_name_map)
@@ -56,7 +58,13 @@ def settings_of(config):
         keys["feed_forward_length"] = config.n_inner or 4 * config.hidden_size
         return keys | {"attention.layer_norm_epsilon": config.layer_norm_epsilon}
     rope = rope_of(config)
-    keys["feed_forward_length"] = config.intermediate_size
+    if hasattr(config, "intermediate_size"):
+        keys["feed_forward_length"] = config.intermediate_size
+    if hasattr(config, "moe_intermediate_size"):
+        keys |= {"expert_count": config.num_experts, "expert_used_count": config.num_experts_per_tok}
+        keys["expert_feed_forward_length"] = config.moe_intermediate_size
+    if hasattr(config, "shared_expert_intermediate_size"):
+        keys["expert_shared_feed_forward_length"] = config.shared_expert_intermediate_size
     keys["attention.head_count_kv"] = config.num_key_value_heads
     keys["attention.layer_norm_rms_epsilon"] = config.rms_norm_eps
     keys["rope.freq_base"] = float(rope["rope_theta"])
@@ -72,7 +80,7 @@ def settings_of(config):
         keys |= {"vocab_size": config.vocab_size, "rope.dimension_count": head_size_of(config)}
     if family == "gemma3" and "sliding_attention" in config.layer_types:
         keys["attention.sliding_window"] = config.sliding_window
-    if family == "qwen35":
+    if family in ("qwen35", "qwen35moe"):
         keys |= {
             "rope.dimension_count": int(config.head_dim * rope["partial_rotary_factor"]),
             "full_attention_interval": config.layer_types.index("full_attention") + 1,
@@ -135,6 +143,30 @@ def convert_experts(source, weight, encode):
     return tensors, decoded
 
 
+def convert_qwen_experts(source, weight, encode):
+    """The same for a stack of [expert, output, input], whose outputs are the gate's and then the up projection's."""
+    parts = ("gate", "up") if "gate_up" in source else ("down",)
+    tensors, decoded = {}, []
+    for part, stack in zip(parts, np.split(weight, len(parts), axis=1), strict=True):
+        name = f"blk.{source.split('.')[2]}.ffn_{part}_exps.weight"
+        kind, data, values = encode(name, np.ascontiguousarray(stack))
+        tensors[name] = (stack.shape, kind, data)
+        decoded.append(values)
+    return tensors, np.concatenate(decoded, axis=1)
+
+
+def fuse(tensors, whole, *parts):
+    """Joins the rows of those modules, in each layer that has them, as newer converters do."""
+    for first in [name for name in tensors if f".{parts[0]}." in name]:
+        shapes, kinds, data = zip(*(tensors.pop(first.replace(parts[0], part)) for part in parts), strict=True)
+        joined = np.concatenate(data, axis=max(len(shapes[0]) - 2, 0))
+        tensors[first.replace(parts[0], whole)] = (
+            (*joined.shape[:-1], shapes[0][-1]) if joined.ndim > 1 else joined.shape,
+            kinds[0],
+            joined,
+        )
+
+
 def convert(config, weights, encode=as_f16):
     """Returns the GGUF's tensors, each as (shape, type, data), and the transformers weights that they decode to.
 
@@ -149,7 +181,9 @@ def convert(config, weights, encode=as_f16):
             tensors[f"rope_factors_{length}.weight"] = as_stored(np.float32(rope_of(config)[f"{length}_factor"]))
     for source, weight in weights.items():
         if ".experts." in source:
-            stacks, decoded[source] = convert_experts(source, weight, encode)
+            stacks, decoded[source] = (convert_experts if family == "gpt-oss" else convert_qwen_experts)(
+                source, weight, encode
+            )
             tensors |= stacks
             continue
         name = gguf_name(config, source)
@@ -164,7 +198,9 @@ def convert(config, weights, encode=as_f16):
         weight = np.ascontiguousarray(weight[order])
         if weight.ndim != 2 or name == "position_embd.weight" or "ffn_gate_inp" in name:
             weight = -np.exp(weight) if source.endswith("A_log") else weight + is_stored_less_one(config, source)
-            tensors[name] = as_stored(weight[:, 0] if "conv1d" in name else weight)
+            tensors[name] = as_stored(
+                weight[:, 0] if "conv1d" in name else weight[0] if "inp_shexp" in name else weight
+            )
             continue
         kind, data, values = encode(name, weight)
         tensors[name] = (weight.shape, kind, data)

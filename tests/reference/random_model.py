@@ -34,7 +34,7 @@ def random_weights(config):
         elif weight.ndim == 1:
             values = rng.uniform(0.5, 1.5, shape) - is_stored_less_one(config, name)
         else:
-            inputs = shape[0] if ".c_" in name else shape[2] if "conv1d" in name else shape[1]
+            inputs = shape[0] if ".c_" in name else shape[1] if config.model_type == "gpt_oss" else shape[-1]
             values = rng.standard_normal(shape, np.float32) * inputs**-0.5
         weights[name] = values.astype(np.float32)
     return weights
@@ -110,7 +110,8 @@ def clear_choices(model, ids, margin=0.02):
     """Whether at each position, in all layers, the last expert that is chosen leads the next by the margin."""
     logits = []
     for layer in model.model.layers:
-        layer.mlp.router.register_forward_hook(lambda _module, _inputs, outputs: logits.append(outputs[0]))
+        router = layer.mlp.router if hasattr(layer.mlp, "router") else layer.mlp.gate
+        router.register_forward_hook(lambda _module, _inputs, outputs: logits.append(outputs[0]))
     their_logits(model, ids)
     best = torch.stack(logits).topk(model.config.num_experts_per_tok + 1).values
     clear = (best[..., -2] - best[..., -1] > margin).all(dim=0).numpy()

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 from architectures import ARCHITECTURES
-from comparison import errors, summary
-from random_model import load, random_model
+from comparison import errors, lockstep, our_logits, summary
+from conversion import fuse
+from random_model import load, random_model, rounding_to
 from transformers import AutoConfig
 
 F16_MAX = 65504
@@ -33,6 +34,40 @@ def test_gguf(name, tmp_path, check):
     model = random_model(name)
     tensors, decoded = model.tensors()
     check(model, model.gguf(tmp_path, tensors), "GGUF", None if model.row.ternary else model.reference(decoded))
+
+
+@pytest.mark.parametrize("name", ["Qwen3 MoE", "Qwen3.5 MoE"])
+def test_a_tensor_for_each_expert_in_several_shards(name, tmp_path):
+    model, apart = random_model(name), tmp_path / "apart"
+    load(model.folder(tmp_path)).save_pretrained(apart, max_shard_size="500KB")
+    assert ".experts.5.up_proj.weight" in (apart / "model.safetensors.index.json").read_text()
+    want = our_logits(tmp_path, model.ids[:32], "--quant", "q8_0")
+    assert np.array_equal(our_logits(apart, model.ids[:32], "--quant", "q8_0"), want)
+    lockstep("quantize", apart, tmp_path / "written.gguf", "--quant", "q8_0")
+    assert np.array_equal(our_logits(tmp_path / "written.gguf", model.ids[:32]), want)
+
+
+QKV = ("attn_qkv", "attn_q", "attn_k", "attn_v")
+GATE_UP = ("ffn_gate_up_exps", "ffn_gate_exps", "ffn_up_exps")
+FUSIONS = {
+    "Llama with biases": [QKV],
+    "Qwen3 MoE": [QKV, GATE_UP],
+    "Qwen3.5 MoE": [("attn_qkv_gate", "attn_qkv", "attn_gate"), ("ssm_beta_alpha", "ssm_beta", "ssm_alpha"), GATE_UP],
+}
+
+
+@pytest.mark.parametrize("name", FUSIONS)
+def test_fused_tensors_change_nothing(name, tmp_path):
+    model = random_model(name)
+    tensors, _ = model.tensors(rounding_to("Q8_0"))
+    want = our_logits(model.gguf(tmp_path, tensors), model.ids[:32])
+    for fusion in FUSIONS[name]:
+        fuse(tensors, *fusion)
+        assert f"blk.0.{fusion[0]}.weight" in tensors
+    fused = model.gguf(tmp_path, tensors)
+    assert np.array_equal(our_logits(fused, model.ids[:32]), want)
+    lockstep("quantize", fused, tmp_path / "written.gguf", "--quant", "q8_0")
+    assert np.array_equal(our_logits(tmp_path / "written.gguf", model.ids[:32]), want)
 
 
 @pytest.mark.parametrize(("name", "mistake"), MISTAKES)

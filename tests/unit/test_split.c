@@ -7,7 +7,7 @@ enum { TOKENS = 20, BATCH = 12, STEPS = 3, VALUES = TOKENS * VOCABULARY + STEPS 
 
 /* Between them they have every operation that a model uses, a waiting branch, windows, states and experts. */
 static const char *const models[] = {"shape:tiny-gemma3:q4_0", "shape:tiny-gpt2:q4_0", "shape:tiny-qwen3.5:q4_0",
-                                     "shape:tiny-gpt-oss:q4_0"};
+                                     "shape:tiny-gpt-oss:q4_0", "shape:tiny-qwen3.5-moe:q4_0"};
 
 /* A prompt's logits, over two passes, and then a few sampled tokens. */
 static const float *results_of(const ls_model *model, const int32_t *tokens) {

@@ -60,7 +60,8 @@ static void read_sizes(ls_keys *k, ls_config *c) {
     c->layers -= LS_MIN(c->draft_layers, c->layers);
     require_size(k, "context_length", &c->context_length);
     require_size(k, "embedding_length", &c->hidden_size);
-    require_size(k, "feed_forward_length", &c->intermediate_size);
+    if (!c->experts) ls_keys_require(k, "feed_forward_length");
+    ls_keys_size(k, "feed_forward_length", &c->intermediate_size);
     require_size(k, "attention.head_count", &c->heads);
     if (!ls_keys_size(k, "attention.head_count_kv", &c->kv_heads)) c->kv_heads = c->heads;
     if (!ls_keys_size(k, "attention.key_length", &c->head_size)) c->head_size = c->hidden_size / c->heads;

@@ -151,9 +151,10 @@ ls_status ls_load_gguf(ls_source *source, const char *path, ls_architectures kno
     ls_gguf_read_config(&keys, c);
     for (size_t i = 0; i < source->part_count; i++) ls_gguf_refuse_unread(&keys, c, source->parts[i]);
     LS_TRY(status);
+    if (c->architecture->adapt_gguf) LS_TRY(c->architecture->adapt_gguf(source, path, err));
     for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++) {
         if (ls_gguf_interleaves(c->architecture, entry->tensor.name)) entry->tensor.interleaved_head = c->head_size;
-        entry->taken = is_draft(source, entry->tensor.name);
+        entry->taken |= is_draft(source, entry->tensor.name);
     }
     if (c->rope.longrope && c->rope.original_context != 0) { /* an architecture without RoPE has no place for them */
         LS_TRY(take_pair_factors(source, LS_SHORT_FACTORS_NAME, c->rope.short_factors, path, err));

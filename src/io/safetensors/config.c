@@ -224,7 +224,9 @@ static void read_quantization(ls_keys *root, const ls_config *c, ls_storage *sto
     if (!q.json) return;
     ls_str method = ls_str_of("missing");
     ls_keys_text(&q, "quant_method", &method);
-    if (ls_str_is(method, "bitnet"))
+    if (c->architecture->folder_floats_only)
+        ls_keys_refuse(&q, "quant_method", method, "unquantized weights");
+    else if (ls_str_is(method, "bitnet"))
         read_ternary_form(&q, c, storage);
     else if (!ls_str_is(method, "mxfp4") || !c->experts) /* the tensors' names show MXFP4 */
         ls_keys_refuse(&q, "quant_method", method, "unquantized or bitnet weights");

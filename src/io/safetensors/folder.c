@@ -59,6 +59,15 @@ static const char *find_module(const ls_alias *modules, const char *name, const 
     return NULL;
 }
 
+/* The same for "mlp.experts.12.up_proj.weight", whose `parameter` is then ".12". */
+static const char *find_expert(const ls_alias *modules, const char *name, char parameter[NAME_SIZE]) {
+    const char *number = after(name, "mlp.experts.");
+    const size_t digits = number ? strspn(number, "0123456789") : 0;
+    if (digits == 0 || digits > MOST_LAYER_DIGITS || number[digits] != '.') return NULL;
+    snprintf(parameter, NAME_SIZE, ".%.*s", (int)digits, number);
+    return find_module(modules, number + digits + 1, ".weight");
+}
+
 /* A tensor that no table knows keeps its name, so that it is reported as the user's files have it. */
 static ls_status give_gguf_name(ls_source_entry *entry, const ls_architecture *architecture, ls_error *err) {
     ls_tensor *tensor = &entry->tensor;
@@ -68,6 +77,9 @@ static ls_status give_gguf_name(ls_source_entry *entry, const ls_architecture *a
     if (!module) module = find_module(name.digits ? layer_norms : outer_modules, name.rest, parameter);
     if (!module && name.digits) module = find_module(projections, name.rest, parameter);
     if (!module && name.digits && (module = find_module(architecture->parameters, name.rest, ""))) parameter = "";
+    char expert[NAME_SIZE];
+    if (!module && name.digits && (module = find_expert(architecture->expert_modules, name.rest, expert)))
+        parameter = expert;
     if (!module) return LS_OK;
     tensor->less_one = architecture->folder_norms_less_one && strstr(module, "norm");
     tensor->transposed = architecture->folder_transposes && name.digits && tensor->rows > 1;
@@ -76,7 +88,7 @@ static ls_status give_gguf_name(ls_source_entry *entry, const ls_architecture *a
         tensor->columns = tensor->rows;
         tensor->rows = rows;
     }
-    char renamed[NAME_SIZE];
+    char renamed[2 * NAME_SIZE];
     if (name.digits)
         snprintf(renamed, sizeof renamed, "blk.%.*s.%s%s", name.digits, name.layer, module, parameter);
     else
@@ -109,7 +121,8 @@ static ls_status settle_format(ls_source *source, ls_tensor *tensor, const ls_st
         name.digits && find_module(projections, name.rest, ".weight") ? storage->ternary : LS_TERNARY_NONE;
     const bool packed = tensor->format == &ls_format_ternary_rows;
     const bool should_be_packed = form == LS_TERNARY_DIVIDE || form == LS_TERNARY_MULTIPLY;
-    if (packed && name.digits && after(name.rest, "mlp.experts.") && source->config.experts) return LS_OK;
+    const bool may_be_mxfp4 = source->config.experts && !source->config.architecture->folder_floats_only;
+    if (packed && may_be_mxfp4 && name.digits && after(name.rest, "mlp.experts.")) return LS_OK;
     if (packed && should_be_packed) return take_scale(source, tensor, form, path, err);
     if (packed || (should_be_packed && !storage->some_left_float))
         return ls_fail(err, LS_ERR_FORMAT,

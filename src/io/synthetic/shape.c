@@ -48,10 +48,11 @@ ls_status ls_source_synthesize(ls_source *source, const ls_tensor *wanted, const
     ls_tensor t = *wanted;
     const char *rates = source->config.architecture->rates;
     const bool is_bias = strstr(t.name, ".bias");
+    const bool is_vector = t.rows == 1 && !ls_is_in_layer(t.name, "ffn_gate_inp_shexp.weight");
     t.format = format_for(source, &t);
     t.seed = seed_of(t.name);
-    t.mean = t.rows > 1 || is_bias ? 0 : rates && ls_is_in_layer(t.name, rates) ? RATE_MEAN : 1;
-    t.deviation = t.rows == 1 || is_bias ? NORM_DEVIATION : 1.0F / sqrtf((float)t.columns);
+    t.mean = !is_vector || is_bias ? 0 : rates && ls_is_in_layer(t.name, rates) ? RATE_MEAN : 1;
+    t.deviation = is_vector || is_bias ? NORM_DEVIATION : 1.0F / sqrtf((float)t.columns);
     if (ls_layout_is_ternary(t.format->layout)) t.scale = t.deviation * sqrtf(TERNARY_VARIANCE_INVERSE);
     LS_TRY(ls_source_add(source, &t, err));
     *out = ls_source_take(source, t.name);
@@ -78,6 +79,7 @@ static void configure(ls_config *c, const ls_architecture *architecture, const l
     c->window = s->window;
     c->experts = s->experts[0];
     c->experts_per_token = s->experts[1];
+    c->shared_expert_size = s->shared_expert_size;
     c->delta = s->delta;
     if (s->window) ls_config_set_period(c, architecture->window_period);
 }
