@@ -34,5 +34,8 @@ const pinned_model pinned_models[] = {
     {"shape:tiny-gpt-oss:mxfp4", LONG, 0x725fbb9155495aff},
     {"shape:tiny-qwen3-moe:q4_k_m", SHORT, 0x5b33da251bb15546},
     {"shape:tiny-qwen3.5-moe:q8_0", SHORT, 0xe062a9c64799e393},
+    {"shape:tiny-mistral:q4_0", SHORT, 0x0},
+    {"shape:tiny-smollm3:q8_0", SHORT, 0x0},
+    {"shape:tiny-phi3:q4_0", SHORT, 0x0},
     {NULL, 0, 0},
 };

@@ -28,6 +28,8 @@ typedef struct {
     uint32_t experts[2]; /* in a layer, and for a token */
     ls_delta_heads delta;
     uint32_t shared_expert_size;
+    uint32_t rotary_dim;  /* 0 for the architecture's share of a head */
+    uint32_t yarn_factor; /* 0 for the architecture's scaling */
 } ls_shape;
 
 static inline uint32_t *ls_size_in(const ls_config *config, const ls_size_key *key) {

@@ -14,6 +14,11 @@ void ls_config_set_period(ls_config *c, uint32_t period) {
     for (uint32_t i = 0; i < LS_MAX_LAYERS; i++) c->windowed[i] = i < c->layers && i % period != period - 1;
 }
 
+void ls_config_set_window(ls_config *c, uint32_t window) {
+    c->window = window < c->context_length ? window : 0;
+    ls_config_set_period(c, c->window ? LS_EVERY_LAYER : 1);
+}
+
 void ls_config_set_yarn(ls_config *c) {
     enum { BETA_SLOW = 1, BETA_FAST = 32 };
     c->rope.yarn = true;

@@ -45,6 +45,7 @@ typedef struct {
 
     /* These are 0 in an architecture that has no use for them. */
     uint32_t rotary_dim;                 /* the channels at the start of a head that RoPE turns */
+    uint32_t no_rope_interval;           /* the last of every so many layers has no RoPE */
     uint32_t experts, experts_per_token; /* each expert has the intermediate size */
     uint32_t shared_expert_size;         /* the intermediate size of one more expert, which every token takes */
     uint32_t full_attention_interval; /* the last of every so many layers has attention, and the others a delta net */
@@ -64,8 +65,16 @@ static inline bool ls_config_attends(const ls_config *c, size_t layer) {
     return !c->full_attention_interval || (layer + 1) % c->full_attention_interval == 0;
 }
 
+static inline bool ls_config_has_rope(const ls_config *c, size_t layer) {
+    return !c->no_rope_interval || (layer + 1) % c->no_rope_interval != 0;
+}
+
 /* Gives a window to all but the last of every `period` layers. */
+enum { LS_EVERY_LAYER = LS_MAX_LAYERS + 1 };
 void ls_config_set_period(ls_config *config, uint32_t period);
+
+/* Gives every layer this window; or none, if it is 0 or holds the whole context. */
+void ls_config_set_window(ls_config *config, uint32_t window);
 
 /* Turns YaRN on, with its paper's bounds, and lengthens the context to what it reaches. The factor and the original
  * context are set already. */

@@ -8,7 +8,9 @@
 #include "models/builder.h"
 
 #define LS_EACH_ARCHITECTURE(X)                                                                                        \
-    X(llama) X(bitnet) X(qwen2) X(qwen3) X(qwen3_moe) X(qwen35) X(qwen35_moe) X(gemma3) X(gpt2) X(gpt_oss)
+    X(llama)                                                                                                           \
+    X(mistral) X(smollm3) X(phi3) X(bitnet) X(qwen2) X(qwen3) X(qwen3_moe) X(qwen35) X(qwen35_moe) X(gemma3) X(gpt2)   \
+        X(gpt_oss)
 
 #define LS_DECLARE(name) extern const ls_architecture ls_architecture_##name;
 LS_EACH_ARCHITECTURE(LS_DECLARE)

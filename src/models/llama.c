@@ -2,6 +2,7 @@
 #include "models/llama.h"
 
 #include "io/regroup.h"
+#include "models/rope.h"
 
 static const float *norm_if(ls_builder *b, unsigned wanted, const char *name, size_t length) {
     return wanted ? ls_vector_weight(b, name, "weight", length) : NULL;
@@ -34,8 +35,10 @@ static ls_input sub_normed(ls_builder *b, unsigned features, ls_rows x, const ch
 
 void ls_llama_build(ls_builder *b, const ls_config *c, unsigned features) {
     const bool biased = features & LS_QKV_BIASES;
-    const ls_part qkv_parts[] = {{"attn_q", ls_query_width(c), .biased = biased},
-                                 {"attn_k", ls_key_width(c), .biased = biased},
+    const ls_shuffle paired = {ls_config_rotated(c) < c->head_size ? ls_rope_channel : NULL, c};
+    const ls_part up = {.name = ls_source_find_in_layer(b->source, 0, LS_UP_HALF, "weight") ? LS_UP_HALF : "ffn_up"};
+    const ls_part qkv_parts[] = {{"attn_q", ls_query_width(c), .biased = biased, .shuffle = paired},
+                                 {"attn_k", ls_key_width(c), .biased = biased, .shuffle = paired},
                                  {"attn_v", ls_key_width(c), .biased = biased}};
     ls_rows attended = ls_build_rows(b, ls_query_width(c));
     const ls_rows qkv = ls_build_rows(b, ls_qkv_width(c));
@@ -53,7 +56,8 @@ void ls_llama_build(ls_builder *b, const ls_config *c, unsigned features) {
 
     for (b->layer = 0; b->layer < (int)c->layers; b->layer++) {
         ls_build_stacked(b, "qkv", qkv, read_normed(b, &r, "attn_norm"), qkv_parts, LS_COUNT(qkv_parts));
-        ls_attention_op terms = {.angles = c->windowed[b->layer] ? window_angles : angles};
+        ls_attention_op terms = {0};
+        if (ls_config_has_rope(c, (size_t)b->layer)) terms.angles = c->windowed[b->layer] ? window_angles : angles;
         terms.query_norm = norm_if(b, features & LS_HEAD_NORMS, "attn_q_norm", c->head_size);
         terms.key_norm = norm_if(b, features & LS_HEAD_NORMS, "attn_k_norm", c->head_size);
         ls_build_attention(b, attended, qkv, terms);
@@ -65,14 +69,14 @@ void ls_llama_build(ls_builder *b, const ls_config *c, unsigned features) {
             ls_build_experts(b, &experts, r.x, h, false);
             continue;
         }
-        ls_build_gated(b, "gate_up", ffn, h, (ls_part){.name = "ffn_gate"}, (ls_part){.name = "ffn_up"});
+        ls_build_gated(b, "gate_up", ffn, h, (ls_part){.name = "ffn_gate"}, up);
         add_branch(b, "down", &r, sub_normed(b, features, ffn, "ffn_sub_norm"), "ffn_down", "post_ffw_norm");
     }
     b->layer = LS_NO_LAYER;
     ls_build_logits(b, read_normed(b, &r, "output_norm"));
 }
 
-static void build(ls_builder *b, const ls_config *c) { ls_llama_build(b, c, 0); }
+void ls_llama_build_plain(ls_builder *b, const ls_config *c) { ls_llama_build(b, c, 0); }
 
 void ls_llama_read_folder(ls_keys *k, ls_config *c) {
     ls_folder_read_decoder(k, c);
@@ -83,6 +87,12 @@ void ls_llama_read_folder(ls_keys *k, ls_config *c) {
 void ls_llama_read_gguf(ls_keys *k, ls_config *c) {
     ls_gguf_read_decoder(k, c);
     ls_config_read_activation(k, "hidden_activation", c);
+}
+
+/* Mistral's files have this architecture too. Only Lockstep's own name the layers that have its window. */
+static void read_gguf(ls_keys *k, ls_config *c) {
+    ls_llama_read_gguf(k, c);
+    if (ls_keys_has(k, "attention.sliding_window_pattern")) ls_gguf_read_windows(k, c, 0);
 }
 
 ls_status ls_llama_split_fused(ls_source *source, const char *path, ls_error *err) {
@@ -108,10 +118,10 @@ const ls_architecture ls_architecture_llama = {
     .gguf_interleaves = true,
     .gguf_may_lack_rope_base = true,
     .read_folder = ls_llama_read_folder,
-    .read_gguf = ls_llama_read_gguf,
+    .read_gguf = read_gguf,
     .write_gguf = ls_gguf_write_decoder,
     .adapt_gguf = ls_llama_split_fused,
-    .build = build,
+    .build = ls_llama_build_plain,
     .shapes = shapes,
     .defaults = {LS_SIZES(32, 4096, 11008, 32, 32000, 2048), .norm_epsilon = 1e-6F, .rope.base = 1e4},
 };

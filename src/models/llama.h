@@ -12,7 +12,11 @@ enum {
     LS_SCALED_EMBEDDING = 1 << 4, /* by the root of the hidden size */
 };
 
+/* The name that Phi's up projection gets, since its files give the usual one to that and the gate together. */
+#define LS_UP_HALF "ffn_up_half"
+
 void ls_llama_build(ls_builder *b, const ls_config *c, unsigned features);
+void ls_llama_build_plain(ls_builder *b, const ls_config *c); /* with none of those features */
 void ls_llama_read_folder(ls_keys *keys, ls_config *config);
 void ls_llama_read_gguf(ls_keys *keys, ls_config *config);
 

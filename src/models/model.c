@@ -67,6 +67,7 @@ static uint64_t hash_settings(uint64_t hash, const ls_config *c) {
     const double numbers[] = {c->heads,           c->kv_heads, c->norm_epsilon,      c->activation,
                               c->attention_scale, c->window,   c->experts_per_token, ls_rope_score_factor(&c->rope)};
     hash = ls_hash(ls_hash(hash, c->architecture->name, strlen(c->architecture->name)), numbers, sizeof numbers);
+    if (c->no_rope_interval) hash = ls_hash(hash, &c->no_rope_interval, sizeof c->no_rope_interval);
     return ls_hash(hash, c->windowed, c->layers * sizeof *c->windowed);
 }
 

@@ -204,7 +204,7 @@ static const ls_shape moe_shapes[] = {
     {"qwen3.6-35b-a3b", 2048, 512, 40, 16, 2, 256, 248320, 262144, 1e7F, 1e-6F, .experts = {256, 8},
      .delta = {16, 32, 128}, .shared_expert_size = 512},
     {"tiny-qwen3.5-moe", 96, 64, 4, 2, 1, 80, 515, 2048, 1e7F, 1e-6F, .experts = {7, 3}, .delta = {1, 2, 32},
-     .shared_expert_size = 160},
+     .shared_expert_size = 160, .yarn_factor = 4},
     {0},
 };
 

@@ -25,6 +25,14 @@ VARIANTS = {
             "quantization_mode": "online",
         },
     },
+    "mistral": {"sliding_window": 4},
+    "smollm3": {"num_hidden_layers": 2, "no_rope_layers": [1, 0]},
+    "phi3": {
+        "sliding_window": 4,
+        "partial_rotary_factor": 0.5,
+        "original_max_position_embeddings": 16,
+        "rope_scaling": {"type": "longrope", "short_factor": [1.0, 1.5], "long_factor": [2.0, 4.0]},
+    },
     "qwen2": {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 0},
     "qwen3": {"rope_parameters": {"rope_type": "linear", "factor": 2.5, "rope_theta": 1e6}, "hidden_act": "silu"},
     "gemma3_text": {"sliding_window": 4, "layer_types": ["sliding_attention"], "query_pre_attn_scalar": HEAD},
@@ -77,6 +85,8 @@ def weights(shapes, biased=False):
 def attention(kind):
     queries = HEADS * HEAD * (2 if kind.startswith("qwen3_5") else 1)
     inputs = {"q_proj": (queries, WIDTH), "k_proj": (HEAD, WIDTH), "v_proj": (HEAD, WIDTH)}
+    if kind == "phi3":
+        inputs = {"qkv_proj": (queries + 2 * HEAD, WIDTH)}
     shapes = weights(inputs, kind in ("qwen2", "gpt_oss")) | weights(
         {"o_proj": (WIDTH, HEADS * HEAD)}, kind == "gpt_oss"
     )
@@ -113,6 +123,8 @@ def feed_forward(settings):
     router = weights({"gate": (EXPERTS, WIDTH)})
     if kind == "gpt_oss":
         return experts("quantization_config" in settings)
+    if kind == "phi3":
+        return weights({"gate_up_proj": (2 * FFN, WIDTH), "down_proj": (WIDTH, FFN)})
     if kind == "qwen3_moe":
         return router | {f"experts.{e}.{name}": shape for e in range(EXPERTS) for name, shape in dense.items()}
     if kind == "qwen3_5_moe_text":

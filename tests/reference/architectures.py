@@ -77,6 +77,8 @@ LLAMA3_SCALING = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+SMOLLM3 = {**LLAMA, "model_type": "smollm3", "num_hidden_layers": 5, "intermediate_size": 256, "pad_token_id": 0}
+PHI3 = {**LLAMA, "model_type": "phi3", "pad_token_id": 0}
 QWEN2 = {
     **SIZES,
     "model_type": "qwen2",
@@ -240,6 +242,26 @@ ARCHITECTURES = {
             "interleaved biases": interleaved("q_proj.bias k_proj.bias"),
             **dropped_biases("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"),
         },
+    ),
+    "Mistral": Architecture("llama", {**LLAMA, "model_type": "mistral", "head_dim": 32, "sliding_window": None}),
+    "Mistral with a window": Architecture(
+        None,
+        {**LLAMA, "model_type": "mistral", "sliding_window": 24},
+        {"a window one too wide": {"sliding_window": 25}},
+    ),
+    "SmolLM3": Architecture(
+        "smollm3",
+        {**SMOLLM3, "no_rope_layers": [1, 1, 1, 0, 1], "rope_scaling": USUAL_YARN},
+        {"RoPE in every layer": {"no_rope_layers": [1] * 5}},
+    ),
+    "SmolLM3 with another interval": Architecture(None, {**SMOLLM3, "no_rope_layer_interval": 2}),
+    "Phi-3": Architecture("phi3", {**PHI3, "sliding_window": 24}, {"a window one too wide": {"sliding_window": 25}}),
+    "Phi-4-mini": Architecture(
+        "phi3",
+        PHI3
+        | {"partial_rotary_factor": 0.75, "original_max_position_embeddings": 64, "sliding_window": 1024}
+        | {"rope_scaling": without(longrope(24), "original_max_position_embeddings"), "tie_word_embeddings": True},
+        {"no attention factor": {"rope_scaling": longrope(24) | {"attention_factor": 1.0}}},
     ),
     "Qwen2": Architecture(
         "qwen2",

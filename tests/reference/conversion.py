@@ -13,9 +13,13 @@ ARCHITECTURE_IDS = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items
 
 def family_of(config):
     name = config.model_type.removesuffix("_text")
-    return {"qwen3_5": "qwen35", "qwen3_moe": "qwen3moe", "qwen3_5_moe": "qwen35moe", "gpt_oss": "gpt-oss"}.get(
-        name, name
-    )
+    return {
+        "mistral": "llama",
+        "qwen3_5": "qwen35",
+        "qwen3_moe": "qwen3moe",
+        "qwen3_5_moe": "qwen35moe",
+        "gpt_oss": "gpt-oss",
+    }.get(name, name)
 
 
 def is_stored_less_one(config, name):
@@ -76,8 +80,11 @@ def settings_of(config):
         keys["rope.scaling.attn_factor"] = ROPE_INIT_FUNCTIONS["longrope"](config)[1]
     if hasattr(config, "head_dim"):
         keys["attention.key_length"] = keys["attention.value_length"] = config.head_dim
-    if family in ("llama", "bitnet"):
+    if family in ("llama", "smollm3", "bitnet"):
         keys |= {"vocab_size": config.vocab_size, "rope.dimension_count": head_size_of(config)}
+    if family == "phi3":
+        keys["rope.dimension_count"] = int(head_size_of(config) * rope["partial_rotary_factor"])
+        keys["attention.sliding_window"] = config.sliding_window or 0
     if family == "gemma3" and "sliding_attention" in config.layer_types:
         keys["attention.sliding_window"] = config.sliding_window
     if family in ("qwen35", "qwen35moe"):
@@ -187,7 +194,7 @@ def convert(config, weights, encode=as_f16):
             tensors |= stacks
             continue
         name = gguf_name(config, source)
-        permuted = family == "llama" and name.split(".")[-2] in ("attn_q", "attn_k")
+        permuted = family in ("llama", "smollm3") and name.split(".")[-2] in ("attn_q", "attn_k")
         transposed = family == "gpt2" and name.startswith("blk.")
         weight = weight.T if transposed else weight
         order = (

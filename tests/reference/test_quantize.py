@@ -77,7 +77,19 @@ def test_from_a_split_gguf(model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["Llama 3", "Llama with linear scaling", "Llama with biases", "Qwen2", "Qwen3", "Gemma 3", "GPT-2"]
+    "name",
+    [
+        "Llama 3",
+        "Llama with linear scaling",
+        "Llama with biases",
+        "Mistral",
+        "Phi-3",
+        "Qwen2",
+        "Qwen3",
+        "Qwen3 MoE",
+        "Gemma 3",
+        "GPT-2",
+    ],
 )
 @pytest.mark.parametrize("kind", ["F16", "Q8_0", "Q4_0"])
 def test_a_file_holds_what_the_converter_would_write(model, folder, kind):

@@ -39,9 +39,10 @@ ls_status ls_gguf_find_architecture(ls_keys *k, ls_architectures known, ls_confi
         return LS_OK;
     }
     char names[LS_LIST_SIZE] = "";
-    for (; *known; known++)
-        for (size_t i = 0; i < LS_GGUF_NAMES && (*known)->gguf_names[i]; i++)
-            ls_list_append(names, (*known)->gguf_names[i]);
+    for (ls_architectures a = known; *a; a++)
+        for (size_t i = 0; i < LS_GGUF_NAMES && (*a)->gguf_names[i]; i++)
+            if (ls_gguf_architecture(known, ls_str_of((*a)->gguf_names[i])) == *a) /* some share a name */
+                ls_list_append(names, (*a)->gguf_names[i]);
     return ls_fail(k->err, LS_ERR_UNSUPPORTED, "%s has the architecture '%.*s', which Lockstep lacks; use one of %s",
                    k->path, LS_STR_ARGS(name), names);
 }

@@ -163,6 +163,11 @@ void ls_folder_read_windows(ls_keys *k, ls_config *c) {
         ls_keys_refuse(k, "sliding_window", ls_str_of("null"), "a size for the windows of its sliding layers");
 }
 
+void ls_folder_read_common_window(ls_keys *k, ls_config *c, uint32_t usual) {
+    ls_keys_size(k, "sliding_window", &usual);
+    ls_config_set_window(c, ls_keys_is_null(k, "sliding_window") ? 0 : usual);
+}
+
 /* ---- The whole file ---- */
 
 /* Starts the config as that architecture's defaults. */

@@ -68,6 +68,7 @@ static void configure(ls_config *c, const ls_architecture *architecture, const l
     c->heads = s->heads;
     c->kv_heads = s->kv_heads;
     c->rotary_dim = c->rotary_dim ? c->rotary_dim * s->head_size / c->head_size : 0;
+    if (s->rotary_dim) c->rotary_dim = s->rotary_dim;
     c->head_size = s->head_size;
     c->vocabulary = s->vocabulary;
     c->context_length = s->context_length;
@@ -82,6 +83,11 @@ static void configure(ls_config *c, const ls_architecture *architecture, const l
     c->shared_expert_size = s->shared_expert_size;
     c->delta = s->delta;
     if (s->window) ls_config_set_period(c, architecture->window_period);
+    if (!s->yarn_factor) return;
+    c->rope.factor = s->yarn_factor;
+    c->rope.original_context = s->context_length / c->rope.factor;
+    c->rope.truncated = true;
+    ls_config_set_yarn(c);
 }
 
 static ls_status find_shape(ls_config *c, ls_str name, const char *path, ls_architectures known, ls_error *err) {
