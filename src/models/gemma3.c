@@ -34,18 +34,44 @@ static void read_folder(ls_keys *k, ls_config *c) {
     ls_folder_read_windows(k, c);
 }
 
+enum { LAYERS_OF_1B = 26, LAYERS_OF_4B = 34, LAYERS_OF_12B = 48, LAYERS_OF_27B = 62 };
+
 /* GGUF files do not give the scores' scale. The 27B's is by hidden size / heads, and the others' the usual one. */
 static float gguf_scale(const ls_config *c) {
-    enum { LAYERS_OF_27B = 62 };
     const uint32_t share = c->hidden_size / c->heads;
     return c->layers == LAYERS_OF_27B && share ? 1 / sqrtf((float)share) : 0;
 }
 
+/* Ollama's files leave to its runner what the published models have: the usual epsilon and bases and, with vision, a
+ * factor of 8. The 1B's has a soft cap of 30, which neither the model nor that runner applies. */
+static void read_ollama(ls_keys *k, ls_config *c) {
+    enum { VISION_ROPE_FACTOR = 8, STRAY_SOFT_CAP = 30 };
+    const bool has_vision = c->layers == LAYERS_OF_4B || c->layers == LAYERS_OF_12B || c->layers == LAYERS_OF_27B;
+    const bool names_scaling = ls_keys_has(k, "rope.scaling.type") || ls_keys_has(k, "rope.scaling.factor");
+    if (!has_vision && ls_keys_has(k, "mm.tokens_per_image")) ls_keys_require(k, "rope.scaling.type");
+    ls_keys_require(k, "attention.sliding_window");
+    ls_keys_number(k, "rope.global.freq_base", &c->rope.base);
+    ls_keys_number(k, "rope.local.freq_base", &c->window_rope_base);
+    ls_gguf_read_given_decoder(k, c);
+    if (has_vision && !names_scaling) c->rope.factor = VISION_ROPE_FACTOR;
+    float cap = 0;
+    if (c->layers == LAYERS_OF_1B && ls_keys_float(k, "final_logit_softcapping", &cap) && cap != 0)
+        ls_keys_expect(k, "final_logit_softcapping", STRAY_SOFT_CAP, "no soft cap");
+}
+
 static void read_gguf(ls_keys *k, ls_config *c) {
-    ls_llama_read_gguf(k, c);
+    const bool is_ollamas = ls_keys_has(k, "mm.tokens_per_image") || ls_keys_has(k, "rope.global.freq_base");
+    (is_ollamas ? read_ollama : ls_llama_read_gguf)(k, c);
     ls_keys_number(k, "rope.freq_base_swa", &c->window_rope_base);
     c->attention_scale = gguf_scale(c);
     ls_gguf_read_windows(k, c, c->architecture->window_period);
+}
+
+/* Ollama's files hold the vision tower and its projector too. */
+static ls_status adapt_gguf(ls_source *source, const char *path, ls_error *err) {
+    for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++)
+        if (ls_name_matches(ls_str_of(entry->tensor.name), "v.* mm.*")) entry->taken = entry->redundant = true;
+    return ls_llama_split_fused(source, path, err);
 }
 
 static void write_gguf(ls_key_writer *w, const ls_config *c) {
@@ -75,7 +101,7 @@ const ls_architecture ls_architecture_gemma3 = {
     .read_folder = read_folder,
     .read_gguf = read_gguf,
     .write_gguf = write_gguf,
-    .adapt_gguf = ls_llama_split_fused,
+    .adapt_gguf = adapt_gguf,
     .window_period = 6,
     .build = build,
     .shapes = shapes,

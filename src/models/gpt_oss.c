@@ -99,9 +99,33 @@ static void read_folder(ls_keys *k, ls_config *c) {
     ls_folder_read_windows(k, c);
 }
 
+#define OLLAMA_NAME "gptoss"
+
+static ls_status rename_ollama_tensors(ls_source *source, const char *path, ls_error *err) {
+    static const struct {
+        const char *ollama, *usual;
+    } names[] = {{"attn_out.weight", "attn_output.weight"},
+                 {"attn_out.bias", "attn_output.bias"},
+                 {"attn_sinks", "attn_sinks.weight"},
+                 {"ffn_norm.weight", "post_attention_norm.weight"}};
+    for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++)
+        for (size_t i = 0; i < LS_COUNT(names); i++) {
+            const char *old = entry->tensor.name;
+            if (!ls_is_in_layer(old, names[i].ollama)) continue;
+            char name[2 * LS_GGUF_NAME_SIZE];
+            snprintf(name, sizeof name, "%.*s%s", (int)(strlen(old) - strlen(names[i].ollama)), old, names[i].usual);
+            LS_TRY(ls_source_rename(entry, name, err));
+        }
+    return ls_source_index(source, path, err);
+}
+
 static void read_gguf(ls_keys *k, ls_config *c) {
-    /* Other converters give no vocab_size, and may leave these out of a model that has them. Ours means none by it. */
-    if (!ls_keys_has(k, "vocab_size") || ls_keys_has(k, "rope.scaling.factor")) ls_keys_require(k, "rope.scaling.type");
+    /* Other converters give no vocab_size, and may leave these out of a model that has them. Ours means none by it.
+     * Ollama's gives YaRN's factor, but never its name. */
+    if (strcmp(k->prefix, OLLAMA_NAME ".") == 0)
+        ls_keys_require(k, "rope.scaling.factor");
+    else if (!ls_keys_has(k, "vocab_size") || ls_keys_has(k, "rope.scaling.factor"))
+        ls_keys_require(k, "rope.scaling.type");
     if (!ls_keys_has(k, "vocab_size")) ls_keys_require(k, "attention.sliding_window");
     ls_gguf_read_decoder(k, c);
     ls_keys_expect(k, "rope.freq_base_swa", c->rope.base, "one RoPE base for all its layers");
@@ -118,7 +142,7 @@ static const ls_shape shapes[] = {
 
 const ls_architecture ls_architecture_gpt_oss = {
     .name = "gpt-oss",
-    .gguf_names = {"gpt-oss"},
+    .gguf_names = {"gpt-oss", OLLAMA_NAME},
     .pre_tokenizer = "gpt-4o",
     .model_type = "gpt_oss",
     .classes = "GptOssForCausalLM",
@@ -139,12 +163,13 @@ const ls_architecture ls_architecture_gpt_oss = {
         (const ls_size_key[]){
             {"expert_count", "num_local_experts", offsetof(ls_config, experts), false},
             {"expert_used_count", "num_experts_per_tok", offsetof(ls_config, experts_per_token), false},
-            {"expert_feed_forward_length", "intermediate_size", offsetof(ls_config, intermediate_size), false},
+            {"expert_feed_forward_length", "intermediate_size", offsetof(ls_config, intermediate_size), true},
             {0}},
     .read_folder = read_folder,
     .read_gguf = read_gguf,
     .write_gguf = ls_gguf_write_decoder,
     .adapt_folder = adapt_folder,
+    .adapt_gguf = rename_ollama_tensors,
     .window_period = 2,
     .build = build,
     .shapes = shapes,

@@ -222,9 +222,12 @@ def as_stored(values):
 
 def write_gguf(path, architecture, config, tensors, keys=None, **splitting):
     """Returns the path of the first part. `keys` are added, and `splitting` goes to `gguf.GGUFWriter`."""
-    writer = gguf.GGUFWriter(path, architecture, **splitting)
     settings = {f"{architecture}.{key}": value for key, value in settings_of(config).items()}
-    for key, value in (settings | (keys or {})).items():
+    return write_keys_and_tensors(gguf.GGUFWriter(path, architecture, **splitting), settings | (keys or {}), tensors)
+
+
+def write_keys_and_tensors(writer, keys, tensors):
+    for key, value in keys.items():
         kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
         writer.add_key_value(key, value, kind)
     for name, (shape, kind, data) in tensors.items():
@@ -234,4 +237,4 @@ def write_gguf(path, architecture, config, tensors, keys=None, **splitting):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return writer.format_shard_names(path)[0]
+    return writer.format_shard_names(writer.path)[0]

@@ -120,8 +120,8 @@ def clear_choices(model, ids, margin=0.02):
 
 
 class RandomModel:
-    def __init__(self, name):
-        self.name, self.row = name, ARCHITECTURES[name]
+    def __init__(self, name, row=None):
+        self.name, self.row = name, row or ARCHITECTURES[name]
         self.settings = self.row.config
         floats = {key: value for key, value in copy.deepcopy(self.settings).items() if key != "quantization_config"}
         self.config = AutoConfig.for_model(**floats)

@@ -104,13 +104,17 @@ static void read_longrope(ls_keys *k, ls_config *c) {
 
 void ls_gguf_read_decoder(ls_keys *k, ls_config *c) {
     ls_keys_require(k, "attention.layer_norm_rms_epsilon");
+    if (!c->architecture->gguf_may_lack_rope_base) ls_keys_require(k, "rope.freq_base");
+    ls_gguf_read_given_decoder(k, c);
+}
+
+void ls_gguf_read_given_decoder(ls_keys *k, ls_config *c) {
     ls_keys_float(k, "attention.layer_norm_rms_epsilon", &c->norm_epsilon);
     if (c->architecture->defaults.rotary_dim) require_size(k, "rope.dimension_count", &c->rotary_dim);
     ls_keys_expect(k, "rope.dimension_count", (double)ls_config_rotated(c), "no partial RoPE");
-    if (!c->architecture->gguf_may_lack_rope_base) ls_keys_require(k, "rope.freq_base");
     ls_keys_number(k, "rope.freq_base", &c->rope.base);
 
-    ls_str type = ls_str_of("linear");
+    ls_str type = ls_str_of(c->rope.yarn && ls_keys_has(k, "rope.scaling.factor") ? "yarn" : "linear");
     double factor = 0;
     ls_keys_text(k, "rope.scaling.type", &type);
     if (c->rope.longrope && ls_name_matches(type, "none linear longrope")) {

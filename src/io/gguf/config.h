@@ -17,8 +17,9 @@ void ls_gguf_read_config(ls_keys *keys, ls_config *config);
 /* Refuses a part's keys that were not read and could matter. */
 void ls_gguf_refuse_unread(ls_keys *keys, const ls_config *config, const ls_gguf *part);
 
-/* RMSNorm's epsilon, and RoPE. */
+/* RMSNorm's epsilon, and RoPE. The second lets a file leave out the epsilon and the base. */
 void ls_gguf_read_decoder(ls_keys *keys, ls_config *config);
+void ls_gguf_read_given_decoder(ls_keys *keys, ls_config *config);
 /* `period` is for a file that does not say which layers have the window; with 0, it must. */
 void ls_gguf_read_windows(ls_keys *keys, ls_config *config, uint32_t period);
 
