@@ -13,13 +13,18 @@
 /* ---- F16 and BF16 ---- */
 
 /* Turns a span's floats into codes, in place. */
-LS_INLINE void round_to_grid(float *restrict scales, uint32_t *restrict words, size_t pairs, ls_layout stored) {
+LS_INLINE void round_to_grid(float *restrict scales, uint32_t *restrict words, size_t pairs, ls_layout stored,
+                             const float *factors) {
     enum { WORDS = LS_SPAN / 2 * LS_PANEL };
     float firsts[WORDS], seconds[WORDS], sums[WORDS], multipliers[LS_PANEL];
-    for (size_t i = 0; i < pairs * LS_PANEL; i++) {
-        firsts[i] = ls_float_at(&(uint16_t){(uint16_t)words[i]}, stored, 0);
-        seconds[i] = ls_float_at(&(uint16_t){(uint16_t)(words[i] >> 16)}, stored, 0);
-        sums[i] = firsts[i] * firsts[i] + seconds[i] * seconds[i];
+    for (size_t pair = 0; pair < pairs; pair++) {
+        const float first = factors ? factors[2 * pair] : 1, second = factors ? factors[2 * pair + 1] : 1;
+        EACH_ROW (r) {
+            const size_t i = pair * LS_PANEL + r;
+            firsts[i] = ls_float_at(&(uint16_t){(uint16_t)words[i]}, stored, 0) * first;
+            seconds[i] = ls_float_at(&(uint16_t){(uint16_t)(words[i] >> 16)}, stored, 0) * second;
+            sums[i] = firsts[i] * firsts[i] + seconds[i] * seconds[i];
+        }
     }
     memset(sums + pairs * LS_PANEL, 0, (LS_SPAN / 2 - pairs) * LS_PANEL * sizeof *sums);
     for (size_t apart = LS_PANEL; apart < WORDS; apart *= 2) /* the contract's row sum */
@@ -42,7 +47,7 @@ LS_INLINE void round_to_grid(float *restrict scales, uint32_t *restrict words, s
         }
 }
 
-void ls_grid_floats(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns) {
+void ls_grid_floats(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns, const float *factors) {
     uint8_t *span = panel;
     for (size_t first = 0; first < columns; first += LS_SPAN, span += ls_span_bytes(LS_LAYOUT_GRID)) {
         const size_t pairs = LS_MIN(LS_SPAN, columns - first) / 2;

@@ -7,8 +7,8 @@
 
 /* Both take a panel's LS_PANEL rows in the layout `stored`, and their `columns` with the padding. */
 
-/* Writes the whole panel, for F16 or BF16. */
-void ls_grid_floats(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns);
+/* Writes the whole panel, for F16 or BF16. `factors` are those of ls_packing. */
+void ls_grid_floats(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns, const float *factors);
 
 /* Writes the scales and sub-scales of each span, for a block format. Its codes do not change. The panel starts zeroed.
  */
