@@ -68,7 +68,8 @@ set(LOCKSTEP_HAS_CUDA ON)
 # Code with wgmma runs on sm_90 alone, so it is built beside the code that later GPUs can compile.
 if("90" IN_LIST CMAKE_CUDA_ARCHITECTURES OR "90-real" IN_LIST CMAKE_CUDA_ARCHITECTURES)
     set_source_files_properties(src/backend/cuda/matmul/grid.cu src/backend/cuda/matmul/pipeline_blocks.cu
-                                src/backend/cuda/matmul/pipeline_bytes.cu PROPERTIES COMPILE_OPTIONS
+                                src/backend/cuda/matmul/pipeline_bytes.cu src/backend/cuda/attention/tiles.cu
+                                PROPERTIES COMPILE_OPTIONS
                                 --generate-code=arch=compute_90a,code=sm_90a)
 endif()
 

@@ -305,7 +305,8 @@ size_t ls_cuda_most_tile_rows(const ls_cuda_pass *pass, const ls_attention_op *a
 template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     const ls_attention_op &a = op->attention;
     const BlockShape shape = block_shape<D>(pass, rows * a.heads);
-    TilePlan plan = {pass->tiles};
+    TilePlan plan = {};
+    plan.tiles = pass->tiles;
     plan.rows = unsigned(rows);
     plan.tile_rows = unsigned(ls_cuda_most_tile_rows(pass, &a, rows));
     plan.count = unsigned(plan.tiles ? pass->shape.tiles : LS_CEIL_DIV(rows, plan.tile_rows));
