@@ -237,6 +237,19 @@ static ls_status record_pass(const vulkan_executor *e, ls_vk_recorder *r, const 
     return ls_vk_check(e->device, ls_vk_end(r->commands), "recording a pass", r->err);
 }
 
+/* The first recording of a model only finds out which pipelines it needs, so that they are compiled side by side. */
+static ls_status compile_and_record(const vulkan_executor *e, const ls_vk_recorder *r, const ls_batch *batch) {
+    ls_vk_pipelines *pipelines = &e->device->pipelines;
+    ls_vk_recorder first = *r, second = *r;
+    first.defers = true;
+    const ls_status status = record_pass(e, &first, batch);
+    if (pipelines->compiled == pipelines->count) return status;
+    const VkResult result = ls_vk_compile(pipelines);
+    LS_TRY(status);
+    LS_TRY(ls_vk_check(e->device, result, "compiling a shader", r->err));
+    return record_pass(e, &second, batch);
+}
+
 static ls_status start_pass(vulkan_executor *e, const ls_batch *batch, size_t begin, size_t end, ls_error *err) {
     ls_vk_recorder r = {.device = e->device,
                         .err = err,
@@ -259,7 +272,7 @@ static ls_status start_pass(vulkan_executor *e, const ls_batch *batch, size_t be
         i = e->recorded++ % RECORDINGS;
         e->shapes[i] = (ls_vk_shape){0};
         r.commands = e->recordings[i];
-        LS_TRY(record_pass(e, &r, batch));
+        LS_TRY(compile_and_record(e, &r, batch));
         e->shapes[i] = r.shape;
     }
     VkResult result = ls_vk_stream_flush(e->device);

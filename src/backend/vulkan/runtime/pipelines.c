@@ -1,6 +1,7 @@
 #include "backend/vulkan/runtime/pipelines.h"
 
 #include "base/memory.h"
+#include "base/pool.h"
 
 /* From the SPIR-V specification. An instruction's first word has its length above its opcode. */
 enum { HEADER_WORDS = 5, OP_EXECUTION_MODE = 16, OP_CAPABILITY = 17, OPCODE_BITS = 16 };
@@ -70,11 +71,36 @@ static VkResult create_pipeline(const ls_vk_pipelines *p, ls_vk_made *m) {
     return ls_vk.CreateComputePipelines(p->device, p->cache, 1, &info, NULL, &m->pipeline);
 }
 
+static void compile_some(void *job, size_t begin, size_t end, size_t worker) {
+    (void)worker;
+    const ls_vk_pipelines *p = job;
+    for (ls_vk_made *m = p->made + p->compiled + begin; m < p->made + p->compiled + end; m++)
+        m->result = create_pipeline(p, m);
+}
+
+VkResult ls_vk_compile(ls_vk_pipelines *p) {
+    const size_t count = p->count - p->compiled;
+    ls_pool *pool = NULL;
+    if (count > 1 && ls_pool_open(LS_MIN(count, ls_default_threads()), &pool, NULL) == LS_OK)
+        ls_pool_run(pool, compile_some, p, count, 1);
+    else
+        compile_some(p, 0, count, 0);
+    ls_pool_close(pool);
+    VkResult result = VK_SUCCESS;
+    for (const ls_vk_made *m = p->made + p->compiled; m < p->made + p->count; m++)
+        if (m->result == VK_SUCCESS)
+            p->made[p->compiled++] = *m;
+        else
+            result = m->result;
+    p->count = p->compiled;
+    return result;
+}
+
 void ls_vk_pipelines_assume(ls_vk_pipelines *p, unsigned abilities) {
     for (size_t i = 0; i < p->count; i++) ls_vk.DestroyPipeline(p->device, p->made[i].pipeline, NULL);
     for (size_t i = 0; i < LS_VK_SHADERS; i++) ls_vk.DestroyShaderModule(p->device, p->modules[i], NULL);
     memset(p->modules, 0, sizeof p->modules);
-    p->count = p->saved_count = 0;
+    p->count = p->compiled = p->saved_count = 0;
     p->abilities = abilities;
 }
 
@@ -105,8 +131,8 @@ VkResult ls_vk_pipeline(ls_vk_pipelines *p, ls_vk_shader shader, ls_vk_variant v
     if (!made) return VK_ERROR_OUT_OF_HOST_MEMORY;
     p->made = made;
     made[p->count] = (ls_vk_made){.variant = variant, .shader = shader};
-    VkResult result = p->modules[shader] ? VK_SUCCESS : create_module(p, shader, &p->modules[shader]);
-    if (result == VK_SUCCESS) result = create_pipeline(p, &made[p->count]);
-    if (result == VK_SUCCESS) *out = made[p->count++].pipeline;
+    const VkResult result = p->modules[shader] ? VK_SUCCESS : create_module(p, shader, &p->modules[shader]);
+    p->count += result == VK_SUCCESS;
+    *out = VK_NULL_HANDLE;
     return result;
 }

@@ -37,6 +37,7 @@ typedef struct {
     ls_vk_variant variant;
     ls_vk_shader shader;
     VkPipeline pipeline;
+    VkResult result; /* of compiling it */
 } ls_vk_made;
 
 typedef struct {
@@ -47,14 +48,17 @@ typedef struct {
     VkPipelineCache cache;
     VkShaderModule modules[LS_VK_SHADERS];
     ls_vk_made *made;
-    size_t count, saved_count, saved_bytes;
+    size_t count, compiled; /* the rest have only been asked for */
+    size_t saved_count, saved_bytes;
 } ls_vk_pipelines;
 
 VkResult ls_vk_pipelines_open(ls_vk_pipelines *p, const ls_vk_gpu *gpu, VkDevice device);
 void ls_vk_pipelines_close(ls_vk_pipelines *p);
 /* Starts afresh with other abilities. No pipeline may be in use. */
 void ls_vk_pipelines_assume(ls_vk_pipelines *p, unsigned abilities);
+/* Gives no pipeline if it has yet to be compiled. ls_vk_compile then does all such, on several threads. */
 VkResult ls_vk_pipeline(ls_vk_pipelines *p, ls_vk_shader shader, ls_vk_variant variant, VkPipeline *out);
+VkResult ls_vk_compile(ls_vk_pipelines *p);
 
 /* The driver's cache, kept in the user's cache folder. A file that cannot be read or written only costs time. */
 VkResult ls_vk_cache_load(ls_vk_pipelines *p);

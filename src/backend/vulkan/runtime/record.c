@@ -14,12 +14,16 @@ ls_vk_grid ls_vk_line(size_t workgroups) {
 void ls_vk_launch(ls_vk_recorder *r, ls_vk_shader shader, ls_vk_variant variant, const void *arguments, size_t bytes,
                   ls_vk_grid grid) {
     assert(grid.x <= LS_VK_GRID_SIDE && grid.y <= LS_VK_GRID_SIDE && grid.z <= LS_VK_GRID_SIDE);
+    if (r->status != LS_OK) return;
     ls_vk_device *d = r->device;
     VkPipeline pipeline;
-    if (r->status == LS_OK)
-        r->status =
-            ls_vk_check(d, ls_vk_pipeline(&d->pipelines, shader, variant, &pipeline), "compiling a shader", r->err);
-    if (r->status != LS_OK) return;
+    VkResult result = ls_vk_pipeline(&d->pipelines, shader, variant, &pipeline);
+    if (result == VK_SUCCESS && !pipeline && !r->defers) {
+        result = ls_vk_compile(&d->pipelines);
+        if (result == VK_SUCCESS) result = ls_vk_pipeline(&d->pipelines, shader, variant, &pipeline);
+    }
+    r->status = ls_vk_check(d, result, "compiling a shader", r->err);
+    if (r->status != LS_OK || !pipeline) return;
     if (r->needs_order) ls_vk_order_shaders(r->commands);
     r->needs_order = true;
     ls_vk.CmdBindPipeline(r->commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);

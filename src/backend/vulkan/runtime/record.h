@@ -32,6 +32,7 @@ typedef struct {
     ls_status status;
     ls_error *err;
     bool needs_order; /* a shader has been launched since the last barrier */
+    bool defers;      /* a launch whose pipeline is not compiled is left out, for the caller to record again */
     uint64_t scratch;
 
     /* The batch, and where its arrays are on the device. Outside a plan, this is all zeros. */
