@@ -28,17 +28,14 @@ start() {
 }
 
 # A pattern that matches no test is a failure too.
-some_pass() { "$@" 2>&1 | awk '{ print } /^\[  PASSED  \] [1-9]/ { passed = 1 } END { exit !passed }'; }
+some_pass() { "$@" 2>&1 | awk '{ print; fflush() } /^\[  PASSED  \] [1-9]/ { passed = 1 } END { exit !passed }'; }
 
-# run_tests BUILD NAME [BACK_END [STEP]], where the step is through the cases of the two tests that have most.
+# run_tests BUILD NAME
 run_tests() {
-    for test in attention calls context elementwise kv_cache prefix_cache sample scheduler split weights; do
-        start "$2-$test" some_pass "$1/tests/test_$test" "*${3-cuda}*"
+    for test in attention calls context elementwise kv_cache matmul normalize prefix_cache sample scheduler split weights; do
+        start "$2-$test" some_pass "$1/tests/test_$test" '*cuda*'
     done
-    for test in matmul normalize; do
-        start "$2-$test" some_pass "$1/tests/test_$test" "*${3-cuda}*" "${4-1}"
-    done
-    start "$2-verify" "$1/lockstep" verify --device "${3-cuda}"
+    start "$2-verify" "$1/lockstep" verify --device cuda
     wait
 }
 
@@ -51,14 +48,35 @@ stage_tests() {
 
 stage_sm86() { run_tests "$sm86_build" sm86; }
 
-# Also as a GPU with no matrices would run, and as one that needs every fallback.
+# The driver compiles a shader for nearly every case, so several processes share each program's. `verify` also runs as on
+# a GPU with no matrices, and on one that needs every fallback.
 stage_vulkan() {
+    local program step shares share
+    start vulkan-verify "$build/lockstep" verify --device vulkan
     start vulkan-device some_pass "$build/tests/test_vulkan_device"
     for without in matrices matrices,dots,fma,flush,halves; do
         LOCKSTEP_VULKAN_WITHOUT=$without start "vulkan-without-$without" \
             "$build/lockstep" verify shape:tiny-gemma3:q4_k_m --device vulkan
     done
-    run_tests "$build" vulkan vulkan 7 # the driver compiles a shader for nearly every case
+    while read -r program step shares; do
+        for ((share = 0; share < shares; share++)); do
+            start "vulkan-$program-$share" some_pass "$build/tests/test_$program" '*vulkan*' "$step" $share "$shares"
+        done
+    done <<'END'
+normalize 7 8
+matmul 7 8
+weights 1 4
+attention 1 3
+elementwise 1 2
+kv_cache 1 2
+sample 1 2
+calls 1 1
+context 1 1
+prefix_cache 1 1
+scheduler 1 1
+split 1 1
+END
+    wait
 }
 
 # sanitize BUILD NAME reads lines of a program, its tests, the step through their cases, and the tools if not both.

@@ -22,8 +22,16 @@ static struct {
     size_t executor_count;
 } held;
 
+static struct {
+    size_t own, count;
+    size_t tests, cases; /* that have come up so far */
+    bool by_case;
+} share = {.count = 1};
+
 int check_begin(void **state) {
     (void)state;
+    share.tests++;
+    share.by_case = false;
     held.caller = ls_environment_enter();
     held.counter = 0;
     return 0;
@@ -52,10 +60,22 @@ void check_select(int argc, char **argv) {
     const char *step = argc > 2 ? argv[2] : getenv("LOCKSTEP_CASE_STEP");
     if (step) check_case_step = LS_MAX(1, strtoul(step, NULL, 10));
     select_formats(getenv("LOCKSTEP_FORMATS"));
+    if (argc > 4) {
+        share.count = LS_MAX(1, strtoul(argv[4], NULL, 10));
+        share.own = strtoul(argv[3], NULL, 10) % share.count;
+    }
 }
+
+void check_share_cases(void) {
+    share.by_case = true;
+    share.cases = share.tests;
+}
+
+bool check_owns_case(void) { return share.cases++ % share.count == share.own; }
 
 ls_target check_device(const char *name) {
     ls_target device;
+    if (!share.by_case && share.tests % share.count != share.own) skip();
     if (ls_target_find(name, &device, NULL) != LS_OK) {
         print_message("skipped: there is no %s here\n", name);
         skip();

@@ -40,6 +40,11 @@ int check_end(void **state);
 void check_select(int argc, char **argv);
 extern size_t check_case_step;
 
+/* With a third and a fourth, K and N, it is the Kth of N processes that share the work. A test on a device goes whole
+ * to one of them, unless it starts with check_share_cases and then asks of each case whether it owns it. */
+void check_share_cases(void);
+bool check_owns_case(void);
+
 /* It also sets these: all the formats, or those that LOCKSTEP_FORMATS names. The last is NULL. */
 extern const ls_format *check_formats[];
 

@@ -108,8 +108,10 @@ ls_view check_rows_of(ls_view view, size_t first, size_t count) {
 }
 
 void check_cases_match(const char *device, check_case_fn *run, size_t count) {
+    check_share_cases();
     ls_queue queues[2] = {check_queue("cpu:portable"), check_queue(device)};
     for (size_t index = check_case_step - 1; index < count; index += check_case_step, check_release()) {
+        if (!check_owns_case()) continue;
         check_result results[2];
         for (size_t i = 0; i < 2; i++) {
             check_seed(index);

@@ -267,6 +267,7 @@ static void compare(ls_target device, weight_kind kind, size_t rows, size_t colu
 }
 
 static void matmul_equals_the_portable(void **state) {
+    check_share_cases();
     const ls_target device = check_device(*state);
     static const size_t shapes[][3] = {
         {1, 1, 1},      {2, 31, 2},    {18, 33, 3},    {17, 255, 7},  {64, 256, 8},   {66, 257, 9},
@@ -276,7 +277,7 @@ static void matmul_equals_the_portable(void **state) {
     unsigned variant = 0;
     for (const weight_kind *kind = each_kind(); kind->format; kind++)
         for (size_t i = 0; i < 2 * LS_COUNT(shapes); i++, variant++)
-            if (variant % check_case_step == 0)
+            if (variant % check_case_step == 0 && check_owns_case())
                 compare(device, *kind, shapes[i / 2][0], shapes[i / 2][1], shapes[i / 2][2], variant);
 }
 
@@ -296,11 +297,13 @@ static void half_a_million_tokens_equal_the_portable(void **state) {
 /* Large enough for a GPU's larger tiles, with ragged edges, and with more spans than a block has stages. */
 static void large_tiles_equal_the_cpu(void **state) {
     static const size_t shapes[][3] = {{8200, 1100, 250}, {4098, 2340, 60}, {2001, 300, 1030}};
+    check_share_cases();
     const ls_target device = check_device(*state);
     unsigned variant = 0;
     for (const weight_kind *kind = each_kind(); kind->format; kind++)
         for (size_t i = 0; i < LS_COUNT(shapes); i++)
-            if (variant++ % check_case_step == 0) compare_with(check_device("cpu"), device, *kind, shapes[i], variant);
+            if (variant++ % check_case_step == 0 && check_owns_case())
+                compare_with(check_device("cpu"), device, *kind, shapes[i], variant);
 }
 
 /* ---- The grid ---- */
@@ -321,11 +324,12 @@ static void grid_tiles_equal_the_cpu(void **state) {
     static const size_t rows[] = {50, 322, 2002, 9002, 26002}, columns[] = {300, 630, 1210, 512, 40},
                         tokens[] = {9, 16, 17, 33, 64, 65, 128, 130, 256, 300, 500, 1030, 2048, 2100, 2200};
     enum { MOST_OUTPUTS = 20 << 20 };
+    check_share_cases();
     const ls_target device = check_device(*state);
     for (unsigned i = 0; i < 2 * LS_COUNT(rows) * LS_COUNT(tokens); i += (unsigned)check_case_step) {
         const size_t r = i % LS_COUNT(rows), t = i / LS_COUNT(rows) % LS_COUNT(tokens);
         const size_t shape[] = {rows[r], columns[(r + t) % LS_COUNT(columns)], tokens[t]};
-        if (rows[r] * tokens[t] <= MOST_OUTPUTS)
+        if (rows[r] * tokens[t] <= MOST_OUTPUTS && check_owns_case())
             compare_with(check_device("cpu"), device, tiled_kind(i), shape, i + (unsigned)t / 2);
     }
 }
