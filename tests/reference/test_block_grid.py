@@ -11,7 +11,8 @@ import torch
 from comparison import our_logits, their_logits
 from conversion import as_f16, convert, write_gguf
 from ggml_blocks import block_of, decode, quantize, type_of
-from test_grid import mean_kl, with_outliers
+from outliers import with_outliers
+from test_grid import TOKENS, mean_kl
 
 MOST_RATIO = 1.25
 
@@ -44,16 +45,16 @@ def round_inputs(model, block):
     return model
 
 
-@pytest.mark.parametrize("undone_by", ["gamma", "columns", None])
+@pytest.mark.parametrize("case", ["undone by gamma", "undone by columns", "in the residual stream"])
 @pytest.mark.parametrize("name", ["q4_0", "mxfp4", "q4_k", "q5_k"])
-def test_outliers_in_the_residual_stream(name, undone_by, tmp_path, report):
+def test_outliers_in_the_residual_stream(name, case, tmp_path, report):
     """Undone by gamma, they leave inputs that are nearly normal, which is int8's best case."""
-    model, ids = with_outliers(tmp_path, undone_by)
+    model, ids = with_outliers(case, TOKENS)
     weights = {key: values.float().numpy() for key, values in model.state_dict().items()}
     tensors, decoded = convert(model.config, weights, encoding_as(name))
     reference = with_weights(model.float(), decoded)
     want = their_logits(reference, ids)
     ours = mean_kl(our_logits(write_gguf(tmp_path / "model.gguf", "llama", model.config, tensors), ids), want)
     theirs = mean_kl(their_logits(round_inputs(reference, block_of(name)[0]), ids), want)
-    report(f"{name}, outliers undone by {undone_by}: mean KL {ours:.1e}, {ours / theirs:.2f} times int8's")
+    report(f"{name}, outliers {case}: mean KL {ours:.1e}, {ours / theirs:.2f} times int8's")
     assert np.isfinite(theirs) and ours <= MOST_RATIO * theirs
