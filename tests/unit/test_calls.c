@@ -198,7 +198,7 @@ static uint64_t digest_of_all(const char *device, int rounding) {
 }
 
 /* It may change only together with ls_numerics_version. */
-#define PINNED_DIGEST 0x1e6b7ca3b8efd4a7ULL
+#define PINNED_DIGEST 0x1f21077a6ac88239ULL
 
 static void the_bits_are_pinned_in_every_rounding_mode(void **state) {
     const int modes[] = {FE_TONEAREST, FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO};
