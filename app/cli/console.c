@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <termios.h>
 #include <unistd.h>
 
 #define FIRST_PROMPT "> "
@@ -91,15 +92,30 @@ static void copy_quoted(console *c, string_view line, FILE *text) {
         c->fault = "the input ends inside a message that starts with " MESSAGE_QUOTES "; end a line with them too";
 }
 
+static bool has_input(int milliseconds) { return poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, milliseconds) > 0; }
+
+/* In canonical mode, a terminal holds back a line until it ends. */
+static bool has_unfinished_line(void) {
+    struct termios usual;
+    if (tcgetattr(STDIN_FILENO, &usual) != 0 || !(usual.c_lflag & ICANON)) return false;
+    struct termios raw = usual;
+    raw.c_lflag &= ~(tcflag_t)ICANON;
+    raw.c_cc[VMIN] = 1;
+    raw.c_cc[VTIME] = 0;
+    const bool has = tcsetattr(STDIN_FILENO, TCSANOW, &raw) == 0 && has_input(0);
+    tcsetattr(STDIN_FILENO, TCSANOW, &usual);
+    return has;
+}
+
 /* A terminal that does not mark a paste still sends it faster than anyone types. */
 static bool paste_goes_on(const console *c) {
-    return c->interactive && poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, PASTE_GAP_MILLISECONDS) > 0;
+    return c->interactive && (has_input(PASTE_GAP_MILLISECONDS) || has_unfinished_line());
 }
 
 static void copy_unquoted(console *c, string_view line, FILE *text) {
     fwrite(line.text, 1, line.length, text);
     while (paste_goes_on(c)) {
-        line = read_line(c, NEXT_PROMPT);
+        line = read_line(c, c->editor ? NEXT_PROMPT : ""); /* without one, the terminal has shown the line already */
         c->ended = !line.text && !interrupted();
         if (!line.text) return;
         fputc('\n', text);

@@ -82,6 +82,12 @@ editor *editor_open(void) {
     el_set(e->line, EL_BIND, "\\e[200~", "take-paste", NULL);
     el_source(e->line, NULL);
 
+    int edits = 0; /* not under Emacs, or if ~/.editrc says "edit off" */
+    if (el_get(e->line, EL_EDITMODE, &edits) != 0 || !edits) {
+        editor_close(e);
+        return NULL;
+    }
+
     /* vi's keys, which ~/.editrc may choose, have no place for the mark. */
     const char *keys = "", *terminal = getenv("TERM");
     el_get(e->line, EL_EDITOR, &keys);

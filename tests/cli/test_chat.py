@@ -180,7 +180,7 @@ def test_a_base_model_needs_a_template(variant, template):
 
 
 class Terminal:
-    def __init__(self, *arguments, command=("chat", "--stats")):
+    def __init__(self, *arguments, command=("chat", "--stats"), kind="xterm"):
         self.screen, terminal = os.openpty()
         self.unread = b""
         self.process = subprocess.Popen(
@@ -188,7 +188,7 @@ class Terminal:
             stdin=terminal,
             stdout=terminal,
             stderr=terminal,
-            env=os.environ | {"TERM": "xterm", "LC_ALL": "C", "EDITRC": os.devnull},
+            env=os.environ | {"TERM": kind, "LC_ALL": "C", "EDITRC": os.devnull},
             start_new_session=True,
             preexec_fn=lambda: ioctl(0, termios.TIOCSCTTY, 0),
         )
@@ -283,9 +283,15 @@ def test_a_marked_paste_is_one_message_that_waits_for_enter(terminal, endless, l
     screen.read_until(STOP_MARKING_PASTES)
 
 
-def test_a_paste_with_no_marks_is_one_message(terminal, model):
-    screen = terminal(model)
+@pytest.mark.parametrize("kind", ["xterm", "emacs"])  # under Emacs there is no line editing
+def test_a_paste_with_no_marks_is_one_message(terminal, model, kind):
+    screen = terminal(model, kind=kind)
     assert prompts(screen.send("one\r\r/exit\rtwo\r")) == [first_prompt("one\n\n/exit\ntwo")]
+    screen.send("/reset\r")
+    screen.type("one\rtwo")
+    screen.read_until("two")
+    time.sleep(0.1)  # a person takes longer than a paste
+    assert prompts(screen.send("!\r")) == [first_prompt("one\ntwo!")]
 
 
 def test_ctrl_c_discards_what_is_typed(terminal, model):
