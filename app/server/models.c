@@ -73,8 +73,8 @@ static ls_status open_model(served_model *m, metrics *counts, ls_error *err) {
     return LS_OK;
 }
 
-static bool has_room(const model_pool *pool, const served_model *m, size_t bytes) {
-    return ls_model_check_room(m->source->description, bytes + pool->spare_bytes, NULL) == LS_OK;
+static bool has_room(const served_model *m, size_t bytes) {
+    return ls_model_check_room(m->source->description, bytes, NULL) == LS_OK;
 }
 
 /* ---- With the lock ---- */
@@ -87,6 +87,7 @@ static void set_loaded(model_pool *pool, served_model *m, bool loaded) {
 static void grant(model_pool *pool, model_hold *hold) {
     hold->state = HOLD_GRANTED;
     hold->model->holds++;
+    if (hold->bytes > hold->model->reserved_bytes) hold->model->reserved_bytes = hold->bytes;
     hold->model->last_held = ++pool->holds_so_far;
 }
 
@@ -142,13 +143,30 @@ static served_model *least_wanted(model_pool *pool, const served_model *kept) {
     return least;
 }
 
+/* What must be free for `m` to take so many bytes. */
+static size_t room_for(model_pool *pool, const served_model *m, size_t bytes) {
+    for (const served_model *other = pool->models; other < end_of_models(pool); other++)
+        if (other != m) bytes += other->reserved_bytes;
+    return bytes + pool->spare_bytes;
+}
+
 /* ---- The pool's thread. These are called with the lock, and give it up meanwhile ---- */
 
 static bool lacks_room(model_pool *pool, const served_model *m, size_t bytes) {
     pthread_mutex_unlock(&pool->lock);
-    const bool lacks = !has_room(pool, m, bytes);
+    const bool lacks = !has_room(m, bytes);
     pthread_mutex_lock(&pool->lock);
     return lacks;
+}
+
+/* Whether unloading all the others would be in vain. How much their caches would give back is not known, so this asks
+ * that of the time before there were any. */
+static bool is_too_large(model_pool *pool, const served_model *m) {
+    if (m->loaded || m->fitted_at_start) return false;
+    size_t freed = 0;
+    for (const served_model *other = pool->models; other < end_of_models(pool); other++)
+        if (other->loaded) freed += other->settings.about->weight_bytes;
+    return m->settings.about->weight_bytes > freed && lacks_room(pool, m, m->settings.about->weight_bytes - freed);
 }
 
 static ls_status load(model_pool *pool, served_model *m) {
@@ -190,18 +208,19 @@ static void unload_for(model_pool *pool, const served_model *wanted) {
 
 /* What a context takes is known only once it is open, so the room is checked again after a load. */
 static void bring_in(model_pool *pool, served_model *m) {
+    const bool too_large = is_too_large(pool, m);
     for (const model_hold *largest; (largest = largest_waiting(pool, m));) {
-        const bool alone = !least_wanted(pool, m),
+        const bool may_unload = !too_large && least_wanted(pool, m),
                    one_too_many = pool->loaded + !m->loaded > pool->settings->most_loaded;
         const size_t bytes = largest->bytes + (m->loaded ? 0 : m->settings.about->weight_bytes);
-        if (!alone && (one_too_many || lacks_room(pool, m, bytes))) {
+        if (may_unload && (one_too_many || lacks_room(pool, m, room_for(pool, m, bytes)))) {
             unload_for(pool, m);
         } else if (m->loaded) {
             answer(pool, m, LS_OK);
             return;
         } else {
             const ls_status status = load(pool, m);
-            if (status == LS_ERR_MEMORY && !alone)
+            if (status == LS_ERR_MEMORY && may_unload)
                 unload_for(pool, m);
             else if (status != LS_OK)
                 answer(pool, m, status);
@@ -212,7 +231,7 @@ static void bring_in(model_pool *pool, served_model *m) {
 /* A long reply, or another program, may take the room that there was. */
 static void watch_memory(model_pool *pool) {
     served_model *m = least_wanted(pool, NULL);
-    if (m && !m->holds && lacks_room(pool, m, 0) && !m->holds) unload(pool, m);
+    if (m && !m->holds && lacks_room(pool, m, pool->spare_bytes) && !m->holds) unload(pool, m);
 }
 
 static void *keep_pool(void *argument) {
@@ -242,6 +261,7 @@ static bool start(model_pool *pool, ls_error *err) {
     for (size_t i = 0; i < pool->settings->model_count; i++) {
         const model_source *source = &pool->settings->models[i];
         pool->models[i] = (served_model){.settings = source->settings, .source = source};
+        pool->models[i].fitted_at_start = has_room(&pool->models[i], source->settings.about->weight_bytes);
         (void)ls_tokenizer_fingerprint(source->settings.tokenizer); /* the first call is slow */
     }
     if (open_model(pool->models, pool->metrics, err) != LS_OK) return false;
@@ -334,7 +354,7 @@ void hold_begin(model_pool *pool, model_hold *hold, served_model *m, size_t toke
     const size_t wanted = tokens + REPLY_TOKENS < m->settings.capacity ? tokens + REPLY_TOKENS : m->settings.capacity;
     *hold = (model_hold){HOLD_WAITING, m, .bytes = wanted * m->settings.about->cache_token_bytes, .problem = p};
     pthread_mutex_lock(&pool->lock);
-    const bool crowded = m->loaded && pool->loaded > 1 && lacks_room(pool, m, hold->bytes);
+    const bool crowded = m->loaded && pool->loaded > 1 && lacks_room(pool, m, room_for(pool, m, hold->bytes));
     if (m->loaded && m != pool->leaving && !crowded) {
         grant(pool, hold);
     } else {
@@ -357,7 +377,7 @@ void hold_release(model_pool *pool, model_hold *hold) {
     if (!hold->model) return;
     pthread_mutex_lock(&pool->lock);
     if (hold->state == HOLD_WAITING) stop_waiting(pool, link_to(pool, hold));
-    if (hold->state == HOLD_GRANTED) hold->model->holds--;
+    if (hold->state == HOLD_GRANTED && !--hold->model->holds) hold->model->reserved_bytes = 0;
     if (pool->leaving) pthread_cond_signal(&pool->wake);
     pthread_mutex_unlock(&pool->lock);
     *hold = (model_hold){0};

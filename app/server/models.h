@@ -19,8 +19,9 @@ typedef struct {
     const model_source *source;
     ls_model *weights;
     ls_context *context;
-    bool loaded;
+    bool loaded, fitted_at_start;
     size_t holds;
+    size_t reserved_bytes; /* for the largest of its requests since it was idle: the others can wait for that room */
     uint64_t last_held;
 } served_model;
 

@@ -171,4 +171,12 @@ def test_models_stay_within_the_memory_that_there_is():
         assert use(server, "b") == "ab"
         assert use(server, "c") == "c"
         assert server.refusal(COMPLETIONS, SHORT | {"model": "d"}, 503)["code"] == "out_of_memory"
-        assert use(server, "a") == "a"
+        assert loaded(server) == "c"
+
+        with ThreadPoolExecutor() as pool:
+            with server.begin(UNLIMITED | {"model": "c"}):
+                eventually(lambda: server.metric("running_replies") == 1)
+                leave_room(server, 320)  # enough for another model, but that 90 of them are kept for this reply
+                asked = pool.submit(use, server, "a")
+                eventually(lambda: asked.done() or server.metric("requests_waiting_for_model"))
+            assert asked.result() == "a"
