@@ -48,7 +48,7 @@ def as_json(value):
 
 def safetensors(names=SHAPES, seed=0, header_size=100_000):
     """The header is padded, by default enough for the file to be given a progress bar."""
-    pattern = bytes((seed + i) % 61 for i in range(4 * WIDTH))  # small finite floats
+    pattern = bytes((seed + 1) * i % 61 for i in range(4 * WIDTH))  # small finite floats
     header, data = {}, b""
     for name in names:
         tensor = pattern * (math.prod(SHAPES[name]) // WIDTH)

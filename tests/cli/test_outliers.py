@@ -23,7 +23,7 @@ def factor(variant, name, shape, index):
         return SIZE if index == COLUMN and is_norm and not ends_a_branch else 1
     if "conv1d" in name or "bias" in name or "wpe" in name:
         return 1
-    is_transposed = ".c_" in name or "experts" in name
+    is_transposed = ".c_" in name or (variant == "gpt_oss" and "experts" in name)
     inputs, outputs = (row % shape[-2], column) if is_transposed else (column, row)
     return (SIZE if outputs == COLUMN and name.endswith("up_proj.weight") else 1) / (SIZE if inputs == COLUMN else 1)
 
