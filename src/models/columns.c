@@ -1,5 +1,6 @@
 #include "models/columns.h"
 
+#include "base/clones.h"
 #include "base/memory.h"
 #include "quant/slice.h"
 
@@ -52,7 +53,7 @@ LS_INLINE void add_row(uint64_t *restrict sums, const uint16_t *restrict row, si
         sums[i] += (uint32_t)(int32_t)(fabsf(ls_float_at(row, layout, i)) * multiplier * LS_POW2(14));
 }
 
-static void add_rows(void *argument, size_t begin, size_t end, size_t worker) {
+LS_CLONED static void add_rows(void *argument, size_t begin, size_t end, size_t worker) {
     survey *s = argument;
     const size_t pitch = ls_row_bytes(s->columns);
     const ls_row row = ls_row_in(s->staging + 2 * worker * pitch, s->columns);

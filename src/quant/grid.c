@@ -1,10 +1,12 @@
 /* A row is a lane here too, so the compiler can vectorize the loops over a panel. */
 #include "quant/grid.h"
 
+#include "base/clones.h"
 #include "base/memory.h"
 #include "quant/blocks.h"
 
 #include <float.h>
+#include <stdalign.h>
 
 #define EACH_BLOCK(b) _Pragma("GCC unroll 8") for (unsigned(b) = 0; (b) < BLOCKS; (b)++)
 /* Unrolled, these would not be vectorized. */
@@ -16,13 +18,17 @@
 LS_INLINE void round_to_grid(float *restrict scales, uint32_t *restrict words, size_t pairs, ls_layout stored,
                              const float *factors) {
     enum { WORDS = LS_SPAN / 2 * LS_PANEL };
-    float firsts[WORDS], seconds[WORDS], sums[WORDS], multipliers[LS_PANEL];
+    alignas(LS_VECTOR_BYTES) float firsts[WORDS], seconds[WORDS], sums[WORDS], multipliers[LS_PANEL];
+    for (size_t i = 0; i < pairs * LS_PANEL; i++) {
+        firsts[i] = ls_float_at(&(uint16_t){(uint16_t)words[i]}, stored, 0);
+        seconds[i] = ls_float_at(&(uint16_t){(uint16_t)(words[i] >> 16)}, stored, 0);
+    }
     for (size_t pair = 0; pair < pairs; pair++) {
         const float first = factors ? factors[2 * pair] : 1, second = factors ? factors[2 * pair + 1] : 1;
         EACH_ROW (r) {
             const size_t i = pair * LS_PANEL + r;
-            firsts[i] = ls_float_at(&(uint16_t){(uint16_t)words[i]}, stored, 0) * first;
-            seconds[i] = ls_float_at(&(uint16_t){(uint16_t)(words[i] >> 16)}, stored, 0) * second;
+            firsts[i] *= first;
+            seconds[i] *= second;
             sums[i] = firsts[i] * firsts[i] + seconds[i] * seconds[i];
         }
     }
@@ -45,25 +51,6 @@ LS_INLINE void round_to_grid(float *restrict scales, uint32_t *restrict words, s
                           second = (int32_t)ls_grid_round(seconds[i + r] * multipliers[r]);
             words[i + r] = (uint16_t)first | (uint32_t)second << 16;
         }
-}
-
-void ls_grid_floats(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns, const float *factors) {
-    uint8_t *span = panel;
-    for (size_t first = 0; first < columns; first += LS_SPAN, span += ls_span_bytes(LS_LAYOUT_GRID)) {
-        const size_t pairs = LS_MIN(LS_SPAN, columns - first) / 2;
-        uint32_t *words = (uint32_t *)(span + LS_GRID_HEADER);
-        for (size_t block = 0; block < pairs; block += LS_GRID_BLOCK / 2)
-            for (size_t r = 0; r < LS_PANEL; r++) {
-                const uint8_t *from = rows[r].codes + (first / 2 + block) * sizeof *words;
-#pragma GCC unroll 32
-                for (size_t i = 0; i < LS_GRID_BLOCK / 2; i++)
-                    memcpy(words + (block + i) * LS_PANEL + r, from + i * sizeof *words, sizeof *words);
-            }
-        if (stored == LS_LAYOUT_F16)
-            round_to_grid((float *)span, words, pairs, LS_LAYOUT_F16, factors ? factors + first : NULL);
-        else
-            round_to_grid((float *)span, words, pairs, LS_LAYOUT_BF16, factors ? factors + first : NULL);
-    }
 }
 
 /* ---- Block formats ---- */
@@ -221,7 +208,7 @@ LS_INLINE void round_centres(uint8_t *span, const stored_span *w, ls_layout l) {
         }
 }
 
-/* ---- Either ---- */
+/* ---- A panel ---- */
 
 LS_INLINE void gather(stored_span *w, ls_row row, ls_layout stored, unsigned r, size_t blocks) {
     const bool centred = ls_layout_has(stored, LS_MINIMA);
@@ -250,11 +237,24 @@ LS_INLINE void grid_scales(uint8_t *span, const ls_row *rows, ls_layout stored, 
     }
 }
 
-void ls_grid_scales(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns) {
+LS_INLINE void grid_floats(uint8_t *span, ls_layout stored, size_t columns, const float *factors) {
+    for (size_t first = 0; first < columns; first += LS_SPAN, span += ls_span_bytes(LS_LAYOUT_GRID))
+        round_to_grid((float *)span, (uint32_t *)(span + LS_GRID_HEADER), LS_MIN(LS_SPAN, columns - first) / 2, stored,
+                      factors ? factors + first : NULL);
+}
+
+LS_CLONED static void round_panel(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns,
+                                  const float *factors) {
     switch (stored) { /* as a constant */
+    case LS_LAYOUT_F16: grid_floats(panel, LS_LAYOUT_F16, columns, factors); break;
+    case LS_LAYOUT_BF16: grid_floats(panel, LS_LAYOUT_BF16, columns, factors); break;
     case LS_LAYOUT_Q4: grid_scales(panel, rows, LS_LAYOUT_Q4, columns); break;
     case LS_LAYOUT_FP4: grid_scales(panel, rows, LS_LAYOUT_FP4, columns); break;
     case LS_LAYOUT_K4: grid_scales(panel, rows, LS_LAYOUT_K4, columns); break;
     default: grid_scales(panel, rows, LS_LAYOUT_K5, columns); break;
     }
+}
+
+void ls_grid_panel(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns, const float *factors) {
+    round_panel(panel, rows, stored, columns, factors);
 }

@@ -5,13 +5,9 @@
 
 #include "quant/format.h"
 
-/* Both take a panel's LS_PANEL rows in the layout `stored`, and their `columns` with the padding. */
-
-/* Writes the whole panel, for F16 or BF16. `factors` are those of ls_packing. */
-void ls_grid_floats(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns, const float *factors);
-
-/* Writes the scales and sub-scales of each span, for a block format. Its codes do not change. The panel starts zeroed.
- */
-void ls_grid_scales(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns);
+/* Finishes a panel that holds the floats or the codes of its LS_PANEL `rows`, whose layout is `stored`, and zeros
+ * elsewhere. Floats become codes, and each span gets its scales and sub-scales. `columns` include the padding, and
+ * `factors` are those of ls_packing. */
+void ls_grid_panel(uint8_t *panel, const ls_row *rows, ls_layout stored, size_t columns, const float *factors);
 
 #endif

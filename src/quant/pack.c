@@ -72,53 +72,81 @@ static float stage_row(pack_job *job, ls_row out, size_t row, void *spare) {
     return tensor->row_scales ? tensor->row_scales[row] : tensor->scale;
 }
 
-/* Fills a row's words of a plane with the bits of `values` from `shift` up. */
-LS_INLINE void lay_plane(uint8_t *restrict base, ls_plane p, size_t row, const uint8_t *restrict values,
-                         unsigned shift) {
-    for (unsigned v = 0; v < p.vectors; v++) {
-        uint32_t word = 0, four;
-        for (unsigned group = v; ls_group_shift(p, group) < 8; group += p.vectors) {
-            memcpy(&four, values + (size_t)group * LS_GROUP, sizeof four);
-            word |= (four >> shift & ((1U << p.bits) - 1) * 0x01010101U) << ls_group_shift(p, group);
-        }
-        memcpy(base + ls_group_place(p, v) + row * LS_GROUP, &word, sizeof word);
+/* Four rows are laid together, so that their words are transposed in the vector registers that any processor has. */
+enum { QUAD = 4 };
+typedef uint32_t quad __attribute__((vector_size(QUAD * sizeof(uint32_t))));
+
+LS_INLINE void zip(quad *out, const quad *in) {
+    for (size_t i = 0; i < QUAD / 2; i++) {
+        const quad a = in[i], b = in[i + QUAD / 2];
+        out[2 * i] = (quad){a[0], b[0], a[1], b[1]};
+        out[2 * i + 1] = (quad){a[2], b[2], a[3], b[3]};
     }
 }
 
-/* A row's part of unit u. */
-LS_INLINE void lay_unit(uint8_t *restrict unit, ls_layout l, size_t r, ls_row row, size_t u) {
-    const size_t size = LS_CEIL_DIV(ls_layout_bits(l), 8);
-    const uint8_t *codes = row.codes + u * ls_unit_columns(l) * size;
-    if (ls_layout_is_float(l)) {
-        for (size_t c = 0; c < LS_BLOCK; c++) memcpy(unit + (c * LS_PANEL + r) * size, codes + c * size, size);
-        return;
+/* A row's words for up to four vectors of a plane, from the bits of `values` from `shift` up. */
+LS_INLINE quad plane_words(ls_plane p, unsigned first, const uint8_t *values, unsigned shift) {
+    quad words = {0};
+    for (unsigned group = first; ls_group_shift(p, group) < 8; group += p.vectors) {
+        quad groups = {0};
+        memcpy(&groups, values + (size_t)group * LS_GROUP, (size_t)LS_MIN(p.vectors, QUAD) * LS_GROUP);
+        words |= (groups >> shift & ((1U << p.bits) - 1) * 0x01010101U) << ls_group_shift(p, group);
     }
-    for (size_t b = 0; b < ls_unit_columns(l) / ls_block_columns(l); b++, codes += ls_block_columns(l)) {
-        lay_plane(unit + b * ls_block_bytes(l), ls_low_plane(l), r, codes, 0);
-        lay_plane(unit + b * ls_block_bytes(l), ls_high_plane(l), r, codes, ls_low_bits(l));
-    }
-    if (ls_layout_is_on_grid(l)) return;
-    lay_plane(unit, ls_subscale_plane(l), r, (const uint8_t *)row.subscales + u * ls_span_subscales(l), 0);
+    return words;
+}
+
+/* Fills a plane from the values of a panel's rows, which lie `pitch` apart. */
+LS_INLINE void lay_plane(uint8_t *restrict base, ls_plane p, const uint8_t *restrict values, size_t pitch,
+                         unsigned shift) {
+    for (unsigned first = 0; first < p.vectors; first += QUAD)
+        for (size_t r = 0; r < LS_PANEL; r += QUAD) {
+            quad words[QUAD], zipped[QUAD];
+            for (size_t i = 0; i < QUAD; i++) words[i] = plane_words(p, first, values + (r + i) * pitch, shift);
+            zip(zipped, words);
+            zip(words, zipped);
+            for (unsigned v = 0; v < LS_MIN(p.vectors, QUAD); v++)
+                memcpy(base + ls_group_place(p, first + v) + r * LS_GROUP, words + v, sizeof *words);
+        }
+}
+
+LS_INLINE void lay_scales(uint8_t *restrict unit, ls_layout l, const ls_row *rows, size_t u) {
     uint16_t *halves = (uint16_t *)(unit + ls_unit_code_bytes(l));
-    if (ls_layout_has(l, LS_POWERS))
-        unit[ls_unit_code_bytes(l) + r] = (uint8_t)row.scales[u];
-    else if (l != LS_LAYOUT_TERNARY)
-        halves[r] = row.scales[u];
-    if (ls_layout_has(l, LS_MINIMA)) halves[LS_PANEL + r] = row.minima[u];
+    for (size_t r = 0; r < LS_PANEL; r++) {
+        if (ls_layout_has(l, LS_POWERS))
+            unit[ls_unit_code_bytes(l) + r] = (uint8_t)rows[r].scales[u];
+        else
+            halves[r] = rows[r].scales[u];
+        if (ls_layout_has(l, LS_MINIMA)) halves[LS_PANEL + r] = rows[r].minima[u];
+    }
+}
+
+LS_INLINE void lay_unit(uint8_t *restrict unit, ls_layout l, const ls_row *rows, size_t pitch, size_t u) {
+    const size_t size = LS_CEIL_DIV(ls_layout_bits(l), 8);
+    const uint8_t *codes = rows->codes + u * ls_unit_columns(l) * size;
+    if (l == LS_LAYOUT_F16 || l == LS_LAYOUT_BF16) {
+        for (size_t r = 0; r < LS_PANEL; r++, codes += pitch)
+            for (size_t c = 0; c < LS_BLOCK; c++) memcpy(unit + (c * LS_PANEL + r) * size, codes + c * size, size);
+    } else if (ls_layout_is_float(l)) { /* whole words, as a plane of bytes has them */
+        lay_plane(unit, ls_plane_of(0, 8, ls_unit_bytes(l) / LS_PANEL), codes, pitch, 0);
+    } else {
+        for (size_t b = 0; b < ls_unit_columns(l) / ls_block_columns(l); b++, codes += ls_block_columns(l)) {
+            lay_plane(unit + b * ls_block_bytes(l), ls_low_plane(l), codes, pitch, 0);
+            lay_plane(unit + b * ls_block_bytes(l), ls_high_plane(l), codes, pitch, ls_low_bits(l));
+        }
+        lay_plane(unit, ls_subscale_plane(l), (const uint8_t *)rows->subscales + u * ls_span_subscales(l), pitch, 0);
+        if (ls_layout_has(l, LS_BLOCK_SCALES | LS_SPAN_SCALES)) lay_scales(unit, l, rows, u);
+    }
 }
 
 LS_INLINE void lay_panel(uint8_t *panel, const ls_row *rows, ls_layout l, const pack_job *job) {
     const ls_layout stored = ls_converted_format(job->packing->parts[0], job->packing->quant)->layout;
-    const size_t columns = ls_padded_columns(l, job->matrix.columns);
-    if (l == LS_LAYOUT_GRID) {
-        ls_grid_floats(panel, rows, stored, columns, job->packing->factors);
-        return;
+    const size_t columns = ls_padded_columns(l, job->matrix.columns), pitch = ls_row_bytes(job->matrix.columns);
+    uint8_t *unit = panel;
+    for (size_t u = 0; u < columns / ls_unit_columns(l); u++, unit += ls_unit_bytes(l)) {
+        if (u * ls_unit_columns(l) % LS_SPAN == 0) unit += ls_span_header_bytes(l);
+        lay_unit(unit, l, rows, pitch, u);
     }
-    if (ls_layout_is_on_grid(l)) ls_grid_scales(panel, rows, stored, columns);
-    for (size_t u = 0; u < columns / ls_unit_columns(l); u++, panel += ls_unit_bytes(l)) {
-        if (u * ls_unit_columns(l) % LS_SPAN == 0) panel += ls_span_header_bytes(l);
-        for (size_t r = 0; r < LS_PANEL; r++) lay_unit(panel, l, r, rows[r], u);
-    }
+    if (ls_layout_is_on_grid(l)) ls_grid_panel(panel, rows, stored, columns, job->packing->factors);
 }
 
 static void pack_panels(void *argument, size_t begin, size_t end, size_t worker) {

@@ -1,5 +1,6 @@
 #include "quant/rows.h"
 
+#include "base/clones.h"
 #include "base/memory.h"
 #include "numerics/maths64.h"
 #include "quant/slice.h"
@@ -23,7 +24,7 @@ const ls_format *ls_converted_format(const ls_tensor *tensor, const ls_format *q
     return quant && ls_layout_is_float(tensor->format->layout) ? quant : tensor->format;
 }
 
-static bool any_half_has(const void *halves, size_t count, uint16_t bits) {
+LS_CLONED static bool any_half_has(const void *halves, size_t count, uint16_t bits) {
     uint16_t found = 0;
     for (size_t i = 0; i < count; i++) found |= (((const uint16_t *)halves)[i] & bits) == bits;
     return found;
