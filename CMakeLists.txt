@@ -14,6 +14,7 @@ option(LOCKSTEP_TESTS "Build the tests and benchmarks" OFF)
 option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(LOCKSTEP_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(LOCKSTEP_VNNI_AS_AVX512 "Encode AVX-VNNI as AVX-512 does, to test it on a processor that has only that" OFF)
+option(LOCKSTEP_VULKAN_AS_METAL "Compile the shaders as for a Mac, to test them elsewhere" OFF)
 option(LOCKSTEP_CUDA_AS_SM86 "Have an sm_90 GPU run the code, and keep to the limits, of a small sm_86 one, to test those" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 

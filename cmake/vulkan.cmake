@@ -41,14 +41,24 @@ else()
     message(NOTICE "Building Vulkan without cooperative matrices, which speed prompts up and need glslang 13 or later.")
 endif()
 
+# compile_shader(SOURCE MODULE [MACRO...])
+function(compile_shader source module)
+    list(TRANSFORM ARGN PREPEND -D)
+    get_filename_component(name ${module} NAME)
+    add_custom_command(OUTPUT ${module} DEPENDS ${source} ${shader_includes} COMMENT "Compiling ${name}" VERBATIM
+                       COMMAND ${GLSLANG} --quiet -V --target-env vulkan1.2 -g0 ${ARGN} -I${PROJECT_SOURCE_DIR}/src
+                               -I${PROJECT_SOURCE_DIR}/include -o ${module} ${source})
+endfunction()
+
+if(APPLE OR LOCKSTEP_VULKAN_AS_METAL)
+    set(dialect METAL) # see common/exact.glsl
+endif()
 set(modules)
 foreach(shader ${shaders})
     get_filename_component(name ${shader} NAME_WE)
     foreach(form ${forms_of_${name}} PLAIN)
         set(module ${spirv_folder}/${name}.${form}.spv)
-        add_custom_command(OUTPUT ${module} DEPENDS ${shader} ${shader_includes} COMMENT "Compiling ${name}.comp (${form})" VERBATIM
-                           COMMAND ${GLSLANG} --quiet -V --target-env vulkan1.2 -g0 -D${form} -I${PROJECT_SOURCE_DIR}/src
-                                   -I${PROJECT_SOURCE_DIR}/include -o ${module} ${shader})
+        compile_shader(${shader} ${module} ${form} ${dialect})
         list(APPEND modules ${module})
     endforeach()
 endforeach()

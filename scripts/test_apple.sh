@@ -27,5 +27,9 @@ for shader in "${shaders[@]}"; do
     spirv-cross --msl --msl-version 30000 "$shader" --output "${shader%.spv}.metal"
     grep -q '^kernel void main0' "${shader%.spv}.metal"
     if grep -qw double "${shader%.spv}.metal"; then echo "$shader uses f64" >&2 && exit 1; fi
+    # tests/vulkan/test_metal.c has what these would mean.
+    if grep -q 'optnone\|spvF\(Add\|Sub\|Mul\)' "${shader%.spv}.metal"; then
+        echo "$shader has a precise operator, which in Metal is slow and loses -0: see common/exact.glsl" >&2 && exit 1
+    fi
 done
 echo "${#shaders[@]} shaders translate to Metal Shading Language"

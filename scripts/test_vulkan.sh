@@ -67,6 +67,7 @@ if [[ $extent != smoke ]]; then
     kernels elementwise 3
     kernels sample 3
     kernels vulkan_device 1
+    [[ $quick ]] || kernels vulkan_metal 1
     # What a GPU with no matrices or integer dots runs, and the arithmetic that is emulated.
     start plain '^ok: all' env LOCKSTEP_VULKAN_WITHOUT=matrices,dots,fma,flush,halves \
         "$build/lockstep" verify shape:tiny-llama:q4_0 --tokens 40 --device vulkan

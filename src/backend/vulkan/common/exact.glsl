@@ -33,18 +33,31 @@ float shifted(float x, int shift) {
     return pick(uint(biased - 1) < TOP_EXPONENT - 1, with_exponent(x, biased), ls_from_bits(beyond));
 }
 
+// The arithmetic of a `precise` result. For Metal, SPIRV-Cross would make each operator a call that is never optimized,
+// and a product fma(a, b, +0), which loses the sign of a zero. So there they are spelled as fma. No compiler can tell
+// that a product's addend is -0, since a grid's side is under 2^16, and so none can fuse it with a later sum.
+#ifdef METAL
+#define PLUS(a, b) fma(a, 1.0, b)
+#define MINUS(a, b) fma(b, -1.0, a)
+#define TIMES(a, b) fma(a, b, ls_from_bits(SIGN_BIT | gl_NumWorkGroups.x >> 16))
+#else
+#define PLUS(a, b) ((a) + (b))
+#define MINUS(a, b) ((a) - (b))
+#define TIMES(a, b) ((a) * (b))
+#endif
+
 float ls_fadd(float a, float b) {
-    precise float sum = a + b;
+    precise float sum = PLUS(a, b);
     return flush(sum);
 }
 
 float ls_fsub(float a, float b) {
-    precise float difference = a - b;
+    precise float difference = MINUS(a, b);
     return flush(difference);
 }
 
 float ls_fmul(float a, float b) {
-    precise float product = a * b;
+    precise float product = TIMES(a, b);
     return flush(product);
 }
 
@@ -52,17 +65,19 @@ float ls_fmul(float a, float b) {
 
 // A rounded result, and what the rounding left out.
 vec2 whole_sum(float a, float b) {
-    precise float sum = a + b, of_b = sum - a, rest = (a - (sum - of_b)) + (b - of_b);
+    precise float sum = PLUS(a, b), of_b = MINUS(sum, a), rest = PLUS(MINUS(a, MINUS(sum, of_b)), MINUS(b, of_b));
     return vec2(sum, rest);
 }
 
 // For magnitudes from 1 to 2. Halves of 12 bits multiply exactly.
 vec2 whole_product(float a, float b) {
     const uint UPPER_HALF = 0xFFFFF000u;
-    precise float a_high = ls_from_bits(ls_bits(a) & UPPER_HALF), a_low = a - a_high;
-    precise float b_high = ls_from_bits(ls_bits(b) & UPPER_HALF), b_low = b - b_high;
-    precise float product = a * b;
-    precise float rest = (((a_high * b_high - product) + a_high * b_low) + a_low * b_high) + a_low * b_low;
+    precise float a_high = ls_from_bits(ls_bits(a) & UPPER_HALF), a_low = MINUS(a, a_high);
+    precise float b_high = ls_from_bits(ls_bits(b) & UPPER_HALF), b_low = MINUS(b, b_high);
+    precise float product = TIMES(a, b);
+    precise float rest =
+        PLUS(PLUS(PLUS(MINUS(TIMES(a_high, b_high), product), TIMES(a_high, b_low)), TIMES(a_low, b_high)),
+             TIMES(a_low, b_low));
     return vec2(product, rest);
 }
 
@@ -79,8 +94,8 @@ float emulated_fma(float a, float b, float c) {
     const int shift = exponent(a) + exponent(b) - 2 * BIAS, c_exponent = exponent(c) - shift;
     const vec2 product = whole_product(with_exponent(a, BIAS), with_exponent(b, BIAS));
     const vec2 sum = whole_sum(pick(c == 0, 0.0, with_exponent(c, max(c_exponent, ONLY_A_TRACE))), product.x);
-    precise float total = sum.x + sum_rounded_to_odd(sum.y, product.y);
-    precise float unrounded = a * b + c;
+    precise float total = PLUS(sum.x, sum_rounded_to_odd(sum.y, product.y));
+    precise float unrounded = PLUS(TIMES(a, b), c);
     const bool only_c = exponent(c) == TOP_EXPONENT || (c != 0 && c_exponent > OUTWEIGHS);
     const float result = pick(only_c, c, pick(total == 0, 0.0, shifted(total, shift)));
     return pick(all(bvec2(is_ordinary(a), is_ordinary(b))), result, unrounded);
