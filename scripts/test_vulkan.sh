@@ -69,8 +69,8 @@ if [[ $extent != smoke ]]; then
     kernels vulkan_device 1
     [[ $quick ]] || kernels vulkan_metal 1
     # What a GPU with no matrices or integer dots runs, and the arithmetic that is emulated.
-    start plain '^ok: all' env LOCKSTEP_VULKAN_WITHOUT=matrices,dots,fma,flush,halves \
-        "$build/lockstep" verify shape:tiny-llama:q4_0 --tokens 40 --device vulkan
+    start plain 'self-test: passed, with: none' env LOCKSTEP_VULKAN_WITHOUT=matrices,dots,fma,flush,halves \
+        "$build/lockstep" verify shape:tiny-llama:q4_0 --tokens 40 --device vulkan --report
     LOCKSTEP_VULKAN_WITHOUT=matrices verify dots shape:tiny-gemma3:q4_0 --tokens 40
 fi
 wait

@@ -53,6 +53,10 @@ typedef struct {
  * name for the best of the "cpu:" devices that follow it. */
 size_t ls_device_list(ls_device_info *devices, size_t capacity);
 
+/* Opens a device, and writes lines for a bug report: what its driver offers and what its self-test found, if it has
+ * those. They are cut to `size` bytes, which is at least 1, and written even if the device then cannot be used. */
+ls_status ls_device_report(const char *name, char *text, size_t size, ls_error *err);
+
 /* The number of threads that a `threads` option of 0 stands for: the processors that this process may run on, or its
  * container's CPU quota, rounded up, if that is less. */
 uint32_t ls_default_threads(void);

@@ -64,3 +64,11 @@ ls_status ls_target_find(const char *name, ls_target *out, ls_error *err) {
     return ls_fail(err, LS_ERR_DEVICE, "there is no device '%s'; choose one that `lockstep devices` lists",
                    name ? name : "cpu");
 }
+
+ls_status ls_device_report(const char *name, char *text, size_t size, ls_error *err) {
+    if (!text || !size) return ls_fail(err, LS_ERR_ARGUMENT, "a device's report needs room for its text");
+    *text = '\0';
+    ls_target device;
+    LS_TRY(ls_target_find(name, &device, err));
+    return device.backend->report ? device.backend->report(device.index, text, size, err) : LS_OK;
+}

@@ -58,6 +58,8 @@ struct ls_backend {
     bool (*describe)(unsigned index, ls_device_info *info);
     /* Whether a device may be chosen when the user names none. NULL if any may. */
     bool (*suits_default)(unsigned index);
+    /* See ls_device_report. NULL if the description says all. */
+    ls_status (*report)(unsigned index, char *text, size_t size, ls_error *err);
 
     /* Memory comes zeroed. `release` accepts memory whose data is NULL. */
     ls_status (*allocate)(unsigned index, size_t bytes, ls_memory *out, ls_error *err);

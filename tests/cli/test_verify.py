@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 import tiny_folder
 import tiny_gguf
-from program import TINY, device_names, failure, output
+from program import TINY, call, device_names, failure, output
 
 ROW = re.compile(r"^  (\S+) +(?:threads (\d+))? +batch (\d+) +(shared)? +([0-9a-f]{16})$", re.MULTILINE)
 THREADS = [1, 2, 3, 16]
@@ -29,6 +29,14 @@ def parse(text):
         Run(device, int(threads or 0), int(batch), bool(shared), digest)
         for device, threads, batch, shared, digest in ROW.findall(text)
     ]
+
+
+def software_devices():
+    return [line.split()[0] for line in output("devices").splitlines() if line.endswith("software (slow)")]
+
+
+def checked_devices():
+    return [name for name in device_names()[1:] if name not in software_devices()]
 
 
 def verify(*arguments):
@@ -53,7 +61,7 @@ def check_coverage(runs, device, pairs):
 def test_every_device_gives_the_pinned_digests_past_512_tokens():
     text = output("verify")
     assert re.search(r"^ok: all \d+ runs match the digests of numerics version \d+\n\Z", text, re.MULTILINE)
-    fast_devices = set(device_names()) - {"cpu", "cpu:portable"}
+    fast_devices = set(checked_devices()) - {"cpu:portable"}
     lengths = {}
     for section in text.split("shape:")[1:]:
         name, tokens = re.match(r"\S+:(\S+): (\d+) tokens", section).groups()
@@ -75,13 +83,13 @@ OTHER_SHAPES = ("tiny-llama:q8_0", "tiny-llama:f16", "tiny-bitnet:i2_s")
 @pytest.mark.parametrize("shape", ["tiny-llama:q4_0", *(pytest.param(s, marks=pytest.mark.long) for s in OTHER_SHAPES)])
 def test_a_small_model_gets_every_pairing_on_every_device(shape):
     runs = verify(f"shape:{shape}", "--tokens", 22)
-    for device in device_names()[1:]:
+    for device in checked_devices():
         check_coverage(runs, device, pairs=True)
 
 
 @pytest.mark.long
 def test_one_device_gets_every_pairing_at_the_default_length():
-    last = [name for name in device_names() if name != "cpu:portable"][-1]
+    last = [name for name in checked_devices() if name != "cpu:portable"][-1]
     reference, *runs = verify(TINY, "--device", last)
     assert reference.device == "cpu:portable" and len({run.device for run in runs}) == 1
     check_coverage([reference, *runs], runs[0].device, pairs=True)
@@ -91,7 +99,7 @@ def test_one_device_gets_every_pairing_at_the_default_length():
 def test_devices_agree_on_the_other_sizes_of_a_delta_net(tmp_path, size):
     files = tiny_folder.files("qwen3_5_text", linear_key_head_dim=size, linear_value_head_dim=size)
     runs = verify(tiny_folder.write(tmp_path, files), "--tokens", 12, "--threads", 2, "--batch", 5)
-    assert {run.device for run in runs} >= set(device_names()) - {"cpu"}
+    assert {run.device for run in runs} >= set(checked_devices())
 
 
 def test_absent_devices_are_listed(model):
@@ -100,6 +108,26 @@ def test_absent_devices_are_listed(model):
     for kind in (*kinds, "cuda", "vulkan"):
         present = any(name.startswith(kind) for name in device_names())
         assert (f"not checked: no {kind} device" in text) != present
+
+
+def test_a_software_device_is_left_out_unless_it_is_named(model):
+    if not software_devices():
+        pytest.skip("there is no software device")
+    text = output("verify", model, "--tokens", 4)
+    for name in software_devices():
+        assert f"not checked: {name} is a software device" in text
+        assert name not in {row.device for row in parse(text)}
+
+
+def test_a_report_has_the_machine_the_devices_and_timings_in_place_of_rows(model):
+    text = output("verify", model, "--tokens", 8, "--report")
+    assert text.startswith(f"{output('--version').strip()} on {platform.system()} {platform.release()}")
+    for name in set(checked_devices()) - {"cpu:portable"}:
+        assert f"\n{name} is " in text
+    assert re.search(rf" on {checked_devices()[0]}: .*\nprefill +8 tokens .*\ndecode +8 tokens ", text)
+    assert not parse(text) and re.search(r"\nok: all \d\d+ runs give \w+\n\Z", text)
+    if "no cuda device" in text:
+        assert "is present\n  device 'cuda' is absent: " in text
 
 
 def test_the_default_length_fits_the_context(model):
@@ -135,3 +163,11 @@ def test_one_flipped_bit_is_found_and_placed(options):
     line = failure("verify", "shape:tiny-llama:f16", "--tokens", 16, *options, program=FAULTY)
     assert "on cpu:faulty" in line
     assert re.search(r"first at operation \d+, \S*gate_up", line)
+
+
+@needs_faulty
+def test_a_report_places_a_difference_on_standard_output():
+    result = call("verify", "shape:tiny-llama:f16", "--tokens", 16, "--report", "--batch", 7, program=FAULTY)
+    assert result.returncode == 1
+    assert re.search(r"^  cpu:faulty .* DIFFERS$", result.stdout, re.MULTILINE)
+    assert re.search(r"^cpu:faulty differs first at operation \d+, \S*gate_up", result.stdout, re.MULTILINE)

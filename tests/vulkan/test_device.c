@@ -80,6 +80,9 @@ static void an_ability_is_given_up_only_if_the_device_gets_it_wrong(void **state
         assert_int_equal(ls_vk_leave(d, status), LS_OK);
         assert_int_equal(found & ability, d->gpu->abilities & ability);
         assert_int_equal(left, found & ~ability);
+        char report[1024];
+        assert_ok(ls_device_report(*state, report, sizeof report, &err));
+        assert_int_equal(strstr(report, "\ngave up ") != NULL, (found & ability) != 0);
     }
 }
 

@@ -6,11 +6,14 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 #define REFERENCE_DEVICE "cpu:portable"
+#define TIMED_MODEL "shape:qwen3-0.6b:q4_0"
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 
 enum { LONGEST_DEFAULT = 600, SHORTEST_DEFAULT = 16, SHARED_BATCH = 24 };
+enum { TIMED_PREFILL = 256, TIMED_DECODE = 32 };
 
 /* In multiply-adds for one run, of which the reference device does 0.5 to 3 billion a second on each core. */
 static const uint64_t default_work = 10000000000; /* sets the default length */
@@ -27,9 +30,11 @@ static const char *const device_kinds[] = {"cpu:neondot", "cuda", "vulkan"};
 #endif
 
 typedef struct {
-    trial given; /* what the user fixed; the rest is 0 */
+    trial given;  /* what the user fixed; the rest is 0 */
+    bool reports; /* in place of a row for each run */
     ls_device_info *devices;
     size_t device_count; /* the reference device comes first */
+    size_t unusable;     /* devices that a report had to leave out */
 
     /* The model being checked. */
     const pinned_model *pinned; /* NULL for the user's own */
@@ -49,66 +54,94 @@ typedef struct {
 static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
 static bool on_cpu(const char *device) { return starts_with(device, "cpu"); }
 
-/* So that a report of a difference names the hardware and its driver. */
-static void print_gpus(const verifier *v, size_t present) {
-    const char *only = v->given.engine.device;
-    for (const ls_device_info *d = v->devices; d < v->devices + present; d++) {
-        if (on_cpu(d->name) || (only && !starts_with(d->name, only))) continue;
-        printf("%s is ", d->name);
-        write_escaped(stdout, d->description, strlen(d->description), "");
-        putchar('\n');
-        if (only) break;
+static bool is_software(const ls_device_info *d) { return strstr(d->description, "software (slow)"); }
+
+static void print_line(const char *before, const char *text, size_t length) {
+    fputs(before, stdout);
+    write_escaped(stdout, text, length, "");
+    putchar('\n');
+}
+
+static void print_machine(void) {
+    struct utsname system = {0};
+    (void)uname(&system);
+    printf("lockstep %s (numerics %" PRIu32 ") on %s %s %s, with %" PRIu32 " threads\n", ls_version(),
+           ls_numerics_version(), system.sysname, system.release, system.machine, ls_default_threads());
+}
+
+/* Returns whether the device can be used. */
+static bool print_details(const char *name) {
+    char text[2048];
+    ls_error err;
+    const bool usable = ls_device_report(name, text, sizeof text, &err) == LS_OK;
+    for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1)
+        print_line("  ", line, (size_t)(end - line));
+    if (!usable) print_line("  ", err.message, strlen(err.message));
+    return usable;
+}
+
+/* Names the hardware and its driver, for whoever reads of a difference. Returns whether to check the device. */
+static bool introduce(verifier *v, const ls_device_info *d) {
+    if (is_software(d) && !v->given.engine.device) {
+        printf("not checked: %s is a software device, which takes minutes; name it with --device\n", d->name);
+        return false;
     }
+    if (v->reports || !on_cpu(d->name)) {
+        printf("%s", d->name);
+        print_line(" is ", d->description, strlen(d->description));
+    }
+    const bool usable = !v->reports || print_details(d->name);
+    v->unusable += !usable;
+    return usable;
+}
+
+static void print_absent(const verifier *v, size_t present) {
+    for (const char *const *kind = device_kinds; kind < device_kinds + LENGTH(device_kinds); kind++) {
+        bool found = false;
+        for (size_t i = 0; i < present; i++) found |= starts_with(v->devices[i].name, *kind);
+        if (!found) printf("not checked: no %s device is present\n", *kind);
+        if (!found && v->reports && !on_cpu(*kind)) (void)print_details(*kind);
+    }
+}
+
+static bool is_named(const ls_device_info *d, const char *name) {
+    return starts_with(d->name, name) && (!d->name[strlen(name)] || d->name[strlen(name)] == ':');
 }
 
 static bool choose_devices(verifier *v) {
     const char *only = v->given.engine.device;
-    size_t present;
-    if (only && !check_device(only)) return false;
+    size_t present, first = 1; /* past the alias "cpu", whose place the reference takes */
     v->devices = list_devices(&present);
     if (!v->devices) return false;
-    print_gpus(v, present);
-    /* The reference takes the place of the first entry, the alias "cpu". */
+    while (only && first < present && !is_named(&v->devices[first], only)) first++;
+    if (only && (first == present || !v->reports) && !check_device(only)) return false;
+    if (v->reports) print_machine();
+    if (only)
+        puts("not checked: the devices that --device leaves out");
+    else
+        print_absent(v, present);
     snprintf(v->devices[0].name, sizeof v->devices[0].name, REFERENCE_DEVICE);
     v->device_count = 1;
-    if (only) {
-        snprintf(v->devices[1].name, sizeof v->devices[1].name, "%s", only);
-        present = 2;
-    }
-    for (size_t i = 1; i < present; i++)
-        if (strcmp(v->devices[i].name, REFERENCE_DEVICE) != 0) v->devices[v->device_count++] = v->devices[i];
-    return true;
-}
-
-static void print_absent(const verifier *v) {
-    if (v->given.engine.device) {
-        puts("not checked: the devices that --device leaves out");
-        return;
-    }
-    for (size_t kind = 0; kind < LENGTH(device_kinds); kind++) {
-        bool present = false;
-        for (size_t i = 0; i < v->device_count; i++) present |= starts_with(v->devices[i].name, device_kinds[kind]);
-        if (!present) printf("not checked: no %s device is present\n", device_kinds[kind]);
-    }
+    for (size_t i = first; i < (only ? smaller(first + 1, present) : present); i++)
+        if (strcmp(v->devices[i].name, REFERENCE_DEVICE) != 0 && introduce(v, &v->devices[i]))
+            v->devices[v->device_count++] = v->devices[i];
+    return flush_stdout();
 }
 
 /* ---- Runs ---- */
 
-static bool run_and_print(verifier *v, const trial *t, const ls_model *model, trial_result *result) {
-    if (!run_trial(t, model, result)) return false;
+/* `remark` is for a run that went wrong. A report has only those. */
+static bool print_run(verifier *v, const trial *t, const ls_model *model, const trial_result *result,
+                      const char *remark) {
     v->runs++;
+    if (v->reports && !*remark && result->finite) return true;
     printf("  %-13s", ls_model_describe(model)->device);
     if (on_cpu(t->engine.device))
         printf(" threads %-4" PRIu64, t->engine.threads);
     else
         printf(" %12s", "");
-    printf(" batch %-4" PRIu64 " %-6s  %016" PRIx64 "%s", t->engine.batch, t->shared ? "shared" : "", result->digest,
-           result->finite ? "" : "  NOT FINITE");
-    return true;
-}
-
-static bool end_row(void) {
-    putchar('\n');
+    printf(" batch %-4" PRIu64 " %-6s  %016" PRIx64 "%s%s\n", t->engine.batch, t->shared ? "shared" : "",
+           result->digest, result->finite ? "" : "  NOT FINITE", remark);
     return flush_stdout();
 }
 
@@ -123,15 +156,13 @@ static trial trial_on(const verifier *v, const char *device, uint64_t threads, u
 
 static bool compare(verifier *v, const trial *t, const ls_model *model) {
     trial_result result;
-    if (!run_and_print(v, t, model, &result)) return false;
-    if (result.digest != v->reference_digest) {
-        printf("  DIFFERS");
-        if (v->odd_runs++ == 0) {
-            v->odd = *t;
-            v->odd_reference = v->reference;
-        }
+    if (!run_trial(t, model, &result)) return false;
+    const bool differs = result.digest != v->reference_digest;
+    if (differs && v->odd_runs++ == 0) {
+        v->odd = *t;
+        v->odd_reference = v->reference;
     }
-    return end_row();
+    return print_run(v, t, model, &result, differs ? "  DIFFERS" : "");
 }
 
 static bool repeats_reference(const verifier *v, const trial *t) {
@@ -167,19 +198,20 @@ static bool run_reference(verifier *v, const ls_model *model, const char *name) 
     if (!check_fits(&v->reference.engine, model, "the sequence to verify", tokens)) return false;
     v->thorough = !v->pinned && about->parameters <= small_work / tokens;
     write_escaped(stdout, name, strlen(name), "");
-    printf(": %zu tokens", tokens);
+    printf(": %zu tokens\n", tokens);
 
     trial_result result;
-    if (!end_row() || !run_and_print(v, &v->reference, model, &result)) return false;
+    if (!flush_stdout() || !run_trial(&v->reference, model, &result)) return false;
+    char remark[32] = "";
     v->reference_digest = result.digest;
     if (v->pinned && result.digest != v->pinned->digest) {
-        printf("  WANTED %016" PRIx64, v->pinned->digest);
+        snprintf(remark, sizeof remark, "  WANTED %016" PRIx64, v->pinned->digest);
         if (!v->unmatched) {
             v->unmatched = v->pinned;
             v->unmatched_digest = result.digest;
         }
     }
-    if (!end_row()) return false;
+    if (!print_run(v, &v->reference, model, &result, remark)) return false;
     return result.finite ||
            fail("%s gives logits that are not finite; its weights may be damaged, so fetch it again", name);
 }
@@ -216,12 +248,46 @@ static bool check_pinned_models(verifier *v) {
     return true;
 }
 
+/* With `bench`: the best of the CPU's devices, and each GPU. One that cannot be timed says why, and spoils nothing
+ * else. */
+static void print_timings(const verifier *v, const char *path) {
+    const engine_options *given = &v->given.engine;
+    const size_t tokens = path ? smaller(v->reference.tokens, TIMED_PREFILL) : TIMED_PREFILL;
+    char prefill[24], decode[24], threads[24];
+    snprintf(prefill, sizeof prefill, "%zu", tokens);
+    snprintf(decode, sizeof decode, "%zu", smaller(tokens, TIMED_DECODE));
+    snprintf(threads, sizeof threads, "%" PRIu64, given->threads ? given->threads : ls_default_threads());
+    for (size_t i = 1; i < v->device_count; i++) {
+        ls_device_info *d = &v->devices[i];
+        if ((i > 1 && on_cpu(d->name)) || (is_software(d) && !path)) continue;
+        const char *words[] = {path ? path : TIMED_MODEL,
+                               "--device",
+                               d->name,
+                               "-p",
+                               prefill,
+                               "-n",
+                               decode,
+                               "-t",
+                               threads,
+                               "--repeat",
+                               "3",
+                               given->quant ? "--quant" : NULL,
+                               given->quant,
+                               NULL};
+        (void)bench_command.run((char **)words);
+    }
+}
+
 /* ---- The verdict ---- */
 
 static bool fail_for_odd_run(const verifier *v) {
     char place[160];
     if (!explain_difference(&v->odd_reference, &v->odd, place, sizeof place)) return false;
     const engine_options *odd = &v->odd.engine;
+    if (v->reports) {
+        printf("%s differs", odd->device);
+        print_line(" ", place, strlen(place));
+    }
     return fail("%zu of %zu runs differ: %s on %s (threads %" PRIu64 ", batch %" PRIu64
                 "%s) parts from " REFERENCE_DEVICE " %s; use another --device, and report this output",
                 v->odd_runs, v->runs, v->pinned ? odd->model : v->given.engine.model, odd->device, odd->threads,
@@ -229,7 +295,6 @@ static bool fail_for_odd_run(const verifier *v) {
 }
 
 static bool give_verdict(const verifier *v) {
-    print_absent(v);
     if (v->given.engine.batch && v->given.engine.batch < MIN_SHARED_BATCH)
         printf("not checked: passes shared with other sequences, which need a --batch of %d\n", MIN_SHARED_BATCH);
     if (!flush_stdout()) return false;
@@ -238,6 +303,7 @@ static bool give_verdict(const verifier *v) {
         return fail("%s gave %016" PRIx64 " but numerics version %" PRIu32 " wants %016" PRIx64
                     "; rebuild with the default compiler flags, and report this output if it persists",
                     v->unmatched->model, v->unmatched_digest, pinned_numerics_version, v->unmatched->digest);
+    if (v->unusable) return fail("a device cannot be used, for the reason above; please report this output");
     if (v->pinned)
         printf("ok: all %zu runs match the digests of numerics version %" PRIu32 "\n", v->runs,
                pinned_numerics_version);
@@ -253,7 +319,9 @@ static bool verify(char **arguments) {
     const option options[] = {
         {"--tokens", NULL, "N", "length of the sequence (default: 600, and fewer for big models)", .whole = &tokens,
          .min = TRIAL_SAMPLES, .max = MAX_TOKENS},
-        DEVICE_OPTION(*engine, "check only this one against " REFERENCE_DEVICE " (default: all)"),
+        {"--report", NULL, NULL, "for a bug report: add drivers, self-tests and timings; omit runs that agree",
+         .flag = &v.reports},
+        DEVICE_OPTION(*engine, "check only this one against " REFERENCE_DEVICE " (default: all but software ones)"),
         THREADS_OPTION(*engine, "use only this thread count (default: 1, 2, 3 and 16)"),
         BATCH_OPTION(*engine, "use only this batch size (default: 1, 7 and 512)"),
         CONTEXT_OPTION(*engine),
@@ -274,6 +342,7 @@ static bool verify(char **arguments) {
     } else if (ok) {
         ok = check_pinned_models(&v);
     }
+    if (ok && v.reports) print_timings(&v, path);
     ok = ok && give_verdict(&v);
     free(path);
     free(v.devices);

@@ -32,6 +32,28 @@ static bool suits_default(unsigned index) {
            ls_vk_leave(d, LS_OK) == LS_OK;
 }
 
+static ls_status report(unsigned index, char *text, size_t size, ls_error *err) {
+    ls_vk_device *d;
+    const ls_status status = ls_vk_enter(index, &d, err);
+    const ls_vk_gpu *gpu = ls_vk_find_gpu(index, NULL);
+    const VkPhysicalDeviceProperties *p = &gpu->properties;
+    const ls_vk_matrix_shape bytes = gpu->byte_matrices, halves = gpu->half_matrices;
+    char used[LS_VK_ABILITY_TEXT], unused[LS_VK_ABILITY_TEXT];
+    ls_vk_name_abilities(used, d->pipelines.abilities);
+    ls_vk_name_abilities(unused, ~d->pipelines.abilities);
+    snprintf(text, size,
+             "Vulkan %u.%u.%u, vendor %04x, device %04x, driver %08x\n"
+             "subgroups of %u, %u KiB of shared memory, buffers of up to %zu MiB\n"
+             "int8 matrices of %ux%ux%u, f16 matrices of %ux%ux%u\n"
+             "%sself-test: %s, with: %s; without: %s\n",
+             VK_API_VERSION_MAJOR(p->apiVersion), VK_API_VERSION_MINOR(p->apiVersion),
+             VK_API_VERSION_PATCH(p->apiVersion), p->vendorID, p->deviceID, p->driverVersion, gpu->subgroup,
+             p->limits.maxComputeSharedMemorySize >> 10, gpu->largest_allocation >> 20, bytes.rows, bytes.columns,
+             bytes.depth, halves.rows, halves.columns, halves.depth, d->findings, status == LS_OK ? "passed" : "FAILED",
+             used, unused);
+    return status == LS_OK ? ls_vk_leave(d, status) : status;
+}
+
 static ls_status create(unsigned index, size_t bytes, const void *contents, ls_memory *out, ls_error *err) {
     *out = (ls_memory){NULL, bytes};
     ls_vk_device *d;
@@ -297,6 +319,7 @@ const ls_backend ls_backend_vulkan = {
     .batch = 512, /* a pass of seconds would have a desktop's driver reset the GPU */
     .describe = describe,
     .suits_default = suits_default,
+    .report = report,
     .allocate = allocate,
     .release = release,
     .check_room = check_room,

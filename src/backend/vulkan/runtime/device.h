@@ -44,6 +44,7 @@ typedef struct {
     pid_t opener;
     ls_status status; /* of opening it */
     ls_error failure;
+    char findings[512]; /* a line for each ability that the self-test gave up */
     VkDevice handle;
     VkQueue queue;
     ls_vk_pipelines pipelines;

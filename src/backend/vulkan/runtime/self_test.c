@@ -5,6 +5,8 @@
 #include "base/environment.h"
 #include "base/error.h"
 
+#include <stdio.h>
+
 enum { CASES = 1 << 16, GROUP = 256 }; /* a case for each f16 */
 
 typedef struct {
@@ -135,6 +137,14 @@ static ls_status run_probes(ls_vk_device *d, ls_error *err) {
     return ls_vk_check(d, ls_vk_stream_finish(d), "testing its arithmetic", err);
 }
 
+static void give_up(ls_vk_device *d, unsigned ability, const char *why) {
+    char name[LS_VK_ABILITY_TEXT];
+    const size_t length = strlen(d->findings);
+    ls_vk_name_abilities(name, ability);
+    snprintf(d->findings + length, sizeof d->findings - length, "gave up %s: %s\n", name, why);
+    ls_vk_pipelines_assume(&d->pipelines, d->pipelines.abilities & ~ability);
+}
+
 static ls_status test(ls_vk_device *d, unsigned doubted, ls_error *err) {
     probe_case *cases = (probe_case *)d->staging.mapped;
     const uint32_t *results = (const uint32_t *)(cases + CASES);
@@ -145,12 +155,15 @@ static ls_status test(ls_vk_device *d, unsigned doubted, ls_error *err) {
         const verdict v = judge(cases, results);
         if (v.probe == LS_VK_PROBES) return LS_OK;
         const unsigned remedy = probes[v.probe].remedy & doubted & d->pipelines.abilities;
+        char fault[96];
+        snprintf(fault, sizeof fault, "%s came to %08x and not %08x in case %zu", probes[v.probe].name, v.got, v.want,
+                 v.index);
         if (!remedy)
             return ls_fail(err, LS_ERR_DEVICE,
-                           "%s (%s) cannot give the same bits as other devices: %s came to %08x and not %08x in case "
-                           "%zu of its self-test; use --device cpu, or try another driver",
-                           d->gpu->properties.deviceName, d->gpu->driver, probes[v.probe].name, v.got, v.want, v.index);
-        ls_vk_pipelines_assume(&d->pipelines, d->pipelines.abilities & ~remedy);
+                           "%s (%s) cannot give the same bits as other devices: %s of its self-test; use --device cpu, "
+                           "or try another driver",
+                           d->gpu->properties.deviceName, d->gpu->driver, fault);
+        give_up(d, remedy, fault);
     }
 }
 
@@ -284,17 +297,21 @@ static bool half_matrices_are_exact(ls_vk_device *d) {
 ls_status ls_vk_self_test(ls_vk_device *d, unsigned doubted, ls_error *err) {
     const ls_environment caller = ls_environment_enter();
     const unsigned abilities = d->pipelines.abilities, both = LS_VK_FLUSH | LS_VK_ROUNDING;
+    *d->findings = '\0';
     const ls_status status = test(d, doubted, err);
     /* NVIDIA's driver stops flushing once it is asked to round, and to emulate that doubles the work. */
     const unsigned found = d->pipelines.abilities;
     if (status == LS_OK && (abilities & both) == both && !(found & LS_VK_FLUSH)) {
         ls_vk_pipelines_assume(&d->pipelines, (found | LS_VK_FLUSH) & ~LS_VK_ROUNDING);
         if (test(d, 0, NULL) != LS_OK) ls_vk_pipelines_assume(&d->pipelines, found);
+        const size_t length = strlen(d->findings);
+        if (d->pipelines.abilities != found)
+            snprintf(d->findings + length, sizeof d->findings - length, "regained flush by not asking for rounding\n");
     }
     if (status == LS_OK && (d->pipelines.abilities & doubted & LS_VK_MATRICES) && !matrices_are_right(d))
-        ls_vk_pipelines_assume(&d->pipelines, d->pipelines.abilities & ~LS_VK_MATRICES);
+        give_up(d, LS_VK_MATRICES, "a tile came out wrong");
     if (status == LS_OK && (d->pipelines.abilities & doubted & LS_VK_HALF_MATRICES) && !half_matrices_are_exact(d))
-        ls_vk_pipelines_assume(&d->pipelines, d->pipelines.abilities & ~LS_VK_HALF_MATRICES);
+        give_up(d, LS_VK_HALF_MATRICES, "its sums are not exact");
     ls_environment_leave(caller);
     return status;
 }

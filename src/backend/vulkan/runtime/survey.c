@@ -132,11 +132,22 @@ static void choose_matrices(ls_vk_gpu *gpu, const features *f) {
     if (gpu->half_matrices.rows) gpu->abilities |= LS_VK_HALF_MATRICES;
 }
 
+static const char *const ability_names[] = {"matrices", "dots", "fma", "flush", "halves", "f16"};
+
+void ls_vk_name_abilities(char text[LS_VK_ABILITY_TEXT], unsigned abilities) {
+    size_t length = 0;
+    snprintf(text, LS_VK_ABILITY_TEXT, "none");
+    for (size_t i = 0; i < LS_COUNT(ability_names); i++)
+        if (abilities >> i & 1)
+            length += (size_t)snprintf(text + length, LS_VK_ABILITY_TEXT - length, "%s%s", length ? "," : "",
+                                       ability_names[i]);
+}
+
 static unsigned unwanted_abilities(void) {
-    static const char *const names[] = {"matrices", "dots", "fma", "flush", "halves", "f16"};
     const char *setting = getenv("LOCKSTEP_VULKAN_WITHOUT");
     unsigned unwanted = 0;
-    for (size_t i = 0; setting && i < LS_COUNT(names); i++) unwanted |= (strstr(setting, names[i]) != NULL) << i;
+    for (size_t i = 0; setting && i < LS_COUNT(ability_names); i++)
+        unwanted |= (strstr(setting, ability_names[i]) != NULL) << i;
     return unwanted & LS_VK_MATRICES ? unwanted | LS_VK_HALF_MATRICES : unwanted;
 }
 

@@ -20,6 +20,10 @@ enum {
 /* Only the self-test can tell whether these are right. */
 enum { LS_VK_DOUBTFUL = LS_VK_MATRICES | LS_VK_DOTS | LS_VK_FMA | LS_VK_FLUSH | LS_VK_HALVES | LS_VK_HALF_MATRICES };
 
+/* Lists those of a set that have names. */
+enum { LS_VK_ABILITY_TEXT = 64 };
+void ls_vk_name_abilities(char text[LS_VK_ABILITY_TEXT], unsigned abilities);
+
 typedef struct {
     uint32_t rows, columns, depth;
 } ls_vk_matrix_shape;
