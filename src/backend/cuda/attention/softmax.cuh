@@ -31,7 +31,7 @@ struct LaneScales {
     }
 };
 
-// The steps work in place on `x`, and are apart so that products can be started and finished between them.
+// The steps work in place on `x`. They are apart so that the scales that each needs can be loaded early.
 struct ChunkSoftmax {
     const bool whole; // every row of the block sees every key
     const KeyRange visible[2];
@@ -50,7 +50,8 @@ struct ChunkSoftmax {
         mask(0);
     }
 
-    __device__ __forceinline__ void weigh(Weights &weights, ls_chunk_summary (&summaries)[2], const LaneScales &value_scales) {
+    __device__ __forceinline__ void weigh(Weights &weights, ls_chunk_summary (&summaries)[2],
+                                          const LaneScales &value_scales) {
         const auto add = [](float a, float b) { return a + b; };
         const float row_sums[2] = {reduce(0, add), reduce(1, add)};
         EACH_SCORE(i, r, e) at(x, i, r, e) *= value_scales.at(i, e);
@@ -65,7 +66,8 @@ struct ChunkSoftmax {
             return pack_pair(at(x, i, r, 0) * multiplier, at(x, i, r, 1) * multiplier, LS_F16);
         };
         LS_UNROLL
-        for (unsigned i = 0; i < 8; i += 2) weights[i / 2] = {codes(i, 0), codes(i, 1), codes(i + 1, 0), codes(i + 1, 1)};
+        for (unsigned i = 0; i < 8; i += 2)
+            weights[i / 2] = {codes(i, 0), codes(i, 1), codes(i + 1, 0), codes(i + 1, 1)};
     }
 
     __device__ __forceinline__ void mask(float value) {
@@ -76,7 +78,9 @@ struct ChunkSoftmax {
     // Row r by the contract's tree, in which a lane has the first four levels to itself.
     template <typename Combine> __device__ __forceinline__ float reduce(unsigned r, Combine combine) {
         const auto two = [&](unsigned i, unsigned e) { return combine(at(x, i, r, e), at(x, i + 4, r, e)); };
-        const auto eight = [&](unsigned e) { return combine(combine(two(0, e), two(2, e)), combine(two(1, e), two(3, e))); };
+        const auto eight = [&](unsigned e) {
+            return combine(combine(two(0, e), two(2, e)), combine(two(1, e), two(3, e)));
+        };
         return quad_reduce(combine(eight(0), eight(1)), combine);
     }
 };

@@ -8,25 +8,18 @@
 //   softmax   in registers (softmax.cuh), which leaves integer weights in f16
 //   P V       from those and shared memory, a square for each 64 channels, each then added to the running sums
 //
-// The softmax takes longer than both products, so there are as many warpgroups as registers allow, and some run it while
-// others wait for the tensor cores. None can be spared as a producer: the first warp refills a ring of chunks as it goes.
+// The softmax takes longer than both products, so there are as many warpgroups as registers allow, and some run it
+// while others wait for the tensor cores. None can be spared as a producer: the first warp refills a ring of chunks as
+// it goes.
 #include "backend/cuda/attention/softmax.cuh"
 
 constexpr unsigned GROUP_ROWS = WARPGROUP * MMA_ROWS, GROUP_THREADS = WARPGROUP * WARP, MOST_STAGES = 6;
 
-#ifndef G64
-#define G64 3
-#endif
-#ifndef EARLY
-#define EARLY HAS_WGMMA
-#endif
-template <unsigned D> constexpr unsigned MOST_GROUPS = D == 64 ? G64 : D == 128 ? 3 : 2;
+template <unsigned D> constexpr unsigned MOST_GROUPS = D <= 128 ? 3 : 2;
 
 template <unsigned D> struct alignas(ATOM_BYTES) Stage : Chunk<D> {};
 
-template <unsigned D> struct GroupQueries {
-    Panel panels[D / PANEL_CHANNELS];
-};
+template <unsigned D> struct GroupQueries { Panel panels[D / PANEL_CHANNELS]; };
 
 struct TilePlan {
     const ls_cuda_tile *tiles; // or, outside a plan, null: the rows are cut into tiles of `tile_rows`
@@ -137,6 +130,26 @@ template <unsigned D> struct ChunkRing {
     }
 };
 
+// The warpgroups start P V in turn, which staggers them. Each waits at a named barrier of its own for the one before.
+struct Turns {
+    static constexpr unsigned FIRST_BARRIER = 2, PAIR = 2 * GROUP_THREADS;
+    const unsigned groups, own = uniform(warp_id()) / WARPGROUP, next = own + 1 < groups ? own + 1 : 0;
+    const bool taken = HAS_WGMMA && groups > 1;
+
+    __device__ __forceinline__ explicit Turns(unsigned groups) : groups(groups) {
+        if (next == 0) pass();
+    }
+    __device__ __forceinline__ void take() const {
+        if (taken) asm volatile("barrier.sync.aligned %0, %1;" ::"r"(FIRST_BARRIER + own), "n"(PAIR) : "memory");
+    }
+    __device__ __forceinline__ void pass() const {
+        if (taken) asm volatile("barrier.arrive.aligned %0, %1;" ::"r"(FIRST_BARRIER + next), "n"(PAIR) : "memory");
+    }
+    __device__ __forceinline__ void end() const {
+        if (own == 0) take();
+    }
+};
+
 // ---- A lane's share of its two rows ----
 
 template <unsigned D> struct RunningRows {
@@ -148,7 +161,8 @@ template <unsigned D> struct RunningRows {
     Square sums[PANELS] = {};
 
     // The products alternate between two squares, so that each runs while the one before is added. With wgmma, the
-    // last of them is the next chunk's Q K^T. That must not be conditional, so the last chunk scores its own keys again.
+    // last of them is the next chunk's Q K^T. That must not be conditional, so the last chunk scores its own keys
+    // again.
     __device__ __forceinline__ void attend(ChunkRing<D> &ring, const Panel *queries) {
         Square squares[2], &dots = squares[0];
         const Chunk<D> *chunk;
@@ -159,15 +173,11 @@ template <unsigned D> struct RunningRows {
         start_chunk(ring.begin);
         LaneScales key_scales(chunk->key_scales);
         finish<0>(dots);
-#if BATON
-        const unsigned group = uniform(warp_id()) / WARPGROUP, groups = ring.threads / GROUP_THREADS;
-        const auto take = [&] { if (groups > 1) asm volatile("barrier.sync.aligned %0, 256;" ::"r"(2 + group) : "memory"); };
-        const auto pass = [&] { if (groups > 1) asm volatile("barrier.arrive.aligned %0, 256;" ::"r"(2 + (group + 1 == groups ? 0 : group + 1)) : "memory"); };
-        if (group + 1 == groups) pass();
-#endif
+        const Turns turns(ring.threads / GROUP_THREADS);
 #pragma unroll 1
         for (unsigned index = ring.begin; index < ring.end; index++) {
-            ChunkSoftmax scores = {ring.is_whole(index), {{positions[0], ring.window, index}, {positions[1], ring.window, index}}};
+            ChunkSoftmax scores = {ring.is_whole(index),
+                                   {{positions[0], ring.window, index}, {positions[1], ring.window, index}}};
             Weights weights;
             ls_chunk_summary summaries[2];
             scores.scale(dots, key_scales);
@@ -177,31 +187,26 @@ template <unsigned D> struct RunningRows {
 
             const Panel *values = chunk->values;
             const auto start_panel = [&](unsigned p) { start_values(squares[(PANELS - p) % 2], weights, values[p]); };
-#if BATON
-            take();
-#endif
+            turns.take();
             start_panel(0);
             if (PANELS > 1) start_panel(1);
-#if BATON
-            pass();
-#endif
+            turns.pass();
             const float2 factors = rescale(summaries);
             LS_UNROLL
             for (unsigned p = 0; p < PANELS; p++) {
                 if (p > 0 && p + 1 < PANELS) start_panel(p + 1);
-                if (EARLY && p + 1 == PANELS) start_chunk(index + 1);
+                if (HAS_WGMMA && p + 1 == PANELS) start_chunk(index + 1);
                 Square &products = squares[(PANELS - p) % 2];
-                EARLY || p + 1 < PANELS ? finish<1>(products) : finish<0>(products);
-                EACH_SCORE(i, r, e) at(sums[p], i, r, e) = fmaf(at(products, i, r, e), r ? factors.y : factors.x, at(sums[p], i, r, e));
+                HAS_WGMMA || p + 1 < PANELS ? finish<1>(products) : finish<0>(products);
+                EACH_SCORE(i, r, e)
+                at(sums[p], i, r, e) = fmaf(at(products, i, r, e), r ? factors.y : factors.x, at(sums[p], i, r, e));
             }
             ring.release(index);
-            if (!EARLY && index + 1 < ring.end) start_chunk(index + 1);
+            if (!HAS_WGMMA && index + 1 < ring.end) start_chunk(index + 1);
             key_scales = LaneScales(chunk->key_scales);
             finish<0>(dots);
         }
-#if BATON
-        if (group == 0) take();
-#endif
+        turns.end();
     }
 
     // Brings the sums to a chunk's level, which seldom is a new one, and returns what its products are multiplied by.
@@ -240,7 +245,8 @@ static __global__ void __launch_bounds__(MOST_GROUPS<D> *GROUP_THREADS, 1)
     const ls_attention_op &a = job.op.attention;
     const BlockWork work(job, plan);
     const unsigned warp = uniform(warp_id()), group = warp / WARPGROUP, groups = LS_CEIL_DIV(work.rows, GROUP_ROWS);
-    ChunkRing<D> ring = {job, work, reinterpret_cast<Stage<D> *>(space), barriers, plan.stages, groups * GROUP_THREADS, warp == 0};
+    ChunkRing<D> ring = {
+        job, work, reinterpret_cast<Stage<D> *>(space), barriers, plan.stages, groups * GROUP_THREADS, warp == 0};
     if (threadIdx.x < plan.stages) {
         barriers.full[threadIdx.x].open(1);
         barriers.empty[threadIdx.x].open(groups * WARPGROUP);
@@ -251,12 +257,15 @@ static __global__ void __launch_bounds__(MOST_GROUPS<D> *GROUP_THREADS, 1)
 
     // Two lanes copy each of the warp's queries.
     Panel *own_queries = reinterpret_cast<GroupQueries<D> *>(ring.stages + plan.stages)[group].panels;
-    const auto query = [&](unsigned row) { return queries + job.slot(work.tile.first + work.token(row), work.head(row)); };
+    const auto query = [&](unsigned row) {
+        return queries + job.slot(work.tile.first + work.token(row), work.head(row));
+    };
     const unsigned copied = warp * MMA_ROWS + lane_id() / 2, own = warp * MMA_ROWS + mma_group();
     LS_UNROLL
     for (unsigned i = 0; i < D / PER_LANE; i += 2) {
         const unsigned unit = i + lane_id() % 2;
-        __pipeline_memcpy_async(unit_of(own_queries, copied % GROUP_ROWS, unit * PER_LANE), query(copied)->codes + unit, UNIT);
+        __pipeline_memcpy_async(unit_of(own_queries, copied % GROUP_ROWS, unit * PER_LANE), query(copied)->codes + unit,
+                                UNIT);
     }
     __pipeline_commit();
     RunningRows<D> rows;

@@ -364,7 +364,8 @@ static size_t cut_into_tiles(cuda_executor *e, const ls_batch *batch) {
         if (op->kind == LS_OP_ATTENTION)
             most_rows = LS_MIN(most_rows, ls_cuda_most_tile_rows(&e->pass, &op->attention, batch->row_count));
     for (uint32_t r = 0; r < batch->row_count; r++) {
-        if (starts_sequence(batch, r) || e->tiles[count - 1].count == most_rows) e->tiles[count++] = (ls_cuda_tile){r, 0};
+        if (starts_sequence(batch, r) || e->tiles[count - 1].count == most_rows)
+            e->tiles[count++] = (ls_cuda_tile){r, 0};
         e->tiles[count - 1].count++;
     }
     return count;

@@ -96,7 +96,8 @@ typedef struct {
 cudaError_t ls_cuda_repack_grid(const ls_matrix *to, const ls_matrix *from, size_t panels);
 
 size_t ls_cuda_chunk_bytes(size_t head_size);
-size_t ls_cuda_most_tile_rows(const ls_cuda_pass *pass, const ls_attention_op *a, size_t rows); /* of a batch of `rows` */
+size_t ls_cuda_most_tile_rows(const ls_cuda_pass *pass, const ls_attention_op *a,
+                              size_t rows); /* of a batch of `rows` */
 
 #ifdef __cplusplus
 }
