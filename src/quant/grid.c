@@ -17,13 +17,14 @@
 /* Turns a span's floats into codes, in place. */
 LS_INLINE void round_to_grid(float *restrict scales, uint32_t *restrict words, size_t pairs, ls_layout stored,
                              const float *factors) {
-    enum { WORDS = LS_SPAN / 2 * LS_PANEL };
+    enum { WORDS = LS_SPAN / 2 * LS_PANEL, BLOCK_PAIRS = LS_GRID_BLOCK / 2 };
     alignas(LS_VECTOR_BYTES) float firsts[WORDS], seconds[WORDS], sums[WORDS], multipliers[LS_PANEL];
-    for (size_t i = 0; i < pairs * LS_PANEL; i++) {
-        firsts[i] = ls_float_at(&(uint16_t){(uint16_t)words[i]}, stored, 0);
-        seconds[i] = ls_float_at(&(uint16_t){(uint16_t)(words[i] >> 16)}, stored, 0);
-    }
     for (size_t pair = 0; pair < pairs; pair++) {
+        if (pair % BLOCK_PAIRS == 0) /* a longer loop gets wider vectors */
+            for (size_t i = pair * LS_PANEL, left = (size_t)BLOCK_PAIRS * LS_PANEL; left--; i++) {
+                firsts[i] = ls_float_at(&(uint16_t){(uint16_t)words[i]}, stored, 0);
+                seconds[i] = ls_float_at(&(uint16_t){(uint16_t)(words[i] >> 16)}, stored, 0);
+            }
         const float first = factors ? factors[2 * pair] : 1, second = factors ? factors[2 * pair + 1] : 1;
         EACH_ROW (r) {
             const size_t i = pair * LS_PANEL + r;
