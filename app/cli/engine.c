@@ -13,6 +13,10 @@ ls_model_options load_settings(const engine_options *options) {
     settings.device = options->device;
     settings.quant = options->quant;
     settings.threads = options->threads;
+    settings.gpu_memory = options->gpu_memory;
+    settings.context_length = options->context;
+    settings.batch = options->batch;
+    settings.sequences = options->sequences;
     return settings;
 }
 
@@ -27,12 +31,17 @@ static ls_model *load(const engine_options *options) {
     return model;
 }
 
-bool check_device(const char *name) {
-    ls_device *device;
-    ls_error err;
-    const bool usable = ls_device_open(name, 1, &device, &err) == LS_OK || fail("%s", err.message);
-    ls_device_close(device);
-    return usable;
+bool check_device(const char *names) {
+    for (size_t length;; names += length + 1) {
+        char *name = strndup(names, length = strcspn(names, ","));
+        if (!name) return fail(NO_MEMORY);
+        ls_device *device;
+        ls_error err;
+        const bool usable = ls_device_open(name, 1, &device, &err) == LS_OK || fail("%s", err.message);
+        ls_device_close(device);
+        free(name);
+        if (!usable || !names[length]) return usable;
+    }
 }
 
 static char *fetch(const engine_options *options, hub_need need) {
@@ -79,12 +88,15 @@ void note_unconverted(const engine_options *options, const ls_model *model) {
 ls_model *open_model(const engine_options *options) {
     ls_model *model = load(options);
     if (model) note_unconverted(options, model);
+    if (model && ls_model_describe(model)->split) note("%s", ls_model_describe(model)->split);
     return model;
 }
 
 ls_model *open_reference(const engine_options *options, const char *model) {
-    return load(
-        &(engine_options){.model = model, .device = options->device, .quant = "f32", .threads = options->threads});
+    engine_options as_f32 = *options;
+    as_f32.model = model;
+    as_f32.quant = "f32";
+    return load(&as_f32);
 }
 
 ls_context_options context_settings(const engine_options *options) {

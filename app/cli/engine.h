@@ -10,7 +10,8 @@ enum { MAX_THREADS = 1024, MAX_BATCH = 1 << 14, MAX_TOKENS = 1 << 24, MAX_REPEAT
 typedef struct {
     const char *model; /* MODEL, as given */
     const char *device, *quant;
-    uint64_t threads, batch, context;
+    uint64_t threads, batch, context, gpu_memory;
+    uint64_t sequences; /* that a split leaves room for */
 } engine_options;
 
 #define QUANT_OPTION(o)                                                                                                \
@@ -20,6 +21,11 @@ typedef struct {
     }
 #define DEVICE_OPTION(o, help)                                                                                         \
     { "--device", NULL, "NAME", help, .text = &(o).device }
+#define GPU_MEMORY_OPTION(o)                                                                                           \
+    {                                                                                                                  \
+        "--gpu-memory", NULL, "SIZE", "most to take of each GPU, such as 8G; the rest goes to the CPU",                \
+            .whole = &(o).gpu_memory, .min = 1, .max = UINT64_C(1) << 50, .is_size = true                              \
+    }
 #define THREADS_OPTION(o, help)                                                                                        \
     { "--threads", "-t", "N", help, .whole = &(o).threads, .min = 1, .max = MAX_THREADS }
 #define BATCH_OPTION(o, help)                                                                                          \
@@ -32,13 +38,13 @@ typedef struct {
 
 /* The rows that every command which runs a model has in its table: those for loading it, and all. */
 #define MODEL_OPTIONS(o)                                                                                               \
-    DEVICE_OPTION(o, "one from 'lockstep devices' (default: the fastest)"),                                            \
+    DEVICE_OPTION(o, "from 'lockstep devices', or a list: cuda,cpu (default: the fastest)"), GPU_MEMORY_OPTION(o),     \
         THREADS_OPTION(o, "CPU threads (default: one a processor)"), QUANT_OPTION(o)
 #define BATCH_HELP "tokens in a forward pass (default: 512, or 2048 on CUDA)"
 #define ENGINE_OPTIONS(o) CONTEXT_OPTION(o), BATCH_OPTION(o, BATCH_HELP), MODEL_OPTIONS(o)
 
-/* Fails, with the library's reason, if the device cannot be used. */
-bool check_device(const char *name);
+/* Fails, with the library's reason, if one of a list of devices cannot be used. */
+bool check_device(const char *names);
 
 /* The local path of MODEL, downloaded if need be, for the caller to free; or NULL. */
 char *fetch_model(const engine_options *options);

@@ -87,6 +87,18 @@ static double read_real(const command *cmd, const option *o, const char *text) {
     return value;
 }
 
+/* The unit is required, since a bare 8 could mean any of them. */
+static uint64_t read_size(const command *cmd, const option *o, const char *text) {
+    static const char *const units[] = {"K|KB|KiB", "M|MB|MiB", "G|GB|GiB", "T|TB|TiB"};
+    char *end;
+    const double number = strtod(text, &end);
+    for (size_t i = 0; i < sizeof units / sizeof *units && end == text + strspn(text, "0123456789."); i++) {
+        const double bytes = number * (double)(UINT64_C(1) << 10 * (i + 1));
+        if (find_choice(units[i], end) && bytes >= (double)o->min && bytes <= (double)o->max) return (uint64_t)bytes;
+    }
+    usage_error(cmd, "%s takes a size such as 8G, 1.5G or 512M, not '%s'", o->name, text);
+}
+
 const char *find_choice(const char *choices, const char *text) {
     for (const char *choice = choices;; choice++) {
         const size_t length = strcspn(choice, "|");
@@ -124,7 +136,7 @@ static void store_value(const command *cmd, const option *o, const char *value) 
     } else if (o->any && strcmp(value, "-1") == 0) {
         *o->any = true;
     } else if (!o->as_default || !find_choice(o->as_default, value)) {
-        *o->whole = read_whole(cmd, o, value);
+        *o->whole = (o->is_size ? read_size : read_whole)(cmd, o, value);
     }
 }
 

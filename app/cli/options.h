@@ -38,6 +38,7 @@ typedef struct {
 
     uint64_t min, max;         /* of a whole or real number, both included */
     bool above_zero, is_whole; /* a real one may not be 0; a parameter is whole */
+    bool is_size;              /* a whole one is bytes, written as 8G or 512M */
     bool *any;                 /* if not NULL, a whole one may be -1, which sets this */
     const char *as_default;    /* texts, such as "-1|-2", that leave a whole one as it is; or NULL */
     const char *parameter;

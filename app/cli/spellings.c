@@ -39,8 +39,10 @@ const spelling spellings[] = {
 
 const char *advice_for_option(const char *name) {
     static const char *const advice[][2] = {
-        {"-ngl|--gpu-layers|--n-gpu-layers",
-         "leave it out: the whole model runs on the fastest device, or on --device"},
+        {"-ngl|--gpu-layers|--n-gpu-layers", "leave it out: all that fits runs on the GPU, up to --gpu-memory"},
+        {"-cmoe|--cpu-moe|-ncmoe|--n-cpu-moe|-ot|--override-tensor",
+         "leave it out: experts go to the CPU as needed, or under --gpu-memory"},
+        {"-ts|--tensor-split|-sm|--split-mode|-mg|--main-gpu", "list the GPUs in --device, as in cuda:0,cuda:1"},
         {"-fa|--flash-attn", "leave it out: attention is always fused"},
         {"--jinja", "leave it out: the model's Jinja template is always used"},
         {"-ctk|-ctv|--cache-type-k|--cache-type-v", "leave it out: the KV cache has one format"},

@@ -51,7 +51,9 @@ static void close_model(served_model *m) {
 /* The tokenizer and the description date from the server's start. */
 static ls_status check_unchanged(const served_model *m, ls_error *err) {
     const ls_model_info *then = m->settings.about, *now = ls_model_describe(m->weights);
-    if (now->vocabulary == then->vocabulary && now->weight_bytes == then->weight_bytes) return LS_OK;
+    if (now->vocabulary == then->vocabulary && now->parameters == then->parameters &&
+        strcmp(now->formats, then->formats) == 0)
+        return LS_OK;
     snprintf(err->message, sizeof err->message, "%.400s is another model now; restart the server", m->source->path);
     return LS_ERR_FORMAT;
 }
@@ -68,6 +70,8 @@ static ls_status open_model(served_model *m, metrics *counts, ls_error *err) {
         close_model(m);
         return status;
     }
+    const char *split = ls_model_describe(m->weights)->split;
+    if (split) log_line("lockstep: %s: %s", m->settings.name, split);
     m->settings.fingerprint = ls_model_describe(m->weights)->fingerprint;
     counts->model_loads++;
     return LS_OK;

@@ -16,7 +16,8 @@ extern "C" {
 
 /* ---- Models ---- */
 
-/* Weights on one device. Immutable once open: threads may share it. It must outlive its contexts. */
+/* Weights on a device, or split over several. Immutable once open: threads may share it. It must outlive its contexts.
+ */
 typedef struct ls_model ls_model;
 
 enum {
@@ -26,10 +27,18 @@ enum {
 
 typedef struct {
     size_t size;
-    const char *device; /* a name from ls_device_list; NULL: the fastest present */
-    const char *quant;  /* "q8_0", "q4_0", "f16" or "f32": converts float matrices at loading; NULL: as stored */
-    size_t threads;     /* for loading; 0: ls_default_threads() */
-    size_t flags;       /* 0 */
+    /* A name from ls_device_list, or a list such as "cuda:0,cuda:1,cpu" to split the model over. What the GPUs have no
+     * room for goes to the CPU, if it is listed. NULL: the fastest present, and others if the model needs them. */
+    const char *device;
+    const char *quant; /* "q8_0", "q4_0", "f16" or "f32": converts float matrices at loading; NULL: as stored */
+    size_t threads;    /* for loading; 0: ls_default_threads() */
+    size_t flags;      /* 0 */
+    /* The most bytes that the weights, and the caches and work space of all its contexts, take of each GPU. What does
+     * not fit goes to the CPU, listed or not. 0: what is free. */
+    size_t gpu_memory;
+    /* A split leaves room for one context with these ls_context_options. Its cache gets room for `context_length`
+     * tokens in all; or for 0, for 8,192, or 4,096 if that avoids a split. */
+    size_t context_length, batch, sequences; /* 0: the defaults */
 } ls_model_options;
 #define ls_model_options_init(options) ls_model_options_init_sized(options, sizeof(ls_model_options))
 void ls_model_options_init_sized(ls_model_options *options, size_t size);
@@ -44,7 +53,7 @@ ls_status ls_model_check_folder(const char *folder, ls_error *err);
 /* Owned by the library, which may add fields at the end. */
 typedef struct {
     const char *architecture;
-    const char *device;         /* the one that holds the weights: "cpu:avx2", "cuda:0" */
+    const char *device;         /* those that hold the weights: "cpu:avx2", "cuda:0,cpu:avx2" */
     const char *formats;        /* of the matrices as loaded, most bytes first: "q4_0, q8_0" */
     uint64_t parameters;        /* a tied head counts once */
     uint64_t layer_parameters;  /* in the layers' matrices: the multiply-adds for each prompt token */
@@ -52,15 +61,30 @@ typedef struct {
     uint64_t cache_token_bytes; /* KV cache for each token */
     uint32_t layers, width, ffn_width, heads, kv_heads, head_size, vocabulary;
     uint32_t context_length; /* the longest that it was trained for */
-    uint32_t batch;          /* that suits its device: 2,048 on CUDA, and otherwise 512 */
+    uint32_t batch;          /* that suits its devices: 2,048 on CUDA, and otherwise 512; or less if it is split */
     uint64_t fingerprint;    /* of the weights and settings, the same on every device; 0 unless it was asked for */
     uint64_t state_bytes;    /* of one state of its recurrent layers; 0 if it has none */
     uint32_t experts, chosen_experts; /* in a layer, and for a token; 0 if it is dense */
-    uint64_t weight_bytes;            /* that the weights take on the device */
+    uint64_t weight_bytes;            /* that the weights take, on all its devices */
+    const char *split;                /* a line for people on what went where; NULL unless it was split */
+    uint64_t cache_tokens;            /* that the cache_bytes of its shares are for */
 } ls_model_info;
 const ls_model_info *ls_model_describe(const ls_model *model);
 
-/* Fails with LS_ERR_MEMORY if the model's device has fewer bytes free. */
+/* What a model has on one device. Owned by the library, which may add fields at the end. */
+typedef struct {
+    const char *device;
+    uint32_t layers, expert_layers; /* with their KV cache; and those whose experts are here */
+    uint64_t weight_bytes;
+    uint64_t work_bytes, cache_bytes; /* for the context that the model's options describe */
+    uint64_t bytes_per_token;         /* of its matrices as loaded, that decoding one token reads */
+    uint64_t room;                    /* the bytes that it could have had there, as it was opened */
+} ls_model_share;
+
+/* Returns NULL past the last. */
+const ls_model_share *ls_model_describe_share(const ls_model *model, size_t index);
+
+/* Fails with LS_ERR_MEMORY if the model's devices have fewer bytes free. They are divided as its weights are. */
 ls_status ls_model_check_room(const ls_model *model, size_t bytes, ls_error *err);
 
 /* ---- Writing a model as GGUF ---- */

@@ -176,10 +176,12 @@ class _Engine:
 
 
 class Model:
-    """A language model on one device. Its results are those of the `lockstep` program, bit for bit.
+    """A language model on a device, or split over several. Its results are those of the `lockstep` program, bit for bit.
 
     `path` is a GGUF file, a Hugging Face folder, "shape:NAME:TYPE", or as a string any name that the program takes for
-    a hub's model, such as "owner/name:Q4_K_M". `device` is a name from `devices()`; by default the fastest.
+    a hub's model, such as "owner/name:Q4_K_M". `device` is a name from `devices()`, or a list such as "cuda:0,cpu"; by
+    default the fastest, and others if the model needs them. `gpu_memory` caps the bytes taken of each GPU, and the rest
+    goes to the CPU. `split` then says what went where.
     `quant` converts float weights while loading, to "q8_0", say, or "f32".
     `context` lowers the most tokens in a sequence from the model's own limit. `chat_template` replaces the model's: it
     is Jinja source, or a `pathlib.Path` to a file of that. `date`, as "YYYY-MM-DD", pins the day that it may print.
@@ -196,6 +198,7 @@ class Model:
         context: int | None = None,
         chat_template: str | os.PathLike[str] | None = None,
         date: str | None = None,
+        gpu_memory: int | None = None,
     ) -> None:
         if _missing_runner:
             raise ImportError(
@@ -204,12 +207,16 @@ class Model:
                 "nettle-dev), and then lockstep again"
             ) from _missing_runner
         threads = 0 if threads is None else _whole("threads", threads, 1, MAX_THREADS)
+        cap = 0 if gpu_memory is None else _whole("gpu_memory", gpu_memory, 1, sys.maxsize)
+        room = min(max(operator.index(context or 0), 0), sys.maxsize)  # its range is checked once the limit is known
         template = _template_source(chat_template)
         local = os.fsencode(path)
         if local.startswith(b"hf:") or (isinstance(path, str) and _runner.is_hub_name(local)):
             local = _download(local)
 
-        model, self.device, self.vocabulary, limit = _runner.open_model(local, device, quant, threads)
+        model, self.device, self.split, self.vocabulary, limit = _runner.open_model(
+            local, device, quant, threads, cap, room
+        )
         self.context = limit if context is None else _whole("context", context, 1, limit)
         engine = _Engine(model, self.context, self.device.startswith("cpu"), threads)
         self._no_tokenizer = ""

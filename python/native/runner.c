@@ -54,7 +54,9 @@ static PyObject *open_model(PyObject *module, PyObject *arguments) {
     const char *path;
     ls_model_options options;
     ls_model_options_init(&options);
-    if (!PyArg_ParseTuple(arguments, "yzzn", &path, &options.device, &options.quant, &options.threads)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "yzznnn", &path, &options.device, &options.quant, &options.threads,
+                          &options.gpu_memory, &options.context_length))
+        return NULL;
     ls_model *model;
     ls_error err;
     ls_status status;
@@ -62,7 +64,9 @@ static PyObject *open_model(PyObject *module, PyObject *arguments) {
     if (status != LS_OK) return raise_status(status, &err);
     const ls_model_info *about = ls_model_describe(model);
     PyObject *capsule = wrap_handle(model, MODEL, close_model, NULL);
-    return capsule ? Py_BuildValue("NsII", capsule, about->device, about->vocabulary, about->context_length) : NULL;
+    return capsule
+               ? Py_BuildValue("NszII", capsule, about->device, about->split, about->vocabulary, about->context_length)
+               : NULL;
 }
 
 static PyObject *open_context(PyObject *module, PyObject *arguments) {

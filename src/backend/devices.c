@@ -1,6 +1,6 @@
 #include "base/error.h"
 #include "base/memory.h"
-#include "plan/backend.h"
+#include "plan/placement.h"
 
 #include <stdio.h>
 
@@ -71,4 +71,43 @@ ls_status ls_device_report(const char *name, char *text, size_t size, ls_error *
     ls_target device;
     LS_TRY(ls_target_find(name, &device, err));
     return device.backend->report ? device.backend->report(device.index, text, size, err) : LS_OK;
+}
+
+static ls_status add_named(ls_device_set *set, const char *names, const char *name, ls_error *err) {
+    ls_target device;
+    LS_TRY(ls_target_find(name, &device, err));
+    if (device.backend->on_host ? set->spills : set->gpu_count == LS_MAX_GPUS)
+        return ls_fail(err, LS_ERR_DEVICE, "'%s' names too many devices; use at most %d GPUs and one CPU", names,
+                       LS_MAX_GPUS);
+    set->spills |= device.backend->on_host;
+    *(device.backend->on_host ? &set->host : &set->gpus[set->gpu_count++]) = device;
+    return LS_OK;
+}
+
+/* Only CUDA's list is known to hold no integrated GPU, which would be slower than the CPU whose memory it takes. */
+static ls_status add_fastest(ls_device_set *set, ls_error *err) {
+    ls_target device;
+    ls_device_info info;
+    LS_TRY(ls_target_find(NULL, &device, err));
+    set->spills = true;
+    if (device.backend->on_host) return LS_OK;
+    set->only_if_needed = true;
+    do set->gpus[set->gpu_count++] = device;
+    while (device.backend == &ls_backend_cuda && set->gpu_count < LS_MAX_GPUS &&
+           device.backend->describe(++device.index, &info));
+    return LS_OK;
+}
+
+ls_status ls_device_set_find(const char *names, size_t cap, ls_device_set *set, ls_error *err) {
+    *set = (ls_device_set){.host = {&ls_backend_cpu, 0}, .cap = cap};
+    if (!names) return add_fastest(set, err);
+    for (const char *rest = names;; rest++) {
+        char name[LS_LIST_SIZE];
+        const size_t length = strcspn(rest, ",");
+        snprintf(name, sizeof name, "%.*s", (int)LS_MIN(length, sizeof name - 1), rest);
+        LS_TRY(add_named(set, names, name, err));
+        if (!*(rest += length)) break;
+    }
+    set->spills |= cap != 0;
+    return LS_OK;
 }

@@ -8,12 +8,6 @@
 
 #include <string.h>
 
-enum {
-    MAX_BATCH = 16384,
-    MAX_SEQUENCES = 4096,
-    DEFAULT_OUTPUTS = 512 /* in a pass. A row of logits can be larger than all of a token's other buffers together */
-};
-
 static const ls_context_options defaults = {.size = sizeof defaults, .sequences = 1};
 
 void ls_context_options_init_sized(ls_context_options *options, size_t size) {
@@ -26,12 +20,7 @@ static ls_status check_options(ls_context_options *o, const ls_config *config, l
         return ls_fail(err, LS_ERR_CONTEXT,
                        "a context of %zu tokens is longer than this model's %u; ask for at most that",
                        o->context_length, config->context_length);
-    if (o->batch > MAX_BATCH)
-        return ls_fail(err, LS_ERR_ARGUMENT, "a batch of %zu tokens is out of range; use 1 to %d", o->batch, MAX_BATCH);
-    if (o->sequences < 1 || o->sequences > MAX_SEQUENCES)
-        return ls_fail(err, LS_ERR_ARGUMENT, "%zu sequences are out of range; use 1 to %d", o->sequences,
-                       MAX_SEQUENCES);
-    return LS_OK;
+    return ls_check_batch(o->batch, o->sequences, err);
 }
 
 static ls_status allocate_host_arrays(ls_context *c, ls_error *err) {
@@ -61,12 +50,8 @@ static ls_status build(ls_context *c, const ls_context_options *given, ls_error 
     ls_context_options *o = &c->options;
     LS_TRY(ls_options_read(o, sizeof *o, given, "ls_context_options", err));
     LS_TRY(check_options(o, &model->config, err));
-    const size_t outputs = o->batch ? o->batch : DEFAULT_OUTPUTS;
-    if (o->batch == 0) o->batch = model->info.batch;
-    c->plan = (ls_plan){.max_rows = LS_MIN(o->batch, o->context_length * o->sequences),
-                        .sequences = o->sequences,
-                        .max_pages = LS_CEIL_DIV(o->context_length, LS_CHUNK)};
-    c->plan.max_outputs = LS_MIN(outputs, c->plan.max_rows);
+    c->plan = ls_graph_limits(graph, o->batch, o->sequences, o->context_length);
+    if (o->batch == 0) o->batch = graph->batch;
     const size_t kept_tokens = LS_MIN(o->cache_tokens, UINT32_MAX); /* the states may take as much memory again */
     c->plan.max_states = ls_states_needed(&c->plan, graph->state_bytes, kept_tokens * model->info.cache_token_bytes);
     LS_TRY(allocate_host_arrays(c, err));

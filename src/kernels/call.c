@@ -136,7 +136,7 @@ ls_rows ls_call_input(ls_call *call, const char *name, const ls_view *view, unsi
 /* ---- Submitting ---- */
 
 size_t ls_scratch_bytes(const ls_device *device, const ls_op *op, size_t rows) {
-    const size_t bytes = device && rows ? device->memory.device.backend->scratch_bytes(op, rows) : 0;
+    const size_t bytes = device && rows ? device->memory.device.backend->scratch_bytes(op, rows, NULL) : 0;
     return bytes ? bytes + LS_SCRATCH_ALIGNMENT : 0;
 }
 

@@ -48,6 +48,15 @@ void ls_model_options_init_sized(ls_model_options *options, size_t size) {
     ls_options_init(options, size, &defaults, sizeof defaults);
 }
 
+ls_status ls_check_batch(size_t batch, size_t sequences, ls_error *err) {
+    enum { MAX_BATCH = 16384, MAX_SEQUENCES = 4096 };
+    if (batch > MAX_BATCH)
+        return ls_fail(err, LS_ERR_ARGUMENT, "a batch of %zu tokens is out of range; use 1 to %d", batch, MAX_BATCH);
+    if (sequences < 1 || sequences > MAX_SEQUENCES)
+        return ls_fail(err, LS_ERR_ARGUMENT, "%zu sequences are out of range; use 1 to %d", sequences, MAX_SEQUENCES);
+    return LS_OK;
+}
+
 static ls_status find_quant(const char *name, const ls_format **out, ls_error *err) {
     *out = name ? ls_format_named(name) : NULL;
     if (!name || (*out && (*out)->quantize)) return LS_OK;
@@ -74,18 +83,16 @@ static uint64_t hash_settings(uint64_t hash, const ls_config *c) {
 static void describe(ls_model *model, ls_builder *b) {
     const ls_config *c = &model->config;
     const ls_graph *graph = &model->graph;
-    const ls_target device = graph->devices[0].device;
-    device.backend->describe(device.index, &model->device);
     qsort(b->shares, LS_MAX_FORMATS, sizeof *b->shares, most_bytes_first);
     for (const ls_format_share *share = b->shares; share->name; share++) ls_list_append(model->formats, share->name);
     model->info = (ls_model_info){
         .architecture = c->architecture->name,
-        .device = model->device.name,
+        .device = model->shares.devices,
         .formats = model->formats,
         .parameters = b->parameters,
         .layer_parameters = b->layer_parameters,
         .bytes_per_token = b->bytes_per_token,
-        .cache_token_bytes = (graph->page_bytes[LS_FULL_LAYERS] + graph->page_bytes[LS_WINDOWED_LAYERS]) / LS_CHUNK,
+        .cache_token_bytes = graph->cache_token_bytes,
         .layers = c->layers,
         .width = c->hidden_size,
         .ffn_width = c->intermediate_size,
@@ -94,12 +101,14 @@ static void describe(ls_model *model, ls_builder *b) {
         .head_size = c->head_size,
         .vocabulary = c->vocabulary,
         .context_length = c->context_length,
-        .batch = device.backend->batch,
+        .batch = graph->batch,
         .fingerprint = b->fingerprints ? hash_settings(b->fingerprint, c) : 0,
         .state_bytes = graph->state_bytes,
         .experts = c->experts,
         .chosen_experts = c->experts_per_token,
         .weight_bytes = graph->weight_bytes,
+        .split = graph->is_split ? model->shares.line : NULL,
+        .cache_tokens = graph->tokens,
     };
 }
 
@@ -123,27 +132,32 @@ ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *e
     return status;
 }
 
-static ls_status load(ls_model *model, ls_builder *b, const ls_target *device, const ls_model_options *options) {
+static ls_status load(ls_model *model, ls_builder *b, const ls_device_set *devices, const ls_model_options *options) {
     ls_error *err = b->err;
     if (options->flags & ~(size_t)(LS_MODEL_FINGERPRINT | LS_MODEL_DESCRIBE_ONLY))
         return ls_fail(err, LS_ERR_ARGUMENT, "unknown flags 0x%zX; pass LS_MODEL_ flags or 0", options->flags);
     model->has_weights = !(options->flags & LS_MODEL_DESCRIBE_ONLY);
     b->fingerprints = model->has_weights && options->flags & LS_MODEL_FINGERPRINT;
     LS_TRY(find_quant(options->quant, &b->quant, err));
-    ls_target named;
-    if (!device) LS_TRY(ls_target_find(options->device, &named, err));
+    const size_t sequences = LS_MAX(options->sequences, 1);
+    LS_TRY(ls_check_batch(options->batch, sequences, err));
+    ls_device_set named;
+    if (!devices) LS_TRY(ls_device_set_find(options->device, options->gpu_memory, &named, err));
     LS_TRY(ls_source_open(b->path, &b->source, err));
     model->config = *ls_source_config(b->source);
     if (model->has_weights) LS_TRY(ls_pool_open(options->threads, &b->pool, err));
     LS_TRY(build(b));
-    ls_graph_place(&model->graph, device ? *device : named, (ls_target){&ls_backend_cpu, 0});
+    const size_t longest = model->config.context_length, tokens = LS_MIN(options->context_length, longest);
+    const ls_workload workload = {tokens, options->batch, sequences, tokens ? tokens : longest};
+    LS_TRY(ls_graph_place(&model->graph, devices ? devices : &named, workload, err));
+    LS_TRY(ls_shares_describe(&model->shares, &model->graph, err));
     if (model->has_weights) LS_TRY(ls_graph_load(&model->graph, err));
     describe(model, b);
     return LS_OK;
 }
 
-ls_status ls_model_open_on(const ls_target *device, const char *path, const ls_model_options *given, ls_model **out,
-                           ls_error *err) {
+ls_status ls_model_open_on(const ls_device_set *devices, const char *path, const ls_model_options *given,
+                           ls_model **out, ls_error *err) {
     if (out) *out = NULL;
     if (!path || !out) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_open needs a path and a place for the model");
     ls_model_options options = defaults;
@@ -153,7 +167,7 @@ ls_status ls_model_open_on(const ls_target *device, const char *path, const ls_m
 
     ls_builder builder = {path, .config = &model->config, .graph = &model->graph, .layer = LS_NO_LAYER, .err = err};
     const ls_environment caller = ls_environment_enter();
-    const ls_status status = load(model, &builder, device, &options);
+    const ls_status status = load(model, &builder, devices, &options);
     ls_environment_leave(caller);
     ls_pool_close(builder.pool);
     ls_source_close(builder.source);
@@ -176,13 +190,11 @@ void ls_model_close(ls_model *model) {
 
 const ls_model_info *ls_model_describe(const ls_model *model) { return &model->info; }
 
+const ls_model_share *ls_model_describe_share(const ls_model *model, size_t index) {
+    return index < model->shares.count ? &model->shares.all[index] : NULL;
+}
+
 ls_status ls_model_check_room(const ls_model *model, size_t bytes, ls_error *err) {
-    enum { MIB = 1 << 20 };
     if (!model) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_check_room needs a model");
-    const ls_target device = model->graph.devices[0].device;
-    if (!device.backend->on_host) return ls_target_check_room(device, bytes, "the model", err);
-    const size_t available = ls_available_memory();
-    if (bytes <= available) return LS_OK;
-    return ls_fail(err, LS_ERR_MEMORY, "the model needs %zu MiB of memory, but only %zu are free; use a smaller one",
-                   bytes / MIB + (bytes % MIB != 0), available / MIB);
+    return ls_shares_check_room(&model->graph, bytes, err);
 }

@@ -3,6 +3,7 @@
 #define LS_MODELS_MODEL_H
 
 #include "models/builder.h"
+#include "models/shares.h"
 
 #include <lockstep/model.h>
 
@@ -14,15 +15,18 @@ ls_status ls_source_open(const char *path, ls_source **out, ls_error *err);
 /* Checks that the source has all the tensors that its architecture needs, and no others. */
 ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *err);
 
-/* ls_model_open, on this device and not the one that the options name. */
-ls_status ls_model_open_on(const ls_target *device, const char *path, const ls_model_options *options, ls_model **out,
-                           ls_error *err);
+/* ls_model_open, on these devices and not the ones that the options name. */
+ls_status ls_model_open_on(const ls_device_set *devices, const char *path, const ls_model_options *options,
+                           ls_model **out, ls_error *err);
+
+/* Whether these options of a context are in range. */
+ls_status ls_check_batch(size_t batch, size_t sequences, ls_error *err);
 
 struct ls_model {
     ls_config config;
     ls_graph graph;
     ls_model_info info;
-    ls_device_info device;
+    ls_shares shares;
     char formats[LS_LIST_SIZE];
     bool has_weights;
 };

@@ -17,7 +17,9 @@ void ls_build_op(ls_builder *b, const char *name, ls_op op) {
 }
 
 static ls_rows add_buffer(ls_builder *b, size_t width, size_t stride, size_t slots) {
-    const ls_graph_buffer buffer = {.row_bytes = slots * stride * sizeof(float), .selected = b->selected};
+    const ls_graph_buffer buffer = {.row_bytes = slots * stride * sizeof(float),
+                                    .selected = b->selected,
+                                    .filled_bytes = slots * width * sizeof(float)};
     ls_rows rows = {.width = width, .stride = stride};
     if (b->status == LS_OK) b->status = ls_graph_add_buffer(b->graph, buffer, &rows.data, b->err);
     return rows;

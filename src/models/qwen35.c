@@ -52,10 +52,8 @@ static ls_rows gated_delta_net(ls_builder *b, const buffers *in, ls_input x) {
 
     ls_delta_op delta = {.heads = h,
                          .query_scale = 1.0F / sqrtf((float)h.size),
-                         .state_offset = b->graph->state_bytes / sizeof(float),
                          .strengths = ls_rows_part(in->inputs, 0, channels + values, heads),
                          .steps = ls_rows_part(in->inputs, 0, channels + values + heads, heads)};
-    b->graph->state_bytes += ls_delta_state_floats(h) * sizeof(float);
     delta.taps = ls_shuffled_weight(b, "ssm_conv1d", channels, LS_TAPS, (ls_shuffle){tap_place, b->config});
     delta.step_biases = ls_vector_weight(b, "ssm_dt", "bias", heads);
     delta.rates = ls_vector_weight(b, "ssm_a", NULL, heads);

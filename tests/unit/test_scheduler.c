@@ -199,8 +199,8 @@ static void with_memory_short_replies_wait_and_only_one_that_cannot_fit_fails(vo
     for (size_t pages = 8; pages; pages -= 4) {
         const runner on = open_runner("cpu", "shape:tiny-qwen2:q8_0", 0, SEQUENCES, 5000);
         ls_page_pool *pool = &on.context->cache.pools[LS_FULL_LAYERS];
-        pool->memory.device.backend = &scarce;
-        bytes_left = pages * pool->page_bytes;
+        pool->parts->memory.device.backend = &scarce;
+        bytes_left = pages * pool->parts->bytes;
         for (size_t i = 0; i < REPLIES; i++) submit(&on, &requests[i]);
         finish_all(&on);
         for (const request *r = requests; r < requests + REPLIES; r++) {
@@ -394,9 +394,9 @@ static void a_cleared_cache_holds_no_memory_and_gives_the_same_replies(void **st
     }
     finish_all(&on);
     ls_cache *cache = &on.context->cache;
-    const size_t before = cache->budgets[true].allocated;
+    const size_t before = cache->budgets[LS_HOST_BUDGET].allocated;
     ls_cache_clear(cache);
-    assert_true(before > 0 && cache->budgets[true].allocated == 0 && ls_context_cached(on.context) == 0);
+    assert_true(before > 0 && cache->budgets[LS_HOST_BUDGET].allocated == 0 && ls_context_cached(on.context) == 0);
     for (size_t i = 0; i < SEQUENCES; i++) {
         r[i].alone = r[i].crowded;
         submit(&on, &r[i]);

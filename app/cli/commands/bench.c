@@ -224,6 +224,7 @@ static bool bench(char **arguments) {
         usage_error(&bench_command, "--only, --type, --columns and --elements need --kernels");
     if (o.prefill == 0 && o.decode == 0) usage_error(&bench_command, "-p 0 with -n 0 leaves nothing to time");
 
+    o.engine.sequences = o.sequences;
     const char *what = "the sequence to time (--depth, then -p or -n)";
     ls_model *model = check_fits(&o.engine, NULL, what, longest_sequence(&o)) ? open_model(&o.engine) : NULL;
     const bool ok = model && check_fits(&o.engine, model, what, longest_sequence(&o)) && measure_and_print(&o, model);

@@ -137,9 +137,11 @@ static size_t usual_cache_tokens(const ls_model *model) {
 static bool prepare_model(const serve_options *o, const char *model, model_files *files, model_source *out) {
     engine_options engine = o->engine;
     engine.model = model;
+    engine.sequences = o->sequences;
     if (!(files->tokenizer = open_chat_tokenizer(&engine, &o->reply)) || !(files->path = fetch_model(&engine)))
         return false;
-    ls_model_options describing = load_settings(&engine);
+    const ls_model_options loading = load_settings(&engine);
+    ls_model_options describing = loading;
     describing.flags = LS_MODEL_DESCRIBE_ONLY;
     ls_error err;
     if (ls_model_open(files->path, &describing, &files->description, &err) != LS_OK) return fail("%s", err.message);
@@ -158,7 +160,7 @@ static bool prepare_model(const serve_options *o, const char *model, model_files
                                        .seed = o->seed == NO_SEED ? NULL : &o->seed},
                           .path = files->path,
                           .description = files->description,
-                          .options = load_settings(&engine),
+                          .options = loading,
                           .context_options = context_settings(&engine)};
     out->context_options.sequences = o->sequences;
     out->context_options.cache_tokens =

@@ -54,6 +54,8 @@ typedef struct {
 static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
 static bool on_cpu(const char *device) { return starts_with(device, "cpu"); }
 
+static bool is_list(const char *device) { return device && strchr(device, ','); }
+
 static bool is_software(const ls_device_info *d) { return strstr(d->description, "software (slow)"); }
 
 static void print_line(const char *before, const char *text, size_t length) {
@@ -104,8 +106,10 @@ static void print_absent(const verifier *v, size_t present) {
     }
 }
 
+/* The first of a list stands for it. */
 static bool is_named(const ls_device_info *d, const char *name) {
-    return starts_with(d->name, name) && (!d->name[strlen(name)] || d->name[strlen(name)] == ':');
+    const size_t length = strcspn(name, ",");
+    return strncmp(d->name, name, length) == 0 && (!d->name[length] || d->name[length] == ':');
 }
 
 static bool choose_devices(verifier *v) {
@@ -114,7 +118,7 @@ static bool choose_devices(verifier *v) {
     v->devices = list_devices(&present);
     if (!v->devices) return false;
     while (only && first < present && !is_named(&v->devices[first], only)) first++;
-    if (only && (first == present || !v->reports) && !check_device(only)) return false;
+    if (only && (first == present || !v->reports || is_list(only)) && !check_device(only)) return false;
     if (v->reports) print_machine();
     if (only)
         puts("not checked: the devices that --device leaves out");
@@ -229,7 +233,7 @@ static bool check_model(verifier *v, const char *path, const char *name) {
     bool ok = true;
     for (size_t i = 0; ok && i < v->device_count; i++) {
         engine_options engine = v->reference.engine;
-        engine.device = v->devices[i].name;
+        engine.device = i && is_list(v->given.engine.device) ? v->given.engine.device : v->devices[i].name;
         ls_model *model = open_model(&engine);
         ok = model && (i > 0 || run_reference(v, model, name));
         if (ok && (i > 0 || checks_reference_device(v))) ok = check_on_device(v, engine.device, model);
@@ -321,7 +325,9 @@ static bool verify(char **arguments) {
          .min = TRIAL_SAMPLES, .max = MAX_TOKENS},
         {"--report", NULL, NULL, "for a bug report: add drivers, self-tests and timings; omit runs that agree",
          .flag = &v.reports},
-        DEVICE_OPTION(*engine, "check only this one against " REFERENCE_DEVICE " (default: all but software ones)"),
+        DEVICE_OPTION(*engine, "check only this one, or this split, against " REFERENCE_DEVICE
+                               " (default: all but software ones)"),
+        GPU_MEMORY_OPTION(*engine),
         THREADS_OPTION(*engine, "use only this thread count (default: 1, 2, 3 and 16)"),
         BATCH_OPTION(*engine, "use only this batch size (default: 1, 7 and 512)"),
         CONTEXT_OPTION(*engine),

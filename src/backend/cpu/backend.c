@@ -80,7 +80,8 @@ static void (*const operations[LS_OP_KINDS])(ls_cpu_job *job) = {LS_EACH_OP(REFE
 
 static bool supports(const ls_op *op) { return operations[op->kind]; }
 
-static size_t scratch_bytes(const ls_op *op, size_t rows) {
+static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
+    (void)plan;
     switch (op->kind) {
     case LS_OP_MATMUL: return ls_cpu_matmul_bytes(op, rows);
     case LS_OP_SAMPLE: return ls_cpu_sample_bytes(op, rows);
@@ -92,7 +93,7 @@ static size_t scratch_bytes(const ls_op *op, size_t rows) {
 static ls_status ready_plan(ls_cpu_executor *e, const ls_plan *plan, ls_error *err) {
     size_t bytes = 0;
     for (const ls_op *op = plan->ops; op < plan->ops + plan->count; op++)
-        bytes = LS_MAX(bytes, scratch_bytes(op, ls_op_most_rows(op, plan)));
+        bytes = LS_MAX(bytes, scratch_bytes(op, ls_op_most_rows(op, plan), plan));
     void *pages;
     LS_TRY(ls_arena_allocate(&e->memory, ls_table_entries(plan) * sizeof *e->pages, &pages, err));
     e->pages = pages;

@@ -7,47 +7,52 @@
 
 enum { FULL = LS_FULL_LAYERS, WINDOWED = LS_WINDOWED_LAYERS };
 enum {
-    SLACK = 128,        /* tokens beyond the window, so that a short step back finds its keys even with small batches */
     PROMPT_MARGIN = 16, /* see ls_marks */
     TOKEN_PAGE = 64,    /* bytes: every node has a page of full layers, even in a model that has none */
 };
 
 static size_t kinds(const ls_cache *cache) { return cache->window ? LS_LAYER_KINDS : 1; }
 
-/* A pass stores all its keys before it attends, and neither end of what it touches need be on a page's edge. */
 static size_t most_pinned(const ls_cache *cache, size_t kind) {
-    const size_t near = LS_CEIL_DIV(cache->window + SLACK + cache->plan->max_rows, LS_CHUNK) + 1;
-    return kind == FULL ? cache->plan->max_pages : LS_MIN(near, cache->plan->max_pages);
+    return ls_graph_most_pages(cache->graph, cache->plan, (ls_layer_kind)kind);
+}
+
+static void add_part(ls_cache *cache, ls_page_pool *pool, const ls_runner *runner, size_t device, size_t bytes) {
+    const ls_runner_device *d = &runner->devices[device];
+    ls_page_budget *budget = &cache->budgets[d->memory.device.backend->on_host ? LS_HOST_BUDGET : device];
+    if (bytes)
+        pool->parts[pool->part_count++] =
+            (ls_page_part){{d->memory.device, .quota = d->memory.quota}, d->executor, budget, bytes};
 }
 
 ls_status ls_cache_open(ls_cache *cache, const ls_runner *runner, size_t kept_tokens, ls_error *err) {
     const ls_graph *graph = runner->graph;
-    const ls_runner_device *own = &runner->devices[graph->cache_device],
-                           *states = &runner->devices[graph->state_device];
-    const ls_plan *plan = &own->plan;
-    *cache = (ls_cache){.device = own->memory.device, .executor = own->executor, .plan = plan, .window = graph->window};
+    const ls_plan *plan = &runner->devices->plan;
+    *cache = (ls_cache){.graph = graph, .plan = plan, .window = graph->window, .states.plan = plan};
     for (size_t kind = 0; kind < kinds(cache); kind++) {
-        cache->pools[kind] = (ls_page_pool){.memory.device = cache->device,
-                                            .budget = &cache->budgets[cache->device.backend->on_host],
-                                            .page_bytes = LS_MAX(graph->page_bytes[kind], TOKEN_PAGE),
-                                            .limit = kept_tokens / LS_CHUNK,
-                                            .most = plan->sequences * most_pinned(cache, kind)};
-        ls_pages_clear(&cache->pools[kind]);
+        ls_page_pool *pool = &cache->pools[kind];
+        *pool = (ls_page_pool){.limit = kept_tokens / LS_CHUNK, .most = plan->sequences * most_pinned(cache, kind)};
+        for (size_t d = 0; d < graph->device_count; d++)
+            add_part(cache, pool, runner, d, graph->devices[d].page_bytes[kind]);
+        if (!pool->part_count) add_part(cache, pool, runner, graph->ops->device, TOKEN_PAGE);
+        ls_pages_clear(pool);
     }
+    cache->pages = ls_calloc(plan->max_pages, sizeof(ls_page *));
     cache->table = ls_calloc(plan->max_pages, sizeof *cache->table);
     cache->paths = ls_calloc(plan->sequences, sizeof *cache->paths);
-    if (!cache->table || !cache->paths) return ls_out_of_memory(err);
+    if (!cache->pages || !cache->table || !cache->paths) return ls_out_of_memory(err);
     for (size_t i = 0; i < plan->sequences; i++)
         if (!(cache->paths[i].nodes = ls_calloc(plan->max_pages, sizeof(ls_node *)))) return ls_out_of_memory(err);
-    cache->states = (ls_states){.executor = states->executor,
-                                .plan = plan,
-                                .pool.budget = &cache->budgets[states->memory.device.backend->on_host]};
-    return ls_states_open(&cache->states, states->memory.device, graph->state_bytes, err);
+    for (size_t d = 0; d < graph->device_count; d++)
+        add_part(cache, &cache->states.pool, runner, d, graph->devices[d].state_bytes);
+    return ls_states_open(&cache->states, err);
 }
 
 /* A single pool reuses its own pages. A GPU may still have work queued on the memory. */
 bool ls_cache_can_clear(const ls_cache *cache) {
-    return !cache->budgets[false].allocated && (cache->window || cache->states.all);
+    for (size_t gpu = 0; gpu < LS_HOST_BUDGET; gpu++)
+        if (cache->budgets[gpu].allocated) return false;
+    return cache->window || cache->states.all;
 }
 
 void ls_cache_clear(ls_cache *cache) {
@@ -67,23 +72,39 @@ void ls_cache_close(ls_cache *cache) {
     ls_states_close(&cache->states);
     for (size_t i = 0; cache->paths && i < cache->plan->sequences; i++) ls_free(cache->paths[i].nodes);
     ls_free(cache->paths);
+    ls_free(cache->pages);
     ls_free(cache->table);
+}
+
+/* Adds what so many of a pool's pages take in one memory, and points *part at one of the parts there. */
+static size_t bytes_in(const ls_page_budget *memory, const ls_page_pool *pool, size_t pages,
+                       const ls_page_part **part) {
+    size_t bytes = 0;
+    for (const ls_page_part *p = pool->parts; p < pool->parts + pool->part_count; p++) {
+        if (p->budget != memory) continue;
+        bytes += pages * p->bytes;
+        *part = p;
+    }
+    return bytes;
 }
 
 ls_status ls_cache_check_fit(ls_cache *cache, size_t length, ls_error *err) {
     enum { STATES = 2, MIB = 1 << 20 }; /* a pass reads one and writes another */
-    ls_page_budget *budget = cache->pools[FULL].budget;
-    size_t bytes = cache->states.pool.budget == budget ? STATES * cache->states.pool.page_bytes : 0;
-    for (size_t kind = 0; kind < kinds(cache); kind++)
-        bytes += LS_MIN(LS_CEIL_DIV(length, LS_CHUNK), most_pinned(cache, kind)) * cache->pools[kind].page_bytes;
-    if (bytes <= budget->allocated) return LS_OK;
-    const bool fits = cache->device.backend->on_host
-                          ? bytes <= ls_pages_host_limit(budget)
-                          : ls_target_check_room(cache->device, bytes - budget->allocated, "", NULL) != LS_ERR_MEMORY;
-    return fits ? LS_OK
-                : ls_fail(err, LS_ERR_CONTEXT,
-                          "%zu tokens need %zu MiB of KV cache, which is more than memory can hold; shorten the prompt",
-                          length, LS_CEIL_DIV(bytes, MIB));
+    for (const ls_page_budget *b = cache->budgets; b < cache->budgets + LS_COUNT(cache->budgets); b++) {
+        const ls_page_part *part = NULL;
+        size_t bytes = bytes_in(b, &cache->states.pool, STATES, &part);
+        for (size_t kind = 0; kind < kinds(cache); kind++)
+            bytes += bytes_in(b, &cache->pools[kind], LS_MIN(LS_CEIL_DIV(length, LS_CHUNK), most_pinned(cache, kind)),
+                              &part);
+        if (!part || bytes <= b->allocated) continue;
+        if (bytes > ls_pages_limit(part) ||
+            ls_target_check_room(part->memory.device, bytes - b->allocated, "", NULL) == LS_ERR_MEMORY)
+            return ls_fail(
+                err, LS_ERR_CONTEXT,
+                "%zu tokens need %zu MiB of KV cache, which is more than memory can hold; shorten the prompt", length,
+                LS_CEIL_DIV(bytes, MIB));
+    }
+    return LS_OK;
 }
 
 /* ---- Nodes ---- */
@@ -185,8 +206,7 @@ static ls_status own_last_node(ls_cache *cache, ls_path *path, size_t goal, ls_e
     ls_status status = LS_OK;
     if (old) {
         for (size_t kind = 0; kind < kinds(cache) && status == LS_OK; kind++)
-            status = cache->device.backend->copy_page(cache->executor, node->pages[kind]->data, old->pages[kind]->data,
-                                                      cache->pools[kind].page_bytes, err);
+            status = ls_page_copy(&cache->pools[kind], node->pages[kind], old->pages[kind], err);
         memcpy(node->tokens, old->tokens, offset * sizeof *node->tokens);
         step_back(cache, path, true);
     }
@@ -203,11 +223,11 @@ static ls_status map_path(ls_cache *cache, size_t sequence, ls_error *err) {
     const size_t count = path->depth - path->mapped;
     for (size_t kind = 0; kind < kinds(cache) && count; kind++) {
         for (size_t i = 0; i < count; i++) {
-            const ls_page *page = path->nodes[path->mapped + i]->pages[kind];
-            cache->table[i] = (page ? page : path->nodes[path->depth - 1]->pages[kind])->data;
+            ls_page *page = path->nodes[path->mapped + i]->pages[kind];
+            cache->pages[i] = page ? page : path->nodes[path->depth - 1]->pages[kind];
         }
         const size_t table = ls_first_table(cache->plan, (ls_layer_kind)kind) + sequence;
-        LS_TRY(cache->device.backend->map_pages(cache->executor, table, path->mapped, count, cache->table, err));
+        LS_TRY(ls_pages_map(&cache->pools[kind], table, path->mapped, count, cache->pages, cache->table, err));
     }
     path->mapped = path->depth;
     return LS_OK;
@@ -216,7 +236,7 @@ static ls_status map_path(ls_cache *cache, size_t sequence, ls_error *err) {
 ls_status ls_cache_append(ls_cache *cache, size_t sequence, const int32_t *tokens, size_t count, size_t goal,
                           ls_error *err) {
     ls_path *path = &cache->paths[sequence];
-    const size_t behind = window_start(cache, path->length - LS_MIN(path->length, SLACK));
+    const size_t behind = window_start(cache, path->length - LS_MIN(path->length, LS_WINDOW_SLACK));
     unpin_windows(cache, path, behind, true);
     path->window_from = LS_MAX(path->window_from, behind);
     size_t done = 0;

@@ -38,26 +38,28 @@ typedef struct {
     size_t prompt_length; /* if its prompt is fed in chunks, of which none can tell where it ends; or 0 */
 } ls_path;
 
+enum { LS_HOST_BUDGET = LS_MAX_DEVICES };
+
 typedef struct {
-    ls_target device;
-    ls_executor *executor;
+    const ls_graph *graph;
     const ls_plan *plan;
     uint32_t window; /* 0 if no layer has one */
 
-    ls_page_budget budgets[2]; /* by whether the memory is on the host */
+    ls_page_budget budgets[LS_HOST_BUDGET + 1]; /* the GPUs' are by their number in the graph */
     ls_page_pool pools[LS_LAYER_KINDS];
     ls_states states;
     ls_node root;
     size_t tokens; /* in all nodes */
     ls_path *paths;
-    uint8_t **table; /* room for one */
+    ls_page **pages; /* room for one table... */
+    uint8_t **table; /* ...and its addresses */
 } ls_cache;
 
 /* Start from zeros. Unused prefixes are kept until the cache has grown to `kept_tokens`. */
 ls_status ls_cache_open(ls_cache *cache, const ls_runner *runner, size_t kept_tokens, ls_error *err);
 void ls_cache_close(ls_cache *cache);
 
-/* Fails if a sequence of this length could not fit in the device's memory even by itself. */
+/* Fails if a sequence of this length could not fit in the devices' memory even by itself. */
 ls_status ls_cache_check_fit(ls_cache *cache, size_t length, ls_error *err);
 
 /* Whether it can help to drop every prefix and free the pools, which the second does. Every path must be empty. */

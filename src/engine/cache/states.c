@@ -17,10 +17,8 @@ size_t ls_states_needed(const ls_plan *plan, size_t state_bytes, size_t kept_byt
     return state_bytes ? most_pinned(plan) + LS_MAX(LEAST_IDLE, LS_MIN(kept_bytes / state_bytes, MOST_IDLE)) : 0;
 }
 
-ls_status ls_states_open(ls_states *s, ls_target device, size_t state_bytes, ls_error *err) {
-    if (!state_bytes) return LS_OK;
-    s->pool.memory.device = device;
-    s->pool.page_bytes = state_bytes;
+ls_status ls_states_open(ls_states *s, ls_error *err) {
+    if (!s->pool.part_count) return LS_OK;
     ls_pages_clear(&s->pool);
     s->most_idle = s->plan->max_states - most_pinned(s->plan);
     s->all = ls_calloc(s->plan->max_states + 1, sizeof *s->all);
@@ -60,9 +58,8 @@ ls_status ls_states_take(ls_states *s, size_t goal, ls_state **out, ls_error *er
     s->pool.limit = s->pool.total + (page->owner && !has_enough_idle(s)); /* they are large, so it grows by one */
     LS_TRY(ls_pages_next(&s->pool, 1, goal, &page, err));
     ls_state *state = &s->all[page->number];
-    if (!state->page)
-        LS_TRY(s->pool.memory.device.backend->map_pages(s->executor, ls_state_table(s->plan), page->number, 1,
-                                                        &page->data, err));
+    uint8_t *address;
+    if (!state->page) LS_TRY(ls_pages_map(&s->pool, ls_state_table(s->plan), page->number, 1, &page, &address, err));
     if (state->list) detach(s, state);
     *state = (ls_state){.page = page};
     ls_page_pin(page);

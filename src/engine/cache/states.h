@@ -5,8 +5,6 @@
 
 #include "engine/cache/pages.h"
 
-enum { LS_CHECKPOINT_TOKENS = 512 }; /* a state is kept at each multiple of this */
-
 typedef struct ls_state {
     ls_page *page;
     struct ls_state **list, *next; /* NULL while it is on none */
@@ -15,7 +13,6 @@ typedef struct ls_state {
 } ls_state;
 
 typedef struct {
-    ls_executor *executor;
     const ls_plan *plan;
     ls_page_pool pool;
     size_t most_idle; /* with so many that nobody has pinned, the oldest goes before the pool grows */
@@ -27,8 +24,8 @@ typedef struct {
 /* The plan's max_states for keeping this many bytes of them. */
 size_t ls_states_needed(const ls_plan *plan, size_t state_bytes, size_t kept_bytes);
 
-/* Start from the first two fields, and the pool's budget. With a size of 0 there are none. */
-ls_status ls_states_open(ls_states *states, ls_target device, size_t state_bytes, ls_error *err);
+/* Start from the plan, and the pool's parts. If it has none, there are no states. */
+ls_status ls_states_open(ls_states *states, ls_error *err);
 void ls_states_clear(ls_states *states); /* frees their pages, and forgets every list */
 void ls_states_close(ls_states *states); /* after that */
 

@@ -59,12 +59,13 @@ ls_status ls_scheduler_open(ls_context *context, const ls_tokenizer *tokenizer, 
         return ls_fail(err, LS_ERR_ARGUMENT,
                        "ls_scheduler_open needs a context, a tokenizer and a place for the scheduler");
     const size_t count = context->options.sequences, batch = context->plan.max_rows;
-    const bool dense = !ls_model_describe(context->model)->experts; /* each expert sees only a part of a chunk */
+    /* Each expert sees only a part of a chunk, and streaming the weights takes as long for a short one. */
+    const bool wants_whole_batch = ls_model_describe(context->model)->experts || ls_runner_streams(&context->runner);
     ls_scheduler *s = ls_calloc(1, sizeof *s);
     if (!s) return ls_out_of_memory(err);
     *s = (ls_scheduler){.context = context,
                         .tokenizer = tokenizer,
-                        .pacer = {.batch = batch, .full_speed = dense ? FULL_SPEED_TOKENS : batch},
+                        .pacer = {.batch = batch, .full_speed = wants_whole_batch ? batch : FULL_SPEED_TOKENS},
                         .running = ls_calloc(count, sizeof(request *)),
                         .most_running = count,
                         .taken = ls_calloc(count, sizeof *s->taken),

@@ -100,14 +100,11 @@ static void release(unsigned index, ls_memory memory) {
     (void)leave_device(caller, LS_OK);
 }
 
-static ls_status check_room(unsigned index, size_t bytes, const char *what, ls_error *err) {
+static ls_status measure_memory(unsigned index, size_t *available, size_t *total, ls_error *err) {
     cuda_context caller;
-    size_t available = 0, total = 0;
     cudaError_t error = enter_device(index, &caller);
-    if (error == cudaSuccess) error = cudaMemGetInfo(&available, &total);
-    const ls_status status = check(error, "starting", err);
-    return leave_device(caller,
-                        status == LS_OK && bytes > available ? ls_no_room(what, bytes, available, total, err) : status);
+    if (error == cudaSuccess) error = cudaMemGetInfo(available, total);
+    return leave_device(caller, check(error, "starting", err));
 }
 
 /* Allocates on the current device, and fills the memory from `host`, or with zeros. */
@@ -192,6 +189,7 @@ typedef struct {
     ls_arena memory;
     ls_cuda_pass pass;
     uint8_t *pinned;
+    void *mailbox;
     ls_cuda_staging staging;
     size_t passes; /* queued so far. Each has the side of the staging that its number's parity gives */
     size_t batch_bytes;
@@ -226,11 +224,9 @@ static void launch(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     operations[op->kind]->launch(pass, op, rows);
 }
 
-static size_t op_scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
+static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
     return operations[op->kind]->scratch_bytes ? operations[op->kind]->scratch_bytes(op, rows, plan) : 0;
 }
-
-static size_t scratch_bytes(const ls_op *op, size_t rows) { return op_scratch_bytes(op, rows, NULL); }
 
 /* ---- Opening and closing ---- */
 
@@ -283,7 +279,7 @@ static ls_status ready_plan(cuda_executor *e, const ls_plan *plan, ls_error *err
     e->pass.states = e->pass.pages + ls_state_table(plan) * plan->max_pages;
     size_t bytes = 0;
     for (const ls_op *op = plan->ops; op < plan->ops + plan->count; op++)
-        bytes = LS_MAX(bytes, op_scratch_bytes(op, ls_op_most_rows(op, plan), plan));
+        bytes = LS_MAX(bytes, scratch_bytes(op, ls_op_most_rows(op, plan), plan));
     return ls_arena_allocate(&e->memory, bytes, &e->pass.scratch, err);
 }
 
@@ -311,6 +307,7 @@ static void close_executor(ls_executor *executor) {
         for (size_t i = 0; i < LS_MIN(e->graphs_made, GRAPHS); i++) (void)cudaGraphExecDestroy(e->graphs[i].graph);
         if (e->pass.stream) (void)cudaStreamDestroy(e->pass.stream);
         (void)cudaFreeHost(e->pinned);
+        (void)cudaFreeHost(e->mailbox);
     }
     (void)leave_device(caller, LS_OK);
     ls_arena_release(&e->memory);
@@ -336,6 +333,15 @@ static ls_status map_pages(ls_executor *executor, size_t table, size_t first, si
     }
     /* A copy from pageable memory has read its source by the time that it returns. */
     return copy_page(executor, e->pass.pages + table * e->pass.max_pages + first, pages, count * sizeof *pages, err);
+}
+
+static ls_status open_mailbox(ls_executor *executor, size_t bytes, ls_mailbox *out, ls_error *err) {
+    cuda_executor *e = (cuda_executor *)executor;
+    cuda_context caller;
+    cudaError_t error = enter_device(e->memory.device.index, &caller);
+    if (error == cudaSuccess) error = cudaMallocHost(&e->mailbox, bytes);
+    *out = (ls_mailbox){e->mailbox, e->mailbox};
+    return leave_device(caller, check(error, "starting", err));
 }
 
 /* The first kernel does not overlap the caller's last, of which nothing is known. */
@@ -532,10 +538,11 @@ const ls_backend ls_backend_cuda = {
     .name = "cuda",
     .batch = 2048,
     .runs_ahead = true,
+    .granule = 2 * (size_t)MIB,
     .describe = describe,
     .allocate = allocate,
     .release = release,
-    .check_room = check_room,
+    .memory = measure_memory,
     .adopt = adopt,
     .copy = copy,
     .wait = wait_for,
@@ -546,6 +553,7 @@ const ls_backend ls_backend_cuda = {
     .close = close_executor,
     .map_pages = map_pages,
     .copy_page = copy_page,
+    .open_mailbox = open_mailbox,
     .run = run,
     .submit = submit,
     .scratch_bytes = scratch_bytes,

@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-enum { RECORDINGS = 64, ALIGNMENT = 16 };
+enum { RECORDINGS = 256 /* a split model has one for each of its steps */, ALIGNMENT = 16 };
 
 static bool describe(unsigned index, ls_device_info *info) {
     const char *why;
@@ -78,10 +78,12 @@ static void release(unsigned index, ls_memory memory) {
     (void)ls_vk_leave(d, LS_OK);
 }
 
-static ls_status check_room(unsigned index, size_t bytes, const char *what, ls_error *err) {
+static ls_status measure_memory(unsigned index, size_t *available, size_t *total, ls_error *err) {
     ls_vk_device *d;
     LS_TRY(ls_vk_enter(index, &d, err));
-    return ls_vk_leave(d, ls_vk_check_room(d, bytes, what, err));
+    *total = d->gpu->heap_bytes;
+    *available = ls_vk_available(d);
+    return ls_vk_leave(d, LS_OK);
 }
 
 static ls_status copy(unsigned index, void *stream, void *to, const void *from, size_t bytes, ls_direction direction,
@@ -122,11 +124,9 @@ static void record(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     operations[op->kind]->record(r, op, rows);
 }
 
-static size_t op_scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
+static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
     return operations[op->kind]->scratch_bytes ? operations[op->kind]->scratch_bytes(op, rows, plan) : 0;
 }
-
-static size_t scratch_bytes(const ls_op *op, size_t rows) { return op_scratch_bytes(op, rows, NULL); }
 
 /* ---- The executor ---- */
 
@@ -136,6 +136,7 @@ typedef struct {
     const ls_plan *plan;
     ls_vk_buffer mailbox; /* in the host's memory: the batch, and from `sampled_offset` on the tokens */
     ls_vk_buffer batch;
+    ls_vk_buffer handoffs; /* the runner's mailbox */
     size_t sampled_offset, batch_bytes;
     void *pages, *scratch;
     ls_vk_tile *tiles;
@@ -161,7 +162,7 @@ static ls_status ready_plan(vulkan_executor *e, ls_error *err) {
     LS_TRY(ls_vk_allocate(d, ls_table_entries(plan) * sizeof(uint64_t), NULL, &e->pages, err));
     size_t bytes = 0;
     for (const ls_op *op = plan->ops; op < plan->ops + plan->count; op++)
-        bytes = LS_MAX(bytes, op_scratch_bytes(op, ls_op_most_rows(op, plan), plan));
+        bytes = LS_MAX(bytes, scratch_bytes(op, ls_op_most_rows(op, plan), plan));
     return ls_vk_allocate(d, bytes, NULL, &e->scratch, err);
 }
 
@@ -186,6 +187,7 @@ static void close_executor(ls_executor *executor) {
         ls_vk.DestroyFence(d->handle, e->fence, NULL);
         ls_vk_destroy_buffer(d, &e->mailbox);
         ls_vk_destroy_buffer(d, &e->batch);
+        ls_vk_destroy_buffer(d, &e->handoffs);
         ls_vk_cache_save(&d->pipelines);
         (void)ls_vk_leave(d, LS_OK);
     }
@@ -202,6 +204,19 @@ static ls_status map_pages(ls_executor *executor, size_t table, size_t first, si
 
 static ls_status copy_page(ls_executor *executor, void *to, const void *from, size_t bytes, ls_error *err) {
     return copy(((const vulkan_executor *)executor)->index, NULL, to, from, bytes, LS_ON_DEVICE, err);
+}
+
+static ls_status open_mailbox(ls_executor *executor, size_t bytes, ls_mailbox *out, ls_error *err) {
+    vulkan_executor *e = (vulkan_executor *)executor;
+    ls_vk_device *d;
+    LS_TRY(ls_vk_enter(e->index, &d, err));
+    const VkResult result = ls_vk_create_buffer(d, bytes, true, &e->handoffs);
+    *out = (ls_mailbox){e->handoffs.mapped, ls_vk_pointer(e->handoffs.address)};
+    return ls_vk_leave(d, ls_vk_check(d, result, "starting", err));
+}
+
+static ls_status stream_weights(ls_executor *executor, void *to, const ls_matrix *from, size_t bytes, ls_error *err) {
+    return copy(((const vulkan_executor *)executor)->index, NULL, to, from->data, bytes, LS_FROM_HOST, err);
 }
 
 static ls_status submit(ls_executor *executor, const ls_op *op, size_t rows, void *stream, void *scratch,
@@ -317,12 +332,13 @@ static ls_status run(ls_executor *executor, const ls_batch *batch, size_t begin,
 const ls_backend ls_backend_vulkan = {
     .name = "vulkan",
     .batch = 512, /* a pass of seconds would have a desktop's driver reset the GPU */
+    .streams_from = 256,
     .describe = describe,
     .suits_default = suits_default,
     .report = report,
     .allocate = allocate,
     .release = release,
-    .check_room = check_room,
+    .memory = measure_memory,
     .adopt = adopt,
     .copy = copy,
     .wait = wait_for,
@@ -333,6 +349,8 @@ const ls_backend ls_backend_vulkan = {
     .close = close_executor,
     .map_pages = map_pages,
     .copy_page = copy_page,
+    .open_mailbox = open_mailbox,
+    .stream = stream_weights,
     .run = run,
     .submit = submit,
     .scratch_bytes = scratch_bytes,

@@ -66,7 +66,7 @@ void ls_vk_destroy_buffer(const ls_vk_device *d, ls_vk_buffer *buffer);
 /* Memory that ls_vk_copy_memory can find by its address. It holds `contents` or, if that is NULL, zeros. */
 ls_status ls_vk_allocate(ls_vk_device *d, size_t bytes, const void *contents, void **out, ls_error *err);
 void ls_vk_release(ls_vk_device *d, const void *data);
-ls_status ls_vk_check_room(const ls_vk_device *d, size_t bytes, const char *what, ls_error *err);
+size_t ls_vk_available(const ls_vk_device *d); /* bytes */
 ls_status ls_vk_copy_memory(ls_vk_device *d, void *to, const void *from, size_t bytes, ls_direction direction,
                             ls_error *err);
 

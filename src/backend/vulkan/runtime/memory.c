@@ -136,10 +136,7 @@ ls_status ls_vk_copy_memory(ls_vk_device *d, void *to, const void *from, size_t 
 
 /* ---- Allocations ---- */
 
-ls_status ls_vk_check_room(const ls_vk_device *d, size_t bytes, const char *what, ls_error *err) {
-    const size_t total = d->gpu->heap_bytes, left = total - LS_MIN(total, d->used_bytes);
-    return bytes <= left ? LS_OK : ls_no_room(what, bytes, left, total, err);
-}
+size_t ls_vk_available(const ls_vk_device *d) { return d->gpu->heap_bytes - LS_MIN(d->gpu->heap_bytes, d->used_bytes); }
 
 static VkResult fill(ls_vk_device *d, const ls_vk_buffer *b, const void *contents, size_t bytes) {
     if (contents && !b->mapped) return upload(d, (place){b, 0}, contents, bytes);
@@ -160,7 +157,7 @@ ls_status ls_vk_allocate(ls_vk_device *d, size_t bytes, const void *contents, vo
             err, LS_ERR_MEMORY,
             "a buffer needs %zu MiB, but on %s one can have %zu MiB; use a smaller model or batch, or another device",
             LS_CEIL_DIV(bytes, MIB), d->gpu->properties.deviceName, d->gpu->largest_allocation / MIB);
-    LS_TRY(ls_vk_check_room(d, bytes, "a buffer", err));
+    if (bytes > ls_vk_available(d)) return ls_no_room("a buffer", bytes, ls_vk_available(d), d->gpu->heap_bytes, err);
     ls_vk_buffer *buffers = ls_realloc(d->buffers, d->buffer_count + 1, sizeof *buffers);
     if (!buffers) return ls_out_of_memory(err);
     d->buffers = buffers;
