@@ -142,6 +142,16 @@ static ls_status adopt(unsigned index, ls_memory host, ls_memory *out, ls_error 
     return status;
 }
 
+/* Copies from pinned pages run at the bus's speed, several times that from others. */
+static void pin(unsigned index, ls_memory host, bool pinned) {
+    cuda_context caller;
+    if (enter_device(index, &caller) == cudaSuccess)
+        (void)(pinned ? cudaHostRegister(host.data, host.bytes, cudaHostRegisterPortable)
+                      : cudaHostUnregister(host.data));
+    (void)cudaGetLastError();
+    (void)leave_device(caller, LS_OK);
+}
+
 static ls_status pack(ls_arena *memory, ls_weight_reader *from, ls_matrix *out, ls_error *err) {
     if (from->matrix.layout != LS_LAYOUT_GRID) return ls_pack_unchanged(memory, from, out, err);
     void *own;
@@ -181,8 +191,18 @@ enum { SM86_PROCESSORS = 28, SM86_SHARED_LIMIT = 99 << 10 }; /* of a small card,
 
 typedef struct {
     ls_cuda_shape shape;
-    cudaGraphExec_t graph;
-} cached_graph;
+    size_t end;
+    size_t stages; /* 1 if it starts by fetching the batch */
+} graph_key;
+
+/* The graphs that start at one operation. A split model has a start for each of its steps. */
+typedef struct {
+    size_t made;
+    struct {
+        graph_key key;
+        cudaGraphExec_t graph;
+    } at[GRAPHS];
+} graph_cache;
 
 typedef struct {
     const ls_plan *plan;
@@ -198,9 +218,9 @@ typedef struct {
     bool outdated; /* ...and pages that it used have been replaced since */
     bool failed;   /* the last run did */
     ls_cuda_tile *tiles;
-    uint32_t *matches; /* see was_expected */
-    cached_graph graphs[GRAPHS];
-    size_t graphs_made;
+    uint32_t *matches;    /* see was_expected */
+    graph_cache **graphs; /* for each operation, or NULL */
+    size_t scratch_bytes;
 } cuda_executor;
 
 /* What this back end runs. Each is defined as ls_cuda_op_NAME beside its kernels. In a model, one that is left out here
@@ -224,8 +244,12 @@ static void launch(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     operations[op->kind]->launch(pass, op, rows);
 }
 
+static size_t strip_bytes(const ls_matrix *m) { return LS_STRIP_PANELS * m->panel_bytes; }
+
+/* In a plan, weights on the grid may stream in through it. */
 static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
-    return operations[op->kind]->scratch_bytes ? operations[op->kind]->scratch_bytes(op, rows, plan) : 0;
+    const size_t own = operations[op->kind]->scratch_bytes ? operations[op->kind]->scratch_bytes(op, rows, plan) : 0;
+    return plan && op->kind == LS_OP_MATMUL ? LS_MAX(own, strip_bytes(&op->matmul.weights)) : own;
 }
 
 /* ---- Opening and closing ---- */
@@ -254,7 +278,8 @@ static ls_status ready_plan(cuda_executor *e, const ls_plan *plan, ls_error *err
     e->pass.max_pages = plan->max_pages;
     e->tiles = ls_calloc(plan->max_rows, sizeof *e->tiles);
     e->matches = ls_calloc(plan->max_rows, sizeof *e->matches);
-    if (!e->tiles || !e->matches) return ls_out_of_memory(err);
+    e->graphs = ls_calloc(plan->count, sizeof(graph_cache *));
+    if (!e->tiles || !e->matches || !e->graphs) return ls_out_of_memory(err);
 
     const size_t row_bytes =
         sizeof(ls_batch_row) + 2 * sizeof(uint32_t) + sizeof(ls_sample_args) + sizeof(ls_cuda_tile);
@@ -277,10 +302,9 @@ static ls_status ready_plan(cuda_executor *e, const ls_plan *plan, ls_error *err
     e->pass.sampled = &e->staging.turn->sampled;
     e->pass.pages = pages;
     e->pass.states = e->pass.pages + ls_state_table(plan) * plan->max_pages;
-    size_t bytes = 0;
     for (const ls_op *op = plan->ops; op < plan->ops + plan->count; op++)
-        bytes = LS_MAX(bytes, scratch_bytes(op, ls_op_most_rows(op, plan), plan));
-    return ls_arena_allocate(&e->memory, bytes, &e->pass.scratch, err);
+        e->scratch_bytes = LS_MAX(e->scratch_bytes, scratch_bytes(op, ls_op_most_rows(op, plan), plan));
+    return ls_arena_allocate(&e->memory, e->scratch_bytes, &e->pass.scratch, err);
 }
 
 static ls_status open_executor(unsigned index, const ls_plan *plan, size_t threads, ls_executor **out, ls_error *err) {
@@ -304,13 +328,17 @@ static void close_executor(ls_executor *executor) {
     if (enter_device(e->memory.device.index, &caller) == cudaSuccess) {
         if (e->pass.stream) (void)cudaStreamSynchronize(e->pass.stream);
         for (size_t side = 0; side < 2 && e->ended[side]; side++) (void)cudaEventDestroy(e->ended[side]);
-        for (size_t i = 0; i < LS_MIN(e->graphs_made, GRAPHS); i++) (void)cudaGraphExecDestroy(e->graphs[i].graph);
+        for (size_t op = 0; e->graphs && op < e->plan->count; op++)
+            for (size_t i = 0; e->graphs[op] && i < LS_MIN(e->graphs[op]->made, GRAPHS); i++)
+                (void)cudaGraphExecDestroy(e->graphs[op]->at[i].graph);
         if (e->pass.stream) (void)cudaStreamDestroy(e->pass.stream);
         (void)cudaFreeHost(e->pinned);
         (void)cudaFreeHost(e->mailbox);
     }
     (void)leave_device(caller, LS_OK);
     ls_arena_release(&e->memory);
+    for (size_t op = 0; e->graphs && op < e->plan->count; op++) ls_free(e->graphs[op]);
+    ls_free(e->graphs);
     ls_free(e->tiles);
     ls_free(e->matches);
     ls_free(e);
@@ -342,6 +370,30 @@ static ls_status open_mailbox(ls_executor *executor, size_t bytes, ls_mailbox *o
     if (error == cudaSuccess) error = cudaMallocHost(&e->mailbox, bytes);
     *out = (ls_mailbox){e->mailbox, e->mailbox};
     return leave_device(caller, check(error, "starting", err));
+}
+
+/* Weights on the grid land in the scratch memory, some strips at a time, and are repacked from there. */
+static cudaError_t stream_grid(const cuda_executor *e, const uint8_t *to, const ls_matrix *from, size_t bytes) {
+    const size_t most = e->scratch_bytes / strip_bytes(from) * strip_bytes(from);
+    ls_matrix landed = *from, own = *from;
+    landed.data = e->pass.scratch;
+    cudaError_t error = cudaSuccess;
+    for (size_t done = 0; done < bytes && error == cudaSuccess; done += most) {
+        const size_t part = LS_MIN(most, bytes - done);
+        own.data = to + done;
+        error = cudaMemcpyAsync(e->pass.scratch, from->data + done, part, cudaMemcpyHostToDevice, cudaStreamPerThread);
+        if (error == cudaSuccess) error = ls_cuda_repack_grid(&own, &landed, part / from->panel_bytes);
+    }
+    return error;
+}
+
+static ls_status stream_weights(ls_executor *executor, void *to, const ls_matrix *from, size_t bytes, ls_error *err) {
+    const cuda_executor *e = (const cuda_executor *)executor;
+    if (from->layout != LS_LAYOUT_GRID) return copy_page(executor, to, from->data, bytes, err);
+    cuda_context caller;
+    cudaError_t error = enter_device(e->memory.device.index, &caller);
+    if (error == cudaSuccess) error = stream_grid(e, to, from, bytes);
+    return leave_device(caller, check(error, "copying weights", err));
 }
 
 /* The first kernel does not overlap the caller's last, of which nothing is known. */
@@ -403,8 +455,10 @@ static ls_cuda_shape shape_batch(cuda_executor *e, const ls_batch *batch, bool n
 /* Appends an array to the pinned batch, and returns where the kernels will find it. */
 static const void *stage(cuda_executor *e, const void *items, size_t bytes) {
     const size_t offset = e->batch_bytes;
-    if (bytes) memcpy((uint8_t *)e->staging.batches[e->passes % 2] + offset, items, bytes);
+    uint8_t *place = (uint8_t *)e->staging.batches[e->passes % 2] + offset;
+    if (bytes) memcpy(place, items, bytes);
     e->batch_bytes += LS_ROUND_UP(bytes, ALIGNMENT);
+    memset(place + bytes, 0, e->batch_bytes - offset - bytes);
     return (uint8_t *)e->staging.staged + offset;
 }
 
@@ -417,21 +471,25 @@ static const ls_matrix *larger_of_two(const ls_op *op, const ls_op *end, const l
     return larger;
 }
 
-static cudaError_t launch_ops(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end) {
+static cudaError_t launch_ops(cuda_executor *e, const ls_batch *batch, size_t begin, const graph_key *key) {
+    const ls_op *end = e->plan->ops + key->end;
     e->pass.error = cudaSuccess;
-    ls_cuda_stage(&e->pass, &e->staging, e->batch_bytes);
-    for (const ls_op *op = e->plan->ops + begin; op < e->plan->ops + end; op++) {
-        if (op->kind == LS_OP_ATTENTION) e->pass.large_weights = larger_of_two(op, e->plan->ops + end, batch);
+    e->pass.overlap = false;
+    e->pass.settled = NULL;
+    if (key->stages) ls_cuda_stage(&e->pass, &e->staging, e->batch_bytes);
+    for (const ls_op *op = e->plan->ops + begin; op < end; op++) {
+        if (op->kind == LS_OP_ATTENTION) e->pass.large_weights = larger_of_two(op, end, batch);
         if (ls_op_rows(op, batch)) launch(&e->pass, op, ls_op_rows(op, batch));
     }
     return e->pass.error;
 }
 
-static cudaError_t capture(cuda_executor *e, const ls_batch *batch, cudaGraphExec_t *out) {
+static cudaError_t capture(cuda_executor *e, const ls_batch *batch, size_t begin, const graph_key *key,
+                           cudaGraphExec_t *out) {
     cudaError_t error = cudaStreamBeginCapture(e->pass.stream, cudaStreamCaptureModeThreadLocal);
     if (error != cudaSuccess) return error;
     cudaGraph_t graph = NULL;
-    const cudaError_t launched = launch_ops(e, batch, 0, e->plan->count);
+    const cudaError_t launched = launch_ops(e, batch, begin, key);
     error = cudaStreamEndCapture(e->pass.stream, &graph);
     if (launched != cudaSuccess) error = launched;
     if (error == cudaSuccess) error = cudaGraphInstantiateWithFlags(out, graph, 0);
@@ -439,23 +497,26 @@ static cudaError_t capture(cuda_executor *e, const ls_batch *batch, cudaGraphExe
     return error;
 }
 
-static cudaError_t launch_graph(cuda_executor *e, const ls_batch *batch) {
-    for (size_t i = 0; i < LS_MIN(e->graphs_made, GRAPHS); i++)
-        if (memcmp(&e->graphs[i].shape, &e->pass.shape, sizeof e->pass.shape) == 0)
-            return cudaGraphLaunch(e->graphs[i].graph, e->pass.stream);
+static cudaError_t launch_graph(cuda_executor *e, const ls_batch *batch, size_t begin, const graph_key *key) {
+    if (!e->graphs[begin] && !(e->graphs[begin] = ls_calloc(1, sizeof(graph_cache)))) return cudaErrorMemoryAllocation;
+    graph_cache *cache = e->graphs[begin];
+    for (size_t i = 0; i < LS_MIN(cache->made, GRAPHS); i++)
+        if (memcmp(&cache->at[i].key, key, sizeof *key) == 0)
+            return cudaGraphLaunch(cache->at[i].graph, e->pass.stream);
     cudaGraphExec_t graph;
-    const cudaError_t error = capture(e, batch, &graph);
+    const cudaError_t error = capture(e, batch, begin, key, &graph);
     if (error != cudaSuccess) return error;
-    cached_graph *oldest = &e->graphs[e->graphs_made % GRAPHS];
-    if (e->graphs_made++ >= GRAPHS) (void)cudaGraphExecDestroy(oldest->graph);
-    *oldest = (cached_graph){e->pass.shape, graph};
+    const size_t oldest = cache->made % GRAPHS;
+    if (cache->made++ >= GRAPHS) (void)cudaGraphExecDestroy(cache->at[oldest].graph);
+    cache->at[oldest].key = *key;
+    cache->at[oldest].graph = graph;
     return cudaGraphLaunch(graph, e->pass.stream);
 }
 
 /* Queues a pass or, if `next`, the one that is expected to follow it. */
 static cudaError_t queue_pass(cuda_executor *e, const ls_batch *batch, size_t begin, size_t end, bool next) {
     ls_cuda_pass *pass = &e->pass;
-    const size_t side = e->passes % 2;
+    const size_t side = e->passes % 2, last_bytes = e->batch_bytes;
     pass->shape = shape_batch(e, batch, next);
     e->batch_bytes = 0;
     pass->rows = stage(e, batch->rows, batch->row_count * sizeof *batch->rows);
@@ -468,12 +529,15 @@ static cudaError_t queue_pass(cuda_executor *e, const ls_batch *batch, size_t be
         rows[r] = (ls_batch_row){LS_CUDA_LAST_SAMPLED, rows[r].sequence, rows[r].position + 1, rows[r].save,
                                  batch->next_saves[r]};
 
+    /* The later steps of a split model find their batch on the device, and count as part of the same pass. */
+    const bool is_there = begin && e->passes && e->batch_bytes == last_bytes &&
+                          memcmp(rows, e->staging.batches[1 - side], last_bytes) == 0;
+    const graph_key key = {pass->shape, end, !is_there};
     /* A prompt's kernels last longer than their launches, and its shape seldom comes again. */
-    const bool recurs =
-        (pass->shape.apart || pass->shape.rows <= LS_CUDA_SPLIT_ROWS) && begin == 0 && end == e->plan->count;
-    const cudaError_t error = recurs ? launch_graph(e, batch) : launch_ops(e, batch, begin, end);
-    e->passes++;
-    return error == cudaSuccess ? cudaEventRecord(e->ended[side], pass->stream) : error;
+    const bool recurs = (pass->shape.apart || pass->shape.rows <= LS_CUDA_SPLIT_ROWS) && end - begin > 1;
+    const cudaError_t error = (recurs ? launch_graph : launch_ops)(e, batch, begin, &key);
+    e->passes += key.stages;
+    return error == cudaSuccess ? cudaEventRecord(e->ended[(e->passes - 1) % 2], pass->stream) : error;
 }
 
 /* Whether the pass that was queued ahead has all of this one's rows, in order. It has more once a reply has ended.
@@ -539,10 +603,12 @@ const ls_backend ls_backend_cuda = {
     .batch = 2048,
     .runs_ahead = true,
     .granule = 2 * (size_t)MIB,
+    .streams_from = 128,
     .describe = describe,
     .allocate = allocate,
     .release = release,
     .memory = measure_memory,
+    .pin = pin,
     .adopt = adopt,
     .copy = copy,
     .wait = wait_for,
@@ -554,6 +620,7 @@ const ls_backend ls_backend_cuda = {
     .map_pages = map_pages,
     .copy_page = copy_page,
     .open_mailbox = open_mailbox,
+    .stream = stream_weights,
     .run = run,
     .submit = submit,
     .scratch_bytes = scratch_bytes,
