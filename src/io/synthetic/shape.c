@@ -38,8 +38,10 @@ static const ls_format *format_for(const ls_source *source, const ls_tensor *t) 
     if (strcmp(t->name, LS_EMBEDDING_NAME) == 0 || strcmp(t->name, LS_HEAD_NAME) == 0) return r->head;
     if (!ls_is_layer_matrix(t)) return &ls_format_f32;
     const unsigned layer = (unsigned)strtoul(t->name + strlen("blk."), NULL, 10);
-    const bool mixed = ls_is_in_layer(t->name, "attn_v.weight") || ls_is_in_layer(t->name, "ffn_down.weight");
-    return t->stack ? r->experts : mixed && is_finer(layer, source->config.layers) ? r->finer : r->usual;
+    const bool of_expert = ls_name_matches(ls_str_of(t->name), "*.ffn_down_*") && t->columns % LS_SPAN == 0;
+    const bool mixed = of_expert || ls_name_matches(ls_str_of(t->name), "*.attn_v.weight *.ffn_down.weight");
+    if (mixed && r->finer != r->usual && is_finer(layer, source->config.layers)) return r->finer;
+    return t->stack ? r->experts : r->usual;
 }
 
 ls_status ls_source_synthesize(ls_source *source, const ls_tensor *wanted, const ls_tensor **out, ls_error *err) {
