@@ -193,7 +193,7 @@ ls_status ls_rope(const ls_queue *queue, const ls_view *y, const ls_view *x, con
 typedef struct {
     ls_buffer buffer;
     size_t capacity;            /* tokens; at most 2^30 */
-    size_t kv_heads, head_size; /* heads have up to 256 channels */
+    size_t kv_heads, head_size; /* heads have up to 512 channels */
     /* 0: position p sees all of 0 to p. Otherwise it sees p - window + 1 to p, and the cache is a ring: it takes any
      * number of tokens, in calls of up to capacity - window + 1. */
     size_t window;

@@ -36,7 +36,7 @@ class KVCache:
         size = _native.kv_cache_bytes(_devices.handle(self._framework.place), *self._sizes)
         if not size:
             raise ValueError(
-                "the cache's sizes are out of range; use 1 to 2**30 tokens, and heads of 1 to 256 channels"
+                "the cache's sizes are out of range; use 1 to 2**30 tokens, and heads of 1 to 512 channels"
             )
         self._memory = self._framework.empty((size,), "int8")
         self._length = self._oldest = 0

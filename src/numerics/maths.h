@@ -7,11 +7,11 @@
 
 #ifndef LS_GLSL
 enum {
-    LS_BLOCK = 32, /* columns that share a scale */
-    LS_SPAN = 256, /* columns that a matmul sums before it adds them to the total */
-    LS_CHAINS = 4, /* interleaved sums in a span of a float matmul */
-    LS_CHUNK = 64, /* keys that attention takes at a time */
-    LS_MAX_HEAD = 256
+    LS_BLOCK = 32,            /* columns that share a scale */
+    LS_SPAN = 256,            /* columns that a matmul sums before it adds them to the total */
+    LS_CHAINS = 4,            /* interleaved sums in a span of a float matmul */
+    LS_CHUNK = 64,            /* keys that attention takes at a time */
+    LS_MAX_HEAD = 2 * LS_SPAN /* over a span, a head is wide, and GPUs take even a prompt row by row */
 };
 
 typedef enum { LS_MAP_ACTIVATE, LS_MAP_GATE, LS_MAP_ADD, LS_MAP_MULTIPLY } ls_map_kind;
@@ -167,7 +167,7 @@ LS_INLINE uint32_t ls_size_from_squares(float sum_of_squares) {
     return LS_SELECT(sum_of_squares < LS_POW2(-80), 0U, ls_magnitude(sqrtf(sum_of_squares)));
 }
 
-/* The grid: a span is scaled to this length, and rounded to integers that f16 holds. Rounding adds under 9, so the
+/* The grid: a span is scaled to this length, and rounded to integers that f16 holds. Rounding adds under 12, so the
  * length stays under 2^12, and by Cauchy-Schwarz every partial sum of two spans' dot is an integer under 2^24. An f32
  * accumulator never rounds those, so any order and any instruction gives the same dot. */
 #define LS_GRID_RADIUS 4080.0F

@@ -111,8 +111,8 @@ typedef struct {
 } ls_matmul_op;
 
 typedef struct {
-    ls_rows keys, values;
-    ls_rows angles;                     /* if present, queries and keys are rotated first */
+    ls_rows keys, values; /* in a graph, one without them reads the cache of the last of its kind that has them */
+    ls_rows angles;       /* if present, queries and keys are rotated first */
     const float *query_norm, *key_norm; /* unless NULL, each head of those goes through an RMS norm before that */
     const float *sinks;                 /* for each head, or NULL; never beside those gammas */
     float epsilon;
@@ -154,7 +154,7 @@ typedef struct {
     ls_rows other;
 } ls_map_op;
 
-enum { LS_ROPE_PAIRS = LS_MAX_HEAD / 2 };
+enum { LS_ROPE_PAIRS = 128 };
 
 typedef struct {
     const uint64_t *steps;    /* in the host's memory, for these pairs */

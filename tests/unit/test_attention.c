@@ -172,13 +172,27 @@ static void norms_and_windows_equal_the_portable(void **state) {
     }
 }
 
+/* A prompt, and then new tokens whose chunks are divided among blocks. */
+static void wide_heads_equal_the_portable(void **state) {
+    const sizes cases[] = {{9, 1, 512, 270}, {4, 2, 322, 70}};
+    for (size_t i = 0; i < LS_COUNT(cases); i += check_case_step, check_release()) {
+        problem p = make_problem(cases[i], i % 2 ? SPREAD : ORDINARY);
+        p.gammas = check_floats((size_t)2 * p.s.head_size, ORDINARY);
+        p.window = (uint32_t)i * 40;
+        p.singly = 2;
+        check_same_bits(solve(check_device("cpu:portable"), &p, 512), solve(check_device(*state), &p, 201),
+                        p.s.tokens * out_width(p.s), "case %zu", i);
+    }
+}
+
 static void attention_matches_float64(void **state) {
     const ls_target device = check_device(*state);
-    const sizes cases[] = {{4, 2, 64, 700}, {2, 2, 128, 200}, {3, 1, 256, 130}, {2, 1, 34, 70}};
+    const sizes cases[] = {{4, 2, 64, 700}, {2, 2, 128, 200}, {3, 1, 256, 130}, {2, 1, 34, 70}, {1, 1, 512, 70}};
     for (size_t i = 0; i < LS_COUNT(cases); i++, check_release()) {
         const problem p = make_problem(cases[i], ORDINARY);
         const float *got = solve(device, &p, 512);
-        for (size_t token = 0; token < p.s.tokens; token += 21) assert_near(error_at(&p, got, token), 0, TOLERANCE);
+        const double bound = TOLERANCE * (p.s.head_size > LS_SPAN ? sqrt(2) : 1); /* twice the codes share one length */
+        for (size_t token = 0; token < p.s.tokens; token += 21) assert_near(error_at(&p, got, token), 0, bound);
     }
 }
 
@@ -457,6 +471,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(heads_are_normalized_before_they_are_rotated, "cpu:portable"),
         ON_FAST_DEVICES(norms_and_windows_equal_the_portable),
+        ON_FAST_DEVICES(wide_heads_equal_the_portable),
         ON_DEVICE(attention_matches_float64, "cpu:portable"),
         ON_DEVICE(scales_and_sinks_match_float64, "cpu:portable"),
         ON_DEVICE(huge_scores_pick_one_value, "cpu:portable"),

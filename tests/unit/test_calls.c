@@ -67,8 +67,8 @@ static void bad_operands_are_refused_and_leave_the_output(void **state) {
     assert_refused(ls_attention(&q, &y, &x, &cache, SIZE_MAX, 1, &refusal), "2^30");
     cache.window = 8;
     assert_refused(ls_attention(&q, &y, &x, &cache, 100, 1, &refusal), "see 11 keys");
-    cache.head_size = 257;
-    assert_refused(ls_attention(&q, &y, &x, &cache, 0, 1, &refusal), "256 channels");
+    cache.head_size = 513;
+    assert_refused(ls_attention(&q, &y, &x, &cache, 0, 1, &refusal), "512 channels");
     assert_int_equal(ls_kv_cache_bytes(q.device, &cache), 0);
     check_same_bits(before, check_read(&q, y), (size_t)4 * 64, "the output");
 }

@@ -209,7 +209,7 @@ static void bad_settings_are_refused_by_name(void **state) {
         {{"rope.dimension_count", HEAD - 2}, LS_ERR_UNSUPPORTED, "partial RoPE"},
         {{"attention.sliding_window", 63}, LS_ERR_UNSUPPORTED, "sliding window"},
         {{"attention.value_length", 16}, LS_ERR_UNSUPPORTED, "llama.attention.value_length"},
-        {{"attention.key_length", LS_MAX_HEAD + 2}, LS_ERR_UNSUPPORTED, "head size is 258"},
+        {{"attention.key_length", LS_MAX_HEAD + 2}, LS_ERR_UNSUPPORTED, "head size is 514"},
         {{"block_count", LS_MAX_LAYERS + 1}, LS_ERR_UNSUPPORTED, "layer count is 1025"},
         {{"block_count", NAN}, LS_ERR_FORMAT, "lacks the key llama.block_count"},
         {{"block_count", 1.5}, LS_ERR_FORMAT, "llama.block_count is not"},

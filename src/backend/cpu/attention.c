@@ -38,7 +38,7 @@ static const float *rotated_head(const ls_cpu_job *job, float *buffer, ls_rows h
     const ls_attention_op *a = &job->op->attention;
     const float *x = read_head(job, buffer, heads, row, head);
     if (gamma) {
-        ls_cpu_rms_norm(job->kernels, buffer, x, gamma, a->head_size, a->epsilon);
+        ls_cpu_head_norm(job->kernels, buffer, x, gamma, a->head_size, a->epsilon);
         x = buffer;
     }
     if (a->angles.data) {

@@ -90,6 +90,9 @@ size_t ls_cpu_chunk_bytes(size_t head_size);
 /* One row of up to LS_MAX_COLUMNS, on the calling thread. */
 void ls_cpu_rms_norm(const ls_cpu_kernels *kernels, float *y, const float *x, const float *gamma, size_t n,
                      float epsilon);
+/* The same in the order of ls_head_squares. */
+void ls_cpu_head_norm(const ls_cpu_kernels *kernels, float *y, const float *x, const float *gamma, size_t n,
+                      float epsilon);
 
 /* Shares out the job's rows. */
 LS_INLINE void ls_cpu_each_row(ls_cpu_job *job, ls_work_fn *work) {

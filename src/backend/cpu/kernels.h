@@ -93,6 +93,11 @@ LS_INLINE size_t ls_value_index(size_t key, size_t channel, size_t padded) {
     return LS_CHUNK * padded + ls_pair_index(channel, key, LS_CHUNK);
 }
 
+/* A head's squares are added by adjacent pairs, so a wide one's are those of two spans. */
+LS_INLINE float ls_head_squares(float (*sum_of_squares)(const float *, size_t), const float *x, size_t n) {
+    return n <= LS_SPAN ? sum_of_squares(x, n) : sum_of_squares(x, LS_SPAN) + sum_of_squares(x + LS_SPAN, n - LS_SPAN);
+}
+
 /* One head of one row, part way through its keys. Arrays are padded with zeros to ls_padded_head. */
 typedef struct {
     alignas(LS_VECTOR_BYTES) float sums[LS_MAX_HEAD];

@@ -50,18 +50,34 @@ size_t ls_cpu_normalize_bytes(const ls_op *op, size_t rows) {
 
 static ls_rows vector_of(const float *x, size_t n) { return (ls_rows){.data = (float *)x, .width = n}; }
 
-void ls_cpu_rms_norm(const ls_cpu_kernels *kernels, float *y, const float *x, const float *gamma, size_t n,
-                     float epsilon) {
-    ls_summary chunks[LS_MAX_COLUMNS / LS_SUM_CHUNK] = {0};
-    for (size_t c = 0; c * LS_SUM_CHUNK < n; c++) {
-        const ls_rows values = vector_of(x + c * LS_SUM_CHUNK, ls_chunk_length(n, c));
-        kernels->summarize(chunks + c, NULL, &values, 1, LS_RMS_NORM);
-    }
-    const ls_summary row = kernels->merge(LS_RMS_NORM, chunks, 1, n);
+static ls_summary squares_of(const ls_cpu_kernels *kernels, const float *x, size_t n) {
+    const ls_rows values = vector_of(x, n);
+    ls_summary summary = {0};
+    kernels->summarize(&summary, NULL, &values, 1, LS_RMS_NORM);
+    return summary;
+}
+
+static void emit_normed(const ls_cpu_kernels *kernels, float *y, const float *x, const float *gamma, size_t n,
+                        float epsilon, ls_summary row) {
     const ls_scaling s = ls_row_scaling(LS_RMS_NORM, row, row, false, ls_row_constants_of(n, epsilon));
     kernels->emit(
         &(ls_emission){.y = vector_of(y, n), .values = vector_of(x, n), .gamma = vector_of(gamma, n), .scalings = &s},
         1);
+}
+
+void ls_cpu_rms_norm(const ls_cpu_kernels *kernels, float *y, const float *x, const float *gamma, size_t n,
+                     float epsilon) {
+    ls_summary chunks[LS_MAX_COLUMNS / LS_SUM_CHUNK] = {0};
+    for (size_t c = 0; c * LS_SUM_CHUNK < n; c++)
+        chunks[c] = squares_of(kernels, x + c * LS_SUM_CHUNK, ls_chunk_length(n, c));
+    emit_normed(kernels, y, x, gamma, n, epsilon, kernels->merge(LS_RMS_NORM, chunks, 1, n));
+}
+
+void ls_cpu_head_norm(const ls_cpu_kernels *kernels, float *y, const float *x, const float *gamma, size_t n,
+                      float epsilon) {
+    ls_summary head = squares_of(kernels, x, LS_MIN(n, LS_SPAN));
+    if (n > LS_SPAN) head.squares += squares_of(kernels, x + LS_SPAN, n - LS_SPAN).squares;
+    emit_normed(kernels, y, x, gamma, n, epsilon, head);
 }
 
 /* ---- The C4 order, through row-major copies ---- */

@@ -271,11 +271,11 @@ static float head_on_grid(int16_t *codes, const float *x, size_t n, ls_quantizer
 }
 
 static float quantize_query(int16_t *codes, const float *x, size_t n, float score_scale) {
-    return head_on_grid(codes, x, n, ls_query_quantizer(sum_of_squares(x, n), score_scale));
+    return head_on_grid(codes, x, n, ls_query_quantizer(ls_head_squares(sum_of_squares, x, n), score_scale));
 }
 
 static float quantize_key(int16_t *codes, const float *x, size_t n) {
-    return head_on_grid(codes, x, n, ls_grid_quantizer(sum_of_squares(x, n)));
+    return head_on_grid(codes, x, n, ls_grid_quantizer(ls_head_squares(sum_of_squares, x, n)));
 }
 
 static float quantize_value(int16_t *codes, const float *x, size_t n) {

@@ -173,11 +173,13 @@ static void rope_adjacent(float *y, const float *x, const float *angles, size_t 
 }
 
 static float quantize_query(int16_t *codes, const float *x, size_t n, float score_scale) {
-    return grid_codes(codes, ls_padded_head(n), x, n, ls_query_quantizer(LS_ISA(ls_sum_of_squares)(x, n), score_scale));
+    return grid_codes(codes, ls_padded_head(n), x, n,
+                      ls_query_quantizer(ls_head_squares(LS_ISA(ls_sum_of_squares), x, n), score_scale));
 }
 
 static float quantize_key(int16_t *codes, const float *x, size_t n) {
-    return grid_codes(codes, ls_padded_head(n), x, n, ls_grid_quantizer(LS_ISA(ls_sum_of_squares)(x, n)));
+    return grid_codes(codes, ls_padded_head(n), x, n,
+                      ls_grid_quantizer(ls_head_squares(LS_ISA(ls_sum_of_squares), x, n)));
 }
 
 static float quantize_value(int16_t *codes, const float *x, size_t n) {

@@ -30,7 +30,7 @@ static __global__ void __launch_bounds__(STORE_WARPS *WARP)
 }
 
 size_t ls_cuda_chunk_bytes(size_t head_size) {
-    return with_padded_head(head_size, [](auto d) { return sizeof(Chunk<decltype(d)::value>); });
+    return with_any_head(head_size, [](auto d) { return sizeof(Chunk<decltype(d)::value>); });
 }
 
 static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
@@ -38,7 +38,7 @@ static size_t scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
     const size_t pairs =
         plan ? rows * plan->max_pages : LS_MIN(rows, size_t(LS_CUDA_SPLIT_ROWS)) * (op->attention.ring_pages + 1);
     const size_t query_bytes =
-        with_padded_head(op->attention.head_size, [](auto d) { return sizeof(Query<decltype(d)::value>); });
+        with_any_head(op->attention.head_size, [](auto d) { return sizeof(Query<decltype(d)::value>); });
     return LS_MAX(rows * op->attention.heads * query_bytes, attend_rows_bytes(op, pairs));
 }
 
@@ -54,7 +54,8 @@ static ls_cuda_shape lone_shape(const ls_attention_op &a, size_t rows) {
 template <unsigned D> static void attention(ls_cuda_pass *pass, const ls_op *op, unsigned rows) {
     const ls_attention_op &a = op->attention;
     const ls_cuda_shape shape = a.ring ? lone_shape(a, rows) : pass->shape;
-    const bool by_rows = op->src.data && shape.split_chunks, fused = by_rows && shape.apart && a.keys.data;
+    const bool by_rows = op->src.data && (shape.split_chunks || D > LS_SPAN);
+    const bool fused = by_rows && shape.apart && a.keys.data && D <= LS_SPAN;
     const unsigned first_head = by_rows ? a.heads : 0;
     const unsigned row_blocks = fused ? 0 : LS_CEIL_DIV(heads_to_store(a) - first_head, STORE_WARPS);
     if (row_blocks)
@@ -62,13 +63,13 @@ template <unsigned D> static void attention(ls_cuda_pass *pass, const ls_op *op,
                        STORE_WARPS * WARP, 0, job_of<D>(pass, op), row_blocks, first_head,
                        static_cast<Query<D> *>(pass->scratch));
     if (by_rows)
-        attend_rows(pass, op, rows, shape.split_chunks, fused);
+        attend_rows(pass, op, rows, LS_MAX(shape.split_chunks, 1), fused); // a prompt's rows are not divided
     else if (op->src.data)
         attend_tiles(pass, op, rows);
 }
 
 static void launch_attention(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
-    with_padded_head(op->attention.head_size, [&](auto d) { attention<decltype(d)::value>(pass, op, rows); });
+    with_any_head(op->attention.head_size, [&](auto d) { attention<decltype(d)::value>(pass, op, rows); });
 }
 
 extern "C" const ls_cuda_operation ls_cuda_op_attention = {launch_attention, scratch_bytes};

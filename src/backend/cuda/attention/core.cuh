@@ -140,7 +140,13 @@ template <unsigned D> static Job<D> job_of(const ls_cuda_pass *pass, const ls_op
 template <typename Use> static auto with_padded_head(size_t head_size, Use use) {
     if (head_size <= 64) return use(std::integral_constant<unsigned, 64>());
     if (head_size <= 128) return use(std::integral_constant<unsigned, 128>());
-    return use(std::integral_constant<unsigned, LS_MAX_HEAD>());
+    return use(std::integral_constant<unsigned, LS_SPAN>());
+}
+
+// The same for the kernels that also take wide heads.
+template <typename Use> static auto with_any_head(size_t head_size, Use use) {
+    return head_size > LS_SPAN ? use(std::integral_constant<unsigned, LS_MAX_HEAD>())
+                               : with_padded_head(head_size, use);
 }
 
 // Attends row by row, over up to `chunks` each. If it `stores`, each row is of another sequence, and brings its own key

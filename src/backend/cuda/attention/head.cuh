@@ -73,8 +73,16 @@ template <unsigned D, bool PLAIN> struct Head {
     }
 
     __device__ __forceinline__ void store(Chunk<D> *chunk, unsigned key) const {
-        uint4 *unit = unit_of(kind == KEY ? chunk->keys : chunk->values, key, first());
-        reinterpret_cast<Codes *>(unit)[first() % PER_LANE / OWN] = codes;
+        Panel *panels = kind == KEY ? chunk->keys : chunk->values;
+        if constexpr (OWN > PER_LANE) {
+            LS_UNROLL
+            for (unsigned i = 0; i < OWN; i += PER_LANE) {
+                const uint32_t *pairs = codes.pairs + i / 2;
+                *unit_of(panels, key, first() + i) = {pairs[0], pairs[1], pairs[2], pairs[3]};
+            }
+        } else {
+            reinterpret_cast<Codes *>(unit_of(panels, key, first()))[first() % PER_LANE / OWN] = codes;
+        }
         if (lane_id() == 0) (kind == KEY ? chunk->key_scales : chunk->value_scales)[key] = scale;
     }
 
@@ -82,7 +90,7 @@ template <unsigned D, bool PLAIN> struct Head {
     struct alignas(OWN < 4 ? 8 : 16) Run {
         float at[OWN];
     };
-    struct alignas(2 * OWN) Codes {
+    struct alignas(OWN < PER_LANE ? 2 * OWN : UNIT) Codes {
         uint32_t pairs[OWN / 2];
     };
 

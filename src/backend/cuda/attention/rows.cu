@@ -26,6 +26,15 @@ template <unsigned D> struct alignas(16) Partial {
     ls_chunk_summary summary;
 };
 
+// A chunk in shared memory. A wide head's would not fit most GPUs, so its values come later, in place of its keys.
+template <unsigned D> struct Held : Chunk<D> {};
+template <> struct Held<LS_MAX_HEAD> {
+    union {
+        Panel keys[LS_MAX_HEAD / PANEL_CHANNELS], values[LS_MAX_HEAD / PANEL_CHANNELS];
+    };
+    KeyScales key_scales, value_scales;
+};
+
 // What a block works out from a chunk.
 struct alignas(UNIT) ChunkWork {
     float dots[BLOCK_HEADS][LS_CHUNK + 4]; // both padded for the banks
@@ -60,7 +69,7 @@ LS_DEVICE uint4 load_heads(const void *rows, unsigned row_bytes, unsigned step) 
 }
 
 template <unsigned D>
-LS_DEVICE void score_keys(ChunkWork &work, const Chunk<D> &chunk, const Query<D> *queries, unsigned tile) {
+LS_DEVICE void score_keys(ChunkWork &work, const Held<D> &chunk, const Query<D> *queries, unsigned tile) {
     const SquareLane lane = SquareLane::down();
     const auto keys = [&](unsigned step) {
         return load_matrices(
@@ -96,7 +105,7 @@ LS_DEVICE float sum_keys(float x) {
 
 // A lane has a key of each half.
 template <unsigned D>
-LS_DEVICE void chunk_softmax(ChunkWork &work, Chunk<D> &chunk, unsigned head, float query_scale, KeyRange visible) {
+LS_DEVICE void chunk_softmax(ChunkWork &work, Held<D> &chunk, unsigned head, float query_scale, KeyRange visible) {
     const unsigned keys[2] = {lane_id(), lane_id() + WARP};
     float x[2], p[2], weights[2];
     LS_UNROLL
@@ -120,7 +129,7 @@ LS_DEVICE void chunk_softmax(ChunkWork &work, Chunk<D> &chunk, unsigned head, fl
 // The integer sums of weighted values, for channels g and g + 8 of a tile of 16, by heads 2t and 2t + 1. A key that
 // is not visible has a weight of 0, and borrows the values of one that is.
 template <unsigned D>
-LS_DEVICE float4 sum_values(const ChunkWork &work, const Chunk<D> &chunk, unsigned tile, KeyRange visible) {
+LS_DEVICE float4 sum_values(const ChunkWork &work, const Held<D> &chunk, unsigned tile, KeyRange visible) {
     const SquareLane lane = SquareLane::across();
     const auto values = [&](unsigned step) {
         const unsigned key = visible.nearest(step * MMA_DEPTH + lane.row);
@@ -155,7 +164,7 @@ struct RunningSums {
     // The rescaling comes from the running level alone, so group g works out that of chunk g, side by side with the
     // rest.
     template <unsigned D>
-    __device__ __forceinline__ void merge(const ChunkWork *works, const Chunk<D> *chunks, unsigned count, unsigned tile,
+    __device__ __forceinline__ void merge(const ChunkWork *works, const Held<D> *chunks, unsigned count, unsigned tile,
                                           KeyRange visible) {
         const unsigned g = mma_group(), t = mma_member();
         float before[2] = {softmax[0].level, softmax[1].level};
@@ -247,26 +256,30 @@ LS_DEVICE void save_result(void *y, ls_type type, unsigned heads, unsigned head_
 template <unsigned D, bool PLAIN>
 static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     rows_kernel(const __grid_constant__ Job<D> job, const __grid_constant__ RowPlan<D> plan) {
-    constexpr unsigned CHANNEL_TILES = D / MMA_ROWS;
+    constexpr bool WIDE = D > LS_SPAN;
+    constexpr unsigned CHANNEL_TILES = WIDE ? WARPS : D / MMA_ROWS, OWN_TILES = 1 + WIDE; // at a time, and for a warp
     let_next_kernel_start();
     if (blockIdx.x >= plan.blocks) return plan.prefetch.run(plan.blocks);
     const ls_attention_op &a = job.op.attention;
     const Share share(job, plan);
     if (share.begin >= share.end) return await_previous_kernel();
     BlockSpace<D> &space = *dynamic_shared<BlockSpace<D>>();
-    Chunk<D> *chunks = dynamic_shared<Chunk<D>>(sizeof space);
+    Held<D> *chunks = dynamic_shared<Held<D>>(sizeof space);
     ChunkWork *works = reinterpret_cast<ChunkWork *>(chunks + plan.held);
     const unsigned warp = uniform(warp_id()), tile = warp % CHANNEL_TILES, channel = tile * MMA_ROWS + mma_group();
-    const auto fetch = [&](unsigned first) {
-        if (warp < plan.held && first + warp < share.end)
-            space.barrier.copy(chunks + warp, job.chunk(share.row, first + warp, share.kv_head), sizeof *chunks);
+    const auto fetch = [&](unsigned first, bool late_values = false) {
+        if (warp < plan.held && first + warp < share.end) {
+            const Chunk<D> *chunk = job.chunk(share.row, first + warp, share.kv_head);
+            space.barrier.copy(chunks + warp, WIDE && !late_values ? chunk->keys : chunk->values,
+                               late_values ? sizeof chunk->values : sizeof *chunks);
+        }
         space.barrier.commit();
     };
     if (threadIdx.x == 0) space.barrier.open(WARPS);
     __syncthreads();
 
-    const bool early = plan.stores || !a.keys.data; // no kernel of this pass has written to the chunks
-    const bool stores = plan.stores && share.has_newest && warp >= KEY_WARP;
+    const bool early = plan.stores || (a.ring && !a.keys.data); // no kernel of this pass has written to the chunks
+    const bool stores = !WIDE && plan.stores && share.has_newest && warp >= KEY_WARP;
     const unsigned newest = share.row.position % LS_CHUNK;
     Chunk<D> *cached = job.chunk(share.row, share.end - 1, share.kv_head);
     void *y = job.output(share.r, share.first_head);
@@ -283,13 +296,15 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     if (warp < share.heads || stores) head.quantize();
     if (warp < share.heads) head.store(space.queries + warp);
 
-    RunningSums running(a.sinks, share.first_head, share.heads);
+    const RunningSums start(a.sinks, share.first_head, share.heads);
+    RunningSums running[] = {start, start};
     for (unsigned first = share.begin, round = 0;; round++) {
         const unsigned count = min(plan.held, share.end - first);
         const bool last = first + count == share.end;
         const KeyRange visible(share.row.position, a.window, first);
         space.barrier.wait(round);
-        if (stores && last) head.store(chunks + count - 1, newest);
+        if constexpr (!WIDE)
+            if (stores && last) head.store(chunks + count - 1, newest);
         __syncthreads();
 #pragma unroll 1
         for (unsigned i = warp; i < count * KEY_TILES; i += WARPS)
@@ -300,20 +315,31 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
         for (unsigned c = warp >> plan.head_bits; c < count && h < share.heads; c += WARPS >> plan.head_bits)
             chunk_softmax(works[c], chunks[c], h, space.queries[h].scale, visible.after(c));
         __syncthreads();
-        if (plan.parts > 1) {
+        if (WIDE) {
+            fetch(first, true);
+            space.barrier.wait(++round);
+        }
+        LS_UNROLL
+        for (unsigned i = 0; i < OWN_TILES; i++) {
+            if (plan.parts > 1) {
 #pragma unroll 1
-            for (unsigned c = warp / CHANNEL_TILES; c < count; c += WARPS / CHANNEL_TILES)
-                save_partials(partials + first + c, plan.chunks, share.heads, works[c],
-                              sum_values(works[c], chunks[c], tile, visible.after(c)), channel);
-        } else if (warp < CHANNEL_TILES) {
-            running.merge(works, chunks, count, tile, visible);
+                for (unsigned c = warp / CHANNEL_TILES; c < count; c += WARPS / CHANNEL_TILES)
+                    save_partials(partials + first + c, plan.chunks, share.heads, works[c],
+                                  sum_values(works[c], chunks[c], tile + i * WARPS, visible.after(c)),
+                                  channel + i * LS_SPAN);
+            } else if (warp < CHANNEL_TILES) {
+                running[i].merge(works, chunks, count, tile + i * WARPS, visible);
+            }
         }
         if (last) break;
         __syncthreads();
         fetch(first += count);
     }
-    if (plan.parts == 1 && warp < CHANNEL_TILES)
-        save_result(y, PLAIN ? LS_F32 : job.op.dst.type, share.heads, a.head_size, running, channel);
+    LS_UNROLL
+    for (unsigned i = 0; i < OWN_TILES; i++)
+        if (plan.parts == 1 && warp < CHANNEL_TILES)
+            save_result(y, PLAIN ? LS_F32 : job.op.dst.type, share.heads, a.head_size, running[i],
+                        channel + i * LS_SPAN);
     if (stores && share.leads) head.store(cached, newest);
 }
 
@@ -383,7 +409,7 @@ static __global__ void __launch_bounds__(HALF_THREADS, 2)
 
 size_t attend_rows_bytes(const ls_op *op, size_t pairs) {
     return op->attention.heads * LS_MIN(pairs, size_t(LS_CUDA_SPLIT_CHUNKS)) *
-           with_padded_head(op->attention.head_size, [](auto d) { return sizeof(Partial<decltype(d)::value>); });
+           with_any_head(op->attention.head_size, [](auto d) { return sizeof(Partial<decltype(d)::value>); });
 }
 
 // How rows' chunks are divided, which changes the speed and nothing else.
@@ -394,8 +420,8 @@ struct Division {
 // A block has a multiprocessor to itself if it can then hold all its chunks at once. Otherwise two take turns.
 template <unsigned D> static Division divide(const ls_cuda_pass *pass, size_t items, size_t chunks) {
     const auto fitting = [](size_t bytes) {
-        const size_t count = (bytes - sizeof(BlockSpace<D>)) / (sizeof(Chunk<D>) + sizeof(ChunkWork));
-        return LS_MAX(1, LS_MIN(count, LS_MIN(MOST_HELD, MOST_HELD_BYTES / sizeof(Chunk<D>))));
+        const size_t count = (bytes - sizeof(BlockSpace<D>)) / (sizeof(Held<D>) + sizeof(ChunkWork));
+        return LS_MAX(1, LS_MIN(count, LS_MIN(MOST_HELD, MOST_HELD_BYTES / sizeof(Held<D>))));
     };
     const size_t in_whole = fitting(pass->shared_limit - STATIC_SHARED), in_half = fitting(half_shared(pass));
     size_t parts = LS_MIN(chunks, LS_MAX(1, pass->sm_count / items));
@@ -429,7 +455,7 @@ template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, si
         plan.prefetch = prefetch_for(pass, pass->large_weights, plan.blocks, PREFETCH_PIECES);
         launch_sharing(pass, is_plain<D>(op) ? rows_kernel<D, true> : rows_kernel<D, false>,
                        LS_MAX(plan.blocks, pass->sm_count), THREADS,
-                       sizeof(BlockSpace<D>) + plan.held * (sizeof(Chunk<D>) + sizeof(ChunkWork)), job, plan);
+                       sizeof(BlockSpace<D>) + plan.held * (sizeof(Held<D>) + sizeof(ChunkWork)), job, plan);
         const size_t merging = LS_CEIL_DIV(size_t(plan.rows) * a.heads * (D / WARP), HALF_WARPS);
         if (plan.parts > 1)
             launch_sharing(pass, merge_kernel<D>, LS_MAX(merging, pass->sm_count), HALF_THREADS, 0, job, plan);
@@ -437,6 +463,5 @@ template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, si
 }
 
 void attend_rows(ls_cuda_pass *pass, const ls_op *op, size_t rows, size_t chunks, bool stores) {
-    with_padded_head(op->attention.head_size,
-                     [&](auto d) { attend<decltype(d)::value>(pass, op, rows, chunks, stores); });
+    with_any_head(op->attention.head_size, [&](auto d) { attend<decltype(d)::value>(pass, op, rows, chunks, stores); });
 }

@@ -419,7 +419,7 @@ static bool starts_sequence(const ls_batch *batch, size_t r) {
 static size_t cut_into_tiles(cuda_executor *e, const ls_batch *batch) {
     size_t most_rows = batch->row_count, count = 0;
     for (const ls_op *op = e->plan->ops; op < e->plan->ops + e->plan->count; op++)
-        if (op->kind == LS_OP_ATTENTION)
+        if (op->kind == LS_OP_ATTENTION && op->attention.head_size <= LS_SPAN)
             most_rows = LS_MIN(most_rows, ls_cuda_most_tile_rows(&e->pass, &op->attention, batch->row_count));
     for (uint32_t r = 0; r < batch->row_count; r++) {
         if (starts_sequence(batch, r) || e->tiles[count - 1].count == most_rows)

@@ -100,8 +100,9 @@ static void attend_in_tiles(ls_vk_recorder *r, const ls_op *op, size_t rows) {
 static void attend(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const ls_attention_op *a = &op->attention;
     const size_t chunks = r->rows ? r->shape.chunks : LS_CEIL_DIV(a->position + rows, LS_CHUNK);
-    const bool in_tiles = r->rows ? r->shape.tiles : rows > LS_VK_FEW_ROWS;
-    const bool stores_first = a->keys.data && (in_tiles || !r->shape.apart || !op->src.data);
+    const bool is_prompt = r->rows ? r->shape.tiles : rows > LS_VK_FEW_ROWS;
+    const bool in_tiles = is_prompt && a->head_size <= LS_SPAN;
+    const bool stores_first = a->keys.data && (is_prompt || !r->shape.apart || !op->src.data);
     if (stores_first) store(r, op, rows);
     if (!op->src.data) return;
     ls_vk_require_turns(r, visible_chunks(a, chunks) * (in_tiles ? LS_MAX(a->head_size, LS_CHUNK) / 3 : 2),
@@ -109,7 +110,7 @@ static void attend(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     if (in_tiles)
         attend_in_tiles(r, op, rows);
     else
-        attend_by_row(r, op, rows, chunks, a->keys.data && !stores_first);
+        attend_by_row(r, op, rows, is_prompt ? 1 : chunks, a->keys.data && !stores_first);
 }
 
 static void record_attention(ls_vk_recorder *r, const ls_op *op, size_t rows) {

@@ -8,9 +8,9 @@
 #extension GL_GOOGLE_include_directive : require
 #include "backend/vulkan/attention/attention.glsl"
 
-const uint CHUNKS_AT_ONCE = ROW_GROUP / SIZE; // that have a thread for each channel
-const uint VALUE_CHUNKS = ROUND_CHUNKS / CHUNKS_AT_ONCE;
-const bool VALUES_EARLY = SIZE <= 128; // there are registers for them beside the keys
+const uint VALUE_CHUNKS = ROUND_CHUNKS * SIZE / ROW_GROUP;    // of a round's channels, those that a thread sums...
+const uint OWN_CHANNELS = (SIZE + ROW_GROUP - 1) / ROW_GROUP; // ...and of the head's, those that it merges
+const bool VALUES_EARLY = SIZE <= 128;                        // there are registers for them beside the keys
 
 shared uvec4 own_codes[IDLE][HEAD_OCTETS]; // by role
 shared vec4 query[2 * HEAD_OCTETS];        // its codes again, unpacked
@@ -27,11 +27,12 @@ uvec4 keys[HEAD_OCTETS], values[VALUE_CHUNKS][CHUNK_OCTETS];
 float key_scale, value_scale;
 
 uint64_t round_chunk(uint c) { return c < 2 ? pick(c == 0, chunks[0], chunks[1]) : pick(c == 2, chunks[2], chunks[3]); }
+uint item(uint i) { return i * ROW_GROUP + thread(); }
 uint own_key(uint first) { return (first + thread() / CHUNK) * CHUNK + key_of(thread() % CHUNK); }
 
 void fetch_values(uint count) {
     EACH (i, VALUE_CHUNKS) {
-        const uint c = i * CHUNKS_AT_ONCE + thread() / SIZE, channel = min(thread() % SIZE, head_size() - 1);
+        const uint c = item(i) / SIZE, channel = min(item(i) % SIZE, head_size() - 1);
         if (c < count)
             EACH (o, CHUNK_OCTETS) values[i][o] = FixedQuad(values_at(round_chunk(c), o, channel)).value;
     }
@@ -110,7 +111,7 @@ float own_value(uint channel) {
 
 void sum_values(uint first, uint count) {
     EACH (i, VALUE_CHUNKS) {
-        const uint c = i * CHUNKS_AT_ONCE + thread() / SIZE, channel = thread() % SIZE;
+        const uint c = item(i) / SIZE, channel = item(i) % SIZE;
         if (c >= count) continue;
         vec4 chains =
             vec4(has_own && first + c == place.position / CHUNK ? own_weight * own_value(channel) : 0, 0, 0, 0);
@@ -126,7 +127,8 @@ void leave_partials(uint count) {
         const uint64_t partial = partial_at(row, head, gl_WorkGroupID.x * ROUND_CHUNKS + c);
         if (thread() == 0)
             Quad(partial).value = ls_bits(vec4(summaries[c].level, summaries[c].row_sum, summaries[c].unit, 0));
-        Float(partial + 4 * (PARTIAL_HEADER + thread())).value = sums[c][thread()];
+        EACH (i, OWN_CHANNELS)
+            if (item(i) < head_size()) Float(partial + 4 * (PARTIAL_HEADER + item(i))).value = sums[c][item(i)];
     }
 }
 
@@ -146,7 +148,7 @@ void main() {
     store_own();
 
     ls_softmax_state softmax = start_softmax(head);
-    float sum = 0;
+    vec2 sum = vec2(0);
     for (uint first = begin;;) {
         const uint count = min(ROUND_CHUNKS, end - first);
         chunk_softmax(first, count);
@@ -156,12 +158,13 @@ void main() {
         else if (thread() < head_size()) [[dont_unroll]]
             for (uint c = 0; c < count; c++) {
                 const ls_rescale rescale = ls_softmax_merge(softmax, summaries[c]);
-                sum = ls_merge_sum(sum, rescale.running, sums[c][thread()], rescale.values);
+                EACH (i, OWN_CHANNELS) sum[i] = ls_merge_sum(sum[i], rescale.running, sums[c][item(i)], rescale.values);
             }
         first += count;
         if (first == end) break;
         fetch_round(first, min(ROUND_CHUNKS, end - first));
         barrier();
     }
-    if (splits() == 1) store_result(row, head, thread(), sum, ls_fdiv(1, softmax.row_sum));
+    if (splits() == 1)
+        EACH (i, OWN_CHANNELS) store_result(row, head, item(i), sum[i], ls_fdiv(1, softmax.row_sum));
 }
