@@ -4,7 +4,7 @@
 
 /* The long sequence fills a batch of 512 and starts another, and a window's pages are reused. Floats are slow on the
  * reference device, and their formats differ only in how a weight is read, so one of them is enough at that length. */
-enum { LONG = 520, SHORT = 40 };
+enum { LONG = 520, SHORT = 40, WIDE = 70 /* two chunks of the widest heads */ };
 
 /* A digest may change only together with the version. `lockstep verify` prints the new ones. */
 const uint32_t pinned_numerics_version = 2;
@@ -37,5 +37,7 @@ const pinned_model pinned_models[] = {
     {"shape:tiny-mistral:q4_0", SHORT, 0xcde5d668add446ef},
     {"shape:tiny-smollm3:q8_0", SHORT, 0x910675121bceb31e},
     {"shape:tiny-phi3:q4_0", SHORT, 0x0c35f61a41e9531a},
+    {"shape:tiny-gemma4:q8_0", WIDE, 0x0164b77823f73adb},
+    {"shape:tiny-gemma4-moe:q4_0", SHORT, 0x2e791c79c7152f88},
     {NULL, 0, 0},
 };

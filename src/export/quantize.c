@@ -238,7 +238,7 @@ static const ls_format *wanted_format(const job *j, const ls_tensor *t) {
     const bool head = embedding ? j->source->config.tied_head : strcmp(t->name, LS_HEAD_NAME) == 0;
     if (head && j->head) return j->head;
     if (t->stack && t->format->layout == LS_LAYOUT_FP4) return &ls_format_mxfp4; /* they were trained so */
-    if (!head && !embedding) return ls_is_layer_matrix(t) ? j->quant : &ls_format_f32;
+    if (!head && !ls_is_token_table(t)) return ls_is_layer_matrix(t) ? j->quant : &ls_format_f32;
     /* Widening one that is quantized already would gain nothing. */
     const bool keep =
         !ls_layout_is_float(t->format->layout) && !ls_layout_is_float(j->quant->layout) && !ls_is_shape(j->path);
@@ -274,7 +274,7 @@ static ls_status add_pair_values(job *j, const char *name, const float *values, 
 /* The RoPE scalings that a GGUF file has as tensors. */
 static ls_status add_divisors(job *j, ls_error *err) {
     const ls_config *c = &j->source->config;
-    if (c->rope.original_context == 0 || c->rope.yarn || j->source->parts) return LS_OK;
+    if ((c->rope.original_context == 0 && c->rope.turning_share == 0) || c->rope.yarn || j->source->parts) return LS_OK;
     if (c->rope.longrope) {
         LS_TRY(add_pair_values(j, LS_SHORT_FACTORS_NAME, c->rope.short_factors, err));
         return add_pair_values(j, LS_LONG_FACTORS_NAME, c->rope.long_factors, err);

@@ -1,10 +1,10 @@
-/* All that sets an architecture apart. Each is defined by a file in models/, and the loaders follow what it says. */
+/* All that sets an architecture apart. Each is a file or a row in models/, and the loaders follow what it says. */
 #ifndef LS_IO_ARCHITECTURE_H
 #define LS_IO_ARCHITECTURE_H
 
 #include "io/source.h"
 
-/* The lists of the next three types end with {0}. */
+/* The lists of the next four types end with {0}. */
 
 /* A module's name in transformers, and in GGUF. */
 typedef struct {
@@ -18,6 +18,13 @@ typedef struct {
     bool optional; /* in a GGUF file */
 } ls_size_key;
 
+/* A key of config.json that may have only this value. */
+typedef struct {
+    const char *name;
+    double value;
+    const char *meaning;
+} ls_fixed_key;
+
 /* The sizes of "shape:NAME:TYPE". Committed digests depend on them. Tiny ones are for tests, and awkward on purpose. */
 typedef struct {
     const char *name;
@@ -28,6 +35,10 @@ typedef struct {
     uint32_t experts[2]; /* in a layer, and for a token */
     ls_delta_heads delta;
     uint32_t shared_expert_size;
+    struct {
+        uint32_t window_period, window_kv_heads, window_head_size, shared_kv_layers, layer_input_size;
+        bool keys_are_values, doubles_ffn;
+    } gemma4;
     uint32_t rotary_dim;  /* 0 for the architecture's share of a head */
     uint32_t yarn_factor; /* 0 for the architecture's scaling */
 } ls_shape;
@@ -57,7 +68,8 @@ struct ls_architecture {
     const ls_alias *modules;        /* beyond, or in place of, the usual ones in io/safetensors/folder.c */
     const ls_alias *parameters;     /* those of a layer that are no module's weight or bias, by their whole names */
     const ls_alias *expert_modules; /* those under "mlp.experts.E.", which become "blk.N.MODULE.E" */
-    bool folder_floats_only;        /* it takes no quantization_config */
+    const ls_alias *ollama_names; /* of a layer's tensors, in place of the folder's, where they are not GGUF's usual */
+    bool folder_floats_only;      /* it takes no quantization_config */
     bool gguf_interleaves, folder_norms_less_one, folder_transposes; /* how files store tensors: see ls_tensor */
     /* Unless NULL, each says more of how its kind of file stores tensors, once they have GGUF's names. It may add some.
      */
@@ -66,6 +78,8 @@ struct ls_architecture {
 
     /* The keys that not every architecture has. When these read them, the config starts as the defaults. */
     const ls_size_key *sizes;
+    const ls_fixed_key *fixed;
+    const char *own_gguf_sizes; /* a list of the usual ones that may differ by layer, which these read and write */
     void (*read_folder)(ls_keys *keys, ls_config *config);
     void (*read_gguf)(ls_keys *keys, ls_config *config);
     void (*write_gguf)(ls_key_writer *writer, const ls_config *config);
@@ -74,6 +88,7 @@ struct ls_architecture {
 
     /* Writes its forward pass, from ls_build_embedding to ls_build_logits. */
     void (*build)(ls_builder *builder, const ls_config *config);
+    unsigned traits; /* for hooks that several share: see models/llama.h */
     const ls_shape *shapes;
     const char *rates; /* unless NULL, a layer's vector that holds rates of decay, which a shape makes negative */
     /* Those of its class in transformers, where a size of 0 follows from the others. It has windows, partial RoPE or

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "io/architecture.h"
+#include "numerics/maths64.h"
 #include "quant/layout.h"
 
 #include <float.h>
@@ -28,6 +29,19 @@ void ls_config_set_yarn(ls_config *c) {
     const double reach = c->rope.original_context * c->rope.factor;
     if (!c->architecture->defaults.rope.yarn && reach > c->context_length)
         c->context_length = (uint32_t)fmin(reach, LS_MAX_CONTEXT);
+}
+
+void ls_config_set_yarn_ratio(ls_config *c, double own, double divisor) {
+    const double growth = c->rope.factor > 1 ? LS_YARN_GROWTH * ls_log64(c->rope.factor) : 0;
+    c->rope.attention_factor = (float)((1 + own * growth) / (1 + divisor * growth));
+}
+
+ls_config ls_config_of_windows(const ls_config *c) {
+    ls_config windows = *c;
+    windows.head_size = c->window_head_size;
+    windows.kv_heads = c->window_kv_heads;
+    windows.rope = (ls_rope_config){.base = c->window_rope_base, .factor = 1};
+    return windows;
 }
 
 static const struct {
@@ -114,9 +128,30 @@ static ls_status check_number(double value, double least, const char *name, cons
     return ls_fail(err, LS_ERR_FORMAT, "%s: its %s cannot be %g" DAMAGED, path, name, value);
 }
 
+static ls_status check_kinds_of_layer(const ls_config *c, const char *path, ls_error *err) {
+    const ls_config windows = ls_config_of_windows(c);
+    LS_TRY(check_sizes(&windows, path, err));
+    LS_TRY(check_number(c->window_rope_base, 1, "RoPE base for windows", path, err));
+    const size_t owners = c->layers - LS_MIN(c->shared_kv_layers, c->layers);
+    for (size_t i = owners; i < c->layers; i++)
+        if (!memchr(c->windowed, c->windowed[i], owners))
+            return ls_fail(err, LS_ERR_FORMAT, "%s: layer %zu has no earlier layer's cache to share" DAMAGED, path, i);
+    const uint64_t ffn = (uint64_t)LS_MAX(c->intermediate_size, c->shared_expert_size) << c->doubles_ffn;
+    if (LS_MAX(ffn, (uint64_t)c->layers * c->layer_input_size) <= LS_MAX_COLUMNS &&
+        (!c->experts || c->shared_expert_size))
+        return LS_OK;
+    return ls_fail(
+        err, LS_ERR_UNSUPPORTED,
+        "%s: its intermediate size, or that of all its layers' embeddings, is out of range; use a model where "
+        "those are from 1 to %d",
+        path, LS_MAX_COLUMNS);
+}
+
 ls_status ls_config_check(const ls_config *c, const char *path, ls_error *err) {
     LS_TRY(check_sizes(c, path, err));
     LS_TRY(check_layers(c, path, err));
+    if (c->window_head_size) LS_TRY(check_kinds_of_layer(c, path, err));
+    if (c->logit_cap != 0) LS_TRY(check_number(c->logit_cap, FLT_MIN, "logit cap", path, err));
     LS_TRY(check_number(c->norm_epsilon, FLT_MIN, "norm epsilon", path, err));
     LS_TRY(check_number(c->rope.base, 1, "RoPE base", path, err));
     LS_TRY(check_number(c->rope.factor, 1, "RoPE scaling factor", path, err));

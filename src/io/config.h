@@ -22,7 +22,10 @@ typedef struct {
     bool longrope, extended; /* the second says that the model's context is longer */
     float short_factors[LS_MAX_HEAD / 2], long_factors[LS_MAX_HEAD / 2];
     float attention_factor; /* multiplies the channels that turn; 0 for what YaRN's paper gives, or else none */
+    double turning_share; /* unless 0, only this share of the pairs turn, the fastest, at the rates of a whole head's */
 } ls_rope_config;
+
+#define LS_YARN_GROWTH 0.1 /* of a query and of a key, with the logarithm of the factor, as its paper fits it */
 
 /* The tensors in which a GGUF file has LongRoPE's lists. */
 #define LS_SHORT_FACTORS_NAME "rope_factors_short.weight"
@@ -50,9 +53,19 @@ typedef struct {
     uint32_t shared_expert_size;         /* the intermediate size of one more expert, which every token takes */
     uint32_t full_attention_interval; /* the last of every so many layers has attention, and the others a delta net */
     ls_delta_heads delta;
-    uint32_t conv_kernel;  /* the taps of a delta net's convolution */
-    uint32_t draft_layers; /* further layers in a GGUF file, for speculation, which are not run */
+    uint32_t conv_kernel;    /* the taps of a delta net's convolution */
+    uint32_t draft_layers;   /* further layers in a GGUF file, for speculation, which are not run */
+    float query_temperature; /* how fast queries grow past YaRN's original context. The context then ends there */
+    float logit_cap;         /* logits become cap * tanh(logit / cap) */
+    uint32_t window_head_size, window_kv_heads; /* of the layers with a window */
+    uint32_t shared_kv_layers; /* the last so many attend to the cache of the last earlier layer of their kind... */
+    bool doubles_ffn;          /* ...and may have twice the intermediate size */
+    bool keys_are_values;      /* in the layers with no window, before any norm or RoPE */
+    uint32_t layer_input_size; /* of each layer's own embedding of a token */
 } ls_config;
+
+/* The config as the layers with a window of their own sizes have it. */
+ls_config ls_config_of_windows(const ls_config *config);
 
 /* Of all the heads: the queries; the keys, or the values; and the three side by side. */
 static inline size_t ls_query_width(const ls_config *c) { return (size_t)c->heads * c->head_size; }
@@ -79,6 +92,8 @@ void ls_config_set_window(ls_config *config, uint32_t window);
 /* Turns YaRN on, with its paper's bounds, and lengthens the context to what it reaches. The factor and the original
  * context are set already. */
 void ls_config_set_yarn(ls_config *config);
+/* Makes its attention factor a ratio of two of the paper's, whose growths are multiplied by these. */
+void ls_config_set_yarn_ratio(ls_config *config, double own, double divisor);
 
 /* Sets the activation by transformers' name for it; and gives that name. */
 void ls_config_read_activation(ls_keys *keys, const char *key, ls_config *config);

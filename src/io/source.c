@@ -114,7 +114,10 @@ static const char *after_layer(const char *name) {
 
 bool ls_is_in_layer(const char *name, const char *rest) { return strcmp(after_layer(name), rest) == 0; }
 
+bool ls_is_token_table(const ls_tensor *t) { return ls_str_ends_with(ls_str_of(t->name), LS_EMBEDDING_NAME); }
+
 bool ls_is_layer_matrix(const ls_tensor *t) {
+    if (strcmp(t->name, "per_layer_model_proj.weight") == 0) return true;
     return t->rows > 1 && strstr(after_layer(t->name), ".weight") && !ls_is_in_layer(t->name, "ffn_gate_inp.weight") &&
            !ls_is_in_layer(t->name, "ssm_conv1d.weight");
 }

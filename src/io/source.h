@@ -59,6 +59,9 @@ ls_source_entry *ls_source_find_in_layer(const ls_source *source, size_t layer, 
 /* Whether a name is "blk.N." and then this. */
 bool ls_is_in_layer(const char *name, const char *rest);
 
+/* Whether it has a row for each token, to be looked up. */
+bool ls_is_token_table(const ls_tensor *tensor);
+
 /* Whether a layer's tensor is one that a file has in the format of its weights. The others are small, and f32. */
 bool ls_is_layer_matrix(const ls_tensor *tensor);
 

@@ -1,4 +1,5 @@
-/* The architectures. To add one, define its ls_architecture in a file of its own, and give it a row here. */
+/* The architectures that have a file of their own. Those that are Llama with small changes are rows in architectures.c.
+ */
 #ifndef LS_MODELS_ARCHITECTURES_H
 #define LS_MODELS_ARCHITECTURES_H
 
@@ -8,9 +9,7 @@
 #include "models/builder.h"
 
 #define LS_EACH_ARCHITECTURE(X)                                                                                        \
-    X(llama)                                                                                                           \
-    X(mistral) X(smollm3) X(phi3) X(bitnet) X(qwen2) X(qwen3) X(qwen3_moe) X(qwen35) X(qwen35_moe) X(gemma3) X(gpt2)   \
-        X(gpt_oss)
+    X(llama) X(bitnet) X(qwen35) X(qwen35_moe) X(gemma3) X(gemma4) X(gemma4_unified) X(gpt2) X(gpt_oss)
 
 #define LS_DECLARE(name) extern const ls_architecture ls_architecture_##name;
 LS_EACH_ARCHITECTURE(LS_DECLARE)

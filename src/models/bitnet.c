@@ -1,8 +1,6 @@
 /* BitNet b1.58: Llama with a norm before each projection into the residual, and ReLU squared. */
 #include "models/llama.h"
 
-static void build(ls_builder *b, const ls_config *c) { ls_llama_build(b, c, LS_SUB_NORMS); }
-
 /* Hardly any file names its activation. The name `bitnet` was made for models with SiLU and Llama 2's SentencePiece
  * vocabulary, but is also given to conversions of b1.58 2B-4T, which has neither. */
 static void read_gguf(ls_keys *k, ls_config *c) {
@@ -29,7 +27,8 @@ const ls_architecture ls_architecture_bitnet = {
     .read_folder = ls_llama_read_folder,
     .read_gguf = read_gguf,
     .write_gguf = ls_gguf_write_decoder,
-    .build = build,
+    .build = ls_llama_build,
+    .traits = LS_SUB_NORMS,
     .shapes = shapes,
     .defaults = {LS_SIZES(30, 2560, 6912, 20, 128256, 2048), .kv_heads = 5, .norm_epsilon = 1e-5F,
                  .activation = LS_RELU_SQUARED, .rope.base = 5e5},

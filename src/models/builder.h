@@ -63,7 +63,8 @@ const float *ls_vector_weight(ls_builder *b, const char *name, const char *suffi
 /* A small table of floats, row after row, in another order. */
 const float *ls_shuffled_weight(ls_builder *b, const char *name, size_t rows, size_t columns, ls_shuffle shuffle);
 /* A matrix whose rows are looked up. */
-ls_matrix ls_table_weight(ls_builder *b, const char *name, size_t rows, const ls_format *quant, bool is_head);
+ls_matrix ls_table_weight(ls_builder *b, const char *name, size_t rows, size_t columns, const ls_format *quant,
+                          bool is_head);
 /* The step of each pair of a head, for ls_rope_angle. `divisors` is NULL, or a tensor that the file may have. */
 const uint64_t *ls_rope_weight(ls_builder *b, const ls_rope_config *rope, const char *divisors);
 /* Joins neighbouring parts into one matrix where their layouts agree, and returns how many matrices that makes. `how`
@@ -72,6 +73,9 @@ size_t ls_projection_weights(ls_builder *b, ls_packing how, const ls_part *parts
 
 /* A new vector of zeros, and its operand. Returns NULL after any failure. */
 float *ls_new_vector(ls_builder *b, size_t length, const float **operand);
+/* The same value all along a row, for every row of a batch. */
+ls_rows ls_constant(ls_builder *b, size_t length, float value);
+void ls_scale_vector(ls_builder *b, const float *operand, size_t length, float scale);
 /* What a declared weight will be loaded from, which may still be changed. */
 float *ls_vector_values(const ls_builder *b, const float *operand);
 ls_packing *ls_matrix_packing(const ls_builder *b, const ls_matrix *matrix);
@@ -113,11 +117,15 @@ void ls_build_gated(ls_builder *b, const char *name, ls_rows dst, ls_input x, ls
 
 /* LayerNorm or, with no beta, RMSNorm. dst may be x. */
 ls_op ls_norm_op(const ls_builder *b, ls_rows dst, ls_rows x, const float *gamma, const float *beta);
+/* dst = x + other, or x * other */
+void ls_build_map(ls_builder *b, const char *name, ls_rows dst, ls_rows x, ls_map_kind kind, ls_rows other);
 /* dst = activation(gates) * dst */
 void ls_build_gate(ls_builder *b, ls_rows dst, ls_rows gates, ls_activation activation);
 
 /* Causal attention, with the layer's window. `terms` has any angles, norms and sinks. */
 void ls_build_attention(ls_builder *b, ls_rows dst, ls_rows qkv, ls_attention_op terms);
+/* The same where `terms` has the keys and values, if the layer has any of its own. */
+void ls_build_attention_of(ls_builder *b, ls_rows dst, ls_rows queries, ls_attention_op terms);
 
 /* A buffer for routes, and the operation that fills it from a router's logits. */
 ls_rows ls_build_routes(ls_builder *b, size_t slots);
@@ -130,6 +138,8 @@ void ls_build_mix(ls_builder *b, ls_rows dst, ls_rows slots, ls_rows routes);
 /* After the last layer's attention, only the rows that want outputs matter. All that follows runs on those. Every
  * architecture must call this. */
 void ls_build_select_if_last(ls_builder *b, ls_rows *residual, ls_rows *attended);
+/* After that, the same for anything else that is still to be read. */
+ls_rows ls_build_select(ls_builder *b, ls_rows x);
 
 /* Ends the pass with the head's logits, and samples from them. */
 void ls_build_logits(ls_builder *b, ls_input x);

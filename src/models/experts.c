@@ -29,7 +29,8 @@ static void shared_expert(ls_builder *b, const ls_expert_buffers *in, ls_input h
                     LS_STORE);
 }
 
-void ls_build_experts(ls_builder *b, const ls_expert_buffers *in, ls_rows x, ls_input h, bool biased) {
+void ls_build_routed_experts(ls_builder *b, const ls_expert_buffers *in, ls_rows x, ls_input routed, ls_input h,
+                             bool biased) {
     const ls_config *c = b->config;
     const bool shares = c->shared_expert_size != 0;
     const ls_part router[] = {{"ffn_gate_inp", c->experts, .biased = biased, .exact = true},
@@ -37,7 +38,7 @@ void ls_build_experts(ls_builder *b, const ls_expert_buffers *in, ls_rows x, ls_
     const ls_part gate = {"ffn_gate_exps", .biased = biased}, up = {"ffn_up_exps", .biased = biased},
                   down = {"ffn_down_exps", .biased = biased};
 
-    ls_build_stacked(b, "router", in->logits, h, router, 1 + shares);
+    ls_build_stacked(b, "router", in->logits, routed, router, 1 + shares);
     ls_build_route(b, in->routes, ls_rows_part(in->logits, 0, 0, c->experts));
     if (shares) shared_expert(b, in, h);
     ls_build_gated(b, "gate_up", in->ffn, ls_for_experts(b, h, in->routes, false), gate, up);

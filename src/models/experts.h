@@ -13,8 +13,12 @@ typedef struct {
 /* They are absent if the model has no experts. */
 ls_expert_buffers ls_build_expert_buffers(ls_builder *b);
 
-/* x += experts(h) */
-void ls_build_experts(ls_builder *b, const ls_expert_buffers *in, ls_rows x, ls_input h, bool biased);
+/* x += experts(h). The router reads `routed`, or else h too. */
+void ls_build_routed_experts(ls_builder *b, const ls_expert_buffers *in, ls_rows x, ls_input routed, ls_input h,
+                             bool biased);
+static inline void ls_build_experts(ls_builder *b, const ls_expert_buffers *in, ls_rows x, ls_input h, bool biased) {
+    ls_build_routed_experts(b, in, x, h, h, biased);
+}
 
 /* ---- Files, as Qwen's have them. A folder has a tensor for each expert, or one for them all ---- */
 

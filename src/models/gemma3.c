@@ -1,30 +1,9 @@
 /* Gemma 3: Llama with norms on both sides of each branch and on Q and K, and a sliding window in most layers. */
 #include "models/llama.h"
 
-static void build(ls_builder *b, const ls_config *c) {
-    ls_llama_build(b, c, LS_HEAD_NORMS | LS_POST_NORMS | LS_SCALED_EMBEDDING);
-}
-
-/* Its two kinds of layer have a RoPE each, and only the global layers' can be scaled. */
-static void read_rope(ls_keys *k, ls_config *c) {
-    ls_keys both = ls_keys_section(k, "rope_parameters"), scaling = ls_keys_section(k, "rope_scaling");
-    ls_keys local = ls_keys_section(&both, "sliding_attention");
-    const ls_keys global = ls_keys_section(&both, "full_attention");
-    if (ls_keys_has(&scaling, "type")) ls_keys_require(&scaling, "rope_type"); /* the class ignores the older name */
-    ls_folder_read_rope(k, global, c);
-    ls_keys_number(k, "rope_local_base_freq", &c->window_rope_base);
-    ls_keys_number(&local, "rope_theta", &c->window_rope_base);
-    ls_str type;
-    if (ls_keys_text(&local, "rope_type", &type) && !ls_str_is(type, "default"))
-        ls_keys_refuse(&local, "rope_type", type, "the default there");
-    ls_keys_refuse_unread(&local, (ls_unread){0});
-    ls_keys_expect(&both, "rope_theta", c->rope.base, "its base under full_attention");
-    ls_keys_refuse_unread(&both, (ls_unread){.harmless = {"rope_type"}, .repeats = global.json});
-}
-
 static void read_folder(ls_keys *k, ls_config *c) {
     ls_folder_read_decoder(k, c);
-    read_rope(k, c);
+    ls_folder_read_two_ropes(k, c);
     ls_config_read_activation(k, "hidden_activation", c);
     float size = 0;
     if (ls_keys_float(k, "query_pre_attn_scalar", &size)) c->attention_scale = 1 / sqrtf(size);
@@ -67,13 +46,6 @@ static void read_gguf(ls_keys *k, ls_config *c) {
     ls_gguf_read_windows(k, c, c->architecture->window_period);
 }
 
-/* Ollama's files hold the vision tower and its projector too. */
-static ls_status adapt_gguf(ls_source *source, const char *path, ls_error *err) {
-    for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++)
-        if (ls_name_matches(ls_str_of(entry->tensor.name), "v.* mm.*")) entry->taken = entry->redundant = true;
-    return ls_llama_split_fused(source, path, err);
-}
-
 static void write_gguf(ls_key_writer *w, const ls_config *c) {
     ls_gguf_write_decoder(w, c);
     ls_gguf_write_number(w, "rope.freq_base_swa", c->window_rope_base);
@@ -101,9 +73,10 @@ const ls_architecture ls_architecture_gemma3 = {
     .read_folder = read_folder,
     .read_gguf = read_gguf,
     .write_gguf = write_gguf,
-    .adapt_gguf = adapt_gguf,
+    .adapt_gguf = ls_llama_adapt_gguf,
     .window_period = 6,
-    .build = build,
+    .build = ls_llama_build,
+    .traits = LS_HEAD_NORMS | LS_POST_NORMS | LS_SCALED_EMBEDDING,
     .shapes = shapes,
     .defaults = {LS_SIZES(26, 2304, 9216, 8, 262208, 131072), .kv_heads = 4, .head_size = 256, .norm_epsilon = 1e-6F,
                  .activation = LS_GELU, .tied_head = true, .rope.base = 1e6, .window_rope_base = 1e4,

@@ -16,7 +16,7 @@ static void build(ls_builder *b, const ls_config *c) {
     const ls_rows ffn = ls_build_rows(b, c->intermediate_size);
 
     ls_rows x = ls_build_embedding(b, 1);
-    const ls_matrix positions = ls_table_weight(b, "position_embd", c->context_length, NULL, false);
+    const ls_matrix positions = ls_table_weight(b, "position_embd", c->context_length, c->hidden_size, NULL, false);
     ls_build_op(b, "position", (ls_op){LS_OP_EMBED, .dst = h, .embed = {positions, 1, .by_position = true}});
     ls_build_op(b, "positioned", (ls_op){LS_OP_MAP, .dst = x, .src = x, .map = {LS_MAP_ADD, .other = h}});
 

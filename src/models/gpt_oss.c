@@ -101,23 +101,11 @@ static void read_folder(ls_keys *k, ls_config *c) {
 
 #define OLLAMA_NAME "gptoss"
 
-static ls_status rename_ollama_tensors(ls_source *source, const char *path, ls_error *err) {
-    static const struct {
-        const char *ollama, *usual;
-    } names[] = {{"attn_out.weight", "attn_output.weight"},
-                 {"attn_out.bias", "attn_output.bias"},
-                 {"attn_sinks", "attn_sinks.weight"},
-                 {"ffn_norm.weight", "post_attention_norm.weight"}};
-    for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++)
-        for (size_t i = 0; i < LS_COUNT(names); i++) {
-            const char *old = entry->tensor.name;
-            if (!ls_is_in_layer(old, names[i].ollama)) continue;
-            char name[2 * LS_GGUF_NAME_SIZE];
-            snprintf(name, sizeof name, "%.*s%s", (int)(strlen(old) - strlen(names[i].ollama)), old, names[i].usual);
-            LS_TRY(ls_source_rename(entry, name, err));
-        }
-    return ls_source_index(source, path, err);
-}
+static const ls_alias ollama_names[] = {{"attn_out.weight", "attn_output.weight"},
+                                        {"attn_out.bias", "attn_output.bias"},
+                                        {"attn_sinks", "attn_sinks.weight"},
+                                        {"ffn_norm.weight", "post_attention_norm.weight"},
+                                        {0}};
 
 static void read_gguf(ls_keys *k, ls_config *c) {
     /* Other converters give no vocab_size, and may leave these out of a model that has them. Ours means none by it.
@@ -169,7 +157,7 @@ const ls_architecture ls_architecture_gpt_oss = {
     .read_gguf = read_gguf,
     .write_gguf = ls_gguf_write_decoder,
     .adapt_folder = adapt_folder,
-    .adapt_gguf = rename_ollama_tensors,
+    .ollama_names = ollama_names,
     .window_period = 2,
     .build = build,
     .shapes = shapes,

@@ -10,9 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define ROW(name) &ls_architecture_##name,
-const ls_architecture *const ls_all_architectures[] = {LS_EACH_ARCHITECTURE(ROW) NULL};
-
 ls_status ls_source_open(const char *path, ls_source **out, ls_error *err) {
     *out = NULL;
     if (!path || !*path)

@@ -37,7 +37,8 @@ static const ls_format *head_format(const ls_builder *b) { return b->quant ? ls_
 
 ls_rows ls_build_embedding(ls_builder *b, float scale) {
     const ls_rows x = ls_build_rows(b, b->config->hidden_size);
-    b->embedding = ls_table_weight(b, "token_embd", b->config->vocabulary, head_format(b), b->config->tied_head);
+    b->embedding =
+        ls_table_weight(b, "token_embd", b->config->vocabulary, x.width, head_format(b), b->config->tied_head);
     b->embedding_op = b->graph->count;
     ls_build_op(b, "embedding", (ls_op){LS_OP_EMBED, .dst = x, .embed = {b->embedding, scale, false}});
     return x;
@@ -128,16 +129,24 @@ ls_op ls_norm_op(const ls_builder *b, ls_rows dst, ls_rows x, const float *gamma
     return (ls_op){LS_OP_NORMALIZE, .dst = dst, .src = x, .normalize = n};
 }
 
+void ls_build_map(ls_builder *b, const char *name, ls_rows dst, ls_rows x, ls_map_kind kind, ls_rows other) {
+    ls_build_op(b, name, (ls_op){LS_OP_MAP, .dst = dst, .src = x, .map = {kind, .other = other}});
+}
+
 void ls_build_gate(ls_builder *b, ls_rows dst, ls_rows gates, ls_activation activation) {
     ls_build_op(b, "gate", (ls_op){LS_OP_MAP, .dst = dst, .src = gates, .map = {LS_MAP_GATE, activation, dst}});
 }
 
 void ls_build_attention(ls_builder *b, ls_rows dst, ls_rows qkv, ls_attention_op a) {
-    const ls_config *c = b->config;
-    const size_t q = ls_query_width(c), kv = ls_key_width(c);
-    const float scale = c->attention_scale != 0 ? c->attention_scale : 1.0F / sqrtf((float)c->head_size);
+    const size_t q = ls_query_width(b->config), kv = ls_key_width(b->config);
     a.keys = ls_rows_part(qkv, 0, q, kv);
     a.values = ls_rows_part(qkv, 0, q + kv, kv);
+    ls_build_attention_of(b, dst, ls_rows_part(qkv, 0, 0, q), a);
+}
+
+void ls_build_attention_of(ls_builder *b, ls_rows dst, ls_rows queries, ls_attention_op a) {
+    const ls_config *c = b->config;
+    const float scale = c->attention_scale != 0 ? c->attention_scale : 1.0F / sqrtf((float)c->head_size);
     a.epsilon = c->norm_epsilon;
     a.heads = c->heads;
     a.kv_heads = c->kv_heads;
@@ -145,8 +154,7 @@ void ls_build_attention(ls_builder *b, ls_rows dst, ls_rows qkv, ls_attention_op
     a.window = c->windowed[b->layer] ? c->window : 0;
     const bool has_scaled_rope = a.angles.data && !(a.window && c->window_rope_base != 0);
     a.scale = has_scaled_rope && turns_whole_heads(c) ? scale * ls_rope_score_factor(&c->rope) : scale;
-    ls_build_op(b, "attention",
-                (ls_op){LS_OP_ATTENTION, .dst = dst, .src = ls_rows_part(qkv, 0, 0, q), .attention = a});
+    ls_build_op(b, "attention", (ls_op){LS_OP_ATTENTION, .dst = dst, .src = queries, .attention = a});
 }
 
 ls_rows ls_build_routes(ls_builder *b, size_t slots) {
@@ -170,7 +178,7 @@ void ls_build_mix(ls_builder *b, ls_rows dst, ls_rows slots, ls_rows routes) {
 
 /* ---- The end of a pass ---- */
 
-static ls_rows select_rows(ls_builder *b, ls_rows x) {
+ls_rows ls_build_select(ls_builder *b, ls_rows x) {
     const ls_rows wanted = ls_build_rows(b, x.width);
     b->selected = true;
     ls_build_op(b, "select", (ls_op){LS_OP_SELECT, .dst = wanted, .src = x});
@@ -179,8 +187,15 @@ static ls_rows select_rows(ls_builder *b, ls_rows x) {
 
 void ls_build_select_if_last(ls_builder *b, ls_rows *residual, ls_rows *attended) {
     if (b->layer + 1 != (int)b->config->layers) return;
-    *residual = select_rows(b, *residual);
-    *attended = select_rows(b, *attended);
+    *residual = ls_build_select(b, *residual);
+    *attended = ls_build_select(b, *attended);
+}
+
+/* cap * tanh(y / cap) is 2 cap * sigmoid(2 y / cap) - cap. The head's norm has taken the inner factor. */
+static void cap_logits(ls_builder *b, ls_rows logits, float cap) {
+    const ls_map_op map = {LS_MAP_GATE, LS_SIGMOID, ls_constant(b, logits.width, 2 * cap)};
+    ls_build_op(b, "logit_sigmoid", (ls_op){LS_OP_MAP, .dst = logits, .src = logits, .map = map});
+    ls_build_map(b, "capped_logits", logits, logits, LS_MAP_ADD, ls_constant(b, logits.width, -cap));
 }
 
 void ls_build_logits(ls_builder *b, ls_input x) {
@@ -193,7 +208,10 @@ void ls_build_logits(ls_builder *b, ls_input x) {
     if (!b->config->tied_head)
         ls_projection_weights(b, (ls_packing){.count = 1, .quant = head_format(b), .keeps_scales = true}, &output,
                               x.rows.width, &head);
+    const float cap = b->config->logit_cap;
+    if (cap != 0) ls_scale_vector(b, x.gamma, x.rows.width, 2 / cap);
     matmul(b, "logits", logits, x, head, LS_STORE);
+    if (cap != 0) cap_logits(b, logits, cap);
 
     const ls_layout layout = head.weights.layout;
     if (x.outliers && !ls_layout_is_float(layout) && ls_input_block(layout)) { /* add what quantizing left out of x */

@@ -171,11 +171,29 @@ static void read_folder(ls_keys *k, ls_config *c) {
         set_recurrent_layers(k, "layer_types", recurrent, c);
 }
 
+#define KV_HEADS_KEY "attention.head_count_kv"
+
+/* Ollama's files have none in the recurrent layers. */
+static void read_kv_heads(ls_keys *k, ls_config *c) {
+    uint32_t kv_heads[LS_MAX_LAYERS];
+    bool recurrent[LS_MAX_LAYERS] = {false};
+    if (!ls_keys_has(k, KV_HEADS_KEY) || !ls_gguf_read_layer_sizes(k, KV_HEADS_KEY, c, kv_heads)) return;
+    c->kv_heads = 0;
+    for (size_t i = 0; i < c->layers; i++) {
+        recurrent[i] = !kv_heads[i];
+        if (kv_heads[i] && c->kv_heads && kv_heads[i] != c->kv_heads)
+            ls_keys_refuse(k, KV_HEADS_KEY, ls_str_of("a list of sizes that differ between layers"), "one size");
+        c->kv_heads = LS_MAX(c->kv_heads, kv_heads[i]);
+    }
+    if (memchr(recurrent, true, c->layers)) set_recurrent_layers(k, KV_HEADS_KEY, recurrent, c);
+}
+
 static void read_gguf(ls_keys *k, ls_config *c) {
     ls_gguf_read_decoder(k, c);
     ls_keys_expect(k, "ssm.inner_size", (double)c->delta.value_heads * c->delta.size, "values of the size of its keys");
     ls_keys_expect_bool(k, "ssm.v_head_reordered", true, "its value heads in llama.cpp's order");
     bool recurrent[LS_MAX_LAYERS] = {false};
+    read_kv_heads(k, c);
     ls_gguf_array flags = ls_keys_integers(k, "attention.recurrent_layers");
     if (!flags.count) return;
     for (size_t i = 0; i < LS_MAX_LAYERS && flags.count; i++) recurrent[i] = ls_gguf_next_integer(&flags);
@@ -186,6 +204,7 @@ static void read_gguf(ls_keys *k, ls_config *c) {
 static void write_gguf(ls_key_writer *w, const ls_config *c) {
     const int32_t pairs = (int32_t)c->rotary_dim / 2, sections[] = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0};
     ls_gguf_write_decoder(w, c);
+    ls_gguf_write_size(w, KV_HEADS_KEY, c->kv_heads);
     ls_gguf_write_size(w, "ssm.inner_size", c->delta.value_heads * c->delta.size);
     ls_gguf_put_array(w->gguf, ls_gguf_key_name(w, "rope.dimension_sections"), LS_GGUF_I32, LS_COUNT(sections));
     ls_gguf_add_bytes(w->gguf, sections, sizeof sections);
@@ -226,6 +245,8 @@ static const ls_alias modules[] = {
 static const ls_alias parameters[] = {
     {"linear_attn.A_log", "ssm_a"}, {"linear_attn.dt_bias", "ssm_dt.bias"}, LS_EXPERT_PARAMETERS, {0}};
 
+static const ls_alias ollama_names[] = {{"ssm_dt", "ssm_dt.bias"}, {0}};
+
 /* A dense model has only the last of these. */
 enum { EXPERT_SIZE_KEYS = 4 };
 static const ls_size_key sizes[] = {
@@ -246,7 +267,8 @@ static const ls_size_key sizes[] = {
 #define COMMON                                                                                                         \
     .pre_tokenizer = "qwen35", .rates = "ssm_a", .harmless = HARMLESS, .modules = modules, .parameters = parameters,   \
     .folder_norms_less_one = true, .read_folder = read_folder, .read_gguf = read_gguf, .write_gguf = write_gguf,       \
-    .adapt_folder = adapt_folder, .adapt_gguf = adapt_gguf, .build = build
+    .adapt_folder = adapt_folder, .adapt_gguf = adapt_gguf, .ollama_names = ollama_names,                              \
+    .own_gguf_sizes = KV_HEADS_KEY, .build = build
 #define COMMON_DEFAULTS                                                                                                \
     .head_size = 256, .norm_epsilon = 1e-6F, .rope.base = 1e4, .rotary_dim = 64, .full_attention_interval = 4,         \
     .delta = {16, 32, 128}, .conv_kernel = LS_TAPS

@@ -31,6 +31,8 @@ static double blend(const ls_rope_config *rope, size_t pair, size_t head_size) {
 }
 
 float ls_rope_divisor(const ls_rope_config *rope, size_t pair, size_t head_size) {
+    const float never = 1e30F; /* which leaves no step, and is what GGUF files have */
+    if (rope->turning_share != 0) return pair < (size_t)(rope->turning_share * (double)head_size) / 2 ? 1 : never;
     if (rope->longrope) return (rope->extended ? rope->long_factors : rope->short_factors)[pair];
     const double t = rope->original_context == 0 ? 0 : blend(rope, pair, head_size);
     return (float)(t == 0 ? rope->factor : 1 / ((1 - t) / rope->factor + t));
@@ -44,9 +46,8 @@ size_t ls_rope_channel(const void *config, size_t index) {
 }
 
 double ls_rope_attention_factor(const ls_rope_config *rope) {
-    const double growth = 0.1; /* of a query and of a key, as YaRN's paper fits it */
     if (rope->attention_factor != 0) return rope->attention_factor;
-    return rope->yarn ? 1 + growth * ls_log64(rope->factor) : 1;
+    return rope->yarn ? 1 + LS_YARN_GROWTH * ls_log64(rope->factor) : 1;
 }
 
 float ls_rope_score_factor(const ls_rope_config *rope) {

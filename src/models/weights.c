@@ -79,6 +79,17 @@ float *ls_new_vector(ls_builder *b, size_t length, const float **operand) {
     return w ? (float *)w->values : NULL;
 }
 
+ls_rows ls_constant(ls_builder *b, size_t length, float value) {
+    const float *operand;
+    float *values = ls_new_vector(b, length, &operand);
+    for (size_t i = 0; values && i < length; i++) values[i] = value;
+    return (ls_rows){.data = (void *)operand, .width = length};
+}
+
+void ls_scale_vector(ls_builder *b, const float *operand, size_t length, float scale) {
+    for (size_t i = 0; b->status == LS_OK && i < length; i++) ls_vector_values(b, operand)[i] *= scale;
+}
+
 static const ls_tensor *take_floats(ls_builder *b, const char *name, const char *suffix, bool required, size_t rows,
                                     size_t length) {
     const ls_tensor *tensor = take(b, name, suffix, required, rows, length, 0);
@@ -134,7 +145,7 @@ const uint64_t *ls_rope_weight(ls_builder *b, const ls_rope_config *rope, const 
 }
 
 /* A value for each row of a packed matrix, from vectors that its parts may have: with a value for each of their own
- * rows, or one for all. NULL if none has one. */
+ * rows, for each of their experts, or for all. NULL if none has one. */
 static const float *row_values(ls_builder *b, const ls_packing *packing, const ls_tensor *const *vectors,
                                float neutral) {
     const size_t rows = ls_packed_shape(packing).rows * LS_MAX(packing->stack, 1);
@@ -144,9 +155,9 @@ static const float *row_values(ls_builder *b, const ls_packing *packing, const l
     weight *w = any ? declare(b, rows * sizeof(float), &operand) : NULL;
     for (size_t part = 0; w && part < packing->count; part++) {
         float *own = read_parameters(b, vectors[part]);
+        const size_t sharing = own ? packing->parts[part]->rows / (vectors[part]->rows * vectors[part]->columns) : 1;
         for (size_t i = 0, row = 0; i < rows; row = ++i)
-            if (ls_packed_part(packing, &row) == part)
-                ((float *)w->values)[i] = own ? own[row % (vectors[part]->rows * vectors[part]->columns)] : neutral;
+            if (ls_packed_part(packing, &row) == part) ((float *)w->values)[i] = own ? own[row / sharing] : neutral;
         ls_free(own);
     }
     return operand;
@@ -185,8 +196,9 @@ static ls_matrix matrix_of(ls_builder *b, const ls_packing *packing, bool read_w
     return matrix;
 }
 
-ls_matrix ls_table_weight(ls_builder *b, const char *name, size_t rows, const ls_format *quant, bool is_head) {
-    const ls_tensor *tensor = take(b, name, "weight", REQUIRED, rows, b->config->hidden_size, 0);
+ls_matrix ls_table_weight(ls_builder *b, const char *name, size_t rows, size_t columns, const ls_format *quant,
+                          bool is_head) {
+    const ls_tensor *tensor = take(b, name, "weight", REQUIRED, rows, columns, 0);
     return matrix_of(
         b, &(ls_packing){.parts = {tensor}, .count = 1, .quant = quant, .looked_up = !is_head, .keeps_scales = true},
         is_head);
@@ -195,7 +207,8 @@ ls_matrix ls_table_weight(ls_builder *b, const char *name, size_t rows, const ls
 static ls_projection projection_of(ls_builder *b, const ls_packing *packing, const ls_part *parts) {
     const ls_tensor *scales[LS_MAX_PARTS] = {0}, *biases[LS_MAX_PARTS] = {0};
     for (size_t i = 0; i < packing->count; i++) {
-        scales[i] = take_floats(b, parts[i].name, "scale", OPTIONAL, 1, 1);
+        if (!parts[i].exact) /* a router's is that of its input */
+            scales[i] = take_floats(b, parts[i].name, "scale", OPTIONAL, 1, LS_MAX(packing->stack, 1));
         biases[i] = take_floats(b, parts[i].name, "bias", parts[i].biased, LS_MAX(packing->stack, 1), parts[i].rows);
     }
     ls_projection projection = {.weights = matrix_of(b, packing, true)};

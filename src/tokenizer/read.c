@@ -36,7 +36,7 @@ static ls_status make_up(ls_tokenizer *tokenizer, ls_error *err) {
 /* A GGUF file declares one EOS, which is often not the token that ends a turn: BitNet's leaves out <|eot_id|>. */
 static const char *const end_spellings[] = {"<|eot_id|>",    "<|eom_id|>",    "<|end_of_text|>", "<|im_end|>",
                                             "<|endoftext|>", "<end_of_turn>", "<eos>",           "</s>",
-                                            "<|return|>",    "<|call|>"};
+                                            "<|return|>",    "<|call|>",      "<turn|>",         "<|tool_response>"};
 
 static void add_usual_ends(ls_tokenizer *tokenizer) {
     const ls_vocabulary *vocabulary = &tokenizer->vocabulary;

@@ -14,7 +14,8 @@
     "ggml.model ggml.pre ggml.pre_variant ggml.tokens ggml.token_type ggml.scores ggml.merges ggml.merge_ids "         \
     "ggml.add_bos_token ggml.add_space_prefix ggml.space_prefix_scheme ggml.suppress_tokens chat_template* "           \
     "*_token_id *_token_ids ggml.add_eos_token ggml.add_sep_token huggingface.json ggml.token_type_count "             \
-    "ggml.remove_extra_whitespaces ggml.precompiled_charsmap"
+    "ggml.remove_extra_whitespaces ggml.precompiled_charsmap ggml.add_padding_token ggml.add_unknown_token "           \
+    "ggml.add_mask_token"
 #define KNOWN_SAMPLING_KEYS                                                                                            \
     "temp top_k top_p min_p penalty_repeat penalty_last_n penalty_freq penalty_present xtc_threshold mirostat_*"
 
@@ -230,7 +231,13 @@ static ls_status read_sentencepiece(ls_tokenizer *tokenizer, const ls_gguf *gguf
     tokenizer->pre_tokenizer.raw_splits = LS_NO_BYTE_LEVEL;
     LS_TRY(read_space_prefix(tokenizer, gguf, err));
     LS_TRY(read_tokens(tokenizer, gguf, true, err));
-    LS_TRY(ls_gguf_has(gguf, LS_KEY_MERGES) ? read_merge_ids(tokenizer, gguf, err) : read_scores(tokenizer, gguf, err));
+    ls_str family, pre;
+    LS_TRY(get_text(gguf, LS_KEY "model", &family, err));
+    LS_TRY(get_text(gguf, LS_KEY "pre", &pre, err));
+    const bool lists_merges = ls_str_is(family, LS_FAMILY_GEMMA4) || ls_str_is(pre, LS_FAMILY_GEMMA4); /* or Ollama's */
+    LS_TRY((ls_gguf_has(gguf, LS_KEY_MERGES) ? read_merge_ids
+            : lists_merges                   ? read_merges
+                                             : read_scores)(tokenizer, gguf, err));
     tokenizer->named =
         (ls_named_tokens){.bos = USUAL_BOS, .eos = USUAL_EOS, .unknown = USUAL_UNKNOWN, .padding = LS_NO_TOKEN};
     LS_TRY(read_roles(tokenizer, gguf, true, err));
@@ -255,7 +262,8 @@ ls_status ls_tokenizer_read_gguf(ls_tokenizer *tokenizer, const ls_gguf *gguf, l
     ls_str family;
     LS_TRY(get_text(gguf, LS_KEY "model", &family, err));
     if (ls_str_is(family, LS_FAMILY_BYTE_LEVEL)) return read_byte_level(tokenizer, gguf, err);
-    if (ls_str_is(family, LS_FAMILY_SENTENCEPIECE)) return read_sentencepiece(tokenizer, gguf, err);
+    if (ls_name_matches(family, LS_FAMILY_SENTENCEPIECE " " LS_FAMILY_GEMMA4))
+        return read_sentencepiece(tokenizer, gguf, err);
     if (!family.length || ls_str_is(family, "none") || ls_str_is(family, "no_vocab"))
         return ls_fail(err, LS_ERR_UNSUPPORTED, "%s holds no tokenizer; " LS_USE_IDS, tokenizer->path);
     return ls_fail(err, LS_ERR_UNSUPPORTED,

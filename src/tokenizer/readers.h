@@ -25,6 +25,7 @@ ls_status ls_tokenizer_add_token(ls_tokenizer *tokenizer, ls_str content, const 
 
 #define LS_FAMILY_BYTE_LEVEL "gpt2"
 #define LS_FAMILY_SENTENCEPIECE "llama"
+#define LS_FAMILY_GEMMA4 "gemma4" /* that, with merges in place of scores */
 
 enum { LS_TYPE_NORMAL = 1, LS_TYPE_UNKNOWN, LS_TYPE_CONTROL, LS_TYPE_USER, LS_TYPE_UNUSED, LS_TYPE_BYTE };
 

@@ -55,8 +55,10 @@ void ls_vocabulary_release(ls_vocabulary *vocabulary) {
 
 /* Files mark these as user tokens, or even as normal ones. Either way a message could then end its own turn. */
 static bool is_marker(ls_str spelling, ls_token_kind kind) {
-    static const char *const markers[] = {"<start_of_turn>", "<end_of_turn>", "<|im_start|>",
-                                          "<|im_end|>",      "<|eot_id|>",    "<|endoftext|>"};
+    static const char *const markers[] = {"<start_of_turn>",  "<end_of_turn>",   "<|im_start|>", "<|im_end|>",
+                                          "<|eot_id|>",       "<|endoftext|>",   "<|turn>",      "<turn|>",
+                                          "<|channel>",       "<channel|>",      "<|tool_call>", "<tool_call|>",
+                                          "<|tool_response>", "<tool_response|>"};
     if (kind == LS_TOKEN_UNUSED || !ls_str_starts_with(spelling, "<")) return false;
     for (size_t i = 0; i < LS_COUNT(markers); i++)
         if (ls_str_is(spelling, markers[i])) return true;

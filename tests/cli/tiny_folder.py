@@ -13,6 +13,8 @@ SCALE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_fre
 YARN = {"rope_type": "yarn", "factor": 32.0, "truncate": False, "beta_fast": 32.0, "beta_slow": 1.0}
 DELTA_SIZES = {"num_key_heads": 1, "num_value_heads": 2, "key_head_dim": DELTA, "value_head_dim": DELTA}
 
+STACKS = {"experts.gate_up_proj": (EXPERTS, 2 * FFN, WIDTH), "experts.down_proj": (EXPERTS, WIDTH, FFN)}
+
 # What each adds to a plain config.
 VARIANTS = {
     "llama": {"tie_word_embeddings": False, "rope_scaling": SCALE},
@@ -48,6 +50,20 @@ VARIANTS = {
 MOE = {"num_experts": EXPERTS, "num_experts_per_tok": 1, "moe_intermediate_size": FFN}
 VARIANTS["qwen3_moe"] = MOE | {"norm_topk_prob": True, "rope_scaling": {"rope_type": "yarn", "factor": 4.0}}
 VARIANTS["qwen3_5_moe_text"] = VARIANTS["qwen3_5_text"] | MOE | {"shared_expert_intermediate_size": FFN}
+VARIANTS["ministral3"] = {"rope_parameters": YARN | {"mscale": 1, "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1}}
+VARIANTS["gemma4_text"] = {
+    "num_hidden_layers": 3,
+    "layer_types": ["sliding_attention", "full_attention", "full_attention"],
+    "sliding_window": 4,
+    "per_layer_config": {"1": {"head_dim": HEAD}},
+    "num_kv_shared_layers": 1,
+    "hidden_size_per_layer_input": FFN,
+    "final_logit_softcapping": 30.0,
+    "enable_moe_block": True,
+    "num_experts": EXPERTS,
+    "top_k_experts": 1,
+    "moe_intermediate_size": FFN,
+}
 VARIANTS["gpt_oss-mxfp4"] = VARIANTS["gpt_oss"] | {
     "model_type": "gpt_oss",
     "quantization_config": {"quant_method": "mxfp4"},
@@ -90,7 +106,7 @@ def attention(kind):
     shapes = weights(inputs, kind in ("qwen2", "gpt_oss")) | weights(
         {"o_proj": (WIDTH, HEADS * HEAD)}, kind == "gpt_oss"
     )
-    if kind.startswith(("qwen3", "gemma3")):
+    if kind.startswith(("qwen3", "gemma")):
         shapes |= weights({"q_norm": (HEAD,), "k_norm": (HEAD,)})
     extras = {"bitnet": {"attn_sub_norm.weight": (HEADS * HEAD,)}, "gpt_oss": {"sinks": (HEADS,)}}
     return within("self_attn.", shapes | extras.get(kind, {}))
@@ -128,18 +144,26 @@ def feed_forward(settings):
     if kind == "qwen3_moe":
         return router | {f"experts.{e}.{name}": shape for e in range(EXPERTS) for name, shape in dense.items()}
     if kind == "qwen3_5_moe_text":
-        stacks = {"experts.gate_up_proj": (EXPERTS, 2 * FFN, WIDTH), "experts.down_proj": (EXPERTS, WIDTH, FFN)}
-        return router | stacks | within("shared_expert.", dense) | weights({"shared_expert_gate": (1, WIDTH)})
+        return router | STACKS | within("shared_expert.", dense) | weights({"shared_expert_gate": (1, WIDTH)})
     return dense | weights({"ffn_sub_norm": (FFN,)} if kind == "bitnet" else {})
+
+
+def gemma4_extras():
+    norms = ["post_feedforward_layernorm_1", "pre_feedforward_layernorm_2", "post_feedforward_layernorm_2"]
+    shapes = weights(dict.fromkeys([*norms, "post_per_layer_input_norm"], (WIDTH,)))
+    shapes |= weights({"per_layer_input_gate": (FFN, WIDTH), "per_layer_projection": (WIDTH, FFN)})
+    shapes |= within("router.", {"proj.weight": (EXPERTS, WIDTH), "scale": (WIDTH,), "per_expert_scale": (EXPERTS,)})
+    return shapes | STACKS | {"layer_scalar": (1,)}
 
 
 def layer(settings, index):
     kind = settings["model_type"]
-    norms = ["input", "post_attention"] + ["pre_feedforward", "post_feedforward"] * (kind == "gemma3_text")
+    norms = ["input", "post_attention"] + ["pre_feedforward", "post_feedforward"] * kind.startswith("gemma")
     return (
         weights({f"{name}_layernorm": (WIDTH,) for name in norms})
         | (delta_net(settings) if kind.startswith("qwen3_5") and index == 0 else attention(kind))
         | within("mlp.", feed_forward(settings))
+        | (gemma4_extras() if kind == "gemma4_text" else {})
     )
 
 
@@ -156,6 +180,10 @@ def tensor_shapes(settings):
     if settings["model_type"] == "gpt2":
         return gpt2_shapes(table[0])
     shapes = weights({"model.embed_tokens": table, "model.norm": (WIDTH,)})
+    if settings["model_type"] == "gemma4_text":
+        inputs = settings["num_hidden_layers"] * FFN
+        own = {"embed_tokens_per_layer": (table[0], inputs), "per_layer_model_projection": (inputs, WIDTH)}
+        shapes |= within("model.", weights(own | {"per_layer_projection_norm": (FFN,)}))
     for index in range(settings["num_hidden_layers"]):
         shapes |= within(f"model.layers.{index}.", layer(settings, index))
     return shapes if settings["tie_word_embeddings"] else shapes | {"lm_head.weight": table}

@@ -22,7 +22,7 @@ class Architecture:
 
     @property
     def has_experts(self):
-        return "num_experts_per_tok" in self.config
+        return "num_experts_per_tok" in self.config or "top_k_experts" in self.config
 
     @property
     def ternary(self):
@@ -113,6 +113,23 @@ GEMMA_NORMS = [
     "pre_feedforward_layernorm",
     "post_feedforward_layernorm",
 ]
+PROPORTIONAL = {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e3}
+GEMMA4_ROPE = {"full_attention": PROPORTIONAL, "sliding_attention": {"rope_type": "default", "rope_theta": 1e4}}
+GEMMA4 = {
+    **SIZES,
+    "model_type": "gemma4_text",
+    "intermediate_size": 256,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "head_dim": 32,
+    "global_head_dim": 64,
+    "rms_norm_eps": EPSILON,
+    "sliding_window": 24,
+    "rope_parameters": GEMMA4_ROPE,
+    "final_logit_softcapping": 30.0,
+    "hidden_size_per_layer_input": 0,
+    "num_kv_shared_layers": 0,
+}
+KEYS_AS_VALUES = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
 GPT2 = {
     "model_type": "gpt2",
     "vocab_size": 387,
@@ -162,6 +179,8 @@ YARN = {
 }
 EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 96}
 USUAL_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 90}
+MINISTRAL_ROPE = USUAL_YARN | {"original_max_position_embeddings": POSITIONS, "rope_theta": 1e4}
+MINISTRAL_ROPE |= {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.1}
 
 
 def longrope(pairs):
@@ -194,6 +213,12 @@ def enlarge_residual(name, values):
     if "embed_tokens" in name:
         return values * 20_000
     return (1 + values) * 20_000 - 1 if ".post_" in name else values
+
+
+def as_gemma4(name, values):
+    """It does not scale its scores but has small gains on its keys, and its router divides by the root of the size."""
+    scales = {"k_norm": len(values) ** -0.5, "router.proj": 16, "layer_scalar": 0.5}
+    return values * next((scale for part, scale in scales.items() if part in name), 1)
 
 
 ARCHITECTURES = {
@@ -248,6 +273,12 @@ ARCHITECTURES = {
         None,
         {**LLAMA, "model_type": "mistral", "sliding_window": 24},
         {"a window one too wide": {"sliding_window": 25}},
+    ),
+    "Ministral 3": Architecture(
+        "mistral3",
+        {**LLAMA, "model_type": "ministral3", "head_dim": 32, "max_position_embeddings": 1024}
+        | {"rope_parameters": MINISTRAL_ROPE},
+        {"YaRN's usual attention factor": {"rope_parameters": without(MINISTRAL_ROPE, "mscale")}},
     ),
     "SmolLM3": Architecture(
         "smollm3",
@@ -358,6 +389,37 @@ ARCHITECTURES = {
         positions=40,
     ),
     "Gemma 3 beyond f16": Architecture("gemma3", GEMMA, adjust=enlarge_residual),
+    "Gemma 4": Architecture(
+        "gemma4",
+        GEMMA4 | KEYS_AS_VALUES | {"global_head_dim": 512, "final_logit_softcapping": 2.0},
+        {
+            "no soft cap": {"final_logit_softcapping": None},
+            "no layer scalars": changing("layer_scalar", np.ones_like),
+            "RoPE over the whole head": {
+                "rope_parameters": GEMMA4_ROPE | {"full_attention": PROPORTIONAL | {"partial_rotary_factor": 1.0}}
+            },
+        },
+        adjust=as_gemma4,
+    ),
+    "Gemma 4 with shared caches": Architecture(
+        "gemma4",
+        GEMMA4
+        | {"num_hidden_layers": 6, "layer_types": GEMMA4["layer_types"] * 3, "num_kv_shared_layers": 2}
+        | {"use_double_wide_mlp": True, "hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": 384},
+        dropped_gains("embed_tokens_per_layer", "per_layer_model_projection", neutral=np.zeros_like),
+        adjust=as_gemma4,
+    ),
+    "Gemma 4 MoE": Architecture(
+        "gemma4",
+        GEMMA4
+        | KEYS_AS_VALUES
+        | {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 96},
+        {f"no {part}": changing(part, np.ones_like) for part in ("router.scale", "per_expert_scale")},
+        adjust=as_gemma4,
+    ),
+    "Gemma 4 Unified": Architecture(
+        None, without(GEMMA4, "hidden_size_per_layer_input") | {"model_type": "gemma4_unified_text"}, adjust=as_gemma4
+    ),
     "GPT-2": Architecture(
         "gpt2",
         GPT2,

@@ -15,6 +15,7 @@ def family_of(config):
     name = config.model_type.removesuffix("_text")
     return {
         "mistral": "llama",
+        "ministral3": "mistral3",
         "qwen3_5": "qwen35",
         "qwen3_moe": "qwen3moe",
         "qwen3_5_moe": "qwen35moe",
@@ -35,6 +36,10 @@ def gguf_name(config, source):
         return "output.weight"
     if source.endswith("post_attention_layernorm.weight") and family_of(config) == "gpt-oss":
         return f"blk.{source.split('.')[2]}.post_attention_norm.weight"
+    for own, name in ("router.scale", "ffn_gate_inp.scale"), ("per_expert_scale", "ffn_down_exps.scale"):
+        if source.endswith(own):
+            return f"blk.{source.split('.')[2]}.{name}"
+    source = source.replace("layer_scalar", "layer_scalar.weight")
     source = source.replace("dt_bias", "dt_proj.bias").replace("sinks", "sinks.weight")
     names = name_map(ARCHITECTURE_IDS[family_of(config)], config.num_hidden_layers)
     return names.get_name(".".join(OLDER_NAMES.get(part, part) for part in source.split(".")), (".weight", ".bias"))
@@ -49,6 +54,32 @@ def head_size_of(config):
     return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
 
 
+def gemma4_settings(config):
+    layers = [config.per_layer_config[i] for i in range(config.num_hidden_layers)]
+    windowed = [kind == "sliding_attention" for kind in config.layer_types]
+    doubled = [config.use_double_wide_mlp and mode == "reuse" for mode in config.kv_sharing_modes]
+    by_layer = {
+        "feed_forward_length": [config.intermediate_size << twice for twice in doubled],
+        "attention.head_count_kv": [layer.num_key_value_heads for layer in layers],
+    }
+    keys = {key: sizes if len(set(sizes)) > 1 else sizes[0] for key, sizes in by_layer.items()}
+    for suffix, kind in ("", "full_attention"), ("_swa", "sliding_attention"):
+        sizes = "attention.key_length", "attention.value_length", "rope.dimension_count"
+        keys |= {key + suffix: layers[config.layer_types.index(kind)].head_dim for key in sizes}
+        keys[f"rope.freq_base{suffix}"] = config.rope_parameters[kind]["rope_theta"]
+    if config.enable_moe_block:
+        keys |= {"expert_count": config.num_experts, "expert_used_count": config.top_k_experts}
+        keys["expert_feed_forward_length"] = config.moe_intermediate_size
+    return keys | {
+        "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
+        "attention.sliding_window": config.sliding_window,
+        "attention.sliding_window_pattern": windowed,
+        "attention.shared_kv_layers": config.num_kv_shared_layers,
+        "embedding_length_per_layer_input": config.hidden_size_per_layer_input,
+        "final_logit_softcapping": config.final_logit_softcapping,
+    }
+
+
 def settings_of(config):
     """The keys that follow the architecture's name."""
     family = family_of(config)
@@ -61,6 +92,8 @@ def settings_of(config):
     if family == "gpt2":
         keys["feed_forward_length"] = config.n_inner or 4 * config.hidden_size
         return keys | {"attention.layer_norm_epsilon": config.layer_norm_epsilon}
+    if family == "gemma4":
+        return keys | gemma4_settings(config)
     rope = rope_of(config)
     if hasattr(config, "intermediate_size"):
         keys["feed_forward_length"] = config.intermediate_size
@@ -80,7 +113,10 @@ def settings_of(config):
         keys["rope.scaling.attn_factor"] = ROPE_INIT_FUNCTIONS["longrope"](config)[1]
     if hasattr(config, "head_dim"):
         keys["attention.key_length"] = keys["attention.value_length"] = config.head_dim
-    if family in ("llama", "smollm3", "bitnet"):
+    if family == "mistral3":
+        keys["rope.scaling.yarn_log_multiplier"] = rope["mscale_all_dim"]
+        keys["attention.temperature_scale"] = rope["llama_4_scaling_beta"]
+    if family in ("llama", "mistral3", "smollm3", "bitnet"):
         keys |= {"vocab_size": config.vocab_size, "rope.dimension_count": head_size_of(config)}
     if family == "phi3":
         keys["rope.dimension_count"] = int(head_size_of(config) * rope["partial_rotary_factor"])
@@ -186,15 +222,21 @@ def convert(config, weights, encode=as_f16):
     if family != "gpt2" and rope_of(config)["rope_type"] == "longrope":
         for length in "long", "short":
             tensors[f"rope_factors_{length}.weight"] = as_stored(np.float32(rope_of(config)[f"{length}_factor"]))
+    if family == "gemma4":
+        pairs = gemma4_settings(config)["attention.key_length"] // 2
+        turning = np.arange(pairs) < int(pairs * rope_of(config)["partial_rotary_factor"])
+        tensors["rope_freqs.weight"] = as_stored(np.float32(np.where(turning, 1, 1e30)))
     for source, weight in weights.items():
         if ".experts." in source:
             stacks, decoded[source] = (convert_experts if family == "gpt-oss" else convert_qwen_experts)(
                 source, weight, encode
             )
             tensors |= stacks
+            if family == "gemma4" and "gate_up" in source:
+                fuse(tensors, "ffn_gate_up_exps", "ffn_gate_exps", "ffn_up_exps")
             continue
         name = gguf_name(config, source)
-        permuted = family in ("llama", "smollm3") and name.split(".")[-2] in ("attn_q", "attn_k")
+        permuted = family in ("llama", "mistral3", "smollm3") and name.split(".")[-2] in ("attn_q", "attn_k")
         transposed = family == "gpt2" and name.startswith("blk.")
         weight = weight.T if transposed else weight
         order = (

@@ -25,7 +25,8 @@ def random_weights(config):
         skeleton = AutoModelForCausalLM.from_config(config)
     rng = np.random.default_rng(0)
     weights = {}
-    for name, weight in skeleton.named_parameters():  # in which a tied head appears once
+    scalars = [(name, value) for name, value in skeleton.named_buffers() if name.endswith("layer_scalar")]
+    for name, weight in [*skeleton.named_parameters(), *scalars]:  # in which a tied head appears once
         shape = tuple(weight.shape)
         if name.endswith("A_log"):  # memories of a few tokens to a hundred
             values = rng.uniform(-5, -1, shape)
@@ -110,10 +111,14 @@ def clear_choices(model, ids, margin=0.02):
     """Whether at each position, in all layers, the last expert that is chosen leads the next by the margin."""
     logits = []
     for layer in model.model.layers:
+        if hasattr(layer, "router"):  # Gemma 4's, which gives probabilities
+            layer.router.register_forward_hook(lambda _module, _inputs, outputs: logits.append(outputs[0].log()))
+            continue
         router = layer.mlp.router if hasattr(layer.mlp, "router") else layer.mlp.gate
         router.register_forward_hook(lambda _module, _inputs, outputs: logits.append(outputs[0]))
     their_logits(model, ids)
-    best = torch.stack(logits).topk(model.config.num_experts_per_tok + 1).values
+    chosen = getattr(model.config, "top_k_experts", None) or model.config.num_experts_per_tok
+    best = torch.stack(logits).topk(chosen + 1).values
     clear = (best[..., -2] - best[..., -1] > margin).all(dim=0).numpy()
     assert clear.mean() > 0.8
     return clear

@@ -1,6 +1,7 @@
 """Each row of `architectures` against transformers, from a folder and from GGUF."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from architectures import ARCHITECTURES
 from comparison import errors, lockstep, our_logits, summary
 from conversion import fuse
 from random_model import load, random_model, rounding_to
+from safetensors.numpy import save_file
 from transformers import AutoConfig
 
 F16_MAX = 65504
@@ -39,8 +41,19 @@ def test_gguf(name, tmp_path, check):
 @pytest.mark.parametrize("name", ["Qwen3 MoE", "Qwen3.5 MoE"])
 def test_a_tensor_for_each_expert_in_several_shards(name, tmp_path):
     model, apart = random_model(name), tmp_path / "apart"
-    load(model.folder(tmp_path)).save_pretrained(apart, max_shard_size="500KB")
-    assert ".experts.5.up_proj.weight" in (apart / "model.safetensors.index.json").read_text()
+    tensors = {name: values for name, values in model.weights.items() if ".experts." not in name}
+    for name in model.weights.keys() - tensors.keys():
+        experts, _, module = name.rpartition(".")
+        parts = module.split("_")[:-1]
+        for e, weight in enumerate(model.weights[name]):
+            for part, rows in zip(parts, np.split(weight, len(parts)), strict=True):
+                tensors[f"{experts}.{e}.{part}_proj.weight"] = rows
+    shards = {name: f"{i % 3}.safetensors" for i, name in enumerate(sorted(tensors))}
+    apart.mkdir()
+    shutil.copy(model.folder(tmp_path) / "config.json", apart)
+    (apart / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    for shard in set(shards.values()):
+        save_file({name: values for name, values in tensors.items() if shards[name] == shard}, apart / shard)
     want = our_logits(tmp_path, model.ids[:32], "--quant", "q8_0")
     assert np.array_equal(our_logits(apart, model.ids[:32], "--quant", "q8_0"), want)
     lockstep("quantize", apart, tmp_path / "written.gguf", "--quant", "q8_0")

@@ -40,7 +40,12 @@ def assert_as_converted(model, path, tensors):
     reader = gguf.GGUFReader(path)
     architecture = model.row.gguf or "bitnet-b1.58"
     assert reader.fields["general.architecture"].contents() == architecture
-    for key, value in settings_of(model.config).items():
+    settings = settings_of(model.config)
+    if architecture == "qwen3moe":  # no layer has the config's intermediate size
+        settings["feed_forward_length"] = settings["expert_feed_forward_length"]
+    if architecture == "mistral3":
+        settings["context_length"] = settings["rope.scaling.original_context_length"]
+    for key, value in settings.items():
         assert reader.fields[f"{architecture}.{key}"].contents() == pytest.approx(value), key
     assert {tensor.name for tensor in reader.tensors} == set(tensors)
     for tensor in reader.tensors:

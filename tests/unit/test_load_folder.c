@@ -12,6 +12,7 @@
 #define BITNET(settings) "'quantization_config': {'quant_method': 'bitnet'" settings "}"
 #define AUTO ", 'linear_class': 'autobitlinear'"
 #define ONLINE AUTO ", 'quantization_mode': 'online'"
+#define GEMMA4 "'model_type': 'gemma4_text', "
 #define GEMMA "'model_type': 'gemma3_text', "
 #define GPT2 "'model_type': 'gpt2', "
 #define GPT_OSS "'model_type': 'gpt_oss', "
@@ -151,7 +152,13 @@ static void settings_that_would_run_wrongly_are_refused(void **state) {
         {"'rope_parameters': {'partial_rotary_factor': 0.5}", "partial_rotary_factor"},
         {"'rope_parameters': {'full_attention': {'rope_theta': 5}}", "rope_parameters.full_attention"},
         {"'sliding_window': 512", "sliding_window"},
-        {"'model_type': 'mistral3', 'text_config': {'model_type': 'ministral3'}", "model_type is ministral3"},
+        {"'model_type': 'mistral3', 'text_config': {'model_type': 'mistral4'}", "model_type is mistral4"},
+        {GEMMA4 "'num_kv_shared_layers': 0, 'use_bidirectional_attention': 'all'",
+         "use_bidirectional_attention is all"},
+        {GEMMA4 "'per_layer_config': {'05': {'head_dim': 512}}", "per_layer_config is irregular"},
+        {GEMMA4 "'per_layer_config': {'30': {'head_dim': 512}}", "for a layer that it lacks"},
+        {GEMMA4 "'global_head_dim': 514", "head size is 514"},
+        {GEMMA4 "'hidden_size_per_layer_input': 2000", "all its layers' embeddings"},
         {"'model_type': 'smollm3', 'num_hidden_layers': 3, 'no_rope_layers': [1, 0, 0]", "no_rope_layers is irregular"},
         {"'model_type': 'phi3', " BITNET(ONLINE), "quant_method is bitnet"},
         {"'model_type': 'qwen3_moe'", "norm_topk_prob is not true"},
@@ -213,7 +220,7 @@ static void keys_that_could_matter_are_refused_by_name(void **state) {
         {GPT_OSS "'swiglu_alpha': 1.0", "swiglu_alpha is 1"},
         {GPT_OSS "'swiglu_limit': 9", "swiglu_limit is 9"},
         {GPT_OSS "'experts_per_token': 2", "experts_per_token is 2"},
-        {GPT_OSS "'rope_scaling': {'type': 'yarn', 'factor': 4, 'truncate': false, 'mscale': 2}", "mscale"},
+        {GPT_OSS "'rope_scaling': {'type': 'yarn', 'factor': 4, 'truncate': false, 'mix': 2}", "rope_scaling.mix"},
         {QWEN35 "'hidden_act': 'gelu_new'", "hidden_act is gelu_new"},
         {QWEN35 "'output_gate_type': 'sigmoid'", "output_gate_type is sigmoid"},
         {QWEN35 "'linear_value_head_dim': 64", "linear_value_head_dim is 64"},

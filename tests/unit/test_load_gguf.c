@@ -229,7 +229,8 @@ static void bad_settings_are_refused_by_name(void **state) {
 static void other_kinds_of_model_are_refused_by_name(void **state) {
     (void)state;
     assert_refused(model("mamba"), LS_ERR_UNSUPPORTED, "'mamba'");
-    assert_refused(model_with("qwen2", (setting){"attention.sliding_window", 8}), LS_ERR_UNSUPPORTED, "does not name");
+    assert_refused(model_with("qwen2", (setting){"attention.sliding_window", 8}), LS_ERR_UNSUPPORTED,
+                   "shorter than the context");
     assert_refused((gguf_draft){0}, LS_ERR_FORMAT, "general.architecture");
 
     gguf_draft draft = {0};

@@ -8,7 +8,7 @@
 #define HARMLESS                                                                                                       \
     "*_token_id vision.* mm.* pooling_type tensor_data_layout attention.head_dim attention.layer_norm_epsilon "        \
     "attention.layer_norm_rms_epsilon rope.scaling.finetuned rope.scaling.original_context_length "                    \
-    "rope.scaling.yarn_beta_*"
+    "rope.scaling.yarn_beta_* rope.scaling.beta_*"
 
 /* The tokenizer accounts for its own. */
 #define OTHER_HARMLESS "general.* tokenizer.* split.* quantize.* imatrix.* training.* mradermacher.* unsloth.*"
@@ -52,6 +52,24 @@ static void require_size(ls_keys *k, const char *key, uint32_t *size) {
     ls_keys_size(k, key, size);
 }
 
+static bool is_own(const ls_config *c, const char *key) {
+    return ls_name_matches(ls_str_of(key), c->architecture->own_gguf_sizes);
+}
+
+bool ls_gguf_read_layer_sizes(ls_keys *k, const char *key, const ls_config *c, uint32_t sizes[LS_MAX_LAYERS]) {
+    ls_keys_require(k, key);
+    ls_gguf_array list = ls_keys_integers(k, key);
+    bool fits = list.count == 1 || list.count == c->layers || list.count == (size_t)c->layers + c->draft_layers;
+    int64_t size = 0;
+    for (size_t i = 0; fits && i < LS_MIN(c->layers, LS_MAX_LAYERS); i++) {
+        if (list.count) size = ls_gguf_next_integer(&list);
+        fits = size >= 0 && size <= UINT32_MAX;
+        sizes[i] = (uint32_t)size;
+    }
+    if (!fits) ls_keys_refuse(k, key, ls_str_of("another list"), "one size, or one for each layer");
+    return *k->status == LS_OK && c->layers && c->layers <= LS_MAX_LAYERS;
+}
+
 static void read_sizes(ls_keys *k, ls_config *c) {
     ls_keys_size(k, "vocab_size", &c->vocabulary);
     require_size(k, "block_count", &c->layers);
@@ -62,9 +80,12 @@ static void read_sizes(ls_keys *k, ls_config *c) {
     require_size(k, "context_length", &c->context_length);
     require_size(k, "embedding_length", &c->hidden_size);
     if (!c->experts) ls_keys_require(k, "feed_forward_length");
-    ls_keys_size(k, "feed_forward_length", &c->intermediate_size);
+    ls_gguf_array ffn = ls_keys_integers(k, "feed_forward_length"); /* Ollama's is 0 if every layer has experts */
+    if (!is_own(c, "feed_forward_length") && !(c->experts && ffn.count == 1 && !ls_gguf_next_integer(&ffn)))
+        ls_keys_size(k, "feed_forward_length", &c->intermediate_size);
     require_size(k, "attention.head_count", &c->heads);
-    if (!ls_keys_size(k, "attention.head_count_kv", &c->kv_heads)) c->kv_heads = c->heads;
+    c->kv_heads = c->heads;
+    if (!is_own(c, "attention.head_count_kv")) ls_keys_size(k, "attention.head_count_kv", &c->kv_heads);
     if (!ls_keys_size(k, "attention.key_length", &c->head_size)) c->head_size = c->hidden_size / c->heads;
     for (const ls_size_key *size = c->architecture->sizes; size && size->gguf; size++) {
         if (!size->optional) ls_keys_require(k, size->gguf);
@@ -75,6 +96,11 @@ static void read_sizes(ls_keys *k, ls_config *c) {
 /* llama.cpp rounds YaRN's bounds, as transformers does for all but a model that was trained with them unrounded. */
 static bool truncates_yarn(const ls_config *c) { return !c->architecture->defaults.rope.yarn; }
 
+static void read_either(ls_keys *k, const char *key, const char *ollamas, double *value) {
+    ls_keys_number(k, ollamas, value);
+    ls_keys_number(k, key, value);
+}
+
 static void read_yarn(ls_keys *k, ls_config *c) {
     ls_rope_config *rope = &c->rope;
     uint32_t original = 0;
@@ -82,8 +108,12 @@ static void read_yarn(ls_keys *k, ls_config *c) {
     ls_keys_require(k, "rope.scaling.factor");
     rope->original_context = original;
     ls_config_set_yarn(c);
-    ls_keys_number(k, "rope.scaling.yarn_beta_slow", &rope->low_factor);
-    ls_keys_number(k, "rope.scaling.yarn_beta_fast", &rope->high_factor);
+    double own = 1, divisor = 0;
+    read_either(k, "rope.scaling.yarn_beta_slow", "rope.scaling.beta_slow", &rope->low_factor);
+    read_either(k, "rope.scaling.yarn_beta_fast", "rope.scaling.beta_fast", &rope->high_factor);
+    read_either(k, "rope.scaling.yarn_log_multiplier", "rope.scaling.mscale_all_dim", &divisor);
+    ls_keys_number(k, "rope.scaling.mscale", &own);
+    if (divisor != 0) ls_config_set_yarn_ratio(c, own, divisor);
     rope->truncated = truncates_yarn(c);
     ls_keys_bool(k, "rope.scaling.yarn_truncate", &rope->truncated);
     ls_keys_float(k, "rope.scaling.yarn_attn_factor", &rope->attention_factor);
@@ -111,12 +141,17 @@ void ls_gguf_read_decoder(ls_keys *k, ls_config *c) {
 void ls_gguf_read_given_decoder(ls_keys *k, ls_config *c) {
     ls_keys_float(k, "attention.layer_norm_rms_epsilon", &c->norm_epsilon);
     if (c->architecture->defaults.rotary_dim) require_size(k, "rope.dimension_count", &c->rotary_dim);
-    ls_keys_expect(k, "rope.dimension_count", (double)ls_config_rotated(c), "no partial RoPE");
+    /* Ollama's converter, the only one to write the first of these, takes no notice of it for the second. */
+    const size_t rotated = ls_keys_has(k, "attention.head_dim") ? c->hidden_size / c->heads : ls_config_rotated(c);
+    double given = 0;
+    if (ls_keys_number(k, "rope.dimension_count", &given) && given != (double)rotated)
+        ls_keys_expect(k, "rope.dimension_count", (double)ls_config_rotated(c), "no partial RoPE");
     ls_keys_number(k, "rope.freq_base", &c->rope.base);
 
     ls_str type = ls_str_of(c->rope.yarn && ls_keys_has(k, "rope.scaling.factor") ? "yarn" : "linear");
     double factor = 0;
     ls_keys_text(k, "rope.scaling.type", &type);
+    if (!type.length || ls_str_is(type, "default")) type = ls_str_of("none"); /* as Ollama spells it */
     if (c->rope.longrope && ls_name_matches(type, "none linear longrope")) {
         read_longrope(k, c);
         return;
@@ -165,6 +200,7 @@ void ls_gguf_read_config(ls_keys *k, ls_config *c) {
         ls_keys_refuse(k, "attention.sliding_window", ls_str_of("shorter than the context"), "no sliding window");
     ls_keys_expect(k, "expert_count", c->experts, "no mixture of experts");
     ls_keys_expect(k, "attention.value_length", c->head_size, "values of the size of its keys");
+    if (c->experts) ls_keys_expect_bool(k, "norm_top_k_prob", true, "experts' weights that sum to 1");
     ls_keys_expect_bool(k, "attention.causal", true, "no bidirectional attention");
 }
 
@@ -192,6 +228,8 @@ static void write_yarn(ls_key_writer *w, const ls_config *c) {
     ls_gguf_write_number(w, "rope.scaling.yarn_beta_fast", c->rope.high_factor);
     if (c->rope.attention_factor != 0)
         ls_gguf_write_number(w, "rope.scaling.yarn_attn_factor", c->rope.attention_factor);
+    if (c->rope.attention_factor == 1) /* which is how llama.cpp takes that */
+        ls_gguf_write_number(w, "rope.scaling.yarn_log_multiplier", 1);
     if (c->rope.truncated != truncates_yarn(c))
         ls_gguf_put_bool(w->gguf, ls_gguf_key_name(w, "rope.scaling.yarn_truncate"), c->rope.truncated);
 }
@@ -220,7 +258,7 @@ static void write_windows(ls_key_writer *w, const ls_config *c) {
     const uint32_t period = 1 + (first_full ? (uint32_t)(first_full - c->windowed) : c->layers);
     ls_config periodic = *c;
     ls_config_set_period(&periodic, period);
-    if (memcmp(periodic.windowed, c->windowed, c->layers) == 0) {
+    if (!w->lists_windows && memcmp(periodic.windowed, c->windowed, c->layers) == 0) {
         ls_gguf_write_size(w, "attention.sliding_window_pattern", period);
         return;
     }
@@ -235,9 +273,9 @@ void ls_gguf_write_config(ls_gguf_writer *gguf, const ls_config *c) {
     ls_gguf_write_size(&w, "block_count", c->layers);
     ls_gguf_write_size(&w, "context_length", c->context_length);
     ls_gguf_write_size(&w, "embedding_length", c->hidden_size);
-    ls_gguf_write_size(&w, "feed_forward_length", c->intermediate_size);
+    if (!is_own(c, "feed_forward_length")) ls_gguf_write_size(&w, "feed_forward_length", c->intermediate_size);
     ls_gguf_write_size(&w, "attention.head_count", c->heads);
-    ls_gguf_write_size(&w, "attention.head_count_kv", c->kv_heads);
+    if (!is_own(c, "attention.head_count_kv")) ls_gguf_write_size(&w, "attention.head_count_kv", c->kv_heads);
     ls_gguf_write_size(&w, "attention.key_length", c->head_size);
     ls_gguf_write_size(&w, "attention.value_length", c->head_size);
     c->architecture->write_gguf(&w, c);

@@ -23,12 +23,16 @@ void ls_gguf_read_given_decoder(ls_keys *keys, ls_config *config);
 /* `period` is for a file that does not say which layers have the window; with 0, it must. */
 void ls_gguf_read_windows(ls_keys *keys, ls_config *config, uint32_t period);
 
+/* For one of own_gguf_sizes, which the file must have, and may give for each layer. Returns whether it did. */
+bool ls_gguf_read_layer_sizes(ls_keys *keys, const char *key, const ls_config *config, uint32_t sizes[LS_MAX_LAYERS]);
+
 /* Puts keys under an architecture's name. */
 struct ls_key_writer {
     ls_gguf_writer *gguf;
     const char *prefix;
     char name[LS_KEY_SIZE];
-    float usual_scale; /* of attention: what a file without the key would get, if the architecture has its own */
+    float usual_scale;  /* of attention: what a file without the key would get, if the architecture has its own */
+    bool lists_windows; /* llama.cpp takes no period for this architecture */
 };
 
 /* The whole name, which lasts until the next call. */

@@ -5,6 +5,7 @@
 #include "quant/i2_s.h"
 #include "quant/rows.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 /* ggml's names for the tensor types that Lockstep lacks. */
@@ -113,6 +114,23 @@ static bool is_draft(const ls_source *source, const char *name) {
     return layer >= source->config.layers && layer - source->config.layers < source->config.draft_layers;
 }
 
+/* Ollama's files also hold a model's vision, its hearing and its draft layers, and have some names of their own. */
+static ls_status adapt_ollama(ls_source *source, const char *path, ls_error *err) {
+    const ls_alias *names = source->config.architecture->ollama_names;
+    for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++) {
+        const char *old = entry->tensor.name;
+        if (ls_name_matches(ls_str_of(old), "v.* a.* mm.* mtp.* model.vision_tower.*"))
+            entry->taken = entry->redundant = true;
+        const ls_alias *alias = names;
+        while (alias && alias->folder && !ls_is_in_layer(old, alias->folder)) alias++;
+        if (!alias || !alias->folder) continue;
+        char name[2 * LS_GGUF_NAME_SIZE];
+        snprintf(name, sizeof name, "%.*s%s", (int)(strlen(old) - strlen(alias->folder)), old, alias->gguf);
+        LS_TRY(ls_source_rename(entry, name, err));
+    }
+    return names ? ls_source_index(source, path, err) : LS_OK;
+}
+
 static ls_status settle_i2_s_packing(ls_source *source, ls_error *err) {
     ls_i2_s_evidence evidence = {0};
     const size_t layers = source->config.layers;
@@ -151,6 +169,7 @@ ls_status ls_load_gguf(ls_source *source, const char *path, ls_architectures kno
     ls_gguf_read_config(&keys, c);
     for (size_t i = 0; i < source->part_count; i++) ls_gguf_refuse_unread(&keys, c, source->parts[i]);
     LS_TRY(status);
+    LS_TRY(adapt_ollama(source, path, err));
     if (c->architecture->adapt_gguf) LS_TRY(c->architecture->adapt_gguf(source, path, err));
     for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++) {
         if (ls_gguf_interleaves(c->architecture, entry->tensor.name)) entry->tensor.interleaved_head = c->head_size;

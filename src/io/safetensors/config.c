@@ -59,6 +59,10 @@ static void read_yarn(ls_keys *k, ls_config *c) {
     ls_keys_number(k, "beta_fast", &c->rope.high_factor);
     c->rope.truncated = true;
     ls_keys_bool(k, "truncate", &c->rope.truncated);
+    double own = 0, divisor = 0; /* DeepSeek's way to give the attention factor */
+    ls_keys_number(k, "mscale", &own);
+    ls_keys_number(k, "mscale_all_dim", &divisor);
+    if (own != 0 && divisor != 0) ls_config_set_yarn_ratio(c, own, divisor);
     read_attention_factor(k, &c->rope);
 }
 
@@ -94,10 +98,10 @@ static void read_rope_scaling(ls_keys *k, ls_keys *outer, ls_config *c) {
     ls_keys_text(k, "rope_type", &type);
     c->rope = (ls_rope_config){.base = c->rope.base, .factor = 1};
     const bool longrope = ls_name_matches(type, "longrope su");
-    if (!longrope && !ls_name_matches(type, "default linear llama3 yarn"))
+    if (!longrope && !ls_name_matches(type, "default proportional linear llama3 yarn"))
         ls_keys_refuse(k, "rope_type", type, "default, linear, llama3, yarn or longrope");
-    if (ls_str_is(type, "default")) {
-        ls_keys_expect(k, "factor", 1, "a rope_type beside it");
+    if (ls_name_matches(type, "default proportional")) {
+        ls_keys_expect(k, "factor", 1, "a rope_type beside it that scales");
         return;
     }
     if (!longrope) require_number(k, "factor", &c->rope.factor);
@@ -126,12 +130,18 @@ void ls_folder_read_rope(ls_keys *k, ls_keys parameters, ls_config *c) {
     double share = usual->rotary_dim ? (double)usual->rotary_dim / usual->head_size : 1;
     ls_keys_number(k, "partial_rotary_factor", &share);
     ls_keys_number(rope, "partial_rotary_factor", &share);
-    if (usual->rotary_dim && share <= 1 && share * c->head_size >= 1)
+    ls_str type = {0};
+    ls_keys_text(rope, "rope_type", &type);
+    const bool proportional = ls_str_is(type, "proportional") && !usual->rotary_dim && share > 0 && share <= 1;
+    if (usual->rotary_dim && ls_str_is(type, "proportional"))
+        ls_keys_refuse(rope, "rope_type", type, "the partial RoPE of its class");
+    else if (usual->rotary_dim && share <= 1 && share * c->head_size >= 1)
         c->rotary_dim = (uint32_t)(share * c->head_size);
-    else if (share != 1)
+    else if (share != 1 && !proportional)
         ls_keys_refuse(k, "partial_rotary_factor", ls_str_of(usual->rotary_dim ? "out of range" : "not 1"),
                        "RoPE over the whole head");
-    if (rope->json || !c->rope.yarn) read_rope_scaling(rope, k, c);
+    if (rope->json || !(c->rope.yarn || c->rope.turning_share != 0)) read_rope_scaling(rope, k, c);
+    if (proportional) c->rope.turning_share = share;
 
     /* transformers lets rope_scaling replace the parameters, which must then say nothing else. */
     ls_keys_expect(&parameters, "rope_theta", c->rope.base, "the same base in rope_scaling");
@@ -140,6 +150,22 @@ void ls_folder_read_rope(ls_keys *k, ls_keys parameters, ls_config *c) {
     ls_keys_refuse_unread(&parameters,
                           (ls_unread){{HARMLESS_IN_ROPE, c->architecture->harmless}, .repeats = scaling.json});
     ls_keys_refuse_unread(&scaling, (ls_unread){.harmless = {HARMLESS_IN_ROPE, c->architecture->harmless}});
+}
+
+void ls_folder_read_two_ropes(ls_keys *k, ls_config *c) {
+    ls_keys both = ls_keys_section(k, "rope_parameters"), scaling = ls_keys_section(k, "rope_scaling");
+    ls_keys local = ls_keys_section(&both, "sliding_attention");
+    const ls_keys global = ls_keys_section(&both, "full_attention");
+    if (ls_keys_has(&scaling, "type")) ls_keys_require(&scaling, "rope_type"); /* the class ignores the older name */
+    ls_folder_read_rope(k, global, c);
+    ls_keys_number(k, "rope_local_base_freq", &c->window_rope_base);
+    ls_keys_number(&local, "rope_theta", &c->window_rope_base);
+    ls_str type;
+    if (ls_keys_text(&local, "rope_type", &type) && !ls_str_is(type, "default"))
+        ls_keys_refuse(&local, "rope_type", type, "the default there");
+    ls_keys_refuse_unread(&local, (ls_unread){0});
+    ls_keys_expect(&both, "rope_theta", c->rope.base, "its base under full_attention");
+    ls_keys_refuse_unread(&both, (ls_unread){.harmless = {"rope_type"}, .repeats = global.json});
 }
 
 bool ls_folder_read_layer_types(ls_keys *k, const ls_config *c, const char *type, bool *flags) {
@@ -163,11 +189,6 @@ void ls_folder_read_windows(ls_keys *k, ls_config *c) {
         ls_keys_refuse(k, "sliding_window", ls_str_of("null"), "a size for the windows of its sliding layers");
 }
 
-void ls_folder_read_common_window(ls_keys *k, ls_config *c, uint32_t usual) {
-    ls_keys_size(k, "sliding_window", &usual);
-    ls_config_set_window(c, ls_keys_is_null(k, "sliding_window") ? 0 : usual);
-}
-
 /* ---- The whole file ---- */
 
 /* Starts the config as that architecture's defaults. */
@@ -175,14 +196,21 @@ static ls_status find_architecture(ls_keys *root, ls_architectures known, ls_con
     ls_str type = ls_str_of("missing");
     ls_keys_text(root, "model_type", &type);
     LS_TRY(*root->status);
+    const ls_str text_type = ls_json_text(json_object_get(root->json, "text_config"), "model_type");
+    const ls_architecture *found = NULL;
     char types[LS_LIST_SIZE] = "";
-    for (; *known; known++) {
-        *c = (*known)->defaults;
-        c->architecture = *known;
-        *multimodal = ls_name_matches(type, (*known)->multimodal_type);
-        if (*multimodal || ls_str_is(type, (*known)->model_type)) return LS_OK;
+    for (; *known; known++) { /* a multimodal class may take several text models */
+        const bool wraps = ls_name_matches(type, (*known)->multimodal_type);
+        if (wraps ? !found || ls_str_is(text_type, (*known)->model_type) : ls_str_is(type, (*known)->model_type)) {
+            found = *known;
+            *multimodal = wraps;
+        }
         ls_list_append(types, (*known)->model_type);
-        if ((*known)->multimodal_type) ls_list_append(types, (*known)->multimodal_type);
+    }
+    if (found) {
+        *c = found->defaults;
+        c->architecture = found;
+        return LS_OK;
     }
     return ls_fail(root->err, LS_ERR_UNSUPPORTED, "%s: model_type is %.*s; use one of the architectures %s", root->path,
                    LS_STR_ARGS(type), types);
@@ -258,6 +286,8 @@ static void read_text(ls_keys *k, ls_config *c, ls_storage *storage) {
     for (const ls_size_key *size = c->architecture->sizes; size && size->folder; size++)
         ls_keys_size(k, size->folder, ls_size_in(c, size));
     c->architecture->read_folder(k, c);
+    for (const ls_fixed_key *key = c->architecture->fixed; key && key->name; key++)
+        ls_keys_expect(k, key->name, key->value, key->meaning);
     if (!c->architecture->defaults.window) refuse_windows(k, c);
     ls_keys_bool(k, "tie_word_embeddings", &c->tied_head);
     ls_keys_expect_bool(k, "is_causal", true, "causal attention");

@@ -30,11 +30,11 @@ void ls_folder_read_decoder(ls_keys *keys, ls_config *config);
 /* `parameters` is the section that transformers 5 writes in place of rope_theta and rope_scaling. */
 void ls_folder_read_rope(ls_keys *keys, ls_keys parameters, ls_config *config);
 
+/* Gemma's two kinds of layer have a RoPE each, and only the full layers' can be scaled. */
+void ls_folder_read_two_ropes(ls_keys *keys, ls_config *config);
+
 /* The window's size, and layer_types, which overrides the layers that the config has marked so far. */
 void ls_folder_read_windows(ls_keys *keys, ls_config *config);
-
-/* The window of an architecture that gives it to every layer. `usual` is for a config that lacks the key. */
-void ls_folder_read_common_window(ls_keys *keys, ls_config *config, uint32_t usual);
 
 /* Sets flags[i] to whether layer i is of `type`; the others must have full attention. False if there is no list. */
 bool ls_folder_read_layer_types(ls_keys *keys, const ls_config *config, const char *type, bool *flags);

@@ -35,7 +35,7 @@ static uint64_t seed_of(const char *name) {
 
 static const ls_format *format_for(const ls_source *source, const ls_tensor *t) {
     const ls_recipe *r = &source->recipe;
-    if (strcmp(t->name, LS_EMBEDDING_NAME) == 0 || strcmp(t->name, LS_HEAD_NAME) == 0) return r->head;
+    if (ls_is_token_table(t) || strcmp(t->name, LS_HEAD_NAME) == 0) return r->head;
     if (!ls_is_layer_matrix(t)) return &ls_format_f32;
     const unsigned layer = (unsigned)strtoul(t->name + strlen("blk."), NULL, 10);
     const bool of_expert = ls_name_matches(ls_str_of(t->name), "*.ffn_down_*") && t->columns % LS_SPAN == 0;
@@ -59,6 +59,18 @@ ls_status ls_source_synthesize(ls_source *source, const ls_tensor *wanted, const
     LS_TRY(ls_source_add(source, &t, err));
     *out = ls_source_take(source, t.name);
     return LS_OK;
+}
+
+static void configure_gemma4(ls_config *c, const ls_shape *s) {
+    enum { LOGIT_CAP = 30 };
+    ls_config_set_period(c, s->gemma4.window_period);
+    c->window_kv_heads = s->gemma4.window_kv_heads;
+    c->window_head_size = s->gemma4.window_head_size;
+    c->shared_kv_layers = s->gemma4.shared_kv_layers;
+    c->layer_input_size = s->gemma4.layer_input_size;
+    c->keys_are_values = s->gemma4.keys_are_values;
+    c->doubles_ffn = s->gemma4.doubles_ffn;
+    c->logit_cap = LOGIT_CAP;
 }
 
 static void configure(ls_config *c, const ls_architecture *architecture, const ls_shape *s) {
@@ -85,6 +97,7 @@ static void configure(ls_config *c, const ls_architecture *architecture, const l
     c->shared_expert_size = s->shared_expert_size;
     c->delta = s->delta;
     if (s->window) ls_config_set_period(c, architecture->window_period);
+    if (s->gemma4.window_period) configure_gemma4(c, s);
     if (!s->yarn_factor) return;
     c->rope.factor = s->yarn_factor;
     c->rope.original_context = s->context_length / c->rope.factor;
