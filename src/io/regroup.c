@@ -25,6 +25,8 @@ static ls_status split_tensor(ls_source *source, size_t index, const ls_fusion *
     ls_source_entry *entry = &source->entries[index];
     entry->tensor.stack = fusion->stack;
     entry->taken = true;
+    entry->redundant = fusion->stack && !source->parts;
+    const bool writes_parts = entry->redundant;
     const ls_tensor whole = entry->tensor; /* the entries move as they grow */
     const bool is_bias = strcmp(suffix, "bias") == 0;
     const size_t count = LS_MAX(fusion->stack, 1), rows = fused_rows(fusion);
@@ -47,7 +49,7 @@ static ls_status split_tensor(ls_source *source, size_t index, const ls_fusion *
         *(is_bias ? &part.columns : &part.rows) = count * fusion->parts[i].rows;
         LS_TRY(ls_source_add(source, &part, err));
         entry = &source->entries[source->count - 1];
-        entry->redundant = true;
+        entry->redundant = !writes_parts;
         ls_disk_place pieces[LS_MAX_EXPERTS];
         for (size_t e = 0; e < count; e++) pieces[e] = ls_disk_advance(part.stored, e * rows * row_bytes);
         if (count > 1) LS_TRY(join(entry, pieces, count, err));

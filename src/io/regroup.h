@@ -16,7 +16,8 @@ typedef struct {
     size_t stack; /* unless 0, there is such a matrix for each of this many experts */
 } ls_fusion;
 
-/* Adds the parts of that module, in each layer that has it. `quantize` still writes it whole. */
+/* Adds the parts of that module, in each layer that has it. `quantize` still writes it whole, unless it is a folder's
+ * experts, which llama.cpp may take only apart. */
 ls_status ls_source_split(ls_source *source, const ls_fusion *fusion, const char *path, ls_error *err);
 
 /* Makes "blk.N.MODULE.weight" a stack of the experts, in each layer that has it or has "blk.N.MODULE.0" and the rest.

@@ -232,8 +232,6 @@ def convert(config, weights, encode=as_f16):
                 source, weight, encode
             )
             tensors |= stacks
-            if family == "gemma4" and "gate_up" in source:
-                fuse(tensors, "ffn_gate_up_exps", "ffn_gate_exps", "ffn_up_exps")
             continue
         name = gguf_name(config, source)
         permuted = family in ("llama", "mistral3", "smollm3") and name.split(".")[-2] in ("attn_q", "attn_k")

@@ -65,6 +65,7 @@ GATE_UP = ("ffn_gate_up_exps", "ffn_gate_exps", "ffn_up_exps")
 FUSIONS = {
     "Llama with biases": [QKV],
     "Qwen3 MoE": [QKV, GATE_UP],
+    "Gemma 4 MoE": [GATE_UP],
     "Qwen3.5 MoE": [("attn_qkv_gate", "attn_qkv", "attn_gate"), ("ssm_beta_alpha", "ssm_beta", "ssm_alpha"), GATE_UP],
 }
 
