@@ -3,6 +3,7 @@
 
 #include "hub/cache.h"
 #include "hub/download.h"
+#include "hub/ollama.h"
 #include "hub/peer_cache.h"
 #include "hub/settings.h"
 
@@ -190,18 +191,24 @@ static bool download(job *j, const hub_name *name, const char *folder, bool *ans
     return ok;
 }
 
+static char *own_copy(const char *path, ls_error *err) {
+    char *copy = strdup(path);
+    if (!copy) hub_set_error(err, HUB_NO_MEMORY);
+    return copy;
+}
+
 static char *resolve(const char *model, hub_need need, bool newest, ls_error *err) {
     hub_name name;
     char folder[HUB_PATH_MAX];
+    if (hub_starts_with(model, HUB_OLLAMA_SCHEME))
+        return hub_ollama_find(model, folder, err) ? own_copy(folder, err) : NULL;
     if (!hub_parse_name(model, &name, err) || !hub_cache_locate(folder, name.repo, err)) return NULL;
     job j = {.repo = name.repo, .need = need};
     bool answered = false;
     bool found = !newest && (find_in_cache(&j, &name, folder) || find_in_peer_cache(&j, &name, false));
     found = found || download(&j, &name, folder, &answered, err);
     found = found || (!newest && !answered && find_in_peer_cache(&j, &name, true));
-    char *path = found ? strdup(j.result) : NULL;
-    if (found && !path) hub_set_error(err, HUB_NO_MEMORY);
-    return path;
+    return found ? own_copy(j.result, err) : NULL;
 }
 
 char *hub_resolve(const char *model, hub_need need, ls_error *err) { return resolve(model, need, false, err); }

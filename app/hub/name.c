@@ -1,5 +1,6 @@
 #include "hub/name.h"
 
+#include "hub/ollama.h"
 #include "hub/settings.h"
 
 #include <curl/curl.h>
@@ -44,7 +45,8 @@ static bool skip_site(const char **text) {
 }
 
 bool hub_is_name(const char *model) {
-    if (hub_starts_with(model, SCHEME) || hub_is_web_url(model)) return true;
+    if (hub_starts_with(model, SCHEME) || hub_starts_with(model, HUB_OLLAMA_SCHEME) || hub_is_web_url(model))
+        return true;
     char owner[HUB_PATH_MAX];
     hub_name name;
     struct stat about;

@@ -14,8 +14,9 @@ typedef struct {
     char quant[HUB_PATH_MAX];    /* "Q4_K_M" */
 } hub_name;
 
-/* Whether MODEL is meant for the hub, and is no local path. Unless it starts with "hf:" or is a URL, anything local
- * that has the name of its first step comes first, so that a slip in "models/llama" is reported as such. */
+/* Whether MODEL is meant for the hub, and is no local path. Unless it starts with "hf:" or "ollama:" or is a URL,
+ * anything local that has the name of its first step comes first, so that a slip in "models/llama" is reported as such.
+ */
 bool hub_is_name(const char *model);
 
 bool hub_parse_name(const char *model, hub_name *out, ls_error *err);
