@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "chat/chat.h"
 #include "chat/formats/format.h"
+#include "chat/templates.h"
 #include "io/file.h"
 #include "io/json_file.h"
 #include "io/source.h"
@@ -43,6 +44,9 @@ static ls_status read_gguf(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_erro
     }
     ls_str architecture = {"", 0};
     LS_TRY(ls_gguf_get_string(gguf, "general.architecture", &architecture, err));
+    const char *usual = ls_usual_template(&tokenizer->vocabulary, architecture);
+    if (usual && !ls_gguf_has(gguf, ls_template_places[LS_TEMPLATE_DEFAULT].gguf_key))
+        LS_TRY(ls_chat_keep_source(tokenizer->chat, LS_TEMPLATE_DEFAULT, ls_str_of(usual), tokenizer->path, err));
     return correct_template(tokenizer, architecture, err);
 }
 

@@ -167,7 +167,8 @@ ls_status ls_tokenizer_chat_abilities(const ls_tokenizer *tokenizer, uint32_t *a
     const bool tools = ls_probe_calls(&with_tools) ||
                        (ls_probe(&with_tools, LS_TAKES_TURNS) && !ls_probe(&with_tools, LS_TAKES_TOOLS));
     const bool thinks = ls_chat_mentions(tokenizer->chat, false, "enable_thinking") ||
-                        ls_chat_mentions(tokenizer->chat, false, "think>");
+                        ls_chat_mentions(tokenizer->chat, false, "think>") ||
+                        ls_chat_mentions(tokenizer->chat, false, "[THINK]");
     *abilities = (tools ? LS_CHAT_TOOLS : 0) | (thinks ? LS_CHAT_THINKS : 0) |
                  (ls_probe(&plain, LS_TAKES_REASONING_EFFORT) ? LS_CHAT_REASONING_EFFORT : 0);
     return plain.out_of_memory || with_tools.out_of_memory ? ls_out_of_memory(err) : LS_OK;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "chat/chat.h"
+#include "chat/formats/marked.h"
 #include "sampling/grammar/grammar.h"
 
 #include <math.h>
@@ -107,13 +108,13 @@ static void wait_for_masker(ls_constraint *c) {
 
 /* ---- Where a reply starts ---- */
 
-static ls_status ends_with_reasoning(const ls_constraint_settings *s, bool *ends, ls_error *err) {
+static ls_status ends_with_reasoning(const ls_constraint_settings *s, const char *closing, bool *ends, ls_error *err) {
     const size_t count = LS_MIN(s->count, TAIL_TOKENS);
     char *tail;
     size_t length;
     LS_TRY(
         ls_tokenizer_decode(s->tokenizer, s->prompt + s->count - count, count, LS_DECODE_SPECIAL, &tail, &length, err));
-    *ends = ls_str_ends_with(ls_trim_space((ls_str){tail, length}), LS_END_THINK);
+    *ends = ls_str_ends_with(ls_trim_space((ls_str){tail, length}), closing);
     ls_free(tail);
     return LS_OK;
 }
@@ -126,11 +127,12 @@ static ls_status find_entry(const ls_constraint_settings *s, ls_entry *entry, ls
     if (s->parser->part == LS_PART_REASONING) *entry = is_harmony ? LS_IN_HARMONY_ANALYSIS : LS_IN_THINK;
     if (s->parser->part == LS_PART_MARKUP && is_harmony) *entry = LS_AT_HARMONY_HEADER;
     if (is_harmony || *entry != LS_AT_ANSWER || !(s->options->flags & LS_GENERATE_NEW_TEXT)) return LS_OK;
-    if (ls_vocabulary_find(&s->tokenizer->vocabulary, ls_str_of(LS_THINK)) == LS_NO_TOKEN &&
+    const ls_marks *marks = ls_reasoning_marks(&s->tokenizer->vocabulary);
+    if (!marks && ls_vocabulary_find(&s->tokenizer->vocabulary, ls_str_of(LS_THINK)) == LS_NO_TOKEN &&
         !ls_chat_mentions(s->tokenizer->chat, false, LS_END_THINK))
         return LS_OK;
     bool is_off = false;
-    LS_TRY(ends_with_reasoning(s, &is_off, err));
+    LS_TRY(ends_with_reasoning(s, marks ? marks->end_think : LS_END_THINK, &is_off, err));
     if (!is_off) *entry = LS_MAY_THINK;
     return LS_OK;
 }

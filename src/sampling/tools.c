@@ -5,6 +5,7 @@
 #include "chat/formats/parameters.h"
 #include "chat/formats/rules.h"
 #include "chat/probe.h"
+#include "tokenizer/tokenizer.h"
 #include "json/json.h"
 #include "json/tree.h"
 
@@ -124,6 +125,7 @@ static ls_status compile(const tool_list *l, bool all_strict, ls_grammar **out) 
                         l->use.flags & LS_TOOLS_SINGLE,
                         all_strict,
                         ls_bytes_str(&answer.text),
+                        &l->tokenizer->vocabulary,
                         .status = answer.status,
                         .err = l->err};
     (format ? format : &ls_format_tags)->write_rules(&w);

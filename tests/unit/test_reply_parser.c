@@ -48,7 +48,7 @@ static bool on_event(void *user, const ls_event *e) {
     return true;
 }
 
-static ls_vocabulary harmony, plain, llama;
+static ls_vocabulary harmony, plain, llama, gemma, mistral, phi;
 
 static int make_vocabularies(void **state) {
     (void)state;
@@ -61,6 +61,12 @@ static int make_vocabularies(void **state) {
     }
     assert_ok(ls_vocabulary_grow(&llama, 1, &err));
     assert_ok(ls_vocabulary_set(&llama, 0, ls_str_of("<|end_header_id|>"), LS_TOKEN_CONTROL, &err));
+    ls_vocabulary *const marked[] = {&gemma, &mistral, &phi};
+    static const char *const calls[] = {"<|tool_call>", "[TOOL_CALLS]", "<|tool_call|>"};
+    for (size_t v = 0; v < LS_COUNT(marked); v++) {
+        assert_ok(ls_vocabulary_grow(marked[v], 1, &err));
+        assert_ok(ls_vocabulary_set(marked[v], 0, ls_str_of(calls[v]), LS_TOKEN_CONTROL, &err));
+    }
     return 0;
 }
 
@@ -69,10 +75,14 @@ static int release_vocabularies(void **state) {
     ls_vocabulary_release(&harmony);
     ls_vocabulary_release(&plain);
     ls_vocabulary_release(&llama);
+    ls_vocabulary_release(&gemma);
+    ls_vocabulary_release(&mistral);
+    ls_vocabulary_release(&phi);
     return 0;
 }
 
-/* Sends text in tokens of up to `size` bytes. What is between <| and |> is a control token. */
+/* Sends text in tokens of up to `size` bytes. What is between <| and |> is a control token, as is what is between two
+ * `. */
 static ls_status parse(reader *r, const ls_vocabulary *v, const char *text, size_t size, size_t flags, bool cut) {
     *r = (reader){.last_kind = -1};
     const ls_generate_options options = {
@@ -82,7 +92,13 @@ static ls_status parse(reader *r, const ls_vocabulary *v, const char *text, size
     if (status == LS_OK) status = ls_stream_parse(&stream, v, &(int32_t){0}, 1, NULL);
     const char *const end = text + strlen(text);
     for (size_t length; text < end && status == LS_OK; text += length) {
-        const char *marker = strstr(text, "<|");
+        const char *marker = strstr(text, "<|"), *tick = strchr(text, '`');
+        if (tick == text) {
+            length = strcspn(text + 1, "`") + 2;
+            status = ls_stream_control(&stream, (ls_str){text + 1, length - 2});
+            continue;
+        }
+        if (tick && (!marker || tick < marker)) marker = tick;
         length = marker == text ? (size_t)(strstr(text, "|>") + 2 - text)
                                 : LS_MIN(size, (size_t)((marker ? marker : end) - text));
         status = (marker == text ? ls_stream_control : ls_stream_push)(&stream, (ls_str){text, length});
@@ -114,7 +130,7 @@ static void check_random_replies(const ls_vocabulary *v, const char *const *piec
         assert_int_equal(parse(&cut_up, v, text, 1 + seed % 5, 0, seed % 2), LS_OK);
         if (strcmp(whole.events, cut_up.events) != 0 || strcmp(whole.text, cut_up.text) != 0 ||
             count_of(whole.events, 'Z') != count_of(text, 'Z') ||
-            (v != &harmony && !strstr(text, "<|") && strcmp(whole.text, text) != 0))
+            (v != &harmony && !strstr(text, "<|") && !strchr(text, '`') && strcmp(whole.text, text) != 0))
             fail_msg("%s\ngives%s\nand%s", text, whole.events, cut_up.events);
         assert_int_equal(parse(&streamed, v, text, ROOM, LS_GENERATE_STREAM_CALLS, seed % 2), LS_OK);
         assert_int_equal(parse(&cut_up, v, text, 1 + seed % 5, LS_GENERATE_STREAM_CALLS, seed % 2), LS_OK);
@@ -199,6 +215,69 @@ static void harmony_loses_nothing_however_the_tokens_fall(void **state) {
     check_random_replies(&harmony, pieces, LS_COUNT(pieces));
 }
 
+#define Q "`<|\"|>`"
+#define GEMMA_CALL(text) "`<|tool_call>`call:f" text "`<tool_call|>`"
+
+static void marked_formats_lose_nothing_however_the_tokens_fall(void **state) {
+    (void)state;
+    static const char *const of_gemma[] = {"`<|channel>`",
+                                           "thought\n",
+                                           "`<channel|>`",
+                                           "`<|tool_call>`call:f{",
+                                           "}`<tool_call|>`",
+                                           GEMMA_CALL("{a:[1],c:" Q "Z<\"" Q "}"),
+                                           "c:" Q,
+                                           Q,
+                                           "Z:\"\\n\"",
+                                           ",",
+                                           "Z",
+                                           "\xC3\xA9",
+                                           "\n",
+                                           CALL};
+    static const char *const of_mistral[] = {"`[THINK]`",
+                                             "`[/THINK]`",
+                                             "`[TOOL_CALLS]`",
+                                             "`[TOOL_CALLS]`f`[ARGS]`",
+                                             "{\"Z\": 1}",
+                                             "`[TOOL_CALLS]`[{\"name\": \"f\", \"arguments\": {\"Z\": 1}}",
+                                             "]",
+                                             "Z",
+                                             "\n",
+                                             CALL};
+    check_random_replies(&gemma, of_gemma, LS_COUNT(of_gemma));
+    check_random_replies(&mistral, of_mistral, LS_COUNT(of_mistral));
+}
+
+static void marked_formats_become_tags_and_json(void **state) {
+    (void)state;
+#define TAGGED(arguments) "<tool_call>{\"name\": \"f\", \"arguments\": " arguments "}</tool_call>"
+#define LISTED "{\"name\": \"f\", \"arguments\": {\"a\": 1}}"
+    static const struct {
+        const ls_vocabulary *vocabulary;
+        const char *reply, *text, *words;
+        size_t calls;
+    } cases[] = {
+        {&gemma, "`<|channel>`thought\nHm.\n`<channel|>`Yes", "<think>\nHm.\n</think>Yes", "Hm.Yes", 0},
+        {&gemma, GEMMA_CALL("{a:[1.50,true,{b c:None}],c:" Q "a:\"{\n" Q "}") GEMMA_CALL("{}"),
+         TAGGED("{\"a\": [1.50, true, {\"b c\": null}], \"c\": \"a:\\\"{\\n\"}") TAGGED("{}"), "", 2},
+        {&gemma, GEMMA_CALL("{\"a\":\"x, }\\\"\"}"), TAGGED("{\"a\": \"x, }\\\"\"}"), "", 1},
+        {&gemma, GEMMA_CALL("{a:no}"), "call:f{a:no}", "call:f{a:no}", 0},
+        {&mistral,
+         "`[THINK]`Hm.`[/THINK]`So`[TOOL_CALLS]`f`[CALL_ID]`123456789`[ARGS]`{\"a\": 1}`[TOOL_CALLS]`f`[ARGS]`{} Done",
+         "<think>Hm.</think>So" TAGGED("{\"a\": 1}") TAGGED("{}") "Done", "Hm.So\n\nDone", 2},
+        {&mistral, "`[TOOL_CALLS]` [" LISTED ", " LISTED "]", TAGGED("{\"a\": 1}") TAGGED("{\"a\": 1}"), "", 2},
+        {&phi, "<|tool_call|>[" LISTED "]<|/tool_call|>" CALL, TAGGED("{\"a\": 1}") CALL, "", 2},
+    };
+    static reader r;
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        assert_int_equal(parse(&r, cases[i].vocabulary, cases[i].reply, 2, LS_GENERATE_STREAM_CALLS, false), LS_OK);
+        assert_string_equal(r.text, cases[i].text);
+        assert_string_equal(r.words, cases[i].words);
+        assert_int_equal(r.calls, cases[i].calls);
+        assert_int_equal(r.streamed_calls > 0, r.calls > 0);
+    }
+}
+
 static void harmony_becomes_tags_for_on_text(void **state) {
     (void)state;
     static const char text[] = "<|channel|>analysis<|message|>Hm<|end|><|channel|>commentary<|message|><" LS_TAG_MARK
@@ -249,6 +328,8 @@ int main(void) {
         cmocka_unit_test(elements_stream_a_start_of_their_call),
         cmocka_unit_test(llama_loses_nothing_however_the_tokens_fall),
         cmocka_unit_test(harmony_loses_nothing_however_the_tokens_fall),
+        cmocka_unit_test(marked_formats_lose_nothing_however_the_tokens_fall),
+        cmocka_unit_test(marked_formats_become_tags_and_json),
         cmocka_unit_test(harmony_becomes_tags_for_on_text),
         cmocka_unit_test(harmony_drops_the_role_that_follows_the_prompts_start),
         cmocka_unit_test(a_failed_allocation_is_no_wrong_reply),

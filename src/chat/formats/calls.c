@@ -66,6 +66,15 @@ bool ls_take_json_call(ls_reply_parser *p, ls_str *text, ls_bytes *calls) {
     return valid && p->status == LS_OK;
 }
 
+bool ls_take_call_list(ls_reply_parser *p, ls_str *text, ls_bytes *calls) {
+    for (const char *mark = "["; ls_str_take(text, mark); mark = ",") {
+        *text = ls_skip_space(*text);
+        if (!ls_take_json_call(p, text, calls)) return false;
+        *text = ls_skip_space(*text);
+    }
+    return calls->length && ls_str_take(text, "]");
+}
+
 /* ---- Streaming ---- */
 
 void ls_emit_arguments(ls_reply_parser *p, ls_str piece) {
@@ -120,4 +129,9 @@ void ls_stream_json_call(ls_reply_parser *p, ls_str text) {
         if (more && ls_str_is(key, "name")) name = value;
     }
     stream_object(p, text);
+}
+
+void ls_stream_call_list(ls_reply_parser *p, ls_str text) {
+    text = ls_skip_space(text);
+    if (ls_str_take(&text, "[")) ls_stream_json_call(p, text);
 }

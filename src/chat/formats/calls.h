@@ -20,6 +20,9 @@ void ls_calls_emit(ls_reply_parser *parser, const ls_bytes *calls);
 /* Takes a call from the start of the text, and appends it. False if it is malformed. */
 bool ls_take_json_call(ls_reply_parser *parser, ls_str *text, ls_bytes *calls);
 
+/* The same for a JSON list of calls. */
+bool ls_take_call_list(ls_reply_parser *parser, ls_str *text, ls_bytes *calls);
+
 /* ---- Streaming. These take all that there is of a call's text, and go on from parser->progress ---- */
 
 static inline bool ls_streams_calls(const ls_reply_parser *parser) {
@@ -27,6 +30,7 @@ static inline bool ls_streams_calls(const ls_reply_parser *parser) {
 }
 
 void ls_stream_json_call(ls_reply_parser *parser, ls_str text);
+void ls_stream_call_list(ls_reply_parser *parser, ls_str text); /* only its first */
 
 /* For a text that is the arguments alone. */
 void ls_stream_arguments(ls_reply_parser *parser, ls_str name, ls_str text);

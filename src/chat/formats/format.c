@@ -5,6 +5,7 @@
 
 /* The first that knows the prompt is used. The last takes any. */
 const ls_chat_format *const ls_chat_formats[] = {&ls_format_bitnet,   &ls_format_harmony, &ls_format_llama3,
+                                                 &ls_format_gemma4,   &ls_format_mistral, &ls_format_phi4,
                                                  &ls_format_elements, &ls_format_tags,    NULL};
 
 static void ignore(void *user, ls_reply_part part, ls_str text, const char *name) {

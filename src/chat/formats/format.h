@@ -54,6 +54,7 @@ typedef struct {
     ls_error *err;
 } ls_reply_parser;
 
+struct ls_marks;
 struct ls_rule_writer;
 
 /* The first four may be NULL. */
@@ -66,7 +67,8 @@ typedef struct ls_chat_format {
     /* The source to use in place of a model's template, which may be empty; or NULL. */
     const char *(*correct_template)(const ls_vocabulary *vocabulary, ls_str architecture, ls_str source);
 
-    size_t size; /* of its parser's state; 0 if its replies need no parser of their own */
+    const struct ls_marks *marks; /* NULL unless its parser is marked.h's */
+    size_t size;                  /* of its parser's state; 0 if its replies need no parser of their own */
     /* Whether the prompt is in this format. If so, it finds which part the prompt's last tokens have opened. */
     bool (*start)(ls_reply_parser *parser, const int32_t *prompt, size_t count);
     /* Takes a control token, if it is one of the format's own. */
@@ -77,8 +79,9 @@ typedef struct ls_chat_format {
     void (*finish)(ls_reply_parser *parser, bool cut);
 } ls_chat_format;
 
-extern const ls_chat_format ls_format_bitnet, ls_format_harmony, ls_format_llama3, ls_format_elements, ls_format_tags;
-enum { LS_CHAT_FORMATS = 5 };
+extern const ls_chat_format ls_format_bitnet, ls_format_harmony, ls_format_llama3, ls_format_gemma4, ls_format_mistral,
+    ls_format_phi4, ls_format_elements, ls_format_tags;
+enum { LS_CHAT_FORMATS = 8 };
 extern const ls_chat_format *const ls_chat_formats[LS_CHAT_FORMATS + 1]; /* ends with NULL */
 
 /* Opens a parser for the reply to a prompt. `settings` has the vocabulary, options, emit, user and err. Close *out

@@ -43,16 +43,16 @@ void ls_write_json_call(ls_rule_writer *w, const ls_rule_tool *tool, const char 
 }
 
 /* Free text may come before and after calls, but not with an answer that has a rule of its own. */
-bool ls_write_tagged_calls(ls_rule_writer *w, ls_call_rule_fn *write) {
+bool ls_write_marked_calls(ls_rule_writer *w, ls_call_rule_fn *write, const char *open, const char *close) {
     const bool is_free = !w->required && !w->answer.length, has_answer = !w->required && w->answer.length;
     const ls_str text = ls_str_of("{\"text_without\":[\"" LS_TOOL_CALL "\"]}"),
                  gap = ls_str_of("{\"regex\":\"\\\\n?\"}");
     if (has_answer) ls_rule(w, "{\"any_of\":[%r,", w->answer);
     ls_rule(w, is_free ? "[%r," : "[", text);
-    ls_rule(w, "{\"repeat\":[{\"token\":\"" LS_TOOL_CALL "\"},%r,", gap);
+    ls_rule(w, "{\"repeat\":[{\"token\":\"%t\"},%r,", ls_str_of(open), gap);
     const bool possible = ls_write_any_call(w, write);
-    ls_rule(w, ",%r,{\"token\":\"" LS_END_TOOL_CALL "\"},%r],\"min\":%r", gap, is_free ? text : gap,
-            ls_str_of(is_free ? "0" : "1"));
+    if (close) ls_rule(w, ",%r,{\"token\":\"%t\"}", gap, ls_str_of(close));
+    ls_rule(w, ",%r],\"min\":%r", is_free ? text : gap, ls_str_of(is_free ? "0" : "1"));
     ls_rule(w, w->single ? ",\"max\":1}]" : "}]");
     if (has_answer) ls_rule(w, "]}");
     return possible;

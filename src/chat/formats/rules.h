@@ -18,6 +18,7 @@ typedef struct ls_rule_writer {
     size_t tool_count;
     bool required, single, all_strict;
     ls_str answer; /* the rule for a reply that calls none; empty for any text */
+    const ls_vocabulary *vocabulary;
     ls_bytes text;
     ls_status status; /* of the first failure, which `err` explains */
     ls_error *err;
@@ -35,7 +36,10 @@ bool ls_write_any_call(ls_rule_writer *writer, ls_call_rule_fn *write);
 /* {"name": NAME, KEY: ARGUMENTS} */
 void ls_write_json_call(ls_rule_writer *writer, const ls_rule_tool *tool, const char *key);
 
-/* A whole reply, with its calls between <tool_call> tags. */
-bool ls_write_tagged_calls(ls_rule_writer *writer, ls_call_rule_fn *write);
+/* A whole reply, with each call between two tokens, of which the second may be NULL; or between <tool_call> tags. */
+bool ls_write_marked_calls(ls_rule_writer *writer, ls_call_rule_fn *write, const char *open, const char *close);
+static inline bool ls_write_tagged_calls(ls_rule_writer *writer, ls_call_rule_fn *write) {
+    return ls_write_marked_calls(writer, write, LS_TOOL_CALL, LS_END_TOOL_CALL);
+}
 
 #endif

@@ -1,7 +1,7 @@
 #include "sampling/grammar/rules.h"
 
 #include "base/utf8.h"
-#include "chat/formats/format.h"
+#include "chat/formats/marked.h"
 #include "sampling/grammar/automata/regex.h"
 #include "sampling/grammar/schema/schema.h"
 
@@ -155,10 +155,12 @@ static const ls_grammar_node *tag(composer *x, const char *spelling) { return to
 static void add_think_entries(composer *x, const ls_grammar_node *answer) {
     ls_list closing = {0};
     ls_list_add_str(x->c, &closing, ls_str_of(LS_END_THINK));
-    const ls_grammar_node *rest =
-        SEQUENCE(x, text_without(x, &closing), tag(x, LS_END_THINK), regex_node(x, ls_str_of("\\n{0,2}")));
+    const ls_marks *marks = ls_reasoning_marks(x->vocabulary);
+    const ls_grammar_node *open = tag(x, marks ? marks->think : LS_THINK),
+                          *close = tag(x, marks ? marks->end_think : LS_END_THINK);
+    const ls_grammar_node *rest = SEQUENCE(x, text_without(x, &closing), close, regex_node(x, ls_str_of("\\n{0,2}")));
     x->rules->entries[LS_IN_THINK] = SEQUENCE(x, rest, answer);
-    x->rules->entries[LS_MAY_THINK] = SEQUENCE(x, repeat(x, SEQUENCE(x, tag(x, LS_THINK), rest), 0, 1), answer);
+    x->rules->entries[LS_MAY_THINK] = SEQUENCE(x, repeat(x, SEQUENCE(x, open, rest), 0, 1), answer);
 }
 
 static void add_harmony_entries(composer *x, const ls_grammar_node *answer, bool has_header) {
