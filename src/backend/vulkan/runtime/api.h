@@ -57,7 +57,7 @@ typedef struct {
     X(EnumeratePhysicalDevices) X(EnumerateDeviceExtensionProperties) X(GetPhysicalDeviceProperties)                   \
     X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties)                 \
     X(GetPhysicalDeviceQueueFamilyProperties) X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR)                       \
-    X(CreateDevice) X(GetDeviceQueue) X(QueueSubmit)                                                                   \
+    X(CreateDevice) X(GetDeviceProcAddr) X(GetDeviceQueue) X(QueueSubmit)                                              \
     X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(GetBufferDeviceAddress) X(AllocateMemory)        \
     X(FreeMemory) X(BindBufferMemory) X(MapMemory)                                                                     \
     X(CreateFence) X(DestroyFence) X(ResetFences) X(GetFenceStatus) X(WaitForFences)                                   \
