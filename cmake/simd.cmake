@@ -24,4 +24,5 @@ elseif(APPLE) # whose every processor has dot products
 else()
     add_instruction_set(neon arm/neon)
     add_instruction_set(neondot arm/neon -march=armv8.2-a+dotprod)
+    add_instruction_set(i8mm arm/neon -march=armv8.2-a+dotprod+i8mm)
 endif()

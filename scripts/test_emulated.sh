@@ -66,5 +66,7 @@ test_models cpu:portable 5 qemu-x86_64 -cpu core2duo "$x86/lockstep"
 build "$arm" -DCMAKE_TOOLCHAIN_FILE="$PWD/cmake/aarch64.cmake" -DCMAKE_C_FLAGS=--param=sccvn-max-alias-queries-per-access=50
 test_kernels "$arm" '*cpu:neon' "$case_step" 'qemu-aarch64 -cpu cortex-a72' "${kernel_tests[@]}"
 test_kernels "$arm" '*cpu:neondot' "$case_step" 'qemu-aarch64 -cpu neoverse-n1' "${dot_tests[@]}"
+test_kernels "$arm" '*equal*cpu:i8mm' "$case_step" 'qemu-aarch64 -cpu max' test_matmul
+test_models cpu:i8mm "$tokens" qemu-aarch64 -cpu max "$arm/lockstep"
 test_models cpu:neondot "$tokens" qemu-aarch64 -cpu neoverse-n1 "$arm/lockstep"
 test_models cpu:neon "$tokens" qemu-aarch64 -cpu cortex-a72 "$arm/lockstep"

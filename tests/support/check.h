@@ -25,7 +25,7 @@
 #ifdef __x86_64__
 #define ON_FAST_CPUS(test) ON_DEVICE(test, "cpu:avx2"), ON_DEVICE(test, "cpu:avxvnni"), ON_DEVICE(test, "cpu:avx512")
 #else
-#define ON_FAST_CPUS(test) ON_DEVICE(test, "cpu:neon"), ON_DEVICE(test, "cpu:neondot")
+#define ON_FAST_CPUS(test) ON_DEVICE(test, "cpu:neon"), ON_DEVICE(test, "cpu:neondot"), ON_DEVICE(test, "cpu:i8mm")
 #endif
 #define ON_GPUS(test) ON_DEVICE(test, "cuda:0"), ON_DEVICE(test, "vulkan:0")
 #define ON_FAST_DEVICES(test) ON_FAST_CPUS(test), ON_GPUS(test)

@@ -26,7 +26,7 @@ static const uint64_t batch_sizes[] = {512, 7, 1};
 #ifdef __x86_64__
 static const char *const device_kinds[] = {"cpu:avx2", "cpu:avxvnni", "cpu:avx512", "cuda", "vulkan"};
 #else
-static const char *const device_kinds[] = {"cpu:neondot", "cuda", "vulkan"};
+static const char *const device_kinds[] = {"cpu:neondot", "cpu:i8mm", "cuda", "vulkan"};
 #endif
 
 typedef struct {

@@ -33,6 +33,7 @@ static bool has_avx_vnni(void) {
 #include <sys/auxv.h>
 
 static bool has_dot_product(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+static bool has_i8mm(void) { return has_dot_product() && (getauxval(AT_HWCAP2) & HWCAP2_I8MM); }
 
 #else
 /* Elsewhere, only if the compiler may take it for granted, as on a Mac. */
@@ -51,6 +52,9 @@ const ls_isa ls_isas[] = {
     {"cpu:avxvnni", "AVX2 with FMA and AVX-VNNI", &ls_kernels_avxvnni, has_avx_vnni},
     {"cpu:avx2", "AVX2 with FMA", &ls_kernels_avx2, has_avx2},
 #else
+#ifdef __linux__
+    {"cpu:i8mm", "NEON with dot products and int8 matrices", &ls_kernels_i8mm, has_i8mm},
+#endif
     {"cpu:neondot", "NEON with dot products", &ls_kernels_neondot, has_dot_product},
     {"cpu:neon", "NEON", &ls_kernels_neon, NULL},
 #endif

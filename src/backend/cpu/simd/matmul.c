@@ -19,7 +19,8 @@ enum {
 };
 _Static_assert(WIDEN_FROM_TOKENS - LS_TILE_TOKENS >= 0, "widened codes serve a whole tile at least");
 
-/* A panel's span, with a byte for each code, and its sub-scales as the tile takes them. */
+/* A panel's span, with a byte for each code, and its sub-scales as the tile takes them. With LS_MATRIX_DOTS, each two
+ * groups are zipped, so that a row has eight adjacent codes. */
 typedef struct {
     alignas(CACHE_LINE) uint8_t codes[LS_SPAN / LS_GROUP][LS_VECTOR_BYTES];
     uint8_t subscales[LS_SPAN / 16][LS_VECTOR_BYTES];
@@ -192,6 +193,13 @@ LS_INLINE ls_vi scale_subscale(const uint8_t *span, ls_layout layout, unsigned g
     return ls_dots_subscale(subscale_pair(span, layout, LS_OF_SCALE, group, j % 2), j / 2);
 }
 
+LS_INLINE ls_vi widened_codes(const uint8_t *block, ls_layout layout, unsigned group) {
+    if (!LS_MATRIX_DOTS) return group_codes(block, layout, group);
+    const ls_vf even = ls_vf_from_bits(group_codes(block, layout, group & ~1U));
+    const ls_vf odd = ls_vf_from_bits(group_codes(block, layout, group | 1));
+    return ls_vf_bits(group % 2 ? ls_vf_zip_high(even, odd) : ls_vf_zip_low(even, odd));
+}
+
 LS_INLINE void widen(widened_panel *out, const span_view *w, ls_layout layout) {
     const unsigned groups = ls_block_columns(layout) / LS_GROUP;
     LS_ROLLED
@@ -200,7 +208,7 @@ LS_INLINE void widen(widened_panel *out, const span_view *w, ls_layout layout) {
         for (size_t b = 0; b < w->count; b++) {
             LS_UNROLL
             for (unsigned g = 0; g < groups; g++)
-                ls_vi_store(out[p].codes[b * groups + g], group_codes(block_at(w, layout, p, b), layout, g));
+                ls_vi_store(out[p].codes[b * groups + g], widened_codes(block_at(w, layout, p, b), layout, g));
         }
         LS_UNROLL
         for (unsigned j = 0; j < subscale_count(layout); j++)
@@ -232,10 +240,38 @@ LS_INLINE void prefetch_in_step(const span_view *w, stretch s, unsigned step, un
     EACH_PANEL (p) prefetch_bytes(w, layout, span_at(w, p) + offset, (end_line - line) * CACHE_LINE);
 }
 
+#if LS_MATRIX_DOTS
+_Static_assert(LS_TILE_TOKENS % 2 == 0, "a matrix has two tokens");
+
+/* As add_dots, for widened codes. Here dots[p][t] has half of the rows for both of a pair of tokens. */
+LS_INLINE void add_matrix_dots(tile_dots sums, const span_view *w, stretch s, const ls_vi *subscales,
+                               const ls_code_span *x, tile_shape shape) {
+    const size_t first = s.block * ls_block_columns(shape.layout) + s.first;
+    tile_dots dots;
+    EACH_OUTPUT (p, t)
+        dots[p][t] = subscales ? ls_vi_splat(0) : ls_matrix_dots_join(sums[p][t & ~1U], sums[p][t | 1], t % 2);
+    LS_UNROLL
+    for (unsigned i = 0; i < s.count; i += 2 * LS_GROUP)
+        EACH_OUTPUT (p, t)
+            dots[p][t] = ls_matrix_dots_add(dots[p][t], ls_vi_load(w->widened[p].codes[(first + i) / LS_GROUP + t % 2]),
+                                            x[t & ~1U].codes + first + i, x[t | 1].codes + first + i);
+    EACH_OUTPUT (p, t) {
+        const ls_vi own = ls_matrix_dots_split(dots[p][t & ~1U], dots[p][t | 1], t % 2);
+        sums[p][t] = subscales ? ls_dots_end_times(sums[p][t], own, subscales[p], 0) : own;
+    }
+}
+#endif
+
 /* Adds the stretch's integer dots to `sums`, each times its panel's sub-scale if there are `subscales`. Each part of
  * the codes goes in runs that the dot instruction's sums have room for. */
 LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_vi *subscales, const ls_code_span *x,
                         tile_shape shape) {
+#if LS_MATRIX_DOTS
+    if (shape.widened) {
+        add_matrix_dots(sums, w, s, subscales, x, shape);
+        return;
+    }
+#endif
     const ls_layout layout = shape.layout;
     const unsigned parts = code_parts(layout), groups = s.count / LS_GROUP;
     const unsigned run = LS_MIN(groups, (unsigned)LS_DOT_ROOM >> part_bits(layout)), runs = groups / run;
@@ -563,7 +599,7 @@ LS_INLINE void matmul(float *out, const ls_matrix *m, size_t strip, const void *
                              ls_matrix_span_blocks(m, layout, span), prefers_near_prefetch(), panels};
         const uint8_t *x = (const uint8_t *)input + span * tokens * ls_input_span_bytes(layout);
         size_t done = 0;
-        if (ls_layout_bits(layout) < 8 && tokens >= (plain ? WIDEN_FROM_TOKENS : LS_TILE_TOKENS)) {
+        if (ls_layout_bits(layout) < 8 + LS_MATRIX_DOTS && tokens >= (plain ? WIDEN_FROM_TOKENS : LS_TILE_TOKENS)) {
             widen(panels, &w, layout);
             if (LS_DOTS_ARE_NARROW) done = run_tiles(out, w, x, done, LS_TILE_TOKENS, leading);
             done = run_tiles(out, w, x, done, tokens, following);

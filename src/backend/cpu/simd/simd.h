@@ -17,6 +17,8 @@
  *   inputs, in up to LS_DOT_ROOM >> bits steps, of which _begin takes the first. _end gives sum + (dots << shift).
  *   _end_times is for dots that began at zero, and multiplies them by a sub-scale too, which ls_dots_subscale takes
  * from one 16-bit half of each lane. With LS_DOTS_ARE_SIGNED, a code is a signed byte.
+ * - With LS_MATRIX_DOTS, ls_matrix_dots_add adds the dots of eight rows, of eight signed bytes each, with those of two
+ *   tokens. _join gives it the sums of the lower or the upper rows, and _split takes one token's from both.
  * - LS_VI_HOLD(a) asks that a variable stay in registers from here on.
  * - ls_vi_right shifts zeros in, and ls_vi_right_signed the sign. Names that end in _i16 work on each half of a lane.
  * - ls_vi_signed_bytes(a, odd) widens the even or the odd bytes to 16 bits.
@@ -34,6 +36,10 @@ enum { LS_LANES = 16 };
 #define LS_ISA(name) LS_JOIN(name, LS_ISA_NAME)
 #define LS_JOIN(a, b) LS_JOIN_EXPANDED(a, b)
 #define LS_JOIN_EXPANDED(a, b) a##_##b
+
+#ifndef LS_MATRIX_DOTS
+#define LS_MATRIX_DOTS 0
+#endif
 
 #ifndef LS_VI_HOLD
 #define LS_VI_HOLD(a) (void)(a)

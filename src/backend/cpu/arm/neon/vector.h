@@ -1,5 +1,5 @@
-/* Vectors of 16 lanes on NEON, as four registers, with or without the dot-product extension. simd/simd.h says what the
- * operations mean. */
+/* Vectors of 16 lanes on NEON, as four registers, with or without the dot-product and i8mm extensions. simd/simd.h says
+ * what the operations mean. */
 #ifndef LS_BACKEND_CPU_ARM_NEON_VECTOR_H
 #define LS_BACKEND_CPU_ARM_NEON_VECTOR_H
 
@@ -241,6 +241,30 @@ LS_INLINE int16x8_t byte_pair_dots(int8x16_t a, int8x16_t b) {
 
 LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
     RETURN_PARTS(ls_vi, vpadalq_s16(dots.part[i], byte_pair_dots(BYTES(codes.part[i]), BYTES(inputs.part[i]))));
+}
+#endif
+
+#ifdef __ARM_FEATURE_MATMUL_INT8
+#define LS_MATRIX_DOTS 1
+#define DOUBLES(x) vreinterpretq_s64_s32(x)
+
+LS_INLINE int32x4_t same_halves(int32x4_t a, int32x4_t b, size_t upper) {
+    return vreinterpretq_s32_s64(upper ? vzip2q_s64(DOUBLES(a), DOUBLES(b)) : vzip1q_s64(DOUBLES(a), DOUBLES(b)));
+}
+
+/* A register of a matrix has two rows of the first token, and then those of the second. */
+LS_INLINE ls_vi ls_matrix_dots_join(ls_vi first, ls_vi second, size_t half) {
+    RETURN_PARTS(ls_vi, same_halves(first.part[2 * half + i / 2], second.part[2 * half + i / 2], i % 2));
+}
+
+LS_INLINE ls_vi ls_matrix_dots_split(ls_vi low, ls_vi high, size_t token) {
+    RETURN_PARTS(ls_vi,
+                 same_halves((i < 2 ? low : high).part[2 * i % 4], (i < 2 ? low : high).part[2 * i % 4 + 1], token));
+}
+
+LS_INLINE ls_vi ls_matrix_dots_add(ls_vi dots, ls_vi codes, const int8_t *first, const int8_t *second) {
+    const int8x16_t inputs = vcombine_s8(vld1_s8(first), vld1_s8(second));
+    RETURN_PARTS(ls_vi, vmmlaq_s32(dots.part[i], inputs, BYTES(codes.part[i])));
 }
 #endif
 
