@@ -37,10 +37,14 @@ template <ls_layout L> struct RowTerms {
 };
 
 // Each element gets one addition, rounded and flushed like any other. As an atomic, nobody waits for its load.
-LS_DEVICE void add_pair(float *aligned, float2 x) {
+LS_DEVICE void add_pair(float *aligned, float2 x, bool exists) {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(aligned), "f"(x.x), "f"(x.y) : "memory");
+    asm volatile("{\n\t.reg .pred exists;\n\tsetp.ne.b32 exists, %3, 0;\n\t" // the compiler would branch
+                 "@exists red.global.add.v2.f32 [%0], {%1, %2};\n}" ::"l"(aligned),
+                 "f"(x.x), "f"(x.y), "r"(int(exists))
+                 : "memory");
 #else
+    if (!exists) return;
     atomicAdd(aligned, x.x);
     atomicAdd(aligned + 1, x.y);
 #endif
@@ -76,7 +80,8 @@ LS_INLINE PairEpilogue pair_epilogue_of(const ls_op &op) {
     const ls_matmul_op &m = op.matmul;
     const bool whole_pairs = op.dst.type == LS_F32 && (m.weights.rows | op.dst.stride) % 2 == 0 &&
                              uintptr_t(op.dst.data) % sizeof(float2) == 0;
-    if (m.epilogue == LS_GATE_PAIRS) return GATE_PAIR;
+    if (op.dst.stride > UINT32_MAX / sizeof(float)) return ANY_EPILOGUE;
+    if (m.epilogue == LS_GATE_PAIRS) return m.activation == LS_SIGMOID ? ANY_EPILOGUE : GATE_PAIR;
     return !whole_pairs             ? ANY_EPILOGUE
            : m.epilogue == LS_STORE ? STORE_PAIR
            : m.epilogue == LS_ADD   ? ADD_PAIR
@@ -89,34 +94,25 @@ LS_DEVICE float *pair_place(PairEpilogue kind, const ls_op &op, unsigned token, 
 
 LS_DEVICE void short_epilogue(PairEpilogue kind, ls_activation activation, float *place, float2 products) {
     if (kind == ADD_PAIR)
-        add_pair(place, products);
+        add_pair(place, products, true);
     else if (kind == STORE_PAIR)
         *reinterpret_cast<float2 *>(place) = products;
     else
         *place = ls_gated(activation, products.x, products.y);
 }
 
-// Gates N pairs with no branch, so that they overlap. Returns false for values that need a full division, if they are
-// `wanted`: past the last token, a tile may hold anything.
-template <bool SQUARES, unsigned N, typename Wanted>
-LS_DEVICE bool gate_quickly(ls_activation activation, float (&out)[N], const float2 *pairs, Wanted wanted) {
-    bool in_range = true;
-    LS_UNROLL
-    for (unsigned i = 0; i < N; i++) {
-        if (SQUARES) {
-            out[i] = ls_gated(LS_RELU_SQUARED, pairs[i].x, pairs[i].y);
-        } else {
-            const float x = LS_SIGMOID_INPUT(activation, pairs[i].x);
-            const float e = ls_exp_minus_abs(LS_SIGMOID_ARGUMENT(activation, x));
-            const float scale = activation == LS_SIGMOID ? 1 : x;
-            const float numerator = LS_SIGMOID_NUMERATOR(x, scale, e), denominator = 1 + e;
-            const float size = fabsf(numerator);
-            in_range &= !wanted(i) || size == 0 || (size >= LS_LEAST_SIZE && size < LS_LARGEST_SIZE);
-            out[i] = (size == 0 ? numerator : ls_fdiv_in_range(numerator, denominator)) *
-                     ls_gated_value(activation, pairs[i].y);
-        }
-    }
-    return in_range;
+// As ls_gated, but with no branch, so that many overlap. The division takes the usual steps, which need a numerator
+// that is neither tiny nor huge. Here a tiny one is divided by 2 and a huge one by 1, and there they are exact too.
+LS_DEVICE float gated_without_branch(ls_activation activation, float2 pair) {
+    if (activation == LS_RELU_SQUARED) return ls_gated(activation, pair.x, pair.y);
+    const float x = LS_SIGMOID_INPUT(activation, pair.x), e = ls_exp_minus_abs(LS_SIGMOID_ARGUMENT(activation, x));
+    const float a = LS_SIGMOID_NUMERATOR(x, x, e), b = 1 + e;
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+    inverse = fmaf(inverse, fmaf(-b, inverse, 1), inverse);
+    const float quotient = a * inverse;
+    const float excess = fminf(fmaf(b, quotient, -a), 1); // which keeps infinity, and the sign of a zero
+    return fmaf(-inverse, excess, quotient) * ls_gated_value(activation, pair.y);
 }
 
 // A lane's pairs of a tile: pairs[p][k] is for rows row_of(p) and the next, and token token_of(k). With experts,
@@ -125,34 +121,48 @@ template <unsigned PAIRS, unsigned TOKENS, typename RowOf, typename TokenOf>
 LS_DEVICE void tile_epilogue(const ls_op &op, const float2 (&pairs)[PAIRS][TOKENS], unsigned tokens,
                              const ls_place *places, RowOf row_of, TokenOf token_of) {
     const PairEpilogue kind = pair_epilogue_of(op);
-    unsigned targets[TOKENS]; // the rows of dst
-    LS_UNROLL
-    for (unsigned k = 0; k < TOKENS; k++) targets[k] = token_of(k) < tokens ? token_of(k) : LS_NO_ROW;
-    if (places) {
+    // Calls save(place, p, k, whether that exists) for each pair.
+    const auto each = [&](PairEpilogue known, auto save) {
+        unsigned targets[TOKENS]; // the rows of dst
         LS_UNROLL
-        for (unsigned k = 0; k < TOKENS; k++) targets[k] = places[token_of(k)].row;
-    }
-    const auto each = [&](auto save) {
+        for (unsigned k = 0; k < TOKENS; k++) targets[k] = token_of(k);
+        if (places) {
+            LS_UNROLL
+            for (unsigned k = 0; k < TOKENS; k++) targets[k] = places[token_of(k)].row;
+        }
+        unsigned row_bytes = unsigned(op.dst.stride * sizeof(float));
+        asm("" : "+r"(row_bytes)); // or it is widened again
         LS_UNROLL
-        for (unsigned i = 0; i < PAIRS * TOKENS; i++) {
-            const unsigned p = i % PAIRS, k = i / PAIRS;
-            float *place = pair_place(kind, op, targets[k], row_of(p));
-            if (targets[k] != LS_NO_ROW && row_of(p) < unsigned(op.matmul.weights.rows)) save(place, p, k);
+        for (unsigned p = 0; p < PAIRS; p++) {
+            const unsigned end = row_of(p) >= unsigned(op.matmul.weights.rows) ? 0 : places ? LS_NO_ROW : tokens;
+            char *first = reinterpret_cast<char *>(pair_place(known, op, 0, row_of(p)));
+            LS_UNROLL
+            for (unsigned k = 0; k < TOKENS; k++)
+                save(reinterpret_cast<float *>(first + size_t(targets[k]) * row_bytes), p, k, targets[k] < end);
         }
     };
-    const auto shortly = [&](PairEpilogue known) {
-        each([&](float *place, unsigned p, unsigned k) { short_epilogue(known, LS_SILU, place, pairs[p][k]); });
-    };
-    if (kind == STORE_PAIR) return shortly(STORE_PAIR);
-    if (kind == ADD_PAIR) return shortly(ADD_PAIR);
+    if (kind == ADD_PAIR)
+        return each(kind, [&](float *place, unsigned p, unsigned k, bool exists) { add_pair(place, pairs[p][k], exists); });
+    if (kind == STORE_PAIR)
+        return each(kind, [&](float *place, unsigned p, unsigned k, bool exists) {
+            if (exists) *reinterpret_cast<float2 *>(place) = pairs[p][k];
+        });
     if (kind == GATE_PAIR) {
-        float gates[PAIRS * TOKENS];
-        const ls_activation activation = op.matmul.activation;
-        const auto wanted = [&](unsigned i) { return targets[i % TOKENS] != LS_NO_ROW; };
-        const bool done = activation == LS_RELU_SQUARED ? gate_quickly<true>(LS_RELU_SQUARED, gates, pairs[0], wanted)
-                          : activation == LS_SILU       ? gate_quickly<false>(LS_SILU, gates, pairs[0], wanted)
-                                                        : gate_quickly<false>(activation, gates, pairs[0], wanted);
-        if (done) return each([&](float *place, unsigned p, unsigned k) { *place = gates[p * TOKENS + k]; });
+        float gates[PAIRS][TOKENS];
+        const auto gate = [&](ls_activation known) {
+            LS_UNROLL
+            for (unsigned i = 0; i < PAIRS * TOKENS; i++)
+                gates[i / TOKENS][i % TOKENS] = gated_without_branch(known, pairs[i / TOKENS][i % TOKENS]);
+        };
+        switch (op.matmul.activation) {
+        case LS_SILU: gate(LS_SILU); break;
+        case LS_GELU: gate(LS_GELU); break;
+        case LS_CLAMPED_SILU: gate(LS_CLAMPED_SILU); break;
+        default: gate(LS_RELU_SQUARED);
+        }
+        return each(kind, [&](float *place, unsigned p, unsigned k, bool exists) {
+            if (exists) *place = gates[p][k];
+        });
     }
     float2 indexed[PAIRS * TOKENS]; // in memory, so that the general case is one loop
     LS_UNROLL

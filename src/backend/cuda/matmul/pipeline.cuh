@@ -136,7 +136,7 @@ template <unsigned STRIPS> struct Share {
 // Two warps do this. Each feeds one consumer or, if there are FEEDS, that one and the next but one.
 template <ls_layout L, unsigned STRIPS, unsigned FEEDS>
 LS_DEVICE void produce_weights(const ls_matrix &w, const PipelinePlan &plan, unsigned consumer) {
-    Ring<> rings[] = {{plan, WEIGHT_RING + consumer}, {plan, WEIGHT_RING + consumer + 2}};
+    Ring<> rings[] = {{plan, WEIGHT_RING, 0, consumer}, {plan, WEIGHT_RING, 0, consumer + 2}};
     Share<STRIPS> shares[] = {{plan, consumer}, {plan, consumer + 2}};
     each_tile(plan, [&](Tile tile) {
 #pragma unroll 1
@@ -157,10 +157,11 @@ LS_DEVICE void produce_weights(const ls_matrix &w, const PipelinePlan &plan, uns
 
 // ---- Consumers ----
 
-// Applies the epilogue to some groups of tokens from `group` on, for `row` and the next.
+// Applies the epilogue to a tile's groups of tokens, from `group` on, for `row` and the next.
 template <ls_layout L, typename Four, unsigned GROUPS>
-LS_DEVICE void finish_groups(const ls_op &op, const PipelinePlan &plan, const Atoms<L> *input, const RowTerms<L> &terms,
-                             unsigned row, unsigned group, const Four (&totals)[GROUPS]) {
+LS_DEVICE void finish_rows(const ls_op &op, const PipelinePlan &plan, const Atoms<L> *input, unsigned expert,
+                           unsigned row, unsigned group, const Four (&totals)[GROUPS]) {
+    const RowTerms<L> terms(op.matmul, expert, row);
     float2 pairs[1][2 * GROUPS];
     LS_UNROLL
     for (unsigned n = 0; n < GROUPS; n++) {
@@ -197,30 +198,50 @@ template <ls_layout L, unsigned GROUPS, unsigned STRIPS> struct Consumer {
     __device__ __forceinline__ Consumer(const PipelinePlan &plan, unsigned index, unsigned panel)
         : plan(plan), panel(panel), splits(WIDEST ? 1 : plan.splits), share(plan, index),
           turns(index, WIDEST ? plan.consumers : splits), inputs(plan, INPUT_RING, share.span),
-          scales(plan, SCALE_RING, share.span), weights(plan, WEIGHT_RING + index) {}
+          scales(plan, SCALE_RING, share.span), weights(plan, WEIGHT_RING, 0, index) {}
 
     __device__ __forceinline__ void run(const ls_op &op, const Atoms<L> *input, Tile tile) {
         if constexpr (!SCALED) touch_scales(op.matmul.weights, input, tile);
         Four totals[STRIPS][GROUPS] = {};
         SpanDots<L, GROUPS> dots = {};
+        const auto finish = [&](unsigned strip) {
+            finish_rows<L>(op, plan, input, tile.expert, tile.strip * LS_STRIP + row(strip), tile.group, totals[0]);
+        };
 #pragma unroll 1
-        for (; share.span < plan.spans; share.span += splits) {
+        for (; share.span + (STRIPS > 1) < plan.spans; end_span()) {
             LS_UNROLL
             for (unsigned s = 0; s < STRIPS; s++) add_span(totals[s], dots, s);
-            inputs.advance(splits);
-            if constexpr (SCALED) {
-                scales.release_by_lanes();
-                scales.advance(splits);
+        }
+        if constexpr (STRIPS == 1) {
+            if (share.span + 1 == plan.spans + splits) finish(0); // it had the last span
+        } else {
+            // Each strip is finished as soon as it can be, while the other consumer still has work for the tensor
+            // cores.
+#pragma unroll 1
+            for (unsigned s = 0; s < STRIPS; s++) {
+                add_span(totals[0], dots, s);
+                finish(s);
+                LS_UNROLL
+                for (unsigned n = 0; n < GROUPS; n++) totals[0][n] = totals[1][n];
             }
+            end_span();
         }
         share.span -= plan.spans;
-        if (share.span + 1 == splits) finish(op, input, tile, totals); // it had the last span
     }
 
   private:
     // The lane's first, in the tile.
     __device__ __forceinline__ unsigned row(unsigned strip) const {
         return (share.strip + strip) * LS_STRIP + panel * LS_PANEL + 2 * mma_group();
+    }
+
+    __device__ __forceinline__ void end_span() {
+        share.span += splits;
+        inputs.advance(splits);
+        if constexpr (SCALED) {
+            scales.release_by_lanes();
+            scales.advance(splits);
+        }
     }
 
     // Those of ternary weights and their input are needed only at the end.
@@ -266,29 +287,6 @@ template <ls_layout L, unsigned GROUPS, unsigned STRIPS> struct Consumer {
         }
         turns.pass();
     }
-
-    // The epilogue is long, so it is a loop over pieces of the totals.
-    __device__ __forceinline__ void finish(const ls_op &op, const Atoms<L> *input, Tile tile,
-                                           Four (&totals)[STRIPS][GROUPS]) const {
-        constexpr unsigned PIECE = LS_MIN(GROUPS, 4), PIECES = GROUPS / PIECE;
-#pragma unroll 1
-        for (unsigned s = 0; s < STRIPS; s++) {
-            const unsigned own_row = tile.strip * LS_STRIP + row(s);
-            const RowTerms<L> terms(op.matmul, tile.expert, own_row);
-#pragma unroll 1
-            for (unsigned i = 0; i < PIECES; i++) {
-                Four piece[PIECE];
-                LS_UNROLL
-                for (unsigned j = 0; j < STRIPS * PIECES; j++) {
-                    if (j && j != s * PIECES + i) continue;
-                    LS_UNROLL
-                    for (unsigned n = 0; n < PIECE; n++) piece[n] = totals[j / PIECES][j % PIECES * PIECE + n];
-                    pin(piece);
-                }
-                finish_groups<L>(op, plan, input, terms, own_row, tile.group + i * PIECE, piece);
-            }
-        }
-    }
 };
 
 // ---- The kernel ----
@@ -319,7 +317,7 @@ static __global__ void __launch_bounds__((1 + most_consumers(GROUPS, HAS_WGMMA))
         constexpr unsigned CONSUMERS = most_consumers(GROUPS, HAS_WGMMA);
         let_next_kernel_start();
         const unsigned warp = uniform(warp_id());
-        if (warp < RINGS) open_ring(plan.rings[warp], warp);
+        if (warp < RINGS) open_ring(plan.rings[min(warp, WEIGHT_RING)], warp);
         __syncthreads();
         sync_cluster(plan);
         if (warp < WEIGHT_RING || warp >= WARPGROUP || plan.places) settle_previous_kernel();

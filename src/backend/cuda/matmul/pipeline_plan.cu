@@ -82,10 +82,7 @@ static bool divide_memory(PipelinePlan &p, const ls_cuda_pass *pass, ls_layout l
         else
             break;
     }
-    for (unsigned c = 0; c < MOST_CONSUMERS; c++) {
-        p.rings[WEIGHT_RING + c] = c < p.consumers ? weights : RingShape{};
-        p.rings[WEIGHT_RING + c].place = bytes_of(inputs) + c * bytes_of(weights);
-    }
+    weights.place = bytes_of(inputs);
     scales.place = bytes_of(inputs) + p.consumers * bytes_of(weights);
     p.totals = scales.place + bytes_of(scales);
     return true;

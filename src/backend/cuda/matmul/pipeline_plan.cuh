@@ -31,7 +31,7 @@ struct PipelinePlan {
     unsigned tile_strips, tile_groups;
     unsigned consumers, splits;     // in all; and of those, how many share a strip and take its spans in turn
     unsigned cluster, down, across; // the blocks in a cluster; and the clusters' tiles, of rows and of tokens
-    RingShape rings[RINGS];
+    RingShape rings[WEIGHT_RING + 1];
     unsigned totals, shared_bytes; // where those consumers keep their totals; and the size of all
 };
 

@@ -16,7 +16,7 @@ uint8_t ring_bytes[]; // the swizzle goes by address
 
 // By a warp for each ring, with a barrier between this and any use.
 LS_DEVICE void open_ring(const RingShape &shape, unsigned id) {
-    if (lane_id() >= MOST_RING_PARTS || !shape.stages) return;
+    if (lane_id() >= MOST_RING_PARTS) return;
     ring_barriers[id].full[lane_id()].open(1);
     ring_barriers[id].empty[lane_id()].open(shape.readers, shape.by_lanes);
 }
@@ -24,12 +24,14 @@ LS_DEVICE void open_ring(const RingShape &shape, unsigned id) {
 // A warp's place in a ring whose stages come in PARTS.
 template <unsigned PARTS = 1> struct Ring {
     const RingShape *shape;
-    unsigned id, index, round = 0;
+    unsigned id, start, index, round = 0;
 
-    __device__ __forceinline__ Ring(const PipelinePlan &plan, unsigned id, unsigned index = 0)
-        : shape(&plan.rings[id]), id(id), index(index) {}
+    // Each consumer has a ring of weights to itself.
+    __device__ __forceinline__ Ring(const PipelinePlan &plan, unsigned kind, unsigned index = 0, unsigned consumer = 0)
+        : shape(&plan.rings[kind]), id(kind + consumer),
+          start(shape->place + consumer * shape->stages * shape->stage_bytes), index(index) {}
 
-    __device__ __forceinline__ uint8_t *stage() const { return ring_bytes + shape->place + index * shape->stage_bytes; }
+    __device__ __forceinline__ uint8_t *stage() const { return ring_bytes + start + index * shape->stage_bytes; }
     __device__ __forceinline__ void await(unsigned part = 0) const { full(part).wait(round); }
 
     // The stages are a multiple of the step.

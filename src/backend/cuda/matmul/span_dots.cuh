@@ -53,6 +53,7 @@ template <unsigned GROUPS> LS_DEVICE float4 group_dots(const PlaneDots<GROUPS> &
 // span's, and `place` counts the chunks from there to the batch's.
 struct HalfWeights {
     static constexpr unsigned STEPS = BLOCK_STEPS, RUNNING = 1;
+    static constexpr unsigned UNROLLED = 1; // batches. More would run out of uniform registers
 
     Ring<> &ring, oldest;
     const unsigned panel;
@@ -91,7 +92,7 @@ struct HalfWeights {
 
 // A batch is two wgmmas: of two steps, or of one step's two planes.
 template <ls_layout L> struct PackedWeights {
-    static constexpr unsigned STEPS = L == LS_LAYOUT_K6 ? 1 : 2, RUNNING = 2;
+    static constexpr unsigned STEPS = L == LS_LAYOUT_K6 ? 1 : 2, RUNNING = 2, UNROLLED = LS_SPAN / STEP_COLUMNS<L>;
 
     Ring<> &ring;
     const uint8_t *span;
@@ -162,7 +163,7 @@ LS_DEVICE float2 multiply_span(Dots &dots, Ring<> &ring, const Ring<PARTS> &inpu
         if (strip + 1 == STRIPS && (batch + 1) % PART_BATCHES == 0) inputs.release(batch / PART_BATCHES);
     };
     pin(dots);
-    LS_UNROLL
+#pragma unroll Weights::UNROLLED
     for (unsigned batch = 0; batch < BATCHES; batch++) {
         const unsigned step = batch * Weights::STEPS;
         if (strip == 0 && batch % PART_BATCHES == 0) inputs.await(batch / PART_BATCHES);

@@ -11,7 +11,7 @@
 #define LS_BACKEND_CUDA_NORM_NORMALIZE_CUH
 
 #include "backend/cuda/norm/tile.cuh"
-#include "backend/cuda/runtime/mbarrier.cuh"
+#include "backend/cuda/runtime/mailbox.cuh"
 
 // ---- One warp's arithmetic (numerics/rows.h): summarizing a tile, and scaling it ----
 

@@ -235,9 +235,7 @@ LS_DEVICE uint32_t block_max(uint32_t x) {
         return d;                                                                                                      \
     }
 DEFINE_MMA(mma_signed, "s8.s8")
-DEFINE_MMA(mma_signed_unsigned, "s8.u8")
 DEFINE_MMA(mma_unsigned_signed, "u8.s8")
-DEFINE_MMA(mma_unsigned, "u8.u8")
 #undef DEFINE_MMA
 
 // Half as deep: a.x is for row g, and a.y for row g + 8.
