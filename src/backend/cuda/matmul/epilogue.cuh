@@ -142,7 +142,8 @@ LS_DEVICE void tile_epilogue(const ls_op &op, const float2 (&pairs)[PAIRS][TOKEN
         }
     };
     if (kind == ADD_PAIR)
-        return each(kind, [&](float *place, unsigned p, unsigned k, bool exists) { add_pair(place, pairs[p][k], exists); });
+        return each(kind,
+                    [&](float *place, unsigned p, unsigned k, bool exists) { add_pair(place, pairs[p][k], exists); });
     if (kind == STORE_PAIR)
         return each(kind, [&](float *place, unsigned p, unsigned k, bool exists) {
             if (exists) *reinterpret_cast<float2 *>(place) = pairs[p][k];

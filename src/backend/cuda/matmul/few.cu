@@ -17,7 +17,7 @@
 
 constexpr unsigned PANEL_PAIRS = LS_PANEL / 2, LEAST_RINGS = 4, SUM_BATCH = 16;
 // A fragment is a panel for a group of tokens. A multiprocessor does this many in the time of a tile, on an H100.
-constexpr size_t CODE_FRAGMENTS = 7, GRID_FRAGMENTS = 3, FLOAT_FRAGMENTS = 22, MOST_CODE_GROUPS = 16;
+constexpr size_t CODE_FRAGMENTS = 7, PIPELINE_FRAGMENTS = 3, FLOAT_FRAGMENTS = 22, MOST_CODE_GROUPS = 16;
 constexpr size_t SUMS_BYTES = 4 << 10;
 
 // What a block has in flight before its input is ready: about enough to saturate the memory.
@@ -327,7 +327,7 @@ LS_DEVICE const InputSpan<L, TOKENS> *get_input(const ls_op &op, const InputSpan
     InputSpan<L, TOKENS> *own = dynamic_shared<InputSpan<L, TOKENS>>(plan.input);
     if constexpr (TOKENS == 1) {
         const unsigned row = blockIdx.y ? blockIdx.y / op.matmul.experts.sharing : 0;
-        prepare_row<true>(InputPlace<L, 1>{own, 1, 0, 0}, op, row, HALF_WARPS, blockIdx.x + 1 == gridDim.x);
+        prepare_row<true>(InputPlace<L, 1>{own, 1, 0, 0}, op, op.src, row, HALF_WARPS, blockIdx.x + 1 == gridDim.x);
     } else if constexpr (ls_layout_is_float(L)) { // too large for shared memory
         await_previous_kernel();
         return prepared;
@@ -459,7 +459,7 @@ bool multiply_few_tokens(ls_cuda_pass *pass, const ls_op *op, size_t tokens) {
     const ls_matrix *w = &op->matmul.weights;
     const size_t groups = LS_CEIL_DIV(tokens, MMA_TOKENS), fragments = groups * LS_CEIL_DIV(w->rows, LS_PANEL);
     const size_t float_tiles = LS_CEIL_DIV(tokens, FLOAT_TILE_TOKENS) * LS_CEIL_DIV(w->rows, FLOAT_TILE_ROWS);
-    const bool quicker = w->layout == LS_LAYOUT_GRID ? fragments <= GRID_FRAGMENTS * pass->sm_count
+    const bool quicker = takes_pipeline(pass, w) ? fragments <= PIPELINE_FRAGMENTS * pass->sm_count
                          : w->layout == LS_LAYOUT_F32
                              ? fragments <= FLOAT_FRAGMENTS * LS_ROUND_UP(float_tiles, pass->sm_count)
                              : groups <= MOST_CODE_GROUPS && fragments <= CODE_FRAGMENTS * pass->sm_count;

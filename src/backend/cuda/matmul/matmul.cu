@@ -6,11 +6,6 @@
 
 constexpr unsigned PREFETCH_PIECES = 8; // as many as last while the kernel before runs
 
-static bool takes_pipeline(const ls_cuda_pass *pass, const ls_matrix *w) {
-    if (w->layout == LS_LAYOUT_TERNARY && w->columns > MOST_TRIT_COLUMNS) return false;
-    return pass->has_wgmma ? has_pipeline(w->layout) : w->layout == LS_LAYOUT_GRID;
-}
-
 // In whichever form it takes.
 static size_t input_bytes(const ls_op *op, size_t rows) {
     size_t span_bytes = 0;
@@ -47,34 +42,42 @@ static constexpr ls_layout same_input(ls_layout l, bool atoms) {
                                                : LS_LAYOUT_K4;
 }
 
+// A block takes `part_columns` of a token. Those past the `busy` ones only prefetch.
 template <ls_layout L, bool ATOMS, bool PLAIN>
 static __global__ void __launch_bounds__(PLAIN ? HALF_THREADS : MOST_NORMED_CHUNKS *WARP, PLAIN ? 2 : 1)
     prepare_kernel(const __grid_constant__ ls_op op, InputSpan<L, MMA_TOKENS, ATOMS> *out, unsigned tokens,
-                   const ls_place *places, const Prefetch prefetch) {
-    if (blockIdx.x >= tokens) return prefetch.run(tokens);
-    const InputPlace<L, MMA_TOKENS, ATOMS> place = {out, LS_CEIL_DIV(tokens, MMA_TOKENS), blockIdx.x / MMA_TOKENS,
-                                                    blockIdx.x % MMA_TOKENS};
+                   unsigned busy, unsigned part_columns, const ls_place *places, const Prefetch prefetch) {
+    if (blockIdx.x >= busy) return prefetch.run(busy);
+    unsigned row = blockIdx.x % tokens;
+    const unsigned first = blockIdx.x / tokens * part_columns, groups = LS_CEIL_DIV(tokens, MMA_TOKENS);
+    const InputPlace<L, MMA_TOKENS, ATOMS> place = {out + first / LS_SPAN * groups, groups, row / MMA_TOKENS,
+                                                    row % MMA_TOKENS};
     if constexpr (!PLAIN && !ls_layout_is_float(L) && !ls_input_has_subscales(L))
-        if (op.src.type == LS_I8) return take_codes(place, op, blockIdx.x);
-    unsigned row = blockIdx.x;
+        if (op.src.type == LS_I8) return take_codes(place, op, row);
     if (places) {
         await_previous_kernel();
         if ((row = places[row].row) == LS_NO_ROW) return;
         row /= op.matmul.experts.sharing;
     }
-    prepare_row<PLAIN>(place, op, row, blockDim.x / WARP, true);
+    const ls_rows part = ls_rows_part(op.src, 0, first, min(part_columns, unsigned(op.src.width) - first));
+    prepare_row<PLAIN>(place, op, part, row, blockDim.x / WARP, true);
 }
 
 template <ls_layout L, bool ATOMS>
 static void launch_prepare(ls_cuda_pass *pass, const ls_op *op, size_t tokens, const ls_place *places) {
-    const bool plain = is_plain(op, tokens);
-    const size_t chunks = LS_CEIL_DIV(op->src.width, LS_SUM_CHUNK), padded = LS_MAX(tokens, pass->sm_count);
-    const size_t warps =
-        LS_MIN(plain ? HALF_WARPS : MOST_NORMED_CHUNKS, padded > tokens ? LS_MAX(chunks, HALF_WARPS) : chunks);
-    const Prefetch prefetch = prefetch_for(pass, places ? nullptr : &op->matmul.weights, tokens, PREFETCH_PIECES);
-    launch_sharing(pass, plain ? prepare_kernel<L, ATOMS, true> : prepare_kernel<L, ATOMS, false>, padded, warps * WARP,
-                   0, *op, static_cast<InputSpan<L, MMA_TOKENS, ATOMS> *>(pass->scratch), unsigned(tokens), places,
-                   prefetch);
+    constexpr size_t SPREAD_CHUNKS = HALF_WARPS / CHUNK_SPANS; // a span for each warp
+    const bool plain = is_plain(op, tokens), few = tokens < pass->sm_count;
+    // A few long rows are cut into parts, unless something is taken over the whole row.
+    size_t chunks = LS_CEIL_DIV(op->src.width, LS_SUM_CHUNK);
+    if (few && plain && !op->matmul.gamma && L != LS_LAYOUT_TERNARY)
+        chunks = LS_MAX(SPREAD_CHUNKS, LS_CEIL_DIV(chunks, LS_MAX(2, pass->sm_count / tokens)));
+    const size_t busy = tokens * LS_CEIL_DIV(op->src.width, chunks * LS_SUM_CHUNK);
+    const size_t warps = LS_MIN(plain ? HALF_WARPS : MOST_NORMED_CHUNKS, few ? LS_MAX(chunks, HALF_WARPS) : chunks);
+    const Prefetch prefetch = prefetch_for(pass, places ? nullptr : &op->matmul.weights, busy, PREFETCH_PIECES);
+    launch_sharing(pass, plain ? prepare_kernel<L, ATOMS, true> : prepare_kernel<L, ATOMS, false>,
+                   LS_MAX(busy, pass->sm_count), warps * WARP, 0, *op,
+                   static_cast<InputSpan<L, MMA_TOKENS, ATOMS> *>(pass->scratch), unsigned(tokens), unsigned(busy),
+                   unsigned(chunks * LS_SUM_CHUNK), places, prefetch);
 }
 
 void prepare_input(ls_cuda_pass *pass, const ls_op *op, Tokens tokens, bool atoms) {

@@ -29,6 +29,11 @@ LS_CONSTANT bool has_pipeline(ls_layout l) {
 
 constexpr size_t MOST_TRIT_COLUMNS = 1 << 16; // in a row of ternary weights that goes through wgmma
 
+static inline bool takes_pipeline(const ls_cuda_pass *pass, const ls_matrix *w) {
+    if (w->layout == LS_LAYOUT_TERNARY && w->columns > MOST_TRIT_COLUMNS) return false;
+    return pass->has_wgmma ? has_pipeline(w->layout) : w->layout == LS_LAYOUT_GRID;
+}
+
 // The rows of a matmul, for the kernels that make tiles.
 struct Tokens {
     size_t count;

@@ -5,8 +5,9 @@
 //            tile, so the next one's operands arrive during the last one's epilogue.
 // Producers: the first warpgroup only copies, into rings in shared memory: one of inputs, one of scales, and one of
 //            weights for each consumer. The weights start before the previous kernel has ended.
-// Cluster:   the L2 cache cannot feed every SM its own copy. So on Hopper two blocks may take the same tokens, or the
-//            same 16-bit weights, and each fetches half of those for both.
+// Cluster:   the L2 cache can barely feed every SM its own copy of 16-bit weights. So two blocks of the widest tile
+// take
+//            the same ones, and each fetches half for both.
 // Consumers: up to four more warpgroups. Each has one or two strips by all the tile's tokens, and each of its warps a
 //            panel of 16 rows. Lane 4g + t holds rows 2g and 2g + 1 of the panel, for tokens 2t and 2t + 1 of each
 //            group of 8.
@@ -35,14 +36,13 @@ struct Tile {
 // Calls visit(tile) for each of the block's tiles, but those that are all padding between experts' tokens.
 template <typename Visit> LS_DEVICE void each_tile(const PipelinePlan &plan, Visit visit) {
     constexpr unsigned BAND = 16; // tiles of tokens, whose inputs stay in the L2 cache while all the rows pass
-    const unsigned in_rows = plan.rings[INPUT_RING].cluster - 1, in_tokens = plan.rings[WEIGHT_RING].cluster - 1;
-    const unsigned paired = in_rows | in_tokens, band = BAND >> in_tokens;
+    const unsigned paired = plan.cluster - 1, band = BAND >> paired;
 #pragma unroll 1
     for (unsigned index = blockIdx.x >> paired; index < plan.down * plan.across; index += gridDim.x >> paired) {
         const unsigned first = index / (band * plan.down) * band, width = min(band, plan.across - first);
         const unsigned within = index - first * plan.down;
-        Tile tile = {((within / width << in_rows) + (blockIdx.x & in_rows)) * plan.tile_strips,
-                     (((first + within % width) << in_tokens) + (blockIdx.x & in_tokens)) * plan.tile_groups, 0};
+        Tile tile = {within / width * plan.tile_strips,
+                     (((first + within % width) << paired) + (blockIdx.x & paired)) * plan.tile_groups, 0};
         if (plan.places) {
             const ls_place place = plan.places[tile.group * MMA_TOKENS];
             if (uniform(place.row) == LS_NO_ROW) continue;
@@ -133,10 +133,14 @@ template <unsigned STRIPS> struct Share {
         : strip((consumer >> plan.splits / 2) * STRIPS), span(consumer & (plan.splits - 1)) {}
 };
 
+template <ls_layout L, unsigned GROUPS> LS_DEVICE Ring<> weight_ring(const PipelinePlan &plan, unsigned consumer) {
+    return {plan, WEIGHT_RING, 0, consumer, may_pair(L, GROUPS) ? plan.cluster : 1};
+}
+
 // Two warps do this. Each feeds one consumer or, if there are FEEDS, that one and the next but one.
-template <ls_layout L, unsigned STRIPS, unsigned FEEDS>
+template <ls_layout L, unsigned GROUPS, unsigned STRIPS, unsigned FEEDS>
 LS_DEVICE void produce_weights(const ls_matrix &w, const PipelinePlan &plan, unsigned consumer) {
-    Ring<> rings[] = {{plan, WEIGHT_RING, 0, consumer}, {plan, WEIGHT_RING, 0, consumer + 2}};
+    Ring<> rings[] = {weight_ring<L, GROUPS>(plan, consumer), weight_ring<L, GROUPS>(plan, consumer + 2)};
     Share<STRIPS> shares[] = {{plan, consumer}, {plan, consumer + 2}};
     each_tile(plan, [&](Tile tile) {
 #pragma unroll 1
@@ -191,14 +195,16 @@ template <ls_layout L, unsigned GROUPS, unsigned STRIPS> struct Consumer {
     const PipelinePlan &plan;
     const unsigned panel, splits; // the warp's, in a strip
     Share<STRIPS> share;
-    const Turns turns; // at the tensor cores if the tile is the widest, and otherwise at the totals
+    const Turns turns;
+    Relay relay;
     Ring<input_parts(L, GROUPS)> inputs;
     Ring<> scales, weights;
 
     __device__ __forceinline__ Consumer(const PipelinePlan &plan, unsigned index, unsigned panel)
         : plan(plan), panel(panel), splits(WIDEST ? 1 : plan.splits), share(plan, index),
-          turns(index, WIDEST ? plan.consumers : splits), inputs(plan, INPUT_RING, share.span),
-          scales(plan, SCALE_RING, share.span), weights(plan, WEIGHT_RING, 0, index) {}
+          turns(index, WIDEST && (STRIPS > 1 || plan.consumers > 1)), relay(index, panel, splits),
+          inputs(plan, INPUT_RING, share.span), scales(plan, SCALE_RING, share.span),
+          weights(weight_ring<L, GROUPS>(plan, index)) {}
 
     __device__ __forceinline__ void run(const ls_op &op, const Atoms<L> *input, Tile tile) {
         if constexpr (!SCALED) touch_scales(op.matmul.weights, input, tile);
@@ -276,16 +282,16 @@ template <ls_layout L, unsigned GROUPS, unsigned STRIPS> struct Consumer {
         }
     }
 
-    __device__ __forceinline__ void add_in_turn(Four (&totals)[GROUPS], const Four (&terms)[GROUPS]) const {
+    __device__ __forceinline__ void add_in_turn(Four (&totals)[GROUPS], const Four (&terms)[GROUPS]) {
         Four *kept = reinterpret_cast<Four *>(ring_bytes + plan.totals) + share.strip * GROUPS * WARPGROUP_THREADS +
                      threadIdx.x % WARPGROUP_THREADS;
-        turns.await();
+        relay.await();
         LS_UNROLL
         for (unsigned n = 0; n < GROUPS; n++) {
             if (share.span) totals[n] = kept[n * WARPGROUP_THREADS];
             kept[n * WARPGROUP_THREADS] = totals[n] = add_fours(totals[n], terms[n]);
         }
-        turns.pass();
+        relay.pass();
     }
 };
 
@@ -293,11 +299,11 @@ template <ls_layout L, unsigned GROUPS, unsigned STRIPS> struct Consumer {
 
 // By whole warps. Unless the compiler can see that they stay whole, it keeps the rings out of uniform registers, and a
 // stage takes twice the instructions.
-LS_DEVICE void sync_cluster([[maybe_unused]] const PipelinePlan &plan) {
-    if constexpr (HAS_WGMMA)
+template <bool MAY_PAIR> LS_DEVICE void sync_cluster([[maybe_unused]] const PipelinePlan &plan) {
+    if constexpr (HAS_WGMMA && MAY_PAIR)
         if (plan.cluster > 1)
             asm volatile("fence.mbarrier_init.release.cluster;\n\t"
-                         "barrier.cluster.arrive.relaxed.aligned;\n\tbarrier.cluster.wait.aligned;" ::
+                         "barrier.cluster.arrive.aligned;\n\tbarrier.cluster.wait.aligned;" ::
                              : "memory");
 }
 
@@ -318,24 +324,25 @@ static __global__ void __launch_bounds__((1 + most_consumers(GROUPS, HAS_WGMMA))
         let_next_kernel_start();
         const unsigned warp = uniform(warp_id());
         if (warp < RINGS) open_ring(plan.rings[min(warp, WEIGHT_RING)], warp);
+        if (GROUPS < WIDEST_GROUPS && warp == RINGS) Relay::open();
         __syncthreads();
-        sync_cluster(plan);
+        sync_cluster<may_pair(L, GROUPS)>(plan);
         if (warp < WEIGHT_RING || warp >= WARPGROUP || plan.places) settle_previous_kernel();
         if (warp < WARPGROUP) {
             give_up_registers<PRODUCER_REGISTERS>();
             if (warp == INPUT_RING)
                 produce_inputs<L, GROUPS>(input, plan);
             else if (warp >= WEIGHT_RING)
-                produce_weights<L, STRIPS, CONSUMERS / 2>(op.matmul.weights, plan, warp - WEIGHT_RING);
+                produce_weights<L, GROUPS, STRIPS, CONSUMERS / 2>(op.matmul.weights, plan, warp - WEIGHT_RING);
             else if constexpr (L != LS_LAYOUT_TERNARY)
                 produce_scales<L, GROUPS>(op.matmul.weights, input, plan);
             __syncwarp();
-            sync_cluster(plan); // a block must stay while the other may signal its barriers
+            sync_cluster<may_pair(L, GROUPS)>(plan); // a block must stay while the other may signal its barriers
         } else {
             take_registers<consumer_registers(CONSUMERS)>();
             Consumer<L, GROUPS, STRIPS> consumer(plan, warp / WARPGROUP - 1, warp % WARPGROUP);
             each_tile(plan, [&](Tile tile) { consumer.run(op, input, tile); });
-            sync_cluster(plan);
+            sync_cluster<may_pair(L, GROUPS)>(plan);
         }
     }
 }
@@ -343,11 +350,12 @@ static __global__ void __launch_bounds__((1 + most_consumers(GROUPS, HAS_WGMMA))
 template <ls_layout L> void multiply_in_pipeline(ls_cuda_pass *pass, const ls_op *op, Tokens tokens) {
     const PipelinePlan plan = plan_pipeline(pass, &op->matmul.weights, tokens);
     const unsigned groups = plan.tile_groups;
-    const auto kernel = groups == 2   ? pipeline_kernel<L, 2, 1>
-                        : groups == 4 ? pipeline_kernel<L, 4, 1>
-                        : groups == 8 ? pipeline_kernel<L, 8, 1>
-                                      : plan.tile_strips > plan.consumers ? pipeline_kernel < L,
-               16, L == LS_LAYOUT_K6 ? 1 : 2 > : pipeline_kernel<L, 16, 1>;
+    constexpr unsigned MOST_STRIPS = L == LS_LAYOUT_K6 ? 1 : 2;
+    auto kernel = pipeline_kernel<L, WIDEST_GROUPS, 1>;
+    if (plan.tile_strips > plan.consumers) kernel = pipeline_kernel<L, WIDEST_GROUPS, MOST_STRIPS>;
+    if (groups == 8) kernel = pipeline_kernel<L, 8, 1>;
+    if (groups == 4) kernel = pipeline_kernel<L, 4, 1>;
+    if (groups == 2) kernel = pipeline_kernel<L, 2, 1>;
     prefer_shared_memory(pass, kernel);
     launch_clusters(pass, kernel, LS_MIN(plan.down * plan.across * plan.cluster, pass->sm_count), plan.cluster,
                     (1 + plan.consumers) * WARPGROUP_THREADS, plan.shared_bytes, *op,

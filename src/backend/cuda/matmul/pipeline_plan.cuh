@@ -13,6 +13,9 @@ LS_CONSTANT unsigned most_consumers(unsigned groups, bool has_wgmma) {
     return has_wgmma && groups <= 4 ? MOST_CONSUMERS : 2;
 }
 
+// Whether two blocks may share their weights.
+LS_CONSTANT bool may_pair(ls_layout l, unsigned groups) { return l == LS_LAYOUT_GRID && groups == WIDEST_GROUPS; }
+
 // A span of inputs arrives in parts of up to 16 atoms.
 LS_CONSTANT unsigned input_parts(ls_layout l, unsigned groups) { return LS_CEIL_DIV(atom_blocks(l) * groups, 16); }
 
@@ -21,7 +24,7 @@ enum { INPUT_RING, SCALE_RING, WEIGHT_RING, RINGS = WEIGHT_RING + MOST_CONSUMERS
 struct RingShape {
     unsigned place, stage_bytes, stages; // in shared memory
     unsigned window;                     // the stages that are on their way at once, the first time round
-    unsigned cluster, readers;           // the blocks that share a stage, and the warps of those that read it
+    unsigned readers;                    // the warps that read a stage, in all the blocks that share it
     bool by_lanes;                       // whether those load from it themselves
 };
 

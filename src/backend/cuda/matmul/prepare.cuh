@@ -164,16 +164,16 @@ template <ls_layout L, unsigned TOKENS, bool ATOMS = L == LS_LAYOUT_GRID> struct
 
 static inline size_t input_spans(const ls_matrix *w) { return LS_ROUND_UP(ls_matrix_spans(w), CHUNK_SPANS); }
 
-// Prepares a row of floats. For a norm, the block's `warps` must be enough for all the chunks. This also does the
-// kernel's waiting, once gamma is on its way. If there are warps for all the spans, four read each chunk, and then each
-// quantizes one span of it.
+// Prepares a row of `src`, which is the operation's floats or some of their columns. For a norm, the block's `warps`
+// must be enough for all the chunks. This also does the kernel's waiting, once gamma is on its way. If there are warps
+// for all the spans, four read each chunk, and then each quantizes one span of it.
 template <bool PLAIN, ls_layout L, unsigned TOKENS, bool ATOMS>
-LS_DEVICE void prepare_row(const InputPlace<L, TOKENS, ATOMS> &place, const ls_op &op, size_t row, unsigned warps,
-                           bool saves_sum) {
+LS_DEVICE void prepare_row(const InputPlace<L, TOKENS, ATOMS> &place, const ls_op &op, ls_rows src, size_t row,
+                           unsigned warps, bool saves_sum) {
     __shared__ __align__(16) float sums[2][MOST_NORMED_CHUNKS];
     const ls_matmul_op &m = op.matmul;
     const ls_branch &branch = m.branch;
-    const unsigned n = op.src.width, warp = uniform(warp_id()), chunks = LS_CEIL_DIV(n, LS_SUM_CHUNK);
+    const unsigned n = src.width, warp = uniform(warp_id()), chunks = LS_CEIL_DIV(n, LS_SUM_CHUNK);
     const bool spread = PLAIN && chunks * CHUNK_SPANS <= warps, leads = !spread || warp % CHUNK_SPANS == 0;
     const unsigned own = spread ? warp / CHUNK_SPANS : warp;
     if (own >= chunks) { // working on zeros would slow the warps that have a chunk, so only go to their barriers
@@ -185,8 +185,8 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS, ATOMS> &place, const ls_o
     }
     warps = spread ? chunks * CHUNK_SPANS : min(warps, chunks);
     const auto read = [=](const void *floats) { return ChunkSource<PLAIN>(floats, LS_F32, own, n); };
-    const void *source = ls_rows_part(op.src, row, 0, 0).data;
-    const auto read_source = [&](unsigned chunk) { return ChunkSource<PLAIN>(source, op.src.type, chunk, n).whole(); };
+    const void *source = ls_rows_part(src, row, 0, 0).data;
+    const auto read_source = [&](unsigned chunk) { return ChunkSource<PLAIN>(source, src.type, chunk, n).whole(); };
     RowChunk x;
     if (m.gamma) {
         ChunkSource<PLAIN> gamma = read(branch.gamma ? branch.gamma : m.gamma);

@@ -11,19 +11,20 @@
 
 constexpr unsigned WARPGROUP_THREADS = WARPGROUP * WARP, STEP_CHUNKS = 2, BLOCK_STEPS = ROW_CHUNKS / STEP_CHUNKS;
 
-// Adjacent consumers, a power of two of them, do something in turn. Named barrier 1 + i is consumer i's turn.
+// The two consumers of the widest tile start their spans in turn, so that one scales its dots while the other
+// multiplies. Named barrier 1 + i is consumer i's turn.
 struct Turns {
-    unsigned own, next;
+    unsigned own;
+    bool taken;
 
-    __device__ __forceinline__ Turns(unsigned consumer, unsigned takers)
-        : own(consumer), next((consumer & -takers) + ((consumer + 1) & (takers - 1))) {
-        if (next < own) pass();
+    __device__ __forceinline__ Turns(unsigned consumer, bool taken) : own(consumer), taken(taken) {
+        if (own) pass();
     }
     __device__ __forceinline__ void await() const {
-        if (next != own) asm volatile("bar.sync %0, %1;" ::"r"(1 + own), "n"(2 * WARPGROUP_THREADS) : "memory");
+        if (taken) asm volatile("bar.sync %0, %1;" ::"r"(1 + own), "n"(2 * WARPGROUP_THREADS) : "memory");
     }
     __device__ __forceinline__ void pass() const {
-        if (next != own) asm volatile("bar.arrive %0, %1;" ::"r"(1 + next), "n"(2 * WARPGROUP_THREADS) : "memory");
+        if (taken) asm volatile("bar.arrive %0, %1;" ::"r"(2 - own), "n"(2 * WARPGROUP_THREADS) : "memory");
     }
 };
 
@@ -90,30 +91,33 @@ struct HalfWeights {
     }
 };
 
-// A batch is two wgmmas: of two steps, or of one step's two planes.
-template <ls_layout L> struct PackedWeights {
-    static constexpr unsigned STEPS = L == LS_LAYOUT_K6 ? 1 : 2, RUNNING = 2, UNROLLED = LS_SPAN / STEP_COLUMNS<L>;
+// A batch is two wgmmas: of two steps, or of one step's two planes. Loads are slow while the tensor cores read shared
+// memory, so they run AHEAD batches before their use.
+template <ls_layout L, unsigned AHEAD> struct PackedWeights {
+    static constexpr unsigned STEPS = L == LS_LAYOUT_K6 ? 1 : 2, SPAN_STEPS = LS_SPAN / STEP_COLUMNS<L>;
+    static constexpr unsigned RUNNING = 2, UNROLLED = SPAN_STEPS;
 
     Ring<> &ring;
     const uint8_t *span;
-    PackedWords words[STEPS] = {};
+    PackedWords words[SPAN_STEPS];
     uint4 fragments[2];
 
     __device__ __forceinline__ PackedWeights(Ring<> &ring, unsigned panel)
         : ring(ring), span(ring.stage() + panel * ls_span_bytes(L)) {
         ring.await();
-        load(0);
+        LS_UNROLL
+        for (unsigned batch = 0; batch < AHEAD; batch++) load(batch * STEPS);
     }
 
     __device__ __forceinline__ void get_ready(unsigned step) {
         if constexpr (L == LS_LAYOUT_K6) {
-            split_fragment<L>(fragments[0], fragments[1], words[0], step);
+            split_fragment<L>(fragments[0], fragments[1], words[step], step);
         } else {
             LS_UNROLL
-            for (unsigned i = 0; i < STEPS; i++) fragments[i] = expand_fragment<L>(words[i], step + i);
+            for (unsigned i = 0; i < STEPS; i++) fragments[i] = expand_fragment<L>(words[step + i], step + i);
         }
         pin(fragments);
-        if (step + STEPS < atom_blocks(L) * BLOCK_STEPS) load(step + STEPS);
+        load(step + AHEAD * STEPS);
     }
 
     template <typename Dots>
@@ -140,7 +144,8 @@ template <ls_layout L> struct PackedWeights {
   private:
     __device__ __forceinline__ void load(unsigned step) {
         LS_UNROLL
-        for (unsigned i = 0; i < STEPS; i++) words[i] = load_step<L>(span, step + i, words[(i + STEPS - 1) % STEPS]);
+        for (unsigned i = step; i < step + STEPS; i++)
+            if (i < SPAN_STEPS) words[i] = load_step<L>(span, i, i ? words[i - 1] : PackedWords{});
     }
 };
 
@@ -149,12 +154,10 @@ template <ls_layout L> struct PackedWeights {
 // Leaves the span's dots in `dots` or, if it ADDS, adds them to those. Returns the scales of packed weights. A
 // consumer's first strip waits for the inputs, and its last releases them. `meanwhile` is called while the last batches
 // run.
-//
-// Two consumers of the widest tile start their spans in turn, so that one scales its dots while the other multiplies.
 template <ls_layout L, unsigned GROUPS, unsigned STRIPS, bool ADDS, typename Dots, unsigned PARTS, typename Meanwhile>
 LS_DEVICE float2 multiply_span(Dots &dots, Ring<> &ring, const Ring<PARTS> &inputs, unsigned panel, unsigned strip,
                                Turns turns, Meanwhile meanwhile) {
-    using Weights = std::conditional_t<L == LS_LAYOUT_GRID, HalfWeights, PackedWeights<L>>;
+    using Weights = std::conditional_t<L == LS_LAYOUT_GRID, HalfWeights, PackedWeights<L, STRIPS == 1 ? 4 : 1>>;
     constexpr unsigned BATCHES = atom_blocks(L) * BLOCK_STEPS / Weights::STEPS, PART_BATCHES = BATCHES / PARTS;
     constexpr unsigned RUNNING = Weights::RUNNING;
     Weights weights(ring, panel);
@@ -162,22 +165,24 @@ LS_DEVICE float2 multiply_span(Dots &dots, Ring<> &ring, const Ring<PARTS> &inpu
         weights.release_batch();
         if (strip + 1 == STRIPS && (batch + 1) % PART_BATCHES == 0) inputs.release(batch / PART_BATCHES);
     };
-    pin(dots);
-#pragma unroll Weights::UNROLLED
-    for (unsigned batch = 0; batch < BATCHES; batch++) {
+    const auto run = [&](unsigned batch, bool first) {
         const unsigned step = batch * Weights::STEPS;
         if (strip == 0 && batch % PART_BATCHES == 0) inputs.await(batch / PART_BATCHES);
         weights.get_ready(step);
-        if (GROUPS == WIDEST_GROUPS && batch == 0) turns.await();
+        if (GROUPS == WIDEST_GROUPS && first) turns.await();
         fence_wgmma();
         weights.start(dots, inputs.stage(),
-                      step / BLOCK_STEPS * GROUPS * ATOM_CHUNKS + step % BLOCK_STEPS * STEP_CHUNKS, ADDS || batch);
+                      step / BLOCK_STEPS * GROUPS * ATOM_CHUNKS + step % BLOCK_STEPS * STEP_CHUNKS, ADDS || !first);
         commit_wgmma();
-        if (GROUPS == WIDEST_GROUPS && batch + 1 == BATCHES / 2) turns.pass();
-        if (batch < RUNNING) continue;
+        if (GROUPS == WIDEST_GROUPS && batch + 1 == BATCHES * 3 / 4) turns.pass();
+        if (first || (RUNNING > 1 && batch < RUNNING)) return;
         await_wgmma<RUNNING>();
         release(batch - RUNNING);
-    }
+    };
+    pin(dots);
+    run(0, true);
+#pragma unroll Weights::UNROLLED
+    for (unsigned batch = 1; batch < BATCHES; batch++) run(batch, false);
     const float2 scales = weights.end_span();
     meanwhile();
     await_wgmma<0>();
