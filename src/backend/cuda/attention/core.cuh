@@ -75,13 +75,6 @@ struct SquareLane {
     LS_DEVICE SquareLane across() { return {lane_id() / 16 * 8 + lane_id() % 8, lane_id() / 8 % 2}; }
 };
 
-// d += a * b, for 16 by 16 and 16 by 8.
-LS_DEVICE void mma_halves(float4 &d, uint4 a, uint2 b) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-        : "+f"(d.x), "+f"(d.y), "+f"(d.z), "+f"(d.w)
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-}
-
 // A weight's code is held in steps of f16's least subnormal, since a plain conversion then rounds as ls_weight_code
 // does. Sums of weighted values come out as much too small.
 constexpr float WEIGHT_STEP = 0x1p-24F;

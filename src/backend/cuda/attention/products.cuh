@@ -11,17 +11,10 @@ typedef float4 Square[8];
 // The same of a square of f16 weights, which is just what it must supply to the second product.
 typedef uint4 Weights[KEY_STEPS];
 
-// Between a thread's stores to shared memory and wgmma's or a bulk copy's use of the same place.
-LS_DEVICE void fence_async_proxy() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
-}
-
 // Two adjacent eights of columns, from one load of their operands.
 LS_DEVICE void mma_sixteen(float4 *sums, uint4 a, uint4 b) {
-    mma_halves(sums[0], a, {b.x, b.y});
-    mma_halves(sums[1], a, {b.z, b.w});
+    add_mma(sums[0], a, {b.x, b.y});
+    add_mma(sums[1], a, {b.z, b.w});
 }
 
 LS_DEVICE void clear(Square &sums) {
@@ -61,18 +54,8 @@ LS_DEVICE void start_values(Square &sums, const Weights &weights, const Panel &v
         const uint32_t b = describe_atoms(&values);
         fence_wgmma();
         LS_UNROLL
-        for (unsigned step = 0; step < KEY_STEPS; step++) {
-#define FOUR(i) "+f"(sums[i].x), "+f"(sums[i].y), "+f"(sums[i].z), "+f"(sums[i].w)
-            asm volatile("{\n\t.reg .pred adds;\n\tsetp.ne.b32 adds, %37, 0;\n\t"
-                         "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,"
-                         "%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, "
-                         "{%32,%33,%34,%35}, %36, adds, 1, 1, 1;\n}"
-                         : FOUR(0), FOUR(1), FOUR(2), FOUR(3), FOUR(4), FOUR(5), FOUR(6), FOUR(7)
-                         : "r"(weights[step].x), "r"(weights[step].y), "r"(weights[step].z), "r"(weights[step].w),
-                           "l"(SWIZZLED_ATOMS | (b + step * MMA_DEPTH * ROW_CHUNKS)), "r"(step)
-                         : "memory");
-#undef FOUR
-        }
+        for (unsigned step = 0; step < KEY_STEPS; step++)
+            start_transposed_wgmma(sums, weights[step], b + step * MMA_DEPTH * ROW_CHUNKS, step > 0);
         commit_wgmma();
     } else {
         const SquareLane lane = SquareLane::down();

@@ -26,13 +26,6 @@ template <typename T> LS_DEVICE T *remembered(T *place) {
     return static_cast<T *>(__cvta_shared_to_generic(uniform(shared_address(place))));
 }
 
-// Orders a thread's loads from shared memory before the bulk copies that a later barrier allows.
-LS_DEVICE void fence_before_copies() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
-}
-
 // A warp's place in a ring whose stages come in PARTS.
 template <unsigned PARTS = 1> struct Ring {
     const RingShape *shape;
@@ -61,7 +54,7 @@ template <unsigned PARTS = 1> struct Ring {
     // be queued behind an epilogue's stores, and without the fence the next copy could overtake them.
     __device__ __forceinline__ void release(unsigned part = 0) const { empty(part).release(cluster); }
     __device__ __forceinline__ void release_by_lanes() const {
-        fence_before_copies();
+        fence_async_proxy();
         empty(0).arrive();
     }
 

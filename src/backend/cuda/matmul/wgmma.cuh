@@ -23,6 +23,13 @@ template <typename Four, unsigned N> LS_DEVICE void pin(Four (&values)[N]) {
     for (Four &v : values) asm volatile("" : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w));
 }
 
+// Between a thread's own use of shared memory and wgmma's or a bulk copy's use of the same place.
+LS_DEVICE void fence_async_proxy() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
 // These do nothing where there is no wgmma. A warpgroup fences before it starts a batch, commits the batch, and later
 // waits until no more than PENDING batches are left.
 LS_DEVICE void fence_wgmma() {
@@ -90,6 +97,12 @@ DEFINE_WGMMA(2, "m64n16", "%8", "%9", "%10", "{%10,%11,%12,%13}")
 DEFINE_WGMMA(4, "m64n32", "%16", "%17", "%18", "{%18,%19,%20,%21}")
 DEFINE_WGMMA(8, "m64n64", "%32", "%33", "%34", "{%34,%35,%36,%37}")
 DEFINE_WGMMA(16, "m64n128", "%64", "%65", "%66", "{%66,%67,%68,%69}")
+
+// For a `b` whose rows are the steps of the sums.
+LS_DEVICE void start_transposed_wgmma(float4 (&d)[8], uint4 a, uint32_t b, bool adds) {
+    WGMMA(8, "+f", "m64n64k16.f32.f16.f16", "%32", "{%34,%35,%36,%37}, %33, adds, 1, 1, 1", "r"(a.x), "r"(a.y),
+          "r"(a.z), "r"(a.w));
+}
 #undef DEFINE_WGMMA
 #undef WGMMA
 
