@@ -2,31 +2,37 @@
 // cache. tiles.cu then takes a prompt through them. New tokens go to rows.cu, which usually needs no kernel before it.
 #include "backend/cuda/attention/head.cuh"
 
-constexpr unsigned STORE_WARPS = 8;
+constexpr unsigned STORE_WARPS = 8, STORE_BLOCKS = 12; // for each SM: enough to fill it about twice
 
 // Those of Q, then K, then V.
-LS_INLINE unsigned heads_to_store(const ls_attention_op &a) { return a.heads + (a.keys.data ? 2 * a.kv_heads : 0); }
+static unsigned heads_to_store(const ls_attention_op &a) { return a.heads + (a.keys.data ? 2 * a.kv_heads : 0); }
 
-// A row has `row_blocks` adjacent blocks, for its heads from `first_head` on.
+// A row has `row_blocks` adjacent blocks, whose warps are dealt its heads from `first_head` on.
 template <unsigned D, bool PLAIN>
 static __global__ void __launch_bounds__(STORE_WARPS *WARP)
     store_kernel(const __grid_constant__ Job<D> job, unsigned row_blocks, unsigned first_head, Query<D> *queries) {
     const ls_attention_op &a = job.op.attention;
-    const unsigned r = blockIdx.x / row_blocks;
-    const unsigned index = first_head + blockIdx.x % row_blocks * STORE_WARPS + uniform(warp_id());
-    if (index >= heads_to_store(a)) return;
-
-    const HeadKind kind = index < a.heads ? QUERY : index < a.heads + a.kv_heads ? KEY : VALUE;
-    const unsigned own = kind == QUERY ? index : index - a.heads - (kind == VALUE ? a.kv_heads : 0);
+    const unsigned r = blockIdx.x / row_blocks, step = row_blocks * STORE_WARPS;
+    unsigned index = first_head + blockIdx.x % row_blocks * STORE_WARPS + uniform(warp_id());
+    const auto each_head = [&](HeadKind kind, unsigned first, unsigned count, auto store) {
+#pragma unroll 1
+        for (; index < first + count; index += step) {
+            Head<D, PLAIN> head(job.op, kind, r, index - first);
+            await_previous_kernel();
+            head.quantize();
+            store(head, index - first);
+        }
+    };
     const ls_batch_row row = job.row(r);
-    Head<D, PLAIN> head(job.op, kind, r, own);
-    Chunk<D> *chunk = kind == QUERY ? nullptr : job.chunk(row, row.position / LS_CHUNK, own);
-    await_previous_kernel();
-    head.quantize();
-    if (kind == QUERY)
-        head.store(queries + job.slot(r, own));
-    else
-        head.store(chunk, row.position % LS_CHUNK);
+    Chunk<D> *chunks = a.keys.data ? job.chunk(row, row.position / LS_CHUNK, 0) : nullptr;
+    const auto to_cache = [&](const Head<D, PLAIN> &head, unsigned own) {
+        head.store(chunks + own, row.position % LS_CHUNK);
+    };
+    each_head(QUERY, 0, a.heads,
+              [&](const Head<D, PLAIN> &head, unsigned own) { head.store(queries + job.slot(r, own)); });
+    if (!chunks) return;
+    each_head(KEY, a.heads, a.kv_heads, to_cache);
+    each_head(VALUE, a.heads + a.kv_heads, a.kv_heads, to_cache);
 }
 
 size_t ls_cuda_chunk_bytes(size_t head_size) {
@@ -57,7 +63,9 @@ template <unsigned D> static void attention(ls_cuda_pass *pass, const ls_op *op,
     const bool by_rows = op->src.data && (shape.split_chunks || D > LS_SPAN);
     const bool fused = by_rows && shape.apart && a.keys.data && D <= LS_SPAN;
     const unsigned first_head = by_rows ? a.heads : 0;
-    const unsigned row_blocks = fused ? 0 : LS_CEIL_DIV(heads_to_store(a) - first_head, STORE_WARPS);
+    const unsigned row_blocks = fused ? 0
+                                      : LS_MIN(LS_CEIL_DIV(heads_to_store(a) - first_head, STORE_WARPS),
+                                               LS_CEIL_DIV(STORE_BLOCKS * pass->sm_count, rows));
     if (row_blocks)
         launch_sharing(pass, is_plain<D>(op) ? store_kernel<D, true> : store_kernel<D, false>, rows * row_blocks,
                        STORE_WARPS * WARP, 0, job_of<D>(pass, op), row_blocks, first_head,

@@ -56,6 +56,7 @@ template <unsigned D> struct RowPlan {
     unsigned held;                 // by a block at a time
     unsigned sharing, head_groups; // for each KV head
     unsigned head_bits;            // that can count a block's heads
+    unsigned eager;                // blocks that bring their later chunks to the second-level cache as they start
     bool stores;
     Prefetch prefetch;
 };
@@ -79,8 +80,8 @@ LS_DEVICE void score_keys(ChunkWork &work, const Held<D> &chunk, const Query<D> 
     LS_UNROLL
     for (unsigned step = 0; step < D / MMA_DEPTH; step += 2) {
         const uint4 q = load_heads(queries, sizeof *queries, step);
-        mma_halves(dots, keys(step), {q.x, q.y});
-        mma_halves(more, keys(step + 1), {q.z, q.w});
+        add_mma(dots, keys(step), {q.x, q.y});
+        add_mma(more, keys(step + 1), {q.z, q.w});
     }
     dots = add_fours(dots, more);
     const unsigned head = 2 * mma_member(), key = tile * MMA_ROWS + mma_group();
@@ -139,8 +140,8 @@ LS_DEVICE float4 sum_values(const ChunkWork &work, const Held<D> &chunk, unsigne
     LS_UNROLL
     for (unsigned step = 0; step < KEY_STEPS; step += 2) {
         const uint4 w = load_heads(work.weights, sizeof *work.weights, step);
-        mma_halves(sums, values(step), {w.x, w.y});
-        mma_halves(more, values(step + 1), {w.z, w.w});
+        add_mma(sums, values(step), {w.x, w.y});
+        add_mma(more, values(step + 1), {w.z, w.w});
     }
     sums = add_fours(sums, more);
     return {sums.x / WEIGHT_STEP, sums.y / WEIGHT_STEP, sums.z / WEIGHT_STEP, sums.w / WEIGHT_STEP};
@@ -286,6 +287,8 @@ static __global__ void __launch_bounds__(THREADS, PLAIN ? 2 : 1)
     Partial<D> *partials =
         plan.partials + job.slot(share.r - plan.first_row, share.first_head) * plan.chunks - share.oldest;
     if (early) fetch(share.begin);
+    if (early && blockIdx.x < plan.eager && warp >= plan.held && share.begin + warp < share.end)
+        prefetch(job.chunk(share.row, share.begin + warp, share.kv_head), sizeof *chunks);
     Head<D, PLAIN> head(job.op,
                         warp == KEY_WARP     ? KEY
                         : warp == VALUE_WARP ? VALUE
@@ -452,6 +455,8 @@ template <unsigned D> static void attend(ls_cuda_pass *pass, const ls_op *op, si
         plan.parts = unsigned(division.parts);
         plan.held = unsigned(division.held);
         plan.blocks = unsigned(plan.rows * row_items * plan.parts);
+        // The first blocks start on the SMs that the matmul before leaves free, while the memory may have little to do.
+        plan.eager = pass->overlap ? unsigned(pass->cache_bytes / 2 / (WARPS * sizeof(Chunk<D>))) : 0;
         plan.prefetch = prefetch_for(pass, pass->large_weights, plan.blocks, PREFETCH_PIECES);
         launch_sharing(pass, is_plain<D>(op) ? rows_kernel<D, true> : rows_kernel<D, false>,
                        LS_MAX(plan.blocks, pass->sm_count), THREADS,
