@@ -45,7 +45,8 @@ static _Noreturn void show_help(const command *cmd, const option *options) {
            cmd->details);
     if (cmd->model != MODEL_NONE)
         puts("\nMODEL is a GGUF file, a Hugging Face folder, owner/name[:QUANT][@REVISION] or a hub page's URL\n"
-             "to download one, or shape:NAME:TYPE for seeded random weights, such as shape:bitnet-2b:i2_s.");
+             "to download one, ollama:NAME for one that Ollama has stored, or\n"
+             "shape:NAME:TYPE for seeded random weights, such as shape:bitnet-2b:i2_s.");
     puts("\nOptions:");
     for (const option *o = options; o->name; o++)
         if (*o->name == '-') print_option(o);

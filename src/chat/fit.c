@@ -218,7 +218,10 @@ static void end_run(ls_conversation *c, json_t *out, json_t *texts) {
 /* Where one message may not follow another, the two are joined if they have one role, and otherwise kept apart by an
  * empty turn. */
 static void fit_order(ls_conversation *c) {
-    json_t *messages = ls_messages(c), *out = json_array(), *texts = json_array();
+    json_t *messages = ls_messages(c), *out = json_array(), *texts = json_array(), *first = json_array_get(messages, 0);
+    if (ls_has_role(first, "system") && !ls_has_role(json_array_get(messages, json_array_size(messages) - 1), "user") &&
+        !ls_probe(&c->prober, LS_TAKES_SYSTEM_AT_ANY_END))
+        ls_set(c, first, "role", json_string("user"));
     ls_turn last = LS_TURN_NONE;
     EACH (i, messages) {
         json_t *message = json_array_get(messages, i);
@@ -237,6 +240,16 @@ static void fit_order(ls_conversation *c) {
     end_run(c, out, texts);
     json_decref(texts);
     ls_set(c, c->variables, "messages", out);
+}
+
+/* Ministral's template refuses an answer with nothing in it. */
+static void fill_empty_answers(ls_conversation *c) {
+    EACH (i, ls_messages(c)) {
+        json_t *message = json_array_get(ls_messages(c), i);
+        if (ls_turn_of(message) == LS_TURN_ANSWER && !ls_json_text(message, "content").length &&
+            !ls_probe(&c->prober, LS_TAKES_EMPTY_ANSWER))
+            ls_set(c, message, "content", json_string(" "));
+    }
 }
 
 ls_status ls_conversation_fit(ls_conversation *c) {
@@ -260,6 +273,7 @@ ls_status ls_conversation_fit(ls_conversation *c) {
         if (has_calls) fit_calls(c);
         supply_user(c);
         fit_order(c);
+        fill_empty_answers(c);
     }
     return c->prober.out_of_memory ? ls_out_of_memory(c->err) : c->status;
 }

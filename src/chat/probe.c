@@ -37,6 +37,8 @@ typedef struct {
 static const probe traits[LS_TRAIT_COUNT] = {
     [LS_TAKES_TURNS] = {.messages = USER "," ANSWER "," USER},
     [LS_TAKES_NO_USER] = {.messages = SAY("system")},
+    [LS_TAKES_SYSTEM_AT_ANY_END] = {.messages = SAY("system") "," USER "," ANSWER},
+    [LS_TAKES_EMPTY_ANSWER] = {.messages = USER ",{\"role\":\"assistant\",\"content\":\"\"}," USER},
     [LS_TAKES_NAMES] = {.messages = "{\"role\":\"user\",\"name\":\"@\",\"content\":\"@\"}"},
     [LS_TAKES_REASONING] = {USER ",{\"role\":\"assistant\",\"content\":\"\"" REASONING "}", .shows = "Hmm"},
     [LS_TAKES_REASONING_EFFORT] = {USER, .more = ",\"reasoning_effort\":\"@\""},

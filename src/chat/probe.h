@@ -8,6 +8,8 @@
 typedef enum {
     LS_TAKES_TURNS, /* of the user and the assistant. A template that does not is left to itself */
     LS_TAKES_NO_USER,
+    LS_TAKES_SYSTEM_AT_ANY_END, /* Mistral's older ones print it only if the last message is the user's */
+    LS_TAKES_EMPTY_ANSWER,
     LS_TAKES_NAMES,
     LS_TAKES_REASONING, /* in the last message */
     LS_TAKES_REASONING_EFFORT,

@@ -117,7 +117,8 @@ def tokenizer():
 
     byte_level = {"model": "gpt2", "tokens": WORDS + tiny_gguf.byte_spellings(), "merges": ["a b", "Ġ a"]}
     pieces = {"model": "llama", "tokens": PIECES, "token_type": [2, 3, 3, 4, 6] + [1] * 5, "scores": [-1.0] * 10}
-    for form in byte_level | {"pre": "qwen2"}, byte_level | {"pre": "llama-bpe"}, pieces | {"add_space_prefix": True}:
+    sentencepieces = pieces | {"add_space_prefix": True}, pieces | {"model": "gemma4", "merges": ["a b", "▁ a"]}
+    for form in byte_level | {"pre": "qwen2"}, byte_level | {"pre": "llama-bpe"}, *sentencepieces:
         keys = {
             f"tokenizer.ggml.{key}": value for key, value in (form | {"bos_token_id": 1, "eot_token_id": 2}).items()
         }

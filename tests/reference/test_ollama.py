@@ -75,6 +75,7 @@ def test_gemma4(tmp_path):
 def test_ministral3(tmp_path):
     model = random_model("Ministral 3")
     keys = settings_of(model.config) | {"rope.scaling.beta_fast": 32.0, "rope.scaling.mscale": 1.0}
+    keys["rope.scaling.yarn_beta_slow"] = 0.0
     keys["rope.scaling.mscale_all_dim"] = keys.pop("rope.scaling.yarn_log_multiplier")
     keys["rope.scaling_beta"] = keys.pop("attention.temperature_scale")
     assert_same_logits(model, tmp_path, "mistral3", keys | {"spatial_merge_size": 2}, model.tensors()[0])
@@ -86,3 +87,9 @@ def test_llama_with_small_heads(tmp_path):
     model = random_model("Mistral")
     keys = settings_of(model.config) | {"attention.head_dim": 32, "rope.dimension_count": 64}
     assert_same_logits(model, tmp_path, "llama", keys, model.tensors()[0])
+
+
+def test_phi3_with_no_longrope(tmp_path):
+    model = random_model("Phi-3")
+    empty = {f"rope_factors_{length}.weight": as_stored(np.zeros(0, np.float32)) for length in ("long", "short")}
+    assert_same_logits(model, tmp_path, "phi3", settings_of(model.config), model.tensors()[0] | empty)

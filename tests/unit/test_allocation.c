@@ -364,7 +364,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_grammar), model_file_test(a_folder_and_its_gguf),
         SHAPE("bitnet:i2_s"),        SHAPE("gemma3:q4_0"),
         SHAPE("gpt2:q8_0"),          SHAPE("qwen3.5:q4_0"),
-        SHAPE("gpt-oss:mxfp4"),
+        SHAPE("gpt-oss:mxfp4"),      SHAPE("gemma4-moe:q4_0"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,7 +22,8 @@ enum { ROOM = 1024 };
 #define PARAMETER(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
 
 static const char tags[] = "<tool_call>", elements[] = "<function=", harmony[] = "namespace functions",
-                  llama[] = "{\"name\": function name, \"parameters\":";
+                  llama[] = "{\"name\": function name, \"parameters\":", gemma[] = "<|tool>",
+                  mistral[] = "[AVAILABLE_TOOLS]";
 
 typedef struct {
     const char *template, *reply;
@@ -57,6 +58,10 @@ static const example examples[] = {
     {llama, "{'name': 'f', 'parameters': {}}", .taken = false},
     {llama, " {'type': 'function', 'name': 'f', 'parameters': {}}", .taken = false},
     {llama, CALL("f", "{}"), .taken = false},
+    {gemma, "<|tool_call>call:f{'a': 1}<tool_call|>", true, .flags = LS_TOOLS_REQUIRED},
+    {gemma, "<|tool_call>call:f{'a': 'x'}<tool_call|>", false, .flags = LS_TOOLS_REQUIRED},
+    {mistral, "[TOOL_CALLS] [{'name': 'f', 'arguments': {'a': 1}}]", true, .flags = LS_TOOLS_REQUIRED},
+    {mistral, "[TOOL_CALLS][{'name': 'f', 'arguments': {}}]", false, .flags = LS_TOOLS_REQUIRED},
     {harmony, "<|channel|>commentary to=functions.f <|constrain|>json<|message|>{'a': 1}", .taken = true},
     {harmony, " to=functions.f<|channel|>commentary json<|message|>{'a': 1}", .taken = true},
     {harmony, "<|channel|>commentary to=functions.f json<|message|>{}", .taken = false},

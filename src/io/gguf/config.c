@@ -96,9 +96,12 @@ static void read_sizes(ls_keys *k, ls_config *c) {
 /* llama.cpp rounds YaRN's bounds, as transformers does for all but a model that was trained with them unrounded. */
 static bool truncates_yarn(const ls_config *c) { return !c->architecture->defaults.rope.yarn; }
 
+/* Ollama has had other names for some keys, and writes 0 for one that the model leaves out. */
 static void read_either(ls_keys *k, const char *key, const char *ollamas, double *value) {
-    ls_keys_number(k, ollamas, value);
-    ls_keys_number(k, key, value);
+    double given = 0;
+    ls_keys_number(k, ollamas, &given);
+    ls_keys_number(k, key, &given);
+    if (given != 0) *value = given;
 }
 
 static void read_yarn(ls_keys *k, ls_config *c) {

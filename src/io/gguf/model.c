@@ -49,6 +49,8 @@ static bool read_shape(ls_tensor *tensor, const ls_gguf_tensor *record) {
 
 static ls_status add_tensor(const reader *r, ls_source *source, const ls_gguf_tensor *record) {
     ls_tensor tensor = {.name = record->name, .format = ls_format_of_gguf_type(record->type), .scale = 1};
+    if (!record->dimensions[0] && ls_name_matches(ls_str_of(record->name), "rope_factors_*"))
+        return LS_OK; /* Ollama gives a Phi with no LongRoPE empty ones */
     if (!tensor.format) return refuse_type(r, record);
     if (!read_shape(&tensor, record)) return refuse_tensor(r, &tensor, "has a shape that its type cannot hold");
     const size_t bytes = ls_tensor_bytes(&tensor), trailer = tensor.format->trailer_bytes;
