@@ -112,7 +112,9 @@ size_t batch_size(const engine_options *options, const ls_model *model) {
     return options->batch ? options->batch : ls_model_describe(model)->batch;
 }
 
-bool runs_on_cpu(const ls_model *model) { return strncmp(ls_model_describe(model)->device, "cpu", strlen("cpu")) == 0; }
+bool is_cpu(const char *device) { return strncmp(device, "cpu", strlen("cpu")) == 0; }
+
+bool runs_on_cpu(const ls_model *model) { return is_cpu(ls_model_describe(model)->device); }
 
 size_t logit_rows(const ls_model *model) {
     enum { MOST_BYTES = 32 << 20 };

@@ -63,6 +63,7 @@ ls_model_options load_settings(const engine_options *options);
 ls_context_options context_settings(const engine_options *options);
 size_t batch_size(const engine_options *options, const ls_model *model);
 
+bool is_cpu(const char *device);
 bool runs_on_cpu(const ls_model *model);
 
 /* How many rows of logits to ask for at a time. With a large vocabulary, a whole batch of them outweighs the model. */

@@ -47,6 +47,14 @@ void ls_model_options_init_sized(ls_model_options *options, size_t size);
 ls_status ls_model_open(const char *path, const ls_model_options *options, ls_model **out, ls_error *err);
 void ls_model_close(ls_model *model);
 
+/* Receives one line for people, like an ls_error's. */
+typedef void ls_message_fn(void *user, const char *message);
+
+/* Checks a model's files without reading its weights. Where ls_model_open stops at the first thing that Lockstep lacks,
+ * this goes on, and gives `on_unsupported` each architecture, key, tensor type and extra tensor, up to 64 in all. That
+ * may be NULL. The error is the first of them. */
+ls_status ls_model_check(const char *path, ls_message_fn *on_unsupported, void *user, ls_error *err);
+
 /* Checks that a Hugging Face folder's config.json describes a model that can be run. The weights need not be there. */
 ls_status ls_model_check_folder(const char *folder, ls_error *err);
 

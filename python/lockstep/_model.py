@@ -176,7 +176,7 @@ class _Engine:
 
 
 class Model:
-    """A language model on a device, or split over several. Its results are those of the `lockstep` program, bit for bit.
+    """A language model on one device or several. Its results are those of the `lockstep` program, bit for bit.
 
     `path` is a GGUF file, a Hugging Face folder, "shape:NAME:TYPE", or as a string any name that the program takes for
     a hub's model, such as "owner/name:Q4_K_M". `device` is a name from `devices()`, or a list such as "cuda:0,cpu"; by

@@ -136,7 +136,7 @@ bool ls_keys_text(ls_keys *k, const char *key, ls_str *value) {
 }
 
 ls_keys ls_keys_section(ls_keys *k, const char *key) {
-    ls_keys section = {.path = k->path, .status = k->status, .err = k->err};
+    ls_keys section = {.path = k->path, .status = k->status, .err = k->err, .findings = k->findings};
     const json_t *json = json_object_get(k->json, key);
     if (ls_keys_has(k, key) && is_a(k, json_is_object(json), "an object") && json_object_size(json))
         section.json = json;
@@ -155,6 +155,7 @@ void ls_keys_refuse(ls_keys *k, const char *key, ls_str value, const char *suppo
     if (*k->status != LS_OK) return;
     *k->status = ls_fail(k->err, LS_ERR_UNSUPPORTED, "%s: %s%s is %.*s, which Lockstep cannot run; use a model with %s",
                          k->path, k->prefix, key, LS_STR_ARGS(value), supported);
+    *k->status = ls_go_past(k->findings, *k->status, ls_str_of(key), k->err);
 }
 
 void ls_keys_expect(ls_keys *k, const char *key, double value, const char *supported) {
@@ -192,6 +193,7 @@ static void refuse_unread(ls_keys *k, const char *path, const char *prefix, ls_s
                          "%s has the key %s%.*s, which Lockstep cannot follow and which could change the results; use "
                          "a model without it, or remove the key if it has no effect",
                          path, prefix, LS_STR_ARGS(key));
+    *k->status = ls_go_past(k->findings, *k->status, key, k->err);
 }
 
 static bool is_off(const json_t *value) {

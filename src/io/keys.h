@@ -4,6 +4,7 @@
 #ifndef LS_IO_KEYS_H
 #define LS_IO_KEYS_H
 
+#include "io/findings.h"
 #include "io/gguf/gguf.h"
 #include "json/json.h"
 
@@ -16,6 +17,7 @@ typedef struct {
     const char *path;
     ls_status *status; /* shared with its sections */
     ls_error *err;
+    ls_findings *findings;        /* unless NULL, a refusal is no failure */
     char prefix[LS_KEY_SIZE / 2]; /* such as "llama." or "text_config." */
     char name[LS_KEY_SIZE];       /* the last key that was looked up, with its prefix */
     const char *read[LS_MOST_READ_KEYS];

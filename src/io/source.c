@@ -31,12 +31,6 @@ const ls_tensor *ls_source_take(ls_source *source, const char *name) {
     return &entry->tensor;
 }
 
-const ls_tensor *ls_source_untaken(const ls_source *source) {
-    for (size_t i = 0; i < source->count; i++)
-        if (!source->entries[i].taken) return &source->entries[i].tensor;
-    return NULL;
-}
-
 ls_status ls_source_add(ls_source *source, const ls_tensor *tensor, ls_error *err) {
     if (source->count == source->capacity) {
         const size_t capacity = LS_MAX(2 * source->capacity, FIRST_CAPACITY);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "io/config.h"
 #include "io/file.h"
+#include "io/findings.h"
 #include "quant/format.h"
 
 #define LS_SHAPE_PREFIX "shape:"
@@ -31,7 +32,8 @@ typedef struct {
     ls_gguf **parts;       /* the tensors' data lies here... */
     ls_disk_file **shards; /* ...or here */
     size_t part_count, shard_count;
-    ls_recipe recipe; /* of a shape, whose entries are in the order in which they were asked for */
+    ls_recipe recipe;      /* of a shape, whose entries are in the order in which they were asked for */
+    ls_findings *findings; /* or NULL */
 } ls_source;
 
 void ls_source_close(ls_source *source);
@@ -41,9 +43,6 @@ static inline const ls_config *ls_source_config(const ls_source *source) { retur
 /* Tensors go by their GGUF names ("blk.0.attn_q.weight") and lie wholly inside their files. Taking one that is absent
  * gives NULL. */
 const ls_tensor *ls_source_take(ls_source *source, const char *name);
-
-/* A tensor that nobody took, or NULL. Running without it would be silently wrong. */
-const ls_tensor *ls_source_untaken(const ls_source *source);
 
 /* ---- For the loaders ---- */
 

@@ -10,12 +10,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-ls_status ls_source_open(const char *path, ls_source **out, ls_error *err) {
+static ls_status open_source(const char *path, ls_findings *findings, ls_source **out, ls_error *err) {
     *out = NULL;
     if (!path || !*path)
         return ls_fail(err, LS_ERR_ARGUMENT, "the model's path is empty; give a GGUF file or a Hugging Face folder");
     ls_source *source = ls_calloc(1, sizeof *source);
     if (!source) return ls_out_of_memory(err);
+    source->findings = findings;
     /* Scales and settings are rounded here, and they reach the logits. */
     const ls_environment caller = ls_environment_enter();
     const ls_status status = (ls_is_shape(path)         ? ls_load_shape
@@ -29,12 +30,14 @@ ls_status ls_source_open(const char *path, ls_source **out, ls_error *err) {
     return status;
 }
 
+ls_status ls_source_open(const char *path, ls_source **out, ls_error *err) { return open_source(path, NULL, out, err); }
+
 ls_status ls_model_check_folder(const char *folder, ls_error *err) {
     if (!folder) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_check_folder needs a path");
     ls_config config = {0};
     ls_storage storage;
     const ls_environment caller = ls_environment_enter();
-    const ls_status status = ls_folder_read_config(folder, ls_all_architectures, &config, &storage, err);
+    const ls_status status = ls_folder_read_config(folder, ls_all_architectures, &config, &storage, NULL, err);
     ls_environment_leave(caller);
     return status;
 }
@@ -109,14 +112,24 @@ static void describe(ls_model *model, ls_builder *b) {
     };
 }
 
+static ls_str without_layer(const char *name) {
+    const char *number = name + strcspn(name, "0123456789");
+    return ls_str_of(*number ? number + strspn(number, "0123456789") : name);
+}
+
 static ls_status build(ls_builder *b) {
     b->config->architecture->build(b, b->config);
     LS_TRY(b->status);
-    const ls_tensor *extra = ls_source_untaken(b->source);
-    if (!extra) return LS_OK;
-    return ls_fail(b->err, LS_ERR_UNSUPPORTED,
-                   "%s: tensor %s has no place in Lockstep's %s, so the results would be wrong; use another model",
-                   b->path, extra->name, b->config->architecture->name);
+    for (const ls_source_entry *entry = b->source->entries; entry < b->source->entries + b->source->count; entry++) {
+        if (entry->taken) continue;
+        const ls_tensor *extra = &entry->tensor;
+        const ls_status status =
+            ls_fail(b->err, LS_ERR_UNSUPPORTED,
+                    "%s: tensor %s has no place in Lockstep's %s, so the results would be wrong; use another model",
+                    b->path, extra->name, b->config->architecture->name);
+        LS_TRY(ls_go_past(b->source->findings, status, without_layer(extra->name), b->err));
+    }
+    return LS_OK;
 }
 
 ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *err) {
@@ -127,6 +140,18 @@ ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *e
     ls_environment_leave(caller);
     ls_graph_release(&graph);
     return status;
+}
+
+ls_status ls_model_check(const char *path, ls_message_fn *on_unsupported, void *user, ls_error *err) {
+    ls_findings findings = {on_unsupported, .user = user};
+    ls_error last = {""};
+    ls_source *source;
+    ls_status status = open_source(path, &findings, &source, &last);
+    if (status == LS_OK) status = ls_model_check_source(source, path, &last);
+    ls_source_close(source);
+    status = ls_go_past(&findings, status, ls_str_of("the last"), &last);
+    if (err && (findings.count || status != LS_OK)) *err = findings.count ? findings.first : last;
+    return findings.count ? LS_ERR_UNSUPPORTED : status;
 }
 
 static ls_status load(ls_model *model, ls_builder *b, const ls_device_set *devices, const ls_model_options *options) {

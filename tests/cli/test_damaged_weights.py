@@ -58,7 +58,7 @@ def digest(path, *options):
 
 def refusals(path):
     """From loading, from converting while loading, and from `quantize`, which must leave nothing."""
-    lines = [failure("info", path), failure("info", path, "--quant", "q4_0")]
+    lines = [failure("info", "--load", path), failure("info", "--load", path, "--quant", "q4_0")]
     lines += [failure("quantize", path, path.with_name("out.gguf"), "--quant", quant) for quant in ("q8_0", "f16")]
     assert list(path.parent.iterdir()) == [path]
     return lines
@@ -89,7 +89,7 @@ def test_a_hole_in_other_formats(tmp_path, quant):
     data = path.read_bytes()
     start = len(data) // 2 // 4096 * 4096
     path.write_bytes(zeroed(data, start, start + 16384))
-    assert "has only zeros" in failure("info", path)
+    assert "has only zeros" in failure("info", "--load", path)
 
 
 def test_a_missing_segment_that_falls_between_rows(write):
@@ -169,7 +169,7 @@ def test_a_vector_that_is_not_finite(write):
 def test_a_value_that_overflows_in_conversion(write, sound, quant, value):
     path = write({UP: (F32, floats([value]) + sound[UP][2][4:])})
     words = f"{UP} has values too large for {quant}"
-    assert words in failure("info", path, "--quant", quant)
+    assert words in failure("info", "--load", path, "--quant", quant)
     assert words in failure("quantize", path, path.with_name("out.gguf"), "--quant", quant)
 
 

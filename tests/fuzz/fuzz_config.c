@@ -17,7 +17,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     ls_storage storage;
     ls_error err = {""};
     REQUIRE(ls_source_open("shape:tiny-llama:f16", &source, NULL) == LS_OK);
-    if (fuzz_succeeded(ls_folder_read_config(folder, ls_all_architectures, &source->config, &storage, &err), &err)) {
+    if (fuzz_succeeded(ls_folder_read_config(folder, ls_all_architectures, &source->config, &storage, NULL, &err),
+                       &err)) {
         REQUIRE(ls_config_check(&source->config, folder, NULL) == LS_OK);
         if (is_small(&source->config)) fuzz_succeeded(ls_model_check_source(source, folder, &err), &err);
     }

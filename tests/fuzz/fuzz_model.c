@@ -49,7 +49,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     options.threads = 1;
     ls_model *model;
     ls_error err = {""};
-    if (!fuzz_succeeded(ls_model_open(path, &options, &model, &err), &err)) return 0;
+    const ls_status opened = ls_model_open(path, &options, &model, &err);
+    ls_error listed = {""};
+    if (opened == LS_ERR_UNSUPPORTED) fuzz_succeeded(ls_model_check(path, NULL, NULL, &listed), &listed);
+    if (!fuzz_succeeded(opened, &err)) return 0;
     if (ls_model_describe(model)->parameters <= MOST_RUN_PARAMETERS) {
         run(model);
         convert(path);

@@ -86,7 +86,7 @@ void assert_every_cut_refused(const char *path, const char *file) {
 static void read_all_if_it_opens(const char *path, size_t file_size) {
     ls_source *source;
     if (ls_source_open(path, &source, NULL) != LS_OK) return;
-    for (const ls_tensor *tensor; (tensor = ls_source_untaken(source));) {
+    for (const ls_tensor *tensor; (tensor = source_untaken(source));) {
         assert_in_range(ls_tensor_bytes(tensor), 1, file_size);
         assert_in_range(tensor->stored.offset, 0, tensor->stored.file->size - ls_tensor_bytes(tensor));
         assert_ptr_equal(ls_source_take(source, tensor->name), tensor);
@@ -107,4 +107,10 @@ void assert_any_damage_survived(const char *path, const char *file) {
         model_file_patch(file, at, original, 1);
     }
     ls_file_free(&sound);
+}
+
+const ls_tensor *source_untaken(const ls_source *source) {
+    for (size_t i = 0; i < source->count; i++)
+        if (!source->entries[i].taken) return &source->entries[i].tensor;
+    return NULL;
 }

@@ -29,4 +29,7 @@ void assert_every_cut_refused(const char *path, const char *file);
 /* Damages each byte of `file` in turn. If `path` still opens, all its tensors must be readable. */
 void assert_any_damage_survived(const char *path, const char *file);
 
+/* A tensor that nobody took, or NULL. */
+const ls_tensor *source_untaken(const ls_source *source);
+
 #endif

@@ -302,9 +302,9 @@ static void tensors_get_their_gguf_names(void **state) {
         const ls_tensor *tensor = source_take(source, names[i][1], &ls_format_bf16, 1, 1);
         assert_true(source_loaded(tensor)->data[0] == i && tensor->interleaved_head == 0);
     }
-    assert_string_equal(ls_source_untaken(source)->name, "model.layers.0.self_attn.sinks");
-    source_take(source, ls_source_untaken(source)->name, &ls_format_f16, 1, 1);
-    assert_null(ls_source_untaken(source));
+    assert_string_equal(source_untaken(source)->name, "model.layers.0.self_attn.sinks");
+    source_take(source, source_untaken(source)->name, &ls_format_f16, 1, 1);
+    assert_null(source_untaken(source));
     ls_source_close(source);
 }
 
@@ -312,7 +312,7 @@ static void assert_only_the_table_loads(void) {
     ls_source *source = source_open(model_folder());
     assert_memory_equal(source_loaded(source_take(source, "token_embd.weight", &ls_format_f32, 3, 2))->data, table,
                         sizeof table);
-    assert_null(ls_source_untaken(source));
+    assert_null(source_untaken(source));
     ls_source_close(source);
 }
 
@@ -383,7 +383,7 @@ static void assert_packed_with_scale(const char *settings, float scale) {
         up->format->unpack((ls_row){.codes = codes + row}, source_loaded(up), row);
     assert_memory_equal(codes, want, sizeof want);
     assert_true(up->scale == scale);
-    assert_null(ls_source_untaken(source));
+    assert_null(source_untaken(source));
     ls_source_close(source);
 }
 

@@ -117,10 +117,10 @@ static void llama_interleaves_only_q_and_k(void **state) {
     assert_int_equal(source_take(source, "blk.0.attn_k.weight", &ls_format_i2_s, 4, WIDTH)->interleaved_head, HEAD);
     assert_int_equal(source_take(source, "blk.0.attn_v.weight", &ls_format_f16, 2, WIDTH)->interleaved_head, 0);
     source_take(source, "token_embd.weight", &ls_format_q8_0, VOCABULARY, WIDTH);
-    assert_string_equal(ls_source_untaken(source)->name, "rope_freqs.weight");
+    assert_string_equal(source_untaken(source)->name, "rope_freqs.weight");
     const ls_tensor *rope = source_take(source, "rope_freqs.weight", &ls_format_f32, 1, HEAD / 2);
     assert_memory_equal(source_loaded(rope)->data, divisors, sizeof divisors);
-    assert_null(ls_source_untaken(source));
+    assert_null(source_untaken(source));
     ls_source_close(source);
 }
 

@@ -74,7 +74,7 @@ static void real_shapes_have_the_published_parameter_counts(void **state) {
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
         ls_source *source = open_drawn(cases[i].path);
         size_t parameters = 0;
-        for (const ls_tensor *tensor; (tensor = ls_source_untaken(source)); ls_source_take(source, tensor->name))
+        for (const ls_tensor *tensor; (tensor = source_untaken(source)); ls_source_take(source, tensor->name))
             parameters += tensor->rows * tensor->columns;
         assert_int_equal(parameters, cases[i].parameters);
         ls_source_close(source);
@@ -85,7 +85,7 @@ static void the_mixed_type_gives_half_the_layers_finer_values(void **state) {
     (void)state;
     ls_source *source = open_drawn("shape:llama-3.2-1b:q4_k_m");
     size_t finer = 0;
-    for (const ls_tensor *tensor; (tensor = ls_source_untaken(source)); ls_source_take(source, tensor->name))
+    for (const ls_tensor *tensor; (tensor = source_untaken(source)); ls_source_take(source, tensor->name))
         finer += tensor->format == &ls_format_q6_k;
     assert_int_equal(finer, 1 + 2 * 8); /* the embedding; and attn_v and ffn_down */
     ls_source_close(source);

@@ -3,22 +3,14 @@
 #include "cli/report.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
+
+enum { MIB = 1 << 20 };
 
 static void print_text(const char *key, const char *value) { printf("%-18s %s\n", key, value); }
 static void print_number(const char *key, uint64_t value) { printf("%-18s %" PRIu64 "\n", key, value); }
 
-static bool info(char **arguments) {
-    engine_options engine = {.device = "cpu"};
-    const option options[] = {
-        DEVICE_OPTION(engine, "load it on this device (default: cpu)"),
-        QUANT_OPTION(engine),
-        END_OF_OPTIONS,
-    };
-    engine.model = parse_arguments(&info_command, options, arguments);
-    ls_model *model = open_model(&engine);
-    if (!model) return false;
-
-    const ls_model_info *about = ls_model_describe(model);
+static void print_model(const ls_model_info *about) {
     print_text("architecture", about->architecture);
     print_text("formats", about->formats);
     print_text("device", about->device);
@@ -37,15 +29,97 @@ static bool info(char **arguments) {
     if (about->state_bytes) print_number("state_bytes", about->state_bytes);
     if (about->experts) print_number("experts", about->experts);
     if (about->experts) print_number("chosen_experts", about->chosen_experts);
+}
+
+static uint64_t bytes_of(const ls_model_share *share) {
+    return share->weight_bytes + share->work_bytes + share->cache_bytes;
+}
+
+static void print_memory(const ls_model *model) {
+    const ls_model_info *about = ls_model_describe(model);
+    ls_model_share all = {0};
+    const ls_model_share *share, *last = NULL;
+    for (size_t i = 0; (share = ls_model_describe_share(model, i)); i++, last = share) {
+        all.weight_bytes += share->weight_bytes;
+        all.work_bytes += share->work_bytes;
+        all.cache_bytes += share->cache_bytes;
+    }
+    print_number("weight_bytes", all.weight_bytes);
+    print_number("work_bytes", all.work_bytes);
+    print_number("cache_tokens", about->cache_tokens);
+    print_number("cache_bytes", all.cache_bytes);
+    print_number("memory_bytes", bytes_of(&all));
+    if (about->split) print_text("split", about->split);
+    if (about->split && last && is_cpu(last->device)) print_number("cpu_token_bytes", last->bytes_per_token);
+}
+
+static void print_verdict(const ls_model *model, const ls_error *no_tokenizer) {
+    printf("%-18s ", "runs");
+    const ls_model_share *share;
+    for (size_t i = 0; (share = ls_model_describe_share(model, i)); i++) {
+        if (bytes_of(share) <= share->room) continue;
+        printf("no: it needs %" PRIu64 " MiB on %s, which has %" PRIu64 " MiB free\n",
+               (bytes_of(share) + MIB - 1) / MIB, share->device, share->room / MIB);
+        return;
+    }
+    if (no_tokenizer)
+        printf("only on token ids: %s\n", no_tokenizer->message);
+    else
+        puts("yes");
+}
+
+static void note_unsupported(void *count, const char *message) {
+    note("%s", message);
+    ++*(size_t *)count;
+}
+
+static bool describe(const engine_options *engine, const char *path, bool loads) {
+    ls_model_options settings = load_settings(engine);
+    settings.flags = loads ? 0 : LS_MODEL_DESCRIBE_ONLY;
+    ls_model *model;
+    ls_error err, text_err;
+    const ls_status status = ls_model_open(path, &settings, &model, &err);
+    if (status != LS_OK && status != LS_ERR_UNSUPPORTED) return fail("%s", err.message);
+    ls_tokenizer *tokenizer;
+    const ls_status text_status = ls_tokenizer_open(path, &tokenizer, &text_err);
+    ls_tokenizer_close(tokenizer);
+    if (!model) {
+        size_t count = 0;
+        (void)ls_model_check(path, note_unsupported, &count, NULL);
+        if (!count) note("%s", err.message);
+        if (count && text_status == LS_ERR_UNSUPPORTED && strcmp(text_err.message, err.message) != 0)
+            note("%s", text_err.message);
+        return false;
+    }
+    note_unconverted(engine, model);
+    print_model(ls_model_describe(model));
+    print_memory(model);
+    print_verdict(model, text_status == LS_OK ? NULL : &text_err);
     ls_model_close(model);
     return true;
+}
+
+static bool info(char **arguments) {
+    engine_options engine = {0};
+    bool loads = false;
+    const option options[] = {
+        {"--load", NULL, NULL, "also load the weights, which finds damaged ones", .flag = &loads},
+        ENGINE_OPTIONS(engine),
+        END_OF_OPTIONS,
+    };
+    engine.model = parse_arguments(&info_command, options, arguments);
+    char *path = fetch_model(&engine);
+    const bool ok = path && describe(&engine, path, loads);
+    free(path);
+    return ok;
 }
 
 const command info_command = {
     .name = "info",
     .synopsis = "MODEL [options]",
-    .summary = "Describe a model",
-    .details = "Loads it, and prints a key and its value on each line.\n",
+    .summary = "Describe a model, and say whether it will run",
+    .details = "Prints a key and its value on each line, without loading the weights: the sizes, the memory that\n"
+               "it needs with these options, and any split. If it is not supported, lists every reason.\n",
     .model = MODEL_REQUIRED,
     .run = info,
 };

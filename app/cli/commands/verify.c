@@ -52,7 +52,6 @@ typedef struct {
 /* ---- Devices ---- */
 
 static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
-static bool on_cpu(const char *device) { return starts_with(device, "cpu"); }
 
 static bool is_list(const char *device) { return device && strchr(device, ','); }
 
@@ -88,7 +87,7 @@ static bool introduce(verifier *v, const ls_device_info *d) {
         printf("not checked: %s is a software device, which takes minutes; name it with --device\n", d->name);
         return false;
     }
-    if (v->reports || !on_cpu(d->name)) {
+    if (v->reports || !is_cpu(d->name)) {
         printf("%s", d->name);
         print_line(" is ", d->description, strlen(d->description));
     }
@@ -102,7 +101,7 @@ static void print_absent(const verifier *v, size_t present) {
         bool found = false;
         for (size_t i = 0; i < present; i++) found |= starts_with(v->devices[i].name, *kind);
         if (!found) printf("not checked: no %s device is present\n", *kind);
-        if (!found && v->reports && !on_cpu(*kind)) (void)print_details(*kind);
+        if (!found && v->reports && !is_cpu(*kind)) (void)print_details(*kind);
     }
 }
 
@@ -140,7 +139,7 @@ static bool print_run(verifier *v, const trial *t, const ls_model *model, const 
     v->runs++;
     if (v->reports && !*remark && result->finite) return true;
     printf("  %-13s", ls_model_describe(model)->device);
-    if (on_cpu(t->engine.device))
+    if (is_cpu(t->engine.device))
         printf(" threads %-4" PRIu64, t->engine.threads);
     else
         printf(" %12s", "");
@@ -175,7 +174,7 @@ static bool repeats_reference(const verifier *v, const trial *t) {
 }
 
 static bool check_on_device(verifier *v, const char *device, const ls_model *model) {
-    const size_t counts = on_cpu(device) && !v->given.engine.threads ? LENGTH(thread_counts) : 1;
+    const size_t counts = is_cpu(device) && !v->given.engine.threads ? LENGTH(thread_counts) : 1;
     const size_t sizes = v->given.engine.batch ? 1 : LENGTH(batch_sizes);
     const size_t runs = v->thorough ? counts * sizes : larger(counts, sizes);
     for (size_t i = 0; i < runs; i++) {
@@ -263,7 +262,7 @@ static void print_timings(const verifier *v, const char *path) {
     snprintf(threads, sizeof threads, "%" PRIu64, given->threads ? given->threads : ls_default_threads());
     for (size_t i = 1; i < v->device_count; i++) {
         ls_device_info *d = &v->devices[i];
-        if ((i > 1 && on_cpu(d->name)) || (is_software(d) && !path)) continue;
+        if ((i > 1 && is_cpu(d->name)) || (is_software(d) && !path)) continue;
         const char *words[] = {path ? path : TIMED_MODEL,
                                "--device",
                                d->name,
@@ -323,10 +322,9 @@ static bool verify(char **arguments) {
     const option options[] = {
         {"--tokens", NULL, "N", "length of the sequence (default: 600, and fewer for big models)", .whole = &tokens,
          .min = TRIAL_SAMPLES, .max = MAX_TOKENS},
-        {"--report", NULL, NULL, "for a bug report: add drivers, self-tests and timings; omit runs that agree",
+        {"--report", NULL, NULL, "for a bug report: add drivers, self-tests and timings; omit equal runs",
          .flag = &v.reports},
-        DEVICE_OPTION(*engine, "check only this one, or this split, against " REFERENCE_DEVICE
-                               " (default: all but software ones)"),
+        DEVICE_OPTION(*engine, "check only this device or split (default: all but software ones)"),
         GPU_MEMORY_OPTION(*engine),
         THREADS_OPTION(*engine, "use only this thread count (default: 1, 2, 3 and 16)"),
         BATCH_OPTION(*engine, "use only this batch size (default: 1, 7 and 512)"),

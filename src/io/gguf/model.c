@@ -51,7 +51,8 @@ static ls_status add_tensor(const reader *r, ls_source *source, const ls_gguf_te
     ls_tensor tensor = {.name = record->name, .format = ls_format_of_gguf_type(record->type), .scale = 1};
     if (!record->dimensions[0] && ls_name_matches(ls_str_of(record->name), "rope_factors_*"))
         return LS_OK; /* Ollama gives a Phi with no LongRoPE empty ones */
-    if (!tensor.format) return refuse_type(r, record);
+    const ls_str type = {(const char *)&record->type, sizeof record->type};
+    if (!tensor.format) return ls_go_past(source->findings, refuse_type(r, record), type, r->err);
     if (!read_shape(&tensor, record)) return refuse_tensor(r, &tensor, "has a shape that its type cannot hold");
     const size_t bytes = ls_tensor_bytes(&tensor), trailer = tensor.format->trailer_bytes;
     tensor.stored = ls_gguf_tensor_place(r->gguf, record, bytes);
@@ -88,7 +89,8 @@ static ls_status add_tensors(ls_source *source, const char *path, ls_error *err)
         for (size_t i = 0; i < count; i++) LS_TRY(add_tensor(&r, source, &records[i]));
     }
     if (source->count) LS_TRY(ls_source_index(source, path, err));
-    if (source->count && ls_source_find(source, LS_EMBEDDING_NAME)) return LS_OK;
+    if (source->count && (ls_source_find(source, LS_EMBEDDING_NAME) || ls_stop_if_found(source->findings)))
+        return LS_OK;
     return ls_fail(err, LS_ERR_FORMAT,
                    "%s has no " LS_EMBEDDING_NAME ", so it may be only a vocabulary or an adapter; use the GGUF "
                    "file of a whole model",
@@ -161,16 +163,20 @@ ls_status ls_load_gguf(ls_source *source, const char *path, ls_architectures kno
     LS_TRY(ls_gguf_open(path, &first, err));
     LS_TRY(add_parts(source, first, err));
     ls_status status = LS_OK;
-    ls_keys keys = {.gguf = first, .path = path, .status = &status, .err = err};
-    LS_TRY(ls_gguf_find_architecture(&keys, known, c)); /* a better reason than any tensor's type */
+    ls_keys keys = {.gguf = first, .path = path, .status = &status, .err = err, .findings = source->findings};
+    const ls_status named = ls_gguf_find_architecture(&keys, known, c); /* a better reason than any tensor's type */
+    LS_TRY(ls_go_past(source->findings, named, ls_str_of("architecture"), err));
     LS_TRY(add_tensors(source, path, err));
-    LS_TRY(check_tensor_count(source, path, err));
-    c->vocabulary = (uint32_t)LS_MIN(ls_source_find(source, LS_EMBEDDING_NAME)->tensor.rows, UINT32_MAX);
+    LS_TRY(named);
+    if (!ls_stop_if_found(source->findings)) LS_TRY(check_tensor_count(source, path, err));
+    const ls_source_entry *embedding = ls_source_find(source, LS_EMBEDDING_NAME);
+    c->vocabulary = embedding ? (uint32_t)LS_MIN(embedding->tensor.rows, UINT32_MAX) : 1;
     c->tied_head = !ls_source_find(source, LS_HEAD_NAME);
     c->rope.longrope = ls_source_find(source, LS_LONG_FACTORS_NAME);
     ls_gguf_read_config(&keys, c);
     for (size_t i = 0; i < source->part_count; i++) ls_gguf_refuse_unread(&keys, c, source->parts[i]);
     LS_TRY(status);
+    LS_TRY(ls_stop_if_found(source->findings));
     LS_TRY(adapt_ollama(source, path, err));
     if (c->architecture->adapt_gguf) LS_TRY(c->architecture->adapt_gguf(source, path, err));
     for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++) {

@@ -316,7 +316,7 @@ static ls_status read_root(ls_keys *root, ls_architectures known, ls_config *c, 
 }
 
 ls_status ls_folder_read_config(const char *folder, ls_architectures known, ls_config *config, ls_storage *storage,
-                                ls_error *err) {
+                                ls_findings *findings, ls_error *err) {
     *storage = (ls_storage){0};
     if (ls_folder_has(folder, ADAPTER_NAME))
         return ls_fail(err, LS_ERR_UNSUPPORTED,
@@ -333,7 +333,7 @@ ls_status ls_folder_read_config(const char *folder, ls_architectures known, ls_c
     if (!path) return ls_out_of_memory(err);
     json_t *json;
     ls_status status = ls_json_read(folder, CONFIG_NAME, &json, err);
-    ls_keys root = {.json = json, .path = path, .status = &status, .err = err};
+    ls_keys root = {.json = json, .path = path, .status = &status, .err = err, .findings = findings};
     if (status == LS_OK) status = read_root(&root, known, config, storage);
     json_decref(json);
     ls_free(path);

@@ -20,7 +20,7 @@ typedef struct {
 
 /* Reads and checks config.json. */
 ls_status ls_folder_read_config(const char *folder, ls_architectures known, ls_config *config, ls_storage *storage,
-                                ls_error *err);
+                                ls_findings *findings, ls_error *err);
 
 /* The rest are for the architectures' hooks. */
 

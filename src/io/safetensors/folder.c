@@ -170,9 +170,11 @@ static ls_status check_biases(const ls_source *source, const ls_storage *storage
 
 ls_status ls_load_folder(ls_source *source, const char *path, ls_architectures known, ls_error *err) {
     ls_storage storage;
-    LS_TRY(ls_folder_read_config(path, known, &source->config, &storage, err));
+    const ls_status status = ls_folder_read_config(path, known, &source->config, &storage, source->findings, err);
     const ls_architecture *architecture = source->config.architecture;
+    LS_TRY(architecture ? ls_go_past(source->findings, status, ls_str_of("config"), err) : status);
     LS_TRY(ls_folder_read_tensors(source, path, err));
+    LS_TRY(ls_stop_if_found(source->findings));
     LS_TRY(ls_source_index(source, path, err));
     for (size_t i = 0; i < source->count; i++)
         LS_TRY(settle_format(source, &source->entries[i].tensor, &storage, path, err));

@@ -53,10 +53,13 @@ static ls_status add_tensor(ls_source *source, const char *name, const json_t *r
     const char *dtype = json_string_value(json_object_get(record, "dtype"));
     const json_t *offsets = json_object_get(record, "data_offsets");
     ls_tensor tensor = {.name = name, .format = dtype ? format_of(dtype) : NULL};
-    if (dtype && !tensor.format)
-        return ls_fail(err, LS_ERR_UNSUPPORTED,
-                       "%s: tensor %s has type %s, which Lockstep lacks; use the model's F32, F16 or BF16 weights",
-                       path, name, dtype);
+    if (dtype && !tensor.format) {
+        const ls_status status =
+            ls_fail(err, LS_ERR_UNSUPPORTED,
+                    "%s: tensor %s has type %s, which Lockstep lacks; use the model's F32, F16 or BF16 weights", path,
+                    name, dtype);
+        return ls_go_past(source->findings, status, ls_str_of(dtype), err);
+    }
     size_t begin, end;
     if (!tensor.format || !read_shape(&tensor, json_object_get(record, "shape")) || !read_count(offsets, 0, &begin) ||
         !read_count(offsets, 1, &end) || begin > end || end - begin != ls_tensor_bytes(&tensor))
