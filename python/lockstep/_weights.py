@@ -89,7 +89,7 @@ def linear(x: Array, weights: Weights, *, out: Array | None = None) -> Array:
 def linear_int8(codes: Array, scales: Array, weights: Weights, *, out: Array | None = None) -> Array:
     """`linear` as float32, for what `quantize_tokens` gave (I2_S) or `quantize_blocks`.
 
-    The block is 256 for TQ1_0, TQ2_0, IQ4_XS and the K formats, and otherwise 32.
+    The block is 256 for NVFP4 and the formats with blocks of 256, and otherwise 32.
     """
     call = _start(codes, weights)
     codes = call.read("codes", codes, (*codes.shape[:-1], weights.shape[1]))

@@ -209,6 +209,9 @@ static ls_status put_keys(job *j, ls_error *err) {
         ls_str name, stored;
         for (size_t i = 0; ls_gguf_key(j->source->parts[0], i, &name, &stored); i++)
             if (!ls_name_matches(name, STORAGE_KEYS)) ls_gguf_put_copy(w, stored);
+    } else if (j->source->config.hadamard_size) {
+        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s is a rotated shape, which cannot be written; choose another",
+                       j->path);
     } else {
         ls_gguf_write_config(w, &j->source->config);
         LS_TRY(put_tokenizer(w, j->source, j->path, err));
@@ -254,7 +257,7 @@ static ls_status plan_tensor(const job *j, const ls_tensor *from, ls_tensor *to,
                       .rows = from->rows,
                       .columns = from->columns,
                       .stack = from->stack};
-    if (ls_gguf_interleaves(c->architecture, to->name) && !strstr(to->name, ".scale"))
+    if (ls_gguf_interleaves(c->architecture, to->name) && !strstr(to->name, "scale"))
         to->interleaved_head = c->head_size;
     if (to->columns % to->format->block_weights == 0) return LS_OK;
     if (ls_layout_is_ternary(to->format->layout))

@@ -39,8 +39,9 @@ typedef struct {
         uint32_t window_period, window_kv_heads, window_head_size, shared_kv_layers, layer_input_size;
         bool keys_are_values, doubles_ffn;
     } gemma4;
-    uint32_t rotary_dim;  /* 0 for the architecture's share of a head */
-    uint32_t yarn_factor; /* 0 for the architecture's scaling */
+    uint32_t rotary_dim;    /* 0 for the architecture's share of a head */
+    uint32_t yarn_factor;   /* 0 for the architecture's scaling */
+    uint32_t hadamard_size; /* unless 0, it is stored as Bonsai 2 is */
 } ls_shape;
 
 static inline uint32_t *ls_size_in(const ls_config *config, const ls_size_key *key) {

@@ -62,6 +62,7 @@ typedef struct {
     bool doubles_ffn;          /* ...and may have twice the intermediate size */
     bool keys_are_values;      /* in the layers with no window, before any norm or RoPE */
     uint32_t layer_input_size; /* of each layer's own embedding of a token */
+    uint32_t hadamard_size;    /* of the blocks of the tensors that are rotated */
 } ls_config;
 
 /* The config as the layers with a window of their own sizes have it. */

@@ -31,6 +31,26 @@ const ls_tensor *ls_source_take(ls_source *source, const char *name) {
     return &entry->tensor;
 }
 
+bool ls_source_signs(const ls_source *source, size_t width, float *out) {
+    ls_gguf_array widths = source->sign_widths, signs = source->signs;
+    for (size_t i = 0; out && i < width; i++) out[i] = source->recipe.usual && ls_random(width, i) >> 63 ? -1 : 1;
+    if (!widths.count) return true;
+    while (widths.count) {
+        const size_t own = (size_t)ls_gguf_next_integer(&widths);
+        for (size_t i = 0; out && i < own; i++) {
+            const int64_t sign = ls_gguf_next_integer(&signs);
+            if (own == width) out[i] = (float)sign;
+        }
+        if (own == width) return true;
+    }
+    return false;
+}
+
+void ls_group_rotated_values(ls_tensor *t, const ls_config *c) {
+    if (t->rotated && ls_is_in_layer(t->name, "ssm_out.weight"))
+        t->grouped_columns = (ls_grouped_heads){0, c->delta.size, c->delta.key_heads};
+}
+
 ls_status ls_source_add(ls_source *source, const ls_tensor *tensor, ls_error *err) {
     if (source->count == source->capacity) {
         const size_t capacity = LS_MAX(2 * source->capacity, FIRST_CAPACITY);

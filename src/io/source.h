@@ -32,8 +32,9 @@ typedef struct {
     ls_gguf **parts;       /* the tensors' data lies here... */
     ls_disk_file **shards; /* ...or here */
     size_t part_count, shard_count;
-    ls_recipe recipe;      /* of a shape, whose entries are in the order in which they were asked for */
-    ls_findings *findings; /* or NULL */
+    ls_recipe recipe;                 /* of a shape, whose entries are in the order in which they were asked for */
+    ls_gguf_array sign_widths, signs; /* see ls_source_signs */
+    ls_findings *findings;            /* or NULL */
 } ls_source;
 
 void ls_source_close(ls_source *source);
@@ -44,7 +45,13 @@ static inline const ls_config *ls_source_config(const ls_source *source) { retur
  * gives NULL. */
 const ls_tensor *ls_source_take(ls_source *source, const char *name);
 
+/* The signs of the columns of a rotated tensor this wide, as 1 and -1. False if it has none. `out` may be NULL. */
+bool ls_source_signs(const ls_source *source, size_t width, float *out);
+
 /* ---- For the loaders ---- */
+
+/* Says of a delta net's rotated output that it was rotated with the value heads of each key head together. */
+void ls_group_rotated_values(ls_tensor *tensor, const ls_config *config);
 
 /* These copy the name. */
 ls_status ls_source_add(ls_source *source, const ls_tensor *tensor, ls_error *err);

@@ -61,16 +61,10 @@ static void undo_in_embedding(ls_builder *b, const float *factors) {
     *place = division;
 }
 
-/* Others may read the input too, so this goes to a buffer, which grows to hold the widest. */
+/* Others may read the input too, so this goes to a buffer. */
 static ls_rows divided_rows(ls_builder *b, ls_input x, const float *factors) {
-    const uint32_t slots = x.experts.routes && x.experts.sharing == 1 ? b->config->experts_per_token : 0;
-    if (!b->balanced.data) b->balanced = ls_build_rows(b, x.rows.width);
-    if (b->status != LS_OK) return x.rows;
-    ls_rows result = x.rows;
-    result.data = b->balanced.data;
-    size_t *row_bytes = &b->graph->buffers[ls_operand_buffer(result.data)].row_bytes;
-    *row_bytes = LS_MAX(*row_bytes, LS_MAX(slots, 1) * result.stride * sizeof(float));
-    build_division(b, result, x.rows, slots, factors);
+    const ls_rows result = ls_spare_rows(b, &b->balanced, x.rows, ls_input_slots(b, x));
+    build_division(b, result, x.rows, ls_input_slots(b, x), factors);
     return result;
 }
 

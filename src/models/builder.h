@@ -10,7 +10,7 @@
 #include "plan/graph.h"
 #include "quant/pack.h"
 
-enum { LS_NO_LAYER = -1, LS_MAX_FORMATS = 32 };
+enum { LS_NO_LAYER = -1, LS_MAX_FORMATS = 64 };
 
 typedef struct {
     const char *name;
@@ -35,8 +35,8 @@ struct ls_builder {
 
     ls_matrix embedding; /* which may be the head too */
     size_t embedding_op;
-    const float *channel_sizes; /* of its columns, once they are known */
-    ls_rows balanced;           /* a buffer for the inputs that ls_balance has to scale, once there is one */
+    const float *channel_sizes;        /* of its columns, once they are known */
+    ls_rows normed, rotated, balanced; /* see ls_spare_rows */
     uint64_t parameters, layer_parameters, bytes_per_token;
     ls_format_share shares[LS_MAX_FORMATS];
 };
@@ -101,6 +101,15 @@ static inline ls_input ls_rms_normed(ls_builder *b, ls_rows rows, const char *na
 ls_rows ls_build_rows(ls_builder *b, size_t width);
 ls_rows ls_build_slots(ls_builder *b, size_t width);
 
+/* Rows like those, for what a matmul's input becomes on its way. They are in `buffer`, which starts zeroed and grows
+ * to hold the widest. */
+ls_rows ls_spare_rows(ls_builder *b, ls_rows *buffer, ls_rows like, uint32_t slots);
+
+/* The rows that an input has for each of the batch's, or 0 for one. */
+static inline uint32_t ls_input_slots(const ls_builder *b, ls_input x) {
+    return x.experts.routes && x.experts.sharing == 1 ? b->config->experts_per_token : 0;
+}
+
 /* Any operation, for one that has no function here. */
 void ls_build_op(ls_builder *b, const char *name, ls_op op);
 
@@ -143,6 +152,13 @@ ls_rows ls_build_select(ls_builder *b, ls_rows x);
 
 /* Ends the pass with the head's logits, and samples from them. */
 void ls_build_logits(ls_builder *b, ls_input x);
+
+/* ---- Other bases (rotation.c) ---- */
+
+/* What a matmul is to read, if its matrix is rotated or has its columns in another order. */
+ls_input ls_rotate_input(ls_builder *b, ls_input x, const ls_matrix *weights);
+/* Turns back rows that were looked up, if their table is rotated. */
+void ls_rotate_back(ls_builder *b, ls_rows x, const ls_matrix *table);
 
 /* ---- Balancing (balance.c) ---- */
 

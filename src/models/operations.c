@@ -33,6 +33,15 @@ ls_rows ls_build_slots(ls_builder *b, size_t width) {
     return add_buffer(b, width, LS_ROUND_UP(width, ROW_ALIGNMENT), b->config->experts_per_token);
 }
 
+ls_rows ls_spare_rows(ls_builder *b, ls_rows *buffer, ls_rows like, uint32_t slots) {
+    if (!buffer->data) *buffer = ls_build_rows(b, like.width);
+    if (b->status != LS_OK) return like;
+    like.data = buffer->data;
+    size_t *row_bytes = &b->graph->buffers[ls_operand_buffer(like.data)].row_bytes;
+    *row_bytes = LS_MAX(*row_bytes, LS_MAX(slots, 1) * like.stride * sizeof(float));
+    return like;
+}
+
 static const ls_format *head_format(const ls_builder *b) { return b->quant ? ls_head_format(b->quant) : NULL; }
 
 ls_rows ls_build_embedding(ls_builder *b, float scale) {
@@ -41,6 +50,7 @@ ls_rows ls_build_embedding(ls_builder *b, float scale) {
         ls_table_weight(b, "token_embd", b->config->vocabulary, x.width, head_format(b), b->config->tied_head);
     b->embedding_op = b->graph->count;
     ls_build_op(b, "embedding", (ls_op){LS_OP_EMBED, .dst = x, .embed = {b->embedding, scale, false}});
+    ls_rotate_back(b, x, &b->embedding);
     return x;
 }
 
@@ -67,7 +77,7 @@ ls_rows ls_build_angles(ls_builder *b, const ls_rope_config *rope, const char *d
 /* ---- Linear layers ---- */
 
 static void matmul(ls_builder *b, const char *name, ls_rows dst, ls_input x, ls_projection w, ls_epilogue epilogue) {
-    x = ls_balance(b, x, &w.weights);
+    x = ls_balance(b, ls_rotate_input(b, x, &w.weights), &w.weights);
     const ls_matmul_op m = {.weights = w.weights,
                             .experts = x.experts,
                             .scale = w.scale,
@@ -212,6 +222,7 @@ void ls_build_logits(ls_builder *b, ls_input x) {
     if (cap != 0) ls_scale_vector(b, x.gamma, x.rows.width, 2 / cap);
     matmul(b, "logits", logits, x, head, LS_STORE);
     if (cap != 0) cap_logits(b, logits, cap);
+    if (b->config->hadamard_size) x.outliers = false; /* a rotation spreads them */
 
     const ls_layout layout = head.weights.layout;
     if (x.outliers && !ls_layout_is_float(layout) && ls_input_block(layout)) { /* add what quantizing left out of x */

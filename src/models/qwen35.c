@@ -213,6 +213,9 @@ static void write_gguf(ls_key_writer *w, const ls_config *c) {
 static const ls_shape shapes[] = {
     {"qwen3.5-0.8b", 1024, 3584, 24, 8, 2, 256, 248320, 262144, 1e7F, 1e-6F, .tied_head = true, .delta = {16, 16, 128}},
     {"qwen3.5-4b", 2560, 9216, 32, 16, 4, 256, 248320, 262144, 1e7F, 1e-6F, .tied_head = true, .delta = {16, 32, 128}},
+    {"bonsai-2-27b", 5120, 17408, 64, 24, 4, 256, 248320, 262144, 1e7F, 1e-6F, .delta = {16, 48, 128},
+     .hadamard_size = 1024},
+    {"tiny-bonsai-2", 384, 640, 4, 2, 1, 64, 515, 2048, 1e7F, 1e-6F, .delta = {2, 4, 32}, .hadamard_size = 128},
     {"tiny-qwen3.5", 96, 160, 5, 2, 1, 80, 515, 2048, 1e7F, 1e-6F, .tied_head = true, .delta = {1, 3, 64}},
     {0},
 };

@@ -93,7 +93,10 @@ void ls_scale_vector(ls_builder *b, const float *operand, size_t length, float s
 static const ls_tensor *take_floats(ls_builder *b, const char *name, const char *suffix, bool required, size_t rows,
                                     size_t length) {
     const ls_tensor *tensor = take(b, name, suffix, required, rows, length, 0);
-    if (!tensor || ls_layout_is_float(tensor->format->layout)) return tensor;
+    if (tensor && tensor->rotated)
+        FAIL(b, LS_ERR_UNSUPPORTED, "%s: tensor %s is rotated, but no matmul reads it; convert the model again",
+             b->path, tensor->name);
+    if (!tensor || ls_layout_is_float(tensor->format->layout)) return b->status == LS_OK ? tensor : NULL;
     FAIL(b, LS_ERR_UNSUPPORTED, "%s: tensor %s is %s, but a vector must be f32, f16 or bf16; convert the model again",
          b->path, tensor->name, tensor->format->name);
     return NULL;
@@ -199,6 +202,9 @@ static ls_matrix matrix_of(ls_builder *b, const ls_packing *packing, bool read_w
 ls_matrix ls_table_weight(ls_builder *b, const char *name, size_t rows, size_t columns, const ls_format *quant,
                           bool is_head) {
     const ls_tensor *tensor = take(b, name, "weight", REQUIRED, rows, columns, 0);
+    if (tensor && (ls_column_order(tensor) || (tensor->rotated && strcmp(tensor->name, LS_EMBEDDING_NAME) != 0)))
+        FAIL(b, LS_ERR_UNSUPPORTED, "%s: tensor %s is a table, but is stored for a matmul; convert the model again",
+             b->path, tensor->name);
     return matrix_of(
         b, &(ls_packing){.parts = {tensor}, .count = 1, .quant = quant, .looked_up = !is_head, .keeps_scales = true},
         is_head);
@@ -209,12 +215,21 @@ static ls_projection projection_of(ls_builder *b, const ls_packing *packing, con
     for (size_t i = 0; i < packing->count; i++) {
         if (!parts[i].exact) /* a router's is that of its input */
             scales[i] = take_floats(b, parts[i].name, "scale", OPTIONAL, 1, LS_MAX(packing->stack, 1));
+        /* For NVFP4's own rounding of inputs, which is coarser than ours. */
+        take_floats(b, parts[i].name, "input_scale", OPTIONAL, 1, LS_MAX(packing->stack, 1));
         biases[i] = take_floats(b, parts[i].name, "bias", parts[i].biased, LS_MAX(packing->stack, 1), parts[i].rows);
     }
     ls_projection projection = {.weights = matrix_of(b, packing, true)};
     projection.scale = row_values(b, packing, scales, 1);
     projection.bias = row_values(b, packing, biases, -0.0F); /* x + -0 is x, for every x */
     return projection;
+}
+
+static bool pack_alike(const ls_tensor *a, const ls_tensor *b, const ls_format *quant) {
+    const ls_format *first = ls_converted_format(a, quant), *second = ls_converted_format(b, quant);
+    const uint32_t *order = ls_column_order(a), *other = ls_column_order(b);
+    return first->layout == second->layout && first->multiplied == second->multiplied && a->rotated == b->rotated &&
+           (order && other ? memcmp(order, other, a->columns * sizeof *order) == 0 : order == other);
 }
 
 size_t ls_projection_weights(ls_builder *b, ls_packing how, const ls_part *parts, size_t columns, ls_projection *out) {
@@ -227,9 +242,8 @@ size_t ls_projection_weights(ls_builder *b, ls_packing how, const ls_part *parts
     /* In a file of mixed types, V often has more bits than Q and K, which can still go together. */
     size_t count = 0;
     for (size_t first = 0, end = 0; first < how.count; first = end) {
-        const ls_layout layout = ls_converted_format(tensors[first], how.quant)->layout;
         ls_packing run = how;
-        for (; end < how.count && ls_converted_format(tensors[end], how.quant)->layout == layout; end++) {
+        for (; end < how.count && pack_alike(tensors[first], tensors[end], how.quant); end++) {
             run.parts[end - first] = tensors[end];
             run.shuffles[end - first] = parts[end].shuffle;
         }

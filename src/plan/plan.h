@@ -41,6 +41,8 @@
     X(LS_OP_COPY, copy, ) \
     /* dst = src, with some pairs of each head rotated */ \
     X(LS_OP_ROPE, rope, READS(rope.positions)) \
+    /* dst = the Hadamard transform of each block of src, times the factors */ \
+    X(LS_OP_HADAMARD, hadamard, READS(hadamard.factors) READS(hadamard.sources)) \
     /* dst = the int8 codes of src or, if dst is f32, what they leave out of it */ \
     X(LS_OP_QUANTIZE, quantize, WRITES(quantize.scales)) \
     /* dst = an ls_route for each slot: the experts with the largest logits in src, the largest first */ \
@@ -165,6 +167,16 @@ typedef struct {
     ls_rows positions;
 } ls_rope_op;
 
+enum { LS_MIN_HADAMARD = 32, LS_MAX_HADAMARD = 1024 };
+
+/* Its src and dst are f32, aligned to 16 bytes, and of whole quads. They may be the same if there are no sources. */
+typedef struct {
+    const float *factors;    /* for each column, before the transform: its sign over the square root of the size */
+    const uint32_t *sources; /* unless NULL, the column of src that each takes */
+    uint32_t
+        size; /* of a block: a power of two within those limits that divides the width; or 1, to only move columns */
+} ls_hadamard_op;
+
 typedef struct {
     ls_layout layout; /* of the weights whose input this would be */
     ls_rows scales;   /* of the codes. What they leave out has none, and needs a layout with blocks */
@@ -201,6 +213,7 @@ typedef struct {
         ls_normalize_op normalize;
         ls_map_op map;
         ls_rope_op rope;
+        ls_hadamard_op hadamard;
         ls_quantize_op quantize;
         ls_mix_op mix;
         ls_delta_op delta;

@@ -7,9 +7,18 @@
 
 enum { LS_HALF_BLOCK = LS_BLOCK / 2, LS_F16_SIGN = 0x8000 };
 
+#define LS_EACH_BYTE 0x0101010101010101ULL
+
 typedef uint8_t ls_half_bytes[2];
 
 LS_INLINE uint16_t ls_read_half(const ls_half_bytes bytes) { return (uint16_t)(bytes[0] | bytes[1] << 8); }
+
+/* FP8 is E4M3, which has no infinities. */
+LS_INLINE float ls_fp8_to_f32(uint8_t byte) {
+    const uint32_t size = byte & 0x7F;
+    const uint32_t bits = size < 8 ? ls_bits((float)(int32_t)size * 0x1p-9F) : (size << 20) + ls_bits(0x1p-7F);
+    return ls_from_bits((size == 0x7F ? LS_NAN_BITS : bits) | (uint32_t)(byte & 0x80) << 24);
+}
 
 /* codes[i] = `bits` bits of bytes[i], from `shift` up. */
 LS_INLINE void ls_read_field(uint8_t *restrict codes, const uint8_t *restrict bytes, size_t count, size_t shift,
@@ -50,19 +59,45 @@ LS_INLINE ls_row ls_row_unit(ls_row row, ls_layout l, size_t b) {
                     row.subscales + b * ls_span_subscales(l)};
 }
 
-/* Defines ls_format_NAME, from the file's type `block` and its function unpack_block. Further fields may follow. */
-#define LS_BLOCK_FORMAT(NAME, TYPE, WEIGHTS, LAYOUT, ...)                                                              \
-    static void unpack(ls_row out, const ls_tensor *tensor, size_t row) {                                              \
+/* Eight bytes, each with one of these bits as its lowest. */
+LS_INLINE uint64_t ls_spread_bits(uint8_t bits) {
+    return ((bits * LS_EACH_BYTE & 0x8040201008040201ULL) + 0x7F * LS_EACH_BYTE) >> 7 & LS_EACH_BYTE;
+}
+
+/* Codes of base 3. A byte is a fraction, whose digits lie a run apart. Returns the end of the codes that it wrote. */
+LS_INLINE uint8_t *ls_read_trits(uint8_t *restrict codes, const uint8_t *restrict bytes, size_t run, size_t digits) {
+    for (unsigned power = 1; digits--; power *= 3, codes += run)
+        for (size_t i = 0; i < run; i++) codes[i] = (uint8_t)((uint8_t)(bytes[i] * power) * 3 >> 8);
+    return codes;
+}
+
+/* Codes of two bits, four adjacent ones to a byte, the first in its lowest bits. */
+LS_INLINE void ls_read_adjacent_pairs(uint8_t *restrict codes, const uint8_t *restrict bytes, size_t count) {
+    for (size_t i = 0; i < count / 4; i++) {
+        const uint32_t nibbles = (bytes[i] | (uint32_t)bytes[i] << 12) & 0x000F000F;
+        const uint32_t four = (nibbles | nibbles << 6) & 0x03030303;
+        memcpy(codes + 4 * i, &four, sizeof four);
+    }
+}
+
+/* Defines ls_format_NAME, from a block's type and the function that unpacks one. Further fields may follow. */
+#define LS_FORMAT_OF_BLOCKS(NAME, TYPE, WEIGHTS, LAYOUT, BLOCK, UNPACK, ...)                                           \
+    static void unpack_row_of_##NAME(ls_row out, const ls_tensor *tensor, size_t row) {                                \
         const size_t count = tensor->columns / (WEIGHTS);                                                              \
-        const block *blocks = (const block *)tensor->data + row * count;                                               \
-        for (size_t b = 0; b < count; b++) unpack_block(ls_row_unit(out, LAYOUT, b), blocks + b);                      \
+        const BLOCK *blocks = (const BLOCK *)tensor->data + row * count;                                               \
+        for (size_t b = 0; b < count; b++)                                                                             \
+            UNPACK(ls_row_unit(out, LAYOUT, b *((WEIGHTS) / ls_unit_columns(LAYOUT))), blocks + b);                    \
     }                                                                                                                  \
     const ls_format ls_format_##NAME = {.name = #NAME,                                                                 \
                                         .gguf_type = (TYPE),                                                           \
                                         .block_weights = (WEIGHTS),                                                    \
-                                        .block_bytes = sizeof(block),                                                  \
+                                        .block_bytes = sizeof(BLOCK),                                                  \
                                         .layout = (LAYOUT),                                                            \
-                                        .unpack = unpack,                                                              \
+                                        .unpack = unpack_row_of_##NAME,                                                \
                                         __VA_ARGS__}
+
+/* The same in a file of one format, which calls those `block` and `unpack_block`. */
+#define LS_BLOCK_FORMAT(NAME, TYPE, WEIGHTS, LAYOUT, ...)                                                              \
+    LS_FORMAT_OF_BLOCKS(NAME, TYPE, WEIGHTS, LAYOUT, block, unpack_block, __VA_ARGS__)
 
 #endif

@@ -9,7 +9,7 @@ LS_INLINE void gather(uint8_t *restrict out, const ls_tensor *t, size_t row, siz
     const size_t rows = t->stack ? t->rows / t->stack : t->rows, step = t->transposed ? rows : 1;
     const size_t first = t->transposed ? (row - row % rows) * t->columns + row % rows : row * t->columns;
     for (size_t i = 0; i < t->columns; i++) {
-        const size_t place = ls_twinned_place(t, first + ls_grouped_place(t->grouped_columns, i, t->columns) * step);
+        const size_t place = ls_twinned_place(t, first + ls_stored_column(t, i) * step);
         memcpy(out + i * size, t->data + place * size, size);
     }
 }

@@ -25,11 +25,12 @@ typedef struct {
     /* Rows 2i and 2i + 1 of each head of this many rows belong at i and i + half, as in Q and K of a GGUF llama.
      * 0: the rows are in order. For a vector, the same of its values. */
     size_t interleaved_head;
-    ls_grouped_heads grouped_rows, grouped_columns; /* the second for floats only */
+    ls_grouped_heads grouped_rows, grouped_columns; /* see ls_stored_column */
     size_t stack;                                   /* the rows are those of this many matrices; 0 for one */
     const uint8_t *exponents;                       /* of ls_format_mxfp4_apart */
     unsigned twin;   /* 1 or 2: its values, or in a block format its rows, take turns with another tensor's */
     bool transposed; /* floats only: the file has each matrix's columns one after another */
+    bool rotated;    /* each row has had its columns' signs and then a Hadamard transform, as its input must too */
     bool less_one;   /* float vectors only: the file has 1 less than each value... */
     bool logarithm;  /* ...or the logarithm of minus each */
     ls_disk_place stored, stored_exponents; /* if it is in a file. Only a slice of it has `data`... */
@@ -51,7 +52,8 @@ struct ls_format {
     int32_t gguf_type;                   /* -1 if GGUF has no such type */
     uint32_t block_weights, block_bytes; /* a tensor is a whole number of blocks... */
     uint32_t trailer_bytes;              /* ...and then these, which begin with its f32 scale */
-    ls_layout layout;                    /* holds every value of this format exactly */
+    ls_layout layout;                    /* holds every value of this format exactly, but for NVFP4's least scales */
+    ls_layout multiplied;                /* unless 0, what its layers' matrices get in place of ls_multiplied_layout */
     void (*unpack)(ls_row out, const ls_tensor *tensor, size_t row);
     /* Rounds floats, padded with zeros to whole blocks, to this format. NULL if that makes no sense. */
     void (*quantize)(ls_row out, const float *values, size_t count);
@@ -66,7 +68,8 @@ struct ls_format {
 /* clang-format off */
 #define LS_EACH_FORMAT(X)                                                                                              \
     X(f32) X(f16) X(bf16) X(q8_0) X(q4_0) X(i2_s) X(tq2_0) X(tq1_0) X(q2_0) X(q4_1) X(q5_0) X(q5_1)                     \
-    X(q2_k) X(q3_k) X(q4_k) X(q5_k) X(q6_k) X(iq4_nl) X(iq4_xs) X(mxfp4)
+    X(q2_k) X(q3_k) X(q4_k) X(q5_k) X(q6_k) X(iq4_nl) X(iq4_xs) X(mxfp4)                                               \
+    X(iq1_s) X(iq1_m) X(iq2_xxs) X(iq2_xs) X(iq2_s) X(iq3_xxs) X(iq3_s) X(nvfp4) X(q1_0) X(pq2_0) X(ptq1_0)
 /* clang-format on */
 #define LS_DECLARE_FORMAT(name) extern const ls_format ls_format_##name;
 LS_EACH_FORMAT(LS_DECLARE_FORMAT)
@@ -78,6 +81,10 @@ extern const ls_format ls_format_ternary_f32, ls_format_ternary_f16, ls_format_t
 
 /* MXFP4 as safetensors has it, with the codes in one tensor and the exponents in another. */
 extern const ls_format ls_format_mxfp4_apart;
+
+LS_INLINE ls_layout ls_format_multiplied(const ls_format *f) {
+    return f->multiplied ? f->multiplied : ls_multiplied_layout(f->layout);
+}
 
 /* Where a tensor that may have a twin has what would be at this place without one. */
 LS_INLINE size_t ls_twinned_place(const ls_tensor *tensor, size_t place) {
@@ -92,6 +99,18 @@ LS_INLINE size_t ls_grouped_place(ls_grouped_heads g, size_t index, size_t count
     if (!g.size || index < g.first) return index;
     const size_t head = (index - g.first) / g.size, each = (count - g.first) / g.size / g.groups;
     return index + (head % g.groups * each + head / g.groups - head) * g.size;
+}
+
+/* Unless NULL, the column of the file that each of the matrix's holds. */
+LS_INLINE const uint32_t *ls_column_order(const ls_tensor *t) {
+    (void)t;
+    return NULL;
+}
+
+/* Where the file has a column of the matrix. If that is rotated or has an order, it is the input that is regrouped. */
+LS_INLINE size_t ls_stored_column(const ls_tensor *t, size_t i) {
+    if (ls_column_order(t)) return ls_column_order(t)[i];
+    return t->rotated ? i : ls_grouped_place(t->grouped_columns, i, t->columns);
 }
 
 /* Turns a tensor of float master weights into the ternary one that BitNet's training makes of it. Reads it whole. */

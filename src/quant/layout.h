@@ -58,7 +58,8 @@ enum {
     LS_POWERS = 1 << 26, /* a block's scale is the exponent byte of an f32 */
     LS_GRID = 1 << 27,
     LS_BLOCK_GRID = 1 << 28, /* the grid, for a block format */
-    LS_CENTRES = 1 << 29
+    LS_CENTRES = 1 << 29,
+    LS_EIGHTHS = 1 << 30 /* an f16 scale counts in these, since an eighth of a small one would lose bits */
 };
 
 #define LS_CODED(bits, offset) ((bits) | (offset) << 8)
@@ -80,6 +81,13 @@ typedef enum {
     LS_LAYOUT_K5 = LS_CODED(5, 0) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_MINIMA,
     LS_LAYOUT_K6 = LS_CODED(6, 32) | LS_SPAN_SCALES | LS_SUBSCALES_16,
     LS_LAYOUT_K4_CODEBOOK = LS_CODED(4, 128) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_CODEBOOK,
+    LS_LAYOUT_K_TERNARY = LS_CODED(2, 1) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_EIGHTHS,
+    LS_LAYOUT_IQ1_S = LS_CODED(2, 16) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_CODEBOOK | LS_EIGHTHS,
+    LS_LAYOUT_IQ1_M = LS_CODED(3, 16) | LS_SPAN_SCALES | LS_SUBSCALES_16 | LS_CODEBOOK | LS_EIGHTHS,
+    LS_LAYOUT_IQ2 = LS_CODED(3, 64) | LS_SPAN_SCALES | LS_SUBSCALES_16 | LS_CODEBOOK | LS_EIGHTHS,
+    LS_LAYOUT_IQ3_XXS = LS_CODED(4, 32) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_CODEBOOK | LS_EIGHTHS,
+    LS_LAYOUT_IQ3_S = LS_CODED(4, 16) | LS_SPAN_SCALES | LS_SUBSCALES_32 | LS_CODEBOOK,
+    LS_LAYOUT_NVFP4 = LS_CODED(4, 16) | LS_SPAN_SCALES | LS_SUBSCALES_16 | LS_CODEBOOK | LS_FP4_CODEBOOK | LS_EIGHTHS,
     LS_LAYOUT_GRID_Q4 = LS_CODED(4, 8) | LS_BLOCK_GRID,
     LS_LAYOUT_GRID_FP4 = LS_CODED(4, 12) | LS_BLOCK_GRID | LS_CODEBOOK | LS_FP4_CODEBOOK,
     LS_LAYOUT_GRID_K4 = LS_CODED(4, 8) | LS_BLOCK_GRID | LS_CENTRES,
@@ -96,6 +104,8 @@ typedef enum {
     X(LS_LAYOUT_TERNARY) X(LS_LAYOUT_TERNARY_SPANS) X(LS_LAYOUT_Q2) X(LS_LAYOUT_Q4) X(LS_LAYOUT_Q5) X(LS_LAYOUT_Q8)    \
     X(LS_LAYOUT_Q4_MINIMA) X(LS_LAYOUT_Q5_MINIMA) X(LS_LAYOUT_Q4_CODEBOOK) X(LS_LAYOUT_K2) X(LS_LAYOUT_K3)             \
     X(LS_LAYOUT_K4) X(LS_LAYOUT_K5) X(LS_LAYOUT_K6) X(LS_LAYOUT_K4_CODEBOOK) X(LS_LAYOUT_FP4)                          \
+    X(LS_LAYOUT_K_TERNARY) X(LS_LAYOUT_IQ1_S) X(LS_LAYOUT_IQ1_M) X(LS_LAYOUT_IQ2) X(LS_LAYOUT_IQ3_XXS)                 \
+    X(LS_LAYOUT_IQ3_S) X(LS_LAYOUT_NVFP4)                                                                              \
     X(LS_LAYOUT_GRID_Q4) X(LS_LAYOUT_GRID_FP4) X(LS_LAYOUT_GRID_K4) X(LS_LAYOUT_GRID_K5)                               \
     X(LS_LAYOUT_GRID) X(LS_LAYOUT_F32)
 /* With those that are only ever looked up. */
@@ -126,17 +136,36 @@ LS_CONSTANT ls_layout ls_multiplied_layout(ls_layout l) {
 /* A stored centre counts in ones for codes of 4 bits, and in twos for those of 5. */
 LS_CONSTANT int ls_centre_unit(ls_layout l) { return ls_layout_offset(l) / 8; }
 
-/* Eight of the sixteen levels, plus the offset, as bytes from the lowest up: IQ4's, or twice the values of FP4. Each
- * eight have one sign. */
-LS_CONSTANT uint64_t ls_codebook(ls_layout l, unsigned half) {
-    if (ls_layout_has(l, LS_FP4_CODEBOOK)) return half ? 0x00040608090A0B0CULL : 0x181412100F0E0D0CULL;
-    return half ? 0xF1D9C5B5A6998D81ULL : 0x766A5D4F3F2D1801ULL;
+LS_CONSTANT float ls_scale_unit(ls_layout l) { return ls_layout_has(l, LS_EIGHTHS) ? 0.125F : 1; }
+
+LS_CONSTANT uint64_t ls_four_bytes(int a, int b, int c, int d) {
+    return (uint8_t)a | (uint8_t)b << 8 | (uint8_t)c << 16 | (uint64_t)(uint8_t)d << 24;
+}
+LS_CONSTANT uint64_t ls_eight_bytes(int a, int b, int c, int d, int e, int f, int g, int h) {
+    return ls_four_bytes(a, b, c, d) | ls_four_bytes(e, f, g, h) << 32;
 }
 
-/* The same without the offset. Adding 128 as well keeps each byte from borrowing. */
+/* Eight of a codebook's levels, as signed bytes from the lowest up. Where there are sixteen, each eight have one sign.
+ * FP4's are twice its values. */
 LS_CONSTANT uint64_t ls_signed_codebook(ls_layout l, unsigned half) {
-    return (ls_codebook(l, half) + (uint64_t)(128 - ls_layout_offset(l)) * 0x0101010101010101ULL) ^
-           0x8080808080808080ULL;
+    const int s = half ? -1 : 1;
+    if (ls_layout_has(l, LS_FP4_CODEBOOK)) return ls_eight_bytes(0, s, 2 * s, 3 * s, 4 * s, 6 * s, 8 * s, 12 * s);
+    switch (l) {
+    case LS_LAYOUT_IQ1_S:
+    case LS_LAYOUT_IQ1_M: return ls_eight_bytes(-7, 1, 9, 0, -9, -1, 7, 0);
+    case LS_LAYOUT_IQ2: return ls_eight_bytes(8, 25, 43, 0, -8, -25, -43, 0);
+    case LS_LAYOUT_IQ3_XXS: return ls_eight_bytes(2 * s, 6 * s, 10 * s, 14 * s, 18 * s, 22 * s, 26 * s, 31 * s);
+    case LS_LAYOUT_IQ3_S: return ls_eight_bytes(s, 3 * s, 5 * s, 7 * s, 9 * s, 11 * s, 13 * s, 15 * s);
+    default:
+        return half ? ls_eight_bytes(1, 13, 25, 38, 53, 69, 89, 113)
+                    : ls_eight_bytes(-127, -104, -83, -65, -49, -35, -22, -10);
+    }
+}
+
+/* The same plus the offset. With 128 added first, no byte borrows. */
+LS_CONSTANT uint64_t ls_codebook(ls_layout l, unsigned half) {
+    return (ls_signed_codebook(l, half) ^ 0x8080808080808080ULL) -
+           (uint64_t)(128 - ls_layout_offset(l)) * 0x0101010101010101ULL;
 }
 
 /* The columns that a sub-scale serves, or 0; and how many sub-scales a span has for its scale. As many again follow for

@@ -23,9 +23,9 @@ ls_matrix ls_packed_shape(const ls_packing *packing) {
     size_t rows = 0;
     for (size_t i = 0; i < packing->count; i++) rows += packing->parts[i]->rows;
     const ls_tensor *first = packing->parts[0];
-    const ls_layout layout = ls_converted_format(first, packing->quant)->layout;
-    const bool stays = packing->looked_up || (packing->keeps_scales && !ls_layout_is_float(layout));
-    return ls_matrix_shape(stays ? layout : ls_multiplied_layout(layout), rows / LS_MAX(packing->stack, 1),
+    const ls_format *format = ls_converted_format(first, packing->quant);
+    const bool stays = packing->looked_up || (packing->keeps_scales && !ls_layout_is_float(format->layout));
+    return ls_matrix_shape(stays ? format->layout : ls_format_multiplied(format), rows / LS_MAX(packing->stack, 1),
                            first->columns);
 }
 
@@ -55,6 +55,27 @@ static bool find_row(const pack_job *job, size_t *row, size_t *part) {
     return true;
 }
 
+/* Turns a row of LS_LAYOUT_Q2 into one of LS_LAYOUT_K_TERNARY, in which a span's largest scale is 127 units. */
+static void share_scales(ls_row row, size_t columns) {
+    const ls_layout l = LS_LAYOUT_K_TERNARY;
+    enum { BLOCKS = LS_SPAN / (2 * LS_BLOCK) };
+    for (size_t span = 0; span * LS_SPAN < columns; span++) {
+        float scales[BLOCKS] = {0};
+        uint32_t size = 0;
+        for (size_t b = 0; b < BLOCKS && span * LS_SPAN + b * ls_block_columns(l) < columns; b++) {
+            scales[b] = ls_f16_to_f32(row.scales[span * BLOCKS + b]);
+            size = LS_MAX(size, ls_magnitude(scales[b]));
+        }
+        const float least = ls_from_bits(size) / INT8_MAX;
+        row.scales[span] = ls_f32_to_f16(least / ls_scale_unit(l));
+        row.scales[span] += ls_scale_value(l, row.scales[span]) < least;
+        const float unit = ls_scale_value(l, row.scales[span]);
+        for (size_t j = 0; j < ls_subscale_count(l); j++)
+            row.subscales[span * ls_subscale_count(l) + j] =
+                (int8_t)(size && size < LS_INFINITY_BITS ? ls_round(scales[j / 2] / unit) : 0);
+    }
+}
+
 /* Stages a row of the panels, with its padding, and returns its scale. */
 static float stage_row(pack_job *job, ls_row out, size_t row, void *spare) {
     const ls_matrix *m = &job->matrix;
@@ -66,6 +87,7 @@ static float stage_row(pack_job *job, ls_row out, size_t row, void *spare) {
     const ls_tensor *tensor = &job->slices[part].tensor;
     const ls_row_fault fault = ls_read_row(out, tensor, row, job->packing->quant, spare);
     if (fault) job->faults[part] = fault;
+    if (m->layout == LS_LAYOUT_K_TERNARY) share_scales(out, m->columns);
     /* The padding meets inputs of zero, so any finite weight will do. */
     const size_t size = LS_CEIL_DIV(ls_layout_bits(m->layout), 8);
     memset(out.codes + m->columns * size, 0, (m->blocks * ls_block_columns(m->layout) - m->columns) * size);

@@ -11,7 +11,7 @@ typedef struct {
 
 static void unpack_block(ls_row out, const block *b) {
     *out.scales = ls_read_half(b->scale);
-    for (size_t e = 0; e < WEIGHTS; e++) out.codes[e] = b->codes[e / 4] >> e % 4 * 2 & 3;
+    ls_read_adjacent_pairs(out.codes, b->codes, WEIGHTS);
 }
 
 LS_BLOCK_FORMAT(q2_0, 42, WEIGHTS, LS_LAYOUT_Q2, .randomize = ls_random_row);

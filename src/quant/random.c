@@ -2,7 +2,12 @@
 
 #include "base/memory.h"
 
-#define CODEBOOK_MEAN_SQUARE 4548.0F /* of the 16 values on IQ4's codebook */
+static float codebook_mean_square(ls_layout l) {
+    const unsigned count = 1U << ls_layout_bits(l);
+    int squares = 0;
+    for (unsigned code = 0; code < count; code++) squares += ls_code_level(l, code) * ls_code_level(l, code);
+    return (float)squares / (float)count;
+}
 
 /* Of the integers from -reach to reach, in steps of one. */
 static float mean_square(float reach) { return reach * (reach + 1) / 3; }
@@ -30,9 +35,9 @@ void ls_random_row(ls_row out, const ls_tensor *tensor, uint64_t seed) {
     const float centre = (float)(levels - 1) / 2;
     ls_random_codes(out.codes, tensor->columns, seed,
                     minima || codebook ? 0 : (unsigned)ls_layout_offset(l) - levels / 2, levels);
-    const float squares =
-        (codebook ? CODEBOOK_MEAN_SQUARE : mean_square(centre)) * random_subscales(out.subscales, l, units, seed + 1);
-    ls_random_scales(out.scales, units, seed, tensor->deviation / sqrtf(squares));
+    const float squares = (codebook ? codebook_mean_square(l) : mean_square(centre)) *
+                          random_subscales(out.subscales, l, units, seed + 1);
+    ls_random_scales(out.scales, units, seed, tensor->deviation / sqrtf(squares) / ls_scale_unit(l));
     for (size_t i = 0; i < units; i++) {
         out.scales[i] ^= (uint16_t)(ls_random(seed + 2, i) & 0x8000);
         out.minima[i] = ls_f32_to_f16(-centre * ls_f16_to_f32(out.scales[i]));

@@ -41,7 +41,7 @@ static bool is_finite(ls_row row, ls_layout l, size_t columns) {
     if (l == LS_LAYOUT_F32) return are_finite((const float *)row.codes, columns);
     if (ls_layout_is_float(l))
         return !any_half_has(row.codes, columns, l == LS_LAYOUT_F16 ? F16_NOT_FINITE : BF16_NOT_FINITE);
-    const size_t units = l == LS_LAYOUT_TERNARY ? 0 : columns / ls_unit_columns(l);
+    const size_t units = l == LS_LAYOUT_TERNARY ? 0 : LS_CEIL_DIV(columns, ls_unit_columns(l));
     return !any_half_has(row.scales, units, ls_layout_has(l, LS_POWERS) ? FP4_NOT_FINITE : F16_NOT_FINITE) &&
            !(ls_layout_has(l, LS_MINIMA) && any_half_has(row.minima, units, F16_NOT_FINITE));
 }

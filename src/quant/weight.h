@@ -34,7 +34,8 @@ LS_INLINE int ls_subscale(const uint8_t *span, ls_layout l, unsigned row, unsign
 }
 
 LS_INLINE float ls_scale_value(ls_layout l, uint16_t stored) {
-    return ls_layout_has(l, LS_POWERS) ? ls_from_bits((uint32_t)stored << 23) : ls_f16_to_f32(stored);
+    return ls_layout_has(l, LS_POWERS) ? ls_from_bits((uint32_t)stored << 23)
+                                       : ls_f16_to_f32(stored) * ls_scale_unit(l);
 }
 
 LS_INLINE float ls_span_scale(const uint8_t *span, ls_layout l, unsigned row, unsigned column, ls_term term) {

@@ -67,7 +67,7 @@ def test_ternary_weights_pass_between_formats(tmp_path):
     assert again.read_bytes() == tq2_0.read_bytes()
 
 
-@pytest.mark.parametrize("kind", ["q4_1", "q5_0", "q2_0", "q2_k", "q3_k", "q4_k", "q6_k", "iq4_xs", "tq1_0"])
+@pytest.mark.parametrize("kind", ["q4_1", "q5_0", "q2_0", "q2_k", "q3_k", "q4_k", "q6_k", "iq4_xs", "iq2_s", "tq1_0"])
 def test_quantized_weights_can_be_widened(kind, tmp_path):
     source = f"shape:tiny-qwen3:{kind}"
     assert error(quantize(source, tmp_path / "f16.gguf", "f16"), source, tmp_path) < 0.05

@@ -149,7 +149,7 @@ def pack_value(value):
     if isinstance(value, list):
         kind = {str: 8, int: 5, float: 6}[type(value[0])]
         return 9, struct.pack("<IQ", kind, len(value)) + b"".join(pack_value(item)[1] for item in value)
-    kind, code = {int: (4, "<I"), float: (6, "<f"), bool: (7, "<?")}[type(value)]
+    kind, code = {int: (5, "<i") if value < 0 else (4, "<I"), float: (6, "<f"), bool: (7, "<?")}[type(value)]
     return kind, struct.pack(code, value)
 
 
@@ -175,3 +175,19 @@ def write(path, keys, weights):
         data += padded(struct.pack(f"<{len(tensor.values)}f", *tensor.values))
     path.write_bytes(header(keys, records) + data)
     return path
+
+
+def rotation_keys(width, names, inverse_names=()):
+    """PrismML's, for a model whose head is tied."""
+    keys = {
+        "version": 2 if inverse_names else 1,
+        "tied_output": bool(inverse_names),
+        "block_size": 32,
+        "transform": "normalized-sylvester-walsh-hadamard",
+        "axis": "input-last-dimension",
+        "sign_mode": "explicit",
+        "sign_widths": [width],
+        "sign_values": [1, -1, -1, 1] * (width // 4),
+        "weight_names": names,
+    } | ({"inverse_weight_names": inverse_names} if inverse_names else {})
+    return {f"prism.hadamard.{key}": value for key, value in keys.items()}

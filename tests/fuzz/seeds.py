@@ -17,7 +17,23 @@ REFERENCE = Path(__file__).parents[1] / "reference"
 VOCABULARY = 8
 WORDS = ["<unk>", "<s>", "</s>", "a", "b", "Ġ", "ab", "Ġa"]
 PIECES = ["<unk>", "<s>", "</s>", "<b>", "<0x0A>", "▁", "a", "b", "ab", "▁a"]
-BLOCK_TYPES = [2, 3, 6, 7, 8, 10, 11, 12, 13, 14, 20, 23, 30, 34, 35, 36, 39]  # ggml's numbers
+BLOCK_TYPES = [
+    2,
+    3,
+    6,
+    7,
+    8,
+    *range(10, 15),
+    *range(16, 24),
+    29,
+    30,
+    34,
+    35,
+    36,
+    *range(39, 43),
+    142,
+    143,
+]  # ggml's numbers
 
 
 def compact(value):
@@ -44,12 +60,12 @@ def small_model(variant, **changes):
     return {"config.json": settings, "tokenizer.json": tokenizer_json(WORDS, ["a b"])}, tiny_folder.tensors(settings)
 
 
-def block_model(kind):
+def block_model(kind, **more_keys):
     """A split model whose rows are wide enough for any type."""
     width, slot = 256, 2048
     sizes = {"embedding_length": width, "feed_forward_length": 2, "attention.key_length": 2}
     keys = {key: value for key, value in tiny_gguf.metadata().items() if not key.startswith("tokenizer")}
-    keys |= {f"llama.{key}": value for key, value in sizes.items()}
+    keys |= {f"llama.{key}": value for key, value in sizes.items()} | more_keys
     inputs = ["token_embd", *(f"blk.0.{name}" for name in ("attn_q", "attn_k", "attn_v", "ffn_gate", "ffn_up"))]
     first = [(f"{name}.weight", (width, 2), kind) for name in inputs]
     second = [(f"{name}.weight", (width,), 0) for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm")]
@@ -69,6 +85,7 @@ def gguf(converter):
             tiny_folder.write(Path(folder), files | {"model.safetensors": tiny_folder.safetensors(typed)})
             yield subprocess.check_output([converter, folder, "q4_0"])
     yield from map(block_model, BLOCK_TYPES)
+    yield block_model(142, **tiny_gguf.rotation_keys(256, ["blk.0.attn_q.weight"], ["token_embd.weight"]))
 
 
 def safetensors():

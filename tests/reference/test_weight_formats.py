@@ -4,8 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from comparison import BLOCK_TOLERANCE, FLOAT_TOLERANCE, errors
-from ggml_blocks import FORMATS, decode, plausible_blocks, type_of
+from comparison import BLOCK_TOLERANCE, FLOAT_TOLERANCE, errors, our_logits
+from conversion import as_stored
+from ggml_blocks import FORMATS, decode, nvfp4_blocks, plausible_blocks, type_of
 from random_model import random_model, rounding_to
 
 
@@ -53,11 +54,11 @@ def test_rounded_weights(name, kind, check_encoded):
 
 
 @pytest.mark.parametrize("first", FORMATS)
-def test_every_format_in_one_model(first, check_encoded):
+def test_many_formats_in_one_model(first, check_encoded):
     """The model has 16 matrices. Over these cases, each format is the embedding, the head and every projection."""
     formats = itertools.islice(itertools.cycle(FORMATS), FORMATS.index(first), None)
     kinds = check_encoded("Llama 3", drawing_from(formats), f"all formats from {first}", BLOCK_TOLERANCE)
-    assert kinds >= set(map(type_of, FORMATS))
+    assert len(kinds & set(map(type_of, FORMATS))) == 16
 
 
 def test_one_misread_matrix_would_be_caught(report):
@@ -76,3 +77,21 @@ def test_one_misread_matrix_would_be_caught(report):
 @pytest.mark.parametrize("kind", ["q4_k", "q6_k", "q5_1", "iq4_xs"])
 def test_a_fused_projection_and_a_tied_head(kind, check_encoded):
     check_encoded("GPT-2", drawing_from(itertools.repeat(kind)), kind, BLOCK_TOLERANCE)
+
+
+@pytest.mark.parametrize("name", ["Llama 3", "Qwen3 MoE"])
+def test_nvfp4_with_a_scale_for_each_matrix(name, tmp_path):
+    model, rng, scales = random_model(name), np.random.default_rng(0), {}
+
+    def encode(name, matrix):
+        if not name.startswith("blk.") or matrix.shape[-1] % 64:
+            return rounding_to("F32")(name, matrix * (16 if name == "token_embd.weight" else 1))  # see drawing_from
+        blocks = nvfp4_blocks((matrix.size // 64, 64), rng)
+        values = decode("nvfp4", blocks).reshape(-1, *matrix.shape[-2:])
+        scale = np.float32(rng.uniform(0.5, 1.5, len(values)) / values.std() / matrix.shape[-1] ** 0.5)
+        scales[name.replace("weight", "scale")] = scales[name.replace("weight", "input_scale")] = as_stored(scale)
+        return type_of("nvfp4"), blocks, (values * scale[:, None, None]).reshape(matrix.shape)
+
+    tensors, decoded = model.tensors(encode)
+    each = errors(our_logits(model.gguf(tmp_path, tensors | scales), model.ids), model.reference(decoded))
+    assert (np.median(each) if model.row.has_experts else each.max()) <= BLOCK_TOLERANCE

@@ -19,34 +19,66 @@ SCALE_OFFSETS = {
     "iq4_xs": (0,),
     "tq1_0": (52,),
     "tq2_0": (64,),
+    "iq1_s": (0,),
+    "iq1_m": (48,),  # a quarter of it is in the top of each half from here on
+    "iq2_xxs": (0,),
+    "iq2_xs": (0,),
+    "iq2_s": (0,),
+    "iq3_xxs": (0,),
+    "iq3_s": (0,),
+    "q1_0": (0,),
     "q2_0": (0,),
+    "pq2_0": (0,),
+    "ptq1_0": (26,),
 }
 FORMATS = list(SCALE_OFFSETS)
-Q2_0 = 42  # which the package lacks
+# Those that the package cannot decode, with their type, weights and bytes. They follow ggml's and PrismML's C.
+OTHERS = {"q1_0": (41, 128, 18), "q2_0": (42, 64, 18), "pq2_0": (142, 128, 34), "ptq1_0": (143, 128, 28)}
 
 
 def type_of(name):
-    return Q2_0 if name == "q2_0" else gguf.GGMLQuantizationType[name.upper()]
+    return OTHERS[name][0] if name in OTHERS else gguf.GGMLQuantizationType[name.upper()]
 
 
 def block_of(name):
     """Its weights and its bytes."""
-    return (64, 18) if name == "q2_0" else gguf.GGML_QUANT_SIZES[type_of(name)]
+    return OTHERS[name][1:] if name in OTHERS else gguf.GGML_QUANT_SIZES[type_of(name)]
+
+
+def codes_of(name, blocks):
+    if name == "q1_0":
+        return 2 * np.unpackbits(blocks[:, 2:], axis=1, bitorder="little")
+    if name == "ptq1_0":
+        runs = [(blocks[:, :16], 5), (blocks[:, 16:24], 5), (blocks[:, 24:26], 4)]
+        return np.hstack([run.astype(int) * 3**n % 256 * 3 >> 8 for run, digits in runs for n in range(digits)])
+    return (blocks[:, 2:, None] >> np.array([0, 2, 4, 6], np.uint8) & 3).reshape(len(blocks), -1)
 
 
 def decode(name, blocks):
     """A row of float32 for each block."""
-    if name != "q2_0":
+    if name not in OTHERS:
         return gguf.dequantize(blocks, type_of(name))
-    codes = blocks[:, 2:, None] >> np.array([0, 2, 4, 6], np.uint8) & 3
-    return (codes.reshape(-1, 64).astype(np.float32) - 1) * blocks[:, :2].copy().view(np.float16)
+    (at,) = SCALE_OFFSETS[name]
+    return (codes_of(name, blocks).astype(np.float32) - 1) * blocks[:, at : at + 2].copy().view(np.float16)
 
 
 def with_scales(name, blocks, scales):
     """A copy in which each block has its row of `scales`, or the only row."""
     blocks = blocks.copy()
     for offset, column in zip(SCALE_OFFSETS[name], np.atleast_2d(scales).T, strict=True):
-        blocks[:, offset : offset + 2] = column.astype(np.float16)[:, None].view(np.uint8)
+        halves = column.astype(np.float16)[:, None]
+        if name == "iq1_m":
+            tops = blocks[:, offset + 1 :: 2]
+            tops[:] = tops & 15 | (halves.view(np.uint16) >> np.arange(0, 16, 4) & 15) << 4
+        else:
+            blocks[:, offset : offset + 2] = halves.view(np.uint8)
+    return blocks
+
+
+def nvfp4_blocks(shape, rng, scales=range(0x58, 0x78)):
+    """Random codes, under scales from this range of FP8's bytes. By default they span four powers of two."""
+    blocks = rng.integers(256, size=(shape[0] * shape[1] // 64, 36), dtype=np.uint8)
+    blocks[:, :4] = rng.choice(scales, (len(blocks), 4))
     return blocks
 
 

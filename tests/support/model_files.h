@@ -41,7 +41,7 @@ enum {
     GGUF_I64,
     GGUF_F64
 };
-enum { GGML_F32 = 0, GGML_F16 = 1, GGML_Q4_0 = 2, GGML_Q8_0 = 8, GGML_IQ3_S = 21, GGML_I2_S = 36 };
+enum { GGML_F32 = 0, GGML_F16 = 1, GGML_Q4_0 = 2, GGML_Q8_0 = 8, GGML_Q8_K = 15, GGML_I2_S = 36 };
 
 typedef struct {
     uint8_t bytes[4096];

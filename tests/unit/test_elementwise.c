@@ -1,4 +1,4 @@
-/* Activations, add, multiply, split, RoPE and the quantizers. */
+/* Activations, add, multiply, split, RoPE, the Hadamard transform and the quantizers. */
 #include "support/views.h"
 
 #include <float.h>
@@ -216,6 +216,43 @@ static void quantizers_equal_the_portable(void **state) {
     check_cases_match(*state, quantize_case, LS_COUNT(blocks) * SHAPE_CASES);
 }
 
+/* ---- The Hadamard transform ---- */
+
+static const float *transformed(ls_target device, const float *x, size_t rows, size_t width, ls_hadamard_op h) {
+    const ls_rows src = check_upload_rows(device, x, rows, width);
+    const ls_rows dst = h.sources ? check_upload_rows(device, NULL, rows, width) : src;
+    h.factors = check_upload(device, h.factors, width * sizeof *h.factors);
+    if (h.sources) h.sources = check_upload(device, h.sources, width * sizeof *h.sources);
+    ls_batch_row *batch = memset(check_memory(rows * sizeof *batch), 0, rows * sizeof *batch);
+    for (uint32_t r = 0; r < rows; r++) batch[r].position = r;
+    check_run(device, (ls_op){LS_OP_HADAMARD, .dst = dst, .src = src, .hadamard = h},
+              &(ls_batch){.rows = batch, .row_count = rows});
+    return check_download_rows(device, dst, rows);
+}
+
+static void hadamard_is_sylvesters_matrix(void **state) {
+    enum { ROWS = 3 };
+    const ls_target device = check_device(*state), portable = check_device("cpu:portable");
+    static const uint32_t cases[][2] = {{1, 1036},   {32, 1056}, {64, 64},    {128, 384},
+                                        {256, 1280}, {512, 512}, {1024, 3072}};
+    for (size_t n = 0; n < 2 * LS_COUNT(cases); n++) {
+        const uint32_t size = cases[n / 2][0], width = cases[n / 2][1];
+        uint32_t *sources = check_memory(width * sizeof *sources);
+        for (uint32_t i = 0; i < width; i++) sources[i] = n % 2 ? (uint32_t)(check_random() % width) : i;
+        const ls_hadamard_op h = {check_floats(width, ORDINARY), n % 2 ? sources : NULL, size};
+        for (check_flavour flavour = ORDINARY; flavour < FLAVOURS; flavour++) {
+            const float *x = check_floats((size_t)ROWS * width, flavour), *y = transformed(device, x, ROWS, width, h);
+            check_same_bits(transformed(portable, x, ROWS, width, h), y, (size_t)ROWS * width, "size %u", size);
+            for (uint32_t i = 0; flavour == ORDINARY && i < width; i += 7) {
+                double sum = 0;
+                for (uint32_t j = i - i % size; j < i - i % size + size; j++)
+                    sum += (__builtin_parity(i & j & (size - 1)) ? -1.0 : 1.0) * x[sources[j]] * h.factors[j];
+                assert_near(y[i], sum, 4 * ULP * sqrt(size));
+            }
+        }
+    }
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ON_ALL_DEVICES(activations_match_float64),
@@ -226,6 +263,7 @@ int main(int argc, char **argv) {
         ON_ALL_DEVICES(rope_matches_float64_far_into_a_sequence),
         ON_ALL_DEVICES(rope_turns_back_at_negative_positions),
         ON_FAST_DEVICES(rope_equals_the_portable),
+        ON_ALL_DEVICES(hadamard_is_sylvesters_matrix),
         ON_ALL_DEVICES(quantizers_round_to_the_nearest_code),
         ON_ALL_DEVICES(quantizer_edges),
         ON_FAST_DEVICES(quantizers_equal_the_portable),

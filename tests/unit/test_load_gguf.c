@@ -345,7 +345,7 @@ static void bad_tensors_are_refused_by_name(void **state) {
         ls_status status;
         const char *words;
     } cases[] = {
-        {"t", 1, 256, GGML_IQ3_S, LS_ERR_UNSUPPORTED, "t has type 21 (IQ3_S)"},
+        {"t", 1, 256, GGML_Q8_K, LS_ERR_UNSUPPORTED, "t has type 15 (Q8_K)"},
         {"t", 1, 1, UINT32_MAX, LS_ERR_UNSUPPORTED, "t has type 4294967295 (unknown)"},
         {"t", 2, 16, GGML_Q8_0, LS_ERR_FORMAT, "t has a shape"},
         {"t", 3, 32, GGML_I2_S, LS_ERR_FORMAT, "t has a shape"},

@@ -49,13 +49,18 @@ static bool has_block_grid(const ls_format *format) {
     return ls_layout_has(ls_multiplied_layout(format->layout), LS_BLOCK_GRID);
 }
 
-/* Each of check_formats, in both forms if it has two. The last has no format. */
+/* Each layout that check_formats are multiplied in, once. The last has no format. */
 static const weight_kind *each_kind(void) {
     static weight_kind kinds[64];
     weight_kind *next = kinds;
     for (const ls_format *const *format = check_formats; *format; format++) {
-        *next++ = (weight_kind){*format, true};
-        if (has_block_grid(*format)) *next++ = (weight_kind){*format, false};
+        bool seen[2] = {false};
+        for (const ls_format *const *earlier = check_formats; earlier < format; earlier++) {
+            seen[0] |= (*earlier)->layout == (*format)->layout;
+            seen[1] |= (*earlier)->multiplied == (*format)->multiplied;
+        }
+        if (!seen[0]) *next++ = (weight_kind){*format, true};
+        if (has_block_grid(*format) || ((*format)->multiplied && !seen[1])) *next++ = (weight_kind){*format, false};
     }
     return kinds;
 }
@@ -107,8 +112,8 @@ static ls_matrix random_weights(weight_kind kind, size_t rows, size_t columns, b
                               .scale = 0.03F,
                               .seed = check_random(),
                               .deviation = 0.03F};
-    ls_matrix m =
-        check_pack(&(ls_packing){.parts = {&tensor}, .count = 1, .looked_up = looked_up, .keeps_scales = true});
+    ls_matrix m = check_pack(
+        &(ls_packing){.parts = {&tensor}, .count = 1, .looked_up = looked_up, .keeps_scales = kind.keeps_scales});
     roughen(&m);
     return m;
 }
@@ -314,7 +319,7 @@ enum { TILED_KINDS = 13 }; /* which is prime to the numbers of shapes, and to th
 static weight_kind tiled_kind(size_t index) {
     const weight_kind kinds[TILED_KINDS] = {KIND(bf16), KIND(mxfp4), KIND(q4_k), KIND(q4_0),  KIND(f16),
                                             KIND(q5_k), KIND(q6_k),  KIND(q3_k), KIND(tq2_0), KIND(i2_s),
-                                            KIND(bf16), KIND(q4_0),  KIND(q4_k)};
+                                            KIND(bf16), KIND(pq2_0), KIND(q4_k)};
     return kinds[index % TILED_KINDS];
 }
 

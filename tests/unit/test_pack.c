@@ -28,10 +28,42 @@ static void expect_row(const ls_matrix *m, size_t row, const ls_tensor *t, size_
                         &(float){ls_matrix_weight(m, row, c)}, 1, "%s, row %zu, column %zu", t->format->name, row, c);
 }
 
+/* For a format whose reading is checked in tests/python/test_formats.py instead. */
+static void expect_row_as_read(const ls_matrix *m, size_t row, const ls_tensor *t) {
+    float *want = check_memory(t->columns * sizeof *want);
+    ls_read_weights(want, t, row, ls_row_in(check_memory(ls_row_bytes(t->columns)), t->columns));
+    for (size_t c = 0; c < t->columns; c++) {
+        const float got = ls_matrix_weight(m, row, c);
+        assert_true(got == want[c] || (isnan(got) && isnan(want[c])));
+    }
+}
+
 static void expect_lossless(const ls_format *format) {
     const ls_tensor tensor = random_tensor(format);
     const ls_matrix m = pack_one(&tensor, NULL);
-    for (size_t row = 0; row < ROWS; row++) expect_row(&m, row, &tensor, row);
+    const bool specified =
+        !ls_layout_has(format->layout, LS_EIGHTHS) && format != &ls_format_iq3_s && !format->multiplied;
+    for (size_t row = 0; row < ROWS; row++)
+        if (specified)
+            expect_row(&m, row, &tensor, row);
+        else
+            expect_row_as_read(&m, row, &tensor);
+}
+
+/* By half of a unit, which is under 1/126 of the span's largest scale unless f16 has too few bits for that. */
+static void multiplied_ternary_scales_round_little(void **state) {
+    (void)state;
+    const ls_tensor t = random_tensor(&ls_format_q1_0);
+    const ls_matrix exact = pack_one(&t, NULL), m = check_pack(&(ls_packing){.parts = {&t}, .count = 1});
+    for (size_t row = 0; row < ROWS; row++)
+        for (size_t c = 0; c < t.columns; c++) {
+            const float want = ls_matrix_weight(&exact, row, c), got = ls_matrix_weight(&m, row, c);
+            const float other = (c ^ 128) < t.columns ? ls_matrix_weight(&exact, row, c ^ 128) : 0;
+            if (isfinite(want + other))
+                assert_near(got, want, fmaxf(fabsf(want), fabsf(other)) / 252 + 0x1p-28);
+            else
+                assert_true(isnan(got));
+        }
 }
 
 static void every_format_packs_losslessly(void **state) {
@@ -82,15 +114,28 @@ static void storing_undoes_unpacking(void **state) {
     }
 }
 
-static void packing_adds_little(void **state) {
+/* As docs/models.md has it. These are the formats whose codes are indices or digits, or have one bit. */
+static size_t most_percent(const char *format) {
+    static const struct {
+        const char *name;
+        size_t percent;
+    } grown[] = {{"tq1_0", 125},   {"ptq1_0", 133}, {"q1_0", 206},  {"pq2_0", 109},   {"iq1_s", 148}, {"iq1_m", 204},
+                 {"iq2_xxs", 173}, {"iq2_xs", 155}, {"iq2_s", 140}, {"iq3_xxs", 141}, {"iq3_s", 126}};
+    for (size_t i = 0; i < LS_COUNT(grown); i++)
+        if (strcmp(grown[i].name, format) == 0) return grown[i].percent;
+    return 105;
+}
+
+static void packing_adds_what_the_manual_says(void **state) {
     (void)state;
     for (const ls_format *const *format = ls_formats; *format; format++) {
-        const ls_tensor tensor = {.format = *format,
-                                  .rows = 576,
-                                  .columns = LS_ROUND_UP(576, (*format)->trailer_bytes ? 1 : (*format)->block_weights)};
+        const bool padded = ls_layout_has(ls_format_multiplied(*format), LS_SPAN_SCALES);
+        const ls_tensor tensor = {
+            .format = *format,
+            .rows = 576,
+            .columns = padded ? 768 : LS_ROUND_UP(576, (*format)->trailer_bytes ? 1 : (*format)->block_weights)};
         const ls_matrix m = ls_packed_shape(&(ls_packing){.parts = {&tensor}, .count = 1});
-        const size_t percent = *format == &ls_format_tq1_0 ? 125 : 105; /* its digits in base 3 become two bits each */
-        assert_true(ls_matrix_bytes(&m) * 100 <= ls_tensor_bytes(&tensor) * percent);
+        assert_true(ls_matrix_bytes(&m) * 100 <= ls_tensor_bytes(&tensor) * most_percent((*format)->name));
     }
 }
 
@@ -207,9 +252,10 @@ static void seeded_weights_have_the_spread_asked_for(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_format_packs_losslessly),
+        TEST(multiplied_ternary_scales_round_little),
         TEST(multiplied_halves_go_on_the_grid),
         TEST(storing_undoes_unpacking),
-        TEST(packing_adds_little),
+        TEST(packing_adds_what_the_manual_says),
         TEST(parts_stack_interleave_and_lose_their_permutation),
         TEST(quantizing_errs_by_under_a_step),
         TEST(a_value_too_large_for_the_format_is_refused),

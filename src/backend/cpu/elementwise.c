@@ -1,4 +1,4 @@
-/* LS_OP_MAP and LS_OP_ROPE on the CPU, a piece at a time through f32 buffers that stay in the first-level cache. */
+/* LS_OP_MAP, LS_OP_HADAMARD and LS_OP_ROPE on the CPU, in pieces of f32 that stay in the first-level cache. */
 #include "backend/cpu/executor.h"
 #include "base/memory.h"
 
@@ -24,6 +24,27 @@ void ls_cpu_map(ls_cpu_job *job) {
     const size_t width = job->op->src.width;
     ls_pool_run(job->executor->pool, map_pieces, job, job->rows * LS_CEIL_DIV(width, PIECE),
                 LS_CPU_GRAIN / LS_MIN(width, PIECE));
+}
+
+static void transform_pieces(void *argument, size_t begin, size_t end, size_t worker) {
+    (void)worker;
+    const ls_cpu_job *job = argument;
+    const ls_op *op = job->op;
+    const ls_hadamard_op *h = &op->hadamard;
+    const size_t pieces = LS_CEIL_DIV(op->dst.width, LS_MAX_HADAMARD);
+    for (size_t item = begin; item < end; item++) {
+        const size_t first = item % pieces * LS_MAX_HADAMARD, n = LS_MIN(LS_MAX_HADAMARD, op->dst.width - first);
+        const float *x = ls_row_at(op->src, item / pieces);
+        float *y = (float *)ls_row_at(op->dst, item / pieces) + first;
+        for (size_t i = 0; h->sources && i < n; i++) y[i] = x[h->sources[first + i]];
+        job->kernels->map(y, h->sources ? y : x + first, h->factors + first, n, LS_MAP_MULTIPLY, 0);
+        job->kernels->hadamard(y, n, h->size);
+    }
+}
+
+void ls_cpu_hadamard(ls_cpu_job *job) {
+    ls_pool_run(job->executor->pool, transform_pieces, job,
+                job->rows * LS_CEIL_DIV(job->op->dst.width, LS_MAX_HADAMARD), LS_CPU_GRAIN / LS_MAX_HADAMARD / 2);
 }
 
 static void rotate_head(const ls_cpu_job *job, const float *angles, size_t r, size_t head) {

@@ -200,6 +200,8 @@ typedef struct {
     void (*gate_pairs)(float *y, const float *x, size_t n, ls_activation activation); /* from 2n of x */
     void (*add_scaled)(float *y, const float *x, size_t n, float scale);              /* y = fma(x, scale, y) */
 
+    void (*hadamard)(float *y, size_t n, size_t size); /* in place, on each block of that size */
+
     /* y = ls_convolved, for whole vectors of channels, whose taps lie `stride` apart. */
     void (*convolve)(float *y, const float *const inputs[LS_TAPS], const float *taps, size_t stride, size_t n);
     ls_recur_fn *recur;

@@ -1,6 +1,7 @@
 #include "io/gguf/config.h"
 
 #include "base/memory.h"
+#include "io/gguf/rotation.h"
 
 #include <stdio.h>
 
@@ -208,7 +209,8 @@ void ls_gguf_read_config(ls_keys *k, ls_config *c) {
 }
 
 void ls_gguf_refuse_unread(ls_keys *k, const ls_config *c, const ls_gguf *part) {
-    ls_keys_refuse_unread_part(k, part, (ls_unread){.harmless = {HARMLESS, c->architecture->harmless}}, OTHER_HARMLESS);
+    ls_keys_refuse_unread_part(k, part, (ls_unread){.harmless = {HARMLESS, c->architecture->harmless}},
+                               c->hadamard_size ? OTHER_HARMLESS " " LS_ROTATION_KEYS : OTHER_HARMLESS);
 }
 
 /* ---- Writing ---- */

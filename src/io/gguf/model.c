@@ -1,6 +1,7 @@
 /* A model from a GGUF file, or from the parts of a split one: the records become the tensors. */
 #include "base/memory.h"
 #include "io/gguf/config.h"
+#include "io/gguf/rotation.h"
 #include "io/loader.h"
 #include "quant/i2_s.h"
 #include "quant/rows.h"
@@ -10,10 +11,7 @@
 
 /* ggml's names for the tensor types that Lockstep lacks. */
 static const char *const foreign_types[] = {
-    [9] = "Q8_1",   [15] = "Q8_K",  [16] = "IQ2_XXS", [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S",
-    [21] = "IQ3_S", [22] = "IQ2_S", [24] = "I8",      [25] = "I16",    [26] = "I32",     [27] = "I64",
-    [28] = "F64",   [29] = "IQ1_M", [40] = "NVFP4",   [41] = "Q1_0",
-};
+    [9] = "Q8_1", [15] = "Q8_K", [24] = "I8", [25] = "I16", [26] = "I32", [27] = "I64", [28] = "F64"};
 
 typedef struct {
     const ls_gguf *gguf;
@@ -174,6 +172,7 @@ ls_status ls_load_gguf(ls_source *source, const char *path, ls_architectures kno
     c->tied_head = !ls_source_find(source, LS_HEAD_NAME);
     c->rope.longrope = ls_source_find(source, LS_LONG_FACTORS_NAME);
     ls_gguf_read_config(&keys, c);
+    if (status == LS_OK) status = ls_gguf_read_rotation(source, path, err);
     for (size_t i = 0; i < source->part_count; i++) ls_gguf_refuse_unread(&keys, c, source->parts[i]);
     LS_TRY(status);
     LS_TRY(ls_stop_if_found(source->findings));

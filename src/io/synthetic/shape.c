@@ -33,9 +33,17 @@ static uint64_t seed_of(const char *name) {
     return hash;
 }
 
+static bool is_table(const ls_tensor *t) { return ls_is_token_table(t) || strcmp(t->name, LS_HEAD_NAME) == 0; }
+
+/* Bonsai 2 rotates and quantizes all its other matrices, the embedding and the head too. */
+static bool is_delta_gate(const ls_tensor *t) {
+    return ls_is_in_layer(t->name, "ssm_alpha.weight") || ls_is_in_layer(t->name, "ssm_beta.weight");
+}
+
 static const ls_format *format_for(const ls_source *source, const ls_tensor *t) {
     const ls_recipe *r = &source->recipe;
-    if (ls_is_token_table(t) || strcmp(t->name, LS_HEAD_NAME) == 0) return r->head;
+    if (source->config.hadamard_size && is_delta_gate(t)) return &ls_format_bf16;
+    if (is_table(t)) return t->rotated ? r->usual : r->head;
     if (!ls_is_layer_matrix(t)) return &ls_format_f32;
     const unsigned layer = (unsigned)strtoul(t->name + strlen("blk."), NULL, 10);
     const bool of_expert = ls_name_matches(ls_str_of(t->name), "*.ffn_down_*") && t->columns % LS_SPAN == 0;
@@ -51,6 +59,8 @@ ls_status ls_source_synthesize(ls_source *source, const ls_tensor *wanted, const
     const char *rates = source->config.architecture->rates;
     const bool is_bias = strstr(t.name, ".bias");
     const bool is_vector = t.rows == 1 && !ls_is_in_layer(t.name, "ffn_gate_inp_shexp.weight");
+    t.rotated = source->config.hadamard_size && (is_table(&t) || ls_is_layer_matrix(&t)) && !is_delta_gate(&t);
+    ls_group_rotated_values(&t, &source->config);
     t.format = format_for(source, &t);
     t.seed = seed_of(t.name);
     t.mean = !is_vector || is_bias ? 0 : rates && ls_is_in_layer(t.name, rates) ? RATE_MEAN : 1;
@@ -96,6 +106,7 @@ static void configure(ls_config *c, const ls_architecture *architecture, const l
     c->experts_per_token = s->experts[1];
     c->shared_expert_size = s->shared_expert_size;
     c->delta = s->delta;
+    c->hadamard_size = s->hadamard_size;
     if (s->window) ls_config_set_period(c, architecture->window_period);
     if (s->gemma4.window_period) configure_gemma4(c, s);
     if (!s->yarn_factor) return;

@@ -96,6 +96,16 @@ static void gate_pairs(float *y, const float *x, size_t n, ls_activation activat
     for (size_t i = 0; i < n; i++) y[i] = ls_gated(activation, x[2 * i], x[2 * i + 1]);
 }
 
+static void hadamard(float *y, size_t n, size_t size) {
+    for (size_t apart = 1; apart < size; apart *= 2)
+        for (size_t i = 0; i < n; i++) {
+            if (i & apart) continue;
+            const float a = y[i], b = y[i + apart];
+            y[i] = a + b;
+            y[i + apart] = a - b;
+        }
+}
+
 static void add_scaled(float *y, const float *x, size_t n, float scale) {
     for (size_t i = 0; i < n; i++) y[i] = fmaf(x[i], scale, y[i]);
 }
@@ -417,6 +427,7 @@ const ls_cpu_kernels ls_kernels_portable = {
     .map = map,
     .gate_pairs = gate_pairs,
     .add_scaled = add_scaled,
+    .hadamard = hadamard,
     .convolve = convolve,
     .recur = recur,
     .angles = ls_rope_angles,

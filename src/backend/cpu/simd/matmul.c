@@ -136,16 +136,17 @@ LS_INLINE bool loses_offset(ls_layout layout) { return LS_DOTS_ARE_SIGNED && ls_
 LS_INLINE ls_vi group_codes(const uint8_t *block, ls_layout layout, unsigned group) {
     const uint64_t signs = loses_offset(layout) ? 0x8080808080808080 : 0;
     const ls_vi low = plane_group(block, ls_low_plane(layout), group, 0);
+    const ls_plane high = ls_high_plane(layout);
+    const ls_vi codes = high.bits ? ls_vi_xor(low, plane_group(block, high, group, ls_low_bits(layout))) : low;
     if (ls_layout_has(layout, LS_CODEBOOK))
-        return ls_vi_look_up(ls_codebook(layout, 0) ^ signs, ls_codebook(layout, 1) ^ signs, low);
-    if (signs) return ls_vi_xor(low, ls_vi_splat((int32_t)signs));
-    if (!ls_high_plane(layout).bits) return low;
-    return ls_vi_xor(low, plane_group(block, ls_high_plane(layout), group, ls_low_bits(layout)));
+        return ls_vi_look_up(ls_codebook(layout, 0) ^ signs, ls_codebook(layout, 1) ^ signs, codes);
+    return signs ? ls_vi_xor(codes, ls_vi_splat((int32_t)signs)) : codes;
 }
 
 /* Codes that are wider than the dot instruction takes go through it in parts, a nibble at a time. */
 LS_INLINE unsigned code_bits(ls_layout layout) {
-    return ls_layout_has(layout, LS_FP4_CODEBOOK) ? 5 : ls_layout_has(layout, LS_CODEBOOK) ? 8 : ls_layout_bits(layout);
+    if (!ls_layout_has(layout, LS_CODEBOOK)) return ls_layout_bits(layout);
+    return ls_layout_offset(layout) <= 16 ? 5 : ls_layout_offset(layout) <= 32 ? 6 : 8; /* levels are under twice it */
 }
 LS_INLINE unsigned code_parts(ls_layout layout) { return code_bits(layout) <= LS_DOT_BITS ? 1 : 2; }
 LS_INLINE unsigned part_bits(ls_layout layout) { return code_bits(layout) / code_parts(layout); }
@@ -312,6 +313,7 @@ LS_INLINE void add_dots(tile_dots sums, const span_view *w, stretch s, const ls_
 /* The scales or the minima of a block or a span. */
 LS_INLINE ls_vf unit_scales(const uint8_t *unit, ls_layout layout, ls_term term) {
     const uint8_t *scales = unit + ls_unit_code_bytes(layout) + (size_t)term * LS_HALVES_BYTES;
+    if (ls_layout_has(layout, LS_EIGHTHS)) return ls_vf_mul(ls_vf_load_f16(scales), ls_vf_splat(ls_scale_unit(layout)));
     return ls_layout_has(layout, LS_POWERS) ? ls_vf_from_bits(ls_vi_left(ls_vi_load_u8(scales), 23))
                                             : ls_vf_load_f16(scales);
 }

@@ -128,6 +128,26 @@ static void gate_pairs(float *y, const float *x, size_t n, ls_activation activat
     }
 }
 
+/* Each round pairs neighbours, and puts the sums before the differences. That moves an index's lowest bit to the top,
+ * so the next round pairs by the next bit, and after the last all are in their places again. */
+static void hadamard(float *y, size_t n, size_t size) {
+    alignas(LS_VECTOR_BYTES) float spare[2][LS_MAX_HADAMARD];
+    for (float *block = y; size > 1 && block < y + n; block += size) {
+        const float *from = block;
+        for (size_t left = size, turn = 0; left > 1; left /= 2, turn ^= 1) {
+            float *to = left == 2 ? block : spare[turn];
+            for (size_t i = 0; i < size / 2; i += LS_LANES) {
+                const ls_vf low = ls_vf_load(from + 2 * i, LS_LANES),
+                            high = ls_vf_load(from + 2 * i + LS_LANES, LS_LANES);
+                const ls_vf a = ls_vf_evens(low, high), b = ls_vf_odds(low, high);
+                ls_vf_store(to + i, LS_LANES, ls_vf_add(a, b));
+                ls_vf_store(to + size / 2 + i, LS_LANES, ls_vf_sub(a, b));
+            }
+            from = to;
+        }
+    }
+}
+
 static void add_scaled(float *y, const float *x, size_t n, float scale) {
     LS_EACH_VECTOR(
         n, ls_vf_store(y + i, left, ls_vf_fma(ls_vf_load(x + i, left), ls_vf_splat(scale), ls_vf_load(y + i, left))));
@@ -205,6 +225,7 @@ const ls_cpu_kernels LS_ISA(ls_kernels) = {
     .map = map,
     .gate_pairs = gate_pairs,
     .add_scaled = add_scaled,
+    .hadamard = hadamard,
     .convolve = convolve,
     .recur = LS_ISA(ls_recur),
     .angles = ls_rope_angles,

@@ -53,26 +53,33 @@ constexpr uint64_t codebook_sizes(ls_layout l, unsigned half) {
 
 template <ls_layout L, unsigned HALF> constexpr uint64_t CODEBOOK_SIZES = codebook_sizes(L, HALF);
 
-// The sizes of the levels that are in one half of the codebook, and zeros for the rest, for a word's nibbles in their
-// order. A nibble's top bit makes prmt give the sign of the byte that it picks, and that is 0.
-template <ls_layout L, unsigned HALF> LS_DEVICE uint2 half_codebook(uint32_t word) {
-    constexpr uint64_t SIZES = CODEBOOK_SIZES<L, HALF>;
+// The bytes of a table that a word's nibbles pick, in their order. A nibble's top bit gives the byte's sign instead.
+template <uint64_t TABLE> LS_DEVICE uint2 pick_bytes(uint32_t word) {
     const auto four = [](uint32_t nibbles) {
-        uint32_t sizes;
-        asm("prmt.b32 %0, %1, %2, %3;" : "=r"(sizes) : "r"(uint32_t(SIZES)), "r"(uint32_t(SIZES >> 32)), "r"(nibbles));
-        return sizes;
+        uint32_t bytes;
+        asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(uint32_t(TABLE)), "r"(uint32_t(TABLE >> 32)), "r"(nibbles));
+        return bytes;
     };
-    word ^= HALF * 0x88 * EACH_BYTE;
     return {four(word), four(word >> 16)};
+}
+
+// The sizes of the levels that are in one half of the codebook, and zeros for the rest.
+template <ls_layout L, unsigned HALF> LS_DEVICE uint2 half_codebook(uint32_t word) {
+    return pick_bytes<CODEBOOK_SIZES<L, HALF>>(word ^ HALF * 0x88 * EACH_BYTE);
 }
 
 template <ls_layout L> constexpr unsigned POSITIVE_HALF = CODEBOOK_SIZES<L, 1> == ls_signed_codebook(L, 1);
 
 // The codebook's signed levels for the low nibbles of a word, and for the high ones.
 template <ls_layout L> LS_DEVICE uint2 codebook_levels(uint32_t word) {
-    const uint2 above = half_codebook<L, POSITIVE_HALF<L>>(word), below = half_codebook<L, !POSITIVE_HALF<L>>(word);
-    const uint32_t first = (SIGNS + above.x - below.x) ^ SIGNS, second = (SIGNS + above.y - below.y) ^ SIGNS;
-    return {__byte_perm(first, second, 0x6420), __byte_perm(first, second, 0x7531)};
+    uint2 levels;
+    if constexpr (ls_layout_bits(L) < 4) {
+        levels = pick_bytes<ls_signed_codebook(L, 0)>(word);
+    } else {
+        const uint2 above = half_codebook<L, POSITIVE_HALF<L>>(word), below = half_codebook<L, !POSITIVE_HALF<L>>(word);
+        levels = {(SIGNS + above.x - below.x) ^ SIGNS, (SIGNS + above.y - below.y) ^ SIGNS};
+    }
+    return {__byte_perm(levels.x, levels.y, 0x6420), __byte_perm(levels.x, levels.y, 0x7531)};
 }
 
 // The codes of group g + t of a stored block, from a row's words of its two planes.
@@ -89,7 +96,7 @@ template <ls_layout L> LS_DEVICE uint2 unpack_row(uint32_t low, uint32_t more, u
     constexpr uint32_t HIGH_NIBBLES = 0xF0 * EACH_BYTE;
     const auto group = [&](unsigned g) {
         const uint32_t codes = group_codes<L>(low, more, g + b * LS_BLOCK % ls_block_columns(L) / LS_GROUP);
-        if (ls_layout_is_ternary(L) || ls_layout_offset(L) == 0) return codes;
+        if (ls_layout_has(L, LS_ROW_SCALES | LS_CODEBOOK) || ls_layout_offset(L) == 0) return codes;
         return (codes * CODE_FACTOR<L> + (128 - ls_layout_offset(L) * CODE_FACTOR<L>)*EACH_BYTE) ^ SIGNS;
     };
     if constexpr (L == LS_LAYOUT_Q8)
@@ -97,7 +104,7 @@ template <ls_layout L> LS_DEVICE uint2 unpack_row(uint32_t low, uint32_t more, u
     else if constexpr (CODE_FACTOR<L> == 16)
         return {masked_and_flipped(low << 4, HIGH_NIBBLES, SIGNS), masked_and_flipped(low, HIGH_NIBBLES, SIGNS)};
     else if constexpr (ls_layout_has(L, LS_CODEBOOK))
-        return codebook_levels<L>(low);
+        return codebook_levels<L>(ls_layout_bits(L) == 4 ? low : group(0) + 16 * group(4));
     else
         return {group(0), group(4)};
 }
@@ -315,18 +322,20 @@ template <ls_layout L> LS_DEVICE Dots<L> lone_grid_dots(const uint8_t *span, con
     }
 }
 
-// A whole span of ternary codes, in the least time. The codes are masked where they lie, or nearly, which leaves the
-// two halves of a block 4 and 64 times too large. A short span needs no care: past its end the input's codes are zeros.
+// Half a block of ternary codes, masked where they lie, or nearly. That leaves the two halves 4 and 64 times too large.
+LS_DEVICE uint4 masked_trits(uint2 words, unsigned half) {
+    const uint32_t mask = (half ? 0xC0 : 0x0C) * EACH_BYTE;
+    return {words.x << 2 & mask, words.y << 2 & mask, words.x & mask, words.y & mask};
+}
+
+// A whole span of them, in the least time. A short span needs no care: past its end the input's codes are zeros.
 template <ls_layout L, unsigned TOKENS> LS_DEVICE int4 ternary_dots(const uint8_t *span, const CodeSpan<L, TOKENS> &x) {
     int4 low = {}, high = {};
     LS_UNROLL
     for (unsigned b = 0; b < ls_span_blocks(L); b++) {
         const uint2 w = load_words(span + b * ls_block_bytes(L), ls_low_plane(L), mma_member());
-        const auto masked = [w](uint32_t mask) {
-            return uint4{w.x << 2 & mask, w.y << 2 & mask, w.x & mask, w.y & mask};
-        };
-        low = mma_unsigned_signed(masked(0x0C * EACH_BYTE), x.codes(2 * b), low);
-        high = mma_unsigned_signed(masked(0xC0 * EACH_BYTE), x.codes(2 * b + 1), high);
+        low = mma_unsigned_signed(masked_trits(w, 0), x.codes(2 * b), low);
+        high = mma_unsigned_signed(masked_trits(w, 1), x.codes(2 * b + 1), high);
     }
     const int4 start = start_span(x);
     const auto join = [](int from, int times_4, int times_64) { return from + (times_4 >> 2) + (times_64 >> 6); };
@@ -334,12 +343,37 @@ template <ls_layout L, unsigned TOKENS> LS_DEVICE int4 ternary_dots(const uint8_
             join(start.w, low.w, high.w)};
 }
 
+// The same with sub-scales, for a lone token. As in lone_grid_dots, each 32 columns have a column of the mma to
+// themselves. A further mma sums their inputs, for the offset.
+template <ls_layout L> LS_DEVICE int4 lone_ternary_dots(const uint8_t *span, const CodeSpan<L, 1> &x) {
+    const unsigned t = mma_member();
+    const uint2 codes = x.codes(mma_group());
+    int4 chains[2] = {};
+    LS_UNROLL
+    for (unsigned b = 0; b < SPAN_BLOCKS; b++) {
+        const uint2 w = load_words(block_start<L>(span, b), ls_low_plane(L), t);
+        chains[b % 2] = mma_unsigned_signed(masked_trits(w, b % 2), b == mma_group() ? codes : uint2{}, chains[b % 2]);
+    }
+    const int4 sums = mma_signed({EACH_BYTE, EACH_BYTE, EACH_BYTE, EACH_BYTE}, codes, {});
+    const uint2 subscales = load_words(span, ls_subscale_plane(L), t / 2);
+    const auto row = [&](int times_4, int times_64, uint32_t four) {
+        const uint32_t two = four >> t % 2 * 16;
+        return quad_reduce(((times_4 >> 2) - sums.x) * int8_t(two) + ((times_64 >> 6) - sums.y) * int8_t(two >> 8),
+                           [](int a, int b) { return a + b; });
+    };
+    const int even = row(chains[0].x, chains[1].y, subscales.x), odd = row(chains[0].z, chains[1].w, subscales.y);
+    return {even, even, odd, odd};
+}
+
 // ---- A span's end ----
 
 // The two rows' scales, for a layout that has them for each span.
 template <ls_layout L> LS_DEVICE float2 span_scales(const uint8_t *span) {
     if constexpr (ls_layout_is_on_grid(L)) return reinterpret_cast<const float2 *>(span)[mma_group()];
-    if constexpr (ls_layout_has(L, LS_SPAN_SCALES)) return two_halves(load_halves<L>(span, LS_OF_SCALE));
+    if constexpr (ls_layout_has(L, LS_SPAN_SCALES)) {
+        const float2 stored = two_halves(load_halves<L>(span, LS_OF_SCALE));
+        return {stored.x * ls_scale_unit(L), stored.y * ls_scale_unit(L)};
+    }
     return {};
 }
 

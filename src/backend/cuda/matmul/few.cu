@@ -160,6 +160,8 @@ LS_DEVICE Sums<L> sum_codes(const uint8_t *weights, unsigned blocks, const CodeS
     Dots<L> dots = {};
     if constexpr (ls_layout_is_ternary(L)) {
         dots = ternary_dots(weights, x);
+    } else if constexpr (TOKENS == 1 && L == LS_LAYOUT_K_TERNARY) {
+        dots = lone_ternary_dots(weights, x);
     } else if constexpr (TOKENS == 1 && ls_layout_has(L, LS_BLOCK_GRID)) {
         dots = lone_grid_dots(weights, x);
     } else if constexpr (TOKENS == 1 && ls_layout_has(L, LS_BLOCK_SCALES)) {

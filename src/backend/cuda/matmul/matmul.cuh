@@ -21,7 +21,8 @@ LS_CONSTANT unsigned span_bytes(ls_layout l, unsigned blocks) {
 
 // The layouts that pipeline.cuh takes. Those that expand to f16 have integers that it holds, and dots within 2^24.
 LS_CONSTANT bool is_expanded(ls_layout l) {
-    return ls_layout_has(l, LS_BLOCK_GRID) || l == LS_LAYOUT_K3 || l == LS_LAYOUT_TERNARY_SPANS;
+    return ls_layout_has(l, LS_BLOCK_GRID) || l == LS_LAYOUT_K3 || l == LS_LAYOUT_TERNARY_SPANS ||
+           l == LS_LAYOUT_K_TERNARY;
 }
 LS_CONSTANT bool has_pipeline(ls_layout l) {
     return l == LS_LAYOUT_GRID || is_expanded(l) || l == LS_LAYOUT_TERNARY || l == LS_LAYOUT_K6;

@@ -13,6 +13,18 @@ static void record_map(ls_vk_recorder *r, const ls_op *op, size_t rows) {
                  ls_vk_cover(rows * LS_CEIL_DIV(op->src.width, LS_VK_OCTET), GROUP));
 }
 
+static void record_hadamard(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+    const ls_vk_hadamard arguments = {ls_vk_address(op->hadamard.factors),
+                                      ls_vk_address(op->hadamard.sources),
+                                      ls_vk_operand(r, op->src),
+                                      ls_vk_operand(r, op->dst),
+                                      (uint32_t)rows,
+                                      (uint32_t)op->dst.width,
+                                      op->hadamard.size};
+    LS_VK_LAUNCH(r, hadamard, (ls_vk_variant){.group = GROUP}, arguments,
+                 ls_vk_line(rows * LS_CEIL_DIV(op->dst.width, LS_MAX_HADAMARD)));
+}
+
 static void record_copy(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const size_t size = ls_type_bytes(op->dst.type), bytes = op->dst.width * size;
     const size_t src_pitch = op->src.stride * size, dst_pitch = op->dst.stride * size;
@@ -31,5 +43,6 @@ static void record_copy(ls_vk_recorder *r, const ls_op *op, size_t rows) {
 }
 
 const ls_vk_operation ls_vk_op_map = {record_map, NULL};
+const ls_vk_operation ls_vk_op_hadamard = {record_hadamard, NULL};
 const ls_vk_operation ls_vk_op_copy = {record_copy, NULL};
 const ls_vk_operation ls_vk_op_select = {record_copy, NULL};

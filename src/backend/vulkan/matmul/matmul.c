@@ -18,6 +18,10 @@ static ls_vk_variant with_layout(ls_vk_variant v, ls_layout layout) {
     v.traits = layout;
     v.block_bytes = ls_block_bytes(layout);
     v.span_bytes = ls_span_bytes(layout);
+    v.levels_0 = (uint32_t)ls_codebook(layout, 0);
+    v.levels_1 = (uint32_t)(ls_codebook(layout, 0) >> 32);
+    v.levels_2 = (uint32_t)ls_codebook(layout, 1);
+    v.levels_3 = (uint32_t)(ls_codebook(layout, 1) >> 32);
     return v;
 }
 

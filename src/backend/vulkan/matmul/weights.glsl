@@ -86,14 +86,12 @@ uint field(uint word, uint index, uint size) { return word >> index * size & EAC
 
 // Four codes through ls_codebook.
 uint codebook(uint codes) {
-    uvec4 codebook =
-        uvec4(0x3F2D1801u, 0x766A5D4Fu, 0xA6998D81u, 0xF1D9C5B5u); // Mesa miscompiles a constant ?: of these
-    if ((LAYOUT & FP4_CODEBOOK) != 0) codebook = uvec4(0x0F0E0D0Cu, 0x18141210u, 0x090A0B0Cu, 0x00040608u);
     uint result = 0;
     EACH (i, 4) {
         const uint code = codes >> 8 * i;
-        const uvec2 eight = (code & 8) != 0 ? codebook.zw : codebook.xy;
-        result |= (pick((code & 4) != 0, eight.y, eight.x) >> code % 4 * 8 & 0xFF) << 8 * i;
+        uint four = pick(BITS > 2 && (code & 4) != 0, LEVELS_1, LEVELS_0);
+        if (BITS > 3) four = pick((code & 8) != 0, pick((code & 4) != 0, LEVELS_3, LEVELS_2), four);
+        result |= (four >> code % 4 * 8 & 0xFF) << 8 * i;
     }
     return result;
 }
@@ -118,6 +116,7 @@ float unit_scale(Piece w, uint row, uint piece, uint unit, uint term) {
                                              : bitfieldExtract(int(w.subscales[0]), place, 8));
     }
     const uint word = w.scales[unit * UNIT / BLOCK_COLUMNS][term];
+    if ((LAYOUT & EIGHTHS) != 0) return ls_fmul(widen(word >> row % 2 * 16, F16).x, 0.125);
     return HAS_POWERS ? ls_from_bits((word >> row % 4 * 8 & 0xFF) << FRACTION_BITS)
                       : widen(word >> row % 2 * 16, F16).x;
 }

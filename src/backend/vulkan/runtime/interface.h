@@ -29,7 +29,7 @@ LS_VK_SAME(ROW_SCALES, 1 << 16) LS_VK_SAME(BLOCK_SCALES, 1 << 17) LS_VK_SAME(SPA
 LS_VK_SAME(MINIMA, 1 << 19) LS_VK_SAME(SUBSCALES_16, 1 << 20) LS_VK_SAME(SUBSCALES_32, 1 << 21)
 LS_VK_SAME(CODEBOOK, 1 << 22) LS_VK_SAME(FLOATING, 1 << 23) LS_VK_SAME(FLOAT_BF16, 1 << 24)
 LS_VK_SAME(FP4_CODEBOOK, 1 << 25) LS_VK_SAME(POWERS, 1 << 26) LS_VK_SAME(GRID, 1 << 27) LS_VK_SAME(GRID_HEADER, 64)
-LS_VK_SAME(BLOCK_GRID, 1 << 28) LS_VK_SAME(CENTRES, 1 << 29) LS_VK_SAME(CENTRE_SHIFT, 6)
+LS_VK_SAME(BLOCK_GRID, 1 << 28) LS_VK_SAME(CENTRES, 1 << 29) LS_VK_SAME(CENTRE_SHIFT, 6) LS_VK_SAME(EIGHTHS, 1 << 30)
 LS_VK_SAME(MAX_EXPERTS, 256) LS_VK_SAME(MAX_CHOSEN, 8) LS_VK_SAME(NO_ROW, 0xFFFFFFFFU)
 LS_VK_SAME(TAPS, 4) LS_VK_SAME(MAX_DELTA_SIZE, 128) LS_VK_SAME(DELTA_CHAINS, 8) LS_VK_SAME(DELTA_ROUND, 32)
 
@@ -54,9 +54,13 @@ LS_VK_SAME(TAPS, 4) LS_VK_SAME(MAX_DELTA_SIZE, 128) LS_VK_SAME(DELTA_CHAINS, 8) 
     X(16, span_bytes, SPAN_BYTES)                                                                                      \
     X(17, half_rows, HALF_ROWS)        /* the shape of its f16 cooperative matrices */                                 \
     X(18, half_columns, HALF_COLUMNS)                                                                                  \
-    X(19, half_depth, HALF_DEPTH)
+    X(19, half_depth, HALF_DEPTH)                                                                                      \
+    X(20, levels_0, LEVELS_0)          /* the layout's codebook, a word at a time */                                   \
+    X(21, levels_1, LEVELS_1)                                                                                          \
+    X(22, levels_2, LEVELS_2)                                                                                          \
+    X(23, levels_3, LEVELS_3)
 
-#define LS_VK_GROUP_ID 20 /* GROUP again, for the workgroup's size itself */
+#define LS_VK_GROUP_ID 24 /* GROUP again, for the workgroup's size itself */
 
 LS_VK_NUMBER(OCTET, 8) /* the adjacent elements that a thread takes together */
 LS_VK_NUMBER(ANY_TYPE, 7)
@@ -86,6 +90,14 @@ LS_STRUCT(ls_vk_normalize) {
 LS_STRUCT(ls_vk_map) {
     ls_vk_rows src, other, dst;
     uint32_t rows, width, kind, activation;
+};
+
+LS_VK_SAME(MAX_HADAMARD, 1024)
+
+LS_STRUCT(ls_vk_hadamard) {
+    uint64_t factors, sources;
+    ls_vk_rows src, dst;
+    uint32_t rows, width, size;
 };
 
 /* Sizes are in the units that it moves. */
