@@ -52,11 +52,11 @@ stage_sm86() { run_tests "$sm86_build" sm86; }
 # a GPU with no matrices, and on one that needs every fallback.
 stage_vulkan() {
     local program step shares share
-    start vulkan-verify "$build/lockstep" verify --device vulkan
+    start vulkan-verify "$build/lockstep" verify --device vulkan --threads 4
     start vulkan-device some_pass "$build/tests/test_vulkan_device"
     for without in matrices matrices,dots,fma,flush,halves; do
         LOCKSTEP_VULKAN_WITHOUT=$without start "vulkan-without-$without" \
-            "$build/lockstep" verify shape:tiny-gemma3:q4_k_m --device vulkan
+            "$build/lockstep" verify shape:tiny-gemma3:q4_k_m --device vulkan --threads 4
     done
     while read -r program step shares; do
         for ((share = 0; share < shares; share++)); do

@@ -81,7 +81,9 @@ def test_unknown_shape(shape, named):
 
 
 def test_the_list_of_shapes_is_whole():
-    assert failure("info", "shape:huge:q4_0").endswith(", tiny-gpt-oss")
+    real, tiny = (failure("info", f"shape:{name}:q4_0").split(" one of ")[1].split(", ") for name in ("huge", "tiny"))
+    assert (real[0], real[-2], real[-1]) == ("llama-3.2-1b", "qwen3-30b-a3b", "or tiny-FAMILY")
+    assert (tiny[0], tiny[-1]) == ("tiny-llama", "tiny-qwen3-moe")
 
 
 def test_an_unknown_shape_is_named_before_its_tokenizer_is_made():

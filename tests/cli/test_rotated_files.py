@@ -47,4 +47,4 @@ def test_each_setting_changes_the_logits(tmp_path):
     ],
 )
 def test_refusals(changes, words, tmp_path):
-    assert words in failure("info", write(tmp_path, changes))
+    assert words in failure("logits", write(tmp_path, changes), "--ids", "1")

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import resource
 import struct
 
@@ -105,7 +106,7 @@ def test_sizes_in_gguf_keys(key, value, words, variant):
         ("llama", "hidden_size", 32769, "hidden size is 32769"),
         ("llama", "intermediate_size", 32769, "intermediate size is 32769"),
         ("llama", "num_attention_heads", 4097, "all heads is 32776"),
-        ("llama", "head_dim", 258, "head size is 258"),
+        ("llama", "head_dim", 514, "head size is 514"),
         ("llama", "num_hidden_layers", 1025, "layer count is 1025"),
         ("llama", "vocab_size", (1 << 21) + 1, "vocabulary is 2097153"),
         ("llama", "max_position_embeddings", (1 << 24) + 1, "context length is 16777217"),
@@ -135,9 +136,14 @@ def test_every_tensor_is_checked_against_the_config(variant, tmp_path):
         weights = struct.pack("<Q", len(text)) + text + b"\x3c" * size
         return tiny_folder.write(tmp_path, {"config.json": settings, "model.safetensors": weights})
 
-    assert output(*LOAD, written(typed))
+    digest = output(*LOAD, written(typed))
+    sharing = settings["num_hidden_layers"] - 1 if settings.get("num_kv_shared_layers") else None
     for name, (kind, (first, *others)) in typed.items():
-        line = refusal(LOAD, written(typed | {name: (kind, (first // 2 or 2, *others))}))
+        folder = written(typed | {name: (kind, (first // 2 or 2, *others))})
+        if re.match(rf"model\.layers\.{sharing}\.self_attn\.[kv]_", name):  # it reads another layer's cache
+            assert output(*LOAD, folder) == digest
+            continue
+        line = refusal(LOAD, folder)
         assert "call" in line or "is not one usable number" in line, name
 
 

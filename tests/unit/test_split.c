@@ -7,8 +7,9 @@
 enum { TOKENS = 20, BATCH = 12, STEPS = 3, VALUES = TOKENS * VOCABULARY + STEPS };
 
 /* Between them they have every operation that a model uses, a waiting branch, windows, states and experts. */
-static const char *const models[] = {"shape:tiny-gemma3:q4_0", "shape:tiny-gpt2:q4_0", "shape:tiny-qwen3.5:q4_0",
-                                     "shape:tiny-gpt-oss:q4_0", "shape:tiny-qwen3.5-moe:q4_0"};
+static const char *const models[] = {"shape:tiny-gemma3:q4_0",      "shape:tiny-gpt2:q4_0",
+                                     "shape:tiny-qwen3.5:q4_0",     "shape:tiny-gpt-oss:q4_0",
+                                     "shape:tiny-qwen3.5-moe:q4_0", "shape:tiny-bonsai-2:pq2_0"};
 
 /* Dense with windows, with experts, recurrent with experts, and on the grid of 16-bit weights. */
 static const char *const split_models[] = {"shape:tiny-gemma3:q4_0", "shape:tiny-gpt-oss:q4_0",

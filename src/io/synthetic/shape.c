@@ -116,16 +116,19 @@ static void configure(ls_config *c, const ls_architecture *architecture, const l
     ls_config_set_yarn(c);
 }
 
+/* A message has room for the real shapes or for the tiny ones, but not for both. */
 static ls_status find_shape(ls_config *c, ls_str name, const char *path, ls_architectures known, ls_error *err) {
+    const bool tiny = ls_name_matches(name, "tiny*");
     char names[LS_LIST_SIZE] = "";
     for (; *known; known++)
         for (const ls_shape *s = (*known)->shapes; s && s->name; s++) {
-            ls_list_append(names, s->name);
+            if (ls_name_matches(ls_str_of(s->name), "tiny*") == tiny) ls_list_append(names, s->name);
             if (!ls_str_is(name, s->name)) continue;
             configure(c, *known, s);
             return LS_OK;
         }
-    return ls_fail(err, LS_ERR_ARGUMENT, "%s names no known shape; in shape:NAME:TYPE, NAME is one of %s", path, names);
+    return ls_fail(err, LS_ERR_ARGUMENT, "%s names no known shape; in shape:NAME:TYPE, NAME is one of %s%s", path,
+                   names, tiny ? "" : ", or tiny-FAMILY");
 }
 
 ls_status ls_load_shape(ls_source *source, const char *path, ls_architectures known, ls_error *err) {

@@ -126,12 +126,12 @@ void store_run(uint run) {
     barrier();
 }
 
-// A loop would not be unrolled, and the sums would leave the registers. RADV 25.0 crashes on a matrix outside its array,
-// even in a step that is never taken.
+// A loop would not be unrolled, and the sums would leave the registers. RADV 25.0 crashes on a matrix outside its
+// array, even in a step that is never taken.
 #define EACH_RUN(step)                                                                                                 \
     step(0);                                                                                                           \
-    if (CHANNEL_RUNS > 1) step(1 % CHANNEL_RUNS);                                                                                     \
-    if (CHANNEL_RUNS > 2) step(2 % CHANNEL_RUNS);                                                                                     \
+    if (CHANNEL_RUNS > 1) step(1 % CHANNEL_RUNS);                                                                      \
+    if (CHANNEL_RUNS > 2) step(2 % CHANNEL_RUNS);                                                                      \
     if (CHANNEL_RUNS > 3) step(3 % CHANNEL_RUNS)
 
 void main() {
