@@ -42,9 +42,10 @@ template <ls_layout L> LS_DEVICE EightCodes quantize_span(const Eight &x, ls_qua
         const uint32_t squares =
             __reduce_add_sync(ALL_LANES, __dp4a(int(trial.x), int(trial.x), __dp4a(int(trial.y), int(trial.y), 0)));
         // As ls_top_subscale, with a lane for each that it tries.
-        const unsigned k = lane_id() + 1;
+        unsigned k = lane_id() + 1;
+        asm("" : "+r"(k)); // a division that is known to be short becomes a call, which keeps spans from overlapping
         const unsigned top =
-            __popc(__ballot_sync(ALL_LANES, k <= LS_LARGEST_SUBSCALE && squares <= ls_most_squares(k)));
+            __popc(__ballot_sync(ALL_LANES, squares <= ls_most_squares(k)) % (1U << LS_LARGEST_SUBSCALE));
         const ls_quantizer span = ls_span_quantizer(whole, top), own = ls_subscale_quantizer(span, block_size);
         return {quantize_eight(x, own), own.scale, span.scale};
     } else {
