@@ -95,7 +95,7 @@ template <unsigned D> struct ChunkRing {
 
     // With stages to spare, one is refilled a turn late, when the other warps have long finished with it.
     __device__ __forceinline__ void release(unsigned index) {
-        barriers.empty[advance(released)].release(1);
+        barriers.empty[advance(released)].arrive();
         if (!fetches || fetched == end || (index == begin && count > 3)) return;
         barriers.empty[refilled.stage].wait(refilled.round);
         fetch(advance(refilled));
@@ -249,7 +249,7 @@ static __global__ void __launch_bounds__(MOST_GROUPS<D> *GROUP_THREADS, 1)
         job, work, reinterpret_cast<Stage<D> *>(space), barriers, plan.stages, groups * GROUP_THREADS, warp == 0};
     if (threadIdx.x < plan.stages) {
         barriers.full[threadIdx.x].open(1);
-        barriers.empty[threadIdx.x].open(groups * WARPGROUP);
+        barriers.empty[threadIdx.x].open(groups * WARPGROUP, true);
     }
     __syncthreads();
     await_previous_kernel();
