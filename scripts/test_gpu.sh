@@ -32,9 +32,10 @@ some_pass() { "$@" 2>&1 | awk '{ print; fflush() } /^\[  PASSED  \] [1-9]/ { pas
 
 # run_tests BUILD NAME
 run_tests() {
-    for test in attention calls context elementwise kv_cache matmul normalize prefix_cache sample scheduler split weights; do
+    for test in attention calls context elementwise kv_cache normalize prefix_cache sample scheduler split weights; do
         start "$2-$test" some_pass "$1/tests/test_$test" '*cuda*'
     done
+    for share in 0 1 2 3 4 5; do start "$2-matmul-$share" some_pass "$1/tests/test_matmul" '*cuda*' 1 $share 6; done
     start "$2-verify" "$1/lockstep" verify --device cuda
     wait
 }
