@@ -1,4 +1,5 @@
-/* From file formats to compute layouts. Nothing is lost, but by the grid or by a conversion that is asked for. */
+/* From file formats to compute layouts. Nothing is lost, but by the grid, by scales that a span shares, or by a
+ * conversion that is asked for. */
 #ifndef LS_QUANT_PACK_H
 #define LS_QUANT_PACK_H
 
