@@ -20,7 +20,7 @@ static float *measure(ls_builder *b, const ls_matrix *matrix) {
     if (matrix->data == b->embedding.data && b->channel_sizes)
         memcpy(sizes, b->channel_sizes, matrix->columns * sizeof *sizes);
     else
-        b->status = ls_column_sizes(sizes, ls_matrix_packing(b, matrix), b->pool, b->err);
+        b->status = ls_column_sizes(sizes, ls_matrix_packing(b, matrix), true, b->pool, b->err);
     return b->status == LS_OK ? sizes : NULL;
 }
 

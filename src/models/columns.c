@@ -45,10 +45,10 @@ typedef struct {
     _Atomic(ls_row_fault) fault;
 } survey;
 
-LS_INLINE void add_row(uint64_t *restrict sums, const uint16_t *restrict row, size_t columns, ls_layout layout) {
-    int16_t largest = 0;
-    for (size_t i = 0; i < columns; i++) largest = (int16_t)LS_MAX(largest, (int16_t)(row[i] & INT16_MAX));
-    const float multiplier = ls_range_quantizer(ls_bits(ls_float_at(&largest, layout, 0)), LS_POW2(16)).multiplier;
+LS_INLINE void add_row(uint64_t *restrict sums, const void *restrict row, size_t columns, ls_layout layout) {
+    uint32_t largest = 0;
+    for (size_t i = 0; i < columns; i++) largest = LS_MAX(largest, ls_magnitude(ls_float_at(row, layout, i)));
+    const float multiplier = ls_range_quantizer(largest, LS_POW2(16)).multiplier;
     for (size_t i = 0; multiplier != 0 && i < columns; i++)
         sums[i] += (uint32_t)(int32_t)(fabsf(ls_float_at(row, layout, i)) * multiplier * LS_POW2(14));
 }
@@ -58,14 +58,21 @@ LS_CLONED static void add_rows(void *argument, size_t begin, size_t end, size_t 
     const size_t pitch = ls_row_bytes(s->columns);
     const ls_row row = ls_row_in(s->staging + 2 * worker * pitch, s->columns);
     const ls_tensor *tensor = &s->slice.tensor;
+    const ls_layout layout = ls_converted_format(tensor, s->packing->quant)->layout;
+    uint64_t *sums = s->sums + worker * s->columns;
+    void *spare = row.codes + pitch;
     for (size_t r = s->first_row + begin; r < s->first_row + end; r++) {
-        const ls_row_fault fault = ls_read_row(row, tensor, r, s->packing->quant, row.codes + pitch);
-        if (fault)
+        const ls_row_fault fault = ls_read_row(row, tensor, r, s->packing->quant, spare);
+        if (fault) {
             s->fault = fault;
-        else if (ls_converted_format(tensor, s->packing->quant)->layout == LS_LAYOUT_F16)
-            add_row(s->sums + worker * s->columns, (const uint16_t *)row.codes, s->columns, LS_LAYOUT_F16);
-        else
-            add_row(s->sums + worker * s->columns, (const uint16_t *)row.codes, s->columns, LS_LAYOUT_BF16);
+        } else if (layout == LS_LAYOUT_F16) {
+            add_row(sums, row.codes, s->columns, LS_LAYOUT_F16);
+        } else if (layout == LS_LAYOUT_BF16) {
+            add_row(sums, row.codes, s->columns, LS_LAYOUT_BF16);
+        } else {
+            ls_dequantize_row(spare, row, layout, tensor);
+            add_row(sums, spare, s->columns, LS_LAYOUT_F32);
+        }
     }
 }
 
@@ -100,12 +107,13 @@ static ls_status measure(survey *s, float *sizes, bool whole, ls_error *err) {
     return LS_OK;
 }
 
-ls_status ls_column_sizes(float *sizes, const ls_packing *packing, ls_pool *pool, ls_error *err) {
+ls_status ls_column_sizes(float *sizes, const ls_packing *packing, bool thorough, ls_pool *pool, ls_error *err) {
     survey s = {packing, pool, .columns = packing->parts[0]->columns};
     s.sums = ls_realloc(NULL, ls_pool_threads(pool), s.columns * sizeof *s.sums);
     s.staging = ls_realloc(NULL, 2 * ls_pool_threads(pool), ls_row_bytes(s.columns));
     ls_status status = s.sums && s.staging ? measure(&s, sizes, false, err) : ls_out_of_memory(err);
-    if (status == LS_OK && ls_widest_ratio(sizes, s.columns) >= TRUSTED_RATIO) status = measure(&s, sizes, true, err);
+    if (status == LS_OK && thorough && ls_widest_ratio(sizes, s.columns) >= TRUSTED_RATIO)
+        status = measure(&s, sizes, true, err);
     ls_free(s.staging);
     ls_free(s.sums);
     return status;

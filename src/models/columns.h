@@ -1,4 +1,4 @@
-/* How large each column of a 16-bit matrix is, and the factors that balance them (docs/numerics.md).
+/* How large each column of a matrix is, and the factors that balance those of a 16-bit one (docs/numerics.md).
  *
  * A span on the grid has one step, so its error grows with the length of the weights times that of the input. Where
  * huge inputs meet tiny weights, or the reverse, that is far more than the result. Moving a factor from an input to its
@@ -8,8 +8,9 @@
 
 #include "quant/pack.h"
 
-/* Each column's size over the median's. Refuses damaged weights. The result does not depend on the threads. */
-ls_status ls_column_sizes(float *sizes, const ls_packing *packing, ls_pool *pool, ls_error *err);
+/* Each column's size over the median's. Refuses damaged weights. The result does not depend on the threads.
+ * It is taken from a sample of the rows; but if `thorough`, and some are far out, from all. */
+ls_status ls_column_sizes(float *sizes, const ls_packing *packing, bool thorough, ls_pool *pool, ls_error *err);
 
 /* Turns those sizes into what each column is multiplied by, and its input divided by. `gamma` is that of the norm that
  * makes the input, and `channels` are the sizes expected of that norm's own input. Either may be NULL. */

@@ -4,6 +4,7 @@
 #include "io/hash.h"
 #include "io/loader.h"
 #include "models/builder.h"
+#include "models/columns.h"
 #include "models/rope.h"
 
 #include <stdalign.h>
@@ -210,7 +211,20 @@ ls_matrix ls_table_weight(ls_builder *b, const char *name, size_t rows, size_t c
         is_head);
 }
 
-static ls_projection projection_of(ls_builder *b, const ls_packing *packing, const ls_part *parts) {
+/* On the grid, a huge column would leave the other blocks of its span with few bits of scale, or none. */
+static bool needs_its_scales(ls_builder *b, const ls_packing *packing) {
+    enum { HUGE_COLUMN = 16 };
+    if (b->status != LS_OK || !b->pool || !ls_layout_has(ls_packed_shape(packing).layout, LS_BLOCK_GRID)) return false;
+    const size_t columns = packing->parts[0]->columns;
+    float *sizes = ls_calloc(columns, sizeof *sizes);
+    b->status = sizes ? ls_column_sizes(sizes, packing, false, b->pool, b->err) : ls_out_of_memory(b->err);
+    bool any = false;
+    for (size_t i = 0; sizes && i < columns; i++) any |= sizes[i] >= HUGE_COLUMN;
+    ls_free(sizes);
+    return any;
+}
+
+static ls_projection projection_of(ls_builder *b, ls_packing *packing, const ls_part *parts) {
     const ls_tensor *scales[LS_MAX_PARTS] = {0}, *biases[LS_MAX_PARTS] = {0};
     for (size_t i = 0; i < packing->count; i++) {
         if (!parts[i].exact) /* a router's is that of its input */
@@ -219,6 +233,7 @@ static ls_projection projection_of(ls_builder *b, const ls_packing *packing, con
         take_floats(b, parts[i].name, "input_scale", OPTIONAL, 1, LS_MAX(packing->stack, 1));
         biases[i] = take_floats(b, parts[i].name, "bias", parts[i].biased, LS_MAX(packing->stack, 1), parts[i].rows);
     }
+    packing->keeps_scales |= needs_its_scales(b, packing);
     ls_projection projection = {.weights = matrix_of(b, packing, true)};
     projection.scale = row_values(b, packing, scales, 1);
     projection.bias = row_values(b, packing, biases, -0.0F); /* x + -0 is x, for every x */

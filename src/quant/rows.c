@@ -83,22 +83,24 @@ static ls_row_fault read_floats(float *out, const ls_tensor *tensor, size_t row)
     return !tensor->stored.file || are_finite(out, tensor->columns) ? LS_ROW_SOUND : LS_ROW_NOT_FINITE;
 }
 
-ls_row_fault ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spare) {
+void ls_dequantize_row(float *out, ls_row row, ls_layout l, const ls_tensor *tensor) {
     enum { RUN = 16 }; /* weights that share all their scales */
-    const ls_layout l = tensor->format->layout;
-    if (ls_layout_is_float(l)) return read_floats(out, tensor, row);
-    const ls_row_fault fault = read_as_stored(spare, tensor, row);
     for (size_t first = 0; first < tensor->columns; first += RUN) {
         const size_t unit = first / ls_unit_columns(l), count = ls_subscale_count(l);
-        const int8_t *subscale = spare.subscales + unit * ls_span_subscales(l) + first % LS_SPAN * count / LS_SPAN;
-        float scale =
-            l == LS_LAYOUT_TERNARY ? 1 : ls_scale_value(l, spare.scales[unit]) * (float)(count ? *subscale : 1);
+        const int8_t *subscale = row.subscales + unit * ls_span_subscales(l) + first % LS_SPAN * count / LS_SPAN;
+        float scale = l == LS_LAYOUT_TERNARY ? 1 : ls_scale_value(l, row.scales[unit]) * (float)(count ? *subscale : 1);
         if (ls_layout_is_ternary(l)) scale *= tensor->scale;
         const float minimum =
-            ls_layout_has(l, LS_MINIMA) ? ls_f16_to_f32(spare.minima[unit]) * (float)(count ? subscale[count] : 1) : 0;
+            ls_layout_has(l, LS_MINIMA) ? ls_f16_to_f32(row.minima[unit]) * (float)(count ? subscale[count] : 1) : 0;
         for (size_t i = first; i < LS_MIN(first + RUN, tensor->columns); i++)
-            out[i] = scale * (float)ls_code_level(l, spare.codes[i]) + minimum;
+            out[i] = scale * (float)ls_code_level(l, row.codes[i]) + minimum;
     }
+}
+
+ls_row_fault ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spare) {
+    if (ls_layout_is_float(tensor->format->layout)) return read_floats(out, tensor, row);
+    const ls_row_fault fault = read_as_stored(spare, tensor, row);
+    ls_dequantize_row(out, spare, tensor->format->layout, tensor);
     return fault || are_finite(out, tensor->columns) ? fault : LS_ROW_TOO_LARGE;
 }
 

@@ -24,6 +24,9 @@ ls_row_fault ls_read_row(ls_row out, const ls_tensor *tensor, size_t row, const 
 /* The same as f32, from any format, by way of `spare`. */
 ls_row_fault ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spare);
 
+/* The weights of one of the tensor's rows, which has been read into a layout that is not a float's. */
+void ls_dequantize_row(float *out, ls_row row, ls_layout layout, const ls_tensor *tensor);
+
 ls_row_fault ls_quantize_row(ls_row out, const ls_format *format, const float *values, size_t count);
 
 /* All the values of a tensor in a float format, row after row, as the model means them. Refuses damaged ones. */

@@ -1,4 +1,4 @@
-"""16-bit weights whose columns are far out of balance, which loading has to undo."""
+"""Weights whose columns are far out of balance, which loading has to undo or allow for."""
 
 import json
 import math
@@ -28,22 +28,25 @@ def factor(variant, name, shape, index):
     return (SIZE if outputs == COLUMN and name.endswith("up_proj.weight") else 1) / (SIZE if inputs == COLUMN else 1)
 
 
-def unbalanced(variant, file):
+def unbalanced(variant, file, power):
     (length,) = struct.unpack_from("<Q", file)
     data = bytearray(file[8 + length :])
     for name, record in json.loads(file[8 : 8 + length]).items():
         for index, at in enumerate(range(*record["data_offsets"], 2)):
             (value,) = struct.unpack("<f", b"\0\0" + data[at : at + 2])
-            data[at : at + 2] = struct.pack("<f", value * factor(variant, name, record["shape"], index))[2:]
+            data[at : at + 2] = struct.pack("<f", value * factor(variant, name, record["shape"], index) ** power)[2:]
     return file[: 8 + length] + data
+
+
+def write_model(folder, variant, changes, power):
+    files = tiny_folder.files(variant, **changes)
+    files |= {name: unbalanced(variant, data, power) for name, data in files.items() if name.endswith(".safetensors")}
+    return tiny_folder.write(folder / "model", files)
 
 
 @pytest.fixture(params=CASES, ids=[variant + "-tied" * bool(changes) for variant, changes in CASES])
 def model(request, tmp_path):
-    variant, changes = request.param
-    files = tiny_folder.files(variant, **changes)
-    files |= {name: unbalanced(variant, content) for name, content in files.items() if name.endswith(".safetensors")}
-    return tiny_folder.write(tmp_path / "model", files)
+    return write_model(tmp_path, *request.param, power=1)
 
 
 def test_the_logits_stay_near_those_of_f32(model, tmp_path):
@@ -65,3 +68,11 @@ def test_a_converted_file_is_balanced_alike(model, tmp_path):
     output("quantize", model, tmp_path / "model.gguf", "--quant", "f16")
     want = output("logits", model, "--ids", IDS, "--quant", "f16")
     assert output("logits", tmp_path / "model.gguf", "--ids", IDS) == want
+
+
+def test_q4_0_with_huge_columns_has_the_same_bits_from_a_file_and_on_any_device(tmp_path):
+    model = write_model(tmp_path, "llama", {}, power=-1)
+    output("quantize", model, tmp_path / "model.gguf", "--quant", "q4_0")
+    want = output("logits", model, "--ids", IDS, "--quant", "q4_0")
+    for name in device_names():
+        assert output("logits", tmp_path / "model.gguf", "--ids", IDS, "--device", name) == want

@@ -45,9 +45,9 @@ def round_inputs(model, block):
     return model
 
 
-@pytest.mark.parametrize("case", ["undone by gamma", "undone by columns", "in the residual stream"])
+@pytest.mark.parametrize("case", ["undone by gamma", "undone by columns", "in the residual stream", "in the columns"])
 @pytest.mark.parametrize("name", ["q4_0", "mxfp4", "q4_k", "q5_k"])
-def test_outliers_in_the_residual_stream(name, case, tmp_path, report):
+def test_outliers(name, case, tmp_path, report):
     """Undone by gamma, they leave inputs that are nearly normal, which is int8's best case."""
     model, ids = with_outliers(case, TOKENS)
     weights = {key: values.float().numpy() for key, values in model.state_dict().items()}
