@@ -65,7 +65,7 @@ def test_every_device_gives_the_pinned_digests_past_512_tokens():
     lengths = {}
     for section in text.split("shape:")[1:]:
         name, tokens = re.match(r"\S+:(\S+): (\d+) tokens", section).groups()
-        lengths[name] = int(tokens)
+        lengths[name] = max(lengths.get(name, 0), int(tokens))
         runs = parse(section)
         assert runs[0].device == "cpu:portable" and len({run.digest for run in runs}) == 1
         for device in fast_devices:

@@ -94,7 +94,7 @@ static void the_mixed_type_gives_half_the_layers_finer_values(void **state) {
 static void unknown_names_get_the_known_ones(void **state) {
     (void)state;
     assert_source_refused("shape:", LS_ERR_ARGUMENT, "llama-3.2-1b, smollm2-135m");
-    assert_source_refused("shape:tiny:f16", LS_ERR_ARGUMENT, "gpt-oss-20b, tiny-gpt-oss");
+    assert_source_refused("shape:tiny:f16", LS_ERR_ARGUMENT, "tiny-gpt2, tiny-gpt-oss");
     assert_source_refused("shape:tiny-llama", LS_ERR_ARGUMENT, "q8_0, q4_0, i2_s");
     assert_source_refused("shape:tiny-llama:f16:2", LS_ERR_ARGUMENT, "no known type");
     assert_source_refused("", LS_ERR_ARGUMENT, "empty");
