@@ -43,6 +43,7 @@ run_tests() {
 stage_tests() {
     run_tests "$build" native
     start memory some_pass "$build/tests/test_gpu_memory"
+    wait # it fills the GPU
     LOCKSTEP=$build/lockstep start delta-sizes python3 -m pytest "$(dirname "$0")/../tests/cli/test_verify.py" -k delta_net
     wait
 }
