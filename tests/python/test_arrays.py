@@ -113,7 +113,7 @@ X = np.ones((2, 8), np.float32)
         (lambda: lockstep.Weights(X, use="linear"), ValueError, "no use 'linear'"),
         (lambda: lockstep.linear(X, lockstep.Weights(X, use="embedding")), ValueError, "only for embedding"),
         (lambda: lockstep.embedding(np.arange(1), lockstep.Weights(X, use="matmul")), ValueError, "only for matmul"),
-        (lambda: lockstep.KVCache(8, 1, 300), ValueError, "256"),
+        (lambda: lockstep.KVCache(8, 1, 600), ValueError, "512"),
         (lambda: lockstep.attention(X[None], lockstep.KVCache(8, 1, 8)), ValueError, "append"),
         (lambda: lockstep.KVCache(1, 1, 8).append(X[:, None], X[:, None]), ValueError, "holds 1"),
         (lambda: lockstep.KVCache(2, 1, 8).append(X[:, None][:, :0], X[:, None][:, :0]), ValueError, "0 heads"),
