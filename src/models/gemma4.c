@@ -50,7 +50,8 @@ static ls_rows layer_inputs(ls_builder *b, ls_rows x) {
     const ls_rows own = packed(ls_build_rows(b, width), width), projected = packed(ls_build_rows(b, width), width);
     const ls_matrix table = ls_table_weight(b, "per_layer_token_embd", c->vocabulary, width,
                                             b->quant ? ls_head_format(b->quant) : NULL, false);
-    ls_build_op(b, "layer_embedding", (ls_op){LS_OP_EMBED, .dst = own, .embed = {table, share * sqrtf((float)size)}});
+    ls_build_op(b, "layer_embedding",
+                (ls_op){LS_OP_EMBED, .dst = own, .embed = {table, share * sqrtf((float)size), false}});
     ls_build_linear(b, "layer_projection", projected, ls_plain(x), (ls_part){.name = "per_layer_model_proj"}, LS_STORE);
     const float *gamma = ls_vector_weight(b, "per_layer_proj_norm", "weight", size);
     ls_scale_vector(b, gamma, size, share);

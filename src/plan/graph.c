@@ -84,10 +84,11 @@ static void note_operands(ls_graph *g, size_t i, ls_pass_kind kind) {
     ls_graph_device *d = &g->devices[index];
     d->op_count++;
     if (index != op->device) g->long_pass_rows = LS_MAX(g->long_pass_rows, d->memory.device.backend->streams_from);
+    const ls_graph_buffer *streamed = ls_graph_streamed(g, i, kind);
     ls_operand operands[LS_MAX_OPERANDS];
     for (size_t o = ls_op_operands(op, operands); o-- > 0;) {
         ls_graph_buffer *b = &g->buffers[operands[o].buffer];
-        if (b == ls_graph_streamed(g, i, kind)) {
+        if (streamed && b == streamed) {
             b->streams_to = &d->memory.device;
             d->streamed_bytes = LS_MAX(d->streamed_bytes, b->bytes);
             continue;

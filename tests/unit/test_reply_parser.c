@@ -226,7 +226,7 @@ static void marked_formats_lose_nothing_however_the_tokens_fall(void **state) {
                                            "`<|tool_call>`call:f{",
                                            "}`<tool_call|>`",
                                            GEMMA_CALL("{a:[1],c:" Q "Z<\"" Q "}"),
-                                           "c:" Q,
+                                           ("c:" Q),
                                            Q,
                                            "Z:\"\\n\"",
                                            ",",
