@@ -6,8 +6,7 @@
 // Producers: the first warpgroup only copies, into rings in shared memory: one of inputs, one of scales, and one of
 //            weights for each consumer. The weights start before the previous kernel has ended.
 // Cluster:   the L2 cache can barely feed every SM its own copy of 16-bit weights. So two blocks of the widest tile
-// take
-//            the same ones, and each fetches half for both.
+//            take the same ones, and each fetches half for both.
 // Consumers: up to four more warpgroups. Each has one or two strips by all the tile's tokens, and each of its warps a
 //            panel of 16 rows. Lane 4g + t holds rows 2g and 2g + 1 of the panel, for tokens 2t and 2t + 1 of each
 //            group of 8.
