@@ -101,6 +101,7 @@ static size_t row_in_place(size_t place, size_t head) {
 /* TQ2_0 has no place for a scale of the whole tensor. */
 static bool keeps_codes(const piece *p) {
     const ls_layout layout = p->from->format->layout;
+    if (p->from->format->usual_quant || ls_column_order(p->from)) return false;
     return layout == p->to->format->layout && (layout != LS_LAYOUT_TERNARY_SPANS || p->from->scale == 1);
 }
 
@@ -245,7 +246,7 @@ static const ls_format *wanted_format(const job *j, const ls_tensor *t) {
     /* Widening one that is quantized already would gain nothing. */
     const bool keep =
         !ls_layout_is_float(t->format->layout) && !ls_layout_is_float(j->quant->layout) && !ls_is_shape(j->path);
-    if (!keep) return ls_head_format(j->quant);
+    if (!keep || t->modules) return ls_head_format(j->quant);
     return t->format->layout == LS_LAYOUT_TERNARY ? &ls_format_i2_s : t->format; /* however it was packed */
 }
 

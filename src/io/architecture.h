@@ -70,7 +70,7 @@ struct ls_architecture {
     const ls_alias *parameters;     /* those of a layer that are no module's weight or bias, by their whole names */
     const ls_alias *expert_modules; /* those under "mlp.experts.E.", which become "blk.N.MODULE.E" */
     const ls_alias *ollama_names; /* of a layer's tensors, in place of the folder's, where they are not GGUF's usual */
-    bool folder_floats_only;      /* it takes no quantization_config */
+    bool folder_floats_only;      /* it takes neither ternary weights nor MXFP4 */
     bool gguf_interleaves, folder_norms_less_one, folder_transposes; /* how files store tensors: see ls_tensor */
     /* Unless NULL, each says more of how its kind of file stores tensors, once they have GGUF's names. It may add some.
      */

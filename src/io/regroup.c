@@ -1,6 +1,7 @@
 #include "io/regroup.h"
 
 #include "base/memory.h"
+#include "quant/module.h"
 
 #include <stdio.h>
 
@@ -30,7 +31,8 @@ static ls_status split_tensor(ls_source *source, size_t index, const ls_fusion *
     const ls_tensor whole = entry->tensor; /* the entries move as they grow */
     const bool is_bias = strcmp(suffix, "bias") == 0;
     const size_t count = LS_MAX(fusion->stack, 1), rows = fused_rows(fusion);
-    if (whole.format->trailer_bytes || (is_bias && !ls_layout_is_float(whole.format->layout)))
+    if (whole.format->trailer_bytes || (whole.modules && (is_bias || fusion->stack)) ||
+        (is_bias && !ls_layout_is_float(whole.format->layout)))
         return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: tensor %s is fused, which %s cannot be; use another type", path,
                        whole.name, whole.format->name);
     if (is_bias ? whole.rows != 1 || whole.columns != rows : whole.rows != count * rows)
@@ -46,6 +48,7 @@ static ls_status split_tensor(ls_source *source, size_t index, const ls_fusion *
         ls_tensor part = whole;
         part.name = name;
         part.stored = ls_disk_advance(whole.stored, first * row_bytes);
+        part.module_row = first;
         *(is_bias ? &part.columns : &part.rows) = count * fusion->parts[i].rows;
         LS_TRY(ls_source_add(source, &part, err));
         entry = &source->entries[source->count - 1];
@@ -72,26 +75,55 @@ ls_status ls_source_split(ls_source *source, const ls_fusion *fusion, const char
 
 /* ---- Stacking ---- */
 
+static bool is_like(const ls_tensor *a, const ls_tensor *b) {
+    if (a->format != b->format || a->rows != b->rows || a->columns != b->columns) return false;
+    const ls_module *m = a->modules, *n = b->modules;
+    return !m || (m->scale_format == n->scale_format && m->group_rows == n->group_rows &&
+                  m->group_columns == n->group_columns);
+}
+
+/* One matmul takes all the experts, so they cannot each have their own order of columns. */
+static ls_status add_module(ls_source_entry *stack, size_t index, const ls_tensor *expert, const char *path,
+                            ls_error *err) {
+    if (ls_column_order(expert))
+        return ls_fail(err, LS_ERR_UNSUPPORTED,
+                       "%s: tensor %s is an expert with act-order (desc_act), which Lockstep cannot run; use a "
+                       "quantization without it",
+                       path, expert->name);
+    const ls_module module = *expert->modules;
+    ls_module *modules = ls_realloc(stack->modules, index + 1, sizeof *modules);
+    if (!modules) return ls_out_of_memory(err);
+    modules[index] = module;
+    stack->tensor.modules = stack->modules = modules;
+    return LS_OK;
+}
+
 /* The first expert's entry becomes the stack. Its new name sorts among its siblings', so other modules can be found. */
 static ls_status stack_layer(ls_source *source, size_t layer, const char *module, const char *path, ls_error *err) {
     const size_t count = source->config.experts;
     ls_source_entry *stack = ls_source_find_in_layer(source, layer, module, "weight");
+    if (stack && stack->tensor.modules)
+        return ls_fail(err, LS_ERR_UNSUPPORTED,
+                       "%s: tensor %s has all the experts in one quantized module; use a "
+                       "checkpoint with a module for each",
+                       path, stack->tensor.name);
     if (stack) stack->tensor.stack = count;
     if (stack || !(stack = ls_source_find_in_layer(source, layer, module, "0"))) return LS_OK;
     ls_tensor *t = &stack->tensor;
     ls_disk_place pieces[LS_MAX_EXPERTS] = {t->stored};
     char name[NAME_SIZE];
+    if (t->modules) LS_TRY(add_module(stack, 0, t, path, err));
     for (size_t e = 1; e < count; e++) {
         snprintf(name, sizeof name, "%zu", e);
         ls_source_entry *other = ls_source_find_in_layer(source, layer, module, name);
-        if (!other || other->tensor.format != t->format || other->tensor.rows != t->rows ||
-            other->tensor.columns != t->columns)
+        if (!other || !is_like(t, &other->tensor))
             return ls_fail(err, LS_ERR_FORMAT,
                            "%s: tensor blk.%zu.%s.%zu is missing, or lacks the type and sizes that the first expert "
                            "calls for; download the model again",
                            path, layer, module, e);
         other->taken = other->redundant = true;
         pieces[e] = other->tensor.stored;
+        if (t->modules) LS_TRY(add_module(stack, e, &other->tensor, path, err));
     }
     t->rows *= count;
     t->stack = count;

@@ -1,6 +1,7 @@
 #include "io/source.h"
 
 #include "base/memory.h"
+#include "quant/module.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +16,8 @@ void ls_source_close(ls_source *source) {
     for (size_t i = 0; i < source->count; i++) {
         ls_free((char *)source->entries[i].tensor.name);
         ls_disk_close(source->entries[i].joined);
+        if (source->entries[i].modules) ls_free(source->entries[i].modules->order);
+        ls_free(source->entries[i].modules);
     }
     for (size_t i = 0; i < source->shard_count; i++) ls_disk_close(source->shards[i]);
     for (size_t i = 0; i < source->part_count; i++) ls_gguf_close(source->parts[i]);

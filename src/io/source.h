@@ -18,6 +18,7 @@ typedef struct {
     ls_tensor tensor;      /* owns its name */
     bool taken, redundant; /* the second is for one that another tensor stands for, so no file need have it */
     ls_disk_file *joined;  /* if the tensor's bytes do not lie together, this is its file */
+    ls_module *modules;    /* the tensor's, unless it is a part of another; with the first one's order */
 } ls_source_entry;
 
 /* The formats of a shape's tensors. In a mix, the values and the down projections of some layers have the finer one. */

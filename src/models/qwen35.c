@@ -125,7 +125,7 @@ static ls_status adapt_folder(ls_source *source, const char *path, ls_error *err
         if (ls_is_in_layer(t->name, "ssm_norm.weight")) t->less_one = false;
         for (size_t i = 0; i < sizeof by_value_head / sizeof *by_value_head && h.value_heads > h.key_heads; i++) {
             if (!ls_is_in_layer(t->name, by_value_head[i].name)) continue;
-            if (!ls_layout_is_float(t->format->layout))
+            if (!ls_layout_is_float(t->format->layout) && !t->modules)
                 return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: tensor %s is packed; use the model's BF16 weights", path,
                                t->name);
             *(by_value_head[i].by_rows ? &t->grouped_rows : &t->grouped_columns) =

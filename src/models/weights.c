@@ -179,7 +179,7 @@ static void count_tensor(ls_builder *b, const ls_tensor *tensor, const ls_packin
     if (loaded.format->layout == LS_LAYOUT_TERNARY) loaded.format = &ls_format_i2_s; /* however it was stored */
     if (loaded.format->layout == LS_LAYOUT_FP4) loaded.format = &ls_format_mxfp4;
     ls_format_share *share = b->shares;
-    while (share->name && share->name != loaded.format->name) share++;
+    while (share->name && strcmp(share->name, loaded.format->name) != 0) share++;
     share->name = loaded.format->name;
     share->bytes += ls_tensor_bytes(&loaded);
     b->parameters += tensor->rows * tensor->columns;

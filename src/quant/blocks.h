@@ -38,6 +38,14 @@ LS_INLINE void ls_read_nibbles(uint8_t *codes, const uint8_t *bytes) {
     ls_read_field(codes + LS_HALF_BLOCK, bytes, LS_HALF_BLOCK, 4, 4);
 }
 
+/* Here a byte holds two neighbours, the first in its low half. */
+LS_INLINE void ls_read_adjacent_nibbles(uint8_t *restrict codes, const uint8_t *restrict bytes, size_t count) {
+    for (size_t i = 0; i < count / 2; i++) {
+        codes[2 * i] = bytes[i] & 0xF;
+        codes[2 * i + 1] = bytes[i] >> 4;
+    }
+}
+
 LS_INLINE void ls_write_nibbles(uint8_t *restrict bytes, const uint8_t *restrict codes) {
     for (size_t j = 0; j < LS_HALF_BLOCK; j++) bytes[j] = (uint8_t)(codes[j] | codes[j + LS_HALF_BLOCK] << 4);
 }

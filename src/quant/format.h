@@ -7,6 +7,7 @@
 #include "quant/weight.h"
 
 typedef struct ls_format ls_format;
+typedef struct ls_module ls_module;
 
 /* From index `first` on come heads of `size`. The file has those of each of `groups` together, and they belong in
  * turns: the first of every group, and then the second. With no size, nothing moves. */
@@ -28,6 +29,8 @@ typedef struct {
     ls_grouped_heads grouped_rows, grouped_columns; /* see ls_stored_column */
     size_t stack;                                   /* the rows are those of this many matrices; 0 for one */
     const uint8_t *exponents;                       /* of ls_format_mxfp4_apart */
+    const ls_module *modules;                       /* unless NULL, where each matrix lies (module.h)... */
+    size_t module_row;                              /* ...from this row of its module on */
     unsigned twin;   /* 1 or 2: its values, or in a block format its rows, take turns with another tensor's */
     bool transposed; /* floats only: the file has each matrix's columns one after another */
     bool rotated;    /* each row has had its columns' signs and then a Hadamard transform, as its input must too */
@@ -54,6 +57,7 @@ struct ls_format {
     uint32_t trailer_bytes;              /* ...and then these, which begin with its f32 scale */
     ls_layout layout;                    /* holds every value of this format exactly, but for NVFP4's least scales */
     ls_layout multiplied;                /* unless 0, what its layers' matrices get in place of ls_multiplied_layout */
+    const ls_format *usual_quant; /* unless NULL, what these floats are converted to if nothing else is asked for */
     void (*unpack)(ls_row out, const ls_tensor *tensor, size_t row);
     /* Rounds floats, padded with zeros to whole blocks, to this format. NULL if that makes no sense. */
     void (*quantize)(ls_row out, const float *values, size_t count);
@@ -102,14 +106,10 @@ LS_INLINE size_t ls_grouped_place(ls_grouped_heads g, size_t index, size_t count
 }
 
 /* Unless NULL, the column of the file that each of the matrix's holds. */
-LS_INLINE const uint32_t *ls_column_order(const ls_tensor *t) {
-    (void)t;
-    return NULL;
-}
+const uint32_t *ls_column_order(const ls_tensor *tensor);
 
-/* Where the file has a column of the matrix. If that is rotated or has an order, it is the input that is regrouped. */
+/* Where the file has a column of a matrix with no such order. If that is rotated, its input is regrouped instead. */
 LS_INLINE size_t ls_stored_column(const ls_tensor *t, size_t i) {
-    if (ls_column_order(t)) return ls_column_order(t)[i];
     return t->rotated ? i : ls_grouped_place(t->grouped_columns, i, t->columns);
 }
 

@@ -66,6 +66,7 @@ enum { BLOCKS = LS_SPAN / LS_BLOCK, CANDIDATES = 16, LARGEST_CENTRE = INT16_MAX 
 /* A span as it is stored, by block and row. Past a row's end, all is zero. */
 typedef struct {
     uint16_t scales[BLOCKS][LS_PANEL];                         /* with centres, the span's scale and its minimum */
+    uint16_t minima[BLOCKS][LS_PANEL];                         /* where each block has its own */
     int8_t subscales[2][BLOCKS][LS_PANEL];                     /* by ls_term */
     int16_t sums[BLOCKS][LS_PANEL], squares[BLOCKS][LS_PANEL]; /* of the levels */
 } stored_span;
@@ -175,18 +176,37 @@ LS_INLINE void round_scales(uint8_t *span, const stored_span *w, ls_layout store
 
 /* ---- Q4_K and Q5_K: a weight is a whole multiple of the span's scale already, but for its block's centre ---- */
 
+/* Blocks that have their own scales and minima, as AWQ's do, are first given a span's scale as Q4_0's are. */
+LS_INLINE void choose_scales(float scales[LS_PANEL], const stored_span *w, ls_layout stored) {
+    scale_ratios s;
+    measure_scales(&s, w, stored);
+    EACH_ROW (r) scales[r] = (1 << LS_CENTRE_SHIFT) - 1;
+    search_tops(scales, &s);
+    EACH_ROW (r) scales[r] = s.sizes[r] / scales[r];
+}
+
+LS_INLINE ls_layout grid_layout(ls_layout stored) {
+    return stored == LS_LAYOUT_Q4_MINIMA ? LS_LAYOUT_GRID_K4 : ls_multiplied_layout(stored);
+}
+
 /* A span that is too long, or whose centres are too large, is rare. It gets a larger scale. */
-LS_INLINE void round_centres(uint8_t *span, const stored_span *w, ls_layout l) {
+LS_INLINE void round_centres(uint8_t *span, const stored_span *w, ls_layout from) {
+    const ls_layout l = grid_layout(from);
+    const bool own = ls_layout_has(from, LS_BLOCK_SCALES);
     const float unit = (float)ls_centre_unit(l);
     float scales[BLOCKS][LS_PANEL], centres[BLOCKS][LS_PANEL];
     float lengths[LS_PANEL] = {0}, largest[LS_PANEL] = {0}, stored[2][LS_PANEL], inverses[LS_PANEL];
     for (ls_term term = LS_OF_SCALE; term <= LS_OF_MINIMUM; term++)
         EACH_ROW (r) stored[term][r] = ls_f16_to_f32(w->scales[term][r]);
+    if (own) choose_scales(stored[LS_OF_SCALE], w, from);
     EACH_BLOCK (b)
         EACH_ROW (r) {
-            const float scale = scales[b][r] = stored[LS_OF_SCALE][r] * (float)w->subscales[LS_OF_SCALE][b][r];
-            const float centre = centres[b][r] = scale * (float)ls_layout_offset(l) +
-                                                 stored[LS_OF_MINIMUM][r] * (float)w->subscales[LS_OF_MINIMUM][b][r];
+            const float scale =
+                own ? ls_f16_to_f32(w->scales[b][r]) : stored[LS_OF_SCALE][r] * (float)w->subscales[LS_OF_SCALE][b][r];
+            const float minimum = own ? ls_f16_to_f32(w->minima[b][r])
+                                      : stored[LS_OF_MINIMUM][r] * (float)w->subscales[LS_OF_MINIMUM][b][r];
+            const float centre = centres[b][r] = scale * (float)ls_layout_offset(l) + minimum;
+            scales[b][r] = own && !w->squares[b][r] ? 0 : scale;
             lengths[r] += scale * scale * (float)w->squares[b][r] +
                           centre * (2 * scale * (float)w->sums[b][r] + LS_BLOCK * centre);
             largest[r] = LS_MAX(largest[r], fabsf(centre));
@@ -212,10 +232,11 @@ LS_INLINE void round_centres(uint8_t *span, const stored_span *w, ls_layout l) {
 /* ---- A panel ---- */
 
 LS_INLINE void gather(stored_span *w, ls_row row, ls_layout stored, unsigned r, size_t blocks) {
-    const bool centred = ls_layout_has(stored, LS_MINIMA);
+    const bool centred = ls_layout_has(stored, LS_SPAN_SCALES);
     for (unsigned b = 0; b < blocks; b++) {
-        measure_levels(w, ls_multiplied_layout(stored), b, r, row.codes + (size_t)b * LS_BLOCK);
+        measure_levels(w, grid_layout(stored), b, r, row.codes + (size_t)b * LS_BLOCK);
         if (!centred) w->scales[b][r] = row.scales[b];
+        if (stored == LS_LAYOUT_Q4_MINIMA) w->minima[b][r] = row.minima[b];
         for (ls_term term = LS_OF_SCALE; centred && term <= LS_OF_MINIMUM; term++)
             w->subscales[term][b][r] = row.subscales[term * BLOCKS + b];
     }
@@ -225,14 +246,14 @@ LS_INLINE void gather(stored_span *w, ls_row row, ls_layout stored, unsigned r, 
 }
 
 LS_INLINE void grid_scales(uint8_t *span, const ls_row *rows, ls_layout stored, size_t columns) {
-    const ls_layout l = ls_multiplied_layout(stored);
+    const ls_layout l = grid_layout(stored);
     for (size_t first = 0; first < columns; first += LS_SPAN, span += ls_span_bytes(l)) {
         stored_span w = {0};
         EACH_ROW (r)
             gather(&w, ls_row_unit(rows[r], stored, first / ls_unit_columns(stored)), stored, r,
                    LS_MIN(LS_SPAN, columns - first) / LS_BLOCK);
         if (ls_layout_has(l, LS_CENTRES))
-            round_centres(span, &w, l);
+            round_centres(span, &w, stored);
         else
             round_scales(span, &w, stored);
     }
@@ -250,6 +271,7 @@ LS_CLONED static void round_panel(uint8_t *panel, const ls_row *rows, ls_layout 
     case LS_LAYOUT_F16: grid_floats(panel, LS_LAYOUT_F16, columns, factors); break;
     case LS_LAYOUT_BF16: grid_floats(panel, LS_LAYOUT_BF16, columns, factors); break;
     case LS_LAYOUT_Q4: grid_scales(panel, rows, LS_LAYOUT_Q4, columns); break;
+    case LS_LAYOUT_Q4_MINIMA: grid_scales(panel, rows, LS_LAYOUT_Q4_MINIMA, columns); break;
     case LS_LAYOUT_FP4: grid_scales(panel, rows, LS_LAYOUT_FP4, columns); break;
     case LS_LAYOUT_K4: grid_scales(panel, rows, LS_LAYOUT_K4, columns); break;
     default: grid_scales(panel, rows, LS_LAYOUT_K5, columns); break;

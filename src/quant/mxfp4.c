@@ -39,15 +39,9 @@ static void randomize(ls_row out, const ls_tensor *tensor, uint64_t seed) {
 
 LS_BLOCK_FORMAT(mxfp4, 39, LS_BLOCK, LS_LAYOUT_FP4, .store = store, .randomize = randomize);
 
-/* Here a byte holds two neighbours. */
 static void unpack_apart(ls_row out, const ls_tensor *tensor, size_t row) {
     const size_t first = ls_twinned_place(tensor, row) * tensor->columns;
-    const uint8_t *restrict pairs = tensor->data + first / 2;
-    uint8_t *restrict codes = out.codes;
-    for (size_t i = 0; i < tensor->columns / 2; i++) {
-        codes[2 * i] = pairs[i] & 0xF;
-        codes[2 * i + 1] = pairs[i] >> 4;
-    }
+    ls_read_adjacent_nibbles(out.codes, tensor->data + first / 2, tensor->columns);
     for (size_t b = 0; b < tensor->columns / LS_BLOCK; b++)
         out.scales[b] = halved(tensor->exponents[first / LS_BLOCK + b]);
 }

@@ -1,6 +1,7 @@
 /* NVFP4: 16 weights of scale * fp4[code], where the scale is an FP8 number. */
 #include "base/memory.h"
 #include "quant/blocks.h"
+#include "quant/module.h"
 #include "quant/random.h"
 
 enum { GROUP = 16, SPAN_GROUPS = LS_SPAN / GROUP, BLOCK_GROUPS = 4 };
@@ -45,3 +46,24 @@ const ls_format ls_format_nvfp4 = {.name = "nvfp4",
                                    .layout = LS_LAYOUT_NVFP4,
                                    .unpack = unpack,
                                    .randomize = ls_random_row};
+
+/* In safetensors the module's own scale goes into each span's, and so is rounded to f16. */
+static void unpack_apart(ls_row out, const ls_tensor *tensor, size_t row) {
+    const ls_module_row r = ls_find_module_row(tensor, row);
+    for (size_t first = 0; first < r.groups; first += SPAN_GROUPS) {
+        float scales[SPAN_GROUPS] = {0};
+        for (size_t g = first; g < LS_MIN(first + SPAN_GROUPS, r.groups); g++) {
+            const size_t stored = ls_stored_column(tensor, g * GROUP);
+            scales[g - first] = ls_group_scale(&r, stored / GROUP);
+            ls_read_adjacent_nibbles(out.codes + g * GROUP, r.codes + stored / 2, GROUP);
+        }
+        set_scales(ls_row_unit(out, LS_LAYOUT_NVFP4, first / SPAN_GROUPS), scales, r.module->factor);
+    }
+}
+
+const ls_format ls_format_nvfp4_apart = {.name = "nvfp4",
+                                         .gguf_type = -1,
+                                         .block_weights = GROUP,
+                                         .block_bytes = GROUP / 2,
+                                         .layout = LS_LAYOUT_NVFP4,
+                                         .unpack = unpack_apart};

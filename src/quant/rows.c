@@ -21,6 +21,7 @@ ls_row ls_row_in(void *memory, size_t columns) {
 }
 
 const ls_format *ls_converted_format(const ls_tensor *tensor, const ls_format *quant) {
+    if (!quant) quant = tensor->format->usual_quant;
     return quant && ls_layout_is_float(tensor->format->layout) ? quant : tensor->format;
 }
 
@@ -97,10 +98,18 @@ void ls_dequantize_row(float *out, ls_row row, ls_layout l, const ls_tensor *ten
     }
 }
 
+/* From a tensor's own order of columns to the model's, by way of `spare`. */
+static void restore_order(float *values, const ls_tensor *t, float *spare) {
+    const uint32_t *order = ls_column_order(t);
+    for (size_t i = 0; order && i < t->columns; i++) spare[order[i]] = values[i];
+    for (size_t i = 0; order && i < t->columns; i++) values[i] = spare[ls_stored_column(t, i)];
+}
+
 ls_row_fault ls_read_weights(float *out, const ls_tensor *tensor, size_t row, ls_row spare) {
     if (ls_layout_is_float(tensor->format->layout)) return read_floats(out, tensor, row);
     const ls_row_fault fault = read_as_stored(spare, tensor, row);
     ls_dequantize_row(out, spare, tensor->format->layout, tensor);
+    restore_order(out, tensor, (float *)spare.codes);
     return fault || are_finite(out, tensor->columns) ? fault : LS_ROW_TOO_LARGE;
 }
 

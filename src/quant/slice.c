@@ -1,6 +1,7 @@
 #include "quant/slice.h"
 
 #include "base/memory.h"
+#include "quant/module.h"
 
 #include <stdatomic.h>
 
@@ -127,7 +128,7 @@ static size_t matrix_rows(const ls_tensor *t) { return t->rows / LS_MAX(t->stack
 
 /* So many rows lie together in the file, though maybe in another order, and can only be read together. */
 static size_t row_group(const ls_tensor *t) {
-    if (t->transposed) return matrix_rows(t);
+    if (t->transposed || t->modules) return matrix_rows(t);
     if (t->grouped_rows.size || t->format == &ls_format_ternary_rows) return t->rows;
     size_t rows = LS_MAX(t->interleaved_head, 1);
     while (t->format->trailer_bytes && rows % t->format->block_weights) rows *= 2; /* blocks run on from row to row */
@@ -144,6 +145,51 @@ size_t ls_slice_rows(const ls_tensor *tensor, const ls_pool *pool) {
     return LS_CEIL_DIV(LS_MIN(threads * THREAD_BYTES, LARGEST_SLICE), stored_bytes(tensor, 1));
 }
 
+static ls_status reserve(ls_slice *slice, size_t bytes, ls_error *err) {
+    if (bytes <= slice->capacity) return LS_OK;
+    ls_free(slice->memory);
+    slice->memory = ls_realloc(NULL, bytes, 1);
+    slice->capacity = slice->memory ? bytes : 0;
+    return slice->memory ? LS_OK : ls_out_of_memory(err);
+}
+
+static ls_status read_rows(ls_slice *slice, const ls_tensor *t, size_t first, size_t end, ls_pool *pool,
+                           ls_error *err) {
+    const size_t from = stored_bytes(t, first), to = stored_bytes(t, end), block = t->format->block_bytes;
+    LS_TRY(reserve(slice, to - from + (t->stored_exponents.file ? (to - from) / block : 0), err));
+    const lines codes = {t, t->stored, line_bytes(t), stored_bytes(t, t->rows)};
+    LS_TRY(read_range(slice->memory, codes, from, to, pool, err));
+    slice->tensor.exponents = slice->memory + (to - from);
+    if (!t->stored_exponents.file) return LS_OK;
+    const lines exponents = {t, t->stored_exponents, codes.pitch / block, codes.bytes / block};
+    return read_range(slice->memory + (to - from), exponents, from / block, to / block, pool, err);
+}
+
+/* Whole matrices, with room after them for codes that have yet to be transposed. */
+static ls_status read_modules(ls_slice *slice, const ls_tensor *t, size_t first, size_t end, ls_pool *pool,
+                              ls_error *err) {
+    const ls_module_bytes bytes = ls_module_sizes(t, t->modules);
+    const size_t pitch = bytes.codes + bytes.scales + bytes.zeros, count = (end - first) / matrix_rows(t);
+    const bool by_rows = t->modules->packing == LS_BY_ROWS;
+    LS_TRY(reserve(slice, count * pitch + (by_rows ? 0 : bytes.codes), err));
+    for (size_t i = 0; i < count; i++) {
+        const ls_module *m = t->modules + first / matrix_rows(t) + i;
+        uint8_t *out = slice->memory + i * pitch, *stored = by_rows ? out : slice->memory + count * pitch;
+        uint8_t *zeros = out + bytes.codes + bytes.scales;
+        LS_TRY(
+            read_range(stored, (lines){t, m->codes, ls_module_line_bytes(t), bytes.codes}, 0, bytes.codes, pool, err));
+        if (!by_rows) ls_transpose_codes(out, stored, t, pool);
+        LS_TRY(ls_disk_read(out + bytes.codes, m->scales, bytes.scales, err));
+        if (bytes.zeros) LS_TRY(ls_disk_read(zeros, m->zeros, bytes.zeros, err));
+        if (!ls_zeros_agree(zeros, t))
+            return ls_fail(err, LS_ERR_FORMAT,
+                           "%s: tensor %s has zero points that are not symmetric, against sym and checkpoint_format in "
+                           "config.json; take the weights and the config from the same revision",
+                           m->zeros.file->path, t->name);
+    }
+    return LS_OK;
+}
+
 ls_status ls_slice_read(ls_slice *slice, const ls_tensor *t, size_t first, size_t end, ls_pool *pool, ls_error *err) {
     if (slice->tensor.first_row <= first && end <= slice->end_row) return LS_OK;
     slice->tensor = *t;
@@ -151,22 +197,8 @@ ls_status ls_slice_read(ls_slice *slice, const ls_tensor *t, size_t first, size_
     if (!t->stored.file) return LS_OK;
     first -= first % row_group(t);
     end = LS_MIN(LS_ROUND_UP(end, row_group(t)), t->rows);
-    const size_t from = stored_bytes(t, first), to = stored_bytes(t, end), block = t->format->block_bytes;
-    const size_t needed = to - from + (t->stored_exponents.file ? (to - from) / block : 0);
-    if (needed > slice->capacity) {
-        ls_free(slice->memory);
-        slice->memory = ls_realloc(NULL, needed, 1);
-        slice->capacity = slice->memory ? needed : 0;
-        if (!slice->memory) return ls_out_of_memory(err);
-    }
-    const lines codes = {t, t->stored, line_bytes(t), stored_bytes(t, t->rows)};
-    LS_TRY(read_range(slice->memory, codes, from, to, pool, err));
-    if (t->stored_exponents.file) {
-        const lines exponents = {t, t->stored_exponents, codes.pitch / block, codes.bytes / block};
-        LS_TRY(read_range(slice->memory + (to - from), exponents, from / block, to / block, pool, err));
-    }
+    LS_TRY((t->modules ? read_modules : read_rows)(slice, t, first, end, pool, err));
     slice->tensor.data = slice->memory;
-    slice->tensor.exponents = slice->memory + (to - from);
     slice->tensor.first_row = first;
     slice->end_row = end;
     return LS_OK;

@@ -8,7 +8,7 @@ import struct
 import tiny_gguf
 
 WIDTH, FFN, HEAD, HEADS, EXPERTS, DELTA, CONTEXT = 32, 32, 8, 4, 2, 64, 64
-ITEM_BYTES = {"F32": 4, "BF16": 2, "U8": 1}
+ITEM_BYTES = {"F32": 4, "BF16": 2, "U8": 1, "F8_E4M3": 1, "I8": 1, "I32": 4, "I64": 8}
 SCALE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 YARN = {"rope_type": "yarn", "factor": 32.0, "truncate": False, "beta_fast": 32.0, "beta_slow": 1.0}
 DELTA_SIZES = {"num_key_heads": 1, "num_value_heads": 2, "key_head_dim": DELTA, "value_head_dim": DELTA}
@@ -201,20 +201,70 @@ def tensors(settings):
     return typed
 
 
+SCHEMES = {
+    "fp8": {"quant_method": "fp8", "weight_block_size": [16, 32]},
+    "nvfp4": {"quant_method": "modelopt", "quant_algo": "NVFP4"},
+    "awq": {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "gemm"},
+    "gptq": {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": False, "desc_act": True},
+    "packed": {"quant_method": "compressed-tensors", "format": "pack-quantized"},
+    "int8": {"quant_method": "compressed-tensors", "format": "int-quantized"},
+}
+
+
+def module_tensors(scheme, rows, columns):
+    groups = columns // 32
+    transposed = {"qzeros": ("I32", (groups, rows // 8)), "scales": ("BF16", (groups, rows))}
+    return {
+        "fp8": {"weight": ("F8_E4M3", (rows, columns)), "weight_scale_inv": ("F32", (-(-rows // 16), groups))},
+        "nvfp4": {
+            "weight": ("U8", (rows, columns // 2)),
+            "weight_scale": ("F8_E4M3", (rows, columns // 16)),
+            "weight_scale_2": ("F32", ()),
+            "input_scale": ("F32", ()),
+        },
+        "awq": transposed | {"qweight": ("I32", (columns, rows // 8))},
+        "gptq": transposed | {"qweight": ("I32", (columns // 8, rows)), "g_idx": ("I32", (columns,))},
+        "packed": {
+            "weight_packed": ("I32", (rows, columns // 8)),
+            "weight_scale": ("BF16", (rows, groups)),
+            "weight_zero_point": ("I32", (rows // 8, groups)),
+            "weight_shape": ("I64", (2,), (rows, columns)),
+        },
+        "int8": {"weight": ("I8", (rows, columns)), "weight_scale": ("BF16", (rows, 1))},
+    }[scheme]
+
+
+def quantized(typed, scheme):
+    """Those tensors with each projection as a module of that scheme. A few also have their values."""
+    modules = {}
+    for name, form in typed.items():
+        is_projection = name.endswith(("_proj.weight", "_qkv.weight", "_z.weight"))
+        modules |= (
+            within(name.removesuffix("weight"), module_tensors(scheme, *form[1])) if is_projection else {name: form}
+        )
+    return modules
+
+
 # ---- Files ----
 
 
 def header(typed):
     """The JSON of a safetensors file, and the size of the data that follows it."""
     records, end = {}, 0
-    for name, (kind, shape) in typed.items():
+    for name, (kind, shape, *_) in typed.items():
         begin, end = end, end + math.prod(shape) * ITEM_BYTES[kind]
         records[name] = {"dtype": kind, "shape": shape, "data_offsets": [begin, end]}
     return json.dumps(records, separators=(",", ":")).encode(), end
 
 
-def values(name, kind, shape):
+def values(name, kind, shape, given=None):
     generator, count = random.Random(name), math.prod(shape)
+    if name.endswith("g_idx"):
+        given = given or [i % (count // 32) for i in range(count)]
+    if given:
+        return b"".join(value.to_bytes(ITEM_BYTES[kind], "little", signed=True) for value in given)
+    if kind in ("F8_E4M3", "I8", "I32"):
+        return bytes(generator.randrange(64) | generator.randrange(2) << 7 for _ in range(count * ITEM_BYTES[kind]))
     if kind == "U8":
         return bytes(generator.choices(range(120, 124) if name.endswith("_scales") else b"\x12\x49\x94", k=count))
     return b"".join(struct.pack("<f", generator.gauss(0, 0.5))[-ITEM_BYTES[kind] :] for _ in range(count))

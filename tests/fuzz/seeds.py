@@ -92,6 +92,12 @@ def safetensors():
     for variant, changes in itertools.product(tiny_folder.VARIANTS, [{}, tiny_folder.VARIANTS["bitnet"]]):
         files, typed = small_model(variant, **changes)
         yield bundle(files) + entry("model.safetensors", *tiny_folder.header(typed))
+    for scheme, variant in zip(
+        tiny_folder.SCHEMES, itertools.cycle(["qwen3_moe", "qwen3_5_text", "phi3", "qwen3_5_text"])
+    ):
+        files, typed = small_model(variant, quantization_config=tiny_folder.SCHEMES[scheme])
+        # With its data, since the integers of some tensors must make sense.
+        yield bundle(files | {"model.safetensors": tiny_folder.safetensors(tiny_folder.quantized(typed, scheme))})
     files, typed = small_model("llama")
     parts, index = tiny_folder.shards(typed)
     weights = b"".join(entry(name, *tiny_folder.header(part)) for name, part in parts.items())
@@ -101,6 +107,8 @@ def safetensors():
 def config():
     for variant in tiny_folder.VARIANTS:
         yield compact(tiny_folder.config(variant, VOCABULARY))
+    for scheme in tiny_folder.SCHEMES.values():
+        yield compact(tiny_folder.config("llama", VOCABULARY) | {"quantization_config": scheme})
     ropes = {"full_attention": {"rope_type": "linear", "factor": 8}, "sliding_attention": {"rope_theta": 1e4}}
     text = tiny_folder.config("gemma3_text", VOCABULARY) | {"rope_parameters": ropes, "sliding_window_pattern": 2}
     yield compact({"model_type": "gemma3", "text_config": text})

@@ -169,7 +169,7 @@ static void settings_that_would_run_wrongly_are_refused(void **state) {
         {"'vocab_size': 3000000", "vocabulary is 3000000"},
         {QWEN35 "'linear_key_head_dim': 256, 'linear_value_head_dim': 256", "32 heads of 256"},
         {"'hidden_size': 8", "head size is 0"},
-        {"'quantization_config': {'quant_method': 'gptq'}", "quant_method is gptq"},
+        {"'quantization_config': {'quant_method': 'hqq'}", "quant_method is hqq"},
         {BITNET(", 'use_rms_norm': true"), "use_rms_norm"},
         {"'model_type': 'gpt2', " BITNET(""), "bitnet for transposed matrices"},
         {BITNET(", 'linear_class': 'other'"), "linear_class is other"},
@@ -470,7 +470,7 @@ static void bad_records_are_refused(void **state) {
     write_config("");
     for (size_t i = 0; i < LS_COUNT(senseless); i++) assert_record_refused(senseless[i], LS_ERR_FORMAT, "tensor b");
     assert_record_refused("'dtype': 'F16', 'shape': [2], 'data_offsets': [2, 6]", LS_ERR_FORMAT, "a and b overlap");
-    assert_record_refused("'dtype': 'F8_E4M3'", LS_ERR_UNSUPPORTED, "type F8_E4M3");
+    assert_record_refused("'dtype': 'F8_E5M2'", LS_ERR_UNSUPPORTED, "type F8_E5M2");
 }
 
 static void cuts_are_refused_and_damage_is_survived(void **state) {

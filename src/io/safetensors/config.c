@@ -257,12 +257,16 @@ static void read_quantization(ls_keys *root, const ls_config *c, ls_storage *sto
     if (!q.json) return;
     ls_str method = ls_str_of("missing");
     ls_keys_text(&q, "quant_method", &method);
+    if (ls_keys_has(&q, "quant_algo") && ls_str_is(method, "missing")) method = ls_str_of("modelopt");
+    if (!c->architecture->folder_transposes && ls_read_scheme(&q, method, &storage->scheme)) return;
     if (c->architecture->folder_floats_only)
-        ls_keys_refuse(&q, "quant_method", method, "unquantized weights");
+        ls_keys_refuse(&q, "quant_method", method, "floats, FP8, NVFP4, AWQ or GPTQ");
     else if (ls_str_is(method, "bitnet"))
         read_ternary_form(&q, c, storage);
     else if (!ls_str_is(method, "mxfp4") || !c->experts) /* the tensors' names show MXFP4 */
-        ls_keys_refuse(&q, "quant_method", method, "unquantized or bitnet weights");
+        ls_keys_refuse(&q, "quant_method", method,
+                       c->architecture->folder_transposes ? "unquantized weights"
+                                                          : "floats, FP8, NVFP4, AWQ, GPTQ or bitnet");
     ls_keys_refuse_unread(&q, (ls_unread){.harmless = {HARMLESS_IN_QUANTIZATION}});
 }
 
@@ -304,6 +308,8 @@ static ls_status read_root(ls_keys *root, ls_architectures known, ls_config *c, 
         ls_keys_require(root, "text_config");
         ls_keys text = ls_keys_section(root, "text_config");
         read_text(&text, c, storage);
+        if (!ls_keys_has(root, "quantization_config")) read_quantization(&text, c, storage);
+        ls_keys_has(&text, "quantization_config"); /* otherwise a copy */
         ls_keys_bool(root, "tie_word_embeddings", &c->tied_head);
         ls_keys_refuse_unread(&text, rules);
         rules.repeats = text.json;
@@ -335,6 +341,8 @@ ls_status ls_folder_read_config(const char *folder, ls_architectures known, ls_c
     ls_status status = ls_json_read(folder, CONFIG_NAME, &json, err);
     ls_keys root = {.json = json, .path = path, .status = &status, .err = err, .findings = findings};
     if (status == LS_OK) status = read_root(&root, known, config, storage);
+    if (status == LS_OK && !storage->scheme.kind && !config->architecture->folder_transposes)
+        status = ls_read_modelopt_file(folder, &storage->scheme, err);
     json_decref(json);
     ls_free(path);
     return status;

@@ -3,6 +3,7 @@
 #define LS_IO_SAFETENSORS_CONFIG_H
 
 #include "io/architecture.h"
+#include "io/safetensors/quantized.h"
 
 typedef enum {
     LS_TERNARY_NONE,
@@ -13,6 +14,7 @@ typedef enum {
 
 /* What config.json says about how the weights are stored. */
 typedef struct {
+    ls_scheme scheme;
     ls_ternary_form ternary;
     bool some_left_float;                /* not every projection is ternary */
     bool no_attention_bias, no_mlp_bias; /* transformers would drop such tensors */

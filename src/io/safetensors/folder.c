@@ -1,4 +1,4 @@
-/* A model from a Hugging Face folder: its tensors get their ternary scales, and then their GGUF names. */
+/* A model from a Hugging Face folder: its tensors get their scales, and then their GGUF names. */
 #include "base/memory.h"
 #include "io/loader.h"
 #include "io/safetensors/config.h"
@@ -144,7 +144,7 @@ static ls_status tie_head(ls_source *source, const char *path, ls_error *err) {
         return ls_source_index(source, path, err);
     }
     const ls_tensor *a = &head->tensor, *b = &embedding->tensor;
-    bool same = a->format == b->format && a->rows == b->rows && a->columns == b->columns;
+    bool same = !a->modules && a->format == b->format && a->rows == b->rows && a->columns == b->columns;
     if (same) LS_TRY(ls_disk_compare(a->stored, b->stored, ls_tensor_bytes(a), &same, err));
     if (!same)
         return ls_fail(err, LS_ERR_FORMAT,
@@ -173,14 +173,16 @@ ls_status ls_load_folder(ls_source *source, const char *path, ls_architectures k
     const ls_status status = ls_folder_read_config(path, known, &source->config, &storage, source->findings, err);
     const ls_architecture *architecture = source->config.architecture;
     LS_TRY(architecture ? ls_go_past(source->findings, status, ls_str_of("config"), err) : status);
-    LS_TRY(ls_folder_read_tensors(source, path, err));
+    LS_TRY(ls_folder_read_tensors(source, path, storage.scheme.kind != LS_NO_SCHEME, err));
     LS_TRY(ls_stop_if_found(source->findings));
     LS_TRY(ls_source_index(source, path, err));
+    LS_TRY(ls_gather_modules(source, &storage.scheme, path, err));
     for (size_t i = 0; i < source->count; i++)
         LS_TRY(settle_format(source, &source->entries[i].tensor, &storage, path, err));
     for (size_t i = 0; i < source->count; i++) LS_TRY(give_gguf_name(&source->entries[i], architecture, err));
     LS_TRY(ls_source_index(source, path, err));
-    LS_TRY(check_biases(source, &storage, path, err));
+    if (storage.scheme.kind != LS_GPTQ_SCHEME) /* AutoGPTQ gives every module a bias, of zeros if it had none */
+        LS_TRY(check_biases(source, &storage, path, err));
     if (architecture->adapt_folder) {
         LS_TRY(architecture->adapt_folder(source, path, err));
         LS_TRY(ls_source_index(source, path, err));

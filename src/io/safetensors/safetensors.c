@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "io/json_file.h"
+#include "io/safetensors/quantized.h"
 
 #define SINGLE_NAME "model.safetensors"
 #define INDEX_NAME "model.safetensors.index.json"
@@ -11,16 +12,14 @@
 #define SKIPPED "*rotary_emb.inv_freq* *vision_tower.* *multi_modal_projector.* visual.* *.visual.* mtp.* *.mtp.*"
 
 enum { LENGTH_BYTES = 8, LOOKALIKE_BYTES = 2048, LONGEST_HEADER = 100000000 /* the format's own limit */ };
-enum { MOST_SHARDS = 1024, LONGEST_HEADERS = 8 << 20 /* together */ };
+enum { MOST_SHARDS = 1024, LONGEST_HEADERS = 8 << 20 /* together */, MODULE_TENSORS = 4 /* if it is quantized */ };
 
 static const struct {
     const char *dtype;
     const ls_format *format;
 } dtypes[] = {
-    {"F32", &ls_format_f32},
-    {"F16", &ls_format_f16},
-    {"BF16", &ls_format_bf16},
-    {"U8", &ls_format_ternary_rows},
+    {"F32", &ls_format_f32},     {"F16", &ls_format_f16}, {"BF16", &ls_format_bf16}, {"U8", &ls_format_ternary_rows},
+    {"F8_E4M3", &ls_stored_fp8}, {"I8", &ls_stored_i8},   {"I32", &ls_stored_i32},   {"I64", &ls_stored_i64},
 };
 
 static const ls_format *format_of(const char *dtype) {
@@ -75,6 +74,7 @@ static ls_status add_tensor(ls_source *source, const char *name, const json_t *r
 /* What the files of a folder have had so far. An index can name one file many times, through links. */
 typedef struct {
     size_t header_bytes, tensors;
+    size_t allowance; /* times the limits */
 } totals;
 
 static ls_status read_header_length(const ls_disk_file *file, size_t *out, ls_error *err) {
@@ -107,12 +107,13 @@ static ls_status read_shard(ls_source *source, const char *folder, const char *p
     const ls_disk_file *file = source->shards[source->shard_count++];
     LS_TRY(read_header_length(file, &length, err));
     seen->header_bytes += length;
-    LS_TRY(ls_file_check_count(folder, "bytes of safetensors headers", seen->header_bytes, LONGEST_HEADERS, err));
+    LS_TRY(ls_file_check_count(folder, "bytes of safetensors headers", seen->header_bytes,
+                               seen->allowance * LONGEST_HEADERS, err));
     LS_TRY(read_header(file, length, &header, err));
     json_object_del(header, "__metadata__");
     seen->tensors += json_object_size(header);
     const ls_disk_place data = {file, LENGTH_BYTES + length};
-    ls_status status = ls_file_check_count(folder, "tensors", seen->tensors, LS_MAX_TENSORS, err);
+    ls_status status = ls_file_check_count(folder, "tensors", seen->tensors, seen->allowance * LS_MAX_TENSORS, err);
     for (void *at = json_object_iter(header); at && status == LS_OK; at = json_object_iter_next(header, at))
         status = add_tensor(source, json_object_iter_key(at), json_object_iter_value(at), data, err);
     json_decref(header);
@@ -158,14 +159,14 @@ static ls_status list_shards(json_t *names, const char *folder, ls_error *err) {
                    folder);
 }
 
-ls_status ls_folder_read_tensors(ls_source *source, const char *folder, ls_error *err) {
+ls_status ls_folder_read_tensors(ls_source *source, const char *folder, bool quantized, ls_error *err) {
     json_t *names = json_object();
     ls_status status = names ? list_shards(names, folder, err) : ls_out_of_memory(err);
     if (status == LS_OK) {
         source->shards = ls_calloc(json_object_size(names), sizeof(ls_disk_file *));
         if (!source->shards) status = ls_out_of_memory(err);
     }
-    totals seen = {0};
+    totals seen = {.allowance = quantized ? MODULE_TENSORS : 1};
     for (void *at = json_object_iter(names); at && status == LS_OK; at = json_object_iter_next(names, at)) {
         char *path = ls_path_join(folder, json_object_iter_key(at));
         status = path ? read_shard(source, folder, path, &seen, err) : ls_out_of_memory(err);

@@ -5,6 +5,6 @@
 
 /* Opens the folder's safetensors files and adds their tensors under the names that they have there.
  * Bytes are taken for ls_format_ternary_rows, with the scale still to be found. */
-ls_status ls_folder_read_tensors(ls_source *source, const char *folder, ls_error *err);
+ls_status ls_folder_read_tensors(ls_source *source, const char *folder, bool quantized, ls_error *err);
 
 #endif
