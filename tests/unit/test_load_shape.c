@@ -66,10 +66,15 @@ static void real_shapes_have_the_published_parameter_counts(void **state) {
         const char *path;
         size_t parameters;
     } cases[] = {
-        {"shape:bitnet-2b:i2_s", 2412820480},   {"shape:llama-3.2-1b:q4_0", 1235814400},
-        {"shape:qwen3-0.6b:q4_0", 596049920},   {"shape:gemma3-1b:q4_0", 999885952},
-        {"shape:gpt2-124m:f32", 124439808},     {"shape:smollm2-135m:q8_0", 134515008},
-        {"shape:llama-3.1-8b:f16", 8030261248}, {"shape:gpt-oss-20b:mxfp4", 20914757184},
+        {"shape:bitnet-2b:i2_s", 2412820480},
+        {"shape:llama-3.2-1b:q4_0", 1235814400},
+        {"shape:qwen3-0.6b:q4_0", 596049920},
+        {"shape:gemma3-1b:q4_0", 999885952},
+        {"shape:gpt2-124m:f32", 124439808},
+        {"shape:smollm2-135m:q8_0", 134515008},
+        {"shape:llama-3.1-8b:f16", 8030261248},
+        {"shape:gpt-oss-20b:mxfp4", 20914757184},
+        {"shape:llama-3.2-1b/4:f16", (1235814400 - 2048) / 4 + 2048},
     };
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
         ls_source *source = open_drawn(cases[i].path);
@@ -96,6 +101,8 @@ static void unknown_names_get_the_known_ones(void **state) {
     assert_source_refused("shape:", LS_ERR_ARGUMENT, "llama-3.2-1b, smollm2-135m");
     assert_source_refused("shape:tiny:f16", LS_ERR_ARGUMENT, "tiny-gpt2, tiny-gpt-oss");
     assert_source_refused("shape:tiny-llama", LS_ERR_ARGUMENT, "q8_0, q4_0, i2_s");
+    assert_source_refused("shape:tiny-llama/3:f16", LS_ERR_ARGUMENT, "N is from 1 to 2");
+    assert_source_refused("shape:tiny-llama/2x:f16", LS_ERR_ARGUMENT, "N is from 1 to 2");
     assert_source_refused("shape:tiny-llama:f16:2", LS_ERR_ARGUMENT, "no known type");
     assert_source_refused("", LS_ERR_ARGUMENT, "empty");
     ls_source_close(NULL);

@@ -116,6 +116,20 @@ static void configure(ls_config *c, const ls_architecture *architecture, const l
     ls_config_set_yarn(c);
 }
 
+/* "/N" leaves an Nth of the layers and of the vocabulary, so the head keeps its share of the work. */
+static ls_status cut_down(ls_config *c, const char *divisor, const char *path, ls_error *err) {
+    char *end;
+    const unsigned long n = strtoul(divisor, &end, 10);
+    if (!strchr(":", *end) || n < 1 || n > c->layers)
+        return ls_fail(err, LS_ERR_ARGUMENT, "%s cannot be cut so; in shape:NAME/N:TYPE, N is from 1 to %u", path,
+                       c->layers);
+    c->layers /= n;
+    c->vocabulary /= n;
+    c->shared_kv_layers /= n;
+    memset(c->windowed + c->layers, 0, sizeof c->windowed - c->layers * sizeof *c->windowed);
+    return LS_OK;
+}
+
 /* A message has room for the real shapes or for the tiny ones, but not for both. */
 static ls_status find_shape(ls_config *c, ls_str name, const char *path, ls_architectures known, ls_error *err) {
     const bool tiny = ls_name_matches(name, "tiny*");
@@ -133,8 +147,9 @@ static ls_status find_shape(ls_config *c, ls_str name, const char *path, ls_arch
 
 ls_status ls_load_shape(ls_source *source, const char *path, ls_architectures known, ls_error *err) {
     const char *name = path + strlen(LS_SHAPE_PREFIX);
-    const size_t length = strcspn(name, ":");
-    LS_TRY(find_shape(&source->config, (ls_str){name, length}, path, known, err));
+    const size_t length = strcspn(name, ":"), uncut = strcspn(name, "/:");
+    LS_TRY(find_shape(&source->config, (ls_str){name, uncut}, path, known, err));
+    if (uncut < length) LS_TRY(cut_down(&source->config, name + uncut + 1, path, err));
     source->recipe = recipe_named(name[length] ? name + length + 1 : "", source->config.experts);
     if (!source->recipe.usual) {
         char types[LS_LIST_SIZE] = "";
