@@ -214,11 +214,16 @@ LS_INLINE ls_quantizer ls_span_quantizer(ls_quantizer whole, uint32_t top) {
     return q;
 }
 
-/* For a block of that span whose ls_magnitude is `size`. The scale is its sub-scale, from 1 to `top`. */
-LS_INLINE ls_quantizer ls_subscale_quantizer(ls_quantizer span, uint32_t size) {
+/* For a block of that span whose ls_magnitude is `size`: from 1 to `top`. */
+LS_INLINE int32_t ls_input_subscale(ls_quantizer span, uint32_t size) {
     const float units = ls_fmul(ls_fmul(ls_from_bits(size), span.multiplier), LS_SUBSCALE_PER_UNIT);
-    const float subscale = LS_CAST(float, LS_CAST(int32_t, LS_SELECT(span.multiplier == 0, 0.0F, units)) + 1);
-    const ls_quantizer q = {ls_fmul(span.multiplier, ls_fdiv_in_range(1.0F, subscale)), subscale};
+    return LS_CAST(int32_t, LS_SELECT(span.multiplier == 0, 0.0F, units)) + 1;
+}
+
+/* The block's own. Its scale is that sub-scale. */
+LS_INLINE ls_quantizer ls_subscale_quantizer(ls_quantizer span, int32_t subscale) {
+    const float times = LS_CAST(float, subscale);
+    const ls_quantizer q = {ls_fmul(span.multiplier, ls_fdiv_in_range(1.0F, times)), times};
     return q;
 }
 

@@ -127,7 +127,8 @@ static void quantize(ls_code_span *out, const float *x, size_t n, ls_layout layo
     for (size_t first = 0; first < ls_padded_columns(layout, n); first += LS_BLOCK) {
         if (block && first % block == 0) {
             const uint32_t size = first < n ? largest_magnitude(x + first, LS_MIN(block, n - first)) : 0;
-            q = ls_input_has_subscales(layout) ? ls_subscale_quantizer(span, size) : ls_block_quantizer(size);
+            q = ls_input_has_subscales(layout) ? ls_subscale_quantizer(span, ls_input_subscale(span, size))
+                                               : ls_block_quantizer(size);
         }
         int32_t sums[2] = {0};
         for (size_t i = first; i < first + LS_BLOCK; i++) {

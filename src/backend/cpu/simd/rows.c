@@ -63,7 +63,8 @@ LS_INLINE void quantize_subscaled(ls_code_span *out, const float *x, size_t n, l
     }
     const ls_quantizer span = ls_span_quantizer(whole, ls_top_subscale((uint32_t)ls_vi_total(squares)));
     ls_quantizer blocks[LS_SPAN_BLOCKS];
-    for (size_t b = 0; b < LS_SPAN_BLOCKS; b++) blocks[b] = ls_subscale_quantizer(span, sizes[b]);
+    for (size_t b = 0; b < LS_SPAN_BLOCKS; b++)
+        blocks[b] = ls_subscale_quantizer(span, ls_input_subscale(span, sizes[b]));
     for (size_t i = 0; i < n; i += LS_BLOCK)
         quantize_block(out, i, ls_vf_load_padded(x, i, n), ls_vf_load_padded(x, i + LS_LANES, n), layout,
                        blocks[i / LS_BLOCK]);

@@ -41,12 +41,18 @@ template <ls_layout L> LS_DEVICE EightCodes quantize_span(const Eight &x, ls_qua
         const uint2 trial = quantize_eight(x, whole);
         const uint32_t squares =
             __reduce_add_sync(ALL_LANES, __dp4a(int(trial.x), int(trial.x), __dp4a(int(trial.y), int(trial.y), 0)));
-        // As ls_top_subscale, with a lane for each that it tries.
-        unsigned k = lane_id() + 1;
+        // Each lane works out one sub-scale's quantizers, so no division waits for the one that is chosen. Of those
+        // that ls_top_subscale would pass, the top has the largest multiplier and the least scale.
+        unsigned k = lane_id() % LS_LARGEST_SUBSCALE + 1;
         asm("" : "+r"(k)); // a division that is known to be short becomes a call, which keeps spans from overlapping
-        const unsigned top =
-            __popc(__ballot_sync(ALL_LANES, squares <= ls_most_squares(k)) % (1U << LS_LARGEST_SUBSCALE));
-        const ls_quantizer span = ls_span_quantizer(whole, top), own = ls_subscale_quantizer(span, block_size);
+        const bool passes = squares <= ls_most_squares(k);
+        const ls_quantizer tried = ls_span_quantizer(whole, k);
+        const ls_quantizer span = {
+            ls_from_bits(__reduce_max_sync(ALL_LANES, passes ? ls_bits(tried.multiplier) : 0)),
+            ls_from_bits(__reduce_min_sync(ALL_LANES, passes ? ls_bits(tried.scale) : UINT32_MAX))};
+        const int subscale = ls_input_subscale(span, block_size);
+        const ls_quantizer own = {__shfl_sync(ALL_LANES, ls_subscale_quantizer(span, k).multiplier, subscale - 1),
+                                  float(subscale)};
         return {quantize_eight(x, own), own.scale, span.scale};
     } else {
         const ls_quantizer q = lane_quantizer(x, ls_input_block(L), row);

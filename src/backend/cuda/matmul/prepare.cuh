@@ -166,7 +166,8 @@ static inline size_t input_spans(const ls_matrix *w) { return LS_ROUND_UP(ls_mat
 
 // Prepares a row of `src`, which is the operation's floats or some of their columns. For a norm, the block's `warps`
 // must be enough for all the chunks. This also does the kernel's waiting, once gamma is on its way. If there are warps
-// for all the spans, four read each chunk, and then each quantizes one span of it.
+// for all the spans, four read each chunk, and then each quantizes one span of it. With a branch's norm too, repeating
+// the work would cost more than that saves.
 template <bool PLAIN, ls_layout L, unsigned TOKENS, bool ATOMS>
 LS_DEVICE void prepare_row(const InputPlace<L, TOKENS, ATOMS> &place, const ls_op &op, ls_rows src, size_t row,
                            unsigned warps, bool saves_sum) {
@@ -174,7 +175,8 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS, ATOMS> &place, const ls_o
     const ls_matmul_op &m = op.matmul;
     const ls_branch &branch = m.branch;
     const unsigned n = src.width, warp = uniform(warp_id()), chunks = LS_CEIL_DIV(n, LS_SUM_CHUNK);
-    const bool spread = PLAIN && chunks * CHUNK_SPANS <= warps, leads = !spread || warp % CHUNK_SPANS == 0;
+    const bool spread = PLAIN && !branch.gamma && chunks * CHUNK_SPANS <= warps,
+               leads = !spread || warp % CHUNK_SPANS == 0;
     const unsigned own = spread ? warp / CHUNK_SPANS : warp;
     if (own >= chunks) { // working on zeros would slow the warps that have a chunk, so only go to their barriers
         await_previous_kernel();
@@ -205,7 +207,7 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS, ATOMS> &place, const ls_o
             gamma = read(m.gamma);
             const ls_rows sum = {ls_row_at(branch.sum, row), n, 0, LS_F32};
             EACH_SPAN(s)
-            if (const unsigned first = first_column(own, s); saves_sum && leads && first < n)
+            if (const unsigned first = first_column(own, s); saves_sum && first < n)
                 store_eight(sum, 0, first, PLAIN ? first + PER_LANE : n, x.spans[s]);
         }
         normalize(sums[0]);

@@ -96,7 +96,7 @@ Codes quantize_subscaled(Octet x, out float span_scale) {
     const ls_quantizer span =
         ls_span_quantizer(whole, ls_top_subscale(reduce(uint(squares), INTEGER_SUM, 1, SPAN / OCTET)));
     span_scale = span.scale;
-    return codes_by(ls_subscale_quantizer(span, size), x);
+    return codes_by(ls_subscale_quantizer(span, ls_input_subscale(span, size)), x);
 }
 
 // Turns an octet into its codes on the grid, and returns the scale of its span.
