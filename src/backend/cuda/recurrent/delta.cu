@@ -1,10 +1,12 @@
 // LS_OP_CONVOLVE and LS_OP_DELTA: the gated delta net. A value head's state is [column][row], and columns do not
 // interact. Eight lanes, one for each of the contract's chains, keep a column in registers through a whole sequence, so
-// the state is read once. A block of 128 threads has 16 columns.
+// the state is read once. A block of 128 threads has 16 columns. Its tokens pass through shared memory in stages, the
+// next arriving while one is used, since a token takes less time than a load.
 #include "backend/cuda/runtime/floats.cuh"
+#include "backend/cuda/runtime/mbarrier.cuh"
 
 constexpr unsigned THREADS = 128, WARPS = THREADS / WARP, BLOCK_COLUMNS = THREADS / LS_DELTA_CHAINS;
-constexpr unsigned MOST_ROUNDS = LS_MAX_DELTA_SIZE / LS_DELTA_ROUND;
+constexpr unsigned MOST_ROUNDS = LS_MAX_DELTA_SIZE / LS_DELTA_ROUND, STAGE_TOKENS = 16, HELD_TOKENS = 2 * STAGE_TOKENS;
 
 struct DeltaJob {
     ls_op op;
@@ -83,16 +85,20 @@ template <unsigned ROUNDS> struct Chain {
         for (unsigned i = 0; i < ROUNDS; i++) reinterpret_cast<float4 *>(whole)[place(i)] = runs[i];
     }
 
-    __device__ __forceinline__ float dot(const Chain &other) const {
-        float sum = 0;
+    // Two at once, which takes hardly longer than one.
+    __device__ __forceinline__ float2 dots(const Chain &first, const Chain &second) const {
+        const auto add = [](float sum, float4 a, float4 b) {
+            return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+        };
+        float2 sums = {};
         LS_UNROLL
-        for (unsigned i = 0; i < ROUNDS; i++) {
-            const float4 a = runs[i], b = other.runs[i];
-            sum = fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
-        }
+        for (unsigned i = 0; i < ROUNDS; i++)
+            sums = {add(sums.x, runs[i], first.runs[i]), add(sums.y, runs[i], second.runs[i])};
         LS_UNROLL
-        for (unsigned step = 1; step < LS_DELTA_CHAINS; step *= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
-        return sum;
+        for (unsigned step = 1; step < LS_DELTA_CHAINS; step *= 2)
+            sums = {sums.x + __shfl_xor_sync(ALL_LANES, sums.x, step),
+                    sums.y + __shfl_xor_sync(ALL_LANES, sums.y, step)};
+        return sums;
     }
 
     __device__ __forceinline__ void update_with(const Chain &key, float update, float decay) {
@@ -105,9 +111,12 @@ template <unsigned ROUNDS> struct Chain {
     }
 };
 
-template <unsigned ROUNDS> struct DeltaToken {
-    Chain<ROUNDS> query, key;
-    float value;
+// What a block needs of a token.
+template <unsigned SIZE> struct DeltaToken { float query[SIZE], key[SIZE], values[BLOCK_COLUMNS]; };
+
+// The rest, which a lane has for each token of a stage.
+struct DeltaGates {
+    float step, strength;
     unsigned save;
 };
 
@@ -115,8 +124,10 @@ template <unsigned ROUNDS> struct DeltaToken {
 template <unsigned ROUNDS>
 static __global__ void __launch_bounds__(THREADS) delta_kernel(const __grid_constant__ DeltaJob job) {
     constexpr unsigned SIZE = ROUNDS * LS_DELTA_ROUND;
+    using Token = DeltaToken<SIZE>;
     const ls_delta_op &d = job.op.delta;
-    const unsigned column = blockIdx.x * BLOCK_COLUMNS + threadIdx.x / LS_DELTA_CHAINS, head = column / SIZE;
+    const unsigned first_column = blockIdx.x * BLOCK_COLUMNS, own_column = threadIdx.x / LS_DELTA_CHAINS;
+    const unsigned column = first_column + own_column, head = first_column / SIZE;
     const unsigned begin = job.runs[blockIdx.y],
                    end = blockIdx.y + 1 < gridDim.y ? job.runs[blockIdx.y + 1] : job.row_count;
     const unsigned query = head % d.heads.key_heads * SIZE, keys = d.heads.key_heads * SIZE;
@@ -126,38 +137,62 @@ static __global__ void __launch_bounds__(THREADS) delta_kernel(const __grid_cons
     const auto column_in = [&](unsigned state) {
         return job.state(state) + ls_delta_history_floats(d.heads) + column * SIZE;
     };
-    const auto fetch = [&](unsigned r) {
-        const float *x = floats(job.op.src, r);
-        return DeltaToken<ROUNDS>{Chain<ROUNDS>::load(x + query), Chain<ROUNDS>::load(x + keys + query),
-                                  x[2 * keys + column], job.rows[r].save};
+    const auto stage_from = [=](unsigned first) { return dynamic_shared<Token>() + (first - begin) % HELD_TOKENS; };
+    const auto fetch = [&](unsigned first) {
+#pragma unroll 1
+        for (unsigned t = warp_id(); t < STAGE_TOKENS && first + t < end; t += WARPS) {
+            Token &token = stage_from(first)[t];
+            const float *x = floats(job.op.src, first + t);
+            const auto copy = [](auto &to, const float *from) {
+                if (lane_id() * sizeof(float4) < sizeof to)
+                    __pipeline_memcpy_async(to + lane_id() * LS_QUAD, from + lane_id() * LS_QUAD, sizeof(float4));
+            };
+            copy(token.query, x + query);
+            copy(token.key, x + keys + query);
+            copy(token.values, x + 2 * keys + first_column);
+        }
+        __pipeline_commit();
+        const unsigned r = min(first + lane_id() % STAGE_TOKENS, end - 1);
+        return DeltaGates{floats(d.steps, r)[head], floats(d.strengths, r)[head], job.rows[r].save};
     };
     // An earlier pass wrote this, so it need not wait.
     Chain<ROUNDS> state = job.rows[begin].load ? Chain<ROUNDS>::load(column_in(job.rows[begin].load)) : Chain<ROUNDS>{};
+    const float step_bias = d.step_biases[head], rate = d.rates[head];
     await_previous_kernel();
-    DeltaToken<ROUNDS> next = fetch(begin);
-    for (unsigned first = begin; first < end; first += WARP) {
-        const unsigned own = min(first + lane_id(), end - 1); // the lanes work out a token's gates each
-        const float decays = ls_delta_decay(floats(d.steps, own)[head], d.step_biases[head], d.rates[head]);
-        const float strengths = ls_activated(LS_SIGMOID, floats(d.strengths, own)[head]);
+    DeltaGates gates = fetch(begin);
+    for (unsigned first = begin; first < end; first += STAGE_TOKENS) {
+        const float decays = ls_delta_decay(gates.step, step_bias, rate),
+                    strengths = ls_activated(LS_SIGMOID, gates.strength);
+        const unsigned saves = gates.save, count = min(STAGE_TOKENS, end - first);
+        __pipeline_wait_prior(0);
+        __syncthreads();
+        if (first + STAGE_TOKENS < end) gates = fetch(first + STAGE_TOKENS);
+        const Token *tokens = stage_from(first);
+        Chain<ROUNDS> key = Chain<ROUNDS>::load(tokens->key);
+        float recalled = state.dots(key, key).x;
 #pragma unroll 2
-        for (unsigned r = first; r < min(first + WARP, end); r++) {
-            const DeltaToken<ROUNDS> token = next;
-            next = fetch(min(r + 1, end - 1));
-            const float decay = __shfl_sync(ALL_LANES, decays, r - first),
-                        strength = __shfl_sync(ALL_LANES, strengths, r - first);
-            state.update_with(token.key, ls_delta_update(token.value, state.dot(token.key), decay, strength), decay);
-            const float recalled = state.dot(token.query);
-            if (threadIdx.x % LS_DELTA_CHAINS == 0) floats(job.op.dst, r)[column] = recalled;
-            if (token.save) state.store(column_in(token.save));
+        for (unsigned t = 0; t < count; t++) {
+            const Chain<ROUNDS> next_key = Chain<ROUNDS>::load(tokens[min(t + 1, count - 1)].key);
+            const float decay = __shfl_sync(ALL_LANES, decays, t), strength = __shfl_sync(ALL_LANES, strengths, t);
+            const unsigned save = __shfl_sync(ALL_LANES, saves, t);
+            state.update_with(key, ls_delta_update(tokens[t].values[own_column], recalled, decay, strength), decay);
+            const float2 dots = state.dots(next_key, Chain<ROUNDS>::load(tokens[t].query));
+            key = next_key;
+            recalled = dots.x;
+            if (threadIdx.x % LS_DELTA_CHAINS == 0) floats(job.op.dst, first + t)[column] = dots.y;
+            if (save) state.store(column_in(save));
         }
     }
 }
 
 static void launch_delta(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+    static_assert(LS_MAX_DELTA_SIZE <= WARP * LS_QUAD, "a warp copies a key at once");
     static constexpr void (*kernels[MOST_ROUNDS])(DeltaJob) = {delta_kernel<1>, delta_kernel<2>, delta_kernel<3>,
                                                                delta_kernel<4>};
-    launch_sharing(pass, kernels[op->delta.heads.size / LS_DELTA_ROUND - 1],
-                   dim3(op->dst.width / BLOCK_COLUMNS, pass->shape.runs), THREADS, 0, job_of(pass, op, rows));
+    const size_t size = op->delta.heads.size, longest_run = rows - pass->shape.runs + 1;
+    launch_sharing(pass, kernels[size / LS_DELTA_ROUND - 1], dim3(op->dst.width / BLOCK_COLUMNS, pass->shape.runs),
+                   THREADS, LS_MIN(longest_run, HELD_TOKENS) * (2 * size + BLOCK_COLUMNS) * sizeof(float),
+                   job_of(pass, op, rows));
 }
 
 extern "C" const ls_cuda_operation ls_cuda_op_convolve = {launch_convolve, nullptr};
