@@ -148,7 +148,8 @@ typedef enum {
     LS_GELU = 2, /* in its tanh form */
     LS_SIGMOID = 3,
     /* gpt-oss's: a * sigmoid(1.702 a) for a = min(x, 7). As a gate it multiplies `up`, held within +-7, plus 1. */
-    LS_CLAMPED_SILU = 4
+    LS_CLAMPED_SILU = 4,
+    LS_GELU_ERF = 5 /* exact GELU, as BERT has it: x times the normal distribution's CDF */
 } ls_activation;
 
 /* y = activation(x), or that as f32 times `up` if `up` is not NULL. For a finite x, the activation is finite wherever

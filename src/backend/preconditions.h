@@ -20,6 +20,8 @@ static inline void ls_assert_preconditions(const ls_op *op, size_t alignment) {
         assert(op->attention.head_size <= LS_MAX_HEAD && op->attention.heads % op->attention.kv_heads == 0);
         assert(!op->attention.sinks || (!op->attention.query_norm && !op->attention.key_norm));
     }
+    assert(op->kind != LS_OP_PACKED_ATTENTION ||
+           (op->attention.head_size <= LS_MAX_PACKED_HEAD && op->attention.heads % op->attention.kv_heads == 0));
     if (op->kind == LS_OP_CONVOLVE || op->kind == LS_OP_DELTA) {
         assert(op->delta.heads.size <= LS_MAX_DELTA_SIZE && op->delta.heads.size % LS_DELTA_ROUND == 0);
         assert(((uintptr_t)op->src.data | (uintptr_t)op->dst.data) % alignment == 0);

@@ -17,7 +17,7 @@ static void build(ls_builder *b, const ls_config *c) {
 
     ls_rows x = ls_build_embedding(b, 1);
     const ls_matrix positions = ls_table_weight(b, "position_embd", c->context_length, c->hidden_size, NULL, false);
-    ls_build_op(b, "position", (ls_op){LS_OP_EMBED, .dst = h, .embed = {positions, 1, .by_position = true}});
+    ls_build_op(b, "position", (ls_op){LS_OP_EMBED, .dst = h, .embed = {positions, 1, LS_BY_POSITION}});
     ls_build_op(b, "positioned", (ls_op){LS_OP_MAP, .dst = x, .src = x, .map = {LS_MAP_ADD, .other = h}});
 
     for (b->layer = 0; b->layer < (int)c->layers; b->layer++) {

@@ -49,7 +49,7 @@ ls_rows ls_build_embedding(ls_builder *b, float scale) {
     b->embedding =
         ls_table_weight(b, "token_embd", b->config->vocabulary, x.width, head_format(b), b->config->tied_head);
     b->embedding_op = b->graph->count;
-    ls_build_op(b, "embedding", (ls_op){LS_OP_EMBED, .dst = x, .embed = {b->embedding, scale, false}});
+    ls_build_op(b, "embedding", (ls_op){LS_OP_EMBED, .dst = x, .embed = {b->embedding, scale, LS_BY_TOKEN}});
     ls_rotate_back(b, x, &b->embedding);
     return x;
 }

@@ -43,11 +43,29 @@ LS_INLINE float ls_log(float x) {
 #define LS_GELU_C1 1.59576917F
 #define LS_GELU_C3 0.0713548139F
 
+/* Exact GELU is max(x, 0) less |x| times the normal distribution's tail beyond |x|. The tail's logarithm is a minimax
+ * polynomial, listed from its highest power. At the limit, that is below exp's floor. */
+#define LS_TAIL_LIMIT 10.0F
+#define LS_TAIL_LEADING (-4.63838802e-07F)
+/* clang-format off */
+#define LS_EACH_TAIL_COEFFICIENT(X)                                                                                    \
+    X(9.13937311e-06F) X(-4.32868728e-05F) X(-0.000297017599F) X(0.00514716329F) X(-0.0365470834F) X(-0.318253279F)    \
+    X(-0.797889471F) X(-0.693147182F)
+/* clang-format on */
+
+LS_INLINE float ls_gelu_erf(float x) {
+    const float size = LS_SELECT(fabsf(x) < LS_TAIL_LIMIT, fabsf(x), LS_TAIL_LIMIT);
+    float p = LS_TAIL_LEADING;
+#define LS_TAIL_STEP(c) p = fmaf(p, size, c);
+    LS_EACH_TAIL_COEFFICIENT(LS_TAIL_STEP)
+    return fmaf(ls_fneg(size), ls_exp(p), LS_SELECT(x < 0, 0.0F, x));
+}
+
 #define LS_CLAMP 7.0F
 #define LS_CLAMPED_SLOPE 1.702F
 
-/* All but ReLU squared are a numerator over 1 + e, where e = exp(-|argument|), of a clamped x. The steps are apart so
- * that CUDA can overlap its divisions. They and ls_exp's are macros for NVIDIA's Vulkan compiler: with helper
+/* The others but ReLU squared are a numerator over 1 + e, where e = exp(-|argument|), of a clamped x. The steps are
+ * apart so that CUDA can overlap its divisions. They and ls_exp's are macros for NVIDIA's Vulkan compiler: with helper
  * functions that return a struct and fill an array, its cooperative-matrix shader is several times slower. */
 #define LS_SIGMOID_INPUT(activation, x) LS_SELECT((activation) == LS_CLAMPED_SILU && (x) > LS_CLAMP, LS_CLAMP, x)
 #define LS_SIGMOID_ARGUMENT(activation, x)                                                                             \
@@ -57,6 +75,7 @@ LS_INLINE float ls_log(float x) {
 
 LS_INLINE float ls_activated(ls_activation activation, float x) {
     if (activation == LS_RELU_SQUARED) return LS_SELECT(x < 0, 0.0F, ls_fmul(x, x));
+    if (activation == LS_GELU_ERF) return ls_gelu_erf(x);
     x = LS_SIGMOID_INPUT(activation, x);
     const float e = ls_exp_minus_abs(LS_SIGMOID_ARGUMENT(activation, x));
     const float scale = LS_SELECT(activation == LS_SIGMOID, 1.0F, x);

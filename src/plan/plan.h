@@ -28,8 +28,12 @@
     /* appends any keys and values to the cache, and attends with any queries in src */ \
     X(LS_OP_ATTENTION, attention, READS(attention.keys) READS(attention.values) READS(attention.angles) \
       READS(attention.query_norm) READS(attention.key_norm) READS(attention.sinks)) \
+    /* an encoder's attention: each query in src sees every key of its own sequence, and nothing is cached */ \
+    X(LS_OP_PACKED_ATTENTION, packed_attention, READS(attention.keys) READS(attention.values)) \
     /* dst = those rows of src that want outputs; later operations of other kinds run on these alone */ \
     X(LS_OP_SELECT, select, ) \
+    /* the same for one row of each sequence, but dst = the mean of src from that row to the sequence's end */ \
+    X(LS_OP_POOL, pool, ) \
     /* samples tokens from the logits in src */ \
     X(LS_OP_SAMPLE, sample, ) \
     /* dst = a softmax or a norm of src */ \
@@ -60,10 +64,12 @@
 #define LS_OP_KIND(kind, name, operands) kind,
 typedef enum { LS_EACH_OP(LS_OP_KIND) LS_OP_KINDS } ls_op_kind;
 
+typedef enum { LS_BY_TOKEN, LS_BY_POSITION, LS_BY_TOKEN_TYPE } ls_embed_key;
+
 typedef struct {
     ls_matrix table;
     float scale;
-    bool by_position; /* the batch's position picks the row, not its token */
+    ls_embed_key by; /* what of the batch's row picks the table's */
 } ls_embed_op;
 
 /* What a matmul does with its product y. All but the first need a dst of f32. */
@@ -112,6 +118,17 @@ typedef struct {
     ls_rows scales; /* of a src that is int8 already */
 } ls_matmul_op;
 
+/* Sequences that lie one after another in an operation's rows. The first starts at row 0, and each ends where the next
+ * starts or the rows end. Any may be empty. Starts that fall give results that mean nothing, but no stray access. */
+typedef struct {
+    const uint32_t *starts;
+    uint32_t count;
+} ls_sequences;
+
+enum { LS_MAX_PACKED_HEAD = 128 };
+
+/* LS_OP_PACKED_ATTENTION has only the keys, the values, the three sizes, the scale and the sequences. A query gets the
+ * bits that it would from LS_OP_ATTENTION as its sequence's last. */
 typedef struct {
     ls_rows keys, values; /* in a graph, one without them reads the cache of the last of its kind that has them */
     ls_rows angles;       /* if present, queries and keys are rotated first */
@@ -126,6 +143,7 @@ typedef struct {
     /* Outside a plan, the rows are one sequence from `position` on, and its pages are a ring. */
     uint32_t position, ring_pages;
     uint8_t *ring;
+    ls_sequences sequences; /* outside a plan, where there are no runs. At least one */
 } ls_attention_op;
 
 /* In a plan, the batch has the samples and receives the tokens. Outside one, each row of src has a sample, made from
@@ -246,7 +264,8 @@ typedef struct {
     int32_t token;
     uint32_t sequence, position;
     /* The state that its sequence starts this pass from, or 0 for zeros; and the one that receives what this row
-     * leaves, or 0 for none. A sequence's last row always has one. No state is both read and written in a pass. */
+     * leaves, or 0 for none. A sequence's last row always has one. No state is both read and written in a pass.
+     * An encoder has no states, and takes the token's type from `load`. */
     uint16_t load, save;
 } ls_batch_row;
 
@@ -256,7 +275,7 @@ typedef struct {
     uint32_t *outputs; /* the rows that want logits */
     ls_sample_args *samples;
     int32_t *sampled; /* receives a token for each sample */
-    uint32_t *runs;   /* in a plan with states: the first row of each sequence */
+    uint32_t *runs;   /* in an encoder, or a plan with states: the first row of each sequence */
     size_t row_count, output_count, sample_count, run_count;
     bool only_samples; /* each row is of another sequence and is sampled from, and nobody reads the logits */
     /* Unless NULL, that is so, and the next batch is expected to be the sampled tokens at the next positions, with
@@ -296,9 +315,27 @@ LS_INLINE void ls_convolution_inputs(const float *inputs[LS_TAPS], const ls_op *
     }
 }
 
+/* Rows [first, end). */
+typedef struct {
+    uint32_t first, end;
+} ls_row_range;
+
+LS_INLINE ls_row_range ls_sequence_rows(ls_sequences sequences, uint32_t index, uint32_t rows) {
+    const uint32_t first = sequences.starts[index],
+                   next = index + 1 < sequences.count ? sequences.starts[index + 1] : rows;
+    const uint32_t end = next < rows ? next : rows;
+    const ls_row_range range = {first < end ? first : end, end};
+    return range;
+}
+
+/* A GPU cuts the sequences into tiles with no list of them: sequence s has the tiles from number starts[s] / tile + s
+ * on, which leaves it room for all its rows. Some of this many are empty. */
+LS_INLINE size_t ls_packed_tiles(size_t rows, size_t sequences, size_t tile) { return rows / tile + sequences; }
+
 LS_INLINE size_t ls_embedded_id(const ls_op *op, const ls_batch_row *rows, size_t r) {
     if (op->src.data) return (size_t)ls_get_integer(op->src, r);
-    return op->embed.by_position ? rows[r].position : (size_t)rows[r].token;
+    if (op->embed.by == LS_BY_TOKEN) return (size_t)rows[r].token;
+    return op->embed.by == LS_BY_POSITION ? rows[r].position : rows[r].load;
 }
 
 LS_INLINE ls_sample_args ls_sample_args_of(const ls_sample_op *d, const ls_sample_args *samples, uint32_t r) {

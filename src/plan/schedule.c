@@ -17,6 +17,7 @@ static bool replaces_dst(const ls_op *op, const ls_graph_buffer *b) {
     switch (op->kind) {
     case LS_OP_MATMUL: return op->matmul.epilogue != LS_ADD && op->matmul.epilogue != LS_GATE;
     case LS_OP_ATTENTION:
+    case LS_OP_PACKED_ATTENTION:
     case LS_OP_CONVOLVE:
     case LS_OP_DELTA:
     case LS_OP_NORMALIZE:

@@ -132,7 +132,7 @@ static problem make_problem(ls_matrix weights, size_t tokens, ls_epilogue epilog
                       .bias = normed && check_random() % 2 ? check_floats(weights.rows, ORDINARY) : NULL,
                       .epsilon = 1e-5F,
                       .epilogue = epilogue,
-                      .activation = check_random() % (LS_CLAMPED_SILU + 1)},
+                      .activation = check_random() % (LS_GELU_ERF + 1)},
                      check_floats(tokens * weights.columns, flavour),
                      check_floats(tokens * width, ORDINARY),
                      .tokens = tokens,

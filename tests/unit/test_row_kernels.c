@@ -80,7 +80,7 @@ static void compare_elementwise(const ls_cpu_kernels *fast, size_t n, check_flav
     ls_cpu_rms_norm(portable, want, x, other, n, 1e-6F);
     ls_cpu_rms_norm(fast, got, x, other, n, 1e-6F);
     check_same_bits(want, got, n, "rmsnorm");
-    for (ls_activation activation = LS_SILU; activation <= LS_CLAMPED_SILU; activation++) {
+    for (ls_activation activation = LS_SILU; activation <= LS_GELU_ERF; activation++) {
         portable->gate_pairs(want, pairs, n, activation);
         fast->gate_pairs(got, pairs, n, activation);
         check_same_bits(want, got, n, "gate_pairs %d", activation);

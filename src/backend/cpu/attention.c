@@ -48,26 +48,28 @@ static const float *rotated_head(const ls_cpu_job *job, float *buffer, ls_rows h
     return x;
 }
 
+static void store_head(const ls_cpu_job *job, ls_kv_chunk *chunk, size_t key, size_t row, size_t kv_head) {
+    const ls_attention_op *a = &job->op->attention;
+    const size_t padded = ls_padded_head(a->head_size);
+    int16_t codes[LS_MAX_HEAD];
+    float buffer[LS_MAX_HEAD];
+    const float *rotated = rotated_head(job, buffer, a->keys, a->key_norm, row, kv_head);
+    chunk->key_scales[key] = job->kernels->quantize_key(codes, rotated, a->head_size);
+    for (size_t c = 0; c < padded; c += 2)
+        memcpy(chunk->codes + ls_key_index(key, c, padded), codes + c, 2 * sizeof *codes);
+    const float *value = read_head(job, buffer, a->values, row, kv_head);
+    const float value_scale = job->kernels->quantize_value(codes, value, a->head_size);
+    chunk->value_scales[key] = ls_cached_value_scale(chunk->key_scales[key], value_scale);
+    for (size_t c = 0; c < padded; c++) chunk->codes[ls_value_index(key, c, padded)] = codes[c];
+}
+
 static void store_heads(void *argument, size_t begin, size_t end, size_t worker) {
     (void)worker;
     const ls_cpu_job *job = argument;
-    const ls_attention_op *a = &job->op->attention;
-    const size_t padded = ls_padded_head(a->head_size);
     for (size_t item = begin; item < end; item++) {
         const size_t kv_head = item / job->rows, r = item % job->rows;
         const ls_batch_row row = row_at(job, r);
-        const size_t key = row.position % LS_CHUNK;
-        ls_kv_chunk *chunk = chunk_at(job, row.sequence, row.position, kv_head);
-        int16_t codes[LS_MAX_HEAD];
-        float buffer[LS_MAX_HEAD];
-        const float *rotated = rotated_head(job, buffer, a->keys, a->key_norm, r, kv_head);
-        chunk->key_scales[key] = job->kernels->quantize_key(codes, rotated, a->head_size);
-        for (size_t c = 0; c < padded; c += 2)
-            memcpy(chunk->codes + ls_key_index(key, c, padded), codes + c, 2 * sizeof *codes);
-        const float *value = read_head(job, buffer, a->values, r, kv_head);
-        const float value_scale = job->kernels->quantize_value(codes, value, a->head_size);
-        chunk->value_scales[key] = ls_cached_value_scale(chunk->key_scales[key], value_scale);
-        for (size_t c = 0; c < padded; c++) chunk->codes[ls_value_index(key, c, padded)] = codes[c];
+        store_head(job, chunk_at(job, row.sequence, row.position, kv_head), row.position % LS_CHUNK, r, kv_head);
     }
 }
 
@@ -218,4 +220,63 @@ void ls_cpu_attention(ls_cpu_job *job) {
         for (size_t r = 0; r < job->rows; r++) attend_row(job, r);
     else
         ls_pool_run(job->executor->pool, attend_groups, job, groups, 1);
+}
+
+/* ---- LS_OP_PACKED_ATTENTION: a KV head of a sequence to a thread, with the chunks in its own workspace ---- */
+
+typedef struct {
+    const ls_cpu_job *job;
+    ls_cpu_heads *own;
+    ls_row_range rows;
+    size_t kv_head;
+} packed_head;
+
+/* The first group of queries quantizes each chunk. Any that the workspace cannot hold take turns in its last place. */
+static ls_chunk_visit packed_visit(const packed_head *h, size_t first, bool is_first_group) {
+    const size_t size = h->job->op->attention.head_size, bytes = ls_cpu_chunk_bytes(size);
+    const size_t last_place = LS_CPU_HELD_CHUNK_BYTES / bytes - 1, place = LS_MIN(first / LS_CHUNK, last_place);
+    ls_kv_chunk *chunk = (ls_kv_chunk *)(h->own->packed.chunks + place * bytes);
+    if (is_first_group || place == last_place)
+        for (size_t key = 0, row = h->rows.first + first; key < LS_CHUNK && row < h->rows.end; key++, row++)
+            store_head(h->job, chunk, key, row, h->kv_head);
+    return (ls_chunk_visit){chunk, NULL, first, size};
+}
+
+static void attend_packed_group(const packed_head *h, size_t begin, size_t count) {
+    const ls_cpu_job *job = h->job;
+    const size_t sharing = sharing_heads(&job->op->attention), first_head = h->kv_head * sharing;
+    const uint32_t length = h->rows.end - h->rows.first;
+    ls_query *queries = h->own->queries;
+    for (size_t i = 0; i < count; i++) {
+        start_query(job, &queries[i], h->rows.first + (begin + i) / sharing, first_head + (begin + i) % sharing);
+        queries[i].position = length - 1;
+    }
+    for (size_t first = 0; first < length; first += LS_CHUNK) {
+        const ls_chunk_visit visit = packed_visit(h, first, begin == 0);
+        for (size_t i = 0; i < count; i += LS_CPU_QUERY_BATCH) {
+            const size_t n = LS_MIN(LS_CPU_QUERY_BATCH, count - i);
+            job->kernels->attend(h->own->packed.batch, queries + i, n, &visit);
+            job->kernels->accumulate(queries + i, h->own->packed.batch, n, visit.head_size);
+        }
+    }
+    for (size_t i = 0; i < count; i++)
+        finish_query(job, &queries[i], h->rows.first + (begin + i) / sharing, first_head + (begin + i) % sharing);
+}
+
+static void attend_packed_heads(void *argument, size_t begin, size_t end, size_t worker) {
+    const ls_cpu_job *job = argument;
+    const ls_attention_op *a = &job->op->attention;
+    for (size_t item = begin; item < end; item++) {
+        const ls_row_range rows =
+            ls_sequence_rows(ls_cpu_sequences(job), (uint32_t)(item / a->kv_heads), (uint32_t)job->rows);
+        const packed_head h = {job, &job->executor->workspaces[worker].heads, rows, item % a->kv_heads};
+        const size_t total = (rows.end - rows.first) * sharing_heads(a);
+        for (size_t first = 0; first < total; first += LS_CPU_QUERY_GROUP)
+            attend_packed_group(&h, first, LS_MIN(LS_CPU_QUERY_GROUP, total - first));
+    }
+}
+
+void ls_cpu_packed_attention(ls_cpu_job *job) {
+    const size_t items = (size_t)ls_cpu_sequences(job).count * job->op->attention.kv_heads;
+    ls_pool_run(job->executor->pool, attend_packed_heads, job, items, 1);
 }

@@ -1,4 +1,4 @@
-/* The operations that only look something up for each row. */
+/* The operations that only look something up for each row, and pooling. */
 #include "backend/cpu/executor.h"
 #include "base/memory.h"
 
@@ -22,6 +22,16 @@ static void embed(const ls_cpu_job *job, size_t r) {
     }
 }
 
+static void pool(const ls_cpu_job *job, size_t r) {
+    const ls_op *op = job->op;
+    const uint32_t first = job->batch->outputs[r];
+    const uint32_t end = ls_sequence_rows(ls_cpu_sequences(job), (uint32_t)r, (uint32_t)job->batch->row_count).end;
+    float *y = memset(ls_row_at(op->dst, r), 0, op->dst.width * sizeof *y);
+    for (size_t row = first; row < end; row++)
+        job->kernels->map(y, y, ls_row_at(op->src, row), op->dst.width, LS_MAP_ADD, LS_SILU);
+    for (size_t i = 0; i < op->dst.width; i++) y[i] /= (float)(end - first);
+}
+
 static void look_up_rows(void *argument, size_t begin, size_t end, size_t worker) {
     (void)worker;
     const ls_cpu_job *job = argument;
@@ -29,6 +39,8 @@ static void look_up_rows(void *argument, size_t begin, size_t end, size_t worker
     for (size_t r = begin; r < end; r++) {
         if (op->kind == LS_OP_EMBED) {
             embed(job, r);
+        } else if (op->kind == LS_OP_POOL) {
+            pool(job, r);
         } else if (op->kind == LS_OP_ANGLES) {
             job->kernels->angles(ls_row_at(op->dst, r), op->steps, op->dst.width / 2, job->batch->rows[r].position);
         } else {
@@ -41,4 +53,5 @@ static void look_up_rows(void *argument, size_t begin, size_t end, size_t worker
 void ls_cpu_embed(ls_cpu_job *job) { ls_cpu_each_row(job, look_up_rows); }
 void ls_cpu_angles(ls_cpu_job *job) { ls_cpu_each_row(job, look_up_rows); }
 void ls_cpu_select(ls_cpu_job *job) { ls_cpu_each_row(job, look_up_rows); }
+void ls_cpu_pool(ls_cpu_job *job) { ls_cpu_each_row(job, look_up_rows); }
 void ls_cpu_copy(ls_cpu_job *job) { ls_cpu_each_row(job, look_up_rows); }

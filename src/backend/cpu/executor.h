@@ -13,7 +13,8 @@ enum {
     LS_CPU_GRAIN = 8192,     /* elements: less than this is not worth handing to another thread */
     LS_CPU_QUERY_GROUP = 64, /* queries that pass over a chunk of keys together */
     LS_CPU_PARTIALS = 1024,  /* that threads work out before any is merged, where they divide a query's keys */
-    LS_CPU_TILE_ROWS = 32,   /* the most that a softmax or a norm takes together */
+    LS_CPU_HELD_CHUNK_BYTES = 1 << 20, /* of a packed sequence's keys and values, that are quantized only once */
+    LS_CPU_TILE_ROWS = 32,             /* the most that a softmax or a norm takes together */
     LS_CPU_TILE = LS_CPU_TILE_ROWS * (LS_SUM_CHUNK + 16),
     LS_CPU_HELD_EXPS = 1 << 18 /* a softmax up to this wide computes each exp once */
 };
@@ -28,7 +29,13 @@ typedef struct {
 
 typedef struct {
     ls_query queries[LS_CPU_QUERY_GROUP];
-    ls_partial partials[LS_CPU_PARTIALS];
+    union {
+        ls_partial partials[LS_CPU_PARTIALS];
+        struct {
+            ls_partial batch[LS_CPU_QUERY_BATCH];
+            alignas(LS_VECTOR_BYTES) uint8_t chunks[LS_CPU_HELD_CHUNK_BYTES];
+        } packed;
+    };
 } ls_cpu_heads;
 
 /* One for each thread. */
@@ -93,6 +100,11 @@ void ls_cpu_rms_norm(const ls_cpu_kernels *kernels, float *y, const float *x, co
 /* The same in the order of ls_head_squares. */
 void ls_cpu_head_norm(const ls_cpu_kernels *kernels, float *y, const float *x, const float *gamma, size_t n,
                       float epsilon);
+
+LS_INLINE ls_sequences ls_cpu_sequences(const ls_cpu_job *job) {
+    const ls_sequences runs = {job->batch->runs, (uint32_t)job->batch->run_count};
+    return job->batch->rows ? runs : job->op->attention.sequences;
+}
 
 /* Shares out the job's rows. */
 LS_INLINE void ls_cpu_each_row(ls_cpu_job *job, ls_work_fn *work) {

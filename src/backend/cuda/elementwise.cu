@@ -26,6 +26,7 @@ static __global__ void map_kernel(const __grid_constant__ ls_op op, size_t rows)
             if (op.map.activation == LS_SILU) apply(LS_MAP_ACTIVATE, LS_SILU);
             if (op.map.activation == LS_RELU_SQUARED) apply(LS_MAP_ACTIVATE, LS_RELU_SQUARED);
             if (op.map.activation == LS_GELU) apply(LS_MAP_ACTIVATE, LS_GELU);
+            if (op.map.activation == LS_GELU_ERF) apply(LS_MAP_ACTIVATE, LS_GELU_ERF);
             if (op.map.activation == LS_SIGMOID) apply(LS_MAP_ACTIVATE, LS_SIGMOID);
             if (op.map.activation == LS_CLAMPED_SILU) {
                 apply(LS_MAP_ACTIVATE, LS_CLAMPED_SILU);

@@ -1,4 +1,5 @@
-// The operations that only look something up, a thread to an element, and the copy of a batch to the device.
+// The operations that only look something up and pooling, a thread to an element, and the copy of a batch to the
+// device.
 #include "backend/cuda/matmul/grid.cuh"
 
 constexpr unsigned THREADS = 256;
@@ -62,6 +63,24 @@ static void launch_look_up(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
                    *op, rows, pass->rows, pass->outputs);
 }
 
+static __global__ void pool_kernel(ls_rows dst, ls_rows src, ls_sequences sequences, unsigned rows,
+                                   const uint32_t *outputs) {
+    const unsigned i = blockIdx.y * THREADS + threadIdx.x;
+    const unsigned first = outputs[blockIdx.x], end = ls_sequence_rows(sequences, blockIdx.x, rows).end;
+    await_previous_kernel();
+    if (i >= dst.width) return;
+    float sum = 0;
+#pragma unroll 8
+    for (unsigned r = first; r < end; r++) sum += static_cast<const float *>(src.data)[r * src.stride + i];
+    static_cast<float *>(dst.data)[blockIdx.x * dst.stride + i] = sum / float(end - first);
+}
+
+static void launch_pool(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+    launch_sharing(pass, pool_kernel, dim3(rows, LS_CEIL_DIV(op->dst.width, THREADS)), THREADS, 0, op->dst, op->src,
+                   ls_sequences{pass->runs, uint32_t(rows)}, unsigned(pass->shape.rows), pass->outputs);
+}
+
+extern "C" const ls_cuda_operation ls_cuda_op_pool = {launch_pool, nullptr};
 extern "C" const ls_cuda_operation ls_cuda_op_embed = {launch_look_up, nullptr};
 extern "C" const ls_cuda_operation ls_cuda_op_angles = {launch_look_up, nullptr};
 extern "C" const ls_cuda_operation ls_cuda_op_select = {launch_look_up, nullptr};

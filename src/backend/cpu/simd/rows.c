@@ -94,7 +94,18 @@ LS_INLINE ls_vf at_most(ls_vf x, float limit) {
     return ls_vf_select(ls_vf_less(ls_vf_splat(limit), x), ls_vf_splat(limit), x);
 }
 
+LS_INLINE ls_vf gelu_erf(ls_vf x) {
+    const ls_vf zero = ls_vf_splat(0), limit = ls_vf_splat(LS_TAIL_LIMIT), whole = ls_vf_from_bits(ls_vf_magnitude(x));
+    const ls_vf size = ls_vf_select(ls_vf_less(whole, limit), whole, limit);
+    ls_vf p = ls_vf_splat(LS_TAIL_LEADING);
+#define STEP(c) p = ls_vf_fma(p, size, ls_vf_splat(c));
+    LS_EACH_TAIL_COEFFICIENT(STEP)
+#undef STEP
+    return ls_vf_fma(ls_vf_negate(size), ls_vf_exp(p), ls_vf_select(ls_vf_less(x, zero), zero, x));
+}
+
 LS_INLINE ls_vf activate(ls_activation activation, ls_vf x) {
+    if (activation == LS_GELU_ERF) return gelu_erf(x);
     const ls_mask negative = ls_vf_less(x, ls_vf_splat(0));
     if (activation == LS_RELU_SQUARED) return ls_vf_select(negative, ls_vf_splat(0), ls_vf_mul(x, x));
     ls_vf z = x;

@@ -20,6 +20,18 @@ template <unsigned D> static bool is_plain(const ls_op *op) {
     LS_UNROLL                                                                                                          \
     for (unsigned i = 0; i < OWN; i++)
 
+// By adjacent pairs, over a team of lanes that each have a run of the head's channels.
+template <typename Run> LS_DEVICE float head_squares(Run x, unsigned team) {
+    constexpr unsigned OWN = sizeof x.at / sizeof(float);
+    EACH_CHANNEL(i) x.at[i] *= x.at[i];
+    LS_UNROLL
+    for (unsigned step = 1; step < OWN; step *= 2) {
+        EACH_CHANNEL(i)
+        if (i % (2 * step) == 0) x.at[i] += x.at[i + step];
+    }
+    return reduce_lanes(x.at[0], team, [](float u, float v) { return u + v; });
+}
+
 template <unsigned D, bool PLAIN> struct Head {
     static constexpr unsigned OWN = D / WARP; // adjacent channels in a lane
 
@@ -49,7 +61,7 @@ template <unsigned D, bool PLAIN> struct Head {
         }
         // The padding stays zero unless the norm is NaN, and then so is the scale.
         if (normed) {
-            const float rstd = ls_rms_scale(sum_of_squares(x), float(n), a.epsilon);
+            const float rstd = ls_rms_scale(head_squares(x, WARP), float(n), a.epsilon);
             EACH_CHANNEL(i) x.at[i] = (x.at[i] * rstd) * gammas.at[i];
             EACH_CHANNEL(i) partners.at[i] = (partners.at[i] * rstd) * partner_gammas.at[i];
         }
@@ -124,18 +136,8 @@ template <unsigned D, bool PLAIN> struct Head {
     __device__ __forceinline__ ls_quantizer quantizer(const Run &x) const {
         if (kind == VALUE)
             return ls_range_quantizer(__reduce_max_sync(ALL_LANES, largest_magnitude(x.at)), LS_VALUE_LIMIT);
-        const float squares = sum_of_squares(x);
+        const float squares = head_squares(x, WARP);
         return kind == QUERY ? ls_query_quantizer(squares, a.scale) : ls_grid_quantizer(squares);
-    }
-
-    LS_DEVICE float sum_of_squares(Run x) {
-        EACH_CHANNEL(i) x.at[i] *= x.at[i];
-        LS_UNROLL
-        for (unsigned step = 1; step < OWN; step *= 2) {
-            EACH_CHANNEL(i)
-            if (i % (2 * step) == 0) x.at[i] += x.at[i + step];
-        }
-        return reduce_lanes(x.at[0], WARP, [](float u, float v) { return u + v; });
     }
 };
 

@@ -5,6 +5,8 @@
 
 #include "backend/cuda/attention/core.cuh"
 
+constexpr unsigned GROUP_ROWS = WARPGROUP * MMA_ROWS, GROUP_THREADS = WARPGROUP * WARP;
+
 // Lane 4g + t's share: of every eight columns, 2t and 2t + 1 of its warp's row g (x, y) and of row g + 8 (z, w).
 typedef float4 Square[8];
 

@@ -85,4 +85,42 @@ struct ChunkSoftmax {
     }
 };
 
+// A lane's share of its two rows, over the chunks so far.
+template <unsigned D> struct RowSums {
+    static constexpr unsigned PANELS = D / PANEL_CHANNELS;
+
+    ls_softmax_state softmax[2];
+    Square sums[PANELS] = {};
+
+    __device__ __forceinline__ void add(unsigned panel, Square &products, float2 factors) {
+        EACH_SCORE(i, r, e)
+        at(sums[panel], i, r, e) = fmaf(at(products, i, r, e), r ? factors.y : factors.x, at(sums[panel], i, r, e));
+    }
+
+    // Brings the sums to a chunk's level, which seldom is a new one, and returns what its products are multiplied by.
+    __device__ __forceinline__ float2 rescale(const ls_chunk_summary (&summaries)[2]) {
+        const ls_rescale by[2] = {ls_softmax_merge(softmax, summaries[0]), ls_softmax_merge(softmax + 1, summaries[1])};
+        if (__any_sync(ALL_LANES, by[0].running != 1 || by[1].running != 1)) {
+            LS_UNROLL
+            for (Square &square : sums) EACH_SCORE(i, r, e) at(square, i, r, e) *= by[r].running;
+        }
+        return {by[0].values / WEIGHT_STEP, by[1].values / WEIGHT_STEP};
+    }
+
+    // `y` is row r's result.
+    __device__ __forceinline__ void save(void *y, ls_type type, unsigned head_size, unsigned r) {
+        const float inverse = 1.0F / softmax[r].row_sum;
+        const auto each_pair = [&](auto save_pair) {
+            LS_UNROLL
+            for (unsigned i = 0; i < D / 8; i++)
+                save_pair(8 * i + 2 * mma_member(), float2{ls_attended(at(sums[i / 8], i % 8, r, 0), inverse),
+                                                           ls_attended(at(sums[i / 8], i % 8, r, 1), inverse)});
+        };
+        if (type == LS_F32 && head_size == D && is_aligned(y)) // the usual case, compiled without the choices
+            each_pair([=](unsigned c, float2 pair) { static_cast<float2 *>(y)[c / 2] = pair; });
+        else
+            each_pair([&](unsigned c, float2 pair) { set_pair(y, type, c, head_size, pair); });
+    }
+};
+
 #endif

@@ -13,7 +13,7 @@
 // it goes.
 #include "backend/cuda/attention/softmax.cuh"
 
-constexpr unsigned GROUP_ROWS = WARPGROUP * MMA_ROWS, GROUP_THREADS = WARPGROUP * WARP, MOST_STAGES = 6;
+constexpr unsigned MOST_STAGES = 6;
 
 template <unsigned D> constexpr unsigned MOST_GROUPS = D <= 128 ? 3 : 2;
 
@@ -152,13 +152,11 @@ struct Turns {
 
 // ---- A lane's share of its two rows ----
 
-template <unsigned D> struct RunningRows {
-    static constexpr unsigned PANELS = D / PANEL_CHANNELS;
+template <unsigned D> struct RunningRows : RowSums<D> {
+    using RowSums<D>::PANELS;
 
     float query_scales[2];
     unsigned positions[2];
-    ls_softmax_state softmax[2];
-    Square sums[PANELS] = {};
 
     // The products alternate between two squares, so that each runs while the one before is added. With wgmma, the
     // last of them is the next chunk's Q K^T. That must not be conditional, so the last chunk scores its own keys
@@ -191,15 +189,14 @@ template <unsigned D> struct RunningRows {
             start_panel(0);
             if (PANELS > 1) start_panel(1);
             turns.pass();
-            const float2 factors = rescale(summaries);
+            const float2 factors = this->rescale(summaries);
             LS_UNROLL
             for (unsigned p = 0; p < PANELS; p++) {
                 if (p > 0 && p + 1 < PANELS) start_panel(p + 1);
                 if (HAS_WGMMA && p + 1 == PANELS) start_chunk(index + 1);
                 Square &products = squares[(PANELS - p) % 2];
                 HAS_WGMMA || p + 1 < PANELS ? finish<1>(products) : finish<0>(products);
-                EACH_SCORE(i, r, e)
-                at(sums[p], i, r, e) = fmaf(at(products, i, r, e), r ? factors.y : factors.x, at(sums[p], i, r, e));
+                this->add(p, products, factors);
             }
             ring.release(index);
             if (!HAS_WGMMA && index + 1 < ring.end) start_chunk(index + 1);
@@ -207,31 +204,6 @@ template <unsigned D> struct RunningRows {
             finish<0>(dots);
         }
         turns.end();
-    }
-
-    // Brings the sums to a chunk's level, which seldom is a new one, and returns what its products are multiplied by.
-    __device__ __forceinline__ float2 rescale(const ls_chunk_summary (&summaries)[2]) {
-        const ls_rescale by[2] = {ls_softmax_merge(softmax, summaries[0]), ls_softmax_merge(softmax + 1, summaries[1])};
-        if (__any_sync(ALL_LANES, by[0].running != 1 || by[1].running != 1)) {
-            LS_UNROLL
-            for (Square &square : sums) EACH_SCORE(i, r, e) at(square, i, r, e) *= by[r].running;
-        }
-        return {by[0].values / WEIGHT_STEP, by[1].values / WEIGHT_STEP};
-    }
-
-    // `y` is row r's result.
-    __device__ __forceinline__ void save(void *y, ls_type type, unsigned head_size, unsigned r) {
-        const float inverse = 1.0F / softmax[r].row_sum;
-        const auto each_pair = [&](auto save_pair) {
-            LS_UNROLL
-            for (unsigned i = 0; i < D / 8; i++)
-                save_pair(8 * i + 2 * mma_member(), float2{ls_attended(at(sums[i / 8], i % 8, r, 0), inverse),
-                                                           ls_attended(at(sums[i / 8], i % 8, r, 1), inverse)});
-        };
-        if (type == LS_F32 && head_size == D && is_aligned(y)) // the usual case, compiled without the choices
-            each_pair([=](unsigned c, float2 pair) { static_cast<float2 *>(y)[c / 2] = pair; });
-        else
-            each_pair([&](unsigned c, float2 pair) { set_pair(y, type, c, head_size, pair); });
     }
 };
 

@@ -74,14 +74,16 @@ LS_DEVICE void general_epilogue(const ls_op &op, unsigned token, unsigned row, f
 }
 
 // The epilogues that a layer uses have short forms, for rows that exist.
-enum PairEpilogue { GATE_PAIR, STORE_PAIR, ADD_PAIR, ANY_EPILOGUE };
+enum PairEpilogue { GATE_PAIR, STORE_PAIR, ADD_PAIR, GELU_ERF_PAIR, ANY_EPILOGUE };
 
 LS_INLINE PairEpilogue pair_epilogue_of(const ls_op &op) {
     const ls_matmul_op &m = op.matmul;
     const bool whole_pairs = op.dst.type == LS_F32 && (m.weights.rows | op.dst.stride) % 2 == 0 &&
                              uintptr_t(op.dst.data) % sizeof(float2) == 0;
     if (op.dst.stride > UINT32_MAX / sizeof(float)) return ANY_EPILOGUE;
-    if (m.epilogue == LS_GATE_PAIRS) return m.activation == LS_SIGMOID ? ANY_EPILOGUE : GATE_PAIR;
+    if (m.epilogue == LS_GATE_PAIRS)
+        return m.activation == LS_SIGMOID || m.activation == LS_GELU_ERF ? ANY_EPILOGUE : GATE_PAIR;
+    if (whole_pairs && m.epilogue == LS_ACTIVATE && m.activation == LS_GELU_ERF) return GELU_ERF_PAIR;
     return !whole_pairs             ? ANY_EPILOGUE
            : m.epilogue == LS_STORE ? STORE_PAIR
            : m.epilogue == LS_ADD   ? ADD_PAIR
@@ -92,11 +94,15 @@ LS_DEVICE float *pair_place(PairEpilogue kind, const ls_op &op, unsigned token, 
     return static_cast<float *>(op.dst.data) + token * op.dst.stride + (kind == GATE_PAIR ? row / 2 : row);
 }
 
+LS_DEVICE float2 gelu_erf_pair(float2 x) { return {ls_gelu_erf(x.x), ls_gelu_erf(x.y)}; }
+
 LS_DEVICE void short_epilogue(PairEpilogue kind, ls_activation activation, float *place, float2 products) {
     if (kind == ADD_PAIR)
         add_pair(place, products, true);
     else if (kind == STORE_PAIR)
         *reinterpret_cast<float2 *>(place) = products;
+    else if (kind == GELU_ERF_PAIR)
+        *reinterpret_cast<float2 *>(place) = gelu_erf_pair(products);
     else
         *place = ls_gated(activation, products.x, products.y);
 }
@@ -147,6 +153,11 @@ LS_DEVICE void tile_epilogue(const ls_op &op, const float2 (&pairs)[PAIRS][TOKEN
     if (kind == STORE_PAIR)
         return each(kind, [&](float *place, unsigned p, unsigned k, bool exists) {
             if (exists) *reinterpret_cast<float2 *>(place) = pairs[p][k];
+        });
+    if (kind == GELU_ERF_PAIR)
+        return each(kind, [&](float *place, unsigned p, unsigned k, bool exists) {
+            const float2 activated = gelu_erf_pair(pairs[p][k]);
+            if (exists) *reinterpret_cast<float2 *>(place) = activated;
         });
     if (kind == GATE_PAIR) {
         float gates[PAIRS][TOKENS];

@@ -1,4 +1,5 @@
-/* LS_OP_ATTENTION: row by row for new tokens, with long contexts split among workgroups, and in tiles for a prompt. */
+/* LS_OP_ATTENTION: row by row for new tokens, with long contexts split among workgroups, and in tiles for a prompt.
+ * LS_OP_PACKED_ATTENTION takes a prompt's steps, over a cache in scratch memory. */
 #include "backend/vulkan/runtime/record.h"
 
 enum {
@@ -44,7 +45,7 @@ static ls_vk_variant variant_of(const ls_vk_recorder *r, const ls_op *op, uint32
     ls_vk_variant v = ls_vk_variant_for(r, operands, LS_COUNT(operands), group);
     if (a->head_size % (2 * LS_VK_OCTET)) v = (ls_vk_variant){.group = group, .type = LS_VK_ANY_TYPE};
     v.kind = a->sinks ? LS_VK_WITH_SINKS : 0;
-    v.step = r->rows ? LS_VK_IN_PAGES : LS_VK_IN_RING;
+    v.step = op->kind == LS_OP_PACKED_ATTENTION ? LS_VK_PACKED : r->rows ? LS_VK_IN_PAGES : LS_VK_IN_RING;
     for (v.size = LS_CHUNK; v.size < a->head_size;) v.size *= 2;
     return v;
 }
@@ -70,8 +71,7 @@ static ls_vk_attention arguments_of(ls_vk_recorder *r, const ls_op *op) {
                              .epsilon = a->epsilon};
 }
 
-static void store(ls_vk_recorder *r, const ls_op *op, size_t rows) {
-    const ls_vk_attention arguments = arguments_of(r, op);
+static void store(ls_vk_recorder *r, const ls_op *op, ls_vk_attention arguments, size_t rows) {
     const ls_vk_variant v = variant_of(r, op, STORE_GROUP);
     const size_t threads = (size_t)2 * op->attention.kv_heads * v.size / LS_VK_OCTET;
     LS_VK_LAUNCH(r, attention_store, v, arguments, ((ls_vk_grid){LS_CEIL_DIV(threads, STORE_GROUP), 1, rows}));
@@ -103,7 +103,7 @@ static void attend(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     const bool is_prompt = r->rows ? r->shape.tiles : rows > LS_VK_FEW_ROWS;
     const bool in_tiles = is_prompt && a->head_size <= LS_SPAN;
     const bool stores_first = a->keys.data && (is_prompt || !r->shape.apart || !op->src.data);
-    if (stores_first) store(r, op, rows);
+    if (stores_first) store(r, op, arguments_of(r, op), rows);
     if (!op->src.data) return;
     ls_vk_require_turns(r, visible_chunks(a, chunks) * (in_tiles ? LS_MAX(a->head_size, LS_CHUNK) / 3 : 2),
                         "so long a context");
@@ -124,4 +124,30 @@ static void record_attention(ls_vk_recorder *r, const ls_op *op, size_t rows) {
     }
 }
 
+static size_t packed_cache_bytes(const ls_attention_op *a, size_t rows, size_t sequences) {
+    return ls_packed_tiles(rows, sequences, LS_CHUNK) * a->kv_heads * ls_vk_chunk_bytes(a->head_size);
+}
+
+static size_t packed_scratch_bytes(const ls_op *op, size_t rows, const ls_plan *plan) {
+    return packed_cache_bytes(&op->attention, rows,
+                              plan ? LS_MIN(plan->sequences, rows) : op->attention.sequences.count);
+}
+
+static void record_packed_attention(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+    const ls_attention_op *a = &op->attention;
+    ls_vk_attention arguments = arguments_of(r, op);
+    arguments.cache = r->scratch;
+    arguments.batch = r->rows ? r->runs : ls_vk_address(a->sequences.starts);
+    arguments.pages = r->rows ? (uint32_t)r->shape.runs : a->sequences.count;
+    arguments.start = (uint32_t)rows;
+    for (arguments.extra = 0; arguments.extra < rows; arguments.extra += ROWS_AT_ONCE)
+        store(r, op, arguments, LS_MIN(rows - arguments.extra, ROWS_AT_ONCE));
+    const size_t tiles = ls_packed_tiles(rows, arguments.pages, LS_VK_QUERY_TILE);
+    ls_vk_require_turns(r, LS_CEIL_DIV(rows, LS_CHUNK) * LS_MAX(a->head_size, LS_CHUNK) / 3, "so large a batch");
+    for (arguments.extra = 0; arguments.extra < tiles; arguments.extra += ROWS_AT_ONCE)
+        LS_VK_LAUNCH(r, attention_tiles, variant_of(r, op, LS_VK_PRODUCT_GROUP), arguments,
+                     ((ls_vk_grid){1, a->heads, LS_MIN(tiles - arguments.extra, ROWS_AT_ONCE)}));
+}
+
+const ls_vk_operation ls_vk_op_packed_attention = {record_packed_attention, packed_scratch_bytes};
 const ls_vk_operation ls_vk_op_attention = {record_attention, scratch_bytes};

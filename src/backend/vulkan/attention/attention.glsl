@@ -24,7 +24,33 @@ uint splits() { return p.head_size_and_splits >> 16; }
 uint padded_head() { return ceil_div(head_size(), SLICE) * SLICE; }
 uint kv_head_of(uint head) { return head / (heads() / kv_heads()); }
 
-BatchRow place_of(uint row) { return STEP == IN_PAGES ? batch_row(p.batch, row) : BatchRow(0, p.start + row); }
+// ---- Packed sequences. In a BatchRow, the number of its first chunk stands for each ----
+
+uint start_of(uint sequence) {
+    return sequence < p.pages ? min(FixedWord(p.batch + 4 * sequence).value, p.start) : p.start;
+}
+
+// The last sequence whose start, divided by `unit` and with `gap` added for each before it, is at most x.
+uint find_sequence(uint x, uint unit, uint gap) {
+    uint low = 0;
+    for (uint high = p.pages; high - low > 1;) {
+        const uint middle = (low + high) / 2;
+        if (start_of(middle) / unit + middle * gap <= x)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+uint first_chunk_of(uint sequence) { return start_of(sequence) / CHUNK + sequence; }
+
+BatchRow place_of(uint row) {
+    if (STEP != PACKED) return STEP == IN_PAGES ? batch_row(p.batch, row) : BatchRow(0, p.start + row);
+    const uint sequence = find_sequence(row, 1, 0);
+    return BatchRow(first_chunk_of(sequence), row - min(row, start_of(sequence)));
+}
+
 uint oldest_key(uint position) { return ls_oldest_key(position, p.window); }
 bool sees(uint position, uint key) { return key <= position && key >= oldest_key(position); }
 
@@ -34,6 +60,7 @@ uint codes_bytes() { return 2 * CHUNK * padded_head(); }
 
 uint64_t chunk_at(uint sequence, uint index, uint kv_head) {
     const uint bytes = 2 * (4 * CHUNK + codes_bytes());
+    if (STEP == PACKED) return p.cache + ((sequence + index) * kv_heads() + kv_head) * bytes;
     if (STEP == IN_RING) return p.cache + (index % p.pages * kv_heads() + kv_head) * bytes;
     return packUint2x32(FixedPair(p.cache + 8 * (sequence * p.pages + index)).value) + (p.start + kv_head * bytes);
 }

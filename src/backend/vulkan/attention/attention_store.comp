@@ -5,7 +5,8 @@
 #include "backend/vulkan/attention/attention.glsl"
 
 void main() {
-    const uint row = gl_WorkGroupID.z, item = gl_WorkGroupID.x * (GROUP / HEAD_OCTETS) + thread() / HEAD_OCTETS;
+    const uint row = gl_WorkGroupID.z + (STEP == PACKED ? uint(p.extra) : 0);
+    const uint item = gl_WorkGroupID.x * (GROUP / HEAD_OCTETS) + thread() / HEAD_OCTETS;
     const uint kv_head = item / 2, role = item / 2 < kv_heads() ? KEY + item % 2 : IDLE;
     const BatchRow place = place_of(row);
     const uint64_t chunk = chunk_at(place.sequence, place.position / CHUNK, kv_head);

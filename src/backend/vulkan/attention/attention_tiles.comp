@@ -61,7 +61,7 @@ void chunk_softmax(uint first_key, uint first_position) {
     EACH_FRAGMENT (r, c) share(dots[r][c], r, c);
     barrier();
 
-    const uint position = first_position + own_query(), last_key = first_key + CHUNK - 1;
+    const uint position = first_position + (STEP == PACKED ? 0 : own_query()), last_key = first_key + CHUNK - 1;
     const bool masked = last_key > first_position || first_key < oldest_key(first_position + QUERY_TILE - 1);
     EACH (i, OWN_QUADS) {
         const vec4 own_dots = shared_quad(own_query(), own_quad(i));
@@ -134,7 +134,8 @@ void store_run(uint run) {
     if (CHANNEL_RUNS > 2) step(2 % CHANNEL_RUNS);                                                                      \
     if (CHANNEL_RUNS > 3) step(3 % CHANNEL_RUNS)
 
-void main() {
+// These set first_row and rows, and return the first row's place.
+BatchRow find_tile() {
     const uint tile = gl_NumWorkGroups.z - 1 - gl_WorkGroupID.z; // the longest first
     // Outside a plan there is no list of tiles, and `extra` is the number of rows.
     const uvec2 stretch = STEP == IN_PAGES
@@ -142,13 +143,32 @@ void main() {
                               : uvec2(tile * QUERY_TILE, min(QUERY_TILE, uint(p.extra) - tile * QUERY_TILE));
     first_row = stretch.x;
     rows = stretch.y;
+    return place_of(first_row);
+}
+
+// Every query stands at its sequence's last position.
+BatchRow find_packed_tile() {
+    const uint tile = uint(p.extra) + gl_WorkGroupID.z, sequence = find_sequence(tile, QUERY_TILE, 1);
+    const uint start = start_of(sequence), end = start_of(sequence + 1), first_tile = start / QUERY_TILE + sequence;
+    first_row = start + (tile - min(tile, first_tile)) * QUERY_TILE;
+    rows = min(QUERY_TILE, end - min(end, first_row));
+    return BatchRow(first_chunk_of(sequence), end - start - 1);
+}
+
+void main() {
+    BatchRow place;
+    if (STEP == PACKED)
+        place = find_packed_tile();
+    else
+        place = find_tile();
+    if (STEP == PACKED && rows == 0) return;
+    const uint keys = place.position + (STEP == PACKED ? 1 : rows);
     head = gl_WorkGroupID.y;
-    const BatchRow place = place_of(first_row);
     prepare_queries();
     softmax = start_softmax(head);
     EACH (run, CHANNEL_RUNS)
         EACH_FRAGMENT (r, c) sums[run][r][c] = Fragment(0);
-    for (uint index = oldest_key(place.position) / CHUNK; index * CHUNK < place.position + rows; index++) {
+    for (uint index = oldest_key(place.position) / CHUNK; index * CHUNK < keys; index++) {
         chunk = chunk_at(place.sequence, index, kv_head_of(head));
         chunk_softmax(index * CHUNK, place.position);
         EACH_RUN(sum_run);

@@ -1,4 +1,4 @@
-/* The elementwise operations, and copies. */
+/* The elementwise operations, copies and pooling. */
 #include "backend/vulkan/runtime/record.h"
 
 enum { GROUP = 256, WIDEST_UNIT = 16 };
@@ -42,6 +42,19 @@ static void record_copy(ls_vk_recorder *r, const ls_op *op, size_t rows) {
                  ls_vk_cover(rows * bytes / unit, GROUP));
 }
 
+static void record_pool(ls_vk_recorder *r, const ls_op *op, size_t rows) {
+    const ls_vk_pool arguments = {r->outputs,
+                                  r->runs,
+                                  ls_vk_operand(r, op->src),
+                                  ls_vk_operand(r, op->dst),
+                                  (uint32_t)rows,
+                                  (uint32_t)r->shape.rows,
+                                  (uint32_t)op->dst.width};
+    ls_vk_require_turns(r, r->shape.rows, "so large a batch");
+    LS_VK_LAUNCH(r, pool, (ls_vk_variant){.group = GROUP}, arguments, ls_vk_cover(rows * op->dst.width, GROUP));
+}
+
+const ls_vk_operation ls_vk_op_pool = {record_pool, NULL};
 const ls_vk_operation ls_vk_op_map = {record_map, NULL};
 const ls_vk_operation ls_vk_op_hadamard = {record_hadamard, NULL};
 const ls_vk_operation ls_vk_op_copy = {record_copy, NULL};

@@ -26,7 +26,10 @@ static ls_vk_variant with_layout(ls_vk_variant v, ls_layout layout) {
 }
 
 static void record_embed(ls_vk_recorder *r, const ls_op *op, size_t rows) {
-    const uint64_t field = op->embed.by_position ? offsetof(ls_batch_row, position) : offsetof(ls_batch_row, token);
+    static const uint64_t fields[] = {[LS_BY_TOKEN] = offsetof(ls_batch_row, token),
+                                      [LS_BY_POSITION] = offsetof(ls_batch_row, position),
+                                      [LS_BY_TOKEN_TYPE] = offsetof(ls_batch_row, load)}; /* beside a `save` of 0 */
+    const uint64_t field = fields[op->embed.by];
     const ls_rows of_batch = {ls_vk_pointer(r->rows + field), 1, sizeof(ls_batch_row) / sizeof(int32_t), LS_I32,
                               LS_ROW_MAJOR};
     const ls_vk_embed arguments = {matrix_of(&op->embed.table), ls_vk_operand(r, op->src.data ? op->src : of_batch),

@@ -110,7 +110,8 @@ static ls_status wait_for(unsigned index, void *stream, ls_error *err) {
     X(LS_OP_EMBED, embed) X(LS_OP_ANGLES, angles) X(LS_OP_SELECT, select) X(LS_OP_COPY, copy) X(LS_OP_MAP, map)        \
     X(LS_OP_MATMUL, matmul) X(LS_OP_QUANTIZE, quantize) X(LS_OP_ATTENTION, attention) X(LS_OP_ROPE, rope)              \
     X(LS_OP_NORMALIZE, normalize) X(LS_OP_SAMPLE, sample) X(LS_OP_ROUTE, route) X(LS_OP_MIX, mix)                      \
-    X(LS_OP_CONVOLVE, convolve) X(LS_OP_DELTA, delta) X(LS_OP_HADAMARD, hadamard)
+    X(LS_OP_CONVOLVE, convolve) X(LS_OP_DELTA, delta) X(LS_OP_HADAMARD, hadamard) X(LS_OP_POOL, pool)                   \
+    X(LS_OP_PACKED_ATTENTION, packed_attention)
 /* clang-format on */
 #define DECLARE(kind, name) extern const ls_vk_operation ls_vk_op_##name;
 #define ROW(kind, name) [kind] = &ls_vk_op_##name,

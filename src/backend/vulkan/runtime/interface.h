@@ -20,7 +20,7 @@ const int LS_NO_TOKEN = -1;
 LS_VK_SAME(F32, 0) LS_VK_SAME(F16, 1) LS_VK_SAME(BF16, 2) LS_VK_SAME(I8, 3) LS_VK_SAME(I64, 5)
 LS_VK_SAME(SOFTMAX, 0) LS_VK_SAME(LOG_SOFTMAX, 1) LS_VK_SAME(LAYER_NORM, 2) LS_VK_SAME(RMS_NORM, 3)
 LS_VK_SAME(SILU, 0) LS_VK_SAME(RELU_SQUARED, 1) LS_VK_SAME(GELU, 2) LS_VK_SAME(SIGMOID, 3) LS_VK_SAME(CLAMPED_SILU, 4)
-LS_VK_SAME(MAP_ACTIVATE, 0) LS_VK_SAME(MAP_GATE, 1) LS_VK_SAME(MAP_ADD, 2)
+LS_VK_SAME(GELU_ERF, 5) LS_VK_SAME(MAP_ACTIVATE, 0) LS_VK_SAME(MAP_GATE, 1) LS_VK_SAME(MAP_ADD, 2)
 LS_VK_SAME(STORE, 0) LS_VK_SAME(ADD, 1) LS_VK_SAME(ACTIVATE, 2) LS_VK_SAME(GATE, 3) LS_VK_SAME(GATE_PAIRS, 4)
 LS_VK_SAME(SUM_LANES, 256) LS_VK_SAME(SUM_CHUNK, 1024) LS_VK_SAME(QUAD, 4) LS_VK_SAME(CHUNK, 64)
 LS_VK_SAME(BLOCK, 32) LS_VK_SAME(SPAN, 256) LS_VK_SAME(CHAINS, 4) LS_VK_SAME(MAX_COLUMNS, 32768)
@@ -104,6 +104,12 @@ LS_STRUCT(ls_vk_hadamard) {
 LS_STRUCT(ls_vk_copy) {
     uint64_t src, dst, picks; /* if there are picks, row r is row picks[r] of src */
     uint32_t rows, width, src_stride, dst_stride;
+};
+
+LS_STRUCT(ls_vk_pool) {
+    uint64_t outputs, runs;
+    ls_vk_rows src, dst;
+    uint32_t sequences, rows, width;
 };
 
 LS_STRUCT(ls_vk_rope) {
@@ -209,6 +215,9 @@ LS_STRUCT(ls_vk_delta) {
 
 LS_VK_NUMBER(WITH_SINKS, 1) /* as the KIND */
 LS_VK_NUMBER(IN_PAGES, 0) LS_VK_NUMBER(IN_RING, 1) /* with a batch, and with none */
+/* For packed sequences, the cache is scratch memory, with the chunks numbered as ls_packed_tiles says. `batch` has their
+ * starts, `pages` their count, `start` that of the rows, and `extra` the row or the tile that a launch begins with. */
+LS_VK_NUMBER(PACKED, 2)
 LS_VK_NUMBER(ROW_GROUP, 256)     /* a thread for each key of... */
 LS_VK_NUMBER(ROUND_CHUNKS, 4)    /* ...these many chunks */
 LS_VK_NUMBER(QUERY_TILE, 32)

@@ -9,7 +9,7 @@
 #define LS_VK_EACH_SHADER(X)                                                                                           \
     X(probe) X(probe_product) X(normalize) X(map) X(copy) X(rope) X(embed) X(quantize) X(matmul_few) X(matmul_tiles)   \
     X(matmul_grid) X(matmul_floats) X(attention_store) X(attention_rows) X(attention_merge) X(attention_tiles)         \
-    X(sample) X(experts) X(convolve) X(delta) X(hadamard)
+    X(sample) X(experts) X(convolve) X(delta) X(hadamard) X(pool)
 /* clang-format on */
 
 #define LS_VK_NAME_SHADER(name) LS_VK_SHADER_##name,
