@@ -9,6 +9,8 @@
 enum { SAMPLE_RUNS = 4, RUN_ROWS = 16 };
 
 #define TRUSTED_RATIO 8.0F /* a sample that shows more may have missed the rows that matter */
+#define PEAK_RATIO                                                                                                     \
+    8.0F /* a column's size is at least its peak over this, so that no factor buries a row's other weights */
 
 /* The sizes that columns are left with. They are close, so that a wrong guess of an input costs little. */
 #define LEAST_SHARE 0.75F
@@ -39,18 +41,23 @@ typedef struct {
     ls_pool *pool;
     size_t columns;
     uint64_t *sums;   /* [worker][columns] */
+    float *peaks;     /* likewise: the largest that was added */
     uint8_t *staging; /* [worker][2][ls_row_bytes] */
     ls_slice slice;
     size_t first_row;
     _Atomic(ls_row_fault) fault;
 } survey;
 
-LS_INLINE void add_row(uint64_t *restrict sums, const void *restrict row, size_t columns, ls_layout layout) {
+LS_INLINE void add_row(uint64_t *restrict sums, float *restrict peaks, const void *restrict row, size_t columns,
+                       ls_layout layout) {
     uint32_t largest = 0;
     for (size_t i = 0; i < columns; i++) largest = LS_MAX(largest, ls_magnitude(ls_float_at(row, layout, i)));
     const float multiplier = ls_range_quantizer(largest, LS_POW2(16)).multiplier;
-    for (size_t i = 0; multiplier != 0 && i < columns; i++)
-        sums[i] += (uint32_t)(int32_t)(fabsf(ls_float_at(row, layout, i)) * multiplier * LS_POW2(14));
+    for (size_t i = 0; multiplier != 0 && i < columns; i++) {
+        const float share = fabsf(ls_float_at(row, layout, i)) * multiplier * LS_POW2(14);
+        sums[i] += (uint32_t)(int32_t)share;
+        peaks[i] = LS_MAX(peaks[i], share);
+    }
 }
 
 LS_CLONED static void add_rows(void *argument, size_t begin, size_t end, size_t worker) {
@@ -60,18 +67,19 @@ LS_CLONED static void add_rows(void *argument, size_t begin, size_t end, size_t 
     const ls_tensor *tensor = &s->slice.tensor;
     const ls_layout layout = ls_converted_format(tensor, s->packing->quant)->layout;
     uint64_t *sums = s->sums + worker * s->columns;
+    float *peaks = s->peaks + worker * s->columns;
     void *spare = row.codes + pitch;
     for (size_t r = s->first_row + begin; r < s->first_row + end; r++) {
         const ls_row_fault fault = ls_read_row(row, tensor, r, s->packing->quant, spare);
         if (fault) {
             s->fault = fault;
         } else if (layout == LS_LAYOUT_F16) {
-            add_row(sums, row.codes, s->columns, LS_LAYOUT_F16);
+            add_row(sums, peaks, row.codes, s->columns, LS_LAYOUT_F16);
         } else if (layout == LS_LAYOUT_BF16) {
-            add_row(sums, row.codes, s->columns, LS_LAYOUT_BF16);
+            add_row(sums, peaks, row.codes, s->columns, LS_LAYOUT_BF16);
         } else {
             ls_dequantize_row(spare, row, layout, tensor);
-            add_row(sums, spare, s->columns, LS_LAYOUT_F32);
+            add_row(sums, peaks, spare, s->columns, LS_LAYOUT_F32);
         }
     }
 }
@@ -98,23 +106,33 @@ static ls_status add_part(survey *s, const ls_tensor *tensor, bool whole, ls_err
 static ls_status measure(survey *s, float *sizes, bool whole, ls_error *err) {
     const size_t threads = ls_pool_threads(s->pool);
     memset(s->sums, 0, threads * s->columns * sizeof *s->sums);
+    memset(s->peaks, 0, threads * s->columns * sizeof *s->peaks);
     for (size_t i = 0; i < s->packing->count; i++) LS_TRY(add_part(s, s->packing->parts[i], whole, err));
     for (size_t worker = 1; worker < threads; worker++)
-        for (size_t i = 0; i < s->columns; i++) s->sums[i] += s->sums[worker * s->columns + i];
+        for (size_t i = 0; i < s->columns; i++) {
+            s->sums[i] += s->sums[worker * s->columns + i];
+            s->peaks[i] = LS_MAX(s->peaks[i], s->peaks[worker * s->columns + i]);
+        }
     for (size_t i = 0; i < s->columns; i++) sizes[i] = (float)(s->sums[i] + 1);
     const float median = median_of(sizes, s->columns);
     for (size_t i = 0; i < s->columns; i++) sizes[i] /= median;
+    if (!whole) return LS_OK; /* a sample with a size that small is not trusted anyway */
+    const float usual_peak = median_of(s->peaks, s->columns);
+    for (size_t i = 0; i < s->columns; i++)
+        if (s->peaks[i] > 0) sizes[i] = LS_MAX(sizes[i], LS_MIN(s->peaks[i] / usual_peak, 1) / PEAK_RATIO);
     return LS_OK;
 }
 
 ls_status ls_column_sizes(float *sizes, const ls_packing *packing, bool thorough, ls_pool *pool, ls_error *err) {
     survey s = {packing, pool, .columns = packing->parts[0]->columns};
     s.sums = ls_realloc(NULL, ls_pool_threads(pool), s.columns * sizeof *s.sums);
+    s.peaks = ls_realloc(NULL, ls_pool_threads(pool), s.columns * sizeof *s.peaks);
     s.staging = ls_realloc(NULL, 2 * ls_pool_threads(pool), ls_row_bytes(s.columns));
-    ls_status status = s.sums && s.staging ? measure(&s, sizes, false, err) : ls_out_of_memory(err);
+    ls_status status = s.sums && s.peaks && s.staging ? measure(&s, sizes, false, err) : ls_out_of_memory(err);
     if (status == LS_OK && thorough && ls_widest_ratio(sizes, s.columns) >= TRUSTED_RATIO)
         status = measure(&s, sizes, true, err);
     ls_free(s.staging);
+    ls_free(s.peaks);
     ls_free(s.sums);
     return status;
 }

@@ -28,35 +28,51 @@ def factor(variant, name, shape, index):
     return (SIZE if outputs == COLUMN and name.endswith("up_proj.weight") else 1) / (SIZE if inputs == COLUMN else 1)
 
 
-def unbalanced(variant, file, power):
+def unbalanced(file, factor_of):
     (length,) = struct.unpack_from("<Q", file)
     data = bytearray(file[8 + length :])
     for name, record in json.loads(file[8 : 8 + length]).items():
         for index, at in enumerate(range(*record["data_offsets"], 2)):
             (value,) = struct.unpack("<f", b"\0\0" + data[at : at + 2])
-            data[at : at + 2] = struct.pack("<f", value * factor(variant, name, record["shape"], index) ** power)[2:]
+            data[at : at + 2] = struct.pack("<f", value * factor_of(name, record["shape"], index))[2:]
     return file[: 8 + length] + data
 
 
-def write_model(folder, variant, changes, power):
+def write_model(folder, variant, changes, power=1, factor=factor):
+    def factor_of(*place):
+        return factor(variant, *place) ** power
+
     files = tiny_folder.files(variant, **changes)
-    files |= {name: unbalanced(variant, data, power) for name, data in files.items() if name.endswith(".safetensors")}
+    files |= {name: unbalanced(data, factor_of) for name, data in files.items() if name.endswith(".safetensors")}
     return tiny_folder.write(folder / "model", files)
 
 
 @pytest.fixture(params=CASES, ids=[variant + "-tied" * bool(changes) for variant, changes in CASES])
 def model(request, tmp_path):
-    return write_model(tmp_path, *request.param, power=1)
+    return write_model(tmp_path, *request.param)
 
 
-def test_the_logits_stay_near_those_of_f32(model, tmp_path):
-    def logits(*options):
-        output("logits", model, "--ids", IDS, "--out", tmp_path / "logits.npy", *options)
-        return [x for row in read_npy((tmp_path / "logits.npy").read_bytes()) for x in row]
+def logits(model, *options):
+    path = model.parent / "logits.npy"
+    output("logits", model, "--ids", IDS, "--out", path, *options)
+    return [x for row in read_npy(path.read_bytes()) for x in row]
 
-    want = logits("--quant", "f32")
+
+def test_the_logits_stay_near_those_of_f32(model):
+    want = logits(model, "--quant", "f32")
     for options in (), ("--quant", "f16"):
-        assert math.dist(logits(*options), want) <= 0.01 * math.hypot(*want)
+        assert math.dist(logits(model, *options), want) <= 0.01 * math.hypot(*want)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_sparse_column_does_not_swamp_the_row_that_uses_it(tied, tmp_path):
+    def sparse(variant, name, shape, index):
+        row, column = divmod(index, shape[-1])
+        return len(shape) == 1 or column != COLUMN or row == 7
+
+    model = write_model(tmp_path, "llama", {"tie_word_embeddings": tied, "vocabulary": 2048}, factor=sparse)
+    want = logits(model, "--quant", "f32")
+    assert max(abs(a - b) for a, b in zip(logits(model), want, strict=True)) <= 0.01 * max(want)
 
 
 def test_the_bits_are_the_same_everywhere(model):
