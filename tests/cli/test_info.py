@@ -89,12 +89,14 @@ def test_info_lists_every_extra_tensor(variant):
 
 
 def test_info_lists_every_unsupported_key_and_type_of_a_folder(tmp_path):
-    files = tiny_folder.files(hidden_act="swoosh", rope_twist=2, loop_count=3)
+    files = tiny_folder.files(
+        hidden_act="swoosh", rope_twist=2, loop_count=3, rope_scaling={"rope_type": "dynamic", "factor": 2}
+    )
     header = json.dumps({name: {"dtype": "C64", "shape": [1], "data_offsets": [0, 0]} for name in "ab"}).encode()
     files = {name: content for name, content in files.items() if "safetensors" not in name}
     files["model.safetensors"] = len(header).to_bytes(8, "little") + header
     tiny_folder.write(tmp_path, files)
-    reasons(tmp_path, "swoosh", "rope_twist", "loop_count", "C64")
+    reasons(tmp_path, "dynamic", "swoosh", "rope_twist", "loop_count", "C64")
 
 
 @pytest.mark.parametrize("size", ["8", "G", "0G", "-1G", "8 G", "1e3M", "8X", "1.2.3G", "9999999T"])

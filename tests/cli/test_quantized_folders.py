@@ -2,7 +2,7 @@
 
 import pytest
 import tiny_folder
-from program import describe, failure, output
+from program import call, describe, failure, output
 
 OUT = "model.layers.0.linear_attn.out_proj."
 
@@ -15,6 +15,10 @@ def write(folder, scheme, config=None, tensors=None, variant="qwen3_5_text", **f
     weights = tiny_folder.safetensors({name: form for name, form in typed.items() if form})
     others = {f"{name}.json": content for name, content in files.items()}
     return tiny_folder.write(folder, {"config.json": settings, "model.safetensors": weights} | others)
+
+
+def group(**weights):
+    return {"config_groups": {"group_0": {"weights": weights}}}
 
 
 def digest(folder, *options):
@@ -58,7 +62,11 @@ def test_modelopts_own_file_is_enough(tmp_path):
         ("gptq", {"rotation": "hadamard"}, "quantization_config.rotation"),
         ("fp8", {"fmt": "e5m2"}, "fmt is e5m2"),
         ("fp8", {"weight_block_size": [128]}, "weight_block_size is not two sizes"),
-        ("fp8", {"weight_block_size": [5, 5]}, "weight_scale is missing, or has a type or a shape"),
+        ("fp8", {"weight_block_size": [5, 5]}, "weight_scale_inv does not have the blocks"),
+        ("gptq", {"format": "gptq_v2", "checkpoint_format": "gptq"}, "format is gptq_v2"),
+        ("packed", group(type="float"), "config.json has only floats"),
+        ("packed", group(type="int", rotated=True), "weights.rotated"),
+        ("int8", group(type="int", symmetric=False), "nor of 8 and symmetric"),
         ("packed", {"format": "marlin-24"}, "format is marlin-24"),
         ("packed", {"sparsity_config": {"format": "sparse-bitmask"}}, "sparse-bitmask"),
         ("packed", {"transform_config": {"config_groups": {}}}, "transform_config"),
@@ -88,6 +96,34 @@ def test_settings_that_are_refused(scheme, config, words, tmp_path):
 )
 def test_tensors_that_are_refused(scheme, tensors, words, tmp_path):
     assert words in failure("logits", write(tmp_path, scheme, tensors=tiny_folder.within(OUT, tensors)), "--ids", "1")
+
+
+@pytest.mark.parametrize(
+    ("scheme", "config", "part"),
+    [
+        ("gptq", {}, "g_idx"),
+        ("packed", group(type="int", actorder="group"), "weight_g_idx"),
+        ("packed", group(type="int", symmetric=False), "weight_zero_point"),
+    ],
+)
+def test_a_tensor_that_the_settings_ask_for_must_be_there(scheme, config, part, tmp_path):
+    folder = write(tmp_path, scheme, config, {OUT + part: None})
+    assert f"{part} is missing, though config.json" in failure("info", folder)
+
+
+def test_a_formats_name_may_have_any_case(tmp_path):
+    def of(name):
+        return digest(write(tmp_path / name, "gptq", {"checkpoint_format": name}))
+
+    assert of("GPTQ_v2") == of("gptq_v2") != PINNED["gptq"][1]
+
+
+def test_info_lists_each_kind_of_module_that_is_refused(tmp_path):
+    tensors = {OUT + "qzeros": ("I32", (4, 3))}
+    other = tiny_folder.module_tensors("gptq", 32, 64) | {"g_idx": ("I32", (64,), [0] * 64)}
+    tensors |= tiny_folder.within("model.layers.1.mlp.up_proj.", other)
+    said = call("info", write(tmp_path, "gptq", tensors=tensors)).stderr
+    assert "neither of 4 bits" in said and "does not share out" in said
 
 
 def test_experts_cannot_have_act_order(tmp_path):

@@ -98,8 +98,11 @@ static void read_rope_scaling(ls_keys *k, ls_keys *outer, ls_config *c) {
     ls_keys_text(k, "rope_type", &type);
     c->rope = (ls_rope_config){.base = c->rope.base, .factor = 1};
     const bool longrope = ls_name_matches(type, "longrope su");
-    if (!longrope && !ls_name_matches(type, "default proportional linear llama3 yarn"))
+    if (!longrope && !ls_name_matches(type, "default proportional linear llama3 yarn")) {
         ls_keys_refuse(k, "rope_type", type, "default, linear, llama3, yarn or longrope");
+        k->json = NULL; /* its other keys mean nothing to us */
+        return;
+    }
     if (ls_name_matches(type, "default proportional")) {
         ls_keys_expect(k, "factor", 1, "a rope_type beside it that scales");
         return;

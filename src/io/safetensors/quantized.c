@@ -32,14 +32,16 @@ typedef struct {
     ls_module module;
     const ls_format *format;
     size_t columns;
+    const char *fault; /* once it is refused */
 } gathering;
 
-static ls_status refuse(const gathering *g, ls_status code, const char *part, const char *fault) {
+static ls_status refuse(gathering *g, ls_status code, const char *part, const char *fault) {
+    g->fault = fault;
     return ls_fail(g->err, code, "%s: tensor %.*s%s %s; %s", g->path, (int)g->prefix.length, g->prefix.data, part,
                    fault, code == LS_ERR_FORMAT ? "download the model again" : "use another quantization of the model");
 }
 
-static ls_status refuse_shape(const gathering *g, const char *part) {
+static ls_status refuse_shape(gathering *g, const char *part) {
     return refuse(g, LS_ERR_FORMAT, part, "is missing, or has a type or a shape that does not suit its module");
 }
 
@@ -75,9 +77,9 @@ static size_t group_width(const gathering *g, size_t groups) {
 /* One for the whole matrix, for each block, for each row, or for each group in a row. */
 static ls_status take_scales_by_rows(gathering *g) {
     const uint32_t *block = g->scheme->block;
-    const ls_tensor *scales = take_part(g, "weight_scale_inv"); /* which multiplies all the same */
-    if (!scales) scales = take_part(g, "weight_scale");
-    if (!is_float(scales)) return refuse_shape(g, "weight_scale");
+    const char *part = take_part(g, "weight_scale_inv") ? "weight_scale_inv" : "weight_scale"; /* either multiplies */
+    const ls_tensor *scales = take_part(g, part);
+    if (!is_float(scales)) return refuse_shape(g, part);
     const size_t rows = g->module.rows, count = scales->rows * scales->columns;
     const size_t down = block[0] ? LS_CEIL_DIV(rows, block[0]) : 0,
                  across = down ? LS_CEIL_DIV(g->columns, block[1]) : 0;
@@ -90,7 +92,7 @@ static ls_status take_scales_by_rows(gathering *g) {
     else if (scales->rows == rows && group_width(g, scales->columns))
         set_scales(g, scales, 1, group_width(g, scales->columns));
     else
-        return refuse_shape(g, "weight_scale");
+        return refuse(g, LS_ERR_FORMAT, part, "does not have the blocks or groups that config.json gives");
     return LS_OK;
 }
 
@@ -124,6 +126,8 @@ static ls_status sort_columns(gathering *g, const int32_t *groups, const char *p
 /* With act-order, a tensor says which group each column is in. */
 static ls_status take_order(gathering *g, const char *part) {
     const ls_tensor *indices = take_part(g, part);
+    if (!indices && g->scheme->ordered && g->module.group_columns < g->columns)
+        return refuse(g, LS_ERR_FORMAT, part, "is missing, though config.json asks for act-order");
     if (!indices) return LS_OK;
     if (indices->format != &ls_stored_i32 || !has_shape(indices, 1, g->columns)) return refuse_shape(g, part);
     int32_t *groups = ls_calloc(2 * g->columns, sizeof *groups);
@@ -164,6 +168,8 @@ static ls_status gather_packed(gathering *g, const ls_tensor *codes) {
     LS_TRY(ls_disk_read(&columns, ls_disk_advance(shape->stored, size), size, g->err));
     if (!columns || codes->columns * WORD_BITS % columns) return refuse_shape(g, "weight_shape");
     g->columns = columns;
+    if (!zeros && g->scheme->has_zeros)
+        return refuse(g, LS_ERR_FORMAT, "weight_zero_point", "is missing, though config.json is not symmetric");
     LS_TRY(choose_integers(g, "weight_packed", codes->columns * WORD_BITS / columns, !zeros));
     LS_TRY(take_scales_by_rows(g));
     const size_t groups = LS_CEIL_DIV(g->columns, g->module.group_columns);
@@ -203,11 +209,15 @@ static ls_status gather(gathering *g) {
     g->module = (ls_module){.codes = codes->stored, .rows = codes->rows, .factor = 1};
     if (g->scheme->kind != LS_SCALED_SCHEME)
         return strcmp(part, "qweight") == 0 && codes->format == &ls_stored_i32 ? gather_transposed(g, codes) : LS_OK;
-    if (packed && codes->format == &ls_stored_i32) return gather_packed(g, codes);
+    const bool bytes = plain && codes->format == &ls_stored_i8, words = packed && codes->format == &ls_stored_i32;
+    if ((bytes || words) && g->scheme->only_floats)
+        return refuse(g, LS_ERR_UNSUPPORTED, part, "has integers, though config.json has only floats");
+    if (bytes && g->scheme->has_zeros) return choose_integers(g, part, 8, false);
+    if (words) return gather_packed(g, codes);
     if ((plain || packed) && codes->format == &ls_format_ternary_rows) return gather_nvfp4(g, codes);
-    if (!plain || (codes->format != &ls_stored_fp8 && codes->format != &ls_stored_i8)) return LS_OK;
-    g->module.signed_codes = codes->format == &ls_stored_i8;
-    g->format = g->module.signed_codes ? &ls_format_int8 : &ls_format_fp8;
+    if (!bytes && !(plain && codes->format == &ls_stored_fp8)) return LS_OK;
+    g->module.signed_codes = bytes;
+    g->format = bytes ? &ls_format_int8 : &ls_format_fp8;
     g->columns = codes->columns;
     return take_scales_by_rows(g);
 }
@@ -241,8 +251,9 @@ ls_status ls_gather_modules(ls_source *source, const ls_scheme *scheme, const ch
         ls_status status = gather(&g);
         if (status == LS_OK && g.format) status = replace_codes(&g);
         ls_free(g.module.order);
-        LS_TRY(status);
+        LS_TRY(g.fault ? ls_go_past(source->findings, status, ls_str_of(g.fault), err) : status);
     }
+    LS_TRY(ls_stop_if_found(source->findings));
     for (const ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++)
         if (!entry->taken && !entry->tensor.format->unpack)
             return ls_fail(err, LS_ERR_UNSUPPORTED,

@@ -10,6 +10,8 @@ typedef enum { LS_NO_SCHEME, LS_SCALED_SCHEME, LS_GPTQ_SCHEME, LS_AWQ_SCHEME } l
 typedef struct {
     ls_scheme_kind kind;
     bool symmetric, zeros_less_one; /* of GPTQ */
+    bool has_zeros, only_floats;    /* of compressed-tensors: all its integers have zero points; it has no integers */
+    bool ordered;                   /* with act-order, so a tensor must say which group each column is in */
     uint32_t group_size;            /* of integers; 0 if it is not said */
     uint32_t block[2];              /* the rows and columns of FP8 that share a scale; likewise */
 } ls_scheme;

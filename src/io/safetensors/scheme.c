@@ -14,14 +14,21 @@
     "seqlen amp enable_* low_*_mem_usage gradient_accumulate_steps scale_dtype data_type to_quant_block_names"
 
 #define COMPRESSED_HARMLESS "version quantization_status global_compression_ratio"
+#define GROUP_HARMLESS "num_bits strategy dynamic actorder observer* *_dtype"
+
+/* Whether the key has one of these values, in any case. */
+static bool is_one_of(ls_keys *k, const char *key, const char *values) {
+    ls_str value;
+    char lower[32] = "";
+    if (!ls_keys_text(k, key, &value)) return false;
+    for (size_t i = 0; i < LS_MIN(value.length, sizeof lower - 1); i++)
+        lower[i] = (char)(value.data[i] >= 'A' && value.data[i] <= 'Z' ? value.data[i] - 'A' + 'a' : value.data[i]);
+    return ls_name_matches(ls_str_of(lower), values);
+}
 
 static void expect_one_of(ls_keys *k, const char *key, const char *values, const char *supported) {
     ls_str value;
-    char lower[32] = "";
-    if (!ls_keys_text(k, key, &value)) return;
-    for (size_t i = 0; i < LS_MIN(value.length, sizeof lower - 1); i++)
-        lower[i] = (char)(value.data[i] >= 'A' && value.data[i] <= 'Z' ? value.data[i] - 'A' + 'a' : value.data[i]);
-    if (!ls_name_matches(ls_str_of(lower), values)) ls_keys_refuse(k, key, value, supported);
+    if (ls_keys_text(k, key, &value) && !is_one_of(k, key, values)) ls_keys_refuse(k, key, value, supported);
 }
 
 static void read_group_size(ls_keys *k, const char *key, ls_scheme *s) {
@@ -41,15 +48,17 @@ static void read_block(ls_keys *k, const json_t *sides, const char *key, ls_sche
 }
 
 static void read_gptq(ls_keys *k, ls_scheme *s) {
-    static const char *const keys[] = {"format", "checkpoint_format"};
-    *s = (ls_scheme){LS_GPTQ_SCHEME, .symmetric = true, .zeros_less_one = true};
+    *s = (ls_scheme){LS_GPTQ_SCHEME, .symmetric = true};
+    bool static_groups = false;
     ls_keys_bool(k, "sym", &s->symmetric);
+    ls_keys_bool(k, "desc_act", &s->ordered);
+    ls_keys_bool(k, "static_groups", &static_groups);
+    s->ordered &= !static_groups;
     read_group_size(k, "group_size", s);
-    for (size_t i = 0; i < LS_COUNT(keys); i++) {
-        ls_str format;
-        expect_one_of(k, keys[i], "gptq gptq_v2", "gptq or gptq_v2");
-        if (ls_keys_text(k, keys[i], &format)) s->zeros_less_one = !ls_str_is(format, "gptq_v2");
-    }
+    const char *key = ls_keys_has(k, "checkpoint_format") ? "checkpoint_format" : "format";
+    expect_one_of(k, key, "gptq gptq_v2", "gptq or gptq_v2");
+    s->zeros_less_one = !is_one_of(k, key, "gptq_v2");
+    expect_one_of(k, "format", s->zeros_less_one ? "gptq" : "gptq_v2", "the same checkpoint_format, gptq or gptq_v2");
     expect_one_of(k, "method", "gptq", "gptq");
 }
 
@@ -73,16 +82,33 @@ static void read_fp8(ls_keys *k, ls_scheme *s) {
     read_block(k, ls_keys_list(k, "weight_block_size"), "weight_block_size", s);
 }
 
-/* Each group of modules has settings of its own. Only the sizes of blocks and groups are needed. */
+/* Each group of modules has settings of its own. A module must have the tensors that all groups of integers ask for. */
 static void read_groups(ls_keys *k, ls_scheme *s) {
-    json_t *groups = (json_t *)ls_keys_section(k, "config_groups").json;
-    for (void *at = json_object_iter(groups); at; at = json_object_iter_next(groups, at)) {
-        const json_t *weights = json_object_get(json_object_iter_value(at), "weights");
-        int64_t size;
-        read_block(k, json_object_get(weights, "block_structure"), "config_groups' block_structure", s);
-        if (ls_json_integer(json_object_get(weights, "group_size"), &size) && size > 0 && size <= LS_MAX_SIDE)
-            s->group_size = (uint32_t)size;
+    ls_keys groups = ls_keys_section(k, "config_groups");
+    size_t count = 0, of_integers = 0, with_zeros = 0, ordered = 0;
+    for (void *at = json_object_iter((json_t *)groups.json); at;
+         at = json_object_iter_next((json_t *)groups.json, at)) {
+        ls_keys all = groups; /* which need not remember every name */
+        ls_keys group = ls_keys_section(&all, json_object_iter_key(at)), weights = ls_keys_section(&group, "weights");
+        if (!weights.json) continue;
+        bool symmetric = true;
+        ls_keys_bool(&weights, "symmetric", &symmetric);
+        expect_one_of(&weights, "type", "int float", "int or float");
+        read_block(&weights, ls_keys_list(&weights, "block_structure"), "block_structure", s);
+        read_group_size(&weights, "group_size", s);
+        const json_t *order = json_object_get(weights.json, "actorder");
+        count++;
+        if (!is_one_of(&weights, "type", "float")) {
+            of_integers++;
+            with_zeros += !symmetric;
+            ordered +=
+                json_is_true(order) || (json_is_string(order) && is_one_of(&weights, "actorder", "group dynamic"));
+        }
+        ls_keys_refuse_unread(&weights, (ls_unread){.harmless = {GROUP_HARMLESS}});
     }
+    s->only_floats = count && !of_integers;
+    s->has_zeros = of_integers && with_zeros == of_integers;
+    s->ordered = of_integers && ordered == of_integers;
 }
 
 static void read_compressed_tensors(ls_keys *k, ls_scheme *s) {
@@ -96,10 +122,9 @@ static void read_compressed_tensors(ls_keys *k, ls_scheme *s) {
 }
 
 static void read_modelopt(ls_keys *k, ls_scheme *s) {
-    ls_str algorithm;
     expect_one_of(k, "quant_algo", "fp8 fp8_per_channel_per_token fp8_pb_wo nvfp4 w4a16_nvfp4 mixed_precision",
                   "FP8 or NVFP4");
-    if (ls_keys_text(k, "quant_algo", &algorithm) && ls_str_is(algorithm, "FP8_PB_WO")) s->block[0] = s->block[1] = 128;
+    if (is_one_of(k, "quant_algo", "fp8_pb_wo")) s->block[0] = s->block[1] = 128;
     ls_keys_has(k, "group_size");
     read_groups(k, s);
 }
