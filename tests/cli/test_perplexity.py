@@ -66,12 +66,22 @@ def test_the_divergence_follows_from_both_models_logits(variant, tmp_path, quant
 
 
 def test_a_model_against_itself_measures_the_grid():
-    halves, blocks = "shape:tiny-llama:bf16", "shape:tiny-llama:q4_0"
+    halves = "shape:tiny-llama:bf16"
     assert 0 < measure(halves, "--against", halves)[0]["kl_divergence"] < 1e-3
-    for model, options in [(halves, ("--quant", "f32")), (blocks, ())]:
-        done = succeed("perplexity", model, "-f", "-", "--against", model, *options, stdin=TEXT)
-        assert done.stdout.endswith("mean KL divergence 0.000e+00; the likeliest token agrees 100.00% of the time\n")
-        assert "--quant" not in done.stderr
+    done = succeed("perplexity", halves, "-f", "-", "--against", halves, "--quant", "f32", stdin=TEXT)
+    assert done.stdout.endswith("mean KL divergence 0.000e+00; the likeliest token agrees 100.00% of the time\n")
+    assert "--quant" not in done.stderr
+
+
+def test_a_quantized_reference_comes_with_the_way_to_an_exact_one(model, tmp_path):
+    blocks, exact = tmp_path / "blocks.gguf", tmp_path / "exact.gguf"
+    succeed("quantize", model, blocks, "--quant", "q4_0")
+    assert "the reference runs as q" in succeed("perplexity", blocks, "-f", "-", "--against", blocks, stdin=TEXT).stderr
+    succeed("quantize", blocks, exact, "--quant", "f32")
+    assert (
+        "the reference runs as" not in succeed("perplexity", blocks, "-f", "-", "--against", exact, stdin=TEXT).stderr
+    )
+    assert 0 < measure(blocks, "--against", exact)[0]["kl_divergence"] < 1e-2
 
 
 def test_an_unfit_reference_is_refused_by_name(model, variant):

@@ -123,6 +123,10 @@ static bool check_reference(const perplexity_options *o, const ls_model *model, 
     if (c->chunk_length > other->context_length)
         return fail("a chunk has %zu tokens but the context of %s holds %" PRIu32 "; lower --context", c->chunk_length,
                     o->against, other->context_length);
+    if (strcmp(other->formats, "f32") != 0)
+        note("the reference runs as %s, so its own rounding is not measured; 'lockstep quantize --quant f32' writes an "
+             "exact one",
+             other->formats);
     return check_pieces(o, c->tokenizer, own->vocabulary);
 }
 
@@ -322,7 +326,7 @@ const command perplexity_command = {
     .summary = "Measure how well a model predicts a text",
     .details = "Cuts the text into chunks and scores the second half of each, as llama-perplexity does.\n"
                "Lower is better. The figures are the same on every device.\n"
-               "A reference's float weights run as f32, so a model may be its own reference.\n",
+               "A reference's float weights run as f32, so a model of floats may be its own reference.\n",
     .model = MODEL_REQUIRED,
     .run = perplexity,
 };
