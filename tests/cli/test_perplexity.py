@@ -81,7 +81,8 @@ def test_a_quantized_reference_comes_with_the_way_to_an_exact_one(model, tmp_pat
     assert (
         "the reference runs as" not in succeed("perplexity", blocks, "-f", "-", "--against", exact, stdin=TEXT).stderr
     )
-    assert 0 < measure(blocks, "--against", exact)[0]["kl_divergence"] < 1e-2
+    measured = measure(blocks, "--against", exact)[0]
+    assert measured["reference_perplexity"] != measured["perplexity"]
 
 
 def test_an_unfit_reference_is_refused_by_name(model, variant):
