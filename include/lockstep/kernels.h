@@ -1,7 +1,7 @@
 /* The kernels, on the caller's own memory. Each gives the same bits on every device, whatever the thread count and
  * however many rows are beside a row. docs/kernels.md is the guide, and docs/numerics.md defines the bits.
  *
- * What holds for every kernel:
+ * What holds for every kernel, unless its comment says otherwise:
  * - It allocates nothing. On CUDA it only queues work on the caller's stream, so it can be captured in a graph. On
  *   Vulkan it queues work too, after compiling its shader if that is new. On a CPU it has finished when it returns.
  * - Arithmetic is f32, whatever the operands' types, which may differ. "Floats" are LS_F32, LS_F16 or LS_BF16.
@@ -140,6 +140,13 @@ ls_status ls_sampling_softmax(const ls_queue *queue, const ls_view *weights, con
 ls_status ls_sample(const ls_queue *queue, const ls_view *tokens, const ls_view *logits, const ls_sampling *sampling,
                     uint32_t position, const ls_view *positions, ls_error *err);
 
+size_t ls_sample_each_scratch_bytes(const ls_device *device, size_t rows, size_t columns);
+
+/* The same where row r has samplings[r], with its choice as it is, and positions[r]. Both arrays are in the host's
+ * memory, and NULL positions are zeros. It waits for the queue, so a graph cannot capture it. */
+ls_status ls_sample_each(const ls_queue *queue, const ls_view *tokens, const ls_view *logits,
+                         const ls_sampling *samplings, const uint32_t *positions, ls_error *err);
+
 /* ---- Elementwise: floats, in place or not ---- */
 
 typedef enum {
@@ -177,6 +184,8 @@ typedef struct {
     double base;        /* 10000. From 1 to 1e30 */
     uint32_t position;  /* 0 */
     ls_pairing pairing; /* LS_SPLIT_HALVES */
+    /* Scaled RoPE: what divides each pair's angle, from 0.25 up, in the host's memory. NULL: none. */
+    const float *divisors;
 } ls_rope_options;
 #define ls_rope_options_init(options) ls_rope_options_init_sized(options, sizeof(ls_rope_options))
 void ls_rope_options_init_sized(ls_rope_options *options, size_t size);
@@ -214,6 +223,27 @@ size_t ls_attention_scratch_bytes(const ls_device *device, const ls_kv_cache *ca
  * query does not see has no effect on it, even if it is NaN. In place. */
 ls_status ls_attention(const ls_queue *queue, const ls_view *y, const ls_view *queries, const ls_kv_cache *cache,
                        size_t position, float scale, ls_error *err);
+
+/* Sequences that lie one after another in the rows of the queries, and of the keys and values. */
+typedef struct {
+    size_t size;
+    size_t count;
+    const size_t *lengths;     /* in queries, up to 2^21 each, in the host's memory */
+    const size_t *key_lengths; /* NULL: the same */
+    size_t kv_heads, head_size;
+    size_t window;   /* as in ls_kv_cache, with the causal mask; 0 */
+    uint64_t causal; /* 1: the queries are a sequence's last tokens. 0: each sees all its sequence's keys */
+} ls_packed_sequences;
+#define ls_packed_sequences_init(sequences) ls_packed_sequences_init_sized(sequences, sizeof(ls_packed_sequences))
+void ls_packed_sequences_init_sized(ls_packed_sequences *sequences, size_t size);
+
+size_t ls_packed_attention_scratch_bytes(const ls_device *device, const ls_packed_sequences *sequences, size_t heads);
+
+/* ls_kv_store and ls_attention for each sequence, with no cache to keep. Without the causal mask, a query gets the bits
+ * that it would as its sequence's last. That may wait for the queue, and is fast only for heads of up to 128, with as
+ * many keys as queries. */
+ls_status ls_packed_attention(const ls_queue *queue, const ls_view *y, const ls_view *queries, const ls_view *keys,
+                              const ls_view *values, const ls_packed_sequences *sequences, float scale, ls_error *err);
 
 /* ---- Quantizers: floats to LS_I8 codes and LS_F32 scales, so that x is about code * scale. Ties round to even ----
  *
@@ -270,6 +300,12 @@ ls_status ls_matmul(const ls_queue *queue, const ls_view *y, const ls_weights *w
  * It refuses q4_0 and mxfp4 weights with LS_USE_MATMUL, whose input has other scales. */
 ls_status ls_matmul_int8(const ls_queue *queue, const ls_view *y, const ls_weights *weights, const ls_view *codes,
                          const ls_view *scales, ls_error *err);
+
+size_t ls_linear_scratch_bytes(const ls_device *device, const ls_view *weights, size_t tokens);
+
+/* ls_matmul, bit for bit, for weights that change too often to prepare: floats, [outputs, inputs], with no gaps. Each
+ * call repacks them into scratch memory, and on a CPU allocates for that. Vulkan lacks it. */
+ls_status ls_linear(const ls_queue *queue, const ls_view *y, const ls_view *weights, const ls_view *x, ls_error *err);
 
 /* y[r] = table[ids[r]] * scale, for a column of LS_I32 or LS_I64. An id outside the table gives a row of zeros. */
 ls_status ls_embedding(const ls_queue *queue, const ls_view *y, const ls_weights *table, const ls_view *ids,

@@ -13,7 +13,7 @@ def run(
     framework: Framework,
     export: Callable[[object], object],
     operands: tuple[object, ...],
-    numbers: tuple[float, ...],
+    numbers: tuple[float | bytes, ...],
     weights: object,
     c4_columns: int,
     /,

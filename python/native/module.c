@@ -90,6 +90,11 @@ static bool read_numbers(request *r, PyObject *numbers, PyObject *framework) {
     if (PyTuple_Size(numbers) > MAX_NUMBERS) return refuse(PyExc_TypeError, "too many numbers");
     for (Py_ssize_t i = 0; i < PyTuple_Size(numbers); i++) {
         PyObject *number = PyTuple_GetItem(numbers, i);
+        if (PyBytes_Check(number)) {
+            r->arrays[i] = PyBytes_AsString(number);
+            r->wholes[i] = (uint64_t)PyBytes_Size(number);
+            continue;
+        }
         if (PyLong_Check(number)) {
             r->wholes[i] = PyLong_AsUnsignedLongLongMask(number);
         } else if (!PyFloat_Check(number)) {

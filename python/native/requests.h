@@ -14,6 +14,7 @@ typedef struct {
     double reals[MAX_NUMBERS]; /* each number in all three ways */
     float floats[MAX_NUMBERS];
     uint64_t wholes[MAX_NUMBERS];
+    const void *arrays[MAX_NUMBERS]; /* for one that is bytes, whose length is then its whole */
 } request;
 
 typedef struct {

@@ -18,7 +18,7 @@ void ls_call_begin(ls_call *call, const char *name, const ls_queue *queue, bool 
     call->status = LS_OK;
     call->caller = ls_environment_enter();
     call->in_place = in_place;
-    call->operand_count = 0;
+    call->operand_count = call->scratch_taken = 0;
     ls_call_require(call, queue && queue->device, "the queue has no device; open one with ls_device_open");
 }
 
@@ -140,20 +140,36 @@ size_t ls_scratch_bytes(const ls_device *device, const ls_op *op, size_t rows) {
     return bytes ? bytes + LS_SCRATCH_ALIGNMENT : 0;
 }
 
+bool ls_call_require_scratch(ls_call *call, size_t bytes) {
+    if (call->status != LS_OK) return false;
+    const size_t given = call->queue->scratch.memory ? call->queue->scratch_bytes : 0,
+                 needed = call->scratch_taken + bytes;
+    return ls_call_require(call, needed <= given, "the queue has %zu bytes of scratch memory; give it %zu", given,
+                           needed);
+}
+
+static void *free_scratch(const ls_call *call, size_t alignment) {
+    char *start = (char *)ls_buffer_data(call->queue->scratch) + call->scratch_taken;
+    return start + -(uintptr_t)start % alignment;
+}
+
+void *ls_call_take_scratch(ls_call *call, size_t bytes, size_t alignment) {
+    void *place = free_scratch(call, alignment);
+    call->scratch_taken += bytes + alignment;
+    return place;
+}
+
 void ls_call_submit(ls_call *call, const ls_op *op, size_t rows) {
     if (call->status != LS_OK || rows == 0) return;
     const ls_queue *queue = call->queue;
-    char *scratch = ls_buffer_data(queue->scratch);
-    const size_t needed = ls_scratch_bytes(queue->device, op, rows), given = scratch ? queue->scratch_bytes : 0;
-    if (!ls_call_require(call, needed <= given, "the queue has %zu bytes of scratch memory; give it %zu", given,
-                         needed))
-        return;
+    const size_t needed = ls_scratch_bytes(queue->device, op, rows);
+    if (!ls_call_require_scratch(call, needed)) return;
     const ls_backend *backend = queue->device->memory.device.backend;
     if (!backend->supports(op)) {
         call->status =
             ls_fail(call->err, LS_ERR_UNSUPPORTED, "the %s back end lacks this kernel; use the CPU", backend->name);
         return;
     }
-    scratch = needed ? scratch + -(uintptr_t)scratch % LS_SCRATCH_ALIGNMENT : NULL;
+    void *scratch = needed ? free_scratch(call, LS_SCRATCH_ALIGNMENT) : NULL;
     call->status = backend->submit(queue->device->executor, op, rows, queue->stream, scratch, call->err);
 }

@@ -31,7 +31,8 @@ typedef struct {
     ls_error *err;
     ls_status status;
     ls_environment caller;
-    bool in_place; /* an output may be the same view as an input */
+    bool in_place;        /* an output may be the same view as an input */
+    size_t scratch_taken; /* bytes at its start, that operations leave alone */
     ls_operand operands[LS_MAX_OPERANDS];
     size_t operand_count;
 } ls_call;
@@ -65,6 +66,11 @@ ls_rows ls_call_operand(ls_call *call, const char *name, const ls_view *view, un
 /* The same for the operand that sets the number of rows, which is 0 after a failure. */
 ls_rows ls_call_input(ls_call *call, const char *name, const ls_view *view, unsigned kind, size_t columns,
                       size_t *rows);
+
+/* A kernel of several steps checks for all its scratch memory first. It may then set some aside, which takes `bytes`
+ * and `alignment` together. */
+bool ls_call_require_scratch(ls_call *call, size_t bytes);
+void *ls_call_take_scratch(ls_call *call, size_t bytes, size_t alignment);
 
 void ls_call_submit(ls_call *call, const ls_op *op, size_t rows);
 

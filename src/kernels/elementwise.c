@@ -15,7 +15,7 @@ static ls_status map(const char *name, const ls_queue *queue, const ls_view *y, 
         op.map.other =
             ls_call_operand(&call, activates ? "up" : "b", other, LS_FLOATS, shares_row ? 1 : rows, op.src.width);
     op.dst = ls_call_operand(&call, "y", y, LS_FLOATS | LS_WRITTEN, rows, op.src.width);
-    ls_call_require(&call, (unsigned)how.activation <= LS_CLAMPED_SILU,
+    ls_call_require(&call, (unsigned)how.activation <= LS_GELU_ERF,
                     "there is no activation %d; use one of ls_activation", (int)how.activation);
     /* As one long row, narrow or odd ones still get wide loads. */
     if (rows && has_no_gaps(op.src) && has_no_gaps(op.map.other) && has_no_gaps(op.dst)) {

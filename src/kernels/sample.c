@@ -49,3 +49,55 @@ ls_status ls_sample(const ls_queue *queue, const ls_view *tokens, const ls_view 
     ls_call_submit(&call, &op, rows);
     return ls_call_end(&call);
 }
+
+/* ---- With settings for each row. Those go to the device a batch at a time ---- */
+
+enum { BATCH_ROWS = 256 };
+
+size_t ls_sample_each_scratch_bytes(const ls_device *device, size_t rows, size_t columns) {
+    return ls_sampling_scratch_bytes(device, LS_MIN(rows, BATCH_ROWS), columns) + BATCH_ROWS * sizeof(ls_sample_args) +
+           LS_SCRATCH_ALIGNMENT;
+}
+
+/* The caller's array has the caller's idea of the struct's size. */
+static ls_sampling sampling_at(ls_call *call, const ls_sampling *samplings, size_t row) {
+    ls_sampling sampling = {0};
+    if (call->status == LS_OK)
+        call->status =
+            ls_sampling_read(&sampling, (const void *)((const char *)samplings + row * samplings->size), call->err);
+    return sampling;
+}
+
+static void sample_batch(ls_call *call, ls_op op, const ls_sampling *samplings, const uint32_t *positions, size_t first,
+                         size_t count) {
+    ls_sample_args each[BATCH_ROWS];
+    for (uint32_t r = 0; r < count; r++) {
+        const ls_sampling sampling = sampling_at(call, samplings, first + r);
+        each[r] = ls_sampling_args(&sampling, positions ? positions[first + r] : 0);
+        each[r].output = r;
+        op.sample.settings.temperature = fmaxf(op.sample.settings.temperature, sampling.temperature);
+        op.sample.settings.top_k |= ls_sample_has_cuts(&each[r]);
+    }
+    op.src = ls_rows_part(op.src, first, 0, op.src.width);
+    op.dst = ls_rows_part(op.dst, first, 0, 1);
+    call->status =
+        ls_upload(call->queue, (ls_buffer){(void *)op.sample.each, 0}, each, count * sizeof *each, call->err);
+    ls_call_submit(call, &op, count);
+}
+
+ls_status ls_sample_each(const ls_queue *queue, const ls_view *tokens, const ls_view *logits,
+                         const ls_sampling *samplings, const uint32_t *positions, ls_error *err) {
+    ls_call call;
+    size_t rows;
+    ls_call_begin(&call, __func__, queue, false, err);
+    ls_op op = sample_op(&call, logits, NULL, &rows);
+    op.dst = ls_call_operand(&call, "tokens", tokens, LS_INTEGERS | LS_WRITTEN, rows, 1);
+    if (!rows || !ls_call_require(&call, samplings, "samplings is NULL; give one for each row") || !samplings)
+        return ls_call_end(&call);
+    for (size_t r = 0; r < rows; r++) (void)sampling_at(&call, samplings, r);
+    if (ls_call_require_scratch(&call, ls_sample_each_scratch_bytes(queue->device, rows, op.src.width)))
+        op.sample.each = ls_call_take_scratch(&call, BATCH_ROWS * sizeof(ls_sample_args), LS_SCRATCH_ALIGNMENT);
+    for (size_t first = 0; first < rows && call.status == LS_OK; first += BATCH_ROWS)
+        sample_batch(&call, op, samplings, positions, first, LS_MIN(BATCH_ROWS, rows - first));
+    return ls_call_end(&call);
+}

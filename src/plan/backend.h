@@ -2,6 +2,7 @@
 #ifndef LS_PLAN_BACKEND_H
 #define LS_PLAN_BACKEND_H
 
+#include "plan/floats.h"
 #include "plan/plan.h"
 
 #include <lockstep/base.h>
@@ -93,6 +94,11 @@ struct ls_backend {
     /* Whether it can run an operation. In a model, one that it cannot runs on the CPU, which can run any. */
     bool (*supports)(const ls_op *op);
     ls_pack_fn *pack; /* for matrices */
+    /* These two queue work on floats in its own memory, and are both NULL or neither. The first fills a matrix of any
+     * layout of floats, as `pack` would. The second sets each column's sum of sizes: see models/columns.c. */
+    ls_status (*pack_floats)(unsigned index, void *stream, const ls_matrix *to, const ls_float_parts *from,
+                             ls_error *err);
+    ls_status (*sum_columns)(unsigned index, void *stream, uint64_t *sums, const ls_float_parts *of, ls_error *err);
 
     /* The cache's size for LS_CHUNK tokens of one KV head. Its layout is the back end's own. */
     size_t (*chunk_bytes)(size_t head_size);

@@ -155,6 +155,8 @@ typedef struct {
     ls_rows positions;
     bool greedy;                 /* the token is the most likely, whatever the temperature */
     ls_rows probabilities, sums; /* see ls_sampling_softmax */
+    /* Unless NULL, each row's own sample. The settings then only show whether any has a temperature, or cuts. */
+    const ls_sample_args *each;
 } ls_sample_op;
 
 typedef struct {
@@ -339,7 +341,7 @@ LS_INLINE size_t ls_embedded_id(const ls_op *op, const ls_batch_row *rows, size_
 }
 
 LS_INLINE ls_sample_args ls_sample_args_of(const ls_sample_op *d, const ls_sample_args *samples, uint32_t r) {
-    if (samples) return samples[r];
+    if (samples || d->each) return (samples ? samples : d->each)[r];
     const uint32_t offset = d->positions.data ? (uint32_t)ls_get_integer(d->positions, r) : 0;
     ls_sample_args sample = d->settings;
     sample.random = ls_sample_random(d->seed, d->choice + r, d->position + offset);

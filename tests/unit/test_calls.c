@@ -53,10 +53,11 @@ static void bad_operands_are_refused_and_leave_the_output(void **state) {
     assert_refused(ls_add_rms_norm(&q, &y, &y, &x, &x, NULL, NULL, 1, &refusal), "y overlaps sum");
     assert_refused(ls_activate(&q, &y, &x, NULL, 9, &refusal), "activation 9");
     assert_refused(ls_split(&q, &y, &x, 1, &refusal), "do not fit");
-    assert_refused(ls_rope(&q, &y, &x, NULL, &(ls_rope_options){sizeof(ls_rope_options), 24, 1e4, 0, 0}, &refusal),
-                   "heads of 24");
-    assert_refused(ls_rope(&q, &y, &x, NULL, &(ls_rope_options){sizeof(ls_rope_options), 32, NAN, 0, 0}, &refusal),
-                   "base");
+    assert_refused(
+        ls_rope(&q, &y, &x, NULL, &(ls_rope_options){sizeof(ls_rope_options), 24, 1e4, 0, 0, NULL}, &refusal),
+        "heads of 24");
+    assert_refused(
+        ls_rope(&q, &y, &x, NULL, &(ls_rope_options){sizeof(ls_rope_options), 32, NAN, 0, 0, NULL}, &refusal), "base");
     assert_refused(ls_sampling_softmax(&q, &y, NULL, NULL, &x, -1, &refusal), "temperature");
     assert_refused(ls_sampling_softmax(&q, &y, NULL, NULL, &x, 1, &refusal), "scratch");
     assert_refused(ls_quantize_blocks(&q, &y, &y, &x, 64, &refusal), "blocks of 64");

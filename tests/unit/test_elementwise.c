@@ -109,7 +109,7 @@ static void rope_matches_float64_far_into_a_sequence(void **state) {
     const size_t sizes[] = {2, 30, 128, 600};
     const double bases[] = {10000, 500000, 1e6, 1};
     for (size_t c = 0; c < 4 * LS_COUNT(sizes); c++, check_release()) {
-        ls_rope_options o = {sizeof o, sizes[c / 4], bases[(c + c / 4) % 4], LAST - (ROWS - 1), c % 2};
+        ls_rope_options o = {sizeof o, sizes[c / 4], bases[(c + c / 4) % 4], LAST - (ROWS - 1), c % 2, NULL};
         const size_t n = HEADS * o.head_size, half = o.head_size / 2;
         const float *x = check_floats(ROWS * n, ORDINARY), offsets[ROWS] = {2, -100, 0};
         const ls_view xs = check_view(&q, x, ROWS, n, plain),
@@ -133,7 +133,7 @@ static void rope_turns_back_at_negative_positions(void **state) {
     enum { ROWS = 3, HALF = 32, N = 2 * HALF };
     const float *x = check_floats((size_t)ROWS * N, ORDINARY), offsets[ROWS] = {-6, -100, -131071};
     for (ls_type type = LS_I32; type <= LS_I64; type++) {
-        const ls_rope_options o = {sizeof o, N, 10000, 5, LS_SPLIT_HALVES};
+        const ls_rope_options o = {sizeof o, N, 10000, 5, LS_SPLIT_HALVES, NULL};
         const ls_view xs = check_view(&q, x, ROWS, N, plain),
                       positions = check_view(&q, offsets, ROWS, 1, check_form_of(type));
         assert_ok(ls_rope(&q, &xs, &xs, &positions, &o, &err));
@@ -151,7 +151,7 @@ static check_result rope_case(ls_queue *q, size_t index) {
     static const size_t sizes[][3] = {{9, 1, 2},   {3, 5, 6},   {40, 3, 34},  {5, 32, 64},   {3, 9, 128},
                                       {2, 2, 256}, {2, 2, 258}, {2, 1, 1100}, {1, 1, 100002}};
     const size_t *size = sizes[index / 8], n = size[1] * size[2];
-    const ls_rope_options o = {sizeof o, size[2], 10000, (uint32_t)check_random(), index % 2};
+    const ls_rope_options o = {sizeof o, size[2], 10000, (uint32_t)check_random(), index % 2, NULL};
     const ls_view x = check_random_view(q, size[0], n, index % FLAVOURS, check_any_form());
     const ls_view y = check_random() % 4 ? check_view(q, NULL, size[0], n, check_any_form()) : x;
     assert_ok(ls_rope(q, &y, &x, NULL, &o, &err));

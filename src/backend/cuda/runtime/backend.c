@@ -5,6 +5,7 @@
  * step is queued before this one has ended, and takes its token over on the device. If the caller does something else,
  * that one step is thrown away. */
 #include "plan/backend.h"
+#include "backend/cuda/matmul/weights.h"
 #include "backend/cuda/runtime/launch.h"
 #include "backend/preconditions.h"
 #include "base/error.h"
@@ -166,6 +167,21 @@ static ls_status pack(ls_arena *memory, ls_weight_reader *from, ls_matrix *out, 
     const ls_status status = leave_device(caller, check(error, "packing weights", err));
     ls_arena_free(memory, common.data);
     return status;
+}
+
+static ls_status pack_floats(unsigned index, void *stream, const ls_matrix *to, const ls_float_parts *from,
+                             ls_error *err) {
+    cuda_context caller;
+    cudaError_t error = enter_device(index, &caller);
+    if (error == cudaSuccess) error = ls_cuda_pack_floats(stream, to, from);
+    return leave_device(caller, check(error, "packing weights", err));
+}
+
+static ls_status sum_columns(unsigned index, void *stream, uint64_t *sums, const ls_float_parts *of, ls_error *err) {
+    cuda_context caller;
+    cudaError_t error = enter_device(index, &caller);
+    if (error == cudaSuccess) error = ls_cuda_sum_columns(stream, sums, of);
+    return leave_device(caller, check(error, "measuring weights", err));
 }
 
 static ls_status copy(unsigned index, void *stream, void *to, const void *from, size_t bytes, ls_direction direction,
@@ -615,6 +631,8 @@ const ls_backend ls_backend_cuda = {
     .wait = wait_for,
     .supports = supports,
     .pack = pack,
+    .pack_floats = pack_floats,
+    .sum_columns = sum_columns,
     .chunk_bytes = ls_cuda_chunk_bytes,
     .open = open_executor,
     .close = close_executor,

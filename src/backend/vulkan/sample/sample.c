@@ -16,11 +16,12 @@ static void sample_rows(ls_vk_recorder *r, const ls_op *op, size_t first, size_t
     const ls_sample_op *d = &op->sample;
     const ls_rows sampled = {ls_vk_pointer(r->sampled), 1, 1, LS_I32, LS_ROW_MAJOR},
                   dst = r->samples ? sampled : op->dst;
-    const ls_vk_sample arguments = {r->samples ? r->samples + first * sizeof(ls_sample_args) : 0,
+    const uint64_t each = r->samples ? r->samples : ls_vk_address(d->each);
+    const ls_vk_sample arguments = {each ? each + first * sizeof(ls_sample_args) : 0,
                                     r->scratch,
                                     d->seed,
                                     d->settings.top_p,
-                                    ls_vk_operand(r, ls_rows_part(op->src, r->samples ? 0 : first, 0, 0)),
+                                    ls_vk_operand(r, ls_rows_part(op->src, each ? 0 : first, 0, 0)),
                                     ls_vk_operand(r, ls_rows_part(dst, first, 0, 0)),
                                     ls_vk_operand(r, ls_rows_part(d->positions, first, 0, 0)),
                                     ls_vk_operand(r, ls_rows_part(d->probabilities, first, 0, 0)),
