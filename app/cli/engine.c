@@ -2,6 +2,7 @@
 
 #include "cli/report.h"
 #include "hub/hub.h"
+#include "hub/name.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -17,6 +18,7 @@ ls_model_options load_settings(const engine_options *options) {
     settings.context_length = options->context;
     settings.batch = options->batch;
     settings.sequences = options->sequences;
+    settings.flags = options->fingerprints ? LS_MODEL_FINGERPRINT : 0;
     return settings;
 }
 
@@ -110,6 +112,14 @@ ls_context_options context_settings(const engine_options *options) {
 
 size_t batch_size(const engine_options *options, const ls_model *model) {
     return options->batch ? options->batch : ls_model_describe(model)->batch;
+}
+
+void name_model(char name[MODEL_NAME_BYTES], const char *model) {
+    size_t end = strlen(model);
+    while (end > 1 && model[end - 1] == '/') end--;
+    size_t start = hub_is_name(model) ? 0 : end;
+    while (start && model[start - 1] != '/') start--;
+    snprintf(name, MODEL_NAME_BYTES, "%.*s", (int)(end - start), model + start);
 }
 
 bool is_cpu(const char *device) { return strncmp(device, "cpu", strlen("cpu")) == 0; }

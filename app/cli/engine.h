@@ -12,6 +12,7 @@ typedef struct {
     const char *device, *quant;
     uint64_t threads, batch, context, gpu_memory;
     uint64_t sequences; /* that a split leaves room for */
+    bool fingerprints;  /* see LS_MODEL_FINGERPRINT */
 } engine_options;
 
 #define QUANT_OPTION(o)                                                                                                \
@@ -62,6 +63,10 @@ void note_unconverted(const engine_options *options, const ls_model *model);
 ls_model_options load_settings(const engine_options *options);
 ls_context_options context_settings(const engine_options *options);
 size_t batch_size(const engine_options *options, const ls_model *model);
+
+/* What a response calls MODEL. A local path is not the clients' business. */
+enum { MODEL_NAME_BYTES = 256 };
+void name_model(char name[MODEL_NAME_BYTES], const char *model);
 
 bool is_cpu(const char *device);
 bool runs_on_cpu(const ls_model *model);

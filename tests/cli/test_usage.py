@@ -10,6 +10,7 @@ COMMANDS = [
     "run",
     "chat",
     "serve",
+    "batch",
     "pull",
     "list",
     "rm",

@@ -1,6 +1,5 @@
 #include "cli/reply.h"
 #include "cli/report.h"
-#include "hub/name.h"
 #include "server/http/server.h"
 #include "server/log.h"
 
@@ -20,8 +19,7 @@ enum {
     MAX_SEQUENCES = 4096,
     MAX_QUEUE = 1 << 20,
     MAX_CONNECTIONS = 1 << 14,
-    MAX_IDLE_SECONDS = 86400,
-    NAME_BYTES = 256
+    MAX_IDLE_SECONDS = 86400
 };
 enum { CPU_CACHE_MIB = 1024, GPU_CACHE_MIB = 8192, MOST_CACHE_TOKENS = 1 << 20 };
 
@@ -37,7 +35,7 @@ typedef struct {
 
 /* What is kept of each model for as long as the server runs, whether or not its weights are loaded. */
 typedef struct {
-    char name[NAME_BYTES];
+    char name[MODEL_NAME_BYTES];
     char *path;
     ls_tokenizer *tokenizer;
     ls_model *description;
@@ -106,21 +104,12 @@ static void parse(serve_options *o, char **arguments) {
 
 /* ---- The models ---- */
 
-/* A local path is not the clients' business. */
-static void name_model(char name[NAME_BYTES], const char *model) {
-    size_t end = strlen(model);
-    while (end > 1 && model[end - 1] == '/') end--;
-    size_t start = hub_is_name(model) ? 0 : end;
-    while (start && model[start - 1] != '/') start--;
-    snprintf(name, NAME_BYTES, "%.*s", (int)(end - start), model + start);
-}
-
 static void name_models(const serve_options *o, model_files *files) {
     for (size_t i = 0; i < o->models.count; i++) {
         if (!o->aliases.count)
             name_model(files[i].name, o->models.items[i]);
-        else if (snprintf(files[i].name, NAME_BYTES, "%s", o->aliases.items[i]) >= NAME_BYTES)
-            usage_error(&serve_command, "--alias takes at most %d bytes", NAME_BYTES - 1);
+        else if (snprintf(files[i].name, MODEL_NAME_BYTES, "%s", o->aliases.items[i]) >= MODEL_NAME_BYTES)
+            usage_error(&serve_command, "--alias takes at most %d bytes", MODEL_NAME_BYTES - 1);
         for (size_t other = 0; other < i; other++)
             if (strcmp(files[other].name, files[i].name) == 0)
                 usage_error(&serve_command, "two models are named '%s', so give each its own --alias", files[i].name);
@@ -189,7 +178,7 @@ static void on_stop_signal(int number) {
 
 static void greet(const serve_options *o, const model_settings *first) {
     const bool bracketed = strchr(o->host, ':');
-    char site[NAME_BYTES + sizeof "http://[]:65535"], others[sizeof " and 4294967295 more"] = "";
+    char site[MODEL_NAME_BYTES + sizeof "http://[]:65535"], others[sizeof " and 4294967295 more"] = "";
     snprintf(site, sizeof site, "http://%s%s%s:%u", bracketed ? "[" : "", o->host, bracketed ? "]" : "",
              (unsigned)o->port);
     if (o->models.count > 1) snprintf(others, sizeof others, " and %u more", (unsigned)o->models.count - 1);
