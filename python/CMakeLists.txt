@@ -18,11 +18,12 @@ endfunction()
 add_python_module(_native lockstep_kernels native/module.c native/requests.c)
 
 # A module of its own, so that the kernels load on a machine that lacks the runner's libraries.
+set(runner_sources native/runner.c native/replies.c)
 if(TARGET lockstep_hub)
-    add_python_module(_runner lockstep_hub native/runner.c)
+    add_python_module(_runner lockstep_hub ${runner_sources})
     target_compile_definitions(_runner PRIVATE LS_PYTHON_HAS_HUB)
 elseif(TARGET lockstep)
-    add_python_module(_runner lockstep native/runner.c)
+    add_python_module(_runner lockstep ${runner_sources})
 endif()
 
 # The command is there even where the program could not be built, to say why.

@@ -246,6 +246,7 @@ typedef struct {
     size_t guessed, accepted; /* tokens that speculation proposed, and those of them that were sampled */
     size_t reasoning;         /* tokens sampled within the reasoning */
     const char *stop;         /* for LS_FINISH_STOP, the one of the options' stops */
+    const int32_t *tokens;    /* those that were sampled, until on_done returns */
 } ls_outcome;
 
 typedef void ls_done_fn(void *user, const ls_outcome *outcome);
@@ -267,7 +268,8 @@ enum {
     /* The tags that a harmony reply is given have LS_TAG_MARK after their '<', and that byte of the model's becomes
      * U+FFFD. Prefer on_event, which has no tags to tell from text. */
     LS_GENERATE_MARK_TAGS = 32,
-    LS_GENERATE_STREAM_CALLS = 64 /* on_event also gets LS_EVENT_ARGUMENTS */
+    LS_GENERATE_STREAM_CALLS = 64, /* on_event also gets LS_EVENT_ARGUMENTS */
+    LS_GENERATE_SCORE_END = 128    /* on_token is also called for the token that ends the reply */
 };
 
 #define LS_TAG_MARK "\036"

@@ -8,20 +8,23 @@ derivatives.
 from ._attention import KVCache, attention
 from ._devices import devices, get_num_threads, set_cpu, set_num_threads
 from ._elementwise import add, gelu, mul, quantize_blocks, quantize_tokens, relu_squared, rope, silu, split
-from ._model import Model, ReplyOptions
+from ._model import Model
 from ._native import numerics_version
 from ._native import version as __version__
-from ._reply import Event, Outcome, Reply
+from ._options import ReplyOptions
+from ._reply import Completion, Event, Outcome, Reply, ToolCall
 from ._rows import add_layer_norm, add_rms_norm, layer_norm, log_softmax, rms_norm, sample, sampling_softmax, softmax
 from ._weights import Weights, embedding, linear, linear_int8
 
 __all__ = [
+    "Completion",
     "Event",
     "KVCache",
     "Model",
     "Outcome",
     "Reply",
     "ReplyOptions",
+    "ToolCall",
     "Weights",
     "__version__",
     "add",

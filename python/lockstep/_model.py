@@ -1,85 +1,43 @@
-"""Language models: text to tokens, tokens to logits, and streamed replies."""
+"""Language models: text to tokens, tokens to logits, and replies, streamed or in batches."""
 
 from __future__ import annotations
 
+import asyncio
 import codecs
-import json
 import operator
 import os
 import re
-import secrets
 import sys
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypedDict
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._reply import Emit, Event, Outcome, Reply, thread_for
+from ._batch import run_batch
+from ._engine import Engine, Request, Tokens, missing_runner
+from ._options import ReplyOptions, as_json, grammar_source, read_settings, reusable, whole
+from ._reply import Completion, Reply, thread_for
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-_missing_runner: ImportError | None = None
-try:
+if not missing_runner:
     import lockstep._runner as _runner
-except ImportError as error:
-    _missing_runner = error
 
-# A call can be interrupted only between forward passes, and a CPU can spend many seconds on a large one.
-CPU_BATCH, GPU_BATCH = 64, 2048
 LOGIT_ROWS = 512  # asked for at a time, since each is held twice
-MAX_THREADS = 1024
-GRAMMAR_KINDS = {"json_schema": 0, "regex": 2, "choices": 3}  # ls_grammar_kind
+MAX_THREADS, MAX_SEQUENCES = 1024, 4096
+NEW_TURN, CONTINUE, NO_THINKING = 1, 2, 4  # LS_CHAT_ flags
+TOOLS_REQUIRED, TOOLS_SINGLE = 1, 2  # LS_TOOLS_ flags
 
-Tokens = NDArray[np.int32]
-Settings = tuple[int, tuple[str, ...], int, tuple[tuple[str, object], ...]]  # max_tokens, stop, seed and the others
-
-
-class ReplyOptions(TypedDict, total=False):
-    """The keywords of `Model.generate` and `Model.chat`. They mean what the options of `lockstep run` do.
-
-    Those after `seed` go to the library by name, and their defaults come from the model's files.
-    """
-
-    json_schema: Mapping[str, Any] | str | type | None  # also its text, or a Pydantic model
-    regex: str | None
-    choices: Iterable[str] | None
-    max_tokens: int | None
-    stop: str | Iterable[str] | None
-    seed: int
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    frequency_penalty: float
-    presence_penalty: float
-    repeat_penalty: float
-    repeat_window: int
-
-
-def _whole(name: str, value: int, least: int, most: int) -> int:
-    if not least <= operator.index(value) <= most:
-        raise ValueError(f"{name}={value} is out of range; use {least} to {most}")
-    return operator.index(value)
-
-
-def _settings(options: ReplyOptions) -> Settings:
-    for name in options.keys() - ReplyOptions.__optional_keys__:
-        raise TypeError(f"there is no option '{name}'; use one of {', '.join(ReplyOptions.__annotations__)}")
-    given: dict[str, Any] = {
-        name: value for name, value in options.items() if value is not None and name not in GRAMMAR_KINDS
-    }
-    limit = _whole("max_tokens", given.pop("max_tokens", sys.maxsize), 0, sys.maxsize)
-    stop, seed = given.pop("stop", ()), _whole("seed", given.pop("seed", 0), -1, 2**64 - 1)
-    stops = (stop,) if isinstance(stop, str) else tuple(stop)
-    return limit, stops, secrets.randbits(64) if seed < 0 else seed, tuple(given.items())
+T = TypeVar("T")
+Prompt = str | Iterable[int]
+Messages = Sequence[Mapping[str, Any]]
 
 
 def _template_source(template: str | os.PathLike[str] | None) -> str | None:
@@ -103,76 +61,19 @@ def _download(name: bytes) -> bytes:
     return path.result()
 
 
-def _as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+def _template_variables(variables: Mapping[str, Any] | None, effort: str | None) -> str | None:
+    if effort is None:
+        return None if variables is None else as_json(dict(variables))
+    if effort not in ("low", "medium", "high"):
+        raise ValueError(f"there is no reasoning_effort {effort!r}; use 'low', 'medium' or 'high', or think=False")
+    return as_json({"enable_thinking": True, **(variables or {}), "reasoning_effort": effort})
 
 
-def _grammar_source(options: Mapping[str, Any]) -> tuple[int, str | None]:
-    """The kind and the source of the grammar that the options ask for, if any."""
-    names = [name for name in GRAMMAR_KINDS if options.get(name) is not None]
-    if len(names) > 1:
-        raise TypeError(f"{' and '.join(names)} cannot be used together; give one")
-    if not names:
-        return 0, None
-    name, source = names[0], options[names[0]]
-    if name == "choices":
-        if isinstance(source, str):
-            raise TypeError("choices must be a list of strings")
-        source = _as_json(list(source))
-    elif name == "json_schema" and not isinstance(source, str):
-        source = _as_json(source.model_json_schema() if hasattr(source, "model_json_schema") else dict(source))
-    return GRAMMAR_KINDS[name], source
-
-
-class _Engine:
-    """The open handles. A call in progress holds on to this, so closing a model takes nothing from under it."""
-
-    def __init__(self, model: object, length: int, on_cpu: bool, threads: int) -> None:
-        self.batch = CPU_BATCH if on_cpu else GPU_BATCH
-        self.tokenizer: object = None
-        self._gpu_process = None if on_cpu else os.getpid()
-        self._context_arguments = model, length, CPU_BATCH if on_cpu else 0, threads  # 0: the library's choice
-        self._idle: deque[tuple[int, object]] = deque(maxlen=1)  # the last context used, and by which process
-
-    @contextmanager
-    def context(self) -> Iterator[object]:
-        """Calls that overlap each get a context of their own, so none waits for another."""
-        if self._gpu_process not in (None, os.getpid()):
-            raise RuntimeError("a GPU's driver does not survive a fork; start this process with the 'spawn' method")
-        try:
-            process, context = self._idle.pop()
-        except IndexError:
-            process = None
-        if process != os.getpid():
-            context = _runner.open_context(*self._context_arguments)
-        try:
-            yield context
-        finally:
-            self._idle.append((os.getpid(), context))
-
-    def reply(
-        self,
-        prompt: Tokens,
-        settings: Settings,
-        flags: int,
-        tools: str | None,
-        grammar: object,
-        emit: Emit,
-        events: bool,
-    ) -> Outcome:
-        # An event can be long in coming, so the text is still heard, to check whether the reply is wanted.
-        on_text = (lambda _: emit("")) if events else emit
-        on_event = (lambda *fields: emit(Event(*fields))) if events else None
-        with self.context() as context:
-            cached = _runner.reuse(context, prompt.tobytes())
-            for start in range(cached, len(prompt) - 1, self.batch):
-                _runner.feed(context, prompt[:-1][start : start + self.batch].tobytes(), False)
-                if not emit(""):
-                    return Outcome("cancelled", len(prompt), cached, 0)
-            finish, sampled = _runner.generate(
-                context, self.tokenizer, prompt[-1:].tobytes(), settings, flags, tools, grammar, on_text, on_event
-            )
-        return Outcome(finish, len(prompt), cached, sampled)
+def _ending(continues: bool | None, cues: bool | None) -> int:
+    """With neither, the library decides."""
+    if continues and cues:
+        raise ValueError("continue_final_message and add_generation_prompt cannot both be true; choose one")
+    return CONTINUE if continues else 0 if continues is None and cues is None else NEW_TURN
 
 
 class Model:
@@ -185,8 +86,9 @@ class Model:
     `quant` converts float weights while loading, to "q8_0", say, or "f32".
     `context` lowers the most tokens in a sequence from the model's own limit. `chat_template` replaces the model's: it
     is Jinja source, or a `pathlib.Path` to a file of that. `date`, as "YYYY-MM-DD", pins the day that it may print.
+    `sequences` is how many replies of a batch run at once: 64 by default, or 256 on a GPU.
 
-    Threads may share a model.
+    Threads may share a model. It is pickled as these arguments.
     """
 
     def __init__(
@@ -199,26 +101,30 @@ class Model:
         chat_template: str | os.PathLike[str] | None = None,
         date: str | None = None,
         gpu_memory: int | None = None,
+        sequences: int | None = None,
     ) -> None:
-        if _missing_runner:
+        if missing_runner:
             raise ImportError(
                 "lockstep.Model needs jansson, PCRE2, utf8proc and xxHash; install them (on Debian: apt install "
                 "pkg-config libjansson-dev libpcre2-dev libutf8proc-dev libxxhash-dev libcurl4-openssl-dev "
                 "nettle-dev), and then lockstep again"
-            ) from _missing_runner
-        threads = 0 if threads is None else _whole("threads", threads, 1, MAX_THREADS)
-        cap = 0 if gpu_memory is None else _whole("gpu_memory", gpu_memory, 1, sys.maxsize)
+            ) from missing_runner
+        template, local = _template_source(chat_template), os.fsencode(path)
+        from_hub = local.startswith(b"hf:") or (isinstance(path, str) and _runner.is_hub_name(local))
+        name = os.fsdecode(local if from_hub or local.startswith(b"shape:") else os.path.abspath(local))
+        self._arguments = name, device, quant, threads, context, template, date, gpu_memory, sequences
+        sequences = None if sequences is None else whole("sequences", sequences, 1, MAX_SEQUENCES)
+        threads = 0 if threads is None else whole("threads", threads, 1, MAX_THREADS)
+        cap = 0 if gpu_memory is None else whole("gpu_memory", gpu_memory, 1, sys.maxsize)
         room = min(max(operator.index(context or 0), 0), sys.maxsize)  # its range is checked once the limit is known
-        template = _template_source(chat_template)
-        local = os.fsencode(path)
-        if local.startswith(b"hf:") or (isinstance(path, str) and _runner.is_hub_name(local)):
+        if from_hub:
             local = _download(local)
 
         model, self.device, self.split, self.vocabulary, limit = _runner.open_model(
             local, device, quant, threads, cap, room
         )
-        self.context = limit if context is None else _whole("context", context, 1, limit)
-        engine = _Engine(model, self.context, self.device.startswith("cpu"), threads)
+        self.context = limit if context is None else whole("context", context, 1, limit)
+        engine = Engine(model, self.context, self.device.startswith("cpu"), threads, sequences)
         self._no_tokenizer = ""
         try:
             engine.tokenizer = _runner.open_tokenizer(local, template, date)
@@ -226,14 +132,15 @@ class Model:
             if template is not None or date is not None:
                 raise
             self._no_tokenizer = str(error)  # the logits of token ids need none
-        self._engine: _Engine | None = engine
+        self._engine: Engine | None = engine
 
     def close(self) -> None:
         """Releases the weights and the cache, as soon as any calls and replies in progress have ended."""
         self._engine = None
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a Model cannot be pickled or copied; pass its path, and open it where it is needed")
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        self._open()
+        return type(self), self._arguments
 
     def __enter__(self) -> Self:
         return self
@@ -256,7 +163,7 @@ class Model:
             text = text.removeprefix(b" ")
         return text.decode(errors="replace")
 
-    def logits(self, tokens: str | Iterable[int]) -> NDArray[np.float32]:
+    def logits(self, tokens: Prompt) -> NDArray[np.float32]:
         """The logits after each token, as (tokens, vocabulary). A text is first given to `tokenize`."""
         engine, ids = self._open(), self._prompt(tokens)
         logits = np.empty((len(ids), self.vocabulary), np.float32)
@@ -269,7 +176,7 @@ class Model:
                 logits[rows] = np.frombuffer(values, np.float32).reshape(-1, self.vocabulary)
         return logits
 
-    def generate(self, prompt: str | Iterable[int], **options: Unpack[ReplyOptions]) -> Reply:
+    def generate(self, prompt: Prompt, **options: Unpack[ReplyOptions]) -> Reply:
         """Continues token ids, or a text that is first given to `tokenize`. No chat template is used.
 
         The reply ends after `max_tokens`, or before a `stop` string. At a `temperature` of 0 each token is the most
@@ -277,36 +184,150 @@ class Model:
 
         The answer can be made to satisfy a `json_schema`, to match a `regex`, or to be one of some `choices`.
         """
-        return self._reply(prompt, options, self._grammar(options))
+        return Reply(partial(self._open().stream, self._text_request(prompt, **options)))
 
     def chat(
         self,
-        messages: Sequence[Mapping[str, Any]],
+        messages: Messages,
         *,
         tools: Sequence[Mapping[str, Any]] | None = None,
-        tool_choice: str = "auto",
+        tool_choice: str | Sequence[str] = "auto",
+        parallel_tool_calls: bool = True,
         think: bool = True,
+        reasoning_effort: str | None = None,
         variables: Mapping[str, Any] | None = None,
+        continue_final_message: bool | None = None,
+        add_generation_prompt: bool | None = None,
         **options: Unpack[ReplyOptions],
     ) -> Reply:
         """The assistant's reply to messages such as {"role": "user", "content": "Hello"}, with `generate`'s options.
 
-        The chat template also sees `tools`, as JSON schemas, and `variables`, such as {"reasoning_effort": "low"}.
-        No text in any of these becomes a control token. A last message of the assistant's is continued.
+        The chat template also sees `tools`, as JSON schemas, and `variables`, such as {"date_string": "1 May"}.
+        No text in any of these becomes a control token. A last message of the assistant's is continued, unless
+        `continue_final_message` or `add_generation_prompt` says otherwise.
 
-        `tool_choice` is "auto", "required", or the name of the tool to call. The arguments of a tool that has
-        "strict": True always fit its schema. With `think=False`, a model that would reason first answers at once.
+        `tool_choice` is "auto", "none", "required", the name of the tool to call, or a list of those that may be.
+        The arguments of a tool that has "strict": True always fit its schema. With `think=False`, a model that would
+        reason first answers at once. `reasoning_effort` is "low", "medium" or "high".
         """
+        request = self._chat_request(
+            messages,
+            tools=tools,
+            tool_choice=tool_choice,
+            parallel_tool_calls=parallel_tool_calls,
+            think=think,
+            reasoning_effort=reasoning_effort,
+            variables=variables,
+            continue_final_message=continue_final_message,
+            add_generation_prompt=add_generation_prompt,
+            **options,
+        )
+        return Reply(partial(self._open().stream, request))
+
+    def generate_batch(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        n: int = 1,
+        each: Iterable[ReplyOptions] | None = None,
+        progress: bool | None = None,
+        **options: Unpack[ReplyOptions],
+    ) -> list[Completion]:
+        """What `generate` gives for each prompt, in order, but all at once, which is much faster.
+
+        A prompt gets `n` adjacent replies, each with the next `choice`. `each` has more options for each prompt.
+        There is a progress bar on a terminal and in a notebook, unless `progress` says otherwise.
+        """
+        return self._batch(self._text_request, prompts, n, each, progress, options)
+
+    def chat_batch(
+        self,
+        conversations: Iterable[Messages],
+        *,
+        n: int = 1,
+        each: Iterable[Mapping[str, Any]] | None = None,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> list[Completion]:
+        """`generate_batch` for lists of messages, with the keywords of `chat`."""
+        return self._batch(self._chat_request, conversations, n, each, progress, options)
+
+    def score(self, texts: Iterable[Prompt], *, progress: bool | None = None) -> list[NDArray[np.float32]]:
+        """For each text, or list of ids, the log-probability of each of its tokens but the first."""
+        scored = self.generate_batch(texts, max_tokens=0, prompt_logprobs=True, progress=progress)
+        return [np.array(each.prompt_logprobs, np.float32) for each in scored]
+
+    async def agenerate(self, prompt: Prompt, **options: Unpack[ReplyOptions]) -> Completion:
+        """The whole of `generate`'s reply. Calls that overlap run as one batch, and cancelling one stops it."""
+        return await self._await(partial(self._text_request, prompt, **options))
+
+    async def achat(self, messages: Messages, **options: Any) -> Completion:
+        """The same for `chat`."""
+        return await self._await(partial(self._chat_request, messages, **options))
+
+    async def _await(self, read: Callable[[], Request]) -> Completion:
+        engine = self._open()
+        request = await asyncio.to_thread(read)  # a long prompt or a schema can take a while
+        return await asyncio.wrap_future(engine.submit(request, group=0))
+
+    def _batch(
+        self,
+        read: Callable[..., Request],
+        prompts: Iterable[T],
+        n: int,
+        each: Iterable[Mapping[str, Any]] | None,
+        progress: bool | None,
+        options: Mapping[str, Any],
+    ) -> list[Completion]:
+        if isinstance(prompts, str | bytes | Mapping):
+            raise TypeError(f"a batch is a list, not a {type(prompts).__name__}; put it in [ ]")
+        items, shared, n = list(prompts), reusable(options), whole("n", n, 1, 2**32 - 1)
+        own = [{}] * len(items) if each is None else list(each)
+        if len(own) != len(items):
+            raise ValueError(f"each has {len(own)} items for {len(items)} prompts; give one for each")
+        requests = []
+        for index, (item, more) in enumerate(zip(items, own, strict=True)):
+            try:
+                prompt, settings = read(item, **{**shared, **more})
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"item {index} of the batch: {error}") from None
+            requests += [Request(prompt, settings._replace(choice=settings.choice + i)) for i in range(n)]
+        return run_batch(self._open(), requests, progress)
+
+    def _text_request(self, prompt: Prompt, **options: Any) -> Request:
+        settings = read_settings(options, self.vocabulary)
+        return Request(self._prompt(prompt), settings._replace(grammar=self._grammar(options)))
+
+    def _chat_request(
+        self,
+        messages: Messages,
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Sequence[str] = "auto",
+        parallel_tool_calls: bool = True,
+        think: bool = True,
+        reasoning_effort: str | None = None,
+        variables: Mapping[str, Any] | None = None,
+        continue_final_message: bool | None = None,
+        add_generation_prompt: bool | None = None,
+        **options: Any,
+    ) -> Request:
         if isinstance(messages, str | Mapping):
             raise TypeError('messages must be a list; write [{"role": "user", "content": ...}]')
-        schemas = None if tools is None else _as_json([dict(tool) for tool in tools])
-        grammar = self._grammar(options, schemas, tool_choice)
-        conversation = _as_json([dict(message) for message in messages])
-        values = None if variables is None else _as_json(dict(variables))
+        settings = read_settings(options, self.vocabulary)
+        if tool_choice == "none":
+            tools, tool_choice = None, "auto"
+        schemas = None if tools is None else as_json([dict(tool) for tool in tools])
+        grammar = self._grammar(options, schemas, tool_choice, parallel_tool_calls)
+        conversation = as_json([dict(message) for message in messages])
+        values = _template_variables(variables, reasoning_effort)
+        form = _ending(continue_final_message, add_generation_prompt) | (0 if think else NO_THINKING)
 
         def encode(offered: str | None, needs_calls: bool) -> tuple[bytes, int]:
+            cue = add_generation_prompt is not False
             return _runner.encode_chat(
-                self._tokenizer(), conversation, offered, values, self.context, think, needs_calls
+                self._tokenizer(), conversation, offered, values, self.context, form, cue, needs_calls
             )
 
         ids, flags = encode(schemas, bool(tools and grammar))
@@ -316,30 +337,29 @@ class Model:
                 left_out = ids == encode(None, False)[0]
         if left_out:
             ids, flags = encode(schemas, True)
-        return self._reply(memoryview(ids).cast("i"), options, grammar, flags, schemas)
+        settings = settings._replace(
+            flags=settings.flags | flags, tools=schemas, grammar=grammar, single_call=not parallel_tool_calls
+        )
+        return Request(self._prompt(memoryview(ids).cast("i")), settings)
 
-    def _grammar(self, options: ReplyOptions, tools: str | None = None, choice: str = "auto") -> object:
-        kind, source = _grammar_source(options)
+    def _grammar(
+        self,
+        options: Mapping[str, Any],
+        tools: str | None = None,
+        choice: str | Sequence[str] = "auto",
+        parallel: bool = True,
+    ) -> object:
+        tokenizer, (kind, source) = self._tokenizer(), grammar_source(options)
         if tools is None and choice == "auto":
-            return None if source is None else _runner.open_grammar(self._tokenizer(), kind, source)
+            return None if source is None else _runner.open_grammar(tokenizer, kind, source)
         if tools is None:
             raise ValueError(f"tool_choice={choice!r} needs tools; give some")
-        names = None if choice in ("auto", "required") else _as_json([choice])
-        return _runner.open_tool_grammar(self._tokenizer(), tools, names, choice != "auto", kind, source)
+        one = isinstance(choice, str)
+        names = None if choice in ("auto", "required") else as_json([choice] if one else list(choice))
+        flags = (TOOLS_REQUIRED if one and choice != "auto" else 0) | (0 if parallel else TOOLS_SINGLE)
+        return _runner.open_tool_grammar(tokenizer, tools, names, flags, kind, source)
 
-    def _reply(
-        self,
-        prompt: str | Iterable[int],
-        options: ReplyOptions,
-        grammar: object,
-        flags: int = 0,
-        tools: str | None = None,
-    ) -> Reply:
-        engine, ids, settings = self._open(), self._prompt(prompt), _settings(options)
-        self._tokenizer()  # raises if there is none
-        return Reply(partial(engine.reply, ids, settings, flags, tools, grammar))
-
-    def _open(self) -> _Engine:
+    def _open(self) -> Engine:
         if (engine := self._engine) is None:
             raise ValueError("the model is closed; open it again")
         return engine
@@ -350,13 +370,16 @@ class Model:
         return tokenizer
 
     def _checked(self, tokens: Iterable[int]) -> list[int]:
-        return [_whole("token", token, 0, self.vocabulary - 1) for token in tokens]
+        ids = list(map(operator.index, tokens))
+        for extreme in (min(ids), max(ids)) if ids else ():
+            whole("token", extreme, 0, self.vocabulary - 1)
+        return ids
 
     def _spell(self, tokens: Iterable[int]) -> bytes:
         tokenizer = self._tokenizer()
         return b"".join(_runner.piece(tokenizer, token) for token in self._checked(tokens))
 
-    def _prompt(self, prompt: str | Iterable[int]) -> Tokens:
+    def _prompt(self, prompt: Prompt) -> Tokens:
         if isinstance(prompt, bytes):
             raise TypeError("bytes could be a text or token ids; give a str, or a list of ids")
         if isinstance(prompt, str):

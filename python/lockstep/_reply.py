@@ -1,10 +1,12 @@
-"""A reply as an iterator. The library pushes text to a callback, so it runs on a thread that the reader pulls from."""
+"""Replies: whole, or as an iterator. For that, the library runs on a thread that the reader pulls from."""
 
+import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Literal, NamedTuple, TypeVar, cast
 
@@ -29,8 +31,30 @@ class Outcome(NamedTuple):
     reply_tokens: int
 
 
+class ToolCall(NamedTuple):
+    name: str
+    arguments: str  # JSON, as the model wrote it
+
+
+@dataclass(frozen=True)
+class Completion:
+    """A whole reply. Log-probabilities are None unless asked for, and come before any bias, penalty or temperature."""
+
+    text: str  # the answer, without the next two
+    reasoning: str
+    tool_calls: list[ToolCall]
+    finish: Finish
+    prompt: list[int]
+    tokens: list[int]  # all that were sampled, with any that ended the reply
+    logprobs: list[float] | None  # one for each of those
+    top_logprobs: list[dict[int, float]] | None  # likewise, by token, the most likely first
+    prompt_logprobs: list[float] | None  # one for each of the prompt's tokens but its first
+    prompt_top_logprobs: list[dict[int, float]] | None
+    cached_tokens: int = field(compare=False)  # of the prompt's, those that other replies had left in the cache
+
+
 Emit = Callable[[str | Event], bool]  # False asks its caller to stop; an empty text only checks for that
-Produce = Callable[[Emit, bool], Outcome]  # the flag asks for events in place of text
+Produce = Callable[[Emit, bool], Completion | None]  # the flag asks for events in place of text
 
 
 def thread_for(work: Callable[[], T], result: Future[T]) -> threading.Thread:
@@ -57,10 +81,10 @@ class _Producer:
         self._pieces: SimpleQueue[str | Event | None] = SimpleQueue()
         self._permits: SimpleQueue[None] = SimpleQueue()
         self._permits.put(None)  # the model runs one piece ahead, so that it need not wait for the reader to wake
-        self._outcome: Future[Outcome] = Future()
+        self._outcome: Future[Completion | None] = Future()
 
-    def read(self, events: bool) -> str | Event | Outcome | None:
-        """The next piece; or at the end, the outcome; or None once it has been stopped."""
+    def read(self, events: bool) -> str | Event | Completion | None:
+        """The next piece; or at the end, the whole; or None once it has been stopped."""
         self._process = self._process or os.getpid()
         if self._wanted and self._process != os.getpid():
             raise RuntimeError("this reply began before the fork, and only the parent can read it; ask for a new one")
@@ -110,13 +134,19 @@ class _Producer:
 class Reply(Iterator[str]):
     """The pieces of a reply, sampled as they are read. Closing or dropping it stops the model.
 
-    `outcome` is None until the last piece has been read.
+    `completion` and `outcome` are None until the last piece has been read. `async for` reads it too.
     """
 
     def __init__(self, produce: Produce) -> None:
         self._producer = _Producer(produce)
         weakref.finalize(self, self._producer.stop)  # also at exit, before the devices go
+        self.completion: Completion | None = None
         self.outcome: Outcome | None = None
+
+    @property
+    def tokens(self) -> list[int] | None:
+        """The ids that were sampled, once the last piece has been read. Tokenizing the text need not give these."""
+        return self.completion.tokens if self.completion else None
 
     def __next__(self) -> str:
         if (piece := self._read(events=False)) is None:
@@ -128,13 +158,29 @@ class Reply(Iterator[str]):
         while (event := self._read(events=True)) is not None:
             yield cast(Event, event)
 
+    def __aiter__(self) -> AsyncIterator[str]:
+        return cast(AsyncIterator[str], self._read_async(events=False))
+
+    def aevents(self) -> AsyncIterator[Event]:
+        """`events`, for `async for`."""
+        return cast(AsyncIterator[Event], self._read_async(events=True))
+
     def close(self) -> None:
         """Stops the model, and leaves the cache to its next call. Any thread may call it, even while another reads."""
         self._producer.stop()
 
     def _read(self, events: bool) -> str | Event | None:
         piece = self._producer.read(events)
-        if not isinstance(piece, Outcome):
+        if not isinstance(piece, Completion):
             return piece
-        self.outcome = piece
+        self.completion = piece
+        self.outcome = Outcome(piece.finish, len(piece.prompt), piece.cached_tokens, len(piece.tokens))
         return None
+
+    async def _read_async(self, events: bool) -> AsyncIterator[str | Event]:
+        try:
+            while (piece := await asyncio.to_thread(self._read, events)) is not None:
+                yield piece
+        except asyncio.CancelledError:  # the piece that was on its way is lost
+            await asyncio.to_thread(self.close)
+            raise

@@ -2,46 +2,48 @@
  *
  * Token ids cross as bytes that hold int32 values. Every call that can take long releases the GIL, so it is for the
  * package to keep a context to one thread at a time. */
-#include "binding.h"
-
-#include <lockstep/model.h>
+#include "runner.h"
 
 #ifdef LS_PYTHON_HAS_HUB
 #include "hub/hub.h"
 #endif
 
-#define MODEL "lockstep.model"
 #define TOKENIZER "lockstep.tokenizer"
 #define CONTEXT "lockstep.context"
 #define GRAMMAR "lockstep.grammar"
 
 /* ---- Handles ---- */
 
-typedef struct {
-    const int32_t *ids;
-    size_t count;
-} token_list;
-
-/* Converters for PyArg_ParseTuple's "O&". */
-static int as_tokenizer(PyObject *capsule, ls_tokenizer **out) {
+int as_tokenizer(PyObject *capsule, ls_tokenizer **out) {
     *out = PyCapsule_GetPointer(capsule, TOKENIZER);
     return *out != NULL;
 }
 
-static int as_context(PyObject *capsule, ls_context **out) {
+int as_context(PyObject *capsule, ls_context **out) {
     *out = PyCapsule_GetPointer(capsule, CONTEXT);
     return *out != NULL;
 }
 
-static int as_grammar(PyObject *capsule, const ls_grammar **out) {
+int as_grammar(PyObject *capsule, const ls_grammar **out) {
     *out = capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, GRAMMAR);
     return *out || capsule == Py_None;
 }
 
-static int as_tokens(PyObject *bytes, token_list *out) {
+int as_tokens(PyObject *bytes, token_list *out) {
     out->ids = (const void *)PyBytes_AsString(bytes);
     out->count = out->ids ? (size_t)PyBytes_Size(bytes) / sizeof *out->ids : 0;
     return out->ids != NULL;
+}
+
+void *read_items(PyObject *tuple, size_t size, bool (*convert)(PyObject *, void *)) {
+    char *items = PyMem_Calloc((size_t)PyTuple_Size(tuple) + 1, size);
+    if (!items) PyErr_NoMemory();
+    for (Py_ssize_t i = 0; items && i < PyTuple_Size(tuple); i++) {
+        if (convert(PyTuple_GetItem(tuple, i), items + (size_t)i * size)) continue;
+        PyMem_Free(items);
+        return NULL;
+    }
+    return items;
 }
 
 static void close_context(void *context) { ls_context_close(context); }
@@ -74,7 +76,8 @@ static PyObject *open_context(PyObject *module, PyObject *arguments) {
     PyObject *owner;
     ls_context_options options;
     ls_context_options_init(&options);
-    if (!PyArg_ParseTuple(arguments, "Onnn", &owner, &options.context_length, &options.batch, &options.threads))
+    if (!PyArg_ParseTuple(arguments, "Onnnn", &owner, &options.context_length, &options.batch, &options.threads,
+                          &options.sequences))
         return NULL;
     const ls_model *model = PyCapsule_GetPointer(owner, MODEL);
     if (!model) return NULL;
@@ -124,16 +127,16 @@ static PyObject *open_grammar(PyObject *module, PyObject *arguments) {
 static PyObject *open_tool_grammar(PyObject *module, PyObject *arguments) {
     (void)module;
     ls_tokenizer *tokenizer;
-    int required, kind;
+    int kind;
     Py_ssize_t length;
     ls_tool_use use;
     ls_tool_use_init(&use);
-    if (!PyArg_ParseTuple(arguments, "O&szpiz#", as_tokenizer, &tokenizer, &use.tools, &use.names, &required, &kind,
+    if (!PyArg_ParseTuple(arguments, "O&szIiz#", as_tokenizer, &tokenizer, &use.tools, &use.names, &use.flags, &kind,
                           &use.answer, &length))
         return NULL;
     use.answer_kind = (ls_grammar_kind)kind;
     use.answer_length = (size_t)length;
-    use.flags = (required ? LS_TOOLS_REQUIRED : 0) | (use.answer ? LS_TOOLS_ANSWER : 0);
+    if (use.answer) use.flags |= LS_TOOLS_ANSWER;
     ls_grammar *grammar;
     ls_error err;
     ls_status status;
@@ -208,9 +211,10 @@ static PyObject *encode_chat(PyObject *module, PyObject *arguments) {
     ls_chat_request_init(&request);
     bool continues = false;
     request.continues = &continues;
-    int thinks, needs_calls;
-    if (!PyArg_ParseTuple(arguments, "O&szznpp", as_tokenizer, &tokenizer, &request.messages, &request.tools,
-                          &request.variables, &request.limit, &thinks, &needs_calls))
+    unsigned flags;
+    int cue, needs_calls;
+    if (!PyArg_ParseTuple(arguments, "O&szznIpp", as_tokenizer, &tokenizer, &request.messages, &request.tools,
+                          &request.variables, &request.limit, &flags, &cue, &needs_calls))
         return NULL;
     if (!ls_tokenizer_has_chat_template(tokenizer))
         return PyErr_Format(PyExc_ValueError, "this model has no chat template; give Model a chat_template, or "
@@ -220,7 +224,8 @@ static PyObject *encode_chat(PyObject *module, PyObject *arguments) {
     ls_error err;
     uint32_t abilities = LS_CHAT_TOOLS;
     ls_status status = needs_calls ? ls_tokenizer_chat_abilities(tokenizer, &abilities, &err) : LS_OK;
-    request.flags = (thinks ? 0 : LS_CHAT_NO_THINKING) | (abilities & LS_CHAT_TOOLS ? 0 : LS_CHAT_PLAIN_TOOLS);
+    request.cue = cue;
+    request.flags = flags | (abilities & LS_CHAT_TOOLS ? 0 : LS_CHAT_PLAIN_TOOLS);
     if (status == LS_OK) WITHOUT_GIL(status = ls_tokenizer_encode_request(tokenizer, &request, &tokens, &count, &err));
     PyObject *ids = encoded(status, tokens, count, &err);
     return ids ? Py_BuildValue("Ni", ids, continues ? LS_GENERATE_TAGS : LS_GENERATE_NEW_TEXT) : NULL;
@@ -270,107 +275,6 @@ static PyObject *feed(PyObject *module, PyObject *arguments) {
     return raise_status(status, &err);
 }
 
-typedef struct {
-    PyObject *on_text, *on_event;
-    PyThreadState *thread;
-} listener;
-
-/* Calls back with the GIL. An exception stops the reply, and stays set until generate returns. */
-static bool deliver(listener *l, PyObject *callback, const char *format, ...) {
-    PyEval_RestoreThread(l->thread);
-    va_list values;
-    va_start(values, format);
-    PyObject *arguments = PyErr_Occurred() ? NULL : Py_VaBuildValue(format, values);
-    va_end(values);
-    PyObject *answer = arguments ? PyObject_CallObject(callback, arguments) : NULL;
-    const bool go_on = answer == Py_True;
-    Py_XDECREF(arguments);
-    Py_XDECREF(answer);
-    l->thread = PyEval_SaveThread();
-    return go_on;
-}
-
-static bool deliver_text(void *user, const char *text, size_t length) {
-    listener *l = user;
-    return deliver(l, l->on_text, "(s#)", text, (Py_ssize_t)length);
-}
-
-static bool deliver_event(void *user, const ls_event *event) {
-    static const char *const kinds[] = {
-        [LS_EVENT_TEXT] = "text", [LS_EVENT_REASONING] = "reasoning", [LS_EVENT_CALL] = "tool_call"};
-    listener *l = user;
-    return deliver(l, l->on_event, "(ss#z)", kinds[event->kind], event->text, (Py_ssize_t)event->length, event->name);
-}
-
-static bool as_string(PyObject *item, void *out) { return PyArg_Parse(item, "s", out); }
-
-static bool as_parameter(PyObject *item, void *out) {
-    ls_parameter *parameter = out;
-    return PyArg_ParseTuple(item, "sd", &parameter->name, &parameter->value);
-}
-
-/* An array for PyMem_Free; or NULL, with an exception. The tuple keeps its strings alive. */
-static void *read_items(PyObject *tuple, size_t size, bool (*convert)(PyObject *, void *)) {
-    char *items = PyMem_Calloc((size_t)PyTuple_Size(tuple) + 1, size);
-    if (!items) PyErr_NoMemory();
-    for (Py_ssize_t i = 0; items && i < PyTuple_Size(tuple); i++) {
-        if (convert(PyTuple_GetItem(tuple, i), items + (size_t)i * size)) continue;
-        PyMem_Free(items);
-        return NULL;
-    }
-    return items;
-}
-
-static PyObject *generate(PyObject *module, PyObject *arguments) {
-    (void)module;
-    ls_context *context;
-    ls_tokenizer *tokenizer;
-    token_list prompt;
-    PyObject *stop_tuple, *parameter_tuple;
-    unsigned long long seed;
-    listener l;
-    ls_generate_options options;
-    ls_generate_options_init(&options);
-    if (!PyArg_ParseTuple(arguments, "O&O&O&(nO!KO!)nzO&OO", as_context, &context, as_tokenizer, &tokenizer, as_tokens,
-                          &prompt, &options.max_tokens, &PyTuple_Type, &stop_tuple, &seed, &PyTuple_Type,
-                          &parameter_tuple, &options.flags, &options.tools, as_grammar, &options.grammar, &l.on_text,
-                          &l.on_event))
-        return NULL;
-    const char **stops = read_items(stop_tuple, sizeof *stops, as_string);
-    ls_parameter *parameters = stops ? read_items(parameter_tuple, sizeof *parameters, as_parameter) : NULL;
-    if (!parameters) {
-        PyMem_Free(stops);
-        return NULL;
-    }
-    options.stops = stops;
-    options.stop_count = (size_t)PyTuple_Size(stop_tuple);
-    options.on_text = deliver_text;
-    options.on_event = l.on_event == Py_None ? NULL : deliver_event;
-    options.user = &l;
-
-    ls_sampling sampling;
-    ls_sampling_init(&sampling);
-    sampling.seed = seed;
-    ls_finish finish = LS_FINISH_END;
-    size_t generated = 0;
-    ls_error err;
-    ls_status status =
-        ls_generate_configure(&options, &sampling, tokenizer, parameters, (size_t)PyTuple_Size(parameter_tuple), &err);
-    l.thread = PyEval_SaveThread();
-    if (status == LS_OK)
-        status = ls_generate(context, tokenizer, prompt.ids, prompt.count, &options, &finish, &generated, &err);
-    PyEval_RestoreThread(l.thread);
-    PyMem_Free(parameters);
-    PyMem_Free(stops);
-    if (PyErr_Occurred()) return NULL;
-    static const char *const names[] = {[LS_FINISH_END] = "end",
-                                        [LS_FINISH_STOP] = "stop",
-                                        [LS_FINISH_MAX_TOKENS] = "max_tokens",
-                                        [LS_FINISH_CONTEXT] = "context",
-                                        [LS_FINISH_CANCELLED] = "cancelled"};
-    return status == LS_OK ? Py_BuildValue("sn", names[finish], (Py_ssize_t)generated) : raise_status(status, &err);
-}
-
 static PyMethodDef functions[] = {
     {"open_model", open_model, METH_VARARGS, NULL},
     {"open_context", open_context, METH_VARARGS, NULL},
@@ -384,7 +288,6 @@ static PyMethodDef functions[] = {
     {"piece", piece, METH_VARARGS, NULL},
     {"reuse", reuse, METH_VARARGS, NULL},
     {"feed", feed, METH_VARARGS, NULL},
-    {"generate", generate, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
@@ -392,5 +295,7 @@ PyMODINIT_FUNC PyInit__runner(void);
 
 PyMODINIT_FUNC PyInit__runner(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "lockstep._runner", .m_methods = functions};
-    return PyModule_Create(&definition);
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddFunctions(module, reply_functions) != 0) Py_CLEAR(module);
+    return module;
 }

@@ -10,7 +10,7 @@ _Static_assert(LS_MAX_DRAFT + 1 <= LS_MAX_SAMPLES, "one feed samples after a tok
 enum {
     CHAT_FLAGS = LS_GENERATE_NEW_TEXT | LS_GENERATE_TAGS,
     ALL_FLAGS = CHAT_FLAGS | LS_GENERATE_NO_SPECULATION | LS_GENERATE_IGNORE_END | LS_GENERATE_SCORE_PROMPT |
-                LS_GENERATE_MARK_TAGS | LS_GENERATE_STREAM_CALLS
+                LS_GENERATE_MARK_TAGS | LS_GENERATE_STREAM_CALLS | LS_GENERATE_SCORE_END
 };
 
 static ls_generate_options default_options(void) {
@@ -109,6 +109,7 @@ void ls_reply_end(ls_reply *r, ls_status status, ls_finish finish) {
     r->outcome.message = status == LS_OK ? NULL : r->failure.message;
     r->outcome.finish = r->stream.state == LS_STREAM_STOPPED ? LS_FINISH_STOP : finish;
     r->outcome.stop = r->stream.stop;
+    r->outcome.tokens = r->text.tokens + r->text.length - r->outcome.generated;
     if (r->options.on_done) r->options.on_done(r->options.user, &r->outcome);
 }
 
@@ -174,8 +175,9 @@ static ls_status take_token(ls_reply *r, size_t row, int32_t token, bool *over, 
     LS_TRY(add_tokens(r, &token, 1, &r->failure));
     r->outcome.generated++;
     *over = ls_tokenizer_is_end(r->tokenizer, token) && !(r->options.flags & LS_GENERATE_IGNORE_END);
+    if (!*over || r->options.flags & LS_GENERATE_SCORE_END)
+        LS_TRY(ls_sampler_report(&r->sampler, row, r->told++, token, &r->failure));
     if (*over) return LS_OK;
-    LS_TRY(ls_sampler_report(&r->sampler, row, r->told++, token, &r->failure));
     r->outcome.reasoning += r->stream.parser && r->stream.parser->part == LS_PART_REASONING;
     LS_TRY(stream_token(r, token));
     *over = is_over(r, finish);

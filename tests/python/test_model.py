@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import json
 import os
-import pickle
 import re
 import signal
 import socket
@@ -25,17 +24,6 @@ from tiny_gguf import BOS, CONTEXT, IM_END, LOOP, REPLY, VOCABULARY
 HELLO = [{"role": "user", "content": "Hello"}]
 SAMPLED = {"max_tokens": 30, "temperature": 0.9, "top_k": 50, "top_p": 0.9, "min_p": 0.01, "seed": 2**64 - 1}
 SAMPLED_FLAGS = ("-n", 30, "--temp", 0.9, "--top-k", 50, "--top-p", 0.9, "--min-p", 0.01, "--seed", 2**64 - 1)
-
-
-@pytest.fixture(scope="module")
-def known_file(tmp_path_factory):
-    return tiny_gguf.write(tmp_path_factory.mktemp("known") / "é.gguf", tiny_gguf.metadata(), tiny_gguf.tensors())
-
-
-@pytest.fixture(scope="module")
-def random_file(tmp_path_factory):
-    path = tmp_path_factory.mktemp("random") / "tiny.gguf"
-    return tiny_gguf.write(path, tiny_gguf.metadata(), tiny_gguf.random_tensors())
 
 
 @pytest.fixture
@@ -450,7 +438,6 @@ def test_refusals_when_opening(known_file, options, kind, cause):
         (lambda model: model.generate("a", seed=-2), ValueError, "seed=-2"),
         (lambda model: next(model.generate("a", temperature=-1)), ValueError, "temperature"),
         (lambda model: next(model.generate("a", stop="")), ValueError, "empty"),
-        (pickle.dumps, TypeError, "Model cannot be pickled"),
         (lambda model: model.chat("Hello"), TypeError, "must be a list"),
         (lambda model: model.chat([{"content": "Hello"}]), ValueError, "role"),
     ],
