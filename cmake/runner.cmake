@@ -60,7 +60,7 @@ add_custom_command(OUTPUT page_files.c DEPENDS ${page_files} ${CMAKE_CURRENT_LIS
 sources_in(server_sources app/server)
 add_library(lockstep_server STATIC ${server_sources} page_files.c)
 target_include_directories(lockstep_server PUBLIC app PRIVATE src)
-target_link_libraries(lockstep_server PUBLIC lockstep PRIVATE PkgConfig::MICROHTTPD PkgConfig::JANSSON)
+target_link_libraries(lockstep_server PUBLIC lockstep PRIVATE PkgConfig::MICROHTTPD PkgConfig::JANSSON PkgConfig::NETTLE)
 
 sources_in(cli_sources app/cli)
 add_library(cli_objects OBJECT ${cli_sources})

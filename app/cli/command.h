@@ -15,9 +15,9 @@ typedef struct {
     bool (*run)(char **arguments); /* takes those after the name, up to a NULL. False: it has reported a failure */
 } command;
 
-extern const command run_command, chat_command, serve_command, batch_command, perplexity_command, logits_command,
-    verify_command, bench_command, tokenize_command, quantize_command, info_command, devices_command, pull_command,
-    list_command, rm_command, completion_command, help_command;
+extern const command run_command, chat_command, serve_command, batch_command, embed_command, rerank_command,
+    perplexity_command, logits_command, verify_command, bench_command, tokenize_command, quantize_command, info_command,
+    devices_command, pull_command, list_command, rm_command, completion_command, help_command;
 
 extern const command *const commands[]; /* up to a NULL */
 

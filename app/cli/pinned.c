@@ -5,6 +5,7 @@
 /* The long sequence fills a batch of 512 and starts another, and a window's pages are reused. Floats are slow on the
  * reference device, and their formats differ only in how a weight is read, so one of them is enough at that length. */
 enum { LONG = 520, SHORT = 40, WIDE = 70 /* two chunks of the widest heads */ };
+enum { TEXTS = 140 }; /* the longest has two chunks */
 
 /* A digest may change only together with the version. `lockstep verify` prints the new ones. */
 const uint32_t pinned_numerics_version = 2;
@@ -50,5 +51,8 @@ const pinned_model pinned_models[] = {
     {"shape:tiny-qwen3:q1_0", SHORT, 0x1ee73fa1e82c7eb2},
     {"shape:tiny-bonsai-2:pq2_0", SHORT, 0x645673d379a27201},
     {"shape:tiny-qwen3-moe:ptq1_0", SHORT, 0xa8c19edbfe8d1999},
+    {"shape:tiny-bert:f16", TEXTS, 0x6a8d8f9220d4ae14},
+    {"shape:tiny-reranker:q8_0", TEXTS, 0x31e9b60c836dc935},
+    {"shape:tiny-qwen3-embedding:f32", SHORT, 0xfb1a23451c7b3d96},
     {NULL, 0, 0},
 };

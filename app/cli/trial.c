@@ -2,7 +2,10 @@
 
 #include "cli/report.h"
 
+#include <lockstep/embed.h>
+
 #include <stdlib.h>
+#include <string.h>
 
 /* In a shared pass, the rows of the sequence that is digested lie between those of its neighbours. */
 enum { BEFORE, OURS, AFTER, SEQUENCES };
@@ -138,7 +141,54 @@ static bool run_traced(const trial *t, const ls_model *model, trace *tracing, tr
     return ok;
 }
 
+/* ---- Embedders and rerankers ---- */
+
+enum { TEXTS = 6, NEIGHBOURS = 2 /* that come first in a shared trial */ };
+
+/* Seeded words, of about a token a letter. The last text has half of the letters, and each before it half as many. */
+static bool digest_texts(const trial *t, const ls_embedder_info *about, ls_embedder *embedder, trial_result *result) {
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyz   ,.";
+    const size_t skipped = t->shared ? 0 : NEIGHBOURS, count = NEIGHBOURS + TEXTS - skipped;
+    int32_t *seeded = seeded_tokens(t->tokens, (uint32_t)strlen(letters));
+    char *text = seeded ? allocate(t->tokens, 1) : NULL;
+    float *results = text ? allocate(count, about->dimensions * sizeof *results) : NULL;
+    ls_status status = LS_ERR_MEMORY;
+    if (results) {
+        for (size_t i = 0; i < t->tokens; i++) text[i] = letters[seeded[i]];
+        ls_embed_text texts[NEIGHBOURS + TEXTS] = {{text, 1}, {text, TRIAL_SAMPLES}};
+        for (size_t i = 0; i < TEXTS; i++)
+            texts[NEIGHBOURS + i] = (ls_embed_text){text + (t->tokens >> (TEXTS - i)), t->tokens >> (TEXTS - i)};
+        const ls_embed_options options = {sizeof options, .flags = LS_EMBED_TRUNCATE};
+        ls_error err;
+        status = about->reranks ? ls_rerank(embedder, texts[1], texts + skipped, count, &options, results, &err)
+                                : ls_embed(embedder, texts + skipped, count, &options, results, &err);
+        if (status != LS_OK && status != LS_ERR_NUMERIC) note("%s", err.message);
+        *result = (trial_result){
+            ls_digest(0, results + (count - TEXTS) * about->dimensions, (size_t)TEXTS * about->dimensions),
+            status != LS_ERR_NUMERIC};
+    }
+    free(results);
+    free(text);
+    free(seeded);
+    return status == LS_OK || status == LS_ERR_NUMERIC;
+}
+
+static bool run_embedder(const trial *t, const ls_model *model, trial_result *result) {
+    const ls_embedder_options options = {sizeof options, t->engine.batch, t->engine.threads};
+    ls_tokenizer *tokenizer = open_tokenizer(&t->engine);
+    ls_embedder *embedder = NULL;
+    ls_error err;
+    const bool ok =
+        tokenizer &&
+        (ls_embedder_open(model, tokenizer, &options, &embedder, &err) == LS_OK || fail("%s", err.message)) &&
+        digest_texts(t, ls_model_describe_embedder(model), embedder, result);
+    ls_embedder_close(embedder);
+    ls_tokenizer_close(tokenizer);
+    return ok;
+}
+
 bool run_trial(const trial *t, const ls_model *model, trial_result *result) {
+    if (ls_model_describe_embedder(model)) return run_embedder(t, model, result);
     return run_traced(t, model, NULL, result);
 }
 
@@ -146,7 +196,8 @@ bool run_trial(const trial *t, const ls_model *model, trial_result *result) {
 
 static bool rerun(const trial *t, trace *tracing, trial_result *result) {
     ls_model *model = open_model(&t->engine);
-    const bool ok = model && run_traced(t, model, tracing, result);
+    *result = (trial_result){0};
+    const bool ok = model && (ls_model_describe_embedder(model) || run_traced(t, model, tracing, result));
     ls_model_close(model);
     return ok;
 }
@@ -159,7 +210,9 @@ bool explain_difference(const trial *reference, const trial *odd, char *text, si
         const operation *wanted = traces[0].operations, *found = traces[1].operations;
         size_t first = 0;
         while (first < traces[0].count && wanted[first].digest == found[first].digest) first++;
-        if (first < traces[0].count)
+        if (!traces[0].count)
+            snprintf(text, size, "in its results, as an embedder cannot be traced");
+        else if (first < traces[0].count)
             snprintf(text, size, "first at operation %zu, %s", first, wanted[first].name);
         else if (want.digest != got.digest)
             snprintf(text, size, "in the tokens sampled, though every operation agrees");

@@ -16,7 +16,7 @@ typedef struct {
 } trial;
 
 typedef struct {
-    uint64_t digest; /* of the logits at every position, and then of the tokens sampled */
+    uint64_t digest; /* of the logits at every position, and then of the tokens sampled; or of some texts' results */
     bool finite;
 } trial_result;
 

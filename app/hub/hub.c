@@ -17,10 +17,19 @@
 
 enum { MAX_REPLY_BYTES = 64 << 20 };
 
-static const char *const small_files[] = {
-    "config.json",         "generation_config.json", "hf_quant_config.json",
-    HUB_TOKENIZER_FILE,    "tokenizer_config.json",  "special_tokens_map.json",
-    "chat_template.jinja", "chat_template.json",     "additional_chat_templates/tool_use.jinja"};
+static const char *const small_files[] = {"config.json",
+                                          "generation_config.json",
+                                          "hf_quant_config.json",
+                                          HUB_TOKENIZER_FILE,
+                                          "tokenizer_config.json",
+                                          "special_tokens_map.json",
+                                          "chat_template.jinja",
+                                          "chat_template.json",
+                                          "additional_chat_templates/tool_use.jinja",
+                                          "modules.json",
+                                          "1_Pooling/config.json",
+                                          "sentence_bert_config.json",
+                                          "config_sentence_transformers.json"};
 
 typedef struct {
     const char *repo;

@@ -13,6 +13,7 @@ enum {
     TREES_PER_CHAT = 4,         /* while it is read: the server's, the library's, and the template's values */
     BYTES_PER_BODY_BYTE = 8,    /* once it is parsed */
     BYTES_PER_PROMPT_TOKEN = 8, /* for each choice */
+    BYTES_PER_RESULT = 40,      /* a float of a vector, and its JSON in a buffer that doubles */
     BYTES_PER_SCORE_BYTE = 16   /* in an event, once it is JSON */
 };
 
@@ -21,6 +22,12 @@ static bool hold_events(exchange *x) {
     const size_t bytes = x->held_bytes + x->events.length * (x->request.logprobs ? BYTES_PER_SCORE_BYTE : 1);
     if (!x->request.stream) x->held_bytes = bytes;
     return admission_hold(&x->server->admission, &x->ticket, bytes, &x->problem);
+}
+
+/* The client was not idle while it waited for us. Turning the timeout off and on restarts its clock. */
+static void restart_idle_clock(const exchange *x) {
+    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, x->server->settings.idle_seconds);
 }
 
 /* Waits until there is more to send. Returns false if there is nobody to send it to. */
@@ -34,9 +41,7 @@ static bool wait_for_output(exchange *x) {
         if (x->ended) admission_leave(&x->server->admission, &x->ticket);
         if (!x->ended && !x->out.length && client_has_left(x)) return false;
     }
-    /* The client was not idle while it waited for us. Turning the timeout off and on restarts its clock. */
-    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
-    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, x->server->settings.idle_seconds);
+    restart_idle_clock(x);
     return true;
 }
 
@@ -107,20 +112,42 @@ static bool read_request(exchange *x, uint64_t random[2]) {
     const size_t trees = x->protocol->chat ? TREES_PER_CHAT : 1;
     const size_t reading = READING_BYTES_PER_BODY_BYTE * x->received + trees * x->held_bytes;
     if (!admission_hold(&s->admission, &x->ticket, reading, &x->problem)) return false;
-    x->request =
-        (request){.settings = &x->model->settings, .chat = x->protocol->chat, .only_counts = x->protocol->put_result};
+    x->request = (request){
+        .settings = &x->model->settings, .chat = x->protocol->chat, .only_counts = uses_only_tokenizer(x->protocol)};
     const bool valid =
         x->protocol->read(&x->request, x->body.data, x->body.length, random[0] >> (64 - EXACT_BITS), &x->problem);
     buffer_release(&x->body);
     return valid;
 }
 
-/* It loads no model. */
 static enum MHD_Result respond_with_result(exchange *x) {
     x->protocol->put_result(&x->out, &x->request);
     admission_hold(&x->server->admission, &x->ticket, x->held_bytes + BYTES_PER_BODY_BYTE * x->received + x->out.room,
                    &x->problem);
     return send_json(x);
+}
+
+/* A request's texts take one place in the queue between them. */
+static bool run_texts(exchange *x) {
+    text_batch *texts = &x->request.texts;
+    admission *a = &x->server->admission;
+    const size_t tokens = request_text_tokens(&x->request), results = texts->count * texts->dimensions;
+    x->held_bytes += BYTES_PER_PROMPT_TOKEN * tokens + sizeof(float) * results;
+    if (!admission_hold(a, &x->ticket, x->held_bytes + BYTES_PER_BODY_BYTE * x->received + BYTES_PER_RESULT * results,
+                        &x->problem) ||
+        !admission_enter(a, &x->ticket, x->request.user, 1, &x->problem) || !exchange_hold_model(x, 0))
+        return false;
+    if (!(texts->results = calloc(results + 1, sizeof *texts->results))) return no_memory(&x->problem);
+    embed_job own = {.texts = texts};
+    embed_job_open(x->model->embed_worker, &own);
+    while (!embed_job_wait(&own, &x->problem) &&
+           (!client_has_left(x) || refuse(&x->problem, HTTP_CLIENT_LEFT, NULL, "the client left"))) {
+    }
+    embed_job_close(&own);
+    admission_leave(a, &x->ticket);
+    restart_idle_clock(x);
+    x->tokens.prompt = tokens;
+    return !x->problem.status;
 }
 
 static bool start(exchange *x, uint64_t id) {
@@ -136,6 +163,7 @@ static bool start(exchange *x, uint64_t id) {
 enum MHD_Result respond_with_replies(exchange *x) {
     uint64_t random[2];
     if (!read_request(x, random)) return send_json(x);
+    if (x->protocol->task != TASK_GENERATE && !run_texts(x)) return send_json(x);
     if (x->protocol->put_result) return respond_with_result(x);
     if (!start(x, random[1])) return send_json(x);
     if (!wait_for_output(x)) {
@@ -155,7 +183,7 @@ enum MHD_Result respond_with_replies(exchange *x) {
 }
 
 void generation_release(exchange *x) {
-    x->tokens = job_close(x->job);
+    if (x->job) x->tokens = job_close(x->job);
     admission_leave(&x->server->admission, &x->ticket);
     buffer_release(&x->salt);
     if (x->answer) x->protocol->close(x->answer);

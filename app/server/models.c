@@ -41,21 +41,37 @@ static served_model *end_of_models(model_pool *pool) { return pool->models + poo
 
 static void close_model(served_model *m) {
     worker_stop(m->worker);
+    embed_worker_stop(m->embed_worker);
     ls_context_close(m->context);
     ls_model_close(m->weights);
     m->worker = NULL;
+    m->embed_worker = NULL;
     m->context = NULL;
     m->weights = NULL;
+}
+
+static uint32_t result_width(const ls_model *model) {
+    const ls_embedder_info *embedder = ls_model_describe_embedder(model);
+    return embedder ? embedder->dimensions : 0;
 }
 
 /* The tokenizer and the description date from the server's start. */
 static ls_status check_unchanged(const served_model *m, ls_error *err) {
     const ls_model_info *then = m->settings.about, *now = ls_model_describe(m->weights);
     if (now->vocabulary == then->vocabulary && now->parameters == then->parameters &&
-        strcmp(now->formats, then->formats) == 0)
+        strcmp(now->formats, then->formats) == 0 && result_width(m->weights) == result_width(m->source->description))
         return LS_OK;
     snprintf(err->message, sizeof err->message, "%.400s is another model now; restart the server", m->source->path);
     return LS_ERR_FORMAT;
+}
+
+static ls_status start_worker(served_model *m, metrics *counts, ls_error *err) {
+    const ls_context_options *options = &m->source->context_options;
+    if (m->settings.embedder)
+        return embed_worker_start(m->weights, m->settings.tokenizer, options, counts, &m->embed_worker, err);
+    const ls_status status = ls_context_open(m->weights, options, &m->context, err);
+    if (status == LS_OK) m->worker = worker_start(m->context, m->settings.tokenizer, counts, err);
+    return status == LS_OK && !m->worker ? LS_ERR_MEMORY : status;
 }
 
 static ls_status open_model(served_model *m, metrics *counts, ls_error *err) {
@@ -63,9 +79,7 @@ static ls_status open_model(served_model *m, metrics *counts, ls_error *err) {
     options.flags |= LS_MODEL_FINGERPRINT;
     ls_status status = ls_model_open(m->source->path, &options, &m->weights, err);
     if (status == LS_OK) status = check_unchanged(m, err);
-    if (status == LS_OK) status = ls_context_open(m->weights, &m->source->context_options, &m->context, err);
-    if (status == LS_OK && !(m->worker = worker_start(m->context, m->settings.tokenizer, counts, err)))
-        status = LS_ERR_MEMORY;
+    if (status == LS_OK) status = start_worker(m, counts, err);
     if (status != LS_OK) {
         close_model(m);
         return status;
@@ -320,7 +334,7 @@ bool pool_is_healthy(model_pool *pool) {
     bool healthy = true;
     pthread_mutex_lock(&pool->lock);
     for (const served_model *m = pool->models; m < end_of_models(pool); m++)
-        healthy &= !m->loaded || worker_is_healthy(m->worker);
+        healthy &= !m->loaded || (m->worker ? worker_is_healthy(m->worker) : embed_worker_is_healthy(m->embed_worker));
     pthread_mutex_unlock(&pool->lock);
     return healthy;
 }

@@ -7,13 +7,15 @@
 #ifndef SERVER_MODELS_H
 #define SERVER_MODELS_H
 
+#include "server/embed_worker.h"
 #include "server/worker.h"
 
 typedef struct model_pool model_pool;
 
 typedef struct {
     model_settings settings;
-    worker *worker; /* for a request that holds the model */
+    worker *worker;             /* for a request that holds the model... */
+    embed_worker *embed_worker; /* ...or this, if it does not generate */
 
     /* The pool's own. */
     const model_source *source;

@@ -19,13 +19,21 @@ typedef struct {
     void (*end)(answer *a, const problem *p); /* only a stream can end with a problem */
     void (*close)(answer *a);
 
-    /* In place of those four, for a route that is answered from its request alone. */
+    /* In place of those four, for a route that is answered from its request alone, or from its texts' results. */
     void (*put_result)(buffer *out, const request *r);
     void (*put_problem)(buffer *out, const problem *p); /* NULL: in OpenAI's shape */
+    model_task task;
 } protocol;
+
+/* Any model has a tokenizer. */
+static inline bool uses_only_tokenizer(const protocol *api) { return api->put_result && api->task == TASK_GENERATE; }
+static inline bool can_serve(const model_settings *s, const protocol *api) {
+    return uses_only_tokenizer(api) || task_of(s) == api->task;
+}
 
 extern const protocol openai_chat, openai_completions, openai_responses, openai_input_tokens;
 extern const protocol anthropic_messages, anthropic_count_tokens;
+extern const protocol openai_embeddings, rerank;
 extern const protocol tokenize, detokenize, tokenizer_info;
 
 #endif

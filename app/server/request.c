@@ -21,6 +21,16 @@ void request_release(request *r) {
     buffer_release(&r->tools);
     ls_grammar_close(r->grammar);
     for (size_t i = 0; i < r->prompt_count; i++) ls_free(r->prompts[i].tokens);
+    for (size_t i = 0; i < r->texts.count; i++) ls_free(r->texts.inputs[i]);
+    free(r->texts.inputs);
+    free(r->texts.results);
+}
+
+size_t request_text_tokens(const request *r) {
+    size_t total = 0;
+    for (size_t i = 0, count; i < r->texts.count; i++, total += count)
+        ls_embed_input_tokens(r->texts.inputs[i], &count);
+    return total;
 }
 
 /* ---- The answer's form ---- */

@@ -7,7 +7,7 @@
 
 #include <lockstep/grammar.h>
 
-enum { MAX_CHOICES = 128, MAX_STOPS = 64, MAX_TOP_LOGPROBS = 20 };
+enum { MAX_CHOICES = 128, MAX_STOPS = 64, MAX_TOP_LOGPROBS = 20, MAX_TEXTS = 2048 };
 
 typedef struct {
     int32_t *tokens;
@@ -21,6 +21,14 @@ typedef struct {
     ls_grammar_kind kind;
     string_view source; /* while the request is being read */
 } answer_form;
+
+/* What is to be embedded or reranked. */
+typedef struct {
+    ls_embed_input **inputs;
+    size_t count, dimensions;
+    size_t top;     /* of a ranking's results that are wanted; 0 for all */
+    float *results; /* [count][dimensions], once they run */
+} text_batch;
 
 /* Start from the first two fields. It points into itself, so it stays where it is. */
 typedef struct {
@@ -44,9 +52,12 @@ typedef struct {
     answer_form form;
     prompt prompts[MAX_CHOICES];
     size_t prompt_count;
+    text_batch texts; /* in place of those */
 } request;
 
 static inline size_t request_choices(const request *r) { return r->prompt_count * r->n; }
+
+size_t request_text_tokens(const request *r);
 
 static inline written request_member(const request *r, const char *key) {
     return written_member((written){r->body, r->text}, key);

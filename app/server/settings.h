@@ -2,7 +2,7 @@
 #ifndef SERVER_SETTINGS_H
 #define SERVER_SETTINGS_H
 
-#include <lockstep/model.h>
+#include <lockstep/embed.h>
 
 typedef struct {
     const char *const *items;
@@ -14,12 +14,19 @@ typedef struct {
     const char *name;
     const ls_tokenizer *tokenizer;
     const ls_model_info *about;
-    size_t capacity; /* tokens in a sequence */
+    const ls_model *embedder; /* its description, if it embeds or reranks; otherwise NULL */
+    size_t capacity;          /* tokens in a sequence */
     bool speculates;
-    bool no_thinking;     /* for a request that does not say */
-    const uint64_t *seed; /* for a request with none; NULL for a random one */
+    bool no_thinking, truncates; /* for a request that does not say */
+    const uint64_t *seed;        /* for a request with none; NULL for a random one */
     uint64_t fingerprint; /* of the weights. The server sets it, and only a request that holds the model may read it */
 } model_settings;
+
+typedef enum { TASK_GENERATE, TASK_EMBED, TASK_RERANK } model_task;
+
+static inline model_task task_of(const model_settings *s) {
+    return !s->embedder ? TASK_GENERATE : ls_model_describe_embedder(s->embedder)->reranks ? TASK_RERANK : TASK_EMBED;
+}
 
 /* A model that the server can load. */
 typedef struct {
@@ -31,7 +38,7 @@ typedef struct {
 } model_source;
 
 typedef struct {
-    const model_source *models; /* the first is for a request that names none */
+    const model_source *models; /* for a request that names none, the first that can serve it */
     size_t model_count, most_loaded;
     const char *host; /* as it was given to server_bind */
     name_list api_keys, allowed_origins, allowed_hosts;

@@ -18,7 +18,7 @@ ls_status ls_tokenizer_open(const char *path, ls_tokenizer **out, ls_error *err)
 void ls_tokenizer_close(ls_tokenizer *tokenizer);
 
 enum {
-    LS_ENCODE_BOS = 1,    /* start with the BOS token, if this model's text does */
+    LS_ENCODE_BOS = 1,    /* start with the BOS token, if this model's text does. An encoder's gets its last too */
     LS_ENCODE_SPECIAL = 2 /* a control token spelled in the text becomes that token; otherwise it stays text */
 };
 

@@ -19,6 +19,9 @@ typedef struct {
     uint32_t length, code;
 } ls_character;
 
+/* Whether a byte of valid text is not the first of its character. */
+static inline bool ls_utf8_continues(char byte) { return ((uint8_t)byte & 0xC0) == 0x80; }
+
 /* The character that a text of at least one byte starts with. */
 ls_character ls_utf8_first(const char *text, size_t length);
 

@@ -63,6 +63,15 @@ ls_status ls_context_open(const ls_model *model, const ls_context_options *optio
     if (out) *out = NULL;
     if (!model || !out)
         return ls_fail(err, LS_ERR_ARGUMENT, "ls_context_open needs a model and a place for the context");
+    const ls_embedder_info *embedder = ls_model_describe_embedder(model);
+    if (!embedder) return ls_context_open_decoder(model, options, out, err);
+    return ls_fail(err, LS_ERR_ARGUMENT,
+                   "this model %s, and cannot generate text or give logits; use `%s`, or another model",
+                   embedder->reranks ? "reranks documents" : "embeds texts", embedder->reranks ? "rerank" : "embed");
+}
+
+ls_status ls_context_open_decoder(const ls_model *model, const ls_context_options *options, ls_context **out,
+                                  ls_error *err) {
     if (!model->has_weights)
         return ls_fail(err, LS_ERR_ARGUMENT, "the model has no weights; open it without LS_MODEL_DESCRIBE_ONLY");
     ls_context *context = ls_calloc(1, sizeof *context);

@@ -38,6 +38,10 @@ struct ls_context {
     ls_sampler_memory sampler_memory;
 };
 
+/* ls_context_open for any decoder. A row of an embedder's logits is a vector, and it cannot sample. */
+ls_status ls_context_open_decoder(const ls_model *model, const ls_context_options *options, ls_context **out,
+                                  ls_error *err);
+
 /* Runs the batch, delivers its results and empties it. */
 ls_status ls_context_run_batch(ls_context *context, ls_error *err);
 

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "chat/chat.h"
+#include "io/embedding.h"
 #include "io/gguf/config.h"
 #include "io/loader.h"
 #include "models/model.h"
@@ -198,7 +199,9 @@ static ls_status put_tokenizer(ls_gguf_writer *w, const ls_source *source, const
     ls_tokenizer *tokenizer;
     LS_TRY(ls_tokenizer_open(path, &tokenizer, err));
     ls_status status = ls_chat_check(tokenizer, err); /* or the file would quietly lack its template */
-    if (status == LS_OK) status = ls_tokenizer_export(tokenizer, w, source->config.vocabulary, err);
+    if (status == LS_OK)
+        status = (source->config.embedding.pooling ? ls_tokenizer_export_embedder
+                                                   : ls_tokenizer_export)(tokenizer, w, source->config.vocabulary, err);
     ls_chat_export(tokenizer, w);
     ls_tokenizer_close(tokenizer);
     return status;
@@ -215,6 +218,7 @@ static ls_status put_keys(job *j, ls_error *err) {
                        j->path);
     } else {
         ls_gguf_write_config(w, &j->source->config);
+        ls_embedding_write_gguf(w, j->source);
         LS_TRY(put_tokenizer(w, j->source, j->path, err));
     }
     ls_gguf_put_u32(w, "general.file_type", j->quant->gguf_file_type);

@@ -42,6 +42,7 @@ typedef struct {
     uint32_t rotary_dim;    /* 0 for the architecture's share of a head */
     uint32_t yarn_factor;   /* 0 for the architecture's scaling */
     uint32_t hadamard_size; /* unless 0, it is stored as Bonsai 2 is */
+    ls_pooling pooling;
 } ls_shape;
 
 static inline uint32_t *ls_size_in(const ls_config *config, const ls_size_key *key) {
@@ -64,6 +65,8 @@ struct ls_architecture {
     /* Lists for ls_name_matches: its classes in transformers; keys, in either kind of file, that change nothing for it;
      * and a folder's tensors that it has no need of. */
     const char *classes, *harmless, *skipped;
+    bool is_encoder;           /* its attention has no mask, so it only embeds or reranks */
+    bool may_embed;            /* it is a decoder that embeds if its files pool the last token */
     const char *pre_tokenizer; /* for a GGUF file that names none, or NULL */
 
     const ls_alias *modules;        /* beyond, or in place of, the usual ones in io/safetensors/folder.c */
@@ -87,7 +90,7 @@ struct ls_architecture {
     bool gguf_may_lack_rope_base; /* as files older than that key do */
     uint32_t window_period;       /* if a file does not say which layers have the window */
 
-    /* Writes its forward pass, from ls_build_embedding to ls_build_logits. */
+    /* Writes its forward pass, from ls_build_embedding to ls_build_logits or, in an encoder, to its pooling. */
     void (*build)(ls_builder *builder, const ls_config *config);
     unsigned traits; /* for hooks that several share: see models/llama.h */
     const ls_shape *shapes;

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "io/architecture.h"
 #include "numerics/maths64.h"
-#include "quant/layout.h"
+#include "plan/plan.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -47,9 +47,9 @@ ls_config ls_config_of_windows(const ls_config *c) {
 static const struct {
     const char *name;
     ls_activation activation;
-} activations[] = {{"silu", LS_SILU},          {"swish", LS_SILU},
-                   {"relu2", LS_RELU_SQUARED}, {"gelu_pytorch_tanh", LS_GELU},
-                   {"gelu_new", LS_GELU},      {"gelu_fast", LS_GELU}};
+} activations[] = {
+    {"silu", LS_SILU},     {"swish", LS_SILU},     {"relu2", LS_RELU_SQUARED}, {"gelu_pytorch_tanh", LS_GELU},
+    {"gelu_new", LS_GELU}, {"gelu_fast", LS_GELU}, {"gelu", LS_GELU_ERF}};
 
 void ls_config_read_activation(ls_keys *k, const char *key, ls_config *c) {
     ls_str name;
@@ -147,9 +147,17 @@ static ls_status check_kinds_of_layer(const ls_config *c, const char *path, ls_e
         path, LS_MAX_COLUMNS);
 }
 
+static ls_status check_encoder(const ls_config *c, const char *path, ls_error *err) {
+    if (c->head_size <= LS_MAX_PACKED_HEAD && c->context_length <= LS_MAX_ENCODER_CONTEXT) return LS_OK;
+    return ls_fail(err, LS_ERR_UNSUPPORTED,
+                   "%s has heads of %u and a context of %u; use an encoder where those are up to %d and %d", path,
+                   c->head_size, c->context_length, LS_MAX_PACKED_HEAD, LS_MAX_ENCODER_CONTEXT);
+}
+
 ls_status ls_config_check(const ls_config *c, const char *path, ls_error *err) {
     LS_TRY(check_sizes(c, path, err));
     LS_TRY(check_layers(c, path, err));
+    if (c->architecture->is_encoder) LS_TRY(check_encoder(c, path, err));
     if (c->window_head_size) LS_TRY(check_kinds_of_layer(c, path, err));
     if (c->logit_cap != 0) LS_TRY(check_number(c->logit_cap, FLT_MIN, "logit cap", path, err));
     LS_TRY(check_number(c->norm_epsilon, FLT_MIN, "norm epsilon", path, err));

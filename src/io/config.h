@@ -31,6 +31,28 @@ typedef struct {
 #define LS_SHORT_FACTORS_NAME "rope_factors_short.weight"
 #define LS_LONG_FACTORS_NAME "rope_factors_long.weight"
 
+/* How a text's last hidden states become its result. The numbers are GGUF's. */
+typedef enum {
+    LS_POOLING_NONE = 0, /* the model generates */
+    LS_POOLING_MEAN,
+    LS_POOLING_CLS,
+    LS_POOLING_LAST,
+    LS_POOLING_RANK /* a classifier makes one score of the first */
+} ls_pooling;
+
+enum { LS_MAX_ENCODER_CONTEXT = 16384 }; /* a text goes through an encoder in one pass */
+
+/* What an embedder or a reranker does around its transformer. */
+typedef struct {
+    ls_pooling pooling;
+    bool normalizes;     /* a vector to unit length */
+    bool sigmoid;        /* of a score */
+    bool skips_prompt;   /* the mean leaves out the tokens up to the prompt's end */
+    bool lowercases;     /* texts must not keep their case */
+    uint32_t max_tokens; /* of a text; 0 for the context */
+    uint32_t dimensions; /* that a vector is cut to; 0 for all */
+} ls_embedding_config;
+
 typedef struct ls_architecture ls_architecture;
 
 /* Every size is checked: at least 1 and within the limits, heads a multiple of kv_heads, head_size even. */
@@ -63,6 +85,9 @@ typedef struct {
     bool keys_are_values;      /* in the layers with no window, before any norm or RoPE */
     uint32_t layer_input_size; /* of each layer's own embedding of a token */
     uint32_t hadamard_size;    /* of the blocks of the tensors that are rotated */
+    uint32_t token_types;      /* rows of an encoder's table of those */
+    uint32_t first_position;   /* rows of a folder's table of positions that come before a text's first */
+    ls_embedding_config embedding;
 } ls_config;
 
 /* The config as the layers with a window of their own sizes have it. */

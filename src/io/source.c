@@ -21,6 +21,7 @@ void ls_source_close(ls_source *source) {
     }
     for (size_t i = 0; i < source->shard_count; i++) ls_disk_close(source->shards[i]);
     for (size_t i = 0; i < source->part_count; i++) ls_gguf_close(source->parts[i]);
+    ls_free(source->prompts.data);
     ls_free(source->parts);
     ls_free(source->shards);
     ls_free(source->entries);

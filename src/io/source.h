@@ -35,6 +35,7 @@ typedef struct {
     size_t part_count, shard_count;
     ls_recipe recipe;                 /* of a shape, whose entries are in the order in which they were asked for */
     ls_gguf_array sign_widths, signs; /* see ls_source_signs */
+    ls_bytes prompts;                 /* see io/embedding.h */
     ls_findings *findings;            /* or NULL */
 } ls_source;
 

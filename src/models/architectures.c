@@ -59,12 +59,13 @@ const ls_architecture *const ls_all_architectures[] = {
         .shapes = LIST(ls_shape, {"tiny-qwen2", 160, 288, 2, 4, 2, 40, 515, 2048, 1e6F, 1e-6F, .tied_head = true}))
 
     LIKE_LLAMA(.name = "qwen3", .gguf_names = {"qwen3"}, .model_type = "qwen3", .classes = "Qwen3ForCausalLM",
-        .traits = LS_HEAD_NORMS | LS_SWITCHED_WINDOW, .pre_tokenizer = "qwen2",
+        .traits = LS_HEAD_NORMS | LS_SWITCHED_WINDOW, .pre_tokenizer = "qwen2", .may_embed = true,
         .defaults = {LS_SIZES(32, 4096, 22016, 32, 151936, 32768), .kv_heads = 32, .head_size = 128,
                      .norm_epsilon = 1e-6F, .rope.base = 1e4, .window = 4096},
         .shapes = LIST(ls_shape,
             {"qwen3-0.6b", 1024, 3072, 28, 16, 8, 128, 151936, 40960, 1e6F, 1e-6F, .tied_head = true},
-            {"tiny-qwen3", 256, 512, 2, 4, 2, 128, 515, 2048, 1e6F, 1e-6F, .tied_head = true}))
+            {"tiny-qwen3", 256, 512, 2, 4, 2, 128, 515, 2048, 1e6F, 1e-6F, .tied_head = true},
+            {"tiny-qwen3-embedding", 96, 160, 2, 4, 2, 32, 515, 2048, 1e6F, 1e-6F, .pooling = LS_POOLING_LAST}))
 
     LIKE_LLAMA(.name = "qwen3moe", .gguf_names = {"qwen3moe"}, .model_type = "qwen3_moe",
         .classes = "Qwen3MoeForCausalLM", .traits = LS_HEAD_NORMS, .pre_tokenizer = "qwen2", .folder_floats_only = true,

@@ -9,7 +9,9 @@
 #include "models/builder.h"
 
 #define LS_EACH_ARCHITECTURE(X)                                                                                        \
-    X(llama) X(bitnet) X(qwen35) X(qwen35_moe) X(gemma3) X(gemma4) X(gemma4_unified) X(gpt2) X(gpt_oss)
+    X(llama)                                                                                                           \
+    X(bitnet)                                                                                                          \
+    X(qwen35) X(qwen35_moe) X(gemma3) X(gemma4) X(gemma4_unified) X(gpt2) X(gpt_oss) X(bert) X(roberta) X(xlm_roberta)
 
 #define LS_DECLARE(name) extern const ls_architecture ls_architecture_##name;
 LS_EACH_ARCHITECTURE(LS_DECLARE)

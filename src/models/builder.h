@@ -136,6 +136,9 @@ void ls_build_attention(ls_builder *b, ls_rows dst, ls_rows qkv, ls_attention_op
 /* The same where `terms` has the keys and values, if the layer has any of its own. */
 void ls_build_attention_of(ls_builder *b, ls_rows dst, ls_rows queries, ls_attention_op terms);
 
+/* An encoder's, over each whole sequence. */
+void ls_build_packed_attention(ls_builder *b, ls_rows dst, ls_rows qkv);
+
 /* A buffer for routes, and the operation that fills it from a router's logits. */
 ls_rows ls_build_routes(ls_builder *b, size_t slots);
 void ls_build_route(ls_builder *b, ls_rows routes, ls_rows logits);
@@ -150,7 +153,11 @@ void ls_build_select_if_last(ls_builder *b, ls_rows *residual, ls_rows *attended
 /* After that, the same for anything else that is still to be read. */
 ls_rows ls_build_select(ls_builder *b, ls_rows x);
 
-/* Ends the pass with the head's logits, and samples from them. */
+/* In place of those, the mean of x from each such row to the end of its sequence. */
+ls_rows ls_build_mean(ls_builder *b, ls_rows x);
+
+/* Ends the pass with the head's logits, and samples from them; or in a model that embeds, with what the head would
+ * read. */
 void ls_build_logits(ls_builder *b, ls_input x);
 
 /* ---- Other bases (rotation.c) ---- */

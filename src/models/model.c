@@ -2,6 +2,7 @@
 
 #include "base/environment.h"
 #include "base/options.h"
+#include "io/embedding.h"
 #include "io/hash.h"
 #include "io/loader.h"
 #include "models/architectures.h"
@@ -37,7 +38,10 @@ ls_status ls_model_check_folder(const char *folder, ls_error *err) {
     ls_config config = {0};
     ls_storage storage;
     const ls_environment caller = ls_environment_enter();
-    const ls_status status = ls_folder_read_config(folder, ls_all_architectures, &config, &storage, NULL, err);
+    ls_bytes prompts = {0};
+    ls_status status = ls_folder_read_config(folder, ls_all_architectures, &config, &storage, NULL, err);
+    if (status == LS_OK) status = ls_embedding_read_folder(folder, &config, &prompts, err);
+    ls_free(prompts.data);
     ls_environment_leave(caller);
     return status;
 }
@@ -76,8 +80,28 @@ static uint64_t hash_settings(uint64_t hash, const ls_config *c) {
     const double numbers[] = {c->heads,           c->kv_heads, c->norm_epsilon,      c->activation,
                               c->attention_scale, c->window,   c->experts_per_token, ls_rope_score_factor(&c->rope)};
     hash = ls_hash(ls_hash(hash, c->architecture->name, strlen(c->architecture->name)), numbers, sizeof numbers);
+    if (c->embedding.pooling) hash = ls_hash(hash, &c->embedding, sizeof c->embedding);
     if (c->no_rope_interval) hash = ls_hash(hash, &c->no_rope_interval, sizeof c->no_rope_interval);
     return ls_hash(hash, c->windowed, c->layers * sizeof *c->windowed);
+}
+
+static void describe_embedder(ls_model *model) {
+    static const char *const poolings[] = {
+        [LS_POOLING_MEAN] = "mean", [LS_POOLING_CLS] = "cls", [LS_POOLING_LAST] = "last", [LS_POOLING_RANK] = "rank"};
+    const ls_config *c = &model->config;
+    const ls_embedding_config *e = &c->embedding;
+    const bool reranks = e->pooling == LS_POOLING_RANK;
+    ls_prompts_list(&model->prompts, model->prompt_names);
+    model->embedder_info = (ls_embedder_info){
+        .pooling = poolings[e->pooling],
+        .prompt_names = model->prompt_names,
+        .dimensions = reranks         ? 1
+                      : e->dimensions ? LS_MIN(e->dimensions, c->hidden_size)
+                                      : c->hidden_size,
+        .max_tokens = e->max_tokens ? LS_MIN(e->max_tokens, c->context_length) : c->context_length,
+        .reranks = reranks,
+        .normalizes = e->normalizes && !reranks,
+    };
 }
 
 static void describe(ls_model *model, ls_builder *b) {
@@ -170,11 +194,17 @@ static ls_status load(ls_model *model, ls_builder *b, const ls_device_set *devic
     if (model->has_weights) LS_TRY(ls_pool_open(options->threads, &b->pool, err));
     LS_TRY(build(b));
     const size_t longest = model->config.context_length, tokens = LS_MIN(options->context_length, longest);
-    const ls_workload workload = {tokens, options->batch, sequences, tokens ? tokens : longest};
+    const ls_workload workload = model->config.architecture->is_encoder
+                                     ? (ls_workload){longest, options->batch ? LS_MAX(options->batch, longest) : 0,
+                                                     LS_MAX(options->batch, longest) / LS_ROWS_PER_TEXT + 1, longest}
+                                     : (ls_workload){tokens, options->batch, sequences, tokens ? tokens : longest};
     LS_TRY(ls_graph_place(&model->graph, devices ? devices : &named, workload, err));
     LS_TRY(ls_shares_describe(&model->shares, &model->graph, err));
     if (model->has_weights) LS_TRY(ls_graph_load(&model->graph, err));
+    model->prompts = b->source->prompts;
+    b->source->prompts = (ls_bytes){0};
     describe(model, b);
+    describe_embedder(model);
     return LS_OK;
 }
 
@@ -207,10 +237,15 @@ ls_status ls_model_open(const char *path, const ls_model_options *options, ls_mo
 void ls_model_close(ls_model *model) {
     if (!model) return;
     ls_graph_release(&model->graph);
+    ls_free(model->prompts.data);
     ls_free(model);
 }
 
 const ls_model_info *ls_model_describe(const ls_model *model) { return &model->info; }
+
+const ls_embedder_info *ls_model_describe_embedder(const ls_model *model) {
+    return model->config.embedding.pooling ? &model->embedder_info : NULL;
+}
 
 const ls_model_share *ls_model_describe_share(const ls_model *model, size_t index) {
     return index < model->shares.count ? &model->shares.all[index] : NULL;

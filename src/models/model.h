@@ -5,7 +5,7 @@
 #include "models/builder.h"
 #include "models/shares.h"
 
-#include <lockstep/model.h>
+#include <lockstep/embed.h>
 
 extern const ls_architecture *const ls_all_architectures[]; /* it ends with NULL */
 
@@ -22,10 +22,16 @@ ls_status ls_model_open_on(const ls_device_set *devices, const char *path, const
 /* Whether these options of a context are in range. */
 ls_status ls_check_batch(size_t batch, size_t sequences, ls_error *err);
 
+/* A pass of an encoder holds a text for each so many of its rows, at most. */
+enum { LS_ROWS_PER_TEXT = 8 };
+
 struct ls_model {
     ls_config config;
     ls_graph graph;
     ls_model_info info;
+    ls_embedder_info embedder_info;
+    ls_bytes prompts; /* see io/embedding.h */
+    char prompt_names[LS_LIST_SIZE];
     ls_shares shares;
     char formats[LS_LIST_SIZE];
     bool has_weights;

@@ -147,16 +147,34 @@ void ls_build_gate(ls_builder *b, ls_rows dst, ls_rows gates, ls_activation acti
     ls_build_op(b, "gate", (ls_op){LS_OP_MAP, .dst = dst, .src = gates, .map = {LS_MAP_GATE, activation, dst}});
 }
 
+/* Gives the attention its keys and values, and returns its queries. */
+static ls_rows split_qkv(const ls_config *c, ls_rows qkv, ls_attention_op *a) {
+    const size_t q = ls_query_width(c), kv = ls_key_width(c);
+    a->keys = ls_rows_part(qkv, 0, q, kv);
+    a->values = ls_rows_part(qkv, 0, q + kv, kv);
+    return ls_rows_part(qkv, 0, 0, q);
+}
+
+static float score_scale(const ls_config *c) {
+    return c->attention_scale != 0 ? c->attention_scale : 1.0F / sqrtf((float)c->head_size);
+}
+
 void ls_build_attention(ls_builder *b, ls_rows dst, ls_rows qkv, ls_attention_op a) {
-    const size_t q = ls_query_width(b->config), kv = ls_key_width(b->config);
-    a.keys = ls_rows_part(qkv, 0, q, kv);
-    a.values = ls_rows_part(qkv, 0, q + kv, kv);
-    ls_build_attention_of(b, dst, ls_rows_part(qkv, 0, 0, q), a);
+    const ls_rows queries = split_qkv(b->config, qkv, &a);
+    ls_build_attention_of(b, dst, queries, a);
+}
+
+void ls_build_packed_attention(ls_builder *b, ls_rows dst, ls_rows qkv) {
+    const ls_config *c = b->config;
+    ls_attention_op a = {
+        .heads = c->heads, .kv_heads = c->kv_heads, .head_size = c->head_size, .scale = score_scale(c)};
+    const ls_rows queries = split_qkv(c, qkv, &a);
+    ls_build_op(b, "attention", (ls_op){LS_OP_PACKED_ATTENTION, .dst = dst, .src = queries, .attention = a});
 }
 
 void ls_build_attention_of(ls_builder *b, ls_rows dst, ls_rows queries, ls_attention_op a) {
     const ls_config *c = b->config;
-    const float scale = c->attention_scale != 0 ? c->attention_scale : 1.0F / sqrtf((float)c->head_size);
+    const float scale = score_scale(c);
     a.epsilon = c->norm_epsilon;
     a.heads = c->heads;
     a.kv_heads = c->kv_heads;
@@ -195,6 +213,13 @@ ls_rows ls_build_select(ls_builder *b, ls_rows x) {
     return wanted;
 }
 
+ls_rows ls_build_mean(ls_builder *b, ls_rows x) {
+    b->selected = true;
+    const ls_rows means = ls_build_rows(b, x.width);
+    ls_build_op(b, "mean", (ls_op){LS_OP_POOL, .dst = means, .src = x});
+    return means;
+}
+
 void ls_build_select_if_last(ls_builder *b, ls_rows *residual, ls_rows *attended) {
     if (b->layer + 1 != (int)b->config->layers) return;
     *residual = ls_build_select(b, *residual);
@@ -212,6 +237,11 @@ void ls_build_logits(ls_builder *b, ls_input x) {
     if (!b->selected && b->status == LS_OK) /* or a batch's outputs would be read from the wrong rows */
         b->status = ls_fail(b->err, LS_ERR_UNSUPPORTED, "%s's pass lacks ls_build_select_if_last",
                             b->config->architecture->name);
+    if (b->config->embedding.pooling) {
+        const ls_rows vectors = b->graph->outputs[LS_OUTPUT_LOGITS] = ls_build_rows(b, x.rows.width);
+        ls_build_op(b, "output_norm", ls_norm_op(b, vectors, x.rows, x.gamma, NULL));
+        return;
+    }
     const ls_part output = {"output", .rows = b->config->vocabulary};
     const ls_rows logits = b->graph->outputs[LS_OUTPUT_LOGITS] = ls_build_rows(b, output.rows);
     ls_projection head = {.weights = b->embedding};

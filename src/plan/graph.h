@@ -11,6 +11,7 @@
 enum { LS_MAX_DEVICES = 9 /* eight GPUs and the CPU */ };
 enum { LS_OFFSET_BITS = 40, LS_MAX_OPERANDS = 12 };
 
+/* An embedder has its vectors in place of logits, and a reranker its scores. */
 typedef enum { LS_OUTPUT_LOGITS, LS_OUTPUTS } ls_output;
 
 enum { LS_CHECKPOINT_TOKENS = 512 }; /* a recurrent state is kept at each multiple of this */

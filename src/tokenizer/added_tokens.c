@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "tokenizer/characters.h"
 
 #include <stdlib.h>
-#include <utf8proc.h>
 
 /* ---- The list ---- */
 
@@ -25,6 +25,7 @@ static ls_status collect(ls_added_tokens *added, const ls_normalizer *normalizer
         if (!belongs(vocabulary, id, normalizer != NULL)) continue;
         ls_segment content = {ls_vocabulary_spelling(vocabulary, id), NULL};
         if (normalizer) LS_TRY(ls_normalize(normalizer, memory, &content, err));
+        if (!content.text.length) continue;
         LS_TRY(ls_bytes_append(&added->text, content.text.data, content.text.length, err));
         added->tokens[added->count++] = (ls_added_token){{NULL, content.text.length}, id};
         added->starts[(uint8_t)content.text.data[0]] = true;
@@ -54,9 +55,9 @@ ls_status ls_added_tokens_create(ls_added_tokens *added, const ls_vocabulary *vo
     const ls_status status = collect(added, normalizer, &memory, err);
     ls_normalizing_release(&memory);
     LS_TRY(status);
-    for (size_t i = 0, at = 0; i < count; at += added->tokens[i++].content.length)
+    for (size_t i = 0, at = 0; i < added->count; at += added->tokens[i++].content.length)
         added->tokens[i].content.data = (const char *)added->text.data + at;
-    qsort(added->tokens, count, sizeof *added->tokens, compare_tokens);
+    qsort(added->tokens, added->count, sizeof *added->tokens, compare_tokens);
     return LS_OK;
 }
 
@@ -95,21 +96,13 @@ static const ls_added_token *longest_at(const ls_added_tokens *added, ls_segment
     return longest;
 }
 
-static bool is_between(uint32_t code, uint32_t first, uint32_t last) { return code >= first && code <= last; }
-
-/* Unicode's White_Space. */
-static bool is_white(ls_character c) {
-    return is_between(c.code, '\t', '\r') || c.code == 0x85 ||
-           is_between(utf8proc_category((int32_t)c.code), UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
-}
-
 /* Unicode's \w: letters, marks, digits, connectors, the two joiners, and letters in circles and squares. */
 static bool is_word(ls_character c) {
     const utf8proc_category_t category = utf8proc_category((int32_t)c.code);
-    return is_between(category, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) || category == UTF8PROC_CATEGORY_PC ||
-           is_between(c.code, 0x200C, 0x200D) || is_between(c.code, 0x24B6, 0x24E9) ||
-           is_between(c.code, 0x1F130, 0x1F149) || is_between(c.code, 0x1F150, 0x1F169) ||
-           is_between(c.code, 0x1F170, 0x1F189);
+    return ls_is_between(category, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) || category == UTF8PROC_CATEGORY_PC ||
+           ls_is_between(c.code, 0x200C, 0x200D) || ls_is_between(c.code, 0x24B6, 0x24E9) ||
+           ls_is_between(c.code, 0x1F130, 0x1F149) || ls_is_between(c.code, 0x1F150, 0x1F169) ||
+           ls_is_between(c.code, 0x1F170, 0x1F189);
 }
 
 static bool is_whole_word(ls_str text, size_t start, size_t end) {
@@ -121,13 +114,13 @@ static bool is_whole_word(ls_str text, size_t start, size_t end) {
 static void widen(const ls_token *token, ls_str text, size_t from, ls_added_match *m) {
     while (token->lstrip && m->start > from) {
         const ls_character c = ls_utf8_last(text.data, m->start);
-        if (!is_white(c)) break;
+        if (!ls_is_white(c.code)) break;
         m->start -= c.length;
     }
     if (token->rstrip) m->end = LS_MAX(m->end, m->stripped);
     while (token->rstrip && m->end < text.length) {
         const ls_character c = ls_utf8_first(text.data + m->end, text.length - m->end);
-        if (!is_white(c)) break;
+        if (!ls_is_white(c.code)) break;
         m->end += c.length;
     }
     m->stripped = LS_MAX(m->stripped, m->end);

@@ -19,15 +19,9 @@ static ls_merge *slot_of(const ls_bpe *bpe, int32_t left, int32_t right) {
     }
 }
 
-/* Whether plain text may become the token by merging. */
-static bool is_text(const ls_bpe *bpe, int32_t id) {
-    const ls_token_kind kind = ls_vocabulary_kind(bpe->vocabulary, id);
-    return kind == LS_TOKEN_NORMAL || kind == LS_TOKEN_USER;
-}
-
 static int32_t find_text(const ls_bpe *bpe, ls_str spelling) {
     const int32_t id = ls_vocabulary_find(bpe->vocabulary, spelling);
-    return is_text(bpe, id) ? id : LS_NO_TOKEN;
+    return ls_vocabulary_is_text(bpe->vocabulary, id) ? id : LS_NO_TOKEN;
 }
 
 static int32_t find_byte(const ls_bpe *bpe, char byte) {
@@ -162,7 +156,7 @@ static void consider(merger *m, int32_t position) {
     s->rank = NO_RANK;
     if (s->next == NO_SYMBOL) return;
     const ls_merge merge = merge_of(m, s, &m->symbols[s->next]);
-    if (merge.rank == NO_RANK || !is_text(m->bpe, merge.result)) return;
+    if (merge.rank == NO_RANK || !ls_vocabulary_is_text(m->bpe->vocabulary, merge.result)) return;
     s->rank = merge.rank;
     s->merged = merge.result;
     heap_push(m, (uint64_t)s->rank << 32 | (uint32_t)position);
@@ -295,7 +289,8 @@ static ls_status find_spans(const ls_bpe *bpe, ls_encoding *encoding, ls_error *
     for (int32_t id = 0; (size_t)id < bpe->vocabulary->count; id++) {
         const ls_str spelling = ls_vocabulary_spelling(bpe->vocabulary, id);
         ls_character left = {0}, right;
-        for (size_t at = 0; at < spelling.length && is_text(bpe, id); at += right.length, left = right) {
+        for (size_t at = 0; at < spelling.length && ls_vocabulary_is_text(bpe->vocabulary, id);
+             at += right.length, left = right) {
             right = ls_utf8_first(spelling.data + at, spelling.length - at);
             if (at) raise_span(&spans[pair_slot(left.code, right.code)], spelling.length);
             if (at + right.length >= WINDOW)

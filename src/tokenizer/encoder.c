@@ -19,7 +19,12 @@ ls_status ls_check_text(ls_str text, const char *name, ls_error *err) {
 
 static ls_status encode_word(void *user, ls_str word, ls_error *err) {
     ls_encoder *encoder = user;
-    return ls_bpe_encode(&encoder->tokenizer->bpe, word, &encoder->encoding, err);
+    const ls_tokenizer *t = encoder->tokenizer;
+    switch (t->model) {
+    case LS_WORDPIECE: return ls_wordpiece_encode(&t->wordpiece, word, &encoder->encoding, err);
+    case LS_UNIGRAM: return ls_unigram_encode(&t->unigram, word, &encoder->encoding, err);
+    default: return ls_bpe_encode(&t->bpe, word, &encoder->encoding, err);
+    }
 }
 
 void ls_encoder_start_within(ls_encoder *encoder, const ls_tokenizer *tokenizer, size_t limit) {
@@ -60,13 +65,18 @@ static ls_status split_at_added(ls_encoder *encoder, const ls_added_tokens *adde
 }
 
 static ls_status encode_normalized(ls_encoder *encoder, ls_segment segment, bool is_first, ls_error *err) {
-    LS_TRY(ls_metaspace(&encoder->tokenizer->normalizer, &encoder->normalizing, &segment.text, is_first, err));
-    return ls_pre_tokenize(&encoder->pre_tokenizing, segment.text, err);
+    const ls_normalizer *normalizer = &encoder->tokenizer->normalizer;
+    for (ls_str rest = segment.text, word; (word = ls_next_word(normalizer, &rest)).length;) {
+        LS_TRY(ls_metaspace(normalizer, &encoder->normalizing, &word, is_first && word.data == segment.text.data, err));
+        LS_TRY(ls_pre_tokenize(&encoder->pre_tokenizing, word, err));
+    }
+    return LS_OK;
 }
 
 /* Refuses by its length alone a segment that cannot fit, unless one token may stand for any amount of text. */
 static ls_status check_length(const ls_encoder *encoder, size_t length, ls_error *err) {
     const ls_tokenizer *t = encoder->tokenizer;
+    if (t->model != LS_BPE) return LS_OK;
     const size_t longest = LS_MAX(LS_MAX(t->vocabulary.longest, t->normalized_tokens.longest), LS_UTF8_MAX);
     const size_t fewest = length / longest / (t->normalizer.nfc ? LS_NFC_MOST_SHRINKING : 1);
     if (!fewest || t->normalized_tokens.strips || (t->bpe.fuse_unknown && !ls_bpe_has_all_bytes(&t->bpe))) return LS_OK;
@@ -112,7 +122,10 @@ static ls_status encode(ls_encoder *encoder, ls_str text, uint32_t flags, ls_err
     LS_TRY(ls_encoder_text(encoder, text, flags & LS_ENCODE_SPECIAL, err));
     const int32_t bos = encoder->tokenizer->bos, *ids = encoder->ids.data;
     const bool spells_bos = (flags & LS_ENCODE_SPECIAL) && encoder->ids.length && ids[0] == bos;
-    return (flags & LS_ENCODE_BOS) && bos != LS_NO_TOKEN && !spells_bos ? ls_encoder_prepend(encoder, bos, err) : LS_OK;
+    if (!(flags & LS_ENCODE_BOS)) return LS_OK;
+    const ls_ending *ending = &encoder->tokenizer->ending;
+    if (bos != LS_NO_TOKEN && (!spells_bos || ending->always)) LS_TRY(ls_encoder_prepend(encoder, bos, err));
+    return ending->always && ending->end != LS_NO_TOKEN ? ls_encoder_token(encoder, ending->end, err) : LS_OK;
 }
 
 ls_status ls_tokenizer_encode_within(const ls_tokenizer *tokenizer, const char *text, size_t length, uint32_t flags,

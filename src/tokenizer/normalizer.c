@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/utf8.h"
-
-#include <utf8proc.h>
+#include "tokenizer/characters.h"
+#include "tokenizer/charsmap.h"
 
 /* ---- NFC ----
  *
@@ -61,14 +61,18 @@ static ls_status order_marks(int32_t *codes, size_t count, ls_error *err) {
     return LS_OK;
 }
 
+static ls_status append_decomposed(ls_bytes *codes, uint32_t code, ls_error *err) {
+    int32_t parts[MAX_DECOMPOSITION];
+    const utf8proc_ssize_t count =
+        utf8proc_decompose_char((int32_t)code, parts, MAX_DECOMPOSITION, UTF8PROC_DECOMPOSE, NULL);
+    return ls_bytes_append(codes, parts, (size_t)LS_MIN(count, MAX_DECOMPOSITION) * sizeof *parts, err);
+}
+
 static ls_status decompose(ls_bytes *codes, ls_str text, ls_error *err) {
     codes->length = 0;
     for (size_t at = 0; at < text.length;) {
         const ls_character c = ls_utf8_first(text.data + at, text.length - at);
-        int32_t parts[MAX_DECOMPOSITION];
-        const utf8proc_ssize_t count =
-            utf8proc_decompose_char((int32_t)c.code, parts, MAX_DECOMPOSITION, UTF8PROC_DECOMPOSE, NULL);
-        LS_TRY(ls_bytes_append(codes, parts, (size_t)LS_MIN(count, MAX_DECOMPOSITION) * sizeof *parts, err));
+        LS_TRY(append_decomposed(codes, c.code, err));
         at += c.length;
     }
     return LS_OK;
@@ -106,6 +110,121 @@ static ls_status append_nfc(ls_bytes *out, ls_str text, ls_bytes *scratch, ls_er
         copied = end;
     }
     return ls_bytes_append(out, text.data + copied, text.length - copied, err);
+}
+
+/* ---- BERT's normalizer ---- */
+
+enum { DOTTED_CAPITAL_I = 0x130, DOT_ABOVE = 0x307, REPLACEMENT_CHARACTER = 0xFFFD };
+
+static bool is_dropped(uint32_t code) {
+    if (code < LS_ASCII_END) return code == 0x7F || (code < ' ' && code != '\t' && code != '\n' && code != '\r');
+    return code == REPLACEMENT_CHARACTER || ls_has_category(code, UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO);
+}
+
+/* The package leaves out the start of Extension E, and all that came after it. */
+static bool is_ideograph(uint32_t code) {
+    static const uint32_t blocks[][2] = {{0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},  {0x20000, 0x2A6DF},
+                                         {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF}, {0x2F800, 0x2FA1F}};
+    for (size_t i = 0; i < LS_COUNT(blocks) && code >= blocks[i][0]; i++)
+        if (code <= blocks[i][1]) return true;
+    return false;
+}
+
+static ls_status append_code(ls_bytes *codes, uint32_t code, ls_error *err) {
+    return ls_bytes_append(codes, &code, sizeof code, err);
+}
+
+static ls_status clean(ls_bytes *codes, ls_str text, unsigned steps, ls_error *err) {
+    codes->length = 0;
+    for (size_t at = 0; at < text.length;) {
+        ls_character c = ls_utf8_first(text.data + at, text.length - at);
+        at += c.length;
+        if (steps & LS_STEP_CLEAN && is_dropped(c.code)) continue;
+        if (steps & LS_STEP_CLEAN && ls_is_white(c.code)) c.code = ' ';
+        const bool apart = steps & LS_STEP_CHINESE && is_ideograph(c.code);
+        if (apart) LS_TRY(append_code(codes, ' ', err));
+        LS_TRY((steps & LS_STEP_STRIP_ACCENTS ? append_decomposed : append_code)(codes, c.code, err));
+        if (apart) LS_TRY(append_code(codes, ' ', err));
+    }
+    return steps & LS_STEP_STRIP_ACCENTS ? order_marks(codes->data, codes->length / sizeof(int32_t), err) : LS_OK;
+}
+
+/* The usual text needs no tables. Leaves `out` as long as it was, and returns false, at any other byte. */
+static bool append_printable_ascii(ls_bytes *out, ls_str text, bool lowercases) {
+    char *end = (char *)out->data + out->length;
+    for (size_t i = 0; i < text.length; i++) {
+        const uint8_t c = (uint8_t)text.data[i];
+        if (!ls_is_between(c, ' ', '~')) return false;
+        end[i] = (char)(lowercases && ls_is_between(c, 'A', 'Z') ? c | ' ' : c);
+    }
+    out->length += text.length;
+    return true;
+}
+
+static ls_status append_as_bert(ls_bytes *out, ls_str text, unsigned steps, ls_bytes *scratch, ls_error *err) {
+    const bool lowercases = steps & LS_STEP_LOWERCASE;
+    LS_TRY(ls_bytes_reserve(out, text.length + 1, err));
+    if (append_printable_ascii(out, text, lowercases)) return LS_OK;
+    LS_TRY(clean(scratch, text, steps, err));
+    const int32_t *codes = scratch->data;
+    const size_t count = scratch->length / sizeof *codes;
+    LS_TRY(ls_bytes_reserve(out, count * LS_UTF8_MAX, err));
+    uint8_t *bytes = out->data;
+    for (size_t i = 0; i < count; i++) {
+        if (steps & LS_STEP_STRIP_ACCENTS && utf8proc_category(codes[i]) == UTF8PROC_CATEGORY_MN) continue;
+        out->length +=
+            (size_t)utf8proc_encode_char(lowercases ? utf8proc_tolower(codes[i]) : codes[i], bytes + out->length);
+        if (lowercases && codes[i] == DOTTED_CAPITAL_I) /* the only one that becomes two */
+            out->length += (size_t)utf8proc_encode_char(DOT_ABOVE, bytes + out->length);
+    }
+    return LS_OK;
+}
+
+/* ---- White space and words ---- */
+
+const char *const ls_step_names[LS_STEP_COUNT] = {"clean",           "chinese",      "strip_accents",
+                                                  "lowercase",       "strip_left",   "strip_right",
+                                                  "collapse_spaces", "split_spaces", "split_punctuation"};
+
+static ls_str stripped_left(ls_str text) {
+    for (ls_character c; text.length && ls_is_white((c = ls_utf8_first(text.data, text.length)).code);)
+        text = ls_str_slice(text, c.length, text.length);
+    return text;
+}
+
+static ls_str stripped_right(ls_str text) {
+    for (ls_character c; text.length && ls_is_white((c = ls_utf8_last(text.data, text.length)).code);)
+        text.length -= c.length;
+    return text;
+}
+
+/* Of the bytes from `start` on. */
+static void tidy_spaces(ls_bytes *bytes, size_t start, unsigned steps) {
+    if (!(steps & (LS_STEP_STRIP_LEFT | LS_STEP_STRIP_RIGHT | LS_STEP_COLLAPSE_SPACES)) || bytes->length == start)
+        return;
+    ls_str text = ls_str_slice(ls_bytes_str(bytes), start, bytes->length);
+    if (steps & LS_STEP_STRIP_LEFT) text = stripped_left(text);
+    if (steps & LS_STEP_STRIP_RIGHT) text = stripped_right(text);
+    char *out = bytes->data;
+    bytes->length = start;
+    for (size_t i = 0; i < text.length; i++) {
+        const bool repeats = i + 1 < text.length && text.data[i] == ' ' && text.data[i + 1] == ' ';
+        if (!repeats || !(steps & LS_STEP_COLLAPSE_SPACES)) out[bytes->length++] = text.data[i];
+    }
+}
+
+ls_str ls_next_word(const ls_normalizer *normalizer, ls_str *text) {
+    const bool splits = normalizer->steps & LS_STEP_SPLIT_SPACES;
+    const ls_str rest = splits ? stripped_left(*text) : *text;
+    size_t end = splits ? 0 : rest.length;
+    for (bool is_mark = false; end < rest.length && !is_mark;) {
+        const ls_character c = ls_utf8_first(rest.data + end, rest.length - end);
+        is_mark = normalizer->steps & LS_STEP_SPLIT_PUNCTUATION && ls_is_punctuation(c.code);
+        if (is_mark ? end > 0 : ls_is_white(c.code)) break;
+        end += c.length;
+    }
+    *text = ls_str_slice(rest, end, rest.length);
+    return ls_str_slice(rest, 0, end);
 }
 
 /* ---- SentencePiece's spaces ---- */
@@ -153,9 +272,26 @@ ls_status ls_metaspace(const ls_normalizer *normalizer, ls_normalizing *memory, 
 
 /* ---- The normalizer ---- */
 
+static bool has_steps(const ls_normalizer *normalizer) { return normalizer->steps || normalizer->charsmap.length; }
+
+static ls_status append_by_steps(const ls_normalizer *normalizer, ls_normalizing *memory, ls_str text, ls_error *err) {
+    ls_bytes *out = &memory->normalized;
+    const size_t start = out->length;
+    if (normalizer->charsmap.length) {
+        memory->composed.length = 0;
+        LS_TRY(ls_charsmap_apply(ls_bytes_str(&normalizer->charsmap), &memory->composed, text, err));
+        text = ls_bytes_str(&memory->composed);
+    }
+    LS_TRY(normalizer->steps & LS_BERT_STEPS ? append_as_bert(out, text, normalizer->steps, &memory->codes, err)
+                                             : ls_bytes_append(out, text.data, text.length, err));
+    tidy_spaces(out, start, normalizer->steps);
+    return LS_OK;
+}
+
 static ls_status append_normalized(const ls_normalizer *normalizer, ls_normalizing *memory, ls_str text,
                                    ls_error *err) {
     ls_bytes *out = &memory->normalized;
+    if (has_steps(normalizer)) return append_by_steps(normalizer, memory, text, err);
     if (normalizer->nfc && !normalizer->replaces) return append_nfc(out, text, &memory->codes, err);
     if (normalizer->nfc) {
         memory->composed.length = 0;
@@ -174,6 +310,7 @@ static ls_status append_runs(const ls_normalizer *normalizer, ls_normalizing *me
         if (normalizer->nfc) end = end_of_cluster(input.text, end);
         LS_TRY(append_normalized(normalizer, memory, ls_str_slice(input.text, at, end), err));
         const size_t more = memory->normalized.length - flags->length;
+        if (!more) continue;
         LS_TRY(ls_bytes_reserve(flags, more, err));
         memset((bool *)flags->data + flags->length, input.literal[at], more);
         flags->length += more;
@@ -182,7 +319,7 @@ static ls_status append_runs(const ls_normalizer *normalizer, ls_normalizing *me
 }
 
 ls_status ls_normalize(const ls_normalizer *normalizer, ls_normalizing *memory, ls_segment *input, ls_error *err) {
-    if (!normalizer->nfc && !normalizer->prepends && !normalizer->replaces) return LS_OK;
+    if (!normalizer->nfc && !normalizer->prepends && !normalizer->replaces && !has_steps(normalizer)) return LS_OK;
     memory->normalized.length = memory->literal.length = 0;
     if (normalizer->prepends) LS_TRY(append_mark(&memory->normalized, err));
     LS_TRY(input->literal ? append_runs(normalizer, memory, *input, err)

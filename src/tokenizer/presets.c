@@ -21,7 +21,7 @@ static const char gpt2[] = LS_GPT2_PATTERN, punctuation[] = LS_PUNCTUATION_CLASS
 
 /* The rows that llama.cpp has no name for are other forms that tokenizer.json gives the same models. */
 const ls_preset ls_presets[] = {
-    {"gpt-2 phi-2 mpt olmo", .splits = {gpt2}},
+    {"gpt-2 phi-2 mpt olmo roberta-bpe", .splits = {gpt2}},
     {"smollm starcoder refact command-r codeshell exaone minerva-7b", .splits = {"\\p{N}", gpt2}},
     {"llama-bpe llama3 llama-v3", .splits = {llama3}, .ignore_merges = true, .adds_bos = true},
     {"smaug-bpe dbrx", .splits = {llama3}},

@@ -12,7 +12,8 @@
 enum { LONGEST_TOKEN = 4096 }; /* in bytes. Matching may go that far from each byte of a text */
 
 /* A tokenizer for random weights, so that all that takes text can be timed and tested on them. Text becomes a token for
- * each byte. ChatML's two markers follow those, and every other id stands for itself: " 300". */
+ * each byte. ChatML's two markers follow those, and every other id stands for itself: " 300". An embedder's texts
+ * lie between the markers. */
 static ls_status set_token(ls_vocabulary *vocabulary, size_t id, ls_error *err) {
     static const char *const markers[] = {"<|im_start|>", "<|im_end|>"};
     if (id >= LS_BYTE_VALUES && id < LS_BYTE_VALUES + LS_COUNT(markers))
@@ -26,7 +27,13 @@ static ls_status set_token(ls_vocabulary *vocabulary, size_t id, ls_error *err) 
 static ls_status make_up(ls_tokenizer *tokenizer, ls_error *err) {
     ls_source *source;
     LS_TRY(ls_source_open(tokenizer->path, &source, err));
-    const size_t count = ls_source_config(source)->vocabulary;
+    const ls_config *config = ls_source_config(source);
+    const size_t count = config->vocabulary;
+    if (config->embedding.pooling) {
+        tokenizer->bos = LS_BYTE_VALUES;
+        tokenizer->ending = LS_BERT_ENDING;
+        tokenizer->ending.end = LS_BYTE_VALUES + 1;
+    }
     ls_source_close(source);
     LS_TRY(ls_vocabulary_grow(&tokenizer->vocabulary, count, err));
     for (size_t id = 0; id < count; id++) LS_TRY(set_token(&tokenizer->vocabulary, id, err));
@@ -62,7 +69,7 @@ static ls_status list_added_tokens(ls_tokenizer *tokenizer, ls_error *err) {
 }
 
 ls_status ls_tokenizer_read(ls_tokenizer *tokenizer, const char *path, const ls_gguf *gguf, ls_error *err) {
-    tokenizer->bos = LS_NO_TOKEN;
+    tokenizer->bos = tokenizer->ending.end = LS_NO_TOKEN;
     tokenizer->named = (ls_named_tokens){LS_NO_TOKEN, LS_NO_TOKEN, LS_NO_TOKEN, LS_NO_TOKEN};
     tokenizer->path = ls_strndup(path, strlen(path));
     if (!tokenizer->path) return ls_out_of_memory(err);

@@ -145,7 +145,7 @@ static void read_named(ls_tokenizer *tokenizer, const json_t *settings, const js
     named->bos = find_named(vocabulary, settings, "bos_token", json_object_get(config, "bos_token_id"));
     named->eos = find_named(vocabulary, settings, "eos_token", json_object_get(config, "eos_token_id"));
     named->padding = find_named(vocabulary, settings, "pad_token", json_object_get(config, "pad_token_id"));
-    named->unknown = tokenizer->bpe.unknown;
+    named->unknown = ls_tokenizer_unknown(tokenizer);
     if (named->unknown == LS_NO_TOKEN) named->unknown = find_named(vocabulary, settings, "unk_token", NULL);
 }
 
@@ -170,12 +170,28 @@ static ls_status read_prefix_space(ls_tokenizer *tokenizer, const json_t *settin
     const json_t *wanted = json_object_get(settings, "add_prefix_space");
     const bool contradicts = json_is_boolean(wanted) && json_is_true(wanted) != ls_tokenizer_prepends_space(tokenizer);
     const ls_str name = ls_json_text(settings, "tokenizer_class");
-    if (tokenizer->vocabulary.is_sentencepiece) {
+    if (tokenizer->model == LS_BPE && tokenizer->vocabulary.is_sentencepiece) {
         if (ls_name_matches(name, "LlamaTokenizer*")) follow_llama_class(tokenizer, settings, contradicts);
-    } else if (contradicts && (!name.length || ls_name_matches(name, "GPT* Qwen* CodeGen*"))) {
+    } else if (contradicts && (!name.length || ls_name_matches(name, "GPT* Qwen* CodeGen* *Roberta*"))) {
         return refuse(tokenizer, "add_prefix_space", SETTINGS, err);
     }
     return LS_OK;
+}
+
+static void set_step(ls_normalizer *normalizer, unsigned step, const json_t *wanted) {
+    if (json_is_boolean(wanted))
+        normalizer->steps = json_is_true(wanted) ? normalizer->steps | step : normalizer->steps & ~step;
+}
+
+/* So does BertTokenizer with these. Accents go with the case, unless the settings say otherwise. */
+static void follow_bert_class(ls_tokenizer *tokenizer, const json_t *settings) {
+    if (tokenizer->model != LS_WORDPIECE ||
+        !ls_name_matches(ls_json_text(settings, "tokenizer_class"), "BertTokenizer*"))
+        return;
+    ls_normalizer *normalizer = &tokenizer->normalizer;
+    set_step(normalizer, LS_STEP_LOWERCASE | LS_STEP_STRIP_ACCENTS, json_object_get(settings, "do_lower_case"));
+    set_step(normalizer, LS_STEP_STRIP_ACCENTS, json_object_get(settings, "strip_accents"));
+    set_step(normalizer, LS_STEP_CHINESE, json_object_get(settings, "tokenize_chinese_chars"));
 }
 
 static ls_status read_options(ls_tokenizer *tokenizer, const json_t *settings, ls_error *err) {
@@ -183,6 +199,7 @@ static ls_status read_options(ls_tokenizer *tokenizer, const json_t *settings, l
         return refuse(tokenizer, "split_special_tokens", SETTINGS, err);
     if (json_array_size(json_object_get(settings, "fast_tokenizer_files")))
         return refuse(tokenizer, "fast_tokenizer_files", SETTINGS, err);
+    follow_bert_class(tokenizer, settings);
     return read_prefix_space(tokenizer, settings, err);
 }
 

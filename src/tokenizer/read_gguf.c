@@ -5,17 +5,19 @@
 #include "io/keys.h"
 #include "io/source.h"
 #include "models/model.h"
+#include "tokenizer/charsmap.h"
 #include "tokenizer/readers.h"
 
-/* The keys that are read here, in sampling.c or for chat, and those that change no token of a prompt: other roles, what
- * follows a text, copies of the source, and the options of llama.cpp's other tokenizers and of samplers that are off.
- */
+/* The keys that are read here, in sampling.c or for chat, and those that change no token of a prompt: other roles,
+ * copies of the source, and the options of samplers that are off. */
 #define KNOWN_KEYS                                                                                                     \
     "ggml.model ggml.pre ggml.pre_variant ggml.tokens ggml.token_type ggml.scores ggml.merges ggml.merge_ids "         \
     "ggml.add_bos_token ggml.add_space_prefix ggml.space_prefix_scheme ggml.suppress_tokens chat_template* "           \
     "*_token_id *_token_ids ggml.add_eos_token ggml.add_sep_token huggingface.json ggml.token_type_count "             \
     "ggml.remove_extra_whitespaces ggml.precompiled_charsmap ggml.add_padding_token ggml.add_unknown_token "           \
-    "ggml.add_mask_token"
+    "ggml.add_mask_token ggml.pair_form"
+#define WORDPIECE_KEYS "ggml.steps ggml.max_word_characters ggml.normalizer.lowercase ggml.normalizer.strip_accents"
+#define UNIGRAM_KEYS "ggml.steps"
 #define KNOWN_SAMPLING_KEYS                                                                                            \
     "temp top_k top_p min_p penalty_repeat penalty_last_n penalty_freq penalty_present xtc_threshold mirostat_*"
 
@@ -67,6 +69,32 @@ static ls_status strip_as_phi3(ls_vocabulary *vocabulary, const ls_gguf *gguf, l
     return LS_OK;
 }
 
+/* Older converters left a token in brackets as it was, whatever its type. */
+static ls_status set_wordpiece(ls_vocabulary *vocabulary, size_t id, ls_str stored, ls_token_kind kind,
+                               ls_bytes *scratch, ls_error *err) {
+    const bool starts_word = ls_str_starts_with(stored, LS_SPACE_MARK) && stored.length > strlen(LS_SPACE_MARK);
+    const bool is_bracketed = ls_str_starts_with(stored, "[") && ls_str_ends_with(stored, "]");
+    if (starts_word) stored = ls_str_slice(stored, strlen(LS_SPACE_MARK), stored.length);
+    scratch->length = 0;
+    if (!starts_word && !is_bracketed && kind != LS_TOKEN_CONTROL)
+        LS_TRY(ls_bytes_append(scratch, LS_CONTINUATION, strlen(LS_CONTINUATION), err));
+    LS_TRY(ls_bytes_append(scratch, stored.data, stored.length, err));
+    return ls_vocabulary_set(vocabulary, id, scratch->length ? ls_bytes_str(scratch) : stored, kind, err);
+}
+
+static ls_status set_tokens(ls_vocabulary *vocabulary, ls_gguf_array tokens, ls_gguf_array types, ls_error *err) {
+    ls_bytes scratch = {0};
+    ls_status status = ls_vocabulary_grow(vocabulary, tokens.count, err);
+    for (size_t id = 0; tokens.count && status == LS_OK; id++) {
+        const ls_token_kind kind = kind_of(types.count ? ls_gguf_next_integer(&types) : LS_TYPE_NORMAL);
+        const ls_str stored = ls_gguf_next_string(&tokens);
+        status = vocabulary->is_wordpiece ? set_wordpiece(vocabulary, id, stored, kind, &scratch, err)
+                                          : ls_vocabulary_set(vocabulary, id, stored, kind, err);
+    }
+    ls_free(scratch.data);
+    return status;
+}
+
 static ls_status read_tokens(ls_tokenizer *tokenizer, const ls_gguf *gguf, bool is_sentencepiece, ls_error *err) {
     ls_gguf_array tokens = {0}, types = {0};
     LS_TRY(ls_gguf_get_strings(gguf, LS_KEY "tokens", &tokens, err));
@@ -75,11 +103,7 @@ static ls_status read_tokens(ls_tokenizer *tokenizer, const ls_gguf *gguf, bool 
         return ls_fail(err, LS_ERR_FORMAT, "%s: the tokenizer has %zu tokens and %zu token types; download it again",
                        tokenizer->path, tokens.count, types.count);
     tokenizer->vocabulary.is_sentencepiece = is_sentencepiece;
-    LS_TRY(ls_vocabulary_grow(&tokenizer->vocabulary, tokens.count, err));
-    for (size_t id = 0; tokens.count; id++) {
-        const ls_token_kind kind = kind_of(types.count ? ls_gguf_next_integer(&types) : LS_TYPE_NORMAL);
-        LS_TRY(ls_vocabulary_set(&tokenizer->vocabulary, id, ls_gguf_next_string(&tokens), kind, err));
-    }
+    LS_TRY(set_tokens(&tokenizer->vocabulary, tokens, types, err));
     LS_TRY(read_added_options(&tokenizer->vocabulary, gguf, err));
     return strip_as_phi3(&tokenizer->vocabulary, gguf, err);
 }
@@ -106,14 +130,34 @@ static ls_status read_ends(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_erro
     return LS_OK;
 }
 
+/* An encoder's texts end with their separator, and those of any other embedder as the file says. */
+static ls_status read_ending(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+    ls_ending *ending = &tokenizer->ending;
+    bool adds_eos = false;
+    LS_TRY(ls_gguf_get_bool(gguf, LS_KEY "add_eos_token", &adds_eos, err));
+    ending->end = adds_eos || ending->always ? tokenizer->named.eos : LS_NO_TOKEN;
+    if (!ending->always) return LS_OK;
+    LS_TRY(read_id(tokenizer, gguf, LS_KEY "seperator_token_id", &ending->end, err));
+    ls_gguf_array pair = {0};
+    LS_TRY(ls_gguf_get_integers(gguf, LS_KEY_PAIR, &pair, err));
+    if (pair.count == 2) {
+        const int64_t separators = ls_gguf_next_integer(&pair);
+        ending->separators = separators == 1 || separators == 2 ? (uint32_t)separators : 0;
+        ending->second_type = ls_gguf_next_integer(&pair) != 0;
+    }
+    return LS_OK;
+}
+
 static ls_status read_roles(ls_tokenizer *tokenizer, const ls_gguf *gguf, bool adds_bos, ls_error *err) {
     ls_named_tokens *named = &tokenizer->named;
+    if (tokenizer->ending.always) LS_TRY(read_id(tokenizer, gguf, LS_KEY "cls_token_id", &named->bos, err));
     LS_TRY(read_id(tokenizer, gguf, LS_KEY "bos_token_id", &named->bos, err));
     LS_TRY(read_id(tokenizer, gguf, LS_KEY "eos_token_id", &named->eos, err));
     LS_TRY(read_id(tokenizer, gguf, LS_KEY "unknown_token_id", &named->unknown, err));
     LS_TRY(read_id(tokenizer, gguf, LS_KEY "padding_token_id", &named->padding, err));
     LS_TRY(ls_gguf_get_bool(gguf, LS_KEY "add_bos_token", &adds_bos, err));
     if (adds_bos) LS_TRY(ls_tokenizer_set_bos(tokenizer, named->bos, err));
+    LS_TRY(read_ending(tokenizer, gguf, err));
     return read_ends(tokenizer, gguf, err);
 }
 
@@ -177,17 +221,22 @@ static ls_status read_byte_level(ls_tokenizer *tokenizer, const ls_gguf *gguf, l
     tokenizer->normalizer.nfc = pre->nfc;
     LS_TRY(read_merges(tokenizer, gguf, err));
     tokenizer->bpe.ignore_merges = pre->ignore_merges;
-    return read_roles(tokenizer, gguf, pre->adds_bos, err);
+    return read_roles(tokenizer, gguf, pre->adds_bos || tokenizer->ending.always, err);
 }
 
 /* ---- SentencePiece ---- */
 
+static ls_status get_scores(const ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_gguf_array *scores, ls_error *err) {
+    *scores = (ls_gguf_array){0};
+    LS_TRY(ls_gguf_get_numbers(gguf, LS_KEY "scores", scores, err));
+    if (scores->count == tokenizer->vocabulary.count) return LS_OK;
+    return ls_fail(err, LS_ERR_FORMAT, "%s: the tokenizer has %zu tokens and %zu scores; convert the model again",
+                   tokenizer->path, tokenizer->vocabulary.count, scores->count);
+}
+
 static ls_status read_scores(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
-    ls_gguf_array scores = {0};
-    LS_TRY(ls_gguf_get_numbers(gguf, LS_KEY "scores", &scores, err));
-    if (scores.count != tokenizer->vocabulary.count)
-        return ls_fail(err, LS_ERR_FORMAT, "%s: the tokenizer has %zu tokens and %zu scores; convert the model again",
-                       tokenizer->path, tokenizer->vocabulary.count, scores.count);
+    ls_gguf_array scores;
+    LS_TRY(get_scores(tokenizer, gguf, &scores, err));
     ls_bpe *bpe = &tokenizer->bpe;
     LS_TRY(ls_bpe_create(bpe, &tokenizer->vocabulary, 0, tokenizer->path, err));
     bpe->scores = ls_calloc(scores.count, sizeof *bpe->scores);
@@ -246,6 +295,88 @@ static ls_status read_sentencepiece(ls_tokenizer *tokenizer, const ls_gguf *gguf
     return LS_OK;
 }
 
+/* ---- WordPiece and Unigram ---- */
+
+/* The steps hold what llama.cpp's keys imply. */
+static ls_status read_steps(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+    tokenizer->pre_tokenizer.raw_splits = LS_NO_BYTE_LEVEL;
+    if (!ls_gguf_has(gguf, LS_KEY_STEPS)) return LS_OK;
+    ls_str names;
+    LS_TRY(get_text(gguf, LS_KEY_STEPS, &names, err));
+    tokenizer->normalizer.steps = 0;
+    for (size_t start = 0, end = 0; start < names.length; start = ++end) {
+        while (end < names.length && names.data[end] != ' ') end++;
+        const ls_str name = ls_str_slice(names, start, end);
+        unsigned step = 0;
+        while (step < LS_STEP_COUNT && !ls_str_is(name, ls_step_names[step])) step++;
+        if (step == LS_STEP_COUNT)
+            return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: unknown tokenizer step \"%.*s\"; " LS_USE_IDS, tokenizer->path,
+                           LS_STR_ARGS(name));
+        tokenizer->normalizer.steps |= 1U << step;
+    }
+    return LS_OK;
+}
+
+/* Most files do not say whether the model is cased, but an uncased one has no use for a capital. */
+static ls_status read_wordpiece(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+    const ls_vocabulary *vocabulary = &tokenizer->vocabulary;
+    tokenizer->model = LS_WORDPIECE;
+    tokenizer->vocabulary.is_wordpiece = true;
+    tokenizer->ending = LS_BERT_ENDING;
+    LS_TRY(read_tokens(tokenizer, gguf, false, err));
+    bool lowercases = ls_vocabulary_find(vocabulary, ls_str_of("A")) == LS_NO_TOKEN;
+    LS_TRY(ls_gguf_get_bool(gguf, LS_KEY "normalizer.lowercase", &lowercases, err));
+    bool strips_accents = lowercases;
+    LS_TRY(ls_gguf_get_bool(gguf, LS_KEY "normalizer.strip_accents", &strips_accents, err));
+    tokenizer->normalizer.steps = LS_STEP_CLEAN | LS_STEP_CHINESE | LS_STEP_SPLIT_SPACES | LS_STEP_SPLIT_PUNCTUATION |
+                                  (lowercases ? LS_STEP_LOWERCASE : 0) | (strips_accents ? LS_STEP_STRIP_ACCENTS : 0);
+    LS_TRY(read_steps(tokenizer, gguf, err));
+    tokenizer->named = (ls_named_tokens){.bos = ls_vocabulary_find(vocabulary, ls_str_of("[CLS]")),
+                                         .eos = ls_vocabulary_find(vocabulary, ls_str_of("[SEP]")),
+                                         .unknown = ls_vocabulary_find(vocabulary, ls_str_of("[UNK]")),
+                                         .padding = LS_NO_TOKEN};
+    LS_TRY(read_roles(tokenizer, gguf, true, err));
+    int64_t most = LS_USUAL_WORD_CHARACTERS;
+    LS_TRY(ls_gguf_get_integer(gguf, LS_KEY_WORD_CHARACTERS, &most, err));
+    return ls_tokenizer_set_wordpiece(tokenizer, tokenizer->named.unknown, most, err);
+}
+
+static ls_status read_charsmap(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+    ls_gguf_array bytes = {0};
+    ls_bytes *map = &tokenizer->normalizer.charsmap;
+    LS_TRY(ls_gguf_get_integers(gguf, LS_KEY "precompiled_charsmap", &bytes, err));
+    LS_TRY(ls_bytes_reserve(map, bytes.count, err));
+    while (bytes.count) ((uint8_t *)map->data)[map->length++] = (uint8_t)ls_gguf_next_integer(&bytes);
+    return map->length ? ls_charsmap_check(ls_bytes_str(map), tokenizer->path, err) : LS_OK;
+}
+
+static ls_status read_unigram(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
+    const ls_vocabulary *vocabulary = &tokenizer->vocabulary;
+    bool has_prefix = true, removes_spaces = false;
+    LS_TRY(ls_gguf_get_bool(gguf, LS_KEY "add_space_prefix", &has_prefix, err));
+    LS_TRY(ls_gguf_get_bool(gguf, LS_KEY "remove_extra_whitespaces", &removes_spaces, err));
+    tokenizer->model = LS_UNIGRAM;
+    tokenizer->normalizer = (ls_normalizer){.metaspace = true,
+                                            .scheme = has_prefix ? LS_PREPEND_ALWAYS : LS_PREPEND_NEVER,
+                                            .steps = removes_spaces ? LS_STEP_SPLIT_SPACES : 0};
+    LS_TRY(read_steps(tokenizer, gguf, err));
+    LS_TRY(read_charsmap(tokenizer, gguf, err));
+    LS_TRY(ls_pre_tokenizer_add(&tokenizer->pre_tokenizer, LS_METASPACE_PATTERN, tokenizer->path, err));
+    LS_TRY(read_tokens(tokenizer, gguf, true, err));
+    ls_gguf_array scores;
+    LS_TRY(get_scores(tokenizer, gguf, &scores, err));
+    while (scores.count)
+        LS_TRY(
+            ls_bytes_append(&tokenizer->unigram.scores, &(double){ls_gguf_next_number(&scores)}, sizeof(double), err));
+    tokenizer->ending = LS_ROBERTA_ENDING;
+    tokenizer->named = (ls_named_tokens){.bos = ls_vocabulary_find_control(vocabulary, "<s>"),
+                                         .eos = ls_vocabulary_find_control(vocabulary, "</s>"),
+                                         .unknown = ls_vocabulary_find_control(vocabulary, "<unk>"),
+                                         .padding = LS_NO_TOKEN};
+    LS_TRY(read_roles(tokenizer, gguf, tokenizer->named.bos != LS_NO_TOKEN, err));
+    return ls_unigram_finish(&tokenizer->unigram, vocabulary, tokenizer->named.unknown, tokenizer->path, err);
+}
+
 /* Keys with another prefix are the model's. */
 static ls_status check_keys(const ls_gguf *gguf, const char *prefix, const char *known, ls_error *err) {
     ls_status status = LS_OK;
@@ -256,17 +387,26 @@ static ls_status check_keys(const ls_gguf *gguf, const char *prefix, const char 
 }
 
 ls_status ls_tokenizer_read_gguf(ls_tokenizer *tokenizer, const ls_gguf *gguf, ls_error *err) {
-    LS_TRY(check_keys(gguf, "tokenizer.", KNOWN_KEYS, err));
+    ls_str family, architecture;
+    LS_TRY(get_text(gguf, LS_KEY "model", &family, err));
+    LS_TRY(check_keys(gguf, "tokenizer.",
+                      ls_str_is(family, LS_FAMILY_WORDPIECE) ? KNOWN_KEYS " " WORDPIECE_KEYS
+                      : ls_str_is(family, LS_FAMILY_UNIGRAM) ? KNOWN_KEYS " " UNIGRAM_KEYS
+                                                             : KNOWN_KEYS,
+                      err));
     LS_TRY(check_keys(gguf, "general.sampling.", KNOWN_SAMPLING_KEYS, err));
     LS_TRY(ls_sampling_defaults_read_gguf(&tokenizer->sampling, gguf, err));
-    ls_str family;
-    LS_TRY(get_text(gguf, LS_KEY "model", &family, err));
+    LS_TRY(get_text(gguf, "general.architecture", &architecture, err));
+    const ls_architecture *known = ls_gguf_architecture(ls_all_architectures, architecture);
+    if (known && known->is_encoder) tokenizer->ending = LS_ROBERTA_ENDING;
+    if (ls_str_is(family, LS_FAMILY_WORDPIECE)) return read_wordpiece(tokenizer, gguf, err);
+    if (ls_str_is(family, LS_FAMILY_UNIGRAM)) return read_unigram(tokenizer, gguf, err);
     if (ls_str_is(family, LS_FAMILY_BYTE_LEVEL)) return read_byte_level(tokenizer, gguf, err);
     if (ls_name_matches(family, LS_FAMILY_SENTENCEPIECE " " LS_FAMILY_GEMMA4))
         return read_sentencepiece(tokenizer, gguf, err);
     if (!family.length || ls_str_is(family, "none") || ls_str_is(family, "no_vocab"))
         return ls_fail(err, LS_ERR_UNSUPPORTED, "%s holds no tokenizer; " LS_USE_IDS, tokenizer->path);
     return ls_fail(err, LS_ERR_UNSUPPORTED,
-                   "%s: the tokenizer is \"%.*s\", neither byte-level BPE nor SentencePiece; " LS_USE_IDS,
-                   tokenizer->path, LS_STR_ARGS(family));
+                   "%s: the tokenizer is \"%.*s\", and not BPE, WordPiece or Unigram; " LS_USE_IDS, tokenizer->path,
+                   LS_STR_ARGS(family));
 }

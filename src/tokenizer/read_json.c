@@ -1,12 +1,17 @@
 /* Reads a folder's tokenizer.json, as the `tokenizers` package does. */
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/memory.h"
 #include "io/file.h"
 #include "io/json_file.h"
 #include "io/keys.h"
 #include "io/source.h"
+#include "tokenizer/characters.h"
+#include "tokenizer/charsmap.h"
 #include "tokenizer/readers.h"
 #include "json/scan.h"
+
+#include <stdio.h>
 
 #define FILE_NAME "tokenizer.json"
 
@@ -67,16 +72,35 @@ static ls_status check_keys(const char *path, const json_t *object, const char *
     return status;
 }
 
-/* transformers pads and truncates only when a call asks it to. */
-static ls_status check_model(const reader *r, ls_error *err) {
-    if (!json_is_object(r->model)) return damaged(r, "model", err);
-    const ls_str type = ls_json_text(r->model, "type"); /* absent from the oldest files */
-    if (type.length && !ls_str_is(type, "BPE")) return refuse_part(r->tokenizer, "model", type, err);
+static ls_status check_bpe(const reader *r, ls_error *err) {
     static const char *const options[] = {"dropout", "continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t i = 0; i < LS_COUNT(options); i++)
         if (json_number_value(json_object_get(r->model, options[i])) != 0 || ls_json_text(r->model, options[i]).length)
             return refuse_part(r->tokenizer, "BPE option", ls_str_of(options[i]), err);
-    LS_TRY(check_keys(r->path, r->model, "unk_token fuse_unk byte_fallback ignore_merges", err));
+    return check_keys(r->path, r->model, "unk_token fuse_unk byte_fallback ignore_merges", err);
+}
+
+/* The oldest files do not name it. */
+static ls_str model_type(const reader *r) {
+    const ls_str type = ls_json_text(r->model, "type");
+    if (type.length) return type;
+    if (ls_json_member(r->model, "max_input_chars_per_word")) return ls_str_of("WordPiece");
+    return ls_str_of(ls_json_member(r->model, "unk_id") ? "Unigram" : "BPE");
+}
+
+/* transformers pads and truncates only when a call asks it to. */
+static ls_status check_model(const reader *r, ls_error *err) {
+    if (!json_is_object(r->model)) return damaged(r, "model", err);
+    const ls_str type = model_type(r);
+    if (ls_str_is(type, "WordPiece")) {
+        r->tokenizer->model = LS_WORDPIECE;
+        LS_TRY(check_keys(r->path, r->model, "unk_token continuing_subword_prefix max_input_chars_per_word", err));
+    } else if (ls_str_is(type, "Unigram")) {
+        r->tokenizer->model = LS_UNIGRAM;
+        LS_TRY(check_keys(r->path, r->model, "unk_id", err));
+    } else {
+        LS_TRY(ls_str_is(type, "BPE") ? check_bpe(r, err) : refuse_part(r->tokenizer, "model", type, err));
+    }
     return check_keys(r->path, r->root,
                       "version truncation padding added_tokens normalizer pre_tokenizer model post_processor decoder",
                       err);
@@ -88,18 +112,24 @@ static bool is_set(const json_t *object, const char *key) { return json_is_true(
 
 static bool is_type(const json_t *object, const char *type) { return ls_str_is(ls_json_text(object, "type"), type); }
 
-/* The options of each kind of step that is followed. trim_offsets changes no token, and `pair` is for two texts. */
+/* The options of each kind of step that is followed. trim_offsets and cleanup change no token. */
 static const char *options_of(const json_t *step) {
-    static const char *const options[][2] = {{"NFC", ""},
-                                             {"Prepend", "prepend"},
-                                             {"Replace", "pattern content"},
-                                             {"ByteLevel", "add_prefix_space use_regex trim_offsets"},
-                                             {"Metaspace", "replacement str_rep add_prefix_space prepend_scheme split"},
-                                             {"Split", "pattern behavior invert"},
-                                             {"Punctuation", "behavior"},
-                                             {"Digits", "individual_digits"},
-                                             {"TemplateProcessing", "single pair special_tokens"},
-                                             {"Strip", "content start"}};
+    static const char *const options[][2] = {
+        {"NFC", ""},
+        {"Prepend", "prepend"},
+        {"Replace", "pattern content"},
+        {"ByteLevel", "add_prefix_space use_regex trim_offsets"},
+        {"Metaspace", "replacement str_rep add_prefix_space prepend_scheme split"},
+        {"Split", "pattern behavior invert"},
+        {"Punctuation", "behavior"},
+        {"Digits", "individual_digits"},
+        {"TemplateProcessing", "single pair special_tokens"},
+        {"RobertaProcessing", "cls sep trim_offsets add_prefix_space"},
+        {"BertProcessing", "cls sep"},
+        {"BertNormalizer", "clean_text handle_chinese_chars strip_accents lowercase"},
+        {"Precompiled", "precompiled_charsmap"},
+        {"WordPiece", "prefix cleanup"},
+        {"Strip", "content start strip_left strip_right"}};
     for (size_t i = 0; i < LS_COUNT(options); i++)
         if (is_type(step, options[i][0])) return options[i][1];
     return NULL;
@@ -137,7 +167,62 @@ static bool replaces(const json_t *step, const char *string, const char *content
 
 /* ---- The normalizer ---- */
 
+static ls_status read_charsmap(ls_tokenizer *tokenizer, ls_str base64, ls_error *err) {
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    ls_bytes *map = &tokenizer->normalizer.charsmap;
+    if (!base64.length) return LS_OK;
+    LS_TRY(ls_bytes_reserve(map, base64.length, err));
+    uint32_t held = 0, bits = 0;
+    for (size_t i = 0; i < base64.length && base64.data[i] != '='; i++) {
+        const char *digit = memchr(digits, base64.data[i], strlen(digits));
+        if (!digit) return ls_charsmap_check((ls_str){0}, tokenizer->path, err);
+        held = held << 6 | (uint32_t)(digit - digits);
+        if ((bits += 6) >= 8) ((uint8_t *)map->data)[map->length++] = (uint8_t)(held >> (bits -= 8));
+    }
+    return ls_charsmap_check(ls_bytes_str(map), tokenizer->path, err);
+}
+
+static unsigned step_if(const json_t *step, const char *key, unsigned flag) { return is_set(step, key) ? flag : 0; }
+
+/* Steps may come only in the order that they are taken in. */
+static ls_status add_steps(ls_tokenizer *tokenizer, const json_t *step, unsigned steps, ls_error *err) {
+    const unsigned first = steps & -steps;
+    if (steps && (tokenizer->normalizer.steps >= first || tokenizer->normalizer.metaspace))
+        return refuse_part(tokenizer, "late step", ls_json_text(step, "type"), err);
+    tokenizer->normalizer.steps |= steps;
+    return LS_OK;
+}
+
+/* Under Metaspace, a mark in place of a run of spaces is as good as a space. */
+static bool collapses_spaces(const ls_tokenizer *tokenizer, const json_t *step) {
+    const ls_str content = ls_json_text(step, "content");
+    return is_type(step, "Replace") && ls_str_is(ls_json_text(json_object_get(step, "pattern"), "Regex"), " {2,}") &&
+           (ls_str_is(content, " ") || (ls_str_is(content, LS_SPACE_MARK) && tokenizer->model == LS_UNIGRAM));
+}
+
+/* Of WordPiece or Unigram. */
+static ls_status read_other_normalizer(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
+    unsigned steps = 0;
+    if (is_type(step, "Precompiled") && !tokenizer->normalizer.steps && !tokenizer->normalizer.charsmap.length)
+        return read_charsmap(tokenizer, ls_json_text(step, "precompiled_charsmap"), err);
+    if (is_type(step, "BertNormalizer"))
+        steps = step_if(step, "clean_text", LS_STEP_CLEAN) | step_if(step, "handle_chinese_chars", LS_STEP_CHINESE) |
+                step_if(step, ls_json_member(step, "strip_accents") ? "strip_accents" : "lowercase",
+                        LS_STEP_STRIP_ACCENTS) |
+                step_if(step, "lowercase", LS_STEP_LOWERCASE);
+    else if (is_type(step, "Lowercase"))
+        steps = LS_STEP_LOWERCASE;
+    else if (is_type(step, "Strip"))
+        steps = step_if(step, "strip_left", LS_STEP_STRIP_LEFT) | step_if(step, "strip_right", LS_STEP_STRIP_RIGHT);
+    else if (collapses_spaces(tokenizer, step))
+        steps = LS_STEP_COLLAPSE_SPACES;
+    else
+        return refuse_part(tokenizer, "normalizer", ls_json_text(step, "type"), err);
+    return add_steps(tokenizer, step, steps, err);
+}
+
 static ls_status read_normalizer(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
+    if (tokenizer->model != LS_BPE) return read_other_normalizer(tokenizer, step, err);
     ls_normalizer *normalizer = &tokenizer->normalizer;
     if (is_type(step, "NFC"))
         normalizer->nfc = true;
@@ -205,7 +290,17 @@ static ls_status read_punctuation(ls_tokenizer *tokenizer, const json_t *step, l
     return refuse_part(tokenizer, "Punctuation behavior", behavior, err);
 }
 
+/* Of WordPiece or Unigram. */
+static ls_status read_other_pre_tokenizer(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
+    if (is_type(step, "Metaspace") && tokenizer->model == LS_UNIGRAM) return read_metaspace(tokenizer, step, err);
+    if (is_type(step, "WhitespaceSplit")) return add_steps(tokenizer, step, LS_STEP_SPLIT_SPACES, err);
+    if (is_type(step, "BertPreTokenizer"))
+        return add_steps(tokenizer, step, LS_STEP_SPLIT_SPACES | LS_STEP_SPLIT_PUNCTUATION, err);
+    return refuse_part(tokenizer, "pre-tokenizer", ls_json_text(step, "type"), err);
+}
+
 static ls_status read_pre_tokenizer(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
+    if (tokenizer->model != LS_BPE) return read_other_pre_tokenizer(tokenizer, step, err);
     if (is_type(step, "ByteLevel")) return read_byte_level(tokenizer, step, err);
     if (is_type(step, "Metaspace")) return read_metaspace(tokenizer, step, err);
     if (is_type(step, "Split")) return read_split(tokenizer, step, err);
@@ -222,6 +317,7 @@ static ls_status read_text_steps(const reader *r, ls_error *err) {
     LS_TRY(read_steps(r, ls_json_member(r->root, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer, err));
     const ls_normalizer *normalizer = &tokenizer->normalizer;
     const bool has_marks = tokenizer->vocabulary.is_sentencepiece = marks_spaces(normalizer);
+    if ((tokenizer->vocabulary.is_wordpiece = tokenizer->model == LS_WORDPIECE)) return LS_OK;
     if (is_byte_level(tokenizer) ? !has_marks && !normalizer->prepends : has_marks) return LS_OK;
     return ls_fail(
         err, LS_ERR_UNSUPPORTED,
@@ -236,28 +332,94 @@ static ls_status check_decoder(ls_tokenizer *tokenizer, const json_t *step, ls_e
     const ls_str type = ls_json_text(step, "type");
     const bool strips_space = is_type(step, "Strip") && ls_str_is(ls_json_text(step, "content"), " ");
     if (ls_name_matches(type, "ByteLevel Metaspace ByteFallback Fuse") || strips_space ||
-        replaces(step, LS_SPACE_MARK, " "))
+        replaces(step, LS_SPACE_MARK, " ") || (is_type(step, "WordPiece") && tokenizer->model == LS_WORDPIECE))
         return LS_OK;
     return refuse_part(tokenizer, "decoder", type, err);
 }
 
-/* Takes BOS from the template for a single text. What that puts after the text is left out, as it would end a prompt.
+static const json_t *ids_of(const json_t *template, const json_t *item) {
+    const ls_str name = ls_json_text(json_object_get(item, "SpecialToken"), "id");
+    return json_object_get(json_object_get(json_object_get(template, "special_tokens"), name.data), "ids");
+}
+
+/* LS_NO_TOKEN unless an item of the template is one token of the vocabulary. */
+static int32_t token_of(const ls_tokenizer *tokenizer, const json_t *template, const json_t *item) {
+    const json_t *ids = ids_of(template, item);
+    int64_t id = LS_NO_TOKEN;
+    if (json_array_size(ids) == 1) ls_json_integer(json_array_get(ids, 0), &id);
+    return ls_vocabulary_id(&tokenizer->vocabulary, id);
+}
+
+/* Spells the template for a pair with a letter and a type for each item: < for BOS, > for the end, A and B. */
+static void read_pair(ls_tokenizer *tokenizer, const json_t *template) {
+    static const struct {
+        const char *form;
+        uint32_t separators, second_type;
+    } known[] = {{"<0A0>0B1>1", 1, 1}, {"<0A0>0B0>0", 1, 0}, {"<0A0>0>0B0>0", 2, 0}};
+    const json_t *items = json_object_get(template, "pair");
+    char form[16] = "";
+    for (size_t i = 0; i < json_array_size(items) && 2 * i + 2 < sizeof form; i++) {
+        const json_t *item = json_array_get(items, i), *text = json_object_get(item, "Sequence");
+        const int32_t id = token_of(tokenizer, template, item);
+        const char *name = text                          ? ls_json_text(text, "id").data
+                           : id == tokenizer->bos        ? "<"
+                           : id == tokenizer->ending.end ? ">"
+                                                         : "?";
+        const double type =
+            json_number_value(json_object_get(text ? text : json_object_get(item, "SpecialToken"), "type_id"));
+        snprintf(form + strlen(form), sizeof form - strlen(form), "%.1s%c", name,
+                 type == 0   ? '0'
+                 : type == 1 ? '1'
+                             : '?');
+    }
+    for (size_t i = 0; i < LS_COUNT(known) && tokenizer->ending.end != LS_NO_TOKEN; i++) {
+        if (strcmp(form, known[i].form) != 0) continue;
+        tokenizer->ending.separators = known[i].separators;
+        tokenizer->ending.second_type = known[i].second_type;
+    }
+}
+
+/* `text` is the place of the text among the items. */
+static ls_status read_ending(ls_tokenizer *tokenizer, const json_t *template, size_t text, ls_error *err) {
+    const json_t *items = json_object_get(template, "single"), *next = json_array_get(items, text + 1);
+    ls_ending *ending = &tokenizer->ending;
+    if (!next) return LS_OK;
+    ending->is_unusual |= ending->end != LS_NO_TOKEN || json_array_size(items) > text + 2;
+    ending->end = token_of(tokenizer, template, next);
+    ending->is_unusual |= ending->end == LS_NO_TOKEN;
+    ending->always |= tokenizer->model != LS_BPE;
+    if (ending->is_unusual && ending->always)
+        return refuse_part(tokenizer, "unusual post-processor", ls_json_text(template, "type"), err);
+    read_pair(tokenizer, template);
+    return LS_OK;
+}
+
+/* BertProcessing and RobertaProcessing, which give each token as [spelling, id]. */
+static ls_status read_cls_and_sep(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
+    int64_t cls = LS_NO_TOKEN, sep = LS_NO_TOKEN;
+    ls_json_integer(json_array_get(json_object_get(step, "cls"), 1), &cls);
+    ls_json_integer(json_array_get(json_object_get(step, "sep"), 1), &sep);
+    if (tokenizer->bos != LS_NO_TOKEN) return refuse_part(tokenizer, "second leading token", ls_str_of("cls"), err);
+    tokenizer->ending = is_type(step, "BertProcessing") ? LS_BERT_ENDING : LS_ROBERTA_ENDING;
+    LS_TRY(ls_tokenizer_set_ending(tokenizer, sep, err));
+    return ls_tokenizer_set_bos(tokenizer, cls, err);
+}
+
+/* Takes BOS from the template for a single text. What that puts after the text is not for a prompt, which it would end.
  */
 static ls_status read_post_processor(ls_tokenizer *tokenizer, const json_t *step, ls_error *err) {
     if (is_type(step, "ByteLevel")) return LS_OK; /* it changes only offsets */
+    if (is_type(step, "BertProcessing") || is_type(step, "RobertaProcessing"))
+        return read_cls_and_sep(tokenizer, step, err);
     if (!is_type(step, "TemplateProcessing"))
         return refuse_part(tokenizer, "post-processor", ls_json_text(step, "type"), err);
     const json_t *items = json_object_get(step, "single");
     for (size_t i = 0; i < json_array_size(items); i++) {
         const json_t *special = json_object_get(json_array_get(items, i), "SpecialToken");
-        if (!special) break;
-        const ls_str name = ls_json_text(special, "id");
-        const json_t *ids = json_object_get(json_object_get(json_object_get(step, "special_tokens"), name.data), "ids");
-        if (tokenizer->bos != LS_NO_TOKEN || json_array_size(ids) > 1)
-            return refuse_part(tokenizer, "second leading token", name, err);
-        int64_t id = LS_NO_TOKEN;
-        ls_json_integer(json_array_get(ids, 0), &id);
-        LS_TRY(ls_tokenizer_set_bos(tokenizer, id, err));
+        if (!special) return read_ending(tokenizer, step, i, err);
+        if (tokenizer->bos != LS_NO_TOKEN || json_array_size(ids_of(step, json_array_get(items, i))) > 1)
+            return refuse_part(tokenizer, "second leading token", ls_json_text(special, "id"), err);
+        LS_TRY(ls_tokenizer_set_bos(tokenizer, token_of(tokenizer, step, json_array_get(items, i)), err));
     }
     return LS_OK;
 }
@@ -281,6 +443,67 @@ static ls_status scan_vocab(reader *r, ls_vocabulary *vocabulary, size_t *count,
         vocabulary->next_id++;
     }
     return scan.failed || !*count ? damaged(r, "vocabulary of spellings and ids", err) : LS_OK;
+}
+
+/* A score, read as the package reads it: its digits as an integer, over or times a power of ten. That can be a last bit
+ * off, which decides between spellings that would otherwise tie. */
+static double take_score(ls_json_scan *scan) {
+    enum { MOST_POWER = 99 };
+    const ls_str text = ls_json_take_value(scan);
+    const char *at = text.data + ls_str_starts_with(text, "-"), *const first = at, *const end = text.data + text.length;
+    uint64_t digits = 0;
+    int power = 0, exponent = 0;
+    for (bool in_fraction = false; at < end && (ls_is_between((uint8_t)*at, '0', '9') || (*at == '.' && !in_fraction));
+         at++) {
+        in_fraction |= *at == '.';
+        const bool fits = digits < UINT64_MAX / 10 && power > -MOST_POWER;
+        if (*at != '.' && fits) digits = 10 * digits + (uint64_t)(*at - '0');
+        if (*at != '.') power += fits ? -in_fraction : !in_fraction;
+    }
+    if (at > first && at + 1 < end && (*at | ' ') == 'e') {
+        const int sign = at[1] == '-' ? -1 : 1;
+        for (at += 1 + (at[1] == '-' || at[1] == '+'); at < end && ls_is_between((uint8_t)*at, '0', '9'); at++)
+            exponent = LS_MIN(10 * exponent + (*at - '0'), MOST_POWER);
+        power += sign * exponent;
+    }
+    scan->failed |= at == first || at != end;
+    double scale = 1;
+    for (int i = 0; i < LS_MIN(LS_MAX(power, -power), 2 * MOST_POWER); i++) scale *= 10;
+    const double size = power < 0 ? (double)digits / scale : (double)digits * scale;
+    return first == text.data ? size : -size;
+}
+
+/* Unigram's vocabulary is a list of [spelling, score]. */
+static ls_status scan_scored_vocab(reader *r, ls_error *err) {
+    ls_vocabulary *vocabulary = &r->tokenizer->vocabulary;
+    ls_json_scan scan = {.rest = r->vocab};
+    ls_json_expect(&scan, '[');
+    for (size_t id = 0; id < LS_MAX_VOCABULARY && ls_json_more(&scan, id, ']'); id++) {
+        ls_json_expect(&scan, '[');
+        LS_TRY(ls_json_take_string(&scan, &r->left, err));
+        ls_json_expect(&scan, ',');
+        const double score = take_score(&scan);
+        ls_json_expect(&scan, ']');
+        if (scan.failed) break;
+        LS_TRY(ls_bytes_append(&r->tokenizer->unigram.scores, &score, sizeof score, err));
+        LS_TRY(ls_vocabulary_grow(vocabulary, ++vocabulary->next_id, err));
+        LS_TRY(ls_vocabulary_set(vocabulary, id, ls_bytes_str(&r->left), LS_TOKEN_NORMAL, err));
+    }
+    const bool sound = !scan.failed && vocabulary->count && vocabulary->count < LS_MAX_VOCABULARY;
+    return sound ? LS_OK : damaged(r, "vocabulary of spellings and scores", err);
+}
+
+static ls_status read_vocab(reader *r, ls_error *err) {
+    if (r->tokenizer->model == LS_UNIGRAM) {
+        const ls_environment caller = ls_environment_enter();
+        const ls_status status = scan_scored_vocab(r, err);
+        ls_environment_leave(caller);
+        return status;
+    }
+    size_t count = 0;
+    LS_TRY(scan_vocab(r, NULL, &count, err));
+    LS_TRY(ls_vocabulary_grow(&r->tokenizer->vocabulary, count, err));
+    return scan_vocab(r, &r->tokenizer->vocabulary, &count, err);
 }
 
 /* As in the package, the id that a file gives an added token does not count. It has its id in the model's vocabulary,
@@ -310,10 +533,7 @@ ls_status ls_tokenizer_add_token(ls_tokenizer *tokenizer, ls_str content, const 
 }
 
 static ls_status read_tokens(reader *r, ls_error *err) {
-    size_t count = 0;
-    LS_TRY(scan_vocab(r, NULL, &count, err));
-    LS_TRY(ls_vocabulary_grow(&r->tokenizer->vocabulary, count, err));
-    LS_TRY(scan_vocab(r, &r->tokenizer->vocabulary, &count, err));
+    LS_TRY(read_vocab(r, err));
     const json_t *added = json_object_get(r->root, "added_tokens");
     for (size_t i = 0; i < json_array_size(added); i++) {
         const json_t *token = json_array_get(added, i);
@@ -361,13 +581,37 @@ static void read_options(ls_bpe *bpe, const json_t *model) {
     if (unknown.length) bpe->unknown = ls_vocabulary_find(bpe->vocabulary, unknown);
 }
 
+/* ---- The model ---- */
+
+static ls_status read_wordpiece(const reader *r, ls_error *err) {
+    const ls_vocabulary *vocabulary = &r->tokenizer->vocabulary;
+    const ls_str mark = ls_json_text(r->model, "continuing_subword_prefix");
+    if (!ls_str_is(mark, LS_CONTINUATION)) return refuse_part(r->tokenizer, "continuing_subword_prefix", mark, err);
+    int64_t most = LS_USUAL_WORD_CHARACTERS;
+    ls_json_integer(json_object_get(r->model, "max_input_chars_per_word"), &most);
+    return ls_tokenizer_set_wordpiece(r->tokenizer, ls_vocabulary_find(vocabulary, ls_json_text(r->model, "unk_token")),
+                                      most, err);
+}
+
+static ls_status read_model(reader *r, ls_error *err) {
+    ls_tokenizer *t = r->tokenizer;
+    if (t->model == LS_WORDPIECE) return read_wordpiece(r, err);
+    if (t->model == LS_UNIGRAM) {
+        int64_t unknown = LS_NO_TOKEN;
+        ls_json_integer(json_object_get(r->model, "unk_id"), &unknown);
+        return ls_unigram_finish(&t->unigram, &t->vocabulary, unknown, t->path, err);
+    }
+    LS_TRY(read_merges(r, err));
+    read_options(&t->bpe, r->model);
+    return LS_OK;
+}
+
 static ls_status read_file(reader *r, ls_str text, ls_error *err) {
     LS_TRY(parse(r, text, err));
     LS_TRY(check_model(r, err));
     LS_TRY(read_text_steps(r, err));
     LS_TRY(read_tokens(r, err));
-    LS_TRY(read_merges(r, err));
-    read_options(&r->tokenizer->bpe, r->model);
+    LS_TRY(read_model(r, err));
     LS_TRY(read_steps(r, ls_json_member(r->root, "decoder"), "decoders", check_decoder, err));
     return read_steps(r, ls_json_member(r->root, "post_processor"), "processors", read_post_processor, err);
 }

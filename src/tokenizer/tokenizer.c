@@ -15,6 +15,35 @@ ls_status ls_tokenizer_set_bos(ls_tokenizer *tokenizer, int64_t id, ls_error *er
     return LS_OK;
 }
 
+ls_status ls_tokenizer_set_ending(ls_tokenizer *tokenizer, int64_t end, ls_error *err) {
+    tokenizer->ending.end = ls_vocabulary_id(&tokenizer->vocabulary, end);
+    if (tokenizer->ending.end != LS_NO_TOKEN) return LS_OK;
+    return ls_fail(err, LS_ERR_FORMAT,
+                   "%s: texts should end with a token that the vocabulary lacks; download the model again",
+                   tokenizer->path);
+}
+
+ls_status ls_tokenizer_check_ending(const ls_tokenizer *tokenizer, ls_error *err) {
+    if (!tokenizer->ending.is_unusual) return LS_OK;
+    return ls_fail(err, LS_ERR_UNSUPPORTED,
+                   "the model's tokenizer.json puts more than one token after a text; use another model");
+}
+
+ls_status ls_tokenizer_set_wordpiece(ls_tokenizer *tokenizer, int32_t unknown, int64_t most_characters, ls_error *err) {
+    tokenizer->wordpiece = (ls_wordpiece){&tokenizer->vocabulary, unknown, (size_t)most_characters};
+    if (unknown == LS_NO_TOKEN)
+        return ls_fail(err, LS_ERR_FORMAT, "%s: the WordPiece tokenizer has no unknown token; download the model again",
+                       tokenizer->path);
+    if (most_characters >= 0 && most_characters <= LS_MOST_WORD_CHARACTERS) return LS_OK;
+    return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: max_input_chars_per_word is %lld, and the limit is %d; lower it",
+                   tokenizer->path, (long long)most_characters, LS_MOST_WORD_CHARACTERS);
+}
+
+int32_t ls_tokenizer_unknown(const ls_tokenizer *tokenizer) {
+    if (tokenizer->model == LS_BPE) return tokenizer->bpe.unknown;
+    return tokenizer->model == LS_WORDPIECE ? tokenizer->wordpiece.unknown : tokenizer->unigram.unknown;
+}
+
 void ls_tokenizer_add_end(ls_tokenizer *tokenizer, int64_t id) {
     if (ls_vocabulary_kind(&tokenizer->vocabulary, id) == LS_TOKEN_UNUSED) return;
     tokenizer->vocabulary.tokens[id].ends_reply = true;
@@ -26,6 +55,8 @@ void ls_tokenizer_release(ls_tokenizer *tokenizer) {
     ls_added_tokens_release(&tokenizer->raw_tokens);
     ls_added_tokens_release(&tokenizer->normalized_tokens);
     ls_free(tokenizer->sampling.suppressed.data);
+    ls_free(tokenizer->normalizer.charsmap.data);
+    ls_free(tokenizer->unigram.scores.data);
     ls_bpe_release(&tokenizer->bpe);
     ls_pre_tokenizer_release(&tokenizer->pre_tokenizer);
     ls_vocabulary_release(&tokenizer->vocabulary);
@@ -53,6 +84,13 @@ static uint64_t hash_model(uint64_t hash, const ls_bpe *bpe) {
     return ls_hash(ls_hash(hash, options, sizeof options), &sum, sizeof sum);
 }
 
+static uint64_t hash_other_model(uint64_t hash, const ls_tokenizer *t) {
+    const int64_t options[] = {t->model, t->normalizer.steps, (int64_t)t->wordpiece.most_characters,
+                               ls_tokenizer_unknown(t), t->ending.end};
+    hash = ls_hash(hash, t->normalizer.charsmap.data, t->normalizer.charsmap.length);
+    return ls_hash(ls_hash(hash, t->unigram.scores.data, t->unigram.scores.length), options, sizeof options);
+}
+
 uint64_t ls_tokenizer_hash(const ls_tokenizer *tokenizer) {
     const ls_normalizer *normalizer = &tokenizer->normalizer;
     const ls_pre_tokenizer *pre_tokenizer = &tokenizer->pre_tokenizer;
@@ -69,7 +107,8 @@ uint64_t ls_tokenizer_hash(const ls_tokenizer *tokenizer) {
         const char *pattern = ls_pattern_source(pre_tokenizer->splits[i]);
         hash = ls_hash(hash, pattern, strlen(pattern));
     }
-    return hash_model(hash_vocabulary(hash, &tokenizer->vocabulary), &tokenizer->bpe);
+    hash = hash_vocabulary(hash, &tokenizer->vocabulary);
+    return tokenizer->model == LS_BPE ? hash_model(hash, &tokenizer->bpe) : hash_other_model(hash, tokenizer);
 }
 
 bool ls_tokenizer_prepends_space(const ls_tokenizer *tokenizer) {

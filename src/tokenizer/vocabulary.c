@@ -7,14 +7,30 @@
 
 #define FNV_PRIME 0x100000001B3ULL
 
-/* The slot that holds the spelling, or the empty one where it belongs. */
-static int32_t *slot_of(const ls_vocabulary *vocabulary, ls_str spelling) {
-    uint64_t hash = (uintptr_t)vocabulary->slots;
-    for (size_t i = 0; i < spelling.length; i++) hash = (hash ^ (unsigned char)spelling.data[i]) * FNV_PRIME;
+ls_spelling_search ls_vocabulary_search(const ls_vocabulary *vocabulary, const char *text) {
+    return (ls_spelling_search){{text, 0}, (uintptr_t)vocabulary->slots};
+}
+
+/* The slot that holds the spelling with so many more bytes, or the empty one where that belongs. */
+static int32_t *slot_after(const ls_vocabulary *vocabulary, ls_spelling_search *search, size_t bytes) {
+    const ls_str spelling = {search->text.data, search->text.length + bytes};
+    uint64_t hash = search->hash;
+    for (size_t i = search->text.length; i < spelling.length; i++)
+        hash = (hash ^ (unsigned char)spelling.data[i]) * FNV_PRIME;
+    *search = (ls_spelling_search){spelling, hash};
     for (hash = ls_slot_hash(vocabulary->slots, hash);; hash++) {
         int32_t *slot = &vocabulary->slots[hash & vocabulary->slot_mask];
         if (*slot == LS_NO_TOKEN || ls_str_equal(ls_vocabulary_spelling(vocabulary, *slot), spelling)) return slot;
     }
+}
+
+int32_t ls_vocabulary_extend(const ls_vocabulary *vocabulary, ls_spelling_search *search, size_t bytes) {
+    return *slot_after(vocabulary, search, bytes);
+}
+
+static int32_t *slot_of(const ls_vocabulary *vocabulary, ls_str spelling) {
+    ls_spelling_search search = ls_vocabulary_search(vocabulary, spelling.data);
+    return slot_after(vocabulary, &search, spelling.length);
 }
 
 /* Of two tokens with one spelling, the first is found. */
@@ -97,11 +113,18 @@ static ls_status append_unspelled(ls_bytes *text, ls_str spelling, ls_error *err
     return LS_OK;
 }
 
+static ls_status append_wordpiece(ls_bytes *text, ls_str spelling, ls_error *err) {
+    const size_t mark = ls_str_starts_with(spelling, LS_CONTINUATION) ? strlen(LS_CONTINUATION) : 0;
+    if (!mark) LS_TRY(ls_bytes_append(text, " ", 1, err));
+    return ls_bytes_append(text, spelling.data + mark, spelling.length - mark, err);
+}
+
 static ls_status append_piece(ls_vocabulary *vocabulary, ls_str spelling, ls_token_kind kind, ls_error *err) {
     ls_bytes *text = &vocabulary->text;
     if (kind == LS_TOKEN_UNUSED || kind == LS_TOKEN_CONTROL) return LS_OK;
     if (kind == LS_TOKEN_BYTE) return ls_bytes_append(text, &(uint8_t){(uint8_t)byte_named(spelling)}, 1, err);
     if (vocabulary->is_sentencepiece) return append_unmarked(text, spelling, err);
+    if (vocabulary->is_wordpiece) return append_wordpiece(text, spelling, err);
     if (kind == LS_TOKEN_USER) return ls_bytes_append(text, spelling.data, spelling.length, err);
     return append_unspelled(text, spelling, err);
 }
@@ -159,6 +182,11 @@ ls_token_kind ls_vocabulary_kind(const ls_vocabulary *vocabulary, int64_t id) {
 bool ls_vocabulary_is_added(const ls_vocabulary *vocabulary, int64_t id) {
     const ls_token_kind kind = ls_vocabulary_kind(vocabulary, id);
     return kind == LS_TOKEN_USER || kind == LS_TOKEN_CONTROL;
+}
+
+bool ls_vocabulary_is_text(const ls_vocabulary *vocabulary, int64_t id) {
+    const ls_token_kind kind = ls_vocabulary_kind(vocabulary, id);
+    return kind == LS_TOKEN_NORMAL || kind == LS_TOKEN_USER;
 }
 
 int32_t ls_vocabulary_id(const ls_vocabulary *vocabulary, int64_t id) {

@@ -10,6 +10,8 @@
 /* The way out that a refusal of a tokenizer ends with. */
 #define LS_USE_IDS "choose another model, or give this one token ids with `lockstep logits --ids`"
 
+#define LS_CONTINUATION "##" /* starts a WordPiece token that does not start a word */
+
 typedef enum {
     LS_TOKEN_UNUSED = 0, /* padding */
     LS_TOKEN_NORMAL,     /* reached by merging */
@@ -33,6 +35,7 @@ typedef struct {
     ls_token *tokens;
     size_t count;
     bool is_sentencepiece; /* normal tokens are text with marks for spaces, not letters of alphabet.h */
+    bool is_wordpiece;     /* they are text too, and follow a space unless they have LS_CONTINUATION */
     ls_bytes text;
     int32_t *slots;   /* a hash table of ids, by spelling */
     size_t slot_mask; /* its size less one */
@@ -72,6 +75,7 @@ void ls_vocabulary_protect(ls_vocabulary *vocabulary, int32_t id);
 /* An id outside the vocabulary, such as LS_NO_TOKEN, is unused and has an empty spelling and piece. */
 ls_token_kind ls_vocabulary_kind(const ls_vocabulary *vocabulary, int64_t id);
 bool ls_vocabulary_is_added(const ls_vocabulary *vocabulary, int64_t id); /* a user or control token */
+bool ls_vocabulary_is_text(const ls_vocabulary *vocabulary, int64_t id);  /* one that plain text may become */
 ls_str ls_vocabulary_spelling(const ls_vocabulary *vocabulary, int32_t id);
 ls_str ls_vocabulary_piece(const ls_vocabulary *vocabulary, int32_t id);
 
@@ -79,5 +83,14 @@ ls_str ls_vocabulary_piece(const ls_vocabulary *vocabulary, int32_t id);
 int32_t ls_vocabulary_id(const ls_vocabulary *vocabulary, int64_t id);
 int32_t ls_vocabulary_find(const ls_vocabulary *vocabulary, ls_str spelling);
 int32_t ls_vocabulary_find_control(const ls_vocabulary *vocabulary, const char *spelling);
+
+/* Looks up longer and longer starts of a text, and hashes each byte once. */
+typedef struct {
+    ls_str text; /* so far */
+    uint64_t hash;
+} ls_spelling_search;
+
+ls_spelling_search ls_vocabulary_search(const ls_vocabulary *vocabulary, const char *text);
+int32_t ls_vocabulary_extend(const ls_vocabulary *vocabulary, ls_spelling_search *search, size_t bytes);
 
 #endif

@@ -15,6 +15,7 @@ typedef struct {
     const ls_vocabulary *vocabulary;
     ls_gguf_writer *writer;
     int32_t count;
+    bool has_ending;
     ls_merge *merges; /* from the most urgent */
     size_t merge_count;
     float *scores; /* for SentencePiece, one for each token of the vocabulary */
@@ -30,6 +31,7 @@ static ls_status check_tokens(const exporter *e, ls_error *err) {
             return ls_fail(err, LS_ERR_FORMAT,
                            "%s: the tokenizer has token %d, but the model only %d; use the model's own tokenizer",
                            e->tokenizer->path, id, e->count);
+        if (e->tokenizer->ending.always && token->kind == LS_TOKEN_CONTROL) continue; /* RoBERTa's <mask> */
         if (token->lstrip || token->rstrip || token->single_word)
             return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: GGUF cannot say that the token \"%.*s\" %s; " KEEP_THE_FOLDER,
                            e->tokenizer->path, LS_STR_ARGS(ls_vocabulary_spelling(e->vocabulary, id)),
@@ -154,12 +156,58 @@ static ls_status put_sentencepiece(exporter *e, ls_error *err) {
     return LS_OK;
 }
 
+/* ---- WordPiece and Unigram ---- */
+
+static void put_steps(const exporter *e) {
+    char names[LS_LIST_SIZE] = "";
+    for (unsigned step = 0; step < LS_STEP_COUNT; step++)
+        if (e->tokenizer->normalizer.steps >> step & 1)
+            snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", *names ? " " : "",
+                     ls_step_names[step]);
+    ls_gguf_put_text(e->writer, LS_KEY "pre", "default");
+    ls_gguf_put_text(e->writer, LS_KEY_STEPS, names);
+}
+
+static ls_status put_wordpiece(const exporter *e, ls_error *err) {
+    if (e->tokenizer->normalizer.charsmap.length)
+        return ls_fail(err, LS_ERR_UNSUPPORTED, "%s: GGUF has no charsmap for WordPiece; " KEEP_THE_FOLDER,
+                       e->tokenizer->path);
+    ls_gguf_put_text(e->writer, LS_KEY "model", LS_FAMILY_WORDPIECE);
+    put_steps(e);
+    ls_gguf_put_u32(e->writer, LS_KEY_WORD_CHARACTERS, (uint32_t)e->tokenizer->wordpiece.most_characters);
+    return LS_OK;
+}
+
+static ls_status put_unigram(const exporter *e, ls_error *err) {
+    const ls_normalizer *normalizer = &e->tokenizer->normalizer;
+    if (!e->tokenizer->pre_tokenizer.split_count || normalizer->scheme == LS_PREPEND_FIRST)
+        return ls_fail(err, LS_ERR_UNSUPPORTED,
+                       "%s: GGUF cannot say how this Unigram tokenizer marks spaces; " KEEP_THE_FOLDER,
+                       e->tokenizer->path);
+    ls_gguf_put_text(e->writer, LS_KEY "model", LS_FAMILY_UNIGRAM);
+    put_steps(e);
+    ls_gguf_put_bool(e->writer, LS_KEY "add_space_prefix", normalizer->scheme == LS_PREPEND_ALWAYS);
+    ls_gguf_put_bool(e->writer, LS_KEY "remove_extra_whitespaces",
+                     normalizer->steps & (LS_STEP_SPLIT_SPACES | LS_STEP_COLLAPSE_SPACES));
+    if (normalizer->charsmap.length) {
+        ls_gguf_put_array(e->writer, LS_KEY "precompiled_charsmap", LS_GGUF_U8, normalizer->charsmap.length);
+        ls_gguf_add_bytes(e->writer, normalizer->charsmap.data, normalizer->charsmap.length);
+    }
+    const ls_bytes *scores = &e->tokenizer->unigram.scores;
+    ls_gguf_put_array(e->writer, LS_KEY "scores", LS_GGUF_F32, (size_t)e->count);
+    for (size_t id = 0; id < (size_t)e->count; id++) {
+        const float score = id < scores->length / sizeof(double) ? (float)((const double *)scores->data)[id] : 0;
+        ls_gguf_add_bytes(e->writer, &score, sizeof score);
+    }
+    return LS_OK;
+}
+
 /* ---- Tokens ---- */
 
 /* Gemma's runs of spaces are added tokens, but text also reaches them by merging. llama.cpp would print the spelling of
  * such a token in place of its bytes. */
 static bool is_typed_normal(const exporter *e, int32_t id) {
-    return ls_vocabulary_kind(e->vocabulary, id) == LS_TOKEN_USER &&
+    return e->tokenizer->model == LS_BPE && ls_vocabulary_kind(e->vocabulary, id) == LS_TOKEN_USER &&
            (!e->scores || (e->merge_count && e->scores[id] > unmerged_score(e))) &&
            !ls_str_equal(ls_vocabulary_spelling(e->vocabulary, id), ls_vocabulary_piece(e->vocabulary, id));
 }
@@ -184,9 +232,20 @@ static int32_t type_of(const exporter *e, int32_t id) {
     case LS_TOKEN_NORMAL: return LS_TYPE_NORMAL;
     case LS_TOKEN_BYTE: return LS_TYPE_BYTE;
     case LS_TOKEN_USER: return is_typed_normal(e, id) ? LS_TYPE_NORMAL : LS_TYPE_USER;
-    case LS_TOKEN_CONTROL: return e->scores && id == e->tokenizer->bpe.unknown ? LS_TYPE_UNKNOWN : LS_TYPE_CONTROL;
+    case LS_TOKEN_CONTROL:
+        return e->vocabulary->is_sentencepiece && id == ls_tokenizer_unknown(e->tokenizer) ? LS_TYPE_UNKNOWN
+                                                                                           : LS_TYPE_CONTROL;
     default: return LS_TYPE_UNUSED;
     }
+}
+
+static void add_wordpiece(ls_gguf_writer *writer, ls_str spelling) {
+    const bool continues = ls_str_starts_with(spelling, LS_CONTINUATION);
+    if (continues) spelling = ls_str_slice(spelling, strlen(LS_CONTINUATION), spelling.length);
+    const size_t mark = continues ? 0 : strlen(LS_SPACE_MARK);
+    ls_gguf_add_bytes(writer, &(uint64_t){mark + spelling.length}, sizeof(uint64_t));
+    ls_gguf_add_bytes(writer, LS_SPACE_MARK, mark);
+    ls_gguf_add_bytes(writer, spelling.data, spelling.length);
 }
 
 /* llama.cpp wants every spelling to be different, padding included. */
@@ -196,7 +255,10 @@ static void put_tokens(const exporter *e) {
         ls_str spelling = ls_vocabulary_spelling(e->vocabulary, id);
         char padding[PADDING_SIZE];
         if (!spelling.length) spelling = (ls_str){padding, (size_t)snprintf(padding, sizeof padding, "[PAD%d]", id)};
-        ls_gguf_add_string(e->writer, spelling.data, spelling.length);
+        if (e->vocabulary->is_wordpiece && ls_vocabulary_is_text(e->vocabulary, id))
+            add_wordpiece(e->writer, spelling);
+        else
+            ls_gguf_add_string(e->writer, spelling.data, spelling.length);
     }
     ls_gguf_put_array(e->writer, LS_KEY "token_type", LS_GGUF_I32, (size_t)e->count);
     for (int32_t id = 0; id < e->count; id++) add_i32(e->writer, type_of(e, id));
@@ -220,17 +282,33 @@ static void put_roles(const exporter *e) {
     const ls_tokenizer *tokenizer = e->tokenizer;
     const bool adds_bos = tokenizer->bos != LS_NO_TOKEN;
     put_id(e, LS_KEY "bos_token_id", adds_bos ? tokenizer->bos : tokenizer->named.bos);
-    put_id(e, LS_KEY "eos_token_id", tokenizer->named.eos);
+    put_id(e, LS_KEY "eos_token_id", e->has_ending ? tokenizer->ending.end : tokenizer->named.eos);
     put_id(e, LS_KEY "unknown_token_id", tokenizer->named.unknown);
     put_id(e, LS_KEY "padding_token_id", tokenizer->named.padding);
     ls_gguf_put_bool(e->writer, LS_KEY "add_bos_token", adds_bos);
-    ls_gguf_put_bool(e->writer, LS_KEY "add_eos_token", false);
+    ls_gguf_put_bool(e->writer, LS_KEY "add_eos_token", e->has_ending && tokenizer->model != LS_WORDPIECE);
+    if (!e->has_ending || !tokenizer->ending.always) return;
+    put_id(e, LS_KEY "seperator_token_id", tokenizer->ending.end);
+    ls_gguf_put_bool(e->writer, LS_KEY "add_sep_token", true);
+    ls_gguf_put_array(e->writer, LS_KEY_PAIR, LS_GGUF_I32, 2);
+    add_i32(e->writer, (int32_t)tokenizer->ending.separators);
+    add_i32(e->writer, (int32_t)tokenizer->ending.second_type);
+}
+
+static ls_status put_model(exporter *e, ls_error *err) {
+    if (e->tokenizer->model != LS_BPE && !e->has_ending)
+        return ls_fail(err, LS_ERR_UNSUPPORTED,
+                       "%s: GGUF has this tokenizer only for texts with an end token; " KEEP_THE_FOLDER,
+                       e->tokenizer->path);
+    if (e->tokenizer->model == LS_WORDPIECE) return put_wordpiece(e, err);
+    if (e->tokenizer->model == LS_UNIGRAM) return put_unigram(e, err);
+    LS_TRY(list_merges(e, err));
+    return e->vocabulary->is_sentencepiece ? put_sentencepiece(e, err) : put_byte_level(e, err);
 }
 
 static ls_status put_keys(exporter *e, ls_error *err) {
     LS_TRY(check_tokens(e, err));
-    LS_TRY(list_merges(e, err));
-    LS_TRY(e->vocabulary->is_sentencepiece ? put_sentencepiece(e, err) : put_byte_level(e, err));
+    LS_TRY(put_model(e, err));
     put_tokens(e);
     put_ids(e, LS_KEY_ADDED, is_typed_normal);
     put_ids(e, LS_KEY_NORMALIZED, is_normalized);
@@ -240,11 +318,25 @@ static ls_status put_keys(exporter *e, ls_error *err) {
     return LS_OK;
 }
 
-ls_status ls_tokenizer_export(const ls_tokenizer *tokenizer, ls_gguf_writer *writer, size_t vocabulary, ls_error *err) {
-    exporter e = {
-        .tokenizer = tokenizer, .vocabulary = &tokenizer->vocabulary, .writer = writer, .count = (int32_t)vocabulary};
+static ls_status export_keys(const ls_tokenizer *tokenizer, ls_gguf_writer *writer, size_t vocabulary, bool embeds,
+                             ls_error *err) {
+    exporter e = {.tokenizer = tokenizer,
+                  .vocabulary = &tokenizer->vocabulary,
+                  .writer = writer,
+                  .count = (int32_t)vocabulary,
+                  .has_ending = embeds && tokenizer->ending.end != LS_NO_TOKEN};
     const ls_status status = put_keys(&e, err);
     ls_free(e.merges);
     ls_free(e.scores);
     return status;
+}
+
+ls_status ls_tokenizer_export(const ls_tokenizer *tokenizer, ls_gguf_writer *writer, size_t vocabulary, ls_error *err) {
+    return export_keys(tokenizer, writer, vocabulary, tokenizer->ending.always, err);
+}
+
+ls_status ls_tokenizer_export_embedder(const ls_tokenizer *tokenizer, ls_gguf_writer *writer, size_t vocabulary,
+                                       ls_error *err) {
+    LS_TRY(ls_tokenizer_check_ending(tokenizer, err));
+    return export_keys(tokenizer, writer, vocabulary, true, err);
 }

@@ -11,4 +11,8 @@
  * are left out. LS_ERR_UNSUPPORTED: GGUF cannot describe this tokenizer. */
 ls_status ls_tokenizer_export(const ls_tokenizer *tokenizer, ls_gguf_writer *writer, size_t vocabulary, ls_error *err);
 
+/* The same for an embedder or a reranker, whose texts keep their ending. */
+ls_status ls_tokenizer_export_embedder(const ls_tokenizer *tokenizer, ls_gguf_writer *writer, size_t vocabulary,
+                                       ls_error *err);
+
 #endif

@@ -230,6 +230,6 @@ def test_its_gguf_file_serves_only_the_names_that_mean_it(hub, user, peer, gguf)
 
 
 def test_list_leaves_out_its_models_that_cannot_be_run(hub, user, peer):
-    hub.publish(WHOLE | {"config.json": as_json({"model_type": "bert"}), "mmproj.gguf": b"unread"})
+    hub.publish(WHOLE | {"config.json": as_json({"model_type": "t5"}), "mmproj.gguf": b"unread"})
     peer(hub.commits[hub.head])
     assert not listed(user)

@@ -345,7 +345,7 @@ def test_models_health_and_metrics(model):
         assert listed == json.loads(server.send("/v1/models/a/b").data) and listed["id"] == "tiny.gguf"
         assert json.loads(server.send("/health").data) == {"status": "ok"}
         assert server.send("/health", method="HEAD").status == 200
-        server.refusal("/v1/embeddings", {}, 404)
+        server.refusal("/v1/moderations", {}, 404)
         server.refusal(CHAT, None, 405)
         server.ask(prompt="a", max_tokens=30, temperature=0)
         assert [server.metric(f"{name}_tokens_total") for name in ("prompt", "generated")] == [2, 30]

@@ -11,6 +11,8 @@ COMMANDS = [
     "chat",
     "serve",
     "batch",
+    "embed",
+    "rerank",
     "pull",
     "list",
     "rm",
@@ -48,7 +50,11 @@ def test_command_help(command):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_option_is_documented(command):
-    documented = set(re.findall(r"--[a-z-]+", "".join((DOCS / page).read_text() for page in ("cli.md", "server.md"))))
+    documented = set(
+        re.findall(
+            r"--[a-z-]+", "".join((DOCS / page).read_text() for page in ("cli.md", "server.md", "embeddings.md"))
+        )
+    )
     assert set(re.findall(r"--[a-z-]+", output(command, "--help"))) <= documented
 
 

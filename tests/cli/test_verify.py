@@ -74,6 +74,7 @@ def test_every_device_gives_the_pinned_digests_past_512_tokens():
     assert set(lengths) == set(formats) and len(formats) >= 19
     families = {"llama", "bitnet", "qwen2", "qwen3", "gemma3", "gpt2", "qwen3.5", "gpt-oss"}
     families |= {"qwen3-moe", "qwen3.5-moe", "mistral", "smollm3", "phi3", "gemma4", "gemma4-moe", "bonsai-2"}
+    families |= {"bert", "reranker", "qwen3-embedding"}
     assert set(re.findall(r"shape:tiny-([^:]+):", text)) == families
     assert all(lengths[name] > 512 for name in ("q4_0", "q8_0", "f16", "i2_s"))
 

@@ -31,7 +31,8 @@ CHEAPER = {
 }
 
 # What a page's snippets leave to the reader.
-C_PROGRAM = """#include <lockstep/scheduler.h>
+C_PROGRAM = """#include <lockstep/embed.h>
+#include <lockstep/scheduler.h>
 #include <stdio.h>
 #include <stdlib.h>
 bool print(void *user, const char *text, size_t length) { return fwrite(text, 1, length, stdout) == length; }
@@ -42,6 +43,7 @@ return %s;
 }
 """
 C_AROUND = {
+    "embeddings.md": ("", "status != LS_OK"),
     "kernels.md": ("size_t rows = 2; void *my_cuda_stream = NULL, *my_device_pointer = calloc(rows * 4096, 2);", "0"),
     "chat.md": (
         "ls_tokenizer *tokenizer; ls_error err; int32_t *tokens; size_t count;"

@@ -13,7 +13,7 @@ include_directories(${root}/include ${root}/src ${root}/app ${root}/tests)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libxxhash)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libxxhash nettle)
 
 function(sources_matching variable)
     list(TRANSFORM ARGN PREPEND ${root}/)

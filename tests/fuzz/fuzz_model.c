@@ -2,6 +2,8 @@
 #include "base/memory.h"
 #include "fuzz/harness.h"
 
+#include <lockstep/embed.h>
+
 #include <stdlib.h>
 
 enum { MOST_RUN_PARAMETERS = 1 << 16 };
@@ -25,6 +27,25 @@ static void run(const ls_model *model) {
         fuzz_succeeded(ls_context_feed(context, &feed, 1, &err), &err);
     ls_context_close(context);
     free(feed.logits);
+}
+
+static void embed(const ls_model *model, const char *path) {
+    static const ls_embed_text texts[] = {{"ab A\x01 \xC3\xA9!", 9}, {"", 0}};
+    const ls_embedder_info *about = ls_model_describe_embedder(model);
+    const ls_embedder_options options = {sizeof options, .batch = 16, .threads = 1};
+    const ls_embed_options cut = {sizeof cut, .flags = LS_EMBED_TRUNCATE};
+    float *results = calloc(LS_COUNT(texts) * about->dimensions, sizeof *results);
+    ls_tokenizer *tokenizer;
+    ls_embedder *embedder = NULL;
+    ls_error err = {""};
+    if (fuzz_succeeded(ls_tokenizer_open(path, &tokenizer, &err), &err) &&
+        fuzz_succeeded(ls_embedder_open(model, tokenizer, &options, &embedder, &err), &err))
+        fuzz_succeeded(about->reranks ? ls_rerank(embedder, *texts, texts, LS_COUNT(texts), &cut, results, &err)
+                                      : ls_embed(embedder, texts, LS_COUNT(texts), &cut, results, &err),
+                       &err);
+    ls_embedder_close(embedder);
+    ls_tokenizer_close(tokenizer);
+    free(results);
 }
 
 static bool discard(void *user, const void *bytes, size_t count, uint64_t total) {
@@ -54,7 +75,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (opened == LS_ERR_UNSUPPORTED) fuzz_succeeded(ls_model_check(path, NULL, NULL, &listed), &listed);
     if (!fuzz_succeeded(opened, &err)) return 0;
     if (ls_model_describe(model)->parameters <= MOST_RUN_PARAMETERS) {
-        run(model);
+        if (ls_model_describe_embedder(model))
+            embed(model, path);
+        else
+            run(model);
         convert(path);
     }
     ls_model_close(model);

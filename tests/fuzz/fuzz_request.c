@@ -4,9 +4,12 @@
 #include "server/protocol.h"
 #include "json/tree.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-#define MODEL "shape:tiny-gpt2:q8_0"
+static const char *const models[] = {[TASK_GENERATE] = "shape:tiny-gpt2:q8_0",
+                                     [TASK_EMBED] = "shape:tiny-bert:q8_0",
+                                     [TASK_RERANK] = "shape:tiny-reranker:q8_0"};
 
 static const char template[] =
     "{% if tools %}Call {{ tools | tojson }} in <tool_call>.{% endif %}{{ reasoning_effort }}"
@@ -14,14 +17,18 @@ static const char template[] =
     "{% for call in message.tool_calls %}{{ call.function.name }}{{ call.function.arguments }}{% endfor %}"
     "{% endfor %}{% if enable_thinking %}<think>\n{% endif %}";
 
-static model_settings open_model(void) {
+static model_settings open_model(const char *name) {
     ls_model *model;
     ls_tokenizer *tokenizer;
-    REQUIRE(ls_model_open(MODEL, NULL, &model, NULL) == LS_OK);
-    REQUIRE(ls_tokenizer_open(MODEL, &tokenizer, NULL) == LS_OK);
+    REQUIRE(ls_model_open(name, NULL, &model, NULL) == LS_OK);
+    REQUIRE(ls_tokenizer_open(name, &tokenizer, NULL) == LS_OK);
     REQUIRE(ls_tokenizer_set_chat_template(tokenizer, template, strlen(template), NULL) == LS_OK);
     const ls_model_info *about = ls_model_describe(model);
-    return (model_settings){.name = MODEL, .tokenizer = tokenizer, .about = about, .capacity = about->context_length};
+    return (model_settings){.name = name,
+                            .embedder = ls_model_describe_embedder(model) ? model : NULL,
+                            .tokenizer = tokenizer,
+                            .about = about,
+                            .capacity = about->context_length};
 }
 
 static void check_accepted(const request *r) {
@@ -80,6 +87,7 @@ static void exchange(const protocol *api, request *r, const uint8_t *data, size_
         REQUIRE(p.status == HTTP_BAD_REQUEST || p.status == HTTP_TOO_LARGE);
         (api->put_problem ? api->put_problem : put_problem)(&out, &p);
     } else if (api->put_result) {
+        r->texts.results = calloc(r->texts.count * r->texts.dimensions + 1, sizeof(float));
         api->put_result(&out, r);
     } else {
         check_accepted(r);
@@ -93,11 +101,15 @@ static void exchange(const protocol *api, request *r, const uint8_t *data, size_
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const protocol *const apis[] = {&openai_chat,        &openai_completions,     &openai_responses,
                                            &anthropic_messages, &anthropic_count_tokens, &tokenize,
-                                           &detokenize};
-    static model_settings settings;
-    if (!settings.tokenizer) settings = open_model();
+                                           &detokenize,         &openai_embeddings,      &rerank};
+    static model_settings settings[sizeof models / sizeof *models];
+    for (size_t i = 0; i < sizeof models / sizeof *models; i++)
+        if (!settings[i].tokenizer) settings[i] = open_model(models[i]);
     for (const protocol *const *api = apis; api < apis + sizeof apis / sizeof(protocol *); api++)
-        exchange(*api, &(request){.settings = &settings, .chat = (*api)->chat, .only_counts = (*api)->put_result}, data,
-                 size);
+        exchange(*api,
+                 &(request){.settings = &settings[(*api)->task],
+                            .chat = (*api)->chat,
+                            .only_counts = uses_only_tokenizer(*api)},
+                 data, size);
     return 0;
 }

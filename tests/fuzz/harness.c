@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define FILE_MARK "==> "
@@ -27,7 +28,7 @@ bool fuzz_succeeded(ls_status status, const ls_error *err) {
 
 /* ---- The scratch folder ---- */
 
-static char folder[PATH_MAX / 2], paths[MOST_FILES][PATH_MAX];
+static char folder[PATH_MAX / 2], subfolder[PATH_MAX / 2 + sizeof "/p"], paths[MOST_FILES][PATH_MAX];
 static size_t file_count;
 
 static void remove_files(void) {
@@ -36,6 +37,7 @@ static void remove_files(void) {
 
 static void remove_folder(void) {
     remove_files();
+    rmdir(subfolder);
     rmdir(folder);
 }
 
@@ -45,6 +47,8 @@ static void start_folder(void) {
     const char *parent = getenv("TMPDIR");
     snprintf(folder, sizeof folder, "%s/lockstep-XXXXXX", parent && *parent ? parent : "/tmp");
     REQUIRE(mkdtemp(folder) && atexit(remove_folder) == 0);
+    snprintf(subfolder, sizeof subfolder, "%s/p", folder);
+    REQUIRE(mkdir(subfolder, S_IRWXU) == 0);
 }
 
 static bool ends_with(const char *text, const char *end) {
@@ -55,7 +59,7 @@ static void add_file(const char *name, const uint8_t *data, size_t size, size_t 
     static uint8_t filler[MOST_FILLER];
     if (!*filler) memset(filler, FILLER, sizeof filler);
     char *path = paths[file_count++];
-    snprintf(path, sizeof *paths, "%s/%s", folder, name);
+    snprintf(path, sizeof *paths, "%s/%s", folder, strcmp(name, "pooling.json") == 0 ? "p/config.json" : name);
     FILE *file = fopen(path, "wb");
     REQUIRE(file);
     if (ends_with(name, ".safetensors") && size && *data == '{') fwrite(&(uint64_t){size}, sizeof(uint64_t), 1, file);

@@ -15,7 +15,8 @@ bool fuzz_succeeded(ls_status status, const ls_error *err);
 
 /* Replaces the files of a scratch folder by those of a bundle, in which each follows a line "==> NAME FILLER". It is
  * lengthened by FILLER bytes, so that no mutation is spent on weights. One that is named *.safetensors and starts with
- * a brace is a header, and gets its length put in front. Gives the first file if that is *.gguf, or else the folder. */
+ * a brace is a header, and gets its length put in front. "pooling.json" becomes "p/config.json". Gives the first file
+ * if that is *.gguf, or else the folder. */
 const char *fuzz_unpack(const uint8_t *bundle, size_t size);
 
 /* The same for one file as it stands. Gives the folder. */

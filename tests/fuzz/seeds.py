@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import tiny_encoder
 import tiny_folder
 import tiny_gguf
 
@@ -78,7 +79,16 @@ def block_model(kind, **more_keys):
     return parts
 
 
+ENCODERS = [("bert", 0), ("bert", 1), ("xlm-roberta", 0), ("xlm-roberta", 1)]  # with their labels
+
+
 def gguf(converter):
+    for kind, labels in ENCODERS:
+        with tempfile.TemporaryDirectory() as folder:
+            tiny_encoder.write(
+                Path(folder), tiny_encoder.transformer(kind, 1) if labels else tiny_encoder.embedder(kind)
+            )
+            yield subprocess.check_output([converter, folder, "q4_0"])
     for variant in tiny_folder.VARIANTS:
         files, typed = small_model(variant)
         with tempfile.TemporaryDirectory() as folder:
@@ -89,6 +99,13 @@ def gguf(converter):
 
 
 def safetensors():
+    for kind, labels in ENCODERS:
+        files = tiny_encoder.transformer(kind, 1) if labels else tiny_encoder.embedder(kind)
+        del files["model.safetensors"]
+        if not labels:  # the harness puts that file in that folder
+            files["modules.json"] = tiny_encoder.modules("Transformer", "Pooling", folder="p")
+            files["pooling.json"] = files.pop("1_Pooling/config.json") | {"include_prompt": False}
+        yield bundle(files) + entry("model.safetensors", *tiny_folder.header(tiny_encoder.tensors(kind, labels)))
     for variant, changes in itertools.product(tiny_folder.VARIANTS, [{}, tiny_folder.VARIANTS["bitnet"]]):
         files, typed = small_model(variant, **changes)
         yield bundle(files) + entry("model.safetensors", *tiny_folder.header(typed))
@@ -105,6 +122,7 @@ def safetensors():
 
 
 def config():
+    yield compact(tiny_encoder.config("roberta", "ForSequenceClassification") | {"pad_token_id": 1})
     for variant in tiny_folder.VARIANTS:
         yield compact(tiny_folder.config(variant, VOCABULARY))
     for scheme in tiny_folder.SCHEMES.values():
@@ -140,10 +158,25 @@ def tokenizer():
     for form, others in zip(forms, companions, strict=True):
         yield bundle({"tokenizer.json": form} | others)
 
+    words, unigram = [*tiny_encoder.CONTROLS, "a", "##b", "##ab", "e", "!"], tiny_encoder.unigram()
+    spaces = [
+        {"type": "Strip", "strip_right": True},
+        {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "},
+    ]
+    later = {"normalizer": {"type": "Sequence", "normalizers": [unigram["normalizer"], *spaces]}}
+    for form in tiny_encoder.wordpiece(words), unigram, unigram | later:
+        yield bundle({"tokenizer.json": form}) + entry("text", "Abab É\x01b  中! a\u0301\r\n")
+
+    wordpiece = {"model": "bert", "tokens": [*words[:4], "▁a", "b"], "token_type": [3] * 4 + [1] * 2}
+    scored = {"model": "t5", "tokens": PIECES, "token_type": [2, 3, 3, 4] + [1] * 6, "scores": [-1.0] * 10}
+    encoders = (
+        wordpiece | {"steps": "clean split_spaces"},
+        scored | {"precompiled_charsmap": [*tiny_encoder.charsmap()]},
+    )
     byte_level = {"model": "gpt2", "tokens": WORDS + tiny_gguf.byte_spellings(), "merges": ["a b", "Ġ a"]}
     pieces = {"model": "llama", "tokens": PIECES, "token_type": [2, 3, 3, 4, 6] + [1] * 5, "scores": [-1.0] * 10}
     sentencepieces = pieces | {"add_space_prefix": True}, pieces | {"model": "gemma4", "merges": ["a b", "▁ a"]}
-    for form in byte_level | {"pre": "qwen2"}, byte_level | {"pre": "llama-bpe"}, *sentencepieces:
+    for form in byte_level | {"pre": "qwen2"}, byte_level | {"pre": "llama-bpe"}, *sentencepieces, *encoders:
         keys = {
             f"tokenizer.ggml.{key}": value for key, value in (form | {"bos_token_id": 1, "eot_token_id": 2}).items()
         }
@@ -201,6 +234,9 @@ def request():
         {"messages": turns, "tools": [{"name": "f", "input_schema": schema}], "tool_choice": {"type": "any"}},
         {"content": "é", "with_pieces": True, "return_token_strs": True, "add_special": True},
         {"tokens": [1, 200]},
+        {"input": ["a", ""], "dimensions": 3, "encoding_format": "base64", "truncate_prompt_tokens": 4},
+        {"input": [[256, 1, 257]], "truncate": True, "normalize": True},
+        {"query": "a", "documents": ["b", {"text": "é"}], "top_n": 1, "return_documents": True},
     ]
     yield from map(compact, bodies)
 

@@ -88,3 +88,13 @@ def test_errors_become_its_exceptions(server, client):
         client.completions.create(model="any", prompt=[1] * 3000, stream=True)
     with pytest.raises(openai.AuthenticationError), client_of(server, "wrong") as stranger:
         stranger.models.list()
+
+
+def test_embeddings_beside_a_chat_model():
+    embedder = "shape:tiny-bert:q8_0"
+    with Server("shape:tiny-llama:q4_0", embedder) as both, client_of(both) as client:
+        request = {"model": embedder, "input": ["one", "two"], "dimensions": 8}
+        floats = client.embeddings.create(**request, encoding_format="float")
+        assert floats.usage.total_tokens == 10 and [len(each.embedding) for each in floats.data] == [8, 8]
+        usual = openai.OpenAI(base_url=client.base_url, api_key="none").embeddings.create(**request)  # as base64
+        assert usual.data[1].embedding == pytest.approx(floats.data[1].embedding, rel=1e-8)

@@ -143,7 +143,7 @@ static void settings_that_would_run_wrongly_are_refused(void **state) {
         {"'model_type': 'mamba'", "model_type is mamba"},
         {"'model_type': 'gemma3_text', 'final_logit_softcapping': 30.0", "final_logit_softcapping"},
         {"'model_type': null", "model_type is missing"},
-        {"'hidden_act': 'gelu'", "hidden_act is gelu"},
+        {"'hidden_act': 'mish'", "hidden_act is mish"},
         {"'rope_scaling': {'rope_type': 'dynamic', 'factor': 4}", "rope_type is dynamic"},
         {"'rope_scaling': {'rope_type': 'yarn', 'factor': 4, 'attention_factor': 0}", "attention_factor is 0"},
         {"'original_max_position_embeddings': 64, 'rope_scaling': {'type': 'longrope', 'short_factor': [1]}",
@@ -221,7 +221,7 @@ static void keys_that_could_matter_are_refused_by_name(void **state) {
         {GPT_OSS "'swiglu_limit': 9", "swiglu_limit is 9"},
         {GPT_OSS "'experts_per_token': 2", "experts_per_token is 2"},
         {GPT_OSS "'rope_scaling': {'type': 'yarn', 'factor': 4, 'truncate': false, 'mix': 2}", "rope_scaling.mix"},
-        {QWEN35 "'hidden_act': 'gelu_new'", "hidden_act is gelu_new"},
+        {QWEN35 "'hidden_act': 'mish_new'", "hidden_act is mish_new"},
         {QWEN35 "'output_gate_type': 'sigmoid'", "output_gate_type is sigmoid"},
         {QWEN35 "'linear_value_head_dim': 64", "linear_value_head_dim is 64"},
         /* These belong to other families. */

@@ -379,7 +379,7 @@ static void unsupported_files_are_refused_by_name(void **state) {
     assert_tokenizer_refused("shape:bitnet-3b:i2_s", LS_ERR_ARGUMENT, "no known shape");
     assert_tokenizer_refused(gguf_with("viking"), LS_ERR_UNSUPPORTED, "viking");
     assert_tokenizer_refused(gguf_with(NULL), LS_ERR_UNSUPPORTED, "tokenizer.ggml.pre");
-    static const char *const families[][2] = {{"bert", "bert"}, {"none", "no tokenizer"}};
+    static const char *const families[][2] = {{"rwkv", "rwkv"}, {"none", "no tokenizer"}};
     for (size_t i = 0; i < LS_COUNT(families); i++) {
         gguf_draft draft = {0};
         gguf_add_string(&draft, "tokenizer.ggml.model", families[i][0]);
@@ -392,8 +392,8 @@ static void unsupported_files_are_refused_by_name(void **state) {
 static void unsupported_json_is_refused_by_name(void **state) {
     (void)state;
     static const char *const cases[][2] = {
-        {"{'model': {'type': 'Unigram', 'vocab': [['a', 0]]}}", "Unigram"},
-        {"{'model': {'type': 'WordPiece'}}", "WordPiece"},
+        {"{'model': {'type': 'WordLevel'}}", "WordLevel"},
+        {"{'model': {'type': 'Unigram', 'byte_fallback': true}}", "Lockstep cannot follow"},
         {"{'model': {'dropout': 0.1}}", "dropout"},
         {"{'model': {'end_of_word_suffix': '</w>'}}", "end_of_word_suffix"},
         {"{'normalizer': {'type': 'Sequence', 'normalizers': [{'type': 'NFKC'}]}}", "NFKC"},
@@ -407,7 +407,7 @@ static void unsupported_json_is_refused_by_name(void **state) {
         {"{'model': {'max_word': 3}}", "max_word"},
         {"{'filter': {'type': 'Any'}}", "filter"},
         {"{'decoder': {'type': 'WordPiece'}}", "WordPiece"},
-        {"{'post_processor': {'type': 'RobertaProcessing'}}", "RobertaProcessing"}};
+        {"{'post_processor': {'type': 'Reversal'}}", "Reversal"}};
     for (size_t i = 0; i < LS_COUNT(cases); i++)
         assert_tokenizer_refused(tiny_tokenizer_folder(cases[i][0]), LS_ERR_UNSUPPORTED, cases[i][1]);
 

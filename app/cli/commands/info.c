@@ -2,6 +2,8 @@
 #include "cli/options.h"
 #include "cli/report.h"
 
+#include <lockstep/embed.h>
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -29,6 +31,15 @@ static void print_model(const ls_model_info *about) {
     if (about->state_bytes) print_number("state_bytes", about->state_bytes);
     if (about->experts) print_number("experts", about->experts);
     if (about->experts) print_number("chosen_experts", about->chosen_experts);
+}
+
+static void print_embedder(const ls_embedder_info *about) {
+    if (!about) return;
+    print_text("pooling", about->pooling);
+    print_number("dimensions", about->dimensions);
+    print_number("max_tokens", about->max_tokens);
+    print_text("normalizes", about->normalizes ? "yes" : "no");
+    if (*about->prompt_names) print_text("prompts", about->prompt_names);
 }
 
 static uint64_t bytes_of(const ls_model_share *share) {
@@ -93,6 +104,7 @@ static bool describe(const engine_options *engine, const char *path, bool loads)
     }
     note_unconverted(engine, model);
     print_model(ls_model_describe(model));
+    print_embedder(ls_model_describe_embedder(model));
     print_memory(model);
     print_verdict(model, text_status == LS_OK ? NULL : &text_err);
     ls_model_close(model);

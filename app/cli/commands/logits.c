@@ -1,7 +1,7 @@
 #include "cli/engine.h"
 #include "cli/input.h"
+#include "cli/npy.h"
 #include "cli/options.h"
-#include "cli/output_file.h"
 #include "cli/report.h"
 
 #include <ctype.h>
@@ -11,7 +11,7 @@
 
 #define SPACES " \t\r\n\v\f"
 
-enum { NPY_HEADER_BYTES = 128, MAX_QUOTED = 24 };
+enum { MAX_QUOTED = 24 };
 
 typedef struct {
     int32_t *values;
@@ -61,17 +61,6 @@ static bool check_ids(const id_list *ids, uint32_t vocabulary) {
     return true;
 }
 
-/* Format 1.0: the magic, the version, a 16-bit length, and a Python dict padded to a multiple of 64 bytes. */
-static bool write_npy_header(output_file *out, size_t rows, size_t columns) {
-    static const char prefix[] = {'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, NPY_HEADER_BYTES - 10, 0};
-    char dict[NPY_HEADER_BYTES - sizeof prefix];
-    const size_t used = (size_t)snprintf(
-        dict, sizeof dict, "{'descr': '<f4', 'fortran_order': False, 'shape': (%zu, %zu)}", rows, columns);
-    memset(dict + used, ' ', sizeof dict - used);
-    dict[sizeof dict - 1] = '\n';
-    return output_file_write(out, prefix, sizeof prefix) && output_file_write(out, dict, sizeof dict);
-}
-
 /* Holds one batch of logits at a time. `out` may be NULL. */
 static bool digest_logits(const ls_model *model, const ls_context_options *settings, const id_list *ids,
                           output_file *out, uint64_t *digest) {
@@ -108,7 +97,7 @@ static bool print_digest(const engine_options *engine, const id_list *ids, outpu
 static bool logits(char **arguments) {
     engine_options engine = {0};
     input_options input = {0};
-    output_file out = {.signature = "\x93NUMPY"};
+    output_file out = {.signature = NPY_SIGNATURE};
     const option options[] = {
         {"--ids", NULL, "LIST", "token ids, separated by commas or white space", .text = &input.text},
         FILE_OPTION(input),

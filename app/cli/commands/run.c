@@ -69,12 +69,11 @@ static bool read_prompt(const run_options *o, prompt *p) {
     p->is_chat = !o->raw && ls_tokenizer_has_chat_template(p->tokenizer);
     if (!p->is_chat && o->reply.system)
         return fail("this model has no chat template for --system; leave it out, or give --chat-template");
-    if (!encode(o, o->engine.context, p) || !check_length(o, NULL, p)) return false;
-    if (!p->is_chat && !o->raw) note("this model has no chat template, so it continues the text");
-    return true;
+    return encode(o, o->engine.context, p) && check_length(o, NULL, p);
 }
 
 static bool answer(const run_options *o, const ls_model *model, ls_context *context, const prompt *p) {
+    if (!p->is_chat && !o->raw) note("this model has no chat template, so it continues the text");
     /* The prompt's last token is left to the reply, whose time is then that of decoding and no more. */
     const ls_feed head = feed_of(0, p->encoded.tokens, p->encoded.count - 1);
     const double start = seconds_now();

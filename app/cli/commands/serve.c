@@ -30,7 +30,7 @@ typedef struct {
     text_list models, aliases, api_keys, allowed_origins, allowed_hosts;
     char *key_variable; /* a copy, which api_keys may point into */
     uint64_t port, sequences, cache_tokens, queue, connections, idle_seconds, most_loaded, seed;
-    bool no_thinking, no_log;
+    bool no_thinking, truncates, no_log;
 } serve_options;
 
 /* What is kept of each model for as long as the server runs, whether or not its weights are loaded. */
@@ -84,6 +84,8 @@ static void parse(serve_options *o, char **arguments) {
         {"--seed", NULL, "N", "for a request with none (default: -1, a random one each)", .whole = &o->seed,
          .any = &o->reply.any_seed, .max = INT64_MAX},
         {"--no-think", NULL, NULL, "turn reasoning off, unless a request asks for it", .flag = &o->no_thinking},
+        {"--truncate", NULL, NULL, "cut a text that is too long to embed or rerank, and do not refuse it",
+         .flag = &o->truncates},
         {"--no-log", NULL, NULL, "do not print a line for each request", .flag = &o->no_log},
         SPECULATION_OPTION(o->reply.no_speculation),
         TEMPLATE_OPTION(o->reply.template_file),
@@ -139,13 +141,17 @@ static bool prepare_model(const serve_options *o, const char *model, model_files
     /* One --context suits several models as a ceiling. */
     const ls_model_info *about = ls_model_describe(files->description);
     if (o->models.count == 1 && !check_fits(&engine, files->description, "", 0)) return false;
-    engine.context = engine.context ? smaller(engine.context, about->context_length) : about->context_length;
+    const ls_embedder_info *embedder = ls_model_describe_embedder(files->description);
+    const size_t usual = embedder ? embedder->max_tokens : about->context_length;
+    if (!engine.context || (o->models.count > 1 && engine.context > usual)) engine.context = usual;
     *out = (model_source){.settings = {.name = files->name,
                                        .tokenizer = files->tokenizer,
                                        .about = about,
+                                       .embedder = embedder ? files->description : NULL,
                                        .capacity = engine.context,
                                        .speculates = !o->reply.no_speculation,
                                        .no_thinking = o->no_thinking,
+                                       .truncates = o->truncates,
                                        .seed = o->seed == NO_SEED ? NULL : &o->seed},
                           .path = files->path,
                           .description = files->description,
@@ -247,8 +253,9 @@ const command serve_command = {
     .summary = "Serve OpenAI's and Anthropic's APIs, and a chat page",
     .details = "A request with a seed, or at temperature 0, gets the same reply under any load, on any device.\n"
                "With several models, a request's `model` chooses one, which is loaded when it is asked for.\n"
-               "Routes: /v1/chat/completions, /v1/completions, /v1/responses, /v1/messages, /v1/models, /tokenize,\n"
-               "/detokenize, /tokenizer_info, /health and /metrics. The chat page is at /.\n",
+               "Routes: /v1/chat/completions, /v1/completions, /v1/responses, /v1/messages, /v1/embeddings,\n"
+               "/v1/rerank, /v1/models, /tokenize, /detokenize, /tokenizer_info, /health and /metrics.\n"
+               "The chat page is at /.\n",
     .model = MODEL_REQUIRED,
     .run = serve,
 };

@@ -15,6 +15,12 @@ enum {
     MAX_DRAINED = 64 * MIB /* a client may not hear a refusal until it has sent its body, so up to this much is read */
 };
 
+static const struct {
+    const char *name, *ability, *route;
+} tasks[] = {[TASK_GENERATE] = {"generate", "generate text", "/v1/chat/completions"},
+             [TASK_EMBED] = {"embed", "embed texts", "/v1/embeddings"},
+             [TASK_RERANK] = {"rerank", "rerank documents", "/v1/rerank"}};
+
 /* ---- The routes ---- */
 
 static enum MHD_Result respond_with_health(exchange *x) {
@@ -37,8 +43,10 @@ static void put_model(buffer *out, const server *s, const served_model *m) {
     put(out, "{\"id\":");
     put_any_string(out, m->settings.name);
     put_format(out,
-               ",\"object\":\"model\",\"created\":%jd,\"owned_by\":\"lockstep\",\"max_model_len\":%zu,\"loaded\":%s}",
-               (intmax_t)s->started, m->settings.capacity, pool_has_loaded(s->pool, m) ? "true" : "false");
+               ",\"object\":\"model\",\"created\":%jd,\"owned_by\":\"lockstep\",\"task\":\"%s\",\"max_model_len\":%zu,"
+               "\"loaded\":%s}",
+               (intmax_t)s->started, tasks[task_of(&m->settings)].name, m->settings.capacity,
+               pool_has_loaded(s->pool, m) ? "true" : "false");
 }
 
 static enum MHD_Result respond_with_model(exchange *x) {
@@ -64,6 +72,8 @@ static const route routes[] = {
     {"/v1/responses/input_tokens", "POST", respond_with_replies, ANY_KEY, .protocol = &openai_input_tokens},
     {"/v1/messages", "POST", respond_with_replies, ANY_KEY, .protocol = &anthropic_messages},
     {"/v1/messages/count_tokens", "POST", respond_with_replies, ANY_KEY, .protocol = &anthropic_count_tokens},
+    {"/v1/embeddings", "POST", respond_with_replies, ANY_KEY, .protocol = &openai_embeddings},
+    {"/v1/rerank", "POST", respond_with_replies, ANY_KEY, .protocol = &rerank},
     {"/tokenize", "POST", respond_with_replies, ANY_KEY, .protocol = &tokenize},
     {"/detokenize", "POST", respond_with_replies, ANY_KEY, .protocol = &detokenize},
     {"/tokenizer_info", "GET", respond_with_replies, ANY_KEY, .protocol = &tokenizer_info},
@@ -85,6 +95,21 @@ static const route *find_route(const char *path) {
     return NULL;
 }
 
+/* A request that names no model gets the first that can serve it. */
+static bool check_task(exchange *x, bool is_named) {
+    const protocol *api = x->route->protocol;
+    if (!api || can_serve(&x->model->settings, api)) return true;
+    served_model *other = NULL;
+    for (size_t i = x->server->settings.model_count; i--;)
+        if (can_serve(&pool_model(x->server->pool, i)->settings, api)) other = pool_model(x->server->pool, i);
+    if (other && !is_named) return (x->model = other);
+    set_problem(&x->problem, HTTP_BAD_REQUEST, "model_not_supported", "model",
+                "%.150s cannot %s, and is for %s; %s%.150s", x->model->settings.name, tasks[api->task].ability,
+                tasks[task_of(&x->model->settings)].route,
+                other ? "use " : "start the server with a model that can too", other ? other->settings.name : "");
+    return false;
+}
+
 /* A GET names its model at the end of its path, or in its query. A body that is malformed is left for its route to
  * refuse. */
 static bool choose_model(exchange *x) {
@@ -102,7 +127,7 @@ static bool choose_model(exchange *x) {
     }
     x->model = pool_find(x->server->pool, name, &x->problem);
     json_decref(in_body);
-    return x->model;
+    return x->model && check_task(x, name.length);
 }
 
 static enum MHD_Result respond(exchange *x) {

@@ -205,7 +205,8 @@ void ls_gguf_read_config(ls_keys *k, ls_config *c) {
     ls_keys_expect(k, "expert_count", c->experts, "no mixture of experts");
     ls_keys_expect(k, "attention.value_length", c->head_size, "values of the size of its keys");
     if (c->experts) ls_keys_expect_bool(k, "norm_top_k_prob", true, "experts' weights that sum to 1");
-    ls_keys_expect_bool(k, "attention.causal", true, "no bidirectional attention");
+    ls_keys_expect_bool(k, "attention.causal", !c->architecture->is_encoder,
+                        c->architecture->is_encoder ? "no mask" : "no bidirectional attention");
 }
 
 void ls_gguf_refuse_unread(ls_keys *k, const ls_config *c, const ls_gguf *part) {

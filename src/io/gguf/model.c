@@ -1,5 +1,6 @@
 /* A model from a GGUF file, or from the parts of a split one: the records become the tensors. */
 #include "base/memory.h"
+#include "io/embedding.h"
 #include "io/gguf/config.h"
 #include "io/gguf/rotation.h"
 #include "io/loader.h"
@@ -172,11 +173,13 @@ ls_status ls_load_gguf(ls_source *source, const char *path, ls_architectures kno
     c->tied_head = !ls_source_find(source, LS_HEAD_NAME);
     c->rope.longrope = ls_source_find(source, LS_LONG_FACTORS_NAME);
     ls_gguf_read_config(&keys, c);
+    if (status == LS_OK) ls_embedding_read_gguf(&keys, source);
     if (status == LS_OK) status = ls_gguf_read_rotation(source, path, err);
     for (size_t i = 0; i < source->part_count; i++) ls_gguf_refuse_unread(&keys, c, source->parts[i]);
     LS_TRY(status);
     LS_TRY(ls_stop_if_found(source->findings));
     LS_TRY(adapt_ollama(source, path, err));
+    ls_embedding_drop_head(source);
     if (c->architecture->adapt_gguf) LS_TRY(c->architecture->adapt_gguf(source, path, err));
     for (ls_source_entry *entry = source->entries; entry < source->entries + source->count; entry++) {
         if (ls_gguf_interleaves(c->architecture, entry->tensor.name)) entry->tensor.interleaved_head = c->head_size;

@@ -22,7 +22,7 @@ static inline void ls_gguf_put_text(ls_gguf_writer *writer, const char *key, con
     ls_gguf_put_string(writer, key, text, strlen(text));
 }
 
-/* Starts an array of LS_GGUF_I32, LS_GGUF_F32, LS_GGUF_BOOL or LS_GGUF_STRING. Exactly `count` additions follow. */
+/* Starts an array of numbers, LS_GGUF_BOOL or LS_GGUF_STRING. Exactly `count` additions follow. */
 void ls_gguf_put_array(ls_gguf_writer *writer, const char *key, ls_gguf_type type, size_t count);
 void ls_gguf_add_bytes(ls_gguf_writer *writer, const void *value, size_t size);
 void ls_gguf_add_string(ls_gguf_writer *writer, const char *text, size_t length);

@@ -297,7 +297,8 @@ static void read_text(ls_keys *k, ls_config *c, ls_storage *storage) {
         ls_keys_expect(k, key->name, key->value, key->meaning);
     if (!c->architecture->defaults.window) refuse_windows(k, c);
     ls_keys_bool(k, "tie_word_embeddings", &c->tied_head);
-    ls_keys_expect_bool(k, "is_causal", true, "causal attention");
+    ls_keys_expect_bool(k, "is_causal", !c->architecture->is_encoder,
+                        c->architecture->is_encoder ? "no mask" : "causal attention");
     storage->no_attention_bias = is_false(k, c, "attention_bias");
     storage->no_mlp_bias = is_false(k, c, "mlp_bias");
 }

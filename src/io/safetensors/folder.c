@@ -1,5 +1,6 @@
 /* A model from a Hugging Face folder: its tensors get their scales, and then their GGUF names. */
 #include "base/memory.h"
+#include "io/embedding.h"
 #include "io/loader.h"
 #include "io/safetensors/config.h"
 #include "io/safetensors/safetensors.h"
@@ -41,10 +42,13 @@ static const char *after(const char *text, const char *prefix) {
 
 static split_name split(const char *name) {
     /* Which of these a name has depends on the class that saved the model, and on its version. */
-    static const char *const wrappers[] = {"model.", "language_model.", "model.", "transformer."};
+    static const char *const wrappers[] = {"model.", "language_model.", "model.",  "transformer.",
+                                           "bert.",  "roberta.",        "encoder."};
     for (size_t i = 0; i < LS_COUNT(wrappers); i++)
         if (after(name, wrappers[i])) name = after(name, wrappers[i]);
-    const char *layer = after(name, "layers.") ? after(name, "layers.") : after(name, "h.");
+    static const char *const stacks[] = {"layers.", "h.", "layer."};
+    const char *layer = NULL;
+    for (size_t i = 0; i < LS_COUNT(stacks) && !layer; i++) layer = after(name, stacks[i]);
     const size_t digits = layer ? strspn(layer, "0123456789") : 0;
     if (digits == 0 || digits > MOST_LAYER_DIGITS || layer[digits] != '.') return (split_name){NULL, name, 0};
     return (split_name){layer, layer + digits + 1, (int)digits};
@@ -72,8 +76,11 @@ static const char *find_expert(const ls_alias *modules, const char *name, char p
 static ls_status give_gguf_name(ls_source_entry *entry, const ls_architecture *architecture, ls_error *err) {
     ls_tensor *tensor = &entry->tensor;
     const split_name name = split(tensor->name);
-    const char *dot = strrchr(name.rest, '.'), *parameter = dot && strcmp(dot, ".bias") == 0 ? ".bias" : ".weight";
-    const char *module = find_module(architecture->modules, name.rest, parameter);
+    const ls_str rest = ls_str_of(name.rest);
+    const char *parameter = ls_name_matches(rest, "*.bias *.LayerNorm.beta") ? ".bias" : ".weight";
+    const bool has_old_name = ls_name_matches(rest, "*.LayerNorm.gamma *.LayerNorm.beta"); /* as the first BERTs do */
+    const char *module =
+        find_module(architecture->modules, name.rest, has_old_name ? strrchr(name.rest, '.') : parameter);
     if (!module) module = find_module(name.digits ? layer_norms : outer_modules, name.rest, parameter);
     if (!module && name.digits) module = find_module(projections, name.rest, parameter);
     if (!module && name.digits && (module = find_module(architecture->parameters, name.rest, ""))) parameter = "";
@@ -173,6 +180,9 @@ ls_status ls_load_folder(ls_source *source, const char *path, ls_architectures k
     const ls_status status = ls_folder_read_config(path, known, &source->config, &storage, source->findings, err);
     const ls_architecture *architecture = source->config.architecture;
     LS_TRY(architecture ? ls_go_past(source->findings, status, ls_str_of("config"), err) : status);
+    if (status == LS_OK)
+        LS_TRY(ls_go_past(source->findings, ls_embedding_read_folder(path, &source->config, &source->prompts, err),
+                          ls_str_of("modules"), err));
     LS_TRY(ls_folder_read_tensors(source, path, storage.scheme.kind != LS_NO_SCHEME, err));
     LS_TRY(ls_stop_if_found(source->findings));
     LS_TRY(ls_source_index(source, path, err));
@@ -187,5 +197,7 @@ ls_status ls_load_folder(ls_source *source, const char *path, ls_architectures k
         LS_TRY(architecture->adapt_folder(source, path, err));
         LS_TRY(ls_source_index(source, path, err));
     }
-    return source->config.tied_head ? tie_head(source, path, err) : LS_OK;
+    if (source->config.tied_head) LS_TRY(tie_head(source, path, err));
+    ls_embedding_drop_head(source);
+    return LS_OK;
 }

@@ -107,6 +107,7 @@ static void configure(ls_config *c, const ls_architecture *architecture, const l
     c->shared_expert_size = s->shared_expert_size;
     c->delta = s->delta;
     c->hadamard_size = s->hadamard_size;
+    c->embedding = (ls_embedding_config){s->pooling, .normalizes = s->pooling && s->pooling != LS_POOLING_RANK};
     if (s->window) ls_config_set_period(c, architecture->window_period);
     if (s->gemma4.window_period) configure_gemma4(c, s);
     if (!s->yarn_factor) return;

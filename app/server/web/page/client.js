@@ -18,7 +18,7 @@ async function call(path, key, options = {}) {
 
 export async function listModels(key) {
   const response = await call("v1/models", key);
-  return (await response.json()).data.map((model) => model.id);
+  return (await response.json()).data.filter((model) => model.task === "generate").map((model) => model.id);
 }
 
 /** A seed has more bits than a JavaScript number, so it is written and read as digits. */
