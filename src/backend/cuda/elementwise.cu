@@ -1,7 +1,7 @@
 // LS_OP_MAP, LS_OP_COPY, LS_OP_ROPE and LS_OP_QUANTIZE: a thread to eight elements.
 #include "backend/cuda/matmul/input.cuh"
 
-constexpr unsigned THREADS = 256, MOST_THREADS = 1024;
+constexpr unsigned THREADS = 256, MOST_THREADS = 1024, SMALL_BLOCKS = 4;
 
 // Calls visit(row, item) for this thread's share of `rows` rows of `items`.
 template <typename Visit> LS_DEVICE void each_item(size_t rows, size_t items, Visit visit) {
@@ -39,8 +39,26 @@ static __global__ void map_kernel(const __grid_constant__ ls_op op, size_t rows)
     });
 }
 
+// A decoding step's maps are so small that they wait for their own code to arrive. This has little, and a thread for
+// each element.
+static __global__ void small_map_kernel(const ls_rows dst, const ls_rows src, const ls_map_op map) {
+    const unsigned column = blockIdx.y * THREADS + threadIdx.x;
+    const auto own = [=](const ls_rows &rows) {
+        return static_cast<float *>(rows.data) + blockIdx.x * rows.stride + column;
+    };
+    const float *x = own(src), *other = own(map.other.data ? map.other : src);
+    float *y = own(dst);
+    asm volatile("" ::"l"(x), "l"(other), "l"(y), "r"(map.kind)); // or the arguments are first read after the wait
+    await_previous_kernel();
+    if (column < src.width) *y = ls_mapped(map.kind, map.activation, *x, *other);
+}
+
 static void launch_map(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
-    launch(pass, map_kernel, blocks_for(rows * LS_CEIL_DIV(op->src.width, PER_LANE), THREADS), THREADS, 0, *op, rows);
+    const size_t width = op->src.width, shares = LS_CEIL_DIV(width, THREADS);
+    const bool floats = op->dst.type == LS_F32 && op->src.type == LS_F32 && op->map.other.type == LS_F32;
+    if (floats && rows * shares <= SMALL_BLOCKS * pass->sm_count)
+        return launch_sharing(pass, small_map_kernel, dim3(rows, shares), THREADS, 0, op->dst, op->src, op->map);
+    launch(pass, map_kernel, blocks_for(rows * LS_CEIL_DIV(width, PER_LANE), THREADS), THREADS, 0, *op, rows);
 }
 
 template <typename Unit> static __global__ void copy_kernel(ls_rows dst, ls_rows src, size_t rows, size_t units) {

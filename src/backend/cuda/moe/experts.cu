@@ -5,45 +5,65 @@
 
 constexpr unsigned THREADS = LS_MAX_EXPERTS;
 
-// A block has a row. Each expert's thread counts those that come before it.
-static __global__ void route_kernel(const __grid_constant__ ls_op op) {
-    __shared__ uint64_t keys[LS_MAX_EXPERTS];
-    __shared__ float chosen[LS_MAX_CHOSEN];
-    const unsigned expert = threadIdx.x, experts = op.src.width;
-    if (expert < LS_MAX_CHOSEN) chosen[expert] = -INFINITY;
-    await_previous_kernel();
-    const float logit =
-        expert < experts ? static_cast<const float *>(ls_row_at(op.src, blockIdx.x))[expert] : -INFINITY;
-    const uint64_t key = keys[expert] = ls_token_key(logit, expert);
-    __syncthreads();
+// How many of the keys come before this one.
+template <unsigned N> LS_DEVICE unsigned rank_among(const uint64_t (&keys)[N], uint64_t key) {
     unsigned rank = 0;
-    for (unsigned other = 0; other < experts; other++) rank += keys[other] > key;
-    if (rank < op.slots && expert < experts) chosen[rank] = logit;
+#pragma unroll 16
+    for (unsigned i = 0; i < N; i++) rank += keys[i] > key;
+    return rank;
+}
+
+// A block has a row. Each warp's best experts go on to a final, and whoever is not in it ranks too low there as well.
+static __global__ void route_kernel(ls_route *routes, const ls_rows logits, unsigned slots) {
+    constexpr unsigned WARPS = THREADS / WARP;
+    __shared__ __align__(16) uint64_t heats[WARPS][WARP], finalists[WARPS * LS_MAX_CHOSEN];
+    __shared__ float chosen[LS_MAX_CHOSEN];
+    const unsigned expert = threadIdx.x;
+    const bool exists = expert < logits.width;
+    const float *own = static_cast<const float *>(logits.data) + blockIdx.x * logits.stride + expert;
+    if (expert < LS_MAX_CHOSEN) chosen[expert] = -INFINITY;
+    for (unsigned i = expert; i < WARPS * LS_MAX_CHOSEN; i += blockDim.x) finalists[i] = 0;
     __syncthreads();
-    if (rank < op.slots && expert < experts)
-        static_cast<ls_route *>(op.dst.data)[blockIdx.x * op.slots + rank] = {float(expert),
-                                                                              ls_route_weight(chosen, chosen[rank])};
+    await_previous_kernel();
+    const float logit = exists ? *own : 0;
+    const uint64_t key = heats[warp_id()][lane_id()] = exists ? ls_token_key(logit, expert) : 0;
+    __syncwarp();
+    unsigned rank = rank_among(heats[warp_id()], key);
+    if (exists && rank < LS_MAX_CHOSEN) finalists[warp_id() * LS_MAX_CHOSEN + rank] = key;
+    __syncthreads();
+    rank = rank_among(finalists, key);
+    const bool wins = exists && rank < slots;
+    if (wins) chosen[rank] = logit;
+    __syncthreads();
+    if (wins) routes[blockIdx.x * slots + rank] = {float(expert), ls_route_weight(chosen, logit)};
 }
 
 static void launch_route(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
-    launch_sharing(pass, route_kernel, rows / op->slots, LS_ROUND_UP(op->src.width, WARP), 0, *op);
+    launch_sharing(pass, route_kernel, rows / op->slots, LS_ROUND_UP(op->src.width, WARP), 0,
+                   static_cast<ls_route *>(op->dst.data), op->src, op->slots);
 }
 
-static __global__ void mix_kernel(const __grid_constant__ ls_op op) {
-    const unsigned column = blockIdx.y * THREADS + threadIdx.x, first = blockIdx.x * op.mix.slots;
+static __global__ void mix_kernel(const ls_rows dst, const ls_rows src, const ls_route *routes, unsigned slots) {
+    const unsigned column = blockIdx.y * THREADS + threadIdx.x, first = blockIdx.x * slots;
+    const float *x = static_cast<const float *>(src.data) + first * src.stride + column;
+    float *y = static_cast<float *>(dst.data) + blockIdx.x * dst.stride + column;
+    asm volatile("" ::"l"(x), "l"(y)); // or the arguments are first read after the wait
     await_previous_kernel();
-    if (column >= op.dst.width) return;
-    float *y = static_cast<float *>(ls_row_at(op.dst, blockIdx.x)) + column, sum = *y;
+    if (column >= dst.width) return;
+    float sum = *y, terms[LS_MAX_CHOSEN], weights[LS_MAX_CHOSEN];
+    LS_UNROLL // with no branch, so that the loads go together
+    for (unsigned i = 0; i < LS_MAX_CHOSEN; i++) {
+        terms[i] = x[min(i, slots - 1) * src.stride];
+        weights[i] = routes[first + min(i, slots - 1)].weight;
+    }
     LS_UNROLL
-    for (unsigned i = 0; i < LS_MAX_CHOSEN; i++)
-        if (i < op.mix.slots)
-            sum = fmaf(static_cast<const float *>(ls_row_at(op.src, first + i))[column],
-                       op.mix.routes[first + i].weight, sum);
+    for (unsigned i = 0; i < LS_MAX_CHOSEN; i++) sum = i < slots ? fmaf(terms[i], weights[i], sum) : sum;
     *y = sum;
 }
 
 static void launch_mix(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
-    launch_sharing(pass, mix_kernel, dim3(rows, LS_CEIL_DIV(op->dst.width, THREADS)), THREADS, 0, *op);
+    launch_sharing(pass, mix_kernel, dim3(rows, LS_CEIL_DIV(op->dst.width, THREADS)), THREADS, 0, op->dst, op->src,
+                   op->mix.routes, op->mix.slots);
 }
 
 // One block, with a thread for each expert. The order of an expert's rows is left to chance, and changes no result.

@@ -110,7 +110,10 @@ RowShape shape_rows(const ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     return s;
 }
 
+bool launch_step_norm(ls_cuda_pass *pass, const ls_op *op, size_t rows);
+
 static void launch_normalize(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
+    if (launch_step_norm(pass, op, rows)) return;
     (ls_is_softmax(op->normalize.kind) ? launch_softmax
      : op->src.order == LS_C4          ? launch_c4_norm
                                        : launch_norm)(pass, op, rows);

@@ -25,41 +25,47 @@ static DeltaJob job_of(const ls_cuda_pass *pass, const ls_op *op, size_t rows) {
     return {*op, pass->rows, pass->runs, pass->states, unsigned(rows)};
 }
 
-// A warp takes a head of a row.
+// A warp takes a head of a row, with four channels to a lane.
 static __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_constant__ DeltaJob job) {
     const ls_delta_op &d = job.op.delta;
     const unsigned r = blockIdx.x, head = blockIdx.y * WARPS + warp_id(), channels = job.op.src.width;
-    const unsigned first = head * d.heads.size + lane_id() * PER_LANE, end = min(channels, (head + 1) * d.heads.size);
+    const unsigned first = head * d.heads.size + lane_id() * LS_QUAD;
+    const bool exists = first < min(channels, (head + 1) * d.heads.size), is_normed = head < 2 * d.heads.key_heads;
     const auto load = [=](const float *row) {
-        return row && first < end ? load_eight(row + first, 0, PER_LANE) : Eight{};
+        return row && exists ? *reinterpret_cast<const float4 *>(row + first) : float4{};
     };
-    const auto store = [=](void *row, const Eight &x) {
-        if (first < end) store_eight({row, channels, 0, LS_F32}, 0, first, end, x);
+    const auto store = [=](float *row, float4 x) {
+        if (exists) *reinterpret_cast<float4 *>(row + first) = x;
     };
-    Eight taps[LS_TAPS], x[LS_TAPS], y;
+    float4 taps[LS_TAPS], x[LS_TAPS];
     LS_UNROLL
     for (unsigned t = 0; t < LS_TAPS; t++) taps[t] = load(d.taps + t * channels);
-    const float *inputs[LS_TAPS];
-    ls_convolution_inputs(inputs, &job.op, job.rows, r, job.state(job.rows[r].load));
-    float *history = job.state(job.rows[r].save);
+    const float *inputs[LS_TAPS], *past = job.state(job.rows[r].load);
+    ls_convolution_inputs(inputs, &job.op, job.rows, r, past);
+    for (unsigned t = 0; past && exists && t < LS_TAPS - 1; t++) touch(past + t * channels + first);
+    float *history = job.state(job.rows[r].save), *result = static_cast<float *>(ls_row_at(job.op.dst, r));
+    const float times = head < d.heads.key_heads ? d.query_scale : 1;
+    asm volatile("" ::"l"(result), "f"(times)); // or the arguments are first read after the wait
     await_previous_kernel();
     LS_UNROLL
     for (unsigned t = 0; t < LS_TAPS; t++) x[t] = load(inputs[t]);
     LS_UNROLL
     for (unsigned t = 1; t < LS_TAPS; t++)
         if (history) store(history + (t - 1) * channels, x[t]);
-    LS_UNROLL
-    for (unsigned i = 0; i < PER_LANE; i++) {
-        const float own[] = {x[0].at[i], x[1].at[i], x[2].at[i], x[3].at[i]};
-        const float own_taps[] = {taps[0].at[i], taps[1].at[i], taps[2].at[i], taps[3].at[i]};
-        y.at[i] = ls_convolved(own, own_taps);
-    }
-    if (head < 2 * d.heads.key_heads) {
-        const float scale = ls_l2_scale(row_sum_of_squares(y.at), head < d.heads.key_heads ? d.query_scale : 1);
+    const auto convolved = [&](float float4::*channel) {
+        const float own[] = {x[0].*channel, x[1].*channel, x[2].*channel, x[3].*channel};
+        const float own_taps[] = {taps[0].*channel, taps[1].*channel, taps[2].*channel, taps[3].*channel};
+        return ls_convolved(own, own_taps);
+    };
+    float4 y = {convolved(&float4::x), convolved(&float4::y), convolved(&float4::z), convolved(&float4::w)};
+    if (is_normed) {
+        float squares = (y.x * y.x + y.y * y.y) + (y.z * y.z + y.w * y.w);
         LS_UNROLL
-        for (float &value : y.at) value *= scale;
+        for (unsigned step = 1; step < WARP; step *= 2) squares += __shfl_xor_sync(ALL_LANES, squares, step);
+        const float scale = ls_l2_scale(squares, times);
+        y = {y.x * scale, y.y * scale, y.z * scale, y.w * scale};
     }
-    store(ls_row_at(job.op.dst, r), y);
+    store(result, y);
 }
 
 static void launch_convolve(ls_cuda_pass *pass, const ls_op *op, size_t rows) {
@@ -114,12 +120,6 @@ template <unsigned ROUNDS> struct Chain {
 // What a block needs of a token.
 template <unsigned SIZE> struct DeltaToken { float query[SIZE], key[SIZE], values[BLOCK_COLUMNS]; };
 
-// The rest, which a lane has for each token of a stage.
-struct DeltaGates {
-    float step, strength;
-    unsigned save;
-};
-
 // The grid's x goes over the columns of all the heads, and its y is the sequence.
 template <unsigned ROUNDS>
 static __global__ void __launch_bounds__(THREADS) delta_kernel(const __grid_constant__ DeltaJob job) {
@@ -134,10 +134,11 @@ static __global__ void __launch_bounds__(THREADS) delta_kernel(const __grid_cons
     const auto floats = [](const ls_rows &rows, unsigned r) {
         return static_cast<float *>(rows.data) + r * rows.stride;
     };
-    const auto column_in = [&](unsigned state) {
-        return job.state(state) + ls_delta_history_floats(d.heads) + column * SIZE;
-    };
+    const unsigned in_state = ls_delta_history_floats(d.heads) + column * SIZE;
     const auto stage_from = [=](unsigned first) { return dynamic_shared<Token>() + (first - begin) % HELD_TOKENS; };
+    // A lane has what is left of a token: its two gates, and where its state is saved.
+    const auto own_row = [=](unsigned first) { return min(first + lane_id() % STAGE_TOKENS, end - 1); };
+    const auto saved_state = [&](unsigned first) { return job.state(job.rows[own_row(first)].save); };
     const auto fetch = [&](unsigned first) {
 #pragma unroll 1
         for (unsigned t = warp_id(); t < STAGE_TOKENS && first + t < end; t += WARPS) {
@@ -152,35 +153,40 @@ static __global__ void __launch_bounds__(THREADS) delta_kernel(const __grid_cons
             copy(token.values, x + 2 * keys + first_column);
         }
         __pipeline_commit();
-        const unsigned r = min(first + lane_id() % STAGE_TOKENS, end - 1);
-        return DeltaGates{floats(d.steps, r)[head], floats(d.strengths, r)[head], job.rows[r].save};
+        const unsigned r = own_row(first);
+        return float2{floats(d.steps, r)[head], floats(d.strengths, r)[head]};
     };
     // An earlier pass wrote this, so it need not wait.
-    Chain<ROUNDS> state = job.rows[begin].load ? Chain<ROUNDS>::load(column_in(job.rows[begin].load)) : Chain<ROUNDS>{};
+    const float *past = job.state(job.rows[begin].load);
+    Chain<ROUNDS> state = past ? Chain<ROUNDS>::load(past + in_state) : Chain<ROUNDS>{};
     const float step_bias = d.step_biases[head], rate = d.rates[head];
+    float *next_saved = saved_state(begin);
     await_previous_kernel();
-    DeltaGates gates = fetch(begin);
+    float2 next_gates = fetch(begin);
     for (unsigned first = begin; first < end; first += STAGE_TOKENS) {
-        const float decays = ls_delta_decay(gates.step, step_bias, rate),
-                    strengths = ls_activated(LS_SIGMOID, gates.strength);
-        const unsigned saves = gates.save, count = min(STAGE_TOKENS, end - first);
+        const float2 gates = next_gates;
+        const uintptr_t saved = uintptr_t(next_saved);
+        const unsigned saves = __ballot_sync(ALL_LANES, saved != 0), count = min(STAGE_TOKENS, end - first);
         __pipeline_wait_prior(0);
         __syncthreads();
-        if (first + STAGE_TOKENS < end) gates = fetch(first + STAGE_TOKENS);
+        if (first + STAGE_TOKENS < end) {
+            next_gates = fetch(first + STAGE_TOKENS);
+            next_saved = saved_state(first + STAGE_TOKENS);
+        }
         const Token *tokens = stage_from(first);
         Chain<ROUNDS> key = Chain<ROUNDS>::load(tokens->key);
         float recalled = state.dots(key, key).x;
+        const float decays = ls_delta_decay(gates.x, step_bias, rate), strengths = ls_activated(LS_SIGMOID, gates.y);
 #pragma unroll 2
         for (unsigned t = 0; t < count; t++) {
             const Chain<ROUNDS> next_key = Chain<ROUNDS>::load(tokens[min(t + 1, count - 1)].key);
             const float decay = __shfl_sync(ALL_LANES, decays, t), strength = __shfl_sync(ALL_LANES, strengths, t);
-            const unsigned save = __shfl_sync(ALL_LANES, saves, t);
             state.update_with(key, ls_delta_update(tokens[t].values[own_column], recalled, decay, strength), decay);
             const float2 dots = state.dots(next_key, Chain<ROUNDS>::load(tokens[t].query));
             key = next_key;
             recalled = dots.x;
             if (threadIdx.x % LS_DELTA_CHAINS == 0) floats(job.op.dst, first + t)[column] = dots.y;
-            if (save) state.store(column_in(save));
+            if (saves >> t & 1) state.store(reinterpret_cast<float *>(__shfl_sync(ALL_LANES, saved, t)) + in_state);
         }
     }
 }
