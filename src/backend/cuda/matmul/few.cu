@@ -18,7 +18,7 @@
 constexpr unsigned PANEL_PAIRS = LS_PANEL / 2, LEAST_RINGS = 4, SUM_BATCH = 16;
 // A fragment is a panel for a group of tokens. A multiprocessor does this many in the time of a tile, on an H100.
 constexpr size_t CODE_FRAGMENTS = 7, PIPELINE_FRAGMENTS = 3, FLOAT_FRAGMENTS = 22, MOST_CODE_GROUPS = 16;
-constexpr size_t SUMS_BYTES = 4 << 10;
+constexpr size_t SUMS_BYTES = 4 << 10, LONG_RUN_UNITS = 96;
 
 // What a block has in flight before its input is ready: about enough to saturate the memory.
 constexpr size_t EARLY_BYTES = 16000;
@@ -413,9 +413,11 @@ template <ls_layout L, unsigned TOKENS> static bool multiply(ls_cuda_pass *pass,
     const size_t spans = ls_matrix_spans(w), panels = LS_CEIL_DIV(w->rows, LS_PANEL),
                  groups = LS_CEIL_DIV(tokens, TOKENS);
     // A block with no panels still keeps its place, so that the next kernel's are spread one to a multiprocessor too.
-    // With experts few weights are fetched early, so a kernel may as well take the whole device.
-    const bool doubled =
-        (groups > 1 && (TOKENS == 1 || ls_layout_is_float(L))) || ls_matrix_bytes(w) > 2 * pass->cache_bytes;
+    // With experts few weights are fetched early, so a kernel may as well take the whole device. So may one with a long
+    // run of 2-bit units, which 8 warps cannot multiply as fast as they arrive.
+    const bool doubled = (groups > 1 && (TOKENS == 1 || ls_layout_is_float(L))) ||
+                         ls_matrix_bytes(w) > 2 * pass->cache_bytes ||
+                         (ls_layout_bits(L) == 2 && panels * spans > LONG_RUN_UNITS * pass->sm_count);
     const size_t blocks = LS_MAX(1, (doubled ? 2 : 1) * pass->sm_count / groups), share = LS_CEIL_DIV(panels, blocks);
     const size_t panel_sums = spans * sizeof(SpanSums<TOKENS>);
     const size_t round_panels = LS_MIN(LS_MIN(share, HALF_THREADS / PANEL_PAIRS / TOKENS),

@@ -74,12 +74,10 @@ LS_DEVICE void touch_chunk(const float *row, unsigned chunk, unsigned n) {
     if (const unsigned first = first_column(chunk, s); first < n) touch(row + first);
 }
 
-// Of an RMS norm. At least a warp for each chunk calls this, and one of those `leads`. `sums`, in shared memory, serves
-// one call.
-LS_DEVICE float norm_scale(float *sums, const RowChunk &x, unsigned chunk, bool leads, unsigned chunks, unsigned n,
-                           float epsilon) {
+// Of an RMS norm. A warp for each chunk calls this. `sums`, in shared memory, serves one call.
+LS_DEVICE float norm_scale(float *sums, const RowChunk &x, unsigned chunk, unsigned chunks, unsigned n, float epsilon) {
     const float own = row_sum_of_squares(x.all());
-    if (leads && (lane_id() == 0 || (chunk == 0 && lane_id() >= chunks))) sums[chunk + lane_id()] = lane_id() ? 0 : own;
+    if (lane_id() == 0 || (chunk == 0 && lane_id() >= chunks)) sums[chunk + lane_id()] = lane_id() ? 0 : own;
     sync_block();
     const bool few = chunks <= PER_LANE;
     const Eight s = load_eight(sums + (few ? 0 : mma_member() * PER_LANE), 0, PER_LANE);
@@ -165,19 +163,24 @@ template <ls_layout L, unsigned TOKENS, bool ATOMS = L == LS_LAYOUT_GRID> struct
 static inline size_t input_spans(const ls_matrix *w) { return LS_ROUND_UP(ls_matrix_spans(w), CHUNK_SPANS); }
 
 // Prepares a row of `src`, which is the operation's floats or some of their columns. For a norm, the block's `warps`
-// must be enough for all the chunks. This also does the kernel's waiting, once gamma is on its way. If there are warps
-// for all the spans, four read each chunk, and then each quantizes one span of it. With a branch's norm too, repeating
-// the work would cost more than that saves.
+// must be enough for all the chunks. This also does the kernel's waiting, once gamma is on its way. With nothing to
+// take over the whole row, and warps enough, each has only a span.
 template <bool PLAIN, ls_layout L, unsigned TOKENS, bool ATOMS>
 LS_DEVICE void prepare_row(const InputPlace<L, TOKENS, ATOMS> &place, const ls_op &op, ls_rows src, size_t row,
                            unsigned warps, bool saves_sum) {
     __shared__ __align__(16) float sums[2][MOST_NORMED_CHUNKS];
     const ls_matmul_op &m = op.matmul;
     const ls_branch &branch = m.branch;
-    const unsigned n = src.width, warp = uniform(warp_id()), chunks = LS_CEIL_DIV(n, LS_SUM_CHUNK);
-    const bool spread = PLAIN && !branch.gamma && chunks * CHUNK_SPANS <= warps,
-               leads = !spread || warp % CHUNK_SPANS == 0;
-    const unsigned own = spread ? warp / CHUNK_SPANS : warp;
+    const unsigned n = src.width, own = uniform(warp_id()), chunks = LS_CEIL_DIV(n, LS_SUM_CHUNK);
+    const void *source = ls_rows_part(src, row, 0, 0).data;
+    if (PLAIN && L != LS_LAYOUT_TERNARY && !m.gamma && chunks * CHUNK_SPANS <= warps) {
+        const unsigned first = first_column(0, own);
+        await_previous_kernel();
+        if (own >= chunks * CHUNK_SPANS) return;
+        const Eight span[] = {first < n ? load_eight(static_cast<const float *>(source) + first, 0, PER_LANE)
+                                        : Eight{}};
+        return place.store(span, own, {});
+    }
     if (own >= chunks) { // working on zeros would slow the warps that have a chunk, so only go to their barriers
         await_previous_kernel();
         if (branch.gamma) sync_block();
@@ -185,19 +188,18 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS, ATOMS> &place, const ls_o
         if (L == LS_LAYOUT_TERNARY) sync_block();
         return;
     }
-    warps = spread ? chunks * CHUNK_SPANS : min(warps, chunks);
+    warps = min(warps, chunks);
     const auto read = [=](const void *floats) { return ChunkSource<PLAIN>(floats, LS_F32, own, n); };
-    const void *source = ls_rows_part(src, row, 0, 0).data;
     const auto read_source = [&](unsigned chunk) { return ChunkSource<PLAIN>(source, src.type, chunk, n).whole(); };
     RowChunk x;
     if (m.gamma) {
         ChunkSource<PLAIN> gamma = read(branch.gamma ? branch.gamma : m.gamma);
         // The padding stays zero unless the scale is NaN, and then so is every result.
         const auto normalize = [&](float *place) {
-            const float scale = norm_scale(place, x, own, leads, chunks, n, m.epsilon);
+            const float scale = norm_scale(place, x, own, chunks, n, m.epsilon);
             gamma.fold_into(x, [=](float value, float by) { return (value * scale) * by; });
         };
-        if (branch.gamma && warp == 0) prefetch(m.gamma, n * sizeof(float) / UNIT * UNIT);
+        if (branch.gamma && own == 0) prefetch(m.gamma, n * sizeof(float) / UNIT * UNIT);
         await_previous_kernel();
         x = read(branch.gamma ? ls_row_at(branch.rows, row) : source).whole();
         if (branch.gamma) {
@@ -223,11 +225,6 @@ LS_DEVICE void prepare_row(const InputPlace<L, TOKENS, ATOMS> &place, const ls_o
         for (unsigned chunk = own + warps; chunk < chunks; chunk += warps)
             size = max(size, largest_magnitude(read_source(chunk).all()));
         q = ls_token_quantizer(max_of_warps(size, warps));
-    }
-    if (spread) {
-        Eight one[] = {x.spans[0]};
-        EACH_SPAN(s) if (s == warp % CHUNK_SPANS) one[0] = x.spans[s];
-        return place.store(one, warp, q);
     }
 #pragma unroll 1
     for (unsigned chunk = own;; x = read_source(chunk)) {
