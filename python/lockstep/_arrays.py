@@ -80,6 +80,10 @@ class Framework:
         """A NumPy array as one of this kind, on the same memory."""
         return x
 
+    def pick(self, rows: Any, columns: Any) -> Any:
+        """A column of each row, or 0 where that is negative."""
+        return np.where(columns < 0, 0, rows[np.arange(len(rows)), np.maximum(columns, 0)])
+
     def scratch(self, size: int) -> object:
         return self.export(self.empty((size,), "int8"))
 
@@ -97,11 +101,6 @@ class _Torch(Framework):
         self.export = self.torch.utils.dlpack.to_dlpack
         self.empty_like = self.torch.empty_like  # keeps the order of rows that fit, and drops their gaps
         self.forward_ad = self.torch.autograd.forward_ad
-        # Whether PyTorch is recording or rewriting operations. It has no public way to ask.
-        state = self.torch._C
-        self.modes, self.function_modes = state._len_torch_dispatch_stack, state._is_torch_function_mode_enabled
-        self.transforms = state._are_functorch_transforms_active
-        self.jit_traces = getattr(state, "_is_tracing", bool)  # TorchScript is on its way out
 
     def stream(self) -> int:
         return 0 if self.place == "cpu" else int(self.torch.cuda.current_stream(self.device).cuda_stream)
@@ -120,10 +119,10 @@ class _Torch(Framework):
             raise ValueError(f"{name} is on {x.device} but the first operand is on {self.device}; move one of them")
         if x.requires_grad and self.torch.is_grad_enabled():
             raise RuntimeError(
-                f"{name} requires a gradient, but the kernels have no derivatives; detach() it, or use torch.no_grad()"
+                f"{name} requires a gradient, but this call has no derivative; detach() it, or use torch.no_grad()"
             )
         if self.forward_ad._current_level >= 0 and self.forward_ad.unpack_dual(x).tangent is not None:
-            raise RuntimeError(f"{name} has a tangent, but the kernels have no derivatives; detach() it")
+            raise RuntimeError(f"{name} has a tangent, but the kernels have no forward-mode derivatives; detach() it")
         if x.data_ptr() <= 8 * x.storage_offset() and x.numel() and not x.untyped_storage().data_ptr():
             raise ValueError(f"{name} has no memory, as after FSDP has freed it; give a tensor that holds its values")
 
@@ -152,9 +151,69 @@ class _Torch(Framework):
     def borrow(self, x: NDArray[Any]) -> Any:
         return self.torch.from_numpy(x)
 
+    def pick(self, rows: Any, columns: Any) -> Any:
+        return rows.gather(1, columns.clamp(min=0).long()[:, None])[:, 0].masked_fill(columns < 0, 0)
+
 
 NUMPY = Framework()
 _torch_devices: dict[object, _Torch] = {}
+
+
+def _is_tracing(torch: Any) -> bool:
+    """Whether PyTorch is recording or rewriting operations. It has no public way to ask."""
+    state = torch._C
+    return bool(
+        state._len_torch_dispatch_stack()
+        or state._are_functorch_transforms_active()
+        or getattr(state, "_is_tracing", bool)()  # TorchScript is on its way out
+        or (state._is_torch_function_mode_enabled() and torch._ops._len_torch_dispatch_stack_pre_dispatch())
+    )
+
+
+def is_recorded(first: Any, *others: Any) -> bool:
+    """Whether PyTorch has to see a call with these operands, which then goes through `operations`."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(first, torch.Tensor):
+        return False
+    if torch.compiler.is_compiling() or _is_tracing(torch):
+        return True
+    wanted = first.requires_grad
+    for other in others:
+        wanted = wanted or getattr(other, "requires_grad", False)
+    return bool(wanted and torch.is_grad_enabled())
+
+
+def operations() -> Any:
+    """They are registered at the first need, so that PyTorch stays optional. torch.compile runs an import as it is."""
+    import lockstep.torch._operations as module
+
+    return module
+
+
+def as_type(x: Any, dtype: Any) -> Any:
+    """`dtype` is the framework's own, or a name."""
+    if isinstance(x, np.ndarray):
+        return x.astype(dtype, copy=False)
+    return x.to(getattr(sys.modules["torch"], dtype) if isinstance(dtype, str) else dtype)
+
+
+def autocast(x: Any) -> Any:
+    """A matmul's operand, in the type that torch.autocast asks for."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(x, torch.Tensor) or x.is_meta or not torch.is_autocast_enabled(x.device.type):
+        return x
+    return (
+        x.to(torch.get_autocast_dtype(x.device.type))
+        if x.dtype in (torch.float32, torch.float16, torch.bfloat16)
+        else x
+    )
+
+
+def along(dim: int, kernel: Callable[..., Any], x: Any, out: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Calls a kernel of the last axis on another."""
+    swapped = None if out is None else out.swapaxes(dim, -1)
+    y = kernel(x.swapaxes(dim, -1), *arguments, out=swapped, **keywords)
+    return y.swapaxes(dim, -1) if out is None else out
 
 
 def framework_of(x: Any) -> Framework:
@@ -165,15 +224,10 @@ def framework_of(x: Any) -> Framework:
         raise TypeError(f"a {type(x).__name__} is not an array; give a NumPy array or a PyTorch tensor")
     key = x.is_cpu or x.device  # making a device object is slow
     framework = _torch_devices.get(key) or _torch_devices.setdefault(key, _Torch(x.device))
-    if (
-        framework.modes()
-        or framework.transforms()
-        or framework.jit_traces()
-        or (framework.function_modes() and torch._ops._len_torch_dispatch_stack_pre_dispatch())
-    ):
+    if _is_tracing(torch):
         raise RuntimeError(
-            "PyTorch cannot see Lockstep's kernels, so a trace, a dispatch mode or a torch.func transform would miss "
-            "this one; call it outside, or from a torch.library.custom_op"
+            "this call is no registered operation, so a trace, a dispatch mode or a torch.func transform would miss "
+            "it; call it outside, or from a torch.library.custom_op"
         )
     return framework
 
@@ -239,7 +293,7 @@ class Call:
         """The same, for a result like an input that has been read."""
         return self.framework.empty_like(x) if out is None else self.write(out, x.shape, x.dtype)
 
-    def run(self, kernel: str, operands: tuple[Any, ...], *numbers: float) -> Any:
+    def run(self, kernel: str, operands: tuple[Any, ...], *numbers: float | bytes) -> Any:
         """Returns the first operand, or the `out` that it stands for."""
         framework = self.framework
         device, stream = _devices.handle(framework.place), framework.stream()
@@ -251,3 +305,21 @@ class Call:
         out, result = self.late
         out[...] = result
         return out
+
+
+def read_positions(call: Call, position: Any, rows: Shape) -> tuple[int, Any]:
+    """One number, or a column with one for each row."""
+    if getattr(position, "ndim", 0) == 0 and not getattr(position, "is_cuda", False):
+        return whole("position", position), None
+    return 0, call.read("position", call.read("position", position, rows)[..., None])
+
+
+def as_tokens(call: Call, name: str, x: Any) -> Any:
+    """`(..., heads, head_size)` with the last two axes as one."""
+    if not (plain := call.framework.is_plain(x)):
+        call.framework.check(name, x)
+    if x.ndim < 3:
+        raise ValueError(f"{name} has the shape {tuple(x.shape)}; it must be (tokens, heads, head_size)")
+    *tokens, heads, head_size = x.shape
+    rows = x.reshape(*tokens, heads * head_size)
+    return rows if plain else call.read(name, rows)

@@ -1,13 +1,14 @@
-"""The KV cache, and attention over it."""
+"""The KV cache, and attention over it or over a batch."""
 
 import math
 import os
+import struct
 import threading
+from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 from . import _devices, _native
-from ._arrays import Array, Call, check_shape, framework_on, whole
-from ._elementwise import as_tokens
+from ._arrays import Array, Call, as_tokens, autocast, check_shape, framework_on, is_recorded, operations, whole
 
 # Keeps a cache's length in step with its memory. One serves all caches, since a device takes one call at a time anyway.
 _turn = threading.RLock()
@@ -98,3 +99,57 @@ def attention(queries: Array, cache: KVCache, scale: float | None = None) -> Arr
             "attention", (call.write_like(None, rows), rows, cache._bytes(call)), *cache._sizes, position, scale
         )
     return cast(Array, y.reshape(queries.shape))
+
+
+def _sizes(lengths: Any) -> bytes:
+    values = [whole("a length", each) for each in (lengths.tolist() if hasattr(lengths, "tolist") else lengths)]
+    return struct.pack(f"{len(values)}N", *values)
+
+
+def run_packed_attention(
+    q: Any, k: Any, v: Any, lengths: Any, key_lengths: Any, causal: bool, window: int, scale: float
+) -> Any:
+    call = Call(q)
+    rows = [as_tokens(call, name, x) for name, x in (("queries", q), ("keys", k), ("values", v))]
+    check_shape("keys", k, (*k.shape[:-1], q.shape[-1]))
+    check_shape("values", v, k.shape)
+    if len(lengths) != len(key_lengths):
+        raise ValueError(f"there are {len(lengths)} lengths but {len(key_lengths)} of keys; give one for each sequence")
+    numbers = _sizes(lengths), _sizes(key_lengths), *k.shape[-2:], whole("window", window), bool(causal), scale
+    return call.run("packed_attention", (call.write_like(None, rows[0]), *rows), *numbers).reshape(q.shape)
+
+
+def packed_attention(
+    queries: Array,
+    keys: Array,
+    values: Array,
+    lengths: Sequence[int] | Array | None = None,
+    *,
+    key_lengths: Sequence[int] | Array | None = None,
+    causal: bool = True,
+    window: int = 0,
+    scale: float | None = None,
+) -> Array:
+    """Attention for many sequences, with the bits that a `KVCache` gives each. Operands are `(tokens, heads, head_size)`.
+
+    The sequences lie one after another, with these `lengths`. Without those, any axes before the tokens are a batch.
+    With more keys than queries, the queries are the last tokens. Without `causal`, a query sees all its sequence's keys.
+    """
+    q, k, v = autocast(queries), autocast(keys), autocast(values)
+    if min(q.ndim, k.ndim) < 3 or q.shape[:-3] != k.shape[:-3] or k.shape != v.shape:
+        raise ValueError(
+            f"the shapes {tuple(q.shape)}, {tuple(k.shape)} and {tuple(v.shape)} do not suit each other; give "
+            "(tokens, heads, head_size), with keys like the values"
+        )
+    if q.ndim > 3 and (lengths is not None or key_lengths is not None):
+        raise ValueError("a batch with lengths must be packed; leave out the padding, and join the sequences")
+    count = math.prod(q.shape[:-3])
+    own = [q.shape[-3]] * count if lengths is None else lengths
+    seen = key_lengths if key_lengths is not None else [k.shape[-3]] * count if lengths is None else lengths
+    packed = [x.reshape(count * x.shape[-3], *x.shape[-2:]) for x in (q, k, v)]
+    scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
+    if is_recorded(q, k, v):
+        y = operations().attention(*packed, own, seen, causal, window, operations().number(scale))
+    else:
+        y = run_packed_attention(packed[0], packed[1], packed[2], own, seen, causal, window, scale)
+    return cast(Array, y.reshape(q.shape))

@@ -1,45 +1,57 @@
-"""Activations, arithmetic, splitting, RoPE and the quantizers."""
+"""Activations, arithmetic, splitting and the quantizers."""
 
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, cast
 
-from ._arrays import Array, Call, check_shape, whole
-from ._rows import read_positions
+from ._arrays import Array, Call, check_shape, is_recorded, operations, whole
 
-_SILU, _RELU_SQUARED, _GELU = range(3)
+SILU, RELU_SQUARED, GELU, GELU_ERF = 0, 1, 2, 5  # ls_activation
+
+
+def run_activate(x: Any, up: Any, activation: int, out: Any = None) -> Any:
+    call = Call(x)
+    x = call.read("x", x)
+    return call.run("activate", (call.write_like(out, x), x, call.optional("up", up, x.shape)), activation)
 
 
 def _activate(activation: int, x: Array, up: Array | None, out: Array | None) -> Array:
-    call = Call(x)
-    x = call.read("x", x)
-    operands = call.write_like(out, x), x, call.optional("up", up, x.shape)
-    return cast(Array, call.run("activate", operands, activation))
+    if is_recorded(x, up, out):
+        return cast(Array, operations().run("activate", x, up, activation, out=out))
+    return cast(Array, run_activate(x, up, activation, out))
 
 
 def silu(x: Array, up: Array | None = None, *, out: Array | None = None) -> Array:
     """`x * sigmoid(x)`, times `up` if that is given."""
-    return _activate(_SILU, x, up, out)
+    return _activate(SILU, x, up, out)
 
 
-def gelu(x: Array, up: Array | None = None, *, out: Array | None = None) -> Array:
-    """GELU in its tanh form, which is PyTorch's `approximate="tanh"`, times `up` if that is given."""
-    return _activate(_GELU, x, up, out)
+def gelu(x: Array, up: Array | None = None, *, approximate: str = "tanh", out: Array | None = None) -> Array:
+    """GELU in its tanh form or, if `approximate` is "none", by erf; times `up` if that is given."""
+    if approximate not in ("tanh", "none"):
+        raise ValueError(f"approximate={approximate!r} is unknown; use 'tanh', or 'none' for erf")
+    return _activate(GELU if approximate == "tanh" else GELU_ERF, x, up, out)
 
 
 def relu_squared(x: Array, up: Array | None = None, *, out: Array | None = None) -> Array:
     """`max(x, 0)**2`, times `up` if that is given."""
-    return _activate(_RELU_SQUARED, x, up, out)
+    return _activate(RELU_SQUARED, x, up, out)
 
 
-def _combine(kernel: str, a: Array, b: Array, out: Array | None) -> Array:
+def run_combine(kernel: str, a: Any, b: Any, out: Any = None) -> Any:
     call = Call(a)
     a = call.read("a", a)
     b = call.read("b", b)
     if b.shape != a.shape:
         is_row = 0 < b.ndim <= a.ndim and all(size == 1 for size in b.shape[:-1])
         check_shape("b", b, (*b.shape[:-1], a.shape[-1]) if is_row else a.shape)
-    return cast(Array, call.run(kernel, (call.write_like(out, a), a, b)))
+    return call.run(kernel, (call.write_like(out, a), a, b))
+
+
+def _combine(kernel: str, a: Array, b: Array, out: Array | None) -> Array:
+    if is_recorded(a, b, out):
+        return cast(Array, operations().run(kernel, a, b, out=out))
+    return cast(Array, run_combine(kernel, a, b, out))
 
 
 def add(a: Array, b: Array, *, out: Array | None = None) -> Array:
@@ -52,8 +64,12 @@ def mul(a: Array, b: Array, *, out: Array | None = None) -> Array:
     return _combine("multiply", a, b, out)
 
 
-def split(x: Array, sizes: Sequence[int]) -> tuple[Array, ...]:
-    """Copies of adjacent ranges of the last axis, each with no gaps."""
+def split(x: Array, sizes: Sequence[int], *, dim: int = -1) -> tuple[Array, ...]:
+    """Copies of adjacent ranges of an axis. Those of the last have no gaps."""
+    if dim != -1:
+        return tuple(cast(Array, part.swapaxes(dim, -1)) for part in split(x.swapaxes(dim, -1), sizes))
+    if is_recorded(x):
+        return tuple(part.clone().contiguous() for part in cast(Any, x).split(list(sizes), -1))
     call = Call(x)
     x = call.read("x", x)
     sizes = [whole("a size", size, 48) for size in sizes]
@@ -65,49 +81,29 @@ def split(x: Array, sizes: Sequence[int]) -> tuple[Array, ...]:
     )
 
 
-def as_tokens(call: Call, name: str, x: Any) -> Any:
-    """`(..., heads, head_size)` with the last two axes as one."""
-    if not (plain := call.framework.is_plain(x)):
-        call.framework.check(name, x)
-    if x.ndim < 3:
-        raise ValueError(f"{name} has the shape {tuple(x.shape)}; it must be (tokens, heads, head_size)")
-    *tokens, heads, head_size = x.shape
-    rows = x.reshape(*tokens, heads * head_size)
-    return rows if plain else call.read(name, rows)
-
-
-def rope(x: Array, position: int | Array = 0, *, base: float = 10000.0, interleaved: bool = False) -> Array:
-    """Rotates `x`, of the shape `(tokens, heads, head_size)`.
-
-    `position` is the first token's, or an array with an integer for each token; then the tokens may have several axes,
-    and a negative position turns back. A pair is channels `i` and `i + head_size / 2` or, if `interleaved`,
-    `2i` and `2i + 1`.
-    """
-    call = Call(x)
-    rows = as_tokens(call, "x", x)
-    start, positions = read_positions(call, position, rows.shape[:-1])
-    if positions is None and rows.ndim > 2:
-        raise ValueError(f"x has the shape {tuple(x.shape)}; for a batch, give an array with each token's position")
-    y = call.run("rope", (call.write_like(None, rows), rows, positions), x.shape[-1], base, start, bool(interleaved))
-    return cast(Array, y.reshape(x.shape))
-
-
-def _quantize(kernel: str, x: Array, block: int | None) -> tuple[Array, Array]:
+def run_quantize(x: Any, block: int) -> tuple[Any, Any]:
+    """A block of 0 is the whole row."""
     call = Call(x)
     x = call.read("x", x)
     if not x.shape or not x.shape[-1]:
         raise ValueError(f"x has the shape {tuple(x.shape)}; give rows of at least one element")
     scales = call.framework.empty((*x.shape[:-1], -(-x.shape[-1] // block) if block else 1), "float32")
-    return call.run(kernel, (call.framework.empty(x.shape, "int8"), scales, x), block or 0), scales
+    kernel = "quantize_blocks" if block else "quantize_tokens"
+    return call.run(kernel, (call.framework.empty(x.shape, "int8"), scales, x), block), scales
+
+
+def _quantize(x: Any, block: int) -> tuple[Any, Any]:
+    codes, scales = operations().run("quantize", x.detach(), block) if is_recorded(x) else run_quantize(x, block)
+    return codes, scales
 
 
 def quantize_tokens(x: Array) -> tuple[Array, Array]:
     """BitNet's int8 codes, and a float32 scale for each row, so that `x` is about `codes * scales`."""
-    return _quantize("quantize_tokens", x, None)
+    return _quantize(x, 0)
 
 
 def quantize_blocks(x: Array, block: int = 32) -> tuple[Array, Array]:
     """int8 codes, and a float32 scale for each `block` elements of a row: 32 or 256."""
     if block not in (32, 256):
         raise ValueError(f"there are no blocks of {block}; use 32 or 256")
-    return _quantize("quantize_blocks", x, int(block))
+    return _quantize(x, int(block))

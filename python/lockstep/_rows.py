@@ -1,26 +1,32 @@
-"""Softmax, the norms and sampling, each over the last axis."""
+"""Softmax and the norms, over the last axis or another."""
 
 from typing import Any, cast
 
-from ._arrays import Array, Call, Shape, whole
-
-SAMPLING_BLOCK = 1024
+from ._arrays import Array, Call, Shape, along, is_recorded, operations, whole
 
 
-def _softmax(kernel: str, x: Array, scale: float, out: Array | None) -> Array:
+def run_softmax(kernel: str, x: Any, scale: float, out: Any = None) -> Any:
     call = Call(x)
     x = call.read("x", x)
-    return cast(Array, call.run(kernel, (call.write_like(out, x), x), scale))
+    return call.run(kernel, (call.write_like(out, x), x), scale)
 
 
-def softmax(x: Array, *, scale: float = 1.0, out: Array | None = None) -> Array:
+def _softmax(x: Any, kernel: str, scale: float, dim: int = -1, out: Any = None) -> Any:
+    if dim != -1:
+        return along(dim, _softmax, x, out, kernel, scale)
+    if is_recorded(x, out):
+        return operations().run(kernel, x, operations().number(scale), out=out)
+    return run_softmax(kernel, x, scale, out)
+
+
+def softmax(x: Array, *, dim: int = -1, scale: float = 1.0, out: Array | None = None) -> Array:
     """The softmax of `x * scale`. A row of only -inf gives zeros."""
-    return _softmax("softmax", x, scale, out)
+    return cast(Array, _softmax(x, "softmax", scale, dim, out))
 
 
-def log_softmax(x: Array, *, scale: float = 1.0, out: Array | None = None) -> Array:
+def log_softmax(x: Array, *, dim: int = -1, scale: float = 1.0, out: Array | None = None) -> Array:
     """The logarithm of the softmax of `x * scale`. A row of only -inf stays so."""
-    return _softmax("log_softmax", x, scale, out)
+    return cast(Array, _softmax(x, "log_softmax", scale, dim, out))
 
 
 def _start_norm(x: Any, weight: Any, bias: Any, c4_channels: int | None) -> tuple[Call, Any, Any]:
@@ -35,19 +41,40 @@ def _start_norm(x: Any, weight: Any, bias: Any, c4_channels: int | None) -> tupl
     return call, call.optional("weight", weight, row), call.optional("bias", bias, row)
 
 
-def _norm(kernel: str, x: Array, weight: Any, bias: Any, eps: float, out: Any, c4_channels: int | None) -> Array:
-    call, weight, bias = _start_norm(x, weight, bias, c4_channels)
+def run_norm(kernel: str, x: Any, weight: Any, bias: Any, eps: float, out: Any = None, c4: int | None = None) -> Any:
+    call, weight, bias = _start_norm(x, weight, bias, c4)
     x = call.read("x", x)
-    return cast(Array, call.run(kernel, (call.write_like(out, x), x, weight, bias), eps))
+    return call.run(kernel, (call.write_like(out, x), x, weight, bias), eps)
 
 
-def _add_norm(
-    kernel: str, a: Array, b: Array, weight: Any, bias: Any, eps: float, out: Any, c4_channels: int | None
-) -> tuple[Array, Array]:
-    call, weight, bias = _start_norm(a, weight, bias, c4_channels)
+def _norm(
+    x: Any, kernel: str, weight: Any, bias: Any, eps: float, c4: int | None, dim: int = -1, out: Any = None
+) -> Any:
+    if dim != -1:
+        if c4 is not None:
+            raise ValueError("the C4 layout has its own axes; leave dim out")
+        return along(dim, _norm, x, out, kernel, weight, bias, eps, None)
+    if c4 is None and is_recorded(x, weight, bias, out):
+        return operations().run(kernel, x, weight, bias, operations().number(eps), out=out)
+    return run_norm(kernel, x, weight, bias, eps, out, c4)
+
+
+def run_add_norm(
+    kernel: str, a: Any, b: Any, weight: Any, bias: Any, eps: float, out: Any = None, c4: int | None = None
+) -> tuple[Any, Any]:
+    call, weight, bias = _start_norm(a, weight, bias, c4)
     a, b = call.read("x", a), call.read("residual", b, a.shape)
     total = call.framework.empty_like(b)
     return call.run(kernel, (call.write_like(out, a), total, a, b, weight, bias), eps), total
+
+
+def _add_norm(
+    kernel: str, a: Any, b: Any, weight: Any, bias: Any, eps: float, out: Any, c4: int | None
+) -> tuple[Any, Any]:
+    if c4 is None and is_recorded(a, b, weight, bias, out):
+        y, total = operations().run(kernel, a, b, weight, bias, operations().number(eps), out=out)
+        return y, total
+    return run_add_norm(kernel, a, b, weight, bias, eps, out, c4)
 
 
 def layer_norm(
@@ -56,6 +83,7 @@ def layer_norm(
     bias: Array | None = None,
     eps: float = 1e-5,
     *,
+    dim: int = -1,
     out: Array | None = None,
     c4_channels: int | None = None,
 ) -> Array:
@@ -63,7 +91,7 @@ def layer_norm(
 
     With `c4_channels`, `x` has the C4 layout, `(ceil(channels / 4), rows, 4)`, and so has the result.
     """
-    return _norm("layer_norm", x, weight, bias, eps, out, c4_channels)
+    return cast(Array, _norm(x, "layer_norm", weight, bias, eps, c4_channels, dim, out))
 
 
 def rms_norm(
@@ -72,11 +100,12 @@ def rms_norm(
     bias: Array | None = None,
     eps: float = 1e-5,
     *,
+    dim: int = -1,
     out: Array | None = None,
     c4_channels: int | None = None,
 ) -> Array:
     """`x / sqrt(mean(x**2) + eps) * weight + bias`."""
-    return _norm("rms_norm", x, weight, bias, eps, out, c4_channels)
+    return cast(Array, _norm(x, "rms_norm", weight, bias, eps, c4_channels, dim, out))
 
 
 def add_layer_norm(
@@ -108,50 +137,3 @@ def add_rms_norm(
 ) -> tuple[Array, Array]:
     """`rms_norm(x + residual)` and then that sum, as `add_layer_norm` gives them."""
     return _add_norm("add_rms_norm", x, residual, weight, bias, eps, out, c4_channels)
-
-
-def _start_sampling(logits: Any) -> tuple[Call, Any, tuple[int, ...]]:
-    call = Call(logits)
-    if not logits.shape or not logits.shape[-1]:
-        raise ValueError(f"logits of the shape {tuple(logits.shape)} have no token to choose; give at least one")
-    return call, call.read("logits", logits), tuple(logits.shape[:-1])
-
-
-def sampling_softmax(logits: Array, temperature: float = 1.0) -> tuple[Array, Array, Array]:
-    """`exp((logits - max) / temperature)` as float32, the sums of its blocks of 1,024, and the argmax as int64."""
-    call, logits, rows = _start_sampling(logits)
-    weights = call.framework.empty(logits.shape, "float32")
-    sums = call.framework.empty((*rows, -(-logits.shape[-1] // SAMPLING_BLOCK)), "float32")
-    argmax = call.framework.empty((*rows, 1), "int64")
-    call.run("sampling_softmax", (weights, sums, argmax, logits), temperature)
-    return weights, sums, argmax[..., 0]
-
-
-def sample(
-    logits: Array,
-    temperature: float = 1.0,
-    *,
-    top_k: int = 0,
-    top_p: float = 1.0,
-    min_p: float = 0.0,
-    seed: int = 0,
-    choice: int = 0,
-    position: int | Array = 0,
-) -> Array:
-    """Samples a token for each row, as int64; -1 where the largest logit is not finite.
-
-    The token is a function of the logits, `seed`, `choice` plus the row's number, and `position`, which may be an array
-    with an integer for each row. To get another, change one of them.
-    """
-    call, logits, rows = _start_sampling(logits)
-    start, positions = read_positions(call, position, rows)
-    numbers = whole("seed", seed, 64), whole("choice", choice), whole("top_k", top_k), temperature, top_p, min_p, start
-    tokens = call.run("sample", (call.framework.empty((*rows, 1), "int64"), logits, positions), *numbers)
-    return cast(Array, tokens[..., 0])
-
-
-def read_positions(call: Call, position: Any, rows: Shape) -> tuple[int, Any]:
-    """One number, or a column with one for each row."""
-    if getattr(position, "ndim", 0) == 0 and not getattr(position, "is_cuda", False):
-        return whole("position", position), None
-    return 0, call.read("position", call.read("position", position, rows)[..., None])

@@ -1,17 +1,21 @@
-"""Prepared weights, and the kernels that take them."""
+"""Weights, prepared or plain, and the kernels that take them."""
 
 from __future__ import annotations
 
+import secrets
+import weakref
 from typing import Any, Literal, NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _devices, _native
-from ._arrays import NUMPY, Array, Call, framework_of, framework_on
+from ._arrays import NUMPY, Array, Call, autocast, framework_of, framework_on, is_recorded, operations
+from ._elementwise import run_combine
 
 _FLOAT_FORMATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _USES = (None, "matmul", "embedding")  # in the order of LS_USE_ANY and its kin
+_by_key: weakref.WeakValueDictionary[int, Weights] = weakref.WeakValueDictionary()
 
 
 def _host_bytes(data: Any) -> Any:
@@ -62,6 +66,8 @@ class Weights:
         self._handle = _native.open_weights(
             _devices.handle(self.device), format, *self.shape, capsule, numbers, _USES.index(use)
         )
+        self._key = secrets.randbits(62)  # what a registered operation takes in its place
+        _by_key[self._key] = self
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("Weights cannot be pickled or copied; prepare them again from their data")
@@ -70,20 +76,52 @@ class Weights:
         return f"Weights(format={self.format!r}, shape={self.shape}, device={self.device!r})"
 
 
-def _start(x: object, weights: Weights) -> Call:
+def find(key: int) -> Weights:
+    if (weights := _by_key.get(key)) is None:
+        raise RuntimeError(
+            "this graph has Weights that are gone, or another process's; keep them, or use plain tensors"
+        )
+    return weights
+
+
+def _prepared(weights: Weights) -> Weights:
     if not isinstance(weights, Weights):
         raise TypeError(f"the weights are a {type(weights).__name__}; prepare them once with lockstep.Weights")
-    return Call(x, weights._handle)
+    return weights
 
 
-def linear(x: Array, weights: Weights, *, out: Array | None = None) -> Array:
-    """`x @ weights.T`. On the way, `x` is rounded to int8 for quantized weights, and to the grid for 16-bit ones.
+def run_linear(x: Any, weights: Any, bias: Any, out: Any = None) -> Any:
+    call = Call(x, weights._handle if isinstance(weights, Weights) else None)
+    if call.weights is None:
+        call.framework.check("weights", weights)
+        weights = weights if call.framework.fits(weights, dense=True) else call.framework.packed(weights)
+    if len(weights.shape) != 2:
+        raise ValueError(f"weights has the shape {tuple(weights.shape)}; it must be (outputs, inputs)")
+    shape = (*x.shape[:-1], weights.shape[0])
+    x, bias = call.read("x", x, (*x.shape[:-1], weights.shape[1])), call.optional("bias", bias, shape[-1:])
+    y = call.write(out, shape, x.dtype) if bias is None else call.framework.empty(shape, "float32")
+    y = call.run("linear", (y, weights, x)) if call.weights is None else call.run("matmul", (y, x))
+    if bias is None:
+        return y
+    return run_combine("add", y, bias, call.framework.empty(shape, x.dtype) if out is None else out)
 
-    The grid costs about 0.16% of the result. float32 weights keep float32's accuracy.
+
+def linear(x: Array, weights: Weights | Array, bias: Array | None = None, *, out: Array | None = None) -> Array:
+    """`x @ weights.T + bias`. On the way, `x` is rounded to int8 for quantized weights, and to the grid for 16-bit ones.
+
+    The grid costs about 0.16% of the result. float32 weights keep float32's accuracy. A plain matrix gives the bits of
+    its `Weights`, and is repacked at each call, which suits training.
     """
-    call = _start(x, weights)
-    x = call.read("x", x, (*x.shape[:-1], weights.shape[1]))
-    return cast(Array, call.run("matmul", (call.write(out, (*x.shape[:-1], weights.shape[0]), x.dtype), x)))
+    x, weights = autocast(x), autocast(weights)
+    run = operations().linear if is_recorded(x, weights, bias, out) else run_linear
+    return cast(Array, run(x, weights, bias, out))
+
+
+def run_linear_int8(codes: Any, scales: Any, weights: Weights, out: Any = None) -> Any:
+    call = Call(codes, weights._handle)
+    codes = call.read("codes", codes, (*codes.shape[:-1], weights.shape[1]))
+    y = call.write(out, (*codes.shape[:-1], weights.shape[0]), "float32")
+    return call.run("matmul_int8", (y, codes, call.read("scales", scales)))
 
 
 def linear_int8(codes: Array, scales: Array, weights: Weights, *, out: Array | None = None) -> Array:
@@ -91,14 +129,23 @@ def linear_int8(codes: Array, scales: Array, weights: Weights, *, out: Array | N
 
     The block is 256 for NVFP4 and the formats with blocks of 256, and otherwise 32.
     """
-    call = _start(codes, weights)
-    codes = call.read("codes", codes, (*codes.shape[:-1], weights.shape[1]))
-    y = call.write(out, (*codes.shape[:-1], weights.shape[0]), "float32")
-    return cast(Array, call.run("matmul_int8", (y, codes, call.read("scales", scales))))
+    key = _prepared(weights)._key
+    if is_recorded(codes):
+        return cast(Array, operations().run("linear_int8", codes, scales, key, weights.shape[0], out=out))
+    return cast(Array, run_linear_int8(codes, scales, weights, out))
+
+
+def run_embedding(ids: Any, weights: Weights, scale: float, out: Any = None) -> Any:
+    call = Call(ids, weights._handle)
+    y = call.write(out, (*ids.shape, weights.shape[1]), "float32")
+    return call.run("embedding", (y, call.read("ids", ids[..., None])), scale)
 
 
 def embedding(ids: Array, weights: Weights, scale: float = 1.0, *, out: Array | None = None) -> Array:
     """The rows of `weights` for int32 or int64 `ids`, times `scale`, as float32. An id that has none gives zeros."""
-    call = _start(ids, weights)
-    y = call.write(out, (*ids.shape, weights.shape[1]), "float32")
-    return cast(Array, call.run("embedding", (y, call.read("ids", ids[..., None])), scale))
+    key = _prepared(weights)._key
+    if is_recorded(ids):
+        return cast(
+            Array, operations().run("embedding", ids, key, weights.shape[1], operations().number(scale), out=out)
+        )
+    return cast(Array, run_embedding(ids, weights, scale, out))

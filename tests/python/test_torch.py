@@ -3,13 +3,14 @@
 import lockstep
 import pytest
 import torch
+from test_model import run_script
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning", "ignore::FutureWarning")
-UNSEEN = "cannot see Lockstep's kernels"
+UNSEEN = "no registered operation"
 
 # Each way for a row of 8 floats to reach a kernel.
 USES = {
@@ -110,55 +111,43 @@ TRACERS = {
 }
 
 
-@torch.library.custom_op("lockstep_test::softmax", mutates_args=())
-def registered_softmax(x: torch.Tensor) -> torch.Tensor:
-    return lockstep.softmax(x)
-
-
-registered_softmax.register_fake(torch.empty_like)
-
-
 @pytest.mark.parametrize("trace", TRACERS.values(), ids=TRACERS)
-def test_a_trace_is_refused_and_the_advice_works(trace):
+def test_a_trace_sees_an_operation_and_refuses_a_cache(trace):
     first, second = torch.randn(2, 4, 8)
+    assert torch.equal(trace(lockstep.softmax, first)(second), lockstep.softmax(second))
+    cache = lockstep.KVCache(8, 1, 8)
     with pytest.raises(RuntimeError, match=UNSEEN):
-        trace(lockstep.softmax, first)(second)
-    assert torch.equal(trace(registered_softmax, first)(second), lockstep.softmax(second))
+        trace(lambda x: cache.append(x.view(-1, 1, 8), x.view(-1, 1, 8)) or x, first)(second)
 
 
-def test_compile_runs_the_kernels_between_its_graphs():
-    def block(x):
-        y = x * 2
-        lockstep.softmax(y, out=y)
-        return lockstep.rms_norm(y + x) + y
-
-    compiled = torch.compile(block, backend="aot_eager")
-    for x in torch.randn(2, 4, 8):
-        assert torch.equal(compiled(x), block(x))
-    with pytest.raises(RuntimeError, match="requires a gradient"):
-        compiled(torch.randn(4, 8, requires_grad=True))
-    torch.compiler.reset()
-    with pytest.raises(torch._dynamo.exc.Unsupported):
-        torch.compile(block, backend="aot_eager", fullgraph=True)(torch.randn(4, 8))
+def test_the_first_call_may_be_a_compiled_one():
+    script = """
+import torch
+x = torch.randn(4, 8)
+print(torch.equal(torch.compile(lockstep.softmax, fullgraph=True, backend="eager")(x), lockstep.softmax(x)))
+"""
+    assert run_script("assert 'torch' not in sys.modules" + script).stdout == "True\n"
 
 
-DERIVED = USES | {"scalar": lambda row: lockstep.softmax(torch.ones(8), scale=row[0])}
-
-
-@pytest.mark.parametrize("use", DERIVED.values(), ids=DERIVED)
-def test_a_derivative_is_refused(use):
-    row = torch.randn(8)
+@pytest.mark.parametrize("use", [USES["weights"], lambda row: lockstep.softmax(torch.ones(8), scale=row[0].abs())])
+def test_a_gradient_that_would_be_lost_is_refused(use):
+    row = torch.randn(8, requires_grad=True)
     with pytest.raises(RuntimeError, match=r"requires a gradient.*detach"):
-        use(row.clone().requires_grad_())
+        use(row)
     with torch.no_grad():
-        use(row.clone().requires_grad_())
-    with forward_ad.dual_level(), torch.no_grad():
+        use(row)
+
+
+@pytest.mark.parametrize("use", [USES["first"], USES["later"]])
+def test_a_tangent_is_refused(use):
+    row = torch.randn(8)
+    with forward_ad.dual_level():
         use(row.clone())
-        with pytest.raises(RuntimeError, match="has a tangent"):
-            use(forward_ad.make_dual(row, row))
-    for transform in (torch.func.jacfwd, torch.func.jacrev):
-        with pytest.raises(RuntimeError, match=UNSEEN):
-            transform(use)(row)
+        for primal in (row, row.clone().requires_grad_()):
+            with pytest.raises(RuntimeError, match="forward-mode"):
+                use(forward_ad.make_dual(primal, row))
+    with pytest.raises(RuntimeError, match="forward-mode"):
+        torch.func.jacfwd(use)(row)
 
 
 def test_autograd_sees_a_write():
