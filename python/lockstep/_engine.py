@@ -32,6 +32,15 @@ TOKEN_VALUE = np.dtype([("token", np.int32), ("value", np.float32)])  # ls_token
 Tokens = NDArray[np.int32]
 
 
+def require_runner() -> None:
+    if missing_runner:
+        raise ImportError(
+            "lockstep.Model needs jansson, PCRE2, utf8proc and xxHash; install them (on Debian: apt install "
+            "pkg-config libjansson-dev libpcre2-dev libutf8proc-dev libxxhash-dev libcurl4-openssl-dev "
+            "nettle-dev), and then lockstep again"
+        ) from missing_runner
+
+
 class Request(NamedTuple):
     prompt: Tokens
     settings: Settings
@@ -81,6 +90,7 @@ class _Local:
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     idle: deque[tuple[str, object]] = field(default_factory=lambda: deque(maxlen=1))  # the last salt and context
+    busy: int = 0  # contexts in use
     scheduler: object = None
     inbox: list[_Job] = field(default_factory=list)
     thread: threading.Thread | None = None  # which has the scheduler, for as long as there is work
@@ -103,23 +113,43 @@ class Engine:
             raise RuntimeError("a GPU's driver does not survive a fork; start this process with the 'spawn' method")
         return self._locals.get(os.getpid()) or self._locals.setdefault(os.getpid(), _Local())
 
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Nothing runs meanwhile. The scheduler's replies end by themselves, but a streamed one only as it is read."""
+        local = self._local()
+        while True:
+            with local.lock:
+                if local.busy:
+                    raise RuntimeError("a call or a reply is in progress; read it to its end, or close it")
+                if (thread := local.thread) is None:
+                    yield
+                    return
+            thread.join()
+
+    def replace(self, model: object) -> None:
+        """While it is alone."""
+        self.model, local = model, self._local()
+        local.idle.clear()
+        local.scheduler = None
+
     # ---- One reply by itself ----
 
     @contextmanager
     def context(self, salt: str = "") -> Iterator[object]:
         """Calls that overlap each get a context of their own, so none waits for another."""
         local = self._local()
+        with local.lock:
+            local.busy += 1
+            last_salt, context = local.idle.pop() if local.idle else (None, None)
         try:
-            last_salt, context = local.idle.pop()
-        except IndexError:
-            last_salt = None
-        if last_salt != salt:
-            batch = 0 if self._gpu_process else CPU_BATCH  # 0: the library's choice
-            context = _runner.open_context(self.model, self.length, batch, self.threads, 1)
-        try:
+            if last_salt != salt:
+                batch = 0 if self._gpu_process else CPU_BATCH  # 0: the library's choice
+                context, last_salt = _runner.open_context(self.model, self.length, batch, self.threads, 1), salt
             yield context
         finally:
-            local.idle.append((salt, context))
+            with local.lock:
+                local.busy -= 1
+                local.idle.extend([] if last_salt is None else [(last_salt, context)])
 
     def stream(self, request: Request, emit: Emit, events: bool) -> Completion | None:
         """None if it was stopped before its first token."""

@@ -20,7 +20,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._batch import run_batch
-from ._engine import Engine, Request, Tokens, missing_runner
+from ._checkpoint import Checkpoint
+from ._engine import Engine, Request, Tokens, missing_runner, require_runner
 from ._options import ReplyOptions, as_json, grammar_source, read_settings, reusable, whole
 from ._reply import Completion, Reply, thread_for
 
@@ -103,12 +104,7 @@ class Model:
         gpu_memory: int | None = None,
         sequences: int | None = None,
     ) -> None:
-        if missing_runner:
-            raise ImportError(
-                "lockstep.Model needs jansson, PCRE2, utf8proc and xxHash; install them (on Debian: apt install "
-                "pkg-config libjansson-dev libpcre2-dev libutf8proc-dev libxxhash-dev libcurl4-openssl-dev "
-                "nettle-dev), and then lockstep again"
-            ) from missing_runner
+        require_runner()
         template, local = _template_source(chat_template), os.fsencode(path)
         from_hub = local.startswith(b"hf:") or (isinstance(path, str) and _runner.is_hub_name(local))
         name = os.fsdecode(local if from_hub or local.startswith(b"shape:") else os.path.abspath(local))
@@ -120,9 +116,17 @@ class Model:
         if from_hub:
             local = _download(local)
 
-        model, self.device, self.split, self.vocabulary, limit = _runner.open_model(
-            local, device, quant, threads, cap, room
+        self._opener = partial(
+            _runner.open_model,
+            os.path.abspath(local) if os.path.isdir(local) else local,
+            device,
+            quant,
+            threads,
+            cap,
+            room,
         )
+        self._has_new_weights = False
+        model, self.device, self.split, self.vocabulary, limit = self._opener()
         self.context = limit if context is None else whole("context", context, 1, limit)
         engine = Engine(model, self.context, self.device.startswith("cpu"), threads, sequences)
         self._no_tokenizer = ""
@@ -140,6 +144,8 @@ class Model:
 
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
         self._open()
+        if self._has_new_weights:
+            raise TypeError("a Model is pickled as its path, which lacks its new weights; send those to a copy too")
         return type(self), self._arguments
 
     def __enter__(self) -> Self:
@@ -147,6 +153,19 @@ class Model:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def update_weights(self, state_dict: Mapping[str, Any]) -> None:
+        """Takes all of a transformers model's tensors in place of its own, and drops the cache that they outdate.
+
+        It then has the bits that it would from a folder of those, with the same `quant`. It must be from a folder too.
+        Tensors on its own GPU never leave that. It waits for batches in progress, and refuses while a reply is half read.
+        """
+        engine, checkpoint = self._open(), Checkpoint(state_dict)
+        with engine.alone():
+            if not _runner.update(engine.model, checkpoint.given):  # such as weights of another type
+                model, self.device, self.split, *_ = self._opener(checkpoint.given)
+                engine.replace(model)
+            self._has_new_weights = True
 
     def tokenize(self, text: str, *, bos: bool = True, special: bool = True) -> list[int]:
         """The ids of a text. `bos` starts them with the BOS token, if this model's text does.

@@ -56,13 +56,18 @@ static PyObject *open_model(PyObject *module, PyObject *arguments) {
     const char *path;
     ls_model_options options;
     ls_model_options_init(&options);
-    if (!PyArg_ParseTuple(arguments, "yzznnn", &path, &options.device, &options.quant, &options.threads,
-                          &options.gpu_memory, &options.context_length))
+    PyObject *given = NULL;
+    checkpoint c = {0};
+    if (!PyArg_ParseTuple(arguments, "yzznnn|O", &path, &options.device, &options.quant, &options.threads,
+                          &options.gpu_memory, &options.context_length, &given) ||
+        (given && !read_checkpoint(given, &c)))
         return NULL;
     ls_model *model;
     ls_error err;
     ls_status status;
-    WITHOUT_GIL(status = ls_model_open(path, &options, &model, &err));
+    WITHOUT_GIL(status = given ? ls_model_open_tensors(path, &c.queue, c.tensors, c.count, &options, &model, &err)
+                               : ls_model_open(path, &options, &model, &err));
+    PyMem_Free(c.tensors);
     if (status != LS_OK) return raise_status(status, &err);
     const ls_model_info *about = ls_model_describe(model);
     PyObject *capsule = wrap_handle(model, MODEL, close_model, NULL);
@@ -247,8 +252,9 @@ static PyObject *reuse(PyObject *module, PyObject *arguments) {
     (void)module;
     ls_context *context;
     token_list tokens;
-    if (!PyArg_ParseTuple(arguments, "O&O&", as_context, &context, as_tokens, &tokens)) return NULL;
-    return PyLong_FromSize_t(ls_context_reuse(context, 0, tokens.ids, tokens.count));
+    size_t sequence = 0;
+    if (!PyArg_ParseTuple(arguments, "O&O&|n", as_context, &context, as_tokens, &tokens, &sequence)) return NULL;
+    return PyLong_FromSize_t(ls_context_reuse(context, sequence, tokens.ids, tokens.count));
 }
 
 static PyObject *feed(PyObject *module, PyObject *arguments) {
@@ -296,6 +302,8 @@ PyMODINIT_FUNC PyInit__runner(void);
 PyMODINIT_FUNC PyInit__runner(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "lockstep._runner", .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddFunctions(module, reply_functions) != 0) Py_CLEAR(module);
+    if (module &&
+        (PyModule_AddFunctions(module, reply_functions) != 0 || PyModule_AddFunctions(module, training_functions) != 0))
+        Py_CLEAR(module);
     return module;
 }

@@ -4,7 +4,7 @@
 
 #include "binding.h"
 
-#include <lockstep/model.h>
+#include <lockstep/training.h>
 
 #define MODEL "lockstep.model"
 
@@ -22,6 +22,15 @@ int as_tokens(PyObject *bytes, token_list *out);
 /* An array for PyMem_Free; or NULL, with an exception. The tuple keeps its strings alive. */
 void *read_items(PyObject *tuple, size_t size, bool (*convert)(PyObject *, void *));
 
-extern PyMethodDef reply_functions[];
+typedef struct {
+    ls_queue queue;
+    ls_named_tensor *tensors; /* for PyMem_Free */
+    size_t count;
+} checkpoint;
+
+/* False, with an exception. */
+bool read_checkpoint(PyObject *given, checkpoint *out);
+
+extern PyMethodDef reply_functions[], training_functions[];
 
 #endif

@@ -74,6 +74,16 @@ ls_status ls_disk_join(const ls_disk_place *pieces, size_t count, size_t bytes, 
     return LS_OK;
 }
 
+ls_status ls_disk_borrow(const char *name, const ls_memory_reader *reader, const void *memory, size_t bytes,
+                         ls_disk_file **out, ls_error *err) {
+    ls_disk_file *file = *out = new_file(name);
+    if (!file) return ls_out_of_memory(err);
+    file->reader = reader;
+    file->memory = memory;
+    file->size = bytes;
+    return LS_OK;
+}
+
 void ls_disk_close(ls_disk_file *file) {
     if (!file) return;
     if (file->descriptor >= 0) close(file->descriptor);
@@ -83,6 +93,8 @@ void ls_disk_close(ls_disk_file *file) {
 
 static ls_status read_regular(void *out, ls_disk_place from, size_t bytes, ls_error *err) {
     const ls_disk_file *file = from.file;
+    if (file->reader)
+        return file->reader->read(file->reader, out, (const char *)file->memory + from.offset, bytes, err);
     size_t done = 0;
     while (done < bytes) {
         const ssize_t count = pread(file->descriptor, (char *)out + done, LS_MIN(bytes - done, LARGEST_READ),

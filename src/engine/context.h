@@ -36,11 +36,16 @@ struct ls_context {
     ls_sample_args *next_samples; /* see ls_batch */
     float *traced;                /* room for any operation's result, if there is a trace function */
     ls_sampler_memory sampler_memory;
+    uint64_t version;             /* of the weights that the cache is for */
+    const ls_queue *logits_queue; /* during ls_context_feed_to_device */
 };
 
 /* ls_context_open for any decoder. A row of an embedder's logits is a vector, and it cannot sample. */
 ls_status ls_context_open_decoder(const ls_model *model, const ls_context_options *options, ls_context **out,
                                   ls_error *err);
+
+/* Drops the cache if the model has had new weights. */
+void ls_context_refresh(ls_context *context);
 
 /* Runs the batch, delivers its results and empties it. */
 ls_status ls_context_run_batch(ls_context *context, ls_error *err);

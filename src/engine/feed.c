@@ -5,6 +5,8 @@
 #include "base/options.h"
 #include "engine/context.h"
 
+#include <lockstep/training.h>
+
 static const ls_feed defaults = {.size = sizeof defaults, .draw_rows = 1};
 
 void ls_feed_init_sized(ls_feed *feed, size_t size) { ls_options_init(feed, size, &defaults, sizeof defaults); }
@@ -127,6 +129,10 @@ static ls_status feed_all(ls_context *c, const ls_feed *feeds, size_t count, boo
 ls_status ls_context_step(ls_context *c, const ls_feed *feeds, size_t count, bool may_go_on, ls_error *err) {
     for (size_t i = 0; i < c->options.sequences; i++) c->sequences[i].goal = 0;
     c->sampler_memory.taken = 0;
+    if (c->model->is_half_updated)
+        return ls_fail(err, LS_ERR_ARGUMENT,
+                       "the model's last update failed part of the way; update its weights again");
+    ls_context_refresh(c);
     const ls_environment caller = ls_environment_enter();
     const ls_status status = feed_all(c, feeds, count, may_go_on && ls_runner_runs_ahead(&c->runner), err);
     ls_environment_leave(caller);
@@ -140,4 +146,14 @@ ls_status ls_context_feed(ls_context *context, const ls_feed *feeds, size_t coun
     if (!context || (count && !feeds))
         return ls_fail(err, LS_ERR_ARGUMENT, "ls_context_feed needs a context and feeds");
     return count ? ls_context_step(context, feeds, count, true, err) : LS_OK;
+}
+
+ls_status ls_context_feed_to_device(ls_context *context, const ls_queue *queue, const ls_feed *feeds, size_t count,
+                                    ls_error *err) {
+    if (!context || !queue || !queue->device)
+        return ls_fail(err, LS_ERR_ARGUMENT, "ls_context_feed_to_device needs a context and a queue with a device");
+    context->logits_queue = queue;
+    const ls_status status = ls_context_feed(context, feeds, count, err);
+    context->logits_queue = NULL;
+    return status;
 }

@@ -37,6 +37,7 @@ typedef struct {
     ls_gguf_array sign_widths, signs; /* see ls_source_signs */
     ls_bytes prompts;                 /* see io/embedding.h */
     ls_findings *findings;            /* or NULL */
+    bool is_folder_of_floats;
 } ls_source;
 
 void ls_source_close(ls_source *source);

@@ -1,4 +1,6 @@
 /* Devices, and memory for programs that have no allocator of their own. */
+#include "kernels/device.h"
+
 #include "base/error.h"
 #include "base/memory.h"
 #include "kernels/call.h"
@@ -33,6 +35,8 @@ void ls_device_close(ls_device *device) {
 }
 
 const char *ls_device_name(const ls_device *device) { return device->info.name; }
+
+ls_target ls_device_target(const ls_device *device) { return device->memory.device; }
 
 ls_status ls_buffer_allocate(ls_device *device, size_t bytes, ls_buffer *out, ls_error *err) {
     if (out) *out = (ls_buffer){0};

@@ -2,6 +2,7 @@
 
 #include "base/clones.h"
 #include "base/memory.h"
+#include "models/resident.h"
 #include "quant/slice.h"
 
 #include <stdatomic.h>
@@ -92,18 +93,20 @@ static ls_status add_run(survey *s, const ls_tensor *tensor, size_t first, size_
     return ls_refuse_row(s->fault, tensor, s->packing->quant, err);
 }
 
+static size_t run_start(size_t run, size_t rows) { return run * rows / SAMPLE_RUNS; }
+
 static ls_status add_part(survey *s, const ls_tensor *tensor, bool whole, ls_error *err) {
     const size_t step = ls_slice_rows(tensor, s->pool), runs = whole ? LS_CEIL_DIV(tensor->rows, step) : SAMPLE_RUNS;
     ls_status status = LS_OK;
     s->slice = (ls_slice){0};
     for (size_t run = 0; run < runs && status == LS_OK; run++)
         status = whole ? add_run(s, tensor, run * step, step, err)
-                       : add_run(s, tensor, run * tensor->rows / SAMPLE_RUNS, RUN_ROWS, err);
+                       : add_run(s, tensor, run_start(run, tensor->rows), RUN_ROWS, err);
     ls_free(s->slice.memory);
     return status;
 }
 
-static ls_status measure(survey *s, float *sizes, bool whole, ls_error *err) {
+static ls_status survey_on_host(survey *s, bool whole, ls_error *err) {
     const size_t threads = ls_pool_threads(s->pool);
     memset(s->sums, 0, threads * s->columns * sizeof *s->sums);
     memset(s->peaks, 0, threads * s->columns * sizeof *s->peaks);
@@ -113,6 +116,27 @@ static ls_status measure(survey *s, float *sizes, bool whole, ls_error *err) {
             s->sums[i] += s->sums[worker * s->columns + i];
             s->peaks[i] = LS_MAX(s->peaks[i], s->peaks[worker * s->columns + i]);
         }
+    return LS_OK;
+}
+
+static ls_status survey_on_device(const survey *s, ls_resident resident, bool whole, ls_error *err) {
+    _Static_assert(LS_MAX_PARTS * SAMPLE_RUNS <= LS_MAX_FLOAT_PARTS, "each run is a part");
+    const ls_float_parts all = resident.floats;
+    ls_float_parts *runs = &resident.floats;
+    runs->interleave = false;
+    if (!whole) runs->count *= SAMPLE_RUNS;
+    for (size_t i = 0; !whole && i < runs->count; i++) {
+        const size_t part = i / SAMPLE_RUNS, first = run_start(i % SAMPLE_RUNS, all.rows[part]);
+        runs->parts[i] = ls_rows_part(all.parts[part], first, 0, s->columns);
+        runs->rows[i] = LS_MIN(RUN_ROWS, all.rows[part] - first);
+    }
+    return ls_resident_survey(&resident, s->sums, s->peaks, err);
+}
+
+static ls_status measure(survey *s, float *sizes, bool whole, ls_error *err) {
+    ls_resident resident;
+    LS_TRY(ls_resident_find(s->packing, &resident) ? survey_on_device(s, resident, whole, err)
+                                                   : survey_on_host(s, whole, err));
     for (size_t i = 0; i < s->columns; i++) sizes[i] = (float)(s->sums[i] + 1);
     const float median = median_of(sizes, s->columns);
     for (size_t i = 0; i < s->columns; i++) sizes[i] /= median;

@@ -6,6 +6,7 @@
 #include "io/hash.h"
 #include "io/loader.h"
 #include "models/architectures.h"
+#include "models/resident.h"
 #include "models/rope.h"
 
 #include <stdio.h>
@@ -104,9 +105,10 @@ static void describe_embedder(ls_model *model) {
     };
 }
 
-static void describe(ls_model *model, ls_builder *b) {
+void ls_model_summarize(ls_model *model, ls_builder *b) {
     const ls_config *c = &model->config;
     const ls_graph *graph = &model->graph;
+    model->formats[0] = '\0';
     qsort(b->shares, LS_MAX_FORMATS, sizeof *b->shares, most_bytes_first);
     for (const ls_format_share *share = b->shares; share->name; share++) ls_list_append(model->formats, share->name);
     model->info = (ls_model_info){
@@ -141,7 +143,7 @@ static ls_str without_layer(const char *name) {
     return ls_str_of(*number ? number + strspn(number, "0123456789") : name);
 }
 
-static ls_status build(ls_builder *b) {
+ls_status ls_model_build(ls_builder *b) {
     b->config->architecture->build(b, b->config);
     LS_TRY(b->status);
     for (const ls_source_entry *entry = b->source->entries; entry < b->source->entries + b->source->count; entry++) {
@@ -160,7 +162,7 @@ ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *e
     ls_graph graph = {0};
     const ls_environment caller = ls_environment_enter();
     const ls_status status =
-        build(&(ls_builder){path, source, ls_source_config(source), &graph, LS_NO_LAYER, .err = err});
+        ls_model_build(&(ls_builder){path, source, ls_source_config(source), &graph, LS_NO_LAYER, .err = err});
     ls_environment_leave(caller);
     ls_graph_release(&graph);
     return status;
@@ -178,7 +180,15 @@ ls_status ls_model_check(const char *path, ls_message_fn *on_unsupported, void *
     return findings.count ? LS_ERR_UNSUPPORTED : status;
 }
 
-static ls_status load(ls_model *model, ls_builder *b, const ls_device_set *devices, const ls_model_options *options) {
+static ls_status open_given(ls_builder *b, ls_given_tensors *given) {
+    ls_storage storage;
+    if (!(b->source = ls_calloc(1, sizeof *b->source))) return ls_out_of_memory(b->err);
+    LS_TRY(ls_folder_read_config(b->path, ls_all_architectures, &b->source->config, &storage, NULL, b->err));
+    return ls_load_tensors(b->source, given, &storage, b->path, b->err);
+}
+
+static ls_status load(ls_model *model, ls_builder *b, const ls_device_set *devices, ls_given_tensors *tensors,
+                      const ls_model_options *options) {
     ls_error *err = b->err;
     if (options->flags & ~(size_t)(LS_MODEL_FINGERPRINT | LS_MODEL_DESCRIBE_ONLY))
         return ls_fail(err, LS_ERR_ARGUMENT, "unknown flags 0x%zX; pass LS_MODEL_ flags or 0", options->flags);
@@ -189,10 +199,12 @@ static ls_status load(ls_model *model, ls_builder *b, const ls_device_set *devic
     LS_TRY(ls_check_batch(options->batch, sequences, err));
     ls_device_set named;
     if (!devices) LS_TRY(ls_device_set_find(options->device, options->gpu_memory, &named, err));
-    LS_TRY(ls_source_open(b->path, &b->source, err));
+    LS_TRY(tensors ? open_given(b, tensors) : ls_source_open(b->path, &b->source, err));
+    model->quant = b->quant;
+    model->threads = options->threads;
     model->config = *ls_source_config(b->source);
     if (model->has_weights) LS_TRY(ls_pool_open(options->threads, &b->pool, err));
-    LS_TRY(build(b));
+    LS_TRY(ls_model_build(b));
     const size_t longest = model->config.context_length, tokens = LS_MIN(options->context_length, longest);
     const ls_workload workload = model->config.architecture->is_encoder
                                      ? (ls_workload){longest, options->batch ? LS_MAX(options->batch, longest) : 0,
@@ -203,13 +215,14 @@ static ls_status load(ls_model *model, ls_builder *b, const ls_device_set *devic
     if (model->has_weights) LS_TRY(ls_graph_load(&model->graph, err));
     model->prompts = b->source->prompts;
     b->source->prompts = (ls_bytes){0};
-    describe(model, b);
+    ls_model_summarize(model, b);
     describe_embedder(model);
+    model->takes_tensors = model->has_weights && b->source->is_folder_of_floats && !ls_model_describe_embedder(model);
     return LS_OK;
 }
 
-ls_status ls_model_open_on(const ls_device_set *devices, const char *path, const ls_model_options *given,
-                           ls_model **out, ls_error *err) {
+static ls_status open_model(const ls_device_set *devices, const char *path, ls_given_tensors *tensors,
+                            const ls_model_options *given, ls_model **out, ls_error *err) {
     if (out) *out = NULL;
     if (!path || !out) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_open needs a path and a place for the model");
     ls_model_options options = defaults;
@@ -219,7 +232,7 @@ ls_status ls_model_open_on(const ls_device_set *devices, const char *path, const
 
     ls_builder builder = {path, .config = &model->config, .graph = &model->graph, .layer = LS_NO_LAYER, .err = err};
     const ls_environment caller = ls_environment_enter();
-    const ls_status status = load(model, &builder, devices, &options);
+    const ls_status status = load(model, &builder, devices, tensors, &options);
     ls_environment_leave(caller);
     ls_pool_close(builder.pool);
     ls_source_close(builder.source);
@@ -228,6 +241,16 @@ ls_status ls_model_open_on(const ls_device_set *devices, const char *path, const
     else
         ls_model_close(model);
     return status;
+}
+
+ls_status ls_model_open_on(const ls_device_set *devices, const char *path, const ls_model_options *options,
+                           ls_model **out, ls_error *err) {
+    return open_model(devices, path, NULL, options, out, err);
+}
+
+ls_status ls_model_open_tensors(const char *folder, const ls_queue *queue, const ls_named_tensor *tensors, size_t count,
+                                const ls_model_options *options, ls_model **out, ls_error *err) {
+    return open_model(NULL, folder, &(ls_given_tensors){.queue = queue, tensors, count}, options, out, err);
 }
 
 ls_status ls_model_open(const char *path, const ls_model_options *options, ls_model **out, ls_error *err) {

@@ -19,6 +19,10 @@ ls_status ls_model_check_source(ls_source *source, const char *path, ls_error *e
 ls_status ls_model_open_on(const ls_device_set *devices, const char *path, const ls_model_options *options,
                            ls_model **out, ls_error *err);
 
+/* The steps of loading that an update shares: the graph from the source, and then the model's info. */
+ls_status ls_model_build(ls_builder *b);
+void ls_model_summarize(ls_model *model, ls_builder *b);
+
 /* Whether these options of a context are in range. */
 ls_status ls_check_batch(size_t batch, size_t sequences, ls_error *err);
 
@@ -35,6 +39,12 @@ struct ls_model {
     ls_shares shares;
     char formats[LS_LIST_SIZE];
     bool has_weights;
+
+    /* For ls_model_update. */
+    bool takes_tensors, is_half_updated;
+    const ls_format *quant;
+    size_t threads;
+    uint64_t version; /* of its weights, which a cache is good for */
 };
 
 #endif

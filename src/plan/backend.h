@@ -95,7 +95,8 @@ struct ls_backend {
     bool (*supports)(const ls_op *op);
     ls_pack_fn *pack; /* for matrices */
     /* These two queue work on floats in its own memory, and are both NULL or neither. The first fills a matrix of any
-     * layout of floats, as `pack` would. The second sets each column's sum of sizes: see models/columns.c. */
+     * layout of floats, as `pack` would. The second sets each column's sum, and after those, as floats, their
+     * peaks: see models/columns.c. */
     ls_status (*pack_floats)(unsigned index, void *stream, const ls_matrix *to, const ls_float_parts *from,
                              ls_error *err);
     ls_status (*sum_columns)(unsigned index, void *stream, uint64_t *sums, const ls_float_parts *of, ls_error *err);

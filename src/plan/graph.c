@@ -3,6 +3,13 @@
 #include "base/error.h"
 #include "base/memory.h"
 
+void *ls_buffer_operand(size_t buffer) {
+    const uintptr_t bits = (uintptr_t)(buffer + 1) << LS_OFFSET_BITS; /* handles start at 1: NULL is absent */
+    void *operand;
+    memcpy(&operand, &bits, sizeof operand);
+    return operand;
+}
+
 ls_status ls_graph_add_buffer(ls_graph *g, ls_graph_buffer buffer, void **out, ls_error *err) {
     ls_graph_buffer *buffers = ls_realloc(g->buffers, g->buffer_count + 1, sizeof *buffers);
     if (!buffers) {
@@ -10,9 +17,8 @@ ls_status ls_graph_add_buffer(ls_graph *g, ls_graph_buffer buffer, void **out, l
         return ls_out_of_memory(err);
     }
     g->buffers = buffers;
+    *out = ls_buffer_operand(g->buffer_count);
     buffers[g->buffer_count++] = buffer;
-    const uintptr_t operand = (uintptr_t)g->buffer_count << LS_OFFSET_BITS; /* handles start at 1: NULL is absent */
-    memcpy(out, &operand, sizeof *out);
     return LS_OK;
 }
 

@@ -103,6 +103,8 @@ size_t ls_graph_most_pages(const ls_graph *graph, const ls_plan *limits, ls_laye
 ls_status ls_graph_load(ls_graph *graph, ls_error *err);
 void ls_graph_release(ls_graph *graph);
 
+/* The operand that is a buffer's start. */
+void *ls_buffer_operand(size_t buffer);
 static inline size_t ls_operand_buffer(const void *operand) { return ((uintptr_t)operand >> LS_OFFSET_BITS) - 1; }
 static inline size_t ls_operand_offset(const void *operand) {
     return (uintptr_t)operand & (((uintptr_t)1 << LS_OFFSET_BITS) - 1);

@@ -103,7 +103,8 @@ static void read_lines(void *argument, size_t first, size_t end, size_t worker) 
     const size_t from = first * l->pitch, to = LS_MIN(end * l->pitch, job->end - job->begin);
     ls_error err;
     ls_status status = ls_disk_read(job->out + from, ls_disk_advance(l->start, job->begin + from), to - from, &err);
-    for (size_t at = from; at + l->pitch <= to && status == LS_OK; at += l->pitch)
+    const bool may_have_holes = !ls_disk_is_memory(l->start.file);
+    for (size_t at = from; may_have_holes && at + l->pitch <= to && status == LS_OK; at += l->pitch)
         status = check_line(l, job->out + at, job->begin + at, &err);
     if (status != LS_OK && atomic_compare_exchange_strong(&job->status, &(ls_status){LS_OK}, status) && job->err)
         *job->err = err;

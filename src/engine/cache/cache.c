@@ -274,6 +274,15 @@ void ls_cache_cut(ls_cache *cache, size_t sequence, size_t length) {
         set_count(cache, last, path->length - last->entry * (size_t)LS_CHUNK);
 }
 
+void ls_cache_forget(ls_cache *cache) {
+    for (size_t i = 0; i < cache->plan->sequences; i++) ls_cache_cut(cache, i, 0);
+    for (ls_node *node = &cache->root, *parent; node != &cache->root || node->child; node = parent) {
+        while (node->child) node = node->child;
+        parent = node->parent;
+        remove_node(cache, node);
+    }
+}
+
 bool ls_cache_can_continue(const ls_cache *cache, size_t sequence, size_t length) {
     const ls_path *path = &cache->paths[sequence];
     return path->length == length && window_start(cache, length) >= path->window_from;

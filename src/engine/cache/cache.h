@@ -66,6 +66,9 @@ ls_status ls_cache_check_fit(ls_cache *cache, size_t length, ls_error *err);
 bool ls_cache_can_clear(const ls_cache *cache);
 void ls_cache_clear(ls_cache *cache);
 
+/* Empties every path and drops every prefix, but keeps the memory. */
+void ls_cache_forget(ls_cache *cache);
+
 /* Whether the sequence has this length, and all that its next token attends to is still there. If not, resume. */
 bool ls_cache_can_continue(const ls_cache *cache, size_t sequence, size_t length);
 

@@ -4,6 +4,7 @@
 #include "io/loader.h"
 #include "io/safetensors/config.h"
 #include "io/safetensors/safetensors.h"
+#include "io/safetensors/tensors.h"
 #include "quant/rows.h"
 
 #include <stdio.h>
@@ -175,6 +176,25 @@ static ls_status check_biases(const ls_source *source, const ls_storage *storage
     return LS_OK;
 }
 
+ls_status ls_folder_adapt(ls_source *source, const ls_storage *storage, const char *path, ls_error *err) {
+    const ls_architecture *architecture = source->config.architecture;
+    LS_TRY(ls_source_index(source, path, err));
+    LS_TRY(ls_gather_modules(source, &storage->scheme, path, err));
+    for (size_t i = 0; i < source->count; i++)
+        LS_TRY(settle_format(source, &source->entries[i].tensor, storage, path, err));
+    for (size_t i = 0; i < source->count; i++) LS_TRY(give_gguf_name(&source->entries[i], architecture, err));
+    LS_TRY(ls_source_index(source, path, err));
+    if (storage->scheme.kind != LS_GPTQ_SCHEME) /* AutoGPTQ gives every module a bias, of zeros if it had none */
+        LS_TRY(check_biases(source, storage, path, err));
+    if (architecture->adapt_folder) {
+        LS_TRY(architecture->adapt_folder(source, path, err));
+        LS_TRY(ls_source_index(source, path, err));
+    }
+    if (source->config.tied_head) LS_TRY(tie_head(source, path, err));
+    ls_embedding_drop_head(source);
+    return LS_OK;
+}
+
 ls_status ls_load_folder(ls_source *source, const char *path, ls_architectures known, ls_error *err) {
     ls_storage storage;
     const ls_status status = ls_folder_read_config(path, known, &source->config, &storage, source->findings, err);
@@ -185,19 +205,6 @@ ls_status ls_load_folder(ls_source *source, const char *path, ls_architectures k
                           ls_str_of("modules"), err));
     LS_TRY(ls_folder_read_tensors(source, path, storage.scheme.kind != LS_NO_SCHEME, err));
     LS_TRY(ls_stop_if_found(source->findings));
-    LS_TRY(ls_source_index(source, path, err));
-    LS_TRY(ls_gather_modules(source, &storage.scheme, path, err));
-    for (size_t i = 0; i < source->count; i++)
-        LS_TRY(settle_format(source, &source->entries[i].tensor, &storage, path, err));
-    for (size_t i = 0; i < source->count; i++) LS_TRY(give_gguf_name(&source->entries[i], architecture, err));
-    LS_TRY(ls_source_index(source, path, err));
-    if (storage.scheme.kind != LS_GPTQ_SCHEME) /* AutoGPTQ gives every module a bias, of zeros if it had none */
-        LS_TRY(check_biases(source, &storage, path, err));
-    if (architecture->adapt_folder) {
-        LS_TRY(architecture->adapt_folder(source, path, err));
-        LS_TRY(ls_source_index(source, path, err));
-    }
-    if (source->config.tied_head) LS_TRY(tie_head(source, path, err));
-    ls_embedding_drop_head(source);
-    return LS_OK;
+    source->is_folder_of_floats = storage.scheme.kind == LS_NO_SCHEME && storage.ternary == LS_TERNARY_NONE;
+    return ls_folder_adapt(source, &storage, path, err);
 }

@@ -44,10 +44,14 @@ static bool read_shape(ls_tensor *tensor, const json_t *shape) {
     return ls_tensor_stack(tensor, tensor->format->block_weights); /* a packed byte holds several rows */
 }
 
+bool ls_folder_skips(const ls_source *source, const char *name) {
+    const ls_str whole = ls_str_of(name);
+    return ls_name_matches(whole, SKIPPED) || ls_name_matches(whole, source->config.architecture->skipped);
+}
+
 static ls_status add_tensor(ls_source *source, const char *name, const json_t *record, ls_disk_place data,
                             ls_error *err) {
-    const ls_str whole = ls_str_of(name);
-    if (ls_name_matches(whole, SKIPPED) || ls_name_matches(whole, source->config.architecture->skipped)) return LS_OK;
+    if (ls_folder_skips(source, name)) return LS_OK;
     const char *path = data.file->path;
     const char *dtype = json_string_value(json_object_get(record, "dtype"));
     const json_t *offsets = json_object_get(record, "data_offsets");

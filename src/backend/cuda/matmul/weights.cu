@@ -80,7 +80,7 @@ cudaError_t ls_cuda_pack_floats(cudaStream_t stream, const ls_matrix *to, const 
 
 // A block takes WARPS rows. Each warp finds one's step, and then each thread adds up eight columns of them all.
 static __global__ void __launch_bounds__(THREADS)
-    sums_kernel(unsigned long long *sums, const __grid_constant__ ls_float_parts of) {
+    sums_kernel(unsigned long long *sums, uint32_t *peaks, const __grid_constant__ ls_float_parts of) {
     __shared__ float multipliers[WARPS];
     const size_t first_row = size_t(blockIdx.x) * WARPS;
     const unsigned width = unsigned(of.parts[0].width);
@@ -94,16 +94,23 @@ static __global__ void __launch_bounds__(THREADS)
 
     for (unsigned first = threadIdx.x * PER_LANE; first < width; first += THREADS * PER_LANE) {
         unsigned long long totals[PER_LANE] = {};
+        Eight tops = {};
         for (unsigned r = 0; r < WARPS; r++) {
             if (multipliers[r] == 0) continue;
             const Eight x = FloatRow(of, first_row + r).eight(first);
             LS_UNROLL
-            for (unsigned i = 0; i < PER_LANE; i++)
-                totals[i] += uint32_t(int32_t(fabsf(x.at[i]) * multipliers[r] * LS_POW2(14)));
+            for (unsigned i = 0; i < PER_LANE; i++) {
+                const float share = fabsf(x.at[i]) * multipliers[r] * LS_POW2(14);
+                totals[i] += uint32_t(int32_t(share));
+                tops.at[i] = fmaxf(tops.at[i], share);
+            }
         }
         LS_UNROLL
-        for (unsigned i = 0; i < PER_LANE; i++)
-            if (first + i < width) atomicAdd(sums + first + i, totals[i]);
+        for (unsigned i = 0; i < PER_LANE; i++) {
+            if (first + i >= width) break;
+            atomicAdd(sums + first + i, totals[i]);
+            atomicMax(peaks + first + i, ls_bits(tops.at[i])); // positive floats are in the order of their bits
+        }
     }
 }
 
@@ -112,7 +119,9 @@ cudaError_t ls_cuda_sum_columns(cudaStream_t stream, uint64_t *sums, const ls_fl
     pass.stream = stream;
     size_t rows = 0;
     for (size_t i = 0; i < of->count; i++) rows += of->rows[i];
-    pass.error = cudaMemsetAsync(sums, 0, of->parts[0].width * sizeof *sums, stream);
-    launch(&pass, sums_kernel, blocks_for(rows, WARPS), THREADS, 0, reinterpret_cast<unsigned long long *>(sums), *of);
+    const size_t width = of->parts[0].width;
+    pass.error = cudaMemsetAsync(sums, 0, width * (sizeof *sums + sizeof(float)), stream);
+    launch(&pass, sums_kernel, blocks_for(rows, WARPS), THREADS, 0, reinterpret_cast<unsigned long long *>(sums),
+           reinterpret_cast<uint32_t *>(sums + width), *of);
     return pass.error;
 }
