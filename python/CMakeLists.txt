@@ -18,7 +18,7 @@ endfunction()
 add_python_module(_native lockstep_kernels native/module.c native/requests.c)
 
 # A module of its own, so that the kernels load on a machine that lacks the runner's libraries.
-set(runner_sources native/runner.c native/replies.c native/training.c)
+set(runner_sources native/runner.c native/replies.c native/training.c native/embeddings.c)
 if(TARGET lockstep_hub)
     add_python_module(_runner lockstep_hub ${runner_sources})
     target_compile_definitions(_runner PRIVATE LS_PYTHON_HAS_HUB)

@@ -92,6 +92,7 @@ class _Local:
     idle: deque[tuple[str, object]] = field(default_factory=lambda: deque(maxlen=1))  # the last salt and context
     busy: int = 0  # contexts in use
     scheduler: object = None
+    embedder: object = None
     inbox: list[_Job] = field(default_factory=list)
     thread: threading.Thread | None = None  # which has the scheduler, for as long as there is work
 
@@ -131,6 +132,14 @@ class Engine:
         self.model, local = model, self._local()
         local.idle.clear()
         local.scheduler = None
+
+    @contextmanager
+    def embedder(self) -> Iterator[object]:
+        """Calls take turns, since each fills the device."""
+        local = self._local()
+        with local.lock:
+            local.embedder = local.embedder or _runner.open_embedder(self.model, self.tokenizer, self.threads)
+            yield local.embedder
 
     # ---- One reply by itself ----
 

@@ -35,6 +35,7 @@ LOGIT_ROWS = 512  # asked for at a time, since each is held twice
 MAX_THREADS, MAX_SEQUENCES = 1024, 4096
 NEW_TURN, CONTINUE, NO_THINKING = 1, 2, 4  # LS_CHAT_ flags
 TOOLS_REQUIRED, TOOLS_SINGLE = 1, 2  # LS_TOOLS_ flags
+TRUNCATE, NORMALIZE = 1, 2  # LS_EMBED_ flags
 
 T = TypeVar("T")
 Prompt = str | Iterable[int]
@@ -283,6 +284,57 @@ class Model:
     async def achat(self, messages: Messages, **options: Any) -> Completion:
         """The same for `chat`."""
         return await self._await(partial(self._chat_request, messages, **options))
+
+    def embed(
+        self,
+        texts: str | Iterable[str],
+        *,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        dimensions: int | None = None,
+        normalize: bool = False,
+        max_tokens: int | None = None,
+        truncate: bool = False,
+    ) -> NDArray[np.float32]:
+        """An embedding model's vectors, as (texts, dimensions), or for a lone text its own.
+
+        Each text follows the model's prompt of that name, or `prompt`. `dimensions` keeps only the first so many.
+        `normalize` gives them a length of 1, as many models do anyway. A text of more than `max_tokens`, by default the
+        model's limit, is refused, or with `truncate` cut.
+        """
+        items = [texts] if isinstance(texts, str) else texts
+        vectors = self._embed(None, items, prompt_name, prompt, dimensions, max_tokens, truncate, normalize)
+        return vectors[0] if isinstance(texts, str) else vectors
+
+    def rerank(
+        self, query: str, documents: Iterable[str], *, max_tokens: int | None = None, truncate: bool = False
+    ) -> NDArray[np.float32]:
+        """A reranker's score for each document: the higher, the better it answers the query."""
+        if isinstance(documents, str):
+            raise TypeError("documents must be a list of strings")
+        return self._embed(query, documents, None, None, None, max_tokens, truncate, False)[:, 0]
+
+    def _embed(
+        self,
+        query: str | None,
+        texts: Iterable[str],
+        prompt_name: str | None,
+        prompt: str | None,
+        dimensions: int | None,
+        max_tokens: int | None,
+        truncate: bool,
+        normalize: bool,
+    ) -> NDArray[np.float32]:
+        engine, items = self._open(), tuple(texts)
+        if (own := _runner.describe_embedder(engine.model)) is None:
+            raise ValueError("this model generates text; open an embedding model or a reranker")
+        self._tokenizer()  # raises if there is none
+        kept = 0 if dimensions is None else whole("dimensions", dimensions, 1, sys.maxsize)
+        limit = 0 if max_tokens is None else whole("max_tokens", max_tokens, 1, sys.maxsize)
+        flags = TRUNCATE * bool(truncate) | NORMALIZE * bool(normalize)
+        with engine.embedder() as embedder:
+            values = _runner.embed(embedder, query, items, prompt_name, prompt, kept, limit, flags)
+        return np.frombuffer(values, np.float32).reshape(len(items), kept or own)
 
     async def _await(self, read: Callable[[], Request]) -> Completion:
         engine = self._open()

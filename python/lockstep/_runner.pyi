@@ -72,3 +72,20 @@ def update(model: object, tensors: Tensors, /) -> bool: ...
 
 # Each is a sequence, its tokens, how many of the last want logits, and the address for those.
 def feed_to_device(context: object, queue: Queue, feeds: tuple[tuple[int, bytes, int, int], ...], /) -> None: ...
+
+# A vector's dimensions, or None for a model that generates.
+def describe_embedder(model: object, /) -> int | None: ...
+def open_embedder(model: object, tokenizer: object, threads: int, /) -> object: ...
+
+# With a query, it reranks. The rest are ls_embed_options.
+def embed(
+    embedder: object,
+    query: str | None,
+    texts: tuple[str, ...],
+    prompt_name: str | None,
+    prompt: str | None,
+    dimensions: int,
+    max_tokens: int,
+    flags: int,
+    /,
+) -> bytearray: ...

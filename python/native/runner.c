@@ -302,8 +302,8 @@ PyMODINIT_FUNC PyInit__runner(void);
 PyMODINIT_FUNC PyInit__runner(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "lockstep._runner", .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);
-    if (module &&
-        (PyModule_AddFunctions(module, reply_functions) != 0 || PyModule_AddFunctions(module, training_functions) != 0))
-        Py_CLEAR(module);
+    PyMethodDef *const others[] = {reply_functions, training_functions, embedding_functions};
+    for (size_t i = 0; module && i < sizeof others / sizeof(PyMethodDef *); i++)
+        if (PyModule_AddFunctions(module, others[i]) != 0) Py_CLEAR(module);
     return module;
 }

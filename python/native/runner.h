@@ -31,6 +31,6 @@ typedef struct {
 /* False, with an exception. */
 bool read_checkpoint(PyObject *given, checkpoint *out);
 
-extern PyMethodDef reply_functions[], training_functions[];
+extern PyMethodDef reply_functions[], training_functions[], embedding_functions[];
 
 #endif

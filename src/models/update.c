@@ -101,9 +101,8 @@ ls_status ls_model_update(ls_model *model, const ls_queue *queue, const ls_named
     if (!model || !fits) return ls_fail(err, LS_ERR_ARGUMENT, "ls_model_update needs a model and a place for `fits`");
     *fits = false;
     if (!model->takes_tensors)
-        return ls_fail(
-            err, LS_ERR_UNSUPPORTED,
-            "only a language model from a Hugging Face folder of floats takes new weights; open that");
+        return ls_fail(err, LS_ERR_UNSUPPORTED,
+                       "only a language model from a Hugging Face folder of floats takes new weights; open that");
     ls_graph graph = {0};
     ls_arena scratch = {0};
     ls_given_tensors given = {.queue = queue, tensors, count};
