@@ -1,7 +1,7 @@
 """GRPO on a small model, which learns to answer sums briefly. The trainer's log-probabilities are the sampler's own bits,
 so each step is exactly on-policy, even with the two on different devices.
 
-Usage: python examples/grpo.py [--model NAME] [--device cuda] [--sampler cpu] [--steps 12]
+Usage: python examples/grpo.py [--model NAME] [--device cuda] [--sampler cpu] [--steps 8]
 """
 
 import argparse
@@ -21,8 +21,8 @@ def conversation(a: int, b: int) -> list[dict[str, str]]:
 
 
 def reward(reply: lockstep.Completion, answer: int) -> float:
-    """Up to 1 for ending on the right number, and up to 1 for being brief."""
-    return (re.findall(r"\d+", reply.text)[-1:] == [str(answer)]) + 1 - len(reply.tokens) / MAX_TOKENS
+    """1 for ending on the right number, and up to 1 for being brief."""
+    return (re.findall(r"\d+", reply.text)[-1:] == [str(answer)]) + 1 - len(reply.text) / 50
 
 
 def main() -> None:
@@ -30,13 +30,13 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--device", default="cpu", help="the trainer's")
     parser.add_argument("--sampler", help="the sampler's device (default: the fastest)")
-    parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument("--steps", type=int, default=8)
     arguments = parser.parse_args()
 
     sampler = lockstep.Model(arguments.model, arguments.sampler, QUANT)
     policy = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).to(arguments.device)
     lockstep.torch.patch(policy, quant=QUANT).train()
-    optimizer = torch.optim.AdamW(policy.parameters(), lr=1e-5, fused=True)
+    optimizer = torch.optim.AdamW(policy.parameters(), lr=2e-5, fused=True)
     numbers = random.Random(0)
 
     for step in range(arguments.steps):
