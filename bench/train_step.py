@@ -71,9 +71,8 @@ def main() -> None:
     step(patched)
     times = [milliseconds(lambda: sampler.update_weights(model.state_dict())) for _ in range(ROUNDS)]
     logits = model(ids[:1, :256]).logits[0].detach().cpu().numpy()
-    print(
-        f"update_weights: {summary(times)}; the same logits: {logits.tobytes() == sampler.logits(ids[0, :256].tolist()).tobytes()}"
-    )
+    same = logits.tobytes() == sampler.logits(ids[0, :256].tolist()).tobytes()
+    print(f"update_weights: {summary(times)}; the same logits: {same}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
-"""GRPO on a small model, which learns to answer sums briefly. The trainer's log-probabilities are the sampler's own bits,
-so each step is exactly on-policy, even with the two on different devices.
+"""GRPO on a small model, which learns to answer sums briefly. The trainer's log-probabilities are the sampler's own
+bits, so each step is exactly on-policy, even with the two on different devices.
 
 Usage: python examples/grpo.py [--model NAME] [--device cuda] [--sampler cpu] [--steps 8]
 """
@@ -72,11 +72,8 @@ def main() -> None:
         optimizer.zero_grad()
         sampler.update_weights(policy.state_dict())
 
-        same = int((new == old).sum())
-        print(
-            f"step {step:2}: reward {rewards.mean():.2f}, ratio exactly 1 for {same} of {len(old)} tokens, {replies[0].text!r}",
-            flush=True,
-        )
+        exact = f"ratio exactly 1 for {int((new == old).sum())} of {len(old)} tokens"
+        print(f"step {step}: reward {rewards.mean():.2f}, {exact}, {replies[0].text!r}", flush=True)
 
 
 if __name__ == "__main__":

@@ -130,10 +130,10 @@ def packed_attention(
     window: int = 0,
     scale: float | None = None,
 ) -> Array:
-    """Attention for many sequences, with the bits that a `KVCache` gives each. Operands are `(tokens, heads, head_size)`.
+    """Attention on `(tokens, heads, head_size)` for many sequences, with the bits that a `KVCache` gives each.
 
     The sequences lie one after another, with these `lengths`. Without those, any axes before the tokens are a batch.
-    With more keys than queries, the queries are the last tokens. Without `causal`, a query sees all its sequence's keys.
+    With more keys than queries, the queries are the last tokens. Without `causal`, each sees all its sequence's keys.
     """
     q, k, v = autocast(queries), autocast(keys), autocast(values)
     if min(q.ndim, k.ndim) < 3 or q.shape[:-3] != k.shape[:-3] or k.shape != v.shape:

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,7 +51,7 @@ def _completion(request: Request, reply: object, cached: int = 0) -> Completion:
     prompt, settings = request
     words = calls.decode().split("\0")
     logprobs: list[float] = np.frombuffer(scores, np.float32).tolist()
-    top = np.frombuffer(tops, TOKEN_VALUE).reshape(len(logprobs), -1).tolist() if tops else []
+    top: list[Any] = np.frombuffer(tops, TOKEN_VALUE).reshape(len(logprobs), -1).tolist() if tops else []
     of_prompt = len(prompt) - 1 if settings.flags & SCORE_PROMPT else 0
     return Completion(
         text=text.decode(),

@@ -159,7 +159,7 @@ class Model:
         """Takes all of a transformers model's tensors in place of its own, and drops the cache that they outdate.
 
         It then has the bits that it would from a folder of those, with the same `quant`. It must be from a folder too.
-        Tensors on its own GPU never leave that. It waits for batches in progress, and refuses while a reply is half read.
+        Tensors on its own GPU never leave that. It waits for batches, and refuses while a reply is half read.
         """
         engine, checkpoint = self._open(), Checkpoint(state_dict)
         with engine.alone():

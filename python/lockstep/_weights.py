@@ -107,7 +107,7 @@ def run_linear(x: Any, weights: Any, bias: Any, out: Any = None) -> Any:
 
 
 def linear(x: Array, weights: Weights | Array, bias: Array | None = None, *, out: Array | None = None) -> Array:
-    """`x @ weights.T + bias`. On the way, `x` is rounded to int8 for quantized weights, and to the grid for 16-bit ones.
+    """`x @ weights.T + bias`. `x` is first rounded to int8 for quantized weights, and to the grid for 16-bit ones.
 
     The grid costs about 0.16% of the result. float32 weights keep float32's accuracy. A plain matrix gives the bits of
     its `Weights`, and is repacked at each call, which suits training.

@@ -89,9 +89,11 @@ def _blocks(x: Tensor, block: int) -> Tensor:
 
 
 def _run_sample(logits: Tensor, *settings: Tensor) -> Any:
-    *others, seed, choice, position = [x if x.ndim or x.is_cuda else x.item() for x in settings]
+    temperature, top_k, top_p, min_p, seed, choice, position = [
+        x if x.ndim or x.is_cuda else x.item() for x in settings
+    ]
     unsigned = seed.cpu().numpy().astype("u8") if isinstance(seed, Tensor) else seed % 2**64
-    return _sampling.run_sample(logits, *others, unsigned, choice, position)
+    return _sampling.run_sample(logits, temperature, top_k, top_p, min_p, unsigned, choice, position)
 
 
 for _name in ("softmax", "log_softmax"):

@@ -86,8 +86,8 @@ class Replica:
         self._model = opened
 
     def fill(self, room: Tensor, batch: Batch, rows: NDArray[np.int64]) -> Iterator[int]:
-        """Gives token i's logits the number rows[i]. Those rise, but for -1, which is for none. They go to `room`, which
-        is float32 `(rows, vocabulary)`. Each time that is full, and at the end, this yields the number of its first."""
+        """Gives token i's logits the number rows[i]. Those rise, but for -1, which is for none. They go to `room`,
+        of float32 `(rows, vocabulary)`. Whenever that is full, and at the end, this yields its first row's number."""
         if not (rows >= 0).any():
             return
         before, starts = np.roll(rows, 1), batch.positions == 0
