@@ -49,6 +49,9 @@ static bool is_finite(ls_row row, ls_layout l, size_t columns) {
 
 ls_status ls_refuse_row(ls_row_fault fault, const ls_tensor *tensor, const ls_format *format, ls_error *err) {
     if (fault == LS_ROW_SOUND) return LS_OK;
+    if (fault == LS_ROW_TOO_LARGE && !format)
+        return ls_fail(err, LS_ERR_UNSUPPORTED, "tensor %s has values too large for %s; run the model with --quant f32",
+                       tensor->name, ls_converted_format(tensor, NULL)->name);
     if (fault == LS_ROW_TOO_LARGE)
         return ls_fail(err, LS_ERR_UNSUPPORTED, "tensor %s has values too large for %s; run the model without --quant",
                        tensor->name, format->name);

@@ -14,7 +14,7 @@ const ls_format *ls_converted_format(const ls_tensor *tensor, const ls_format *q
 /* What may be wrong with a row. Only weights from a file have to be finite: the public kernels take any. */
 typedef enum { LS_ROW_SOUND, LS_ROW_NOT_FINITE, LS_ROW_TOO_LARGE /* for an f16 value or scale */ } ls_row_fault;
 
-/* The failure that a fault stands for, on the way to `format`. LS_OK for a sound row. */
+/* The failure that a fault stands for, on the way to `format`, or for NULL its usual one. LS_OK for a sound row. */
 ls_status ls_refuse_row(ls_row_fault fault, const ls_tensor *tensor, const ls_format *format, ls_error *err);
 
 /* Reads a row, counted as the model means it, and converts it to ls_converted_format. `spare` is ls_row_bytes of

@@ -89,6 +89,7 @@ def test_settings_that_are_refused(scheme, config, words, tmp_path):
         ("int8", {"weight_zero_point": ("I8", (32, 1))}, "weight_zero_point has type I8"),
         ("fp8", {"weight_scale_inv": None}, "weight_scale is missing"),
         ("fp8", {"weight": ("F8_E4M3", (32, 128), [127] * 4096)}, "not finite"),
+        ("fp8", {"weight_scale_inv": ("F32", (2, 4), [0x60000000] * 8)}, "too large for q8_0"),
         ("nvfp4", {"weight_scale": ("U8", (32, 4))}, "not NVFP4"),
         ("nvfp4", {"weight_scale": ("F8_E4M3", (32, 8), [127] * 256)}, "not finite"),
         ("nvfp4", {"pre_quant_scale": ("BF16", (128,))}, "pre_quant_scale has no place"),
