@@ -71,6 +71,7 @@ enum { CHAINS = 12 };
 #define AVX_VNNI_STEP(n) "%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm" #n "\n"
 /* Without VNNI the fastest way is a byte multiply into 16 bits and an add. */
 #define AVX2_STEP(n) "vpmaddubsw %%ymm14, %%ymm15, %%ymm13\n vpaddw %%ymm13, %%ymm" #n ", %%ymm" #n "\n"
+#define AVX512BW_STEP(n) "vpmaddubsw %%zmm14, %%zmm15, %%zmm13\n vpaddw %%zmm13, %%zmm" #n ", %%zmm" #n "\n"
 #define CLOBBER(n) "xmm" #n,
 #define LOOP(registers, step)                                                                                          \
     __asm__ volatile("vbroadcastss %1, %%" registers "14\n vbroadcastss %1, %%" registers "15\n"                       \
@@ -85,6 +86,8 @@ static void multiply(void *kernels, size_t begin, size_t end, size_t worker) {
     size_t steps = STEPS * (end - begin);
     if (kernels == &ls_kernels_avx512)
         LOOP("zmm", VNNI_STEP);
+    else if (kernels == &ls_kernels_avx512bw)
+        LOOP("zmm", AVX512BW_STEP);
     else if (kernels == &ls_kernels_avxvnni)
         LOOP("ymm", AVX_VNNI_STEP);
     else
@@ -95,7 +98,7 @@ static void multiply(void *kernels, size_t begin, size_t end, size_t worker) {
 static double int8_rate(ls_pool *pool) {
     const ls_cpu_kernels *kernels = ls_isa_present(0)->kernels;
     if (kernels == &ls_kernels_portable) return 0;
-    const double lanes = kernels == &ls_kernels_avx512 ? 64 : 32;
+    const double lanes = kernels == &ls_kernels_avx512 || kernels == &ls_kernels_avx512bw ? 64 : 32;
     return 2 * lanes * CHAINS * STEPS * (double)ls_pool_threads(pool) / median_seconds(pool, multiply, (void *)kernels);
 }
 #else

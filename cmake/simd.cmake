@@ -17,6 +17,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     endif()
     add_instruction_set(avx2 x86/avx2 -mavx2 -mfma -mf16c)
     add_instruction_set(avxvnni x86/avx2 -mavx2 -mfma -mf16c -mavxvnni)
+    add_instruction_set(avx512bw x86/avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma -mf16c)
     add_instruction_set(avx512 x86/avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni -mfma -mf16c)
 elseif(APPLE) # whose every processor has dot products
     add_instruction_set(neon arm/neon)

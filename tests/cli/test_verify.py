@@ -106,9 +106,10 @@ def test_devices_agree_on_the_other_sizes_of_a_delta_net(tmp_path, size):
 
 def test_absent_devices_are_listed(model):
     text = output("verify", model, "--tokens", 4)
-    kinds = ("cpu:avx2", "cpu:avxvnni", "cpu:avx512") if platform.machine() == "x86_64" else ("cpu:neondot", "cpu:i8mm")
+    x86 = ("cpu:avx2", "cpu:avxvnni", "cpu:avx512bw", "cpu:avx512")
+    kinds = x86 if platform.machine() == "x86_64" else ("cpu:neondot", "cpu:i8mm")
     for kind in (*kinds, "cuda", "vulkan"):
-        present = any(name.startswith(kind) for name in device_names())
+        present = any(f"{name}:".startswith(f"{kind}:") for name in device_names())
         assert (f"not checked: no {kind} device" in text) != present
 
 

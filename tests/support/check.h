@@ -23,7 +23,9 @@
 #define ON_DEVICE(test, name)                                                                                          \
     { #test " on " name, test, check_begin, check_end, (void *)(name) }
 #ifdef __x86_64__
-#define ON_FAST_CPUS(test) ON_DEVICE(test, "cpu:avx2"), ON_DEVICE(test, "cpu:avxvnni"), ON_DEVICE(test, "cpu:avx512")
+#define ON_FAST_CPUS(test)                                                                                             \
+    ON_DEVICE(test, "cpu:avx2"), ON_DEVICE(test, "cpu:avxvnni"), ON_DEVICE(test, "cpu:avx512bw"),                      \
+        ON_DEVICE(test, "cpu:avx512")
 #else
 #define ON_FAST_CPUS(test) ON_DEVICE(test, "cpu:neon"), ON_DEVICE(test, "cpu:neondot"), ON_DEVICE(test, "cpu:i8mm")
 #endif

@@ -24,7 +24,7 @@ static const uint64_t batch_sizes[] = {512, 7, 1};
 
 /* What this version can run on, where the hardware is present. */
 #ifdef __x86_64__
-static const char *const device_kinds[] = {"cpu:avx2", "cpu:avxvnni", "cpu:avx512", "cuda", "vulkan"};
+static const char *const device_kinds[] = {"cpu:avx2", "cpu:avxvnni", "cpu:avx512bw", "cpu:avx512", "cuda", "vulkan"};
 #else
 static const char *const device_kinds[] = {"cpu:neondot", "cpu:i8mm", "cuda", "vulkan"};
 #endif
@@ -50,8 +50,6 @@ typedef struct {
 } verifier;
 
 /* ---- Devices ---- */
-
-static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
 
 static bool is_list(const char *device) { return device && strchr(device, ','); }
 
@@ -96,19 +94,19 @@ static bool introduce(verifier *v, const ls_device_info *d) {
     return usable;
 }
 
-static void print_absent(const verifier *v, size_t present) {
-    for (const char *const *kind = device_kinds; kind < device_kinds + LENGTH(device_kinds); kind++) {
-        bool found = false;
-        for (size_t i = 0; i < present; i++) found |= starts_with(v->devices[i].name, *kind);
-        if (!found) printf("not checked: no %s device is present\n", *kind);
-        if (!found && v->reports && !is_cpu(*kind)) (void)print_details(*kind);
-    }
-}
-
 /* The first of a list stands for it. */
 static bool is_named(const ls_device_info *d, const char *name) {
     const size_t length = strcspn(name, ",");
     return strncmp(d->name, name, length) == 0 && (!d->name[length] || d->name[length] == ':');
+}
+
+static void print_absent(const verifier *v, size_t present) {
+    for (const char *const *kind = device_kinds; kind < device_kinds + LENGTH(device_kinds); kind++) {
+        bool found = false;
+        for (size_t i = 0; i < present; i++) found |= is_named(&v->devices[i], *kind);
+        if (!found) printf("not checked: no %s device is present\n", *kind);
+        if (!found && v->reports && !is_cpu(*kind)) (void)print_details(*kind);
+    }
 }
 
 static bool choose_devices(verifier *v) {

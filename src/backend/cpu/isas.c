@@ -12,11 +12,12 @@ static bool has_f16c(void) {
 /* The compiler's test also checks that the system saves the wide registers. */
 static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c(); }
 
-static bool has_avx512(void) {
+static bool has_avx512bw(void) {
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
-           __builtin_cpu_supports("avx512vnni");
+           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
 }
+
+static bool has_avx512(void) { return has_avx512bw() && __builtin_cpu_supports("avx512vnni"); }
 
 static bool has_avx_vnni(void) {
 #ifdef LS_VNNI_AS_AVX512
@@ -50,6 +51,7 @@ const ls_isa ls_isas[] = {
 #if defined(__x86_64__)
     {"cpu:avx512", "AVX-512 with VNNI", &ls_kernels_avx512, has_avx512},
     {"cpu:avxvnni", "AVX2 with FMA and AVX-VNNI", &ls_kernels_avxvnni, has_avx_vnni},
+    {"cpu:avx512bw", "AVX-512", &ls_kernels_avx512bw, has_avx512bw},
     {"cpu:avx2", "AVX2 with FMA", &ls_kernels_avx2, has_avx2},
 #else
 #ifdef __linux__

@@ -229,8 +229,8 @@ typedef struct {
     uint64_t (*weight_above)(const float *logits, size_t n, float limit, float top, float temperature);
 } ls_cpu_kernels;
 
-extern const ls_cpu_kernels ls_kernels_portable, ls_kernels_avx2, ls_kernels_avxvnni, ls_kernels_avx512,
-    ls_kernels_neon, ls_kernels_neondot, ls_kernels_i8mm;
+extern const ls_cpu_kernels ls_kernels_portable, ls_kernels_avx2, ls_kernels_avxvnni, ls_kernels_avx512bw,
+    ls_kernels_avx512, ls_kernels_neon, ls_kernels_neondot, ls_kernels_i8mm;
 
 typedef struct {
     const char *name, *description;

@@ -310,45 +310,10 @@ LS_INLINE ls_vi ls_vi_mul(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_mullo
     __asm__ volatile(instruction " %1, %0, %0" : "+x"((sum).low) : "x"((terms).low));                                  \
     __asm__ volatile(instruction " %1, %0, %0" : "+x"((sum).high) : "x"((terms).high))
 
-LS_INLINE ls_vi ls_dot_i16(ls_vi sum, ls_vi a, ls_vi b) {
-    ls_vi terms;
-    MULTIPLY("vpmaddwd", terms, a, b);
-    ACCUMULATE("vpaddd", sum, terms);
-    return sum;
-}
+LS_INLINE ls_vi multiply_pairs(ls_vi a, ls_vi b) { return HALVES2(ls_vi, _mm256_madd_epi16, a, b); }
+LS_INLINE ls_vi shuffle_bytes(ls_vi a, ls_vi order) { return HALVES2(ls_vi, _mm256_shuffle_epi8, a, order); }
 
-/* Byte products are summed in 16 bits, two to a step: 128 * 2 * 128 = 2^15. */
-#define LS_DOTS_ARE_NARROW 1
-enum { LS_DOT_BITS = 6, LS_DOT_ROOM = 128, LS_DOTS_ARE_SIGNED = false };
-
-LS_INLINE ls_vi ls_dots_begin(ls_vi sum, int shift, ls_vi codes, ls_vi inputs) {
-    (void)shift;
-    MULTIPLY("vpmaddubsw", sum, codes, inputs);
-    return sum;
-}
-
-LS_INLINE ls_vi ls_dots_add(ls_vi dots, ls_vi codes, ls_vi inputs) {
-    ls_vi terms;
-    MULTIPLY("vpmaddubsw", terms, codes, inputs);
-    ACCUMULATE("vpaddw", dots, terms);
-    return dots;
-}
-
-LS_INLINE ls_vi ls_dots_end(ls_vi sum, ls_vi dots, int shift) {
-    const ls_vi weights = ls_vi_splat(0x00010001 << shift);
-    return ls_vi_add(sum, HALVES2(ls_vi, _mm256_madd_epi16, dots, weights));
-}
-
-/* The multiplication that widens the sums applies it, so it stands in both halves of a lane. */
-LS_INLINE ls_vi ls_dots_subscale(ls_vi pair, unsigned half) {
-    const uint64_t step = half * 0x0202020202020202ULL;
-    const ls_vi order = sixteen_bytes(0x0504050401000100ULL + step, 0x0D0C0D0C09080908ULL + step);
-    return HALVES2(ls_vi, _mm256_shuffle_epi8, pair, order);
-}
-
-LS_INLINE ls_vi ls_dots_end_times(ls_vi sum, ls_vi dots, ls_vi subscale, int shift) {
-    return ls_dot_i16(sum, dots, shift ? left_16(subscale, shift) : subscale);
-}
+#include "backend/cpu/x86/narrow_dots.h"
 #endif
 
 #endif

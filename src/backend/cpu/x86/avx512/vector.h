@@ -1,4 +1,4 @@
-/* Vectors of 16 lanes on AVX-512 with VNNI. simd/simd.h says what the operations mean. */
+/* Vectors of 16 lanes on AVX-512, with or without VNNI. simd/simd.h says what the operations mean. */
 #ifndef LS_BACKEND_CPU_X86_AVX512_VECTOR_H
 #define LS_BACKEND_CPU_X86_AVX512_VECTOR_H
 
@@ -8,7 +8,11 @@
 
 /* Register tiles, for 32 registers. */
 enum {
+#ifdef __AVX512VNNI__
     LS_TILE_PANELS = 4,
+#else
+    LS_TILE_PANELS = 2, /* each sum has a narrow one beside it */
+#endif
     LS_TILE_TOKENS = 4,
     LS_FLOAT_TILE_TOKENS = 6,
     LS_LONE_TOKEN_PANELS = 4,
@@ -47,8 +51,12 @@ LS_INLINE ls_vi ls_vi_signed_bytes(ls_vi a, unsigned odd) {
     return _mm512_srai_epi16(odd ? a : _mm512_slli_epi16(a, 8), 8);
 }
 
+LS_INLINE ls_vi sixteen_bytes(uint64_t low, uint64_t high) {
+    return _mm512_set4_epi64((int64_t)high, (int64_t)low, (int64_t)high, (int64_t)low);
+}
+
 LS_INLINE ls_vi ls_vi_look_up(uint64_t low, uint64_t high, ls_vi a) {
-    return _mm512_shuffle_epi8(_mm512_set4_epi64((int64_t)high, (int64_t)low, (int64_t)high, (int64_t)low), a);
+    return _mm512_shuffle_epi8(sixteen_bytes(low, high), a);
 }
 
 LS_INLINE ls_vf ls_vf_times_power(ls_vf a, ls_vf n, ls_vf shifted) {
@@ -139,6 +147,7 @@ LS_INLINE int32_t ls_vi_largest(ls_vi a) { return _mm512_reduce_max_epi32(a); }
 
 /* ---- Integer dots. As assembly, because around their intrinsics GCC copies each sum to another register and back. */
 
+#ifdef __AVX512VNNI__
 LS_INLINE ls_vi ls_dot_i16(ls_vi sum, ls_vi a, ls_vi b) {
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
@@ -156,5 +165,17 @@ LS_INLINE ls_vi ls_dots_subscale(ls_vi pair, unsigned half) {
 }
 
 LS_INLINE ls_vi ls_vi_mul(ls_vi a, ls_vi b) { return _mm512_mullo_epi32(a, b); }
+
+#else
+/* These stay in their places, because a compiler that regroups or reorders them runs out of registers. */
+#define MULTIPLY(instruction, terms, a, b) __asm__ volatile(instruction " %2, %1, %0" : "=v"(terms) : "v"(a), "v"(b))
+#define ACCUMULATE(instruction, sum, terms) __asm__ volatile(instruction " %1, %0, %0" : "+v"(sum) : "v"(terms))
+
+LS_INLINE ls_vi left_16(ls_vi a, int n) { return _mm512_sll_epi16(a, _mm_cvtsi32_si128(n)); }
+LS_INLINE ls_vi multiply_pairs(ls_vi a, ls_vi b) { return _mm512_madd_epi16(a, b); }
+LS_INLINE ls_vi shuffle_bytes(ls_vi a, ls_vi order) { return _mm512_shuffle_epi8(a, order); }
+
+#include "backend/cpu/x86/narrow_dots.h"
+#endif
 
 #endif
