@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/options.h"
-#include "kernels/device.h"
+#include "engine/outputs.h"
 
 #include <string.h>
 
@@ -104,6 +104,8 @@ void ls_context_close(ls_context *c) {
     ls_free(c->destinations);
     ls_free(c->next_samples);
     ls_free(c->traced);
+    ls_device_close(c->scoring_queue.device);
+    ls_free(c->scores);
     ls_sampler_memory_release(&c->sampler_memory);
     ls_free(c);
 }
@@ -162,26 +164,6 @@ static ls_status read_logits(const ls_context *c, size_t output, ls_error *err) 
                                        : LS_OK;
 }
 
-/* Adjacent rows go together. The last operation samples from the logits, so its device has them. */
-static ls_status copy_logits(const ls_context *c, ls_error *err) {
-    const ls_graph *graph = &c->model->graph;
-    const ls_runner_device *d = &c->runner.devices[ls_graph_device_of(graph, graph->count - 1, c->runner.kind)];
-    if (!ls_share_memory(d->memory.device, ls_device_target(c->logits_queue->device)))
-        return ls_fail(err, LS_ERR_ARGUMENT, "the model's logits are not on %s; give a queue of their device",
-                       ls_device_name(c->logits_queue->device));
-    ls_rows rows = graph->outputs[LS_OUTPUT_LOGITS];
-    rows.data = (char *)d->buffers[ls_operand_buffer(rows.data)] + ls_operand_offset(rows.data);
-    const ls_destination *to = c->destinations;
-    for (size_t first = 0, end = 1; first < c->batch.output_count; first = end++) {
-        if (!to[first].logits) continue;
-        while (end < c->batch.output_count && to[end].logits == to[end - 1].logits + rows.width) end++;
-        const ls_view x = {{ls_row_at(rows, first), 0}, end - first, rows.width, rows.stride, LS_F32, LS_ROW_MAJOR},
-                      y = ls_view_of(to[first].logits, LS_F32, x.rows, x.columns);
-        LS_TRY(ls_split(c->logits_queue, &y, &x, 0, err));
-    }
-    return ls_wait(c->logits_queue, err);
-}
-
 static ls_status run_traced(ls_context *c, ls_error *err) {
     for (size_t i = 0; i < c->model->graph.count; i++) {
         const ls_op *op = &c->model->graph.ops[i];
@@ -217,7 +199,7 @@ ls_status ls_context_run_batch(ls_context *c, ls_error *err) {
     ls_batch *batch = &c->batch;
     LS_TRY(place_rows(c, err));
     LS_TRY(c->options.trace ? run_traced(c, err) : ls_runner_run(&c->runner, batch, 0, c->model->graph.count, err));
-    if (c->logits_queue) LS_TRY(copy_logits(c, err));
+    if (c->logits_queue) LS_TRY(ls_outputs_copy(c, err));
     for (size_t i = 0; !c->logits_queue && i < batch->output_count; i++)
         if (c->destinations[i].logits) LS_TRY(read_logits(c, i, err));
     for (size_t i = 0; i < batch->sample_count; i++) {
@@ -226,6 +208,7 @@ ls_status ls_context_run_batch(ls_context *c, ls_error *err) {
             return ls_fail_not_finite(batch->rows[batch->outputs[output]].position, err);
         *c->destinations[output].token = batch->sampled[i];
     }
+    LS_TRY(ls_outputs_score(c, err));
     ls_states_end_pass(&c->cache.states);
     batch->row_count = batch->output_count = batch->sample_count = 0;
     return LS_OK;

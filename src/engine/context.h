@@ -10,6 +10,7 @@
 typedef struct {
     float *logits;
     int32_t *token;
+    float *logprob; /* of that token */
 } ls_destination;
 
 typedef struct {
@@ -19,6 +20,7 @@ typedef struct {
     /* In the call in progress: the first token that runs, and the length to reach, or 0 if no feed names it. */
     size_t start, goal;
     ls_marks marks;
+    float *logprobs; /* unless NULL, gets those of the tokens that the next step samples, which then clears it */
 } ls_sequence;
 
 /* Puts tokens at a position, and leaves the length alone. False if memory ran out. */
@@ -38,6 +40,8 @@ struct ls_context {
     ls_sampler_memory sampler_memory;
     uint64_t version;             /* of the weights that the cache is for */
     const ls_queue *logits_queue; /* during ls_context_feed_to_device */
+    ls_queue scoring_queue;       /* these two are for ls_outputs_score */
+    float *scores;
 };
 
 /* ls_context_open for any decoder. A row of an embedder's logits is a vector, and it cannot sample. */

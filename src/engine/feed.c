@@ -76,7 +76,8 @@ static ls_status append_rows(ls_context *c, const ls_feed *feed, ls_error *err) 
         if (outputs) {
             c->destinations[batch->output_count] = (ls_destination){
                 i >= first_logits ? feed->logits + (i - first_logits) * c->model->info.vocabulary : NULL,
-                i >= first_sample ? feed->next_token + (i - first_sample) : NULL};
+                i >= first_sample ? feed->next_token + (i - first_sample) : NULL,
+                i >= first_sample && s->logprobs ? s->logprobs + (i - first_sample) : NULL};
             batch->outputs[batch->output_count++] = (uint32_t)batch->row_count;
         }
         batch->rows[batch->row_count++] = (ls_batch_row){s->tokens[i], (uint32_t)feed->sequence, (uint32_t)i, 0, 0};
@@ -99,13 +100,17 @@ static ls_status prepare(ls_context *c, const ls_feed *feed, ls_error *err) {
 }
 
 static ls_status feed_all(ls_context *c, const ls_feed *feeds, size_t count, bool going_on, ls_error *err) {
+    if (c->model->is_half_updated)
+        return ls_fail(err, LS_ERR_ARGUMENT,
+                       "the model's last update failed part of the way; update its weights again");
+    ls_context_refresh(c);
     ls_feed feed;
     bool only_samples = !c->options.trace && count <= c->plan.max_outputs;
     for (size_t i = 0; i < count; i++) {
         LS_TRY(read_feed(&feed, feeds, i, err));
         LS_TRY(prepare(c, &feed, err));
         const ls_sequence *s = &c->sequences[feed.sequence];
-        only_samples &= s->goal == s->start + 1 && feed.sampling && !feed.logit_rows;
+        only_samples &= s->goal == s->start + 1 && feed.sampling && !feed.logit_rows && !s->logprobs;
         /* A caller in the middle of a reply hands back the token that was sampled. */
         going_on &= feed.tokens[0] == s->sampled && s->goal < c->options.context_length;
     }
@@ -129,13 +134,10 @@ static ls_status feed_all(ls_context *c, const ls_feed *feeds, size_t count, boo
 ls_status ls_context_step(ls_context *c, const ls_feed *feeds, size_t count, bool may_go_on, ls_error *err) {
     for (size_t i = 0; i < c->options.sequences; i++) c->sequences[i].goal = 0;
     c->sampler_memory.taken = 0;
-    if (c->model->is_half_updated)
-        return ls_fail(err, LS_ERR_ARGUMENT,
-                       "the model's last update failed part of the way; update its weights again");
-    ls_context_refresh(c);
     const ls_environment caller = ls_environment_enter();
     const ls_status status = feed_all(c, feeds, count, may_go_on && ls_runner_runs_ahead(&c->runner), err);
     ls_environment_leave(caller);
+    for (size_t i = 0; i < c->options.sequences; i++) c->sequences[i].logprobs = NULL;
     for (size_t i = 0; status != LS_OK && i < c->options.sequences; i++)
         if (c->sequences[i].goal) ls_cache_cut(&c->cache, i, c->sequences[i].start);
     ls_states_end_pass(&c->cache.states);

@@ -37,14 +37,15 @@ static ls_status read_options(ls_reply *r, const ls_generate_options *given, ls_
     LS_TRY(ls_sampling_read(&r->sampling, o->sampling, err));
     o->sampling = &r->sampling;
     const ls_model_info *model = ls_model_describe(r->context->model);
-    r->sampler =
-        (ls_sampler){.options = o,
-                     .memory = &r->context->sampler_memory,
-                     .vocabulary = r->context->model->config.vocabulary,
-                     .sequences = r->context->options.sequences,
-                     .suppressed = &defaults->suppressed,
-                     /* A recurrent state cannot go back by a row that it did not expect to. */
-                     .spares_logits = !ls_str_starts_with(ls_str_of(model->device), "cpu") && !model->state_bytes};
+    r->sampler = (ls_sampler){
+        .options = o,
+        .memory = &r->context->sampler_memory,
+        .vocabulary = r->context->model->config.vocabulary,
+        .sequences = r->context->options.sequences,
+        .suppressed = &defaults->suppressed,
+        /* A recurrent state cannot go back by a row that it did not expect to. */
+        .spares_logits = !ls_str_starts_with(ls_str_of(model->device), "cpu") && !model->state_bytes,
+        .scores_on_device = ls_str_starts_with(ls_str_of(model->device), "cuda") && !strchr(model->device, ',')};
     LS_TRY(ls_sampler_start(&r->sampler, err));
     LS_TRY(ls_stream_start(&r->stream, o, err));
     r->stream.drops_space = (o->flags & LS_GENERATE_NEW_TEXT) && ls_tokenizer_prepends_space(r->tokenizer);
@@ -145,6 +146,8 @@ ls_feed ls_reply_plan(ls_reply *r, size_t budget) {
     feed.count = end + r->drafted - start;
     const ls_status status = rows ? ls_sampler_plan(&r->sampler, rows, &feed, &r->failure) : LS_OK;
     if (status != LS_OK) ls_reply_end(r, status, LS_FINISH_END);
+    if (feed.sampling && r->options.on_token && feed.sequence < r->context->options.sequences)
+        r->context->sequences[feed.sequence].logprobs = r->sampler.logprobs;
     return feed;
 }
 

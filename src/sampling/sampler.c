@@ -144,8 +144,14 @@ void ls_sampler_release(ls_sampler *s) {
     ls_free(s->seen.data);
 }
 
+static bool scores_on_host(const ls_sampler *s) {
+    const ls_generate_options *o = s->options;
+    return o->on_token &&
+           (!s->scores_on_device || o->top_count || o->flags & LS_GENERATE_SCORE_PROMPT || s->constraint);
+}
+
 static bool needs_logits(const ls_sampler *s) {
-    return s->options->on_token || adjusts(s->options) || s->suppressed->length ||
+    return scores_on_host(s) || adjusts(s->options) || s->suppressed->length ||
            (s->constraint && (!s->spares_logits || s->allowed < s->patience));
 }
 
@@ -272,6 +278,12 @@ static size_t find_top(const ls_sampler *s, const float *logits, ls_token_value 
 
 ls_status ls_sampler_report(ls_sampler *s, size_t row, size_t position, int32_t token, ls_error *err) {
     if (!s->options->on_token) return LS_OK;
+    if (!s->on_host) {
+        if (isnan(s->logprobs[row])) return ls_fail_not_finite(position - 1, err);
+        const ls_token_value chosen = {token, s->logprobs[row]};
+        s->options->on_token(s->options->user, &(ls_token_score){position, chosen, &chosen, 0});
+        return LS_OK;
+    }
     const float *logits = s->logits + row * s->vocabulary;
     const float *work = s->memory->rows;
     const ls_view x = row_view(s, logits), y = row_view(s, work);

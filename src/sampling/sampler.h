@@ -1,6 +1,6 @@
 /* Takes a reply from logits to tokens and log-probabilities. A plain sample is made by the device, in the pass. Biases,
- * penalties and log-probabilities need the logits on the host, where the CPU's kernels give the same bits. The caller
- * sees one path: plan a feed, run it, and sample from its rows.
+ * penalties and most log-probabilities need the logits on the host, where the CPU's kernels give the same bits. The
+ * caller sees one path: plan a feed, run it, and sample from its rows.
  *
  * With a grammar, a token is first sampled as if there were none. Only if the grammar refuses it is there a second
  * sample, from the tokens that it allows. Checking one token takes no mask, so while the model keeps to the grammar by
@@ -25,17 +25,19 @@ typedef struct {
 
 void ls_sampler_memory_release(ls_sampler_memory *memory);
 
-/* Start from the first six fields. */
+/* Start from the first seven fields. */
 typedef struct {
     const ls_generate_options *options;
     ls_sampler_memory *memory;
     size_t vocabulary, sequences; /* of the context */
     const ls_bytes *suppressed;   /* int32_t ids that the model's files forbid */
-    bool spares_logits; /* reading them costs so much that it is better to run a row again when they are needed */
+    bool spares_logits;    /* reading them costs so much that it is better to run a row again when they are needed */
+    bool scores_on_device; /* the context can give a sampled token's log-probability without them */
 
     bool on_host;                    /* for the last feed */
     float *logits;                   /* of the last feed, on the host... */
     int32_t sampled[LS_MAX_SAMPLES]; /* ...or its tokens, from the device */
+    float logprobs[LS_MAX_SAMPLES];  /* of those, if there is an on_token */
     ls_bytes seen;                   /* an ls_token_value for each token of the reply: how often it has come */
     ls_constraint *constraint;       /* NULL without a grammar */
     size_t allowed, patience; /* samples in a row that it has allowed, and how many it takes to stop reading logits */

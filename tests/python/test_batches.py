@@ -54,6 +54,18 @@ def test_tokens_and_logprobs_are_those_of_the_logits(model):
     assert [score.tobytes() for score in model.score([ids, ids[:1]])] == [chosen.tobytes(), b""]
 
 
+def test_a_sampled_tokens_logprob_alone_is_the_same(model):
+    """A GPU finds that itself. Repeats bring draft tokens, and the scored prompts share its passes."""
+    each = [{"temperature": i % 2, "prompt_logprobs": i % 3 == 0} for i in range(20)]
+    alone, with_top = (
+        model.generate_batch(PROMPTS, each=each, max_tokens=30, logprobs=True, top_logprobs=top) for top in (0, 1)
+    )
+    assert [(r.tokens, r.logprobs, r.prompt_logprobs) for r in alone] == [
+        (r.tokens, r.logprobs, r.prompt_logprobs) for r in with_top
+    ]
+    assert whole(model.generate(PROMPTS[8], temperature=0, max_tokens=30, logprobs=True)) == alone[8]
+
+
 def test_the_token_that_ends_a_reply_is_there_with_its_logprob(known):
     (reply,) = known.chat_batch([HELLO], logprobs=True)
     assert (reply.text, reply.finish, reply.tokens[-1], len(reply.logprobs)) == (
