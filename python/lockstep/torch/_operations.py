@@ -1,7 +1,7 @@
 """The kernels as `torch.ops.lockstep`, each with its shapes, its gradient and its rule for `vmap`.
 
 The package's functions come here when PyTorch is recording or needs a gradient, and otherwise call the kernels
-directly, which takes a tenth of the time for a small tensor. The functions at the end take those calls.
+directly, which is faster for a small tensor. The functions at the end take those calls.
 """
 
 from __future__ import annotations
