@@ -174,7 +174,7 @@ static ls_status read_charsmap(ls_tokenizer *tokenizer, ls_str base64, ls_error 
     LS_TRY(ls_bytes_reserve(map, base64.length, err));
     uint32_t held = 0, bits = 0;
     for (size_t i = 0; i < base64.length && base64.data[i] != '='; i++) {
-        const char *digit = memchr(digits, base64.data[i], strlen(digits));
+        const char *digit = base64.data[i] ? strchr(digits, base64.data[i]) : NULL;
         if (!digit) return ls_charsmap_check((ls_str){0}, tokenizer->path, err);
         held = held << 6 | (uint32_t)(digit - digits);
         if ((bits += 6) >= 8) ((uint8_t *)map->data)[map->length++] = (uint8_t)(held >> (bits -= 8));
