@@ -4,7 +4,7 @@
  * What holds for every kernel, unless its comment says otherwise:
  * - It allocates nothing. On CUDA it only queues work on the caller's stream, so it can be captured in a graph. On
  *   Vulkan it queues work too, after compiling its shader if that is new. On a CPU it has finished when it returns.
- * - Arithmetic is f32, whatever the operands' types, which may differ. "Floats" are LS_F32, LS_F16 or LS_BF16.
+ * - Operands' types may differ, and become f32 first. "Floats" are LS_F32, LS_F16 or LS_BF16.
  * - Where one device gives a NaN, all do, but its sign and payload may differ. ls_digest counts all NaNs alike.
  * - Operands need only the alignment of one element. Zero rows is a no-op.
  * - Where a comment says "in place", an output may be the very same view as an input. Any other overlap is refused.
