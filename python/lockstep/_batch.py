@@ -31,7 +31,7 @@ def _progress(total: int, wanted: bool | None) -> Iterator[Callable[[], object]]
 
 def run_batch(engine: Engine, requests: Sequence[Request], progress: bool | None) -> list[Completion]:
     """The first failure is raised, as is a KeyboardInterrupt, and the rest are then cancelled."""
-    group, waiting = next(engine.groups), iter(requests)
+    waiting = iter(requests)
     futures: list[Future[Completion]] = []
     ended: SimpleQueue[Future[Completion]] = SimpleQueue()
 
@@ -41,7 +41,7 @@ def run_batch(engine: Engine, requests: Sequence[Request], progress: bool | None
             futures[-1].add_done_callback(ended.put)
 
     try:
-        with _progress(len(requests), progress) as count_reply:
+        with engine.group() as group, _progress(len(requests), progress) as count_reply:
             submit(AHEAD * engine.sequences)
             for _ in requests:
                 ended.get().result()

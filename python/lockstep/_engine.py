@@ -73,6 +73,11 @@ class _Job(NamedTuple):
     reply: object
     group: int
     future: Future[Completion]
+    owner: threading.Thread
+
+    def is_abandoned(self) -> bool:
+        """The process is ending, and will not wait for the thread that asked."""
+        return not threading.main_thread().is_alive() and (self.owner.daemon or not self.owner.is_alive())
 
 
 def _settle(future: Future[Completion], outcome: Completion | BaseException) -> None:
@@ -88,9 +93,10 @@ def _settle(future: Future[Completion], outcome: Completion | BaseException) -> 
 class _Local:
     """What a forked child cannot take over from its parent."""
 
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    lock: threading.Condition = field(default_factory=lambda: threading.Condition(threading.Lock()))
     idle: deque[tuple[str, object]] = field(default_factory=lambda: deque(maxlen=1))  # the last salt and context
     busy: int = 0  # contexts in use
+    batches: int = 0  # in progress, even if none of their replies is
     scheduler: object = None
     embedder: object = None
     inbox: list[_Job] = field(default_factory=list)
@@ -105,7 +111,7 @@ class Engine:
         self.batch = CPU_BATCH if on_cpu else GPU_BATCH
         self.sequences = sequences or (CPU_SEQUENCES if on_cpu else GPU_SEQUENCES)
         self.tokenizer: object = None
-        self.groups = count(1)  # the replies of one run in order, and share the sequences evenly with other groups
+        self._groups = count(1)
         self._gpu_process = None if on_cpu else os.getpid()
         self._locals: dict[int, _Local] = {}
 
@@ -118,14 +124,11 @@ class Engine:
     def alone(self) -> Iterator[None]:
         """Nothing runs meanwhile. The scheduler's replies end by themselves, but a streamed one only as it is read."""
         local = self._local()
-        while True:
-            with local.lock:
-                if local.busy:
-                    raise RuntimeError("a call or a reply is in progress; read it to its end, or close it")
-                if (thread := local.thread) is None:
-                    yield
-                    return
-            thread.join()
+        with local.lock:
+            local.lock.wait_for(lambda: local.busy or not (local.batches or local.thread))
+            if local.busy:
+                raise RuntimeError("a call or a reply is in progress; read it to its end, or close it")
+            yield
 
     def replace(self, model: object) -> None:
         """While it is alone."""
@@ -179,10 +182,24 @@ class Engine:
 
     # ---- On the scheduler ----
 
+    @contextmanager
+    def group(self) -> Iterator[int]:
+        """For a batch, whose replies run in order, with one set of weights. Groups share the sequences evenly."""
+        local = self._local()
+        with local.lock:
+            local.batches += 1
+        try:
+            yield next(self._groups)
+        finally:
+            with local.lock:
+                local.batches -= 1
+                local.lock.notify_all()
+
     def submit(self, request: Request, group: int) -> Future[Completion]:
         """Any thread may call this, or cancel the future."""
         local = self._local()
-        job = _Job(request, _runner.open_reply(self.tokenizer, request.settings), group, Future())
+        reply = _runner.open_reply(self.tokenizer, request.settings)
+        job = _Job(request, reply, group, Future(), threading.current_thread())
         with local.lock:
             if local.scheduler is None:
                 context = _runner.open_context(self.model, self.length, 0, self.threads, self.sequences)
@@ -201,6 +218,7 @@ class Engine:
                 new, local.inbox = local.inbox, []
                 if not new and not jobs:
                     local.thread = None
+                    local.lock.notify_all()
                     return
                 scheduler = local.scheduler
             for job in new:
@@ -212,9 +230,8 @@ class Engine:
 
     @staticmethod
     def _take_turn(scheduler: object, jobs: dict[int, _Job]) -> None:
-        exiting = not threading.main_thread().is_alive()
         for number, job in jobs.items():
-            if job.future.cancelled() or (exiting and job.future.cancel()):
+            if job.future.cancelled() or (job.is_abandoned() and job.future.cancel()):
                 _runner.cancel(scheduler, number)
         for number in memoryview(_runner.step(scheduler)).cast("Q"):
             job = jobs.pop(number)

@@ -104,6 +104,8 @@ def chunk_rows(vocabulary: int) -> int:
 def run_token_logprobs(x: Any, tokens: Any, weights: Any, scale: float) -> Any:
     call = Call(x)
     x, tokens = call.read("x", x), call.read("tokens", tokens[..., None], (*x.shape[:-1], 1))
+    if "int" not in str(tokens.dtype):
+        raise TypeError(f"tokens has type {tokens.dtype}; give integers")
     count, vocabulary = math.prod(x.shape[:-1]), x.shape[-1] if weights is None else weights.shape[0]
     rows, ids, result = x.reshape(count, x.shape[-1]), tokens.reshape(count), call.framework.empty((count,), "float32")
     step = chunk_rows(vocabulary)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import weakref
+from collections.abc import Iterable
 from typing import Any, Literal, NoReturn, cast
 
 import numpy as np
@@ -74,6 +75,11 @@ class Weights:
 
     def __repr__(self) -> str:
         return f"Weights(format={self.format!r}, shape={self.shape}, device={self.device!r})"
+
+
+def among(arguments: Iterable[object]) -> list[Weights | None]:
+    """Those whose keys are there, for a backward pass to keep alive."""
+    return [_by_key.get(key) for key in arguments if type(key) is int]
 
 
 def find(key: int) -> Weights:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import json
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
@@ -25,6 +26,18 @@ _REPLY_COLUMNS = {
     "finish": pa.string(),
     "tokens": pa.list_(pa.int32()),
 }
+_ASKED_COLUMNS = {
+    "logprobs": _LOGPROBS,
+    "prompt_logprobs": _LOGPROBS,
+    "top_logprobs": pa.list_(pa.map_(pa.int32(), pa.float32())),
+}
+
+
+def _without_nulls(value: Any) -> Any:
+    """Arrow gives each object the keys of all the others in its column."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(member) for key, member in value.items() if member is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _open(source: Source) -> Model:
@@ -40,16 +53,19 @@ class _Stage:
         self.model, self.task, self.column, self.options = _open(source), task, column, options
 
     def __call__(self, batch: pa.Table) -> pa.Table:
+        asked = {name: kind for name, kind in _ASKED_COLUMNS.items() if self.options.get(name)}
+        columns = {"logprobs": _LOGPROBS} if self.task == "score" else _REPLY_COLUMNS | asked
+        if taken := sorted(columns.keys() & batch.column_names):
+            raise ValueError(f"the results need the column {taken[0]!r}; rename the dataset's own")
         inputs = batch[self.column].to_pylist()
         if self.task == "score":
             return batch.append_column("logprobs", pa.array(self.model.score(inputs, progress=False), _LOGPROBS))
-        if self.task == "chat":  # Arrow gives each message every other's keys
-            inputs = [[{k: v for k, v in message.items() if v is not None} for message in each] for each in inputs]
+        if self.task == "chat":
+            inputs = [json.loads(each) if isinstance(each, str) else _without_nulls(each) for each in inputs]
         seeds = [{"seed": seed} for seed in batch["seed"].to_pylist()] if "seed" in batch.column_names else None
         run: Any = self.model.chat_batch if self.task == "chat" else self.model.generate_batch
         replies = run(inputs, n=1, each=seeds, progress=False, **self.options)
-        scored = {"logprobs": _LOGPROBS} if self.options.get("logprobs") else {}
-        for name, kind in (_REPLY_COLUMNS | scored).items():
+        for name, kind in columns.items():
             batch = batch.append_column(name, pa.array([getattr(reply, name) for reply in replies], kind))
         return batch
 
@@ -66,7 +82,7 @@ def stage(
 ) -> ray.data.Dataset:
     """Runs a dataset's `column` through `Model.generate_batch`, `chat_batch` or `score`, with a model on each worker.
 
-    Replies add the columns text, reasoning, tool_calls, finish and tokens, and scores or that option add logprobs.
+    Replies add the columns text, reasoning, tool_calls, finish and tokens, and any log-probabilities asked for.
     A column named seed gives each row its own. `remote` goes to `map_batches`: `num_cpus`, `num_gpus` or `compute`.
     """
     if task not in ("generate", "chat", "score") or (task == "score" and options):

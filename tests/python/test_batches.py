@@ -184,6 +184,16 @@ print(os.wait()[1])
     assert run_script(script, known_file).stdout == "0\n"
 
 
+def test_a_threads_batch_outlives_the_main_thread(random_file):
+    script = """import threading
+model = lockstep.Model(sys.argv[1], sequences=1)
+def work():
+    print(len(model.generate_batch([[1, 2]] * 200, max_tokens=20, ignore_eos=True)))
+threading.Thread(target=work).start()
+while not model._engine._local().scheduler: pass"""
+    assert run_script(script, random_file).stdout == "200\n"
+
+
 def test_progress_is_shown_when_asked_for(known, capsys):
     known.score(["a", "b"])
     assert capsys.readouterr().err == ""

@@ -215,3 +215,14 @@ def test_rope_is_scaled_as_in_transformers(scaling):
     x = torch.randn(3, 2, 64)
     want = turned(x, torch.arange(200, 203), frequencies.double()) * gain
     assert (lockstep.rope(x, 200, scaling=config.rope_parameters) - want).abs().max() < 1e-4
+
+
+def test_tokens_must_be_integers():
+    with pytest.raises(TypeError, match="give integers"):
+        lockstep.token_logprobs(TABLE, torch.full((5,), 1.7))
+
+
+def test_a_backward_pass_keeps_its_weights_alive():
+    x = torch.ones(2, 8, requires_grad=True)
+    lockstep.linear(x, lockstep.Weights(TABLE)).sum().backward()
+    assert torch.allclose(x.grad[0], TABLE.sum(0), atol=1e-5)

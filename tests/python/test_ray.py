@@ -40,6 +40,21 @@ def cluster():
         cluster.shutdown()
 
 
+def test_a_stage_reads_rows_apart_and_adds_the_columns_asked_for(random_file):
+    import pyarrow as pa
+    from lockstep.ray import _Stage
+
+    def run(column, rows):
+        options = {"max_tokens": 2, "top_logprobs": 2, "prompt_logprobs": True}
+        return _Stage(lambda: lockstep.Model(random_file), "chat", column, options)(pa.table({column: rows}))
+
+    given = run("chat", [HELLO, [{**HELLO[0], "name": "a"}]]).drop_columns("chat").to_pylist()[0]
+    assert run("chat", [json.dumps(HELLO)]).drop_columns("chat").to_pylist() == [given]
+    assert len(given["top_logprobs"][0]) == 2 and given["prompt_logprobs"]
+    with pytest.raises(ValueError, match="column 'text'"):
+        run("text", [HELLO])
+
+
 def test_scores_survive_a_killed_worker_byte_for_byte(cluster, tmp_path):
     def open_model():
         class Doomed(lockstep.Model):

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import threading
 
 import lockstep
 import numpy as np
@@ -211,6 +212,10 @@ def test_a_refused_update_changes_nothing(saved, known_file):
     with pytest.raises(RuntimeError, match="folder of floats"):
         lockstep.Model(known_file).update_weights(state)
 
+
+def test_a_model_that_is_half_updated_does_not_run(saved):
+    model, name = make(), "model.layers.1.mlp.up_proj.weight"
+    sampler, state = saved(model), disturbed(model).state_dict()
     state[name][-1, 0], sound = torch.nan, state[name][-1, 0].item()  # in a row that is read only once some are written
     with pytest.raises(ValueError, match="not finite"):
         sampler.update_weights(state)
@@ -219,6 +224,24 @@ def test_a_refused_update_changes_nothing(saved, known_file):
     state[name][-1, 0] = sound
     sampler.update_weights(state)
     assert sampler.logits([1, 2]).tobytes() == saved(model).logits([1, 2]).tobytes()
+
+
+def test_an_update_waits_for_a_whole_batch(saved, monkeypatch):
+    model = make()
+    sampler = saved(model, sequences=1)
+    before, state = sampler.score([[1, 2, 3]])[0].tobytes(), disturbed(model).state_dict()
+    update, submit = threading.Thread(target=sampler.update_weights, args=(state,)), sampler._engine.submit
+
+    def submit_to_an_idle_scheduler(*arguments):
+        if update.ident is None:
+            update.start()
+        update.join(0.1)
+        return submit(*arguments)
+
+    monkeypatch.setattr(sampler._engine, "submit", submit_to_an_idle_scheduler)
+    assert {scores.tobytes() for scores in sampler.score([[1, 2, 3]] * 4)} == {before}
+    update.join()
+    assert sampler.score([[1, 2, 3]])[0].tobytes() != before
 
 
 def test_it_stays_a_model_of_transformers(device):

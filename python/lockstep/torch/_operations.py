@@ -61,6 +61,7 @@ def _register(
         kept = (output, *inputs[1:]) if keeps_output else inputs
         ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in kept))
         ctx.others = [None if isinstance(x, Tensor) else x for x in kept]
+        ctx.weights = _weights.among(kept)
 
     def differentiate(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         inputs = [other if x is None else x for x, other in zip(ctx.saved_tensors, ctx.others, strict=True)]
