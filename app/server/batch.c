@@ -23,6 +23,13 @@ static uint64_t hash(const uint64_t *numbers, size_t count, string_view text) {
     return state;
 }
 
+batch_file batch_file_of(const model_settings *settings, worker *runner, uint64_t seed) {
+    const uint64_t parts[] = {settings->fingerprint, ls_tokenizer_fingerprint(settings->tokenizer),
+                              settings->capacity,    settings->no_thinking,
+                              ls_numerics_version(), seed};
+    return (batch_file){settings, runner, seed, .origin = hash(parts, sizeof parts / sizeof *parts, (string_view){0})};
+}
+
 void batch_file_release(batch_file *file) { json_decref(file->custom_ids); }
 
 static bool read_custom_id(const batch_line *line, batch_file *file, size_t number, problem *p) {
@@ -64,7 +71,7 @@ static bool submit(batch_line *line, const batch_file *file, string_view body, p
 }
 
 void batch_line_read(batch_line *line, batch_file *file, string_view text, size_t number) {
-    const uint64_t origin[] = {file->settings->fingerprint, file->seed, number};
+    const uint64_t origin[] = {file->origin, number};
     line->id = hash(origin, sizeof origin / sizeof *origin, text);
     char name[sizeof "line 18446744073709551615"];
     snprintf(name, sizeof name, "line %zu", number);

@@ -7,19 +7,21 @@
 
 enum { MAX_BATCH_LINE = 16 << 20 };
 
-/* What the lines of one file share. Start from the first three fields. */
+/* What the lines of one file share. */
 typedef struct {
     const model_settings *settings;
     worker *worker;
     uint64_t seed;      /* a request with none gets one made of this and its custom_id */
+    uint64_t origin;    /* of all that the results depend on besides their lines */
     json_t *custom_ids; /* those seen so far, with their lines */
 } batch_file;
 
+batch_file batch_file_of(const model_settings *settings, worker *runner, uint64_t seed);
 void batch_file_release(batch_file *file);
 
 /* Starts zeroed, and stays where it is. */
 typedef struct {
-    uint64_t id; /* of its text, its number, the weights and the seed */
+    uint64_t id; /* of its text, its number and the file's origin */
     json_t *object;
     const protocol *protocol; /* NULL if the line itself is at fault, and not its body */
     problem problem;

@@ -116,9 +116,13 @@ def test_another_file_is_left_alone(model, random, requests, tmp_path):
     out, notes, fewer = tmp_path / "out.jsonl", tmp_path / "notes", tmp_path / "fewer.jsonl"
     succeed("batch", random, "-f", requests, "--out", out)
     notes.write_text("no line ends here")
+    (template := tmp_path / "other.jinja").write_text("{{ messages[0].content }}")
     fewer.write_bytes(requests.read_bytes().partition(b"\n")[0])
     for weights, source, target, more in [
         (random, requests, out, ("--seed", 1)),
+        (random, requests, out, ("--context", 24)),
+        (random, requests, out, ("--no-think",)),
+        (random, requests, out, ("--chat-template", template)),
         (model, requests, out, ()),
         (random, fewer, out, ()),
         (random, requests, notes, ()),

@@ -83,7 +83,8 @@ static bool open_results(batch_run *b, const char *path) {
 }
 
 static bool is_another_file(const batch_run *b) {
-    return fail("line %zu of %s is not a result of this model and --seed for %s; choose another --out, or delete it",
+    return fail("line %zu of %s is not a result of this model and these options for %s; give the first run's options "
+                "and its --date, choose another --out, or delete it",
                 b->kept + 1, b->results_name, b->requests.name);
 }
 
@@ -188,7 +189,7 @@ static bool run_model(batch_run *b, const batch_options *o, const ls_tokenizer *
                                      .fingerprint = ls_model_describe(model)->fingerprint};
     metrics unread = {0};
     ls_error err;
-    b->file = (batch_file){&settings, worker_start(context, tokenizer, &unread, &err), .seed = o->seed};
+    b->file = batch_file_of(&settings, worker_start(context, tokenizer, &unread, &err), o->seed);
     b->most_weight = READ_AHEAD * larger(options.sequences, CPU_SEQUENCES);
     const bool ok = b->file.worker ? run_lines(b) : fail("%s", err.message);
     while (b->first) drop_first(b);
