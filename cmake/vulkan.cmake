@@ -75,7 +75,8 @@ endforeach()
 
 sources_in(vulkan_sources src/backend/vulkan)
 target_sources(lockstep_kernels PRIVATE ${vulkan_sources} ${spirv_folder}/modules.c)
-target_include_directories(lockstep_kernels SYSTEM PRIVATE ${LOCKSTEP_VULKAN_INCLUDE})
+# For C alone: ccache cannot make nvcc's form of this option relative, so no other checkout could use its objects.
+target_include_directories(lockstep_kernels SYSTEM PRIVATE "$<$<COMPILE_LANGUAGE:C>:${LOCKSTEP_VULKAN_INCLUDE}>")
 target_compile_definitions(lockstep_kernels PRIVATE LS_WITH_VULKAN)
 if(glslang_version VERSION_GREATER_EQUAL 13)
     target_compile_definitions(lockstep_kernels PRIVATE LS_WITH_VULKAN_MATRICES)
