@@ -32,7 +32,8 @@ some_pass() { "$@" 2>&1 | awk '{ print; fflush() } /^\[  PASSED  \] [1-9]/ { pas
 
 # run_tests BUILD NAME
 run_tests() {
-    for test in attention calls context elementwise kv_cache normalize prefix_cache sample scheduler split weights; do
+    for test in attention batch_kernels calls context elementwise encoder_operations kv_cache normalize prefix_cache sample \
+        scheduler split weights; do
         start "$2-$test" some_pass "$1/tests/test_$test" '*cuda*'
     done
     for share in 0 1 2 3 4 5; do start "$2-matmul-$share" some_pass "$1/tests/test_matmul" '*cuda*' 1 $share 6; done
@@ -144,6 +145,10 @@ stage_logits() {
         start "logits-$shape" same_logits "shape:$shape"
     done
     start logits-gpt-oss same_logits shape:gpt-oss-20b:mxfp4
+    wait # for room
+    for shape in {qwen3-30b-a3b,qwen3.6-35b-a3b}:q4_k_m bonsai-2-27b:pq2_0; do
+        start "logits-$shape" same_logits "shape:$shape"
+    done
     wait
 }
 
