@@ -4,12 +4,20 @@
 #include "support/pretend_gpu.h"
 #include "support/tiny_model.h"
 
+#include <lockstep/embed.h>
+
 enum { TOKENS = 20, BATCH = 12, STEPS = 3, VALUES = TOKENS * VOCABULARY + STEPS };
 
+#define ENCODER "shape:tiny-bert:q4_0"
+
 /* Between them they have every operation that a model uses, a waiting branch, windows, states and experts. */
-static const char *const models[] = {"shape:tiny-gemma3:q4_0",      "shape:tiny-gpt2:q4_0",
-                                     "shape:tiny-qwen3.5:q4_0",     "shape:tiny-gpt-oss:q4_0",
-                                     "shape:tiny-qwen3.5-moe:q4_0", "shape:tiny-bonsai-2:pq2_0"};
+static const char *const models[] = {"shape:tiny-gemma3:q4_0",
+                                     "shape:tiny-gpt2:q4_0",
+                                     "shape:tiny-qwen3.5:q4_0",
+                                     "shape:tiny-gpt-oss:q4_0",
+                                     "shape:tiny-qwen3.5-moe:q4_0",
+                                     "shape:tiny-bonsai-2:pq2_0",
+                                     ENCODER};
 
 /* Dense with windows, with experts, recurrent with experts, and on the grid of 16-bit weights. */
 static const char *const split_models[] = {"shape:tiny-gemma3:q4_0", "shape:tiny-gpt-oss:q4_0",
@@ -20,8 +28,22 @@ static size_t split_model_count(const char *gpu) {
     return LS_COUNT(split_models) - (check_case_step > 1 && strncmp(gpu, "vulkan", strlen("vulkan")) == 0);
 }
 
+static const float *vectors_of(const ls_model *model) {
+    const ls_embed_text texts[] = {{.text = "One text", .length = 8}, {.text = "Another", .length = 7}};
+    float *vectors = memset(check_memory(VALUES * sizeof *vectors), 0, VALUES * sizeof *vectors);
+    ls_tokenizer *tokenizer;
+    ls_embedder *embedder;
+    assert_ok(ls_tokenizer_open(ENCODER, &tokenizer, &err));
+    assert_ok(ls_embedder_open(model, tokenizer, NULL, &embedder, &err));
+    assert_ok(ls_embed(embedder, texts, LS_COUNT(texts), NULL, vectors, &err));
+    ls_embedder_close(embedder);
+    ls_tokenizer_close(tokenizer);
+    return vectors;
+}
+
 /* A prompt's logits, over two passes, and then a few sampled tokens. */
 static const float *results_of(const ls_model *model, const int32_t *tokens) {
+    if (ls_model_describe_embedder(model)) return vectors_of(model);
     ls_context *context = open_long_context(model, BATCH, 1, TOKENS + STEPS);
     float *results = check_memory(VALUES * sizeof *results);
     memcpy(results, logits_of(context, tokens, TOKENS, TOKENS), (VALUES - STEPS) * sizeof *results);
