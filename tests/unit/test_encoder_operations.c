@@ -190,7 +190,7 @@ static void exact_gelu_matches_float64(void **state) {
     memcpy(x, edges, sizeof edges);
     for (size_t i = 0; i < N; i++) want[i] = ls_gelu_erf(x[i]);
     const ls_op op = {LS_OP_MAP, .dst = check_upload_rows(device, NULL, 1, N),
-                      .src = check_upload_rows(device, x, 1, N), .map = {LS_MAP_ACTIVATE, LS_GELU_ERF}};
+                      .src = check_upload_rows(device, x, 1, N), .map = {LS_MAP_ACTIVATE, .activation = LS_GELU_ERF}};
     run_alone(device, &op, 1);
     check_same_bits(want, check_download_rows(device, op.dst, 1), N, "exact GELU");
     for (size_t i = 0; i < N; i++) {
