@@ -93,10 +93,10 @@ def _settle(future: Future[Completion], outcome: Completion | BaseException) -> 
 class _Local:
     """What a forked child cannot take over from its parent."""
 
-    lock: threading.Condition = field(default_factory=lambda: threading.Condition(threading.Lock()))
+    lock: threading.Lock = field(default_factory=threading.Lock)  # a Condition would stay locked after a Ctrl-C
     idle: deque[tuple[str, object]] = field(default_factory=lambda: deque(maxlen=1))  # the last salt and context
     busy: int = 0  # contexts in use
-    batches: int = 0  # in progress, even if none of their replies is
+    batches: set[threading.Lock] = field(default_factory=set)  # each is held until its batch ends
     scheduler: object = None
     embedder: object = None
     inbox: list[_Job] = field(default_factory=list)
@@ -124,11 +124,19 @@ class Engine:
     def alone(self) -> Iterator[None]:
         """Nothing runs meanwhile. The scheduler's replies end by themselves, but a streamed one only as it is read."""
         local = self._local()
-        with local.lock:
-            local.lock.wait_for(lambda: local.busy or not (local.batches or local.thread))
-            if local.busy:
-                raise RuntimeError("a call or a reply is in progress; read it to its end, or close it")
-            yield
+        while True:
+            with local.lock:
+                if local.busy:
+                    raise RuntimeError("a call or a reply is in progress; read it to its end, or close it")
+                thread, batches = local.thread, local.batches.copy()
+                if not thread and not batches:
+                    yield
+                    return
+            for running in batches:
+                with running:
+                    pass
+            if thread:
+                thread.join()
 
     def replace(self, model: object) -> None:
         """While it is alone."""
@@ -185,15 +193,14 @@ class Engine:
     @contextmanager
     def group(self) -> Iterator[int]:
         """For a batch, whose replies run in order, with one set of weights. Groups share the sequences evenly."""
-        local = self._local()
-        with local.lock:
-            local.batches += 1
-        try:
-            yield next(self._groups)
-        finally:
-            with local.lock:
-                local.batches -= 1
-                local.lock.notify_all()
+        local, running = self._local(), threading.Lock()
+        with running:
+            try:
+                with local.lock:
+                    local.batches.add(running)
+                yield next(self._groups)
+            finally:
+                local.batches.discard(running)
 
     def submit(self, request: Request, group: int) -> Future[Completion]:
         """Any thread may call this, or cancel the future."""
@@ -212,13 +219,16 @@ class Engine:
         return job.future
 
     def _serve(self, local: _Local) -> None:
+        with local.lock:  # Ctrl-C may have kept `submit` from noting this thread
+            local.thread = local.thread or threading.current_thread()
+            if local.thread is not threading.current_thread():
+                return
         jobs: dict[int, _Job] = {}
         while True:
             with local.lock:
                 new, local.inbox = local.inbox, []
                 if not new and not jobs:
                     local.thread = None
-                    local.lock.notify_all()
                     return
                 scheduler = local.scheduler
             for job in new:
