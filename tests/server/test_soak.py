@@ -13,6 +13,7 @@ from pathlib import Path
 
 import program_api
 import pytest
+from program import PROGRAM
 from serving import CHAT, COMPLETIONS, Server, eventually, mixed_requests
 
 MODEL = "shape:tiny-gemma3:q4_0"
@@ -55,6 +56,12 @@ def other_requests(text, seed):
     yield "/detokenize", {"tokens": list(text.encode())}
     for path in ("/tokenizer_info", "/v1/models", "/v1/models/", "/health", "/", "/web/main.js"):
         yield path, None
+
+
+def embedding_requests(text):
+    yield "/v1/embeddings", {"input": [text, "", text * 9]}
+    yield "/v1/embeddings", {"input": text, "encoding_format": "base64", "dimensions": 5}
+    yield "/v1/rerank", {"query": text, "documents": ["a", text * 3], "return_documents": True}
 
 
 def outcome(server, path, body):
@@ -122,7 +129,7 @@ MANNERS = {ask_politely: 8, send_malformed: 6, read_slowly: 1, drop_the_connecti
 class Soak:
     """With `models`, the requests take turns among those."""
 
-    def __init__(self, server, bodies=80, rounds=4, models=()):
+    def __init__(self, server, bodies=80, rounds=4, models=(), more=()):
         self.server = server
         requests = [(CHAT if "messages" in body else COMPLETIONS, body) for body in mixed_requests(bodies, longest=200)]
         requests += [each for seed in range(rounds) for each in other_requests("Où? " * (seed + 1), seed)]
@@ -130,7 +137,7 @@ class Soak:
             if body:
                 body["model"] = model
         requests.sort(key=lambda request: (request[1] or {}).get("model", ""))
-        self.cases = [(path, body, outcome(server, path, body)) for path, body in requests]
+        self.cases = [(path, body, outcome(server, path, body)) for path, body in [*requests, *more]]
 
     def one(self, number):
         rng = random.Random(number)
@@ -145,7 +152,7 @@ class Soak:
 
 def test_it_covers_every_route():
     routes = {name.split()[-1] for name in program_api.read_routes(Path(__file__).parents[2] / "app/server")}
-    asked = {path.removesuffix("main.js") for path, _ in other_requests("", 0)}
+    asked = {path.removesuffix("main.js") for path, _ in [*other_requests("", 0), *embedding_requests("")]}
     assert routes == asked | {COMPLETIONS, "/metrics"}
 
 
@@ -202,3 +209,11 @@ def test_thread_sanitizer_finds_nothing():
     models = ["shape:tiny-qwen2:q4_0"] * 3 + ["--alias", "a", "--alias", "b", "--alias", "c", "--max-loaded", 2]
     with Server(*models, *OPTIONS, "--threads", 2, program=os.environ["LOCKSTEP_TSAN"]) as server:
         Soak(server, 20, 1, "aabac").run(range(300))
+
+
+def test_embedders_beside_a_chat_model():
+    """Under ThreadSanitizer, if there is that build."""
+    models = [MODEL, "shape:tiny-bert:f32", "shape:tiny-reranker:q8_0"]
+    more = [each for count in range(1, 9) for each in embedding_requests("Où? " * count)]
+    with Server(*models, "--device", "cpu", "--threads", 2, program=os.environ.get("LOCKSTEP_TSAN", PROGRAM)) as server:
+        Soak(server, 4, 0, more=more).run(range(200))
